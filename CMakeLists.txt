@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.25)
+project(rowmill VERSION 0.1.0 LANGUAGES CXX)
+
+option(ROWMILL_TESTS "Build the tests and benchmarks" OFF)
+set(ROWMILL_SANITIZER "" CACHE STRING "Value for -fsanitize=, such as thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
+
+foreach(layer IN LISTS ROWMILL_LAYERS)
+  add_subdirectory(src/${layer})
+endforeach()
+
+if(ROWMILL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,3 @@
+rowmill_layer(base PUBLIC fmt::fmt nlohmann_json::nlohmann_json PkgConfig::xxhash Threads::Threads)
+set_source_files_properties(build_info.cc PROPERTIES COMPILE_DEFINITIONS
+  "ROWMILL_VERSION=\"${PROJECT_VERSION}\";ROWMILL_BUILD_TYPE=\"$<CONFIG>\";ROWMILL_SANITIZER=\"${ROWMILL_SANITIZER}\"")

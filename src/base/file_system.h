@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rowmill {
+
+// All methods throw an Error that names the file and the cause.
+class WritableFile {
+ public:
+  virtual ~WritableFile() = default;
+  virtual void Append(std::string_view bytes) = 0;
+  // Makes everything appended so far survive a power cut.
+  virtual void Sync() = 0;
+};
+
+// Stays readable after its name is removed.
+class ReadableFile {
+ public:
+  virtual ~ReadableFile() = default;
+  virtual uint64_t size() const = 0;
+  // Reads exactly `bytes`. Thread-safe.
+  virtual void Read(uint64_t offset, size_t bytes, void* out) const = 0;
+};
+
+// The files of model directories, behind one seam so that tests can tear writes and fill the disk.
+class FileSystem {
+ public:
+  // Held until destroyed, or until the process dies.
+  class Lock {
+   public:
+    virtual ~Lock() = default;
+  };
+
+  virtual ~FileSystem() = default;
+
+  // Replaces any file of that name.
+  virtual std::unique_ptr<WritableFile> Create(const std::string& path) = 0;
+  // Null if there is no such file.
+  virtual std::unique_ptr<ReadableFile> Open(const std::string& path) = 0;
+  // Atomic. When it returns, this and the folder's earlier names survive a power cut.
+  virtual void Rename(const std::string& from, const std::string& to) = 0;
+  // Does nothing if it cannot.
+  virtual void Remove(const std::string& path) = 0;
+  virtual void MakeFolders(const std::string& path) = 0;
+  // The names in a folder, sorted.
+  virtual std::vector<std::string> List(const std::string& folder) = 0;
+  // Null if another process holds the folder's lock.
+  virtual std::unique_ptr<Lock> TryLock(const std::string& folder) = 0;
+
+  // Readers see the old contents or the new, never a part.
+  void WriteAtomically(const std::string& path, std::string_view contents);
+};
+
+FileSystem& LocalFileSystem();
+
+std::string ReadAll(const ReadableFile& file);
+std::string JoinPath(const std::string& folder, const std::string& name);
+
+}  // namespace rowmill

@@ -1,0 +1,75 @@
+#include "base/log.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <set>
+#include <string>
+
+namespace rowmill::log {
+namespace {
+
+constexpr std::string_view kEraseLine = "\r\033[K";
+
+struct Console {
+  std::mutex mutex;
+  Level level = Level::kInfo;
+  std::string status;
+  std::set<std::string> said;
+};
+
+Console& TheConsole() {
+  static Console console;
+  return console;
+}
+
+// One write for each message, so that processes sharing a terminal do not mix their lines.
+void Emit(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+}  // namespace
+
+void SetLevel(Level level) {
+  const std::lock_guard lock(TheConsole().mutex);
+  TheConsole().level = level;
+}
+
+void Write(Level level, std::string_view message) {
+  Console& console = TheConsole();
+  const std::lock_guard lock(console.mutex);
+  if (level < console.level) return;
+  const char* prefix = level == Level::kError     ? "error: "
+                       : level == Level::kWarning ? "warning: "
+                                                  : "";
+  Emit(fmt::format("{}{}{}\n{}", console.status.empty() ? "" : kEraseLine, prefix, message,
+                   console.status));
+}
+
+void InfoOnce(const std::string& message) {
+  std::unique_lock lock(TheConsole().mutex);
+  const bool is_new = TheConsole().said.insert(message).second;
+  lock.unlock();
+  if (is_new) Write(Level::kInfo, message);
+}
+
+bool IsTerminal() {
+  const char* term = std::getenv("TERM");
+  return isatty(STDERR_FILENO) == 1 && (term == nullptr || std::string_view(term) != "dumb");
+}
+
+int Columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+void SetStatusLine(std::string_view line) {
+  Console& console = TheConsole();
+  const std::lock_guard lock(console.mutex);
+  if (console.level > Level::kInfo || (line.empty() && console.status.empty())) return;
+  console.status = line;
+  Emit(fmt::format("{}{}", kEraseLine, line));
+}
+
+}  // namespace rowmill::log

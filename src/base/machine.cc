@@ -1,0 +1,93 @@
+#include "base/machine.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "base/text.h"
+
+namespace rowmill {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Empty if the file cannot be read.
+std::string Contents(const fs::path& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+// The value of the first `name: value` line.
+std::string Property(const fs::path& path, std::string_view name) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(name)) return std::string(Trim(line.substr(line.find(':') + 1)));
+  }
+  return "";
+}
+
+// Reads either cgroup version's files.
+std::optional<double> QuotaIn(const fs::path& folder) {
+  std::istringstream text(Contents(folder / "cpu.max") + Contents(folder / "cpu.cfs_quota_us") +
+                          Contents(folder / "cpu.cfs_period_us"));
+  double quota = 0;
+  double period = 0;
+  if (text >> quota >> period && quota > 0 && period > 0) return quota / period;
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<double> CgroupQuota(const std::string& root, const std::string& membership) {
+  std::optional<double> tightest;
+  for (const std::string_view line : Split(membership, '\n')) {
+    const std::vector<std::string_view> parts = Split(line, ':');  // id:controllers:path
+    if (parts.size() != 3) continue;
+    for (fs::path group = fs::path(parts[2]).relative_path();; group = group.parent_path()) {
+      if (const auto quota = QuotaIn(fs::path(root) / parts[1] / group)) {
+        tightest = std::min(*quota, tightest.value_or(*quota));
+      }
+      if (group.empty()) break;
+    }
+  }
+  return tightest;
+}
+
+int UsableCores() {
+  cpu_set_t set;
+  int cores = sched_getaffinity(0, sizeof set, &set) == 0
+                  ? CPU_COUNT(&set)
+                  : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+  if (const auto quota = CgroupQuota("/sys/fs/cgroup", Contents("/proc/self/cgroup"))) {
+    cores = std::min(cores, static_cast<int>(std::lround(*quota)));
+  }
+  return std::max(cores, 1);
+}
+
+std::string HugePageMode() {
+  const std::string modes = Contents("/sys/kernel/mm/transparent_hugepage/enabled");
+  const size_t open = modes.find('[');
+  if (open == std::string::npos) return "unavailable";
+  return modes.substr(open + 1, modes.find(']') - open - 1);
+}
+
+std::string CpuName() { return Property("/proc/cpuinfo", "model name"); }
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+uint64_t PeakMemoryBytes() {
+  return std::strtoull(Property("/proc/self/status", "VmHWM").c_str(), nullptr, 10) * 1024;
+}
+
+}  // namespace rowmill

@@ -1,0 +1,66 @@
+#include "base/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+
+#include "base/error.h"
+#include "base/math.h"
+
+namespace rowmill {
+namespace {
+
+[[noreturn]] void ThrowOutOfMemory(size_t bytes) {
+  throw Error("out of memory: cannot map {} bytes: {}", bytes, SystemMessage(errno));
+}
+
+// Maps more than is needed, then trims both ends.
+void* MapAligned(size_t bytes, size_t alignment) {
+  void* mapped = mmap(nullptr, bytes + alignment, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapped == MAP_FAILED) ThrowOutOfMemory(bytes);
+  const auto address = reinterpret_cast<uintptr_t>(mapped);
+  const size_t lead = RoundUp(address, alignment) - address;
+  char* aligned = static_cast<char*>(mapped) + lead;
+  if (lead != 0) munmap(mapped, lead);
+  munmap(aligned + bytes, alignment - lead);
+  return aligned;
+}
+
+}  // namespace
+
+Region::~Region() {
+  if (data_ != nullptr) munmap(data_, capacity_);
+}
+
+void Region::Grow(size_t bytes) {
+  bytes = std::max(bytes, capacity_ * 2);
+  const bool huge = bytes >= kHugePage / 2;
+  const size_t page = huge ? kHugePage : static_cast<size_t>(getpagesize());
+  bytes = RoundUp(bytes, page);
+  void* target = MapAligned(bytes, page);
+  // Small pages are copied, so that huge ones take their place. Huge pages are moved.
+  const bool move = capacity_ >= kHugePage;
+  if (move &&
+      mremap(data_, capacity_, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, target) == MAP_FAILED) {
+    munmap(target, bytes);
+    ThrowOutOfMemory(bytes);
+  }
+  if (huge) madvise(target, bytes, MADV_HUGEPAGE);  // Only a hint: `doctor` says if it is ignored.
+  if (!move && data_ != nullptr) {
+    std::copy_n(as<char>(), capacity_, static_cast<char*>(target));
+    munmap(data_, capacity_);
+  }
+  data_ = target;
+  capacity_ = bytes;
+}
+
+void Region::Release(size_t bytes) {
+  bytes = std::min(bytes, capacity_) / kHugePage * kHugePage;
+  if (bytes != 0) madvise(data_, bytes, MADV_DONTNEED);
+}
+
+}  // namespace rowmill

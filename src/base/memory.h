@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <new>
+#include <utility>
+#include <vector>
+
+namespace rowmill {
+
+inline constexpr size_t kCacheLine = 64;
+inline constexpr size_t kHugePage = size_t{2} << 20;
+
+// Zero-filled memory straight from the kernel, in huge pages once it is large enough. Pages cost
+// nothing until they are touched, and growing moves them without a copy.
+class Region {
+ public:
+  Region() = default;
+  explicit Region(size_t bytes) { Reserve(bytes); }
+  Region(Region&& other) noexcept { swap(other); }
+  Region& operator=(Region other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~Region();
+
+  // Makes room for `bytes`. The contents stay, the address may change.
+  void Reserve(size_t bytes) {
+    if (bytes > capacity_) Grow(bytes);
+  }
+  // Gives back the whole huge pages within the first `bytes`, which are not needed any more.
+  void Release(size_t bytes);
+
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(data_);
+  }
+
+ private:
+  void Grow(size_t bytes);
+  void swap(Region& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(capacity_, other.capacity_);
+  }
+
+  void* data_ = nullptr;
+  size_t capacity_ = 0;
+};
+
+// Aligns to cache lines and leaves new elements uninitialised.
+template <class T>
+struct BufferAllocator {
+  using value_type = T;
+
+  BufferAllocator() = default;
+  template <class U>
+  explicit BufferAllocator(const BufferAllocator<U>& /*other*/) {}
+
+  T* allocate(size_t n) {
+    return static_cast<T*>(::operator new (n * sizeof(T), std::align_val_t{kCacheLine}));
+  }
+  void deallocate(T* p, size_t /*n*/) { ::operator delete (p, std::align_val_t{kCacheLine}); }
+  template <class U>
+  void construct(U* p) {
+    ::new (p) U;
+  }
+  bool operator==(const BufferAllocator&) const = default;
+};
+
+// A vector for hot paths: resize() does not write to the new elements.
+template <class T>
+using Buffer = std::vector<T, BufferAllocator<T>>;
+
+inline void Prefetch(const void* address) { __builtin_prefetch(address); }
+
+// Every cache line of [address, address + bytes).
+inline void Prefetch(const void* address, size_t bytes) {
+  const char* first = static_cast<const char*>(address);
+  for (size_t offset = 0; offset < bytes; offset += kCacheLine) Prefetch(first + offset);
+  Prefetch(first + bytes - 1);
+}
+
+}  // namespace rowmill

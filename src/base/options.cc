@@ -1,0 +1,106 @@
+#include "base/options.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace rowmill {
+namespace {
+
+bool IsSet(bool value) { return value; }
+template <class T>
+bool IsSet(const std::optional<T>& value) {
+  return value.has_value();
+}
+template <class T>
+bool IsSet(const T& value) {
+  return !value.empty();
+}
+
+template <class T>
+const T& Unwrap(const std::optional<T>& value) {
+  return *value;
+}
+template <class T>
+const T& Unwrap(const T& value) {
+  return value;
+}
+
+void Check(const Option& option, double value) {
+  if (std::isfinite(value) && value >= option.min && value <= option.max) return;
+  if (std::isinf(option.max)) {
+    throw InputError("--{} is {}, but must be at least {}", option.name, value, option.min);
+  }
+  throw InputError("--{} is {}, but must be from {} to {}", option.name, value, option.min,
+                   option.max);
+}
+
+void Check(const Option& option, int64_t value) { Check(option, static_cast<double>(value)); }
+
+void Check(const Option& /*option*/, bool /*value*/) {}
+
+void Check(const Option& option, const std::string& value) {
+  if (option.choices.empty() || std::ranges::count(option.choices, value) != 0) return;
+  throw InputError("--{} is '{}', but must be one of: {}", option.name, Printable(value),
+                   Join(option.choices, ", "));
+}
+
+template <class T>
+void Check(const Option& option, const std::vector<T>& values) {
+  for (const T& value : values) Check(option, value);
+}
+
+}  // namespace
+
+bool Option::is_set() const {
+  return std::visit([](const auto* value) { return IsSet(*value); }, target);
+}
+
+void Append(OptionList& list, const std::string& group, OptionList more) {
+  for (Option& option : more) {
+    if (option.group.empty()) option.group = group;
+    list.push_back(std::move(option));
+  }
+}
+
+void Validate(const OptionList& options) {
+  for (const Option& option : options) {
+    if (!option.is_set()) continue;
+    std::visit([&](const auto* value) { Check(option, Unwrap(*value)); }, option.target);
+  }
+}
+
+Json ToJson(const OptionList& options) {
+  Json json = Json::object();
+  for (const Option& option : options) {
+    if (!option.is_set()) continue;
+    std::visit([&](const auto* value) { json[option.name] = Unwrap(*value); }, option.target);
+  }
+  return json;
+}
+
+std::string AsTyped(const Json& value) {
+  if (value.is_string()) return Printable(value.get<std::string>());
+  if (!value.is_array()) return Dump(value);
+  std::vector<std::string> items;
+  for (const Json& item : value) items.push_back(AsTyped(item));
+  return Join(items, ",");
+}
+
+void FillUnset(const OptionList& options, const Json& json) {
+  for (const Option& option : options) {
+    if (option.is_set() || !json.contains(option.name)) continue;
+    std::visit(
+        [&](auto* value) {
+          *value = json[option.name].get<std::decay_t<decltype(Unwrap(*value))>>();
+        },
+        option.target);
+  }
+}
+
+}  // namespace rowmill

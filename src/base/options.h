@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/json_fwd.h"
+
+namespace rowmill {
+
+// One setting, bound to a member of an options struct. Each struct lists its settings once, and the
+// command line, config files and the manifest all work from that list.
+struct Option {
+  // An empty optional, string or list means "choose for me".
+  using Target = std::variant<bool*, std::optional<int64_t>*, std::optional<double>*, std::string*,
+                              std::vector<std::string>*, std::vector<int64_t>*>;
+
+  std::string name;  // The flag, without its dashes.
+  Target target;
+  std::string placeholder;  // "N", "FILES". Lists are split at commas, except FILES.
+  std::string help;
+  double min = 0;  // Bounds on numbers, inclusive.
+  double max = std::numeric_limits<double>::infinity();
+  std::vector<std::string> choices;  // If any, the only strings allowed.
+  std::string group;                 // The heading under which --help lists it.
+
+  bool is_set() const;
+};
+
+using OptionList = std::vector<Option>;
+
+// Adds `more` to `list`, under the heading `group` unless they have one.
+void Append(OptionList& list, const std::string& group, OptionList more);
+
+// Throws an InputError for a value outside its bounds or choices.
+void Validate(const OptionList& options);
+
+// The options that are set, by name.
+Json ToJson(const OptionList& options);
+// One of those values as it would stand on a command line, safe to print.
+std::string AsTyped(const Json& value);
+// Gives each option that is not set its value in `json`, if it has one there.
+void FillUnset(const OptionList& options, const Json& json);
+
+}  // namespace rowmill

@@ -1,0 +1,50 @@
+#include "base/output_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+
+#include "base/error.h"
+
+namespace rowmill {
+
+namespace fs = std::filesystem;
+
+OutputFile::OutputFile(const std::string& path) : path_(path) {
+  if (path == "-") {
+    path_ = "standard output";
+    file_ = Descriptor(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
+  } else {
+    std::error_code ignored;
+    const fs::file_status status = fs::symlink_status(path, ignored);
+    if (!fs::exists(status) || fs::is_regular_file(status)) {
+      fs::create_directories(fs::path(path).parent_path(), ignored);
+      partial_ = fmt::format("{}.{}.partial", path, getpid());
+    }
+    const std::string& target = partial_.empty() ? path : partial_;
+    file_ = Descriptor(open(target.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  }
+  if (!file_) throw InputError("{}: cannot create: {}", path_, SystemMessage(errno));
+}
+
+OutputFile::~OutputFile() {
+  if (!partial_.empty()) unlink(partial_.c_str());
+}
+
+void OutputFile::Flush() {
+  file_.Write(buffer_, path_);
+  buffer_.clear();
+}
+
+void OutputFile::Finish() {
+  Flush();
+  if (partial_.empty()) return;
+  if (fsync(file_.get()) != 0 || rename(partial_.c_str(), path_.c_str()) != 0) {
+    throw Error("{}: cannot write: {}", path_, SystemMessage(errno));
+  }
+  partial_.clear();
+}
+
+}  // namespace rowmill

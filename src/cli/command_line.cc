@@ -1,0 +1,150 @@
+#include "cli/command_line.h"
+
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/output_file.h"
+#include "base/text.h"
+#include "data/values.h"
+
+namespace rowmill {
+namespace {
+
+void Assign(const std::string& /*flag*/, const std::string& text, std::string& target) {
+  target = text;
+}
+
+void Assign(const std::string& flag, const std::string& text, double& target) {
+  const std::optional<double> value = ParseNumber(text);
+  if (!value) throw InputError("--{} is '{}', but must be a number", flag, Printable(text));
+  target = *value;
+}
+
+// Also takes 1e6 and 1_000_000.
+void Assign(const std::string& flag, std::string text, int64_t& target) {
+  std::erase(text, '_');
+  const char* end = text.data() + text.size();
+  if (const auto [stop, error] = std::from_chars(text.data(), end, target);
+      error == std::errc() && stop == end)
+    return;
+  const double value = ParseNumber(text).value_or(0.5);
+  if (value != std::floor(value) || std::abs(value) > 0x1p53) {
+    throw InputError("--{} is '{}', but must be a whole number", flag, Printable(text));
+  }
+  target = static_cast<int64_t>(value);
+}
+
+template <class T>
+void Assign(const std::string& flag, const std::string& text, std::optional<T>& target) {
+  Assign(flag, text, target.emplace());
+}
+
+CLI::Option* Bind(CLI::App& app, const Option& option, bool* target) {
+  return app.add_flag("--" + option.name, *target, option.help);
+}
+
+template <class T>
+CLI::Option* Bind(CLI::App& app, const Option& option, T* target) {
+  const auto set = [&option, target](const std::string& text) {
+    Assign(option.name, text, *target);
+  };
+  return app.add_option_function<std::string>("--" + option.name, set, option.help)->take_last();
+}
+
+template <class T>
+CLI::Option* Bind(CLI::App& app, const Option& option, std::vector<T>* target) {
+  const auto set = [&option, target](const std::vector<std::string>& texts) {
+    for (const std::string& text : texts) {
+      const std::vector<std::string_view> items =
+          option.placeholder == "FILES" ? std::vector<std::string_view>{text} : Split(text, ',');
+      for (const std::string_view item : items)
+        Assign(option.name, std::string(Trim(item)), target->emplace_back());
+    }
+  };
+  return app.add_option_function<std::vector<std::string>>("--" + option.name, set, option.help);
+}
+
+// Config files may write dense_lr for dense-lr.
+class Config final : public CLI::ConfigTOML {
+ public:
+  explicit Config(const OptionList& options) : options_(options) {}
+
+  std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
+    std::vector<CLI::ConfigItem> entries = CLI::ConfigTOML::from_config(input);
+    for (CLI::ConfigItem& item : entries) {
+      if (item.name.starts_with("\xef\xbb\xbf")) item.name.erase(0, 3);
+      if (std::ranges::count(options_, item.name, &Option::name) == 0)
+        std::ranges::replace(item.name, '_', '-');
+    }
+    return entries;
+  }
+
+ private:
+  const OptionList& options_;
+};
+
+class Help final : public CLI::Formatter {
+ public:
+  Help() { column_width(28); }
+  std::string make_option_opts(const CLI::Option* option) const override {
+    return option->get_type_name().empty() || option->get_positional()
+               ? ""
+               : " " + option->get_type_name();
+  }
+};
+
+}  // namespace
+
+CommandLine::CommandLine(std::string command, std::string summary,
+                         std::vector<std::string> arguments)
+    : command_(std::move(command)),
+      summary_(std::move(summary)),
+      arguments_(std::move(arguments)) {}
+
+std::string CommandLine::Parse(OptionList options, const std::string& operand) {
+  bool quiet = false;
+  Append(options, "Options",
+         {{"json", &json_, "", "Print the result as one JSON object"},
+          {"quiet", &quiet, "", "Print no progress, only warnings and errors"}});
+  CLI::App app(summary_, "rowmill " + command_);
+  app.formatter(std::make_shared<Help>());
+  app.config_formatter(std::make_shared<Config>(options));
+  app.set_config("--config", "", "Read any of these flags from a TOML file")->type_name("FILE");
+  app.allow_config_extras(CLI::config_extras_mode::error);
+  std::string value;
+  if (!operand.empty()) app.add_option(operand, value)->required()->group("");
+  for (const Option& option : options) {
+    std::visit(
+        [&](auto* target) {
+          Bind(app, option, target)->type_name(option.placeholder)->group(option.group);
+        },
+        option.target);
+  }
+
+  try {
+    std::vector<std::string> reversed(arguments_.rbegin(), arguments_.rend());
+    app.parse(reversed);
+  } catch (const CLI::CallForHelp&) {
+    fmt::print("{}", app.help());
+    throw HelpShown();
+  } catch (const CLI::ParseError& error) {
+    throw InputError("{}. See: rowmill {} --help", error.what(), command_);
+  }
+  Validate(options);
+  if (quiet) log::SetLevel(log::Level::kWarning);
+  return value;
+}
+
+void CommandLine::Print(const Json& json, std::string_view text) const {
+  OutputFile out("-");
+  json_ ? out.Write(Dump(json) + '\n') : out.Write(text);
+  out.Finish();
+}
+
+}  // namespace rowmill

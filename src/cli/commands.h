@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cli/command_line.h"
+
+// Each parses its arguments, does its work and prints its result. Failures are exceptions.
+namespace rowmill {
+
+void TrainCommand(CommandLine& line);
+void PredictCommand(CommandLine& line);
+void EvaluateCommand(CommandLine& line);
+void InspectCommand(CommandLine& line);
+void ExportCommand(CommandLine& line);
+void GenerateClicksCommand(CommandLine& line);
+void DoctorCommand(CommandLine& line);
+
+}  // namespace rowmill

@@ -1,0 +1,58 @@
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "base/build_info.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/results.h"
+#include "kernels/isa.h"
+#include "train/doctor.h"
+#include "train/train_options.h"
+
+namespace rowmill {
+
+void DoctorCommand(CommandLine& line) {
+  MachineOptions machine;
+  OptionList flags;
+  Append(flags, "Options", machine.List());
+  line.Parse(flags);
+  PinIsa(machine.isa);
+
+  const Setup setup = Setup::Current();
+  const Measurements m = Measure();
+  std::vector<std::string> warnings = Warnings(setup, machine.ThreadCount());
+  for (std::string& warning : Warnings(m)) warnings.push_back(std::move(warning));
+
+  std::string text = Line("build", fmt::format("rowmill {}, {}", Version(), setup.build_type));
+  text += Line("cpu", fmt::format("{}, {} usable core{}", setup.cpu, setup.cores,
+                                  setup.cores == 1 ? "" : "s"));
+  text +=
+      Line("isa", fmt::format("{} (available: {})", setup.isa, Join(setup.supported_isas, ", ")));
+  text += Line("huge pages", setup.huge_pages);
+  text += Line("matrices",
+               fmt::format("{:.0f} GFLOP/s on one core, {:.0f}% of its peak of {:.0f}",
+                           m.matrix_gflops, 100 * m.matrix_gflops / m.peak_gflops, m.peak_gflops));
+  text += Line("rows", fmt::format("{} updates/s on one core, {:.0f}% of its memory's peak of {}",
+                                   FormatRate(m.rows_per_second),
+                                   100 * m.rows_per_second / m.peak_rows_per_second,
+                                   FormatRate(m.peak_rows_per_second)));
+  for (const std::string& warning : warnings) text += Line("warning", warning);
+  if (warnings.empty()) text += Line("verdict", "no problems found");
+
+  line.Print({{"ok", warnings.empty()},
+              {"warnings", warnings},
+              {"version", Version()},
+              {"build_type", setup.build_type},
+              {"cpu", setup.cpu},
+              {"cores", setup.cores},
+              {"isa", setup.isa},
+              {"supported_isas", setup.supported_isas},
+              {"huge_pages", setup.huge_pages},
+              {"matrix_gflops", m.matrix_gflops},
+              {"peak_gflops", m.peak_gflops},
+              {"rows_per_second", m.rows_per_second},
+              {"peak_rows_per_second", m.peak_rows_per_second}},
+             text);
+}
+
+}  // namespace rowmill

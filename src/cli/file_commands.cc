@@ -1,0 +1,51 @@
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "data/generate_clicks.h"
+#include "store/export.h"
+
+namespace rowmill {
+namespace {
+
+// Data on standard output leaves no room there for a result.
+void PrintUnlessPiped(const CommandLine& line, const std::string& out, const Json& json,
+                      const std::string& text) {
+  out == "-" ? log::Info("{}", text) : line.Print(json, text + '\n');
+}
+
+}  // namespace
+
+void ExportCommand(CommandLine& line) {
+  ExportOptions options;
+  OptionList flags;
+  Append(flags, "Options", options.List());
+  const ModelDirectory directory(LocalFileSystem(), line.Parse(flags, "DIR"));
+  const uint64_t rows = Export(directory, options);
+  PrintUnlessPiped(line, options.out, {{"rows", rows}},
+                   fmt::format("wrote {} rows to {}", FormatCount(rows), options.out));
+}
+
+void GenerateClicksCommand(CommandLine& line) {
+  std::optional<int64_t> rows;
+  std::optional<int64_t> seed;
+  std::string path;
+  OptionList flags;
+  Append(flags, "Options",
+         {{"rows", &rows, "N", "How many lines to write", 1},
+          {"out", &path, "FILE", "Where to write them, or - for standard output"},
+          {"seed", &seed, "N", "Another seed gives other rows of the same task. Default: 0"}});
+  line.Parse(flags);
+  if (!rows || path.empty()) throw InputError("--rows and --out are required");
+  OutputFile out(path);
+  const auto count = static_cast<uint64_t>(*rows);
+  const GeneratedClicks clicks =
+      GenerateClicks(count, static_cast<uint64_t>(seed.value_or(0)), out);
+  out.Finish();
+  PrintUnlessPiped(
+      line, path,
+      {{"rows", count}, {"click_rate", clicks.click_rate}, {"true_logloss", clicks.true_logloss}},
+      fmt::format("wrote {} rows to {}: {:.1f}% clicks, best possible log-loss {:.4f}",
+                  FormatCount(count), path, 100 * clicks.click_rate, clicks.true_logloss));
+}
+
+}  // namespace rowmill

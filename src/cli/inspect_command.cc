@@ -1,0 +1,82 @@
+#include <filesystem>
+
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/results.h"
+#include "data/detect.h"
+#include "store/model_directory.h"
+#include "train/train_state.h"
+
+namespace rowmill {
+namespace {
+
+void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
+  const Manifest manifest = directory.Open([&](const Manifest& m) {
+    const SnapshotReader verified(directory.files(), directory.Tables(m));
+    if (m.best)
+      const SnapshotReader also_verified(directory.files(), {directory.path(), m.tables, *m.best});
+  });
+  const TrainState state = TrainState::FromJson(manifest.training);
+  std::string text = Line("model", fmt::format("{}, format version {}, checksums verified",
+                                               Printable(manifest.options.value("model", "")),
+                                               Manifest::kFormatVersion));
+  text += Line(
+      "training",
+      fmt::format("{} at step {}, after {} examples", state.finished ? "finished" : "unfinished",
+                  FormatCount(manifest.snapshot.step), FormatCount(state.examples)));
+  text += Line("label", Printable(manifest.schema.columns[manifest.schema.LabelColumn()].name));
+  text += Line("rows", FormatCount(manifest.Rows())) + Line("digest", manifest.snapshot.Digest());
+
+  constexpr std::string_view kRow = "{:<24} {:<20} {:>14} {:>6}\n";
+  text += '\n' + fmt::format(kRow, "table", "kind", "rows", "width");
+  Json tables = Json::array();
+  const std::vector<size_t> columns = manifest.schema.FieldColumns();
+  for (size_t i = 0; i < manifest.tables.size(); ++i) {
+    const TableSpec& table = manifest.tables[i];
+    const std::string_view kind =
+        table.is_dense() ? "dense" : NameOf(manifest.schema.columns[columns[i]].kind);
+    const uint64_t rows = manifest.snapshot.RowsOf(i);
+    tables.push_back(
+        {{"name", table.name}, {"kind", kind}, {"rows", rows}, {"width", table.width}});
+    text += fmt::format(kRow, Printable(table.name), kind, FormatCount(rows), table.width);
+  }
+  line.Print({{"format_version", Manifest::kFormatVersion},
+              {"step", manifest.snapshot.step},
+              {"rows", manifest.Rows()},
+              {"digest", manifest.snapshot.Digest()},
+              {"finished", state.finished},
+              {"examples", state.examples},
+              {"options", manifest.options},
+              {"tables", std::move(tables)}},
+             text);
+}
+
+void InspectData(const CommandLine& line, const std::string& path, const ReadOptions& reading,
+                 const ColumnOptions& options) {
+  RecordReader reader(FindInputFiles({path}), reading, std::nullopt, options.label);
+  const Schema schema = Detect(reader, options).schema;
+  Json columns = Json::array();
+  for (const Column& column : schema.columns)
+    columns.push_back({{"name", column.name}, {"kind", NameOf(column.kind)}});
+  line.Print({{"header", schema.from_header}, {"columns", std::move(columns)}},
+             Join(Describe(schema), "\n") + '\n');
+}
+
+}  // namespace
+
+void InspectCommand(CommandLine& line) {
+  ReadOptions reading;
+  ColumnOptions columns;
+  OptionList flags;
+  Append(flags, "For a data file", reading.List());
+  Append(flags, "For a data file", columns.List());
+  const ModelDirectory directory(LocalFileSystem(), line.Parse(flags, "PATH"));
+  // Weights without a manifest are a broken model, not a folder of data.
+  std::error_code ignored;
+  const bool is_model = std::filesystem::is_directory(directory.path(), ignored) &&
+                        (directory.HasModel() || directory.NewGeneration() > 1 ||
+                         directory.files().List(directory.path()).empty());
+  is_model ? InspectModel(line, directory) : InspectData(line, directory.path(), reading, columns);
+}
+
+}  // namespace rowmill

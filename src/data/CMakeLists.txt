@@ -1,0 +1,1 @@
+rowmill_layer(data PUBLIC rowmill_table PRIVATE FastFloat::fast_float PkgConfig::isal)

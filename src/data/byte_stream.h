@@ -1,0 +1,35 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "base/error.h"
+#include "data/input_files.h"
+
+namespace rowmill {
+
+// Damage found while decoding. The reader adds the file and line.
+class DamagedStream : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// A file's contents, decompressed.
+class ByteStream {
+ public:
+  virtual ~ByteStream() = default;
+  // Fills the start of `out`, which is not empty. Returns 0 only at the end.
+  virtual size_t Read(std::span<char> out) = 0;
+  // How much of the file, as stored, has been read.
+  virtual uint64_t stored_bytes() const = 0;
+};
+
+// Tells the compression from the content. A wait on a silent pipe ends with Interrupted once the
+// process is interrupted or `abandoned` is set.
+std::unique_ptr<ByteStream> OpenByteStream(const InputFile& file,
+                                           const std::atomic<bool>& abandoned);
+
+}  // namespace rowmill

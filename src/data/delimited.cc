@@ -1,0 +1,99 @@
+#include "data/delimited.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace rowmill {
+namespace {
+
+constexpr size_t kNone = std::string_view::npos;
+
+// The quote that closes a cell whose contents start at `from`.
+size_t ClosingQuote(std::string_view text, size_t from) {
+  size_t quote = text.find('"', from);
+  while (quote != kNone && quote + 1 < text.size() && text[quote + 1] == '"') {
+    quote = text.find('"', quote + 2);
+  }
+  return quote;
+}
+
+// Spreadsheets save an empty row as separators alone.
+bool IsBlank(std::string_view line, char separator) {
+  return std::ranges::all_of(
+      line, [&](char c) { return c == separator || c == ' ' || c == '\t' || c == '\r'; });
+}
+
+}  // namespace
+
+RecordSplitter::RecordSplitter(std::string_view text, Dialect dialect, uint64_t line, bool is_end)
+    : text_(text), dialect_(dialect), line_(line), is_end_(is_end), next_quote_(text.find('"')) {}
+
+bool RecordSplitter::Next(std::string_view& record, uint64_t& line) {
+  while (next_ < text_.size()) {
+    size_t end = text_.find(dialect_.line_end, next_);
+    const bool has_quote = next_quote_ < end;
+    if (has_quote) end = EndOfQuotedRecord();
+    if (end == kNone && (!is_end_ || in_quotes_)) return false;
+
+    record = text_.substr(next_, end - next_);
+    next_ = std::min(next_ + record.size() + 1, text_.size());
+    line = line_++;
+    if (has_quote) {
+      line_ += static_cast<uint64_t>(std::ranges::count(record, dialect_.line_end));
+      next_quote_ = text_.find('"', next_);
+    }
+    if (record.ends_with('\r')) record.remove_suffix(1);
+    if (!IsBlank(record, dialect_.separator)) return true;
+  }
+  return false;
+}
+
+size_t RecordSplitter::EndOfQuotedRecord() {
+  bool at_cell_start = true;
+  for (size_t at = next_; at < text_.size(); ++at) {
+    const char c = text_[at];
+    if (c == dialect_.line_end) return at;
+    if (c == '"' && at_cell_start) {
+      at = ClosingQuote(text_, at + 1);
+      in_quotes_ = at == kNone;
+      if (in_quotes_) break;
+    }
+    at_cell_start = c == dialect_.separator || (at_cell_start && c == ' ');
+  }
+  return kNone;
+}
+
+bool CellCursor::Next(std::string_view& cell) {
+  if (done_) return false;
+  while (rest_.starts_with(' ')) rest_.remove_prefix(1);
+  const size_t close = rest_.starts_with('"') ? ClosingQuote(rest_, 1) : kNone;
+  const size_t end = rest_.find(separator_, close == kNone ? 0 : close);
+  cell = Trim(rest_.substr(0, end));
+  // Text after the closing quote shows that the quotes are part of the value.
+  if (close != kNone && cell.size() == close + 1) {
+    cell = Trim(cell.substr(1, close - 1));
+    if (cell.find_first_of("\"\r") != kNone) {
+      unquoted_.clear();
+      for (size_t i = 0; i < cell.size(); ++i) {
+        if (cell[i] == '"' || cell.substr(i, 2) == "\r\n") ++i;
+        unquoted_ += cell[i];
+      }
+      cell = unquoted_;
+    }
+  }
+  done_ = end == kNone;
+  if (!done_) rest_.remove_prefix(end + 1);
+  return true;
+}
+
+std::vector<std::string> SplitCells(std::string_view record, char separator) {
+  std::vector<std::string> cells;
+  CellCursor cursor(record, separator);
+  for (std::string_view cell; cells.size() <= kMaxColumns && cursor.Next(cell);) {
+    cells.push_back(ToUtf8(cell));
+  }
+  return cells;
+}
+
+}  // namespace rowmill

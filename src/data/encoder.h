@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "data/batch.h"
+#include "data/record.h"
+#include "data/schema.h"
+
+namespace rowmill {
+
+// Turns records into a batch's labels, numbers and ids, a column at a time. Thread-safe.
+class Encoder {
+ public:
+  Encoder(Schema schema, bool with_labels);
+
+  // Throws a BadRecord for some bad record, not always the first.
+  void Encode(std::span<const Record> records, Batch& batch) const;
+
+ private:
+  struct Scratch;
+  struct Number {
+    Key key = 0;
+    float value = 0;
+  };
+  // A column with numbers. Most counts are small, so their encodings are looked up.
+  struct NumberColumn {
+    static constexpr uint32_t kSmall = 255;
+
+    size_t column = 0;
+    size_t field = 0;
+    std::array<Number, kSmall + 1> small;  // The last entry is for an empty cell.
+  };
+
+  void RequireColumns(const FileLayout& file) const;
+  void EncodeLabels(std::span<const Record> records, const Cells& cells, Matrix labels) const;
+  void EncodeNumbers(size_t index, std::span<const Record> records, Scratch& scratch,
+                     Batch& batch) const;
+  static Number EncodeNumber(const Column& column, std::string_view cell, const Record& record);
+  void EncodeIds(size_t field, Scratch& scratch, Batch& batch) const;
+
+  Schema schema_;
+  bool with_labels_;
+  size_t label_column_;
+  std::vector<size_t> field_columns_;
+  std::vector<NumberColumn> number_columns_;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,183 @@
+#include "data/record_reader.h"
+
+#include <algorithm>
+#include <mutex>
+#include <utility>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "data/delimited.h"
+#include "kernels/scan.h"
+
+namespace rowmill {
+namespace {
+
+// Small enough to be split while it is still in the second-level cache.
+constexpr size_t kChunkBytes = 256 << 10;
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+}  // namespace
+
+// Chunks come back here from whichever thread drops them, which saves faulting in new pages.
+struct RecordReader::SpareChunks {
+  std::mutex mutex;
+  std::vector<std::unique_ptr<Chunk>> chunks;
+};
+
+RecordReader::RecordReader(std::vector<InputFile> files, ReadOptions options,
+                           std::optional<ColumnNames> expected, std::string label_name)
+    : files_(std::move(files)),
+      options_(std::move(options)),
+      expected_(std::move(expected)),
+      label_name_(std::move(label_name)),
+      spare_(std::make_shared<SpareChunks>()) {
+  for (const InputFile& file : files_) total_bytes_ += file.bytes;
+  if (!CanReread(files_)) {
+    total_bytes_ = 0;
+    progress_ = -1;
+  }
+}
+
+RecordList RecordReader::Peek(size_t count) {
+  RecordList list;
+  for (size_t i = 0; list.records.size() < count && (i < queue_.size() || QueueChunk()); ++i) {
+    const std::span<const Record> records =
+        std::span(queue_[i]->records).subspan(i == 0 ? next_in_chunk_ : 0);
+    std::copy_n(records.begin(), std::min(records.size(), count - list.records.size()),
+                std::back_inserter(list.records));
+    list.storage.push_back(queue_[i]);
+  }
+  if (list.records.empty()) {
+    throw InputError("{}{}: there are no examples", files_.front().name(),
+                     files_.size() > 1 ? " and the other files" : "");
+  }
+  return list;
+}
+
+size_t RecordReader::Read(size_t count, RecordList& out) {
+  size_t done = 0;
+  while (done < count && (!queue_.empty() || QueueChunk())) {
+    const Chunk& chunk = *queue_.front();
+    if (out.storage.empty() || out.storage.back() != queue_.front())
+      out.storage.push_back(queue_.front());
+    for (; done < count && next_in_chunk_ < chunk.records.size(); ++done) {
+      const Record& record = out.records.emplace_back(chunk.records[next_in_chunk_++]);
+      mark_ = {mark_.records + 1, Mix(mark_.hash + HashText(record.text))};
+      if (mark_.records == expected_mark_.records && mark_ != expected_mark_) ThrowChanged();
+    }
+    if (next_in_chunk_ < chunk.records.size()) break;
+    progress_ = chunk.progress;
+    queue_.pop_front();
+    next_in_chunk_ = 0;
+  }
+  if (done < count && mark_.records < expected_mark_.records) ThrowChanged();
+  return done;
+}
+
+void RecordReader::ThrowChanged() const {
+  throw InputError(
+      "{}: the input has changed since training began on it. To go on from this model on other "
+      "data, use --init-from",
+      files_.front().name());
+}
+
+bool RecordReader::QueueChunk() {
+  while (file_index_ < files_.size()) {
+    const InputFile& input = files_[file_index_];
+    if (stream_ == nullptr) {
+      stream_ = OpenByteStream(input, abandoned_);
+      line_ = 1;
+    }
+    std::shared_ptr<Chunk> chunk = SpareChunk();
+    std::string_view text;
+    const bool is_end = ReadText(*chunk, text);
+    SplitText(text, is_end, *chunk);
+    chunk->progress = total_bytes_ == 0
+                          ? -1
+                          : static_cast<double>(finished_bytes_ + stream_->stored_bytes()) /
+                                static_cast<double>(total_bytes_);
+    if (is_end) {
+      stream_.reset();
+      layout_.reset();
+      finished_bytes_ += input.bytes;
+      ++file_index_;
+    }
+    if (chunk->records.empty()) continue;
+    queue_.push_back(std::move(chunk));
+    return true;
+  }
+  return false;
+}
+
+std::shared_ptr<RecordReader::Chunk> RecordReader::SpareChunk() {
+  const std::lock_guard lock(spare_->mutex);
+  if (spare_->chunks.empty()) spare_->chunks.push_back(std::make_unique<Chunk>());
+  Chunk* chunk = spare_->chunks.back().release();
+  spare_->chunks.pop_back();
+  chunk->records.clear();
+  return {chunk, [spare = spare_](Chunk* dropped) {
+            const std::lock_guard returning(spare->mutex);
+            spare->chunks.emplace_back(dropped);
+          }};
+}
+
+bool RecordReader::ReadText(Chunk& chunk, std::string_view& text) {
+  // A small file needs only a small chunk. A long record needs a larger one.
+  const InputFile& input = files_[file_index_];
+  const size_t usual =
+      input.is_pipe ? kChunkBytes : std::min<size_t>(kChunkBytes, input.bytes * 8 + 4096);
+  const size_t room =
+      std::max(usual, std::min(left_over_.size() * 2, kMaxRecordBytes + kChunkBytes));
+  chunk.text.clear();
+  chunk.text.resize(room + kernels::kScanPadding);
+  size_t size = left_over_.copy(chunk.text.data(), room);
+  size_t got = 1;
+  try {
+    for (; size < room && got != 0; size += got)
+      got = stream_->Read({&chunk.text[size], room - size});
+  } catch (const DamagedStream& damage) {
+    const auto lines =
+        static_cast<uint64_t>(std::count(chunk.text.data(), &chunk.text[size], '\n'));
+    throw InputError("{}:{}: {}", input.name(), line_ + lines, damage.what());
+  }
+  std::fill_n(&chunk.text[size], kernels::kScanPadding, '\0');
+  text = {chunk.text.data(), size};
+  return got == 0;
+}
+
+void RecordReader::SplitText(std::string_view text, bool is_end, Chunk& chunk) {
+  const std::string name = files_[file_index_].name();
+  if (layout_ == nullptr) {
+    if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+    // Very long lines need more than one chunk to show a pattern.
+    constexpr ptrdiff_t kFewLines = 8;
+    if (!is_end && text.size() < kMaxRecordBytes && std::ranges::count(text, '\n') < kFewLines &&
+        std::ranges::count(text, '\r') < kFewLines) {
+      left_over_ = text;
+      return;
+    }
+    layout_ =
+        SniffLayout(name, text, is_end, options_, expected_ ? &*expected_ : nullptr, label_name_);
+    if (layout_ != nullptr && !expected_) expected_ = layout_->columns;
+    records_to_drop_ = layout_ != nullptr ? layout_->leading_records : 0;
+  }
+
+  chunk.file = layout_;
+  RecordSplitter splitter(text, layout_ != nullptr ? layout_->dialect : Dialect(), line_, is_end);
+  for (Record record{.file = layout_.get()}; splitter.Next(record.text, record.line);) {
+    if (records_to_drop_ > 0) {
+      --records_to_drop_;
+    } else {
+      chunk.records.push_back(record);
+    }
+  }
+  line_ = splitter.line();
+  left_over_ = splitter.rest();
+  if (left_over_.size() <= (is_end ? 0 : kMaxRecordBytes)) return;
+  if (splitter.in_quotes())
+    throw InputError("{}:{}: a quote opens here and is never closed", name, line_);
+  throw InputError("{}:{}: the line is longer than {}, which is the limit", name, line_,
+                   FormatBytes(kMaxRecordBytes));
+}
+
+}  // namespace rowmill

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/memory.h"
+#include "data/byte_stream.h"
+#include "data/data_options.h"
+#include "data/file_layout.h"
+#include "data/input_files.h"
+#include "data/record.h"
+
+namespace rowmill {
+
+// The records of a list of files, as one stream. Memory follows the records that the caller holds.
+class RecordReader final : public RecordStream {
+ public:
+  // Each file is matched to `expected`, or else to the first file. See SniffLayout for
+  // `label_name`.
+  RecordReader(std::vector<InputFile> files, ReadOptions options,
+               std::optional<ColumnNames> expected, std::string label_name = "");
+
+  // The next `count` records, which Read will still return. Throws if there is none.
+  RecordList Peek(size_t count);
+  // Known once a record has been seen.
+  const ColumnNames& columns() const { return expected_.value(); }
+  // Throws an InputError, on getting there, unless the stream passes through `mark`.
+  void Expect(InputMark mark) { expected_mark_ = mark; }
+
+  size_t Read(size_t count, RecordList& out) override;
+  double progress() const override { return progress_; }
+  InputMark mark() const override { return mark_; }
+  void Abandon() override { abandoned_ = true; }
+
+ private:
+  // Whole records from one file.
+  struct Chunk {
+    Buffer<char> text;
+    std::vector<Record> records;
+    std::shared_ptr<const FileLayout> file;
+    double progress = 0;  // At its end.
+  };
+
+  // Queues at least one more record. False at the end of the last file.
+  bool QueueChunk();
+  std::shared_ptr<Chunk> SpareChunk();
+  // Fills `chunk` with what was left over, and more. True at the end of the file.
+  bool ReadText(Chunk& chunk, std::string_view& text);
+  void SplitText(std::string_view text, bool is_end, Chunk& chunk);
+  [[noreturn]] void ThrowChanged() const;
+
+  std::vector<InputFile> files_;
+  ReadOptions options_;
+  std::optional<ColumnNames> expected_;
+  std::string label_name_;
+  std::atomic<bool> abandoned_{false};
+
+  // The file being read.
+  size_t file_index_ = 0;
+  std::unique_ptr<ByteStream> stream_;
+  std::shared_ptr<const FileLayout> layout_;
+  std::string left_over_;
+  uint64_t line_ = 1;
+  size_t records_to_drop_ = 0;
+
+  struct SpareChunks;
+  std::shared_ptr<SpareChunks> spare_;
+  std::deque<std::shared_ptr<Chunk>> queue_;
+  size_t next_in_chunk_ = 0;
+
+  uint64_t total_bytes_ = 0;
+  uint64_t finished_bytes_ = 0;
+  double progress_ = 0;
+  InputMark mark_;
+  InputMark expected_mark_;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,162 @@
+#include "data/record_source.h"
+
+#include <algorithm>
+#include <bit>
+#include <tuple>
+#include <utility>
+
+#include "base/interrupt.h"
+#include "base/math.h"
+#include "base/random.h"
+#include "data/file_layout.h"
+
+namespace rowmill {
+
+size_t WindowRecords(size_t columns) {
+  return std::clamp<size_t>(std::bit_floor((size_t{1} << 22) / columns), 1 << 8, 1 << 17);
+}
+
+bool IsHeldOut(uint64_t seed, uint64_t record) {
+  constexpr uint64_t kSteady = 8192;
+  const uint64_t draw = Random(seed, Purpose::kHoldOut).At(record);
+  return ScaleTo(draw, std::max(record, 10 * kSteady)) < kSteady;
+}
+
+RecordSource::RecordSource(RecordStream& stream, const Schema& schema, const PassOptions& options,
+                           ThreadPool& pool)
+    : stream_(stream),
+      encoder_(schema, options.with_labels),
+      options_(options),
+      pool_(pool),
+      window_records_(options.shuffle_epoch
+                          ? RoundUp(WindowRecords(schema.columns.size()), options.batch)
+                          : options.batch * 4),
+      batches_ahead_(pool.size() == 1 ? 1 : static_cast<size_t>(std::min(pool.size(), 16)) + 2),
+      batches_(batches_ahead_ + 1) {
+  StartReadingWindow();
+}
+
+RecordSource::~RecordSource() {
+  if (window_job_) stream_.Abandon();
+}
+
+const Batch* RecordSource::Next() {
+  while (pending_.size() < batches_ahead_ && StartBatch()) {
+  }
+  if (pending_.empty()) return nullptr;
+  Pending next = std::move(pending_.front());
+  pending_.pop_front();
+  try {
+    next.job.Wait();
+  } catch (const BadRecord&) {
+    ThrowFirstFault(*std::static_pointer_cast<const Window>(next.batch->records));
+    throw;
+  }
+  return next.batch;
+}
+
+void RecordSource::StartReadingWindow() {
+  next_window_ = std::make_shared<Window>();
+  window_job_ = pool_.Start(
+      [this, number = windows_started_++, window = next_window_] { ReadWindow(number, *window); });
+}
+
+void RecordSource::ReadWindow(uint64_t number, Window& window) {
+  // A little at a time, so that each piece is hashed and sifted while it is in the cache.
+  constexpr size_t kPiece = 1024;
+  std::vector<Record>& records = window.list.records;
+  records.reserve(window_records_);
+  window.progress_before = stream_.progress();
+  for (size_t kept = 0; kept < window_records_;) {
+    if (stream_.Read(std::min(kPiece, window_records_ - kept), window.list) == 0) break;
+    for (size_t i = kept; i < records.size(); ++i) {
+      if (!options_.hold_out || !IsHeldOut(options_.seed, records_read_++)) {
+        records[kept++] = records[i];
+      } else if (options_.held_out != nullptr) {
+        options_.held_out->Add(records[i]);
+      }
+    }
+    records.resize(kept);
+  }
+  window.progress_after = stream_.progress();
+  window.mark = stream_.mark();
+  if (options_.shuffle_epoch) {
+    Random(options_.seed, Purpose::kShuffle, *options_.shuffle_epoch, number)
+        .Shuffle(std::span(records));
+  }
+}
+
+bool RecordSource::StartBatch() {
+  size_t first = 0;
+  do {
+    while (next_record_ >= window_->list.records.size()) {
+      if (!window_job_) return false;
+      window_job_.Wait();
+      window_ = std::move(next_window_);
+      next_record_ = 0;
+      if (window_->list.records.size() == window_records_) StartReadingWindow();
+      if (batches_started_ < options_.first_batch) ThrowIfInterrupted();
+    }
+    first = std::exchange(next_record_, next_record_ + options_.batch);
+  } while (batches_started_++ < options_.first_batch);
+
+  Batch& batch = batches_[batches_started_ % batches_.size()];
+  batch.records = window_;
+  pending_.push_back({&batch, pool_.Start([this, window = window_.get(), first, &batch] {
+                        Build(*window, first, batch);
+                      })});
+  return true;
+}
+
+void RecordSource::Build(const Window& window, size_t first, Batch& batch) const {
+  const std::span<const Record> all = window.list.records;
+  const size_t count = std::min(options_.batch, all.size() - first);
+  const double share = static_cast<double>(first + count) / static_cast<double>(all.size());
+  batch.progress =
+      window.progress_before + share * (window.progress_after - window.progress_before);
+  batch.mark = window.mark;
+
+  const LaneRange own = options_.own_lanes;
+  const size_t begin = LaneStart(count, own.begin, options_.lanes);
+  batch.lane_starts.clear();
+  for (uint32_t lane = own.begin; lane <= own.end; ++lane) {
+    batch.lane_starts.push_back(
+        static_cast<uint32_t>(LaneStart(count, lane, options_.lanes) - begin));
+  }
+  const std::span<const Record> records = all.subspan(first + begin, batch.lane_starts.back());
+  batch.skipped.clear();
+  try {
+    encoder_.Encode(records, batch);
+  } catch (const BadRecord&) {
+    if (!options_.skip_bad_lines) throw;
+    BuildSkippingBadRecords(records, batch);
+  }
+}
+
+// A bad record leaves a gap in its own lane, so no other process needs to know of it.
+void RecordSource::BuildSkippingBadRecords(std::span<const Record> records, Batch& batch) const {
+  std::vector<Record> good;
+  for (uint32_t i = 0; i < records.size(); ++i) {
+    try {
+      encoder_.Encode(records.subspan(i, 1), batch);
+      good.push_back(records[i]);
+    } catch (const BadRecord& fault) {
+      if (batch.skipped.empty()) batch.first_fault = fault.what();
+      batch.skipped.push_back(i);
+    }
+  }
+  for (uint32_t& start : batch.lane_starts) {
+    start -= static_cast<uint32_t>(std::ranges::lower_bound(batch.skipped, start) -
+                                   batch.skipped.begin());
+  }
+  encoder_.Encode(good, batch);
+}
+
+void RecordSource::ThrowFirstFault(const Window& window) const {
+  std::vector<Record> records = window.list.records;
+  std::ranges::sort(records, {}, [](const Record& r) { return std::tie(r.file->name, r.line); });
+  Batch scratch;
+  for (const Record& record : records) encoder_.Encode({&record, 1}, scratch);
+}
+
+}  // namespace rowmill

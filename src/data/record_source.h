@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/lanes.h"
+#include "base/thread_pool.h"
+#include "data/batch.h"
+#include "data/encoder.h"
+#include "data/record.h"
+
+namespace rowmill {
+
+// How many records of `columns` cells are shuffled together. The first so many also settle the
+// schema.
+size_t WindowRecords(size_t columns);
+
+// Whether the record with this number, counted from 0, is kept from training to judge it. One in
+// ten is at first, then ever fewer: 28,000 of a million, 65,000 of 80 million.
+bool IsHeldOut(uint64_t seed, uint64_t record);
+
+struct PassOptions {
+  size_t batch = 1024;
+  uint32_t lanes = 1;
+  LaneRange own_lanes{0, lanes};
+  bool with_labels = true;
+  bool skip_bad_lines = false;
+
+  // If set, the records of each window are permuted by (seed, epoch, window).
+  std::optional<uint64_t> shuffle_epoch;
+  uint64_t seed = 0;
+  // Leaves out the records that IsHeldOut, and adds them to `held_out` if that is not null.
+  bool hold_out = false;
+  StoredRecords* held_out = nullptr;
+  // So many batches were trained on before a checkpoint.
+  uint64_t first_batch = 0;
+};
+
+// Makes batches from a stream of records. It scans them all but parses only its own lanes. The next
+// window is read, and the next few batches are parsed, as background jobs.
+class RecordSource final : public Source {
+ public:
+  RecordSource(RecordStream& stream, const Schema& schema, const PassOptions& options,
+               ThreadPool& pool);
+  ~RecordSource() override;
+
+  const Batch* Next() override;
+
+ private:
+  struct Window {
+    RecordList list;
+    double progress_before = 0;
+    double progress_after = 0;
+    InputMark mark;
+  };
+  struct Pending {
+    const Batch* batch;
+    ThreadPool::Job job;
+  };
+
+  void StartReadingWindow();
+  void ReadWindow(uint64_t number, Window& window);
+  // Starts the job for one more batch. False if there is none.
+  bool StartBatch();
+  void Build(const Window& window, size_t first, Batch& batch) const;
+  void BuildSkippingBadRecords(std::span<const Record> records, Batch& batch) const;
+  // Throws the fault that comes first in the input, of those in `window`.
+  void ThrowFirstFault(const Window& window) const;
+
+  RecordStream& stream_;
+  const Encoder encoder_;
+  const PassOptions options_;
+  ThreadPool& pool_;
+  const size_t window_records_;
+  const size_t batches_ahead_;
+
+  uint64_t records_read_ = 0;
+  uint64_t windows_started_ = 0;
+  uint64_t batches_started_ = 0;
+  std::shared_ptr<Window> window_ = std::make_shared<Window>();
+  size_t next_record_ = 0;
+  std::vector<Batch> batches_;  // A ring.
+
+  // Jobs come last, so that they end before what they use is destroyed.
+  std::shared_ptr<Window> next_window_;
+  ThreadPool::Job window_job_;
+  std::deque<Pending> pending_;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "table/key.h"
+
+// What the text of one cell means.
+namespace rowmill {
+
+// Empty, "?", or NA, N/A, #N/A, NULL or \N in any case.
+bool IsMissing(std::string_view cell);
+
+// May be infinite or NaN.
+std::optional<double> ParseNumber(std::string_view cell);
+
+// The form in which labels are compared: lower case, without a final full stop, "1" for "+1.0".
+std::string CanonicalLabel(std::string_view cell);
+
+// The first eight bytes of a cell, examined at once. They must be readable, however short it is.
+class ShortCell {
+ public:
+  explicit ShortCell(std::string_view cell) : size_(cell.size()) {
+    std::memcpy(&digits_, cell.data(), sizeof digits_);
+    // Move the cell to the top, so that what is shifted in reads as leading zeros.
+    const size_t half_shift = size_ < 8 ? (8 - size_) * 4 : 0;
+    digits_ = (digits_ ^ kEach * '0') << half_shift << half_shift;
+  }
+
+  // Whether it is at most eight digits. True if it is empty.
+  bool is_integer() const { return (size_ <= 8) & starts_with_digits(); }
+  bool starts_with_digits() const {
+    return (((digits_ + kEach * 0x76) | digits_) & kEach * 0x80) == 0;
+  }
+  bool has_point() const {
+    const uint64_t x = digits_ ^ kEach * ('.' ^ '0');
+    return ((x - kEach) & ~x & kEach * 0x80) != 0;
+  }
+
+  uint32_t integer() const {
+    uint64_t x = (digits_ * 10 + (digits_ >> 8)) & 0x00ff00ff00ff00ff;
+    x = (x * 100 + (x >> 16)) & 0x0000ffff0000ffff;
+    return static_cast<uint32_t>(x * 10000 + (x >> 32));
+  }
+
+ private:
+  static constexpr uint64_t kEach = 0x0101010101010101;
+
+  size_t size_;
+  uint64_t digits_ = 0;
+};
+
+// IdOf, with missing values recognised and the common cases inline. Eight bytes must be readable.
+inline Id IdOfCell(std::string_view cell) {
+  const ShortCell head(cell);
+  // Too long for a missing value, and without the start of any integer.
+  if ((cell.size() > 4) & !head.starts_with_digits() & !head.has_point() & (*cell.data() != '-')) {
+    return {HashText(cell), cell};
+  }
+  if (cell.empty()) return {kMissingKey, {}};
+  if (head.is_integer() && (cell[0] != '0' || cell.size() == 1)) return {head.integer(), {}};
+  return IsMissing(cell) ? Id{kMissingKey, {}} : IdOf(cell);
+}
+
+}  // namespace rowmill

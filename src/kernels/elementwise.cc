@@ -1,0 +1,75 @@
+#include "kernels/elementwise.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/elementwise.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowmill::kernels::HWY_NAMESPACE {
+namespace {
+
+void Add(ConstMatrix a, Matrix out) {
+  for (size_t row = 0; row < out.rows; ++row) AddVector(a[row], out.cols, out[row]);
+}
+
+void AddTimes(ConstMatrix a, ConstMatrix b, Matrix out) {
+  for (size_t row = 0; row < out.rows; ++row) {
+    ForEachVector(out.cols, [&](auto d, size_t i) ROWMILL_INLINE {
+      float* to = out[row] + i;
+      hn::StoreU(hn::MulAdd(hn::LoadU(d, a[row] + i), hn::LoadU(d, b[row] + i), hn::LoadU(d, to)),
+                 d, to);
+    });
+  }
+}
+
+void ReluBackward(ConstMatrix output, Matrix gradient) {
+  for (size_t row = 0; row < output.rows; ++row) {
+    ForEachVector(output.cols, [&](auto d, size_t i) ROWMILL_INLINE {
+      const auto active = hn::Gt(hn::LoadU(d, output[row] + i), hn::Zero(d));
+      hn::StoreU(hn::IfThenElseZero(active, hn::LoadU(d, gradient[row] + i)), d, gradient[row] + i);
+    });
+  }
+}
+
+bool AllFinite(std::span<const float> values) {
+  // x * 0 is NaN unless x is finite.
+  return SumOver(values.size(), [&](auto d, size_t i) ROWMILL_INLINE {
+           return hn::Mul(hn::LoadU(d, values.data() + i), hn::Zero(d));
+         }) == 0;
+}
+
+}  // namespace
+}  // namespace rowmill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rowmill::kernels {
+
+HWY_EXPORT(Add);
+HWY_EXPORT(AddTimes);
+HWY_EXPORT(ReluBackward);
+HWY_EXPORT(AllFinite);
+
+void Zero(Matrix out) {
+  if (out.cols == out.stride) out = {out.data, 1, out.rows * out.cols};
+  for (size_t row = 0; row < out.rows; ++row) std::fill_n(out[row], out.cols, 0.0F);
+}
+
+void Add(ConstMatrix a, Matrix out) { HWY_DYNAMIC_DISPATCH(Add)(a, out); }
+
+void AddTimes(ConstMatrix a, ConstMatrix b, Matrix out) {
+  HWY_DYNAMIC_DISPATCH(AddTimes)(a, b, out);
+}
+
+void ReluBackward(ConstMatrix output, Matrix gradient) {
+  HWY_DYNAMIC_DISPATCH(ReluBackward)(output, gradient);
+}
+
+bool AllFinite(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(AllFinite)(values); }
+
+}  // namespace rowmill::kernels
+#endif

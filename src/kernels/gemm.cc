@@ -1,0 +1,243 @@
+#include "kernels/gemm.h"
+
+#include <algorithm>
+
+#include "base/lanes.h"
+#include "base/math.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/gemm.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowmill::kernels::HWY_NAMESPACE {
+namespace {
+
+// A tile of the output, six rows of two vectors, stays in twelve registers.
+using Full = hn::ScalableTag<float>;
+constexpr size_t kLanes = hn::MaxLanes(Full());
+constexpr size_t kPanel = 2 * kLanes;
+constexpr size_t kTile = kTileRows * kPanel;
+
+size_t PanelCols() { return kPanel; }
+
+// tile[r][c] = sum over k below `depth` of a(r, k) * b[k][c]
+template <class Element>
+HWY_INLINE void MultiplyTile(const Element& a, const float* HWY_RESTRICT b, size_t depth,
+                             float* HWY_RESTRICT tile) {
+  const Full d;
+  hn::Vec<Full> sums[kTileRows][2];
+  HWY_UNROLL(6)
+  for (auto& row : sums) row[0] = row[1] = hn::Zero(d);
+  HWY_UNROLL(4)
+  for (size_t k = 0; k < depth; ++k) {
+    const auto left = hn::Load(d, b + k * kPanel);
+    const auto right = hn::Load(d, b + k * kPanel + kLanes);
+    HWY_UNROLL(6)
+    for (size_t r = 0; r < kTileRows; ++r) {
+      const auto factor = hn::Set(d, a(r, k));
+      sums[r][0] = hn::MulAdd(factor, left, sums[r][0]);
+      sums[r][1] = hn::MulAdd(factor, right, sums[r][1]);
+    }
+  }
+  HWY_UNROLL(6)
+  for (size_t r = 0; r < kTileRows; ++r) {
+    hn::Store(sums[r][0], d, tile + r * kPanel);
+    hn::Store(sums[r][1], d, tile + r * kPanel + kLanes);
+  }
+}
+
+// out = finish(tag, a b, out's address, column). A panel of b stays in the first-level cache while
+// the rows of a pass by.
+template <class Finish>
+HWY_INLINE void Multiply(ConstMatrix a, const PackedMatrix& b, Matrix out, const Finish& finish) {
+  alignas(kCacheLine) float tile[kTile];
+  for (size_t col = 0; col < out.cols; col += kPanel) {
+    const size_t cols = std::min(kPanel, out.cols - col);
+    for (size_t row = 0; row < out.rows; row += kTileRows) {
+      // A short tile repeats its last row.
+      const size_t rows = std::min(kTileRows, out.rows - row);
+      const float* starts[kTileRows];
+      for (size_t r = 0; r < kTileRows; ++r) {
+        starts[r] = a[row + std::min(r, rows - 1)];
+        __builtin_prefetch(out[row + std::min(r, rows - 1)] + col, 1);
+      }
+      MultiplyTile([&](size_t r, size_t k) ROWMILL_INLINE { return starts[r][k]; }, b.panel(col),
+                   a.cols, tile);
+      WithWidth(cols, [&](auto width) ROWMILL_INLINE {
+        for (size_t r = 0; r < rows; ++r) {
+          float* to = out[row + r] + col;
+          ForEachVector(width, [&](auto d, size_t i) ROWMILL_INLINE {
+            hn::StoreU(finish(d, hn::LoadU(d, tile + r * kPanel + i), to + i, col + i), d, to + i);
+          });
+        }
+      });
+    }
+  }
+}
+
+void Affine(ConstMatrix a, const PackedMatrix& b, const float* bias, bool relu, Matrix out) {
+  Multiply(a, b, out, [=](auto d, auto product, const float* /*old*/, size_t col) ROWMILL_INLINE {
+    const auto sum = hn::Add(product, hn::LoadU(d, bias + col));
+    // Unlike Max, this lets a NaN through to be noticed.
+    return relu ? hn::IfThenZeroElse(hn::Le(sum, hn::Zero(d)), sum) : sum;
+  });
+}
+
+void AddProduct(ConstMatrix a, const PackedMatrix& b, Matrix out) {
+  Multiply(a, b, out, [](auto d, auto product, const float* old, size_t /*col*/) ROWMILL_INLINE {
+    return hn::Add(product, hn::LoadU(d, old));
+  });
+}
+
+// One panel of transpose(a) b. `a` is cut into strips of kTileRows columns, each stored whole.
+struct TransposedPanel {
+  const float* strips;
+  size_t strip_count;
+  size_t depth;
+  const float* panel;
+  const uint32_t* lane_starts;
+
+  // Leaves the sum for `lanes` at the start of `stack`, and uses the rest as scratch.
+  void Sum(LaneRange lanes, float* stack) const {
+    const size_t size = strip_count * kTile;
+    if (lanes.size() > 1) {
+      Sum(lanes.left(), stack);
+      Sum(lanes.right(), stack + size);
+      AddVector(stack + size, size, stack);
+      return;
+    }
+    const size_t first = lane_starts[lanes.begin];
+    for (size_t s = 0; s < strip_count; ++s) {
+      const float* strip = strips + (s * depth + first) * kTileRows;
+      MultiplyTile([=](size_t r, size_t k) ROWMILL_INLINE { return strip[k * kTileRows + r]; },
+                   panel + first * kPanel, lane_starts[lanes.end] - first, stack + s * kTile);
+    }
+  }
+};
+
+void CutIntoStrips(ConstMatrix a, float* HWY_RESTRICT strips) {
+  constexpr size_t kAhead = 8;
+  const size_t whole = a.cols / kTileRows * kTileRows;
+  for (size_t k = 0; k < a.rows; ++k) {
+    if (k + kAhead < a.rows) Prefetch(a[k + kAhead], a.cols * sizeof(float));
+    float* to = strips + k * kTileRows;
+    for (size_t col = 0; col < whole; col += kTileRows) {
+      hwy::CopyBytes<kTileRows * sizeof(float)>(a[k] + col, to + col * a.rows);
+    }
+    if (whole == a.cols) continue;
+    for (size_t r = 0; r < kTileRows; ++r) {
+      to[whole * a.rows + r] = a[k][std::min(whole + r, a.cols - 1)];
+    }
+  }
+}
+
+void TransposedProduct(ConstMatrix a, const PackedMatrix& b, std::span<const uint32_t> lane_starts,
+                       Matrix out, Buffer<float>& scratch) {
+  const LaneRange lanes{0, static_cast<uint32_t>(lane_starts.size() - 1)};
+  const size_t strip_count = DivideUp(a.cols, kTileRows);
+  const size_t stack_size = lanes.depth() * strip_count * kTile;
+  scratch.resize(stack_size + strip_count * kTileRows * a.rows);
+  float* stack = scratch.data();
+  float* strips = stack + stack_size;
+  CutIntoStrips(a, strips);
+  for (size_t col = 0; col < out.cols; col += kPanel) {
+    TransposedPanel{strips, strip_count, a.rows, b.panel(col), lane_starts.data()}.Sum(lanes,
+                                                                                       stack);
+    const size_t cols = std::min(kPanel, out.cols - col);
+    for (size_t r = 0; r < out.rows; ++r) CopyVector(stack + r * kPanel, cols, out[r] + col);
+  }
+}
+
+// `packed` is the first row's place in the first panel.
+void Pack(ConstMatrix source, size_t packed_rows, float* HWY_RESTRICT packed) {
+  const size_t whole = source.cols / kPanel * kPanel;
+  for (size_t row = 0; row < source.rows; ++row, packed += kPanel) {
+    for (size_t col = 0; col < whole; col += kPanel) {
+      CopyVector(source[row] + col, kPanel, packed + col * packed_rows);
+    }
+    if (whole == source.cols) continue;
+    float* last = packed + whole * packed_rows;
+    hn::Store(hn::Zero(Full()), Full(), last);
+    hn::Store(hn::Zero(Full()), Full(), last + kLanes);
+    for (size_t col = whole; col < source.cols; ++col) last[col - whole] = source[row][col];
+  }
+}
+
+void PackTransposed(ConstMatrix source, float* HWY_RESTRICT packed) {
+  for (size_t first = 0; first < source.rows; first += kPanel) {
+    // The columns that pad the last panel repeat a real one. Their products are dropped.
+    const float* rows[kPanel];
+    for (size_t c = 0; c < kPanel; ++c) rows[c] = source[std::min(first + c, source.rows - 1)];
+    for (size_t k = 0; k < source.cols; ++k, packed += kPanel) {
+      for (size_t c = 0; c < kPanel; ++c) packed[c] = rows[c][k];
+    }
+  }
+}
+
+double BurnMultiplyAdds(size_t rounds) {
+  constexpr size_t kChains = 2 * kTileRows;
+  const Full d;
+  volatile float opaque = 0.5F;
+  const auto half = hn::Set(d, opaque);
+  hn::Vec<Full> sums[kChains];
+  for (auto& sum : sums) sum = hn::Set(d, opaque);
+  for (size_t round = 0; round < rounds; ++round) {
+    HWY_UNROLL(12)
+    for (auto& sum : sums) sum = hn::MulAdd(sum, half, half);
+  }
+  HWY_UNROLL(12)
+  for (auto& sum : sums) opaque = hn::GetLane(hn::SumOfLanes(d, sum));
+  return 2.0 * kChains * kLanes * static_cast<double>(rounds);
+}
+
+}  // namespace
+}  // namespace rowmill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rowmill::kernels {
+
+HWY_EXPORT(PanelCols);
+HWY_EXPORT(Pack);
+HWY_EXPORT(PackTransposed);
+HWY_EXPORT(Affine);
+HWY_EXPORT(AddProduct);
+HWY_EXPORT(TransposedProduct);
+HWY_EXPORT(BurnMultiplyAdds);
+
+void PackedMatrix::Resize(size_t rows, size_t cols) {
+  rows_ = rows;
+  cols_ = cols;
+  panel_cols_ = HWY_DYNAMIC_DISPATCH(PanelCols)();
+  values_.resize(rows * RoundUp(cols, panel_cols_));
+}
+
+void PackedMatrix::Pack(ConstMatrix source, size_t first_row) {
+  HWY_DYNAMIC_DISPATCH(Pack)(source, rows_, values_.data() + first_row * panel_cols_);
+}
+
+void PackedMatrix::PackTransposed(ConstMatrix source) {
+  HWY_DYNAMIC_DISPATCH(PackTransposed)(source, values_.data());
+}
+
+void Affine(ConstMatrix a, const PackedMatrix& b, const float* bias, bool relu, Matrix out) {
+  HWY_DYNAMIC_DISPATCH(Affine)(a, b, bias, relu, out);
+}
+
+void AddProduct(ConstMatrix a, const PackedMatrix& b, Matrix out) {
+  HWY_DYNAMIC_DISPATCH(AddProduct)(a, b, out);
+}
+
+void TransposedProduct(ConstMatrix a, const PackedMatrix& b, std::span<const uint32_t> lane_starts,
+                       Matrix out) {
+  thread_local Buffer<float> scratch;
+  HWY_DYNAMIC_DISPATCH(TransposedProduct)(a, b, lane_starts, out, scratch);
+}
+
+double BurnMultiplyAdds(size_t rounds) { return HWY_DYNAMIC_DISPATCH(BurnMultiplyAdds)(rounds); }
+
+}  // namespace rowmill::kernels
+#endif

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/memory.h"
+#include "kernels/matrix.h"
+
+// Matrix products. Each output is one chain of multiply-adds in index order, so its bits depend
+// neither on how rows are shared among threads nor on the vector width.
+namespace rowmill::kernels {
+
+// The right-hand side of a product, stored as panels of columns in the order in which the current
+// instruction set reads them. Pack once, multiply many times.
+class PackedMatrix {
+ public:
+  // Leaves the contents unspecified.
+  void Resize(size_t rows, size_t cols);
+  // Sets the rows from `first_row` on. Threads may set different rows at once.
+  void Pack(ConstMatrix source, size_t first_row = 0);
+  // Sets the whole matrix to the transpose of `source`.
+  void PackTransposed(ConstMatrix source);
+
+  size_t rows() const { return rows_; }
+  size_t cols() const { return cols_; }
+  // The panel that starts at column `col`.
+  const float* panel(size_t col) const { return values_.data() + col * rows_; }
+
+ private:
+  Buffer<float> values_;
+  size_t rows_ = 0;
+  size_t cols_ = 0;
+  size_t panel_cols_ = 0;
+};
+
+// Products are fastest on a multiple of this many rows.
+inline constexpr size_t kTileRows = 6;
+
+// out = a b + bias, clamped at zero if `relu`. `bias` has out.cols entries.
+void Affine(ConstMatrix a, const PackedMatrix& b, const float* bias, bool relu, Matrix out);
+
+// out += a b
+void AddProduct(ConstMatrix a, const PackedMatrix& b, Matrix out);
+
+// out = transpose(a) b, summed within each lane and then in the lane tree. Lane i is the rows
+// [lane_starts[i], lane_starts[i + 1]) of both. Fastest when a has at most kTransposedCols columns.
+void TransposedProduct(ConstMatrix a, const PackedMatrix& b, std::span<const uint32_t> lane_starts,
+                       Matrix out);
+inline constexpr size_t kTransposedCols = 8 * kTileRows;
+
+// Does nothing but independent multiply-adds, to show the core's limit. Returns how many
+// floating-point operations it did.
+double BurnMultiplyAdds(size_t rounds);
+
+}  // namespace rowmill::kernels

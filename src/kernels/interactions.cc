@@ -1,0 +1,110 @@
+#include "kernels/interactions.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/interactions.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace rowmill::kernels::HWY_NAMESPACE {
+namespace {
+
+void PairSum(ConstMatrix vectors, size_t dim, Matrix sums, Matrix out) {
+  for (size_t row = 0; row < vectors.rows; ++row) {
+    out[row][0] = SumOver(dim, [&](auto d, size_t i) ROWMILL_INLINE {
+      // Each vector times the sum of those before it: no difference of squares to cancel.
+      auto sum = hn::Zero(d);
+      auto pairs = hn::Zero(d);
+      for (size_t at = i; at < vectors.cols; at += dim) {
+        const auto v = hn::LoadU(d, vectors[row] + at);
+        pairs = hn::MulAdd(v, sum, pairs);
+        sum = hn::Add(sum, v);
+      }
+      hn::StoreU(sum, d, sums[row] + i);
+      return pairs;
+    });
+  }
+}
+
+void PairSumBackward(ConstMatrix vectors, ConstMatrix sums, ConstMatrix gradient,
+                     Matrix vector_gradients) {
+  WithWidth(sums.cols, [&](auto dim) ROWMILL_INLINE {
+    for (size_t row = 0; row < vectors.rows; ++row) {
+      const float scale = gradient[row][0];
+      const float* sum = sums[row];
+      for (size_t at = 0; at < vectors.cols; at += dim) {
+        const float* vector = vectors[row] + at;
+        float* to = vector_gradients[row] + at;
+        ForEachVector(dim, [&](auto d, size_t i) ROWMILL_INLINE {
+          const auto others = hn::Sub(hn::LoadU(d, sum + i), hn::LoadU(d, vector + i));
+          hn::StoreU(hn::MulAdd(hn::Set(d, scale), others, hn::LoadU(d, to + i)), d, to + i);
+        });
+      }
+    }
+  });
+}
+
+// Calls visit(row, pair, a, b, dim), where a and b are the columns at which the two vectors start.
+template <class Visit>
+HWY_INLINE void ForEachPair(ConstMatrix vectors, size_t dim, const Visit& visit) {
+  WithWidth(dim, [&](auto width) ROWMILL_INLINE {
+    for (size_t row = 0; row < vectors.rows; ++row) {
+      size_t pair = 0;
+      for (size_t a = width; a < vectors.cols; a += width) {
+        for (size_t b = 0; b < a; b += width) visit(row, pair++, a, b, width);
+      }
+    }
+  });
+}
+
+void PairDots(ConstMatrix vectors, size_t dim, Matrix out) {
+  ForEachPair(
+      vectors, dim, [&](size_t row, size_t pair, size_t a, size_t b, auto width) ROWMILL_INLINE {
+        out[row][pair] = SumOver(width, [&](auto d, size_t i) ROWMILL_INLINE {
+          return hn::Mul(hn::LoadU(d, vectors[row] + a + i), hn::LoadU(d, vectors[row] + b + i));
+        });
+      });
+}
+
+void PairDotsBackward(ConstMatrix vectors, size_t dim, ConstMatrix gradient,
+                      Matrix vector_gradients) {
+  ForEachPair(
+      vectors, dim, [&](size_t row, size_t pair, size_t a, size_t b, auto width) ROWMILL_INLINE {
+        AddScaledVector(gradient[row][pair], vectors[row] + b, width, vector_gradients[row] + a);
+        AddScaledVector(gradient[row][pair], vectors[row] + a, width, vector_gradients[row] + b);
+      });
+}
+
+}  // namespace
+}  // namespace rowmill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rowmill::kernels {
+
+HWY_EXPORT(PairSum);
+HWY_EXPORT(PairSumBackward);
+HWY_EXPORT(PairDots);
+HWY_EXPORT(PairDotsBackward);
+
+void PairSum(ConstMatrix vectors, size_t dim, Matrix sums, Matrix out) {
+  HWY_DYNAMIC_DISPATCH(PairSum)(vectors, dim, sums, out);
+}
+
+void PairSumBackward(ConstMatrix vectors, ConstMatrix sums, ConstMatrix gradient,
+                     Matrix vector_gradients) {
+  HWY_DYNAMIC_DISPATCH(PairSumBackward)(vectors, sums, gradient, vector_gradients);
+}
+
+void PairDots(ConstMatrix vectors, size_t dim, Matrix out) {
+  HWY_DYNAMIC_DISPATCH(PairDots)(vectors, dim, out);
+}
+
+void PairDotsBackward(ConstMatrix vectors, size_t dim, ConstMatrix gradient,
+                      Matrix vector_gradients) {
+  HWY_DYNAMIC_DISPATCH(PairDotsBackward)(vectors, dim, gradient, vector_gradients);
+}
+
+}  // namespace rowmill::kernels
+#endif

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace rowmill::kernels {
+
+// How many bytes past a text's end, and entries past a result's, the scan may touch.
+inline constexpr size_t kScanPadding = 64;
+
+struct CellScan {
+  size_t cells = 0;
+  // No quote, space, control byte or byte above 127, the separator aside: cells need no cleaning.
+  bool plain = true;
+};
+
+// Finds the cells of a line: cell i is [starts[i], starts[i + 1] - 1). Gives up once it has found
+// more than `limit`. `starts` has room for limit + 1 + kScanPadding entries.
+CellScan FindCells(std::string_view line, char separator, size_t limit, uint32_t* starts);
+
+}  // namespace rowmill::kernels

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/matrix.h"
+
+namespace rowmill::kernels {
+
+enum class Rule { kSgd, kMomentum, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
+
+// One optimizer step's constants. docs/optimizers.md has the formulas.
+struct Update {
+  Rule rule = Rule::kSgd;
+  float rate = 0;  // After the schedule, and Adam's bias correction.
+  float clip = 0;  // 0 for none.
+  float weight_decay = 0;
+  float epsilon = 0;  // FTRL's beta.
+  float beta1 = 0;    // Momentum's mu.
+  float beta2 = 0;
+  float l1 = 0;
+  float l2 = 0;
+};
+
+// Steps table[rows[i]] by gradients[i]. The rows are distinct, and each holds gradients.cols
+// weights followed by the rule's state.
+void Apply(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table);
+
+}  // namespace rowmill::kernels

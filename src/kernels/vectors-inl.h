@@ -1,0 +1,87 @@
+// Helpers for kernels. Included once for each target, after <hwy/highway.h>.
+#if defined(ROWMILL_KERNELS_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ROWMILL_KERNELS_VECTORS_INL_H
+#undef ROWMILL_KERNELS_VECTORS_INL_H
+#else
+#define ROWMILL_KERNELS_VECTORS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstddef>
+#include <type_traits>
+
+// For lambdas in kernels.
+#define ROWMILL_INLINE HWY_ATTR __attribute__((always_inline))
+
+HWY_BEFORE_NAMESPACE();
+namespace rowmill::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// At most eight floats, so that AVX2 and AVX-512 machines add in the same order. Row kernels wait
+// for memory and lose nothing by it.
+using Wide = hn::CappedTag<float, 8>;
+using Single = hn::CappedTag<float, 1>;
+
+// Calls step(tag, i) to cover [0, n) with whole vectors, then with single floats. What follows in
+// memory may be another thread's, so it is not touched.
+template <class Step>
+HWY_INLINE void ForEachVector(size_t n, const Step& step) {
+  constexpr size_t kLanes = hn::MaxLanes(Wide());
+  const size_t whole = n / kLanes * kLanes;
+  for (size_t i = 0; i < whole; i += kLanes) step(Wide(), i);
+  for (size_t i = whole; i < n; ++i) step(Single(), i);
+}
+
+// The sum of term(tag, i) over [0, n).
+template <class Term>
+HWY_INLINE float SumOver(size_t n, const Term& term) {
+  constexpr size_t kLanes = hn::MaxLanes(Wide());
+  const size_t whole = n / kLanes * kLanes;
+  auto sums = hn::Zero(Wide());
+  for (size_t i = 0; i < whole; i += kLanes) sums = hn::Add(sums, term(Wide(), i));
+  float sum = hn::GetLane(hn::SumOfLanes(Wide(), sums));
+  for (size_t i = whole; i < n; ++i) sum += hn::GetLane(term(Single(), i));
+  return sum;
+}
+
+// Calls body(width), with the default models' widths as constants so that their loops unroll.
+template <class Body>
+HWY_INLINE void WithWidth(size_t width, const Body& body) {
+  switch (width) {
+    case 1:
+      return body(std::integral_constant<size_t, 1>());
+    case 16:
+      return body(std::integral_constant<size_t, 16>());
+    case 17:
+      return body(std::integral_constant<size_t, 17>());
+    default:
+      return body(width);
+  }
+}
+
+// to[0, n) += from[0, n)
+HWY_INLINE void AddVector(const float* from, size_t n, float* to) {
+  ForEachVector(n, [&](auto d, size_t i) ROWMILL_INLINE {
+    hn::StoreU(hn::Add(hn::LoadU(d, to + i), hn::LoadU(d, from + i)), d, to + i);
+  });
+}
+
+// to[0, n) += scale * from[0, n)
+HWY_INLINE void AddScaledVector(float scale, const float* from, size_t n, float* to) {
+  ForEachVector(n, [&](auto d, size_t i) ROWMILL_INLINE {
+    hn::StoreU(hn::MulAdd(hn::Set(d, scale), hn::LoadU(d, from + i), hn::LoadU(d, to + i)), d,
+               to + i);
+  });
+}
+
+HWY_INLINE void CopyVector(const float* from, size_t n, float* to) {
+  ForEachVector(
+      n, [&](auto d, size_t i) ROWMILL_INLINE { hn::StoreU(hn::LoadU(d, from + i), d, to + i); });
+}
+
+}  // namespace rowmill::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

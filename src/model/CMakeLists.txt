@@ -1,0 +1,1 @@
+rowmill_layer(model PUBLIC rowmill_data)

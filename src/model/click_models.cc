@@ -1,0 +1,165 @@
+#include "model/click_models.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <utility>
+
+#include "base/error.h"
+#include "base/math.h"
+#include "base/random.h"
+#include "base/text.h"
+
+namespace rowmill {
+namespace {
+
+constexpr int64_t kBottomWidth = 64;  // DLRM's hidden layer for the numbers.
+#define kVectorScale static_cast<float>(atof(getenv("VS") ? getenv("VS") : "0.01"))
+constexpr size_t kMaxLayerWeights = size_t{1} << 28;
+
+// Adds layers to an architecture. Each method returns the new layer's whole output.
+class Builder {
+ public:
+  Builder(const Schema& schema, size_t dim)
+      : model_{schema.FieldColumns().size(), schema.NumberColumns().size(), dim},
+        range_fields_(static_cast<size_t>(
+            std::ranges::count(schema.columns, ColumnKind::kNumeric, &Column::kind))),
+        input_(Add({LayerType::kInput, model_.fields * dim + model_.numbers})) {}
+
+  Slice input() const { return input_; }
+  Slice vectors() const { return input_.Sub(0, model_.fields * model_.dim); }
+  Slice numbers() const { return input_.Sub(vectors().width, model_.numbers); }
+  // A tower beside a first-order part reads a numeric column as its number alone.
+  Slice values_and_numbers() const {
+    return input_.Sub(range_fields_ * model_.dim, input_.width - range_fields_ * model_.dim);
+  }
+
+  Slice Add(LayerSpec layer) {
+    model_.layers.push_back(std::move(layer));
+    return {model_.layers.size() - 1, 0, model_.layers.back().width};
+  }
+
+  Slice Linear(Slice input, size_t width, std::string table, bool relu = false) {
+    if (input.width >= TableSpec::kMaxDenseRows || input.width * width > kMaxLayerWeights) {
+      throw InputError(
+          "layer '{}' would have {} x {} weights, and the limit is {}. Lower --dim or --hidden, or "
+          "choose --model fm",
+          table, input.width, width, FormatCount(kMaxLayerWeights));
+    }
+    return Add({LayerType::kLinear, width, {input}, std::move(table), relu});
+  }
+
+  Slice Tower(Slice input, std::span<const int64_t> widths, std::string_view name) {
+    for (size_t i = 0; i < widths.size(); ++i) {
+      input = Linear(input, static_cast<size_t>(widths[i]), fmt::format("{}.{}", name, i), true);
+    }
+    return input;
+  }
+
+  Slice Concat(Slice a, Slice b) { return Add({LayerType::kConcat, a.width + b.width, {a, b}}); }
+
+  Architecture Finish(std::vector<Slice> terms, double constant) {
+    Add({.type = LayerType::kSum, .width = 1, .inputs = std::move(terms), .constant = constant});
+    return std::move(model_);
+  }
+
+ private:
+  Architecture model_;
+  size_t range_fields_;
+  Slice input_;
+};
+
+// LR, with a factorisation machine's pairs, a tower, or both.
+std::vector<Slice> WideFamily(Builder& b, const ModelOptions& options) {
+  std::vector<Slice> terms = {b.Add({LayerType::kFirstOrder, 1}), b.Linear(b.numbers(), 1, "wide")};
+  if (options.model == "fm" || options.model == "deepfm") {
+    terms.push_back(b.Add({LayerType::kPairSum, 1, {b.vectors()}}));
+  }
+  if (options.has_tower()) {
+    const Slice input = options.model == "deepfm" ? b.values_and_numbers() : b.input();
+    terms.push_back(b.Linear(b.Tower(input, options.hidden, "tower"), 1, "output"));
+  }
+  return terms;
+}
+
+// DCNv2's parallel form, with full-rank cross layers.
+Slice Dcn(Builder& b, const ModelOptions& options) {
+  const Slice x0 = b.input();
+  Slice x = x0;
+  for (int64_t i = 0; i < options.cross_layers; ++i) {
+    x = b.Add(
+        {LayerType::kCross, x0.width, {x0, b.Linear(x, x0.width, fmt::format("cross.{}", i)), x}});
+  }
+  return b.Linear(b.Concat(x, b.Tower(x0, options.hidden, "tower")), 1, "output");
+}
+
+Slice Dlrm(Builder& b, const ModelOptions& options) {
+  const int64_t dim = options.dim.value();
+  const Slice bottom = b.Tower(b.numbers(), std::array{kBottomWidth, dim}, "bottom");
+  const Slice stack = b.Concat(bottom, b.vectors());
+  const size_t count = stack.width / static_cast<size_t>(dim);
+  const Slice dots = b.Add({LayerType::kPairDots, count * (count - 1) / 2, {stack}});
+  return b.Linear(b.Tower(b.Concat(bottom, dots), options.hidden, "tower"), 1, "output");
+}
+
+}  // namespace
+
+OptionList ModelOptions::List() {
+  return {
+      {.name = "model",
+       .target = &model,
+       .placeholder = "NAME",
+       .help = "deepfm (default), lr, fm, wide-deep, dcn or dlrm",
+       .choices = {"deepfm", "lr", "fm", "wide-deep", "dcn", "dlrm"}},
+      {"dim", &dim, "N", "The width of an id's vector. Default: 16", 1, 4096},
+      {"hidden", &hidden, "N,N,...", "The widths of the tower's layers. Default: 400,400,400", 1,
+       65536},
+      {"cross-layers", &cross_layers, "N", "How many cross layers dcn has. Default: 2", 1, 16},
+  };
+}
+
+void ModelOptions::Complete() {
+  if (model.empty()) model = "deepfm";
+  if (!dim) dim = 16;
+  if (hidden.empty()) hidden = {400, 400, 400};
+  if (!cross_layers) cross_layers = 2;
+}
+
+Architecture DescribeClickModel(const ModelOptions& options, const Schema& schema,
+                                double positive_rate) {
+  Builder builder(schema, options.model == "lr" ? 0 : static_cast<size_t>(options.dim.value()));
+  std::vector<Slice> terms = options.model == "dcn"    ? std::vector{Dcn(builder, options)}
+                             : options.model == "dlrm" ? std::vector{Dlrm(builder, options)}
+                                                       : WideFamily(builder, options);
+  return builder.Finish(std::move(terms), Log(positive_rate / (1 - positive_rate)));
+}
+
+std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema& schema,
+                                 uint64_t seed, const Optimizer& sparse, const Optimizer& dense) {
+  std::vector<TableSpec> tables;
+  // By place and not by name, so that a header does not change the model.
+  const auto next_seed = [&] { return Random(seed, Purpose::kInitialRow).At(tables.size()); };
+  for (const size_t column : schema.FieldColumns()) {
+    tables.push_back({schema.columns[column].name,
+                      architecture.row_width(),
+                      0,
+                      {next_seed(), kVectorScale, architecture.dim},
+                      sparse});
+  }
+  for (const LayerSpec& layer : architecture.layers) {
+    if (layer.type != LayerType::kLinear) continue;
+    const size_t rows = layer.inputs[0].width + 1;
+    const float scale =
+        atof(getenv("DS") ? getenv("DS") : "1") / std::sqrt(static_cast<float>(rows));
+    // The wide part is a linear model, and learns as the first-order weights do.
+    const bool wide = layer.table == "wide";
+    tables.push_back({layer.table,
+                      layer.width,
+                      rows,
+                      {next_seed(), scale, wide ? 0 : layer.width},
+                      wide ? sparse : dense});
+  }
+  return tables;
+}
+
+}  // namespace rowmill

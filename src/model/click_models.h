@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/options.h"
+#include "data/schema.h"
+#include "model/architecture.h"
+#include "table/table_spec.h"
+
+namespace rowmill {
+
+struct ModelOptions {
+  std::string model;
+  std::optional<int64_t> dim;
+  std::vector<int64_t> hidden;
+  std::optional<int64_t> cross_layers;
+
+  OptionList List();
+  // Gives every unset option its default.
+  void Complete();
+  bool has_tower() const { return model != "lr" && model != "fm"; }
+};
+
+// `options` are complete. The untrained model predicts about `positive_rate`.
+Architecture DescribeClickModel(const ModelOptions& options, const Schema& schema,
+                                double positive_rate);
+
+// The tables that `architecture` needs, each with its first values and one of the two optimizers.
+std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema& schema,
+                                 uint64_t seed, const Optimizer& sparse, const Optimizer& dense);
+
+}  // namespace rowmill

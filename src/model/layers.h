@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "data/batch.h"
+#include "kernels/gemm.h"
+#include "kernels/matrix.h"
+#include "model/architecture.h"
+
+namespace rowmill {
+
+// Every layer's output for a whole batch, and the loss's gradient with respect to it.
+struct Activations {
+  std::vector<MatrixBuffer> values;
+  std::vector<MatrixBuffer> gradients;
+};
+
+// A run of a batch's examples, which one thread takes through all the layers.
+struct Chunk {
+  const Batch& batch;
+  // Each table's rows for this batch.
+  std::span<const MatrixBuffer> weights;
+  Activations& activations;
+  size_t first = 0;
+  size_t count = 0;
+
+  Matrix Value(Slice slice) const { return Part(activations.values, slice); }
+  Matrix Gradient(Slice slice) const { return Part(activations.gradients, slice); }
+
+ private:
+  Matrix Part(std::vector<MatrixBuffer>& all, Slice slice) const {
+    return all[slice.layer].view().Rows(first, count).Cols(slice.first, slice.width);
+  }
+};
+
+// Threads may run Forward and Backward on different chunks at once.
+class Layer {
+ public:
+  Layer(const Architecture& model, size_t index)
+      : model_(model), spec_(model.layers[index]), output_{index, 0, spec_.width} {}
+  virtual ~Layer() = default;
+
+  virtual void Resize(size_t /*examples*/) {}
+  virtual void Forward(const Chunk& chunk) = 0;
+  // Adds to the gradients of its inputs, given that of its output.
+  virtual void Backward(const Chunk& /*chunk*/) {}
+
+ protected:
+  const Architecture& model_;
+  const LayerSpec& spec_;
+  const Slice output_;
+};
+
+// The only layer with dense weights. Their gradient is left until all chunks are through, when it
+// can be summed over the lanes in the cache and written once.
+class Linear final : public Layer {
+ public:
+  Linear(const Architecture& model, size_t index, size_t table);
+
+  size_t table() const { return table_; }
+  void PackForForward(ConstMatrix weights);
+  void PackForBackward(ConstMatrix weights);
+
+  void Resize(size_t examples) override { deltas_.Resize(examples, spec_.width); }
+  void Forward(const Chunk& chunk) override;
+  void Backward(const Chunk& chunk) override;
+
+  // The weights' gradient is computed in independent parts. Returns the rows of `out` that it set.
+  size_t gradient_parts() const;
+  Matrix Gradient(size_t part, const Chunk& whole_batch, Matrix out) const;
+
+ private:
+  size_t table_;
+  Slice input_;
+  bool input_learns_;
+  kernels::PackedMatrix weights_;
+  kernels::PackedMatrix transposed_;
+  std::vector<float> bias_;
+  kernels::PackedMatrix deltas_;
+};
+
+// For every type but kLinear.
+std::unique_ptr<Layer> MakeLayer(const Architecture& model, size_t index);
+
+}  // namespace rowmill

@@ -1,0 +1,1 @@
+rowmill_layer(store PUBLIC rowmill_model)

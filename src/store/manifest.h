@@ -1,0 +1,42 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "data/schema.h"
+#include "model/architecture.h"
+#include "store/snapshot.h"
+#include "table/table_spec.h"
+
+namespace rowmill {
+
+// Everything in a model directory but the weights. docs/model-format.md describes the file.
+struct Manifest {
+  static constexpr int kFormatVersion = 1;
+
+  // The options that the weights depend on, with their defaults filled in.
+  Json options = Json::object();
+  Schema schema;
+  Architecture architecture;
+  std::vector<TableSpec> tables;
+  Snapshot snapshot;
+  // While training goes on, the snapshot that it will return to unless it finds a better one.
+  std::optional<Snapshot> best;
+  // The training loop's own record of how far it has come.
+  Json training = Json::object();
+
+  // The rows of the sparse tables.
+  uint64_t Rows() const;
+
+  // The text carries its own checksum.
+  std::string Serialise() const;
+  // Throws an InputError that names `path` if the text is damaged or of a newer format.
+  static Manifest Parse(const std::string& text, const std::string& path);
+};
+
+}  // namespace rowmill

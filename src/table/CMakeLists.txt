@@ -1,0 +1,1 @@
+rowmill_layer(table PUBLIC rowmill_kernels)

@@ -1,0 +1,92 @@
+#include "table/key_index.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/math.h"
+
+namespace rowmill {
+
+template <class Visit>
+void KeyIndex::ForEachHome(std::span<const Key> keys, const Visit& visit) const {
+  constexpr size_t kAhead = 32;
+  std::array<size_t, kAhead> homes{};
+  const auto look_ahead = [&](size_t i) {
+    if (i >= keys.size()) return;
+    homes[i % kAhead] = HomeOf(keys[i]);
+    Prefetch(lines() + homes[i % kAhead]);
+  };
+  for (size_t i = 0; i < kAhead; ++i) look_ahead(i);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const size_t home = homes[i % kAhead];
+    look_ahead(i + kAhead);
+    visit(i, home);
+  }
+}
+
+void KeyIndex::Find(std::span<const Key> keys, uint32_t* rows) const {
+  ForEachHome(keys, [&](size_t i, size_t at) {
+    const Key key = keys[i];
+    for (;; at = After(at)) {
+      const Line& line = lines()[at];
+      uint32_t found = 0;
+      for (size_t e = 0; e < kEntries; ++e) {
+        found |= line.rows_plus_one[e] & (0 - static_cast<uint32_t>(line.keys[e] == key));
+      }
+      rows[i] = found - 1;
+      // One test, rarely false, for "found, or the line has room".
+      if ((found | (line.count ^ kEntries)) != 0) [[likely]]
+        return;
+    }
+  });
+  static_assert(kernels::kNoRow == uint32_t{0} - 1);
+}
+
+void KeyIndex::Reserve(size_t count) {
+  // At most three quarters full. Memory matters only once the index is large.
+  const size_t needed = DivideUp(count * 4, kEntries * 3);
+  if (needed <= line_count_) return;
+  const bool large = bytes() >= 4 * kHugePage;
+  Rebuild(std::max(needed, large ? line_count_ * 3 / 2 : line_count_ * 2));
+}
+
+void KeyIndex::Append(std::span<const Key> keys) {
+  Reserve(size_ + keys.size());
+  ForEachHome(keys, [&](size_t i, size_t home) {
+    Place(keys[i], home, static_cast<uint32_t>(size_ + i + 1));
+  });
+  size_ += keys.size();
+}
+
+void KeyIndex::KeysOfRows(uint32_t first, std::span<Key> keys) const {
+  Key unwanted = 0;
+  for (const Line& line : std::span(lines(), line_count_)) {
+    for (size_t e = 0; e < kEntries; ++e) {
+      const uint32_t i = line.rows_plus_one[e] - 1 - first;
+      *(i < keys.size() ? &keys[i] : &unwanted) = line.keys[e];
+    }
+  }
+}
+
+void KeyIndex::Place(Key key, size_t home, uint32_t row_plus_one) {
+  while (lines()[home].count == kEntries) home = After(home);
+  Line& line = lines()[home];
+  line.keys[line.count] = key;
+  line.rows_plus_one[line.count++] = row_plus_one;
+}
+
+// Homes keep their order at any size, so the old lines are read and the new ones written from
+// front to back, and the old memory is given up on the way: the two never exist whole at once.
+void KeyIndex::Rebuild(size_t line_count) {
+  Region old = std::exchange(memory_, Region(line_count * sizeof(Line)));
+  const size_t old_count = std::exchange(line_count_, line_count);
+  for (size_t at = 0; at < old_count; ++at) {
+    if (at * sizeof(Line) % kHugePage == 0) old.Release(at * sizeof(Line));
+    const Line& line = old.as<Line>()[at];
+    for (size_t e = 0; e < line.count; ++e) {
+      Place(line.keys[e], HomeOf(line.keys[e]), line.rows_plus_one[e]);
+    }
+  }
+}
+
+}  // namespace rowmill

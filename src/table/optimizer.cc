@@ -1,0 +1,87 @@
+#include "table/optimizer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/math.h"
+#include "base/text.h"
+
+namespace rowmill {
+namespace {
+
+using kernels::Rule;
+
+template <class Enum>
+Enum Named(const std::vector<std::string>& names, std::string_view name) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) {
+    throw InputError("'{}' is not one of: {}", Printable(name), Join(names, ", "));
+  }
+  return static_cast<Enum>(found - names.begin());
+}
+
+}  // namespace
+
+double Schedule::FactorAt(uint64_t step) const {
+  step -= earlier_steps;
+  if (step <= warmup_steps) return static_cast<double>(step) / static_cast<double>(warmup_steps);
+  if (shape == Shape::kConstant) return 1;
+  constexpr double kFloor = 0.01;
+  const double t = static_cast<double>(step - warmup_steps - 1) / static_cast<double>(decay_steps);
+  if (shape == Shape::kInverseSqrt) return 1 / std::sqrt(1 + t);
+  if (t >= 1) return kFloor;
+  return kFloor + (1 - kFloor) * (shape == Shape::kLinear ? 1 - t : (1 + CosPi(t)) / 2);
+}
+
+const std::vector<std::string>& Schedule::Names() {
+  static const std::vector<std::string> names = {"constant", "linear", "cosine", "inverse-sqrt"};
+  return names;
+}
+
+Schedule::Shape Schedule::ShapeNamed(std::string_view name) { return Named<Shape>(Names(), name); }
+
+size_t Optimizer::StateWidth(size_t width) const {
+  if (rule == Rule::kSgd) return 0;
+  if (rule == Rule::kRowwiseAdagrad) return 1;
+  return rule == Rule::kAdam || rule == Rule::kFtrl ? 2 * width : width;
+}
+
+void Optimizer::InitialState(std::span<const float> weights, float* state) const {
+  const bool accumulates = rule != Rule::kMomentum && rule != Rule::kAdam;
+  std::fill_n(state, StateWidth(weights.size()),
+              accumulates ? static_cast<float>(initial_accumulator) : 0.0F);
+  if (rule != Rule::kFtrl) return;
+  // FTRL rebuilds each weight from its state, and would forget one that z did not account for.
+  const double scale = (epsilon + std::sqrt(initial_accumulator)) / rate + 2 * l2;
+  float* z = state + weights.size();
+  for (const float w : weights) {
+    *z++ = w == 0 ? 0.0F : static_cast<float>(-w * scale - std::copysign(l1, w));
+  }
+}
+
+kernels::Update Optimizer::At(uint64_t step) const {
+  double step_rate = rate * schedule.FactorAt(step);
+  if (rule == Rule::kAdam)
+    step_rate *= std::sqrt(1 - Power(beta2, step)) / (1 - Power(beta1, step));
+  const auto narrow = [](double value) { return static_cast<float>(value); };
+  return {rule,
+          narrow(step_rate),
+          narrow(clip),
+          narrow(weight_decay),
+          narrow(epsilon),
+          narrow(beta1),
+          narrow(beta2),
+          narrow(l1),
+          narrow(l2)};
+}
+
+const std::vector<std::string>& Optimizer::Names() {
+  static const std::vector<std::string> names = {"sgd",  "momentum", "adagrad", "rowwise-adagrad",
+                                                 "adam", "ftrl"};
+  return names;
+}
+
+Rule Optimizer::RuleNamed(std::string_view name) { return Named<Rule>(Names(), name); }
+
+}  // namespace rowmill

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/update.h"
+
+namespace rowmill {
+
+// The factor on the learning rate at each step.
+struct Schedule {
+  enum class Shape { kConstant, kLinear, kCosine, kInverseSqrt };
+
+  Shape shape = Shape::kConstant;
+  uint64_t warmup_steps = 0;
+  uint64_t decay_steps = 0;
+  // Steps that the tables had taken before the schedule began.
+  uint64_t earlier_steps = 0;
+
+  // Steps count from 1. Never 0, since FTRL divides by the rate.
+  double FactorAt(uint64_t step) const;
+
+  static const std::vector<std::string>& Names();
+  static Shape ShapeNamed(std::string_view name);
+};
+
+// An update rule and its settings. docs/optimizers.md has the formulas. Only the rows in a step
+// change, their state and weight decay included.
+struct Optimizer {
+  kernels::Rule rule = kernels::Rule::kAdagrad;
+  double rate = 0.01;
+  Schedule schedule;
+  double clip = 0;
+  double weight_decay = 0;
+  double epsilon = 1e-10;          // Adagrad and Adam. For FTRL, beta.
+  double initial_accumulator = 0;  // Adagrad and FTRL.
+  double beta1 = 0.9;              // Adam. For momentum, mu.
+  double beta2 = 0.999;
+  double l1 = 0;  // FTRL.
+  double l2 = 0;
+
+  // How many floats of state follow `width` weights.
+  size_t StateWidth(size_t width) const;
+  // Sets the state of a row that starts at `weights`.
+  void InitialState(std::span<const float> weights, float* state) const;
+  kernels::Update At(uint64_t step) const;
+
+  static const std::vector<std::string>& Names();
+  static kernels::Rule RuleNamed(std::string_view name);
+  const std::string& name() const { return Names()[static_cast<size_t>(rule)]; }
+};
+
+}  // namespace rowmill

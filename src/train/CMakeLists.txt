@@ -1,0 +1,1 @@
+rowmill_layer(train PUBLIC rowmill_store PRIVATE PkgConfig::isal)

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/matrix.h"
+#include "store/snapshot.h"
+#include "store/snapshot_reader.h"
+#include "table/table.h"
+
+namespace rowmill {
+
+// What a worker reports with its push, and gets back summed over all workers.
+struct Tally {
+  uint64_t examples = 0;
+  uint64_t skipped = 0;
+  double loss = 0;
+  // Requests, which take effect for everyone after the same step.
+  uint32_t stop = 0;
+  uint32_t checkpoint = 0;
+
+  Tally& operator+=(const Tally& other) {
+    examples += other.examples;
+    skipped += other.skipped;
+    loss += other.loss;
+    stop += other.stop;
+    checkpoint += other.checkpoint;
+    return *this;
+  }
+};
+
+// The sum of this worker's lanes, for the rows that it last pulled.
+struct Push {
+  uint64_t step = 0;                        // Counted from 1.
+  std::span<const KeyList> keys;            // For each sparse table.
+  std::span<const MatrixBuffer> gradients;  // For each table.
+  Tally tally;
+};
+
+struct Pull {
+  std::span<const KeyList> keys;  // For each sparse table, or empty for none.
+  bool dense = true;              // Whether to fetch the dense tables, whole.
+  Absent absent = Absent::kInitial;
+  std::vector<MatrixBuffer>* weights = nullptr;  // Gets a matrix for each table that is fetched.
+};
+
+// One process's part in a job.
+struct TaskReport {
+  std::string role;
+  int64_t pid = 0;
+  uint64_t examples = 0;
+  uint64_t rows = 0;
+  uint64_t peak_memory = 0;
+};
+
+// The workers of a job and the tables that they share, as one worker sees them. Every worker runs
+// the same loop and so makes the same calls in the same order. On one machine the team is one
+// worker with the tables in its own memory.
+class Team {
+ public:
+  virtual ~Team() = default;
+
+  // Worker 0, the chief, writes the manifest and talks to the user.
+  virtual uint32_t rank() const = 0;
+  virtual uint32_t size() const = 0;
+  bool is_chief() const { return rank() == 0; }
+
+  // Every worker's contribution, by rank.
+  virtual std::vector<std::string> AllGather(std::string mine) = 0;
+
+  // Replaces all the tables, with empty ones or saved ones. Sparse tables come first.
+  virtual void Open(const std::vector<TableSpec>& specs,
+                    const std::optional<SavedTables>& from) = 0;
+
+  // Takes one optimizer step on the sum of all workers' pushes, then serves the pull. Either may be
+  // null. The two travel together, so that a step costs one round trip.
+  virtual Tally Exchange(const Push* push, const Pull* pull) = 0;
+
+  // Writes the tables to new files in `folder`. Only the chief's `generation` counts.
+  virtual std::vector<ShardInfo> Save(const std::string& folder, uint64_t generation) = 0;
+
+  // A report for every process of the job, given this worker's own.
+  virtual std::vector<TaskReport> Tasks(TaskReport mine) = 0;
+};
+
+}  // namespace rowmill

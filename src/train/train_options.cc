@@ -1,0 +1,191 @@
+#include "train/train_options.h"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/text.h"
+
+namespace rowmill {
+namespace {
+
+using kernels::Rule;
+
+constexpr double kTiny = 1e-30;
+constexpr double kHuge = 1e30;
+
+}  // namespace
+
+OptionList OptimizerOptions::List() {
+  return {
+      {.name = "optimizer",
+       .target = &optimizer,
+       .placeholder = "NAME",
+       .help = "For the tables: adagrad (default), rowwise-adagrad, adam, ftrl, sgd or momentum",
+       .choices = Optimizer::Names()},
+      {"lr", &lr, "X", "The tables' learning rate. The default depends on the optimizer", kTiny,
+       kHuge},
+      {"epsilon", &epsilon, "X",
+       "The tables' epsilon, or FTRL's beta. Default: scaled to the batch", kTiny, kHuge},
+      {.name = "dense-optimizer",
+       .target = &dense_optimizer,
+       .placeholder = "NAME",
+       .help = "For the tower and the cross layers. Default: adam",
+       .choices = Optimizer::Names()},
+      {"dense-lr", &dense_lr, "X", "Their learning rate. Default for adam: 0.001", kTiny, kHuge},
+      {"momentum", &momentum, "X", "For the momentum optimizer. Default: 0.9", 0, 0.9999},
+      {"l1", &l1, "X", "FTRL's L1 strength. Default: 0", 0, kHuge},
+      {"l2", &l2, "X", "FTRL's L2 strength. Default: 0", 0, kHuge},
+      {"weight-decay", &weight_decay, "X",
+       "Add X times each weight in a step to its gradient. Default: 0", 0, kHuge},
+      {"clip", &clip, "X", "Limit each gradient to X either way. Default: 0, no limit", 0, kHuge},
+      {.name = "lr-schedule",
+       .target = &lr_schedule,
+       .placeholder = "NAME",
+       .help = "constant (default), linear, cosine or inverse-sqrt",
+       .choices = Schedule::Names()},
+      {"warmup-steps", &warmup_steps, "N", "Raise the rates from zero over N steps. Default: 0"},
+      {"decay-steps", &decay_steps, "N", "The length of the schedule, after the warm-up"},
+  };
+}
+
+// The loss is a mean over the batch, so one example's gradient is of order 1 / batch. Defaults that
+// are stated for one example then hold at any batch size. docs/optimizers.md has the reasons.
+void OptimizerOptions::Complete(const ModelOptions& model, int64_t batch) {
+  if (optimizer.empty()) optimizer = "adagrad";
+  if (dense_optimizer.empty()) dense_optimizer = "adam";
+  if (lr_schedule.empty()) lr_schedule = "constant";
+  const Rule sparse = Optimizer::RuleNamed(optimizer);
+  const Rule dense = Optimizer::RuleNamed(dense_optimizer);
+  const auto size = static_cast<double>(batch);
+  (void)model;
+  if (!lr)
+    lr = sparse == Rule::kSgd        ? 0.1
+         : sparse == Rule::kMomentum ? 0.01
+         : sparse == Rule::kAdam     ? 0.003
+                                     : 0.1;
+  if (!epsilon) epsilon = sparse == Rule::kAdam ? 1e-8 : 4 / size;
+  if (!dense_lr) dense_lr = dense == Rule::kAdam ? 0.001 : dense == Rule::kSgd ? 0.05 : 0.005;
+  if (!momentum) momentum = 0.9;
+  for (std::optional<double>* zero : {&l1, &l2, &weight_decay, &clip}) *zero = zero->value_or(0);
+  for (std::optional<int64_t>* zero : {&warmup_steps, &decay_steps}) *zero = zero->value_or(0);
+  if (lr_schedule != "constant" && decay_steps == 0) {
+    throw InputError("--lr-schedule {} needs its length in --decay-steps", lr_schedule);
+  }
+}
+
+Optimizer OptimizerOptions::Shared(const std::string& name, double rate) const {
+  Optimizer result{
+      .rule = Optimizer::RuleNamed(name),
+      .rate = rate,
+      .schedule = {Schedule::ShapeNamed(lr_schedule), static_cast<uint64_t>(warmup_steps.value()),
+                   static_cast<uint64_t>(decay_steps.value())},
+      .clip = clip.value(),
+      .weight_decay = weight_decay.value(),
+      .l1 = l1.value(),
+      .l2 = l2.value()};
+  if (result.rule == Rule::kMomentum) result.beta1 = momentum.value();
+  return result;
+}
+
+Optimizer OptimizerOptions::Sparse() const {
+  Optimizer result = Shared(optimizer, lr.value());
+  result.epsilon = epsilon.value();
+  return result;
+}
+
+Optimizer OptimizerOptions::Dense() const {
+  Optimizer result = Shared(dense_optimizer, dense_lr.value());
+  result.epsilon = result.rule == Rule::kAdam ? 1e-8 : result.rule == Rule::kFtrl ? 1e-3 : 1e-10;
+  return result;
+}
+
+OptionList StepOptions::List() {
+  return {
+      {"epochs", &epochs, "auto|N",
+       "Passes over the data. Default: auto, which stops by held-out loss"},
+      {"batch", &batch, "N", "Examples in a step. Default: 1024, or fewer for small input", 1,
+       1 << 20},
+      {"lanes", &lanes, "N", "Slices of a batch, which fix the order of sums. Default: 8", 1, 4096},
+      {"seed", &seed, "N", "For first weights, shuffling and the held-out set. Default: 0"},
+  };
+}
+
+void StepOptions::Complete(std::optional<uint64_t> records) {
+  // A small input still gets a hundred steps or so in each epoch.
+  constexpr uint64_t kLargest = 1024;
+  if (!batch)
+    batch = records ? std::clamp<uint64_t>(std::bit_floor(*records / 64), 16, kLargest) : kLargest;
+  if (!lanes) lanes = 8;
+  if (!seed) seed = 0;
+  epochs = epochs.empty() || !FixedEpochs() ? "auto" : std::to_string(FixedEpochs().value());
+}
+
+std::optional<uint64_t> StepOptions::FixedEpochs() const {
+  if (epochs.empty() || epochs == "auto") return std::nullopt;
+  uint64_t count = 0;
+  const char* end = epochs.data() + epochs.size();
+  if (std::from_chars(epochs.data(), end, count).ptr != end || count == 0) {
+    throw InputError("--epochs is '{}', but must be 'auto' or a whole number from 1",
+                     Printable(epochs));
+  }
+  return count;
+}
+
+OptionList MachineOptions::List() {
+  return {
+      {"threads", &threads, "N", "Busy threads. Default: the usable cores", 1, 1024},
+      {"isa", &isa, "NAME",
+       "Use this instruction set: avx512, avx2, sse4, neon or scalar. Default: the best"},
+  };
+}
+
+int MachineOptions::ThreadCount() const {
+  return threads ? static_cast<int>(*threads) : UsableCores();
+}
+
+OptionList TrainOptions::List() {
+  OptionList list;
+  Append(
+      list, "Files",
+      {{"data", &data, "FILES", "What to train on: paths, globs, folders, or - for standard input"},
+       {"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
+       {"valid", &valid, "FILES", "Judge each epoch on these, instead of on held-out rows"},
+       {"test", &test, "FILES", "Score the finished model on these"}});
+  Append(list, "Files", reading.List());
+  Append(list, "", Recorded());
+  Append(list, "Checkpoints",
+         {{"checkpoint-every", &checkpoint_every, "STEPS",
+           "Save this often. Default: every ten minutes", 1},
+          {"resume", &resume, "", "Go on from the checkpoint in --out, if there is one"},
+          {"overwrite", &overwrite, "", "Replace the model in --out"},
+          {"init-from", &init_from, "DIR",
+           "Start from this model's columns, weights and optimizer state"}});
+  return list;
+}
+
+OptionList TrainOptions::Structural() {
+  OptionList list;
+  Append(list, "Columns", columns.List());
+  Append(list, "Model", model.List());
+  return list;
+}
+
+OptionList TrainOptions::Recorded() {
+  OptionList list = Structural();
+  Append(list, "Steps", steps.List());
+  Append(list, "Optimizers", optimizers.List());
+  return list;
+}
+
+void TrainOptions::Check() {
+  Validate(List());
+  steps.FixedEpochs();
+  if (data.empty()) throw InputError("--data is required: the files to train on");
+  if (out.empty()) throw InputError("--out is required: the folder for the model");
+  if (resume && overwrite) throw InputError("give --resume or --overwrite, not both");
+}
+
+}  // namespace rowmill

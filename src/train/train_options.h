@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/options.h"
+#include "data/data_options.h"
+#include "model/click_models.h"
+#include "table/optimizer.h"
+
+namespace rowmill {
+
+struct OptimizerOptions {
+  std::string optimizer;
+  std::optional<double> lr;
+  std::optional<double> epsilon;
+  std::string dense_optimizer;
+  std::optional<double> dense_lr;
+  std::optional<double> momentum;
+  std::optional<double> l1;
+  std::optional<double> l2;
+  std::optional<double> weight_decay;
+  std::optional<double> clip;
+  std::string lr_schedule;
+  std::optional<int64_t> warmup_steps;
+  std::optional<int64_t> decay_steps;
+
+  OptionList List();
+  // Gives every unset option its default.
+  void Complete(const ModelOptions& model, int64_t batch);
+
+  // For complete options.
+  Optimizer Sparse() const;
+  Optimizer Dense() const;
+
+ private:
+  Optimizer Shared(const std::string& name, double rate) const;
+};
+
+// How the input is cut into steps.
+struct StepOptions {
+  std::optional<int64_t> batch;
+  std::optional<int64_t> lanes;
+  std::string epochs;
+  std::optional<int64_t> seed;
+
+  OptionList List();
+  // `records` is the size of the input, if that is small.
+  void Complete(std::optional<uint64_t> records);
+  // Empty for auto.
+  std::optional<uint64_t> FixedEpochs() const;
+};
+
+// What the process runs on. No result depends on the number of threads.
+struct MachineOptions {
+  std::optional<int64_t> threads;
+  std::string isa;
+
+  OptionList List();
+  int ThreadCount() const;
+};
+
+struct TrainOptions {
+  std::vector<std::string> data;
+  std::vector<std::string> valid;
+  std::vector<std::string> test;
+  std::string out;
+  std::optional<int64_t> checkpoint_every;
+  bool resume = false;
+  bool overwrite = false;
+  std::string init_from;
+
+  ReadOptions reading;
+  ColumnOptions columns;
+  ModelOptions model;
+  OptimizerOptions optimizers;
+  StepOptions steps;
+
+  OptionList List();
+  // Those that the weights depend on. They are saved with the model.
+  OptionList Recorded();
+  // Those of the recorded options that a model keeps for good.
+  OptionList Structural();
+  // Throws an InputError for a bad value or combination.
+  void Check();
+};
+
+}  // namespace rowmill

@@ -1,0 +1,98 @@
+#include "train/train_state.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "store/snapshot.h"
+
+namespace rowmill {
+namespace {
+
+// Calls visit(name, member) for the members that are plain values.
+template <class State, class Visit>
+void ForEachPlainMember(State& s, const Visit& visit) {
+  visit("finished", s.finished);
+  visit("isa", s.isa);
+  visit("records_read", s.furthest.records);
+  visit("epoch", s.epoch);
+  visit("batch", s.batch);
+  visit("best_epoch", s.best_epoch);
+  visit("refitting", s.refitting);
+  visit("steps", s.steps);
+  visit("examples", s.examples);
+  visit("skipped", s.skipped);
+  visit("pass_loss", s.pass_loss);
+  visit("pass_skipped", s.pass_skipped);
+  visit("curve_span", s.curve.span_examples);
+  visit("seconds_starting", s.time.starting);
+  visit("seconds_reading", s.time.reading);
+  visit("seconds_computing", s.time.computing);
+  visit("seconds_tables", s.time.tables);
+  visit("seconds_evaluating", s.time.evaluating);
+  visit("seconds_saving", s.time.saving);
+}
+
+}  // namespace
+
+void LossCurve::Add(uint64_t examples, double loss) {
+  constexpr size_t kMaxSpans = 200;
+  if (spans.size() == kMaxSpans && spans.back().examples >= span_examples) {
+    for (size_t i = 0; i < kMaxSpans / 2; ++i) {
+      spans[i] = {spans[2 * i].examples + spans[2 * i + 1].examples,
+                  spans[2 * i].loss + spans[2 * i + 1].loss};
+    }
+    spans.resize(kMaxSpans / 2);
+    span_examples = spans.back().examples;
+  }
+  if (spans.empty() || spans.back().examples >= span_examples) spans.emplace_back();
+  spans.back().examples += examples;
+  spans.back().loss += loss;
+}
+
+std::vector<Point> LossCurve::Points() const {
+  std::vector<Point> points;
+  double seen = 0;
+  for (const auto& [examples, loss] : spans) {
+    seen += static_cast<double>(examples);
+    // A last span that has hardly begun is mostly noise.
+    if (examples != 0 && (points.empty() || examples * 2 >= span_examples)) {
+      points.push_back({seen, loss / static_cast<double>(examples)});
+    }
+  }
+  return points;
+}
+
+Json TrainState::ToJson() const {
+  Json json;
+  ForEachPlainMember(*this, [&](const char* name, const auto& member) { json[name] = member; });
+  json["fingerprint"] = ToHex(fingerprint);
+  json["records_hash"] = ToHex(furthest.hash);
+  if (records) json["records"] = *records;
+  json["history"] = json["curve"] = Json::array();
+  for (const EpochRecord& record : history) {
+    Json entry = {{"examples", record.examples}, {"loss", record.loss}};
+    if (record.judged_loss) entry["judged_loss"] = *record.judged_loss;
+    json["history"].push_back(std::move(entry));
+  }
+  for (const auto& span : curve.spans) json["curve"].push_back({span.examples, span.loss});
+  return json;
+}
+
+TrainState TrainState::FromJson(const Json& json) try {
+  TrainState state;
+  ForEachPlainMember(state, [&](const char* name, auto& member) { json.at(name).get_to(member); });
+  state.fingerprint = FromHex(json.at("fingerprint"));
+  state.furthest.hash = FromHex(json.at("records_hash"));
+  if (json.contains("records")) state.records = json["records"].get<uint64_t>();
+  for (const Json& entry : json.at("history")) {
+    state.history.push_back({entry.at("examples"), entry.at("loss")});
+    if (entry.contains("judged_loss"))
+      state.history.back().judged_loss = entry["judged_loss"].get<double>();
+  }
+  for (const Json& span : json.at("curve")) state.curve.spans.push_back({span.at(0), span.at(1)});
+  return state;
+} catch (const Json::exception& error) {
+  throw InputError("the model's record of its training is damaged: {}", error.what());
+}
+
+}  // namespace rowmill

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "data/record.h"
+#include "model/metrics.h"
+
+namespace rowmill {
+
+// Training loss against examples seen, in bounded space: when it is full, neighbours are merged.
+struct LossCurve {
+  struct Span {
+    uint64_t examples = 0;
+    double loss = 0;  // Summed over the examples.
+  };
+
+  std::vector<Span> spans;
+  uint64_t span_examples = 512;
+
+  void Add(uint64_t examples, double loss);
+  std::vector<Point> Points() const;
+};
+
+struct EpochRecord {
+  uint64_t examples = 0;  // Since the start of the run.
+  double loss = 0;
+  // On the held-out or validation rows, if there are any.
+  std::optional<double> judged_loss;
+};
+
+// Where the seconds went.
+struct TimeSpent {
+  double starting = 0;
+  double reading = 0;
+  double computing = 0;
+  double tables = 0;
+  double evaluating = 0;
+  double saving = 0;
+
+  double training() const { return starting + reading + computing + tables; }
+};
+
+// All that a checkpoint needs beside the weights.
+struct TrainState {
+  // Guards against resuming on other input.
+  uint64_t fingerprint = 0;
+  InputMark furthest;
+  std::string isa;
+  // Set if the input was small enough to count.
+  std::optional<uint64_t> records;
+
+  // The place in the input: whole passes since the weights were last fresh, then batches.
+  uint64_t epoch = 0;
+  uint64_t batch = 0;
+  // The epoch with the best judged loss, counted from 1.
+  uint64_t best_epoch = 0;
+  // Whether training has begun again, with the held-out rows included, for best_epoch epochs.
+  bool refitting = false;
+  bool finished = false;
+
+  uint64_t steps = 0;
+  uint64_t examples = 0;
+  uint64_t skipped = 0;  // In a pass, at most.
+  // Of the pass under way.
+  double pass_loss = 0;
+  uint64_t pass_skipped = 0;
+  std::vector<EpochRecord> history;
+  LossCurve curve;
+  TimeSpent time;
+
+  Json ToJson() const;
+  static TrainState FromJson(const Json& json);
+};
+
+}  // namespace rowmill

@@ -1,0 +1,306 @@
+#include "train/trainer.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/clock.h"
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/text.h"
+#include "data/record_source.h"
+#include "model/network.h"
+#include "train/monitor.h"
+#include "train/report.h"
+#include "train/run_plan.h"
+#include "train/scorer.h"
+#include "train/stopping.h"
+
+namespace rowmill {
+namespace {
+
+constexpr double kCheckpointSeconds = 600;
+
+class Trainer {
+ public:
+  Trainer(RunPlan plan, ModelDirectory& out, Team& team, ThreadPool& pool)
+      : plan_(std::move(plan)),
+        options_(plan_.options),
+        manifest_(plan_.manifest),
+        state_(plan_.state),
+        out_(out),
+        team_(team),
+        pool_(pool),
+        stopping_({options_.steps.FixedEpochs(), state_.records, CanReread(plan_.data),
+                   !plan_.valid.empty(),
+                   manifest_.tables.front().optimizer.schedule.earlier_steps == 0}),
+        network_(manifest_.architecture, pool),
+        scorer_(manifest_, options_.reading, team, pool),
+        step_(manifest_.snapshot.step) {
+    result_.resumed_from_step = plan_.resumed ? step_ : 0;
+    result_.judged_on = plan_.valid.empty() ? "held-out" : "validation";
+    result_.report_path = JoinPath(out_.path(), "report.html");
+    if (team.is_chief()) monitor_.emplace(out);
+  }
+
+  TrainResult Run(double started_at) {
+    const bool was_finished = state_.finished;
+    Announce();
+    team_.Open(manifest_.tables, plan_.saved);
+    if (!was_finished) state_.time.starting += Now() - started_at;
+    try {
+      while (!state_.finished) {
+        TrainOnePass();
+        Conclude(JudgePass());
+      }
+    } catch (const Interrupted&) {
+      if (own_examples_ == 0 && team_.size() == 1) throw;
+      Checkpoint();
+      throw Interrupted("interrupted. Step {} is saved in {}; add --resume to go on", step_,
+                        out_.path());
+    }
+    if (!plan_.test.empty())
+      result_.test = Evaluate([&] { return scorer_.Evaluate(plan_.test); }).metrics;
+
+    result_.tasks = team_.Tasks({"worker", getpid(), own_examples_, 0, PeakMemoryBytes()});
+    result_.manifest = manifest_;
+    result_.state = state_;
+    if (monitor_ && (!was_finished || out_.files().Open(result_.report_path) == nullptr))
+      WriteReport();
+    result_.seconds = Now() - started_at;
+    return std::move(result_);
+  }
+
+ private:
+  void Announce() const {
+    if (!team_.is_chief()) return;
+    if (state_.finished) return log::Info("{}: training has already finished", out_.path());
+    for (const std::string& line : Describe(manifest_.schema)) log::Info("{}", line);
+    log::Info("{} {}: batch {}, {} thread{}",
+              plan_.resumed ? fmt::format("resuming at step {} of", step_) : "training",
+              options_.model.model, options_.steps.batch.value(), pool_.size(),
+              pool_.size() == 1 ? "" : "s");
+  }
+
+  PassOptions ThisPass() {
+    const auto lanes = static_cast<uint32_t>(options_.steps.lanes.value());
+    const bool holds_out = stopping_.HoldsOut(state_);
+    return {.batch = static_cast<size_t>(options_.steps.batch.value()),
+            .lanes = lanes,
+            .own_lanes = LanesOf(team_.rank(), team_.size(), lanes),
+            .skip_bad_lines = options_.reading.skip_bad_lines,
+            .shuffle_epoch = state_.epoch,
+            .seed = static_cast<uint64_t>(options_.steps.seed.value()),
+            .hold_out = holds_out,
+            .held_out = holds_out && held_out_.size() == 0 ? &held_out_ : nullptr,
+            .first_batch = state_.batch};
+  }
+
+  void TrainOnePass() {
+    std::unique_ptr<RecordReader> reader = std::move(plan_.reader);
+    if (reader == nullptr)
+      reader =
+          std::make_unique<RecordReader>(plan_.data, options_.reading, manifest_.schema.Names());
+    reader->Expect(state_.furthest);
+    RecordSource source(*reader, manifest_.schema, ThisPass(), pool_);
+    const auto next_batch = [&] {
+      const ScopedTimer timer(state_.time.reading);
+      return source.Next();
+    };
+
+    const Batch* batch = next_batch();
+    if (batch != nullptr) Exchange(nullptr, batch);
+    while (batch != nullptr) {
+      const Push push = Compute(*batch);
+      const Batch* next = next_batch();
+      const Tally tally = Exchange(&push, next);
+      Advance(*batch, tally);
+      if (tally.stop != 0) throw Interrupted("interrupted");
+      if (tally.checkpoint != 0 ||
+          (options_.checkpoint_every &&
+           step_ % static_cast<uint64_t>(*options_.checkpoint_every) == 0)) {
+        Checkpoint();
+      }
+      batch = next;
+    }
+    state_.furthest = reader->mark();
+  }
+
+  Push Compute(const Batch& batch) {
+    const ScopedTimer timer(state_.time.computing);
+    // Every example weighs the same, in a short last batch too.
+    const float scale = 1 / static_cast<float>(options_.steps.batch.value());
+    const double loss = network_.Train(batch, weights_, scale, gradients_);
+    if (std::isnan(loss)) {
+      throw Error(
+          "training has diverged: at step {} the loss or a gradient is not finite. Lower --lr or "
+          "--dense-lr, or set --clip",
+          step_ + 1);
+    }
+    const bool checkpoint_due =
+        team_.is_chief() && !options_.checkpoint_every && Now() > saved_at_ + kCheckpointSeconds;
+    return {step_ + 1,
+            batch.tables,
+            gradients_,
+            {batch.examples, batch.skipped.size(), loss, InterruptRequested(), checkpoint_due}};
+  }
+
+  Tally Exchange(const Push* push, const Batch* next) {
+    const ScopedTimer timer(state_.time.tables);
+    if (next == nullptr) return team_.Exchange(push, nullptr);
+    const Pull pull{.keys = next->tables, .weights = &weights_};
+    return team_.Exchange(push, &pull);
+  }
+
+  void Advance(const Batch& batch, const Tally& tally) {
+    ++step_;
+    ++state_.steps;
+    ++state_.batch;
+    own_examples_ += batch.examples;
+    state_.examples += tally.examples;
+    state_.pass_loss += tally.loss;
+    state_.pass_skipped += tally.skipped;
+    state_.curve.Add(tally.examples, tally.loss);
+    if (batch.mark.records > state_.furthest.records) state_.furthest = batch.mark;
+    ReportSkipped(batch);
+    if (!monitor_) return;
+    monitor_->Step(state_,
+                   {state_.epoch, stopping_.PlannedEpochs(state_), batch.progress, state_.examples},
+                   tally, network_.logits(), batch.labels.view());
+  }
+
+  Evaluation Evaluate(FunctionRef<Evaluation()> run) {
+    const ScopedTimer timer(state_.time.evaluating);
+    return run();
+  }
+
+  Stopping::Verdict JudgePass() {
+    const uint64_t examples =
+        state_.examples - (state_.history.empty() ? 0 : state_.history.back().examples);
+    if (examples == 0)
+      throw InputError("{}: there are no examples to train on", plan_.data.front().name());
+    std::optional<Metrics> judged;
+    uint64_t skipped = state_.pass_skipped;
+    if (!plan_.valid.empty()) {
+      judged = Evaluate([&] { return scorer_.Evaluate(plan_.valid); }).metrics;
+    } else if (stopping_.HoldsOut(state_)) {
+      held_out_.Rewind();
+      const Evaluation evaluation = Evaluate([&] { return scorer_.Evaluate(held_out_); });
+      judged = evaluation.metrics;
+      skipped += evaluation.skipped;
+    }
+
+    state_.history.push_back({state_.examples, state_.pass_loss / static_cast<double>(examples)});
+    if (judged) state_.history.back().judged_loss = judged->logloss;
+    state_.skipped = std::max(state_.skipped, skipped);
+    ++state_.epoch;
+    state_.batch = state_.pass_skipped = 0;
+    state_.pass_loss = 0;
+    if (monitor_) monitor_->Epoch(state_, judged, result_.judged_on);
+    const Stopping::Verdict verdict = stopping_.Judge(state_);
+    if (judged && (state_.best_epoch == 0 || state_.best_epoch == state_.epoch))
+      result_.judged = judged;
+    return verdict;
+  }
+
+  void Conclude(Stopping::Verdict verdict) {
+    using enum Stopping::Verdict;
+    switch (verdict) {
+      case kContinue:
+        return;
+      case kSaveBestAndContinue:
+        manifest_.best = Save();
+        return Commit(*manifest_.best);
+      case kKeepLast:
+        return Finish(Save());
+      case kKeepBest:
+        if (monitor_) log::Info("keeping epoch {}", state_.best_epoch);
+        Finish(manifest_.best.value());
+        if (!plan_.test.empty()) team_.Open(manifest_.tables, out_.Tables(manifest_));
+        return;
+      case kRefit:
+        if (monitor_)
+          log::Info("epoch {} was best; training that long again, on all rows", state_.best_epoch);
+        state_.refitting = true;
+        state_.epoch = step_ = 0;
+        return team_.Open(manifest_.tables, std::nullopt);
+    }
+  }
+
+  Snapshot Save() {
+    const ScopedTimer timer(state_.time.saving);
+    return {step_, team_.Save(out_.path(), team_.is_chief() ? out_.NewGeneration() : 0)};
+  }
+
+  void Commit(const Snapshot& snapshot) {
+    manifest_.snapshot = snapshot;
+    manifest_.training = state_.ToJson();
+    if (monitor_) {
+      const ScopedTimer timer(state_.time.saving);
+      out_.Commit(manifest_);
+      // What described an earlier model is out of date from here on.
+      out_.files().Remove(result_.report_path);
+      if (!plan_.resumed) monitor_->events().RemoveOthers();
+      monitor_->events().Flush();
+    }
+    team_.AllGather("");  // Nobody goes on, or leaves, before the model is safe.
+    saved_at_ = Now();
+  }
+
+  void Checkpoint() { Commit(Save()); }
+
+  void Finish(
+      Snapshot snapshot) {  // NOLINT(performance-unnecessary-value-param): it may be `best`.
+    state_.finished = true;
+    manifest_.best.reset();
+    Commit(snapshot);
+  }
+
+  void WriteReport() {
+    if (result_.test) monitor_->Scored(state_.steps, "test", *result_.test);
+    monitor_->events().Flush();
+    out_.files().WriteAtomically(result_.report_path,
+                                 RenderReport(result_, monitor_->RecentMetrics()));
+  }
+
+  RunPlan plan_;
+  const TrainOptions& options_;
+  Manifest& manifest_;
+  TrainState& state_;
+  ModelDirectory& out_;
+  Team& team_;
+  ThreadPool& pool_;
+  const Stopping stopping_;
+  Network network_;
+  Scorer scorer_;
+  std::optional<Monitor> monitor_;
+
+  uint64_t step_;  // Of the weights in the tables.
+  uint64_t own_examples_ = 0;
+  double saved_at_ = Now();
+  std::vector<MatrixBuffer> weights_;
+  std::vector<MatrixBuffer> gradients_;
+  StoredRecords held_out_;
+  TrainResult result_;
+};
+
+}  // namespace
+
+TrainResult Train(const TrainOptions& options, Team& team, FileSystem& files, ThreadPool& pool) {
+  const double started_at = Now();
+  ModelDirectory out(files, options.out);
+  // A checkpoint must not change under the plan. A new folder is made only once the plan is sound.
+  const bool lock_first = out.HasModel();
+  if (team.is_chief() && lock_first) out.LockForWriting();
+  RunPlan plan = PlanRun(options, out);
+  if (team.is_chief() && !lock_first) {
+    out.LockForWriting();
+    if (out.HasModel()) throw InputError("{}: another run has just saved a model here", out.path());
+  }
+  return Trainer(std::move(plan), out, team, pool).Run(started_at);
+}
+
+}  // namespace rowmill

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file_system.h"
+#include "base/thread_pool.h"
+#include "model/metrics.h"
+#include "store/manifest.h"
+#include "train/team.h"
+#include "train/train_options.h"
+#include "train/train_state.h"
+
+namespace rowmill {
+
+struct TrainResult {
+  Manifest manifest;
+  TrainState state;
+  uint64_t resumed_from_step = 0;
+  double seconds = 0;  // Of this call.
+  std::optional<Metrics> test;
+  // At the epoch that was chosen, on the held-out or validation rows.
+  std::optional<Metrics> judged;
+  std::string judged_on;
+  std::vector<TaskReport> tasks;
+  std::string report_path;
+
+  // Reading and training, without evaluating and saving.
+  double ExamplesPerSecond() const {
+    return static_cast<double>(state.examples) / state.time.training();
+  }
+};
+
+// The training loop, as one worker of `team` runs it. Leaves a model and its report in options.out.
+// If the process is interrupted it saves a checkpoint and throws Interrupted.
+TrainResult Train(const TrainOptions& options, Team& team, FileSystem& files, ThreadPool& pool);
+
+}  // namespace rowmill
