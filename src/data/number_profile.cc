@@ -11,7 +11,7 @@
 namespace rowmill {
 namespace {
 
-constexpr size_t kFewValues = 100;
+constexpr size_t kFewValues = 16;
 // Counts and amounts stay below it. Hashes do not.
 constexpr double kHugeInteger = 0x1p44;
 // In standard errors.
@@ -72,7 +72,7 @@ ColumnKind NumberProfile::GuessKind(std::string_view name) const {
   const bool order_matters = mostly_zero || std::abs(Trend()) > kClearTrend ||
                              IsOneOf(word, {"age", "count", "price", "amount", "total", "income",
                                             "year", "years", "days"});
-  if (!order_matters && (values_matter || (!few && IsUniform()))) return ColumnKind::kCategorical;
+  if (!order_matters && (values_matter || IsUniform())) return ColumnKind::kCategorical;
   return values_matter || few ? ColumnKind::kBoth : ColumnKind::kNumeric;
 }
 
@@ -91,6 +91,8 @@ bool NumberProfile::IsSpiky() const {
 
 // Ids handed out in order fill their range evenly. Quantities seldom do.
 bool NumberProfile::IsUniform() const {
+  constexpr size_t kFewestIds = 200;  // Ages and days of the month are even too.
+  if (runs_.size() < kFewestIds) return false;
   const double range = runs_.back().value - runs_.front().value;
   return std::ranges::all_of(runs_, [&](const Run& run) {
     return std::abs((run.value - runs_.front().value) / range - run.rank) < 0.05;
@@ -115,7 +117,7 @@ double NumberProfile::ValueEffect() const {
   double variance = 0;
   for (const Run& run : runs_) {
     const Run& range = range_of(run);
-    if (range.count == run.count) continue;
+    if (run.count == 1 || run.count == range.count) continue;
     const double mean = range.label_sum / range.count;
     const double spread = range.label_squares / range.count - mean * mean;
     const double sum = run.label_sum - run.count * mean;

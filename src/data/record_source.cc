@@ -19,7 +19,7 @@ size_t WindowRecords(size_t columns) {
 bool IsHeldOut(uint64_t seed, uint64_t record) {
   constexpr uint64_t kSteady = 8192;
   const uint64_t draw = Random(seed, Purpose::kHoldOut).At(record);
-  return ScaleTo(draw, std::max(record, 10 * kSteady)) < kSteady;
+  return ScaleTo(draw, std::max(record, 5 * kSteady)) < kSteady;
 }
 
 RecordSource::RecordSource(RecordStream& stream, const Schema& schema, const PassOptions& options,
@@ -73,17 +73,34 @@ void RecordSource::ReadWindow(uint64_t number, Window& window) {
       if (!options_.hold_out || !IsHeldOut(options_.seed, records_read_++)) {
         records[kept++] = records[i];
       } else if (options_.held_out != nullptr) {
-        options_.held_out->Add(records[i]);
+        window.held_out.push_back(records[i]);
       }
     }
     records.resize(kept);
   }
+  KeepHeldOut(window);
   window.progress_after = stream_.progress();
   window.mark = stream_.mark();
   if (options_.shuffle_epoch) {
     Random(options_.seed, Purpose::kShuffle, *options_.shuffle_epoch, number)
         .Shuffle(std::span(records));
   }
+}
+
+// They are parsed once here, so that a bad one does not lie hidden until the end of the epoch.
+void RecordSource::KeepHeldOut(const Window& window) const {
+  const std::span<const Record> records = window.held_out;
+  Batch scratch;
+  try {
+    for (size_t first = 0; first < records.size() && !options_.skip_bad_lines;
+         first += options_.batch) {
+      encoder_.Encode(records.subspan(first, std::min(options_.batch, records.size() - first)),
+                      scratch);
+    }
+  } catch (const BadRecord&) {
+    ThrowFirstFault(window);
+  }
+  for (const Record& record : records) options_.held_out->Add(record);
 }
 
 bool RecordSource::StartBatch() {
@@ -154,6 +171,7 @@ void RecordSource::BuildSkippingBadRecords(std::span<const Record> records, Batc
 
 void RecordSource::ThrowFirstFault(const Window& window) const {
   std::vector<Record> records = window.list.records;
+  records.insert(records.end(), window.held_out.begin(), window.held_out.end());
   std::ranges::sort(records, {}, [](const Record& r) { return std::tie(r.file->name, r.line); });
   Batch scratch;
   for (const Record& record : records) encoder_.Encode({&record, 1}, scratch);

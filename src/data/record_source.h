@@ -20,7 +20,7 @@ namespace rowmill {
 size_t WindowRecords(size_t columns);
 
 // Whether the record with this number, counted from 0, is kept from training to judge it. One in
-// ten is at first, then ever fewer: 28,000 of a million, 65,000 of 80 million.
+// five is at first, then ever fewer: 34,000 of a million, 70,000 of 80 million.
 bool IsHeldOut(uint64_t seed, uint64_t record);
 
 struct PassOptions {
@@ -53,6 +53,7 @@ class RecordSource final : public Source {
  private:
   struct Window {
     RecordList list;
+    std::vector<Record> held_out;
     double progress_before = 0;
     double progress_after = 0;
     InputMark mark;
@@ -64,6 +65,7 @@ class RecordSource final : public Source {
 
   void StartReadingWindow();
   void ReadWindow(uint64_t number, Window& window);
+  void KeepHeldOut(const Window& window) const;
   // Starts the job for one more batch. False if there is none.
   bool StartBatch();
   void Build(const Window& window, size_t first, Batch& batch) const;

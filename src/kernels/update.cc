@@ -1,5 +1,6 @@
 #include "kernels/update.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -36,23 +37,33 @@ HWY_INLINE void ForEachRow(const Update& update, ConstMatrix gradients, const ui
   });
 }
 
-// Calls step(tag, g, weight, stride) for each vector of each row. The weight's states are at
-// weight + stride and weight + 2 * stride.
+// A vector of weights, with what its update needs.
+template <class D>
+struct Piece {
+  D d;
+  hn::Vec<D> gradient;
+  hn::Vec<D> rate;
+  float* weight;
+  float* first_state;
+  float* second_state;
+
+  HWY_INLINE hn::Vec<D> Set(float value) const { return hn::Set(d, value); }
+  HWY_INLINE void Descend(hn::Vec<D> direction) const {
+    hn::StoreU(hn::NegMulAdd(rate, direction, hn::LoadU(d, weight)), d, weight);
+  }
+};
+
 template <class Step>
-HWY_INLINE void ForEachWeight(const Update& update, ConstMatrix gradients, const uint32_t* rows,
-                              Matrix table, const Step& step) {
+HWY_INLINE void ForEachPiece(const Update& update, ConstMatrix gradients, const uint32_t* rows,
+                             Matrix table, const Step& step) {
+  const float* rates = update.rates.data();
   ForEachRow(update, gradients, rows, table,
-             [&](float* weights, auto width, const auto& gradient) ROWMILL_INLINE {
+             [&](float* row, auto width, const auto& gradient) ROWMILL_INLINE {
                ForEachVector(width, [&](auto d, size_t i) ROWMILL_INLINE {
-                 step(d, gradient(d, i), weights + i, size_t{width});
+                 step(Piece<decltype(d)>{d, gradient(d, i), hn::LoadU(d, rates + i), row + i,
+                                         row + width + i, row + 2 * width + i});
                });
              });
-}
-
-// *weight -= rate * direction
-template <class D>
-HWY_INLINE void Descend(D d, float rate, hn::Vec<D> direction, float* weight) {
-  hn::StoreU(hn::NegMulAdd(hn::Set(d, rate), direction, hn::LoadU(d, weight)), d, weight);
 }
 
 // *state = keep * *state + add, which is returned
@@ -63,58 +74,76 @@ HWY_INLINE hn::Vec<D> Accumulate(D d, float keep, hn::Vec<D> add, float* state) 
   return sum;
 }
 
+void Sgd(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table) {
+  ForEachPiece(update, gradients, rows, table,
+               [](auto p) ROWMILL_INLINE { p.Descend(p.gradient); });
+}
+
+void Momentum(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table) {
+  const float mu = update.beta1;
+  ForEachPiece(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
+    p.Descend(Accumulate(p.d, mu, p.gradient, p.first_state));
+  });
+}
+
+void Adagrad(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table) {
+  const float epsilon = update.epsilon;
+  ForEachPiece(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
+    const auto squares = hn::MulAdd(p.gradient, p.gradient, hn::LoadU(p.d, p.first_state));
+    hn::StoreU(squares, p.d, p.first_state);
+    p.Descend(hn::Div(p.gradient, hn::Add(hn::Sqrt(squares), p.Set(epsilon))));
+  });
+}
+
+void RowwiseAdagrad(const Update& update, ConstMatrix gradients, const uint32_t* rows,
+                    Matrix table) {
+  const float epsilon = update.epsilon;
+  const float* rates = update.rates.data();
+  const auto step = [=](float* row, auto width, const auto& gradient) ROWMILL_INLINE {
+    const auto square = [&](auto d, size_t i)
+                            ROWMILL_INLINE { return hn::Mul(gradient(d, i), gradient(d, i)); };
+    row[width] += SumOver(width, square) / static_cast<float>(width);
+    const float inverse = 1 / (std::sqrt(row[width]) + epsilon);
+    ForEachVector(width, [&](auto d, size_t i) ROWMILL_INLINE {
+      const Piece<decltype(d)> p{d, gradient(d, i), hn::LoadU(d, rates + i), row + i};
+      p.Descend(hn::Mul(p.gradient, p.Set(inverse)));
+    });
+  };
+  ForEachRow(update, gradients, rows, table, step);
+}
+
+void Adam(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table) {
+  const float epsilon = update.epsilon;
+  const float beta1 = update.beta1;
+  const float beta2 = update.beta2;
+  ForEachPiece(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
+    const auto square = hn::Mul(p.gradient, p.gradient);
+    const auto m = Accumulate(p.d, beta1, hn::Mul(p.Set(1 - beta1), p.gradient), p.first_state);
+    const auto v = Accumulate(p.d, beta2, hn::Mul(p.Set(1 - beta2), square), p.second_state);
+    p.Descend(hn::Div(m, hn::Add(hn::Sqrt(v), p.Set(epsilon))));
+  });
+}
+
+void Ftrl(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table) {
+  const float beta = update.epsilon;
+  const float l1 = update.l1;
+  const float l2 = update.l2;
+  ForEachPiece(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
+    const auto old_root = hn::Sqrt(hn::LoadU(p.d, p.first_state));
+    const auto root = hn::Sqrt(Accumulate(p.d, 1, hn::Mul(p.gradient, p.gradient), p.first_state));
+    const auto sigma = hn::Div(hn::Sub(root, old_root), p.rate);
+    const auto z = Accumulate(p.d, 1, hn::NegMulAdd(sigma, hn::LoadU(p.d, p.weight), p.gradient),
+                              p.second_state);
+    const auto scale = hn::Add(hn::Div(hn::Add(p.Set(beta), root), p.rate), p.Set(2 * l2));
+    const auto weight = hn::Div(hn::Sub(hn::CopySign(p.Set(l1), z), z), scale);
+    hn::StoreU(hn::IfThenElseZero(hn::Gt(hn::Abs(z), p.Set(l1)), weight), p.d, p.weight);
+  });
+}
+
 void Apply(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table) {
-  const Update u = update;  // A copy cannot alias the rows, so it stays in registers.
-  const auto each_weight = [&](const auto& step)
-                               ROWMILL_INLINE { ForEachWeight(u, gradients, rows, table, step); };
-  switch (u.rule) {
-    case Rule::kSgd:
-      return each_weight([&](auto d, auto g, float* w, size_t /*stride*/)
-                             ROWMILL_INLINE { Descend(d, u.rate, g, w); });
-    case Rule::kMomentum:
-      return each_weight([&](auto d, auto g, float* w, size_t stride) ROWMILL_INLINE {
-        Descend(d, u.rate, Accumulate(d, u.beta1, g, w + stride), w);
-      });
-    case Rule::kAdagrad:
-      return each_weight([&](auto d, auto g, float* w, size_t stride) ROWMILL_INLINE {
-        const auto squares = hn::MulAdd(g, g, hn::LoadU(d, w + stride));
-        hn::StoreU(squares, d, w + stride);
-        Descend(d, u.rate, hn::Div(g, hn::Add(hn::Sqrt(squares), hn::Set(d, u.epsilon))), w);
-      });
-    case Rule::kAdam:
-      return each_weight([&](auto d, auto g, float* w, size_t stride) ROWMILL_INLINE {
-        const auto m = Accumulate(d, u.beta1, hn::Mul(hn::Set(d, 1 - u.beta1), g), w + stride);
-        const auto v =
-            Accumulate(d, u.beta2, hn::Mul(hn::Set(d, 1 - u.beta2), hn::Mul(g, g)), w + 2 * stride);
-        Descend(d, u.rate, hn::Div(m, hn::Add(hn::Sqrt(v), hn::Set(d, u.epsilon))), w);
-      });
-    case Rule::kFtrl:
-      return each_weight([&](auto d, auto g, float* w, size_t stride) ROWMILL_INLINE {
-        const auto inverse_rate = hn::Set(d, 1 / u.rate);
-        const auto old_root = hn::Sqrt(hn::LoadU(d, w + stride));
-        const auto root = hn::Sqrt(Accumulate(d, 1, hn::Mul(g, g), w + stride));
-        const auto sigma = hn::Mul(hn::Sub(root, old_root), inverse_rate);
-        const auto z = Accumulate(d, 1, hn::NegMulAdd(sigma, hn::LoadU(d, w), g), w + 2 * stride);
-        const auto l1 = hn::Set(d, u.l1);
-        const auto scale =
-            hn::MulAdd(hn::Add(hn::Set(d, u.epsilon), root), inverse_rate, hn::Set(d, 2 * u.l2));
-        const auto weight = hn::Div(hn::Sub(hn::CopySign(l1, z), z), scale);
-        hn::StoreU(hn::IfThenElseZero(hn::Gt(hn::Abs(z), l1), weight), d, w);
-      });
-    case Rule::kRowwiseAdagrad:
-      return ForEachRow(u, gradients, rows, table,
-                        [&](float* w, auto width, const auto& gradient) ROWMILL_INLINE {
-                          const float squares =
-                              SumOver(width, [&](auto d, size_t i) ROWMILL_INLINE {
-                                return hn::Mul(gradient(d, i), gradient(d, i));
-                              });
-                          w[width] += squares / static_cast<float>(width);
-                          const float rate = u.rate / (std::sqrt(w[width]) + u.epsilon);
-                          ForEachVector(width, [&](auto d, size_t i) ROWMILL_INLINE {
-                            Descend(d, rate, gradient(d, i), w + i);
-                          });
-                        });
-  }
+  constexpr std::array kRules = {Sgd,  Momentum, Adagrad, RowwiseAdagrad,
+                                 Adam, Ftrl};  // In Rule's order.
+  kRules[static_cast<size_t>(update.rule)](update, gradients, rows, table);
 }
 
 }  // namespace

@@ -11,7 +11,8 @@ enum class Rule { kSgd, kMomentum, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
 // One optimizer step's constants. docs/optimizers.md has the formulas.
 struct Update {
   Rule rule = Rule::kSgd;
-  float rate = 0;  // After the schedule, and Adam's bias correction.
+  // For each column, after the schedule and Adam's bias correction.
+  Buffer<float> rates;
   float clip = 0;  // 0 for none.
   float weight_decay = 0;
   float epsilon = 0;  // FTRL's beta.

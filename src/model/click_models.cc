@@ -14,7 +14,7 @@ namespace rowmill {
 namespace {
 
 constexpr int64_t kBottomWidth = 64;  // DLRM's hidden layer for the numbers.
-#define kVectorScale static_cast<float>(atof(getenv("VS") ? getenv("VS") : "0.01"))
+constexpr float kVectorScale = 0.01F;
 constexpr size_t kMaxLayerWeights = size_t{1} << 28;
 
 // Adds layers to an architecture. Each method returns the new layer's whole output.
@@ -145,19 +145,22 @@ std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema&
                       0,
                       {next_seed(), kVectorScale, architecture.dim},
                       sparse});
+    tables.back().optimizer.vector_width = architecture.dim;
   }
   for (const LayerSpec& layer : architecture.layers) {
     if (layer.type != LayerType::kLinear) continue;
     const size_t rows = layer.inputs[0].width + 1;
-    const float scale =
-        atof(getenv("DS") ? getenv("DS") : "1") / std::sqrt(static_cast<float>(rows));
-    // The wide part is a linear model, and learns as the first-order weights do.
-    const bool wide = layer.table == "wide";
-    tables.push_back({layer.table,
-                      layer.width,
-                      rows,
-                      {next_seed(), scale, wide ? 0 : layer.width},
-                      wide ? sparse : dense});
+    const Initializer random{next_seed(), 1 / std::sqrt(static_cast<float>(rows)), layer.width};
+    TableSpec& table =
+        tables.emplace_back(TableSpec{layer.table, layer.width, rows, random, dense});
+    if (layer.table != "wide") continue;
+    // The numbers' own weights belong to the linear model. They move in every step, so they are
+    // slowed down, the more so the more ids there are to do the explaining.
+    const double share =
+        static_cast<double>(architecture.numbers) / static_cast<double>(architecture.fields);
+    table.initializer = {};
+    table.optimizer = sparse;
+    table.optimizer.rate *= std::max(0.1, share * share);
   }
   return tables;
 }

@@ -9,7 +9,10 @@ namespace rowmill {
 
 void Scores::Add(float logit, float label) {
   (label > 0 ? positives_ : negatives_).push_back(Probability(logit));
-  loss_ += LogisticLoss(logit, label).value;
+  const Loss loss = LogisticLoss(logit, label);
+  loss_ += loss.value;
+  slope_ += loss.slope;
+  curvature_ += (loss.slope + label) * (1 - loss.slope - label);
 }
 
 Metrics Scores::Summarise() {
@@ -17,6 +20,9 @@ Metrics Scores::Summarise() {
   Metrics metrics{size(), positives_.size()};
   if (size() == 0) return metrics;
   metrics.logloss = loss_ / static_cast<double>(size());
+  // One Newton step. It can overshoot where predictions are near 0 or 1.
+  metrics.bias_loss =
+      std::min(slope_ * slope_ / (2 * curvature_ + 1), loss_ / 4) / static_cast<double>(size());
   std::ranges::sort(positives_, std::greater());
   std::ranges::sort(negatives_, std::greater());
 

@@ -15,6 +15,8 @@ struct Metrics {
   uint64_t examples = 0;
   uint64_t positives = 0;
   double logloss = 0;
+  // About how much of that a better constant term would remove.
+  double bias_loss = 0;
   std::optional<double> auc;  // Needs both labels.
   // False against true positive rate, thinned to a few hundred points.
   std::vector<Point> roc;
@@ -33,6 +35,8 @@ class Scores {
   std::vector<float> positives_;
   std::vector<float> negatives_;
   double loss_ = 0;
+  double slope_ = 0;
+  double curvature_ = 0;
 };
 
 }  // namespace rowmill

@@ -53,27 +53,24 @@ void Optimizer::InitialState(std::span<const float> weights, float* state) const
               accumulates ? static_cast<float>(initial_accumulator) : 0.0F);
   if (rule != Rule::kFtrl) return;
   // FTRL rebuilds each weight from its state, and would forget one that z did not account for.
-  const double scale = (epsilon + std::sqrt(initial_accumulator)) / rate + 2 * l2;
   float* z = state + weights.size();
-  for (const float w : weights) {
-    *z++ = w == 0 ? 0.0F : static_cast<float>(-w * scale - std::copysign(l1, w));
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const double w = weights[i];
+    const double scale = (epsilon + std::sqrt(initial_accumulator)) / RateOf(i) + 2 * l2;
+    z[i] = w == 0 ? 0.0F : static_cast<float>(-w * scale - std::copysign(l1, w));
   }
 }
 
-kernels::Update Optimizer::At(uint64_t step) const {
-  double step_rate = rate * schedule.FactorAt(step);
-  if (rule == Rule::kAdam)
-    step_rate *= std::sqrt(1 - Power(beta2, step)) / (1 - Power(beta1, step));
+kernels::Update Optimizer::At(uint64_t step, size_t width) const {
+  double factor = schedule.FactorAt(step);
+  if (rule == Rule::kAdam) factor *= std::sqrt(1 - Power(beta2, step)) / (1 - Power(beta1, step));
   const auto narrow = [](double value) { return static_cast<float>(value); };
-  return {rule,
-          narrow(step_rate),
-          narrow(clip),
-          narrow(weight_decay),
-          narrow(epsilon),
-          narrow(beta1),
-          narrow(beta2),
-          narrow(l1),
-          narrow(l2)};
+  kernels::Update update{
+      rule,          {},         narrow(clip), narrow(weight_decay), narrow(epsilon), narrow(beta1),
+      narrow(beta2), narrow(l1), narrow(l2)};
+  update.rates.resize(width);
+  for (size_t i = 0; i < width; ++i) update.rates[i] = narrow(RateOf(i) * factor);
+  return update;
 }
 
 const std::vector<std::string>& Optimizer::Names() {

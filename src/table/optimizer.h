@@ -33,6 +33,9 @@ struct Schedule {
 struct Optimizer {
   kernels::Rule rule = kernels::Rule::kAdagrad;
   double rate = 0.01;
+  // The first `vector_width` weights of a row learn at `vector_rate` instead.
+  size_t vector_width = 0;
+  double vector_rate = rate;
   Schedule schedule;
   double clip = 0;
   double weight_decay = 0;
@@ -43,11 +46,12 @@ struct Optimizer {
   double l1 = 0;  // FTRL.
   double l2 = 0;
 
+  double RateOf(size_t column) const { return column < vector_width ? vector_rate : rate; }
   // How many floats of state follow `width` weights.
   size_t StateWidth(size_t width) const;
   // Sets the state of a row that starts at `weights`.
   void InitialState(std::span<const float> weights, float* state) const;
-  kernels::Update At(uint64_t step) const;
+  kernels::Update At(uint64_t step, size_t width) const;
 
   static const std::vector<std::string>& Names();
   static kernels::Rule RuleNamed(std::string_view name);

@@ -57,7 +57,7 @@ void Table::Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uin
       AppendName(list, indices[n]);
     }
   });
-  kernels::Apply(spec_.optimizer.At(step), gradients, rows, all_rows());
+  kernels::Apply(spec_.optimizer.At(step, spec_.width), gradients, rows, all_rows());
 }
 
 void Table::Restore(const KeyList& list, ConstMatrix weights, ConstMatrix state) {

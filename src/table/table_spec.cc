@@ -42,6 +42,8 @@ Json ToJson(const std::vector<TableSpec>& specs) {
                     {"optimizer",
                      {{"name", o.name()},
                       {"rate", o.rate},
+                      {"vector_width", o.vector_width},
+                      {"vector_rate", o.vector_rate},
                       {"schedule", Schedule::Names()[static_cast<size_t>(o.schedule.shape)]},
                       {"warmup_steps", o.schedule.warmup_steps},
                       {"decay_steps", o.schedule.decay_steps},
@@ -65,14 +67,14 @@ std::vector<TableSpec> TableSpecsFromJson(const Json& json) {
     const Json& o = entry.at("optimizer");
     const Schedule schedule{Schedule::ShapeNamed(o.at("schedule").get<std::string>()),
                             o.at("warmup_steps"), o.at("decay_steps"), o.at("earlier_steps")};
-    const TableSpec& spec = specs.emplace_back(
-        TableSpec{entry.at("name"),
-                  entry.at("width"),
-                  entry.at("dense_rows"),
-                  {i.at("seed"), i.at("scale"), i.at("random_width")},
-                  {Optimizer::RuleNamed(o.at("name").get<std::string>()), o.at("rate"), schedule,
-                   o.at("clip"), o.at("weight_decay"), o.at("epsilon"), o.at("initial_accumulator"),
-                   o.at("beta1"), o.at("beta2"), o.at("l1"), o.at("l2")}});
+    const TableSpec& spec = specs.emplace_back(TableSpec{
+        entry.at("name"),
+        entry.at("width"),
+        entry.at("dense_rows"),
+        {i.at("seed"), i.at("scale"), i.at("random_width")},
+        {Optimizer::RuleNamed(o.at("name").get<std::string>()), o.at("rate"), o.at("vector_width"),
+         o.at("vector_rate"), schedule, o.at("clip"), o.at("weight_decay"), o.at("epsilon"),
+         o.at("initial_accumulator"), o.at("beta1"), o.at("beta2"), o.at("l1"), o.at("l2")}});
     if (spec.width == 0 || spec.width > TableSpec::kMaxWidth ||
         spec.dense_rows > TableSpec::kMaxDenseRows || spec.initializer.random_width > spec.width) {
       throw InputError("table '{}' has an impossible shape", Printable(spec.name));

@@ -14,6 +14,7 @@
 #include "kernels/gemm.h"
 #include "kernels/isa.h"
 #include "kernels/update.h"
+#include "table/optimizer.h"
 
 namespace rowmill {
 namespace {
@@ -70,10 +71,10 @@ void MeasureRows(Measurements& result) {
     }
     return static_cast<double>(kStep);
   });
+  const kernels::Update adagrad = Optimizer().At(1, kWidth);
   const std::vector<float> gradients(kStep * kWidth, 0.01F);
   result.rows_per_second = BestRate([&] {
-    kernels::Apply({.rule = kernels::Rule::kAdagrad, .rate = 0.01F, .epsilon = 1e-10F},
-                   {gradients.data(), kStep, kWidth}, next_rows(), table);
+    kernels::Apply(adagrad, {gradients.data(), kStep, kWidth}, next_rows(), table);
     return static_cast<double>(kStep);
   });
 }

@@ -31,7 +31,7 @@ void Adopt(const OptionList& options, const Json& saved, const std::string& fold
 void FinishNewRun(RunPlan& plan) {
   TrainOptions& options = plan.options;
   options.steps.Complete(plan.state.records);
-  options.optimizers.Complete(options.model, options.steps.batch.value());
+  options.optimizers.Complete(options.steps.batch.value(), plan.state.records);
   Optimizer sparse = options.optimizers.Sparse();
   Optimizer dense = options.optimizers.Dense();
   sparse.schedule.earlier_steps = dense.schedule.earlier_steps = plan.manifest.snapshot.step;
@@ -70,8 +70,9 @@ void PlanFromModel(RunPlan& plan, const ModelDirectory& source) {
     return !given.empty() && saved[name] != given;
   };
   if (changes(options.optimizers.optimizer, "optimizer")) {
-    for (const char* name : {"lr", "epsilon"}) saved.erase(name);
+    for (const char* name : {"lr", "vector-lr", "epsilon"}) saved.erase(name);
   }
+  if (options.optimizers.lr) saved.erase("vector-lr");
   if (changes(options.optimizers.dense_optimizer, "dense-optimizer")) saved.erase("dense-lr");
   for (const char* name : {"epochs", "lr-schedule", "warmup-steps", "decay-steps"})
     saved.erase(name);

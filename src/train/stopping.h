@@ -40,7 +40,7 @@ class Stopping {
 
  private:
   std::optional<uint64_t> planned_;
-  bool small_;
+  std::optional<uint64_t> records_;
   bool holds_out_ = false;
   bool refits_ = false;
 };

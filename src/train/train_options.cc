@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/text.h"
+#include "data/values.h"
 
 namespace rowmill {
 namespace {
@@ -15,6 +16,20 @@ using kernels::Rule;
 
 constexpr double kTiny = 1e-30;
 constexpr double kHuge = 1e30;
+
+double SparseRate(Rule rule) {
+  return rule == Rule::kSgd        ? 0.5
+         : rule == Rule::kMomentum ? 0.05
+         : rule == Rule::kAdam     ? 0.003
+                                   : 0.06;
+}
+
+double DenseRate(Rule rule) {
+  return rule == Rule::kSgd ? 0.1 : rule == Rule::kAdam ? 0.001 : 0.01;
+}
+
+// To two digits, so that a default can be typed back in.
+double Rounded(double rate) { return ParseNumber(fmt::format("{:.2g}", rate)).value(); }
 
 }  // namespace
 
@@ -25,16 +40,20 @@ OptionList OptimizerOptions::List() {
        .placeholder = "NAME",
        .help = "For the tables: adagrad (default), rowwise-adagrad, adam, ftrl, sgd or momentum",
        .choices = Optimizer::Names()},
-      {"lr", &lr, "X", "The tables' learning rate. The default depends on the optimizer", kTiny,
+      {"lr", &lr, "X",
+       "The tables' learning rate. Default for adagrad: 0.06, or less for small input", kTiny,
        kHuge},
+      {"vector-lr", &vector_lr, "X",
+       "The rate for the vectors in the tables. Default: a third of --lr", kTiny, kHuge},
       {"epsilon", &epsilon, "X",
-       "The tables' epsilon, or FTRL's beta. Default: scaled to the batch", kTiny, kHuge},
+       "The tables' epsilon, or FTRL's beta. Default: 1 / batch, or 1e-8 for adam", kTiny, kHuge},
       {.name = "dense-optimizer",
        .target = &dense_optimizer,
        .placeholder = "NAME",
        .help = "For the tower and the cross layers. Default: adam",
        .choices = Optimizer::Names()},
-      {"dense-lr", &dense_lr, "X", "Their learning rate. Default for adam: 0.001", kTiny, kHuge},
+      {"dense-lr", &dense_lr, "X",
+       "Their learning rate. Default for adam: 0.001, or less for small input", kTiny, kHuge},
       {"momentum", &momentum, "X", "For the momentum optimizer. Default: 0.9", 0, 0.9999},
       {"l1", &l1, "X", "FTRL's L1 strength. Default: 0", 0, kHuge},
       {"l2", &l2, "X", "FTRL's L2 strength. Default: 0", 0, kHuge},
@@ -51,23 +70,20 @@ OptionList OptimizerOptions::List() {
   };
 }
 
-// The loss is a mean over the batch, so one example's gradient is of order 1 / batch. Defaults that
-// are stated for one example then hold at any batch size. docs/optimizers.md has the reasons.
-void OptimizerOptions::Complete(const ModelOptions& model, int64_t batch) {
+// docs/optimizers.md lists the defaults and the reasons for them.
+void OptimizerOptions::Complete(int64_t batch, std::optional<uint64_t> records) {
   if (optimizer.empty()) optimizer = "adagrad";
   if (dense_optimizer.empty()) dense_optimizer = "adam";
   if (lr_schedule.empty()) lr_schedule = "constant";
   const Rule sparse = Optimizer::RuleNamed(optimizer);
   const Rule dense = Optimizer::RuleNamed(dense_optimizer);
-  const auto size = static_cast<double>(batch);
-  (void)model;
-  if (!lr)
-    lr = sparse == Rule::kSgd        ? 0.1
-         : sparse == Rule::kMomentum ? 0.01
-         : sparse == Rule::kAdam     ? 0.003
-                                     : 0.1;
-  if (!epsilon) epsilon = sparse == Rule::kAdam ? 1e-8 : 4 / size;
-  if (!dense_lr) dense_lr = dense == Rule::kAdam ? 0.001 : dense == Rule::kSgd ? 0.05 : 0.005;
+  // Small input is learnt slowly, so that its best moment does not fall within the first epoch.
+  const double size = records ? std::clamp(static_cast<double>(*records) / 65536, 0.125, 1.0) : 1;
+  if (!lr) lr = Rounded(SparseRate(sparse) * (3 + 4 * size) / 7);
+  if (!vector_lr) vector_lr = Rounded(*lr / 3);
+  if (!dense_lr) dense_lr = Rounded(DenseRate(dense) * size);
+  // One example's share of the mean loss, so that an id's first steps are as small as its evidence.
+  if (!epsilon) epsilon = sparse == Rule::kAdam ? 1e-8 : 1 / static_cast<double>(batch);
   if (!momentum) momentum = 0.9;
   for (std::optional<double>* zero : {&l1, &l2, &weight_decay, &clip}) *zero = zero->value_or(0);
   for (std::optional<int64_t>* zero : {&warmup_steps, &decay_steps}) *zero = zero->value_or(0);
@@ -92,6 +108,7 @@ Optimizer OptimizerOptions::Shared(const std::string& name, double rate) const {
 
 Optimizer OptimizerOptions::Sparse() const {
   Optimizer result = Shared(optimizer, lr.value());
+  result.vector_rate = vector_lr.value();
   result.epsilon = epsilon.value();
   return result;
 }

@@ -15,6 +15,7 @@ namespace rowmill {
 struct OptimizerOptions {
   std::string optimizer;
   std::optional<double> lr;
+  std::optional<double> vector_lr;
   std::optional<double> epsilon;
   std::string dense_optimizer;
   std::optional<double> dense_lr;
@@ -28,8 +29,8 @@ struct OptimizerOptions {
   std::optional<int64_t> decay_steps;
 
   OptionList List();
-  // Gives every unset option its default.
-  void Complete(const ModelOptions& model, int64_t batch);
+  // Gives every unset option its default. `records` is the size of the input, if that is small.
+  void Complete(int64_t batch, std::optional<uint64_t> records);
 
   // For complete options.
   Optimizer Sparse() const;

@@ -70,7 +70,9 @@ Json TrainState::ToJson() const {
   if (records) json["records"] = *records;
   json["history"] = json["curve"] = Json::array();
   for (const EpochRecord& record : history) {
-    Json entry = {{"examples", record.examples}, {"loss", record.loss}};
+    Json entry = {{"examples", record.examples},
+                  {"loss", record.loss},
+                  {"judged_bias_loss", record.judged_bias_loss}};
     if (record.judged_loss) entry["judged_loss"] = *record.judged_loss;
     json["history"].push_back(std::move(entry));
   }
@@ -85,7 +87,8 @@ TrainState TrainState::FromJson(const Json& json) try {
   state.furthest.hash = FromHex(json.at("records_hash"));
   if (json.contains("records")) state.records = json["records"].get<uint64_t>();
   for (const Json& entry : json.at("history")) {
-    state.history.push_back({entry.at("examples"), entry.at("loss")});
+    state.history.push_back(
+        {entry.at("examples"), entry.at("loss"), {}, entry.at("judged_bias_loss")});
     if (entry.contains("judged_loss"))
       state.history.back().judged_loss = entry["judged_loss"].get<double>();
   }

@@ -30,6 +30,7 @@ struct EpochRecord {
   double loss = 0;
   // On the held-out or validation rows, if there are any.
   std::optional<double> judged_loss;
+  double judged_bias_loss = 0;
 };
 
 // Where the seconds went.

@@ -194,7 +194,10 @@ class Trainer {
     }
 
     state_.history.push_back({state_.examples, state_.pass_loss / static_cast<double>(examples)});
-    if (judged) state_.history.back().judged_loss = judged->logloss;
+    if (judged) {
+      state_.history.back().judged_loss = judged->logloss;
+      state_.history.back().judged_bias_loss = judged->bias_loss;
+    }
     state_.skipped = std::max(state_.skipped, skipped);
     ++state_.epoch;
     state_.batch = state_.pass_skipped = 0;

@@ -1,0 +1,2 @@
+add_executable(rowmill_bench table_step.cc)
+target_link_libraries(rowmill_bench PRIVATE rowmill_table)

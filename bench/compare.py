@@ -1,0 +1,149 @@
+"""Measures rowmill beside its peers, one core each, and prints a Markdown table."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from harness import ROOT, Harness, Result, Row, run
+
+sys.path.append(str(ROOT / "bench/peers"))
+from table_step import make_ids
+
+TABLE_ROWS = 10_000_000
+
+
+def rate(value: float) -> str:
+    return f"{value / 1e6:.2f}M" if value >= 1e6 else f"{value / 1e3:.1f}k"
+
+
+def fastest(peers: dict[str, Result], unit: str) -> tuple[str, Result]:
+    for name, result in peers.items():
+        print(f"  {name}: {rate(result[unit])}", file=sys.stderr)
+    return max(peers.items(), key=lambda peer: peer[1][unit])
+
+
+def table(harness: Harness) -> Iterator[Row]:
+    ids = harness.folder / "ids.bin"
+    make_ids(TABLE_ROWS, "zipf").astype("<u8").tofile(ids)
+    peers = {
+        "torch-sparse": harness.peer("table_step.py", "torch-sparse"),
+        "torch-manual": harness.peer("table_step.py", "torch-manual"),
+        "tensorflow": harness.peer("table_step.py", "tensorflow", framework="tensorflow"),
+    }
+    ours = run(ROOT / "build/rowmill_bench", ids, TABLE_ROWS, 16)["ids_per_s"]
+    name, peer = fastest(peers, "ids_per_s")
+    theirs = peer["ids_per_s"]
+    yield Row("table step, ids/s", rate(ours), f"{rate(theirs)} {name}", f"{ours / theirs:.2f}x")
+
+
+def click_row(workload: str, ours: Result, peers: dict[str, Result]) -> Row:
+    name, peer = fastest(peers, "rows_per_s")
+    speed, theirs = ours["examples_per_second"], peer["rows_per_s"]
+    whole = ours["examples"] / ours["wall_seconds"]
+    note = f"{whole / theirs:.2f}x with the model saved; "
+    note += f"loss {ours['loss']:.4f} against {peer['progressive_log_loss']:.4f}"
+    return Row(
+        f"{workload}, rows/s", rate(speed), f"{rate(theirs)} {name}", f"{speed / theirs:.2f}x", note
+    )
+
+
+def lr(harness: Harness) -> Iterator[Row]:
+    data = harness.clicks()
+    peer = harness.peer("clicks.py", data, "vw", "--options=--adaptive -l 0.05")
+    yield click_row("LR", harness.train(data, "--model", "lr"), {"Vowpal Wabbit": peer})
+
+
+def against_torch(harness: Harness, workload: str, hidden: list[str]) -> Iterator[Row]:
+    data = harness.clicks()
+    peers = {
+        " ".join(["PyTorch", *flags]): harness.peer(
+            "clicks.py", data, "torch", *flags, "--mlp", *hidden
+        )
+        for flags in ([], ["--manual"], ["--compile", "--manual"])
+    }
+    # The variants compute the same thing, so one shows the quality of all.
+    loss = harness.peer("clicks.py", data, "torch", "--manual", "--whole-pass", "--mlp", *hidden)
+    for peer in peers.values():
+        peer["progressive_log_loss"] = loss["progressive_log_loss"]
+    model = ["deepfm", "--hidden", ",".join(hidden)] if hidden else ["fm"]
+    yield click_row(workload, harness.train(data, "--model", *model), peers)
+
+
+def write_ids(path: Path, rows: int, distinct: int) -> Path:
+    """A label and one column of integer ids, which keep no names."""
+    ids = np.arange(rows) % distinct * 2654435761 + 2**50
+    with path.open("w") as file:
+        file.write("label,id\n")
+        for piece in np.array_split(ids, rows // 100_000):
+            file.writelines(f"{key // 7 % 2},{key}\n" for key in piece.tolist())
+    return path
+
+
+def peak_memory(result: Result) -> int:
+    return int(result["tasks"][0]["peak_memory_bytes"])
+
+
+def memory(harness: Harness) -> Iterator[Row]:
+    """Peak memory with ten million rows, less that of the same run with a thousand."""
+    path = harness.folder / "ids.csv"
+    few, many = (
+        harness.train(write_ids(path, TABLE_ROWS, distinct), "--model", "fm")
+        for distinct in (1000, TABLE_ROWS)
+    )
+    each = (peak_memory(many) - peak_memory(few)) / (many["rows"] - few["rows"])
+    own = 2 * 17 * 4
+    yield Row(
+        "memory, bytes a row",
+        f"{each:.1f}",
+        f"{own} of weights and state",
+        f"{each - own:.1f} more",
+    )
+
+
+def scaling(harness: Harness) -> Iterator[Row]:
+    """The click log once and ten times over, so that the rows are the same."""
+    data = harness.clicks()
+    once = harness.train(data, "--model", "lr")
+    ten = harness.train(data, *[f"--data={data}"] * 9, "--model", "lr")
+    seconds = [result["wall_seconds"] for result in (ten, once)]
+    mebibytes = [peak_memory(result) / 2**20 for result in (ten, once)]
+    for what, (more, base) in (("seconds", seconds), ("peak MiB", mebibytes)):
+        yield Row(
+            f"10x the input, {what}", f"{more:.1f}", f"{base:.1f} for 1x", f"{more / base:.2f}x"
+        )
+
+
+BENCHMARKS: dict[str, Callable[[Harness], Iterator[Row]]] = {
+    "table": table,
+    "lr": lr,
+    "fm": lambda harness: against_torch(harness, "FM", []),
+    "deepfm-small": lambda harness: against_torch(harness, "DeepFM 64-32", ["64", "32"]),
+    "deepfm": lambda harness: against_torch(harness, "DeepFM 3x400", ["400"] * 3),
+    "memory": memory,
+    "scaling": scaling,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default: all")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="of each rowmill run; the best counts"
+    )
+    parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(BENCHMARKS):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+
+    harness = Harness(args.cache, args.repeats)
+    rows = [row for name in args.names or BENCHMARKS for row in BENCHMARKS[name](harness)]
+    print("| workload | rowmill | against | result | notes |\n|---|---|---|---|---|")
+    for row in rows:
+        print(f"| {row.workload} | {row.ours} | {row.against} | **{row.figure}** | {row.note} |")
+
+
+if __name__ == "__main__":
+    main()

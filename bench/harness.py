@@ -1,0 +1,84 @@
+"""Runs rowmill and its peers as child processes, pinned to the same cores."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+Result = dict[str, Any]
+
+# Huge pages, and a heap that is kept, are worth about 15% to PyTorch.
+PEER_ENVIRONMENT = {
+    "THP_MEM_ALLOC_ENABLE": "1",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0"
+    ":glibc.malloc.trim_threshold=17179869184",
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+}
+
+
+@dataclass
+class Row:
+    """One line of the results."""
+
+    workload: str
+    ours: str
+    against: str
+    figure: str
+    note: str = ""
+
+
+def run(*command: object, cores: int = 1, environment: dict[str, str] | None = None) -> Result:
+    """Returns the JSON object that the command prints last, and its `wall_seconds`."""
+    words = [str(word) for word in command]
+    print("+", *words, file=sys.stderr, flush=True)
+    allowed = sorted(os.sched_getaffinity(0))[-cores:]
+    inherited = {name: value for name, value in os.environ.items() if "OPENBLAS" not in name}
+    start = time.perf_counter()
+    output = subprocess.check_output(
+        words,
+        env=inherited | (environment or {}),
+        preexec_fn=lambda: os.sched_setaffinity(0, allowed),
+    )
+    result: Result = json.loads(output.splitlines()[-1])
+    return result | {"wall_seconds": time.perf_counter() - start}
+
+
+@dataclass
+class Harness:
+    cache: Path
+    repeats: int
+
+    @property
+    def folder(self) -> Path:
+        """For data and models, which are kept between runs."""
+        path = self.cache / "bench"
+        path.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def peer(
+        self, script: str, *arguments: object, framework: str = "torch", cores: int = 1
+    ) -> Result:
+        python = self.cache / f"peers-{framework}/bin/python"
+        path = ROOT / "bench/peers" / script
+        return run(python, path, *arguments, cores=cores, environment=PEER_ENVIRONMENT)
+
+    def train(self, data: Path, *flags: object, cores: int = 1) -> Result:
+        """The fastest of some one-epoch runs."""
+        command = [ROOT / "build/rowmill", "train", "--data", data, "--out", self.folder / "model"]
+        command += ["--overwrite", "--epochs", "1", "--json", "--quiet"]
+        results = [run(*command, *flags, cores=cores) for _ in range(self.repeats)]
+        return max(results, key=lambda result: result["examples_per_second"])
+
+    def clicks(self) -> Path:
+        """A million rows in Criteo's layout, with a copy for Vowpal Wabbit beside them."""
+        path = self.folder / "clicks.tsv"
+        done = path.with_suffix(".done")
+        if not done.exists():
+            self.peer("make_clicks.py", path)
+            done.touch()
+        return path

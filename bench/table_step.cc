@@ -1,0 +1,111 @@
+// rowmill's side of peers/table_step.py, through the calls that training makes: find the distinct
+// ids, pull their rows, expand them to one for each id, sum the gradients over 8 lanes, and push.
+//
+// Usage: rowmill_bench IDS_FILE ROWS DIM, where the file has steps of 4096 x 26 64-bit ids.
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/file_system.h"
+#include "base/random.h"
+#include "kernels/rows.h"
+#include "table/deduplicator.h"
+#include "table/lane_sum.h"
+#include "table/table.h"
+
+namespace rowmill {
+namespace {
+
+constexpr size_t kIds = size_t{4096} * 26;
+constexpr uint32_t kLanes = 8;
+
+class Stepper final : public LaneGradients {
+ public:
+  Stepper(size_t rows, size_t dim)
+      : table_({.name = "bench", .width = dim, .optimizer = {.rate = 0.05}}) {
+    const std::vector<float> first(dim, 0.01F);
+    for (size_t done = 0; done < rows; done += kIds) {
+      list_.keys.resize(std::min(kIds, rows - done));
+      std::iota(list_.keys.begin(), list_.keys.end(), done);
+      table_.Restore(list_, {first.data(), list_.keys.size(), dim, 0}, {});
+    }
+    output_.Resize(kIds, dim);
+    upstream_.Resize(kIds, dim);
+    Random random(0, Purpose::kGenerate);
+    std::generate_n(upstream_.view().data, kIds * dim,
+                    [&] { return static_cast<float>(random.Normal()); });
+  }
+
+  void Step(std::span<const Key> ids) {
+    deduplicator_.Run(ids, positions_.data(), list_.keys);
+    found_.resize(list_.keys.size());
+    rows_.Resize(list_.keys.size(), table_.spec().width);
+    table_.Find(list_.keys, found_.data());
+    table_.Pull(list_.keys, found_.data(), Absent::kInitial, rows_.view());
+    kernels::Pool(rows_.view(), {positions_.data()}, output_.view());
+    SumLanes(*this, kLanes, rows_.view());
+    table_.Push(list_, found_.data(), rows_.view(), ++step_);
+  }
+
+  void AddLane(uint32_t lane, Matrix sums) const override {
+    kernels::Scatter(upstream_.view().Rows(lane * kLaneIds, kLaneIds),
+                     {&positions_[lane * kLaneIds]}, sums);
+  }
+
+  void ForEachTouched(LaneRange lanes,
+                      FunctionRef<void(std::span<const uint32_t>)> visit) const override {
+    visit({&positions_[lanes.begin * kLaneIds], lanes.size() * kLaneIds});
+  }
+
+ private:
+  static constexpr size_t kLaneIds = kIds / kLanes;
+
+  Table table_;
+  Deduplicator deduplicator_;
+  KeyList list_;
+  std::vector<uint32_t> positions_ = std::vector<uint32_t>(kIds);
+  Buffer<uint32_t> found_;
+  MatrixBuffer rows_;
+  MatrixBuffer output_;
+  MatrixBuffer upstream_;
+  uint64_t step_ = 0;
+};
+
+// The best of three repeats of at least 1.5 seconds, as for the peers.
+double IdsPerSecond(const std::string& path, size_t rows, size_t dim) {
+  const auto file = LocalFileSystem().Open(path);
+  ROWMILL_CHECK(file != nullptr && file->size() >= kIds * sizeof(Key));
+  std::vector<Key> ids(file->size() / sizeof(Key) / kIds * kIds);
+  file->Read(0, ids.size() * sizeof(Key), ids.data());
+
+  Stepper stepper(rows, dim);
+  double best = 0;
+  size_t next = 0;
+  for (int repeat = 0; repeat < 3; ++repeat) {
+    const double start = Now();
+    double done = 0;
+    for (; Now() - start < 1.5; done += kIds, next = (next + kIds) % ids.size())
+      stepper.Step({&ids[next], kIds});
+    best = std::max(best, done / (Now() - start));
+  }
+  return best;
+}
+
+}  // namespace
+}  // namespace rowmill
+
+int main(int argc, char** argv) try {
+  ROWMILL_CHECK(argc == 4);
+  const double rate = rowmill::IdsPerSecond(argv[1], std::stoul(argv[2]), std::stoul(argv[3]));
+  fmt::print("{{\"ids_per_s\": {:.0f}}}\n", rate);
+} catch (const std::exception& error) {
+  std::fputs(error.what(), stderr);
+  return 1;
+}

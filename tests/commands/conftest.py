@@ -1,0 +1,35 @@
+"""These tests run the built command as a user would."""
+
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, rowmill, write_table
+
+
+@pytest.fixture(scope="session")
+def clicks(tmp_path_factory):
+    """3,000 generated rows in Criteo's layout."""
+    path = tmp_path_factory.mktemp("clicks") / "clicks.tsv"
+    rowmill("generate", "clicks", "--rows", 3000, "--out", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    """A CSV file with a header, ids, numbers and missing values."""
+    return write_table(tmp_path_factory.mktemp("table") / "table.csv", 1500)
+
+
+@pytest.fixture(scope="session")
+def real():
+    """Public click data, which is not ours to ship."""
+    folder = ROOT.parent / "shared/data/clicks"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture
+def out(tmp_path) -> Path:
+    return tmp_path / "model"

@@ -1,0 +1,220 @@
+"""What comes out of a model, checked by tools that share no code with rowmill."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from sklearn.metrics import log_loss, roc_auc_score
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from support import (
+    MODELS,
+    SMALL,
+    command,
+    contents,
+    predictions,
+    read_table,
+    refusal,
+    result_of,
+    rowmill,
+    train,
+    write_table,
+)
+
+
+def unescape(text):
+    return re.sub(r"\\(.)", lambda m: {"t": "\t", "n": "\n", "r": "\r"}.get(m[1], m[1]), text)
+
+
+def read_ids(path):
+    return [tuple(map(unescape, line.split("\t")[:2])) for line in path.read_text().splitlines()]
+
+
+def value_of(column, cell):
+    """The name under which the export lists this cell's row."""
+    if cell == "" or column["kind"] != "numeric":
+        return cell
+    edges = [-np.inf, *column["edges"], np.inf]
+    at = np.searchsorted(edges, float(cell), side="right")
+    return "[" + ",".join(repr(edge).removesuffix(".0") for edge in edges[at - 1 : at + 1]) + ")"
+
+
+def number_of(column, cell):
+    if cell == "":
+        return 0
+    x = np.sign(float(cell)) * np.log1p(abs(float(cell))) if column["logarithmic"] else float(cell)
+    return np.clip((x - column["center"]) * column["scale"], -10, 10)
+
+
+def score_from_export(folder, rows):
+    """Follows docs/export.md and docs/models.md."""
+    model = json.loads((folder / "model.json").read_text())
+    columns, dim = model["schema"]["columns"], model["architecture"]["dim"]
+    fields = [c for c in columns if c["kind"] == "numeric"]
+    fields += [c for c in columns if "categorical" in c["kind"]]
+    index = {name: i for i, name in enumerate(read_ids(folder / "vectors.ids.tsv"))}
+    places = [[index.get((c["name"], value_of(c, r[c["name"]])), -1) for c in fields] for r in rows]
+
+    def look_up(name):
+        matrix = np.load(folder / name).astype(np.float64)
+        return np.vstack([matrix, np.zeros(matrix.shape[1])])[places]
+
+    outputs = []
+    for layer in model["architecture"]["layers"]:
+        x = [outputs[i["layer"]][:, i["first"] : i["first"] + i["width"]] for i in layer["inputs"]]
+        match layer["type"]:
+            case "input":
+                numeric = [c for c in columns if "numeric" in c["kind"]]
+                numbers = [[number_of(c, r[c["name"]]) for c in numeric] for r in rows]
+                y = np.hstack([look_up("vectors.npy")[:, :, :dim].reshape(len(rows), -1), numbers])
+            case "first_order":
+                y = look_up("first_order.npy").sum(1)
+            case "linear":
+                weights = np.load(folder / f"dense.{layer['table']}.npy")
+                y = x[0] @ weights[:-1] + weights[-1]
+                y = np.maximum(y, 0) if layer["relu"] else y
+            case "pair_sum" | "pair_dots":
+                v = x[0].reshape(len(rows), -1, dim)
+                y = (v @ v.transpose(0, 2, 1))[:, *np.tril_indices(v.shape[1], -1)]
+                y = y.sum(1, keepdims=True) if layer["type"] == "pair_sum" else y
+            case "concat":
+                y = np.hstack(x)
+            case "cross":
+                y = x[0] * x[1] + x[2]
+            case "sum":
+                y = sum(x) + layer["constant"]
+        outputs.append(y)
+    return 1 / (1 + np.exp(-outputs[-1][:, 0]))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_numpy_reproduces_the_scores_from_an_export(model, table, tmp_path, out):
+    train(table, out, *SMALL, "--model", model, "--epochs", 5, "--dense-lr", 0.01)
+    rowmill("export", out, "--to", "npy", "--out", tmp_path / "npy")
+    unseen = write_table(tmp_path / "unseen.csv", 200, seed=1)
+    unseen.write_text(unseen.read_text().replace("Oslo", "Bergen"))
+    expected = score_from_export(tmp_path / "npy", read_table(unseen))
+    assert expected.std() > 0.05
+    np.testing.assert_allclose(predictions(out, unseen), expected, atol=1e-5)
+
+
+def test_metrics_match_the_prediction_file(table, tmp_path, out):
+    test = write_table(tmp_path / "test.csv", 2500, seed=1)
+    trained = train(table, out, *SMALL, "--test", test)["test"]
+    before = contents(out)
+    labels, scores = [int(row["click"]) for row in read_table(test)], predictions(out, test)
+    for result in (trained, result_of("evaluate", out, "--data", test)):
+        assert result["examples"] == 2500
+        assert result["auc"] == pytest.approx(roc_auc_score(labels, scores), abs=1e-12)
+        assert result["logloss"] == pytest.approx(log_loss(labels, scores), abs=1e-6)
+    assert trained["auc"] > 0.75
+    assert result_of("predict", out, "--data", test)["predictions"] == scores.tolist()
+    assert contents(out) == before
+
+
+def test_labels_are_optional_for_prediction_only(clicks, tmp_path, out):
+    train(clicks, out, "--model", "fm", "--epochs", 1)
+    bare = tmp_path / "bare.tsv"
+    bare.write_text("".join(line[2:] for line in clicks.read_text().splitlines(keepends=True)))
+    np.testing.assert_array_equal(predictions(out, bare), predictions(out, clicks))
+    assert "label column" in refusal("evaluate", out, "--data", bare)
+
+
+def test_exports_show_the_users_own_values(tmp_path, out):
+    ids = [
+        "0",
+        "-1",
+        "9007199254740992",
+        "9007199254740993",
+        "18446744073709551615",
+        "-9223372036854775808",
+        "007",
+        "naïve id",
+        "100%",
+    ]
+    data = tmp_path / "ids.csv"
+    data.write_text("label,id\n" + "".join(f"{i % 2},{name}\n" for i, name in enumerate(ids)))
+    assert train(data, out, "--model", "fm", "--dim", 3, "--epochs", 2)["rows"] == len(ids)
+    for form, name in (("tsv", "v.tsv"), ("npy", "v.npy"), ("word2vec", "v.txt")):
+        rowmill("export", out, "--to", form, "--out", tmp_path / name)
+
+    exported = read_ids(tmp_path / "v.tsv")
+    assert sorted(exported) == sorted(("id", name) for name in ids)
+    assert read_ids(tmp_path / "v.ids.tsv") == exported
+    vectors = np.load(tmp_path / "v.npy")
+    from_tsv = np.loadtxt(tmp_path / "v.tsv", np.float32, delimiter="\t", usecols=(2, 3, 4))
+    np.testing.assert_array_equal(from_tsv, vectors)
+    header, *lines = (tmp_path / "v.txt").read_text().splitlines()
+    assert header == f"{len(ids)} 3"
+    assert {"naïve%20id", "100%25", "-1"} < {line.split()[0] for line in lines}
+    np.testing.assert_array_equal(np.float32([line.split()[1:] for line in lines]), vectors)
+
+    (shard,) = out.glob("*.safetensors")
+    tensors = load_file(shard)
+    np.testing.assert_array_equal(tensors["sparse/id/weights"][:, :3], vectors)
+    assert {0, 2**53 + 1, 2**64 - 1} < set(tensors["sparse/id/keys"].tolist())
+
+
+def test_the_report_stands_alone_and_keeps_text_as_text(tmp_path, out):
+    data = tmp_path / "data.csv"
+    data.write_text("<i>y</i>,<script>x</script>\n" + "1,a\n0,b\n0,a\n" * 100)
+    train(data, out, "--label", "<i>y</i>", *SMALL)
+    page = (out / "report.html").read_text()
+    assert page.count("<svg") == 3
+    assert "&#60;script&#62;x" in page
+    assert not re.search(r"<script|<i>|\bnan\b|\binf\b|https?:|src=", page)
+
+
+def test_tensorboard_reads_the_events(table, out):
+    train(table, out, *SMALL, "--epochs", 1)
+    result = train(table, out, *SMALL, "--test", table, "--overwrite")
+    assert len(list(out.glob("*tfevents*"))) == 1
+    events = EventAccumulator(str(out)).Reload()
+    assert len(events.Scalars("loss")) > 10
+    assert events.Scalars("test/auc")[0].value == pytest.approx(result["test"]["auc"])
+
+
+def test_progress_is_a_bar_on_a_terminal_and_plain_when_piped(clicks, out):
+    line = ["train", "--data", clicks, "--out", out, "--overwrite", "--epochs"]
+    piped = rowmill(*line, 1, *SMALL).stderr
+    assert re.search(r"categorical +C1, C2.*rows/s, loss", piped, re.DOTALL)
+    assert "\x1b" not in piped
+
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command(*line, 1000), stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        shown = b""
+        while not re.search(
+            rb"\r\x1b\[Kepoch \d+/1000 \[=* *\] +\d+% .* rows/s  loss .* left", shown
+        ):
+            shown += os.read(ours, 4096)
+        process.kill()
+    os.close(ours)
+
+
+def test_doctor_and_train_warn_of_a_slow_path(table, out):
+    report = result_of("doctor")
+    assert report["isa"] == report["supported_isas"][0]
+    assert report["ok"] == (report["warnings"] == [])
+    slow = result_of("doctor", "--isa", "scalar")
+    assert (slow["isa"], slow["ok"]) == ("scalar", False)
+    trained = rowmill(
+        "train", "--data", table, "--out", out, *SMALL, "--epochs", 1, "--isa", "scalar"
+    )
+    assert "slow path" in trained.stderr
+
+
+def test_generated_clicks_have_criteos_layout_and_a_long_tail(clicks):
+    rows = [line.split("\t") for line in clicks.read_text().splitlines()]
+    assert {len(row) for row in rows} == {40}
+    assert 0.2 < np.mean([int(row[0]) for row in rows]) < 0.3
+    # Column C6 has 24 values, with Zipf(1.05) shares.
+    counts = np.sort(np.unique([row[19] for row in rows if row[19]], return_counts=True)[1])[::-1]
+    shares = np.arange(1, 25) ** -1.05
+    np.testing.assert_allclose(counts / counts.sum(), shares / shares.sum(), atol=0.02)

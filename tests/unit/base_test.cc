@@ -1,0 +1,128 @@
+#include <atomic>
+#include <cmath>
+#include <numeric>
+
+#include "base/lanes.h"
+#include "base/machine.h"
+#include "base/math.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "base/thread_pool.h"
+#include "support.h"
+
+namespace rowmill {
+namespace {
+
+TEST(MathTest, AgreesWithTheCLibrary) {
+  Random random = TestRandom(1);
+  for (int i = 0; i < 100'000; ++i) {
+    const double x = (random.Uniform() - 0.5) * 1200;
+    ASSERT_NEAR(Exp(x) / std::exp(x), 1, 1e-11) << x;
+    ASSERT_NEAR(Log(std::exp(x)), x, 1e-11 * std::max(1.0, std::abs(x)));
+    const double t = random.Uniform();
+    ASSERT_NEAR(CosPi(t), std::cos(t * M_PI), 1e-11);
+  }
+  EXPECT_TRUE(std::isnan(Exp(NAN)));
+  EXPECT_EQ(Log(1), 0);
+  EXPECT_NEAR(Power(0.999, 1000), std::pow(0.999, 1000), 1e-12);
+}
+
+TEST(RandomTest, ShuffleIsUniform) {
+  std::map<std::array<int, 4>, int> counts;
+  for (uint64_t seed = 0; seed < 24'000; ++seed) {
+    std::array items = {0, 1, 2, 3};
+    TestRandom(seed).Shuffle(std::span<int>(items));
+    ++counts[items];
+  }
+  double chi_square = 0;
+  for (const auto& [order, count] : counts)
+    chi_square += (count - 1000.0) * (count - 1000.0) / 1000;
+  EXPECT_EQ(counts.size(), 24);
+  EXPECT_LT(chi_square, 49.7);  // 23 degrees of freedom, p = 0.001.
+}
+
+bool IsSubtree(LaneRange part, LaneRange tree) {
+  return part == tree ||
+         (tree.size() > 1 && (IsSubtree(part, tree.left()) || IsSubtree(part, tree.right())));
+}
+
+TEST(LanesTest, WorkersOwnSubtreesThatCoverEveryLane) {
+  for (uint32_t lanes = 1; lanes <= 33; ++lanes) {
+    for (uint32_t workers = 1; workers <= 40; ++workers) {
+      uint32_t next = 0;
+      for (uint32_t rank = 0; rank < workers; ++rank) {
+        const LaneRange mine = LanesOf(rank, workers, lanes);
+        ASSERT_EQ(mine.begin, next);
+        ASSERT_TRUE(rank >= lanes ? mine.size() == 0 : IsSubtree(mine, {0, lanes}));
+        next = mine.end;
+      }
+      ASSERT_EQ(next, lanes);
+    }
+  }
+}
+
+TEST(RegionTest, KeepsItsContentsAndStaysZeroAsItGrows) {
+  Region region;
+  size_t filled = 0;
+  for (size_t count = 1; count < 5'000'000; count *= 3) {
+    region.Reserve(count * sizeof(uint32_t));
+    auto* values = region.as<uint32_t>();
+    for (size_t i = 0; i < count; ++i) ASSERT_EQ(values[i], i < filled ? i : 0);
+    std::iota(values, values + count, 0);
+    filled = count;
+  }
+}
+
+TEST(ThreadPoolTest, RunsEachIndexAndJobOnce) {
+  for (const int threads : {1, 2, 5}) {
+    ThreadPool pool(threads);
+    for (size_t round = 0; round < 300; ++round) {
+      int job_runs = 0;
+      ThreadPool::Job job = pool.Start([&] { ++job_runs; });
+      std::vector<int> runs(round % 17);
+      pool.ForEach(runs.size(), [&](size_t i) { ++runs[i]; });
+      job.Wait();
+      ASSERT_THAT(runs, testing::Each(1));
+      ASSERT_EQ(job_runs, 1);
+    }
+  }
+}
+
+TEST(ThreadPoolTest, RethrowsTheFirstFailure) {
+  ThreadPool pool(3);
+  const auto fail_from_three = [](size_t i) {
+    if (i >= 3) throw Error("index {}", i);
+  };
+  EXPECT_THAT([&] { pool.ForEach(9, fail_from_three); }, ThrowsWith<Error>("index 3"));
+  EXPECT_THAT([&] { pool.Start([] { throw Error("job"); }).Wait(); }, ThrowsWith<Error>("job"));
+}
+
+TEST(ThreadPoolTest, DroppingAJobCancelsIt) {
+  ThreadPool pool(1);
+  bool ran = false;
+  pool.Start([&] { ran = true; });
+  pool.Start([] {}).Wait();
+  EXPECT_FALSE(ran);
+}
+
+TEST(MachineTest, FindsTheTightestCgroupQuota) {
+  const TempFolder root;
+  root.Write("pod/cpu.max", "250000 100000\n");
+  root.Write("pod/task/cpu.max", "max 100000\n");
+  root.Write("cpu,cpuacct/job/cpu.cfs_quota_us", "50000\n");
+  root.Write("cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(CgroupQuota(root.path(), "0::/pod/task\n"), 2.5);
+  EXPECT_EQ(CgroupQuota(root.path(), "5:memory:/job\n4:cpu,cpuacct:/job\n"), 0.5);
+  EXPECT_EQ(CgroupQuota(root.path(), "0::/\n"), std::nullopt);
+}
+
+TEST(TextTest, MakesAnyBytesPrintable) {
+  EXPECT_EQ(ToUtf8("caf\xe9 \x80 café"), "café € café");
+  EXPECT_EQ(Printable("a\x1b[2J\n"), "a\\x1b[2J\\x0a");
+  EXPECT_EQ(Printable("ééééé", 3), "ééé...");
+  EXPECT_EQ(FormatCount(1002003), "1,002,003");
+  EXPECT_EQ(FormatDuration(3725), "1h 02m");
+}
+
+}  // namespace
+}  // namespace rowmill

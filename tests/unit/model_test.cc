@@ -1,0 +1,165 @@
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+#include "model/click_models.h"
+#include "model/loss.h"
+#include "model/metrics.h"
+#include "model/network.h"
+#include "support.h"
+
+namespace rowmill {
+namespace {
+
+// A small model with random weights, and a batch with repeated ids, lists and empty lists.
+class NetworkTest : public testing::TestWithParam<std::string> {
+ protected:
+  static constexpr size_t kExamples = 13;
+  static constexpr size_t kDistinct = 4;
+
+  NetworkTest() {
+    using enum ColumnKind;
+    const Schema schema{
+        {{"y", kLabel}, {"a", kCategorical}, {"n", kNumeric}, {"b", kBoth}, {"c", kCategorical}}};
+    architecture_ = DescribeClickModel({GetParam(), 3, {5, 4}, 2}, schema, 0.3);
+    for (const TableSpec& table : TablesFor(architecture_, schema, 0, {}, {})) {
+      Randomise(weights_.emplace_back(), table.is_dense() ? table.dense_rows : kDistinct,
+                table.width);
+    }
+    batch_.examples = kExamples;
+    batch_.lane_starts = {0, 4, 4, 9, kExamples};
+    Randomise(batch_.numbers, kExamples, 2);
+    batch_.labels.Resize(kExamples, 1);
+    batch_.fields.resize(4);
+    FieldIds& list = batch_.fields.back();
+    list.offsets.push_back(0);
+    for (size_t i = 0; i < kExamples; ++i) {
+      batch_.labels.view()[i][0] = static_cast<float>(random_.Below(2));
+      for (size_t field = 0; field < 3; ++field)
+        batch_.fields[field].positions.push_back(random_.Below(kDistinct));
+      for (size_t count = i % 3; count > 0; --count) {
+        list.positions.push_back(random_.Below(kDistinct));
+        list.factors.push_back(static_cast<float>(random_.Normal()));
+      }
+      list.offsets.push_back(list.positions.size());
+    }
+  }
+
+  void Randomise(MatrixBuffer& matrix, size_t rows, size_t cols) {
+    matrix.Resize(rows, cols);
+    std::generate_n(matrix.view().data, rows * cols,
+                    [&] { return static_cast<float>(0.4 * random_.Normal()); });
+  }
+
+  std::vector<float> Gradients(int threads) {
+    ThreadPool pool(threads);
+    std::vector<MatrixBuffer> gradients;
+    Network(architecture_, pool).Train(batch_, weights_, 1, gradients);
+    std::vector<float> flat;
+    for (const MatrixBuffer& table : gradients)
+      flat.insert(flat.end(), table.view().data, table.view()[table.view().rows]);
+    return flat;
+  }
+
+  Random random_ = TestRandom(1);
+  Architecture architecture_;
+  std::vector<MatrixBuffer> weights_;
+  Batch batch_;
+};
+
+INSTANTIATE_TEST_SUITE_P(Model, NetworkTest,
+                         testing::Values("lr", "fm", "wide-deep", "deepfm", "dcn", "dlrm"),
+                         [](const auto& model) {
+                           return model.param == "wide-deep" ? "wide_deep" : model.param;
+                         });
+
+TEST_P(NetworkTest, GradientsMatchCentralDifferences) {
+  ThreadPool pool(1);
+  Network network(architecture_, pool);
+  const auto loss_with = [&](float& weight, float step) {
+    const float saved = std::exchange(weight, weight + step);
+    network.SetDenseWeights(weights_);
+    network.Predict(batch_, weights_);
+    weight = saved;
+    double loss = 0;
+    for (size_t i = 0; i < kExamples; ++i) {
+      const double z = network.logits()[i][0];
+      loss += std::log1p(std::exp(z)) - z * batch_.labels.view()[i][0];
+    }
+    return loss;
+  };
+
+  const std::vector<float> analytic = Gradients(1);
+  size_t index = 0;
+  for (MatrixBuffer& table : weights_) {
+    double largest = 0;
+    for (float& weight : std::span(table.view().data, table.view().rows * table.view().cols)) {
+      // A step that straddles a ReLU's kink gives a wrong slope, and a shorter or one-sided one
+      // then does not.
+      const double expected = analytic[index++];
+      double error = HUGE_VAL;
+      for (const float step : {0x1p-7F, 0x1p-9F, 0x1p-11F}) {
+        for (const auto& [up, down] : {std::pair{step, -step}, {step, 0.0F}, {0.0F, -step}}) {
+          const double slope = (loss_with(weight, up) - loss_with(weight, down)) / (up - down);
+          error = std::min(error, std::abs(slope - expected));
+        }
+      }
+      ASSERT_LT(error, 1e-3 * (1 + std::abs(expected))) << "weight " << index - 1;
+      largest = std::max(largest, std::abs(expected));
+    }
+    EXPECT_GT(largest, 0.01) << "a table with no gradient checks nothing";
+  }
+}
+
+TEST_P(NetworkTest, GradientsDoNotDependOnThreads) { EXPECT_EQ(Gradients(1), Gradients(3)); }
+
+TEST_P(NetworkTest, ANonFiniteWeightIsReported) {
+  weights_.back().view()[0][0] = INFINITY;
+  ThreadPool pool(1);
+  std::vector<MatrixBuffer> gradients;
+  EXPECT_TRUE(std::isnan(Network(architecture_, pool).Train(batch_, weights_, 1, gradients)));
+}
+
+TEST_P(NetworkTest, ItsDescriptionSurvivesSavingAndABadOneIsRefused) {
+  Json json = architecture_.ToJson();
+  EXPECT_EQ(Architecture::FromJson(json).ToJson(), json);
+  json["layers"].back()["inputs"][0]["first"] = 1000;
+  EXPECT_THAT([&] { Architecture::FromJson(json); }, ThrowsWith("does not fit"));
+}
+
+TEST(LossTest, HasItsCheckValueAndStaysFinite) {
+  EXPECT_NEAR(Probability(0.5), 0.622459, 1e-6);
+  EXPECT_NEAR(LogisticLoss(0.5, 1).value, 0.474077, 1e-6);
+  EXPECT_NEAR(LogisticLoss(0.5, 1).slope, 0.622459 - 1, 1e-6);
+  EXPECT_DOUBLE_EQ(LogisticLoss(-1e4, 1).value, 1e4);
+  EXPECT_LT(Probability(1e4), 1);
+  EXPECT_GT(Probability(-1e4), 0);
+}
+
+TEST(MetricsTest, AucCountsOrderedPairsWithTiesAsHalves) {
+  Random random = TestRandom(2);
+  Scores scores;
+  std::array<std::vector<float>, 2> by_label;
+  for (int i = 0; i < 500; ++i) {
+    const uint64_t label = random.Below(2);
+    by_label[label].push_back(static_cast<float>(random.Below(8) + label) / 4);
+    scores.Add(by_label[label].back(), static_cast<float>(label));
+  }
+  double ordered = 0;
+  for (const float positive : by_label[1]) {
+    for (const float negative : by_label[0])
+      ordered += positive > negative ? 1 : positive == negative ? 0.5 : 0;
+  }
+  EXPECT_DOUBLE_EQ(scores.Summarise().auc.value(),
+                   ordered / static_cast<double>(by_label[0].size() * by_label[1].size()));
+}
+
+TEST(MetricsTest, OneClassHasNoAuc) {
+  Scores scores;
+  scores.Add(0, 1);
+  EXPECT_EQ(scores.Summarise().auc, std::nullopt);
+  EXPECT_NEAR(scores.Summarise().logloss, std::log(2), 1e-9);
+}
+
+}  // namespace
+}  // namespace rowmill

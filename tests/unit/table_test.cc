@@ -1,0 +1,187 @@
+#include "table/table.h"
+
+#include <map>
+#include <set>
+
+#include "kernels/rows.h"
+#include "support.h"
+#include "table/deduplicator.h"
+#include "table/lane_sum.h"
+
+namespace rowmill {
+namespace {
+
+TEST(KeyTest, IntegersAreTheirOwnKeysAndTextKeepsItsName) {
+  EXPECT_EQ(IdOf("0").key, 0);
+  EXPECT_EQ(IdOf("9007199254740993").key, 9007199254740993);
+  EXPECT_EQ(IdOf("18446744073709551615").key, UINT64_MAX);
+  EXPECT_EQ(IdOf("260.00").key, 260);
+  EXPECT_EQ(IdOf("-7.0").key, IdOf("-7").key);
+  EXPECT_EQ(IdOf("").key, kMissingKey);
+
+  const std::vector<std::string> texts = {"0",
+                                          "1",
+                                          "-1",
+                                          "-2",
+                                          "-9223372036854775808",
+                                          "9223372036854775808",
+                                          "18446744073709551615",
+                                          "18446744073709551616",
+                                          "-9223372036854775809",
+                                          "01",
+                                          "1.",
+                                          "1.5",
+                                          "+1",
+                                          "1e0",
+                                          "-",
+                                          "é",
+                                          ""};
+  std::set<Key> keys;
+  for (const std::string& text : texts) {
+    EXPECT_TRUE(keys.insert(IdOf(text).key).second) << text;
+    EXPECT_EQ(TextOf(IdOf(text)), text);
+  }
+}
+
+TEST(KeyIndexTest, AgreesWithAMapAsItGrows) {
+  KeyIndex index;
+  std::vector<Key> all = {0, UINT64_MAX};
+  index.Append(all);
+  Random random = TestRandom(1);
+  while (all.size() < 700'000) {
+    std::vector<Key> fresh(1 + random.Below(all.size()));
+    for (size_t i = 0; i < fresh.size(); ++i) fresh[i] = (all.size() + i) << (i % 2 == 0 ? 0 : 32);
+    std::vector<uint32_t> rows(fresh.size());
+    index.Find(fresh, rows.data());
+    ASSERT_EQ(std::ranges::count(rows, kernels::kNoRow), fresh.size());
+    index.Append(fresh);
+    all.insert(all.end(), fresh.begin(), fresh.end());
+  }
+  std::vector<uint32_t> rows(all.size());
+  index.Find(all, rows.data());
+  for (size_t i = 0; i < all.size(); ++i) ASSERT_EQ(rows[i], i);
+  std::vector<Key> middle(1000);
+  index.KeysOfRows(5, middle);
+  EXPECT_TRUE(std::equal(middle.begin(), middle.end(), all.begin() + 5));
+  EXPECT_LE(index.bytes(), 26 * index.size());
+}
+
+TEST(DeduplicatorTest, NumbersKeysByFirstAppearance) {
+  Deduplicator deduplicator;
+  Random random = TestRandom(2);
+  for (int round = 0; round < 200; ++round) {
+    std::vector<Key> keys(random.Below(round % 20 == 0 ? 20'000 : 300));
+    const uint64_t range = 1 + random.Below(1000);
+    for (Key& key : keys) key = random.Below(range) << (round % 54);
+    std::vector<uint32_t> positions(keys.size());
+    Buffer<Key> distinct;
+    deduplicator.Run(keys, positions.data(), distinct);
+    std::map<Key, size_t> expected;
+    for (size_t i = 0; i < keys.size(); ++i) {
+      ASSERT_EQ(positions[i], expected.emplace(keys[i], expected.size()).first->second);
+      ASSERT_EQ(distinct[positions[i]], keys[i]);
+      ASSERT_EQ(keys[deduplicator.occurrences()[positions[i]]], keys[i]);
+    }
+    ASSERT_EQ(distinct.size(), expected.size());
+  }
+}
+
+class TableTest : public testing::Test {
+ protected:
+  static std::vector<float> Pull(const Table& table, const std::vector<Key>& keys,
+                                 Absent absent = Absent::kInitial) {
+    std::vector<uint32_t> rows(keys.size());
+    std::vector<float> out(keys.size() * 3);
+    table.Find(keys, rows.data());
+    table.Pull(keys, rows.data(), absent, {out.data(), keys.size(), 3});
+    return out;
+  }
+
+  static void PushOnes(Table& table, const std::vector<Key>& keys) {
+    KeyList list;
+    list.keys.assign(keys.begin(), keys.end());
+    std::vector<uint32_t> rows(keys.size());
+    table.Find(keys, rows.data());
+    table.Push(list, rows.data(), {std::vector<float>(3, 1).data(), keys.size(), 3, 0}, 1);
+  }
+
+  const TableSpec spec_{
+      "t", 3, 0, {7, 0.5, 2}, {.rule = kernels::Rule::kMomentum, .rate = 1, .weight_decay = 0.5}};
+};
+
+TEST_F(TableTest, PullingMakesNoRow) {
+  const Table table(spec_);
+  const std::vector<float> first = Pull(table, {5});
+  EXPECT_THAT(first, testing::ElementsAre(testing::FloatNear(0, 0.5), testing::Ne(0), 0));
+  EXPECT_NE(first, Pull(table, {6}));
+  EXPECT_THAT(Pull(table, {5}, Absent::kZero), testing::Each(0));
+  EXPECT_EQ(table.size(), 0);
+}
+
+TEST_F(TableTest, ARowStartsFromWhatWasPulledAndMovesOnlyWhenPushed) {
+  Table table(spec_);
+  std::vector<float> expected = Pull(table, {0});
+  for (float& weight : expected) weight -= 1 + weight / 2;
+  PushOnes(table, {9, 0});
+  PushOnes(table, {9, 4});
+  EXPECT_THAT(Pull(table, {0}), testing::Pointwise(testing::FloatNear(1e-6), expected));
+  EXPECT_EQ(table.size(), 3);
+}
+
+TEST_F(TableTest, OrderOfCreationDoesNotMatter) {
+  Table forward(spec_), backward(spec_);
+  std::vector<Key> keys;
+  for (Key key = 0; key < 3000; ++key) keys.push_back(key);
+  PushOnes(forward, keys);
+  PushOnes(backward, {keys.rbegin(), keys.rend()});
+  EXPECT_EQ(Pull(forward, keys), Pull(backward, keys));
+}
+
+// Each lane adds some random rows.
+class RandomLanes final : public LaneGradients {
+ public:
+  RandomLanes(uint32_t lanes, size_t distinct, size_t width, Random& random)
+      : values_(lanes * kEach, width, random), positions_(lanes * kEach) {
+    for (uint32_t& position : positions_) position = random.Below(distinct);
+  }
+
+  void AddLane(uint32_t lane, Matrix sums) const override {
+    kernels::Scatter(values_.view().Rows(lane * kEach, kEach), {&positions_[lane * kEach]}, sums);
+  }
+  void ForEachTouched(LaneRange lanes,
+                      FunctionRef<void(std::span<const uint32_t>)> visit) const override {
+    visit({&positions_[lanes.begin * kEach], lanes.size() * kEach});
+  }
+
+  float Expected(LaneRange lanes, size_t position, size_t column) const {
+    if (lanes.size() > 1)
+      return Expected(lanes.left(), position, column) + Expected(lanes.right(), position, column);
+    float sum = 0;
+    for (size_t i = lanes.begin * kEach; i < lanes.end * kEach; ++i) {
+      if (positions_[i] == position) sum += values_.view()[i][column];
+    }
+    return sum;
+  }
+
+ private:
+  static constexpr size_t kEach = 7;
+  TestMatrix values_;
+  std::vector<uint32_t> positions_;
+};
+
+TEST(LaneSumTest, AddsInTheLaneTreeBitForBit) {
+  Random random = TestRandom(3);
+  for (uint32_t lanes = 1; lanes <= 11; ++lanes) {
+    for (const size_t distinct : {2, 20, 400}) {
+      const size_t width = 1 + random.Below(20);
+      const RandomLanes gradients(lanes, distinct, width, random);
+      std::vector<float> sums(distinct * width, 99);
+      SumLanes(gradients, lanes, {sums.data(), distinct, width});
+      for (size_t i = 0; i < sums.size(); ++i)
+        ASSERT_EQ(sums[i], gradients.Expected({0, lanes}, i / width, i % width));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rowmill

@@ -1,0 +1,196 @@
+#include <fmt/format.h>
+
+#include "base/log.h"
+#include "store/model_directory.h"
+#include "store/shard_writer.h"
+#include "support.h"
+#include "train/doctor.h"
+#include "train/event_log.h"
+#include "train/solo_team.h"
+#include "train/stopping.h"
+#include "train/trainer.h"
+
+namespace rowmill {
+namespace {
+
+// The local files, except that one change fails, as on a full disk, and maybe all later ones too,
+// as if the process had died. A failing write keeps half its bytes.
+class FailingFiles final : public FileSystem {
+ public:
+  FailingFiles(int changes_allowed, bool dies) : allowed_(changes_allowed), dies_(dies) {}
+  bool failed() const { return allowed_ < 0; }
+
+  std::unique_ptr<WritableFile> Create(const std::string& path) override {
+    struct File final : WritableFile {
+      void Append(std::string_view bytes) override {
+        real->Append(bytes.substr(0, bytes.size() / 2));
+        owner->Change();
+        real->Append(bytes.substr(bytes.size() / 2));
+      }
+      void Sync() override { owner->Change(); }
+
+      FailingFiles* owner = nullptr;
+      std::unique_ptr<WritableFile> real;
+    };
+    Change();
+    auto file = std::make_unique<File>();
+    file->owner = this;
+    file->real = real_.Create(path);
+    return file;
+  }
+  void Rename(const std::string& from, const std::string& to) override {
+    Change();
+    std::filesystem::rename(from, to);
+  }
+  void Remove(const std::string& path) override {
+    if (!(dies_ && failed())) real_.Remove(path);
+  }
+  std::unique_ptr<ReadableFile> Open(const std::string& path) override { return real_.Open(path); }
+  void MakeFolders(const std::string& path) override { real_.MakeFolders(path); }
+  std::vector<std::string> List(const std::string& folder) override { return real_.List(folder); }
+  std::unique_ptr<Lock> TryLock(const std::string& folder) override {
+    return real_.TryLock(folder);
+  }
+
+ private:
+  void Change() {
+    if (--allowed_ == -1 || (dies_ && failed())) throw Error("No space left on device");
+  }
+
+  FileSystem& real_ = LocalFileSystem();
+  int allowed_;
+  bool dies_;
+};
+
+class TrainTest : public testing::Test {
+ protected:
+  TrainTest() {
+    log::SetLevel(log::Level::kError);
+    Random random = TestRandom(1);
+    std::string text = "label,user,x\n";
+    for (int i = 0; i < 400; ++i) {
+      const uint64_t user = random.Below(60);
+      text +=
+          fmt::format("{},u{},{}\n", random.Below(4) <= user % 3 ? 1 : 0, user, random.Normal());
+    }
+    options_.data = {folder_.Write("data.csv", text)};
+    options_.model = {"deepfm", 2, {3}};
+    options_.steps.batch = 100;
+    options_.optimizers.lr = 1;
+  }
+
+  TrainResult Run(const std::string& out, FileSystem& files) {
+    options_.out = folder_.path() + "/" + out;
+    ThreadPool pool(2);
+    SoloTeam team(files, pool);
+    return Train(options_, team, files, pool);
+  }
+
+  // Breaks the run at every `stride`-th change to the disk in turn.
+  void ExpectEveryFailureIsSurvived(int stride) {
+    options_.resume = true;
+    options_.checkpoint_every = 5;
+    FailingFiles sound(INT32_MAX, false);
+    const TrainResult whole = Run("whole", sound);
+    int resumed = 0;
+    for (int allowed = 0;; allowed += stride) {
+      const std::string out = std::to_string(allowed);
+      FailingFiles files(allowed, allowed % 2 == 0);
+      try {
+        Run(out, files);
+      } catch (const Error& error) {
+        EXPECT_THAT(error.what(), testing::HasSubstr("No space"));
+      }
+      if (!files.failed()) break;
+      const TrainResult again = Run(out, sound);
+      ASSERT_EQ(again.manifest.snapshot.Digest(), whole.manifest.snapshot.Digest())
+          << "after " << allowed;
+      ASSERT_EQ(again.state.examples, whole.state.examples);
+      resumed += again.resumed_from_step != 0 ? 1 : 0;
+    }
+    EXPECT_GT(resumed, 3);
+  }
+
+  TempFolder folder_;
+  TrainOptions options_;
+};
+
+TEST_F(TrainTest, EveryOptimizerResumesExactlyAfterAFailedSave) {
+  options_.steps.epochs = "3";
+  options_.optimizers = {.lr_schedule = "cosine", .warmup_steps = 2, .decay_steps = 9};
+  for (const std::string& name : Optimizer::Names()) {
+    SCOPED_TRACE(name);
+    options_.optimizers.optimizer = options_.optimizers.dense_optimizer = name;
+    ExpectEveryFailureIsSurvived(name == "adagrad" ? 1 : 7);
+    for (const auto& entry : std::filesystem::directory_iterator(folder_.path())) {
+      if (entry.is_directory()) std::filesystem::remove_all(entry);
+    }
+  }
+}
+
+TEST_F(TrainTest, AutomaticEpochsResumeExactly) { ExpectEveryFailureIsSurvived(5); }
+
+TEST_F(TrainTest, TheBestEpochIsKeptAcrossFailures) {
+  options_.valid = {
+      folder_.Write("valid.csv", "label,user,x\n1,u2,0\n0,u0,0\n1,u3,0\n0,u5,0\n1,u8,0\n")};
+  ExpectEveryFailureIsSurvived(5);
+  const TrainResult automatic = Run("whole", LocalFileSystem());
+  ASSERT_LT(automatic.state.best_epoch, automatic.state.history.size());
+  options_.steps.epochs = std::to_string(automatic.state.best_epoch);
+  EXPECT_EQ(Run("fixed", LocalFileSystem()).manifest.snapshot.Digest(),
+            automatic.manifest.snapshot.Digest());
+}
+
+TEST_F(TrainTest, BucketRangesShareOutASavedModel) {
+  options_.steps.epochs = "1";
+  const Manifest manifest = Run("model", LocalFileSystem()).manifest;
+  const ModelDirectory directory(LocalFileSystem(), options_.out);
+  Snapshot pieces;
+  for (const BucketRange buckets : {BucketRange{0, 100}, {100, 700}, {700, kBuckets}}) {
+    const SnapshotReader reader(LocalFileSystem(), directory.Tables(manifest), buckets);
+    std::vector<Table> tables(manifest.tables.begin(), manifest.tables.end());
+    for (size_t i = 0; i < tables.size(); ++i) reader.Load(i, tables[i]);
+    pieces.shards.push_back(WriteShard(LocalFileSystem(), folder_.path(),
+                                       ShardFileName(1, buckets.begin), tables, buckets));
+    EXPECT_LT(pieces.shards.back().rows[1], manifest.snapshot.RowsOf(1));
+  }
+  EXPECT_EQ(pieces.Digest(), manifest.snapshot.Digest());
+}
+
+TEST(StoppingTest, LargeInputStopsAtTheFirstEpochThatGainsNothing) {
+  const Stopping stopping({});
+  TrainState state;
+  std::vector<Stopping::Verdict> verdicts;
+  for (const double loss : {0.5, 0.45, 0.46}) {
+    state.history.push_back({0, 0, loss});
+    ++state.epoch;
+    verdicts.push_back(stopping.Judge(state));
+  }
+  using enum Stopping::Verdict;
+  EXPECT_THAT(verdicts,
+              testing::ElementsAre(kSaveBestAndContinue, kSaveBestAndContinue, kKeepBest));
+  EXPECT_EQ(state.best_epoch, 2);
+}
+
+TEST(EventLogTest, MatchesTheReferenceRecord) {
+  std::string hex;
+  for (const char byte : ScalarEvent(1.0, 7, "loss", 0.5))
+    hex += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+  EXPECT_EQ(hex,
+            "1a00000000000000129bd82d09000000000000f03f10072a0d0a0b0a046c6f7373150000003f862c9a2f");
+}
+
+TEST(DoctorTest, NamesTheCureForEachSlowPath) {
+  using testing::ElementsAre;
+  using testing::HasSubstr;
+  EXPECT_THAT(Warnings({"cpu", "avx2", {"avx2", "sse4"}, "Release", true, 4, "madvise"}, 4),
+              ElementsAre());
+  EXPECT_THAT(Warnings({"cpu", "sse4", {"sse4"}, "Debug", false, 2, "never"}, 8),
+              ElementsAre(HasSubstr("scripts/build"), HasSubstr("-cpu host"),
+                          HasSubstr("echo madvise"), HasSubstr("--threads")));
+  EXPECT_THAT(Warnings(Measurements{100, 10, 50, 40}),
+              ElementsAre(HasSubstr("matrix products run at 10%")));
+}
+
+}  // namespace
+}  // namespace rowmill
