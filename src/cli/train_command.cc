@@ -1,10 +1,7 @@
-#include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/job.h"
 #include "cli/results.h"
-#include "kernels/isa.h"
-#include "train/doctor.h"
-#include "train/solo_team.h"
 #include "train/trainer.h"
 
 namespace rowmill {
@@ -17,7 +14,11 @@ Json ToJson(const TrainResult& result) {
                      {"pid", task.pid},
                      {"examples", task.examples},
                      {"rows", task.rows},
-                     {"peak_memory_bytes", task.peak_memory}});
+                     {"peak_memory_bytes", task.peak_memory},
+                     {"bytes_sent", task.bytes_sent},
+                     {"bytes_received", task.bytes_received},
+                     {"busy_seconds", task.busy_seconds},
+                     {"waiting_seconds", task.waiting_seconds}});
   }
   Json json = {{"examples", result.state.examples},
                {"epochs", result.state.history.size()},
@@ -56,20 +57,20 @@ std::string Summary(const TrainResult& result, const std::string& out) {
 
 void TrainCommand(CommandLine& line) {
   TrainOptions options;
-  MachineOptions machine;
+  Job job(line, Job::kTraining);
   OptionList flags = options.List();
-  Append(flags, "Machine", machine.List());
+  Append(flags, "", job.List());
   line.Parse(flags);
-  options.Check();
+  if (options.out.empty()) throw InputError("--out is required: the folder for the model");
 
-  PinIsa(machine.isa);
-  ThreadPool pool(machine.ThreadCount());
-  for (const std::string& warning : Warnings(Setup::Current(), pool.size()))
-    log::Warning("{}", warning);
-  SoloTeam team(LocalFileSystem(), pool);
-  const TrainResult result = Train(options, team, LocalFileSystem(), pool);
-  WarnOfSkipped(result.state.skipped);
-  line.Print(ToJson(result), Summary(result, options.out));
+  const std::vector<std::vector<std::string>> inputs = {options.data, options.valid, options.test};
+  job.Run(options.out, inputs, options.Shared(), [&](Team& team, ThreadPool& pool, uint64_t id) {
+    options.job = id;
+    const TrainResult result = Train(options, team, LocalFileSystem(), pool);
+    if (!team.is_chief()) return;
+    WarnOfSkipped(result.state.skipped);
+    line.Print(ToJson(result), Summary(result, options.out));
+  });
 }
 
 }  // namespace rowmill

@@ -43,6 +43,8 @@ struct Batch {
 
   // The share of the pass done after this step, or a negative number if that is unknown.
   double progress = -1;
+  // This process has no more examples in this pass, though others may.
+  bool dry = false;
   // How far the input had to be read for this step.
   InputMark mark;
 
@@ -51,7 +53,8 @@ struct Batch {
   TextArena arena;
 };
 
-// One pass over some examples. Every process of a job gets the same number of batches.
+// One pass over some examples. Either every process of a job gets the same number of batches, or
+// each gets dry ones without end after its last.
 class Source {
  public:
   virtual ~Source() = default;

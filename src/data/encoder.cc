@@ -1,5 +1,6 @@
 #include "data/encoder.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -48,6 +49,7 @@ void Encoder::Encode(std::span<const Record> records, Batch& batch) const {
     RequireColumns(*record.file);
     checked = record.file;
   }
+  batch.skipped.clear();
   batch.arena.Clear();
   scratch.cells.Split(records, schema_.columns.size(), batch.arena);
   scratch.keys.resize(records.size());
@@ -63,6 +65,30 @@ void Encoder::Encode(std::span<const Record> records, Batch& batch) const {
   for (size_t field = 0; field < field_columns_.size(); ++field) {
     if (!schema_.columns[field_columns_[field]].has_number()) EncodeIds(field, scratch, batch);
   }
+}
+
+void Encoder::EncodeSkippingBad(std::span<const Record> records, Batch& batch) const {
+  try {
+    return Encode(records, batch);
+  } catch (const BadRecord&) {
+    // Find them all, one record at a time.
+  }
+  std::vector<Record> good;
+  std::vector<uint32_t> skipped;
+  for (uint32_t i = 0; i < records.size(); ++i) {
+    try {
+      Encode(records.subspan(i, 1), batch);
+      good.push_back(records[i]);
+    } catch (const BadRecord& fault) {
+      if (skipped.empty()) batch.first_fault = fault.what();
+      skipped.push_back(i);
+    }
+  }
+  for (uint32_t& start : batch.lane_starts) {
+    start -= static_cast<uint32_t>(std::ranges::lower_bound(skipped, start) - skipped.begin());
+  }
+  Encode(good, batch);
+  batch.skipped = std::move(skipped);
 }
 
 void Encoder::RequireColumns(const FileLayout& file) const {

@@ -18,6 +18,9 @@ class Encoder {
 
   // Throws a BadRecord for some bad record, not always the first.
   void Encode(std::span<const Record> records, Batch& batch) const;
+  // Leaves bad records out, and moves the batch's lane_starts to match. The gap stays within its
+  // lane, so no other process needs to know of it.
+  void EncodeSkippingBad(std::span<const Record> records, Batch& batch) const;
 
  private:
   struct Scratch;

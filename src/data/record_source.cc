@@ -141,32 +141,9 @@ void RecordSource::Build(const Window& window, size_t first, Batch& batch) const
         static_cast<uint32_t>(LaneStart(count, lane, options_.lanes) - begin));
   }
   const std::span<const Record> records = all.subspan(first + begin, batch.lane_starts.back());
-  batch.skipped.clear();
-  try {
-    encoder_.Encode(records, batch);
-  } catch (const BadRecord&) {
-    if (!options_.skip_bad_lines) throw;
-    BuildSkippingBadRecords(records, batch);
-  }
-}
-
-// A bad record leaves a gap in its own lane, so no other process needs to know of it.
-void RecordSource::BuildSkippingBadRecords(std::span<const Record> records, Batch& batch) const {
-  std::vector<Record> good;
-  for (uint32_t i = 0; i < records.size(); ++i) {
-    try {
-      encoder_.Encode(records.subspan(i, 1), batch);
-      good.push_back(records[i]);
-    } catch (const BadRecord& fault) {
-      if (batch.skipped.empty()) batch.first_fault = fault.what();
-      batch.skipped.push_back(i);
-    }
-  }
-  for (uint32_t& start : batch.lane_starts) {
-    start -= static_cast<uint32_t>(std::ranges::lower_bound(batch.skipped, start) -
-                                   batch.skipped.begin());
-  }
-  encoder_.Encode(good, batch);
+  if (own.size() == 0) batch.lane_starts.push_back(0);  // An idle worker has one empty lane.
+  options_.skip_bad_lines ? encoder_.EncodeSkippingBad(records, batch)
+                          : encoder_.Encode(records, batch);
 }
 
 void RecordSource::ThrowFirstFault(const Window& window) const {

@@ -69,7 +69,7 @@ class RecordSource final : public Source {
   // Starts the job for one more batch. False if there is none.
   bool StartBatch();
   void Build(const Window& window, size_t first, Batch& batch) const;
-  void BuildSkippingBadRecords(std::span<const Record> records, Batch& batch) const;
+
   // Throws the fault that comes first in the input, of those in `window`.
   void ThrowFirstFault(const Window& window) const;
 

@@ -24,7 +24,7 @@ h1{font-size:24px;margin:0}h2{font-size:16px;margin:0}p{color:var(--soft);margin
 .figures{grid-template-columns:repeat(auto-fit,minmax(150px,1fr))}
 .cards{grid-template-columns:repeat(auto-fit,minmax(min(440px,100%),1fr))}
 .figures div,section{background:var(--card);border:1px solid var(--line);border-radius:8px;padding:14px 16px;overflow-x:auto}
-.figures div{color:var(--soft)}.figures b{display:block;font-size:24px;color:var(--ink)}
+.wide{grid-column:1/-1}.figures div{color:var(--soft)}.figures b{display:block;font-size:24px;color:var(--ink)}
 svg text{fill:var(--soft);stroke:none;font-size:12px}.grid{stroke:var(--line)}polyline{fill:none;stroke-width:1.8;stroke-linejoin:round}
 .one{stroke:var(--one);fill:var(--one)}.two{stroke:var(--two);fill:var(--two)}.guide{stroke:var(--soft);stroke-dasharray:4 4;opacity:.6}
 table{width:100%;border-collapse:collapse;font-size:13.5px;font-variant-numeric:tabular-nums}
@@ -34,8 +34,10 @@ code{font-size:13px;overflow-wrap:anywhere}code span{white-space:nowrap}
 </style></head><body>
 )";
 
-std::string Card(std::string_view title, std::string_view note, std::string_view html) {
-  return fmt::format("<section><h2>{}</h2><p>{}</p>{}</section>\n", title, EscapeHtml(note), html);
+std::string Card(std::string_view title, std::string_view note, std::string_view html,
+                 bool wide = false) {
+  return fmt::format("<section{}><h2>{}</h2><p>{}</p>{}</section>\n",
+                     wide ? R"( class="wide")" : "", title, EscapeHtml(note), html);
 }
 
 std::string Figures(const TrainResult& result, const Metrics& metrics, const std::string& rows) {
@@ -135,11 +137,16 @@ std::string TasksCard(const std::vector<TaskReport>& tasks) {
   for (const TaskReport& task : tasks) {
     bars.push_back(
         {task.role,
-         static_cast<double>(task.peak_memory),
-         {FormatCount(task.examples), FormatCount(task.rows), FormatBytes(task.peak_memory)}});
+         task.busy_seconds,
+         {FormatCount(task.examples), FormatCount(task.rows), FormatBytes(task.peak_memory),
+          FormatBytes(task.bytes_sent), FormatBytes(task.bytes_received),
+          FormatDuration(task.busy_seconds), FormatDuration(task.waiting_seconds)}});
   }
-  return Card("Processes", "Since each last started.",
-              BarTable({"role", "examples", "rows", "peak memory"}, bars));
+  return Card("Processes", "Since each last started. The bar is the time computing.",
+              BarTable({"role", "examples", "rows", "peak memory", "sent", "received", "computing",
+                        "waiting"},
+                       bars),
+              true);
 }
 
 std::string OptionsCard(const Json& options) {
@@ -166,8 +173,8 @@ std::string RenderReport(const TrainResult& result, const Metrics& recent) {
       manifest.snapshot.Digest());
   html += Figures(result, metrics, rows);
   html += R"(<div class="cards">)" + LossCard(result) + QualityCards(metrics, rows) +
-          TablesCard(manifest) + TimeCard(result.state.time) + TasksCard(result.tasks) +
-          OptionsCard(manifest.options);
+          TablesCard(manifest) + TimeCard(result.state.time) + OptionsCard(manifest.options) +
+          TasksCard(result.tasks);
   return html + "</div></body></html>\n";
 }
 

@@ -128,6 +128,12 @@ void PlanResumed(RunPlan& plan, const ModelDirectory& out) {
   }
 }
 
+bool IsFromJob(const ModelDirectory& out, uint64_t job) try {
+  return TrainState::FromJson(out.ReadManifest().training).job == job;
+} catch (const InputError&) {
+  return false;  // A damaged model can still be overwritten.
+}
+
 // A wrong file should not come to light only after the training.
 void RequireReadable(const std::vector<InputFile>& files, const RunPlan& plan) {
   if (files.empty() || !CanReread(files)) return;
@@ -147,6 +153,7 @@ void RequireReadable(const std::vector<InputFile>& files, const RunPlan& plan) {
 RunPlan PlanRun(TrainOptions options, const ModelDirectory& out) {
   options.Check();
   const bool has_model = out.HasModel();
+  if (has_model && options.job != 0 && IsFromJob(out, options.job)) options.resume = true;
   if (has_model && !options.resume && !options.overwrite) {
     throw InputError(
         "{}: there is already a model here. Add --resume to go on with it, or --overwrite to "
@@ -170,6 +177,9 @@ RunPlan PlanRun(TrainOptions options, const ModelDirectory& out) {
     PlanFresh(plan);
   }
   plan.manifest.options = ToJson(plan.options.Recorded());
+  plan.state.job = options.job;
+  if (plan.options.steps.shard == "files" && !CanReread(plan.data))
+    throw InputError("--shard files needs files, not a pipe");
   RequireReadable(plan.valid, plan);
   RequireReadable(plan.test, plan);
   return plan;

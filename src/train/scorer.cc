@@ -99,7 +99,7 @@ Manifest OpenForScoring(const ModelDirectory& directory, Team& team) {
   return directory.Open([&](const Manifest& manifest) {
     std::vector<TableSpec> stateless = manifest.tables;
     for (TableSpec& table : stateless) table.optimizer.rule = kernels::Rule::kSgd;
-    team.Open(stateless, directory.Tables(manifest));
+    team.Open(stateless, directory.Tables(manifest), team.size());
   });
 }
 

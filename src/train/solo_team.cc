@@ -6,7 +6,8 @@
 
 namespace rowmill {
 
-void SoloTeam::Open(const std::vector<TableSpec>& specs, const std::optional<SavedTables>& from) {
+void SoloTeam::Open(const std::vector<TableSpec>& specs, const std::optional<SavedTables>& from,
+                    uint32_t /*lanes*/) {
   tables_.clear();
   dense_keys_.assign(specs.size(), {});
   found_.assign(specs.size(), {});

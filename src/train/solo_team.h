@@ -16,7 +16,8 @@ class SoloTeam final : public Team {
   uint32_t rank() const override { return 0; }
   uint32_t size() const override { return 1; }
   std::vector<std::string> AllGather(std::string mine) override { return {std::move(mine)}; }
-  void Open(const std::vector<TableSpec>& specs, const std::optional<SavedTables>& from) override;
+  void Open(const std::vector<TableSpec>& specs, const std::optional<SavedTables>& from,
+            uint32_t lanes) override;
   Tally Exchange(const Push* push, const Pull* pull) override;
   std::vector<ShardInfo> Save(const std::string& folder, uint64_t generation) override;
   std::vector<TaskReport> Tasks(TaskReport mine) override;

@@ -18,7 +18,7 @@ constexpr double kLeastGain = 3e-4;
 
 Stopping::Stopping(const Facts& facts) : planned_(facts.fixed_epochs), records_(facts.records) {
   if (planned_) return;
-  if (!facts.can_reread) {
+  if (!facts.can_repeat) {
     planned_ = 1;
   } else if (!facts.has_validation && records_ && *records_ < kFewestToHoldOut) {
     planned_ = kEpochsWithoutJudge;

@@ -13,7 +13,8 @@ class Stopping {
   struct Facts {
     std::optional<uint64_t> fixed_epochs;
     std::optional<uint64_t> records;  // If the input is small.
-    bool can_reread = true;
+    // False for a pipe, and where no rows can be found to judge by.
+    bool can_repeat = true;
     bool has_validation = false;
     bool is_fresh = true;  // Not started from another model.
   };

@@ -21,6 +21,8 @@ struct Tally {
   // Requests, which take effect for everyone after the same step.
   uint32_t stop = 0;
   uint32_t checkpoint = 0;
+  // Whether there are examples for another step of this pass.
+  uint32_t more = 0;
 
   Tally& operator+=(const Tally& other) {
     examples += other.examples;
@@ -28,6 +30,7 @@ struct Tally {
     loss += other.loss;
     stop += other.stop;
     checkpoint += other.checkpoint;
+    more += other.more;
     return *this;
   }
 };
@@ -54,6 +57,10 @@ struct TaskReport {
   uint64_t examples = 0;
   uint64_t rows = 0;
   uint64_t peak_memory = 0;
+  uint64_t bytes_sent = 0;
+  uint64_t bytes_received = 0;
+  double busy_seconds = 0;
+  double waiting_seconds = 0;  // For other processes.
 };
 
 // The workers of a job and the tables that they share, as one worker sees them. Every worker runs
@@ -71,13 +78,23 @@ class Team {
   // Every worker's contribution, by rank.
   virtual std::vector<std::string> AllGather(std::string mine) = 0;
 
-  // Replaces all the tables, with empty ones or saved ones. Sparse tables come first.
-  virtual void Open(const std::vector<TableSpec>& specs,
-                    const std::optional<SavedTables>& from) = 0;
+  // Replaces all the tables, with empty ones or saved ones. Sparse tables come first. Pushes will
+  // be sums over the workers' shares of `lanes`.
+  virtual void Open(const std::vector<TableSpec>& specs, const std::optional<SavedTables>& from,
+                    uint32_t lanes) = 0;
 
   // Takes one optimizer step on the sum of all workers' pushes, then serves the pull. Either may be
   // null. The two travel together, so that a step costs one round trip.
   virtual Tally Exchange(const Push* push, const Pull* pull) = 0;
+
+  // Whether pushes are applied as they arrive, so that workers drift apart. Exchange then counts
+  // only this worker's examples, and may hold requests back until all can meet them at one step.
+  virtual bool is_async() const { return false; }
+  // Waits for every worker's pushes so far. Returns what Exchange has not counted of them.
+  virtual Tally Settle() { return {}; }
+  // Waits until the chief has committed a save. If training can go on from it with the tables as
+  // they are, a worker that restarts before the team next meets may simply catch up.
+  virtual void AwaitCommit(bool /*training_goes_on*/) {}
 
   // Writes the tables to new files in `folder`. Only the chief's `generation` counts.
   virtual std::vector<ShardInfo> Save(const std::string& folder, uint64_t generation) = 0;

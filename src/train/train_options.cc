@@ -127,6 +127,12 @@ OptionList StepOptions::List() {
        1 << 20},
       {"lanes", &lanes, "N", "Slices of a batch, which fix the order of sums. Default: 8", 1, 4096},
       {"seed", &seed, "N", "For first weights, shuffling and the held-out set. Default: 0"},
+      {.name = "shard",
+       .target = &shard,
+       .placeholder = "HOW",
+       .help = "What a lane gets: records (default), a slice of every batch; or files, so that "
+               "each worker reads only its own",
+       .choices = {"records", "files"}},
   };
 }
 
@@ -137,6 +143,7 @@ void StepOptions::Complete(std::optional<uint64_t> records) {
     batch = records ? std::clamp<uint64_t>(std::bit_floor(*records / 64), 16, kLargest) : kLargest;
   if (!lanes) lanes = 8;
   if (!seed) seed = 0;
+  if (shard.empty()) shard = "records";
   epochs = epochs.empty() || !FixedEpochs() ? "auto" : std::to_string(FixedEpochs().value());
 }
 
@@ -194,6 +201,16 @@ OptionList TrainOptions::Recorded() {
   OptionList list = Structural();
   Append(list, "Steps", steps.List());
   Append(list, "Optimizers", optimizers.List());
+  return list;
+}
+
+OptionList TrainOptions::Shared() {
+  OptionList list = List();
+  // Machines may mount the files elsewhere, and a task may be restarted with --resume.
+  std::erase_if(list, [](const Option& option) {
+    return option.placeholder == "FILES" || option.placeholder == "DIR" ||
+           option.name == "resume" || option.name == "overwrite";
+  });
   return list;
 }
 

@@ -46,6 +46,7 @@ struct StepOptions {
   std::optional<int64_t> lanes;
   std::string epochs;
   std::optional<int64_t> seed;
+  std::string shard;
 
   OptionList List();
   // `records` is the size of the input, if that is small.
@@ -72,6 +73,9 @@ struct TrainOptions {
   bool resume = false;
   bool overwrite = false;
   std::string init_from;
+  // Not a flag. If it is not 0, a checkpoint that a run with the same number left is resumed as if
+  // by --resume: that is how a cluster recovers.
+  uint64_t job = 0;
 
   ReadOptions reading;
   ColumnOptions columns;
@@ -84,6 +88,8 @@ struct TrainOptions {
   OptionList Recorded();
   // Those of the recorded options that a model keeps for good.
   OptionList Structural();
+  // Those on which the tasks of a cluster must agree.
+  OptionList Shared();
   // Throws an InputError for a bad value or combination.
   void Check();
 };

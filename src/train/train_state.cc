@@ -16,6 +16,7 @@ void ForEachPlainMember(State& s, const Visit& visit) {
   visit("records_read", s.furthest.records);
   visit("epoch", s.epoch);
   visit("batch", s.batch);
+  visit("pass_ended", s.pass_ended);
   visit("best_epoch", s.best_epoch);
   visit("refitting", s.refitting);
   visit("steps", s.steps);
@@ -65,6 +66,7 @@ std::vector<Point> LossCurve::Points() const {
 Json TrainState::ToJson() const {
   Json json;
   ForEachPlainMember(*this, [&](const char* name, const auto& member) { json[name] = member; });
+  json["job"] = ToHex(job);
   json["fingerprint"] = ToHex(fingerprint);
   json["records_hash"] = ToHex(furthest.hash);
   if (records) json["records"] = *records;
@@ -83,6 +85,7 @@ Json TrainState::ToJson() const {
 TrainState TrainState::FromJson(const Json& json) try {
   TrainState state;
   ForEachPlainMember(state, [&](const char* name, auto& member) { json.at(name).get_to(member); });
+  state.job = FromHex(json.at("job"));
   state.fingerprint = FromHex(json.at("fingerprint"));
   state.furthest.hash = FromHex(json.at("records_hash"));
   if (json.contains("records")) state.records = json["records"].get<uint64_t>();

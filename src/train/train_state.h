@@ -51,12 +51,14 @@ struct TrainState {
   uint64_t fingerprint = 0;
   InputMark furthest;
   std::string isa;
+  uint64_t job = 0;  // See TrainOptions.
   // Set if the input was small enough to count.
   std::optional<uint64_t> records;
 
   // The place in the input: whole passes since the weights were last fresh, then batches.
   uint64_t epoch = 0;
   uint64_t batch = 0;
+  bool pass_ended = false;
   // The epoch with the best judged loss, counted from 1.
   uint64_t best_epoch = 0;
   // Whether training has begun again, with the held-out rows included, for best_epoch epochs.

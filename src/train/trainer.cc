@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/text.h"
+#include "data/lane_file_source.h"
 #include "data/record_source.h"
 #include "model/network.h"
 #include "train/monitor.h"
@@ -34,7 +35,8 @@ class Trainer {
         out_(out),
         team_(team),
         pool_(pool),
-        stopping_({options_.steps.FixedEpochs(), state_.records, CanReread(plan_.data),
+        stopping_({options_.steps.FixedEpochs(), state_.records,
+                   CanReread(plan_.data) && (!shards_files() || !plan_.valid.empty()),
                    !plan_.valid.empty(),
                    manifest_.tables.front().optimizer.schedule.earlier_steps == 0}),
         network_(manifest_.architecture, pool),
@@ -48,8 +50,9 @@ class Trainer {
 
   TrainResult Run(double started_at) {
     const bool was_finished = state_.finished;
+    const uint64_t steps_at_start = state_.steps;
     Announce();
-    team_.Open(manifest_.tables, plan_.saved);
+    Open(plan_.saved);
     if (!was_finished) state_.time.starting += Now() - started_at;
     try {
       while (!state_.finished) {
@@ -57,7 +60,7 @@ class Trainer {
         Conclude(JudgePass());
       }
     } catch (const Interrupted&) {
-      if (own_examples_ == 0 && team_.size() == 1) throw;
+      if (state_.steps == steps_at_start) throw;
       Checkpoint();
       throw Interrupted("interrupted. Step {} is saved in {}; add --resume to go on", step_,
                         out_.path());
@@ -65,7 +68,11 @@ class Trainer {
     if (!plan_.test.empty())
       result_.test = Evaluate([&] { return scorer_.Evaluate(plan_.test); }).metrics;
 
-    result_.tasks = team_.Tasks({"worker", getpid(), own_examples_, 0, PeakMemoryBytes()});
+    result_.tasks = team_.Tasks({.role = "worker",
+                                 .pid = getpid(),
+                                 .examples = own_examples_,
+                                 .peak_memory = PeakMemoryBytes(),
+                                 .busy_seconds = Now() - started_at});
     result_.manifest = manifest_;
     result_.state = state_;
     if (monitor_ && (!was_finished || out_.files().Open(result_.report_path) == nullptr))
@@ -83,14 +90,24 @@ class Trainer {
               plan_.resumed ? fmt::format("resuming at step {} of", step_) : "training",
               options_.model.model, options_.steps.batch.value(), pool_.size(),
               pool_.size() == 1 ? "" : "s");
+    if (team_.size() > lanes()) {
+      log::Warning(
+          "{} of the {} workers will idle, since a batch has only {} lanes. Raise --lanes, and "
+          "--batch with it",
+          team_.size() - lanes(), team_.size(), lanes());
+    }
   }
 
+  uint32_t lanes() const { return static_cast<uint32_t>(options_.steps.lanes.value()); }
+  bool shards_files() const { return options_.steps.shard == "files"; }
+
+  void Open(const std::optional<SavedTables>& from) { team_.Open(manifest_.tables, from, lanes()); }
+
   PassOptions ThisPass() {
-    const auto lanes = static_cast<uint32_t>(options_.steps.lanes.value());
     const bool holds_out = stopping_.HoldsOut(state_);
     return {.batch = static_cast<size_t>(options_.steps.batch.value()),
-            .lanes = lanes,
-            .own_lanes = LanesOf(team_.rank(), team_.size(), lanes),
+            .lanes = lanes(),
+            .own_lanes = LanesOf(team_.rank(), team_.size(), lanes()),
             .skip_bad_lines = options_.reading.skip_bad_lines,
             .shuffle_epoch = state_.epoch,
             .seed = static_cast<uint64_t>(options_.steps.seed.value()),
@@ -101,32 +118,41 @@ class Trainer {
 
   void TrainOnePass() {
     std::unique_ptr<RecordReader> reader = std::move(plan_.reader);
-    if (reader == nullptr)
+    if (state_.pass_ended) return;
+    if (shards_files()) {
+      LaneFileSource source(plan_.data, options_.reading, manifest_.schema, ThisPass(), pool_);
+      return TrainOn(source);
+    }
+    if (reader == nullptr) {
       reader =
           std::make_unique<RecordReader>(plan_.data, options_.reading, manifest_.schema.Names());
+    }
     reader->Expect(state_.furthest);
     RecordSource source(*reader, manifest_.schema, ThisPass(), pool_);
+    TrainOn(source);
+    state_.furthest = reader->mark();
+  }
+
+  void TrainOn(Source& source) {
     const auto next_batch = [&] {
       const ScopedTimer timer(state_.time.reading);
       return source.Next();
     };
-
     const Batch* batch = next_batch();
     if (batch != nullptr) Exchange(nullptr, batch);
     while (batch != nullptr) {
-      const Push push = Compute(*batch);
+      Push push = Compute(*batch);
       const Batch* next = next_batch();
+      push.tally.more = next != nullptr && !next->dry;
       const Tally tally = Exchange(&push, next);
       Advance(*batch, tally);
+      // Other sources find the end of a pass again by reading to it.
+      state_.pass_ended = tally.more == 0 && next != nullptr;
       if (tally.stop != 0) throw Interrupted("interrupted");
-      if (tally.checkpoint != 0 ||
-          (options_.checkpoint_every &&
-           step_ % static_cast<uint64_t>(*options_.checkpoint_every) == 0)) {
-        Checkpoint();
-      }
-      batch = next;
+      const auto every = static_cast<uint64_t>(options_.checkpoint_every.value_or(0));
+      if (tally.checkpoint != 0 || (every != 0 && step_ % every == 0)) Checkpoint();
+      batch = tally.more != 0 ? next : nullptr;
     }
-    state_.furthest = reader->mark();
   }
 
   Push Compute(const Batch& batch) {
@@ -155,15 +181,20 @@ class Trainer {
     return team_.Exchange(push, &pull);
   }
 
+  void Count(const Tally& tally) {
+    if (tally.examples + tally.skipped == 0) return;
+    state_.examples += tally.examples;
+    state_.pass_loss += tally.loss;
+    state_.pass_skipped += tally.skipped;
+    state_.curve.Add(tally.examples, tally.loss);
+  }
+
   void Advance(const Batch& batch, const Tally& tally) {
     ++step_;
     ++state_.steps;
     ++state_.batch;
     own_examples_ += batch.examples;
-    state_.examples += tally.examples;
-    state_.pass_loss += tally.loss;
-    state_.pass_skipped += tally.skipped;
-    state_.curve.Add(tally.examples, tally.loss);
+    Count(tally);
     if (batch.mark.records > state_.furthest.records) state_.furthest = batch.mark;
     ReportSkipped(batch);
     if (!monitor_) return;
@@ -178,6 +209,7 @@ class Trainer {
   }
 
   Stopping::Verdict JudgePass() {
+    Count(team_.Settle());
     const uint64_t examples =
         state_.examples - (state_.history.empty() ? 0 : state_.history.back().examples);
     if (examples == 0)
@@ -202,6 +234,7 @@ class Trainer {
     ++state_.epoch;
     state_.batch = state_.pass_skipped = 0;
     state_.pass_loss = 0;
+    state_.pass_ended = false;
     if (monitor_) monitor_->Epoch(state_, judged, result_.judged_on);
     const Stopping::Verdict verdict = stopping_.Judge(state_);
     if (judged && (state_.best_epoch == 0 || state_.best_epoch == state_.epoch))
@@ -213,6 +246,8 @@ class Trainer {
     using enum Stopping::Verdict;
     switch (verdict) {
       case kContinue:
+        // Lets a restarted worker catch up with the others, instead of taking them all back.
+        if (team_.is_async()) Checkpoint();
         return;
       case kSaveBestAndContinue:
         manifest_.best = Save();
@@ -222,14 +257,14 @@ class Trainer {
       case kKeepBest:
         if (monitor_) log::Info("keeping epoch {}", state_.best_epoch);
         Finish(manifest_.best.value());
-        if (!plan_.test.empty()) team_.Open(manifest_.tables, out_.Tables(manifest_));
+        if (!plan_.test.empty()) Open(out_.Tables(manifest_));
         return;
       case kRefit:
         if (monitor_)
           log::Info("epoch {} was best; training that long again, on all rows", state_.best_epoch);
         state_.refitting = true;
         state_.epoch = step_ = 0;
-        return team_.Open(manifest_.tables, std::nullopt);
+        return Open(std::nullopt);
     }
   }
 
@@ -249,11 +284,14 @@ class Trainer {
       if (!plan_.resumed) monitor_->events().RemoveOthers();
       monitor_->events().Flush();
     }
-    team_.AllGather("");  // Nobody goes on, or leaves, before the model is safe.
+    team_.AwaitCommit(!state_.finished);
     saved_at_ = Now();
   }
 
-  void Checkpoint() { Commit(Save()); }
+  void Checkpoint() {
+    Count(team_.Settle());
+    Commit(Save());
+  }
 
   void Finish(
       Snapshot snapshot) {  // NOLINT(performance-unnecessary-value-param): it may be `best`.

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "base/options.h"
+#include "base/thread_pool.h"
+#include "cli/command_line.h"
+#include "train/team.h"
+#include "train/train_options.h"
+
+namespace rowmill {
+
+// Where a command's work runs: in this process, in local processes that it starts, or as one task
+// of a cluster.
+class Job {
+ public:
+  enum Kind { kTraining, kScoring };
+  // A worker's part. `id` stays the same if it is called again to recover from a failure.
+  using Work = FunctionRef<void(Team& team, ThreadPool& pool, uint64_t id)>;
+
+  Job(const CommandLine& line, Kind kind) : line_(line), kind_(kind) {}
+
+  OptionList List();
+  // `folder` is the model directory. All tasks must have the same `inputs`, which are lists of
+  // FILES, and the same `shared` options. A server or a launcher returns without calling `work`.
+  void Run(const std::string& folder, const std::vector<std::vector<std::string>>& inputs,
+           const OptionList& shared, Work work);
+
+ private:
+  const CommandLine& line_;
+  Kind kind_;
+  MachineOptions machine_;
+};
+
+}  // namespace rowmill
