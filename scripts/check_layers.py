@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Libraries that one layer alone may see.
-CONFINED = {"hwy": "kernels", "CLI": "cli"}
+CONFINED = {"hwy": "kernels", "CLI": "cli", "grpc": "cluster", "grpcpp": "cluster"}
 
 
 def faults(root: Path) -> Iterator[str]:

@@ -132,13 +132,20 @@ std::string CommandLine::Parse(OptionList options, const std::string& operand) {
     app.parse(reversed);
   } catch (const CLI::CallForHelp&) {
     fmt::print("{}", app.help());
-    throw HelpShown();
+    throw Exit();
   } catch (const CLI::ParseError& error) {
     throw InputError("{}. See: rowmill {} --help", error.what(), command_);
   }
   Validate(options);
   if (quiet) log::SetLevel(log::Level::kWarning);
   return value;
+}
+
+std::vector<std::string> CommandLine::Words() const {
+  const std::vector<std::string_view> command = Split(command_, ' ');
+  std::vector<std::string> words(command.begin(), command.end());
+  words.insert(words.end(), arguments_.begin(), arguments_.end());
+  return words;
 }
 
 void CommandLine::Print(const Json& json, std::string_view text) const {

@@ -12,8 +12,10 @@ namespace rowmill {
 // One command's arguments, and its standard output.
 class CommandLine {
  public:
-  // Thrown once --help has been printed.
-  struct HelpShown {};
+  // Ends the process with this status, when all has been said.
+  struct Exit {
+    int status = 0;
+  };
 
   CommandLine(std::string command, std::string summary, std::vector<std::string> arguments);
 
@@ -21,6 +23,8 @@ class CommandLine {
   // command takes one positional argument if `operand` names it; that is returned.
   std::string Parse(OptionList options, const std::string& operand = "");
 
+  // The command and its arguments.
+  std::vector<std::string> Words() const;
   bool json() const { return json_; }
   // Prints one of the two, as --json says.
   void Print(const Json& json, std::string_view text) const;

@@ -11,6 +11,7 @@ void EvaluateCommand(CommandLine& line);
 void InspectCommand(CommandLine& line);
 void ExportCommand(CommandLine& line);
 void GenerateClicksCommand(CommandLine& line);
+void ServerCommand(CommandLine& line);
 void DoctorCommand(CommandLine& line);
 
 }  // namespace rowmill

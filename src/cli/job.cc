@@ -1,29 +1,214 @@
 #include "cli/job.h"
 
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <utility>
+
+#include "base/hash.h"
 #include "base/log.h"
+#include "base/machine.h"
+#include "cluster/address_book.h"
+#include "cluster/launcher.h"
+#include "cluster/roles.h"
+#include "cluster/task_process.h"
+#include "data/input_files.h"
 #include "kernels/isa.h"
 #include "train/doctor.h"
 #include "train/solo_team.h"
 
 namespace rowmill {
+namespace {
+
+constexpr int64_t kDefaultRestarts = 5;
+// Set by the local launcher for its tasks: the job's number, and a folder for their addresses.
+constexpr const char* kJobVariable = "ROWMILL_JOB";
+constexpr const char* kMeetingVariable = "ROWMILL_MEETING_PLACE";
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "rowmill-XXXXXX") {
+    if (mkdtemp(path_.data()) == nullptr)
+      throw Error("{}: cannot create: {}", path_, SystemMessage(errno));
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+std::string FingerprintOf(const std::vector<std::vector<std::string>>& inputs) {
+  uint64_t all = 0;
+  for (const std::vector<std::string>& patterns : inputs) {
+    const std::vector<InputFile> files = FindInputFiles(patterns);
+    if (!CanReread(files))
+      throw InputError("every worker reads the input, so in a cluster it cannot be a pipe");
+    all = Mix(all + Fingerprint(files));
+  }
+  return ToHex(all);
+}
+
+std::string ListenAddress(const Placement& placement, const TaskOptions& options) {
+  const bool listed = !placement.server_addresses.empty();
+  Address address =
+      listed ? placement.server_addresses[placement.name.index] : Address{"127.0.0.1"};
+  if (!options.listen.empty()) {
+    const bool has_port =
+        options.listen.find(':') != std::string::npos && !options.listen.ends_with(']');
+    const Address given = Address::Parse(
+        has_port ? options.listen : fmt::format("{}:{}", options.listen, address.port), "--listen");
+    // The other tasks choose TLS by the address that they were given.
+    if (listed && !options.insecure && given.is_loopback() != address.is_loopback()) {
+      throw InputError(
+          "--listen is {} and the job lists this server as {}. Both must be loopback, or neither",
+          given.ToString(), address.ToString());
+    }
+    return given.ToString();
+  }
+  if (!placement.spans_hosts) return address.ToString();
+  address.host = OwnNetworkAddress();
+  if (!address.host.empty()) return address.ToString();
+  log::Warning(
+      "the name {} gives no address that other hosts could reach, so this server listens on "
+      "loopback. Give one with --listen",
+      HostName());
+  return "127.0.0.1:0";
+}
+
+// What other tasks should dial for a server that listens on every interface.
+std::string Reachable(const std::string& bound) {
+  Address address = Address::Parse(bound, "--listen");
+  if (address.host == "0.0.0.0" || address.host == "::") address.host = HostName();
+  return address.ToString();
+}
+
+}  // namespace
 
 OptionList Job::List() {
   OptionList list;
   Append(list, "Machine", machine_.List());
+  Append(list, "Cluster", cluster_.List(kind_ == kTraining));
   return list;
 }
 
-void Job::Run(const std::string& /*folder*/,
-              const std::vector<std::vector<std::string>>& /*inputs*/, const OptionList& /*shared*/,
-              Work work) {
+void Job::Run(const std::string& folder, const std::vector<std::vector<std::string>>& inputs,
+              const OptionList& shared, Work work) {
   PinIsa(machine_.isa);
-  ThreadPool pool(machine_.ThreadCount());
-  if (kind_ == kTraining) {
-    for (const std::string& warning : Warnings(Setup::Current(), pool.size()))
-      log::Warning("{}", warning);
+  if (cluster_.staleness && cluster_.mode != "async")
+    throw InputError("--staleness needs --mode async");
+  const std::optional<Placement> placement = Discover(cluster_, ProcessVariable);
+  if (!placement) {
+    if (!cluster_.workers && !cluster_.servers && cluster_.mode != "async") return RunAlone(work);
+    FingerprintOf(inputs);  // So that one process reports a missing file, and not all.
+    Launch(folder);
   }
+  if (placement->is_spare)
+    return log::Info("this task has nothing to do: the workers evaluate the model themselves");
+
+  Terms terms = {{"command", line_.Words()[0]},
+                 {"number of workers", std::to_string(placement->workers)},
+                 {"number of servers", std::to_string(placement->servers)}};
+  // A server may be started without the data and the options, as in TensorFlow scripts.
+  if (placement->name.role == Role::kWorker || !inputs.front().empty()) {
+    const Json given = ToJson(shared);
+    for (const Option& option : shared)
+      terms["--" + option.name] = option.is_set() ? AsTyped(given[option.name]) : "not given";
+    terms["--mode"] = cluster_.mode.empty() ? "sync" : cluster_.mode;
+    terms["--staleness"] = cluster_.staleness ? std::to_string(*cluster_.staleness) : "not given";
+  }
+  if (placement->name.role == Role::kWorker) terms["input's fingerprint"] = FingerprintOf(inputs);
+  try {
+    RunTask(*placement, folder, std::move(terms), work);
+  } catch (const PeerFailed& failure) {
+    // Local tasks share a terminal, on which the cause has been printed.
+    if (!ProcessVariable(kMeetingVariable).empty())
+      throw CommandLine::Exit{failure.bad_input() ? 2 : 1};
+    if (failure.bad_input()) throw InputError("{}", failure.what());
+    throw;
+  }
+}
+
+void Job::WarnIfSlow(int threads) const {
+  if (kind_ != kTraining) return;
+  for (const std::string& warning : Warnings(Setup::Current(), threads))
+    log::Warning("{}", warning);
+}
+
+void Job::RunAlone(Work work) const {
+  if (!cluster_.task.metrics.empty())
+    throw InputError("--metrics is for the tasks of a cluster. Add --workers 1");
+  ThreadPool pool(machine_.ThreadCount());
+  WarnIfSlow(pool.size());
   SoloTeam team(LocalFileSystem(), pool);
   work(team, pool, 0);
+}
+
+void Job::Launch(const std::string& folder) const {
+  const TemporaryFolder meeting_place;
+  LocalJob job{
+      .arguments = line_.Words(),
+      .variables = {fmt::format("{}={}", kJobVariable, ToHex(HashText(JobKey::NewSecret()) | 1)),
+                    fmt::format("{}={}", kMeetingVariable, meeting_place.path())},
+      .workers = static_cast<uint32_t>(cluster_.workers.value_or(1)),
+      .servers = static_cast<uint32_t>(cluster_.servers.value_or(1)),
+      .max_restarts = kind_ == kTraining ? cluster_.max_restarts.value_or(kDefaultRestarts) : 0,
+      .patience = {cluster_.task.timeout.value_or(Patience().timeout)}};
+  if (!cluster_.workers && cluster_.mode == "async") {
+    // On one machine, async means a worker for each thread, up to the default lanes.
+    job.workers = static_cast<uint32_t>(std::min(machine_.ThreadCount(), 8));
+    job.arguments.insert(job.arguments.end(), {"--threads", "1"});
+  }
+  if (kind_ == kScoring && ProcessVariable("ROWMILL_KEY").empty()) {
+    job.variables.push_back("ROWMILL_KEY=" +
+                            JobKey::NewSecret());  // The model's folder stays as it is.
+  } else {
+    FindKey(cluster_.task, folder);
+  }
+  throw CommandLine::Exit{RunLocalJob(job)};
+}
+
+void Job::RunTask(const Placement& placement, const std::string& folder, Terms terms,
+                  Work work) const {
+  const std::string meeting_place = ProcessVariable(kMeetingVariable);
+  AddressBook book(placement, meeting_place.empty() ? folder : meeting_place);
+  TaskProcess task(cluster_.task, folder, placement.name, placement.local_rank);
+  TaskConfig& config = task.config;
+  config.workers = placement.workers;
+  config.servers = placement.servers;
+  if (cluster_.mode == "async") config.staleness = cluster_.staleness.value_or(INT64_MAX);
+  config.address_of = [&book](uint32_t server) { return book.Find(server); };
+  config.addresses_are_fixed = book.is_fixed();
+  config.terms.merge(terms);
+  config.job = meeting_place.empty() ? 0 : FromHex(ProcessVariable(kJobVariable));
+  config.can_recover = kind_ == kTraining;
+
+  // Workers and servers take turns, so each role may use all of a host's cores.
+  const bool is_worker = placement.name.role == Role::kWorker;
+  const uint32_t sharing =
+      std::min(placement.local_tasks, is_worker ? placement.workers : placement.servers);
+  ThreadPool pool(machine_.threads ? machine_.ThreadCount()
+                                   : std::max(1, UsableCores() / static_cast<int>(sharing)));
+  if (placement.name == TaskName()) WarnIfSlow(pool.size());
+  if (is_worker) {
+    return RunWorker(*task.node, config, task.stats,
+                     [&](RemoteTeam& team, uint64_t id) { work(team, pool, id); });
+  }
+  const auto announce = [&](const std::string& address) {
+    book.Announce(placement.name.index, Reachable(address));
+    if (!meeting_place.empty()) return;
+    const bool tls = !cluster_.task.insecure && !Address::Parse(address, "").is_loopback();
+    log::Info("{} listens on {}{}", placement.name.ToString(), address, tls ? " with TLS" : "");
+  };
+  RunServer(*task.node, config, {ListenAddress(placement, cluster_.task), announce},
+            LocalFileSystem(), pool, task.stats);
 }
 
 }  // namespace rowmill

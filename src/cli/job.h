@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,8 @@
 #include "base/options.h"
 #include "base/thread_pool.h"
 #include "cli/command_line.h"
+#include "cluster/cluster_options.h"
+#include "cluster/discovery.h"
 #include "train/team.h"
 #include "train/train_options.h"
 
@@ -30,9 +33,16 @@ class Job {
            const OptionList& shared, Work work);
 
  private:
+  using Terms = std::map<std::string, std::string>;
+  void RunAlone(Work work) const;
+  [[noreturn]] void Launch(const std::string& folder) const;
+  void RunTask(const Placement& placement, const std::string& folder, Terms terms, Work work) const;
+  void WarnIfSlow(int threads) const;
+
   const CommandLine& line_;
   Kind kind_;
   MachineOptions machine_;
+  ClusterOptions cluster_;
 };
 
 }  // namespace rowmill

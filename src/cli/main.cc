@@ -29,6 +29,8 @@ constexpr std::array kCommands = {
     Command{"export", "Write the rows of the model in DIR as tsv, npy or word2vec", ExportCommand},
     Command{"generate clicks", "Write a synthetic click log in Criteo's layout",
             GenerateClicksCommand},
+    Command{"server", "Run a table server that outlives jobs, saving to and restoring from --dir",
+            ServerCommand},
     Command{"doctor", "Check that this build and machine are fast, and say how to cure them if not",
             DoctorCommand},
 };
@@ -73,8 +75,8 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error like a full disk.
   try {
     Dispatch({argv + 1, argv + argc});
-  } catch (const CommandLine::HelpShown&) {
-    return 0;
+  } catch (const CommandLine::Exit& exit) {
+    return exit.status;
   } catch (const InputError& error) {
     return Fail(2, error.what());
   } catch (const std::bad_alloc&) {

@@ -1,17 +1,18 @@
 #include "store/model_directory.h"
 
-#include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "base/error.h"
 
 namespace rowmill {
 
-bool ModelDirectory::HasModel() const { return files_.Open(ManifestPath()) != nullptr; }
+bool ModelDirectory::HasModel() const { return files().Open(ManifestPath()) != nullptr; }
 
 Manifest ModelDirectory::ReadManifest() const {
-  const std::unique_ptr<ReadableFile> file = files_.Open(ManifestPath());
+  const std::unique_ptr<ReadableFile> file = files().Open(ManifestPath());
   if (file == nullptr)
-    throw InputError("{}: there is no model here: it has no manifest.json", path_);
+    throw InputError("{}: there is no model here: it has no manifest.json", path());
   return Manifest::Parse(ReadAll(*file), ManifestPath());
 }
 
@@ -30,34 +31,11 @@ Manifest ModelDirectory::Open(FunctionRef<void(const Manifest&)> load) const {
   }
 }
 
-void ModelDirectory::LockForWriting() {
-  files_.MakeFolders(path_);
-  lock_ = files_.TryLock(path_);
-  if (lock_ == nullptr)
-    throw InputError("{}: another rowmill process is training into this folder", path_);
-  // Find out now, and not after the training, if the folder cannot be written.
-  const std::string probe = ManifestPath() + ".partial";
-  files_.Create(probe);
-  files_.Remove(probe);
-}
-
-uint64_t ModelDirectory::NewGeneration() const {
-  uint64_t last = 0;
-  for (const std::string& name : files_.List(path_)) last = std::max(last, GenerationOf(name));
-  return last + 1;
-}
-
 void ModelDirectory::Commit(const Manifest& manifest) {
-  files_.WriteAtomically(ManifestPath(), manifest.Serialise());
-  for (const std::string& name : files_.List(path_)) {
-    const auto names = [&](const Snapshot& snapshot) {
-      return std::ranges::count(snapshot.shards, name, &ShardInfo::file) != 0;
-    };
-    if (GenerationOf(name) != 0 && !names(manifest.snapshot) &&
-        !(manifest.best && names(*manifest.best))) {
-      files_.Remove(JoinPath(path_, name));
-    }
-  }
+  std::vector<ShardInfo> kept = manifest.snapshot.shards;
+  if (manifest.best)
+    kept.insert(kept.end(), manifest.best->shards.begin(), manifest.best->shards.end());
+  Replace(kManifest, manifest.Serialise(), kept);
 }
 
 }  // namespace rowmill

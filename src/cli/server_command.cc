@@ -1,0 +1,36 @@
+#include <nlohmann/json.hpp>
+
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cluster/roles.h"
+#include "cluster/task_process.h"
+#include "kernels/isa.h"
+#include "train/train_options.h"
+
+namespace rowmill {
+
+void ServerCommand(CommandLine& line) {
+  std::string folder;
+  TaskOptions options;
+  MachineOptions machine;
+  OptionList flags;
+  Append(flags, "Server",
+         {{"dir", &folder, "DIR", "Where the tables are restored from and saved"}});
+  Append(flags, "Server", options.List());
+  Append(flags, "Machine", machine.List());
+  line.Parse(flags);
+  if (folder.empty()) throw InputError("--dir is required: the folder for the tables");
+  PinIsa(machine.isa);
+
+  TaskProcess task(options, folder, {Role::kServer, 0}, 0);
+  task.config.terms["number of servers"] = "1";
+  ThreadPool pool(machine.ThreadCount());
+  const auto announce = [](const std::string& address) { log::Info("listening on {}", address); };
+  RunStandingServer(*task.node, task.config,
+                    {options.listen.empty() ? "127.0.0.1:0" : options.listen, announce}, folder,
+                    LocalFileSystem(), pool, task.stats, [] { return InterruptRequested(); });
+  line.Print({{"rows", task.stats.rows.load()}, {"step", task.stats.step.load()}}, "");
+}
+
+}  // namespace rowmill

@@ -1,0 +1,116 @@
+#include "cluster/caller.h"
+
+#include <algorithm>
+#include <exception>
+#include <optional>
+#include <utility>
+
+namespace rowmill {
+
+// Shared with its callbacks, which may outlive the Caller.
+class Caller::Request : public std::enable_shared_from_this<Request> {
+ public:
+  Request(const Caller& caller, uint32_t server, Op op, const Message& body, size_t reply_bytes)
+      : node_(caller.node_),
+        config_(caller.config_),
+        stats_(caller.stats_),
+        server_(server),
+        name_(TaskName{Role::kServer, server}.ToString()),
+        call_seconds_(config_.patience.call(body.size() + reply_bytes)) {
+    const Session& session = caller.session_;
+    const Message ticket = ToMessage(Ticket{session.number, session.server_incarnations.at(server),
+                                            config_.name.index, session.term, caller.sequence_});
+    poll_ = MakeRequest(Op::kPoll, ticket);
+    message_ = MakeRequest(op, ticket);
+    message_.Append(body);
+  }
+
+  void Start() {
+    heard_at_ = node_.Now();
+    Send();
+  }
+
+  std::optional<Reader> reply;
+  std::exception_ptr failure;
+  bool abandoned = false;
+
+ private:
+  void Send() {
+    if (abandoned) return;
+    const std::string address = config_.address_of(server_);
+    if (address.empty()) return Retry("it has no address");
+    stats_.bytes_sent += message_.size();
+    node_.Call(address, message_, call_seconds_, [self = shared_from_this()](CallResult result) {
+      result.reply ? self->OnReply(std::move(*result.reply)) : self->Retry(result.failure);
+    });
+  }
+
+  void OnReply(Message message) try {
+    stats_.bytes_received += message.size();
+    heard_at_ = node_.Now();
+    Reader reader(std::move(message));
+    if (CheckReply(reader, name_) == Status::kOk) {
+      reply = std::move(reader);
+    } else {
+      message_ = poll_;  // The server has the request.
+      Send();
+    }
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
+
+  void Retry(const std::string& cause) {
+    // Longer than the coordinator waits, since its account is the better one if the server is gone.
+    const double silence = node_.Now() - heard_at_;
+    if (silence > config_.patience.timeout + call_seconds_) {
+      failure = std::make_exception_ptr(Error("cannot reach {} at {}: no word for {:.0f} s ({})",
+                                              name_, config_.address_of(server_), silence, cause));
+      return;
+    }
+    node_.After(config_.patience.retry(silence), [self = shared_from_this()] { self->Send(); });
+  }
+
+  Node& node_;
+  const TaskConfig& config_;
+  TaskStats& stats_;
+  uint32_t server_;
+  std::string name_;
+  double call_seconds_;
+  Message message_;
+  Message poll_;
+  double heard_at_ = 0;
+};
+
+std::vector<Reader> Caller::Call(Op op, const std::vector<Message>& bodies, size_t reply_bytes) {
+  ++sequence_;
+  std::vector<std::shared_ptr<Request>> requests;
+  for (uint32_t server = 0; server < bodies.size(); ++server) {
+    requests.push_back(std::make_shared<Request>(*this, server, op, bodies[server], reply_bytes));
+  }
+  std::exception_ptr failure;
+  const auto start = [&] {
+    for (const auto& request : requests) request->Start();
+  };
+  const auto done = [&] {
+    if (std::ranges::all_of(requests,
+                            [](const auto& request) { return request->reply.has_value(); }))
+      return true;
+    if (!member_.in_session()) failure = std::make_exception_ptr(SessionOver());
+    for (const auto& request : requests) {
+      if (!failure) failure = request->failure;
+    }
+    for (const auto& request : requests) request->abandoned = failure != nullptr;
+    return failure != nullptr;
+  };
+  const double started_at = node_.Now();
+  node_.Await(start, done);
+  stats_.waiting_seconds += node_.Now() - started_at;
+  if (failure) std::rethrow_exception(failure);
+
+  std::vector<Reader> replies;
+  replies.reserve(requests.size());
+  for (const auto& request : requests) replies.push_back(std::move(request->reply).value());
+  return replies;
+}
+
+}  // namespace rowmill

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/options.h"
+
+namespace rowmill {
+
+// How a task guards itself and is watched. A standing server has these too.
+struct TaskOptions {
+  std::string listen;
+  std::optional<double> timeout;
+  std::string key_file;
+  bool insecure = false;
+  std::string metrics;
+
+  OptionList List();
+};
+
+struct ClusterOptions {
+  std::optional<int64_t> workers;
+  std::optional<int64_t> servers;
+  std::string mode;
+  std::optional<int64_t> staleness;
+  std::optional<int64_t> max_restarts;
+  std::vector<std::string> ps_hosts;
+  std::vector<std::string> worker_hosts;
+  std::string job_name;
+  std::optional<int64_t> task_index;
+  TaskOptions task;
+
+  // Scoring has no modes, and does not restart.
+  OptionList List(bool for_training);
+};
+
+}  // namespace rowmill

@@ -1,0 +1,185 @@
+#include "cluster/coordinator.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/text.h"
+
+namespace rowmill {
+namespace {
+
+// The set that all of two tasks' CPUs have.
+std::string CommonIsa(const std::string& a, const std::string& b) {
+  constexpr std::array<std::string_view, 3> kNested = {"avx512", "avx2", "sse4"};
+  const auto* lesser = std::max(std::ranges::find(kNested, a), std::ranges::find(kNested, b));
+  return a == b ? a : lesser == kNested.end() ? "scalar" : std::string(*lesser);
+}
+
+}  // namespace
+
+Coordinator::Coordinator(Node& node, const TaskConfig& config, std::function<void()> on_change)
+    : node_(node),
+      config_(config),
+      on_change_(std::move(on_change)),
+      terms_(config.terms),
+      version_(Mix(config.incarnation)),  // Unlike any that an earlier coordinator gave out.
+      ticked_at_(node.Now()) {
+  for (uint32_t i = 0; i < config.workers; ++i)
+    tasks_.push_back({.name = {Role::kWorker, i}, .heard_at = ticked_at_});
+  for (uint32_t i = 0; i < config.servers; ++i)
+    tasks_.push_back({.name = {Role::kServer, i}, .heard_at = ticked_at_});
+}
+
+Coordinator::Task* Coordinator::Find(TaskName name) {
+  const size_t place = name.index + size_t{name.role == Role::kWorker ? 0 : config_.workers};
+  return place < tasks_.size() && tasks_[place].name == name ? &tasks_[place] : nullptr;
+}
+
+std::string Coordinator::Refusal(const Beat& beat, const Task* task) {
+  for (const auto& [name, value] : beat.terms) {
+    const auto ours = terms_.find(name);
+    if (ours == terms_.end() || ours->second == value) continue;
+    return fmt::format("its {} is {}, and the job's is {}", Printable(name), Printable(value),
+                       Printable(ours->second));
+  }
+  if (task == nullptr || task->vouched_for) return "the job has no such task";
+  if (task->beat && beat.incarnation < task->beat->incarnation &&
+      node_.Now() < task->heard_at + config_.patience.notice()) {
+    return "a process that started later has taken its place";
+  }
+  terms_.insert(beat.terms.begin(), beat.terms.end());
+  return "";
+}
+
+void Coordinator::Hear(Beat beat, Node::Respond respond) {
+  Task* task = Find(beat.name);
+  if (const std::string refusal = Refusal(beat, task); !refusal.empty()) {
+    log::Warning("refused a {}: {}", beat.name.ToString(), refusal);
+    return respond(MakeReply(Status::kOk, ToMessage(News{.refusal = refusal})));
+  }
+  const bool replaced = task->beat && task->beat->incarnation != beat.incarnation;
+  if (task->beat && !replaced && beat.count <= task->beat->count) return;  // Late, or a copy.
+  if (std::exchange(task->named_as_silent, false) && !replaced)
+    log::Info("{} is back", task->name.ToString());
+  task->beat = beat;
+  task->heard_at = node_.Now();
+  task->held = std::move(respond);
+  last_session_ = std::max(last_session_, beat.last_session);
+
+  if (beat.outcome.kind != Outcome::kNone) End(beat.outcome);
+  if (replaced) Replace(*task);
+  if (session() != 0 && beat.wants_session && beat.last_session == session()) EndSession();
+  BeginSessionIfReady();
+  if (beat.news_seen != version_ || beat.outcome.kind != Outcome::kNone) Tell(*task);
+}
+
+void Coordinator::Vouch(const Beat& beat) {
+  Task& task = *Find(beat.name);
+  task.beat = beat;
+  task.vouched_for = true;
+  last_session_ = std::max(last_session_, beat.last_session);
+}
+
+void Coordinator::Replace(Task& task) {
+  ++task.term;
+  if (session() == 0) return;
+  if (task.name.role == Role::kWorker && config_.staleness && can_catch_up_) {
+    log::Warning("{} has restarted, and will catch up with the others", task.name.ToString());
+    task.joins_late = true;
+    return on_change_();
+  }
+  log::Warning("{} has restarted{}", task.name.ToString(),
+               config_.can_recover ? "; going back to the last checkpoint" : "");
+  EndSession();
+}
+
+void Coordinator::BeginSessionIfReady() {
+  const auto is_ready = [](const Task& task) {
+    return task.beat && (task.name.role == Role::kServer || task.beat->wants_session);
+  };
+  if (session() != 0 || ended() || !std::ranges::all_of(tasks_, is_ready)) return;
+  session_ = {
+      .number = ++last_session_, .job = Mix(version_) | 1, .isa = tasks_[0].beat.value().isa};
+  for (Task& task : tasks_) {
+    const Beat& beat = task.beat.value();
+    task.joins_late = false;
+    if (beat.job != 0) session_.job = beat.job;
+    session_.isa = CommonIsa(session_.isa, beat.isa);
+    if (task.name.role == Role::kServer) session_.server_incarnations.push_back(beat.incarnation);
+  }
+  can_catch_up_ = false;
+  on_change_();
+  TellAll();
+}
+
+void Coordinator::EndSession() {
+  session_ = {};
+  on_change_();
+  TellAll();
+}
+
+void Coordinator::End(Outcome outcome) {
+  if (ended()) return;
+  outcome_ = std::move(outcome);
+  ended_at_ = node_.Now();
+  TellAll();
+}
+
+void Coordinator::Tick() {
+  const Patience& patience = config_.patience;
+  const double now = node_.Now();
+  // While this process was frozen it could hear no one.
+  const double asleep = std::max(0.0, now - std::exchange(ticked_at_, now) - 2 * patience.poll());
+  std::vector<std::string> lost;
+  bool never_seen = true;
+  for (Task& task : tasks_) {
+    Tell(task);
+    task.heard_at = std::min(now, task.heard_at + asleep);
+    const double silence = now - task.heard_at;
+    if (ended() || task.vouched_for || silence < patience.notice()) continue;
+    // Once the job has run, a task that this process has not met is lost rather than late.
+    if (silence > (task.beat || last_session_ != 0 ? patience.timeout : patience.start())) {
+      lost.push_back(task.name.ToString());
+      never_seen = never_seen && !task.beat && last_session_ == 0;
+    } else if (!std::exchange(task.named_as_silent, true)) {
+      log::Warning("no word from {} for {:.0f} s; waiting for it", task.name.ToString(), silence);
+    }
+  }
+  if (lost.empty()) return;
+  End({Outcome::kFailed,
+       never_seen
+           ? fmt::format("{} did not join within {:g} s. Start every task, or raise --timeout",
+                         Join(lost, ", "), patience.start())
+           : fmt::format("lost {}: no word for {:g} s", Join(lost, ", "), patience.timeout),
+       config_.name});
+}
+
+bool Coordinator::closed() const {
+  if (!ended()) return false;
+  const double now = node_.Now();
+  const Patience& patience = config_.patience;
+  // After a success it is worth waiting, so that a slow task can exit with 0 too.
+  const double linger = outcome_.kind == Outcome::kDone ? patience.timeout : patience.notice();
+  return std::ranges::all_of(tasks_, [&](const Task& task) {
+    return task.vouched_for || (task.beat && task.beat->outcome.kind != Outcome::kNone) ||
+           now > std::min(task.heard_at, ended_at_ + patience.poll()) + linger;
+  });
+}
+
+void Coordinator::Tell(Task& task) {
+  if (!task.held) return;
+  News news{version_, session_, outcome_};
+  news.session.term = task.term;
+  news.session.joins_late = task.joins_late;
+  std::exchange(task.held, nullptr)(MakeReply(Status::kOk, ToMessage(news)));
+}
+
+void Coordinator::TellAll() {
+  ++version_;
+  for (Task& task : tasks_) Tell(task);
+}
+
+}  // namespace rowmill

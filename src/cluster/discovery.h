@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cluster/address.h"
+#include "cluster/cluster_options.h"
+#include "cluster/task.h"
+
+namespace rowmill {
+
+// This process's place in a job that something else has started.
+struct Placement {
+  TaskName name;
+  uint32_t workers = 0;
+  uint32_t servers = 0;
+  // Empty if the launcher gives only ranks. Servers then pick their ports, and leave their
+  // addresses in the model's folder under `tag`.
+  std::vector<Address> server_addresses;
+  std::string tag;
+  bool spans_hosts = false;
+  // How many of the job's tasks are on this host, and this one's place among them, where known.
+  uint32_t local_tasks = 1;
+  uint32_t local_rank = 0;
+  // TensorFlow's evaluator has no part to play.
+  bool is_spare = false;
+};
+
+// Returns a variable's value, or "" if it is not set.
+using Environment = std::function<std::string(const std::string& name)>;
+std::string ProcessVariable(const std::string& name);
+
+// Looks at the flags, then at each launcher's variables. Nothing if this process stands alone.
+// docs/cluster.md lists the rules.
+std::optional<Placement> Discover(const ClusterOptions& options, const Environment& environment);
+
+}  // namespace rowmill

@@ -1,0 +1,425 @@
+#include "cluster/grpc_node.h"
+
+#include <grpc/support/log.h>
+#include <grpcpp/alarm.h>
+#include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/grpcpp.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "cluster/address.h"
+
+namespace rowmill {
+namespace {
+
+constexpr const char* kMethod = "/rowmill.Cluster/Call";
+constexpr const char* kProofHeader = "rowmill-proof";
+constexpr const char* kLengthHeader = "rowmill-length";
+
+gpr_timespec DeadlineIn(double seconds) {
+  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                      gpr_time_from_micros(static_cast<int64_t>(seconds * 1e6), GPR_TIMESPAN));
+}
+
+// Large pieces are lent to gRPC, not copied. There is always at least one frame.
+std::deque<grpc::ByteBuffer> ToFrames(const Message& message, size_t frame_bytes) {
+  constexpr size_t kWorthLending = 256;
+  using Owner = std::shared_ptr<const void>;
+  std::deque<grpc::ByteBuffer> frames;
+  std::vector<grpc::Slice> slices;
+  size_t room = frame_bytes;
+  for (const auto& [bytes, owner] : message.pieces) {
+    for (std::string_view rest = bytes; !rest.empty();) {
+      if (room == 0) {
+        frames.emplace_back(slices.data(), slices.size());
+        slices.clear();
+        room = frame_bytes;
+      }
+      const size_t size = std::min(rest.size(), room);
+      if (size < kWorthLending) {
+        slices.emplace_back(rest.data(), size);
+      } else {
+        slices.emplace_back(
+            const_cast<char*>(rest.data()), size,
+            [](void* lent) { delete static_cast<Owner*>(lent); }, new Owner(owner));
+      }
+      rest.remove_prefix(size);
+      room -= size;
+    }
+  }
+  frames.emplace_back(slices.data(), slices.size());
+  return frames;
+}
+
+void AppendFrame(const grpc::ByteBuffer& frame, Message& message) {
+  const auto slices = std::make_shared<std::vector<grpc::Slice>>();
+  if (!frame.Dump(slices.get()).ok()) return;
+  for (const grpc::Slice& slice : *slices) {
+    message.pieces.push_back(
+        {{reinterpret_cast<const char*>(slice.begin()), slice.size()}, slices});
+  }
+}
+
+// For ChannelArguments and ServerBuilder alike. The buffers suit a few peers that send megabytes.
+template <class Set>
+void Tune(const Set& set) {
+  constexpr int kLargestFrame = 65 << 20;
+  set(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, kLargestFrame);
+  set(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (16 << 20) - 1);
+  set(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20);
+  set(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  set(GRPC_ARG_ENABLE_CHANNELZ, 0);
+}
+
+class GrpcNode final : public Node {
+ public:
+  explicit GrpcNode(GrpcOptions options)
+      : options_(std::move(options)), queue_(builder_.AddCompletionQueue()) {
+    offload_thread_ = std::thread([this] { RunOffloaded(); });
+  }
+  ~GrpcNode() override { GrpcNode::Stop(); }
+
+  double Now() const override { return rowmill::Now(); }
+
+  void After(double seconds, Callback callback) override {
+    const auto alarm = std::make_shared<grpc::Alarm>();
+    alarms_.insert(alarm);
+    alarm->Set(queue_.get(), DeadlineIn(seconds),
+               Tag([this, alarm, callback = std::move(callback)](bool /*ok*/) {
+                 alarms_.erase(alarm);
+                 if (!stopped_) callback();
+               }));
+  }
+
+  void Call(const std::string& address, Message request, double timeout,
+            std::function<void(CallResult)> done) override {
+    const auto call = std::make_shared<Outgoing>();
+    call->address = address;
+    call->port = Address::Parse(address, "a server").port;
+    call->frames = ToFrames(request, options_.frame_bytes);
+    call->done = std::move(done);
+    call->context.set_deadline(DeadlineIn(timeout));
+    call->context.set_initial_metadata_corked(true);  // So StartCall reports nothing.
+    if (options_.key)
+      call->context.AddMetadata(kProofHeader, options_.key->Proof("client", call->port));
+    call->context.AddMetadata(kLengthHeader, std::to_string(request.size()));
+    call->stream = StubFor(address).PrepareCall(&call->context, kMethod, queue_.get());
+    call->stream->StartCall(nullptr);
+    outgoing_.insert(call);
+    WriteRequest(call);
+  }
+
+  void Offload(Callback work, Callback done) override {
+    offloaded_.emplace_back(std::move(work), std::move(done));
+    offload_wake_.notify_one();
+  }
+
+  std::string Listen(const std::string& text, Handler handler) override {
+    Address address = Address::Parse(text, "--listen");
+    auto credentials = grpc::InsecureServerCredentials();
+    if (UsesTls(address)) {
+      const JobKey::TlsIdentity identity = options_.key.value().Identity();
+      grpc::SslServerCredentialsOptions tls(
+          GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+      tls.pem_root_certs = identity.certificate;
+      tls.pem_key_cert_pairs.push_back({identity.private_key, identity.certificate});
+      credentials = grpc::SslServerCredentials(tls);
+    }
+    int port = 0;
+    builder_.AddListeningPort(address.ToString(), credentials, &port)
+        .RegisterAsyncGenericService(&service_);
+    builder_.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    Tune([&](const char* name, int value) { builder_.AddChannelArgument(name, value); });
+    server_ = builder_.BuildAndStart();
+    if (server_ == nullptr)
+      throw Error("cannot listen on {}: the port is in use, or the address is not this machine's",
+                  text);
+
+    const std::lock_guard lock(mutex_);
+    port_ = address.port = static_cast<uint16_t>(port);
+    handler_ = std::move(handler);
+    Accept();
+    return address.ToString();
+  }
+
+  void Await(FunctionRef<void()> start, FunctionRef<bool()> done) override {
+    std::unique_lock lock(mutex_);
+    // Not before now: a queue that a server shares may be polled only once that has started.
+    if (!loop_thread_.joinable()) loop_thread_ = std::thread([this] { RunLoop(); });
+    start();
+    if (done()) return;
+    awaited_ = &done;
+    main_wake_.wait(lock, [this] { return awaited_ == nullptr; });
+  }
+
+  void Stop() override {
+    constexpr double kGraceSeconds = 1;  // For the last replies to leave.
+    std::unique_lock lock(mutex_);
+    if (std::exchange(stopped_, true)) return;
+    if (!loop_thread_.joinable()) loop_thread_ = std::thread([this] { RunLoop(); });
+    for (const auto& alarm : alarms_) alarm->Cancel();
+    for (const auto& call : outgoing_) call->context.TryCancel();
+    for (const auto& call : std::exchange(unanswered_, {}))
+      Refuse(call, grpc::StatusCode::UNAVAILABLE, "it has stopped");
+    offload_wake_.notify_one();
+    lock.unlock();
+    offload_thread_.join();
+    if (server_ != nullptr) server_->Shutdown(DeadlineIn(kGraceSeconds));
+    // Each operation may lead to another, and none may start once the queue is shut down.
+    lock.lock();
+    main_wake_.wait(lock, [this] { return operations_ == 0; });
+    lock.unlock();
+    queue_->Shutdown();
+    loop_thread_.join();
+    server_.reset();
+    stubs_.clear();
+  }
+
+ private:
+  struct Outgoing {
+    std::string address;
+    uint16_t port = 0;
+    grpc::ClientContext context;
+    std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream;
+    std::deque<grpc::ByteBuffer> frames;
+    grpc::ByteBuffer frame;
+    Message reply;
+    grpc::Status status;
+    std::function<void(CallResult)> done;
+  };
+  struct Incoming {
+    grpc::GenericServerContext context;
+    grpc::GenericServerAsyncReaderWriter stream{&context};
+    std::deque<grpc::ByteBuffer> frames;
+    grpc::ByteBuffer frame;
+    Message request;
+  };
+  using Operation = std::function<void(bool ok)>;
+
+  void* Tag(Operation operation) {
+    ++operations_;
+    return new Operation(std::move(operation));
+  }
+
+  void RunLoop() {
+    void* tag = nullptr;
+    for (bool ok = false; queue_->Next(&tag, &ok);) {
+      const std::lock_guard lock(mutex_);
+      (*std::unique_ptr<Operation>(static_cast<Operation*>(tag)))(ok);
+      --operations_;
+      WakeMainIfDue();
+    }
+  }
+
+  void RunOffloaded() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      offload_wake_.wait(lock, [this] { return stopped_ || !offloaded_.empty(); });
+      if (stopped_) return;
+      const auto [work, done] = std::move(offloaded_.front());
+      offloaded_.pop_front();
+      lock.unlock();
+      work();
+      lock.lock();
+      if (!stopped_) done();
+      WakeMainIfDue();
+    }
+  }
+
+  void WakeMainIfDue() {
+    if (awaited_ != nullptr && (*awaited_)()) {
+      awaited_ = nullptr;
+      main_wake_.notify_one();
+    }
+    if (stopped_ && operations_ == 0) main_wake_.notify_one();
+  }
+
+  bool UsesTls(const Address& address) const {
+    return options_.key && (options_.tls_on_loopback || !address.is_loopback());
+  }
+
+  template <class Metadata>
+  bool IsProved(const Metadata& metadata, std::string_view side, uint16_t port) const {
+    const auto proof = metadata.find(kProofHeader);
+    if (!options_.key) return true;
+    return proof != metadata.end() &&
+           options_.key->Accepts({proof->second.data(), proof->second.size()}, side, port);
+  }
+
+  grpc::GenericStub& StubFor(const std::string& text) {
+    if (const auto found = stubs_.find(text); found != stubs_.end()) return found->second;
+    const Address address = Address::Parse(text, "a server");
+    grpc::ChannelArguments arguments;
+    Tune([&](const char* name, int value) { arguments.SetInt(name, value); });
+    // Go to that address and nowhere else, and leave retrying to the caller.
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+    auto credentials = grpc::InsecureChannelCredentials();
+    if (UsesTls(address)) {
+      const JobKey::TlsIdentity identity = options_.key.value().Identity();
+      credentials =
+          grpc::SslCredentials({identity.certificate, identity.private_key, identity.certificate});
+      arguments.SetSslTargetNameOverride(JobKey::TlsIdentity::kName);
+    }
+    return stubs_
+        .emplace(text,
+                 grpc::CreateCustomChannel("dns:///" + address.ToString(), credentials, arguments))
+        .first->second;
+  }
+
+  void WriteRequest(const std::shared_ptr<Outgoing>& call) {
+    const bool last = call->frames.size() == 1;
+    grpc::WriteOptions write;
+    if (last) write.set_last_message();
+    call->stream->Write(call->frames.front(), write, Tag([this, call, last](bool ok) {
+                          call->frames.pop_front();
+                          ok && !last ? WriteRequest(call) : ReadReply(call);
+                        }));
+  }
+
+  void ReadReply(const std::shared_ptr<Outgoing>& call) {
+    call->stream->Read(&call->frame, Tag([this, call](bool ok) {
+      if (!ok)
+        return call->stream->Finish(&call->status,
+                                    Tag([this, call](bool /*ok*/) { Conclude(call); }));
+      AppendFrame(call->frame, call->reply);
+      ReadReply(call);
+    }));
+  }
+
+  void Conclude(const std::shared_ptr<Outgoing>& call) {
+    outgoing_.erase(call);
+    if (stopped_) return;
+    const grpc::Status& status = call->status;
+    if (status.ok() && IsProved(call->context.GetServerTrailingMetadata(), "server", call->port)) {
+      return call->done({std::move(call->reply)});
+    }
+    // A new channel tries again at once, where this one would back off or trust a dead connection.
+    stubs_.erase(call->address);
+    const std::string& text = status.error_message();
+    const bool wrong_key = status.ok() ||
+                           status.error_code() == grpc::StatusCode::UNAUTHENTICATED ||
+                           text.find("Ssl handshake failed") != std::string::npos;
+    const size_t last_part = text.rfind(": ");
+    call->done({std::nullopt,
+                wrong_key
+                    ? "it has another job key"
+                    : Lower(Printable(text.substr(last_part == text.npos ? 0 : last_part + 2))),
+                wrong_key});
+  }
+
+  void Accept() {
+    const auto call = std::make_shared<Incoming>();
+    service_.RequestCall(
+        &call->context, &call->stream, queue_.get(), queue_.get(), Tag([this, call](bool ok) {
+          if (!ok) return;
+          if (!stopped_) Accept();
+          // Before a byte of the request is read.
+          if (!IsProved(call->context.client_metadata(), "client", port_))
+            return Refuse(call, grpc::StatusCode::UNAUTHENTICATED, "wrong job key");
+          if (call->context.method() != kMethod)
+            return Refuse(call, grpc::StatusCode::UNIMPLEMENTED, "no such method");
+          ReadRequest(call);
+        }));
+  }
+
+  void ReadRequest(const std::shared_ptr<Incoming>& call) {
+    call->stream.Read(&call->frame, Tag([this, call](bool ok) {
+      if (ok) {
+        AppendFrame(call->frame, call->request);
+        return ReadRequest(call);
+      }
+      // A call that was cut off ends in the same way, so each request states its length.
+      stopped_ || !IsWhole(*call)
+          ? Refuse(call, grpc::StatusCode::UNAVAILABLE, "the call was cut off")
+          : Serve(call);
+    }));
+  }
+
+  static bool IsWhole(const Incoming& call) {
+    const auto length = call.context.client_metadata().find(kLengthHeader);
+    return length != call.context.client_metadata().end() &&
+           length->second == std::to_string(call.request.size());
+  }
+
+  void Serve(const std::shared_ptr<Incoming>& call) {
+    // Calls that the handler will never answer are let go once their callers have given up.
+    std::erase_if(unanswered_, [now = std::chrono::system_clock::now()](const auto& old) {
+      return old->context.deadline() < now;
+    });
+    unanswered_.insert(call);
+    handler_(std::move(call->request), [this, weak = std::weak_ptr(call)](const Message& reply) {
+      const std::shared_ptr<Incoming> waiting = weak.lock();
+      if (unanswered_.erase(waiting) == 0) return;
+      if (options_.key)
+        waiting->context.AddTrailingMetadata(kProofHeader, options_.key->Proof("server", port_));
+      waiting->frames = ToFrames(reply, options_.frame_bytes);
+      WriteReply(waiting);
+    });
+  }
+
+  void WriteReply(const std::shared_ptr<Incoming>& call) {
+    if (call->frames.size() == 1) {
+      return call->stream.WriteAndFinish(call->frames.front(), {}, grpc::Status::OK,
+                                         Tag([call](bool /*ok*/) {}));
+    }
+    call->stream.Write(call->frames.front(), Tag([this, call](bool ok) {
+                         call->frames.pop_front();
+                         if (ok) WriteReply(call);
+                       }));
+  }
+
+  void Refuse(const std::shared_ptr<Incoming>& call, grpc::StatusCode code, const char* why) {
+    call->stream.Finish({code, why}, Tag([call](bool /*ok*/) {}));
+  }
+
+  const GrpcOptions options_;
+  grpc::ServerBuilder builder_;
+  grpc::AsyncGenericService service_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::Server> server_;
+
+  // Held by every callback. It guards all that follows.
+  std::mutex mutex_;
+  bool stopped_ = false;
+  size_t operations_ = 0;
+  uint16_t port_ = 0;
+  Handler handler_;
+  std::map<std::string, grpc::GenericStub> stubs_;
+  std::set<std::shared_ptr<grpc::Alarm>> alarms_;
+  std::set<std::shared_ptr<Outgoing>> outgoing_;
+  std::set<std::shared_ptr<Incoming>> unanswered_;
+  std::deque<std::pair<Callback, Callback>> offloaded_;
+  const FunctionRef<bool()>* awaited_ = nullptr;
+
+  std::condition_variable main_wake_;
+  std::condition_variable offload_wake_;
+  std::thread loop_thread_;
+  std::thread offload_thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<Node> MakeGrpcNode(GrpcOptions options) {
+  // The system's resolver knows the cluster's names. gRPC's failures reach the user through ours.
+  setenv("GRPC_DNS_RESOLVER", "native", 0);
+  if (std::getenv("GRPC_VERBOSITY") == nullptr)
+    gpr_set_log_function([](gpr_log_func_args* /*entry*/) {});
+  return std::make_unique<GrpcNode>(std::move(options));
+}
+
+}  // namespace rowmill

@@ -1,0 +1,194 @@
+#include "cluster/protocol.h"
+
+#include <nlohmann/json.hpp>
+
+#include <new>
+
+#include "base/text.h"
+
+namespace rowmill {
+namespace {
+
+// Each message's fields, in order, for both directions. `S` may be const.
+template <class S, class T>
+concept Is = std::is_same_v<std::remove_const_t<S>, T>;
+
+void Fields(Is<Ticket> auto& m, auto& f) {
+  f(m.session, m.server_incarnation, m.rank, m.term, m.sequence);
+}
+void Fields(Is<TaskName> auto& m, auto& f) { f(m.role, m.index); }
+void Fields(Is<Outcome> auto& m, auto& f) { f(m.kind, m.message, m.reporter); }
+void Fields(Is<Session> auto& m, auto& f) {
+  f(m.number, m.job, m.isa, m.server_incarnations, m.term, m.joins_late);
+}
+void Fields(Is<News> auto& m, auto& f) { f(m.version, m.session, m.outcome, m.refusal); }
+void Fields(Is<BucketRange> auto& m, auto& f) { f(m.begin, m.end); }
+void Fields(Is<ShardInfo> auto& m, auto& f) {
+  f(m.file, m.bytes, m.checksum, m.buckets, m.rows, m.digest);
+}
+void Fields(Is<SavedTables> auto& m, auto& f) {
+  f(m.folder, m.specs, m.snapshot.step, m.snapshot.shards);
+}
+void Fields(Is<SaveRequest> auto& m, auto& f) { f(m.folder, m.file); }
+void Fields(Is<Tally> auto& m, auto& f) {
+  f(m.examples, m.skipped, m.loss, m.stop, m.checkpoint, m.more);
+}
+void Fields(Is<Beat> auto& m, auto& f) {
+  f(m.name, m.workers, m.incarnation, m.count, m.terms, m.isa, m.job, m.last_session,
+    m.wants_session, m.outcome, m.news_seen);
+}
+void Fields(Is<OpenRequest> auto& m, auto& f) {
+  f(m.specs, m.from, m.keep, m.buckets, m.workers, m.lanes, m.staleness, m.isa);
+}
+void Fields(Is<TaskReport> auto& m, auto& f) {
+  f(m.role, m.pid, m.examples, m.rows, m.peak_memory, m.bytes_sent, m.bytes_received,
+    m.busy_seconds, m.waiting_seconds);
+}
+
+struct Encoder {
+  void operator()(const auto&... values) { (Write(values), ...); }
+
+  template <class T>
+  void Write(const T& value) {
+    if constexpr (Scalar<T>) {
+      out.Put(value);
+    } else {
+      Fields(value, *this);
+    }
+  }
+  void Write(const std::string& text) { out.PutString(text); }
+  void Write(const std::vector<TableSpec>& specs) { out.PutString(Dump(ToJson(specs))); }
+  template <class T>
+  void Write(const std::optional<T>& value) {
+    Write(value.has_value());
+    if (value) Write(*value);
+  }
+  template <class T>
+  void Write(const std::vector<T>& values) {
+    Write(uint64_t{values.size()});
+    for (const T& value : values) Write(value);
+  }
+  void Write(const std::map<std::string, std::string>& pairs) {
+    Write(uint64_t{pairs.size()});
+    for (const auto& [key, value] : pairs) (*this)(key, value);
+  }
+
+  Writer& out;
+};
+
+struct Decoder {
+  void operator()(auto&... values) { (Read(values), ...); }
+
+  template <class T>
+  void Read(T& value) {
+    if constexpr (Scalar<T>) {
+      value = in.Get<T>();
+    } else {
+      Fields(value, *this);
+    }
+  }
+  void Read(std::string& text) { text = in.GetString(); }
+  void Read(std::vector<TableSpec>& specs) try {
+    specs = TableSpecsFromJson(ParseShallow(in.GetString()));
+  } catch (const Json::exception& error) {
+    throw BadMessage(error.what());
+  }
+  template <class T>
+  void Read(std::optional<T>& value) {
+    if (in.Get<bool>()) Read(value.emplace());
+  }
+  template <class T>
+  void Read(std::vector<T>& values) {
+    for (size_t count = in.GetCount(sizeof(uint64_t)); count > 0; --count)
+      Read(values.emplace_back());
+  }
+  void Read(std::map<std::string, std::string>& pairs) {
+    for (size_t count = in.GetCount(2 * sizeof(uint64_t)); count > 0; --count)
+      Read(pairs[in.GetString()]);
+  }
+
+  Reader& in;
+};
+
+}  // namespace
+
+template <class T>
+void Encode(const T& value, Writer& out) {
+  Encoder{out}(value);
+}
+
+template <class T>
+T Decode(Reader& in) {
+  T value;
+  Decoder{in}(value);
+  return value;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define ROWMILL_MESSAGE(T)                 \
+  template void Encode(const T&, Writer&); \
+  template T Decode(Reader&)
+// NOLINTEND(bugprone-macro-parentheses)
+ROWMILL_MESSAGE(Ticket);
+ROWMILL_MESSAGE(Beat);
+ROWMILL_MESSAGE(News);
+ROWMILL_MESSAGE(OpenRequest);
+ROWMILL_MESSAGE(SaveRequest);
+ROWMILL_MESSAGE(Tally);
+ROWMILL_MESSAGE(TaskReport);
+ROWMILL_MESSAGE(ShardInfo);
+ROWMILL_MESSAGE(std::vector<ShardInfo>);
+ROWMILL_MESSAGE(std::vector<TableSpec>);
+ROWMILL_MESSAGE(std::vector<std::string>);
+
+std::string Flatten(const Message& message) {
+  std::string bytes;
+  for (const Message::Piece& piece : message.pieces) bytes += piece.bytes;
+  return bytes;
+}
+
+Message Unflatten(std::string bytes) {
+  const auto owner = std::make_shared<const std::string>(std::move(bytes));
+  return {{{*owner, owner}}};
+}
+
+Message MakeRequest(Op op, const Message& body) {
+  Message request = Writer().Put(kProtocol).Put(op).Finish();
+  request.Append(body);
+  return request;
+}
+
+Message MakeReply(Status status, const Message& body) {
+  Message reply = Writer().Put(status).Finish();
+  reply.Append(body);
+  return reply;
+}
+
+Message ErrorReply() {
+  const auto reply = [](Status status, std::string_view text) {
+    return MakeReply(status, Writer().PutString(text).Finish());
+  };
+  try {
+    throw;
+  } catch (const SessionOver&) {
+    return MakeReply(Status::kSessionOver);
+  } catch (const InputError& error) {
+    return reply(Status::kInputError, error.what());
+  } catch (const std::bad_alloc&) {
+    return reply(Status::kError, "out of memory");
+  } catch (const std::exception& error) {
+    return reply(Status::kError, error.what());
+  }
+}
+
+Status CheckReply(Reader& reply, const std::string& server) {
+  constexpr size_t kLongest = 2000;
+  const auto status = reply.Get<Status>();
+  if (status == Status::kOk || status == Status::kPending) return status;
+  if (status == Status::kSessionOver) throw SessionOver();
+  const std::string text = Printable(reply.GetString(), kLongest);
+  if (status == Status::kInputError) throw InputError("{}: {}", server, text);
+  throw Error("{}: {}", server, text);
+}
+
+}  // namespace rowmill

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "cluster/message.h"
+#include "cluster/task.h"
+#include "store/snapshot.h"
+#include "store/snapshot_reader.h"
+#include "train/team.h"
+
+// What tasks say to each other. docs/cluster.md tells how it fits together.
+namespace rowmill {
+
+inline constexpr uint32_t kProtocol = 0x726d0001;
+inline constexpr uint32_t kMaxWorkers = 4096;
+
+enum class Op : uint8_t { kBeat, kPoll, kGather, kOpen, kExchange, kSave, kReport, kDescribe };
+
+// The first byte of every reply. The last two are followed by their text.
+enum class Status : uint8_t { kOk, kPending, kSessionOver, kInputError, kError };
+
+// A task has been replaced. The workers must meet again, and go back to their last checkpoint.
+class SessionOver : public Error {
+ public:
+  SessionOver() : Error("a task was restarted") {}
+};
+
+// Leads every request but a beat. A worker has one request under way at each server, and numbers
+// them, so that one that is sent again is carried out once.
+struct Ticket {
+  uint64_t session = 0;
+  uint64_t server_incarnation = 0;  // So that no one works with a server that has lost its rows.
+  uint32_t rank = 0;
+  uint64_t term = 0;  // Rises when another process takes the rank.
+  uint64_t sequence = 0;
+};
+
+// How a job ended.
+struct Outcome {
+  enum Kind : uint8_t { kNone, kDone, kBadInput, kFailed };
+
+  Kind kind = kNone;
+  std::string message;
+  TaskName reporter;
+};
+
+// One run of a job with an unchanged set of servers.
+struct Session {
+  uint64_t number = 0;  // 0 for none.
+  uint64_t job = 0;
+  std::string isa;
+  std::vector<uint64_t> server_incarnations;
+  // For the worker that is told.
+  uint64_t term = 0;
+  bool joins_late = false;
+};
+
+// A task's whole state, which it keeps sending to the coordinator.
+struct Beat {
+  TaskName name;
+  uint32_t workers = 0;
+  uint64_t incarnation = 0;
+  uint64_t count = 0;
+  std::map<std::string, std::string> terms;
+  std::string isa;
+  uint64_t job = 0;
+  uint64_t last_session = 0;
+  bool wants_session = false;
+  Outcome outcome;
+  // The version of the last News. The reply is held back while that is current.
+  uint64_t news_seen = 0;
+};
+
+struct News {
+  uint64_t version = 0;
+  Session session;
+  Outcome outcome;
+  std::string refusal;  // Why this task may not take part.
+};
+
+struct OpenRequest {
+  std::vector<TableSpec> specs;
+  std::optional<SavedTables> from;
+  // Use the tables that the server holds, instead of the two above.
+  bool keep = false;
+  BucketRange buckets;
+  uint32_t workers = 1;
+  uint32_t lanes = 1;
+  std::optional<uint64_t> staleness;
+  std::string isa;
+};
+
+struct SaveRequest {
+  std::string folder;
+  std::string file;
+};
+
+// Defined for the structs above, and for Tally, TaskReport, ShardInfo and lists of TableSpec and of
+// strings. Decode throws a BadMessage.
+template <class T>
+void Encode(const T& value, Writer& out);
+template <class T>
+T Decode(Reader& in);
+
+template <class T>
+Message ToMessage(const T& value) {
+  Writer out;
+  Encode(value, out);
+  return out.Finish();
+}
+
+// For a gather.
+std::string Flatten(const Message& message);
+Message Unflatten(std::string bytes);
+
+Message MakeRequest(Op op, const Message& body);
+Message MakeReply(Status status, const Message& body = {});
+// For the exception that is being handled.
+Message ErrorReply();
+// Reads a reply's status. Throws what the server reported, unless it is kOk or kPending.
+Status CheckReply(Reader& reply, const std::string& server);
+
+}  // namespace rowmill

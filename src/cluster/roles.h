@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/file_system.h"
+#include "base/function_ref.h"
+#include "base/thread_pool.h"
+#include "cluster/node.h"
+#include "cluster/remote_team.h"
+#include "cluster/task.h"
+
+// The life of each kind of task. Each returns when its job has ended well, and stops the node. If
+// the job failed, they throw the task's own error, or PeerFailed.
+namespace rowmill {
+
+// Calls `work` once all tasks are there, and again after each restart of a task.
+void RunWorker(Node& node, const TaskConfig& config, TaskStats& stats,
+               FunctionRef<void(RemoteTeam& team, uint64_t job)> work);
+
+struct ServerPlace {
+  std::string listen;
+  // Told the address once the server listens there.
+  std::function<void(const std::string&)> announce;
+};
+
+void RunServer(Node& node, const TaskConfig& config, const ServerPlace& place, FileSystem& files,
+               ThreadPool& pool, TaskStats& stats);
+
+// Serves one job after another, as their only server, until `should_stop`. Its tables are restored
+// from `folder` at the start, and saved there after each job that changed them and at the end.
+void RunStandingServer(Node& node, const TaskConfig& config, const ServerPlace& place,
+                       const std::string& folder, FileSystem& files, ThreadPool& pool,
+                       TaskStats& stats, FunctionRef<bool()> should_stop);
+
+}  // namespace rowmill

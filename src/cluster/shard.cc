@@ -1,0 +1,290 @@
+#include "cluster/shard.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/interrupt.h"
+#include "kernels/elementwise.h"
+#include "kernels/isa.h"
+#include "kernels/rows.h"
+#include "store/shard_writer.h"
+#include "table/deduplicator.h"
+#include "table/lane_sum.h"
+
+namespace rowmill {
+namespace {
+
+// Several workers' pushes to one table. Each is the sum of a subtree of lanes, and the workers form
+// the top of the tree, so adding them as lanes of their own finishes the sum that one process
+// makes.
+class MergedPush final : public LaneGradients {
+ public:
+  void Clear() {
+    keys_.clear();
+    names_.clear();
+    gradients_.clear();
+    starts_.assign(1, 0);
+  }
+
+  void Add(const KeyList& list, ConstMatrix gradients) {
+    keys_.insert(keys_.end(), list.keys.begin(), list.keys.end());
+    names_.insert(names_.end(), list.names.begin(), list.names.end());
+    gradients_.push_back(gradients);
+    starts_.push_back(keys_.size());
+  }
+
+  void ApplyTo(Table& table, uint64_t step) {
+    positions_.resize(keys_.size());
+    deduplicator_.Run(keys_, positions_.data(), list_.keys);
+    list_.names.resize(list_.keys.size());
+    for (size_t i = 0; i < list_.keys.size(); ++i)
+      list_.names[i] = names_[deduplicator_.occurrences()[i]];
+    sums_.Resize(list_.keys.size(), table.spec().width);
+    SumLanes(*this, static_cast<uint32_t>(gradients_.size()), sums_.view());
+    rows_.resize(list_.keys.size());
+    table.Find(list_.keys, rows_.data());
+    table.Push(list_, rows_.data(), sums_.view(), step);
+  }
+
+  void AddLane(uint32_t lane, Matrix sums) const override {
+    kernels::Scatter(gradients_[lane], {positions_.data() + starts_[lane]}, sums);
+  }
+
+  void ForEachTouched(LaneRange lanes,
+                      FunctionRef<void(std::span<const uint32_t>)> visit) const override {
+    visit({positions_.data() + starts_[lanes.begin], positions_.data() + starts_[lanes.end]});
+  }
+
+ private:
+  Buffer<Key> keys_;
+  std::vector<std::string_view> names_;
+  std::vector<ConstMatrix> gradients_;
+  std::vector<size_t> starts_;
+  Deduplicator deduplicator_;
+  Buffer<uint32_t> positions_;
+  KeyList list_;
+  Buffer<uint32_t> rows_;
+  MatrixBuffer sums_;
+};
+
+void Validate(const OpenRequest& request) {
+  if (request.workers == 0 || request.workers > kMaxWorkers || request.lanes == 0 ||
+      request.buckets.begin > request.buckets.end || request.buckets.end > kBuckets) {
+    throw BadMessage("the workers, lanes or buckets are out of range");
+  }
+  if (!request.from) return;
+  const auto fits = [&](const ShardInfo& shard) {
+    return shard.rows.size() == request.specs.size() && GenerationOf(shard.file) != 0;
+  };
+  if (!std::ranges::equal(request.specs, request.from->specs, {}, &TableSpec::width,
+                          &TableSpec::width) ||
+      !std::ranges::all_of(request.from->snapshot.shards, fits)) {
+    throw BadMessage("the saved tables do not match the new ones");
+  }
+}
+
+}  // namespace
+
+void Shard::Open(const OpenRequest& request) {
+  Validate(request);
+  if (request.keep && request.buckets != buckets_)
+    throw InputError("the tables here are split among another number of servers");
+  if (!request.isa.empty() && request.isa != CurrentIsa()) PinIsa(request.isa);
+  workers_.clear();
+  if (!request.keep) {
+    tables_.clear();  // First, so that the old and the new are never in memory together.
+    std::vector<Table> tables(request.specs.begin(), request.specs.end());
+    if (request.from) {
+      const SnapshotReader reader(files_, *request.from, request.buckets);
+      pool_.ForEach(tables.size(), [&](size_t i) { reader.Load(i, tables[i]); });
+    }
+    tables_ = std::move(tables);
+    buckets_ = request.buckets;
+    step_ = request.from ? request.from->snapshot.step : 0;
+  }
+  workers_.resize(request.workers);
+  for (Worker& worker : workers_) {
+    worker.tables.resize(tables_.size());
+    worker.step = step_;
+  }
+  workers_with_lanes_ = std::min(request.workers, request.lanes);
+  staleness_ = request.staleness;
+  stop_at_ = checkpoint_at_ = 0;
+}
+
+ShardInfo Shard::Save(const SaveRequest& request) {
+  if (GenerationOf(request.file) == 0) throw BadMessage("that is not the name of a shard");
+  return WriteShard(files_, request.folder, request.file, tables_, buckets_);
+}
+
+std::vector<TableSpec> Shard::Specs() const {
+  std::vector<TableSpec> specs;
+  for (const Table& table : tables_) specs.push_back(table.spec());
+  return specs;
+}
+
+uint64_t Shard::SparseRows() const {
+  uint64_t rows = 0;
+  for (const Table& table : tables_) rows += table.spec().is_dense() ? 0 : table.size();
+  return rows;
+}
+
+std::vector<Shard::Answer> Shard::Exchange(uint32_t rank, uint64_t request, Reader body) {
+  if (rank >= workers_.size()) throw BadMessage("the tables are not open to this worker");
+  Worker& worker = workers_[rank];
+  worker.waiting.reset();  // It was asked by a process that has been replaced.
+  if (!body.Get<bool>()) return {{rank, request, Pull(worker, {}, body)}};
+
+  const auto step = body.Get<uint64_t>();
+  if (step == 0 || step > worker.step + 1 || (!staleness_ && step != worker.step + 1)) {
+    throw BadMessage(fmt::format("step {} cannot follow step {}", step, worker.step));
+  }
+  auto tally = Decode<Tally>(body);
+  tally.stop += InterruptRequested() ? 1 : 0;
+  ReadPush(worker, body);
+  worker.waiting = {request, step, tally, std::move(body)};
+
+  std::vector<Answer> answers;
+  staleness_ ? StepAlone(worker, answers) : StepTogether(answers);
+  return answers;
+}
+
+void Shard::ReadPush(Worker& worker, Reader& body) const {
+  for (size_t i = 0; i < tables_.size(); ++i) {
+    Touched& touched = worker.tables[i];
+    const size_t count = touched.list.keys.size();
+    touched.names = body.GetString();
+    touched.list.names.assign(count, {});
+    std::string_view names = touched.names;
+    for (size_t k = 0; k < count && !names.empty(); ++k) {
+      if (touched.rows[k] != kernels::kNoRow) continue;
+      touched.list.names[k] = names.substr(0, names.find('\0'));
+      names.remove_prefix(std::min(touched.list.names[k].size() + 1, names.size()));
+    }
+
+    const size_t values = count * tables_[i].spec().width;
+    if (body.GetCount(sizeof(float)) != values)
+      throw BadMessage("a push does not match the pull before it");
+    touched.gradients.Resize(count, tables_[i].spec().width);
+    body.Read(touched.gradients.view().data, values * sizeof(float));
+    if (!kernels::AllFinite({touched.gradients.view().data, values}))
+      throw BadMessage("a gradient is not finite");
+  }
+}
+
+void Shard::Apply(std::span<Worker> workers, uint64_t step) {
+  pool_.ForEach(tables_.size(), [&](size_t task) {
+    const size_t i = tables_.size() - 1 - task;  // The dense tables are the largest pieces of work.
+    if (workers.size() == 1) {
+      Touched& touched = workers[0].tables[i];
+      // Another worker may have made some of the rows since this one's pull.
+      if (std::ranges::count(touched.rows, kernels::kNoRow) != 0)
+        tables_[i].Find(touched.list.keys, touched.rows.data());
+      return tables_[i].Push(touched.list, touched.rows.data(), touched.gradients.view(), step);
+    }
+    thread_local MergedPush merged;
+    merged.Clear();
+    for (const Worker& worker : workers)
+      merged.Add(worker.tables[i].list, worker.tables[i].gradients.view());
+    merged.ApplyTo(tables_[i], step);
+  });
+  step_ = std::max(step_, step);
+  ++changes_;
+}
+
+void Shard::StepTogether(std::vector<Answer>& answers) {
+  Tally total;
+  for (const Worker& worker : workers_) {
+    if (!worker.waiting) return;
+    total += worker.waiting->tally;
+  }
+  Apply(std::span(workers_).first(workers_with_lanes_), step_ + 1);
+  for (Worker& worker : workers_) {
+    worker.step = step_;
+    AnswerWaiting(worker, total, answers);
+  }
+}
+
+void Shard::StepAlone(Worker& pusher, std::vector<Answer>& answers) {
+  const Waiting& push = pusher.waiting.value();
+  // A worker that has restarted repeats steps until it has caught up with its former self.
+  if (push.step > pusher.step) {
+    if (push.tally.examples != 0) Apply({&pusher, 1}, push.step);
+    step_ = std::max(step_, push.step);
+    pusher.step = push.step;
+    if (push.tally.more != 0) pusher.more_after = push.step;
+  }
+  // No worker is past the next step, so all can meet there.
+  if (push.tally.stop != 0 && push.step > stop_at_) stop_at_ = step_ + 1;
+  if (push.tally.checkpoint != 0 && push.step > checkpoint_at_) checkpoint_at_ = step_ + 1;
+
+  const uint64_t slowest = std::ranges::min_element(workers_, {}, &Worker::step)->step;
+  const uint64_t more_after =
+      std::ranges::max_element(workers_, {}, &Worker::more_after)->more_after;
+  for (Worker& worker : workers_) {
+    if (!worker.waiting) continue;
+    const uint64_t step = worker.waiting->step;
+    Tally tally = worker.waiting->tally;
+    // One that has run out of examples learns whether the pass goes on only from the slowest.
+    if (step > slowest && step - slowest > (tally.more != 0 ? staleness_.value() : 0)) continue;
+    tally.stop = step == stop_at_ ? 1 : 0;
+    tally.checkpoint = step == checkpoint_at_ ? 1 : 0;
+    tally.more = more_after >= step ? 1 : 0;
+    AnswerWaiting(worker, tally, answers);
+  }
+}
+
+void Shard::AnswerWaiting(Worker& worker, const Tally& tally, std::vector<Answer>& answers) {
+  Waiting waiting = std::exchange(worker.waiting, std::nullopt).value();
+  Answer& answer = answers.emplace_back(
+      Answer{static_cast<uint32_t>(&worker - workers_.data()), waiting.request});
+  try {
+    answer.reply = Pull(worker, tally, waiting.pull);
+  } catch (const Error&) {
+    answer.reply = ErrorReply();  // One worker's fault does not cost the others their answers.
+  }
+}
+
+Message Shard::Pull(Worker& worker, const Tally& tally, Reader& body) {
+  struct Fetch {
+    size_t table;
+    std::span<float> weights;
+    std::span<uint8_t> is_new;
+  };
+  const Absent absent = body.Get<bool>() ? Absent::kInitial : Absent::kZero;
+  Writer reply;
+  Encode(tally, reply.Put(Status::kOk));
+  std::vector<Fetch> fetches;
+  for (size_t i = 0; i < tables_.size(); ++i) {
+    Touched& touched = worker.tables[i];
+    const bool fetched = body.Get<bool>();
+    const size_t count = fetched ? body.GetCount(sizeof(Key)) : 0;
+    touched.list.keys.resize(count);
+    touched.rows.assign(count, kernels::kNoRow);
+    body.Read(touched.list.keys.data(), count * sizeof(Key));
+    if (buckets_ != BucketRange() && !std::ranges::all_of(touched.list.keys, [&](Key key) {
+          return buckets_.contains(BucketOf(key));
+        })) {
+      touched = {};
+      throw BadMessage("a key belongs to another server");
+    }
+    if (!fetched) continue;
+    fetches.push_back({i, reply.Extend<float>(count * tables_[i].spec().width),
+                       reply.Extend<uint8_t>(absent == Absent::kInitial ? count : 0)});
+  }
+  body.ExpectEnd();
+
+  pool_.ForEach(fetches.size(), [&](size_t task) {
+    const Fetch& fetch = fetches[fetches.size() - 1 - task];
+    const Table& table = tables_[fetch.table];
+    Touched& touched = worker.tables[fetch.table];
+    table.Find(touched.list.keys, touched.rows.data());
+    table.Pull(touched.list.keys, touched.rows.data(), absent,
+               {fetch.weights.data(), touched.rows.size(), table.spec().width});
+    for (size_t k = 0; k < fetch.is_new.size(); ++k)
+      fetch.is_new[k] = touched.rows[k] == kernels::kNoRow ? 1 : 0;
+  });
+  return reply.Finish();
+}
+
+}  // namespace rowmill

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/file_system.h"
+#include "base/thread_pool.h"
+#include "cluster/message.h"
+#include "cluster/protocol.h"
+#include "table/table.h"
+
+namespace rowmill {
+
+// One server's buckets of every table, and the steps that the workers take on them. One thread at
+// a time may use it.
+//
+// An exchange, as Router writes it, is an optional push and an optional pull:
+//   push: step, tally, then for each table the names of the keys that had no row, and the gradient
+//         of each key that this worker last pulled
+//   pull: what absent keys read as, then for each table the keys, if it is fetched
+// The reply is the tally, then for each fetched table its weights and, in training, which keys had
+// no row.
+class Shard {
+ public:
+  struct Answer {
+    uint32_t rank = 0;
+    uint64_t request = 0;
+    Message reply;
+  };
+
+  Shard(FileSystem& files, ThreadPool& pool) : files_(files), pool_(pool) {}
+
+  void Open(const OpenRequest& request);
+  ShardInfo Save(const SaveRequest& request);
+  // Returns the answers that are now due. In sync mode a push is answered with the step's last.
+  std::vector<Answer> Exchange(uint32_t rank, uint64_t request, Reader body);
+
+  std::vector<TableSpec> Specs() const;
+  uint64_t step() const { return step_; }
+  uint64_t SparseRows() const;
+  // Rises with every step, so that the owner can tell whether there is anything new to save.
+  uint64_t changes() const { return changes_; }
+
+ private:
+  // One worker's last pull from a table, and the push that follows it.
+  struct Touched {
+    KeyList list;
+    Buffer<uint32_t> rows;
+    std::string names;
+    MatrixBuffer gradients;
+  };
+  struct Waiting {
+    uint64_t request = 0;
+    uint64_t step = 0;
+    Tally tally;
+    Reader pull;
+  };
+  struct Worker {
+    std::vector<Touched> tables;
+    std::optional<Waiting> waiting;
+    // For async mode: its last push that was applied, and its last with examples still to come.
+    uint64_t step = 0;
+    uint64_t more_after = 0;
+  };
+
+  void ReadPush(Worker& worker, Reader& body) const;
+  // Takes one step on the sum of these workers' pushes.
+  void Apply(std::span<Worker> workers, uint64_t step);
+  void StepTogether(std::vector<Answer>& answers);
+  void StepAlone(Worker& worker, std::vector<Answer>& answers);
+  void AnswerWaiting(Worker& worker, const Tally& tally, std::vector<Answer>& answers);
+  Message Pull(Worker& worker, const Tally& tally, Reader& body);
+
+  FileSystem& files_;
+  ThreadPool& pool_;
+  std::vector<Table> tables_;
+  BucketRange buckets_;
+  std::vector<Worker> workers_;
+  uint32_t workers_with_lanes_ = 0;
+  std::optional<uint64_t> staleness_;
+  uint64_t step_ = 0;  // The latest that any worker has pushed.
+  // In async mode, the steps at which all workers will stop or checkpoint.
+  uint64_t stop_at_ = 0;
+  uint64_t checkpoint_at_ = 0;
+  uint64_t changes_ = 0;
+};
+
+}  // namespace rowmill

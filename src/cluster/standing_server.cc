@@ -1,0 +1,109 @@
+#include <algorithm>
+#include <optional>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "cluster/roles.h"
+#include "cluster/server.h"
+#include "store/table_directory.h"
+
+namespace rowmill {
+namespace {
+
+class StandingServer {
+ public:
+  StandingServer(Node& node, const TaskConfig& config, const std::string& folder, FileSystem& files,
+                 ThreadPool& pool, TaskStats& stats)
+      : node_(node),
+        config_(config),
+        directory_(files, folder),
+        shard_(files, pool),
+        server_(node, config, shard_, stats) {
+    if (const std::optional<SavedTables> saved = directory_.Read()) {
+      shard_.Open({.specs = saved->specs, .from = saved});
+      log::Info("restored {} rows from {}", FormatCount(shard_.SparseRows()), folder);
+    }
+    stats.rows = shard_.SparseRows();
+    stats.step = shard_.step();
+    saved_changes_ = shard_.changes();
+    server_.admit = [this](const Beat& beat) { return Admit(beat); };
+  }
+
+  Server& server() { return server_; }
+
+  void Tick() {
+    if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
+    node_.After(std::min(0.1, config_.patience.poll()), [this] { Tick(); });
+  }
+
+  // Not while the shard is in use.
+  void Save() {
+    if (shard_.changes() == saved_changes_) return;
+    const ShardInfo info =
+        shard_.Save({directory_.path(), ShardFileName(directory_.NewGeneration(), 0)});
+    directory_.Commit(shard_.Specs(), {shard_.step(), {info}});
+    saved_changes_ = shard_.changes();
+    log::Info("saved {} rows in {}", FormatCount(shard_.SparseRows()), directory_.path());
+  }
+
+ private:
+  // The first worker to come states the job. This server takes part without beating to itself.
+  bool Admit(const Beat& beat) {
+    if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
+    if (server_.coordinator() != nullptr)
+      return !server_.coordinator()->ended() || beat.last_session != 0 ||
+             beat.outcome.kind != Outcome::kNone;
+    if (beat.outcome.kind != Outcome::kNone) return false;
+    if (beat.workers == 0 || beat.workers > kMaxWorkers)
+      throw BadMessage("the number of workers is out of range");
+    TaskConfig job = config_;
+    job.workers = beat.workers;
+    server_.Coordinate(job);
+    server_.coordinator()->Vouch({.name = config_.name,
+                                  .incarnation = config_.incarnation,
+                                  .isa = config_.isa,
+                                  .last_session = server_.session()});
+    return true;
+  }
+
+  void EndJob() {
+    server_.StopCoordinating();
+    const auto save = [this] {
+      try {
+        Save();
+      } catch (const Error& error) {
+        log::Warning("{}. The tables are still in memory", error.what());
+      }
+    };
+    node_.Offload(save, [] {});
+  }
+
+  Node& node_;
+  const TaskConfig& config_;
+  TableDirectory directory_;
+  Shard shard_;
+  Server server_;
+  uint64_t saved_changes_ = 0;
+};
+
+}  // namespace
+
+void RunStandingServer(Node& node, const TaskConfig& config, const ServerPlace& place,
+                       const std::string& folder, FileSystem& files, ThreadPool& pool,
+                       TaskStats& stats, FunctionRef<bool()> should_stop) {
+  StandingServer standing(node, config, folder, files, pool, stats);
+  {
+    const StopGuard stop(node);
+    place.announce(node.Listen(place.listen, [&](Message request, const Node::Respond& respond) {
+      standing.server().Handle(std::move(request), respond);
+    }));
+    const auto start = [&] {
+      standing.server().Start();
+      standing.Tick();
+    };
+    node.Await(start, should_stop);
+  }
+  standing.Save();
+}
+
+}  // namespace rowmill

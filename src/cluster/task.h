@@ -1,0 +1,88 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "table/key.h"
+
+namespace rowmill {
+
+enum class Role : uint8_t { kWorker, kServer };
+
+struct TaskName {
+  Role role = Role::kWorker;
+  uint32_t index = 0;
+
+  std::string ToString() const {
+    return (role == Role::kWorker ? "worker " : "server ") + std::to_string(index);
+  }
+  bool operator==(const TaskName&) const = default;
+};
+
+// Every wait in a cluster follows from one number: how long a task may be away.
+struct Patience {
+  double timeout = 60;
+
+  // How long a request is held before the caller is told to ask again.
+  double poll() const { return timeout / 30; }
+  // For one try at a call that moves so many bytes.
+  double call(size_t bytes = 0) const { return 3 * poll() + static_cast<double>(bytes) / 4e6; }
+  // When a silent task is named in a warning.
+  double notice() const { return timeout / 6; }
+  // For a task that has not yet been heard from at all.
+  double start() const { return 2 * timeout; }
+  // Between tries at a peer that is not there.
+  double retry(double failing_for) const { return std::min(0.01 + failing_for / 8, poll() / 4); }
+};
+
+// What a task has done, for its metrics and the report. Any thread may read it.
+struct TaskStats {
+  std::atomic<uint64_t> step{0};
+  std::atomic<uint64_t> examples{0};
+  std::atomic<uint64_t> rows{0};
+  std::atomic<uint64_t> bytes_sent{0};
+  std::atomic<uint64_t> bytes_received{0};
+  std::atomic<double> waiting_seconds{0};
+  std::atomic<double> serving_seconds{0};
+};
+
+// One process of a job.
+struct TaskConfig {
+  TaskName name;
+  uint32_t workers = 1;
+  uint32_t servers = 1;
+  // Set in async mode: how many steps a worker may be ahead of the slowest.
+  std::optional<uint64_t> staleness;
+  Patience patience;
+
+  // Where a server is now, or nothing if that is not yet known. Server 0 coordinates the job.
+  std::function<std::string(uint32_t server)> address_of;
+  // False where an address may be left over from another job.
+  bool addresses_are_fixed = true;
+
+  // What must be equal on all tasks that state it: the version, options and input.
+  std::map<std::string, std::string> terms;
+  std::string isa;
+  // Tells this process from those that held its place before. Later ones have larger numbers.
+  uint64_t incarnation = 1;
+  // Marks the job's checkpoints as its own. If it is 0, the tasks agree on one.
+  uint64_t job = 0;
+  // Whether the workers can start their work again after a task was lost.
+  bool can_recover = true;
+};
+
+constexpr BucketRange BucketsOf(uint32_t server, uint32_t servers) {
+  return {(server * kBuckets + servers - 1) / servers,
+          ((server + 1) * kBuckets + servers - 1) / servers};
+}
+
+constexpr uint32_t ServerOf(Key key, uint32_t servers) {
+  return BucketOf(key) * servers / kBuckets;
+}
+
+}  // namespace rowmill

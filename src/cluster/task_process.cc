@@ -1,0 +1,43 @@
+#include "cluster/task_process.h"
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+
+#include "base/build_info.h"
+#include "base/file_system.h"
+#include "base/text.h"
+#include "cluster/discovery.h"
+#include "cluster/grpc_node.h"
+#include "kernels/isa.h"
+
+namespace rowmill {
+
+std::optional<JobKey> FindKey(const TaskOptions& options, const std::string& folder) {
+  if (options.insecure) return std::nullopt;
+  if (!options.key_file.empty()) return JobKey::FromFile(options.key_file);
+  const std::string secret = ProcessVariable("ROWMILL_KEY");
+  return secret.empty() ? JobKey::FromFileOrNew(JoinPath(folder, "job.key"))
+                        : JobKey(secret, "ROWMILL_KEY");
+}
+
+TaskProcess::TaskProcess(const TaskOptions& options, const std::string& folder, TaskName name,
+                         uint32_t local_rank) {
+  std::signal(SIGPIPE, SIG_IGN);  // A peer that hangs up is an error to handle.
+  config.name = name;
+  config.patience.timeout = options.timeout.value_or(config.patience.timeout);
+  config.terms["version"] = Version();
+  config.isa = CurrentIsa();
+  config.incarnation = static_cast<uint64_t>(
+      std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count());
+  if (!options.metrics.empty()) {
+    Address address = Address::Parse(
+        std::ranges::all_of(options.metrics, IsDigit) ? ':' + options.metrics : options.metrics,
+        "--metrics");
+    if (address.port != 0) address.port += static_cast<uint16_t>(local_rank);
+    metrics.emplace(address, name, stats);
+  }
+  node = MakeGrpcNode({FindKey(options, folder)});
+}
+
+}  // namespace rowmill

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "cluster/cluster_options.h"
+#include "cluster/job_key.h"
+#include "cluster/metrics_server.h"
+#include "cluster/node.h"
+#include "cluster/task.h"
+
+namespace rowmill {
+
+// From the flags or ROWMILL_KEY, or else job.key in `folder`, which is made if need be. Nothing
+// under
+// --insecure.
+std::optional<JobKey> FindKey(const TaskOptions& options, const std::string& folder);
+
+// What every real task has: a node with the job's key, and counters that it serves if asked to.
+struct TaskProcess {
+  // `local_rank` is added to the port for metrics.
+  TaskProcess(const TaskOptions& options, const std::string& folder, TaskName name,
+              uint32_t local_rank);
+
+  TaskConfig config;  // With the name, patience, version, instruction set and incarnation.
+  TaskStats stats;
+  std::optional<MetricsServer> metrics;
+  std::unique_ptr<Node> node;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,277 @@
+"""Real processes over loopback, or in network namespaces made here."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import (
+    SMALL, command, digest, predictions, refusal, result_of, rowmill, saved_step, start, train, wait_until,
+)
+
+SHORT = [*SMALL, "--epochs", 2]
+LONG = [*SMALL, "--epochs", 12, "--checkpoint-every", 100]
+
+
+@pytest.fixture(scope="module")
+def short_digest(clicks, tmp_path_factory):
+    return digest(clicks, tmp_path_factory.mktemp("short"))
+
+
+@pytest.fixture(scope="module")
+def long_digest(clicks, tmp_path_factory):
+    return train(clicks, tmp_path_factory.mktemp("long"), *LONG)["digest"]
+
+
+@pytest.fixture
+def spawn():
+    """Starts processes that are killed at the end of the test if they are still there."""
+    processes = []
+
+    def one(*words, prefix=(), **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        processes.append(subprocess.Popen([*prefix, *command(*words)], **pipes, **options))
+        return processes[-1]
+
+    yield one
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def finish(process, status=0):
+    stdout, stderr = process.communicate(timeout=300)
+    assert process.returncode == status, stderr
+    return json.loads(stdout) if stdout else stderr
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def children(launcher):
+    """The launcher's tasks by role and index."""
+    found = {}
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with contextlib.suppress(OSError):
+            if f"PPid:\t{launcher.pid}\n" in status.read_text():
+                words = (status.parent / "cmdline").read_text().split("\0")
+                if "--job_name" in words:
+                    found[words[-4], int(words[-2])] = int(status.parent.name)
+    return found
+
+
+def is_alive(pid):
+    with contextlib.suppress(OSError):
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    return False
+
+
+def by_hand(line, server, workers=2):
+    """Each task's arguments, the chief's first."""
+    hosts = ["--ps_hosts", server, "--worker_hosts", ",".join(["unused:1"] * workers)]
+    roles = [("worker", i) for i in range(workers)] + [("ps", 0)]
+    return [[*line, *hosts, "--job_name", role, "--task_index", index] for role, index in roles]
+
+
+@pytest.mark.parametrize(("workers", "servers"), [(2, 1), (3, 2), (4, 3)])
+def test_a_cluster_gives_the_one_process_model(workers, servers, clicks, short_digest, out):
+    result = train(clicks, out, *SHORT, "--workers", workers, "--servers", servers)
+    assert result["digest"] == short_digest
+    tasks = result["tasks"]
+    assert [task["role"] for task in tasks] == ["worker"] * workers + ["server"] * servers
+    assert sum(task["examples"] for task in tasks) == result["examples"] == 6000
+    assert sum(task["rows"] for task in tasks) == result["rows"]
+    assert all(task["bytes_sent"] > 0 and not is_alive(task["pid"]) for task in tasks)
+    assert (out / "job.key").stat().st_mode & 0o777 == 0o600
+
+
+def test_automatic_epochs_names_and_scores_match_one_process(table, tmp_path, out):
+    flags = [*SMALL, "--test", table, "--lr", 0.3, "--batch", 500, "--lanes", 2]
+    alone = train(table, tmp_path / "alone", *flags)
+    cluster = rowmill("train", "--data", table, "--out", out, *flags, "--workers", 3, "--servers", 2, "--json")
+    assert "1 of the 3 workers will idle" in cluster.stderr
+    for key in ("digest", "test", "examples", "best_epoch"):
+        assert json.loads(cluster.stdout)[key] == alone[key]
+    exports = [rowmill("export", m, "--to", "tsv", "--out", "-").stdout for m in (tmp_path / "alone", out)]
+    assert sorted(exports[0].splitlines()) == sorted(exports[1].splitlines())
+
+
+def test_scoring_on_a_cluster_equals_scoring_alone(clicks, out):
+    train(clicks, out, *SHORT)
+    cluster = ["--workers", 2, "--servers", 3]
+    np.testing.assert_array_equal(predictions(out, clicks, *cluster), predictions(out, clicks))
+    assert result_of("evaluate", out, "--data", clicks, *cluster) == result_of("evaluate", out, "--data", clicks)
+    assert not (out / "job.key").exists()
+
+
+@pytest.mark.parametrize(
+    ("task", "how"),
+    [(("ps", 0), signal.SIGKILL), (("ps", 1), signal.SIGKILL), (("worker", 0), signal.SIGKILL),
+     (("worker", 1), signal.SIGKILL), (("worker", 1), signal.SIGSTOP)],
+    ids=str,
+)
+def test_the_launcher_restarts_a_task(task, how, clicks, long_digest, spawn, out):
+    launcher = spawn("train", "--data", clicks, "--out", out, *LONG, "--workers", 2, "--servers", 2, "--timeout", 20, "--json")
+    wait_until(lambda: saved_step(out) > 0)
+    os.kill(children(launcher)[task], how)
+    result = finish(launcher)
+    assert result["resumed_from_step"] > 0
+    assert result["digest"] == long_digest
+
+
+@pytest.mark.parametrize("how", ["terminate", "kill", "terminate a server", "no restarts"])
+def test_a_stopped_job_leaves_nothing_and_resumes_at_any_size(how, clicks, long_digest, spawn, out):
+    line = ["train", "--data", clicks, "--out", out, *LONG, "--resume"]
+    launcher = spawn(*line, "--workers", 3, "--servers", 2, "--max-restarts", 0)
+    wait_until(lambda: saved_step(out) > 0)
+    tasks = children(launcher)
+    victim = launcher.pid if how in ("terminate", "kill") else tasks["ps", 1]
+    os.kill(victim, signal.SIGTERM if "terminate" in how else signal.SIGKILL)
+    message = finish(launcher, -signal.SIGKILL if how == "kill" else 1)
+    assert "terminate" not in how or message.count(f"Step {saved_step(out)} is saved") == 1
+    assert how != "no restarts" or "server 1 was killed" in message
+    wait_until(lambda: not any(map(is_alive, tasks.values())))
+    size = ["--workers", 2, "--servers", 3] if how == "kill" else []
+    assert result_of(*line, *size)["digest"] == long_digest
+
+
+def test_a_bad_line_ends_the_job_with_one_message(clicks, tmp_path, out):
+    bad = tmp_path / "bad.tsv"
+    bad.write_text(clicks.read_text() + "1\tshort\n")
+    result = rowmill("train", "--data", bad, "--out", out, *SHORT, "--workers", 3, status=2)
+    assert result.stderr.count("error:") == 1
+    assert "bad.tsv:3001: found 2 columns" in result.stderr
+    assert "pipe" in refusal("train", "--data", "-", "--out", out, "--workers", 2, input="")
+
+
+def test_a_task_that_stays_away_is_named_by_all(clicks, spawn, out):
+    line = ["train", "--data", clicks, "--out", out, *SMALL, "--epochs", 9999, "--checkpoint-every", 50]
+    chief, victim, server = (spawn(*words) for words in by_hand([*line, "--timeout", 4], f"127.0.0.1:{free_port()}"))
+    wait_until(lambda: saved_step(out) > 0)
+    victim.send_signal(signal.SIGSTOP)
+    assert "lost worker 1" in finish(chief, 1)
+    assert "lost worker 1" in finish(server, 1)
+    victim.send_signal(signal.SIGCONT)
+    assert "server 0" in finish(victim, 1)
+
+
+def test_strangers_are_refused_and_the_job_goes_on(clicks, short_digest, spawn, tmp_path, out):
+    port, metrics = free_port(), free_port()
+    chief, second, server = by_hand(["train", "--data", clicks, "--out", out, *SHORT, "--json"], f"localhost:{port}")
+    running = [spawn(*chief), spawn(*server, "--metrics", metrics)]
+    assert "its --dim is 9, and the job's is 4" in refusal(*second, "--dim", 9)
+    assert "another job key" in refusal(*second, "--out", tmp_path / "other")
+    assert "another job key" in refusal(*second, "--insecure")
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"this is not gRPC\n" * 100)
+
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    assert direct.open(f"http://127.0.0.1:{metrics}/healthz").read() == b"ok\n"
+    page = direct.open(f"http://127.0.0.1:{metrics}/metrics").read().decode()
+    assert re.search(r'^rowmill_received_bytes_total\{role="server",index="0"\} [1-9]', page, re.MULTILINE)
+    rowmill(*second)
+    assert finish(running[0])["digest"] == short_digest
+    finish(running[1])
+
+
+def test_tf_config(clicks, short_digest, spawn, out):
+    cluster = {"chief": ["c:1"], "worker": ["w:1"], "ps": [f"127.0.0.1:{free_port()}"]}
+    tasks = [
+        spawn("train", "--data", clicks, "--out", out, *SHORT, "--json",
+              env=os.environ | {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": role, "index": 0}})})
+        for role in cluster
+    ]
+    results = [finish(task) for task in tasks]
+    assert results[0]["digest"] == short_digest
+    assert all(isinstance(log, str) for log in results[1:])
+
+
+@contextlib.contextmanager
+def namespaces(count):
+    """Hosts 10.77.0.1 and up, on a bridge in a namespace of its own. Yields their command prefixes."""
+    hub, *hosts = (f"rowmill-{os.getpid()}-{i}" for i in range(count + 1))
+
+    def ip(text):
+        subprocess.run(["ip", *text.split()], check=True, capture_output=True)
+
+    try:
+        try:
+            ip(f"netns add {hub}")
+            ip(f"-n {hub} link add bridge up type bridge")
+        except (OSError, subprocess.CalledProcessError):
+            pytest.skip("network namespaces are not allowed here")
+        for number, host in enumerate(hosts, 1):
+            ip(f"netns add {host}")
+            ip(f"-n {hub} link add port{number} up master bridge type veth peer name eth0 netns {host}")
+            ip(f"-n {host} address add 10.77.0.{number}/24 dev eth0")
+            ip(f"-n {host} link set eth0 up")
+            ip(f"-n {host} link set lo up")
+        yield [["ip", "netns", "exec", name] for name in (*hosts, hub)]
+    finally:
+        for name in (hub, *hosts):
+            with contextlib.suppress(OSError, subprocess.CalledProcessError):
+                ip(f"netns delete {name}")
+
+
+def test_three_hosts_train_over_tls_through_a_cut_link(clicks, long_digest, spawn, out):
+    lines = by_hand(["train", "--data", clicks, "--out", out, *LONG, "--json", "--timeout", 20], "10.77.0.3:2222")
+    with namespaces(3) as (*hosts, hub):
+        chief, second, server = (spawn(*line, prefix=host) for line, host in zip(lines, hosts))
+        assert "listens on 10.77.0.3:2222 with TLS" in server.stderr.readline()
+        wait_until(lambda: saved_step(out) > 0)
+        subprocess.run([*hub, "ip", "link", "set", "port2", "nomaster"], check=True)
+        assert any("no word from worker 1" in line for line in server.stderr)
+        subprocess.run([*hub, "ip", "link", "set", "port2", "master", "bridge"], check=True)
+        assert finish(chief)["digest"] == long_digest
+        finish(second)
+        finish(server)
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="mpirun is not installed")
+def test_mpirun(clicks, short_digest, spawn, out):
+    # mpirun listens on every interface, so it gets a namespace.
+    with namespaces(1) as (host, _):
+        mpirun = [*host, "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "3"]
+        result = finish(spawn("train", "--data", clicks, "--out", out, *SHORT, "--json", prefix=mpirun))
+    assert (result["digest"], len(result["tasks"])) == (short_digest, 3)
+    assert not list(out.glob(".server*"))
+
+
+def test_async_learns_as_well_as_sync(table, tmp_path, out):
+    flags = [*SMALL, "--epochs", 8, "--test", table]
+    sync = train(table, tmp_path / "sync", *flags)
+    for more in (["--workers", 3, "--servers", 2, "--staleness", 4], ["--threads", 2]):
+        result = train(table, out, *flags, "--mode", "async", "--overwrite", *more)
+        assert result["examples"] == sync["examples"]
+        assert result["test"]["auc"] == pytest.approx(sync["test"]["auc"], abs=0.01)
+
+
+def test_a_standing_server_serves_jobs_and_keeps_their_tables(clicks, short_digest, spawn, tmp_path, out):
+    address, folder = f"127.0.0.1:{free_port()}", tmp_path / "tables"
+    serve = ["server", "--listen", address, "--dir", folder, "--json"]
+    with start(*serve) as server:
+        assert "listening" in server.stderr.readline()
+        line = ["train", "--data", clicks, "--out", out, *SHORT, "--overwrite", "--key-file", folder / "job.key"]
+        try:
+            for workers in (1, 2):
+                tasks = [spawn(*words, "--json") for words in by_hand(line, address, workers)[:-1]]
+                result, *_ = map(finish, tasks)
+                assert result["digest"] == short_digest
+        finally:
+            server.terminate()
+        assert finish(server)["rows"] == result["rows"]
+    assert json.loads((folder / "tables.json").read_text())["snapshot"]["digest"] == short_digest
+    again = spawn(*serve)
+    assert f"restored {result['rows']:,} rows" in again.stderr.readline()

@@ -1,0 +1,257 @@
+#include <sys/stat.h>
+
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "base/log.h"
+#include "cluster/discovery.h"
+#include "cluster/grpc_node.h"
+#include "cluster/roles.h"
+#include "cluster/router.h"
+#include "cluster/shard.h"
+#include "support.h"
+
+namespace rowmill {
+namespace {
+
+using Variables = std::map<std::string, std::string>;
+
+// Such as "worker 1 of 2+1 at a:1".
+std::string Place(const Variables& variables, const ClusterOptions& options = {}) {
+  const auto found = Discover(options, [&](const std::string& name) {
+    return variables.contains(name) ? variables.at(name) : "";
+  });
+  if (!found || found->is_spare) return found ? "spare" : "alone";
+  std::string text =
+      fmt::format("{} of {}+{}", found->name.ToString(), found->workers, found->servers);
+  for (const Address& address : found->server_addresses) text += " at " + address.ToString();
+  return text + (found->spans_hosts ? " across hosts" : "");
+}
+
+TEST(DiscoveryTest, Flags) {
+  ClusterOptions options{.ps_hosts = {"a:1", "[::1]:2"},
+                         .worker_hosts = {"b:1", "c:1", "d:1"},
+                         .job_name = "ps",
+                         .task_index = 1};
+  EXPECT_EQ(Place({{"RANK", "0"}, {"WORLD_SIZE", "9"}}, options),
+            "server 1 of 3+2 at a:1 at [::1]:2");
+  options.task_index = 2;
+  EXPECT_THAT([&] { Place({}, options); },
+              ThrowsWith("this task is server 2, but the job has only 2"));
+  options.ps_hosts = {"a"};
+  EXPECT_THAT([&] { Place({}, options); }, ThrowsWith("--ps_hosts: 'a' is not HOST:PORT"));
+  EXPECT_EQ(Place({}, {.workers = 2}), "alone");
+}
+
+TEST(DiscoveryTest, TfConfig) {
+  const auto place = [](const std::string& task) {
+    return Place(
+        {{"TF_CONFIG",
+          R"({"environment":"cloud","cluster":{"chief":["c:1"],"worker":["w:1","x:1"],"ps":["p:7"]},"task":)" +
+              task + "}"}});
+  };
+  EXPECT_EQ(place(R"({"type":"chief","index":0})"), "worker 0 of 3+1 at p:7");
+  EXPECT_EQ(place(R"({"type":"worker","index":1})"), "worker 2 of 3+1 at p:7");
+  EXPECT_EQ(place(R"({"type":"ps","index":0})"), "server 0 of 3+1 at p:7");
+  EXPECT_EQ(place(R"({"type":"evaluator","index":0})"), "spare");
+  EXPECT_THAT([&] { place("7"); }, ThrowsWith("TF_CONFIG is not valid"));
+  EXPECT_EQ(Place({{"TF_CONFIG", "{}"}}), "alone");
+}
+
+TEST(DiscoveryTest, PaddleFleet) {
+  Variables variables = {{"PADDLE_PSERVERS_IP_PORT_LIST", "a:1,a:2"},
+                         {"PADDLE_TRAINERS_NUM", "3"},
+                         {"POD_IP", "a"},
+                         {"PADDLE_PORT", "2"},
+                         {"TRAINING_ROLE", "PSERVER"},
+                         {"PADDLE_TRAINER_ID", "2"}};
+  EXPECT_EQ(Place(variables), "server 1 of 3+2 at a:1 at a:2");
+  variables["TRAINING_ROLE"] = "TRAINER";
+  EXPECT_EQ(Place(variables), "worker 2 of 3+2 at a:1 at a:2");
+}
+
+TEST(DiscoveryTest, OpenPaiWithWorkersInSeveralRolesAndSqueezedNames) {
+  EXPECT_EQ(Place({{"PAI_TASK_ROLE_LIST", "worker1,ps_server,worker2"},
+                   {"PAI_TASK_ROLE_TASK_COUNT_worker1", "2"},
+                   {"PAI_TASK_ROLE_TASK_COUNT_worker2", "1"},
+                   {"PAI_TASK_ROLE_TASK_COUNT_ps_server", "1"},
+                   {"PAI_HOST_IP_psserver_0", "h"},
+                   {"PAI_PORT_LIST_psserver_0_http", "21040,33817"},
+                   {"PAI_CURRENT_TASK_ROLE_NAME", "worker2"},
+                   {"PAI_CURRENT_TASK_ROLE_CURRENT_TASK_INDEX", "0"}}),
+            "worker 2 of 3+1 at h:21040");
+  EXPECT_EQ(Place({{"PAI_TASK_ROLE_LIST", "main"}}), "alone");
+}
+
+TEST(DiscoveryTest, LaunchersThatGiveRanks) {
+  const Variables slurm = {
+      {"SLURM_PROCID", "7"}, {"SLURM_STEP_NUM_TASKS", "8"}, {"SLURM_STEP_NODELIST", "n[1-2]"}};
+  EXPECT_EQ(Place(slurm), "server 1 of 6+2 across hosts");
+  EXPECT_EQ(Place(slurm, {.workers = 3}), "server 4 of 3+5 across hosts");
+  EXPECT_THAT([&] { Place(slurm, {.workers = 3, .servers = 3}); },
+              ThrowsWith("the launcher started 8 tasks"));
+  EXPECT_EQ(Place({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}}), "alone")
+      << "a batch script is not a step";
+  EXPECT_EQ(Place({{"OMPI_COMM_WORLD_RANK", "2"},
+                   {"OMPI_COMM_WORLD_SIZE", "3"},
+                   {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"}}),
+            "server 0 of 2+1");
+  EXPECT_EQ(Place({{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}}), "worker 0 of 1+1");
+  Variables nested = {{"RANK", "1"}, {"WORLD_SIZE", "4"}, {"LOCAL_WORLD_SIZE", "2"}};
+  nested.insert(slurm.begin(), slurm.end());
+  EXPECT_EQ(Place(nested), "worker 1 of 3+1 across hosts");
+  EXPECT_EQ(Place({{"JOB_COMPLETION_INDEX", "2"}}, {.workers = 2, .servers = 1}),
+            "server 0 of 2+1 across hosts");
+  EXPECT_EQ(Place({{"JOB_COMPLETION_INDEX", "2"}}), "alone");
+}
+
+TEST(BucketsTest, EachKeyGoesToTheServerThatOwnsItsBucket) {
+  for (const uint32_t servers : {1U, 3U, 7U, 1000U, kBuckets}) {
+    for (Key key = 0; key < 20'000; ++key)
+      ASSERT_TRUE(BucketsOf(ServerOf(key, servers), servers).contains(BucketOf(key)));
+  }
+}
+
+TEST(JobKeyTest, IsMadeOnceAndForItsOwnerAlone) {
+  const TempFolder folder;
+  const std::string path = folder.path() + "/new/job.key";
+  const JobKey key = JobKey::FromFileOrNew(path);
+  EXPECT_EQ(std::filesystem::status(path).permissions(), std::filesystem::perms(0600));
+  EXPECT_TRUE(JobKey::FromFileOrNew(path).Accepts(key.Proof("client", 7), "client", 7));
+  EXPECT_FALSE(key.Accepts(key.Proof("client", 7), "client", 8));
+  EXPECT_FALSE(key.Accepts(key.Proof("client", 7), "server", 7));
+  chmod(path.c_str(), 0644);
+  EXPECT_THAT([&] { JobKey::FromFile(path); }, ThrowsWith("chmod 600"));
+  EXPECT_THAT([] { JobKey("short", "ROWMILL_KEY"); }, ThrowsWith("at least 16"));
+}
+
+TEST(ShardTest, ADamagedExchangeGetsAnErrorAndNeverACrash) {
+  ThreadPool pool(1);
+  Shard shard(LocalFileSystem(), pool);
+  const std::vector<TableSpec> specs = {{"ids", 3}, {"layer", 2, 2}};
+  std::vector<KeyList> keys(1);
+  for (const Key key : std::vector<Key>{5, 9, 12}) keys[0].keys.push_back(key);
+  std::vector<MatrixBuffer> weights;
+  const Pull pull{keys, true, Absent::kInitial, &weights};
+  Random random = TestRandom(1);
+  int errors = 0;
+  for (int round = 0; round < 3000; ++round) {
+    shard.Open({.specs = specs, .buckets = {}});
+    Router router(specs, 1);
+    Reader reply(shard.Exchange(0, 1, Reader(router.Split(nullptr, &pull)[0]))[0].reply);
+    CheckReply(reply, "");
+    router.Merge(0, reply, &pull);
+    const Push push{1, keys, weights};
+    std::string bytes = Flatten(router.Split(&push, &pull)[0]);
+    bytes[random.Below(bytes.size())] = static_cast<char>(random.Next());
+    if (round % 4 == 0) bytes.resize(random.Below(bytes.size()));
+    try {
+      Reader answer(shard.Exchange(0, 2, Reader(Unflatten(bytes))).at(0).reply);
+      CheckReply(answer, "");
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), testing::HasSubstr("bad message"));
+      ++errors;
+    }
+  }
+  EXPECT_GT(errors, 1000);
+}
+
+// Real gRPC on loopback. The parameter is whether it uses TLS.
+class GrpcTest : public testing::TestWithParam<bool> {
+ protected:
+  GrpcTest() { log::SetLevel(log::Level::kError); }
+
+  static std::unique_ptr<Node> MakeNode(const char* secret = "the key of this job") {
+    return MakeGrpcNode({secret == nullptr ? std::nullopt : std::optional(JobKey(secret, "")),
+                         GetParam(), 100'000});
+  }
+
+  static CallResult CallOnce(Node& node, const std::string& address, const std::string& text,
+                             double timeout = 60) {
+    std::optional<CallResult> result;
+    node.Await(
+        [&] {
+          node.Call(address, Unflatten(text), timeout,
+                    [&](CallResult r) { result = std::move(r); });
+        },
+        [&] { return result.has_value(); });
+    return result.value();
+  }
+
+  // Runs `work` as the only worker of a job on a standing server, and then stops the server.
+  static void WithStandingServer(const std::string& folder, FunctionRef<void(RemoteTeam&)> work) {
+    std::promise<std::string> announced;
+    std::atomic<bool> stop = false;
+    std::thread server([&] {
+      ThreadPool pool(2);
+      TaskStats stats;
+      RunStandingServer(
+          *MakeNode(), {.name = {Role::kServer, 0}, .isa = CurrentIsa()},
+          {"127.0.0.1:0", [&](const std::string& address) { announced.set_value(address); }},
+          folder, LocalFileSystem(), pool, stats, [&] { return stop.load(); });
+    });
+    TaskStats stats;
+    const std::string address = announced.get_future().get();
+    EXPECT_NO_THROW(RunWorker(
+        *MakeNode(),
+        {.address_of = [&](uint32_t) { return std::string(address); }, .isa = CurrentIsa()}, stats,
+        [&](RemoteTeam& team, uint64_t) { work(team); }));
+    stop = true;
+    server.join();
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Transport, GrpcTest, testing::Bool(),
+                         [](const auto& tls) { return tls.param ? "tls" : "plain"; });
+
+TEST_P(GrpcTest, CarriesMessagesOfManyFramesForHoldersOfTheKeyOnly) {
+  const auto server = MakeNode();
+  int served = 0;
+  const std::string address =
+      server->Listen("127.0.0.1:0", [&](const Message& request, const Node::Respond& respond) {
+        ++served;
+        if (Flatten(request) != "ignore this") respond(request);
+      });
+  server->Await([] {}, [] { return true; });
+
+  const auto client = MakeNode();
+  Random random = TestRandom(1);
+  for (const size_t size : {0, 1, 100'000, 1'234'567}) {
+    std::string text(size, '\0');
+    for (char& c : text) c = static_cast<char>(random.Next());
+    const CallResult result = CallOnce(*client, address, text);
+    ASSERT_TRUE(result.reply && Flatten(*result.reply) == text) << size << ": " << result.failure;
+  }
+  EXPECT_TRUE(CallOnce(*MakeNode("the key of another job"), address, "hello").wrong_key);
+  EXPECT_FALSE(CallOnce(*MakeNode(nullptr), address, "hello").reply);
+  server->Await([&] { EXPECT_EQ(served, 4); }, [] { return true; });
+  EXPECT_EQ(CallOnce(*client, address, "ignore this", 0.05).failure, "deadline exceeded");
+
+  server->Stop();
+  EXPECT_FALSE(CallOnce(*client, address, "hello").reply);
+  EXPECT_EQ(MakeNode()->Listen(address, {}), address) << "the port is free at once";
+}
+
+TEST_P(GrpcTest, AStandingServerKeepsItsTablesAcrossARestart) {
+  const TempFolder folder;
+  std::vector<KeyList> keys(1);
+  for (const Key key : std::vector<Key>{0, UINT64_MAX}) keys[0].keys.push_back(key);
+  std::vector<MatrixBuffer> rows;
+  const Pull pull{keys, false, Absent::kInitial, &rows};
+  const auto step = [&](Team& team, uint64_t number) {
+    team.Exchange(nullptr, &pull);
+    std::fill_n(rows[0].view().data, 4, 1.0F);
+    const Push push{number, keys, rows};
+    team.Exchange(&push, &pull);
+  };
+  WithStandingServer(folder.path(), [&](RemoteTeam& team) {
+    team.Open({{"t", 2, 0, {}, {.rule = kernels::Rule::kMomentum, .rate = 1}}}, std::nullopt, 1);
+    step(team, 1);
+  });
+  WithStandingServer(folder.path(), [&](RemoteTeam& team) { step(team, team.Attach(1).step + 1); });
+  EXPECT_THAT(std::span(rows[0].view().data, 4), testing::Each(testing::FloatEq(-2.9F)));
+}
+
+}  // namespace
+}  // namespace rowmill

@@ -1,0 +1,345 @@
+// The real workers, servers and training loop, over a simulated network and disk. ROWMILL_SCHEDULES
+// sets how many seeds run, and ROWMILL_FIRST_SCHEDULE the first, to replay a failure.
+
+#include <fmt/format.h>
+
+#include "base/log.h"
+#include "cluster/roles.h"
+#include "sim_world.h"
+#include "store/model_directory.h"
+#include "support.h"
+#include "train/solo_team.h"
+#include "train/trainer.h"
+
+namespace rowmill {
+namespace {
+
+constexpr double kForever = 1e9;
+constexpr double kLongestJob = 3600;
+constexpr size_t kRows = 240;
+
+uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? otherwise : std::stoull(value);
+}
+
+class SimJob {
+ public:
+  SimJob(SimWorld& world, TrainOptions options, uint32_t workers, uint32_t servers,
+         std::optional<uint64_t> staleness = {})
+      : world_(world),
+        options_(std::move(options)),
+        config_{.workers = workers,
+                .servers = servers,
+                .staleness = staleness,
+                .address_of =
+                    [](uint32_t i) {
+                      return TaskName{Role::kServer, i}.ToString();
+                    },
+                .isa = CurrentIsa()} {
+    for (uint32_t i = 0; i < workers; ++i) tasks.push_back({Role::kWorker, i});
+    for (uint32_t i = 0; i < servers; ++i) tasks.push_back({Role::kServer, i});
+  }
+
+  void StartAll() {
+    for (const TaskName task : tasks) Start(task);
+  }
+
+  // As a scheduler would: the same command each time, with no memory of earlier runs.
+  void Start(TaskName task, std::map<std::string, std::string> terms = {{"--dim", "2"}}) {
+    TaskConfig config = config_;
+    config.name = task;
+    config.incarnation = ++incarnations_;
+    config.terms = std::move(terms);
+    world_.Start(task.ToString(), [this, config](SimProcess& process) {
+      ThreadPool pool(1);
+      TaskStats stats;
+      if (config.name.role == Role::kServer) {
+        return RunServer(process, config, {"", [](const std::string&) {}}, process.files(), pool,
+                         stats);
+      }
+      RunWorker(process, config, stats, [&](Team& team, uint64_t job) {
+        TrainOptions options = options_;
+        options.job = job;
+        TrainResult mine = Train(options, team, process.files(), pool);
+        if (team.is_chief()) result = std::move(mine);
+      });
+    });
+  }
+
+  SimProcess& operator[](TaskName task) { return world_.On(task.ToString()); }
+
+  std::vector<TaskName> tasks;
+  std::optional<TrainResult> result;
+
+ private:
+  SimWorld& world_;
+  TrainOptions options_;
+  TaskConfig config_;
+  uint64_t incarnations_ = 0;
+};
+
+class SimClusterTest : public testing::Test {
+ protected:
+  SimClusterTest() {
+    log::SetLevel(std::getenv("ROWMILL_FIRST_SCHEDULE") != nullptr ? log::Level::kInfo
+                                                                   : log::Level::kError);
+    Random random = TestRandom(1);
+    for (const size_t rows : {kRows - 43, size_t{40}, size_t{3}}) {
+      std::string text = "label,user,x\n";
+      for (size_t i = 0; i < rows; ++i) {
+        const uint64_t user = random.Below(60);
+        text +=
+            fmt::format("{},u{},{}\n", random.Below(4) <= user % 3 ? 1 : 0, user, random.Normal());
+      }
+      options_.data.push_back(folder_.Write(fmt::format("{}.csv", rows), text));
+    }
+    options_.test = {options_.data[1]};
+    options_.out = "/model";
+    options_.model.model = "deepfm";
+    options_.model.dim = 2;
+    options_.model.hidden = {3};
+    options_.steps.batch = 40;
+    options_.steps.epochs = "2";
+    options_.checkpoint_every = 4;
+  }
+
+  static TrainResult TrainAlone(const TrainOptions& options, SimDisk& disk) {
+    SimFiles files(disk);
+    ThreadPool pool(1);
+    SoloTeam team(files, pool);
+    return Train(options, team, files, pool);
+  }
+
+  static std::string DigestAlone(const TrainOptions& options) {
+    SimDisk disk;
+    return TrainAlone(options, disk).manifest.snapshot.Digest();
+  }
+
+  // Of a finished model whose files are whole. Empty if there is none.
+  std::string SavedDigest(SimWorld& world) const {
+    SimFiles files(world.disk());
+    const ModelDirectory directory(files, options_.out);
+    if (!directory.HasModel()) return "";
+    const Manifest manifest = directory.ReadManifest();
+    const SnapshotReader verified(files, directory.Tables(manifest));
+    return TrainState::FromJson(manifest.training).finished ? manifest.snapshot.Digest() : "";
+  }
+
+  // Up to three faults at random calls. If they are not to heal, the first is for good.
+  void ScheduleFaults(SimWorld& world, SimJob& job, Random& random, bool heal,
+                      bool& struck_after_the_end) const {
+    for (uint64_t fault = 0, count = 1 + random.Below(3); fault < count; ++fault) {
+      const TaskName victim = job.tasks[random.Below(job.tasks.size())];
+      const TaskName other =
+          job.tasks[job.tasks.size() - 1 - random.Below(job.tasks.back().index + 1)];
+      const double seconds = heal || fault != 0 ? random.Uniform() * 10 : kForever;
+      const uint64_t kind = random.Below(4);
+      const int changes = static_cast<int>(random.Below(30));
+      const auto restart = [&, victim, seconds] {
+        struck_after_the_end = struck_after_the_end || !SavedDigest(world).empty();
+        world.At(world.now() + seconds, [&job, victim] { job.Start(victim); });
+      };
+      world.AtCall(1 + random.Below(35 * job.tasks.size()),
+                   [&, victim, other, seconds, kind, changes, restart] {
+                     SimProcess& process = job[victim];
+                     if (!process.running() || process.frozen_until() > world.now()) return;
+                     if (kind == 0) {
+                       process.Kill();
+                       restart();
+                     } else if (kind == 1) {
+                       process.KillWhileSaving(changes, restart);
+                     } else {
+                       struck_after_the_end = struck_after_the_end || !SavedDigest(world).empty();
+                       kind == 2 ? process.FreezeFor(seconds)
+                                 : world.Cut(victim.ToString(), other.ToString(), seconds);
+                     }
+                   });
+    }
+  }
+
+  TempFolder folder_;
+  TrainOptions options_;
+};
+
+TEST_F(SimClusterTest, AnyClusterGivesTheOneProcessModel) {
+  for (const int64_t lanes : {1, 5, 8}) {
+    for (const char* shard : {"records", "files"}) {
+      options_.steps.lanes = lanes;
+      options_.steps.shard = shard;
+      const std::string expected = DigestAlone(options_);
+      for (const auto& [workers, servers] : {std::pair{1U, 1U}, {2, 1}, {3, 2}, {7, 3}, {9, 40}}) {
+        SCOPED_TRACE(fmt::format("{} lanes of {}, {} + {}", lanes, shard, workers, servers));
+        SimWorld world(0, {});
+        SimJob job(world, options_, workers, servers);
+        job.StartAll();
+        ASSERT_TRUE(world.Run(kLongestJob));
+        for (const TaskName task : job.tasks) ASSERT_EQ(job[task].exit(), "");
+        ASSERT_EQ(SavedDigest(world), expected);
+        EXPECT_EQ(job.result.value().state.examples, 2 * kRows);
+        EXPECT_LT(world.now(), 2) << "something waited for a timer";
+      }
+    }
+  }
+}
+
+TEST_F(SimClusterTest, FaultsEndInTheSameModelOrAClearError) {
+  std::vector<TrainOptions> variants(4, options_);
+  variants[1].steps.shard = "files";
+  variants[2].steps.epochs = variants[3].steps.epochs = "auto";
+  variants[2].optimizers.lr = variants[3].optimizers.lr = 2;
+  variants[2].steps.batch = variants[3].steps.batch = kRows;
+  variants[3].valid = options_.test;
+  std::vector<std::string> expected;
+  std::ranges::transform(variants, std::back_inserter(expected), DigestAlone);
+
+  SimWorld::Counts all;
+  int finished = 0, failed = 0;
+  const uint64_t first = FromEnvironment("ROWMILL_FIRST_SCHEDULE", 0);
+  const uint64_t count = FromEnvironment("ROWMILL_SCHEDULES", 150);
+  for (uint64_t seed = first; seed < first + count; ++seed) {
+    SCOPED_TRACE(fmt::format("schedule {}", seed));
+    Random random = TestRandom(seed);
+    const size_t variant = random.Below(6) % variants.size();
+    const bool heal = random.Below(4) != 0;
+    SimWorld world(seed,
+                   {random.Uniform() * 0.05, random.Uniform() * 0.1, random.Uniform() * 0.05});
+    SimJob job(world, variants[variant], 1 + random.Below(4), 1 + random.Below(3));
+    job.StartAll();
+    bool struck_after_the_end = false;
+    ScheduleFaults(world, job, random, heal, struck_after_the_end);
+    ASSERT_TRUE(world.Run(kLongestJob)) << "a task hangs";
+
+    const std::string digest = SavedDigest(world);
+    if (heal || !digest.empty()) {
+      ASSERT_EQ(digest, expected[variant]) << job[TaskName()].exit().value_or("");
+      ++finished;
+    } else {
+      variants[variant].resume = true;
+      for (const TaskName task : job.tasks) job[task].Kill();
+      ASSERT_EQ(TrainAlone(variants[variant], world.disk()).manifest.snapshot.Digest(),
+                expected[variant]);
+      variants[variant].resume = false;
+      ++failed;
+    }
+    for (const TaskName task : job.tasks) {
+      const std::string exit = job[task].exit().value_or("killed");
+      if (heal && !struck_after_the_end) {
+        EXPECT_EQ(exit, "") << task.ToString();
+      } else if (digest.empty()) {
+        EXPECT_THAT(exit, testing::ContainsRegex(
+                              "killed|(lost|reach) (worker|server) [0-9]|[0-9] did not join"));
+      }
+    }
+    all.lost += world.counts().lost;
+    all.duplicated += world.counts().duplicated;
+    all.torn_saves += world.counts().torn_saves;
+  }
+  fmt::print("{} finished, {} ended in an error; {} messages lost, {} duplicated, {} saves torn\n",
+             finished, failed, all.lost, all.duplicated, all.torn_saves);
+  if (count >= 100) {
+    EXPECT_GT(std::min({all.lost, all.duplicated, all.torn_saves, static_cast<uint64_t>(failed)}),
+              5);
+  }
+}
+
+TEST_F(SimClusterTest, AsyncTrainsOnEveryRowOnceThroughFaults) {
+  for (uint64_t seed = 0; seed < FromEnvironment("ROWMILL_SCHEDULES", 150) / 2; ++seed) {
+    SCOPED_TRACE(fmt::format("schedule {}", seed));
+    Random random = TestRandom(seed);
+    options_.steps.shard = seed % 3 == 0 ? "files" : "records";
+    SimWorld world(seed, {0.02, 0.1, 0.03});
+    SimJob job(world, options_, 2 + random.Below(3), 1 + random.Below(2),
+               std::array<uint64_t, 3>{0, 2, INT64_MAX}[random.Below(3)]);
+    job.StartAll();
+    bool struck_after_the_end = false;
+    ScheduleFaults(world, job, random, true, struck_after_the_end);
+    ASSERT_TRUE(world.Run(kLongestJob)) << "a task hangs";
+    ASSERT_NE(SavedDigest(world), "") << job[TaskName()].exit().value();
+    if (job.result) {
+      EXPECT_EQ(job.result->state.examples, 2 * kRows);
+    }
+  }
+}
+
+TEST_F(SimClusterTest, OneAsyncWorkerAppliesEachPushOnceHoweverOftenItIsSent) {
+  SimWorld world(3, {0.2, 0.5, 0});
+  SimJob job(world, options_, 1, 2, INT64_MAX);
+  job.StartAll();
+  world.AtCall(30, [&] {
+    job[TaskName()].Kill();
+    job.Start(TaskName());
+  });
+  ASSERT_TRUE(world.Run(kLongestJob));
+  ASSERT_GT(world.counts().lost, 1);
+  EXPECT_EQ(SavedDigest(world), DigestAlone(options_));
+}
+
+TEST_F(SimClusterTest, AsyncWorkersGoOnWhileOneIsAwayUpToTheStalenessBound) {
+  options_.checkpoint_every.reset();
+  options_.steps.batch = 8;
+  const auto calls_while_away = [&](uint64_t staleness) {
+    SimWorld world(0, {});
+    SimJob job(world, options_, 2, 1, staleness);
+    job.StartAll();
+    uint64_t calls = 0;
+    world.AtCall(25, [&] {
+      job[{Role::kWorker, 1}].Kill();
+      world.At(1, [&] {
+        calls = world.counts().calls - 25;
+        job.Start({Role::kWorker, 1});
+      });
+    });
+    EXPECT_TRUE(world.Run(kLongestJob));
+    EXPECT_EQ(job.result.value().state.examples, 2 * kRows);
+    EXPECT_EQ(job.result->tasks[0].examples, kRows) << "the other worker had to go back";
+    return calls;
+  };
+  EXPECT_LE(calls_while_away(2), 5);
+  EXPECT_GE(calls_while_away(INT64_MAX), 20);
+}
+
+TEST_F(SimClusterTest, TasksStartInAnyOrderAndOneWithOtherOptionsIsRefused) {
+  SimWorld world(0, {});
+  SimJob job(world, options_, 2, 2);
+  job.Start({Role::kWorker, 0});
+  world.At(20, [&] { job.Start({Role::kServer, 1}); });
+  world.At(70, [&] { job.Start({Role::kServer, 0}); });
+  world.At(80, [&] { job.Start({Role::kWorker, 1}, {{"--dim", "3"}}); });
+  world.At(90, [&] {
+    EXPECT_EQ((job[{Role::kWorker, 1}].exit()),
+              "worker 1 was refused: its --dim is 3, and the job's is 2");
+    job.Start({Role::kWorker, 1});
+  });
+  ASSERT_TRUE(world.Run(kLongestJob));
+  EXPECT_EQ(SavedDigest(world), DigestAlone(options_));
+}
+
+TEST_F(SimClusterTest, GarbledRequestsGetErrorsAndTheJobGoesOn) {
+  SimWorld world(0, {.slowness = 0.5});
+  SimJob job(world, options_, 2, 1);
+  job.StartAll();
+  int errors = 0;
+  world.Start("client", [&](SimProcess& client) {
+    Random random = TestRandom(2);
+    for (int i = 0; i < 300; ++i) {
+      Writer noise;
+      for (uint64_t n = random.Below(12); n > 0; --n) noise.Put(random.Next() >> random.Below(64));
+      const Message request =
+          i % 10 == 0 ? noise.Finish() : MakeRequest(static_cast<Op>(i % 10 - 1), noise.Finish());
+      std::optional<CallResult> result;
+      client.Await(
+          [&] {
+            client.Call("server 0", request, 10, [&](CallResult r) { result = std::move(r); });
+          },
+          [&] { return result.has_value(); });
+      errors += result->reply && Reader(*result->reply).Get<Status>() > Status::kPending ? 1 : 0;
+    }
+  });
+  ASSERT_TRUE(world.Run(kLongestJob));
+  EXPECT_GT(errors, 20);
+  EXPECT_EQ(SavedDigest(world), DigestAlone(options_));
+}
+
+}  // namespace
+}  // namespace rowmill
