@@ -1,2 +1,9 @@
-add_executable(rowmill_bench table_step.cc)
-target_link_libraries(rowmill_bench PRIVATE rowmill_table)
+# Each source is a program of its own.
+add_custom_target(benchmarks)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+foreach(source IN LISTS sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(bench_${name} ${source})
+  target_link_libraries(bench_${name} PRIVATE rowmill_cluster)
+  add_dependencies(benchmarks bench_${name})
+endforeach()

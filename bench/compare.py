@@ -33,7 +33,7 @@ def table(harness: Harness) -> Iterator[Row]:
         "torch-manual": harness.peer("table_step.py", "torch-manual"),
         "tensorflow": harness.peer("table_step.py", "tensorflow", framework="tensorflow"),
     }
-    ours = run(ROOT / "build/rowmill_bench", ids, TABLE_ROWS, 16)["ids_per_s"]
+    ours = run(ROOT / "build/bench_table_step", ids, TABLE_ROWS, 16)["ids_per_s"]
     name, peer = fastest(peers, "ids_per_s")
     theirs = peer["ids_per_s"]
     yield Row("table step, ids/s", rate(ours), f"{rate(theirs)} {name}", f"{ours / theirs:.2f}x")
@@ -72,6 +72,27 @@ def against_torch(harness: Harness, workload: str, hidden: list[str]) -> Iterato
     yield click_row(workload, harness.train(data, "--model", *model), peers)
 
 
+def server(harness: Harness) -> Iterator[Row]:
+    """Both sides wait for each push, on two cores."""
+    peers = {
+        f"PyTorch {name}": harness.peer("server.py", name, "--threads", 2, cores=2)
+        for name in ("rpc", "gloo")
+    }
+    plain, tls = (
+        run(ROOT / "build/bench_pull_push", how, cores=2)["rows_per_s"] for how in ("plain", "tls")
+    )
+    name, peer = fastest(peers, "rows_per_s")
+    theirs = peer["rows_per_s"]
+    note = f"{rate(tls)} with TLS, {tls / theirs:.2f}x"
+    yield Row(
+        "pull and push, rows/s",
+        rate(plain),
+        f"{rate(theirs)} {name}",
+        f"{plain / theirs:.2f}x",
+        note,
+    )
+
+
 def write_ids(path: Path, rows: int, distinct: int) -> Path:
     """A label and one column of integer ids, which keep no names."""
     ids = np.arange(rows) % distinct * 2654435761 + 2**50
@@ -103,6 +124,48 @@ def memory(harness: Harness) -> Iterator[Row]:
     )
 
 
+def worker_memory(harness: Harness) -> Iterator[Row]:
+    path, lines = harness.folder / "ids.csv", 20_000_000
+    small, large = (
+        peak_memory(
+            harness.train(write_ids(path, lines, rows), "--model", "fm", "--workers", 2, cores=2)
+        )
+        for rows in (1_000_000, lines)
+    )
+    against = f"{small / 2**20:.1f} with 1M"
+    yield Row(
+        "a worker with 20M rows, peak MiB",
+        f"{large / 2**20:.1f}",
+        against,
+        f"{large / small - 1:+.1%}",
+    )
+
+
+def asynchronous(harness: Harness) -> Iterator[Row]:
+    data, test = harness.folder / "generated.tsv", harness.folder / "generated-test.tsv"
+    for seed, (path, rows) in enumerate([(data, 1_000_000), (test, 100_000)]):
+        run(
+            ROOT / "build/rowmill",
+            "generate",
+            "clicks",
+            "--rows",
+            rows,
+            "--seed",
+            seed,
+            "--out",
+            path,
+            "--json",
+        )
+    once = Harness(harness.cache, repeats=1)
+    sync, free = (
+        once.train(data, "--test", test, *flags, cores=2)["test"]["auc"]
+        for flags in ([], ["--workers", "4", "--mode", "async"])
+    )
+    yield Row(
+        "async with 4 workers, AUC", f"{free:.4f}", f"{sync:.4f} in sync", f"{free - sync:+.4f}"
+    )
+
+
 def scaling(harness: Harness) -> Iterator[Row]:
     """The click log once and ten times over, so that the rows are the same."""
     data = harness.clicks()
@@ -124,6 +187,9 @@ BENCHMARKS: dict[str, Callable[[Harness], Iterator[Row]]] = {
     "deepfm": lambda harness: against_torch(harness, "DeepFM 3x400", ["400"] * 3),
     "memory": memory,
     "scaling": scaling,
+    "server": server,
+    "worker-memory": worker_memory,
+    "async": asynchronous,
 }
 
 

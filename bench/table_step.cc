@@ -1,7 +1,7 @@
 // rowmill's side of peers/table_step.py, through the calls that training makes: find the distinct
 // ids, pull their rows, expand them to one for each id, sum the gradients over 8 lanes, and push.
 //
-// Usage: rowmill_bench IDS_FILE ROWS DIM, where the file has steps of 4096 x 26 64-bit ids.
+// Usage: bench_table_step IDS_FILE ROWS DIM, where the file has steps of 4096 x 26 64-bit ids.
 
 #include <fmt/core.h>
 
@@ -11,11 +11,11 @@
 #include <span>
 #include <vector>
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/file_system.h"
 #include "base/random.h"
 #include "kernels/rows.h"
+#include "measure.h"
 #include "table/deduplicator.h"
 #include "table/lane_sum.h"
 #include "table/table.h"
@@ -78,7 +78,6 @@ class Stepper final : public LaneGradients {
   uint64_t step_ = 0;
 };
 
-// The best of three repeats of at least 1.5 seconds, as for the peers.
 double IdsPerSecond(const std::string& path, size_t rows, size_t dim) {
   const auto file = LocalFileSystem().Open(path);
   ROWMILL_CHECK(file != nullptr && file->size() >= kIds * sizeof(Key));
@@ -86,16 +85,11 @@ double IdsPerSecond(const std::string& path, size_t rows, size_t dim) {
   file->Read(0, ids.size() * sizeof(Key), ids.data());
 
   Stepper stepper(rows, dim);
-  double best = 0;
-  size_t next = 0;
-  for (int repeat = 0; repeat < 3; ++repeat) {
-    const double start = Now();
-    double done = 0;
-    for (; Now() - start < 1.5; done += kIds, next = (next + kIds) % ids.size())
-      stepper.Step({&ids[next], kIds});
-    best = std::max(best, done / (Now() - start));
-  }
-  return best;
+  size_t steps = 0;
+  return BestRate([&] {
+    stepper.Step({&ids[steps++ * kIds % ids.size()], kIds});
+    return kIds;
+  });
 }
 
 }  // namespace

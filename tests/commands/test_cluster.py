@@ -15,7 +15,17 @@ import numpy as np
 import pytest
 
 from support import (
-    SMALL, command, digest, predictions, refusal, result_of, rowmill, saved_step, start, train, wait_until,
+    SMALL,
+    command,
+    digest,
+    predictions,
+    refusal,
+    result_of,
+    rowmill,
+    saved_step,
+    start,
+    train,
+    wait_until,
 )
 
 SHORT = [*SMALL, "--epochs", 2]
@@ -100,11 +110,15 @@ def test_a_cluster_gives_the_one_process_model(workers, servers, clicks, short_d
 def test_automatic_epochs_names_and_scores_match_one_process(table, tmp_path, out):
     flags = [*SMALL, "--test", table, "--lr", 0.3, "--batch", 500, "--lanes", 2]
     alone = train(table, tmp_path / "alone", *flags)
-    cluster = rowmill("train", "--data", table, "--out", out, *flags, "--workers", 3, "--servers", 2, "--json")
+    cluster = rowmill(
+        "train", "--data", table, "--out", out, *flags, "--workers", 3, "--servers", 2, "--json"
+    )
     assert "1 of the 3 workers will idle" in cluster.stderr
     for key in ("digest", "test", "examples", "best_epoch"):
         assert json.loads(cluster.stdout)[key] == alone[key]
-    exports = [rowmill("export", m, "--to", "tsv", "--out", "-").stdout for m in (tmp_path / "alone", out)]
+    exports = [
+        rowmill("export", m, "--to", "tsv", "--out", "-").stdout for m in (tmp_path / "alone", out)
+    ]
     assert sorted(exports[0].splitlines()) == sorted(exports[1].splitlines())
 
 
@@ -112,18 +126,39 @@ def test_scoring_on_a_cluster_equals_scoring_alone(clicks, out):
     train(clicks, out, *SHORT)
     cluster = ["--workers", 2, "--servers", 3]
     np.testing.assert_array_equal(predictions(out, clicks, *cluster), predictions(out, clicks))
-    assert result_of("evaluate", out, "--data", clicks, *cluster) == result_of("evaluate", out, "--data", clicks)
+    assert result_of("evaluate", out, "--data", clicks, *cluster) == result_of(
+        "evaluate", out, "--data", clicks
+    )
     assert not (out / "job.key").exists()
 
 
 @pytest.mark.parametrize(
     ("task", "how"),
-    [(("ps", 0), signal.SIGKILL), (("ps", 1), signal.SIGKILL), (("worker", 0), signal.SIGKILL),
-     (("worker", 1), signal.SIGKILL), (("worker", 1), signal.SIGSTOP)],
+    [
+        (("ps", 0), signal.SIGKILL),
+        (("ps", 1), signal.SIGKILL),
+        (("worker", 0), signal.SIGKILL),
+        (("worker", 1), signal.SIGKILL),
+        (("worker", 1), signal.SIGSTOP),
+    ],
     ids=str,
 )
 def test_the_launcher_restarts_a_task(task, how, clicks, long_digest, spawn, out):
-    launcher = spawn("train", "--data", clicks, "--out", out, *LONG, "--workers", 2, "--servers", 2, "--timeout", 20, "--json")
+    launcher = spawn(
+        "train",
+        "--data",
+        clicks,
+        "--out",
+        out,
+        *LONG,
+        "--workers",
+        2,
+        "--servers",
+        2,
+        "--timeout",
+        20,
+        "--json",
+    )
     wait_until(lambda: saved_step(out) > 0)
     os.kill(children(launcher)[task], how)
     result = finish(launcher)
@@ -157,8 +192,21 @@ def test_a_bad_line_ends_the_job_with_one_message(clicks, tmp_path, out):
 
 
 def test_a_task_that_stays_away_is_named_by_all(clicks, spawn, out):
-    line = ["train", "--data", clicks, "--out", out, *SMALL, "--epochs", 9999, "--checkpoint-every", 50]
-    chief, victim, server = (spawn(*words) for words in by_hand([*line, "--timeout", 4], f"127.0.0.1:{free_port()}"))
+    line = [
+        "train",
+        "--data",
+        clicks,
+        "--out",
+        out,
+        *SMALL,
+        "--epochs",
+        9999,
+        "--checkpoint-every",
+        50,
+    ]
+    chief, victim, server = (
+        spawn(*words) for words in by_hand([*line, "--timeout", 4], f"127.0.0.1:{free_port()}")
+    )
     wait_until(lambda: saved_step(out) > 0)
     victim.send_signal(signal.SIGSTOP)
     assert "lost worker 1" in finish(chief, 1)
@@ -169,7 +217,9 @@ def test_a_task_that_stays_away_is_named_by_all(clicks, spawn, out):
 
 def test_strangers_are_refused_and_the_job_goes_on(clicks, short_digest, spawn, tmp_path, out):
     port, metrics = free_port(), free_port()
-    chief, second, server = by_hand(["train", "--data", clicks, "--out", out, *SHORT, "--json"], f"localhost:{port}")
+    chief, second, server = by_hand(
+        ["train", "--data", clicks, "--out", out, *SHORT, "--json"], f"localhost:{port}"
+    )
     running = [spawn(*chief), spawn(*server, "--metrics", metrics)]
     assert "its --dim is 9, and the job's is 4" in refusal(*second, "--dim", 9)
     assert "another job key" in refusal(*second, "--out", tmp_path / "other")
@@ -180,7 +230,9 @@ def test_strangers_are_refused_and_the_job_goes_on(clicks, short_digest, spawn, 
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     assert direct.open(f"http://127.0.0.1:{metrics}/healthz").read() == b"ok\n"
     page = direct.open(f"http://127.0.0.1:{metrics}/metrics").read().decode()
-    assert re.search(r'^rowmill_received_bytes_total\{role="server",index="0"\} [1-9]', page, re.MULTILINE)
+    assert re.search(
+        r'^rowmill_received_bytes_total\{role="server",index="0"\} [1-9]', page, re.MULTILINE
+    )
     rowmill(*second)
     assert finish(running[0])["digest"] == short_digest
     finish(running[1])
@@ -189,8 +241,17 @@ def test_strangers_are_refused_and_the_job_goes_on(clicks, short_digest, spawn, 
 def test_tf_config(clicks, short_digest, spawn, out):
     cluster = {"chief": ["c:1"], "worker": ["w:1"], "ps": [f"127.0.0.1:{free_port()}"]}
     tasks = [
-        spawn("train", "--data", clicks, "--out", out, *SHORT, "--json",
-              env=os.environ | {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": role, "index": 0}})})
+        spawn(
+            "train",
+            "--data",
+            clicks,
+            "--out",
+            out,
+            *SHORT,
+            "--json",
+            env=os.environ
+            | {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": role, "index": 0}})},
+        )
         for role in cluster
     ]
     results = [finish(task) for task in tasks]
@@ -214,7 +275,9 @@ def namespaces(count):
             pytest.skip("network namespaces are not allowed here")
         for number, host in enumerate(hosts, 1):
             ip(f"netns add {host}")
-            ip(f"-n {hub} link add port{number} up master bridge type veth peer name eth0 netns {host}")
+            ip(
+                f"-n {hub} link add port{number} up master bridge type veth peer name eth0 netns {host}"
+            )
             ip(f"-n {host} address add 10.77.0.{number}/24 dev eth0")
             ip(f"-n {host} link set eth0 up")
             ip(f"-n {host} link set lo up")
@@ -226,7 +289,10 @@ def namespaces(count):
 
 
 def test_three_hosts_train_over_tls_through_a_cut_link(clicks, long_digest, spawn, out):
-    lines = by_hand(["train", "--data", clicks, "--out", out, *LONG, "--json", "--timeout", 20], "10.77.0.3:2222")
+    lines = by_hand(
+        ["train", "--data", clicks, "--out", out, *LONG, "--json", "--timeout", 20],
+        "10.77.0.3:2222",
+    )
     with namespaces(3) as (*hosts, hub):
         chief, second, server = (spawn(*line, prefix=host) for line, host in zip(lines, hosts))
         assert "listens on 10.77.0.3:2222 with TLS" in server.stderr.readline()
@@ -244,7 +310,9 @@ def test_mpirun(clicks, short_digest, spawn, out):
     # mpirun listens on every interface, so it gets a namespace.
     with namespaces(1) as (host, _):
         mpirun = [*host, "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "3"]
-        result = finish(spawn("train", "--data", clicks, "--out", out, *SHORT, "--json", prefix=mpirun))
+        result = finish(
+            spawn("train", "--data", clicks, "--out", out, *SHORT, "--json", prefix=mpirun)
+        )
     assert (result["digest"], len(result["tasks"])) == (short_digest, 3)
     assert not list(out.glob(".server*"))
 
@@ -258,12 +326,24 @@ def test_async_learns_as_well_as_sync(table, tmp_path, out):
         assert result["test"]["auc"] == pytest.approx(sync["test"]["auc"], abs=0.01)
 
 
-def test_a_standing_server_serves_jobs_and_keeps_their_tables(clicks, short_digest, spawn, tmp_path, out):
+def test_a_standing_server_serves_jobs_and_keeps_their_tables(
+    clicks, short_digest, spawn, tmp_path, out
+):
     address, folder = f"127.0.0.1:{free_port()}", tmp_path / "tables"
     serve = ["server", "--listen", address, "--dir", folder, "--json"]
     with start(*serve) as server:
         assert "listening" in server.stderr.readline()
-        line = ["train", "--data", clicks, "--out", out, *SHORT, "--overwrite", "--key-file", folder / "job.key"]
+        line = [
+            "train",
+            "--data",
+            clicks,
+            "--out",
+            out,
+            *SHORT,
+            "--overwrite",
+            "--key-file",
+            folder / "job.key",
+        ]
         try:
             for workers in (1, 2):
                 tasks = [spawn(*words, "--json") for words in by_hand(line, address, workers)[:-1]]

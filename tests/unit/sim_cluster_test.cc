@@ -37,6 +37,8 @@ class SimJob {
                       return TaskName{Role::kServer, i}.ToString();
                     },
                 .isa = CurrentIsa()} {
+    // Only a survivor can tell a restarted task that the checkpoint is its own job's.
+    options_.resume = workers + servers <= 3;
     for (uint32_t i = 0; i < workers; ++i) tasks.push_back({Role::kWorker, i});
     for (uint32_t i = 0; i < servers; ++i) tasks.push_back({Role::kServer, i});
   }
