@@ -9,16 +9,14 @@
 #define HWY_TARGET_INCLUDE "kernels/gemm.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/gemm_sparse-inl.h"
 #include "kernels/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace rowmill::kernels::HWY_NAMESPACE {
 namespace {
 
-// A tile of the output, six rows of two vectors, stays in twelve registers.
-using Full = hn::ScalableTag<float>;
-constexpr size_t kLanes = hn::MaxLanes(Full());
-constexpr size_t kPanel = 2 * kLanes;
+// A tile of the output, six rows of one panel, stays in twelve registers.
 constexpr size_t kTile = kTileRows * kPanel;
 
 size_t PanelCols() { return kPanel; }
@@ -53,6 +51,28 @@ HWY_INLINE void MultiplyTile(const Element& a, const float* HWY_RESTRICT b, size
 // the rows of a pass by.
 template <class Finish>
 HWY_INLINE void Multiply(ConstMatrix a, const PackedMatrix& b, Matrix out, const Finish& finish) {
+  const auto store = [&](const float* products, size_t stride, Matrix to,
+                         size_t col) ROWMILL_INLINE {
+    WithWidth(to.cols, [&](auto width) ROWMILL_INLINE {
+      for (size_t r = 0; r < to.rows; ++r) {
+        ForEachVector(width, [&](auto d, size_t i) ROWMILL_INLINE {
+          hn::StoreU(finish(d, hn::LoadU(d, products + r * stride + i), to[r] + i, col + i), d,
+                     to[r] + i);
+        });
+      }
+    });
+  };
+  thread_local NonZeros non_zeros;
+  if (NonZeros::SeemFew(a, a.cols, out.cols)) {
+    non_zeros.Find(a);
+    thread_local Buffer<float> products;
+    products.resize(out.rows * kWidePanel);
+    return ForEachWidePanel(out.cols, [&](size_t col, size_t cols) ROWMILL_INLINE {
+      MultiplySkippingZeros(a, non_zeros, b, col, cols, 0, a.cols, products.data());
+      store(products.data(), kWidePanel, out.Cols(col, cols), col);
+    });
+  }
+
   alignas(kCacheLine) float tile[kTile];
   for (size_t col = 0; col < out.cols; col += kPanel) {
     const size_t cols = std::min(kPanel, out.cols - col);
@@ -66,14 +86,7 @@ HWY_INLINE void Multiply(ConstMatrix a, const PackedMatrix& b, Matrix out, const
       }
       MultiplyTile([&](size_t r, size_t k) ROWMILL_INLINE { return starts[r][k]; }, b.panel(col),
                    a.cols, tile);
-      WithWidth(cols, [&](auto width) ROWMILL_INLINE {
-        for (size_t r = 0; r < rows; ++r) {
-          float* to = out[row + r] + col;
-          ForEachVector(width, [&](auto d, size_t i) ROWMILL_INLINE {
-            hn::StoreU(finish(d, hn::LoadU(d, tile + r * kPanel + i), to + i, col + i), d, to + i);
-          });
-        }
-      });
+      store(tile, kPanel, out.Rows(row, rows).Cols(col, cols), col);
     }
   }
 }
@@ -92,32 +105,17 @@ void AddProduct(ConstMatrix a, const PackedMatrix& b, Matrix out) {
   });
 }
 
-// One panel of transpose(a) b. `a` is cut into strips of kTileRows columns, each stored whole.
-struct TransposedPanel {
-  const float* strips;
-  size_t strip_count;
-  size_t depth;
-  const float* panel;
-  const uint32_t* lane_starts;
+// Leaves the sum for `lanes`, of `size` floats, at the start of `stack`, and uses the rest as
+// scratch. one_lane(lane, out) computes a leaf.
+template <class OneLane>
+void SumOverLanes(LaneRange lanes, size_t size, float* stack, const OneLane& one_lane) {
+  if (lanes.size() == 1) return one_lane(lanes.begin, stack);
+  SumOverLanes(lanes.left(), size, stack, one_lane);
+  SumOverLanes(lanes.right(), size, stack + size, one_lane);
+  AddVector(stack + size, size, stack);
+}
 
-  // Leaves the sum for `lanes` at the start of `stack`, and uses the rest as scratch.
-  void Sum(LaneRange lanes, float* stack) const {
-    const size_t size = strip_count * kTile;
-    if (lanes.size() > 1) {
-      Sum(lanes.left(), stack);
-      Sum(lanes.right(), stack + size);
-      AddVector(stack + size, size, stack);
-      return;
-    }
-    const size_t first = lane_starts[lanes.begin];
-    for (size_t s = 0; s < strip_count; ++s) {
-      const float* strip = strips + (s * depth + first) * kTileRows;
-      MultiplyTile([=](size_t r, size_t k) ROWMILL_INLINE { return strip[k * kTileRows + r]; },
-                   panel + first * kPanel, lane_starts[lanes.end] - first, stack + s * kTile);
-    }
-  }
-};
-
+// Each strip of kTileRows columns is stored whole.
 void CutIntoStrips(ConstMatrix a, float* HWY_RESTRICT strips) {
   constexpr size_t kAhead = 8;
   const size_t whole = a.cols / kTileRows * kTileRows;
@@ -134,20 +132,56 @@ void CutIntoStrips(ConstMatrix a, float* HWY_RESTRICT strips) {
   }
 }
 
+void Transpose(ConstMatrix a, Matrix out) {
+  constexpr size_t kBlock = 16;
+  for (size_t first = 0; first < a.rows; first += kBlock) {
+    const size_t end = std::min(first + kBlock, a.rows);
+    for (size_t k = end; k < std::min(end + kBlock, a.rows); ++k)
+      Prefetch(a[k], a.cols * sizeof(float));
+    for (size_t col = 0; col < a.cols; ++col) {
+      for (size_t k = first; k < end; ++k) out[col][k] = a[k][col];
+    }
+  }
+}
+
 void TransposedProduct(ConstMatrix a, const PackedMatrix& b, std::span<const uint32_t> lane_starts,
                        Matrix out, Buffer<float>& scratch) {
   const LaneRange lanes{0, static_cast<uint32_t>(lane_starts.size() - 1)};
-  const size_t strip_count = DivideUp(a.cols, kTileRows);
-  const size_t stack_size = lanes.depth() * strip_count * kTile;
-  scratch.resize(stack_size + strip_count * kTileRows * a.rows);
+  const size_t rows = RoundUp(a.cols, kTileRows);
+  const size_t padded_depth = a.rows + kCacheLine;  // Keeps rows out of each other's cache sets.
+  scratch.resize(rows * (lanes.depth() * kWidePanel + padded_depth));
   float* stack = scratch.data();
-  float* strips = stack + stack_size;
-  CutIntoStrips(a, strips);
+  float* rearranged = stack + rows * lanes.depth() * kWidePanel;
+  const auto store = [&](size_t stride, size_t col, size_t cols) ROWMILL_INLINE {
+    for (size_t r = 0; r < out.rows; ++r) CopyVector(stack + r * stride, cols, out[r] + col);
+  };
+
+  thread_local NonZeros non_zeros;
+  if (NonZeros::SeemFew(a, a.rows / lanes.size(), out.cols)) {
+    const Matrix transposed{rearranged, a.cols, a.rows, padded_depth};
+    Transpose(a, transposed);
+    non_zeros.Find(transposed);
+    return ForEachWidePanel(out.cols, [&](size_t col, size_t cols) ROWMILL_INLINE {
+      SumOverLanes(lanes, a.cols * kWidePanel, stack, [&](uint32_t lane, float* sums) HWY_ATTR {
+        MultiplySkippingZeros(transposed, non_zeros, b, col, cols, lane_starts[lane],
+                              lane_starts[lane + 1], sums);
+      });
+      store(kWidePanel, col, cols);
+    });
+  }
+
+  CutIntoStrips(a, rearranged);
   for (size_t col = 0; col < out.cols; col += kPanel) {
-    TransposedPanel{strips, strip_count, a.rows, b.panel(col), lane_starts.data()}.Sum(lanes,
-                                                                                       stack);
-    const size_t cols = std::min(kPanel, out.cols - col);
-    for (size_t r = 0; r < out.rows; ++r) CopyVector(stack + r * kPanel, cols, out[r] + col);
+    SumOverLanes(lanes, rows * kPanel, stack, [&](uint32_t lane, float* sums) HWY_ATTR {
+      const size_t first = lane_starts[lane];
+      for (size_t row = 0; row < rows; row += kTileRows) {
+        const float* strip = rearranged + row * a.rows + first * kTileRows;
+        MultiplyTile([=](size_t r, size_t k) ROWMILL_INLINE { return strip[k * kTileRows + r]; },
+                     b.panel(col) + first * kPanel, lane_starts[lane + 1] - first,
+                     sums + row * kPanel);
+      }
+    });
+    store(kPanel, col, std::min(kPanel, out.cols - col));
   }
 }
 
