@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <cstdlib>
 
 #include "base/error.h"
 #include "base/math.h"
@@ -31,6 +32,17 @@ void* MapAligned(size_t bytes, size_t alignment) {
 }
 
 }  // namespace
+
+void* AllocateAligned(size_t bytes) {
+  const size_t alignment = bytes >= kHugePage / 2 ? kHugePage : kCacheLine;
+  bytes = RoundUp(bytes, alignment);
+  void* memory = std::aligned_alloc(alignment, bytes);
+  if (memory == nullptr) throw std::bad_alloc();
+  if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+  return memory;
+}
+
+void FreeAligned(void* memory) { std::free(memory); }
 
 Region::~Region() {
   if (data_ != nullptr) munmap(data_, capacity_);

@@ -46,7 +46,11 @@ class Region {
   size_t capacity_ = 0;
 };
 
-// Aligns to cache lines and leaves new elements uninitialised.
+// Memory that starts on a cache line and, if it is large, lies in huge pages.
+void* AllocateAligned(size_t bytes);
+void FreeAligned(void* memory);
+
+// Leaves new elements uninitialised.
 template <class T>
 struct BufferAllocator {
   using value_type = T;
@@ -55,10 +59,8 @@ struct BufferAllocator {
   template <class U>
   explicit BufferAllocator(const BufferAllocator<U>& /*other*/) {}
 
-  T* allocate(size_t n) {
-    return static_cast<T*>(::operator new (n * sizeof(T), std::align_val_t{kCacheLine}));
-  }
-  void deallocate(T* p, size_t /*n*/) { ::operator delete (p, std::align_val_t{kCacheLine}); }
+  T* allocate(size_t n) { return static_cast<T*>(AllocateAligned(n * sizeof(T))); }
+  void deallocate(T* p, size_t /*n*/) { FreeAligned(p); }
   template <class U>
   void construct(U* p) {
     ::new (p) U;

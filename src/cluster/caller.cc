@@ -37,6 +37,7 @@ class Caller::Request : public std::enable_shared_from_this<Request> {
  private:
   void Send() {
     if (abandoned) return;
+    sent_at_ = node_.Now();
     const std::string address = config_.address_of(server_);
     if (address.empty()) return Retry("it has no address");
     stats_.bytes_sent += message_.size();
@@ -60,6 +61,7 @@ class Caller::Request : public std::enable_shared_from_this<Request> {
   }
 
   void Retry(const std::string& cause) {
+    heard_at_ += config_.patience.asleep(node_.Now() - sent_at_, call_seconds_);
     // Longer than the coordinator waits, since its account is the better one if the server is gone.
     const double silence = node_.Now() - heard_at_;
     if (silence > config_.patience.timeout + call_seconds_) {
@@ -78,6 +80,7 @@ class Caller::Request : public std::enable_shared_from_this<Request> {
   double call_seconds_;
   Message message_;
   Message poll_;
+  double sent_at_ = 0;
   double heard_at_ = 0;
 };
 

@@ -131,8 +131,7 @@ void Coordinator::End(Outcome outcome) {
 void Coordinator::Tick() {
   const Patience& patience = config_.patience;
   const double now = node_.Now();
-  // While this process was frozen it could hear no one.
-  const double asleep = std::max(0.0, now - std::exchange(ticked_at_, now) - 2 * patience.poll());
+  const double asleep = patience.asleep(now - std::exchange(ticked_at_, now), patience.poll());
   std::vector<std::string> lost;
   bool never_seen = true;
   for (Task& task : tasks_) {

@@ -22,6 +22,7 @@ Member::Member(Node& node, const TaskConfig& config)
 // Only the latest beat counts. Its reply, or its failure, leads to the next.
 void Member::Send() {
   if (left_) return;
+  sent_at_ = node_.Now();
   const uint64_t count = ++beat_.count;
   beat_.outcome = outcome_;
   beat_.news_seen = news_.version;
@@ -64,6 +65,7 @@ void Member::OnReply(const CallResult& result, bool reported_end) {
 
 void Member::OnFailure(const CallResult& result) {
   const Patience& patience = config_.patience;
+  heard_at_ += patience.asleep(node_.Now() - sent_at_, patience.call());
   const double silence = node_.Now() - heard_at_;
   const std::string address = config_.address_of(0);
   const std::string coordinator = address.empty() ? "server 0" : "server 0 at " + address;

@@ -61,6 +61,7 @@ class Member {
   News news_;
   Outcome outcome_;
   double heard_at_;
+  double sent_at_ = 0;
   double ended_at_ = 0;
   bool ever_heard_ = false;
   bool named_as_silent_ = false;

@@ -36,6 +36,11 @@ struct Patience {
   double notice() const { return timeout / 6; }
   // For a task that has not yet been heard from at all.
   double start() const { return 2 * timeout; }
+  // How much of a wait that should have ended within `expected` this process itself was frozen for.
+  // It could hear no one then, so that time counts against no one.
+  double asleep(double waited, double expected) const {
+    return std::max(0.0, waited - expected - poll());
+  }
   // Between tries at a peer that is not there.
   double retry(double failing_for) const { return std::min(0.01 + failing_for / 8, poll() / 4); }
 };

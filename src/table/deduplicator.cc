@@ -7,7 +7,8 @@ namespace rowmill {
 
 void Deduplicator::Run(std::span<const Key> keys, uint32_t* positions, Buffer<Key>& distinct) {
   // Sparse enough that collisions, the only unpredictable branch, are rare.
-  const size_t spread = keys.size() <= 4096 ? 8 : 2;
+  const bool in_cache = keys.size() <= 8192;
+  const size_t spread = in_cache ? 8 : 4;
   const size_t size = std::bit_ceil(std::max<size_t>(keys.size(), 1) * spread);
   if (size > slots_.size() || base_ > UINT32_MAX / 2) {
     slots_.assign(std::max(size, slots_.size()), 0);
@@ -27,6 +28,8 @@ void Deduplicator::Run(std::span<const Key> keys, uint32_t* positions, Buffer<Ke
 
   uint32_t count = 0;
   for (size_t i = 0; i < keys.size(); ++i) {
+    constexpr size_t kAhead = 16;
+    if (!in_cache && i + kAhead < keys.size()) Prefetch(slots + home_of(keys[i + kAhead]));
     // Assume that the key is new. An empty slot then leads to it, just as its own slot would.
     const Key key = keys[i];
     found[count] = key;

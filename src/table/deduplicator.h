@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
 
 #include "base/memory.h"
 #include "table/key.h"
@@ -21,7 +20,7 @@ class Deduplicator {
 
  private:
   // A slot holds base_ plus a position. Raising base_ empties them all.
-  std::vector<uint32_t> slots_;
+  Buffer<uint32_t> slots_;
   uint32_t base_ = 1;
   Buffer<uint32_t> occurrences_;
 };

@@ -1,7 +1,5 @@
 #include "table/lane_sum.h"
 
-#include <vector>
-
 #include "kernels/elementwise.h"
 #include "kernels/rows.h"
 
@@ -35,12 +33,11 @@ void Sum(const LaneGradients& gradients, LaneRange lanes, Matrix sums, float* sc
 }  // namespace
 
 void SumLanes(const LaneGradients& gradients, uint32_t lanes, Matrix out) {
-  thread_local std::vector<float> zeros;
+  thread_local Region zeros;
   const LaneRange all{0, lanes};
-  const size_t needed = (all.depth() - 1) * out.rows * out.cols;
-  if (zeros.size() < needed) zeros.resize(needed);
+  zeros.Reserve((all.depth() - 1) * out.rows * out.cols * sizeof(float));
   kernels::Zero(out);
-  Sum(gradients, all, out, zeros.data());
+  Sum(gradients, all, out, zeros.as<float>());
 }
 
 }  // namespace rowmill

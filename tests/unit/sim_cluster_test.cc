@@ -317,6 +317,18 @@ TEST_F(SimClusterTest, TasksStartInAnyOrderAndOneWithOtherOptionsIsRefused) {
   EXPECT_EQ(SavedDigest(world), DigestAlone(options_));
 }
 
+TEST_F(SimClusterTest, AJobThatIsSuspendedAsAWholeGoesOn) {
+  SimWorld world(0, {});
+  SimJob job(world, options_, 2, 2);
+  job.StartAll();
+  world.AtCall(60, [&] {
+    for (const TaskName task : job.tasks) job[task].FreezeFor(1000 + task.index);
+  });
+  ASSERT_TRUE(world.Run(kLongestJob));
+  ASSERT_GT(world.now(), 1000);
+  EXPECT_EQ(SavedDigest(world), DigestAlone(options_));
+}
+
 TEST_F(SimClusterTest, GarbledRequestsGetErrorsAndTheJobGoesOn) {
   SimWorld world(0, {.slowness = 0.5});
   SimJob job(world, options_, 2, 1);
