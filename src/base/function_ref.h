@@ -12,9 +12,8 @@ class FunctionRef;
 template <class Result, class... Args>
 class FunctionRef<Result(Args...)> {
  public:
-  template <class F>
-  requires std::is_invocable_r_v<Result, const F&, Args...> FunctionRef(
-      const F& function)  // NOLINT(google-explicit-constructor)
+  template <class F, class = std::enable_if_t<std::is_invocable_r_v<Result, const F&, Args...>>>
+  FunctionRef(const F& function)  // NOLINT(google-explicit-constructor)
       : function_(&function), call_([](const void* f, Args... args) -> Result {
           return (*static_cast<const F*>(f))(std::forward<Args>(args)...);
         }) {}

@@ -54,7 +54,7 @@ std::string Coordinator::Refusal(const Beat& beat, const Task* task) {
   return "";
 }
 
-void Coordinator::Hear(Beat beat, Node::Respond respond) {
+void Coordinator::Hear(const Beat& beat, Node::Respond respond) {
   Task* task = Find(beat.name);
   if (const std::string refusal = Refusal(beat, task); !refusal.empty()) {
     log::Warning("refused a {}: {}", beat.name.ToString(), refusal);

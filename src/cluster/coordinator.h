@@ -23,7 +23,7 @@ class Coordinator {
   // `on_change` is called when a session begins or ends, or a worker is replaced within one.
   Coordinator(Node& node, const TaskConfig& config, std::function<void()> on_change);
 
-  void Hear(Beat beat, Node::Respond respond);
+  void Hear(const Beat& beat, Node::Respond respond);
   // For a task in this very process, which sends no beats: this one stands for good.
   void Vouch(const Beat& beat);
   // Call it every Patience::poll().

@@ -53,12 +53,12 @@ void Server::Handle(Message request, const Node::Respond& respond) {
 
 void Server::Dispatch(Op op, Reader body, const Node::Respond& respond) {
   if (op == Op::kBeat) {
-    auto beat = Decode<Beat>(body);
+    const auto beat = Decode<Beat>(body);
     if (!admit(beat)) return respond(MakeReply(Status::kPending));
     if (!coordinator_)
       throw InputError("this is {}. The tasks list the servers in different orders",
                        config_.name.ToString());
-    return coordinator_->Hear(std::move(beat), respond);
+    return coordinator_->Hear(beat, respond);
   }
   if (op > Op::kDescribe) throw BadMessage("no such operation");
 
