@@ -1,2 +1,5 @@
 add_executable(rowmill_bench table_step.cc)
 target_link_libraries(rowmill_bench PRIVATE rowmill_table)
+
+add_executable(rowmill_read_speed read_speed.cc)
+target_link_libraries(rowmill_read_speed PRIVATE rowmill_data)

@@ -1,14 +1,21 @@
 #include <filesystem>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/results.h"
+#include "data/column_checks.h"
 #include "data/detect.h"
 #include "store/model_directory.h"
 #include "train/train_state.h"
 
 namespace rowmill {
 namespace {
+
+std::string LabelOf(const Schema& schema) {
+  return fmt::format("{} ({})", Printable(schema.columns[schema.LabelColumn()].name),
+                     schema.target.Describe());
+}
 
 void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
   const Manifest manifest = directory.Open([&](const Manifest& m) {
@@ -24,13 +31,13 @@ void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
       "training",
       fmt::format("{} at step {}, after {} examples", state.finished ? "finished" : "unfinished",
                   FormatCount(manifest.snapshot.step), FormatCount(state.examples)));
-  text += Line("label", Printable(manifest.schema.columns[manifest.schema.LabelColumn()].name));
+  text += Line("label", LabelOf(manifest.schema));
   text += Line("rows", FormatCount(manifest.Rows())) + Line("digest", manifest.snapshot.Digest());
 
   constexpr std::string_view kRow = "{:<24} {:<20} {:>14} {:>6}\n";
   text += '\n' + fmt::format(kRow, "table", "kind", "rows", "width");
   Json tables = Json::array();
-  const std::vector<size_t> columns = manifest.schema.FieldColumns();
+  const std::vector<size_t> columns = manifest.schema.TableColumns();
   for (size_t i = 0; i < manifest.tables.size(); ++i) {
     const TableSpec& table = manifest.tables[i];
     const std::string_view kind =
@@ -46,6 +53,7 @@ void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
               {"digest", manifest.snapshot.Digest()},
               {"finished", state.finished},
               {"examples", state.examples},
+              {"target", manifest.schema.target.ToJson()},
               {"options", manifest.options},
               {"tables", std::move(tables)}},
              text);
@@ -54,12 +62,37 @@ void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
 void InspectData(const CommandLine& line, const std::string& path, const ReadOptions& reading,
                  const ColumnOptions& options) {
   RecordReader reader(FindInputFiles({path}), reading, std::nullopt, options.label);
-  const Schema schema = Detect(reader, options).schema;
+  const Detection detection = Detect(reader, options);
+  const Schema& schema = detection.schema;
+  const size_t records = detection.leading.records.size();
+  std::string text =
+      Line("format", NameOf(schema.format)) +
+      Line("records", (detection.records ? "" : "the first ") + FormatCount(records)) +
+      Line("label", LabelOf(schema));
+
+  constexpr std::string_view kRow = "{:>4}  {:<24} {:<20} {:>7} {:>9}  {}\n";
+  text += '\n' + fmt::format(kRow, "", "column", "kind", "missing", "distinct", "samples");
   Json columns = Json::array();
-  for (const Column& column : schema.columns)
-    columns.push_back({{"name", column.name}, {"kind", NameOf(column.kind)}});
-  line.Print({{"header", schema.from_header}, {"columns", std::move(columns)}},
-             Join(Describe(schema), "\n") + '\n');
+  for (const ColumnSummary& summary : SummariseColumns(detection)) {
+    const Column& column = schema.columns[columns.size()];
+    columns.push_back({{"name", column.name},
+                       {"kind", NameOf(column.kind)},
+                       {"missing", summary.missing},
+                       {"distinct", summary.distinct},
+                       {"samples", summary.samples}});
+    text += fmt::format(kRow, columns.size(), Printable(column.name), NameOf(column.kind),
+                        fmt::format("{:.1f}%", 100 * summary.missing),
+                        FormatCount(summary.distinct), Printable(Join(summary.samples, ", ")));
+  }
+  const std::vector<std::string> warnings = ColumnWarnings(detection);
+  line.Print({{"format", NameOf(schema.format)},
+              {"header", schema.from_header},
+              {"records", records},
+              {"target", schema.target.ToJson()},
+              {"columns", std::move(columns)},
+              {"warnings", warnings}},
+             text);
+  for (const std::string& warning : warnings) log::Warning("{}", warning);
 }
 
 }  // namespace

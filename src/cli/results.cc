@@ -8,16 +8,14 @@
 namespace rowmill {
 
 Json ToJson(const Metrics& metrics) {
-  return {{"examples", metrics.examples},
-          {"auc", metrics.auc ? Json(*metrics.auc) : Json()},
-          {"logloss", metrics.logloss}};
+  Json json = {{"examples", metrics.examples}};
+  for (const auto& [key, name, value] : metrics.Figures())
+    json[key] = value ? Json(*value) : Json();
+  return json;
 }
 
 std::string Summary(const Metrics& metrics) {
-  return fmt::format(
-      "AUC {}, log-loss {:.4f} on {} rows",
-      metrics.auc ? fmt::format("{:.4f}", *metrics.auc) : "undefined (one class only)",
-      metrics.logloss, FormatCount(metrics.examples));
+  return fmt::format("{} on {} rows", metrics.Describe(), FormatCount(metrics.examples));
 }
 
 std::string Line(std::string_view name, std::string_view value) {

@@ -1,12 +1,15 @@
 #include <fmt/compile.h>
 
-#include <array>
+#include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "base/output_file.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/job.h"
 #include "cli/results.h"
+#include "data/values.h"
 #include "train/scorer.h"
 
 namespace rowmill {
@@ -22,6 +25,10 @@ void WithScorer(CommandLine& line, OptionList flags,
   OptionList all;
   Append(all, "Files",
          {{"data", &data, "FILES", "Paths, globs, folders, or - for standard input"}});
+  // What is carried with the scores must be the same in every task.
+  OptionList shared = reading.List();
+  std::ranges::copy_if(flags, std::back_inserter(shared),
+                       [](const Option& flag) { return flag.name != "out"; });
   Append(all, "Files", std::move(flags));
   Append(all, "Files", reading.List());
   Append(all, "", job.List());
@@ -29,51 +36,111 @@ void WithScorer(CommandLine& line, OptionList flags,
   if (data.empty()) throw InputError("--data is required: the files to score");
   directory.ReadManifest();
 
-  job.Run(directory.path(), {data}, reading.List(),
-          [&](Team& team, ThreadPool& pool, uint64_t /*id*/) {
-            const std::vector<InputFile> files = FindInputFiles(data);
-            const Manifest manifest = OpenForScoring(directory, team);
-            Scorer scorer(manifest, reading, team, pool);
-            use(scorer, files, team.is_chief());
-          });
+  job.Run(directory.path(), {data}, shared, [&](Team& team, ThreadPool& pool, uint64_t /*id*/) {
+    const std::vector<InputFile> files = FindInputFiles(data);
+    const Manifest manifest = OpenForScoring(directory, team);
+    Scorer scorer(manifest, reading, team, pool);
+    use(scorer, files, team.is_chief());
+  });
 }
+
+// Writes predictions as lines of tab-separated values, or as the elements of a JSON array.
+class PredictionWriter {
+ public:
+  PredictionWriter(const std::string& path, bool as_json, const Target& target, bool keeps)
+      : out_(path), as_json_(as_json), classes_(target.classes), keeps_(keeps) {
+    if (as_json_) out_.Write(R"({"predictions":[)");
+  }
+
+  void Write(const Prediction& prediction) {
+    const bool skipped = std::isnan(prediction.values[0]);
+    line_.clear();
+    if (as_json_ && examples_ + skipped_ != 0) line_ += ',';
+    as_json_ ? AppendElement(prediction, skipped) : AppendLine(prediction, skipped);
+    out_.Write(line_);
+    ++(skipped ? skipped_ : examples_);
+  }
+
+  // Returns the counts.
+  Json Finish() {
+    Json summary = {{"examples", examples_}, {"skipped_lines", skipped_}};
+    if (!classes_.empty()) summary["classes"] = classes_;
+    if (as_json_) out_.Write("]," + Dump(summary).substr(1) + '\n');
+    out_.Finish();
+    WarnOfSkipped(skipped_);
+    return summary;
+  }
+
+ private:
+  void AppendValues(std::span<const float> values, char separator) {
+    for (const float value : values) {
+      fmt::format_to(std::back_inserter(line_), FMT_COMPILE("{}"), std::isnan(value) ? NAN : value);
+      line_ += separator;
+    }
+    line_.pop_back();
+  }
+
+  void AppendLine(const Prediction& prediction, bool skipped) {
+    if (keeps_) (line_ += prediction.kept) += '\t';
+    if (!classes_.empty()) {
+      const auto best = std::ranges::max_element(prediction.values) - prediction.values.begin();
+      (line_ += skipped ? "" : EscapeTsv(classes_[static_cast<size_t>(best)])) += '\t';
+    }
+    AppendValues(prediction.values, '\t');
+    line_ += '\n';
+  }
+
+  void AppendElement(const Prediction& prediction, bool skipped) {
+    if (keeps_) {
+      Json kept = Json::array();
+      for (const std::string_view cell : Split(prediction.kept, '\t'))
+        kept.push_back(UnescapeTsv(cell));
+      line_ += R"({"keep":)" + Dump(kept) + R"(,"prediction":)";
+    }
+    if (skipped) {
+      line_ += "null";
+    } else {
+      line_ += classes_.empty() ? "" : "[";
+      AppendValues(prediction.values, ',');
+      line_ += classes_.empty() ? "" : "]";
+    }
+    if (keeps_) line_ += '}';
+  }
+
+  OutputFile out_;
+  bool as_json_;
+  const std::vector<std::string>& classes_;
+  bool keeps_;
+  std::string line_;
+  uint64_t examples_ = 0;
+  uint64_t skipped_ = 0;
+};
 
 }  // namespace
 
 void PredictCommand(CommandLine& line) {
   std::string path;
-  const Option out_flag{"out", &path, "FILE",
-                        "Write the probabilities here. Default: standard output"};
-  WithScorer(line, {out_flag},
-             [&](Scorer& scorer, const std::vector<InputFile>& files, bool is_chief) {
-               if (!is_chief) return scorer.Predict(files, [](float /*probability*/) {});
-               const bool to_stdout = path.empty() || path == "-";
-               const bool into_json = to_stdout && line.json();
-               RequireNotAnInput(path, files);
-               OutputFile out(to_stdout ? "-" : path);
-               uint64_t examples = 0;
-               uint64_t skipped = 0;
-               if (into_json) out.Write(R"({"predictions":[)");
-               scorer.Predict(files, [&](float probability) {
-                 if (into_json && examples + skipped != 0) out.Write(",");
-                 ++(std::isnan(probability) ? skipped : examples);
-                 std::array<char, 32> text{};
-                 const char* end = fmt::format_to(text.data(), FMT_COMPILE("{}"), probability);
-                 out.Write(!std::isnan(probability) ? std::string_view(text.data(), end)
-                           : into_json              ? "null"
-                                                    : "nan");
-                 if (!into_json) out.Write("\n");
-               });
-               const Json counts = {{"examples", examples}, {"skipped_lines", skipped}};
-               if (into_json) out.Write("]," + Dump(counts).substr(1) + '\n');
-               out.Finish();
-               WarnOfSkipped(skipped);
-               if (!to_stdout) line.Print(counts, "");
-             });
+  std::vector<std::string> keep;
+  const OptionList flags = {
+      {"out", &path, "FILE", "Write the predictions here. Default: standard output"},
+      {"keep", &keep, "COLS", "Print these columns before each prediction"}};
+  WithScorer(line, flags, [&](Scorer& scorer, const std::vector<InputFile>& files, bool is_chief) {
+    if (!is_chief) return scorer.Predict(files, keep, [](const Prediction& /*prediction*/) {});
+    const bool to_stdout = path.empty() || path == "-";
+    RequireNotAnInput(path, files);
+    PredictionWriter writer(to_stdout ? "-" : path, to_stdout && line.json(), scorer.target(),
+                            !keep.empty());
+    scorer.Predict(files, keep, [&](const Prediction& prediction) { writer.Write(prediction); });
+    const Json summary = writer.Finish();
+    if (!to_stdout) line.Print(summary, "");
+  });
 }
 
 void EvaluateCommand(CommandLine& line) {
-  WithScorer(line, {}, [&](Scorer& scorer, const std::vector<InputFile>& files, bool is_chief) {
+  std::string group;
+  const Option flag{"group", &group, "COL", "Also measure AUC within each value of this column"};
+  WithScorer(line, {flag}, [&](Scorer& scorer, const std::vector<InputFile>& files, bool is_chief) {
+    if (!group.empty()) scorer.GroupBy(group);
     const Evaluation evaluation = scorer.Evaluate(files);
     if (!is_chief) return;
     Json json = ToJson(evaluation.metrics);

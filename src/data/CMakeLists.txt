@@ -1,1 +1,2 @@
-rowmill_layer(data PUBLIC rowmill_table PRIVATE FastFloat::fast_float PkgConfig::isal)
+rowmill_layer(data PUBLIC rowmill_table
+  PRIVATE FastFloat::fast_float PkgConfig::isal PkgConfig::zstd simdjson::simdjson)

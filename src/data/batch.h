@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/memory.h"
-#include "data/cells.h"
 #include "data/record.h"
+#include "data/text_arena.h"
 #include "kernels/matrix.h"
 #include "kernels/rows.h"
 #include "table/table.h"
@@ -32,10 +32,13 @@ struct Batch {
   size_t examples = 0;
   // Lane i of this process is the examples [lane_starts[i], lane_starts[i + 1]).
   std::vector<uint32_t> lane_starts;
-  MatrixBuffer labels;  // A row for each example; no columns if labels were not asked for.
+  MatrixBuffer labels;    // A row for each example; no columns if labels were not asked for.
+  Buffer<float> weights;  // How much each example counts. Empty if all count 1.
   MatrixBuffer numbers;
   std::vector<FieldIds> fields;
-  std::vector<KeyList> tables;
+  std::vector<KeyList> tables;  // Fields may share one.
+  // For each record, skipped ones included: see CarriedColumns. Empty if none were asked for.
+  std::vector<std::string> carried;
 
   // Bad records that were left out, by their place among this process's records.
   std::vector<uint32_t> skipped;

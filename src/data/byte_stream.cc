@@ -4,14 +4,18 @@
 #include <isa-l/igzip_lib.h>
 #include <poll.h>
 #include <unistd.h>
+#include <zstd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <cstring>
 #include <string>
 #include <vector>
 
 #include "base/descriptor.h"
 #include "base/interrupt.h"
+#include "data/tfrecord.h"
 
 namespace rowmill {
 namespace {
@@ -28,23 +32,7 @@ class FileStream final : public ByteStream {
     posix_fadvise(file_.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
   }
 
-  // The first bytes, which Read will still return.
-  std::string_view Peek(size_t bytes) {
-    for (char byte = 0; peeked_.size() < bytes && ReadFile({&byte, 1}) == 1;) peeked_ += byte;
-    return peeked_;
-  }
-
   size_t Read(std::span<char> out) override {
-    if (peeked_.empty()) return ReadFile(out);
-    const size_t count = peeked_.copy(out.data(), out.size());
-    peeked_.erase(0, count);
-    return count;
-  }
-
-  uint64_t stored_bytes() const override { return position_; }
-
- private:
-  size_t ReadFile(std::span<char> out) {
     constexpr int kPollMilliseconds = 100;
     while (true) {
       pollfd readable{file_.get(), POLLIN, 0};
@@ -60,10 +48,12 @@ class FileStream final : public ByteStream {
     }
   }
 
+  uint64_t stored_bytes() const override { return position_; }
+
+ private:
   InputFile input_;
   const std::atomic<bool>& abandoned_;
   Descriptor file_;
-  std::string peeked_;
   uint64_t position_ = 0;
 };
 
@@ -118,12 +108,153 @@ class GzipStream final : public ByteStream {
   inflate_state state_{};
 };
 
+class ZstdStream final : public ByteStream {
+ public:
+  explicit ZstdStream(std::unique_ptr<ByteStream> stored) : stored_(std::move(stored)) {
+    if (context_ == nullptr) throw std::bad_alloc();
+    // As much as zstd --long can ask for. The memory is touched only as it is used.
+    ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_windowLogMax, 31);
+  }
+
+  size_t Read(std::span<char> out) override {
+    ZSTD_outBuffer output{out.data(), out.size(), 0};
+    while (output.pos == 0) {
+      if (input_.pos == input_.size) input_ = {buffer_.data(), stored_->Read(buffer_), 0};
+      if (input_.size == 0 && !in_frame_) break;
+      const size_t status = ZSTD_decompressStream(context_.get(), &output, &input_);
+      if (ZSTD_isError(status) != 0)
+        throw DamagedStream("the zstd data is damaged: {}", ZSTD_getErrorName(status));
+      in_frame_ = status != 0;
+      if (in_frame_ && input_.size == 0 && output.pos == 0)
+        throw DamagedStream("the zstd data is truncated");
+    }
+    return output.pos;
+  }
+
+  uint64_t stored_bytes() const override {
+    return stored_->stored_bytes() - (input_.size - input_.pos);
+  }
+
+ private:
+  std::unique_ptr<ByteStream> stored_;
+  std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> context_{ZSTD_createDCtx(), ZSTD_freeDCtx};
+  std::vector<char> buffer_ = std::vector<char>(256 << 10);
+  ZSTD_inBuffer input_{};
+  bool in_frame_ = false;
+};
+
+// Gives UTF-16 as UTF-8.
+class Utf16Stream final : public ByteStream {
+ public:
+  Utf16Stream(std::unique_ptr<ByteStream> stored, bool big_endian)
+      : stored_(std::move(stored)), high_byte_(big_endian ? 0 : 1) {}
+
+  size_t Read(std::span<char> out) override {
+    while (rest_.empty()) {
+      const size_t got = stored_->Read(std::span(input_).subspan(held_));
+      if (got == 0 && held_ != 0) throw DamagedStream("the UTF-16 text is truncated");
+      if (got == 0) return 0;
+      Decode(held_ + got);
+    }
+    const size_t count = rest_.copy(out.data(), out.size());
+    rest_.remove_prefix(count);
+    return count;
+  }
+
+  uint64_t stored_bytes() const override { return stored_->stored_bytes(); }
+
+ private:
+  char32_t UnitAt(size_t at) const {
+    return static_cast<unsigned char>(input_[at + high_byte_]) * 256U +
+           static_cast<unsigned char>(input_[at + 1 - high_byte_]);
+  }
+
+  void Decode(size_t size) {
+    decoded_.clear();
+    size_t at = 0;
+    for (; at + 2 <= size; at += 2) {
+      char32_t point = UnitAt(at);
+      if ((point & 0xfc00) == 0xd800) {
+        if (at + 4 > size) break;
+        if (const char32_t low = UnitAt(at + 2); (low & 0xfc00) == 0xdc00) {
+          point = 0x10000 + ((point & 0x3ff) << 10 | (low & 0x3ff));
+          at += 2;
+        }
+      }
+      Append((point & 0xfff800) == 0xd800 ? U'\ufffd' : point);
+    }
+    held_ = size - at;
+    std::memmove(input_.data(), input_.data() + at, held_);
+    rest_ = decoded_;
+  }
+
+  void Append(char32_t point) {
+    constexpr std::array<char32_t, 4> kLeads = {0, 0xc0, 0xe0, 0xf0};
+    size_t more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+    decoded_ += static_cast<char>(kLeads[more] | point >> 6 * more);
+    while (more-- > 0) decoded_ += static_cast<char>(0x80 | (point >> 6 * more & 0x3f));
+  }
+
+  std::unique_ptr<ByteStream> stored_;
+  size_t high_byte_;
+  std::vector<char> input_ = std::vector<char>(64 << 10);
+  size_t held_ = 0;  // The start of a character that the last read cut.
+  std::string decoded_;
+  std::string_view rest_;
+};
+
+// Shows the first bytes of a stream, which Read still returns.
+class PeekedStream final : public ByteStream {
+ public:
+  explicit PeekedStream(std::unique_ptr<ByteStream> stream)
+      : stream_(std::move(stream)), start_(kFrameHeaderBytes, '\0') {
+    size_t size = 0;
+    for (size_t got = 1; got != 0 && size < start_.size(); size += got)
+      got = stream_->Read(std::span(start_).subspan(size));
+    start_.resize(size);
+  }
+
+  // A TFRecord starts with a length, which may look like any other signature.
+  bool StartsWith(std::string_view signature) const {
+    return start_.starts_with(signature) && !StartsWithFrame(start_);
+  }
+
+  // Whether it starts with Latin letters in UTF-16 whose zero bytes are at these places.
+  bool HasZerosAt(size_t parity) const {
+    for (size_t i = 0; i < start_.size(); ++i) {
+      if ((start_[i] == 0) != (i % 2 == parity)) return false;
+    }
+    return start_.size() == kFrameHeaderBytes;
+  }
+
+  size_t Read(std::span<char> out) override {
+    if (start_.empty()) return stream_->Read(out);
+    const size_t count = start_.copy(out.data(), out.size());
+    start_.erase(0, count);
+    return count;
+  }
+
+  uint64_t stored_bytes() const override { return stream_->stored_bytes(); }
+
+ private:
+  std::unique_ptr<ByteStream> stream_;
+  std::string start_;
+};
+
 }  // namespace
 
 std::unique_ptr<ByteStream> OpenByteStream(const InputFile& file,
                                            const std::atomic<bool>& abandoned) {
-  auto stream = std::make_unique<FileStream>(file, abandoned);
-  if (stream->Peek(2) == "\x1f\x8b") return std::make_unique<GzipStream>(std::move(stream));
+  auto stream = std::make_unique<PeekedStream>(std::make_unique<FileStream>(file, abandoned));
+  if (stream->StartsWith("\x1f\x8b")) {
+    stream = std::make_unique<PeekedStream>(std::make_unique<GzipStream>(std::move(stream)));
+  } else if (stream->StartsWith("\x28\xb5\x2f\xfd") || stream->StartsWith("\x50\x2a\x4d\x18")) {
+    // The second is the skippable frame that pzstd starts with.
+    stream = std::make_unique<PeekedStream>(std::make_unique<ZstdStream>(std::move(stream)));
+  }
+  const bool big_endian = stream->StartsWith("\xfe\xff") || stream->HasZerosAt(0);
+  if (big_endian || stream->StartsWith("\xff\xfe") || stream->HasZerosAt(1))
+    return std::make_unique<Utf16Stream>(std::move(stream), big_endian);
   return stream;
 }
 

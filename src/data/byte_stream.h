@@ -17,7 +17,7 @@ class DamagedStream : public InputError {
   using InputError::InputError;
 };
 
-// A file's contents, decompressed.
+// A file's contents, decompressed, and as UTF-8 if they were UTF-16.
 class ByteStream {
  public:
   virtual ~ByteStream() = default;
@@ -27,7 +27,7 @@ class ByteStream {
   virtual uint64_t stored_bytes() const = 0;
 };
 
-// Tells the compression from the content. A wait on a silent pipe ends with Interrupted once the
+// Tells both from the content. A wait on a silent pipe ends with Interrupted once the
 // process is interrupted or `abandoned` is set.
 std::unique_ptr<ByteStream> OpenByteStream(const InputFile& file,
                                            const std::atomic<bool>& abandoned);

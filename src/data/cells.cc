@@ -1,39 +1,59 @@
 #include "data/cells.h"
 
 #include <algorithm>
+#include <cstring>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "data/delimited.h"
 #include "data/file_layout.h"
+#include "data/values.h"
 #include "kernels/scan.h"
 
 namespace rowmill {
+namespace {
 
-const char* TextArena::Copy(std::string_view text) {
-  constexpr size_t kBlockBytes = 64 << 10;
-  constexpr size_t kPadding = 8;
-  const size_t needed = text.size() + kPadding;
-  while (current_ < blocks_.size() &&
-         blocks_[current_].capacity() - blocks_[current_].size() < needed) {
-    ++current_;
+// "a b:0.5 c", with any separator, or "['a', 'b']" as Python prints a list.
+void AppendList(const Record& record, std::string_view text, char separator, Buffer<Item>& items) {
+  if (IsMissing(text)) return;
+  const bool bracketed = IsBracketed(text);
+  if (bracketed) text = text.substr(1, text.size() - 2);
+  if (bracketed || separator == 0) separator = bracketed && text.find(',') != text.npos ? ',' : ' ';
+  for (size_t count = 0; !(text = Trim(text)).empty(); ++count) {
+    if (count == kMaxItems) {
+      throw BadRecord(record, fmt::format("a list has more than {} values, which is the limit",
+                                          FormatCount(kMaxItems)));
+    }
+    const bool opens = bracketed && (text[0] == '\'' || text[0] == '"');
+    const size_t close = opens ? text.find(text[0], 1) : text.npos;
+    const size_t end = std::min(text.find(separator, close == text.npos ? 0 : close), text.size());
+    const std::string_view word =
+        Trim(close == text.npos ? text.substr(0, end) : text.substr(1, close - 1));
+    text.remove_prefix(std::min(end + 1, text.size()));
+    const size_t colon = bracketed ? word.npos : word.rfind(':');
+    if (colon != word.npos && ParseNumber(word.substr(colon + 1))) {
+      items.push_back(Item::Of(word.substr(0, colon), word.size() - colon - 1));
+    } else if (!word.empty()) {
+      items.push_back(Item::Of(word));
+    }
   }
-  if (current_ == blocks_.size()) blocks_.emplace_back().reserve(std::max(needed, kBlockBytes));
-  std::string& block = blocks_[current_];
-  block += text;
-  return block.data() + block.size() - text.size();
 }
 
-void TextArena::Clear() {
-  for (std::string& block : blocks_) block.clear();
-  current_ = 0;
-}
+}  // namespace
 
-void Cells::Split(std::span<const Record> records, size_t columns, TextArena& arena) {
+void Cells::Split(std::span<const Record> records, const ColumnMap& columns, TextArena& arena) {
   constexpr size_t kAhead = 6;
   constexpr size_t kPrefetchedBytes = 512;
-  columns_ = columns;
+  columns_ = columns.size();
   texts_.resize(records.size());
-  starts_.resize(records.size() * (columns + 1) + kernels::kScanPadding + 8);
+  starts_.resize(records.size() * (columns_ + 1) + kernels::kScanPadding + 8);
+  lists_.resize(std::max(lists_.size(), columns_));
+  for (const size_t column : columns.lists()) {
+    lists_[column].items.clear();
+    lists_[column].offsets.resize(records.size() + 1);
+    lists_[column].offsets[0] = 0;
+  }
+
   for (size_t row = 0; row < records.size(); ++row) {
     if (row + kAhead < records.size()) {
       // Shuffled records lie anywhere in their window.
@@ -41,47 +61,154 @@ void Cells::Split(std::span<const Record> records, size_t columns, TextArena& ar
       Prefetch(text.data(), std::min(text.size(), kPrefetchedBytes));
     }
     const Record& record = records[row];
-    uint32_t* starts = &starts_[row * (columns + 1)];
+    const FileLayout& file = *record.file;
+    const bool delimited = file.format == Format::kDelimited;
+    uint32_t* starts = &starts_[row * (columns_ + 1)];
     kernels::CellScan scan;
-    if (record.file->in_expected_order) {
-      scan = kernels::FindCells(record.text, record.file->dialect.separator, columns, starts);
+    if (file.is_plain)
+      scan = kernels::FindCells(record.text, file.dialect.separator, columns_, starts);
+    if (scan.plain && scan.cells == columns_) {
+      texts_[row] = record.text.data();
+    } else {
+      delimited ? SplitDelimited(record, columns, arena) : SplitKeyed(record, columns, arena);
+      texts_[row] = Pack(starts, arena);
     }
-    texts_[row] =
-        scan.plain && scan.cells == columns ? record.text.data() : Rewrite(record, starts, arena);
+    for (const size_t column : columns.lists()) {
+      ItemLists& list = lists_[column];
+      if (delimited)
+        AppendList(record, (*this)(row, column), columns.shape(column).separator, list.items);
+      list.offsets[row + 1] = static_cast<uint32_t>(list.items.size());
+    }
   }
 }
 
-const char* Cells::Rewrite(const Record& record, uint32_t* starts, TextArena& arena) {
-  if (record.text.find('\0') != std::string_view::npos) {
-    throw BadRecord(record, "the line holds a zero byte, so the file is damaged or is not text");
-  }
-  const bool ascii = std::ranges::all_of(record.text, [](char c) { return (c & 0x80) == 0; });
-  const size_t expected = record.file->columns.names.size();
-  own_cells_.clear();
-  own_starts_.assign(1, 0);
+void Cells::SplitDelimited(const Record& record, const ColumnMap& columns, TextArena& arena) {
+  const FileLayout& file = *record.file;
+  const size_t expected = file.columns.names.size();
+  own_values_.resize(expected);
   size_t found = 0;
-  CellCursor cursor(record.text, record.file->dialect.separator);
-  for (std::string_view cell; cursor.Next(cell);) {
-    if (++found > expected) continue;
-    ascii ? own_cells_ += cell : own_cells_ += ToUtf8(cell);
-    own_starts_.push_back(own_cells_.size());
+  std::string_view cell;
+  for (CellCursor cursor(CleanText(record, arena), file.dialect.separator); cursor.Next(cell);
+       ++found) {
+    if (found < expected) own_values_[found] = cursor.rewrote() ? arena.Copy(cell) : cell;
   }
+  if (file.ends_with_separator && found == expected + 1 && cell.empty()) --found;
   if (found != expected) {
     throw BadRecord(record, fmt::format("found {} column{}, expected {}", found,
                                         found == 1 ? "" : "s", expected));
   }
 
-  rewritten_.clear();
-  for (const size_t place : record.file->places) {
-    *starts++ = static_cast<uint32_t>(rewritten_.size());
-    if (place != FileLayout::kAbsent) {
-      rewritten_.append(own_cells_, own_starts_[place],
-                        own_starts_[place + 1] - own_starts_[place]);
+  values_.resize(columns_);
+  for (size_t column = 0; column < columns_; ++column) {
+    const size_t place = file.places[column];
+    std::string_view& value = values_[column];
+    value = place == FileLayout::kAbsent ? std::string_view() : own_values_[place];
+    if (value.empty() || file.numbers.columns.empty() || !file.numbers.columns[place] ||
+        columns.shape(column).is_list) {
+      continue;
     }
-    rewritten_ += '\t';
+    if (const auto plain = PlainNumber(value, file.numbers.mark)) value = arena.Copy(*plain);
   }
-  *starts = static_cast<uint32_t>(rewritten_.size());
-  return arena.Copy(rewritten_);
+}
+
+void Cells::SplitKeyed(const Record& record, const ColumnMap& columns, TextArena& arena) {
+  keyed_.Parse(record, arena);
+  values_.assign(columns_, {});
+  const ColumnMap::Slot* last = nullptr;
+  for (size_t i = 0; i < keyed_.size(); ++i) {
+    const std::span<const Item> items = keyed_.ItemsOf(i);
+    const ColumnMap::Slot* slot = columns.Find(keyed_[i].name, last);
+    if (slot == nullptr) {
+      if (!items.empty() && !record.file->has_unknown_key.test_and_set()) {
+        log::InfoOnce(
+            fmt::format("{}: passing over '{}', and any other column that the first "
+                        "training records lack",
+                        record.file->name, Printable(keyed_[i].name)));
+      }
+      continue;
+    }
+    last = slot;
+    if (slot->shape.separator != 0 && !keyed_[i].is_array) {
+      for (const Item& item : items)
+        AppendList(record, item.text(), slot->shape.separator, lists_[slot->column].items);
+    } else {
+      Place(record, *slot, items);
+    }
+  }
+  static constexpr char kZero[kernels::kScanPadding] = "0";
+  for (const size_t column : columns.listed_numbers()) {
+    if (values_[column].empty()) values_[column] = {kZero, 1};
+  }
+}
+
+void Cells::Place(const Record& record, const ColumnMap::Slot& slot, std::span<const Item> items) {
+  for (const Item& item : items) {
+    if (!slot.numbers.empty()) {
+      // A second value for the same id stays in the list.
+      const auto number = slot.numbers.find(item.text());
+      if (number != slot.numbers.end() && item.value_size != 0 && values_[number->second].empty()) {
+        values_[number->second] = item.value();
+        continue;
+      }
+    }
+    if (slot.shape.is_list) {
+      lists_[slot.column].items.emplace_back() = item;
+      continue;
+    }
+    // The elements of a vector fill its columns in order.
+    const std::span<std::string_view> cells(&values_[slot.column], slot.width);
+    const auto free = std::ranges::partition_point(
+        cells, [](std::string_view cell) { return cell.data() != nullptr; });
+    if (free != cells.end()) {
+      *free = item.value_size != 0 ? item.value() : item.text();
+    } else if (slot.shape.is_used) {
+      throw BadRecord(record,
+                      fmt::format("'{}' has more than {} value{}. If it is a list of ids, "
+                                  "name it in --list",
+                                  Printable(slot.name), slot.width, slot.width == 1 ? "" : "s"));
+    }
+  }
+}
+
+const char* Cells::Pack(uint32_t* starts, TextArena& arena) const {
+  constexpr size_t kShort = 16;
+  uint32_t size = 0;
+  for (size_t column = 0; column < columns_; ++column) {
+    starts[column] = size;
+    size += static_cast<uint32_t>(values_[column].size()) + 1;
+  }
+  starts[columns_] = size;
+  char* text = arena.Allocate(size);
+  for (size_t column = 0; column < columns_; ++column) {
+    // Both sides are padded, and a copy of fixed size is one instruction.
+    const std::string_view value = values_[column];
+    if (value.size() > kShort) {
+      std::memcpy(text + starts[column], value.data(), value.size());
+    } else {
+      std::memmove(text + starts[column], value.empty() ? text : value.data(), kShort);
+    }
+  }
+  return text;
+}
+
+void SplitGoodRecords(std::vector<Record>& records, const ColumnMap& columns, Cells& cells,
+                      TextArena& arena) {
+  try {
+    return cells.Split(records, columns, arena);
+  } catch (const BadRecord&) {
+    const auto is_bad = [&](const Record& record) {
+      try {
+        arena.Clear();
+        cells.Split({&record, 1}, columns, arena);
+        return false;
+      } catch (const BadRecord&) {
+        return true;
+      }
+    };
+    if (std::ranges::all_of(records, is_bad)) throw;
+    std::erase_if(records, is_bad);
+  }
+  cells.Split(records, columns, arena);
 }
 
 }  // namespace rowmill

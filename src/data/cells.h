@@ -2,53 +2,65 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/memory.h"
+#include "data/column_names.h"
+#include "data/keyed_record.h"
 #include "data/record.h"
+#include "data/text_arena.h"
 
 namespace rowmill {
 
-// Holds the text of cells that had to be rewritten. What it hands out never moves.
-class TextArena {
- public:
-  // Eight bytes past the copy are readable.
-  const char* Copy(std::string_view text);
-  void Clear();
+// One column's lists, end to end.
+struct ItemLists {
+  Buffer<Item> items;
+  Buffer<uint32_t> offsets;  // One more than there are rows.
 
- private:
-  std::deque<std::string> blocks_;
-  size_t current_ = 0;
+  std::span<const Item> operator[](size_t row) const {
+    return {items.data() + offsets[row], items.data() + offsets[row + 1]};
+  }
 };
 
-// The cells of some records, clean and in the expected column order. A column that a file lacks is
-// empty. Eight bytes from the start of any cell are readable.
+// Some records of any formats as one table of text, clean and in the expected column order. A
+// column that a record lacks is empty. Eight bytes from the start of any cell are readable.
 class Cells {
  public:
-  // Throws a BadRecord for one with the wrong number of cells. The records and `arena` must outlive
-  // any use of the cells.
-  void Split(std::span<const Record> records, size_t columns, TextArena& arena);
+  // Throws a BadRecord for one that is malformed. The records and `arena` must outlive any use of
+  // the cells.
+  void Split(std::span<const Record> records, const ColumnMap& columns, TextArena& arena);
 
   size_t rows() const { return texts_.size(); }
+  // For a column of single values.
   std::string_view operator()(size_t row, size_t column) const {
     const uint32_t* start = &starts_[row * (columns_ + 1) + column];
     return {texts_[row] + start[0], start[1] - start[0] - 1};
   }
+  const ItemLists& lists(size_t column) const { return lists_[column]; }
 
  private:
-  // The general way: makes a clean copy of the record, and sets `starts` to match it.
-  const char* Rewrite(const Record& record, uint32_t* starts, TextArena& arena);
+  // These two leave a record's single values in values_.
+  void SplitDelimited(const Record& record, const ColumnMap& columns, TextArena& arena);
+  void SplitKeyed(const Record& record, const ColumnMap& columns, TextArena& arena);
+  void Place(const Record& record, const ColumnMap::Slot& slot, std::span<const Item> items);
+  // Copies values_ into one text, and sets `starts` to match it.
+  const char* Pack(uint32_t* starts, TextArena& arena) const;
 
   size_t columns_ = 0;
   Buffer<const char*> texts_;
   Buffer<uint32_t> starts_;
-  std::string own_cells_;
-  std::vector<size_t> own_starts_;
-  std::string rewritten_;
+  std::vector<ItemLists> lists_;
+
+  std::vector<std::string_view> values_;
+  std::vector<std::string_view> own_values_;
+  KeyedRecord keyed_;
 };
+
+// Leaves the cells of the well-formed records in `cells`, and drops the others. Throws if all are
+// malformed.
+void SplitGoodRecords(std::vector<Record>& records, const ColumnMap& columns, Cells& cells,
+                      TextArena& arena);
 
 }  // namespace rowmill

@@ -1,14 +1,27 @@
 #include "data/data_options.h"
 
+#include "data/format.h"
+#include "data/task.h"
+
 namespace rowmill {
 
 OptionList ReadOptions::List() {
   return {
+      {.name = "format",
+       .target = &format,
+       .placeholder = "NAME",
+       .help = Join(FormatNames(), ", ") + ". Default: detected for each file",
+       .choices = FormatNames()},
       {.name = "header",
        .target = &header,
        .placeholder = "yes|no",
        .help = "Whether files start with column names. Default: detected for each file",
        .choices = {"yes", "no"}},
+      {.name = "decimal",
+       .target = &decimal,
+       .placeholder = "point|comma",
+       .help = "The decimal mark in CSV and TSV files. Default: detected for each file",
+       .choices = {"point", "comma"}},
       {"skip-bad-lines", &skip_bad_lines, "", "Count and skip malformed lines instead of stopping"},
   };
 }
@@ -18,11 +31,27 @@ OptionList ColumnOptions::List() {
       {"label", &label, "COL",
        "The column to predict, by name or position from 1. Default: 'label' or 'click', or column "
        "1 of a file without a header"},
+      {.name = "task",
+       .target = &task,
+       .placeholder = "NAME",
+       .help = "binary, regression or multiclass. Default: detected from the label",
+       .choices = {kTaskNames.begin(), kTaskNames.end()}},
       {"positive", &positive, "VALUE",
        "The label that means 1. Default: 1, yes or true, else the rarer of two words"},
+      {"negative-rate", &negative_rate, "X",
+       "The share of the negative examples that --data has kept. Predictions are corrected for it",
+       1e-9, 1},
+      {"weight", &weight, "COL", "The column that says how much each example counts"},
+      {"group", &group, "COL", "Also measure AUC within each value of this column"},
       {"numeric", &numeric, "COLS", "Read these columns as quantities"},
       {"categorical", &categorical, "COLS", "Read these columns as ids"},
+      {"list", &list, "COLS", "Read these columns as lists of ids, such as a|b or a:0.5 b:2"},
       {"ignore", &ignore, "COLS", "Leave these columns out"},
+      {"pool", &pool, "[COL=]HOW,...",
+       "How a list's rows become one: sum (default), mean, sqrtn or max"},
+      {"share", &share, "COL+COL,...", "Give these columns one table between them"},
+      {"cross", &cross, "COL+COL,...",
+       "Add a column for each combination of these columns' values"},
       {"no-names", &no_names, "",
        "Save memory by not keeping the text of ids. Exports then show hashes"},
   };

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "data/tfrecord.h"
 
 namespace rowmill {
 namespace {
@@ -27,9 +27,14 @@ bool IsBlank(std::string_view line, char separator) {
 }  // namespace
 
 RecordSplitter::RecordSplitter(std::string_view text, Dialect dialect, uint64_t line, bool is_end)
-    : text_(text), dialect_(dialect), line_(line), is_end_(is_end), next_quote_(text.find('"')) {}
+    : text_(text),
+      dialect_(dialect),
+      line_(line),
+      is_end_(is_end),
+      next_quote_(dialect.framing == Dialect::kQuotedLines ? text.find('"') : kNone) {}
 
 bool RecordSplitter::Next(std::string_view& record, uint64_t& line) {
+  if (dialect_.framing == Dialect::kFrames) return NextFrame(record, line);
   while (next_ < text_.size()) {
     size_t end = text_.find(dialect_.line_end, next_);
     const bool has_quote = next_quote_ < end;
@@ -44,9 +49,20 @@ bool RecordSplitter::Next(std::string_view& record, uint64_t& line) {
       next_quote_ = text_.find('"', next_);
     }
     if (record.ends_with('\r')) record.remove_suffix(1);
+    if (dialect_.framing == Dialect::kLines && record.starts_with('#')) continue;
+    if (dialect_.separator == ' ') record = Trim(record);
     if (!IsBlank(record, dialect_.separator)) return true;
   }
   return false;
+}
+
+bool RecordSplitter::NextFrame(std::string_view& record, uint64_t& line) {
+  std::string_view bytes = rest();
+  record = TakeFrame(bytes);
+  if (record.empty()) return false;
+  next_ = text_.size() - bytes.size();
+  line = line_++;
+  return true;
 }
 
 size_t RecordSplitter::EndOfQuotedRecord() {
@@ -64,10 +80,9 @@ size_t RecordSplitter::EndOfQuotedRecord() {
   return kNone;
 }
 
-bool CellCursor::Next(std::string_view& cell) {
-  if (done_) return false;
+bool CellCursor::NextQuoted(std::string_view& cell) {
   while (rest_.starts_with(' ')) rest_.remove_prefix(1);
-  const size_t close = rest_.starts_with('"') ? ClosingQuote(rest_, 1) : kNone;
+  const size_t close = ClosingQuote(rest_, 1);
   const size_t end = rest_.find(separator_, close == kNone ? 0 : close);
   cell = Trim(rest_.substr(0, end));
   // Text after the closing quote shows that the quotes are part of the value.
@@ -80,6 +95,7 @@ bool CellCursor::Next(std::string_view& cell) {
         unquoted_ += cell[i];
       }
       cell = unquoted_;
+      rewrote_ = true;
     }
   }
   done_ = end == kNone;

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/text.h"
+#include "data/byte_words.h"
 
 // The syntax of CSV and TSV. A quote is special only at the start of a cell, where it runs to its
 // partner, across separators and line ends; two in a row there stand for one.
@@ -14,8 +18,15 @@ inline constexpr size_t kMaxRecordBytes = size_t{64} << 20;
 inline constexpr size_t kMaxColumns = 100'000;
 
 struct Dialect {
+  enum Framing {
+    kQuotedLines,
+    kLines,   // Quotes mean nothing, and a line that starts with '#' is a comment.
+    kFrames,  // TFRecord. Records are counted in place of lines.
+  };
+
   char separator = ',';
   char line_end = '\n';
+  Framing framing = kQuotedLines;
 };
 
 // Cuts a buffer into records, passing over blank lines.
@@ -34,6 +45,7 @@ class RecordSplitter {
   bool in_quotes() const { return in_quotes_; }
 
  private:
+  bool NextFrame(std::string_view& record, uint64_t& line);
   size_t EndOfQuotedRecord();
 
   std::string_view text_;
@@ -45,18 +57,55 @@ class RecordSplitter {
   bool in_quotes_ = false;
 };
 
-// Hands out the cells of one record, without quotes and surrounding spaces.
+// Hands out the cells of one record, without quotes and surrounding spaces. Eight bytes past the
+// record must be readable.
 class CellCursor {
  public:
   CellCursor(std::string_view record, char separator) : rest_(record), separator_(separator) {}
 
-  // False after the last cell. `cell` holds until the next call.
-  bool Next(std::string_view& cell);
+  // False after the last cell.
+  bool Next(std::string_view& cell) {
+    if (done_) return false;
+    const char* end = rest_.data() + rest_.size();
+    const char* first = rest_.data();
+    while (first != end && *first == ' ') ++first;
+    // The common cases are inline: no quotes, or quotes that end the cell and hold none.
+    const bool quoted = first != end && *first == '"';
+    first += quoted ? 1 : 0;
+    const char* last = Find(first, end, quoted ? '"' : separator_);
+    const char* stop = last + (quoted && last != end ? 1 : 0);
+    rewrote_ = false;
+    if (quoted && (last == end || (stop != end && *stop != separator_) || has_returns_)) {
+      return NextQuoted(cell);
+    }
+    cell = {first, last};
+    if (!cell.empty() && (IsSpace(cell.front()) | IsSpace(cell.back()))) cell = Trim(cell);
+    done_ = stop == end;
+    if (!done_) rest_ = {stop + 1, end};
+    return true;
+  }
+
+  // Whether the last cell is the cursor's own copy, which holds until the next call.
+  bool rewrote() const { return rewrote_; }
 
  private:
+  static bool IsSpace(char c) { return static_cast<unsigned char>(c) <= ' '; }
+
+  // Cells are short, so eight bytes at a time beat a call.
+  static const char* Find(const char* at, const char* end, char wanted) {
+    for (;; at += sizeof(uint64_t)) {
+      const uint64_t marks = BytesEqual(LoadWord(at), wanted);
+      if (marks != 0 || end - at <= 8) return std::min(at + FirstMarked(marks), end);
+    }
+  }
+
+  bool NextQuoted(std::string_view& cell);
+
   std::string_view rest_;
   char separator_;
+  bool has_returns_ = rest_.find('\r') != std::string_view::npos;
   bool done_ = false;
+  bool rewrote_ = false;
   std::string unquoted_;
 };
 

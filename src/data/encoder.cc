@@ -5,35 +5,73 @@
 #include <utility>
 
 #include "base/text.h"
+#include "data/crosses.h"
+#include "data/file_layout.h"
 #include "data/values.h"
 #include "table/deduplicator.h"
 
 namespace rowmill {
+namespace {
+
+[[noreturn]] void Refuse(const Record& record, const Column& column, std::string_view cause) {
+  throw BadRecord(record, fmt::format("column '{}': {}", Printable(column.name), cause));
+}
+
+std::string_view FoldBoolean(std::string_view cell) {
+  // IdOfCell reads eight bytes.
+  static constexpr std::string_view kWords = "true    false   ";
+  if (EqualsIgnoringCase(cell, "true")) return kWords.substr(0, 4);
+  return EqualsIgnoringCase(cell, "false") ? kWords.substr(8, 5) : cell;
+}
+
+}  // namespace
 
 // Each thread reuses its own, which stays in its cache.
 struct Encoder::Scratch {
   Cells cells;
   Buffer<Key> keys;
-  Buffer<uint32_t> name_sizes;
+  Buffer<std::string_view> names;
+  Buffer<uint32_t> positions;
   Deduplicator deduplicator;
 
-  void Deduplicate(size_t field, Batch& batch) {
-    batch.fields[field].positions.resize(keys.size());
-    deduplicator.Run(keys, batch.fields[field].positions.data(), batch.tables[field].keys);
+  // Adds the ids of text_at(0) up to text_at(count).
+  template <class TextAt>
+  void AppendIds(size_t count, const TextAt& text_at) {
+    const size_t first = keys.size();
+    keys.resize(first + count);
+    if (names.size() < keys.size()) names.resize(keys.size());
+    Key* const new_keys = keys.data() + first;
+    std::string_view* const new_names = names.data() + first;
+    for (size_t i = 0; i < count; ++i) {
+      const Id id = IdOfCell(text_at(i));
+      new_keys[i] = id.key;
+      new_names[i] = id.name;
+    }
+  }
+
+  void Deduplicate(Buffer<uint32_t>& out, KeyList& table) {
+    out.resize(keys.size());
+    deduplicator.Run(keys, out.data(), table.keys);
   }
 };
 
 Encoder::Encoder(Schema schema, bool with_labels)
     : schema_(std::move(schema)),
       with_labels_(with_labels),
+      names_(schema_.Names()),
+      map_(names_),
       label_column_(schema_.LabelColumn()),
-      field_columns_(schema_.FieldColumns()) {
+      weight_column_(schema_.FindKind(ColumnKind::kWeight)),
+      fields_(schema_.Fields()),
+      fields_of_table_(schema_.TableColumns().size()) {
   std::vector<size_t> field_of(schema_.columns.size());
-  for (size_t field = 0; field < field_columns_.size(); ++field)
-    field_of[field_columns_[field]] = field;
+  for (size_t field = 0; field < fields_.size(); ++field) {
+    field_of[fields_[field].column] = field;
+    fields_of_table_[fields_[field].table].push_back(field);
+  }
   for (const size_t index : schema_.NumberColumns()) {
     const Column& column = schema_.columns[index];
-    NumberColumn& number = number_columns_.emplace_back(NumberColumn{index, field_of[index]});
+    NumberColumn& number = number_columns_.emplace_back(NumberColumn{field_of[index]});
     for (uint32_t value = 0; value < NumberColumn::kSmall; ++value) {
       number.small[value] = {column.KeyOf(value), column.scaling(value)};
     }
@@ -45,25 +83,28 @@ void Encoder::Encode(std::span<const Record> records, Batch& batch) const {
   thread_local Scratch scratch;
   const FileLayout* checked = nullptr;
   for (const Record& record : records) {
-    if (record.file->in_expected_order || record.file == checked) continue;
+    if (record.file->is_plain || record.file == checked) continue;
     RequireColumns(*record.file);
     checked = record.file;
   }
   batch.skipped.clear();
   batch.arena.Clear();
-  scratch.cells.Split(records, schema_.columns.size(), batch.arena);
-  scratch.keys.resize(records.size());
-  scratch.name_sizes.resize(records.size());
+  scratch.cells.Split(records, map_, batch.arena);
 
   batch.examples = records.size();
   batch.labels.Resize(records.size(), with_labels_ ? 1 : 0);
   batch.numbers.Resize(records.size(), number_columns_.size());
-  batch.fields.resize(field_columns_.size());
-  batch.tables.resize(field_columns_.size());
+  batch.fields.resize(fields_.size());
+  batch.tables.resize(fields_of_table_.size());
   if (with_labels_) EncodeLabels(records, scratch.cells, batch.labels.view());
+  if (with_labels_ && weight_column_)
+    EncodeWeights(*weight_column_, records, scratch.cells, batch.weights);
   for (size_t i = 0; i < number_columns_.size(); ++i) EncodeNumbers(i, records, scratch, batch);
-  for (size_t field = 0; field < field_columns_.size(); ++field) {
-    if (!schema_.columns[field_columns_[field]].has_number()) EncodeIds(field, scratch, batch);
+  for (size_t table = 0; table < fields_of_table_.size(); ++table) {
+    const size_t field = fields_of_table_[table].front();
+    const Column& column = schema_.columns[fields_[field].column];
+    if (column.has_ids()) EncodeIds(table, records, scratch, batch);
+    if (column.kind == ColumnKind::kCross) EncodeCross(schema_, fields_, field, records, batch);
   }
 }
 
@@ -92,41 +133,57 @@ void Encoder::EncodeSkippingBad(std::span<const Record> records, Batch& batch) c
 }
 
 void Encoder::RequireColumns(const FileLayout& file) const {
-  for (size_t i = 0; i < schema_.columns.size(); ++i) {
+  for (size_t i = 0; i < file.places.size(); ++i) {
     if (file.places[i] != FileLayout::kAbsent) continue;
     const Column& column = schema_.columns[i];
-    if (column.is_feature() || (with_labels_ && i == label_column_)) {
+    const bool is_label = i == label_column_;
+    if (is_label ? with_labels_ : column.is_feature() || column.kind == ColumnKind::kValues) {
       throw InputError("{}: the {} '{}' is missing", file.name,
-                       column.is_feature() ? "column" : "label column", Printable(column.name));
+                       is_label ? "label column" : "column", Printable(column.name));
     }
   }
 }
 
 void Encoder::EncodeLabels(std::span<const Record> records, const Cells& cells,
                            Matrix labels) const {
-  const LabelWords& words = schema_.label_words;
-  const bool digits = words.positive.empty();
+  const Target& target = schema_.target;
+  const bool digits = target.task == Task::kBinary && target.positive.empty();
   for (size_t row = 0; row < records.size(); ++row) {
     const std::string_view cell = cells(row, label_column_);
     if (digits && cell.size() == 1 && (cell[0] | 1) == '1') {
       labels[row][0] = static_cast<float>(cell[0] - '0');
-    } else if (const std::optional<float> label = words.Parse(cell)) {
+    } else if (const std::optional<float> label = target.Parse(cell)) {
       labels[row][0] = *label;
     } else {
-      throw BadRecord(records[row],
-                      fmt::format("column '{}': {}", Printable(schema_.columns[label_column_].name),
-                                  words.Complaint(cell)));
+      Refuse(records[row], schema_.columns[label_column_], target.Complaint(cell));
     }
+  }
+}
+
+void Encoder::EncodeWeights(size_t column, std::span<const Record> records, const Cells& cells,
+                            Buffer<float>& weights) const {
+  weights.resize(records.size());
+  for (size_t row = 0; row < records.size(); ++row) {
+    const std::string_view cell = cells(row, column);
+    const double weight = IsMissing(cell) ? 1 : ParseNumber(cell).value_or(-1);
+    if (!(weight >= 0 && weight <= kMaxWeight)) {
+      Refuse(records[row], schema_.columns[column],
+             fmt::format("the weight is '{}', but must be a number from 0 to {:g}", Printable(cell),
+                         kMaxWeight));
+    }
+    weights[row] = static_cast<float>(weight * schema_.columns[column].scaling.scale);
   }
 }
 
 void Encoder::EncodeNumbers(size_t index, std::span<const Record> records, Scratch& scratch,
                             Batch& batch) const {
   const NumberColumn& source = number_columns_[index];
-  const Column& column = schema_.columns[source.column];
+  const Schema::Field field = fields_[source.field];
+  const Column& column = schema_.columns[field.column];
+  scratch.keys.resize(records.size());
   const Matrix numbers = batch.numbers.view();
   for (size_t row = 0; row < records.size(); ++row) {
-    const std::string_view cell = scratch.cells(row, source.column);
+    const std::string_view cell = scratch.cells(row, field.column);
     const ShortCell head(cell);
     const uint32_t integer = head.integer();
     // An empty cell reads as 0, and is sent to the last entry without a branch.
@@ -137,7 +194,7 @@ void Encoder::EncodeNumbers(size_t index, std::span<const Record> records, Scrat
     scratch.keys[row] = number.key;
     numbers[row][index] = number.value;
   }
-  scratch.Deduplicate(source.field, batch);
+  scratch.Deduplicate(batch.fields[source.field].positions, batch.tables[field.table]);
 }
 
 Encoder::Number Encoder::EncodeNumber(const Column& column, std::string_view cell,
@@ -145,26 +202,85 @@ Encoder::Number Encoder::EncodeNumber(const Column& column, std::string_view cel
   const std::optional<double> value = ParseNumber(cell);
   if (value && std::isfinite(*value)) return {column.KeyOf(*value), column.scaling(*value)};
   if (IsMissing(cell)) return {kMissingKey, 0};
-  throw BadRecord(
-      record, fmt::format("column '{}': '{}' is not a {}", Printable(column.name), Printable(cell),
-                          value ? "finite number. Leave the cell empty if the value is missing"
-                                : "number. If the column holds ids, name it in --categorical"));
+  const bool has_comma = cell.find(',') != cell.npos;
+  Refuse(record, column,
+         fmt::format("'{}' is not a {}", Printable(cell),
+                     value       ? "finite number. Leave the cell empty if the value is missing"
+                     : has_comma ? "number. Say what its comma is with --decimal comma or point"
+                                 : "number. If the column holds ids, name it in --categorical"));
 }
 
-void Encoder::EncodeIds(size_t field, Scratch& scratch, Batch& batch) const {
-  const size_t column = field_columns_[field];
-  for (size_t row = 0; row < batch.examples; ++row) {
-    const Id id = IdOfCell(scratch.cells(row, column));
-    scratch.keys[row] = id.key;
-    scratch.name_sizes[row] = static_cast<uint32_t>(id.name.size());
+void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& scratch,
+                        Batch& batch) const {
+  const Cells& cells = scratch.cells;
+  const std::vector<size_t>& fields = fields_of_table_[table];
+  scratch.keys.clear();
+  for (const size_t field : fields) {
+    const size_t column = fields_[field].column;
+    if (schema_.columns[column].kind == ColumnKind::kList) {
+      const ItemLists& lists = cells.lists(column);
+      scratch.AppendIds(lists.items.size(), [&](size_t i) { return lists.items[i].text(); });
+      Buffer<uint32_t>& offsets = batch.fields[field].offsets;
+      offsets.resize(lists.offsets.size());
+      std::ranges::copy(lists.offsets, offsets.begin());
+      EncodeFactors(column, records, cells, batch.fields[field].factors);
+    } else if (schema_.columns[column].is_boolean) {
+      scratch.AppendIds(records.size(),
+                        [&](size_t row) { return FoldBoolean(cells(row, column)); });
+    } else {
+      scratch.AppendIds(records.size(), [&](size_t row) { return cells(row, column); });
+    }
   }
-  scratch.Deduplicate(field, batch);
 
-  KeyList& list = batch.tables[field];
+  KeyList& list = batch.tables[table];
+  if (fields.size() == 1) {
+    scratch.Deduplicate(batch.fields[fields.front()].positions, list);
+  } else {
+    scratch.Deduplicate(scratch.positions, list);
+    const uint32_t* next = scratch.positions.data();
+    for (const size_t field : fields) {
+      FieldIds& ids = batch.fields[field];
+      ids.positions.resize(ids.offsets.empty() ? records.size() : ids.offsets.back());
+      std::copy_n(next, ids.positions.size(), ids.positions.begin());
+      next += ids.positions.size();
+    }
+  }
   list.names.resize(schema_.keep_names ? list.keys.size() : 0);
-  for (size_t i = 0; i < list.names.size(); ++i) {
-    const uint32_t row = scratch.deduplicator.occurrences()[i];
-    list.names[i] = {scratch.cells(row, column).data(), scratch.name_sizes[row]};
+  for (size_t i = 0; i < list.names.size(); ++i)
+    list.names[i] = scratch.names[scratch.deduplicator.occurrences()[i]];
+}
+
+// An id's factor is its scaled value, divided as the pooling asks.
+void Encoder::EncodeFactors(size_t column, std::span<const Record> records, const Cells& cells,
+                            Buffer<float>& factors) const {
+  const Column& list = schema_.columns[column];
+  const ItemLists& ids = cells.lists(column);
+  const bool divides = list.pooling == Pooling::kMean || list.pooling == Pooling::kSqrtN;
+  const float one = list.scaling(1);
+  const auto is_one = [](std::string_view value) { return value.empty() || value == "1"; };
+  factors.clear();
+  if (!divides && !list.values && one == 1 && std::ranges::all_of(ids.items, is_one, &Item::value))
+    return;
+
+  factors.resize(ids.items.size());
+  float* factor = factors.data();
+  for (size_t row = 0; row < records.size(); ++row) {
+    const std::span<const Item> items = cells.lists(list.values.value_or(column))[row];
+    if (items.size() != ids[row].size()) {
+      Refuse(records[row], list,
+             fmt::format("there are {} ids, but {} values", ids[row].size(), items.size()));
+    }
+    const auto count = static_cast<float>(items.size());
+    const float divisor = !divides ? 1 : list.pooling == Pooling::kMean ? count : std::sqrt(count);
+    for (const Item& item : items) {
+      const std::string_view text = list.values ? item.text() : item.value();
+      const double value = is_one(text) ? 1 : ParseNumber(text).value_or(NAN);
+      if (!std::isfinite(value)) {
+        Refuse(records[row], list,
+               fmt::format("the value '{}' is not a finite number", Printable(text)));
+      }
+      *factor++ = list.scaling(value) / divisor;
+    }
   }
 }
 

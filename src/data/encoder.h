@@ -2,10 +2,12 @@
 
 #include <array>
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "data/batch.h"
+#include "data/cells.h"
 #include "data/record.h"
 #include "data/schema.h"
 
@@ -15,6 +17,8 @@ namespace rowmill {
 class Encoder {
  public:
   Encoder(Schema schema, bool with_labels);
+
+  const ColumnNames& columns() const { return names_; }
 
   // Throws a BadRecord for some bad record, not always the first.
   void Encode(std::span<const Record> records, Batch& batch) const;
@@ -32,22 +36,30 @@ class Encoder {
   struct NumberColumn {
     static constexpr uint32_t kSmall = 255;
 
-    size_t column = 0;
     size_t field = 0;
     std::array<Number, kSmall + 1> small;  // The last entry is for an empty cell.
   };
 
   void RequireColumns(const FileLayout& file) const;
   void EncodeLabels(std::span<const Record> records, const Cells& cells, Matrix labels) const;
+  void EncodeWeights(size_t column, std::span<const Record> records, const Cells& cells,
+                     Buffer<float>& weights) const;
   void EncodeNumbers(size_t index, std::span<const Record> records, Scratch& scratch,
                      Batch& batch) const;
   static Number EncodeNumber(const Column& column, std::string_view cell, const Record& record);
-  void EncodeIds(size_t field, Scratch& scratch, Batch& batch) const;
+  void EncodeIds(size_t table, std::span<const Record> records, Scratch& scratch,
+                 Batch& batch) const;
+  void EncodeFactors(size_t column, std::span<const Record> records, const Cells& cells,
+                     Buffer<float>& factors) const;
 
   Schema schema_;
   bool with_labels_;
+  ColumnNames names_;
+  ColumnMap map_;
   size_t label_column_;
-  std::vector<size_t> field_columns_;
+  std::optional<size_t> weight_column_;
+  std::vector<Schema::Field> fields_;
+  std::vector<std::vector<size_t>> fields_of_table_;
   std::vector<NumberColumn> number_columns_;
 };
 

@@ -1,50 +1,60 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "data/column_names.h"
 #include "data/data_options.h"
 #include "data/delimited.h"
+#include "data/format.h"
+#include "data/number_style.h"
 
 namespace rowmill {
-
-// The columns that a model knows, or that the first file of a stream has. Files are matched to
-// them.
-struct ColumnNames {
-  std::vector<std::string> names;
-  bool from_header = false;
-  // A file without a header may leave this column out.
-  std::optional<size_t> label;
-
-  // By exact name, by name in any case, or by position from 1.
-  std::optional<size_t> Find(std::string_view name) const;
-};
 
 // How one file is written.
 struct FileLayout : std::enable_shared_from_this<FileLayout> {
   static constexpr size_t kAbsent = SIZE_MAX;
 
   std::string name;
+  Format format = Format::kDelimited;
   Dialect dialect;
-  // The title lines and header that come before the first example.
-  size_t leading_records = 0;
-  // This file's own columns.
+  // This file's own columns. In a keyed format, the names in its first records.
   ColumnNames columns;
-  // For each expected column, its place in this file or kAbsent.
+  // For each expected column, its place in this file or kAbsent. In a keyed format only kAbsent
+  // means anything, and this is empty if no columns were expected yet.
   std::vector<size_t> places;
-  bool in_expected_order = true;
+
+  // For a delimited file. The title lines and header that come before the first example:
+  size_t leading_records = 0;
+  bool ends_with_separator = false;
+  NumberStyle numbers;
+  // Its cells are the expected ones, in order, and its numbers need no rewriting.
+  bool is_plain = false;
+
+  // For a keyed one. Set once a key that is not expected has been mentioned.
+  mutable std::atomic_flag has_unknown_key;
 };
 
-// Works out a layout from the start of a file, which is all of it if `is_end`. Null if that holds
-// no record. With no `expected` columns the file's own are expected; `label_name` then helps to
-// recognise a header.
-std::shared_ptr<FileLayout> SniffLayout(const std::string& name, std::string_view start,
-                                        bool is_end, const ReadOptions& options,
+// The start of a file.
+struct FileStart {
+  std::string name;
+  std::string_view text;  // Padded as a record is.
+  bool is_end = false;    // It is all of the file.
+};
+
+// Works out a layout from the start of a file. Null if that holds no record. With no `expected`
+// columns the file's own are expected; `label_name` then helps to recognise a header.
+std::shared_ptr<FileLayout> SniffLayout(const FileStart& start, const ReadOptions& options,
                                         const ColumnNames* expected, std::string_view label_name);
+
+// The part of that for CSV and TSV.
+std::shared_ptr<FileLayout> SniffTable(const FileStart& start, char line_end,
+                                       const ReadOptions& options, const ColumnNames* expected,
+                                       std::string_view label_name);
 
 }  // namespace rowmill

@@ -13,7 +13,7 @@ LaneFileSource::LaneFileSource(const std::vector<InputFile>& files, const ReadOp
                                const Schema& schema, const PassOptions& options, ThreadPool& pool)
     : encoder_(schema, options.with_labels),
       options_(options),
-      window_steps_(DivideUp(WindowRecords(schema.columns.size()), options.batch)),
+      window_steps_(DivideUp(schema.WindowRecords(), options.batch)),
       pool_(pool) {
   for (uint32_t number = options.own_lanes.begin; number < options.own_lanes.end; ++number) {
     std::vector<InputFile> own;

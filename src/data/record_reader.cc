@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "data/delimited.h"
+#include "data/tfrecord.h"
 #include "kernels/scan.h"
 
 namespace rowmill {
@@ -84,13 +85,13 @@ void RecordReader::ThrowChanged() const {
 bool RecordReader::QueueChunk() {
   while (file_index_ < files_.size()) {
     const InputFile& input = files_[file_index_];
-    if (stream_ == nullptr) {
-      stream_ = OpenByteStream(input, abandoned_);
-      line_ = 1;
-    }
     std::shared_ptr<Chunk> chunk = SpareChunk();
     std::string_view text;
     const bool is_end = ReadText(*chunk, text);
+    if (layout_ == nullptr && !Sniff(text, is_end)) {
+      left_over_ = text;
+      continue;
+    }
     SplitText(text, is_end, *chunk);
     chunk->progress = total_bytes_ == 0
                           ? -1
@@ -99,6 +100,7 @@ bool RecordReader::QueueChunk() {
     if (is_end) {
       stream_.reset();
       layout_.reset();
+      line_ = 1;
       finished_bytes_ += input.bytes;
       ++file_index_;
     }
@@ -133,6 +135,7 @@ bool RecordReader::ReadText(Chunk& chunk, std::string_view& text) {
   size_t size = left_over_.copy(chunk.text.data(), room);
   size_t got = 1;
   try {
+    if (stream_ == nullptr) stream_ = OpenByteStream(input, abandoned_);
     for (; size < room && got != 0; size += got)
       got = stream_->Read({&chunk.text[size], room - size});
   } catch (const DamagedStream& damage) {
@@ -145,35 +148,52 @@ bool RecordReader::ReadText(Chunk& chunk, std::string_view& text) {
   return got == 0;
 }
 
+bool RecordReader::Sniff(std::string_view& text, bool is_end) {
+  const std::string name = files_[file_index_].name();
+  const bool framed = StartsWithFrame(text);
+  if (!framed && text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  // Very long lines need more than one chunk to show a pattern.
+  constexpr ptrdiff_t kFewLines = 8;
+  if (!is_end && !framed && text.size() < kMaxRecordBytes &&
+      std::ranges::count(text, '\n') < kFewLines && std::ranges::count(text, '\r') < kFewLines) {
+    return false;
+  }
+  layout_ =
+      SniffLayout({name, text, is_end}, options_, expected_ ? &*expected_ : nullptr, label_name_);
+  records_to_drop_ = layout_ != nullptr ? layout_->leading_records : 0;
+  if (layout_ == nullptr || expected_) return true;
+  if (layout_->format != Format::kDelimited) {
+    starts_keyed_ = true;
+  } else if (starts_keyed_) {
+    throw InputError("{}: this is a table, but the files before it are not. Train on one format",
+                     name);
+  } else {
+    expected_ = layout_->columns;
+  }
+  return true;
+}
+
 void RecordReader::SplitText(std::string_view text, bool is_end, Chunk& chunk) {
   const std::string name = files_[file_index_].name();
-  if (layout_ == nullptr) {
-    if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-    // Very long lines need more than one chunk to show a pattern.
-    constexpr ptrdiff_t kFewLines = 8;
-    if (!is_end && text.size() < kMaxRecordBytes && std::ranges::count(text, '\n') < kFewLines &&
-        std::ranges::count(text, '\r') < kFewLines) {
-      left_over_ = text;
-      return;
-    }
-    layout_ =
-        SniffLayout(name, text, is_end, options_, expected_ ? &*expected_ : nullptr, label_name_);
-    if (layout_ != nullptr && !expected_) expected_ = layout_->columns;
-    records_to_drop_ = layout_ != nullptr ? layout_->leading_records : 0;
-  }
-
   chunk.file = layout_;
-  RecordSplitter splitter(text, layout_ != nullptr ? layout_->dialect : Dialect(), line_, is_end);
-  for (Record record{.file = layout_.get()}; splitter.Next(record.text, record.line);) {
-    if (records_to_drop_ > 0) {
-      --records_to_drop_;
-    } else {
-      chunk.records.push_back(record);
+  const Dialect dialect = layout_ != nullptr ? layout_->dialect : Dialect();
+  RecordSplitter splitter(text, dialect, line_, is_end);
+  try {
+    for (Record record{.file = layout_.get()}; splitter.Next(record.text, record.line);) {
+      if (records_to_drop_ > 0) {
+        --records_to_drop_;
+      } else {
+        chunk.records.push_back(record);
+      }
     }
+  } catch (const DamagedStream& damage) {
+    throw InputError("{}:{}: {}", name, splitter.line(), damage.what());
   }
   line_ = splitter.line();
   left_over_ = splitter.rest();
   if (left_over_.size() <= (is_end ? 0 : kMaxRecordBytes)) return;
+  if (is_end && dialect.framing == Dialect::kFrames)
+    throw InputError("{}:{}: the TFRecord file is truncated", name, line_);
   if (splitter.in_quotes())
     throw InputError("{}:{}: a quote opens here and is never closed", name, line_);
   throw InputError("{}:{}: the line is longer than {}, which is the limit", name, line_,

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/memory.h"
@@ -27,8 +28,10 @@ class RecordReader final : public RecordStream {
 
   // The next `count` records, which Read will still return. Throws if there is none.
   RecordList Peek(size_t count);
-  // Known once a record has been seen.
+  // Known once a record of a delimited file has been seen.
   const ColumnNames& columns() const { return expected_.value(); }
+  // Matches the files that are still to come to `expected`.
+  void SetColumns(ColumnNames expected) { expected_ = std::move(expected); }
   // Throws an InputError, on getting there, unless the stream passes through `mark`.
   void Expect(InputMark mark) { expected_mark_ = mark; }
 
@@ -51,6 +54,8 @@ class RecordReader final : public RecordStream {
   std::shared_ptr<Chunk> SpareChunk();
   // Fills `chunk` with what was left over, and more. True at the end of the file.
   bool ReadText(Chunk& chunk, std::string_view& text);
+  // False if it needs more text.
+  bool Sniff(std::string_view& text, bool is_end);
   void SplitText(std::string_view text, bool is_end, Chunk& chunk);
   [[noreturn]] void ThrowChanged() const;
 
@@ -58,6 +63,7 @@ class RecordReader final : public RecordStream {
   ReadOptions options_;
   std::optional<ColumnNames> expected_;
   std::string label_name_;
+  bool starts_keyed_ = false;
   std::atomic<bool> abandoned_{false};
 
   // The file being read.

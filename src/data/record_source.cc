@@ -8,13 +8,10 @@
 #include "base/interrupt.h"
 #include "base/math.h"
 #include "base/random.h"
+#include "data/carried.h"
 #include "data/file_layout.h"
 
 namespace rowmill {
-
-size_t WindowRecords(size_t columns) {
-  return std::clamp<size_t>(std::bit_floor((size_t{1} << 22) / columns), 1 << 8, 1 << 17);
-}
 
 bool IsHeldOut(uint64_t seed, uint64_t record) {
   constexpr uint64_t kSteady = 8192;
@@ -28,9 +25,8 @@ RecordSource::RecordSource(RecordStream& stream, const Schema& schema, const Pas
       encoder_(schema, options.with_labels),
       options_(options),
       pool_(pool),
-      window_records_(options.shuffle_epoch
-                          ? RoundUp(WindowRecords(schema.columns.size()), options.batch)
-                          : options.batch * 4),
+      window_records_(options.shuffle_epoch ? RoundUp(schema.WindowRecords(), options.batch)
+                                            : options.batch * 4),
       batches_ahead_(pool.size() == 1 ? 1 : static_cast<size_t>(std::min(pool.size(), 16)) + 2),
       batches_(batches_ahead_ + 1) {
   StartReadingWindow();
@@ -144,6 +140,10 @@ void RecordSource::Build(const Window& window, size_t first, Batch& batch) const
   if (own.size() == 0) batch.lane_starts.push_back(0);  // An idle worker has one empty lane.
   options_.skip_bad_lines ? encoder_.EncodeSkippingBad(records, batch)
                           : encoder_.Encode(records, batch);
+  if (options_.carried.empty()) return;
+  CarriedColumns carried(options_.carried, encoder_.columns());
+  batch.carried.clear();
+  for (const Record& record : records) batch.carried.push_back(carried.Of(record));
 }
 
 void RecordSource::ThrowFirstFault(const Window& window) const {

@@ -5,6 +5,7 @@
 #include <deque>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/lanes.h"
@@ -14,10 +15,6 @@
 #include "data/record.h"
 
 namespace rowmill {
-
-// How many records of `columns` cells are shuffled together. The first so many also settle the
-// schema.
-size_t WindowRecords(size_t columns);
 
 // Whether the record with this number, counted from 0, is kept from training to judge it. One in
 // five is at first, then ever fewer: 34,000 of a million, 70,000 of 80 million.
@@ -38,6 +35,8 @@ struct PassOptions {
   StoredRecords* held_out = nullptr;
   // So many batches were trained on before a checkpoint.
   uint64_t first_batch = 0;
+  // The columns for Batch::carried.
+  std::vector<std::string> carried;
 };
 
 // Makes batches from a stream of records. It scans them all but parses only its own lanes. The next

@@ -6,30 +6,95 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/values.h"
 
 namespace rowmill {
 namespace {
 
-constexpr std::array<std::string_view, 5> kKindNames = {"ignored", "label", "categorical",
-                                                        "numeric", "numeric+categorical"};
-
-ColumnKind KindNamed(std::string_view name) {
-  const auto* found = std::ranges::find(kKindNames, name);
-  if (found == kKindNames.end()) throw InputError("unknown column kind '{}'", Printable(name));
-  return static_cast<ColumnKind>(found - kKindNames.begin());
-}
+constexpr std::array<std::string_view, 9> kKindNames = {
+    "ignored", "label",  "categorical", "numeric", "numeric+categorical",
+    "list",    "values", "weight",      "cross"};
 
 template <class Predicate>
-void AppendColumns(const Schema& schema, const Predicate& wanted, std::vector<size_t>& out) {
+void AppendColumns(const Schema& schema, std::vector<size_t>& out, const Predicate& wanted) {
   for (size_t i = 0; i < schema.columns.size(); ++i) {
     if (wanted(schema.columns[i])) out.push_back(i);
   }
 }
 
+bool IsScaled(const Column& column) {
+  return column.has_number() || column.kind == ColumnKind::kList ||
+         column.kind == ColumnKind::kWeight;
+}
+
+Json ColumnToJson(const Column& column) {
+  Json json = {{"name", column.name}, {"kind", NameOf(column.kind)}};
+  if (IsScaled(column)) {
+    json["logarithmic"] = column.scaling.logarithmic;
+    json["center"] = column.scaling.center;
+    json["scale"] = column.scaling.scale;
+  }
+  if (column.kind == ColumnKind::kNumeric) json["edges"] = column.edges;
+  if (column.kind == ColumnKind::kList) json["pooling"] = NameOf(column.pooling);
+  if (column.kind == ColumnKind::kCross) json["parts"] = column.parts;
+  if (column.is_boolean) json["boolean"] = true;
+  if (column.separator != 0) json["separator"] = std::string(1, column.separator);
+  if (column.missing != 0) json["missing"] = column.missing;
+  if (column.values) json["values"] = *column.values;
+  if (column.shares) json["shares"] = *column.shares;
+  return json;
+}
+
+Column ColumnFromJson(const Json& json) {
+  Column column{json.at("name"),
+                Named<ColumnKind>(kKindNames, json.at("kind").get<std::string>(), "column kind")};
+  if (IsScaled(column))
+    column.scaling = {json.at("logarithmic"), json.at("center"), json.at("scale")};
+  if (column.kind == ColumnKind::kNumeric) json.at("edges").get_to(column.edges);
+  if (column.kind == ColumnKind::kCross) json.at("parts").get_to(column.parts);
+  column.pooling = Named<Pooling>(kPoolingNames, json.value("pooling", "sum"), "pooling");
+  column.is_boolean = json.value("boolean", false);
+  column.separator = json.value("separator", "")[0];
+  column.missing = json.value("missing", 0.0);
+  if (json.contains("values")) column.values = json["values"].get<size_t>();
+  if (json.contains("shares")) column.shares = json["shares"].get<size_t>();
+  return column;
+}
+
+// Whether the columns that this one points to exist, and are of the right kinds.
+bool Fits(const std::vector<Column>& columns, size_t index) {
+  const Column& column = columns[index];
+  const bool is_cross = column.kind == ColumnKind::kCross;
+  const auto is_part = [&](size_t i) {
+    return i < index && (columns[i].has_number() || columns[i].has_ids());
+  };
+  const auto is_owner = [&](size_t i) {
+    return i < index && column.has_ids() && columns[i].has_ids() && !columns[i].shares;
+  };
+  const auto is_values = [&](size_t i) {
+    return i < columns.size() && columns[i].kind == ColumnKind::kValues;
+  };
+  return std::ranges::all_of(column.parts, is_part) && is_cross == (column.parts.size() > 1) &&
+         (is_cross || index == 0 || columns[index - 1].kind != ColumnKind::kCross) &&
+         (!column.shares || is_owner(*column.shares)) &&
+         (!column.values || is_values(*column.values));
+}
+
+std::string Description(const Schema& schema, const Column& column) {
+  std::vector<std::string> notes;
+  if (column.kind == ColumnKind::kLabel) notes.push_back(schema.target.Describe());
+  if (column.pooling != Pooling::kSum) notes.emplace_back(NameOf(column.pooling));
+  if (column.values) notes.push_back("values in " + Printable(schema.columns[*column.values].name));
+  if (column.shares) notes.push_back("table of " + Printable(schema.columns[*column.shares].name));
+  return Printable(column.name) + (notes.empty() ? "" : " (" + Join(notes, ", ") + ")");
+}
+
 }  // namespace
 
 std::string_view NameOf(ColumnKind kind) { return kKindNames[static_cast<size_t>(kind)]; }
+
+size_t WindowRecords(size_t values) {
+  return std::clamp<size_t>(std::bit_floor((size_t{1} << 22) / values), 1 << 8, 1 << 17);
+}
 
 std::string Column::ValueOf(Id id) const {
   if (!has_number() || id.key == kMissingKey) return TextOf(id);
@@ -39,106 +104,106 @@ std::string Column::ValueOf(Id id) const {
                      range == edges.size() ? HUGE_VAL : edges[range]);
 }
 
-std::optional<float> LabelWords::Parse(std::string_view cell) const {
-  const std::string word = CanonicalLabel(cell);
-  if (!positive.empty()) {
-    if (word == positive) return 1.0F;
-    if (negative.empty() ? !IsMissing(cell) : word == negative) return 0.0F;
-    return std::nullopt;
+std::optional<size_t> Schema::FindKind(ColumnKind kind) const {
+  const auto found = std::ranges::find(columns, kind, &Column::kind);
+  return found != columns.end() ? std::optional<size_t>(found - columns.begin()) : std::nullopt;
+}
+
+std::vector<Schema::Field> Schema::Fields() const {
+  std::vector<size_t> order;
+  AppendColumns(*this, order, [](const Column& c) { return c.kind == ColumnKind::kNumeric; });
+  AppendColumns(*this, order,
+                [](const Column& c) { return c.is_feature() && c.kind != ColumnKind::kNumeric; });
+  std::vector<Field> fields;
+  std::vector<size_t> table_of(columns.size());
+  size_t tables = 0;
+  for (const size_t column : order) {
+    const std::optional<size_t> owner = columns[column].shares;
+    table_of[column] = owner ? table_of[*owner] : tables++;
+    fields.push_back({column, table_of[column]});
   }
-  if (word == "1" || word == "yes" || word == "true") return 1.0F;
-  if (word == "0" || word == "-1" || word == "no" || word == "false") return 0.0F;
-  return std::nullopt;
-}
-
-std::string LabelWords::Complaint(std::string_view cell) const {
-  if (IsMissing(cell)) return "the label is missing";
-  return fmt::format(
-      "the label is '{}', but must be binary: {}. If another column is the label, name it with "
-      "--label",
-      Printable(cell),
-      positive.empty() ? "1, yes or true, or 0, -1, no or false"
-                       : fmt::format("'{}' or '{}'", Printable(positive), Printable(negative)));
-}
-
-size_t Schema::LabelColumn() const {
-  return static_cast<size_t>(std::ranges::find(columns, ColumnKind::kLabel, &Column::kind) -
-                             columns.begin());
-}
-
-std::vector<size_t> Schema::FieldColumns() const {
-  std::vector<size_t> fields;
-  AppendColumns(
-      *this, [](const Column& c) { return c.kind == ColumnKind::kNumeric; }, fields);
-  AppendColumns(
-      *this, [](const Column& c) { return c.is_feature() && c.kind != ColumnKind::kNumeric; },
-      fields);
   return fields;
+}
+
+std::vector<size_t> Schema::TableColumns() const {
+  std::vector<size_t> owners;
+  for (const Field& field : Fields()) {
+    if (field.table == owners.size()) owners.push_back(field.column);
+  }
+  return owners;
+}
+
+size_t Schema::TableNamed(std::string_view name, std::string_view flag) const {
+  ColumnNames all;
+  for (const Column& column : columns) all.Add(column.name);
+  const std::vector<Field> fields = Fields();
+  const auto field = std::ranges::find(fields, all.Find(name), &Field::column);
+  if (field != fields.end()) return field->table;
+  throw InputError("--{}: the model has no table for '{}'", flag, Printable(name));
 }
 
 std::vector<size_t> Schema::NumberColumns() const {
   std::vector<size_t> numbers;
-  AppendColumns(
-      *this, [](const Column& c) { return c.has_number(); }, numbers);
+  AppendColumns(*this, numbers, [](const Column& c) { return c.has_number(); });
   return numbers;
 }
 
 ColumnNames Schema::Names() const {
-  ColumnNames names{.from_header = from_header, .label = LabelColumn()};
-  for (const Column& column : columns) names.names.push_back(column.name);
+  ColumnNames names{.from_header = from_header, .label = LabelColumn(), .format = format};
+  for (const Column& column : columns) {
+    if (column.kind == ColumnKind::kCross) break;
+    names.Add(column.name,
+              {.is_list = column.kind == ColumnKind::kList || column.kind == ColumnKind::kValues,
+               .separator = column.separator,
+               .is_used = column.kind != ColumnKind::kIgnored,
+               .missing = column.missing});
+  }
   return names;
+}
+
+size_t Schema::WindowRecords() const {
+  return rowmill::WindowRecords(FindKind(ColumnKind::kCross).value_or(columns.size()) + list_items);
 }
 
 Json Schema::ToJson() const {
   Json list = Json::array();
-  for (const Column& column : columns) {
-    Json entry = {{"name", column.name}, {"kind", NameOf(column.kind)}};
-    if (column.has_number()) {
-      entry["logarithmic"] = column.scaling.logarithmic;
-      entry["center"] = column.scaling.center;
-      entry["scale"] = column.scaling.scale;
-    }
-    if (column.kind == ColumnKind::kNumeric) entry["edges"] = column.edges;
-    list.push_back(std::move(entry));
-  }
-  return {{"from_header", from_header},
-          {"positive", label_words.positive},
-          {"negative", label_words.negative},
-          {"keep_names", keep_names},
+  for (const Column& column : columns) list.push_back(ColumnToJson(column));
+  return {{"format", NameOf(format)},  {"from_header", from_header}, {"target", target.ToJson()},
+          {"keep_names", keep_names},  {"list_items", list_items},   {"group", group},
           {"columns", std::move(list)}};
 }
 
 Schema Schema::FromJson(const Json& json) {
   Schema schema{.from_header = json.at("from_header"),
-                .label_words = {json.at("positive"), json.at("negative")},
-                .keep_names = json.at("keep_names")};
-  for (const Json& entry : json.at("columns")) {
-    Column column{entry.at("name"), KindNamed(entry.at("kind").get<std::string>())};
-    if (column.has_number())
-      column.scaling = {entry.at("logarithmic"), entry.at("center"), entry.at("scale")};
-    if (column.kind == ColumnKind::kNumeric) entry.at("edges").get_to(column.edges);
-    schema.columns.push_back(std::move(column));
+                .format = FormatNamed(json.at("format").get<std::string>()),
+                .target = Target::FromJson(json.at("target")),
+                .keep_names = json.at("keep_names"),
+                .list_items = json.at("list_items").get<uint32_t>(),
+                .group = json.at("group")};
+  for (const Json& entry : json.at("columns")) schema.columns.push_back(ColumnFromJson(entry));
+  for (size_t i = 0; i < schema.columns.size(); ++i) {
+    if (!Fits(schema.columns, i)) throw InputError("column {} does not fit the others", i + 1);
   }
-  if (schema.LabelColumn() == schema.columns.size()) throw InputError("no column is the label");
+  if (!schema.FindKind(ColumnKind::kLabel)) throw InputError("no column is the label");
   return schema;
 }
 
 std::vector<std::string> Describe(const Schema& schema) {
+  using enum ColumnKind;
   constexpr size_t kShown = 40;
   std::vector<std::string> lines;
-  for (const ColumnKind kind : {ColumnKind::kLabel, ColumnKind::kNumeric, ColumnKind::kBoth,
-                                ColumnKind::kCategorical, ColumnKind::kIgnored}) {
+  if (schema.format != Format::kDelimited)
+    lines.push_back(fmt::format("{:<20} {}", "format", NameOf(schema.format)));
+  for (const ColumnKind kind :
+       {kLabel, kWeight, kNumeric, kBoth, kCategorical, kList, kCross, kIgnored}) {
     std::vector<std::string> names;
     for (const Column& column : schema.columns) {
-      if (column.kind == kind) names.push_back(Printable(column.name));
+      if (column.kind == kind) names.push_back(Description(schema, column));
     }
     if (names.empty()) continue;
     if (names.size() > kShown) {
       names[kShown - 1] = fmt::format("and {} more", names.size() - kShown + 1);
       names.resize(kShown);
-    }
-    if (kind == ColumnKind::kLabel && !schema.label_words.positive.empty()) {
-      names[0] += fmt::format(" ('{}' is positive)", Printable(schema.label_words.positive));
     }
     lines.push_back(fmt::format("{:<20} {}", NameOf(kind), Join(names, ", ")));
   }

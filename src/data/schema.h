@@ -11,7 +11,8 @@
 
 #include "base/json_fwd.h"
 #include "base/math.h"
-#include "data/file_layout.h"
+#include "data/column_names.h"
+#include "data/target.h"
 #include "table/key.h"
 
 namespace rowmill {
@@ -22,6 +23,10 @@ enum class ColumnKind {
   kCategorical,  // A row for each value.
   kNumeric,      // A scaled number, and a row for each range of values.
   kBoth,         // A scaled number, and a row for each value.
+  kList,         // Any number of ids, whose rows are pooled.
+  kValues,       // The values of another column's list.
+  kWeight,       // How much the example counts.
+  kCross,        // A row for each combination of other columns' rows. It is in no file.
 };
 
 // Brings a column's values near zero, with a spread of one.
@@ -41,12 +46,26 @@ struct Scaling {
 struct Column {
   std::string name;
   ColumnKind kind = ColumnKind::kIgnored;
+  // Of a number, or of a list's values. Weights are multiplied by its scale.
   Scaling scaling;
   // For kNumeric, ascending. A value's key is the number of edges at or below it.
   std::vector<double> edges;
+  // For kCategorical: true and false, in any letter case.
+  bool is_boolean = false;
+  // See ColumnShape.
+  char separator = 0;
+  double missing = 0;
+  // For kList.
+  Pooling pooling = Pooling::kSum;
+  std::optional<size_t> values;
+  // The earlier column whose table this one uses.
+  std::optional<size_t> shares;
+  // For kCross.
+  std::vector<size_t> parts;
 
   bool has_number() const { return kind == ColumnKind::kNumeric || kind == ColumnKind::kBoth; }
-  bool is_feature() const { return has_number() || kind == ColumnKind::kCategorical; }
+  bool has_ids() const { return kind == ColumnKind::kCategorical || kind == ColumnKind::kList; }
+  bool is_feature() const { return has_number() || has_ids() || kind == ColumnKind::kCross; }
 
   // For a column with numbers. Under kBoth the key is the value's bits.
   Key KeyOf(double value) const {
@@ -57,34 +76,45 @@ struct Column {
   std::string ValueOf(Id id) const;
 };
 
-// Which labels mean 1 and 0, in canonical form. If they are empty: 1, yes or true, and 0, -1, no or
-// false.
-struct LabelWords {
-  std::string positive;
-  std::string negative;
-
-  std::optional<float> Parse(std::string_view cell) const;
-  // Why `cell` was refused.
-  std::string Complaint(std::string_view cell) const;
-};
-
 // How records become examples. Settled from the first records of the training input, then frozen.
 struct Schema {
-  std::vector<Column> columns;
-  bool from_header = false;
-  LabelWords label_words;
-  bool keep_names = true;
+  // A column that the model reads, and which of the sparse tables holds its rows.
+  struct Field {
+    size_t column = 0;
+    size_t table = 0;
+  };
 
-  size_t LabelColumn() const;
-  // The column behind each field and its table. Ranges come first, then values.
-  std::vector<size_t> FieldColumns() const;
+  std::vector<Column> columns;  // Crosses come last.
+  bool from_header = false;
+  Format format = Format::kDelimited;
+  Target target;
+  bool keep_names = true;
+  // How many ids a record's lists hold between them, on average.
+  size_t list_items = 0;
+  // The column within whose values AUC is also measured, if any.
+  std::string group;
+
+  std::optional<size_t> FindKind(ColumnKind kind) const;
+  size_t LabelColumn() const { return FindKind(ColumnKind::kLabel).value(); }
+  // Ranges come first, then the others.
+  std::vector<Field> Fields() const;
+  // The first column of each sparse table, which gives it its name.
+  std::vector<size_t> TableColumns() const;
+  // The table of a column, by the column's name or position. `flag` is for the message.
+  size_t TableNamed(std::string_view name, std::string_view flag) const;
   // The column behind each of an example's numbers.
   std::vector<size_t> NumberColumns() const;
+  // The columns that are read from files.
   ColumnNames Names() const;
+  // How many records are shuffled together. The first so many also settle the schema.
+  size_t WindowRecords() const;
 
   Json ToJson() const;
   static Schema FromJson(const Json& json);
 };
+
+// The same for records of so many values.
+size_t WindowRecords(size_t values);
 
 std::string_view NameOf(ColumnKind kind);
 

@@ -4,6 +4,12 @@
 #include <fmt/format.h>
 
 namespace rowmill {
+namespace {
+
+constexpr std::string_view kSpecialBytes("\\\t\n\r\0", 5);
+constexpr std::string_view kEscapeLetters = "\\tnr0";
+
+}  // namespace
 
 bool IsMissing(std::string_view cell) {
   switch (cell.size()) {
@@ -23,15 +29,42 @@ bool IsMissing(std::string_view cell) {
 }
 
 std::optional<double> ParseNumber(std::string_view cell) {
-  if (cell.starts_with('+') && !cell.starts_with("+-")) cell.remove_prefix(1);
+  constexpr std::string_view kMinusSign = "\u2212";
+  const bool negated = cell.starts_with(kMinusSign);
+  if (negated || cell.starts_with('+')) {
+    cell.remove_prefix(negated ? kMinusSign.size() : 1);
+    if (cell.starts_with('-')) return std::nullopt;
+  }
   double value = 0;
   const char* end = cell.data() + cell.size();
   const auto [stop, error] = fast_float::from_chars(cell.data(), end, value);
   if (error == std::errc::invalid_argument || stop != end) return std::nullopt;
-  return value + 0.0;  // Minus zero is zero.
+  return (negated ? -value : value) + 0.0;  // Minus zero is zero.
+}
+
+std::string EscapeTsv(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    const size_t special = kSpecialBytes.find(c);
+    if (special != text.npos) escaped += '\\';
+    escaped += special != text.npos ? kEscapeLetters[special] : c;
+  }
+  return escaped;
+}
+
+std::string UnescapeTsv(std::string_view text) {
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const size_t special =
+        text[i] == '\\' ? kEscapeLetters.find_first_of(text.substr(i + 1, 1)) : text.npos;
+    plain += special != text.npos ? kSpecialBytes[special] : text[i];
+    if (special != text.npos) ++i;
+  }
+  return plain;
 }
 
 std::string CanonicalLabel(std::string_view cell) {
+  if (cell == "-1" || (cell.size() == 1 && IsDigit(cell[0]))) return std::string(cell);
   if (const auto number = ParseNumber(cell)) return fmt::format("{}", *number);
   if (cell.size() > 1 && cell.ends_with('.')) cell.remove_suffix(1);
   return Lower(cell);

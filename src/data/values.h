@@ -19,6 +19,17 @@ bool IsMissing(std::string_view cell);
 // May be infinite or NaN.
 std::optional<double> ParseNumber(std::string_view cell);
 
+inline bool IsBracketed(std::string_view cell) {
+  return cell.starts_with('[') && cell.ends_with(']');
+}
+
+// Of an example. It keeps sums of weights finite.
+inline constexpr double kMaxWeight = 1e15;
+
+// Keeps a user's text on one line and in one cell.
+std::string EscapeTsv(std::string_view text);
+std::string UnescapeTsv(std::string_view text);
+
 // The form in which labels are compared: lower case, without a final full stop, "1" for "+1.0".
 std::string CanonicalLabel(std::string_view cell);
 
@@ -54,6 +65,11 @@ class ShortCell {
   size_t size_;
   uint64_t digits_ = 0;
 };
+
+// From one to eight digits. Eight bytes must be readable.
+inline bool IsSmallInteger(std::string_view cell) {
+  return ShortCell(cell).is_integer() & !cell.empty();
+}
 
 // IdOf, with missing values recognised and the common cases inline. Eight bytes must be readable.
 inline Id IdOfCell(std::string_view cell) {

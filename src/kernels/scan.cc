@@ -23,7 +23,7 @@ CellScan FindCells(std::string_view line, char separator, size_t limit, uint32_t
   };
 
   size_t cells = 1;
-  uint64_t unusual = 0;
+  bool plain = true;
   starts[0] = 0;
   for (size_t base = 0; base < line.size() && cells <= limit; base += kBlock) {
     uint64_t separators = 0;
@@ -36,7 +36,11 @@ CellScan FindCells(std::string_view line, char separator, size_t limit, uint32_t
     const uint64_t inside =
         line.size() - base >= kBlock ? ~uint64_t{0} : (uint64_t{1} << (line.size() - base)) - 1;
     separators &= inside;
-    unusual |= others & ~separators & inside;
+    for (others &= ~separators & inside; others != 0 && plain; others &= others - 1) {
+      const size_t at = base + hwy::Num0BitsBelowLS1Bit_Nonzero64(others);
+      plain = line[at] == ' ' && at != 0 && at + 1 != line.size() && line[at - 1] != separator &&
+              line[at + 1] != separator;
+    }
 
     // Eight at a time, past the last one, costs less than a mispredicted exit.
     uint32_t* out = starts + cells;
@@ -48,7 +52,7 @@ CellScan FindCells(std::string_view line, char separator, size_t limit, uint32_t
     } while (separators != 0);
   }
   starts[cells] = static_cast<uint32_t>(line.size() + 1);
-  return {cells, unusual == 0};
+  return {cells, plain};
 }
 
 }  // namespace

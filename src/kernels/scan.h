@@ -11,7 +11,8 @@ inline constexpr size_t kScanPadding = 64;
 
 struct CellScan {
   size_t cells = 0;
-  // No quote, space, control byte or byte above 127, the separator aside: cells need no cleaning.
+  // No quote, control byte or byte above 127, the separator aside, and no space at either end of a
+  // cell: cells need no cleaning.
   bool plain = true;
 };
 

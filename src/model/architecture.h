@@ -5,11 +5,22 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "model/loss.h"
 
 namespace rowmill {
 
 // docs/models.md defines each.
-enum class LayerType { kInput, kFirstOrder, kLinear, kPairSum, kPairDots, kConcat, kCross, kSum };
+enum class LayerType {
+  kInput,
+  kFirstOrder,
+  kLinear,
+  kPairSum,
+  kIdPairs,
+  kPairDots,
+  kConcat,
+  kCross,
+  kSum
+};
 
 // Some columns of an earlier layer's output.
 struct Slice {
@@ -27,22 +38,35 @@ struct LayerSpec {
   // For kLinear. Its table has a row for each input, then the bias.
   std::string table;
   bool relu = false;
-  // For kSum.
-  double constant = 0;
+  // For kSum, one for each column.
+  std::vector<double> constant;
 };
 
-// A model as data: enough for any back end to compute it from the tables. The tables are those of
-// the fields, in order, then those of the linear layers, in order. The last layer gives the logit.
+struct FieldSpec {
+  size_t table = 0;
+  // How the rows of an example's ids become one. A mean is a sum whose factors the batch divides.
+  enum class Reduction { kOne, kSum, kMax } reduction = Reduction::kOne;
+
+  bool operator==(const FieldSpec&) const = default;
+};
+
+// A model as data: enough for any back end to compute it from the tables. The tables are the sparse
+// ones, then those of the linear layers, in order. The last layer gives the outputs.
 struct Architecture {
-  size_t fields = 0;
-  size_t numbers = 0;
-  // A field's row is a vector of `dim` weights, followed by one more if there is a first-order
-  // layer.
+  std::vector<FieldSpec> fields;
+  // A sparse table's row is a vector of so many weights, followed by one for each output if there
+  // is a first-order layer.
+  std::vector<size_t> table_dims;
+  // The widest of those. Narrower vectors are padded with zeros.
   size_t dim = 0;
+  size_t numbers = 0;
+  Objective objective;  // In training.
   std::vector<LayerSpec> layers;
 
-  bool has_first_order() const;
-  size_t row_width() const { return dim + (has_first_order() ? 1 : 0); }
+  size_t outputs() const { return layers.back().width; }
+  size_t vectors_width() const { return fields.size() * dim; }
+  // 0 if there is no such layer.
+  size_t first_order_width() const;
 
   Json ToJson() const;
   // Throws an InputError or a JSON exception unless all the shapes fit.

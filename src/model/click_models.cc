@@ -9,25 +9,34 @@
 #include "base/math.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "data/values.h"
 
 namespace rowmill {
 namespace {
 
 constexpr int64_t kBottomWidth = 64;  // DLRM's hidden layer for the numbers.
+constexpr double kMaxDim = 4096;
 constexpr float kVectorScale = 0.01F;
 constexpr size_t kMaxLayerWeights = size_t{1} << 28;
 
 // Adds layers to an architecture. Each method returns the new layer's whole output.
 class Builder {
  public:
-  Builder(const Schema& schema, size_t dim)
-      : model_{schema.FieldColumns().size(), schema.NumberColumns().size(), dim},
+  Builder(const Schema& schema, const std::vector<size_t>& table_dims)
+      : model_{FieldsOf(schema),
+               table_dims,
+               std::ranges::max(table_dims),
+               schema.NumberColumns().size(),
+               {schema.target.task, -Log(schema.target.negative_rate)}},
+        outputs_(schema.target.outputs()),
         range_fields_(static_cast<size_t>(
             std::ranges::count(schema.columns, ColumnKind::kNumeric, &Column::kind))),
-        input_(Add({LayerType::kInput, model_.fields * dim + model_.numbers})) {}
+        input_(Add({LayerType::kInput, model_.vectors_width() + model_.numbers})) {}
 
+  size_t dim() const { return model_.dim; }
+  size_t outputs() const { return outputs_; }
   Slice input() const { return input_; }
-  Slice vectors() const { return input_.Sub(0, model_.fields * model_.dim); }
+  Slice vectors() const { return input_.Sub(0, model_.vectors_width()); }
   Slice numbers() const { return input_.Sub(vectors().width, model_.numbers); }
   // A tower beside a first-order part reads a numeric column as its number alone.
   Slice values_and_numbers() const {
@@ -58,26 +67,41 @@ class Builder {
 
   Slice Concat(Slice a, Slice b) { return Add({LayerType::kConcat, a.width + b.width, {a, b}}); }
 
-  Architecture Finish(std::vector<Slice> terms, double constant) {
-    Add({.type = LayerType::kSum, .width = 1, .inputs = std::move(terms), .constant = constant});
+  Slice Output(Slice input) { return Linear(input, outputs_, "output"); }
+
+  // A factorisation machine's term. One number cannot tell classes apart, so they each weigh the
+  // vectors' columns in their own way.
+  Slice Pairs() {
+    if (outputs_ > 1)
+      return Linear(Add({LayerType::kIdPairs, dim(), {vectors()}}), outputs_, "pairs");
+    const bool has_lists =
+        std::ranges::count(model_.fields, FieldSpec::Reduction::kSum, &FieldSpec::reduction) != 0;
+    return Add({has_lists ? LayerType::kIdPairs : LayerType::kPairSum, 1, {vectors()}});
+  }
+
+  Architecture Finish(std::vector<Slice> terms, std::vector<double> constant) {
+    Add({.type = LayerType::kSum,
+         .width = outputs_,
+         .inputs = std::move(terms),
+         .constant = std::move(constant)});
     return std::move(model_);
   }
 
  private:
   Architecture model_;
+  size_t outputs_;
   size_t range_fields_;
   Slice input_;
 };
 
 // LR, with a factorisation machine's pairs, a tower, or both.
 std::vector<Slice> WideFamily(Builder& b, const ModelOptions& options) {
-  std::vector<Slice> terms = {b.Add({LayerType::kFirstOrder, 1}), b.Linear(b.numbers(), 1, "wide")};
-  if (options.model == "fm" || options.model == "deepfm") {
-    terms.push_back(b.Add({LayerType::kPairSum, 1, {b.vectors()}}));
-  }
+  std::vector<Slice> terms = {b.Add({LayerType::kFirstOrder, b.outputs()}),
+                              b.Linear(b.numbers(), b.outputs(), "wide")};
+  if (options.model == "fm" || options.model == "deepfm") terms.push_back(b.Pairs());
   if (options.has_tower()) {
     const Slice input = options.model == "deepfm" ? b.values_and_numbers() : b.input();
-    terms.push_back(b.Linear(b.Tower(input, options.hidden, "tower"), 1, "output"));
+    terms.push_back(b.Output(b.Tower(input, options.hidden, "tower")));
   }
   return terms;
 }
@@ -90,16 +114,35 @@ Slice Dcn(Builder& b, const ModelOptions& options) {
     x = b.Add(
         {LayerType::kCross, x0.width, {x0, b.Linear(x, x0.width, fmt::format("cross.{}", i)), x}});
   }
-  return b.Linear(b.Concat(x, b.Tower(x0, options.hidden, "tower")), 1, "output");
+  return b.Output(b.Concat(x, b.Tower(x0, options.hidden, "tower")));
 }
 
 Slice Dlrm(Builder& b, const ModelOptions& options) {
-  const int64_t dim = options.dim.value();
+  if (b.vectors().width == b.dim() && b.numbers().width == 0) {
+    throw InputError(
+        "dlrm learns from pairs of columns, and this input has only one. Choose another --model");
+  }
+  const auto dim = static_cast<int64_t>(b.dim());
   const Slice bottom = b.Tower(b.numbers(), std::array{kBottomWidth, dim}, "bottom");
   const Slice stack = b.Concat(bottom, b.vectors());
   const size_t count = stack.width / static_cast<size_t>(dim);
   const Slice dots = b.Add({LayerType::kPairDots, count * (count - 1) / 2, {stack}});
-  return b.Linear(b.Tower(b.Concat(bottom, dots), options.hidden, "tower"), 1, "output");
+  return b.Output(b.Tower(b.Concat(bottom, dots), options.hidden, "tower"));
+}
+
+std::vector<size_t> TableDims(const ModelOptions& options, const Schema& schema) {
+  std::vector<size_t> dims(schema.TableColumns().size(), static_cast<size_t>(options.dim.value()));
+  for (const std::string_view choice : options.column_dim) {
+    const size_t equals = choice.rfind('=');
+    const double dim = ParseNumber(choice.substr(equals + 1)).value_or(0);
+    if (equals == choice.npos || !(dim >= 1 && dim <= kMaxDim) || dim != std::floor(dim)) {
+      throw InputError("--column-dim is '{}', but must be like user=32, with a width from 1 to {}",
+                       Printable(choice), kMaxDim);
+    }
+    dims[schema.TableNamed(choice.substr(0, equals), "column-dim")] = static_cast<size_t>(dim);
+  }
+  if (options.model == "lr") std::ranges::fill(dims, 0);
+  return dims;
 }
 
 }  // namespace
@@ -111,7 +154,8 @@ OptionList ModelOptions::List() {
        .placeholder = "NAME",
        .help = "deepfm (default), lr, fm, wide-deep, dcn or dlrm",
        .choices = {"deepfm", "lr", "fm", "wide-deep", "dcn", "dlrm"}},
-      {"dim", &dim, "N", "The width of an id's vector. Default: 16", 1, 4096},
+      {"dim", &dim, "N", "The width of an id's vector. Default: 16", 1, kMaxDim},
+      {"column-dim", &column_dim, "COL=N,...", "Another width for these columns"},
       {"hidden", &hidden, "N,N,...", "The widths of the tower's layers. Default: 400,400,400", 1,
        65536},
       {"cross-layers", &cross_layers, "N", "How many cross layers dcn has. Default: 2", 1, 16},
@@ -126,12 +170,24 @@ void ModelOptions::Complete() {
 }
 
 Architecture DescribeClickModel(const ModelOptions& options, const Schema& schema,
-                                double positive_rate) {
-  Builder builder(schema, options.model == "lr" ? 0 : static_cast<size_t>(options.dim.value()));
+                                std::vector<double> priors) {
+  Builder builder(schema, TableDims(options, schema));
   std::vector<Slice> terms = options.model == "dcn"    ? std::vector{Dcn(builder, options)}
                              : options.model == "dlrm" ? std::vector{Dlrm(builder, options)}
                                                        : WideFamily(builder, options);
-  return builder.Finish(std::move(terms), Log(positive_rate / (1 - positive_rate)));
+  return builder.Finish(std::move(terms), std::move(priors));
+}
+
+std::vector<FieldSpec> FieldsOf(const Schema& schema) {
+  using enum FieldSpec::Reduction;
+  const auto is_list = [&](size_t i) { return schema.columns[i].kind == ColumnKind::kList; };
+  std::vector<FieldSpec> fields;
+  for (const auto& [index, table] : schema.Fields()) {
+    const Column& column = schema.columns[index];
+    const bool ragged = is_list(index) || std::ranges::any_of(column.parts, is_list);
+    fields.push_back({table, !ragged ? kOne : column.pooling == Pooling::kMax ? kMax : kSum});
+  }
+  return fields;
 }
 
 std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema& schema,
@@ -139,13 +195,14 @@ std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema&
   std::vector<TableSpec> tables;
   // By place and not by name, so that a header does not change the model.
   const auto next_seed = [&] { return Random(seed, Purpose::kInitialRow).At(tables.size()); };
-  for (const size_t column : schema.FieldColumns()) {
+  for (const size_t column : schema.TableColumns()) {
+    const size_t dim = architecture.table_dims[tables.size()];
     tables.push_back({schema.columns[column].name,
-                      architecture.row_width(),
+                      dim + architecture.first_order_width(),
                       0,
-                      {next_seed(), kVectorScale, architecture.dim},
+                      {next_seed(), kVectorScale, dim},
                       sparse});
-    tables.back().optimizer.vector_width = architecture.dim;
+    tables.back().optimizer.vector_width = dim;
   }
   for (const LayerSpec& layer : architecture.layers) {
     if (layer.type != LayerType::kLinear) continue;
@@ -157,7 +214,7 @@ std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema&
     // The numbers' own weights belong to the linear model. They move in every step, so they are
     // slowed down, the more so the more ids there are to do the explaining.
     const double share =
-        static_cast<double>(architecture.numbers) / static_cast<double>(architecture.fields);
+        static_cast<double>(architecture.numbers) / static_cast<double>(architecture.fields.size());
     table.initializer = {};
     table.optimizer = sparse;
     table.optimizer.rate *= std::max(0.1, share * share);

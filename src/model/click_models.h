@@ -17,6 +17,7 @@ struct ModelOptions {
   std::optional<int64_t> dim;
   std::vector<int64_t> hidden;
   std::optional<int64_t> cross_layers;
+  std::vector<std::string> column_dim;
 
   OptionList List();
   // Gives every unset option its default.
@@ -24,9 +25,12 @@ struct ModelOptions {
   bool has_tower() const { return model != "lr" && model != "fm"; }
 };
 
-// `options` are complete. The untrained model predicts about `positive_rate`.
+// `options` are complete. The untrained model gives about `priors`, one for each output.
 Architecture DescribeClickModel(const ModelOptions& options, const Schema& schema,
-                                double positive_rate);
+                                std::vector<double> priors);
+
+// How the network pools each of the schema's fields.
+std::vector<FieldSpec> FieldsOf(const Schema& schema);
 
 // The tables that `architecture` needs, each with its first values and one of the two optimizers.
 std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema& schema,

@@ -7,9 +7,12 @@
 #include "kernels/elementwise.h"
 #include "kernels/interactions.h"
 #include "kernels/rows.h"
+#include "model/pooling.h"
 
 namespace rowmill {
 namespace {
+
+using Reduction = FieldSpec::Reduction;
 
 void Copy(ConstMatrix from, Matrix to) {
   for (size_t row = 0; row < to.rows; ++row) std::copy_n(from[row], to.cols, to[row]);
@@ -23,12 +26,16 @@ class Input final : public Layer {
   void Forward(const Chunk& chunk) override {
     const Matrix out = chunk.Value(output_);
     const size_t dim = model_.dim;
-    for (size_t field = 0; field < model_.fields && dim != 0; ++field) {
-      kernels::Pool(chunk.weights[field].view(), chunk.batch.fields[field].bags().From(chunk.first),
-                    out.Cols(field * dim, dim));
+    for (size_t field = 0; field < model_.fields.size() && dim != 0; ++field) {
+      const ConstMatrix rows = VectorsOf(chunk, field);
+      const Matrix vectors = out.Cols(field * dim, rows.cols);
+      const bool is_max = model_.fields[field].reduction == Reduction::kMax;
+      if (is_max || rows.cols < dim) kernels::Zero(out.Cols(field * dim, dim));
+      is_max ? AddLargest(rows, chunk.BagsOf(field), vectors)
+             : kernels::Pool(rows, chunk.BagsOf(field), vectors);
     }
     Copy(chunk.batch.numbers.view().Rows(chunk.first, chunk.count),
-         out.Cols(model_.fields * dim, model_.numbers));
+         out.Cols(model_.vectors_width(), model_.numbers));
   }
 };
 
@@ -40,11 +47,69 @@ class FirstOrder final : public Layer {
   void Forward(const Chunk& chunk) override {
     const Matrix out = chunk.Value(output_);
     kernels::Zero(out);
-    for (size_t field = 0; field < model_.fields; ++field) {
-      kernels::AddPooled(chunk.weights[field].view().Cols(model_.dim, out.cols),
-                         chunk.batch.fields[field].bags().From(chunk.first), out);
+    for (size_t field = 0; field < model_.fields.size(); ++field) {
+      const auto [table, reduction] = model_.fields[field];
+      const ConstMatrix rows = chunk.weights[table].view().Cols(model_.table_dims[table], out.cols);
+      reduction == Reduction::kMax ? AddLargest(rows, chunk.BagsOf(field), out)
+                                   : kernels::AddPooled(rows, chunk.BagsOf(field), out);
     }
   }
+};
+
+// Half of the square of the sum of all ids' vectors, less the sum of their squares. The ids of a
+// summed list count singly, and Network takes the gradient of their squares to the tables.
+class IdPairs final : public Layer {
+ public:
+  using Layer::Layer;
+
+  void Resize(size_t examples) override {
+    sums_.Resize(examples, model_.dim);
+    squares_.Resize(examples, model_.dim);
+  }
+
+  void Forward(const Chunk& chunk) override {
+    const Matrix sums = sums_.view().Rows(chunk.first, chunk.count);
+    const Matrix squares = squares_.view().Rows(chunk.first, chunk.count);
+    kernels::Zero(sums);
+    kernels::Zero(squares);
+    for (size_t field = 0; field < model_.fields.size(); ++field) {
+      const Matrix vectors = chunk.Value(Field(field));
+      kernels::Add(vectors, sums);
+      IsSummed(field) ? AddSquares(VectorsOf(chunk, field), chunk.BagsOf(field), squares)
+                      : kernels::AddTimes(vectors, vectors, squares);
+    }
+    const Matrix out = chunk.Value(output_);
+    kernels::Zero(out);
+    for (size_t i = 0; i < out.rows; ++i) {
+      for (size_t c = 0; c < sums.cols; ++c)
+        out[i][out.cols == 1 ? 0 : c] += (sums[i][c] * sums[i][c] - squares[i][c]) / 2;
+    }
+  }
+
+  void Backward(const Chunk& chunk) override {
+    // The squares are done with. Their place takes the gradient, negated and at full width.
+    const Matrix gradient = chunk.Gradient(output_);
+    const Matrix sums = sums_.view().Rows(chunk.first, chunk.count);
+    const Matrix negated = squares_.view().Rows(chunk.first, chunk.count);
+    for (size_t i = 0; i < sums.rows; ++i) {
+      for (size_t c = 0; c < sums.cols; ++c) {
+        negated[i][c] = -gradient[i][gradient.cols == 1 ? 0 : c];
+        sums[i][c] *= -negated[i][c];
+      }
+    }
+    for (size_t field = 0; field < model_.fields.size(); ++field) {
+      const Matrix out = chunk.Gradient(Field(field));
+      kernels::Add(sums, out);
+      if (!IsSummed(field)) kernels::AddTimes(negated, chunk.Value(Field(field)), out);
+    }
+  }
+
+ private:
+  Slice Field(size_t field) const { return spec_.inputs[0].Sub(field * model_.dim, model_.dim); }
+  bool IsSummed(size_t field) const { return model_.fields[field].reduction == Reduction::kSum; }
+
+  MatrixBuffer sums_;
+  MatrixBuffer squares_;
 };
 
 class PairSum final : public Layer {
@@ -129,8 +194,9 @@ class Sum final : public Layer {
 
   void Forward(const Chunk& chunk) override {
     const Matrix out = chunk.Value(output_);
-    for (size_t row = 0; row < out.rows; ++row)
-      std::fill_n(out[row], out.cols, static_cast<float>(spec_.constant));
+    for (size_t row = 0; row < out.rows; ++row) {
+      for (size_t c = 0; c < out.cols; ++c) out[row][c] = static_cast<float>(spec_.constant[c]);
+    }
     for (const Slice& input : spec_.inputs) kernels::Add(chunk.Value(input), out);
   }
 
@@ -146,7 +212,7 @@ Linear::Linear(const Architecture& model, size_t index, size_t table)
     : Layer(model, index),
       table_(table),
       input_(spec_.inputs[0]),
-      input_learns_(input_.layer != 0 || input_.first < model.fields * model.dim) {}
+      input_learns_(input_.layer != 0 || input_.first < model.vectors_width()) {}
 
 void Linear::PackForForward(ConstMatrix weights) {
   weights_.Resize(input_.width, spec_.width);
@@ -195,6 +261,8 @@ std::unique_ptr<Layer> MakeLayer(const Architecture& model, size_t index) {
       return std::make_unique<FirstOrder>(model, index);
     case LayerType::kPairSum:
       return std::make_unique<PairSum>(model, index);
+    case LayerType::kIdPairs:
+      return std::make_unique<IdPairs>(model, index);
     case LayerType::kPairDots:
       return std::make_unique<PairDots>(model, index);
     case LayerType::kConcat:

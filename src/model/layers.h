@@ -30,6 +30,7 @@ struct Chunk {
 
   Matrix Value(Slice slice) const { return Part(activations.values, slice); }
   Matrix Gradient(Slice slice) const { return Part(activations.gradients, slice); }
+  kernels::Bags BagsOf(size_t field) const { return batch.fields[field].bags().From(first); }
 
  private:
   Matrix Part(std::vector<MatrixBuffer>& all, Slice slice) const {
@@ -50,6 +51,12 @@ class Layer {
   virtual void Backward(const Chunk& /*chunk*/) {}
 
  protected:
+  // The vectors of the distinct keys in a field's table.
+  ConstMatrix VectorsOf(const Chunk& chunk, size_t field) const {
+    const size_t table = model_.fields[field].table;
+    return chunk.weights[table].view().Cols(0, model_.table_dims[table]);
+  }
+
   const Architecture& model_;
   const LayerSpec& spec_;
   const Slice output_;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "base/math.h"
+#include "data/task.h"
 
 namespace rowmill {
 
@@ -23,5 +25,19 @@ inline Loss LogisticLoss(double logit, double label) {
 inline float Probability(float logit) {
   return std::clamp(static_cast<float>(Sigmoid(logit)), 1e-30F, 1 - 0x1p-24F);
 }
+
+// Sets `probabilities`, and returns the logarithm of the sum of the logits' exponentials.
+double Softmax(std::span<const float> logits, std::span<float> probabilities);
+
+// What a model's outputs are judged by. docs/models.md gives the losses.
+struct Objective {
+  Task task = Task::kBinary;
+  // Added to a binary logit. Where negatives were sampled, it takes the model's true odds to those
+  // among the examples at hand.
+  double offset = 0;
+
+  // One example's loss. Sets `slopes` to its gradient with respect to `outputs`.
+  double operator()(std::span<const float> outputs, float label, std::span<float> slopes) const;
+};
 
 }  // namespace rowmill

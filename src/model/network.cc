@@ -9,7 +9,7 @@
 #include "base/math.h"
 #include "kernels/elementwise.h"
 #include "kernels/rows.h"
-#include "model/loss.h"
+#include "model/pooling.h"
 #include "table/lane_sum.h"
 
 namespace rowmill {
@@ -18,54 +18,78 @@ namespace {
 // Rows of more than a few floats start on a cache line.
 size_t PaddedWidth(size_t width) { return width < 16 ? width : RoundUp(width, 16); }
 
-// What one field's examples send back to its table.
-class FieldGradients final : public LaneGradients {
+// What the examples send back to one sparse table, through each field that uses it.
+class TableGradients final : public LaneGradients {
  public:
-  FieldGradients(const Batch& batch, size_t field, ConstMatrix vectors, ConstMatrix first_order)
-      : starts_(batch.lane_starts),
-        bags_(batch.fields[field].bags()),
-        vectors_(vectors),
-        first_order_(first_order) {}
+  // The two slices are the outputs of the layers that read the table themselves. Either may have no
+  // width.
+  TableGradients(const Architecture& model, const Chunk& whole_batch,
+                 std::span<const size_t> fields, Slice first_order, Slice id_pairs)
+      : model_(model),
+        all_(whole_batch),
+        fields_(fields),
+        first_order_(first_order),
+        id_pairs_(id_pairs) {}
 
   void AddLane(uint32_t lane, Matrix sums) const override {
-    const size_t first = starts_[lane];
-    const size_t count = starts_[lane + 1] - first;
-    if (vectors_.cols != 0) {
-      kernels::Scatter(vectors_.Rows(first, count), bags_.From(first), sums.Cols(0, vectors_.cols));
-    }
-    if (first_order_.cols != 0) {
-      kernels::Scatter(first_order_.Rows(first, count), bags_.From(first),
-                       sums.Cols(vectors_.cols, first_order_.cols));
+    const Chunk chunk = Lanes({lane, lane + 1});
+    for (const size_t field : fields_) {
+      const auto [table, reduction] = model_.fields[field];
+      const size_t dim = model_.table_dims[table];
+      const ConstMatrix rows = all_.weights[table].view();
+      const kernels::Bags bags = chunk.BagsOf(field);
+      const bool is_max = reduction == FieldSpec::Reduction::kMax;
+      const auto scatter = [&](Slice from, size_t first) {
+        if (from.width == 0) return;
+        const Matrix to = sums.Cols(first, from.width);
+        is_max ? ScatterToLargest(chunk.Gradient(from), rows.Cols(first, from.width), bags, to)
+               : kernels::Scatter(chunk.Gradient(from), bags, to);
+      };
+      scatter({0, field * model_.dim, dim}, 0);
+      scatter(first_order_, dim);
+      if (id_pairs_.width != 0 && reduction == FieldSpec::Reduction::kSum)
+        ScatterSquares(chunk.Gradient(id_pairs_), rows.Cols(0, dim), bags, sums);
     }
   }
 
   void ForEachTouched(LaneRange lanes,
                       FunctionRef<void(std::span<const uint32_t>)> visit) const override {
-    visit(bags_.From(starts_[lanes.begin]).Positions(starts_[lanes.end] - starts_[lanes.begin]));
+    const Chunk chunk = Lanes(lanes);
+    for (const size_t field : fields_) visit(chunk.BagsOf(field).Positions(chunk.count));
   }
 
  private:
-  std::span<const uint32_t> starts_;
-  kernels::Bags bags_;
-  ConstMatrix vectors_;
-  ConstMatrix first_order_;
+  Chunk Lanes(LaneRange lanes) const {
+    const std::vector<uint32_t>& starts = all_.batch.lane_starts;
+    return {all_.batch, all_.weights, all_.activations, starts[lanes.begin],
+            starts[lanes.end] - starts[lanes.begin]};
+  }
+
+  const Architecture& model_;
+  const Chunk& all_;
+  std::span<const size_t> fields_;
+  Slice first_order_;
+  Slice id_pairs_;
 };
 
 }  // namespace
 
 Network::Network(Architecture architecture, ThreadPool& pool)
-    : model_(std::move(architecture)), pool_(pool) {
+    : model_(std::move(architecture)), pool_(pool), fields_of_table_(model_.table_dims.size()) {
+  for (size_t field = 0; field < model_.fields.size(); ++field)
+    fields_of_table_[model_.fields[field].table].push_back(field);
   size_t floats_per_example = 0;
   size_t dense_weights = 0;
   for (size_t i = 0; i < model_.layers.size(); ++i) {
     const LayerSpec& spec = model_.layers[i];
     floats_per_example += spec.width;
     if (spec.type == LayerType::kFirstOrder) first_order_ = {i, 0, spec.width};
+    if (spec.type == LayerType::kIdPairs) id_pairs_ = {i, 0, spec.width};
     if (spec.type != LayerType::kLinear) {
       layers_.push_back(MakeLayer(model_, i));
       continue;
     }
-    auto linear = std::make_unique<Linear>(model_, i, model_.fields + linears_.size());
+    auto linear = std::make_unique<Linear>(model_, i, fields_of_table_.size() + linears_.size());
     for (size_t part = 0; part < linear->gradient_parts(); ++part)
       gradient_parts_.push_back({linear.get(), part});
     dense_weights += spec.inputs[0].width * spec.width;
@@ -133,11 +157,14 @@ void Network::Forward(const Chunk& chunk) {
 void Network::Backward(const Chunk& chunk, float scale) {
   for (MatrixBuffer& gradient : activations_.gradients)
     kernels::Zero(gradient.view().Rows(chunk.first, chunk.count));
-  const Matrix slopes = activations_.gradients.back().view();
+  const Batch& batch = chunk.batch;
+  const ConstMatrix outputs = logits();
   for (size_t i = chunk.first; i < chunk.first + chunk.count; ++i) {
-    const Loss loss = LogisticLoss(logits()[i][0], chunk.batch.labels.view()[i][0]);
-    losses_[i] = loss.value;
-    slopes[i][0] = static_cast<float>(loss.slope) * scale;
+    const std::span slopes(activations_.gradients.back().view()[i], outputs.cols);
+    const float weight = batch.weights.empty() ? 1 : batch.weights[i];
+    losses_[i] =
+        weight * model_.objective({outputs[i], outputs.cols}, batch.labels.view()[i][0], slopes);
+    for (float& slope : slopes) slope *= weight * scale;
   }
   for (size_t i = layers_.size(); i-- > 0;) layers_[i]->Backward(chunk);
 }
@@ -150,16 +177,15 @@ bool Network::SumGradients(const Chunk& whole_batch, std::vector<MatrixBuffer>& 
   }
   const auto lanes = static_cast<uint32_t>(whole_batch.batch.lane_starts.size() - 1);
   std::atomic<bool> finite = true;
-  pool_.ForEach(model_.fields + gradient_parts_.size(), [&](size_t task) {
+  const size_t sparse = fields_of_table_.size();
+  pool_.ForEach(sparse + gradient_parts_.size(), [&](size_t task) {
     Matrix out;
-    if (task < model_.fields) {
+    if (task < sparse) {
       out = gradients[task].view();
-      const FieldGradients field(whole_batch.batch, task,
-                                 whole_batch.Gradient({0, task * model_.dim, model_.dim}),
-                                 whole_batch.Gradient(first_order_));
-      SumLanes(field, lanes, out);
+      SumLanes(TableGradients(model_, whole_batch, fields_of_table_[task], first_order_, id_pairs_),
+               lanes, out);
     } else {
-      const auto [layer, part] = gradient_parts_[task - model_.fields];
+      const auto [layer, part] = gradient_parts_[task - sparse];
       out = layer->Gradient(part, whole_batch, gradients[layer->table()].view());
     }
     if (!kernels::AllFinite({out.data, out.rows * out.cols})) finite = false;

@@ -14,8 +14,8 @@
 namespace rowmill {
 
 // Computes an architecture on the CPU. It owns no weights: each call is given a matrix for every
-// table, which for a field holds the rows of the batch's distinct keys. Results do not depend on
-// the number of threads.
+// table, which for a sparse one holds the rows of the batch's distinct keys. Results do not depend
+// on the number of threads.
 class Network {
  public:
   Network(Architecture architecture, ThreadPool& pool);
@@ -24,13 +24,13 @@ class Network {
   void SetDenseWeights(std::span<const MatrixBuffer> weights) { Pack(weights, false); }
   void Predict(const Batch& batch, std::span<const MatrixBuffer> weights);
 
-  // Returns the sum of the examples' losses, and sets `gradients`, shaped like `weights`, to the
-  // gradient of that sum times `scale`. Returns NaN if any of that is not finite.
+  // Returns the sum of the examples' weighted losses, and sets `gradients`, shaped like `weights`,
+  // to the gradient of that sum times `scale`. Returns NaN if any of that is not finite.
   double Train(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
                std::vector<MatrixBuffer>& gradients);
 
   // A row for each example of the last batch.
-  ConstMatrix logits() const { return activations_.values.back().view(); }
+  ConstMatrix logits() const { return activations_.values.back().view().Cols(0, model_.outputs()); }
 
  private:
   struct GradientPart {
@@ -51,7 +51,9 @@ class Network {
   std::vector<std::unique_ptr<Layer>> layers_;
   std::vector<Linear*> linears_;
   std::vector<GradientPart> gradient_parts_;
+  std::vector<std::vector<size_t>> fields_of_table_;
   Slice first_order_;
+  Slice id_pairs_;
   size_t chunk_examples_ = 0;
   Activations activations_;
   std::vector<double> losses_;

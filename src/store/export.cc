@@ -12,21 +12,10 @@
 #include "base/interrupt.h"
 #include "base/math.h"
 #include "base/output_file.h"
-#include "base/text.h"
+#include "data/values.h"
 
 namespace rowmill {
 namespace {
-
-// Keeps a user's text on one line and in one cell.
-std::string EscapeTsv(std::string_view text) {
-  std::string escaped;
-  for (const char c : text) {
-    const size_t special = std::string_view("\\\t\n\r").find(c);
-    escaped +=
-        special == std::string_view::npos ? std::string(1, c) : std::string{'\\', "\\tnr"[special]};
-  }
-  return escaped;
-}
 
 // A word2vec token holds no white space.
 std::string EscapeToken(std::string_view text) {
@@ -56,21 +45,17 @@ class Exporter {
  public:
   Exporter(const Manifest& manifest, const SnapshotReader& reader,
            const std::vector<std::string>& columns)
-      : manifest_(manifest),
-        reader_(reader),
-        field_columns_(manifest.schema.FieldColumns()),
-        // A model without vectors has its weights exported in their place.
-        width_(manifest.architecture.dim != 0 ? manifest.architecture.dim
-                                              : manifest.architecture.row_width()) {
+      : manifest_(manifest), reader_(reader), table_columns_(manifest.schema.TableColumns()) {
     for (const std::string& name : columns) {
-      const auto field = std::ranges::find(field_columns_, manifest.schema.Names().Find(name));
-      if (field == field_columns_.end())
-        throw InputError("--columns: the model has no table for '{}'", Printable(name));
-      fields_.push_back(static_cast<size_t>(field - field_columns_.begin()));
+      const size_t table = manifest.schema.TableNamed(name, "columns");
+      if (std::ranges::count(tables_, table) == 0) tables_.push_back(table);
     }
-    for (size_t field = 0; columns.empty() && field < field_columns_.size(); ++field)
-      fields_.push_back(field);
-    for (const size_t field : fields_) rows_ += manifest.snapshot.RowsOf(field);
+    for (size_t table = 0; columns.empty() && table < table_columns_.size(); ++table)
+      tables_.push_back(table);
+    for (const size_t table : tables_) {
+      rows_ += manifest.snapshot.RowsOf(table);
+      width_ = std::max(width_, VectorWidth(table));
+    }
   }
 
   uint64_t rows() const { return rows_; }
@@ -89,7 +74,7 @@ class Exporter {
     out.Write(fmt::format("{} {}\n", rows_, width_));
     ForEachRow([&](const std::string& column, const std::string& value,
                    std::span<const float> row) {
-      WriteLine(EscapeToken(fields_.size() == 1 && !value.empty() ? value : column + '=' + value),
+      WriteLine(EscapeToken(tables_.size() == 1 && !value.empty() ? value : column + '=' + value),
                 ' ', row, out);
     });
     out.Finish();
@@ -112,15 +97,14 @@ class Exporter {
   // All that is needed to compute the model elsewhere.
   void WriteFolder(const std::string& folder) const {
     WriteVectors(JoinPath(folder, "vectors"));
-    if (manifest_.architecture.has_first_order()) {
-      const size_t dim = manifest_.architecture.dim;
+    if (const size_t width = manifest_.architecture.first_order_width(); width != 0) {
       OutputFile weights(JoinPath(folder, "first_order.npy"));
-      weights.Write(NpyHeader(rows_, manifest_.architecture.row_width() - dim));
+      weights.Write(NpyHeader(rows_, width));
       ForEachRow([&](const std::string& /*column*/, const std::string& /*value*/,
-                     std::span<const float> row) { weights.Write(BytesOf(row.subspan(dim))); });
+                     std::span<const float> row) { weights.Write(BytesOf(row.last(width))); });
       weights.Finish();
     }
-    for (size_t table = field_columns_.size(); table < manifest_.tables.size(); ++table)
+    for (size_t table = table_columns_.size(); table < manifest_.tables.size(); ++table)
       WriteDense(table, folder);
     OutputFile description(JoinPath(folder, "model.json"));
     description.Write(Dump({{"schema", manifest_.schema.ToJson()},
@@ -131,15 +115,27 @@ class Exporter {
   }
 
  private:
+  // A model without vectors has its weights exported in their place.
+  size_t VectorWidth(size_t table) const {
+    const size_t dim = manifest_.architecture.table_dims[table];
+    return dim != 0 ? dim : manifest_.tables[table].width;
+  }
+
+  // Calls visit(column, value, row). The row is a vector, padded to width_, then any first-order
+  // weights.
   template <class Visit>
   void ForEachRow(const Visit& visit) const {
-    for (const size_t field : fields_) {
-      const Column& column = manifest_.schema.columns[field_columns_[field]];
-      reader_.Read(field, false, [&](const SnapshotReader::Rows& rows) {
+    const size_t first_order = manifest_.architecture.first_order_width();
+    for (const size_t table : tables_) {
+      const Column& column = manifest_.schema.columns[table_columns_[table]];
+      std::vector<float> row(width_ + first_order);
+      reader_.Read(table, false, [&](const SnapshotReader::Rows& rows) {
         ThrowIfInterrupted();
         for (size_t i = 0; i < rows.weights.rows; ++i) {
-          visit(column.name, column.ValueOf({rows.list.keys[i], rows.list.names[i]}),
-                {rows.weights[i], rows.weights.cols});
+          std::copy_n(rows.weights[i], VectorWidth(table), row.data());
+          std::copy_n(rows.weights[i] + rows.weights.cols - first_order, first_order,
+                      row.data() + width_);
+          visit(column.name, column.ValueOf({rows.list.keys[i], rows.list.names[i]}), row);
         }
       });
     }
@@ -171,9 +167,9 @@ class Exporter {
 
   const Manifest& manifest_;
   const SnapshotReader& reader_;
-  std::vector<size_t> field_columns_;
-  size_t width_;
-  std::vector<size_t> fields_;
+  std::vector<size_t> table_columns_;
+  size_t width_ = 0;
+  std::vector<size_t> tables_;
   uint64_t rows_ = 0;
 };
 

@@ -29,11 +29,12 @@ Manifest FromJson(Json json) {
   const auto shape = [](const TableSpec& table) {
     return std::pair(table.width, table.dense_rows);
   };
-  if (manifest.architecture.fields != manifest.schema.FieldColumns().size() ||
-      manifest.architecture.numbers != manifest.schema.NumberColumns().size() ||
-      !std::ranges::equal(manifest.tables,
-                          TablesFor(manifest.architecture, manifest.schema, 0, {}, {}), {}, shape,
-                          shape)) {
+  const Architecture& model = manifest.architecture;
+  const Schema& schema = manifest.schema;
+  if (model.fields != FieldsOf(schema) || model.table_dims.size() != schema.TableColumns().size() ||
+      model.numbers != schema.NumberColumns().size() ||
+      model.objective.task != schema.target.task || model.outputs() != schema.target.outputs() ||
+      !std::ranges::equal(manifest.tables, TablesFor(model, schema, 0, {}, {}), {}, shape, shape)) {
     throw InputError("its columns, layers and tables do not match");
   }
   return manifest;

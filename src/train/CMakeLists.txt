@@ -1,1 +1,1 @@
-rowmill_layer(train PUBLIC rowmill_store PRIVATE PkgConfig::isal)
+rowmill_layer(train PUBLIC rowmill_store)

@@ -1,13 +1,11 @@
 #include "train/event_log.h"
 
-#include <isa-l/crc.h>
-
-#include <bit>
 #include <chrono>
 #include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "data/tfrecord.h"
 
 // The messages have five fields between them, which is too few to be worth generated code.
 namespace rowmill {
@@ -33,11 +31,7 @@ std::string Field(uint64_t number, Wire wire, std::string_view contents) {
          std::string(contents);
 }
 
-std::string WithMaskedCrc(std::string bytes) {
-  const uint32_t crc = ~crc32_iscsi(reinterpret_cast<unsigned char*>(bytes.data()),
-                                    static_cast<int>(bytes.size()), ~0U);
-  return bytes + Bytes<uint32_t>(std::rotr(crc, 15) + 0xa282ead8);
-}
+std::string WithMaskedCrc(const std::string& bytes) { return bytes + Bytes(MaskedCrc(bytes)); }
 
 std::string Event(double wall_time, const std::string& fields) {
   const std::string event = Field(1, kDouble, Bytes(wall_time)) + fields;

@@ -9,17 +9,22 @@
 namespace rowmill {
 namespace {
 
-constexpr size_t kRecentExamples = 1 << 15;
+constexpr size_t kRecentFloats = 3 << 15;
 constexpr double kFlushInterval = 5;
 
 }  // namespace
 
 void Monitor::Step(const TrainState& state, const Progress::Position& position, const Tally& tally,
-                   ConstMatrix logits, ConstMatrix labels) {
+                   ConstMatrix outputs, const Batch& batch) {
   progress_.Step(position, tally.examples, tally.loss);
-  for (size_t i = 0; i < labels.rows; ++i, next_recent_ = (next_recent_ + 1) % kRecentExamples) {
-    if (next_recent_ == recent_.size()) recent_.emplace_back();
-    recent_[next_recent_] = {logits[i][0], labels[i][0]};
+  const size_t width = outputs.cols + 2;
+  for (size_t i = 0; i < batch.examples; ++i, next_recent_ += width) {
+    if (next_recent_ >= kRecentFloats) next_recent_ = 0;
+    if (next_recent_ == recent_.size()) recent_.resize(next_recent_ + width);
+    float* example = &recent_[next_recent_];
+    for (size_t c = 0; c < outputs.cols; ++c) *example++ = outputs[i][c];
+    example[0] = batch.labels.view()[i][0];
+    example[1] = batch.weights.empty() ? 1 : batch.weights[i];
   }
   // Often at first, then ever more seldom, so that the file stays small.
   unlogged_ += tally;
@@ -48,21 +53,24 @@ void Monitor::Epoch(const TrainState& state, const std::optional<Metrics>& judge
       FormatRate(static_cast<double>(state.examples) / state.time.training()),
       state.history.back().loss);
   if (judged) {
-    line += fmt::format("; {} loss {:.4f}", judged_on, judged->logloss);
-    if (judged->auc) line += fmt::format(", AUC {:.4f}", *judged->auc);
+    line += fmt::format("; {} {}", judged_on, judged->Describe());
     Scored(state.steps, judged_on, *judged);
   }
   log::Info("{}", line);
 }
 
 void Monitor::Scored(uint64_t step, std::string_view rows, const Metrics& metrics) {
-  events_.Add(step, fmt::format("{}/logloss", rows), metrics.logloss);
-  if (metrics.auc) events_.Add(step, fmt::format("{}/auc", rows), *metrics.auc);
+  for (const auto& [key, name, value] : metrics.Figures()) {
+    if (value) events_.Add(step, fmt::format("{}/{}", rows, key), *value);
+  }
 }
 
 Metrics Monitor::RecentMetrics() const {
-  Scores scores;
-  for (const auto& [logit, label] : recent_) scores.Add(logit, label);
+  const Target& target = manifest_.schema.target;
+  const size_t outputs = target.outputs();
+  Scores scores(manifest_.architecture.objective, target.center, target.spread);
+  for (size_t at = 0; at < recent_.size(); at += outputs + 2)
+    scores.Add({&recent_[at], outputs}, recent_[at + outputs], recent_[at + outputs + 1]);
   return scores.Summarise();
 }
 

@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "base/clock.h"
+#include "data/batch.h"
 #include "kernels/matrix.h"
 #include "model/metrics.h"
 #include "store/model_directory.h"
@@ -21,11 +21,13 @@ namespace rowmill {
 // and TensorBoard events. Only the chief has one.
 class Monitor {
  public:
-  explicit Monitor(const ModelDirectory& out) : events_(out.files(), out.path()) {}
+  // `manifest` must outlive this.
+  Monitor(const ModelDirectory& out, const Manifest& manifest)
+      : manifest_(manifest), events_(out.files(), out.path()) {}
 
-  // After each step. The logits and labels are this worker's own, from before the update.
+  // After each step. The outputs and the batch are this worker's own, from before the update.
   void Step(const TrainState& state, const Progress::Position& position, const Tally& tally,
-            ConstMatrix logits, ConstMatrix labels);
+            ConstMatrix outputs, const Batch& batch);
   // After each pass. `judged` is on the rows called `judged_on`.
   void Epoch(const TrainState& state, const std::optional<Metrics>& judged,
              std::string_view judged_on);
@@ -38,12 +40,13 @@ class Monitor {
  private:
   void LogTraining(uint64_t step);
 
+  const Manifest& manifest_;
   Progress progress_;
   EventLog events_;
   Tally unlogged_;
   double logged_at_ = Now();
   double flushed_at_ = Now();
-  std::vector<std::pair<float, float>> recent_;  // A ring of logits and labels.
+  std::vector<float> recent_;  // A ring of examples: the outputs, the label and the weight.
   size_t next_recent_ = 0;
 };
 

@@ -41,14 +41,16 @@ std::string Card(std::string_view title, std::string_view note, std::string_view
 }
 
 std::string Figures(const TrainResult& result, const Metrics& metrics, const std::string& rows) {
-  const std::vector<std::pair<std::string, std::string>> figures = {
-      {metrics.auc ? fmt::format("{:.4f}", *metrics.auc) : "none", rows + " AUC"},
-      {metrics.examples != 0 ? fmt::format("{:.4f}", metrics.logloss) : "none", rows + " log-loss"},
-      {FormatRate(result.ExamplesPerSecond()), "examples a second"},
-      {FormatCount(result.state.examples),
-       fmt::format("examples in {} epoch{}", result.state.history.size(),
-                   result.state.history.size() == 1 ? "" : "s")},
-      {FormatCount(result.manifest.Rows()), "table rows"}};
+  std::vector<std::pair<std::string, std::string>> figures;
+  for (const auto& [key, name, value] : metrics.Figures()) {
+    figures.emplace_back(value && metrics.examples != 0 ? fmt::format("{:.4f}", *value) : "none",
+                         fmt::format("{} {}", rows, name));
+  }
+  figures.insert(figures.end(), {{FormatRate(result.ExamplesPerSecond()), "examples a second"},
+                                 {FormatCount(result.state.examples),
+                                  fmt::format("examples in {} epoch{}", result.state.history.size(),
+                                              result.state.history.size() == 1 ? "" : "s")},
+                                 {FormatCount(result.manifest.Rows()), "table rows"}});
   std::string html = R"(<div class="figures">)";
   for (const auto& [value, name] : figures)
     html += fmt::format("<div><b>{}</b>{}</div>", value, name);
@@ -68,24 +70,39 @@ std::string LossCard(const TrainResult& result) {
                        state.refitting ? ", so training began again, on all rows, for that long"
                                        : ", and was kept");
   }
-  return Card("Loss", note,
-              LineChart({{"training", "one", state.curve.Points()}, judged}, "examples seen",
-                        "log-loss", false));
+  return Card(
+      "Loss", note,
+      LineChart({{"training", "one", state.curve.Points()}, judged}, "examples seen",
+                result.manifest.schema.target.task == Task::kRegression ? "squared loss, scaled"
+                                                                        : "log-loss",
+                false));
 }
 
 std::string QualityCards(const Metrics& metrics, const std::string& rows) {
-  const std::string basis =
-      fmt::format("On {} {} examples, {} of them positive.", FormatCount(metrics.examples), rows,
-                  FormatCount(metrics.positives));
-  double top = 0;
-  for (const Point& p : metrics.calibration) top = std::max({top, p.x, p.y});
-  return Card("ROC", basis,
+  const bool regression = metrics.task == Task::kRegression;
+  const bool classes = metrics.task == Task::kMulticlass;
+  double low = regression && !metrics.calibration.empty() ? metrics.calibration[0].x : 0;
+  double top = low;
+  for (const Point& p : metrics.calibration) {
+    low = std::min({low, p.x, p.y});
+    top = std::max({top, p.x, p.y});
+  }
+  const std::string examples = fmt::format("{} {} examples", FormatCount(metrics.examples), rows);
+  std::string calibration =
+      Card("Calibration", fmt::format("Each point is an equal share of {}.", examples),
+           LineChart({{"model", "one", metrics.calibration, true},
+                      {"perfect", "guide", {{low, low}, {top, top}}}},
+                     classes ? "highest probability" : "mean prediction",
+                     regression ? "mean label"
+                     : classes  ? "share right"
+                                : "share positive",
+                     !regression));
+  if (metrics.task != Task::kBinary) return calibration;
+  return Card("ROC",
+              fmt::format("On {}, {} of them positive.", examples, FormatCount(metrics.positives)),
               LineChart({{"model", "one", metrics.roc}, {"chance", "guide", {{0, 0}, {1, 1}}}},
                         "false positive rate", "true positive rate", true)) +
-         Card("Calibration", "Each point is an equal share of the same examples.",
-              LineChart({{"model", "one", metrics.calibration, true},
-                         {"perfect", "guide", {{0, 0}, {top, top}}}},
-                        "mean prediction", "share positive", true));
+         calibration;
 }
 
 std::string TimeCard(const TimeSpent& time) {
@@ -106,7 +123,7 @@ std::string TimeCard(const TimeSpent& time) {
 
 std::string TablesCard(const Manifest& manifest) {
   constexpr size_t kShown = 14;
-  const std::vector<size_t> columns = manifest.schema.FieldColumns();
+  const std::vector<size_t> columns = manifest.schema.TableColumns();
   std::vector<Bar> bars;
   double total = 0;
   for (size_t i = 0; i < manifest.tables.size(); ++i) {

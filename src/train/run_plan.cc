@@ -6,6 +6,8 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "data/carried.h"
+#include "data/column_checks.h"
 #include "data/detect.h"
 #include "data/encoder.h"
 #include "kernels/isa.h"
@@ -50,7 +52,8 @@ void PlanFresh(RunPlan& plan) {
   options.model.Complete();
   plan.state.records = detection.records;
   plan.manifest.architecture =
-      DescribeClickModel(options.model, detection.schema, detection.positive_rate);
+      DescribeClickModel(options.model, detection.schema, detection.priors);
+  plan.warnings = ColumnWarnings(detection);
   plan.manifest.schema = std::move(detection.schema);
   FinishNewRun(plan);
 }
@@ -80,7 +83,7 @@ void PlanFromModel(RunPlan& plan, const ModelDirectory& source) {
 
   plan.reader =
       std::make_unique<RecordReader>(plan.data, options.reading, plan.manifest.schema.Names());
-  plan.state.records = CountIfSmall(*plan.reader);
+  plan.state.records = CountIfSmall(*plan.reader, plan.manifest.schema);
   FinishNewRun(plan);
 }
 
@@ -140,6 +143,8 @@ void RequireReadable(const std::vector<InputFile>& files, const RunPlan& plan) {
   RecordReader reader(files, plan.options.reading, plan.manifest.schema.Names());
   const RecordList first = reader.Peek(1024);
   const Encoder encoder(plan.manifest.schema, true);
+  const std::string& group = plan.manifest.schema.group;
+  if (!group.empty()) CarriedColumns({&group, 1}, encoder.columns()).Of(first.records.front());
   Batch batch;
   try {
     for (const Record& record : first.records) encoder.Encode({&record, 1}, batch);

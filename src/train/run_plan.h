@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "data/input_files.h"
@@ -25,6 +26,7 @@ struct RunPlan {
   TrainState state;
   std::optional<SavedTables> saved;
   bool resumed = false;
+  std::vector<std::string> warnings;  // About the columns.
   // The reader that has looked ahead in the input, and must therefore make the first pass. May be
   // null.
   std::unique_ptr<RecordReader> reader;

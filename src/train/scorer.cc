@@ -1,5 +1,6 @@
 #include "train/scorer.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstring>
@@ -8,8 +9,10 @@
 
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "data/record_reader.h"
 #include "data/record_source.h"
+#include "kernels/elementwise.h"
 #include "model/loss.h"
 
 namespace rowmill {
@@ -17,36 +20,100 @@ namespace {
 
 constexpr size_t kExamplesForEachWorker = 1024;
 
+// A packed score is its label, its weight, its outputs and then any carried text with a zero byte.
+constexpr size_t kLeadingFloats = 2;
+
+// Points out a column none of whose ids has a row, as when dates are written in another way.
+class UnknownIds {
+ public:
+  explicit UnknownIds(const Schema& schema)
+      : schema_(schema), columns_(schema.TableColumns()), counts_(columns_.size()) {}
+
+  void Count(std::span<const MatrixBuffer> weights) {
+    for (size_t table = 0; table < columns_.size(); ++table) {
+      if (counts_[table] == kKnown) continue;
+      const ConstMatrix rows = weights[table].view();
+      const bool any = std::any_of(rows[0], rows[rows.rows], [](float w) { return w != 0; });
+      counts_[table] = any ? kKnown : counts_[table] + rows.rows;
+    }
+  }
+
+  void Warn() const {
+    constexpr size_t kFewest = 2;
+    for (size_t table = 0; table < columns_.size(); ++table) {
+      const Column& column = schema_.columns[columns_[table]];
+      if (!column.has_ids() || counts_[table] < kFewest || counts_[table] == kKnown) continue;
+      log::InfoOnce(fmt::format("the model has learnt none of the scored values of column '{}'",
+                                Printable(column.name)));
+    }
+  }
+
+ private:
+  static constexpr size_t kKnown = SIZE_MAX;
+
+  const Schema& schema_;
+  std::vector<size_t> columns_;
+  std::vector<size_t> counts_;
+};
+
 }  // namespace
 
 Scorer::Scorer(const Manifest& manifest, ReadOptions reading, Team& team, ThreadPool& pool)
     : manifest_(manifest),
       reading_(std::move(reading)),
+      group_(manifest.schema.group),
       team_(team),
       pool_(pool),
       network_(manifest.architecture, pool) {}
 
-void Scorer::Predict(const std::vector<InputFile>& files, FunctionRef<void(float)> emit) {
+void Scorer::GroupBy(std::string column) {
+  if (target().task != Task::kBinary)
+    throw InputError("--group is for AUC, but the task is {}", NameOf(target().task));
+  group_ = std::move(column);
+}
+
+void Scorer::Predict(const std::vector<InputFile>& files, const std::vector<std::string>& keep,
+                     FunctionRef<void(const Prediction&)> emit) {
   RecordReader reader(files, reading_, manifest_.schema.Names());
-  Run(reader, false, [&](Score score) { emit(Probability(score.logit)); });
+  std::vector<float> values(target().outputs());
+  Run(reader, false, keep, [&](const Score& score) {
+    if (target().task == Task::kMulticlass) {
+      Softmax(score.outputs, values);
+    } else if (target().task == Task::kBinary) {
+      values[0] = Probability(score.outputs[0]);
+    } else {
+      values[0] = static_cast<float>(target().center + target().spread * score.outputs[0]);
+    }
+    emit({values, score.carried});
+  });
+}
+
+void Scorer::Predict(const std::vector<InputFile>& files, FunctionRef<void(float)> emit) {
+  Predict(files, {}, [&](const Prediction& prediction) { emit(prediction.values[0]); });
 }
 
 Evaluation Scorer::Evaluate(const std::vector<InputFile>& files) {
   RecordReader reader(files, reading_, manifest_.schema.Names());
-  Evaluation evaluation = Evaluate(reader);
+  Evaluation evaluation = Measure(reader, {target().task});
   if (evaluation.metrics.examples == 0)
     throw InputError("{}: there are no examples", files.front().name());
   return evaluation;
 }
 
 Evaluation Scorer::Evaluate(RecordStream& records) {
-  Scores scores;
+  return Measure(records, manifest_.architecture.objective);
+}
+
+Evaluation Scorer::Measure(RecordStream& records, Objective objective) {
+  Scores scores(objective, target().center, target().spread);
   uint64_t skipped = 0;
-  Run(records, true, [&](Score score) {
+  const bool grouped = !group_.empty();
+  Run(records, true, std::vector(grouped ? 1 : 0, group_), [&](const Score& score) {
     if (std::isnan(score.label)) {
       ++skipped;
-    } else if (std::isfinite(score.logit)) {
-      scores.Add(score.logit, score.label);
+    } else if (kernels::AllFinite(score.outputs)) {
+      scores.Add(score.outputs, score.label, score.weight,
+                 grouped ? std::optional(IdOf(score.carried).key) : std::nullopt);
     } else {
       throw Error(
           "the model has diverged: a prediction is not finite. Lower --lr or --dense-lr, or set "
@@ -56,7 +123,8 @@ Evaluation Scorer::Evaluate(RecordStream& records) {
   return {scores.Summarise(), skipped};
 }
 
-void Scorer::Run(RecordStream& records, bool with_labels, FunctionRef<void(Score)> visit) {
+void Scorer::Run(RecordStream& records, bool with_labels, const std::vector<std::string>& carried,
+                 FunctionRef<void(const Score&)> visit) {
   std::vector<MatrixBuffer> weights;
   const Pull dense{.absent = Absent::kZero, .weights = &weights};
   team_.Exchange(nullptr, &dense);
@@ -67,31 +135,56 @@ void Scorer::Run(RecordStream& records, bool with_labels, FunctionRef<void(Score
                        .lanes = team_.size(),
                        .own_lanes = {team_.rank(), team_.rank() + 1},
                        .with_labels = with_labels,
-                       .skip_bad_lines = reading_.skip_bad_lines},
+                       .skip_bad_lines = reading_.skip_bad_lines,
+                       .carried = carried},
                       pool_);
-  std::vector<Score> scores;
+  UnknownIds unknown(manifest_.schema);
   while (const Batch* batch = source.Next()) {
     const Pull rows{batch->tables, false, Absent::kZero, &weights};
     team_.Exchange(nullptr, &rows);
     network_.Predict(*batch, weights);
-    scores.clear();
-    for (size_t i = 0; i < batch->examples; ++i) {
-      scores.push_back({network_.logits()[i][0], with_labels ? batch->labels.view()[i][0] : 0});
-    }
-    for (const uint32_t place : batch->skipped) scores.insert(scores.begin() + place, {NAN, NAN});
+    unknown.Count(weights);
     ReportSkipped(*batch);
 
-    // A last byte asks everyone to stop, so that they do so after the same batch.
-    std::string mine(reinterpret_cast<const char*>(scores.data()), scores.size() * sizeof(Score));
-    if (InterruptRequested()) mine += '!';
-    for (const std::string& part : team_.AllGather(std::move(mine))) {
-      if (part.size() % sizeof(Score) != 0) throw Interrupted("interrupted");
-      for (size_t at = 0; at < part.size(); at += sizeof(Score)) {
-        Score score;
-        std::memcpy(&score, &part[at], sizeof score);
-        visit(score);
-      }
+    // A last byte may ask everyone to stop, so that they do so after the same batch.
+    for (std::string& part : team_.AllGather(Pack(*batch) + (InterruptRequested() ? '!' : '.'))) {
+      if (part.ends_with('!')) throw Interrupted("interrupted");
+      part.pop_back();
+      Unpack(part, !carried.empty(), visit);
     }
+  }
+  if (team_.is_chief()) unknown.Warn();
+}
+
+std::string Scorer::Pack(const Batch& batch) const {
+  const ConstMatrix outputs = network_.logits();
+  const ConstMatrix labels = batch.labels.view();
+  std::vector<float> floats(kLeadingFloats + outputs.cols);
+  std::string bytes;
+  for (size_t record = 0, i = 0; record < batch.examples + batch.skipped.size(); ++record) {
+    if (std::ranges::binary_search(batch.skipped, record)) {
+      std::ranges::fill(floats, NAN);
+    } else {
+      floats[0] = labels.cols != 0 ? labels[i][0] : 0;
+      floats[1] = batch.weights.empty() ? 1 : batch.weights[i];
+      std::copy_n(outputs[i++], outputs.cols, &floats[kLeadingFloats]);
+    }
+    bytes.append(reinterpret_cast<const char*>(floats.data()), floats.size() * sizeof(float));
+    if (!batch.carried.empty()) (bytes += batch.carried[record]) += '\0';
+  }
+  return bytes;
+}
+
+void Scorer::Unpack(std::string_view bytes, bool has_carried,
+                    FunctionRef<void(const Score&)> visit) const {
+  std::vector<float> floats(kLeadingFloats + target().outputs());
+  const size_t size = floats.size() * sizeof(float);
+  while (bytes.size() >= size) {
+    std::memcpy(floats.data(), bytes.data(), size);
+    bytes.remove_prefix(size);
+    const std::string_view carried = bytes.substr(0, has_carried ? bytes.find('\0') : 0);
+    if (has_carried) bytes.remove_prefix(std::min(carried.size() + 1, bytes.size()));
+    visit({std::span(floats).subspan(kLeadingFloats), floats[0], floats[1], carried});
   }
 }
 

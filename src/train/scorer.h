@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/function_ref.h"
@@ -21,6 +24,13 @@ struct Evaluation {
   uint64_t skipped = 0;
 };
 
+struct Prediction {
+  // The probability, the number, or each class's probability. NaN for a record that was skipped.
+  std::span<const float> values;
+  // The kept columns, as CarriedColumns gives them.
+  std::string_view kept;
+};
+
 // Runs the model in a team's tables over some records, without changing it. The workers share out
 // each batch, and all of them see every result.
 class Scorer {
@@ -28,21 +38,38 @@ class Scorer {
   // `manifest` must outlive this.
   Scorer(const Manifest& manifest, ReadOptions reading, Team& team, ThreadPool& pool);
 
-  // Calls `emit` for each record in input order: with NaN for one that was skipped.
-  void Predict(const std::vector<InputFile>& files, FunctionRef<void(float probability)> emit);
+  const Target& target() const { return manifest_.schema.target; }
+  // Measures AUC within the values of this column, and not of the model's own choice.
+  void GroupBy(std::string column);
+
+  // Calls `emit` for each record in input order.
+  void Predict(const std::vector<InputFile>& files, const std::vector<std::string>& keep,
+               FunctionRef<void(const Prediction&)> emit);
+  // The same with the first value alone.
+  void Predict(const std::vector<InputFile>& files, FunctionRef<void(float value)> emit);
+
   Evaluation Evaluate(const std::vector<InputFile>& files);
+  // For records from the training input, whose negatives may have been sampled.
   Evaluation Evaluate(RecordStream& records);
 
  private:
   struct Score {
-    float logit = 0;
-    float label = 0;
+    std::span<const float> outputs;
+    float label = 0;  // NaN if the record was skipped.
+    float weight = 1;
+    std::string_view carried;
   };
 
-  void Run(RecordStream& records, bool with_labels, FunctionRef<void(Score)> visit);
+  Evaluation Measure(RecordStream& records, Objective objective);
+  void Run(RecordStream& records, bool with_labels, const std::vector<std::string>& carried,
+           FunctionRef<void(const Score&)> visit);
+  std::string Pack(const Batch& batch) const;
+  void Unpack(std::string_view bytes, bool has_carried,
+              FunctionRef<void(const Score&)> visit) const;
 
   const Manifest& manifest_;
   ReadOptions reading_;
+  std::string group_;
   Team& team_;
   ThreadPool& pool_;
   Network network_;

@@ -13,6 +13,8 @@ constexpr uint64_t kFewestToHoldOut = 200;
 constexpr uint64_t kEpochsWithoutJudge = 20;
 // An epoch that lowers the loss by a smaller share is not worth another.
 constexpr double kLeastGain = 3e-4;
+// Nor is a smaller step than this. Where the classes can be separated, the loss falls for ever.
+constexpr double kLeastStep = 1e-5;
 
 }  // namespace
 
@@ -40,7 +42,7 @@ Stopping::Verdict Stopping::Judge(TrainState& state) const {
     const EpochRecord& record = state.history[epoch - 1];
     const double loss = record.judged_loss.value_or(0) - (refits_ ? record.judged_bias_loss : 0);
     if (loss < best) std::tie(best, state.best_epoch) = std::pair(loss, epoch);
-    if (loss < last_clear_best * (1 - kLeastGain))
+    if (loss < std::min(last_clear_best * (1 - kLeastGain), last_clear_best - kLeastStep))
       std::tie(last_clear_best, last_clear_gain) = std::pair(loss, epoch);
   }
   // Small input gives a noisy loss, and its epochs are cheap.

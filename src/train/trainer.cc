@@ -45,7 +45,7 @@ class Trainer {
     result_.resumed_from_step = plan_.resumed ? step_ : 0;
     result_.judged_on = plan_.valid.empty() ? "held-out" : "validation";
     result_.report_path = JoinPath(out_.path(), "report.html");
-    if (team.is_chief()) monitor_.emplace(out);
+    if (team.is_chief()) monitor_.emplace(out, manifest_);
   }
 
   TrainResult Run(double started_at) {
@@ -86,6 +86,7 @@ class Trainer {
     if (!team_.is_chief()) return;
     if (state_.finished) return log::Info("{}: training has already finished", out_.path());
     for (const std::string& line : Describe(manifest_.schema)) log::Info("{}", line);
+    for (const std::string& warning : plan_.warnings) log::Warning("{}", warning);
     log::Info("{} {}: batch {}, {} thread{}",
               plan_.resumed ? fmt::format("resuming at step {} of", step_) : "training",
               options_.model.model, options_.steps.batch.value(), pool_.size(),
@@ -200,7 +201,7 @@ class Trainer {
     if (!monitor_) return;
     monitor_->Step(state_,
                    {state_.epoch, stopping_.PlannedEpochs(state_), batch.progress, state_.examples},
-                   tally, network_.logits(), batch.labels.view());
+                   tally, network_.logits(), batch);
   }
 
   Evaluation Evaluate(FunctionRef<Evaluation()> run) {
@@ -227,7 +228,7 @@ class Trainer {
 
     state_.history.push_back({state_.examples, state_.pass_loss / static_cast<double>(examples)});
     if (judged) {
-      state_.history.back().judged_loss = judged->logloss;
+      state_.history.back().judged_loss = judged->loss;
       state_.history.back().judged_bias_loss = judged->bias_loss;
     }
     state_.skipped = std::max(state_.skipped, skipped);

@@ -18,8 +18,9 @@ def command(*words):
 
 
 def rowmill(*words, status=0, **options):
+    """`status` is the exit status that is expected, or a tuple of them."""
     result = subprocess.run(command(*words), capture_output=True, text=True, timeout=600, **options)
-    assert result.returncode == status, result.stderr
+    assert result.returncode in np.atleast_1d(status), result.stderr
     return result
 
 

@@ -1,6 +1,5 @@
 """What comes out of a model, checked by tools that share no code with rowmill."""
 
-import json
 import os
 import pty
 import re
@@ -12,6 +11,7 @@ from safetensors.numpy import load_file
 from sklearn.metrics import log_loss, roc_auc_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from numpy_model import read_ids, score_from_export
 from support import (
     MODELS,
     SMALL,
@@ -25,71 +25,6 @@ from support import (
     train,
     write_table,
 )
-
-
-def unescape(text):
-    return re.sub(r"\\(.)", lambda m: {"t": "\t", "n": "\n", "r": "\r"}.get(m[1], m[1]), text)
-
-
-def read_ids(path):
-    return [tuple(map(unescape, line.split("\t")[:2])) for line in path.read_text().splitlines()]
-
-
-def value_of(column, cell):
-    """The name under which the export lists this cell's row."""
-    if cell == "" or column["kind"] != "numeric":
-        return cell
-    edges = [-np.inf, *column["edges"], np.inf]
-    at = np.searchsorted(edges, float(cell), side="right")
-    return "[" + ",".join(repr(edge).removesuffix(".0") for edge in edges[at - 1 : at + 1]) + ")"
-
-
-def number_of(column, cell):
-    if cell == "":
-        return 0
-    x = np.sign(float(cell)) * np.log1p(abs(float(cell))) if column["logarithmic"] else float(cell)
-    return np.clip((x - column["center"]) * column["scale"], -10, 10)
-
-
-def score_from_export(folder, rows):
-    """Follows docs/export.md and docs/models.md."""
-    model = json.loads((folder / "model.json").read_text())
-    columns, dim = model["schema"]["columns"], model["architecture"]["dim"]
-    fields = [c for c in columns if c["kind"] == "numeric"]
-    fields += [c for c in columns if "categorical" in c["kind"]]
-    index = {name: i for i, name in enumerate(read_ids(folder / "vectors.ids.tsv"))}
-    places = [[index.get((c["name"], value_of(c, r[c["name"]])), -1) for c in fields] for r in rows]
-
-    def look_up(name):
-        matrix = np.load(folder / name).astype(np.float64)
-        return np.vstack([matrix, np.zeros(matrix.shape[1])])[places]
-
-    outputs = []
-    for layer in model["architecture"]["layers"]:
-        x = [outputs[i["layer"]][:, i["first"] : i["first"] + i["width"]] for i in layer["inputs"]]
-        match layer["type"]:
-            case "input":
-                numeric = [c for c in columns if "numeric" in c["kind"]]
-                numbers = [[number_of(c, r[c["name"]]) for c in numeric] for r in rows]
-                y = np.hstack([look_up("vectors.npy")[:, :, :dim].reshape(len(rows), -1), numbers])
-            case "first_order":
-                y = look_up("first_order.npy").sum(1)
-            case "linear":
-                weights = np.load(folder / f"dense.{layer['table']}.npy")
-                y = x[0] @ weights[:-1] + weights[-1]
-                y = np.maximum(y, 0) if layer["relu"] else y
-            case "pair_sum" | "pair_dots":
-                v = x[0].reshape(len(rows), -1, dim)
-                y = (v @ v.transpose(0, 2, 1))[:, *np.tril_indices(v.shape[1], -1)]
-                y = y.sum(1, keepdims=True) if layer["type"] == "pair_sum" else y
-            case "concat":
-                y = np.hstack(x)
-            case "cross":
-                y = x[0] * x[1] + x[2]
-            case "sum":
-                y = sum(x) + layer["constant"]
-        outputs.append(y)
-    return 1 / (1 + np.exp(-outputs[-1][:, 0]))
 
 
 @pytest.mark.parametrize("model", MODELS)

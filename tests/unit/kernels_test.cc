@@ -219,7 +219,9 @@ TEST_P(KernelTest, FindCells) {
     std::vector<uint32_t> starts(cells + 1 + kScanPadding);
     const CellScan scan = FindCells({padded.data(), size}, '\t', cells, starts.data());
     ASSERT_EQ(scan.cells, cells);
-    EXPECT_EQ(scan.plain, line.find_first_of(" \"\xe9") == std::string::npos);
+    EXPECT_EQ(scan.plain, line.find_first_of("\"\xe9") == std::string::npos &&
+                              ("\t" + line).find("\t ") == std::string::npos &&
+                              (line + "\t").find(" \t") == std::string::npos);
     EXPECT_THAT(std::span(starts).first(cells + 1), testing::ElementsAreArray(expected));
 
     std::vector<uint32_t> few(1 + 1 + kScanPadding);

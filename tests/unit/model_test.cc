@@ -11,17 +11,28 @@
 namespace rowmill {
 namespace {
 
-// A small model with random weights, and a batch with repeated ids, lists and empty lists.
-class NetworkTest : public testing::TestWithParam<std::string> {
+// A small model with random weights, and a batch with repeated ids, lists, empty lists and example
+// weights. Two fields share a table, one is narrower, and one is pooled by max.
+class NetworkTest : public testing::TestWithParam<std::tuple<std::string, Task>> {
  protected:
   static constexpr size_t kExamples = 13;
   static constexpr size_t kDistinct = 4;
 
   NetworkTest() {
     using enum ColumnKind;
-    const Schema schema{
-        {{"y", kLabel}, {"a", kCategorical}, {"n", kNumeric}, {"b", kBoth}, {"c", kCategorical}}};
-    architecture_ = DescribeClickModel({GetParam(), 3, {5, 4}, 2}, schema, 0.3);
+    const auto& [model, task] = GetParam();
+    Schema schema{{{"y", kLabel}, {"a", kCategorical}, {"n", kNumeric}, {"b", kBoth}}};
+    schema.target = {.task = task, .negative_rate = task == Task::kBinary ? 0.5 : 1};
+    if (task == Task::kMulticlass) schema.target.classes = {"x", "y", "z"};
+    // Without lists, a binary model takes the kernel for pairs.
+    if (task != Task::kBinary) {
+      schema.columns.push_back({.name = "c", .kind = kList, .shares = 1});
+      schema.columns.push_back({.name = "d", .kind = kList, .pooling = Pooling::kMax});
+      schema.columns.push_back({.name = "e", .kind = kList});
+    }
+    architecture_ =
+        DescribeClickModel({model, 3, {5, 4}, 2, {task == Task::kBinary ? "b=2" : "e=2"}}, schema,
+                           std::vector(schema.target.outputs(), 0.3));
     for (const TableSpec& table : TablesFor(architecture_, schema, 0, {}, {})) {
       Randomise(weights_.emplace_back(), table.is_dense() ? table.dense_rows : kDistinct,
                 table.width);
@@ -30,19 +41,39 @@ class NetworkTest : public testing::TestWithParam<std::string> {
     batch_.lane_starts = {0, 4, 4, 9, kExamples};
     Randomise(batch_.numbers, kExamples, 2);
     batch_.labels.Resize(kExamples, 1);
-    batch_.fields.resize(4);
-    FieldIds& list = batch_.fields.back();
-    list.offsets.push_back(0);
     for (size_t i = 0; i < kExamples; ++i) {
-      batch_.labels.view()[i][0] = static_cast<float>(random_.Below(2));
-      for (size_t field = 0; field < 3; ++field)
-        batch_.fields[field].positions.push_back(random_.Below(kDistinct));
-      for (size_t count = i % 3; count > 0; --count) {
-        list.positions.push_back(random_.Below(kDistinct));
-        list.factors.push_back(static_cast<float>(random_.Normal()));
-      }
-      list.offsets.push_back(list.positions.size());
+      batch_.labels.view()[i][0] = static_cast<float>(random_.Below(task == Task::kBinary ? 2 : 3));
+      batch_.weights.push_back(static_cast<float>(random_.Uniform()));
     }
+    for (const FieldSpec& field : architecture_.fields) {
+      FieldIds& ids = batch_.fields.emplace_back();
+      const bool is_list = field.reduction != FieldSpec::Reduction::kOne;
+      if (is_list) ids.offsets.push_back(0);
+      for (size_t i = 0; i < kExamples; ++i) {
+        for (size_t count = is_list ? i % 4 : 1; count > 0; --count) {
+          ids.positions.push_back(random_.Below(kDistinct));
+          if (is_list) ids.factors.push_back(static_cast<float>(0.7 * random_.Normal()));
+        }
+        if (is_list) ids.offsets.push_back(ids.positions.size());
+      }
+    }
+  }
+
+  // From the formulas, in double.
+  double LossOf(ConstMatrix outputs) const {
+    double sum = 0;
+    for (size_t i = 0; i < kExamples; ++i) {
+      const double y = batch_.labels.view()[i][0];
+      const double z = outputs[i][0];
+      double powers = 0;
+      for (size_t c = 0; c < outputs.cols; ++c) powers += std::exp(double{outputs[i][c]});
+      const Task task = architecture_.objective.task;
+      sum += batch_.weights[i] *
+             (task == Task::kBinary       ? std::log1p(2 * powers) - (z + std::log(2)) * y
+              : task == Task::kRegression ? (z - y) * (z - y) / 2
+                                          : std::log(powers) - outputs[i][static_cast<size_t>(y)]);
+    }
+    return sum;
   }
 
   void Randomise(MatrixBuffer& matrix, size_t rows, size_t cols) {
@@ -67,11 +98,15 @@ class NetworkTest : public testing::TestWithParam<std::string> {
   Batch batch_;
 };
 
-INSTANTIATE_TEST_SUITE_P(Model, NetworkTest,
-                         testing::Values("lr", "fm", "wide-deep", "deepfm", "dcn", "dlrm"),
-                         [](const auto& model) {
-                           return model.param == "wide-deep" ? "wide_deep" : model.param;
-                         });
+INSTANTIATE_TEST_SUITE_P(
+    Model, NetworkTest,
+    testing::Combine(testing::Values("lr", "fm", "wide-deep", "deepfm", "dcn", "dlrm"),
+                     testing::Values(Task::kBinary, Task::kRegression, Task::kMulticlass)),
+    [](const auto& test) {
+      const std::string& model = std::get<0>(test.param);
+      return fmt::format("{}_{}", model == "wide-deep" ? "wide_deep" : model,
+                         NameOf(std::get<1>(test.param)));
+    });
 
 TEST_P(NetworkTest, GradientsMatchCentralDifferences) {
   ThreadPool pool(1);
@@ -81,12 +116,7 @@ TEST_P(NetworkTest, GradientsMatchCentralDifferences) {
     network.SetDenseWeights(weights_);
     network.Predict(batch_, weights_);
     weight = saved;
-    double loss = 0;
-    for (size_t i = 0; i < kExamples; ++i) {
-      const double z = network.logits()[i][0];
-      loss += std::log1p(std::exp(z)) - z * batch_.labels.view()[i][0];
-    }
-    return loss;
+    return LossOf(network.logits());
   };
 
   const std::vector<float> analytic = Gradients(1);
@@ -143,7 +173,7 @@ TEST(MetricsTest, AucCountsOrderedPairsWithTiesAsHalves) {
   for (int i = 0; i < 500; ++i) {
     const uint64_t label = random.Below(2);
     by_label[label].push_back(static_cast<float>(random.Below(8) + label) / 4);
-    scores.Add(by_label[label].back(), static_cast<float>(label));
+    scores.Add({&by_label[label].back(), 1}, static_cast<float>(label));
   }
   double ordered = 0;
   for (const float positive : by_label[1]) {
@@ -156,9 +186,9 @@ TEST(MetricsTest, AucCountsOrderedPairsWithTiesAsHalves) {
 
 TEST(MetricsTest, OneClassHasNoAuc) {
   Scores scores;
-  scores.Add(0, 1);
+  scores.Add(std::array{0.0F}, 1);
   EXPECT_EQ(scores.Summarise().auc, std::nullopt);
-  EXPECT_NEAR(scores.Summarise().logloss, std::log(2), 1e-9);
+  EXPECT_NEAR(scores.Summarise().loss, std::log(2), 1e-9);
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ class ReaderTest : public testing::Test {
     names_ = reader.columns().names;
     Cells cells;
     TextArena arena;
-    cells.Split(list.records, names_.size(), arena);
+    cells.Split(list.records, ColumnMap(reader.columns()), arena);
     Rows rows(cells.rows());
     for (size_t r = 0; r < rows.size(); ++r) {
       for (size_t c = 0; c < names_.size(); ++c) rows[r].emplace_back(cells(r, c));

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+// Searching eight bytes of text at once. A result marks bytes by their top bit, and only its first
+// mark is reliable.
+namespace rowmill {
+
+inline constexpr uint64_t kEachByte = 0x0101010101010101;
+
+inline uint64_t LoadWord(const char* text) {
+  uint64_t word = 0;
+  std::memcpy(&word, text, sizeof word);
+  return word;
+}
+
+constexpr uint64_t BytesBelow(uint64_t word, unsigned char limit) {
+  return (word - kEachByte * limit) & ~word & kEachByte * 0x80;
+}
+
+constexpr uint64_t BytesEqual(uint64_t word, char wanted) {
+  return BytesBelow(word ^ kEachByte * static_cast<unsigned char>(wanted), 1);
+}
+
+// 8 if there is none.
+constexpr size_t FirstMarked(uint64_t marks) {
+  return static_cast<size_t>(std::countr_zero(marks)) / 8;
+}
+
+}  // namespace rowmill

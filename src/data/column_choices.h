@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/column_names.h"
+#include "data/data_options.h"
+#include "data/schema.h"
+
+// What the user's flags, and the names of the columns, say about a schema.
+namespace rowmill {
+
+// The kinds that are settled before any value is looked at. One is the label. `file` is for
+// messages.
+std::vector<std::optional<ColumnKind>> ChosenKinds(const ColumnNames& columns,
+                                                   const ColumnOptions& options,
+                                                   const std::string& file);
+
+// Applies --pool, --share, --cross and --group to a schema whose kinds are settled.
+void ApplyChoices(const ColumnOptions& options, Schema& schema);
+
+}  // namespace rowmill

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/hash.h"
+#include "data/format.h"
+
+namespace rowmill {
+
+// How a column's values stand in a record.
+struct ColumnShape {
+  bool is_list = false;
+  // For a list that is written as one text. If it is 0, such texts are cut at spaces.
+  char separator = 0;
+  bool is_used = true;
+  // The share of the leading training records that had no value for it.
+  double missing = 0;
+};
+
+// The columns that a model knows, or that the first file of a stream has. Files are matched to
+// them.
+//
+// Two forms of name take a column out of a keyed record's group: "pixels[3]" is the fourth number
+// under "pixels", and "features:age" is the value of the id "age" in the list "features".
+struct ColumnNames {
+  std::vector<std::string> names;
+  bool from_header = false;
+  // A file without a header may leave this column out.
+  std::optional<size_t> label;
+  Format format = Format::kDelimited;
+  std::vector<ColumnShape> shapes = std::vector<ColumnShape>(names.size());
+
+  void Add(std::string name, ColumnShape shape = {});
+  // By exact name, by folded name, or by position from 1.
+  std::optional<size_t> Find(std::string_view name) const;
+};
+
+// In lower case and without spaces, underscores and hyphens, so that "User ID" is "user_id".
+std::string FoldName(std::string_view name);
+
+// "feat" for feat_ids or feat_idx, and for feat_values or feat_weights. Nothing for other names.
+std::optional<std::string> StemOfIds(std::string_view name);
+std::optional<std::string> StemOfValues(std::string_view name);
+
+struct TextHash {
+  using is_transparent = void;
+  size_t operator()(std::string_view text) const { return HashText(text); }
+};
+
+template <class Value>
+using TextMap = std::unordered_map<std::string, Value, TextHash, std::equal_to<>>;
+
+// Leads from the name of a keyed record's group to its columns.
+class ColumnMap {
+ public:
+  struct Slot {
+    std::string name;
+    size_t column = 0;
+    size_t width = 1;  // More for a vector of numbers.
+    ColumnShape shape;
+    // For a list, the ids that have columns of their own.
+    TextMap<size_t> numbers;
+  };
+
+  explicit ColumnMap(const ColumnNames& columns);
+
+  size_t size() const { return shapes_.size(); }
+  const ColumnShape& shape(size_t column) const { return shapes_[column]; }
+  const std::vector<size_t>& lists() const { return lists_; }
+  // The columns that are taken out of lists. They are 0 where the id is absent.
+  const std::vector<size_t>& listed_numbers() const { return listed_numbers_; }
+  const std::vector<Slot>& slots() const { return slots_; }
+
+  // Null for an unknown name. Records mostly keep one order, so the slot after `last` is tried
+  // first.
+  const Slot* Find(std::string_view name, const Slot* last = nullptr) const {
+    const Slot* next = last == nullptr ? slots_.data() : last + 1;
+    if (next != slots_.data() + slots_.size() && next->name == name) return next;
+    return last != nullptr && last->name == name ? last : Search(name);
+  }
+
+ private:
+  const Slot* Search(std::string_view name) const;
+
+  std::vector<ColumnShape> shapes_;
+  std::vector<size_t> lists_;
+  std::vector<size_t> listed_numbers_;
+  std::vector<Slot> slots_;
+  TextMap<size_t> by_name_;
+  TextMap<size_t> by_folded_name_;
+};
+
+}  // namespace rowmill

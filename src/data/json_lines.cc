@@ -1,0 +1,140 @@
+#include <simdjson.h>
+
+#include "base/text.h"
+#include "data/keyed_record.h"
+#include "data/values.h"
+#include "kernels/scan.h"
+
+namespace rowmill {
+namespace {
+
+namespace json = simdjson::ondemand;
+
+static_assert(simdjson::SIMDJSON_PADDING <= kernels::kScanPadding);
+
+// Nested keys are joined by dots, and all that lies within an array becomes a list. Numbers stay as
+// they were written, so that long ids are not rounded.
+class Flattener {
+ public:
+  Flattener(const Record& record, TextArena& arena, KeyedRecord& out)
+      : record_(record), arena_(arena), out_(out) {}
+
+  void Run() {
+    thread_local json::parser parser;
+    const std::string_view text = Trim(CleanText(record_, arena_));
+    if (!text.starts_with('{')) {
+      throw BadRecord(record_, fmt::format("'{}' is not a JSON object", Printable(text, 20)));
+    }
+    has_escapes_ = text.find('\\') != text.npos;
+    json::document document;
+    Check(parser.iterate(text.data(), text.size(), text.size() + kernels::kScanPadding)
+              .get(document));
+    Object(Checked(document.get_object()), {});
+    if (document.current_location().error() == simdjson::SUCCESS) {
+      throw BadRecord(record_, "there is more after the JSON object. Write one object a line");
+    }
+  }
+
+ private:
+  struct Place {
+    std::string_view name;
+    size_t depth = 0;
+    bool in_array = false;
+  };
+
+  void Check(simdjson::error_code error) const {
+    if (error == simdjson::SUCCESS) return;
+    throw BadRecord(record_, fmt::format("the line is not one whole JSON object: {}",
+                                         simdjson::error_message(error)));
+  }
+
+  template <class T>
+  T Checked(simdjson::simdjson_result<T>&& result) const {
+    Check(result.error());
+    return std::move(result).value_unsafe();
+  }
+
+  // The parser's own copy lasts only until its next record.
+  std::string_view Keep(std::string_view unescaped) {
+    if (unescaped.find('\0') != unescaped.npos)
+      throw BadRecord(record_, "a text holds a zero byte");
+    return arena_.Copy(unescaped);
+  }
+
+  void Object(json::object object, const Place& place) {
+    for (auto entry : object) {
+      json::field field = Checked(std::move(entry));
+      const char* key = field.key().raw();
+      size_t size = 0;
+      while (key[size] != '"' && key[size] != '\\') ++size;
+      std::string_view name =
+          key[size] == '"' ? std::string_view(key, size) : Keep(Checked(field.unescaped_key()));
+      if (place.depth != 0) name = Nested(place.name, name);
+      Value(field.value(), {name, place.depth + 1, place.in_array});
+    }
+  }
+
+  std::string_view Nested(std::string_view outer, std::string_view inner) {
+    constexpr size_t kMaxNameBytes = 1024;
+    const size_t size = outer.size() + 1 + inner.size();
+    if (size > kMaxNameBytes) {
+      throw BadRecord(
+          record_,
+          fmt::format("a nested key is longer than {} bytes, which is the limit", kMaxNameBytes));
+    }
+    char* name = arena_.Allocate(size);
+    name[outer.copy(name, size)] = '.';
+    inner.copy(name + outer.size() + 1, size);
+    return {name, size};
+  }
+
+  void Value(json::value& value, const Place& place) {
+    std::string_view token = value.raw_json_token();
+    if (token.starts_with('{') || token.starts_with('[')) return Container(value, token[0], place);
+    while (!token.empty() && token.back() <= ' ') token.remove_suffix(1);
+    out_.Open(place.name, place.in_array);
+    if (token.starts_with('"')) {
+      // A string is read even where its token would do, or the parser might take it for a key.
+      std::string_view text = token.substr(1, token.size() - 2);
+      has_escapes_ ? void(text = Keep(Checked(value.get_string())))
+                   : Check(value.get_raw_json_string().error());
+      const bool padded = !text.empty() && (text.front() <= ' ' || text.back() <= ' ');
+      out_.Add(Item::Of(padded ? Trim(text) : text));
+    } else if (IsSmallInteger(token) || token == "true" || token == "false" || ParseNumber(token)) {
+      out_.Add(Item::Of(token));
+    } else if (token != "null") {
+      throw BadRecord(record_, fmt::format("'{}' is not a JSON value", Printable(token)));
+    } else if (place.in_array) {
+      out_.Add(Item::Of(token.substr(0, 0)));  // It keeps its place in a vector.
+    }
+  }
+
+  void Container(json::value& value, char bracket, const Place& place) {
+    if (place.depth == kMaxNesting) {
+      throw BadRecord(
+          record_,
+          fmt::format("the JSON is nested more than {} deep, which is the limit", kMaxNesting));
+    }
+    if (bracket == '{') return Object(Checked(value.get_object()), place);
+    bool empty = true;
+    for (auto entry : Checked(value.get_array())) {
+      json::value element = Checked(std::move(entry));
+      Value(element, {place.name, place.depth + 1, true});
+      empty = false;
+    }
+    if (empty) out_.Open(place.name, true);
+  }
+
+  const Record& record_;
+  TextArena& arena_;
+  KeyedRecord& out_;
+  bool has_escapes_ = false;
+};
+
+}  // namespace
+
+void ParseJsonLine(const Record& record, TextArena& arena, KeyedRecord& out) {
+  Flattener(record, arena, out).Run();
+}
+
+}  // namespace rowmill

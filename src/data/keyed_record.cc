@@ -1,0 +1,34 @@
+#include "data/keyed_record.h"
+
+#include "base/text.h"
+#include "data/file_layout.h"
+
+namespace rowmill {
+
+void KeyedRecord::Parse(const Record& record, TextArena& arena) {
+  record_ = &record;
+  groups_.clear();
+  items_.clear();
+  const Format format = record.file->format;
+  if (format == Format::kJsonLines) return ParseJsonLine(record, arena, *this);
+  if (format == Format::kTfRecord) return ParseTfExample(record, arena, *this);
+  ParseSparseText(record, arena, *this);
+}
+
+void KeyedRecord::ThrowTooLong() const {
+  throw BadRecord(*record_, fmt::format("the record has more than {} values, which is the limit",
+                                        FormatCount(kMaxItems)));
+}
+
+std::string_view CleanText(const Record& record, TextArena& arena) {
+  // The top bit is set by a zero byte and by any above 127. This form is vectorised.
+  unsigned char unusual = 0;
+  for (const unsigned char byte : record.text) unusual |= byte | (byte - 1);
+  if (unusual < 0x80) return record.text;
+  if (record.text.find('\0') != std::string_view::npos) {
+    throw BadRecord(record, "the line holds a zero byte, so the file is damaged or is not text");
+  }
+  return arena.Copy(ToUtf8(record.text));
+}
+
+}  // namespace rowmill

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/memory.h"
+#include "data/record.h"
+#include "data/text_arena.h"
+
+// What every format but the delimited one is parsed into: named groups of values, still as text.
+namespace rowmill {
+
+// In one record, over all its columns.
+inline constexpr size_t kMaxItems = size_t{1} << 20;
+inline constexpr size_t kMaxNesting = 32;
+
+// The names of what libsvm, libffm and Vowpal Wabbit leave unnamed.
+inline constexpr std::string_view kLabelName = "label";
+inline constexpr std::string_view kFeaturesName = "features";
+inline constexpr std::string_view kQueryName = "qid";
+inline constexpr std::string_view kImportanceName = "importance";
+inline constexpr std::string_view kTagName = "tag";
+
+// An id or a number, as UTF-8 without a zero byte. An id may be followed by a colon and its value.
+// Eight bytes from the start of each are readable.
+struct Item {
+  const char* start;
+  uint32_t size;
+  uint32_t value_size;
+
+  static Item Of(std::string_view text, size_t value_size = 0) {
+    return {text.data(), static_cast<uint32_t>(text.size()), static_cast<uint32_t>(value_size)};
+  }
+  std::string_view text() const { return {start, size}; }
+  // Empty if it has none.
+  std::string_view value() const { return {start + size + 1, value_size}; }
+};
+
+class KeyedRecord {
+ public:
+  // A name may head several groups.
+  struct Group {
+    std::string_view name;
+    uint32_t first = 0;
+    bool is_array = false;  // Written as a list, however many items it has.
+  };
+
+  // Throws a BadRecord. The names and items point into the record's text or into `arena`.
+  void Parse(const Record& record, TextArena& arena);
+
+  size_t size() const { return groups_.size(); }
+  const Group& operator[](size_t i) const { return groups_[i]; }
+  std::span<const Item> ItemsOf(size_t i) const {
+    return {items_.data() + groups_[i].first,
+            items_.data() + (i + 1 < size() ? groups_[i + 1].first : items_.size())};
+  }
+
+  // For the parsers.
+  void Open(std::string_view name, bool is_array = false) {
+    if (groups_.size() == kMaxItems) ThrowTooLong();
+    groups_.emplace_back() = {name, static_cast<uint32_t>(items_.size()), is_array};
+  }
+  void Add(Item item) {
+    if (items_.size() == kMaxItems) ThrowTooLong();
+    items_.emplace_back() = item;
+  }
+  void Add(std::string_view name, std::string_view text) {
+    Open(name);
+    Add(Item::Of(text));
+  }
+
+ private:
+  [[noreturn]] void ThrowTooLong() const;
+
+  const Record* record_ = nullptr;
+  Buffer<Group> groups_;
+  Buffer<Item> items_;
+};
+
+// The text of `record` as UTF-8. Throws a BadRecord if it holds a zero byte.
+std::string_view CleanText(const Record& record, TextArena& arena);
+
+void ParseSparseText(const Record& record, TextArena& arena, KeyedRecord& out);
+void ParseJsonLine(const Record& record, TextArena& arena, KeyedRecord& out);
+void ParseTfExample(const Record& record, TextArena& arena, KeyedRecord& out);
+
+}  // namespace rowmill
