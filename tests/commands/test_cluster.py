@@ -261,7 +261,7 @@ def test_tf_config(clicks, short_digest, spawn, out):
 
 @contextlib.contextmanager
 def namespaces(count):
-    """Hosts 10.77.0.1 and up, on a bridge in a namespace of its own. Yields their command prefixes."""
+    """Yields command prefixes for hosts 10.77.0.1 and up, and for their bridge's namespace."""
     hub, *hosts = (f"rowmill-{os.getpid()}-{i}" for i in range(count + 1))
 
     def ip(text):
@@ -275,9 +275,8 @@ def namespaces(count):
             pytest.skip("network namespaces are not allowed here")
         for number, host in enumerate(hosts, 1):
             ip(f"netns add {host}")
-            ip(
-                f"-n {hub} link add port{number} up master bridge type veth peer name eth0 netns {host}"
-            )
+            peer = f"peer name eth0 netns {host}"
+            ip(f"-n {hub} link add port{number} up master bridge type veth {peer}")
             ip(f"-n {host} address add 10.77.0.{number}/24 dev eth0")
             ip(f"-n {host} link set eth0 up")
             ip(f"-n {host} link set lo up")
