@@ -1,5 +1,6 @@
 #include "cluster/grpc_node.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/support/log.h>
 #include <grpcpp/alarm.h>
 #include <grpcpp/generic/async_generic_service.h>
@@ -419,6 +420,9 @@ std::unique_ptr<Node> MakeGrpcNode(GrpcOptions options) {
   setenv("GRPC_DNS_RESOLVER", "native", 0);
   if (std::getenv("GRPC_VERBOSITY") == nullptr)
     gpr_set_log_function([](gpr_log_func_args* /*entry*/) {});
+  // Debian builds Abseil with this debugging aid on, and it takes a global lock for every other
+  // one.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   return std::make_unique<GrpcNode>(std::move(options));
 }
 
