@@ -1,4 +1,4 @@
-// Reads a file into batches on one thread, as training does, and prints the rate.
+// Prints how fast one thread reads a file: into cells, and on into batches as training does.
 
 #include <fmt/core.h>
 
@@ -14,26 +14,46 @@
 namespace rowmill {
 namespace {
 
-void Measure(const std::string& path) {
-  constexpr int kPasses = 3;
-  log::SetLevel(log::Level::kWarning);
-  const std::vector<InputFile> files = FindInputFiles({path});
-  RecordReader leading(files, {}, std::nullopt);
-  const Schema schema = Detect(leading, {}).schema;
-  ThreadPool pool(1);
+constexpr size_t kBatch = 1024;
+
+// The best rate of a few passes, in bytes a second.
+double Rate(const InputFile& file, const Schema& schema, FunctionRef<void(RecordReader&)> read) {
+  constexpr int kPasses = 5;
   double best = HUGE_VAL;
-  size_t examples = 0;
   for (int pass = 0; pass < kPasses; ++pass) {
     const double start = Now();
-    RecordReader reader(files, {}, schema.Names());
-    RecordSource source(reader, schema, {}, pool);
-    examples = 0;
-    while (const Batch* batch = source.Next()) examples += batch->examples;
+    RecordReader reader({file}, {}, schema.Names());
+    read(reader);
     best = std::min(best, Now() - start);
   }
-  fmt::print(R"({{"format": "{}", "rows": {}, "bytes_per_s": {}}})"
-             "\n",
-             NameOf(schema.format), examples, static_cast<double>(files.front().bytes) / best);
+  return static_cast<double>(file.bytes) / best;
+}
+
+void Measure(const std::string& path) {
+  log::SetLevel(log::Level::kWarning);
+  const InputFile file = FindInputFiles({path}).front();
+  RecordReader leading({file}, {}, std::nullopt);
+  const Schema schema = Detect(leading, {}).schema;
+
+  const ColumnMap columns(schema.Names());
+  Cells cells;
+  TextArena arena;
+  const double to_cells = Rate(file, schema, [&](RecordReader& reader) {
+    for (RecordList list; reader.Read(kBatch, list) != 0; list = {}) {
+      arena.Clear();
+      cells.Split(list.records, columns, arena);
+    }
+  });
+
+  ThreadPool pool(1);
+  size_t examples = 0;
+  const double to_batches = Rate(file, schema, [&](RecordReader& reader) {
+    RecordSource source(reader, schema, {.batch = kBatch}, pool);
+    examples = 0;
+    while (const Batch* batch = source.Next()) examples += batch->examples;
+  });
+  fmt::print("{{\"rows\": {}, \"cells_bytes_per_s\": {:.0f}, \"bytes_per_s\": {:.0f}}}\n", examples,
+             to_cells, to_batches);
 }
 
 }  // namespace

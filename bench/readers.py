@@ -95,4 +95,5 @@ def readers(harness: Harness) -> Iterator[Row]:
             f"{ours / 1e6:.0f}",
             f"{theirs / 1e6:.0f} {against}",
             f"{ours / theirs:.2f}x",
+            f"{result['cells_bytes_per_s'] / 1e6:.0f} MB/s to cells, before encoding",
         )

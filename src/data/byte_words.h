@@ -17,12 +17,9 @@ inline uint64_t LoadWord(const char* text) {
   return word;
 }
 
-constexpr uint64_t BytesBelow(uint64_t word, unsigned char limit) {
-  return (word - kEachByte * limit) & ~word & kEachByte * 0x80;
-}
-
 constexpr uint64_t BytesEqual(uint64_t word, char wanted) {
-  return BytesBelow(word ^ kEachByte * static_cast<unsigned char>(wanted), 1);
+  word ^= kEachByte * static_cast<unsigned char>(wanted);
+  return (word - kEachByte) & ~word & kEachByte * 0x80;
 }
 
 // 8 if there is none.

@@ -11,7 +11,7 @@ void CarriedColumns::FindPlaces(const FileLayout& file) {
   for (const std::string& name : names_) {
     std::optional<size_t> place = file.columns.Find(name);
     const std::optional<size_t> known = known_.Find(name);
-    if (!place && known) place = file.places[*known];
+    if (!place && known) place = file.places.empty() ? 0 : file.places[*known];
     if (place.value_or(FileLayout::kAbsent) == FileLayout::kAbsent) {
       throw InputError("{}: there is no column '{}'. The columns are: {}", file.name,
                        Printable(name), Printable(Join(file.columns.names, ", "), 400));

@@ -1,6 +1,7 @@
 #include "data/cells.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/log.h"
@@ -12,6 +13,8 @@
 
 namespace rowmill {
 namespace {
+
+constexpr char kZero[kernels::kScanPadding] = "0";
 
 // "a b:0.5 c", with any separator, or "['a', 'b']" as Python prints a list.
 void AppendList(const Record& record, std::string_view text, char separator, Buffer<Item>& items) {
@@ -39,6 +42,20 @@ void AppendList(const Record& record, std::string_view text, char separator, Buf
   }
 }
 
+void MentionUnknown(const FileLayout& file, std::string_view name) {
+  if (file.has_unknown_key.test() || file.has_unknown_key.test_and_set()) return;
+  log::InfoOnce(fmt::format(
+      "{}: passing over '{}', and any other column that the first training records lack", file.name,
+      Printable(name)));
+}
+
+[[noreturn]] void RefuseSecondValue(const Record& record, const ColumnMap::Slot& slot) {
+  throw BadRecord(
+      record,
+      fmt::format("'{}' has more than {} value{}. If it is a list of ids, name it in --list",
+                  Printable(slot.name), slot.width, slot.width == 1 ? "" : "s"));
+}
+
 }  // namespace
 
 void Cells::Split(std::span<const Record> records, const ColumnMap& columns, TextArena& arena) {
@@ -47,6 +64,7 @@ void Cells::Split(std::span<const Record> records, const ColumnMap& columns, Tex
   columns_ = columns.size();
   texts_.resize(records.size());
   starts_.resize(records.size() * (columns_ + 1) + kernels::kScanPadding + 8);
+  values_.resize(columns_);
   lists_.resize(std::max(lists_.size(), columns_));
   for (const size_t column : columns.lists()) {
     lists_[column].items.clear();
@@ -71,7 +89,7 @@ void Cells::Split(std::span<const Record> records, const ColumnMap& columns, Tex
       texts_[row] = record.text.data();
     } else {
       delimited ? SplitDelimited(record, columns, arena) : SplitKeyed(record, columns, arena);
-      texts_[row] = Pack(starts, arena);
+      texts_[row] = Pack(delimited ? columns.all() : columns.singles(), starts, arena);
     }
     for (const size_t column : columns.lists()) {
       ItemLists& list = lists_[column];
@@ -98,7 +116,6 @@ void Cells::SplitDelimited(const Record& record, const ColumnMap& columns, TextA
                                         found == 1 ? "" : "s", expected));
   }
 
-  values_.resize(columns_);
   for (size_t column = 0; column < columns_; ++column) {
     const size_t place = file.places[column];
     std::string_view& value = values_[column];
@@ -113,80 +130,70 @@ void Cells::SplitDelimited(const Record& record, const ColumnMap& columns, TextA
 
 void Cells::SplitKeyed(const Record& record, const ColumnMap& columns, TextArena& arena) {
   keyed_.Parse(record, arena);
-  values_.assign(columns_, {});
-  const ColumnMap::Slot* last = nullptr;
+  for (const size_t column : columns.singles()) values_[column] = {};
+  size_t after_last = 0;
+  const ColumnMap::Slot* slot = nullptr;
   for (size_t i = 0; i < keyed_.size(); ++i) {
     const std::span<const Item> items = keyed_.ItemsOf(i);
-    const ColumnMap::Slot* slot = columns.Find(keyed_[i].name, last);
-    if (slot == nullptr) {
-      if (!items.empty() && !record.file->has_unknown_key.test_and_set()) {
-        log::InfoOnce(
-            fmt::format("{}: passing over '{}', and any other column that the first "
-                        "training records lack",
-                        record.file->name, Printable(keyed_[i].name)));
-      }
-      continue;
-    }
-    last = slot;
-    if (slot->shape.separator != 0 && !keyed_[i].is_array) {
+    // A vector's name may stand before each of its elements.
+    const std::string_view name = keyed_[i].name;
+    if (slot == nullptr || slot->width == 1 || slot->name != name) slot = columns.Find(name);
+    if (slot == nullptr) [[unlikely]] {
+      if (!items.empty()) MentionUnknown(*record.file, name);
+    } else if (slot->shape.separator != 0 && !keyed_[i].is_array) {
       for (const Item& item : items)
         AppendList(record, item.text(), slot->shape.separator, lists_[slot->column].items);
     } else {
-      Place(record, *slot, items);
+      for (const Item& item : items) Place(record, *slot, item, after_last);
     }
   }
-  static constexpr char kZero[kernels::kScanPadding] = "0";
   for (const size_t column : columns.listed_numbers()) {
-    if (values_[column].empty()) values_[column] = {kZero, 1};
+    const bool absent = values_[column].empty();
+    values_[column] = {absent ? kZero : values_[column].data(), values_[column].size() + absent};
   }
 }
 
-void Cells::Place(const Record& record, const ColumnMap::Slot& slot, std::span<const Item> items) {
-  for (const Item& item : items) {
-    if (!slot.numbers.empty()) {
-      // A second value for the same id stays in the list.
-      const auto number = slot.numbers.find(item.text());
-      if (number != slot.numbers.end() && item.value_size != 0 && values_[number->second].empty()) {
-        values_[number->second] = item.value();
-        continue;
-      }
+inline void Cells::Place(const Record& record, const ColumnMap::Slot& slot, const Item& item,
+                         size_t& after_last) {
+  if (!slot.numbers.empty()) {
+    // A second value for the same id stays in the list.
+    const size_t column = slot.numbers.Find(item.text());
+    if (column != NameIndex::kNone && item.value_size != 0 && values_[column].empty()) {
+      values_[column] = item.value();
+      return;
     }
-    if (slot.shape.is_list) {
-      lists_[slot.column].items.emplace_back() = item;
-      continue;
-    }
-    // The elements of a vector fill its columns in order.
-    const std::span<std::string_view> cells(&values_[slot.column], slot.width);
-    const auto free = std::ranges::partition_point(
-        cells, [](std::string_view cell) { return cell.data() != nullptr; });
-    if (free != cells.end()) {
-      *free = item.value_size != 0 ? item.value() : item.text();
-    } else if (slot.shape.is_used) {
-      throw BadRecord(record,
-                      fmt::format("'{}' has more than {} value{}. If it is a list of ids, "
-                                  "name it in --list",
-                                  Printable(slot.name), slot.width, slot.width == 1 ? "" : "s"));
-    }
+  }
+  if (slot.shape.is_list) {
+    lists_[slot.column].items.emplace_back() = item;
+    return;
+  }
+  // The elements of a vector fill its columns in order.
+  const size_t end = slot.column + slot.width;
+  size_t column = after_last > slot.column && after_last < end ? after_last : slot.column;
+  while (column < end && values_[column].data() != nullptr) ++column;
+  if (column < end) {
+    values_[column] = item.value_size != 0 ? item.value() : item.text();
+    after_last = column + 1;
+  } else if (slot.shape.is_used) {
+    RefuseSecondValue(record, slot);
   }
 }
 
-const char* Cells::Pack(uint32_t* starts, TextArena& arena) const {
+const char* Cells::Pack(std::span<const size_t> columns, uint32_t* starts, TextArena& arena) const {
   constexpr size_t kShort = 16;
-  uint32_t size = 0;
-  for (size_t column = 0; column < columns_; ++column) {
-    starts[column] = size;
-    size += static_cast<uint32_t>(values_[column].size()) + 1;
-  }
-  starts[columns_] = size;
+  size_t size = 0;
+  for (const size_t column : columns) size += values_[column].size() + 1;
   char* text = arena.Allocate(size);
-  for (size_t column = 0; column < columns_; ++column) {
+  uint32_t at = 0;
+  for (const size_t column : columns) {
     // Both sides are padded, and a copy of fixed size is one instruction.
     const std::string_view value = values_[column];
-    if (value.size() > kShort) {
-      std::memcpy(text + starts[column], value.data(), value.size());
-    } else {
-      std::memmove(text + starts[column], value.empty() ? text : value.data(), kShort);
-    }
+    const std::array<const char*, 2> sources = {value.data(), kZero};
+    std::memmove(text + at, sources[value.empty()], kShort);
+    if (value.size() > kShort) std::memcpy(text + at, value.data(), value.size());
+    starts[column] = at;
+    at += static_cast<uint32_t>(value.size()) + 1;
+    starts[column + 1] = at;
   }
   return text;
 }

@@ -32,21 +32,33 @@ class Cells {
   // the cells.
   void Split(std::span<const Record> records, const ColumnMap& columns, TextArena& arena);
 
+  // A column of single values. A loop that holds one need not read the members of Cells again.
+  struct ColumnView {
+    const char* const* texts;
+    const uint32_t* starts;
+    size_t stride;
+
+    std::string_view operator()(size_t row) const {
+      const uint32_t* start = starts + row * stride;
+      return {texts[row] + start[0], start[1] - start[0] - 1};
+    }
+  };
+
   size_t rows() const { return texts_.size(); }
-  // For a column of single values.
-  std::string_view operator()(size_t row, size_t column) const {
-    const uint32_t* start = &starts_[row * (columns_ + 1) + column];
-    return {texts_[row] + start[0], start[1] - start[0] - 1};
+  ColumnView View(size_t column) const {
+    return {texts_.data(), starts_.data() + column, columns_ + 1};
   }
+  std::string_view operator()(size_t row, size_t column) const { return View(column)(row); }
   const ItemLists& lists(size_t column) const { return lists_[column]; }
 
  private:
   // These two leave a record's single values in values_.
   void SplitDelimited(const Record& record, const ColumnMap& columns, TextArena& arena);
   void SplitKeyed(const Record& record, const ColumnMap& columns, TextArena& arena);
-  void Place(const Record& record, const ColumnMap::Slot& slot, std::span<const Item> items);
-  // Copies values_ into one text, and sets `starts` to match it.
-  const char* Pack(uint32_t* starts, TextArena& arena) const;
+  void Place(const Record& record, const ColumnMap::Slot& slot, const Item& item,
+             size_t& after_last);
+  // Copies these columns of values_ into one text, and sets their `starts` to match it.
+  const char* Pack(std::span<const size_t> columns, uint32_t* starts, TextArena& arena) const;
 
   size_t columns_ = 0;
   Buffer<const char*> texts_;

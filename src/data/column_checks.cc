@@ -95,6 +95,44 @@ std::optional<std::string_view> Spoiler(const KeyList& values) {
   return quantities > 2 * others + 1 ? spoiler : std::nullopt;
 }
 
+// Without letter case, a final full stop, or the differences between Unicode's ways to write a
+// Latin letter.
+std::string Loosely(std::string_view text) {
+  std::string loose;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto byte = [&](size_t ahead) {
+      return i + ahead < text.size() ? static_cast<unsigned char>(text[i + ahead]) : 0;
+    };
+    if (byte(0) == 0xc3 || (byte(0) == 0xcc && !loose.empty())) {
+      // An accented letter, or an accent that follows its letter.
+      if (byte(0) == 0xcc) loose.pop_back();
+      loose += '?';
+      i += 1;
+    } else if (byte(0) == 0xef && (byte(1) == 0xbc || byte(1) == 0xbd)) {
+      loose += static_cast<char>(' ' + (byte(1) & 1) * 64 + (byte(2) & 63));  // Full width.
+      i += 2;
+    } else {
+      loose += text[i];
+    }
+  }
+  if (loose.ends_with('.')) loose.pop_back();
+  return Lower(loose);
+}
+
+// Two spellings of one word. Among many values such a pair may be chance.
+std::optional<std::pair<std::string_view, std::string_view>> Twins(const KeyList& values) {
+  constexpr size_t kFewValues = 256;
+  constexpr size_t kShortestWord = 3;
+  if (values.names.size() > kFewValues) return std::nullopt;
+  TextMap<std::string_view> seen;
+  for (const std::string_view text : values.names) {
+    if (text.size() < kShortestWord) continue;
+    const auto [first, is_new] = seen.emplace(Loosely(text), text);
+    if (!is_new) return std::pair(first->second, text);
+  }
+  return std::nullopt;
+}
+
 // Evenly spread, then shuffled, so that a file that is sorted by its label misleads no check.
 std::vector<Record> Subsample(const std::vector<Record>& records, size_t most) {
   std::vector<Record> some;
@@ -173,6 +211,9 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
     } else if (const auto spoiler = column.has_ids() ? Spoiler(values) : std::nullopt) {
       warn(fmt::format("looks like numbers, but is read as ids, since '{}' is not a plain number",
                        Printable(*spoiler)));
+    } else if (const auto twins = Twins(values)) {
+      warn(fmt::format("has both '{}' and '{}', which count as different ids",
+                       Printable(twins->first), Printable(twins->second)));
     } else if (column.has_ids() && batch.examples >= kFewestUnique &&
                values.keys.size() * 1000 >= batch.examples * 999) {
       warn(

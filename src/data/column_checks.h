@@ -18,7 +18,8 @@ struct ColumnSummary {
 // One for each column that is read from files.
 std::vector<ColumnSummary> SummariseColumns(const Detection& detection);
 
-// Of columns that are unique to each row, give the label away, or look like misread numbers.
+// Of columns that are unique to each row, give the label away, look like misread numbers, or spell
+// one word in two ways.
 std::vector<std::string> ColumnWarnings(const Detection& detection);
 
 }  // namespace rowmill

@@ -58,27 +58,26 @@ std::optional<std::string> StemOfValues(std::string_view name) {
 ColumnMap::ColumnMap(const ColumnNames& columns) : shapes_(columns.shapes) {
   for (size_t column = 0; column < size(); ++column) {
     std::string_view name = columns.names[column];
-    if (shapes_[column].is_list) lists_.push_back(column);
+    all_.push_back(column);
+    (shapes_[column].is_list ? lists_ : singles_).push_back(column);
     Slot* last = slots_.empty() ? nullptr : &slots_.back();
     if (last != nullptr && name == fmt::format("{}[{}]", last->name, last->width) &&
         last->column + last->width == column && !last->shape.is_list) {
       ++last->width;
     } else if (last != nullptr && IsSparseText(columns.format) &&
                name.starts_with(last->name + ':')) {
-      last->numbers.emplace(name.substr(last->name.size() + 1), column);
+      last->numbers.Add(name.substr(last->name.size() + 1), column);
       listed_numbers_.push_back(column);
     } else {
       if (name.ends_with("[0]")) name.remove_suffix(3);
-      by_name_.emplace(name, slots_.size());
+      by_name_.Add(name, slots_.size());
       by_folded_name_.emplace(FoldName(name), slots_.size());
       slots_.push_back({std::string(name), column, 1, shapes_[column]});
     }
   }
 }
 
-const ColumnMap::Slot* ColumnMap::Search(std::string_view name) const {
-  if (const auto found = by_name_.find(name); found != by_name_.end())
-    return &slots_[found->second];
+const ColumnMap::Slot* ColumnMap::FindFolded(std::string_view name) const {
   const auto found = by_folded_name_.find(FoldName(name));
   return found != by_folded_name_.end() ? &slots_[found->second] : nullptr;
 }

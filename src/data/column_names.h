@@ -10,6 +10,7 @@
 
 #include "base/hash.h"
 #include "data/format.h"
+#include "data/name_index.h"
 
 namespace rowmill {
 
@@ -65,34 +66,37 @@ class ColumnMap {
     size_t width = 1;  // More for a vector of numbers.
     ColumnShape shape;
     // For a list, the ids that have columns of their own.
-    TextMap<size_t> numbers;
+    NameIndex numbers;
   };
 
   explicit ColumnMap(const ColumnNames& columns);
 
   size_t size() const { return shapes_.size(); }
   const ColumnShape& shape(size_t column) const { return shapes_[column]; }
+  // Column numbers: all of them, those of single values, and those of lists.
+  const std::vector<size_t>& all() const { return all_; }
+  const std::vector<size_t>& singles() const { return singles_; }
   const std::vector<size_t>& lists() const { return lists_; }
   // The columns that are taken out of lists. They are 0 where the id is absent.
   const std::vector<size_t>& listed_numbers() const { return listed_numbers_; }
   const std::vector<Slot>& slots() const { return slots_; }
 
-  // Null for an unknown name. Records mostly keep one order, so the slot after `last` is tried
-  // first.
-  const Slot* Find(std::string_view name, const Slot* last = nullptr) const {
-    const Slot* next = last == nullptr ? slots_.data() : last + 1;
-    if (next != slots_.data() + slots_.size() && next->name == name) return next;
-    return last != nullptr && last->name == name ? last : Search(name);
+  // Null for an unknown name. Eight bytes from its start must be readable.
+  const Slot* Find(std::string_view name) const {
+    const size_t slot = by_name_.Find(name);
+    return slot != NameIndex::kNone ? &slots_[slot] : FindFolded(name);
   }
 
  private:
-  const Slot* Search(std::string_view name) const;
+  const Slot* FindFolded(std::string_view name) const;
 
   std::vector<ColumnShape> shapes_;
+  std::vector<size_t> all_;
+  std::vector<size_t> singles_;
   std::vector<size_t> lists_;
   std::vector<size_t> listed_numbers_;
   std::vector<Slot> slots_;
-  TextMap<size_t> by_name_;
+  NameIndex by_name_;
   TextMap<size_t> by_folded_name_;
 };
 

@@ -36,7 +36,7 @@ struct Encoder::Scratch {
 
   // Adds the ids of text_at(0) up to text_at(count).
   template <class TextAt>
-  void AppendIds(size_t count, const TextAt& text_at) {
+  void AppendIds(size_t count, TextAt text_at) {
     const size_t first = keys.size();
     keys.resize(first + count);
     if (names.size() < keys.size()) names.resize(keys.size());
@@ -182,8 +182,10 @@ void Encoder::EncodeNumbers(size_t index, std::span<const Record> records, Scrat
   const Column& column = schema_.columns[field.column];
   scratch.keys.resize(records.size());
   const Matrix numbers = batch.numbers.view();
+  const Cells::ColumnView cell_at = scratch.cells.View(field.column);
+  Key* const keys = scratch.keys.data();
   for (size_t row = 0; row < records.size(); ++row) {
-    const std::string_view cell = scratch.cells(row, field.column);
+    const std::string_view cell = cell_at(row);
     const ShortCell head(cell);
     const uint32_t integer = head.integer();
     // An empty cell reads as 0, and is sent to the last entry without a branch.
@@ -191,7 +193,7 @@ void Encoder::EncodeNumbers(size_t index, std::span<const Record> records, Scrat
         head.is_integer() & (integer < NumberColumn::kSmall)
             ? source.small[integer + NumberColumn::kSmall * uint32_t{cell.empty()}]
             : EncodeNumber(column, cell, records[row]);
-    scratch.keys[row] = number.key;
+    keys[row] = number.key;
     numbers[row][index] = number.value;
   }
   scratch.Deduplicate(batch.fields[source.field].positions, batch.tables[field.table]);
@@ -199,7 +201,8 @@ void Encoder::EncodeNumbers(size_t index, std::span<const Record> records, Scrat
 
 Encoder::Number Encoder::EncodeNumber(const Column& column, std::string_view cell,
                                       const Record& record) {
-  const std::optional<double> value = ParseNumber(cell);
+  const ShortCell head(cell);
+  const std::optional<double> value = head.is_integer() ? head.integer() : ParsePaddedNumber(cell);
   if (value && std::isfinite(*value)) return {column.KeyOf(*value), column.scaling(*value)};
   if (IsMissing(cell)) return {kMissingKey, 0};
   const bool has_comma = cell.find(',') != cell.npos;
@@ -219,7 +222,8 @@ void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& 
     const size_t column = fields_[field].column;
     if (schema_.columns[column].kind == ColumnKind::kList) {
       const ItemLists& lists = cells.lists(column);
-      scratch.AppendIds(lists.items.size(), [&](size_t i) { return lists.items[i].text(); });
+      scratch.AppendIds(lists.items.size(),
+                        [items = lists.items.data()](size_t i) { return items[i].text(); });
       Buffer<uint32_t>& offsets = batch.fields[field].offsets;
       offsets.resize(lists.offsets.size());
       std::ranges::copy(lists.offsets, offsets.begin());
@@ -228,7 +232,7 @@ void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& 
       scratch.AppendIds(records.size(),
                         [&](size_t row) { return FoldBoolean(cells(row, column)); });
     } else {
-      scratch.AppendIds(records.size(), [&](size_t row) { return cells(row, column); });
+      scratch.AppendIds(records.size(), cells.View(column));
     }
   }
 
@@ -257,7 +261,9 @@ void Encoder::EncodeFactors(size_t column, std::span<const Record> records, cons
   const ItemLists& ids = cells.lists(column);
   const bool divides = list.pooling == Pooling::kMean || list.pooling == Pooling::kSqrtN;
   const float one = list.scaling(1);
-  const auto is_one = [](std::string_view value) { return value.empty() || value == "1"; };
+  const auto is_one = [](std::string_view value) {
+    return value.empty() || (value.size() == 1 && value[0] == '1');
+  };
   factors.clear();
   if (!divides && !list.values && one == 1 && std::ranges::all_of(ids.items, is_one, &Item::value))
     return;
@@ -274,7 +280,7 @@ void Encoder::EncodeFactors(size_t column, std::span<const Record> records, cons
     const float divisor = !divides ? 1 : list.pooling == Pooling::kMean ? count : std::sqrt(count);
     for (const Item& item : items) {
       const std::string_view text = list.values ? item.text() : item.value();
-      const double value = is_one(text) ? 1 : ParseNumber(text).value_or(NAN);
+      const double value = is_one(text) ? 1 : ParsePaddedNumber(text).value_or(NAN);
       if (!std::isfinite(value)) {
         Refuse(records[row], list,
                fmt::format("the value '{}' is not a finite number", Printable(text)));

@@ -103,8 +103,9 @@ void FindAbsent(const ColumnNames& expected, size_t records, FileLayout& file) {
   constexpr double kUnlikely = 1e-6;
   const ColumnMap map(expected);
   std::vector<bool> seen(map.slots().size());
+  TextArena padded;
   for (const std::string& name : file.columns.names) {
-    if (const ColumnMap::Slot* slot = map.Find(name))
+    if (const ColumnMap::Slot* slot = map.Find(padded.Copy(name)))
       seen[static_cast<size_t>(slot - map.slots().data())] = true;
   }
   const bool omits_zeros = IsSparseText(file.format) && file.format == expected.format;

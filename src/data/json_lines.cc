@@ -1,6 +1,7 @@
 #include <simdjson.h>
 
 #include "base/text.h"
+#include "data/byte_words.h"
 #include "data/keyed_record.h"
 #include "data/values.h"
 #include "kernels/scan.h"
@@ -43,7 +44,10 @@ class Flattener {
   };
 
   void Check(simdjson::error_code error) const {
-    if (error == simdjson::SUCCESS) return;
+    if (error != simdjson::SUCCESS) Refuse(error);
+  }
+
+  [[noreturn, gnu::noinline]] void Refuse(simdjson::error_code error) const {
     throw BadRecord(record_, fmt::format("the line is not one whole JSON object: {}",
                                          simdjson::error_message(error)));
   }
@@ -55,26 +59,26 @@ class Flattener {
   }
 
   // The parser's own copy lasts only until its next record.
-  std::string_view Keep(std::string_view unescaped) {
+  [[gnu::noinline]] std::string_view Keep(std::string_view unescaped) {
     if (unescaped.find('\0') != unescaped.npos)
       throw BadRecord(record_, "a text holds a zero byte");
     return arena_.Copy(unescaped);
   }
 
-  void Object(json::object object, const Place& place) {
+  [[gnu::flatten]] void Object(json::object object, const Place& place) {
     for (auto entry : object) {
       json::field field = Checked(std::move(entry));
       const char* key = field.key().raw();
       size_t size = 0;
-      while (key[size] != '"' && key[size] != '\\') ++size;
-      std::string_view name =
-          key[size] == '"' ? std::string_view(key, size) : Keep(Checked(field.unescaped_key()));
+      while (BytesEqual(LoadWord(key + size), '"') == 0) size += sizeof(uint64_t);
+      std::string_view name(key, size + FirstMarked(BytesEqual(LoadWord(key + size), '"')));
+      if (has_escapes_) name = Keep(Checked(field.unescaped_key()));
       if (place.depth != 0) name = Nested(place.name, name);
       Value(field.value(), {name, place.depth + 1, place.in_array});
     }
   }
 
-  std::string_view Nested(std::string_view outer, std::string_view inner) {
+  [[gnu::noinline]] std::string_view Nested(std::string_view outer, std::string_view inner) {
     constexpr size_t kMaxNameBytes = 1024;
     const size_t size = outer.size() + 1 + inner.size();
     if (size > kMaxNameBytes) {
@@ -100,16 +104,21 @@ class Flattener {
                    : Check(value.get_raw_json_string().error());
       const bool padded = !text.empty() && (text.front() <= ' ' || text.back() <= ' ');
       out_.Add(Item::Of(padded ? Trim(text) : text));
-    } else if (IsSmallInteger(token) || token == "true" || token == "false" || ParseNumber(token)) {
+    } else if (token == "null") {
+      if (place.in_array)
+        out_.Add(Item::Of(token.substr(0, 0)));  // It keeps its place in a vector.
+    } else {
+      if (!IsSmallInteger(token)) RequireScalar(token);
       out_.Add(Item::Of(token));
-    } else if (token != "null") {
-      throw BadRecord(record_, fmt::format("'{}' is not a JSON value", Printable(token)));
-    } else if (place.in_array) {
-      out_.Add(Item::Of(token.substr(0, 0)));  // It keeps its place in a vector.
     }
   }
 
-  void Container(json::value& value, char bracket, const Place& place) {
+  [[gnu::noinline]] void RequireScalar(std::string_view token) const {
+    if (token == "true" || token == "false" || ParseNumber(token)) return;
+    throw BadRecord(record_, fmt::format("'{}' is not a JSON value", Printable(token)));
+  }
+
+  [[gnu::noinline]] void Container(json::value& value, char bracket, const Place& place) {
     if (place.depth == kMaxNesting) {
       throw BadRecord(
           record_,

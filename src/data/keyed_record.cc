@@ -1,5 +1,7 @@
 #include "data/keyed_record.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "data/file_layout.h"
 
@@ -7,17 +9,20 @@ namespace rowmill {
 
 void KeyedRecord::Parse(const Record& record, TextArena& arena) {
   record_ = &record;
-  groups_.clear();
-  items_.clear();
+  group_count_ = item_count_ = 0;
   const Format format = record.file->format;
   if (format == Format::kJsonLines) return ParseJsonLine(record, arena, *this);
   if (format == Format::kTfRecord) return ParseTfExample(record, arena, *this);
   ParseSparseText(record, arena, *this);
 }
 
-void KeyedRecord::ThrowTooLong() const {
-  throw BadRecord(*record_, fmt::format("the record has more than {} values, which is the limit",
-                                        FormatCount(kMaxItems)));
+void KeyedRecord::Grow() {
+  if (items_.size() == kMaxItems) {
+    throw BadRecord(*record_, fmt::format("the record has more than {} values, which is the limit",
+                                          FormatCount(kMaxItems)));
+  }
+  items_.resize(std::max<size_t>(items_.size() * 2, 64));
+  groups_.resize(items_.size());
 }
 
 std::string_view CleanText(const Record& record, TextArena& arena) {

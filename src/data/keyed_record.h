@@ -16,12 +16,17 @@ namespace rowmill {
 inline constexpr size_t kMaxItems = size_t{1} << 20;
 inline constexpr size_t kMaxNesting = 32;
 
+// Without the spaces, which are there to be read past its end.
+constexpr std::string_view PaddedName(std::string_view text) {
+  return text.substr(0, text.find(' '));
+}
+
 // The names of what libsvm, libffm and Vowpal Wabbit leave unnamed.
-inline constexpr std::string_view kLabelName = "label";
-inline constexpr std::string_view kFeaturesName = "features";
-inline constexpr std::string_view kQueryName = "qid";
-inline constexpr std::string_view kImportanceName = "importance";
-inline constexpr std::string_view kTagName = "tag";
+inline constexpr std::string_view kLabelName = PaddedName("label        ");
+inline constexpr std::string_view kFeaturesName = PaddedName("features        ");
+inline constexpr std::string_view kQueryName = PaddedName("qid        ");
+inline constexpr std::string_view kImportanceName = PaddedName("importance        ");
+inline constexpr std::string_view kTagName = PaddedName("tag        ");
 
 // An id or a number, as UTF-8 without a zero byte. An id may be followed by a colon and its value.
 // Eight bytes from the start of each are readable.
@@ -40,7 +45,7 @@ struct Item {
 
 class KeyedRecord {
  public:
-  // A name may head several groups.
+  // A name may head several groups. Eight bytes from its start are readable.
   struct Group {
     std::string_view name;
     uint32_t first = 0;
@@ -50,21 +55,28 @@ class KeyedRecord {
   // Throws a BadRecord. The names and items point into the record's text or into `arena`.
   void Parse(const Record& record, TextArena& arena);
 
-  size_t size() const { return groups_.size(); }
+  size_t size() const { return group_count_; }
   const Group& operator[](size_t i) const { return groups_[i]; }
   std::span<const Item> ItemsOf(size_t i) const {
     return {items_.data() + groups_[i].first,
-            items_.data() + (i + 1 < size() ? groups_[i + 1].first : items_.size())};
+            items_.data() + (i + 1 < size() ? groups_[i + 1].first : item_count_)};
   }
 
   // For the parsers.
   void Open(std::string_view name, bool is_array = false) {
-    if (groups_.size() == kMaxItems) ThrowTooLong();
-    groups_.emplace_back() = {name, static_cast<uint32_t>(items_.size()), is_array};
+    if (group_count_ == groups_.size()) Grow();
+    // Member by member, since a copy of the whole would stall on the narrower stores before it.
+    Group& group = groups_[group_count_++];
+    group.name = {name.data(), name.size()};
+    group.first = static_cast<uint32_t>(item_count_);
+    group.is_array = is_array;
   }
   void Add(Item item) {
-    if (items_.size() == kMaxItems) ThrowTooLong();
-    items_.emplace_back() = item;
+    if (item_count_ == items_.size()) Grow();
+    Item& added = items_[item_count_++];
+    added.start = item.start;
+    added.size = item.size;
+    added.value_size = item.value_size;
   }
   void Add(std::string_view name, std::string_view text) {
     Open(name);
@@ -72,11 +84,14 @@ class KeyedRecord {
   }
 
  private:
-  [[noreturn]] void ThrowTooLong() const;
+  // Throws a BadRecord at the limit.
+  void Grow();
 
   const Record* record_ = nullptr;
   Buffer<Group> groups_;
   Buffer<Item> items_;
+  size_t group_count_ = 0;
+  size_t item_count_ = 0;
 };
 
 // The text of `record` as UTF-8. Throws a BadRecord if it holds a zero byte.

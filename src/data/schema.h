@@ -70,7 +70,12 @@ struct Column {
   // For a column with numbers. Under kBoth the key is the value's bits.
   Key KeyOf(double value) const {
     if (kind == ColumnKind::kBoth) return std::bit_cast<Key>(value);
-    return static_cast<Key>(std::ranges::upper_bound(edges, value) - edges.begin());
+    // A binary search whose branches would all be mispredicted, so it has none.
+    size_t below = 0;
+    size_t count = edges.size();
+    for (; count > 1; count -= count / 2)
+      below += count / 2 * (edges[below + count / 2 - 1] <= value);
+    return below + (count != 0 && edges[below] <= value);
   }
   // The user's value behind a row of this column's table: an id, a number or a range.
   std::string ValueOf(Id id) const;

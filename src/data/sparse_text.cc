@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <optional>
+#include <vector>
 
 #include "base/text.h"
 #include "data/byte_words.h"
 #include "data/file_layout.h"
 #include "data/keyed_record.h"
 #include "data/values.h"
+#include "kernels/scan.h"
 
 namespace rowmill {
 namespace {
@@ -25,30 +28,73 @@ struct Word {
   Item item() const { return Item::Of(left(), has_colon() ? right().size() : 0); }
 };
 
-// Cuts a text at white space, eight bytes at a time. That many past its end must be readable.
+// A line, with a bit for each of its spaces and colons. Finding the next of either then takes no
+// loop, whose end could not be predicted.
+class MarkedLine {
+ public:
+  MarkedLine(const Record& record, TextArena& arena) : text_(record.text) {
+    if (Mark()) return;
+    text_ = CleanText(record, arena);
+    Mark();
+  }
+
+  std::string_view text() const { return text_; }
+  // The first at or after `at`, or `end` if none comes before that.
+  const char* Space(const char* at, const char* end) const { return Next(spaces_, at, end); }
+  const char* Colon(const char* at, const char* end) const { return Next(colons_, at, end); }
+
+ private:
+  bool Mark() {
+    thread_local std::vector<uint64_t> bits;
+    const size_t words = text_.size() / 64 + 2;
+    if (bits.size() < 2 * words) bits.resize(2 * words);
+    spaces_ = reinterpret_cast<const char*>(bits.data());
+    colons_ = reinterpret_cast<const char*>(bits.data() + words);
+    return kernels::MarkWords(text_, bits.data(), bits.data() + words);
+  }
+
+  const char* Next(const char* bits, const char* at, const char* end) const {
+    constexpr int kReach = 56;  // The bits that one unaligned load is sure to give.
+    for (;; at += kReach) {
+      const auto bit = static_cast<size_t>(at - text_.data());
+      const int distance =
+          std::countr_zero(LoadWord(bits + bit / 8) >> bit % 8 | uint64_t{1} << kReach);
+      if (distance < kReach || end - at <= kReach)
+        return at + std::min<ptrdiff_t>(distance, end - at);
+    }
+  }
+
+  std::string_view text_;
+  const char* spaces_ = nullptr;
+  const char* colons_ = nullptr;
+};
+
+// Cuts a part of a line at white space.
 class Words {
  public:
-  explicit Words(std::string_view text) : at_(text.data()), end_(text.data() + text.size()) {}
+  Words(const MarkedLine& line, std::string_view part)
+      : line_(line), at_(part.data()), end_(part.data() + part.size()) {}
+  explicit Words(const MarkedLine& line) : Words(line, line.text()) {}
 
   bool Next(Word& word) {
-    while (at_ < end_ && static_cast<unsigned char>(*at_) <= ' ') ++at_;
-    if (at_ >= end_) return false;
-    const char* start = at_;
-    size_t colon = SIZE_MAX;
-    uint64_t spaces = 0;
-    do {
-      const uint64_t bytes = LoadWord(at_);
-      spaces = BytesBelow(bytes, ' ' + 1);
-      const uint64_t colons = BytesEqual(bytes, ':');
-      colon = std::min(colon, colons == 0 ? SIZE_MAX : at_ - start + FirstMarked(colons));
-      at_ += FirstMarked(spaces);
-    } while (spaces == 0 && at_ < end_);
-    word.text = {start, std::min(at_++, end_)};
-    word.colon = std::min(colon, word.text.size());
-    return true;
+    while (at_ < end_) {
+      const char* start = at_;
+      const char* stop = line_.Space(start, end_);
+      at_ = stop + 1;
+      if (stop == start) continue;
+      word = At({start, stop});
+      return true;
+    }
+    return false;
+  }
+
+  Word At(std::string_view text) const {
+    return {text,
+            static_cast<size_t>(line_.Colon(text.data(), text.data() + text.size()) - text.data())};
   }
 
  private:
+  const MarkedLine line_;
   const char* at_;
   const char* end_;
 };
@@ -56,10 +102,10 @@ class Words {
 class Parser {
  public:
   Parser(const Record& record, TextArena& arena, KeyedRecord& out)
-      : record_(record), text_(CleanText(record, arena)), arena_(arena), out_(out) {}
+      : record_(record), line_(record, arena), arena_(arena), out_(out) {}
 
   void Libsvm() {
-    Words words(text_);
+    Words words(line_);
     Word word;
     bool more = ReadLabelAndQuery(words, word);
     out_.Open(kFeaturesName, true);
@@ -70,21 +116,19 @@ class Parser {
   }
 
   void Libffm() {
-    Words words(text_);
+    Words words(line_);
     Word word;
     for (bool more = ReadLabelAndQuery(words, word); more && word.text[0] != '#';
          more = words.Next(word)) {
-      Word feature;
-      if (!word.is_pair() || !Words(word.right()).Next(feature) || !feature.is_pair()) {
-        Refuse(word, "field:index:value");
-      }
+      const Word feature = word.is_pair() ? words.At(word.right()) : word;
+      if (!feature.is_pair()) Refuse(word, "field:index:value");
       out_.Open(word.left(), true);
       out_.Add(feature.item());
     }
   }
 
   void Paddle(bool reversed) {
-    Words words(text_);
+    Words words(line_);
     for (Word word; words.Next(word);) {
       if (!word.is_pair()) Refuse(word, reversed ? "sign:slot" : "slot:value");
       reversed ? out_.Add(word.right(), word.left()) : out_.Add(word.left(), word.right());
@@ -93,38 +137,40 @@ class Parser {
 
   void MultiSlot() {
     const std::vector<std::string>& names = record_.file->columns.names;
-    Words words(text_);
+    Words words(line_);
     size_t slots = 0;
     for (Word word; words.Next(word); ++slots) {
       const ShortCell count(word.text);
       if (!count.is_integer()) Refuse(word, "the count that starts a slot");
-      // A file that is being sniffed has no names yet.
-      out_.Open(slots < names.size() ? std::string_view(names[slots]) : "");
+      // A file that is being sniffed has no names yet. A string's buffer is never under 8 bytes.
+      out_.Open(slots < names.size() ? std::string_view(names[slots]) : kFeaturesName);
       for (uint32_t left = count.integer(); left > 0; --left) {
         if (!words.Next(word)) {
-          throw BadRecord(record_, fmt::format("the line ends inside slot {}", slots + 1));
+          throw BadRecord(record_, "the line ends inside slot " + std::to_string(slots + 1));
         }
         out_.Add(Item::Of(word.text));
       }
     }
     if (!names.empty() && slots != names.size()) {
-      throw BadRecord(record_, fmt::format("found {} slots, expected {}", slots, names.size()));
+      throw BadRecord(record_, "found " + std::to_string(slots) + " slots, expected " +
+                                   std::to_string(names.size()));
     }
   }
 
   void Vw() {
-    size_t bar = text_.find('|');
-    if (bar == text_.npos) throw BadRecord(record_, "there is no '|' before the features");
-    VwHead(text_.substr(0, bar));
-    while (bar != text_.npos) {
+    size_t bar = line_.text().find('|');
+    if (bar == std::string_view::npos)
+      throw BadRecord(record_, "there is no '|' before the features");
+    VwHead(line_.text().substr(0, bar));
+    while (bar != std::string_view::npos) {
       const size_t start = bar + 1;
-      bar = text_.find('|', start);
-      VwNamespace(text_.substr(start, bar - start));
+      bar = line_.text().find('|', start);
+      VwNamespace(line_.text().substr(start, bar - start));
     }
   }
 
  private:
-  [[noreturn]] void Refuse(const Word& word, std::string_view form) const {
+  [[noreturn, gnu::noinline]] void Refuse(Word word, std::string_view form) const {
     throw BadRecord(record_, fmt::format("'{}' is not {}. If the file is not {}, give --format",
                                          Printable(word.text), form, NameOf(record_.file->format)));
   }
@@ -133,7 +179,7 @@ class Parser {
   bool ReadLabelAndQuery(Words& words, Word& word) {
     if (!words.Next(word)) return false;
     if (!word.has_colon()) {
-      if (word.text.find(',') != text_.npos) Refuse(word, "one label");
+      if (word.text.find(',') != std::string_view::npos) Refuse(word, "one label");
       out_.Add(kLabelName, word.text);
       if (!words.Next(word)) return false;
     }
@@ -144,7 +190,7 @@ class Parser {
 
   void VwHead(std::string_view head) {
     constexpr std::array kNames = {kLabelName, kImportanceName};
-    Words words(head);
+    Words words(line_, head);
     size_t numbers = 0;
     for (Word word; words.Next(word);) {
       const bool quoted = word.text[0] == '\'';
@@ -159,7 +205,7 @@ class Parser {
   }
 
   void VwNamespace(std::string_view text) {
-    Words words(text);
+    Words words(line_, text);
     Word word;
     std::string_view name = kFeaturesName;
     std::optional<double> scale;
@@ -182,20 +228,21 @@ class Parser {
 
   static bool IsNumber(std::string_view text) { return IsSmallInteger(text) || ParseNumber(text); }
 
-  Item Scaled(const Word& word, double scale) {
+  [[gnu::noinline]] Item Scaled(Word word, double scale) {
     const double value = word.has_colon() ? ParseNumber(word.right()).value_or(1) : 1;
     return Word{arena_.Copy(fmt::format("{}:{}", word.left(), value * scale)), word.colon}.item();
   }
 
   const Record& record_;
-  std::string_view text_;
+  const MarkedLine line_;
   TextArena& arena_;
   KeyedRecord& out_;
 };
 
 }  // namespace
 
-void ParseSparseText(const Record& record, TextArena& arena, KeyedRecord& out) {
+// One body, so that the cursor stays in registers.
+[[gnu::flatten]] void ParseSparseText(const Record& record, TextArena& arena, KeyedRecord& out) {
   Parser parser(record, arena, out);
   switch (record.file->format) {
     case Format::kLibsvm:

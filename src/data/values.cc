@@ -42,6 +42,23 @@ std::optional<double> ParseNumber(std::string_view cell) {
   return (negated ? -value : value) + 0.0;  // Minus zero is zero.
 }
 
+Id IdOfRareCell(std::string_view cell) {
+  // Long integers, eight digits at a time. Up to 19 cannot overflow.
+  if (cell.size() > 8 && cell.size() < 20 && cell[0] != '0') {
+    const size_t leading = (cell.size() - 1) % 8 + 1;
+    const ShortCell head(cell.substr(0, leading));
+    bool digits = head.is_integer();
+    Key key = head.integer();
+    for (size_t at = leading; at < cell.size(); at += 8) {
+      const ShortCell eight({cell.data() + at, 8});
+      digits &= eight.is_integer();
+      key = key * 100'000'000 + eight.integer();
+    }
+    if (digits) return {key, {}};
+  }
+  return IsMissing(cell) ? Id{kMissingKey, {}} : IdOf(cell);
+}
+
 std::string EscapeTsv(std::string_view text) {
   std::string escaped;
   for (const char c : text) {

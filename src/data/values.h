@@ -1,13 +1,14 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "data/byte_words.h"
 #include "table/key.h"
 
 // What the text of one cell means.
@@ -36,22 +37,18 @@ std::string CanonicalLabel(std::string_view cell);
 // The first eight bytes of a cell, examined at once. They must be readable, however short it is.
 class ShortCell {
  public:
-  explicit ShortCell(std::string_view cell) : size_(cell.size()) {
-    std::memcpy(&digits_, cell.data(), sizeof digits_);
+  explicit ShortCell(std::string_view cell) : size_(cell.size()), digits_(LoadWord(cell.data())) {
     // Move the cell to the top, so that what is shifted in reads as leading zeros.
     const size_t half_shift = size_ < 8 ? (8 - size_) * 4 : 0;
-    digits_ = (digits_ ^ kEach * '0') << half_shift << half_shift;
+    digits_ = (digits_ ^ kEachByte * '0') << half_shift << half_shift;
   }
 
   // Whether it is at most eight digits. True if it is empty.
   bool is_integer() const { return (size_ <= 8) & starts_with_digits(); }
   bool starts_with_digits() const {
-    return (((digits_ + kEach * 0x76) | digits_) & kEach * 0x80) == 0;
+    return (((digits_ + kEachByte * 0x76) | digits_) & kEachByte * 0x80) == 0;
   }
-  bool has_point() const {
-    const uint64_t x = digits_ ^ kEach * ('.' ^ '0');
-    return ((x - kEach) & ~x & kEach * 0x80) != 0;
-  }
+  bool has_point() const { return BytesEqual(digits_, '.' ^ '0') != 0; }
 
   uint32_t integer() const {
     uint64_t x = (digits_ * 10 + (digits_ >> 8)) & 0x00ff00ff00ff00ff;
@@ -59,20 +56,40 @@ class ShortCell {
     return static_cast<uint32_t>(x * 10000 + (x >> 32));
   }
 
- private:
-  static constexpr uint64_t kEach = 0x0101010101010101;
+  // Its value, if it is digits and one point in from two to eight bytes. One division of exact
+  // numbers is rounded as a full parser would round.
+  std::optional<double> decimal() const {
+    static constexpr std::array<double, 8> kDivisors = {1e7, 1e6, 1e5, 1e4, 1e3, 1e2, 1e1, 1};
+    const size_t point = FirstMarked(BytesEqual(digits_, '.' ^ '0'));
+    if ((size_ - 2 > 6) | (point == 8)) return std::nullopt;
+    const uint64_t before = (uint64_t{1} << 8 * point) - 1;
+    ShortCell joined = *this;
+    joined.digits_ = (digits_ & before) << 8 | (digits_ & ~before << 8);
+    if (!joined.starts_with_digits()) return std::nullopt;
+    return joined.integer() / kDivisors[point];
+  }
 
+ private:
   size_t size_;
   uint64_t digits_ = 0;
 };
+
+// ParseNumber with a common case inline. Eight bytes must be readable.
+inline std::optional<double> ParsePaddedNumber(std::string_view cell) {
+  const std::optional<double> value = ShortCell(cell).decimal();
+  return value ? value : ParseNumber(cell);
+}
 
 // From one to eight digits. Eight bytes must be readable.
 inline bool IsSmallInteger(std::string_view cell) {
   return ShortCell(cell).is_integer() & !cell.empty();
 }
 
+// The part of IdOfCell that is not inline.
+Id IdOfRareCell(std::string_view cell);
+
 // IdOf, with missing values recognised and the common cases inline. Eight bytes must be readable.
-inline Id IdOfCell(std::string_view cell) {
+[[gnu::always_inline]] inline Id IdOfCell(std::string_view cell) {
   const ShortCell head(cell);
   // Too long for a missing value, and without the start of any integer.
   if ((cell.size() > 4) & !head.starts_with_digits() & !head.has_point() & (*cell.data() != '-')) {
@@ -80,7 +97,7 @@ inline Id IdOfCell(std::string_view cell) {
   }
   if (cell.empty()) return {kMissingKey, {}};
   if (head.is_integer() && (cell[0] != '0' || cell.size() == 1)) return {head.integer(), {}};
-  return IsMissing(cell) ? Id{kMissingKey, {}} : IdOf(cell);
+  return IdOfRareCell(cell);
 }
 
 }  // namespace rowmill

@@ -12,30 +12,52 @@ HWY_BEFORE_NAMESPACE();
 namespace rowmill::kernels::HWY_NAMESPACE {
 namespace {
 
-CellScan FindCells(std::string_view line, char separator, size_t limit, uint32_t* starts) {
-  constexpr size_t kBlock = 64;
-  const hn::CappedTag<int8_t, kBlock> d;
-  const auto* text = reinterpret_cast<const int8_t*>(line.data());
-  const auto bits_of = [&](auto mask) ROWMILL_INLINE {
-    uint64_t bits = 0;
-    hn::StoreMaskBits(d, mask, reinterpret_cast<uint8_t*>(&bits));
-    return bits;
-  };
+constexpr size_t kBlock = 64;
 
+// A bit for each of the kBlock bytes at `text`: whether it is `wanted`, or else whether it is less.
+// Bytes are signed, so those above 127 are less than all others.
+template <bool kEqual>
+HWY_INLINE uint64_t Compare(const char* text, char wanted) {
+  const hn::CappedTag<int8_t, kBlock> d;
+  const auto all = hn::Set(d, static_cast<int8_t>(wanted));
+  uint64_t result = 0;
+  for (size_t i = 0; i < kBlock; i += hn::Lanes(d)) {
+    const auto bytes = hn::LoadU(d, reinterpret_cast<const int8_t*>(text) + i);
+    uint64_t bits = 0;
+    hn::StoreMaskBits(d, kEqual ? hn::Eq(bytes, all) : hn::Lt(bytes, all),
+                      reinterpret_cast<uint8_t*>(&bits));
+    result |= bits << i;
+  }
+  return result;
+}
+
+HWY_INLINE uint64_t Equal(const char* text, char wanted) { return Compare<true>(text, wanted); }
+HWY_INLINE uint64_t Less(const char* text, char wanted) { return Compare<false>(text, wanted); }
+
+HWY_INLINE uint64_t FirstBits(size_t count) {
+  return count >= kBlock ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
+}
+
+bool MarkWords(std::string_view text, uint64_t* spaces, uint64_t* colons) {
+  uint64_t unusual = 0;
+  for (size_t base = 0; base < text.size(); base += kBlock) {
+    const char* block = text.data() + base;
+    const uint64_t others = Less(block, 1);
+    *spaces++ = Less(block, ' ' + 1) & ~others;
+    *colons++ = Equal(block, ':');
+    unusual |= others & FirstBits(text.size() - base);
+  }
+  return unusual == 0;
+}
+
+CellScan FindCells(std::string_view line, char separator, size_t limit, uint32_t* starts) {
   size_t cells = 1;
   bool plain = true;
   starts[0] = 0;
   for (size_t base = 0; base < line.size() && cells <= limit; base += kBlock) {
-    uint64_t separators = 0;
-    uint64_t others = 0;
-    for (size_t i = 0; i < kBlock; i += hn::Lanes(d)) {
-      const auto bytes = hn::LoadU(d, text + base + i);
-      separators |= bits_of(hn::Eq(bytes, hn::Set(d, static_cast<int8_t>(separator)))) << i;
-      others |= bits_of(hn::Lt(bytes, hn::Set(d, '"' + 1))) << i;  // Signed: above 127 is less.
-    }
-    const uint64_t inside =
-        line.size() - base >= kBlock ? ~uint64_t{0} : (uint64_t{1} << (line.size() - base)) - 1;
-    separators &= inside;
+    const uint64_t inside = FirstBits(line.size() - base);
+    uint64_t separators = Equal(line.data() + base, separator) & inside;
+    uint64_t others = Less(line.data() + base, '"' + 1);
     for (others &= ~separators & inside; others != 0 && plain; others &= others - 1) {
       const size_t at = base + hwy::Num0BitsBelowLS1Bit_Nonzero64(others);
       plain = line[at] == ' ' && at != 0 && at + 1 != line.size() && line[at - 1] != separator &&
@@ -63,6 +85,11 @@ HWY_AFTER_NAMESPACE();
 namespace rowmill::kernels {
 
 HWY_EXPORT(FindCells);
+HWY_EXPORT(MarkWords);
+
+bool MarkWords(std::string_view text, uint64_t* spaces, uint64_t* colons) {
+  return HWY_DYNAMIC_DISPATCH(MarkWords)(text, spaces, colons);
+}
 
 CellScan FindCells(std::string_view line, char separator, size_t limit, uint32_t* starts) {
   return HWY_DYNAMIC_DISPATCH(FindCells)(line, separator, limit, starts);

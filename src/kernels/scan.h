@@ -20,4 +20,8 @@ struct CellScan {
 // more than `limit`. `starts` has room for limit + 1 + kScanPadding entries.
 CellScan FindCells(std::string_view line, char separator, size_t limit, uint32_t* starts);
 
+// Sets bit i of `spaces` if byte i is a space or a control byte, and of `colons` if it is a colon.
+// Each needs a word for every 64 bytes begun. Returns false if some byte is zero or above 127.
+bool MarkWords(std::string_view text, uint64_t* spaces, uint64_t* colons);
+
 }  // namespace rowmill::kernels

@@ -23,7 +23,7 @@ constexpr size_t kExamplesForEachWorker = 1024;
 // A packed score is its label, its weight, its outputs and then any carried text with a zero byte.
 constexpr size_t kLeadingFloats = 2;
 
-// Points out a column none of whose ids has a row, as when dates are written in another way.
+// Warns of a column none of whose ids has a row, as when dates are written in another way.
 class UnknownIds {
  public:
   explicit UnknownIds(const Schema& schema)
@@ -38,13 +38,17 @@ class UnknownIds {
     }
   }
 
-  void Warn() const {
-    constexpr size_t kFewest = 2;
+  // Adds those that it has not yet been warned of to `warned`.
+  void Warn(std::set<size_t>& warned) const {
+    constexpr size_t kFewest = 5;
     for (size_t table = 0; table < columns_.size(); ++table) {
       const Column& column = schema_.columns[columns_[table]];
-      if (!column.has_ids() || counts_[table] < kFewest || counts_[table] == kKnown) continue;
-      log::InfoOnce(fmt::format("the model has learnt none of the scored values of column '{}'",
-                                Printable(column.name)));
+      if (!column.has_ids() || counts_[table] < kFewest || counts_[table] == kKnown ||
+          !warned.insert(table).second) {
+        continue;
+      }
+      log::Warning("column '{}' has only values that the model has not learnt",
+                   Printable(column.name));
     }
   }
 
@@ -153,7 +157,7 @@ void Scorer::Run(RecordStream& records, bool with_labels, const std::vector<std:
       Unpack(part, !carried.empty(), visit);
     }
   }
-  if (team_.is_chief()) unknown.Warn();
+  if (team_.is_chief()) unknown.Warn(warned_tables_);
 }
 
 std::string Scorer::Pack(const Batch& batch) const {

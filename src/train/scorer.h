@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -73,6 +74,7 @@ class Scorer {
   Team& team_;
   ThreadPool& pool_;
   Network network_;
+  std::set<size_t> warned_tables_;
 };
 
 // Loads a model's weights into `team`, leaving out the optimizer state.

@@ -176,23 +176,40 @@ def test_the_task_follows_from_the_labels(labels, flags, task, tmp_path, out):
 def test_suspicious_columns_draw_warnings(task, tmp_path, out):
     rows = visits(0)
     for i, row in enumerate(rows):
-        row |= {"copy": row[task], "cost": f"${i % 90}.50"}
+        row |= {"copy": row[task], "cost": f"${i % 90}.50", "town": ["Malmö", "malmo\u0308"][i % 2]}
         row |= {"paid_at": f"t{i}" if row["binary"] and task == "binary" else None}
     path = tmp_path / "data"
     path.write_bytes(forms.delimited(rows))
     flags = ["--label", task, "--ignore", ",".join(name for name in TASKS if name != task)]
     report = result_of("inspect", path, *flags)
     found = {text.split("'")[1]: text for text in report["warnings"]}
-    assert set(found) == {"row", "copy", "cost"} | ({"paid_at"} if task == "binary" else set())
+    assert set(found) == {"row", "copy", "cost", "town"} | (
+        {"paid_at"} if task == "binary" else set()
+    )
     assert "unique to each row" in found["row"]
     assert "gives the label away" in found["copy"]
     assert "looks like numbers" in found["cost"]
+    assert "different ids" in found["town"]
     log = rowmill("train", "--data", path, "--out", out, "--model", "lr", "--epochs", 1, *flags)
     assert all(text in log.stderr for text in found.values())
 
     seen = next(entry for entry in report["columns"] if entry["name"] == "seen")
     assert (seen["kind"], seen["distinct"], len(seen["samples"])) == ("list", 12, 3)
     assert seen["missing"] == pytest.approx(np.mean([not row["seen"] for row in rows]))
+
+
+def test_values_written_in_another_way_do_not_pass_in_silence(tmp_path, out):
+    def write(day, flag):
+        rows = "".join(f"{i % 2},{day.format(10 + i % 9)},{flag(i % 2 == 1)}\n" for i in range(99))
+        (tmp_path / "data").write_text("label,day,member\n" + rows)
+        return tmp_path / "data"
+
+    train(write("2024-01-{}", json.dumps), out, "--model", "lr")
+    expected = rowmill("predict", out, "--data", tmp_path / "data")
+    same = rowmill("predict", out, "--data", write("2024-01-{}", str))
+    assert (same.stdout, same.stderr) == (expected.stdout, "")
+    other = rowmill("predict", out, "--data", write("{}/01/2024", str))
+    assert "column 'day' has only values that the model has not learnt" in other.stderr
 
 
 @pytest.mark.parametrize(

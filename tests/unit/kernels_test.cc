@@ -200,6 +200,24 @@ TEST_P(KernelTest, InteractionsAgreeWithPlainLoops) {
   }
 }
 
+TEST_P(KernelTest, MarkWords) {
+  Random random = TestRandom(7);
+  for (size_t size = 0; size < 200; ++size) {
+    const std::string_view alphabet("ab1:: \t!\xe9\0", size % 2 == 0 ? 8 : 10);
+    std::string text;
+    for (size_t i = 0; i < size; ++i) text += alphabet[random.Below(alphabet.size())];
+    const std::string padded = text + std::string(kScanPadding, '\0');
+    std::vector<uint64_t> spaces(DivideUp(size, 64));
+    std::vector<uint64_t> colons(spaces.size());
+    EXPECT_EQ(MarkWords({padded.data(), size}, spaces.data(), colons.data()),
+              text.find_first_of(alphabet.substr(8)) == std::string::npos);
+    for (size_t i = 0; i < size; ++i) {
+      ASSERT_EQ(spaces[i / 64] >> i % 64 & 1, text[i] == ' ' || text[i] == '\t');
+      ASSERT_EQ(colons[i / 64] >> i % 64 & 1, text[i] == ':');
+    }
+  }
+}
+
 TEST_P(KernelTest, FindCells) {
   Random random = TestRandom(6);
   for (size_t size = 0; size < 300; ++size) {

@@ -154,13 +154,44 @@ TEST(ValuesTest, TheQuickPathAgreesWithTheGeneralOne) {
   Random random = TestRandom(1);
   for (int i = 0; i < 300'000; ++i) {
     const std::string_view alphabet = i % 2 == 0 ? "0000123456789." : "00019.-/:aNA?\xff";
-    std::string text(24, ' ');
+    std::string text(32, ' ');
     for (char& c : text) c = alphabet[random.Below(alphabet.size())];
-    const std::string_view cell(text.data(), random.Below(14));
+    const std::string_view cell(text.data(), random.Below(23));
     const Id expected = IsMissing(cell) ? IdOf("") : IdOf(cell);
     ASSERT_EQ(IdOfCell(cell).key, expected.key) << cell;
     ASSERT_EQ(IdOfCell(cell).name, expected.name) << cell;
+    if (const auto quick = ShortCell(cell).decimal()) {
+      ASSERT_EQ(quick, ParseNumber(cell)) << cell;
+    }
   }
+}
+
+TEST(ValuesTest, AValuesRangeIsTheCountOfEdgesAtOrBelowIt) {
+  Column column{.kind = ColumnKind::kNumeric};
+  for (size_t edges = 0; edges < 40; column.edges.push_back(static_cast<double>(++edges))) {
+    for (size_t halves = 0; halves < 90; ++halves)
+      ASSERT_EQ(column.KeyOf(static_cast<double>(halves) / 2), std::min(halves / 2, edges));
+  }
+}
+
+TEST(ValuesTest, NumbersForPeopleBecomePlain) {
+  EXPECT_EQ(PlainNumber("-1.234.567,50", ','), "-1234567.50");
+  EXPECT_EQ(PlainNumber("1\u00a0234,5", ','), "1234.5");
+  EXPECT_EQ(PlainNumber("1,5E-03", ','), "1.5E-03");
+  EXPECT_EQ(PlainNumber("1,234.5", '.'), "1234.5");
+  for (const char* text : {"1,23", "0,123", "1234,567", "1,2,3", "1.", "", "1.5x"})
+    EXPECT_EQ(PlainNumber(text, '.'), std::nullopt) << text;
+}
+
+TEST(NameIndexTest, FindsExactlyWhatWasAdded) {
+  NameIndex index;
+  TextArena padded;
+  const auto name_of = [&](size_t i) {
+    return padded.Copy(std::string(i % 11, 'n') + std::to_string(i));
+  };
+  for (size_t i = 0; i < 6000; i += 2) index.Add(name_of(i), i);
+  for (size_t i = 0; i < 6000; ++i)
+    ASSERT_EQ(index.Find(name_of(i)), i % 2 == 0 ? i : NameIndex::kNone);
 }
 
 // Detects the kind of one column, whose values and their effect on the label come from `draw`.
