@@ -70,8 +70,7 @@ bool IsDressedNumber(std::string_view text) {
   constexpr size_t kLongestAffix = 4;
   const size_t first = text.find_first_of("0123456789");
   const size_t last = text.find_last_of("0123456789");
-  if (first == text.npos || first > kLongestAffix || text.size() - last - 1 > kLongestAffix)
-    return false;
+  if (first > kLongestAffix || text.size() - last - 1 > kLongestAffix) return false;
   const std::string_view number = text.substr(first, last + 1 - first);
   const bool is_decimal = std::ranges::count(number, '.') + std::ranges::count(number, ',') == 1;
   const bool has_unit =
@@ -200,7 +199,8 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
       warnings.push_back(fmt::format("column '{}' {}", Printable(column.name), text));
     };
     double error = judge.ErrorByValue(ids.positions, values.keys.size());
-    if (column.has_number() && error < 0.5) {
+    // Sorting is slow, and ranges show first whether it could find anything.
+    if (column.kind == ColumnKind::kBoth || (column.has_number() && error < 0.5)) {
       const auto place = static_cast<size_t>(std::ranges::find(numbers, index) - numbers.begin());
       error = std::min(error, judge.ErrorByOrder(batch.numbers.view().Cols(place, 1)));
     }

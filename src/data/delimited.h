@@ -79,7 +79,7 @@ class CellCursor {
       return NextQuoted(cell);
     }
     cell = {first, last};
-    if (!cell.empty() && (IsSpace(cell.front()) | IsSpace(cell.back()))) cell = Trim(cell);
+    if (!cell.empty() && (IsSpace(cell.front()) || IsSpace(cell.back()))) cell = Trim(cell);
     done_ = stop == end;
     if (!done_) rest_ = {stop + 1, end};
     return true;

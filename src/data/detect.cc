@@ -19,8 +19,8 @@ using Kinds = std::vector<std::optional<ColumnKind>>;
 
 // Kinds are judged from at most so many records, spread evenly over the leading ones.
 constexpr size_t kJudgedRecords = 16384;
-// The size of a window follows from so many.
-constexpr size_t kFirstRecords = 1024;
+// The size of a window follows from so many, which no window has fewer than.
+constexpr size_t kFirstRecords = 256;
 
 // Some records and their cells.
 struct Sample {

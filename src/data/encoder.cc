@@ -189,10 +189,10 @@ void Encoder::EncodeNumbers(size_t index, std::span<const Record> records, Scrat
     const ShortCell head(cell);
     const uint32_t integer = head.integer();
     // An empty cell reads as 0, and is sent to the last entry without a branch.
+    const bool is_small = head.is_integer() & (integer < NumberColumn::kSmall);
     const Number number =
-        head.is_integer() & (integer < NumberColumn::kSmall)
-            ? source.small[integer + NumberColumn::kSmall * uint32_t{cell.empty()}]
-            : EncodeNumber(column, cell, records[row]);
+        is_small ? source.small[integer + NumberColumn::kSmall * uint32_t{cell.empty()}]
+                 : EncodeNumber(column, cell, records[row]);
     keys[row] = number.key;
     numbers[row][index] = number.value;
   }

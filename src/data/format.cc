@@ -59,7 +59,8 @@ bool IsVwLine(std::string_view line) {
 
 // "1 | a | b" is a table with room around its bars.
 bool IsSpacedTableRow(std::string_view line) {
-  const Words cells = Split(line, '|');
+  constexpr size_t kLooked = 4096;
+  const Words cells = Split(line.substr(0, kLooked), '|');
   return cells.size() > 2 && std::ranges::all_of(cells.begin() + 1, cells.end(), [](auto cell) {
            return cell.empty() || cell.starts_with(' ');
          });

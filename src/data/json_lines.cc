@@ -53,9 +53,9 @@ class Flattener {
   }
 
   template <class T>
-  T Checked(simdjson::simdjson_result<T>&& result) const {
+  T Checked(simdjson::simdjson_result<T> result) const {
     Check(result.error());
-    return std::move(result).value_unsafe();
+    return result.value_unsafe();
   }
 
   // The parser's own copy lasts only until its next record.
@@ -67,7 +67,7 @@ class Flattener {
 
   [[gnu::flatten]] void Object(json::object object, const Place& place) {
     for (auto entry : object) {
-      json::field field = Checked(std::move(entry));
+      json::field field = Checked(entry);
       const char* key = field.key().raw();
       size_t size = 0;
       while (BytesEqual(LoadWord(key + size), '"') == 0) size += sizeof(uint64_t);
@@ -127,7 +127,7 @@ class Flattener {
     if (bracket == '{') return Object(Checked(value.get_object()), place);
     bool empty = true;
     for (auto entry : Checked(value.get_array())) {
-      json::value element = Checked(std::move(entry));
+      json::value element = Checked(entry);
       Value(element, {place.name, place.depth + 1, true});
       empty = false;
     }

@@ -82,7 +82,7 @@ inline std::optional<double> ParsePaddedNumber(std::string_view cell) {
 
 // From one to eight digits. Eight bytes must be readable.
 inline bool IsSmallInteger(std::string_view cell) {
-  return ShortCell(cell).is_integer() & !cell.empty();
+  return ShortCell(cell).is_integer() && !cell.empty();
 }
 
 // The part of IdOfCell that is not inline.
@@ -92,7 +92,10 @@ Id IdOfRareCell(std::string_view cell);
 [[gnu::always_inline]] inline Id IdOfCell(std::string_view cell) {
   const ShortCell head(cell);
   // Too long for a missing value, and without the start of any integer.
-  if ((cell.size() > 4) & !head.starts_with_digits() & !head.has_point() & (*cell.data() != '-')) {
+  const bool digits = head.starts_with_digits();
+  const bool point = head.has_point();
+  const bool minus = *cell.data() == '-';
+  if ((cell.size() > 4) & !digits & !point & !minus) {
     return {HashText(cell), cell};
   }
   if (cell.empty()) return {kMissingKey, {}};
