@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from harness import ROOT, Harness, Result, Row, run
+from readers import readers
 
 sys.path.append(str(ROOT / "bench/peers"))
 from table_step import make_ids
@@ -185,6 +186,7 @@ BENCHMARKS: dict[str, Callable[[Harness], Iterator[Row]]] = {
     "fm": lambda harness: against_torch(harness, "FM", []),
     "deepfm-small": lambda harness: against_torch(harness, "DeepFM 64-32", ["64", "32"]),
     "deepfm": lambda harness: against_torch(harness, "DeepFM 3x400", ["400"] * 3),
+    "readers": readers,
     "memory": memory,
     "scaling": scaling,
     "server": server,

@@ -85,7 +85,7 @@ def converted(harness: Harness, name: str) -> Path:
 def readers(harness: Harness) -> Iterator[Row]:
     for name, (_, separator) in FORMATS.items():
         path = converted(harness, name)
-        result = run(ROOT / "build/rowmill_read_speed", path)
+        result = run(ROOT / "build/bench_read_speed", path)
         assert result["rows"] == ROWS
         ours, theirs, against = result["bytes_per_s"], GOAL, "the goal"
         if separator:
