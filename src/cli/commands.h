@@ -5,6 +5,15 @@
 // Each parses its arguments, does its work and prints its result. Failures are exceptions.
 namespace rowmill {
 
+struct Command {
+  std::string_view name;
+  std::string_view summary;
+  void (*run)(CommandLine&);
+};
+
+std::vector<Command> GraphCommands();
+std::vector<Command> JobCommands();
+
 void TrainCommand(CommandLine& line);
 void PredictCommand(CommandLine& line);
 void EvaluateCommand(CommandLine& line);

@@ -13,12 +13,6 @@
 namespace rowmill {
 namespace {
 
-struct Command {
-  std::string_view name;
-  std::string_view summary;
-  void (*run)(CommandLine&);
-};
-
 constexpr std::array kCommands = {
     Command{"train", "Train a click model from raw files", TrainCommand},
     Command{"predict", "Print the model in DIR's probability for each row, in input order",
@@ -35,9 +29,16 @@ constexpr std::array kCommands = {
             DoctorCommand},
 };
 
+std::vector<Command> AllCommands() {
+  std::vector<Command> all(kCommands.begin(), kCommands.end());
+  for (const std::vector<Command>& family : {GraphCommands(), JobCommands()})
+    all.insert(all.end(), family.begin(), family.end());
+  return all;
+}
+
 std::string Usage() {
   std::string text = "Usage: rowmill COMMAND [FLAGS]\n\n";
-  for (const Command& command : kCommands)
+  for (const Command& command : AllCommands())
     text += fmt::format("  {:<16} {}\n", command.name, command.summary);
   return text +
          "\nTo start: rowmill train --data FILE --label COLUMN --out DIR\nFor a command's flags: "
@@ -47,7 +48,7 @@ std::string Usage() {
 void Dispatch(std::vector<std::string> arguments) {
   if (arguments.empty()) throw InputError("no command given\n{}", Trim(Usage()));
   if (arguments[0] == "--version") return fmt::print("rowmill {}\n", Version());
-  for (const Command& command : kCommands) {
+  for (const Command& command : AllCommands()) {
     const std::vector<std::string_view> words = Split(command.name, ' ');
     if (words.size() > arguments.size() ||
         !std::equal(words.begin(), words.end(), arguments.begin()))

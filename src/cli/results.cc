@@ -18,6 +18,52 @@ std::string Summary(const Metrics& metrics) {
   return fmt::format("{} on {} rows", metrics.Describe(), FormatCount(metrics.examples));
 }
 
+Json ToJson(const TrainResult& result) {
+  Json tasks = Json::array();
+  for (const TaskReport& task : result.tasks) {
+    tasks.push_back({{"role", task.role},
+                     {"pid", task.pid},
+                     {"examples", task.examples},
+                     {"rows", task.rows},
+                     {"peak_memory_bytes", task.peak_memory},
+                     {"bytes_sent", task.bytes_sent},
+                     {"bytes_received", task.bytes_received},
+                     {"busy_seconds", task.busy_seconds},
+                     {"waiting_seconds", task.waiting_seconds}});
+  }
+  Json json = {{"examples", result.state.examples},
+               {"epochs", result.state.history.size()},
+               {"seconds", result.seconds},
+               {"examples_per_second", result.ExamplesPerSecond()},
+               {"loss", result.state.history.back().loss},
+               {"step", result.manifest.snapshot.step},
+               {"rows", result.manifest.Rows()},
+               {"spilled_rows", 0},
+               {"skipped_lines", result.state.skipped},
+               {"digest", result.manifest.snapshot.Digest()},
+               {"resumed_from_step", result.resumed_from_step},
+               {"tasks", std::move(tasks)}};
+  if (result.state.best_epoch != 0) json["best_epoch"] = result.state.best_epoch;
+  if (result.judged) json["valid"] = ToJson(*result.judged);
+  if (result.test) json["test"] = ToJson(*result.test);
+  return json;
+}
+
+std::string Summary(const TrainResult& result, const std::string& out) {
+  const size_t epochs = result.state.history.size();
+  std::string text =
+      Line("trained",
+           fmt::format("{} examples in {} epoch{}, {} ({} a second)",
+                       FormatCount(result.state.examples), epochs, epochs == 1 ? "" : "s",
+                       FormatDuration(result.seconds), FormatRate(result.ExamplesPerSecond())));
+  if (result.judged) text += Line(result.judged_on, Summary(*result.judged));
+  if (result.test) text += Line("test", Summary(*result.test));
+  text +=
+      Line("model", fmt::format("{} ({} rows, digest {})", out, FormatCount(result.manifest.Rows()),
+                                result.manifest.snapshot.Digest()));
+  return text + Line("report", result.report_path);
+}
+
 std::string Line(std::string_view name, std::string_view value) {
   return fmt::format("{:<12} {}\n", name, value);
 }

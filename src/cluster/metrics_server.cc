@@ -15,11 +15,12 @@ std::string Render(TaskName task, const TaskStats& stats) {
     text += fmt::format(
         "# HELP rowmill_{0} {1}\n# TYPE rowmill_{0} {2}\nrowmill_{0}{{role=\"{3}\",index=\"{4}\"}} "
         "{5}\n",
-        name, help, name.ends_with("_total") ? "counter" : "gauge",
-        task.role == Role::kWorker ? "worker" : "server", task.index, value);
+        name, help, name.ends_with("_total") ? "counter" : "gauge", NameOf(task.role), task.index,
+        value);
   };
   add("step", "The latest training step.", stats.step.load());
   add("examples_total", "Examples that this worker has trained on.", stats.examples.load());
+  add("loss_total", "The loss, summed over those examples.", stats.loss.load());
   add("rows", "Table rows that this server holds.", stats.rows.load());
   add("sent_bytes_total", "Bytes of requests or replies sent.", stats.bytes_sent.load());
   add("received_bytes_total", "Bytes of requests or replies received.",

@@ -89,6 +89,7 @@ Tally RemoteTeam::Exchange(const Push* push, const Pull* pull) {
     unsettled_ += push->tally;
     stats_.step = push->step;
     stats_.examples += push->tally.examples;
+    stats_.loss += push->tally.loss;
   }
   return tally;
 }

@@ -12,15 +12,17 @@
 
 namespace rowmill {
 
-enum class Role : uint8_t { kWorker, kServer };
+enum class Role : uint8_t { kWorker, kServer, kGraphServer };
+
+constexpr const char* NameOf(Role role) {
+  return role == Role::kWorker ? "worker" : role == Role::kServer ? "server" : "graph-server";
+}
 
 struct TaskName {
   Role role = Role::kWorker;
   uint32_t index = 0;
 
-  std::string ToString() const {
-    return (role == Role::kWorker ? "worker " : "server ") + std::to_string(index);
-  }
+  std::string ToString() const { return NameOf(role) + (" " + std::to_string(index)); }
   bool operator==(const TaskName&) const = default;
 };
 
@@ -52,6 +54,7 @@ struct TaskStats {
   std::atomic<uint64_t> rows{0};
   std::atomic<uint64_t> bytes_sent{0};
   std::atomic<uint64_t> bytes_received{0};
+  std::atomic<double> loss{0};  // Summed over the examples.
   std::atomic<double> waiting_seconds{0};
   std::atomic<double> serving_seconds{0};
 };

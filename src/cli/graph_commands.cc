@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+namespace rowmill {
+
+std::vector<Command> GraphCommands() { return {}; }
+
+}  // namespace rowmill

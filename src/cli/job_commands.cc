@@ -1,0 +1,7 @@
+#include "cli/commands.h"
+
+namespace rowmill {
+
+std::vector<Command> JobCommands() { return {}; }
+
+}  // namespace rowmill
