@@ -33,6 +33,8 @@ void CatchInterrupts() {
   sigaction(SIGTERM, &action, nullptr);
 }
 
+void SetInterruptRequested(bool requested) { first_signal_at = requested ? 0 : -1; }
+
 bool InterruptRequested() { return first_signal_at.load(std::memory_order_relaxed) >= 0; }
 
 void ThrowIfInterrupted() {

@@ -14,13 +14,14 @@ class Caller::Request : public std::enable_shared_from_this<Request> {
       : node_(caller.node_),
         config_(caller.config_),
         stats_(caller.stats_),
+        is_client_(caller.member_ == nullptr),
         server_(server),
         name_(TaskName{Role::kServer, server}.ToString()),
         call_seconds_(config_.patience.call(body.size() + reply_bytes)) {
     const Session& session = caller.session_;
     const Message ticket = ToMessage(Ticket{session.number, session.server_incarnations.at(server),
                                             config_.name.index, session.term, caller.sequence_});
-    poll_ = MakeRequest(Op::kPoll, ticket);
+    poll_ = MakeRequest(is_client_ ? Op::kClientPoll : Op::kPoll, ticket);
     message_ = MakeRequest(op, ticket);
     message_.Append(body);
   }
@@ -42,8 +43,17 @@ class Caller::Request : public std::enable_shared_from_this<Request> {
     if (address.empty()) return Retry("it has no address");
     stats_.bytes_sent += message_.size();
     node_.Call(address, message_, call_seconds_, [self = shared_from_this()](CallResult result) {
-      result.reply ? self->OnReply(std::move(*result.reply)) : self->Retry(result.failure);
+      result.reply ? self->OnReply(std::move(*result.reply)) : self->OnFailure(result);
     });
+  }
+
+  void OnFailure(const CallResult& result) {
+    // A member learns of a wrong key from its beats.
+    if (!result.wrong_key || !is_client_ || !config_.addresses_are_fixed)
+      return Retry(result.failure);
+    failure = std::make_exception_ptr(
+        InputError("{} at {} has another job key. Give its job.key as key_file, or set ROWMILL_KEY",
+                   name_, config_.address_of(server_)));
   }
 
   void OnReply(Message message) try {
@@ -75,6 +85,7 @@ class Caller::Request : public std::enable_shared_from_this<Request> {
   Node& node_;
   const TaskConfig& config_;
   TaskStats& stats_;
+  bool is_client_;
   uint32_t server_;
   std::string name_;
   double call_seconds_;
@@ -98,7 +109,7 @@ std::vector<Reader> Caller::Call(Op op, const std::vector<Message>& bodies, size
     if (std::ranges::all_of(requests,
                             [](const auto& request) { return request->reply.has_value(); }))
       return true;
-    if (!member_.in_session()) failure = std::make_exception_ptr(SessionOver());
+    if (member_ != nullptr && !member_->in_session()) failure = std::make_exception_ptr(SessionOver());
     for (const auto& request : requests) {
       if (!failure) failure = request->failure;
     }
@@ -106,7 +117,14 @@ std::vector<Reader> Caller::Call(Op op, const std::vector<Message>& bodies, size
     return failure != nullptr;
   };
   const double started_at = node_.Now();
-  node_.Await(start, done);
+  try {
+    keep_waiting_ ? AwaitInSlices(node_, start, done, keep_waiting_) : node_.Await(start, done);
+  } catch (...) {
+    if (!keep_waiting_) throw;
+    node_.Await([&] { std::ranges::for_each(requests, [](auto& r) { r->abandoned = true; }); },
+                [] { return true; });
+    throw;
+  }
   stats_.waiting_seconds += node_.Now() - started_at;
   if (failure) std::rethrow_exception(failure);
 
@@ -114,6 +132,16 @@ std::vector<Reader> Caller::Call(Op op, const std::vector<Message>& bodies, size
   replies.reserve(requests.size());
   for (const auto& request : requests) replies.push_back(std::move(request->reply).value());
   return replies;
+}
+
+void AwaitInSlices(Node& node, FunctionRef<void()> start, FunctionRef<bool()> done,
+                   FunctionRef<void()> keep_waiting) {
+  bool is_done = false;
+  const auto await_slice = [&](FunctionRef<void()> first) {
+    const double end = node.Now() + kSliceSeconds / 2;
+    node.Await(first, [&] { return (is_done = done()) || node.Now() > end; });
+  };
+  for (await_slice(start); !is_done; await_slice([] {})) keep_waiting();
 }
 
 }  // namespace rowmill

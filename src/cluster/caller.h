@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "cluster/member.h"
@@ -15,7 +17,15 @@ class Caller {
  public:
   Caller(Node& node, const Member& member, const TaskConfig& config, const Session& session,
          TaskStats& stats)
-      : node_(node), member_(member), config_(config), session_(session), stats_(stats) {}
+      : node_(node), member_(&member), config_(config), session_(session), stats_(stats) {}
+  // For a client, whose session is its own. `keep_waiting` is as for AwaitInSlices.
+  Caller(Node& node, const TaskConfig& config, const Session& session, TaskStats& stats,
+         std::function<void()> keep_waiting)
+      : node_(node),
+        config_(config),
+        session_(session),
+        stats_(stats),
+        keep_waiting_(std::move(keep_waiting)) {}
 
   // Sends bodies[i] to server i, all at once, and returns the replies. `reply_bytes` is a guess
   // that allows them time. Throws SessionOver, what a server reports, or an Error that names one
@@ -26,11 +36,19 @@ class Caller {
   class Request;
 
   Node& node_;
-  const Member& member_;
+  const Member* member_ = nullptr;
   const TaskConfig& config_;
   const Session session_;
   TaskStats& stats_;
+  std::function<void()> keep_waiting_;
   uint64_t sequence_ = 0;
 };
+
+inline constexpr double kSliceSeconds = 0.1;
+
+// Node::Await, which also calls `keep_waiting` on this thread about once a slice, provided that
+// callbacks run as often. That may throw to give up, as on Ctrl-C.
+void AwaitInSlices(Node& node, FunctionRef<void()> start, FunctionRef<bool()> done,
+                   FunctionRef<void()> keep_waiting);
 
 }  // namespace rowmill

@@ -40,6 +40,14 @@ void Fields(Is<Beat> auto& m, auto& f) {
 void Fields(Is<OpenRequest> auto& m, auto& f) {
   f(m.specs, m.from, m.keep, m.buckets, m.workers, m.lanes, m.staleness, m.isa);
 }
+void Fields(Is<JoinRequest> auto& m, auto& f) { f(m.job, m.workers, m.timeout, m.buckets); }
+void Fields(Is<Schedule> auto& m, auto& f) {
+  f(m.shape, m.warmup_steps, m.decay_steps, m.earlier_steps);
+}
+void Fields(Is<Optimizer> auto& m, auto& f) {
+  f(m.rule, m.rate, m.vector_width, m.vector_rate, m.schedule, m.clip, m.weight_decay, m.epsilon,
+    m.initial_accumulator, m.beta1, m.beta2, m.l1, m.l2);
+}
 void Fields(Is<TaskReport> auto& m, auto& f) {
   f(m.role, m.pid, m.examples, m.rows, m.peak_memory, m.bytes_sent, m.bytes_received,
     m.busy_seconds, m.waiting_seconds);
@@ -134,6 +142,10 @@ ROWMILL_MESSAGE(Beat);
 ROWMILL_MESSAGE(News);
 ROWMILL_MESSAGE(OpenRequest);
 ROWMILL_MESSAGE(SaveRequest);
+ROWMILL_MESSAGE(JoinRequest);
+ROWMILL_MESSAGE(Outcome);
+ROWMILL_MESSAGE(Optimizer);
+ROWMILL_MESSAGE(SavedTables);
 ROWMILL_MESSAGE(Tally);
 ROWMILL_MESSAGE(TaskReport);
 ROWMILL_MESSAGE(ShardInfo);

@@ -19,7 +19,20 @@ namespace rowmill {
 inline constexpr uint32_t kProtocol = 0x726d0001;
 inline constexpr uint32_t kMaxWorkers = 4096;
 
-enum class Op : uint8_t { kBeat, kPoll, kGather, kOpen, kExchange, kSave, kReport, kDescribe };
+enum class Op : uint8_t {
+  kBeat,
+  kPoll,
+  kGather,
+  kOpen,
+  kExchange,
+  kSave,
+  kReport,
+  kDescribe,
+  // From programs that run their own loop. See ClientServer.
+  kClientBeat = 64,
+  kClientPoll,
+  kClientCall,
+};
 
 // The first byte of every reply. The last two are followed by their text.
 enum class Status : uint8_t { kOk, kPending, kSessionOver, kInputError, kError };
@@ -100,8 +113,18 @@ struct SaveRequest {
   std::string file;
 };
 
-// Defined for the structs above, and for Tally, TaskReport, ShardInfo and lists of TableSpec and of
-// strings. Decode throws a BadMessage.
+// Follows the ticket of a client's call. The ticket's session is the client's own number.
+enum class ClientOp : uint8_t { kJoin, kMeet, kRest, kLeave, kStep, kTables, kGraphs };
+
+struct JoinRequest {
+  std::string job;  // Tells the job from others that use the same server.
+  uint32_t workers = 1;
+  double timeout = 0;
+  BucketRange buckets;  // What the job takes this server to hold.
+};
+
+// Defined for the structs above, and for Tally, TaskReport, ShardInfo, Optimizer, SavedTables and
+// lists of TableSpec and of strings. Decode throws a BadMessage.
 template <class T>
 void Encode(const T& value, Writer& out);
 template <class T>

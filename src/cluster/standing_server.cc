@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "cluster/client_server.h"
 #include "cluster/roles.h"
 #include "cluster/server.h"
 #include "store/table_directory.h"
@@ -18,7 +19,10 @@ class StandingServer {
         config_(config),
         directory_(files, folder),
         shard_(files, pool),
-        server_(node, config, shard_, stats) {
+        server_(node, config, shard_, stats),
+        files_(files),
+        tables_(files, &pool),
+        clients_(node, tables_, stats) {
     if (const std::optional<SavedTables> saved = directory_.Read()) {
       shard_.Open({.specs = saved->specs, .from = saved});
       log::Info("restored {} rows from {}", FormatCount(shard_.SparseRows()), folder);
@@ -27,17 +31,24 @@ class StandingServer {
     stats.step = shard_.step();
     saved_changes_ = shard_.changes();
     server_.admit = [this](const Beat& beat) { return Admit(beat); };
+    RestoreNamedTables();
+    clients_.on_job_end = [this](const Outcome& /*outcome*/) { SaveSoon(); };
   }
 
-  Server& server() { return server_; }
+  void Start() {
+    server_.Start();
+    clients_.Start();
+    Tick();
+  }
 
-  void Tick() {
-    if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
-    node_.After(std::min(0.1, config_.patience.poll()), [this] { Tick(); });
+  void Handle(Message request, const Node::Respond& respond) {
+    ClientServer::IsFromClient(request) ? clients_.Handle(std::move(request), respond)
+                                        : server_.Handle(std::move(request), respond);
   }
 
   // Not while the shard is in use.
   void Save() {
+    SaveNamedTables();
     if (shard_.changes() == saved_changes_) return;
     const ShardInfo info =
         shard_.Save({directory_.path(), ShardFileName(directory_.NewGeneration(), 0)});
@@ -47,6 +58,36 @@ class StandingServer {
   }
 
  private:
+  void Tick() {
+    if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
+    node_.After(std::min(0.1, config_.patience.poll()), [this] { Tick(); });
+  }
+
+  std::string NamedFolder() const { return JoinPath(directory_.path(), "named"); }
+
+  void RestoreNamedTables() {
+    const std::optional<TableIndex> index = ReadTableIndex(files_, NamedFolder());
+    if (!index) return;
+    std::vector<TableStore::Naming> all;
+    for (const TableSpec& spec : index->saved.specs) all.push_back({spec.name, spec.name});
+    tables_.HoldOnly(index->saved.snapshot.shards.at(0).buckets);
+    tables_.Load(all, *index);
+    saved_named_changes_ = tables_.changes();
+    log::Info("restored {} named tables from {}", all.size(), NamedFolder());
+  }
+
+  void SaveNamedTables() {
+    const uint64_t changes = tables_.changes();
+    std::vector<TableStore::Naming> named;
+    for (const std::string& name : tables_.Names()) {
+      if (!IsPrivateName(name)) named.push_back({name, name});
+    }
+    if (changes == saved_named_changes_ || named.empty()) return;
+    SaveTables(tables_, named, files_, NamedFolder(), "");
+    saved_named_changes_ = changes;
+    log::Info("saved {} named tables in {}", named.size(), NamedFolder());
+  }
+
   // The first worker to come states the job. This server takes part without beating to itself.
   bool Admit(const Beat& beat) {
     if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
@@ -68,6 +109,10 @@ class StandingServer {
 
   void EndJob() {
     server_.StopCoordinating();
+    SaveSoon();
+  }
+
+  void SaveSoon() {
     const auto save = [this] {
       try {
         Save();
@@ -84,6 +129,11 @@ class StandingServer {
   Shard shard_;
   Server server_;
   uint64_t saved_changes_ = 0;
+  // For clients.
+  FileSystem& files_;
+  LocalTableStore tables_;
+  ClientServer clients_;
+  uint64_t saved_named_changes_ = 0;
 };
 
 }  // namespace
@@ -95,13 +145,9 @@ void RunStandingServer(Node& node, const TaskConfig& config, const ServerPlace& 
   {
     const StopGuard stop(node);
     place.announce(node.Listen(place.listen, [&](Message request, const Node::Respond& respond) {
-      standing.server().Handle(std::move(request), respond);
+      standing.Handle(std::move(request), respond);
     }));
-    const auto start = [&] {
-      standing.server().Start();
-      standing.Tick();
-    };
-    node.Await(start, should_stop);
+    node.Await([&] { standing.Start(); }, should_stop);
   }
   standing.Save();
 }

@@ -15,6 +15,7 @@
 
 #include "base/descriptor.h"
 #include "base/interrupt.h"
+#include "data/frame.h"
 #include "data/tfrecord.h"
 
 namespace rowmill {
@@ -245,7 +246,10 @@ class PeekedStream final : public ByteStream {
 
 std::unique_ptr<ByteStream> OpenByteStream(const InputFile& file,
                                            const std::atomic<bool>& abandoned) {
+  if (file.frame != nullptr) return file.frame->Open(file.bytes);
   auto stream = std::make_unique<PeekedStream>(std::make_unique<FileStream>(file, abandoned));
+  if (stream->StartsWith(kParquetSignature) && TheParquetOpener() && !file.is_pipe)
+    return TheParquetOpener()(file)->Open(file.bytes);
   if (stream->StartsWith("\x1f\x8b")) {
     stream = std::make_unique<PeekedStream>(std::make_unique<GzipStream>(std::move(stream)));
   } else if (stream->StartsWith("\x28\xb5\x2f\xfd") || stream->StartsWith("\x50\x2a\x4d\x18")) {

@@ -4,9 +4,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "base/error.h"
+#include "data/format.h"
 #include "data/input_files.h"
 
 namespace rowmill {
@@ -25,6 +27,8 @@ class ByteStream {
   virtual size_t Read(std::span<char> out) = 0;
   // How much of the file, as stored, has been read.
   virtual uint64_t stored_bytes() const = 0;
+  // Set if the text is our own rendering of a frame, about which nothing need be guessed.
+  virtual std::optional<Format> format() const { return std::nullopt; }
 };
 
 // Tells both from the content. A wait on a silent pipe ends with Interrupted once the

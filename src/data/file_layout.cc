@@ -18,7 +18,8 @@ constexpr size_t kSniffedRecords = 100;
 
 void RequireText(const FileStart& start) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kOthers = {{
-      {"PAR1\x15", "a Parquet file. Save it as CSV or JSON Lines"},
+      {kParquetSignature,
+       "Parquet. The rowmill command that comes with the Python package reads it, from a plain file. In the checkout, run: pip install '.[arrow]'"},
       {"PK\x03\x04", "a zip archive or a workbook. Unpack it, or save it as CSV"},
       {"BZh91AY&SY", "compressed with bzip2. Pipe it through bzcat into --data -"},
       {"\xfd\x37zXZ", "compressed with xz. Pipe it through xzcat into --data -"},
@@ -122,8 +123,9 @@ void FindAbsent(const ColumnNames& expected, size_t records, FileLayout& file) {
 
 std::shared_ptr<FileLayout> SniffLayout(const FileStart& start, const ReadOptions& options,
                                         const ColumnNames* expected, std::string_view label_name) {
-  std::optional<Format> format;
-  if (!options.format.empty()) format = FormatNamed(options.format);
+  std::optional<Format> format = start.known_format;
+  if (format == Format::kDelimited) return RenderedTable(start, expected);
+  if (!format && !options.format.empty()) format = FormatNamed(options.format);
   if (!format && StartsWithFrame(start.text)) format = Format::kTfRecord;
   if (format != Format::kTfRecord) RequireText(start);
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -45,6 +46,7 @@ struct FileStart {
   std::string name;
   std::string_view text;  // Padded as a record is.
   bool is_end = false;    // It is all of the file.
+  std::optional<Format> known_format;  // See ByteStream::format.
 };
 
 // Works out a layout from the start of a file. Null if that holds no record. With no `expected`
@@ -56,5 +58,7 @@ std::shared_ptr<FileLayout> SniffLayout(const FileStart& start, const ReadOption
 std::shared_ptr<FileLayout> SniffTable(const FileStart& start, char line_end,
                                        const ReadOptions& options, const ColumnNames* expected,
                                        std::string_view label_name);
+// The same for a frame's text, which has tabs, a header and plain numbers.
+std::shared_ptr<FileLayout> RenderedTable(const FileStart& start, const ColumnNames* expected);
 
 }  // namespace rowmill

@@ -20,6 +20,8 @@ enum class Format {
   kTfRecord,
 };
 
+inline constexpr std::string_view kParquetSignature = "PAR1\x15";
+
 // Whether a value is an id in a list unless it shows otherwise, and what is absent is zero.
 constexpr bool IsSparseText(Format format) {
   return format >= Format::kLibsvm && format <= Format::kMultiSlot;

@@ -9,23 +9,25 @@
 #include "base/file_system.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "data/frame.h"
 
 namespace rowmill {
 namespace {
 
 namespace fs = std::filesystem;
 
-void AddPath(const fs::path& path, std::vector<InputFile>& files) {
+// `below` is the end of `path`, below the folder that was named.
+void AddPath(const fs::path& path, std::vector<InputFile>& files, const fs::path& below = {}) {
   const fs::file_status status = fs::status(path);
   if (!fs::exists(status)) throw InputError("{}: no such file or folder", path.string());
   if (!fs::is_directory(status)) {
     const bool regular = fs::is_regular_file(status);
-    files.push_back({path, !regular, regular ? fs::file_size(path) : 0});
+    files.push_back({path, !regular, regular ? fs::file_size(path) : 0, below.parent_path()});
     return;
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
     const std::string name = entry.path().filename();
-    if (!name.starts_with('_') && !name.starts_with('.')) AddPath(entry.path(), files);
+    if (!name.starts_with('_') && !name.starts_with('.')) AddPath(entry.path(), files, below / name);
   }
 }
 
@@ -39,6 +41,7 @@ std::vector<std::string> Glob(const std::string& pattern) {
 
 void AddPattern(const std::string& pattern, std::vector<InputFile>& files) {
   if (pattern == "-") return files.push_back({pattern, true});
+  if (const auto frame = Frame::Find(pattern)) return files.push_back(*frame);
   if (fs::exists(pattern)) return AddPath(pattern, files);
   const std::vector<std::string> matches = Glob(pattern);
   for (const std::string& match : matches) AddPath(match, files);
@@ -83,7 +86,13 @@ uint64_t Fingerprint(const std::vector<InputFile>& files) {
   Checksum checksum;
   for (const InputFile& input : files) {
     checksum.Add(&input.bytes, sizeof input.bytes);
-    const auto file = input.is_pipe ? nullptr : LocalFileSystem().Open(input.path);
+    if (input.is_pipe) continue;
+    if (input.frame != nullptr) {
+      std::string start(kEndBytes, '\0');
+      checksum.Add(start.data(), input.frame->Open(0)->Read(start));
+      continue;
+    }
+    const auto file = LocalFileSystem().Open(input.path);
     if (file == nullptr) continue;
     std::string end(std::min(file->size(), kEndBytes), '\0');
     for (const uint64_t offset : {uint64_t{0}, file->size() - end.size()}) {

@@ -190,6 +190,19 @@ std::vector<size_t> PlacesByPosition(const FileLayout& file, uint64_t line,
   return places;
 }
 
+void MatchColumns(const ColumnNames* expected, uint64_t line, FileLayout& file) {
+  const bool has_header = file.columns.from_header;
+  if (expected == nullptr) expected = &file.columns;
+  if (has_header) file.places = PlacesByName(file.columns, *expected);
+  if (!has_header ||
+      (!expected->from_header && std::ranges::count(file.places, FileLayout::kAbsent) > 1)) {
+    file.places = PlacesByPosition(file, line, *expected);
+  }
+  file.is_plain = file.places.size() == file.columns.names.size() &&
+                   !file.ends_with_separator && file.numbers.columns.empty();
+  for (size_t i = 0; i < file.places.size(); ++i) file.is_plain &= file.places[i] == i;
+}
+
 // Where the table starts, below any title or notes, and whether it has a header.
 std::pair<size_t, bool> FindTop(const Reading& reading, FunctionRef<bool(size_t row)> is_header) {
   constexpr size_t kMostNotes = 20;
@@ -279,15 +292,17 @@ std::shared_ptr<FileLayout> SniffTable(const FileStart& start, char line_end,
       log::InfoOnce(start.name + ": numbers have a decimal comma. If not, give --decimal point");
   }
 
-  if (expected == nullptr) expected = &file->columns;
-  if (has_header) file->places = PlacesByName(file->columns, *expected);
-  if (!has_header ||
-      (!expected->from_header && std::ranges::count(file->places, FileLayout::kAbsent) > 1)) {
-    file->places = PlacesByPosition(*file, reading.lines[first], *expected);
-  }
-  file->is_plain = file->places.size() == file->columns.names.size() &&
-                   !file->ends_with_separator && file->numbers.columns.empty();
-  for (size_t i = 0; i < file->places.size(); ++i) file->is_plain &= file->places[i] == i;
+  MatchColumns(expected, reading.lines[first], *file);
+  return file;
+}
+
+std::shared_ptr<FileLayout> RenderedTable(const FileStart& start, const ColumnNames* expected) {
+  auto file = std::make_shared<FileLayout>();
+  file->name = start.name;
+  file->dialect.separator = '\t';
+  file->leading_records = 1;
+  file->columns = NamesFromHeader(ReadWith(file->dialect, start, 1).rows.at(0));
+  MatchColumns(expected, 0, *file);
   return file;
 }
 

@@ -40,6 +40,8 @@ struct Id {
 // The key of an empty cell: the hash of no text.
 inline constexpr Key kMissingKey = 0x2d06800538d394c2;
 
+constexpr Key KeyOfNegative(int64_t value) { return Mix(static_cast<uint64_t>(value)); }
+
 // A plain decimal integer from 0 to 2^64 - 1 is its own key. A negative one down to -2^63 is
 // scrambled, so that it stays apart from those. "260.0" is 260. Any other text is hashed.
 Id IdOf(std::string_view text);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "kernels/rows.h"
 #include "kernels/update.h"
+#include "table/deduplicator.h"
 
 namespace rowmill {
 namespace {
@@ -43,7 +44,7 @@ void Table::Pull(std::span<const Key> keys, const uint32_t* rows, Absent absent,
   });
 }
 
-void Table::Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step) {
+void Table::MakeRows(const KeyList& list, uint32_t* rows) {
   ForEachAbsent({rows, list.keys.size()}, [&](std::span<const uint32_t> indices) {
     std::array<Key, kBlock> keys;
     for (size_t n = 0; n < indices.size(); ++n) keys[n] = list.keys[indices[n]];
@@ -57,6 +58,10 @@ void Table::Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uin
       AppendName(list, indices[n]);
     }
   });
+}
+
+void Table::Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step) {
+  MakeRows(list, rows);
   kernels::Apply(spec_.optimizer.At(step, spec_.width), gradients, rows, all_rows());
 }
 
@@ -71,6 +76,49 @@ void Table::Restore(const KeyList& list, ConstMatrix weights, ConstMatrix state)
     }
     AppendName(list, i);
   }
+}
+
+void Table::Assign(const KeyList& list, ConstMatrix weights, ConstMatrix state) {
+  constexpr size_t kPiece = 8192;
+  // FTRL rebuilds each weight from its state, and would forget the one that is assigned.
+  const bool resets_state = state.cols == 0 && spec_.optimizer.rule == kernels::Rule::kFtrl;
+  Deduplicator deduplicator;
+  KeyList distinct;
+  Buffer<uint32_t> positions(kPiece);
+  Buffer<uint32_t> rows(kPiece);
+  for (size_t first = 0; first < list.keys.size(); first += kPiece) {
+    const size_t count = std::min(kPiece, list.keys.size() - first);
+    deduplicator.Run({&list.keys[first], count}, positions.data(), distinct.keys);
+    distinct.names.resize(list.names.empty() ? 0 : distinct.keys.size());
+    for (size_t i = 0; i < distinct.names.size(); ++i)
+      distinct.names[i] = list.names[first + deduplicator.occurrences()[i]];
+    Find(distinct.keys, rows.data());
+    MakeRows(distinct, rows.data());
+    for (size_t i = 0; i < count; ++i) {
+      float* row = all_rows()[rows[positions[i]]];
+      std::copy_n(weights[first + i], weights.cols, row);
+      std::copy_n(state[first + i], state.cols, row + spec_.width);
+      if (resets_state) spec_.optimizer.InitialState({row, spec_.width}, row + spec_.width);
+    }
+  }
+}
+
+void Table::Respecify(TableSpec spec) {
+  ROWMILL_CHECK(spec.width == spec_.width);
+  if (spec.optimizer.rule != spec_.optimizer.rule) {
+    constexpr size_t kRowsBetweenReleases = 1 << 16;
+    const size_t stride = spec.width + spec.state_width();
+    Region rows(std::max<size_t>(size(), 1) * stride * sizeof(float));
+    for (size_t i = 0; i < size(); ++i) {
+      float* row = rows.as<float>() + i * stride;
+      std::copy_n(all_rows()[i], spec.width, row);
+      spec.optimizer.InitialState({row, spec.width}, row + spec.width);
+      if (i % kRowsBetweenReleases == 0) rows_.Release(i * stride_ * sizeof(float));
+    }
+    rows_ = std::move(rows);
+    stride_ = stride;
+  }
+  spec_ = std::move(spec);
 }
 
 void Table::Reserve(size_t rows) {

@@ -52,6 +52,12 @@ class Table {
   void Restore(const KeyList& list, ConstMatrix weights, ConstMatrix state);
   void Reserve(size_t rows);
 
+  // Overwrites rows, first making those that are absent. Either matrix may have no columns, and
+  // then leaves that part as it is. Of a key that repeats, the last counts.
+  void Assign(const KeyList& list, ConstMatrix weights, ConstMatrix state);
+  // The width must stay the same. If the optimizer's rule changes, every row's state starts afresh.
+  void Respecify(TableSpec spec);
+
   // The contents by row, for saving. `names` has each row's name, followed by a zero byte.
   ConstMatrix weights() const { return all_rows().Cols(0, spec_.width); }
   ConstMatrix state() const { return all_rows().Cols(spec_.width, stride_ - spec_.width); }
@@ -62,6 +68,8 @@ class Table {
 
  private:
   Matrix all_rows() const { return {rows_.as<float>(), size(), stride_}; }
+  // Makes the rows that are absent, and fills in their entries in `rows`.
+  void MakeRows(const KeyList& list, uint32_t* rows);
   // Returns the new rows, which are not yet filled.
   Matrix AppendKeys(std::span<const Key> keys);
   void AppendName(const KeyList& list, size_t i);

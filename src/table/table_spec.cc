@@ -11,19 +11,35 @@
 
 namespace rowmill {
 
-void Initializer::Fill(Key key, std::span<float> weights) const {
-  // Sixteen bits for each weight, made in blocks that the compiler vectorises.
+namespace {
+
+// Sixteen bits for each weight, made in blocks that the compiler vectorises.
+void FillUniform(const Random& random, float scale, std::span<float> weights) {
   constexpr size_t kBlock = 16;
-  const Random random(seed, Purpose::kInitialRow, key);
   const float unit = scale * 0x1p-15F;
-  for (size_t first = 0; first < random_width; first += kBlock) {
+  for (size_t first = 0; first < weights.size(); first += kBlock) {
     std::array<uint64_t, kBlock / 4> bits;
     for (size_t i = 0; i < bits.size(); ++i) bits[i] = random.At(first / 4 + i);
     const auto draws = std::bit_cast<std::array<int16_t, kBlock>>(bits);
     const auto fill = [&](size_t count) {
       for (size_t i = 0; i < count; ++i) weights[first + i] = (draws[i] + 0.5F) * unit;
     };
-    first + kBlock <= random_width ? fill(kBlock) : fill(random_width - first);
+    first + kBlock <= weights.size() ? fill(kBlock) : fill(weights.size() - first);
+  }
+}
+
+}  // namespace
+
+void Initializer::Fill(Key key, std::span<float> weights) const {
+  Random random(seed, Purpose::kInitialRow, key);
+  const std::span<float> drawn = weights.first(random_width);
+  if (is_normal) {
+    for (float& weight : drawn) weight = static_cast<float>(random.Normal()) * scale;
+  } else {
+    FillUniform(random, scale, drawn);
+  }
+  if (center != 0) {
+    for (float& weight : drawn) weight += center;
   }
   for (size_t i = random_width; i < weights.size(); ++i) weights[i] = 0;
 }
@@ -56,6 +72,9 @@ Json ToJson(const std::vector<TableSpec>& specs) {
                       {"beta2", o.beta2},
                       {"l1", o.l1},
                       {"l2", o.l2}}}});
+    Json& initializer = json.back()["initializer"];
+    if (spec.initializer.is_normal) initializer["is_normal"] = true;
+    if (spec.initializer.center != 0) initializer["center"] = spec.initializer.center;
   }
   return json;
 }
@@ -71,7 +90,7 @@ std::vector<TableSpec> TableSpecsFromJson(const Json& json) {
         entry.at("name"),
         entry.at("width"),
         entry.at("dense_rows"),
-        {i.at("seed"), i.at("scale"), i.at("random_width")},
+        {i.at("seed"), i.at("scale"), i.at("random_width"), i.value("is_normal", false), i.value("center", 0.0F)},
         {Optimizer::RuleNamed(o.at("name").get<std::string>()), o.at("rate"), o.at("vector_width"),
          o.at("vector_rate"), schedule, o.at("clip"), o.at("weight_decay"), o.at("epsilon"),
          o.at("initial_accumulator"), o.at("beta1"), o.at("beta2"), o.at("l1"), o.at("l2")}});

@@ -18,6 +18,9 @@ struct Initializer {
   // The first `random_width` weights are uniform within this distance of zero. The rest are zero.
   float scale = 0;
   size_t random_width = 0;
+  // If set, they are normal instead, and `scale` is their standard deviation.
+  bool is_normal = false;
+  float center = 0;  // Added to each of them.
 
   void Fill(Key key, std::span<float> weights) const;
 };

@@ -1,0 +1,92 @@
+#include "cli/program.h"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <new>
+#include <utility>
+
+#include "base/build_info.h"
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/commands.h"
+
+namespace rowmill {
+namespace {
+
+constexpr std::array kCommands = {
+    Command{"train", "Train a click model from raw files", TrainCommand},
+    Command{"predict", "Print the model in DIR's probability for each row, in input order",
+            PredictCommand},
+    Command{"evaluate", "Print the AUC and log-loss of the model in DIR", EvaluateCommand},
+    Command{"inspect", "Verify and describe a model, or show how a data file would be read",
+            InspectCommand},
+    Command{"export", "Write the rows of the model in DIR as tsv, npy or word2vec", ExportCommand},
+    Command{"generate clicks", "Write a synthetic click log in Criteo's layout",
+            GenerateClicksCommand},
+    Command{"server", "Run a table server that outlives jobs, saving to and restoring from --dir",
+            ServerCommand},
+    Command{"doctor", "Check that this build and machine are fast, and say how to cure them if not",
+            DoctorCommand},
+};
+
+std::vector<Command> AllCommands() {
+  std::vector<Command> all(kCommands.begin(), kCommands.end());
+  for (const std::vector<Command>& family : {GraphCommands(), JobCommands()})
+    all.insert(all.end(), family.begin(), family.end());
+  return all;
+}
+
+std::string Usage() {
+  std::string text = "Usage: rowmill COMMAND [FLAGS]\n\n";
+  for (const Command& command : AllCommands())
+    text += fmt::format("  {:<16} {}\n", command.name, command.summary);
+  return text +
+         "\nTo start: rowmill train --data FILE --label COLUMN --out DIR\nFor a command's flags: "
+         "rowmill COMMAND --help\n";
+}
+
+void Dispatch(std::vector<std::string> arguments) {
+  if (arguments.empty()) throw InputError("no command given\n{}", Trim(Usage()));
+  if (arguments[0] == "--version") return fmt::print("rowmill {}\n", Version());
+  for (const Command& command : AllCommands()) {
+    const std::vector<std::string_view> words = Split(command.name, ' ');
+    if (words.size() > arguments.size() ||
+        !std::equal(words.begin(), words.end(), arguments.begin()))
+      continue;
+    arguments.erase(arguments.begin(), arguments.begin() + std::ssize(words));
+    CommandLine line(std::string(command.name), std::string(command.summary), std::move(arguments));
+    return command.run(line);
+  }
+  if (arguments.back() == "--help" || arguments.back() == "-h" || arguments[0] == "help")
+    return fmt::print("{}", Usage());
+  throw InputError("'{}' is not a command\n{}", Printable(arguments[0]), Trim(Usage()));
+}
+
+int Fail(int status, std::string_view message) {
+  log::Write(log::Level::kError, message);
+  return status;
+}
+
+}  // namespace
+
+int RunProgram(std::vector<std::string> arguments) {
+  CatchInterrupts();
+  std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error like a full disk.
+  try {
+    Dispatch(std::move(arguments));
+  } catch (const CommandLine::Exit& exit) {
+    return exit.status;
+  } catch (const InputError& error) {
+    return Fail(2, error.what());
+  } catch (const std::bad_alloc&) {
+    return Fail(1, "out of memory");
+  } catch (const std::exception& error) {
+    return Fail(1, error.what());
+  }
+  return 0;
+}
+
+}  // namespace rowmill

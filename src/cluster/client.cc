@@ -1,0 +1,99 @@
+#include "cluster/client.h"
+
+#include <unistd.h>
+
+#include <chrono>
+#include <cmath>
+#include <utility>
+
+#include "base/hash.h"
+#include "cluster/job_key.h"
+
+namespace rowmill {
+
+Client::Client(std::unique_ptr<Node> node, TaskConfig config, std::function<void()> keep_waiting)
+    : node_(std::move(node)),
+      config_(std::move(config)),
+      patience_(config_.patience),
+      keep_waiting_(std::move(keep_waiting)),
+      process_(getpid()),
+      number_(HashText(JobKey::NewSecret())),
+      caller_(*node_, config_,
+              {.number = number_, .server_incarnations = std::vector<uint64_t>(config_.servers)},
+              stats_, [this] { KeepWaiting(); }),
+      give_up_at_(HUGE_VAL) {
+  node_->Await([this] { Tick(node_->Now() + patience_.poll()); }, [] { return true; });
+}
+
+void Client::Tick(double beat_at) {
+  if (node_->Now() >= beat_at) {
+    beat_at = node_->Now() + patience_.poll();
+    const Message beat = MakeRequest(Op::kClientBeat, Writer().Put(number_).Finish());
+    for (uint32_t server = 0; server < config_.servers; ++server) {
+      const std::string address = config_.address_of(server);
+      if (!address.empty()) node_->Call(address, beat, patience_.call(), [](const CallResult&) {});
+    }
+  }
+  node_->After(kSliceSeconds, [this, beat_at] { Tick(beat_at); });
+}
+
+void Client::KeepWaiting() const {
+  if (node_->Now() > give_up_at_) throw Error("no answer from the servers");
+  keep_waiting_();
+}
+
+void Client::Join(const std::string& job, double seconds) {
+  std::vector<Message> bodies;
+  for (uint32_t server = 0; server < servers(); ++server) {
+    bodies.push_back(ToMessage(
+        JoinRequest{job, config_.workers, patience_.timeout, BucketsOf(server, servers())}));
+  }
+  // Only requests read this, and none is under way.
+  config_.patience.timeout = seconds;
+  Call(ClientOp::kJoin, bodies);
+  config_.patience = patience_;
+}
+
+std::vector<std::string> Client::Meet(const std::string& mine) {
+  // Every server must know that this worker is here. One is enough to pass the parts on.
+  std::vector<Message> bodies(servers(), Writer().PutString("").Finish());
+  bodies[0] = Writer().PutString(mine).Finish();
+  return Decode<std::vector<std::string>>(Call(ClientOp::kMeet, bodies)[0]);
+}
+
+void Client::Rest() { Call(ClientOp::kRest, Message()); }
+
+void Client::Leave(const Outcome& outcome) noexcept {
+  try {
+    if (getpid() != process_) return;
+    const std::unique_lock turn(turn_, std::chrono::duration<double>(patience_.call()));
+    if (!turn || std::exchange(has_left_, true)) return;
+    give_up_at_ = node_->Now() + patience_.poll();
+    Writer body;
+    Encode(outcome, body.Put(ClientOp::kLeave));
+    caller_.Call(Op::kClientCall, std::vector(servers(), body.Finish()));
+  } catch (...) {
+    // The servers will notice the silence.
+  }
+}
+
+std::vector<Reader> Client::Call(ClientOp op, const Message& body) {
+  return Call(op, std::vector(servers(), body));
+}
+
+std::vector<Reader> Client::Call(ClientOp op, const std::vector<Message>& bodies,
+                                 size_t reply_bytes) {
+  if (getpid() != process_) {
+    throw Error(
+        "a forked process cannot use its parent's connection to the servers. Make this call in the "
+        "main process, or start the child with 'spawn' and connect it on its own");
+  }
+  std::unique_lock turn(turn_, std::defer_lock);
+  while (!turn.try_lock_for(std::chrono::duration<double>(kSliceSeconds))) keep_waiting_();
+  if (has_left_) throw Error("this process has left the job, and its servers with it");
+  std::vector<Message> requests;
+  for (const Message& body : bodies) requests.emplace_back(Writer().Put(op).Finish()).Append(body);
+  return caller_.Call(Op::kClientCall, requests, reply_bytes);
+}
+
+}  // namespace rowmill

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "cluster/caller.h"
+#include "cluster/node.h"
+#include "cluster/protocol.h"
+
+namespace rowmill {
+
+// One worker of a job that runs its own loop, as its servers know it. It beats for as long as it
+// lives, so a slow worker is not taken for a dead one. Thread-safe: calls take turns.
+class Client {
+ public:
+  // `keep_waiting` is called about ten times a second during a wait, and may throw to give it up.
+  Client(std::unique_ptr<Node> node, TaskConfig config, std::function<void()> keep_waiting);
+  Client(const Client&) = delete;
+  Client& operator=(const Client&) = delete;
+  ~Client() { node_->Stop(); }
+
+  uint32_t servers() const { return config_.servers; }
+  const TaskStats& stats() const { return stats_; }
+
+  // Comes first. All workers give the same `job`. Each server has `seconds` to turn up.
+  void Join(const std::string& job, double seconds);
+  // Waits for every worker that has not left, and returns their parts by rank. No step waits for a
+  // worker that is here.
+  std::vector<std::string> Meet(const std::string& mine);
+  // No step waits for this worker until it next pushes or meets the others.
+  void Rest();
+  // Comes last. Never throws, and does not wait long.
+  void Leave(const Outcome& outcome) noexcept;
+
+  // Sends bodies[i] to server i, and returns the replies.
+  std::vector<Reader> Call(ClientOp op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
+
+ private:
+  void Tick(double beat_at);
+  void KeepWaiting() const;
+  std::vector<Reader> Call(ClientOp op, const Message& body);
+
+  const std::unique_ptr<Node> node_;
+  TaskConfig config_;
+  const Patience patience_;
+  const std::function<void()> keep_waiting_;
+  const pid_t process_;
+  const uint64_t number_;
+  TaskStats stats_;
+
+  std::timed_mutex turn_;
+  Caller caller_;
+  bool has_left_ = false;
+  double give_up_at_;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/function_ref.h"
+#include "base/thread_pool.h"
+#include "cluster/client_server.h"
+
+namespace rowmill {
+
+// A server for one job of Clients, on background threads of this process: a `ps` task, or a worker
+// that also holds a share of the rows.
+class JobHost {
+ public:
+  JobHost(std::unique_ptr<Node> node, const std::string& listen, int threads);
+  JobHost(const JobHost&) = delete;
+  JobHost& operator=(const JobHost&) = delete;
+  ~JobHost() { node_->Stop(); }
+
+  const std::string& address() const { return address_; }
+  // Returns when no worker is left, or if none has come within `seconds`. `keep_waiting` is as for
+  // AwaitInSlices.
+  Outcome AwaitEnd(double seconds, FunctionRef<void()> keep_waiting);
+
+ private:
+  const std::unique_ptr<Node> node_;
+  ThreadPool pool_;
+  TaskStats stats_;
+  LocalTableStore tables_;
+  ClientServer server_;
+  std::string address_;
+  std::optional<Outcome> outcome_;
+};
+
+}  // namespace rowmill
