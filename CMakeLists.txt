@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(rowmill VERSION 0.1.0 LANGUAGES CXX)
 
 option(ROWMILL_TESTS "Build the tests and benchmarks" OFF)
+option(ROWMILL_PYTHON "Build the Python extension" OFF)
 set(ROWMILL_SANITIZER "" CACHE STRING "Value for -fsanitize=, such as thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -15,6 +16,10 @@ include(cmake/Layers.cmake)
 foreach(layer IN LISTS ROWMILL_LAYERS)
   add_subdirectory(src/${layer})
 endforeach()
+
+if(ROWMILL_PYTHON)
+  add_subdirectory(src/python)
+endif()
 
 if(ROWMILL_TESTS)
   enable_testing()

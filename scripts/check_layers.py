@@ -9,7 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Libraries that one layer alone may see.
-CONFINED = {"hwy": "kernels", "CLI": "cli", "grpc": "cluster", "grpcpp": "cluster"}
+CONFINED = {
+    "hwy": "kernels",
+    "CLI": "cli",
+    "grpc": "cluster",
+    "grpcpp": "cluster",
+    "nanobind": "python",
+}
 
 
 def faults(root: Path) -> Iterator[str]:
@@ -17,7 +23,7 @@ def faults(root: Path) -> Iterator[str]:
         r"set\(ROWMILL_LAYERS (.*?)\)", (root / "cmake/Layers.cmake").read_text()
     )
     assert declaration is not None
-    layers = declaration[1].split()
+    layers = [*declaration[1].split(), "python"]  # That one is optional, and so is not listed.
     for path in sorted(path for path in (root / "src").rglob("*") if path.suffix in (".h", ".cc")):
         layer = path.relative_to(root / "src").parts[0]
         allowed = layers[: layers.index(layer) + 1] if layer in layers else []

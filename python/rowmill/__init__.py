@@ -1,0 +1,43 @@
+"""Huge sparse embedding tables, alone or inside a PyTorch model. See docs/python.md."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from rowmill import _core
+from rowmill._core import Error, InputError
+from rowmill._initializers import Constant, Normal, ParamAttr, Uniform
+from rowmill._job import Job, init
+from rowmill._model import Model, load, train
+from rowmill._rules import FTRL, SGD, Adagrad, Adam, RowwiseAdagrad
+from rowmill._table import Table
+
+__version__: str = _core.version
+__all__ = [
+    "FTRL",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "Constant",
+    "Error",
+    "InputError",
+    "Job",
+    "Model",
+    "Normal",
+    "ParamAttr",
+    "RowwiseAdagrad",
+    "Table",
+    "Uniform",
+    "init",
+    "load",
+    "train",
+]
+
+if TYPE_CHECKING:
+    from rowmill import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports `rowmill.torch`, and so PyTorch, only when it is used."""
+        if name == "torch":
+            return importlib.import_module("rowmill.torch")
+        raise AttributeError(f"module 'rowmill' has no attribute {name!r}")

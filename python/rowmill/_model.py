@@ -1,0 +1,237 @@
+"""The built-in models, with the options of the rowmill command."""
+
+import contextlib
+import difflib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from rowmill import _arrow, _core, _job, _launch
+from rowmill._ids import Floats
+
+Data: TypeAlias = Any
+"""A path, glob or folder; a pandas or Polars frame; any Arrow stream; or a list of those."""
+
+PROGRAM = [sys.executable, "-P", "-m", "rowmill"]
+
+
+class Model:
+    """A trained model. `train` and `load` return one.
+
+    path: Its model directory, which the rowmill command reads too.
+    result: What `rowmill train --json` prints, if it comes from `train`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], result: dict[str, Any] | None = None) -> None:
+        self.path = Path(path).absolute()
+        self.result = result
+
+    def __repr__(self) -> str:
+        return f"Model({str(self.path)!r})"
+
+    @cached_property
+    def _predictor(self) -> _core.Predictor:
+        """Loaded when it is first needed: a cluster's model may not fit in one worker."""
+        return _core.Predictor(str(self.path))
+
+    @property
+    def digest(self) -> str:
+        """A hash of every key and weight."""
+        return self.result["digest"] if self.result else self._predictor.digest
+
+    @property
+    def classes(self) -> list[str]:
+        """For a multiclass model, the label of each of `predict`'s columns. Else empty."""
+        return self._predictor.classes
+
+    def predict(self, data: Data, **options: Any) -> Floats:
+        """Returns each row's probability or number in input order, or a column for each class."""
+        values = self._score(self._predictor.predict, data, options)
+        return values if self.classes else values[:, 0]
+
+    def evaluate(self, data: Data, **options: Any) -> dict[str, Any]:
+        """Returns what `rowmill evaluate --json` prints: `examples`, `auc`, `logloss` and so on."""
+        return json.loads(self._score(self._predictor.evaluate, data, options))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Copies the model to a new or empty folder."""
+        target = Path(path).absolute()
+        if target == self.path:
+            return
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise _core.InputError(f"{path}: this exists already. Choose a new folder")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".rowmill-", dir=target.parent) as scratch:
+            copy = Path(scratch, "model")
+            shutil.copytree(self.path, copy, ignore=shutil.ignore_patterns("job.key"))
+            copy.rename(target)
+
+    def _score(self, run: Callable[[list[str]], Any], data: Data, options: dict[str, Any]) -> Any:
+        frames: list[_core.Frame] = []
+        paths = _paths(data, partial(_publish, frames, True))
+        return run(_arguments(options | {"data": paths}, _core.scoring_flags()))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Opens a model directory, and verifies it."""
+    model = Model(path)
+    model._predictor  # noqa: B018
+    return model
+
+
+def train(
+    data: Data,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    valid: Data = None,
+    test: Data = None,
+    **options: Any,
+) -> Model:
+    """Trains a built-in model. `options` are the flags of `rowmill train`: `dense_lr=0.01`.
+
+    Without `out` the model is in a temporary folder for as long as the result lives. Under a
+    launcher this process is one task of the job, and a server exits when that ends.
+    """
+    _arguments(options, _core.training_flags())
+    job = _job.current()
+    joined = job._train_options | {"mode": job.mode} if job and job._train_options else {}
+    options = (joined or _launch.launch_flags()) | options
+    placed = bool(options.get("job_name")) or _launch.discover({}) is not None
+    if placed and out is None:
+        raise _core.InputError("in a cluster, give `out`: a folder that every task can see")
+    if job and joined and out:
+        job._leave(None, last_word=os.path.abspath(out))  # Its `ps` tasks follow.
+
+    with contextlib.ExitStack() as stack:
+        temporary = None if out else tempfile.mkdtemp(prefix="rowmill-")
+        if temporary:
+            stack.callback(shutil.rmtree, temporary, ignore_errors=True)
+        options["out"] = folder = os.fspath(out or temporary or "")
+        inputs = {"data": data, "valid": valid, "test": test}
+        starts_tasks = options.keys() & {"workers", "servers"} or options.get("mode") == "async"
+        if starts_tasks and not placed:
+            result = _run_tasks(inputs, options)
+        else:
+            result = _run_here(inputs, options, not placed and str(options.get("epochs")) == "1")
+        model = Model(folder, json.loads(result))
+        weakref.finalize(model, _close_in, os.getpid(), stack.pop_all())
+    return model
+
+
+def _close_in(process: int, stack: contextlib.ExitStack) -> None:
+    """A forked child must leave its parent's folder alone."""
+    if os.getpid() == process:
+        stack.close()
+
+
+def run_task(options: Mapping[str, Any]) -> str:
+    with _exit_on_sigterm():
+        result = _core.train(_arguments(options, _core.training_flags()))
+    if result is None:
+        sys.exit(0)
+    return result
+
+
+def _run_here(inputs: dict[str, Data], options: dict[str, Any], one_pass: bool) -> str:
+    frames: list[_core.Frame] = []
+    for name, data in inputs.items():
+        options[name] = _paths(data, partial(_publish, frames, one_pass and name == "data"))
+    return run_task(options)
+
+
+def _run_tasks(inputs: dict[str, Data], options: dict[str, Any]) -> str:
+    """Has the command start local processes. Frames reach them as Parquet."""
+    with tempfile.TemporaryDirectory(prefix="rowmill-") as folder:
+
+        def spill(frame: Any) -> str:
+            path = os.path.join(folder, f"{len(os.listdir(folder)):06}.parquet")
+            _arrow.write_parquet(frame, path)
+            return path
+
+        options |= {name: _paths(data, spill) for name, data in inputs.items()}
+        command = [*PROGRAM, "train", "--json", *_arguments(options, _core.training_flags())]
+        result, errors = Path(folder, "result"), []
+        with (
+            result.open("w") as output,
+            subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE) as child,
+        ):
+            try:
+                for line in child.stderr or []:
+                    text = line.decode(errors="replace")
+                    if text.startswith("error: "):
+                        errors.append(text.removeprefix("error: ").strip())
+                    else:
+                        sys.stderr.write(text)
+            except BaseException:
+                child.terminate()  # It saves a checkpoint first.
+                sys.stderr.write(child.communicate()[1].decode(errors="replace"))
+                raise
+        if child.returncode != 0:
+            kind = _core.InputError if child.returncode == 2 else _core.Error
+            raise kind(errors[0] if errors else f"training ended with status {child.returncode}")
+        return result.read_text()
+
+
+@contextlib.contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """Lets training save a checkpoint when a scheduler stops it, unless the script handles that."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _publish(frames: list[_core.Frame], read_once: bool, frame: Any) -> str:
+    """The name holds for as long as `frames` lives."""
+    frames.append(_arrow.publish(frame, read_once))
+    return frames[-1].name
+
+
+def _paths(data: Data, name_frame: Callable[[Any], str]) -> list[str]:
+    parts = [] if data is None else data if isinstance(data, list | tuple) else [data]
+    return [os.fspath(p) if isinstance(p, str | os.PathLike) else name_frame(p) for p in parts]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}={item}" for name, item in value.items())
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _arguments(options: Mapping[str, Any], flags: Sequence[tuple[str, bool]]) -> list[str]:
+    """The command line that these keyword arguments stand for."""
+    known = {name.replace("-", "_"): (name, takes_value) for name, takes_value in flags}
+    words = []
+    for option, value in options.items():
+        if option not in known:
+            near = difflib.get_close_matches(option, known, 1)
+            raise TypeError(f"there is no option {option!r}" + "".join(f". Is it {n!r}?" for n in near))
+        name, takes_value = known[option]
+        if value is None or (not takes_value and not value):
+            continue
+        if not takes_value:
+            words.append(f"--{name}")
+        elif option in ("data", "valid", "test"):
+            words += [f"--{name}={path}" for path in value]
+        elif option == "header" and isinstance(value, bool):
+            words.append(f"--header={'yes' if value else 'no'}")
+        elif text := _text(value):
+            words.append(f"--{name}={text}")
+    return words

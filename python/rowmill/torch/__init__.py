@@ -1,0 +1,20 @@
+"""PyTorch layers whose tables have no size limit, and may be on servers. See docs/pytorch.md."""
+
+from rowmill.torch._checkpoint import load, save
+from rowmill.torch._gradient import SparseGradient
+from rowmill.torch._layers import Embedding, EmbeddingBag, EmbeddingCollection
+from rowmill.torch._optimizer import Optimizer
+from rowmill.torch._paddle import embedding, find_embedding, sequence_pool
+
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingCollection",
+    "Optimizer",
+    "SparseGradient",
+    "embedding",
+    "find_embedding",
+    "load",
+    "save",
+    "sequence_pool",
+]

@@ -1,0 +1,258 @@
+"""Steps a model's tables, and its dense parameters with them."""
+
+import dataclasses
+import gc
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import torch
+from torch.distributed.algorithms.join import Join, Joinable, JoinHook
+
+from rowmill import _core, _job, _rules
+from rowmill._rules import Rule
+from rowmill.torch import _paddle, _state
+from rowmill.torch._gradient import TableParameter
+from rowmill.torch._layers import Embedding, Layer
+
+FUNCTIONAL = "embedding:"
+# The dense optimizers that no script asked for.
+_chosen: "weakref.WeakSet[torch.optim.Optimizer]" = weakref.WeakSet()
+
+
+def unwrap(model: torch.nn.Module | None) -> torch.nn.Module:
+    """Without DistributedDataParallel or `torch.compile`, whose names must not end up in saves."""
+    if isinstance(model, torch.nn.parallel.DistributedDataParallel):
+        return unwrap(model.module)
+    if hasattr(model, "_orig_mod"):
+        return unwrap(model._orig_mod)
+    if model is not None and not isinstance(model, torch.nn.Module):
+        raise TypeError(f"give the model itself, a torch.nn.Module, not a {type(model).__name__}")
+    return torch.nn.Module() if model is None else model
+
+
+def tables_of(model: torch.nn.Module) -> dict[str, TableParameter]:
+    """Each table once, under its first layer's path. Those of `embedding` belong to every model."""
+    layers = [(path or "table", m) for path, m in model.named_modules() if isinstance(m, Layer)]
+    layers += [(FUNCTIONAL + name, layer) for name, (_, layer) in _paddle.declared.items()]
+    labels: dict[TableParameter, str] = {}
+    for label, layer in layers:
+        labels.setdefault(layer._parameter, label)
+    return {label: parameter for parameter, label in labels.items()}
+
+
+def _counterpart(rule: Rule, parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
+    shared: dict[str, Any] = {"lr": rule.lr, "weight_decay": rule.weight_decay}
+    match rule:
+        case _rules.SGD():
+            return torch.optim.SGD(parameters, momentum=rule.momentum, **shared)
+        case _rules.Adam():
+            return torch.optim.Adam(parameters, betas=rule.betas, eps=rule.eps, **shared)
+    start = getattr(rule, "initial_accumulator_value", 0.0)
+    eps = getattr(rule, "eps", 1e-10)
+    return torch.optim.Adagrad(parameters, initial_accumulator_value=start, eps=eps, **shared)
+
+
+class Optimizer(torch.optim.Optimizer, Joinable):
+    """Applies `rule` to the tables of `model` and of `embedding`, at `step` and never before.
+
+    The first of `param_groups` holds the rule's settings, and the others are the dense optimizer's.
+    In a job the tables' gradients are averaged over the workers, as DistributedDataParallel's are.
+
+    dense: The optimizer of the other parameters, which is then stepped, scheduled and saved with
+        this one. By default those that no other optimizer holds get PyTorch's counterpart of
+        `rule`. False leaves them alone.
+    """
+
+    def __init__(
+        self,
+        model: torch.nn.Module | None,
+        rule: Rule,
+        dense: torch.optim.Optimizer | Literal[False] | None = None,
+    ) -> None:
+        _rules.require_rule(rule)
+        self._model, self._rule = model, rule
+        inner = unwrap(model)
+        self._tables = tables_of(inner)
+        handles = [parameter.handle for parameter in self._tables.values()]
+        # PyTorch refuses an empty group, and `embedding` may make its tables later.
+        placeholder = [torch.nn.Parameter(torch.zeros(0))]
+        torch.optim.Optimizer.__init__(self, handles or placeholder, dataclasses.asdict(rule))
+        Joinable.__init__(self)
+
+        of_tables = set(map(id, handles))
+        rest = [p for p in inner.parameters() if id(p) not in of_tables]
+        self._chooses_dense = dense is None
+        self._dense = (_counterpart(rule, rest) if rest else None) if dense is None else dense or None
+        if self._chooses_dense and self._dense is not None:
+            _chosen.add(self._dense)
+        self._link_dense_groups()
+        self._has_divided = False
+        for parameter in self._tables.values():
+            parameter.before_next_gradient.append(weakref.WeakMethod(self._divide_parameters))
+        _paddle.listeners.append(weakref.WeakMethod(self._adopt))
+
+    def _link_dense_groups(self) -> None:
+        if self._dense is not None:
+            self.param_groups[1:] = self._dense.param_groups
+            self.state = self._dense.state
+
+    def _adopt(self, name: str, layer: Embedding) -> None:
+        self._tables[FUNCTIONAL + name] = layer._parameter
+        self.param_groups[0]["params"].append(layer._parameter.handle)
+
+    def _divide_parameters(self) -> None:
+        """Sees to it, once all optimizers have been made, that each parameter has only one.
+
+        A script may well make `torch.optim.Adam(model.parameters())` beside this. That must not
+        unscale or clear the handles, and this must not step its parameters a second time.
+        """
+        if self._has_divided:
+            return
+        self._has_divided = True
+        mine = {id(p) for group in self.param_groups for p in group["params"]}
+        if any(_rivals(mine, self._dense)):
+            gc.collect()  # It may be one that the script has let go.
+        handles = {id(parameter.handle) for parameter in self._tables.values()}
+        taken = set()
+        for rival in [*_rivals(mine, self._dense), *filter(None, [self._dense])]:
+            for parameters in (group["params"] for group in rival.param_groups):
+                taken |= set() if rival is self._dense else set(map(id, parameters))
+                for i, p in enumerate(parameters):
+                    if id(p) in handles:  # A stand-in keeps its state dict's layout.
+                        parameters[i] = torch.nn.Parameter(p.detach().clone())
+                        if p in rival.state:
+                            rival.state[parameters[i]] = rival.state.pop(p)
+        if self._chooses_dense and self._dense is not None:
+            parameters = self._dense.param_groups[0]["params"]
+            for p in parameters:
+                if id(p) in taken:
+                    self._dense.state.pop(p, None)
+            parameters[:] = [p for p in parameters if id(p) not in taken]
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Adds dense parameters."""
+        if not self.param_groups:
+            return super().add_param_group(param_group)
+        if self._dense is None:
+            self._dense = _counterpart(self._rule, [param_group])  # type: ignore[list-item]
+        else:
+            self._dense.add_param_group(param_group)
+        return self._link_dense_groups()
+
+    def _current_rule(self, factor: float = 1.0) -> _core.Optimizer:
+        group = self.param_groups[0]
+        settings = {field.name: group[field.name] for field in dataclasses.fields(self._rule)}
+        return type(self._rule)(**settings | {"lr": float(group["lr"]) * factor})._native()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Takes one step on the gradients so far. The tables' are then cleared."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        self._divide_parameters()
+        Join.notify_join_context(self)
+        self._step_tables()
+        for parameter in self._tables.values():
+            for prefetch in parameter.prefetches:
+                prefetch.pull()
+        if self._dense is not None:
+            self._dense.step()
+        return loss
+
+    def _step_tables(self) -> None:
+        job = _job.current()
+        workers = job.size if job is not None else 1
+        updates: dict[_core.Store, list[Any]] = {}
+        rule = self._current_rule()
+        stepped = []
+        for label, parameter in self._tables.items():
+            table = parameter.table
+            # The other workers wait for a push even if it is empty.
+            pushes = updates.setdefault(table._store, [])
+            if (total := parameter.settled()) is None:
+                continue
+            if not parameter.is_finite():
+                raise _core.Error(f"the gradient of {label!r} is not finite. No step was taken")
+            if workers > 1 and not table.distributed:
+                raise _core.InputError(
+                    f"{label!r} is in this process alone, so training it would set the {workers} "
+                    "workers' copies apart. Make it after rowmill.init, or freeze it"
+                )
+            factor = parameter.rate_factor
+            own_rule = rule if factor == 1 else self._current_rule(factor)
+            pushes.append((table._id, own_rule, total.ids, total.values))
+            stepped.append((parameter, total))
+        try:
+            for _, total in stepped if workers > 1 else []:
+                total.scale(1 / workers)
+            for store, pushes in updates.items():
+                store.push(pushes)
+        finally:
+            for parameter, _ in stepped:
+                parameter.clear()
+            for parameter in self._tables.values():
+                parameter.table._version += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        """Holds a copy of every row's state. `rowmill.torch.save` streams that instead."""
+        self._divide_parameters()
+        tables = {
+            label: _state.export_rows(p.table, state=True) | {"step": p.table.steps}
+            for label, p in self._tables.items()
+            if id(p.table) not in _state.streamed.get() and p.table.steps
+        }
+        settings = {name: v for name, v in self.param_groups[0].items() if name != "params"}
+        dense = None if self._dense is None else self._dense.state_dict()
+        kind = type(self._rule).__name__
+        return {"rule": kind, "settings": settings, "tables": tables, "dense": dense}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._divide_parameters()
+        kind = type(self._rule).__name__
+        if state_dict.get("rule") != kind:
+            raise _core.InputError(f"the state is of {state_dict.get('rule')}, and the rule {kind}")
+        if unknown := state_dict["tables"].keys() - self._tables.keys():
+            raise _core.InputError(f"the model has no table {min(unknown)!r}")
+        if self._dense is not None and state_dict["dense"] is not None:
+            self._dense.load_state_dict(state_dict["dense"])
+            self._link_dense_groups()
+        self.param_groups[0].update(state_dict["settings"])
+        for label, saved in state_dict["tables"].items():
+            ids, state = _state.import_rows(saved, saved["rows"].shape[1])
+            table = self._tables[label].table
+            table._write(ids, state=state, optimizer=self._current_rule(), step=saved["step"])
+
+    def join_hook(self, **options: Any) -> JoinHook:
+        """With `Join([model, optimizer])`, steps go on without the ranks that have run out of data."""
+        return _Rest()
+
+    @property
+    def join_device(self) -> torch.device:
+        return getattr(self._model, "join_device", torch.device("cpu"))
+
+    @property
+    def join_process_group(self) -> Any:
+        return getattr(self._model, "join_process_group", torch.distributed.group.WORLD)
+
+
+def _rivals(parameters: set[int], own: object) -> Iterable[torch.optim.Optimizer]:
+    """PyTorch optimizers that hold any of these. It keeps no list of them, but the collector does."""
+    for thing in gc.get_objects():
+        kind = type(thing)
+        if not issubclass(kind, torch.optim.Optimizer) or issubclass(kind, Optimizer):
+            continue
+        groups = [] if thing is own or thing in _chosen else getattr(thing, "param_groups", [])
+        if any(id(p) in parameters for g in groups for p in g["params"]):
+            yield thing
+
+
+class _Rest(JoinHook):
+    def main_hook(self) -> None:
+        if (job := _job.current()) is not None and job.servers:
+            job._connection.rest()
+
+    def post_hook(self, is_last_joiner: bool) -> None:
+        if (job := _job.current()) is not None:
+            job.barrier()

@@ -1,0 +1,198 @@
+// The command, and the built-in models through its options.
+
+#include <nlohmann/json.hpp>
+
+#include <mutex>
+
+#include "base/log.h"
+#include "cli/job.h"
+#include "cli/program.h"
+#include "cli/results.h"
+#include "cluster/own_program.h"
+#include "data/frame.h"
+#include "python/bindings.h"
+#include "train/scorer.h"
+#include "train/solo_team.h"
+
+namespace rowmill::python {
+namespace {
+
+using Arguments = std::vector<std::string>;
+
+ArrowArrayStream& StreamIn(nb::handle capsule) {
+  void* stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
+  if (stream == nullptr) throw nb::python_error();
+  return *static_cast<ArrowArrayStream*>(stream);
+}
+
+// Called from the threads that read.
+std::shared_ptr<Frame> OpenParquet(const InputFile& file) {
+  const nb::gil_scoped_acquire gil;
+  try {
+    const nb::object opened = nb::module_::import_("rowmill._arrow")
+                                  .attr("open_parquet")(ToBytes(file.path), ToBytes(file.subfolder));
+    return std::make_shared<Frame>(StreamIn(opened[0]), file.path, nb::cast<uint64_t>(opened[1]));
+  } catch (const nb::python_error& error) {
+    throw InputError("{}: {}", file.path, nb::str(error.value()).c_str());
+  }
+}
+
+void Parse(CommandLine& line, const OptionList& options) {
+  log::SetLevel(log::Level::kInfo);  // An earlier call may have been quiet.
+  line.Parse(options);
+}
+
+// Each option's name, and whether it takes a value.
+std::vector<std::tuple<std::string, bool>> Describe(const OptionList& options) {
+  std::vector<std::tuple<std::string, bool>> flags = {{"quiet", false}, {"config", true}};
+  for (const Option& option : options)
+    flags.emplace_back(option.name, !std::holds_alternative<bool*>(option.target));
+  return flags;
+}
+
+class Training {
+ public:
+  explicit Training(Arguments arguments) : line_("train", "", std::move(arguments)) {}
+
+  OptionList List() {
+    OptionList flags = options_.List();
+    Append(flags, "", job_.List());
+    return flags;
+  }
+
+  // Returns the result as JSON, or nothing in a task that is not a worker.
+  std::optional<std::string> Run() {
+    Parse(line_, List());
+    std::optional<std::string> json;
+    job_.Run(options_.out, {options_.data, options_.valid, options_.test}, options_.Shared(),
+             [&](Team& team, ThreadPool& pool, uint64_t id) {
+               options_.job = id;
+               const TrainResult result = Train(options_, team, LocalFileSystem(), pool);
+               if (team.is_chief()) WarnOfSkipped(result.state.skipped);
+               json = Dump(ToJson(result));
+             });
+    return json;
+  }
+
+ private:
+  CommandLine line_;
+  TrainOptions options_;
+  Job job_{line_, Job::kTraining};
+};
+
+struct ScoringOptions {
+  Arguments data;
+  std::string group;
+  ReadOptions reading;
+  std::optional<int64_t> threads;
+
+  OptionList List() {
+    OptionList flags = {{"data", &data, "FILES"},
+                        {"group", &group, "COL"},
+                        {"threads", &threads, "N", "", 1, 1024}};
+    Append(flags, "Files", reading.List());
+    for (Option& flag : flags) flag.group = "Files";
+    return flags;
+  }
+};
+
+// A model's weights in memory.
+class Predictor {
+ public:
+  explicit Predictor(const std::string& folder)
+      : manifest_(OpenForScoring({LocalFileSystem(), folder}, team_)) {}
+
+  const Manifest& manifest() const { return manifest_; }
+
+  Array<float> Predict(Arguments arguments) {
+    std::vector<float> values;
+    Score(std::move(arguments), [&](Scorer& scorer, const std::vector<InputFile>& files) {
+      scorer.Predict(files, {}, [&](const Prediction& prediction) {
+        values.insert(values.end(), prediction.values.begin(), prediction.values.end());
+      });
+    });
+    const size_t outputs = manifest_.schema.target.outputs();
+    float* data = values.data();
+    const size_t rows = values.size() / outputs;
+    return ToArray(data, {rows, outputs}, std::move(values));
+  }
+
+  std::string Evaluate(Arguments arguments) {
+    Json json;
+    Score(std::move(arguments), [&](Scorer& scorer, const std::vector<InputFile>& files) {
+      const Evaluation evaluation = scorer.Evaluate(files);
+      json = ToJson(evaluation.metrics);
+      json["skipped_lines"] = evaluation.skipped;
+    });
+    return Dump(json);
+  }
+
+ private:
+  void Score(Arguments arguments, FunctionRef<void(Scorer&, const std::vector<InputFile>&)> use) {
+    RunInterruptibly([&] {
+      ScoringOptions options;
+      CommandLine line("predict", "", std::move(arguments));
+      Parse(line, options.List());
+      const std::lock_guard turn(mutex_);
+      // Threads last only for the call, so a forked process can make one too.
+      ThreadPool pool(MachineOptions{options.threads}.ThreadCount());
+      Scorer scorer(manifest_, options.reading, team_, pool);
+      if (!options.group.empty()) scorer.GroupBy(options.group);
+      use(scorer, FindInputFiles(options.data));
+    });
+  }
+
+  std::mutex mutex_;
+  ThreadPool alone_{1};
+  SoloTeam team_{LocalFileSystem(), alone_};
+  Manifest manifest_;
+};
+
+std::shared_ptr<Frame> PublishFrame(nb::handle capsule, bool keeps) {
+  ArrowArrayStream& stream = StreamIn(capsule);
+  std::shared_ptr<Frame> frame;
+  RunInterruptibly([&] { frame = Frame::Publish(stream, keeps); });
+  return frame;
+}
+
+// A stream's producer may have threads that need the GIL in order to end.
+struct PublishedFrame {
+  ~PublishedFrame() {
+    const nb::gil_scoped_release released;
+    frame.reset();
+  }
+
+  std::shared_ptr<Frame> frame;
+};
+
+}  // namespace
+
+void BindModels(nb::module_& module) {
+  TheParquetOpener() = OpenParquet;
+  module.def("set_own_program", SetOwnProgram);
+  module.def("run_program", RunProgram, WithoutGil());
+
+  nb::class_<PublishedFrame>(module, "Frame")
+      .def("__init__",
+           [](PublishedFrame* self, nb::handle capsule, bool keeps) {
+             new (self) PublishedFrame{PublishFrame(capsule, keeps)};
+           })
+      .def_prop_ro("name", [](const PublishedFrame& self) { return self.frame->name(); });
+
+  module.def("training_flags", [] { return Describe(Training({}).List()); });
+  module.def("scoring_flags", [] { return Describe(ScoringOptions().List()); });
+  module.def("train", [](Arguments arguments) {
+    std::optional<std::string> json;
+    RunInterruptibly([&] { json = Training(std::move(arguments)).Run(); });
+    return json;
+  });
+
+  nb::class_<Predictor>(module, "Predictor")
+      .def(nb::init<const std::string&>(), WithoutGil())
+      .def_prop_ro("digest", [](const Predictor& p) { return p.manifest().snapshot.Digest(); })
+      .def_prop_ro("classes", [](const Predictor& p) { return p.manifest().schema.target.classes; })
+      .def("predict", &Predictor::Predict)
+      .def("evaluate", &Predictor::Evaluate);
+}
+
+}  // namespace rowmill::python

@@ -1,0 +1,159 @@
+"""Workers and servers as real processes, on loopback."""
+
+import json
+import signal
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import rowmill
+from processes import finish, free_ports
+
+# Worker i pushes STEPS[i] times. Each then prints what it saw after its pushes, and at the end.
+WORKER = """
+import json, os, numpy as np, rowmill
+job = rowmill.init(timeout=float(os.environ.get("TIMEOUT", 60)))
+table = rowmill.Table(1, rowmill.SGD(1), initializer=rowmill.Constant(0))
+seen = []
+for step in range(json.loads(os.environ["STEPS"])[job.rank]):
+    table.push(np.arange(50), np.ones((50, 1)))
+    seen.append(-float(table.pull(np.arange(50)).mean()))
+    if step == 2 and job.rank == 1:
+        exec(os.environ.get("FAULT", ""))
+job.barrier()
+print(json.dumps([seen, -float(table.pull(np.arange(50)).mean()), table.steps]))
+"""
+
+
+def tasks(launcher, workers, servers):
+    """Each task's arguments and variables, workers first."""
+    hosts = [f"127.0.0.1:{port}" for port in free_ports(servers)]
+    others = [f"127.0.0.1:{i + 1}" for i in range(workers)]
+    places = [("worker", i) for i in range(workers)] + [("ps", i) for i in range(servers)]
+    for role, i in places:
+        if launcher == "flags":
+            lists = ["--ps_hosts", ",".join(hosts), f"--worker_hosts={','.join(others)}"]
+            yield [*lists, "--own-flag", "--job_name", role, "--task_index", i], {}
+        elif launcher == "tensorflow":
+            cluster = {"ps": hosts, "worker": others}
+            yield [], {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": role, "index": i}})}
+        elif launcher == "fleet":
+            own = {"TRAINING_ROLE": "TRAINER", "PADDLE_TRAINER_ID": i}
+            if role == "ps":
+                own = {"TRAINING_ROLE": "PSERVER", "POD_IP": "127.0.0.1", "PADDLE_PORT": hosts[i][10:]}
+            yield [], own | {"PADDLE_PSERVERS_IP_PORT_LIST": ",".join(hosts), "PADDLE_TRAINERS_NUM": workers}
+        elif role == "worker":
+            yield [], {"OMPI_COMM_WORLD_RANK": i, "OMPI_COMM_WORLD_SIZE": workers}
+
+
+def launch(spawn, script, launcher, workers, servers, **variables):
+    return [
+        spawn("-c", script, *words, **own, **variables)
+        for words, own in tasks(launcher, workers, servers)
+    ]
+
+
+@pytest.mark.parametrize("launcher", ["flags", "tensorflow", "fleet", "ranks"])
+def test_workers_with_uneven_data_step_together(launcher, spawn):
+    children = launch(spawn, WORKER, launcher, 3, 2, STEPS="[5, 0, 2]")
+    outputs = [finish(child) for child in children]
+    expected = [[[2, 4, 5, 6, 7], 7, 5], [[], 7, 5], [[2, 4], 7, 5]]
+    assert [json.loads(output) for output in outputs[:3]] == expected
+    assert not any(outputs[3:]), "a server runs none of the script"
+
+
+def test_in_async_every_push_is_a_step(spawn, serve):
+    variables = {"ROWMILL_SERVERS": ",".join(serve(2)[0]), "ROWMILL_MODE": "async"}
+    for child in launch(spawn, WORKER, "ranks", 3, 0, STEPS="[0, 10, 100]", **variables):
+        assert json.loads(finish(child))[1:] == [110, 110]
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "cause"),
+    [
+        ("raise KeyError('oops')", 1, "worker 1: KeyError('oops')"),
+        ("os.kill(os.getpid(), 9)", -9, "worker 1: lost: no word for 3 s"),
+    ],
+)
+def test_a_failed_worker_ends_the_job(fault, status, cause, spawn):
+    chief, failed, server = launch(spawn, WORKER, "flags", 2, 1, STEPS="[9, 9]", FAULT=fault, TIMEOUT=3)
+    finish(failed, status)
+    assert cause in finish(chief, 1)
+    assert cause in finish(server, 1)
+
+
+def test_a_slow_worker_is_not_taken_for_dead(spawn):
+    fault = "import time; time.sleep(4)"
+    chief, *others = launch(spawn, WORKER, "flags", 2, 1, STEPS="[4, 4]", FAULT=fault, TIMEOUT=3)
+    assert json.loads(finish(chief))[0] == [2, 4, 6, 8]
+    assert "worker 1: the others have waited 3 s" in others[1].communicate()[1]
+
+
+def test_ctrl_c_ends_a_wait_for_other_workers(spawn):
+    fault = "print(flush=True); import time; time.sleep(300)"
+    chief, slow, server = launch(spawn, WORKER, "flags", 2, 1, STEPS="[9, 9]", FAULT=fault)
+    slow.stdout.readline()
+    for child in (chief, server):
+        child.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in finish(child, -signal.SIGINT)
+
+
+def test_named_tables_are_shared_and_outlive_the_server(serve, spawn):
+    addresses, servers = serve(2)
+    with rowmill.init(servers=addresses, timeout=3):
+        rowmill.Table(2).assign([1], [[5, 5]])
+        table = rowmill.Table(2, rowmill.Adam(0.1), name="items")
+        table.push(["a", "b", "c"], np.ones((3, 2)))
+        code = "import rowmill; print(len(rowmill.Table(2)), len(rowmill.Table(2, name='items')))"
+        assert finish(spawn("-c", code, ROWMILL_SERVERS=",".join(addresses))) == "0 3\n"
+        with pytest.raises(rowmill.InputError, match="'items' has rows of width 2, not 3"):
+            rowmill.Table(3, name="items")
+        rows = table.pull(["a", "b", "c"])
+        for server in servers:
+            server.terminate()
+            finish(server)
+        with pytest.raises(rowmill.Error, match=r"cannot reach server \d at 127"):
+            table.pull([1])
+
+    addresses, _ = serve(2)
+    with pytest.raises(rowmill.InputError, match="split among other servers"):
+        rowmill.init(servers=addresses[::-1])
+    rowmill.init(servers=addresses)
+    table = rowmill.Table(2, name="items")
+    assert (table.steps, table.optimizer) == (1, rowmill.Adam(0.1))
+    assert_array_equal(table.pull(["a", "b", "c"]), rows)
+
+
+def test_a_restarted_server_is_noticed(serve, spawn, tmp_path):
+    [address], [server] = serve()
+    rowmill.init(servers=address)
+    table = rowmill.Table(2, name="items")
+    server.kill()
+    server.wait()
+    spawn("-m", "rowmill", "server", "--dir", tmp_path / "other", "--listen", address)
+    with pytest.raises(rowmill.Error, match="it has restarted"):
+        table.pull([1])
+
+
+def test_joining_fails_with_the_reason(serve, monkeypatch):
+    addresses, _ = serve()
+    monkeypatch.setenv("ROWMILL_KEY", "not the server's secret at all")
+    with pytest.raises(rowmill.InputError, match="has another job key"):
+        rowmill.init(servers=addresses)
+    with pytest.raises(rowmill.Error, match="cannot reach server 0"):
+        rowmill.init(servers=f"127.0.0.1:{free_ports(1)[0]}", timeout=1)
+    with pytest.raises(rowmill.InputError, match="there are no servers"):
+        rowmill.Table(2, distributed=True)
+    assert repr(rowmill.init()) == "Job(rank=0, size=1, servers=0, mode='sync')"
+
+
+@pytest.mark.parametrize(
+    ("launcher", "first"), [("flags", ""), ("flags", "rowmill.init()"), ("tensorflow", "rowmill.init()")]
+)
+def test_train_is_a_task_of_a_cluster(launcher, first, spawn, tmp_path):
+    data = "{'label': [0, 1, 1] * 200, 'x': [f'v{i % 31}' for i in range(600)]}"
+    call = f"rowmill.train({data}, out=out, model='fm', epochs=2).digest"
+    script = f"import rowmill\n{first}\nout = {str(tmp_path / 'model')!r}\nprint({call})"
+    outputs = [finish(child) for child in launch(spawn, script, launcher, 2, 1)]
+    assert outputs == [eval(call, {"rowmill": rowmill, "out": None}) + "\n"] * 2 + [""]
