@@ -10,7 +10,18 @@
 namespace rowmill {
 
 // What a stream of random numbers decides. Saved models depend on the values.
-enum class Purpose : uint64_t { kInitialRow = 1, kShuffle = 2, kHoldOut = 3, kGenerate = 4 };
+enum class Purpose : uint64_t {
+  kInitialRow = 1,
+  kShuffle = 2,
+  kHoldOut = 3,
+  kGenerate = 4,
+  kNeighbours = 5,
+  kLayer = 6,
+  kWalk = 7,
+  kNegatives = 8,
+  kDropout = 9,
+  kGraphStep = 10,
+};
 
 // Counter-based random numbers: draw i depends only on the coordinates given here and on i, never
 // on who else has drawn.

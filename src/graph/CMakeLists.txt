@@ -1,0 +1,1 @@
+rowmill_layer(graph PUBLIC rowmill_data PRIVATE simdjson::simdjson)
