@@ -7,9 +7,8 @@
 #include "base/machine.h"
 
 namespace rowmill {
-namespace {
 
-std::string Render(TaskName task, const TaskStats& stats) {
+std::string RenderMetrics(TaskName task, const TaskStats& stats) {
   std::string text;
   const auto add = [&](std::string_view name, std::string_view help, auto value) {
     text += fmt::format(
@@ -33,8 +32,6 @@ std::string Render(TaskName task, const TaskStats& stats) {
   return text;
 }
 
-}  // namespace
-
 MetricsServer::MetricsServer(Address address, TaskName task, const TaskStats& stats)
     : server_(std::make_unique<httplib::Server>()) {
   server_->new_task_queue = [] { return new httplib::ThreadPool(2); };
@@ -52,7 +49,7 @@ MetricsServer::MetricsServer(Address address, TaskName task, const TaskStats& st
   });
   server_->Get("/metrics",
                [task, &stats](const httplib::Request& /*request*/, httplib::Response& response) {
-                 response.set_content(Render(task, stats), "text/plain; version=0.0.4");
+                 response.set_content(RenderMetrics(task, stats), "text/plain; version=0.0.4");
                });
 
   const int port = address.port == 0 ? server_->bind_to_any_port(address.host)

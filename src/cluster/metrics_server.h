@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <thread>
 
 #include "cluster/address.h"
@@ -12,7 +13,10 @@ class Server;
 
 namespace rowmill {
 
-// Serves /healthz, and /metrics in Prometheus's text format, for as long as it lives.
+// In Prometheus's text format.
+std::string RenderMetrics(TaskName task, const TaskStats& stats);
+
+// Serves /healthz and /metrics for as long as it lives.
 class MetricsServer {
  public:
   MetricsServer(Address address, TaskName task, const TaskStats& stats);
