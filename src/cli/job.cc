@@ -3,13 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cstdlib>
-#include <filesystem>
+
 #include <utility>
 
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "base/temporary_folder.h"
 #include "cluster/address_book.h"
 #include "cluster/launcher.h"
 #include "cluster/roles.h"
@@ -23,27 +23,10 @@ namespace rowmill {
 namespace {
 
 constexpr int64_t kDefaultRestarts = 5;
-// Set by the local launcher for its tasks: the job's number, and a folder for their addresses.
+// Set by our launchers for their tasks: the job's number and, on one machine, a folder for their
+// addresses.
 constexpr const char* kJobVariable = "ROWMILL_JOB";
 constexpr const char* kMeetingVariable = "ROWMILL_MEETING_PLACE";
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "rowmill-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr)
-      throw Error("{}: cannot create: {}", path_, SystemMessage(errno));
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
 
 std::string FingerprintOf(const std::vector<std::vector<std::string>>& inputs) {
   uint64_t all = 0;
@@ -147,7 +130,15 @@ void Job::RunAlone(Work work) const {
     throw InputError("--metrics is for the tasks of a cluster. Add --workers 1");
   ThreadPool pool(machine_.ThreadCount());
   WarnIfSlow(pool.size());
+  TaskStats stats;
+  const MetricsFile metrics(TaskName(), stats);
   SoloTeam team(LocalFileSystem(), pool);
+  team.on_push = [&](const Push& push) {
+    stats.step = push.step;
+    stats.examples += push.tally.examples;
+    stats.loss += push.tally.loss;
+    stats.rows = team.SparseRows();
+  };
   work(team, pool, 0);
 }
 
@@ -187,7 +178,8 @@ void Job::RunTask(const Placement& placement, const std::string& folder, Terms t
   config.address_of = [&book](uint32_t server) { return book.Find(server); };
   config.addresses_are_fixed = book.is_fixed();
   config.terms.merge(terms);
-  config.job = meeting_place.empty() ? 0 : FromHex(ProcessVariable(kJobVariable));
+  if (const std::string job = ProcessVariable(kJobVariable); !job.empty())
+    config.job = FromHex(job);
   config.can_recover = kind_ == kTraining;
 
   // Workers and servers take turns, so each role may use all of a host's cores.

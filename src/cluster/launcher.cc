@@ -18,6 +18,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "cluster/own_program.h"
 
 namespace rowmill {
 namespace {
@@ -68,7 +69,7 @@ class Launcher {
   };
 
   void Start(Child& child) const {
-    std::vector<std::string> arguments = {"rowmill"};
+    std::vector<std::string> arguments = OwnProgram();
     arguments.insert(arguments.end(), job_.arguments.begin(), job_.arguments.end());
     arguments.insert(arguments.end(), {"--workers", std::to_string(job_.workers), "--servers",
                                        std::to_string(job_.servers), "--job_name",
@@ -85,7 +86,7 @@ class Launcher {
     if (pid < 0) throw Error("cannot start {}: {}", child.name.ToString(), SystemMessage(errno));
     if (pid == 0) {
       if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
-        execve("/proc/self/exe", argv.data(), envp.data());
+        execve(argv[0], argv.data(), envp.data());
       _exit(1);
     }
     child = {child.name, pid};

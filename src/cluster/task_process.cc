@@ -22,7 +22,8 @@ std::optional<JobKey> FindKey(const TaskOptions& options, const std::string& fol
 }
 
 TaskProcess::TaskProcess(const TaskOptions& options, const std::string& folder, TaskName name,
-                         uint32_t local_rank) {
+                         uint32_t local_rank)
+    : metrics_file(name, stats) {
   std::signal(SIGPIPE, SIG_IGN);  // A peer that hangs up is an error to handle.
   config.name = name;
   config.patience.timeout = options.timeout.value_or(config.patience.timeout);

@@ -6,6 +6,7 @@
 
 #include "cluster/cluster_options.h"
 #include "cluster/job_key.h"
+#include "cluster/metrics_file.h"
 #include "cluster/metrics_server.h"
 #include "cluster/node.h"
 #include "cluster/task.h"
@@ -25,6 +26,7 @@ struct TaskProcess {
 
   TaskConfig config;  // With the name, patience, version, instruction set and incarnation.
   TaskStats stats;
+  MetricsFile metrics_file;
   std::optional<MetricsServer> metrics;
   std::unique_ptr<Node> node;
 };

@@ -39,10 +39,10 @@ std::vector<FeatureSpec> FeaturesFromJson(const Json& json) {
   std::vector<FeatureSpec> features;
   for (const Json& entry : json) {
     const auto* kind = std::ranges::find(kKindNames, entry.at("kind").get<std::string>());
-    const FeatureSpec& feature = features.emplace_back(FeatureSpec{
-        entry.at("name"), static_cast<FeatureSpec::Kind>(kind - kKindNames.begin()),
-        entry.at("width"), entry.at("has_values"), entry.at("columns"), entry.at("means"),
-        entry.at("deviations")});
+    const FeatureSpec& feature = features.emplace_back(
+        FeatureSpec{entry.at("name"), static_cast<FeatureSpec::Kind>(kind - kKindNames.begin()),
+                    entry.at("width"), entry.at("has_values"), entry.at("columns"),
+                    entry.at("means"), entry.at("deviations")});
     if (kind == kKindNames.end() || feature.means.size() != feature.width ||
         feature.deviations.size() != feature.width) {
       throw InputError("feature '{}' has an impossible shape", Printable(feature.name));
@@ -124,8 +124,12 @@ GraphSchema GraphSchema::FromJson(const Json& json) {
   return schema;
 }
 
-uint64_t GraphSummary::nodes() const { return std::reduce(nodes_by_type.begin(), nodes_by_type.end()); }
-uint64_t GraphSummary::edges() const { return std::reduce(edges_by_type.begin(), edges_by_type.end()); }
+uint64_t GraphSummary::nodes() const {
+  return std::reduce(nodes_by_type.begin(), nodes_by_type.end());
+}
+uint64_t GraphSummary::edges() const {
+  return std::reduce(edges_by_type.begin(), edges_by_type.end());
+}
 
 void GraphSummary::Add(const GraphSummary& other) {
   using S = GraphSummary;
@@ -170,10 +174,10 @@ std::vector<std::string> Describe(const GraphSchema& schema, const GraphSummary&
   mention(summary.skipped_lines, "bad line", "skipped");
   for (const FeatureSpec& feature : schema.node_features) {
     const size_t width = std::max(feature.width, feature.columns.size());
-    lines.push_back(fmt::format("  feature {}: {}{}", Printable(feature.name),
-                                feature.kind == FeatureSpec::kBinary ? "text, which models ignore"
-                                                                     : feature.KindName(),
-                                width > 1 ? fmt::format(", {} wide", FormatCount(width)) : ""));
+    lines.push_back(fmt::format(
+        "  feature {}: {}{}", Printable(feature.name),
+        feature.kind == FeatureSpec::kBinary ? "text, which models ignore" : feature.KindName(),
+        width > 1 ? fmt::format(", {} wide", FormatCount(width)) : ""));
   }
   if (summary.most_labels == 0) return lines;
   lines.push_back(fmt::format(

@@ -40,7 +40,9 @@ Tally SoloTeam::Exchange(const Push* push, const Pull* pull) {
     table.Find(keys, found_[i].data());
     table.Pull(keys, found_[i].data(), pull->absent, weights.view());
   });
-  return push != nullptr ? push->tally : Tally();
+  if (push == nullptr) return {};
+  if (on_push) on_push(*push);
+  return push->tally;
 }
 
 std::vector<ShardInfo> SoloTeam::Save(const std::string& folder, uint64_t generation) {
@@ -48,8 +50,14 @@ std::vector<ShardInfo> SoloTeam::Save(const std::string& folder, uint64_t genera
 }
 
 std::vector<TaskReport> SoloTeam::Tasks(TaskReport mine) {
-  for (const Table& table : tables_) mine.rows += table.spec().is_dense() ? 0 : table.size();
+  mine.rows += SparseRows();
   return {mine};
+}
+
+uint64_t SoloTeam::SparseRows() const {
+  uint64_t rows = 0;
+  for (const Table& table : tables_) rows += table.spec().is_dense() ? 0 : table.size();
+  return rows;
 }
 
 }  // namespace rowmill

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "base/file_system.h"
@@ -21,6 +22,10 @@ class SoloTeam final : public Team {
   Tally Exchange(const Push* push, const Pull* pull) override;
   std::vector<ShardInfo> Save(const std::string& folder, uint64_t generation) override;
   std::vector<TaskReport> Tasks(TaskReport mine) override;
+
+  uint64_t SparseRows() const;
+  // Called after each step, if set.
+  std::function<void(const Push&)> on_push;
 
  private:
   FileSystem& files_;
