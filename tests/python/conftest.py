@@ -1,66 +1,52 @@
 import os
-import subprocess
 import sys
 
 import pytest
 
-from processes import ENVIRONMENT, start
+import rowmill
+from processes import KEY, children, start_servers
 
-os.environ.update(OMP_NUM_THREADS="1", JAX_PLATFORMS="cpu")
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", JAX_PLATFORMS="cpu")
+
+
+def leave_job():
+    if (job := rowmill._job.current()) is not None:
+        job.close()
 
 
 @pytest.fixture(autouse=True)
 def own_state(tmp_path, monkeypatch):
     """No test sees the user's key, or another test's job or `embedding` tables."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    for name, value in ENVIRONMENT.items():
-        monkeypatch.setenv(name, value)
     yield
-    if (job := sys.modules["rowmill._job"].current()) is not None:
-        job.close()
+    leave_job()
     if paddle := sys.modules.get("rowmill.torch._paddle"):
         paddle.declared.clear()
 
 
 @pytest.fixture
 def spawn():
-    """Starts Python with these arguments, and sees to it that the process ends with the test."""
-    children = []
-
-    def spawn(*words, **variables):
-        children.append(start(*words, **variables))
-        return children[-1]
-
-    yield spawn
-    for child in children:
-        child.terminate()
-        try:
-            child.communicate(timeout=20)
-        except subprocess.TimeoutExpired:
-            child.kill()
+    with children() as spawn:
+        yield spawn
+        leave_job()
 
 
 @pytest.fixture
 def serve(spawn, tmp_path, monkeypatch):
-    """Starts `rowmill server`s that share a key. Returns their addresses and processes."""
-    monkeypatch.setenv("ROWMILL_KEY", "a secret for the tests alone")
+    """Starts `rowmill server`s, in the same folders each time."""
+    monkeypatch.setenv("ROWMILL_KEY", KEY)
+    return lambda count=1: start_servers(spawn, tmp_path, count)
 
-    def serve(count=1):
-        folders = [tmp_path / f"server-{i}" for i in range(count)]
-        servers = [spawn("-m", "rowmill", "server", "--dir", folder) for folder in folders]
-        lines = [next(line for line in s.stderr if "listening on" in line) for s in servers]
-        return [line.split()[-1] for line in lines], servers
 
-    return serve
+@pytest.fixture(scope="session")
+def standing_servers(tmp_path_factory):
+    with children() as spawn:
+        yield start_servers(spawn, tmp_path_factory.mktemp("standing"), 2)[0]
 
 
 @pytest.fixture(params=["local", "on servers"])
-def anywhere(request, serve):
+def anywhere(request, monkeypatch):
     """Runs a test with local tables, and again with tables on two servers."""
-    import rowmill
-
-    if request.param == "local":
-        yield
-    else:
-        with rowmill.init(servers=serve(2)[0]):
-            yield
+    if request.param != "local":
+        monkeypatch.setenv("ROWMILL_KEY", KEY)
+        rowmill.init(servers=request.getfixturevalue("standing_servers"))

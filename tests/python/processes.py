@@ -1,17 +1,17 @@
+import contextlib
 import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
-import rowmill
-
 ROOT = Path(__file__).resolve().parents[2]
-ENVIRONMENT = {"PYTHONPATH": str(Path(rowmill.__file__).parent.parent)}
+KEY = "a secret for the tests alone"
 TORCHRUN = ["-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node"]
 
 
 def start(*words, **variables):
+    """Runs Python with these arguments."""
     return subprocess.Popen(
         [sys.executable, *map(str, words)],
         env=os.environ | {name: str(value) for name, value in variables.items()},
@@ -19,6 +19,34 @@ def start(*words, **variables):
         stderr=subprocess.PIPE,
         text=True,
     )
+
+
+@contextlib.contextmanager
+def children():
+    """Gives a `start` whose processes end with the block."""
+    started = []
+
+    def spawn(*words, **variables):
+        started.append(start(*words, **variables))
+        return started[-1]
+
+    try:
+        yield spawn
+    finally:
+        for child in started:
+            child.terminate()
+        for child in started:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(20)
+            child.kill()
+
+
+def start_servers(spawn, folder, count):
+    """Returns their addresses and their processes."""
+    serve = ["-m", "rowmill", "server", "--threads", 2, "--dir"]
+    servers = [spawn(*serve, folder / f"server-{i}", ROWMILL_KEY=KEY) for i in range(count)]
+    lines = [next(line for line in server.stderr if "listening on" in line) for server in servers]
+    return [line.split()[-1] for line in lines], servers
 
 
 def finish(child, status=0):
