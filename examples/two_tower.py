@@ -29,7 +29,10 @@ class TwoTowers(nn.Module):
         super().__init__()
         small = rowmill.Normal(std=0.1)
         self.features = rowmill.torch.EmbeddingCollection(
-            {name: rowmill.torch.Embedding(None, DIM, initializer=small) for name in ("user", "item")}
+            {
+                name: rowmill.torch.Embedding(None, DIM, initializer=small)
+                for name in ("user", "item")
+            }
         )
         self.user_tower = nn.Sequential(nn.Linear(DIM, 64), nn.ReLU(), nn.Linear(64, DIM))
         self.item_tower = nn.Linear(DIM, DIM)

@@ -55,6 +55,7 @@ def main() -> None:
     build, cache = (Path(argument).resolve() for argument in sys.argv[1:])
     cache.mkdir(parents=True, exist_ok=True)
     entries = json.loads((build / "compile_commands.json").read_text())
+    entries = [entry for entry in entries if "site-packages" not in entry["file"]]  # nanobind's.
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         verdicts = list(pool.map(lambda entry: passes(entry, build, cache), entries))
     print(f"clang-tidy: {sum(verdicts)} of {len(verdicts)} files are clean")

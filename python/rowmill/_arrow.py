@@ -45,7 +45,9 @@ def open_parquet(path: bytes, subfolder: bytes) -> tuple[object, int]:
     def batches() -> Iterator[Any]:
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
             columns = [column for column, f in zip(batch.columns, schema) if f.name not in labels]
-            columns += [pa.repeat(pa.scalar(v, pa.string()), len(batch)) for v in partition.values()]
+            columns += [
+                pa.repeat(pa.scalar(v, pa.string()), len(batch)) for v in partition.values()
+            ]
             yield pa.RecordBatch.from_arrays(columns, schema=whole)
 
     reader = pa.RecordBatchReader.from_batches(whole, batches())

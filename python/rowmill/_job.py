@@ -40,7 +40,9 @@ class Job:
         self._is_open = True
 
     def __repr__(self) -> str:
-        return f"Job(rank={self.rank}, size={self.size}, servers={self.servers}, mode={self.mode!r})"
+        return (
+            f"Job(rank={self.rank}, size={self.size}, servers={self.servers}, mode={self.mode!r})"
+        )
 
     def __enter__(self) -> "Job":
         return self
@@ -62,7 +64,7 @@ class Job:
         self._gather("")
 
     def close(self) -> None:
-        """Leaves the job, as exiting does. A rank that holds rows serves them until all have left."""
+        """Leaves the job, as exiting does. A rank that holds rows serves them until all leave."""
         self._leave(None)
 
     def _leave(self, error: BaseException | None, last_word: str = "") -> None:
@@ -162,7 +164,7 @@ def init(
         if placement is not None and placement.addresses:
             addresses = placement.addresses
             security = {"key_file": file or None, "insecure": insecure, "timeout": timeout}
-            job._train_options = flags | security
+            job._train_options = {**flags, **security}
             if not placement.is_worker:
                 _serve(find_key(), addresses[placement.index], timeout, job._train_options)
         try:

@@ -31,7 +31,9 @@ def discover(flags: dict[str, str]) -> _core.Placement | None:
     index = flags.get("task_index")
     if index is not None and not index.isdecimal():
         raise _core.InputError(f"--task_index is {index!r}, but must be a whole number")
-    return _core.discover(servers, workers, flags.get("job_name", ""), int(index) if index else None)
+    return _core.discover(
+        servers, workers, flags.get("job_name", ""), int(index) if index else None
+    )
 
 
 def split(addresses: str | Sequence[str]) -> list[str]:

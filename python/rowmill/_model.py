@@ -222,7 +222,9 @@ def _arguments(options: Mapping[str, Any], flags: Sequence[tuple[str, bool]]) ->
     for option, value in options.items():
         if option not in known:
             near = difflib.get_close_matches(option, known, 1)
-            raise TypeError(f"there is no option {option!r}" + "".join(f". Is it {n!r}?" for n in near))
+            raise TypeError(
+                f"there is no option {option!r}" + "".join(f". Is it {n!r}?" for n in near)
+            )
         name, takes_value = known[option]
         if value is None or (not takes_value and not value):
             continue

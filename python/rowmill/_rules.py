@@ -62,7 +62,9 @@ class _Accumulating(Rule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_positive("eps or initial_accumulator_value", self.eps + self.initial_accumulator_value)
+        _require_positive(
+            "eps or initial_accumulator_value", self.eps + self.initial_accumulator_value
+        )
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,9 @@ class FTRL(Rule):
     def __post_init__(self) -> None:
         super().__post_init__()
         _require_positive("FTRL's lr", self.lr)
-        _require_positive("beta or initial_accumulator_value", self.beta + self.initial_accumulator_value)
+        _require_positive(
+            "beta or initial_accumulator_value", self.beta + self.initial_accumulator_value
+        )
 
 
 def _require_positive(name: str, divisor: float) -> None:

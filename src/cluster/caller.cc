@@ -109,7 +109,8 @@ std::vector<Reader> Caller::Call(Op op, const std::vector<Message>& bodies, size
     if (std::ranges::all_of(requests,
                             [](const auto& request) { return request->reply.has_value(); }))
       return true;
-    if (member_ != nullptr && !member_->in_session()) failure = std::make_exception_ptr(SessionOver());
+    if (member_ != nullptr && !member_->in_session())
+      failure = std::make_exception_ptr(SessionOver());
     for (const auto& request : requests) {
       if (!failure) failure = request->failure;
     }

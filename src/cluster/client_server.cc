@@ -86,7 +86,8 @@ ClientServer::Seat ClientServer::Admit(const Ticket& ticket, const JoinRequest& 
       request.buckets.end > kBuckets) {
     throw BadMessage("the rank, workers, timeout or buckets are out of range");
   }
-  if (seats_.size() >= kMaxClients) throw Error("it has {} clients, the most it takes", kMaxClients);
+  if (seats_.size() >= kMaxClients)
+    throw Error("it has {} clients, the most it takes", kMaxClients);
   // A job whose seats have all been taken is an earlier run of this one.
   const auto is_forming = [&](const std::shared_ptr<Job>& job) {
     return job->name == request.job && job->workers.size() == request.workers &&
@@ -95,8 +96,8 @@ ClientServer::Seat ClientServer::Admit(const Ticket& ticket, const JoinRequest& 
   auto job = std::ranges::find_if(jobs_, is_forming);
   if (job == jobs_.end()) {
     const std::vector<Worker> workers(request.workers, {.heard_at = node_.Now()});
-    job = jobs_.insert(job, std::make_shared<Job>(
-                                Job{++jobs_begun_, request.job, {request.timeout}, workers}));
+    job = jobs_.insert(
+        job, std::make_shared<Job>(Job{++jobs_begun_, request.job, {request.timeout}, workers}));
   }
   const Seat seat{*job, ticket.rank};
   seats_.erase(seat.worker().client);

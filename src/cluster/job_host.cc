@@ -25,7 +25,8 @@ Outcome JobHost::AwaitEnd(double seconds, FunctionRef<void()> keep_waiting) {
     if (outcome_) outcome = *outcome_;
     return !server_.has_job() && (outcome_ || node_->Now() > expected_by);
   };
-  AwaitInSlices(*node_, [] {}, done, keep_waiting);
+  AwaitInSlices(
+      *node_, [] {}, done, keep_waiting);
   return outcome;
 }
 

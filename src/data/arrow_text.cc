@@ -97,9 +97,9 @@ std::string TimeText(int64_t value, int64_t units_in_day, bool with_time) {
   const int64_t in_day = (value % units_in_day + units_in_day) % units_in_day;
   const std::chrono::year_month_day date(
       std::chrono::sys_days(std::chrono::days(value / units_in_day - (value % units_in_day < 0))));
-  std::string text = fmt::format("{:04}-{:02}-{:02}", static_cast<int>(date.year()),
-                                 static_cast<unsigned>(date.month()),
-                                 static_cast<unsigned>(date.day()));
+  std::string text =
+      fmt::format("{:04}-{:02}-{:02}", static_cast<int>(date.year()),
+                  static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()));
   if (!with_time) return text;
   const int64_t in_second = units_in_day / kSecondsInDay;
   const int64_t seconds = in_day / in_second;

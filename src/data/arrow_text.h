@@ -10,8 +10,8 @@
 
 namespace rowmill {
 
-// Writes Arrow rows as text: as TSV, or as JSON Lines if any column is nested. They then pass through
-// the same detection and encoding as a file's, and so give the same model.
+// Writes Arrow rows as text: as TSV, or as JSON Lines if any column is nested. They then pass
+// through the same detection and encoding as a file's, and so give the same model.
 class ArrowText {
  public:
   // Throws an InputError, which names `source`, for a type that has no text.

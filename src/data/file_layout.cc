@@ -19,7 +19,8 @@ constexpr size_t kSniffedRecords = 100;
 void RequireText(const FileStart& start) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kOthers = {{
       {kParquetSignature,
-       "Parquet. The rowmill command that comes with the Python package reads it, from a plain file. In the checkout, run: pip install '.[arrow]'"},
+       "Parquet. The rowmill command that comes with the Python package reads it, from a plain "
+       "file. In the checkout, run: pip install '.[arrow]'"},
       {"PK\x03\x04", "a zip archive or a workbook. Unpack it, or save it as CSV"},
       {"BZh91AY&SY", "compressed with bzip2. Pipe it through bzcat into --data -"},
       {"\xfd\x37zXZ", "compressed with xz. Pipe it through xzcat into --data -"},

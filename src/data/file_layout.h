@@ -44,8 +44,8 @@ struct FileLayout : std::enable_shared_from_this<FileLayout> {
 // The start of a file.
 struct FileStart {
   std::string name;
-  std::string_view text;  // Padded as a record is.
-  bool is_end = false;    // It is all of the file.
+  std::string_view text;               // Padded as a record is.
+  bool is_end = false;                 // It is all of the file.
   std::optional<Format> known_format;  // See ByteStream::format.
 };
 

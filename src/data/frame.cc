@@ -53,7 +53,9 @@ class Frame::Text final : public ByteStream {
   bool HasRow() {
     for (; !ended_ && (batch_ == nullptr || row_ == batch_->value.length); row_ = 0) {
       const auto& kept = frame_->kept_;
-      batch_ = !kept ? frame_->ReadBatch() : batches_ < kept->size() ? (*kept)[batches_++] : nullptr;
+      batch_ = !kept                     ? frame_->ReadBatch()
+               : batches_ < kept->size() ? (*kept)[batches_++]
+                                         : nullptr;
       ended_ = batch_ == nullptr;
     }
     return !ended_;

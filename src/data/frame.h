@@ -47,7 +47,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
   std::optional<std::vector<Batch>> kept_;
 };
 
-// Only a front end that has an Arrow library can read Parquet. It says how, before any input is read.
+// Only a front end that has an Arrow library can read Parquet. It says how, before any input is
+// read.
 using ParquetOpener = std::function<std::shared_ptr<Frame>(const InputFile& file)>;
 ParquetOpener& TheParquetOpener();
 

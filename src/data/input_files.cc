@@ -27,7 +27,8 @@ void AddPath(const fs::path& path, std::vector<InputFile>& files, const fs::path
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
     const std::string name = entry.path().filename();
-    if (!name.starts_with('_') && !name.starts_with('.')) AddPath(entry.path(), files, below / name);
+    if (!name.starts_with('_') && !name.starts_with('.'))
+      AddPath(entry.path(), files, below / name);
   }
 }
 

@@ -20,7 +20,9 @@ struct InputFile {
   std::string name() const { return path == "-" ? "standard input" : path; }
 };
 
-// The files behind paths, globs, folders and the names of frames, sorted by path. Folders are read recursively, passing over names that start with '_' or '.'. Throws an InputError for a pattern that yields nothing.
+// The files behind paths, globs, folders and the names of frames, sorted by path. Folders are read
+// recursively, passing over names that start with '_' or '.'. Throws an InputError for a pattern
+// that yields nothing.
 std::vector<InputFile> FindInputFiles(const std::vector<std::string>& patterns);
 
 // Whether the files can be read a second time.

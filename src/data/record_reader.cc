@@ -160,8 +160,8 @@ bool RecordReader::Sniff(std::string_view& text, bool is_end) {
   }
   // A frame's rows are counted from 1, without the header that its text has.
   if (stream_->format() == Format::kDelimited) line_ = 0;
-  layout_ =
-      SniffLayout({name, text, is_end, stream_->format()}, options_, expected_ ? &*expected_ : nullptr, label_name_);
+  layout_ = SniffLayout({name, text, is_end, stream_->format()}, options_,
+                        expected_ ? &*expected_ : nullptr, label_name_);
   records_to_drop_ = layout_ != nullptr ? layout_->leading_records : 0;
   if (layout_ == nullptr || expected_) return true;
   if (layout_->format != Format::kDelimited) {

@@ -198,8 +198,8 @@ void MatchColumns(const ColumnNames* expected, uint64_t line, FileLayout& file) 
       (!expected->from_header && std::ranges::count(file.places, FileLayout::kAbsent) > 1)) {
     file.places = PlacesByPosition(file, line, *expected);
   }
-  file.is_plain = file.places.size() == file.columns.names.size() &&
-                   !file.ends_with_separator && file.numbers.columns.empty();
+  file.is_plain = file.places.size() == file.columns.names.size() && !file.ends_with_separator &&
+                  file.numbers.columns.empty();
   for (size_t i = 0; i < file.places.size(); ++i) file.is_plain &= file.places[i] == i;
 }
 

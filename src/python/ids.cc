@@ -58,7 +58,8 @@ void BindIdList(nb::module_& module) {
                     return ids;
                   })
       .def("__len__", &IdList::size)
-      .def("equals", [](const IdList& a, const IdList& b) { return a.list().keys == b.list().keys; })
+      .def("equals",
+           [](const IdList& a, const IdList& b) { return a.list().keys == b.list().keys; })
       .def("keys", [](const IdList& ids) { return CopyToArray<Key>(ids.list().keys); })
       .def("names", [](const IdList& ids) { return ToBytes(ids.PackNames()); });
   module.attr("empty_text_key") = kMissingKey;

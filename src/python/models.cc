@@ -29,8 +29,9 @@ ArrowArrayStream& StreamIn(nb::handle capsule) {
 std::shared_ptr<Frame> OpenParquet(const InputFile& file) {
   const nb::gil_scoped_acquire gil;
   try {
-    const nb::object opened = nb::module_::import_("rowmill._arrow")
-                                  .attr("open_parquet")(ToBytes(file.path), ToBytes(file.subfolder));
+    const nb::object opened =
+        nb::module_::import_("rowmill._arrow")
+            .attr("open_parquet")(ToBytes(file.path), ToBytes(file.subfolder));
     return std::make_shared<Frame>(StreamIn(opened[0]), file.path, nb::cast<uint64_t>(opened[1]));
   } catch (const nb::python_error& error) {
     throw InputError("{}: {}", file.path, nb::str(error.value()).c_str());
@@ -173,10 +174,8 @@ void BindModels(nb::module_& module) {
   module.def("run_program", RunProgram, WithoutGil());
 
   nb::class_<PublishedFrame>(module, "Frame")
-      .def("__init__",
-           [](PublishedFrame* self, nb::handle capsule, bool keeps) {
-             new (self) PublishedFrame{PublishFrame(capsule, keeps)};
-           })
+      .def("__init__", [](PublishedFrame* self, nb::handle capsule,
+                          bool keeps) { new (self) PublishedFrame{PublishFrame(capsule, keeps)}; })
       .def_prop_ro("name", [](const PublishedFrame& self) { return self.frame->name(); });
 
   module.def("training_flags", [] { return Describe(Training({}).List()); });

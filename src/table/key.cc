@@ -15,7 +15,8 @@ Id IdOf(std::string_view text) {
                        (rest.empty() || (rest.size() > 1 && rest[0] == '.' &&
                                          rest.find_first_not_of('0', 1) == rest.npos));
   if (integer && (!negative || value == 0)) return {value, {}};
-  if (integer && value <= uint64_t{1} << 63) return {KeyOfNegative(static_cast<int64_t>(0 - value)), {text.data(), stop}};
+  if (integer && value <= uint64_t{1} << 63)
+    return {KeyOfNegative(static_cast<int64_t>(0 - value)), {text.data(), stop}};
   return {HashText(text), text};
 }
 

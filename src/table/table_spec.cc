@@ -90,7 +90,8 @@ std::vector<TableSpec> TableSpecsFromJson(const Json& json) {
         entry.at("name"),
         entry.at("width"),
         entry.at("dense_rows"),
-        {i.at("seed"), i.at("scale"), i.at("random_width"), i.value("is_normal", false), i.value("center", 0.0F)},
+        {i.at("seed"), i.at("scale"), i.at("random_width"), i.value("is_normal", false),
+         i.value("center", 0.0F)},
         {Optimizer::RuleNamed(o.at("name").get<std::string>()), o.at("rate"), o.at("vector_width"),
          o.at("vector_rate"), schedule, o.at("clip"), o.at("weight_decay"), o.at("epsilon"),
          o.at("initial_accumulator"), o.at("beta1"), o.at("beta2"), o.at("l1"), o.at("l2")}});

@@ -1,9 +1,9 @@
-"""Run by an interpreter that has Paddle: reads the cases in one .npz file and writes its outputs."""
+"""For an interpreter that has Paddle: reads the cases in one .npz file, and writes its outputs."""
 
 import os
 import sys
 
-os.environ["FLAGS_enable_pir_api"] = "0"  # Sequence operators exist only in the older programs.
+os.environ.update(FLAGS_enable_pir_api="0")  # Only the older programs have sequences.
 
 import numpy as np
 import paddle

@@ -36,7 +36,9 @@ def test_two_ranks_on_uneven_data_end_with_one_ranks_weights(monkeypatch, capsys
     ranks = spawn(*TORCHRUN, 2, "--master-port", port, HISTORY, "--out", tmp_path / "two")
     assert run(HISTORY.name, monkeypatch, capsys, "--out", tmp_path / "one") > 0.95
     finish(ranks)
-    assert len(list((tmp_path / "two").glob("*.safetensors"))) == 3, "two servers and the dense part"
+    assert len(list((tmp_path / "two").glob("*.safetensors"))) == 3, (
+        "two servers and the dense part"
+    )
     assert_close(weights_in(tmp_path / "two"), weights_in(tmp_path / "one"), atol=1e-5, rtol=0)
 
 

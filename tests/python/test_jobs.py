@@ -37,12 +37,23 @@ def tasks(launcher, workers, servers):
             yield [*lists, "--own-flag", "--job_name", role, "--task_index", i], {}
         elif launcher == "tensorflow":
             cluster = {"ps": hosts, "worker": others}
-            yield [], {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": role, "index": i}})}
+            yield (
+                [],
+                {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": role, "index": i}})},
+            )
         elif launcher == "fleet":
             own = {"TRAINING_ROLE": "TRAINER", "PADDLE_TRAINER_ID": i}
             if role == "ps":
-                own = {"TRAINING_ROLE": "PSERVER", "POD_IP": "127.0.0.1", "PADDLE_PORT": hosts[i][10:]}
-            yield [], own | {"PADDLE_PSERVERS_IP_PORT_LIST": ",".join(hosts), "PADDLE_TRAINERS_NUM": workers}
+                own = {
+                    "TRAINING_ROLE": "PSERVER",
+                    "POD_IP": "127.0.0.1",
+                    "PADDLE_PORT": hosts[i][10:],
+                }
+            yield (
+                [],
+                own
+                | {"PADDLE_PSERVERS_IP_PORT_LIST": ",".join(hosts), "PADDLE_TRAINERS_NUM": workers},
+            )
         elif role == "worker":
             yield [], {"OMPI_COMM_WORLD_RANK": i, "OMPI_COMM_WORLD_SIZE": workers}
 
@@ -77,7 +88,9 @@ def test_in_async_every_push_is_a_step(spawn, serve):
     ],
 )
 def test_a_failed_worker_ends_the_job(fault, status, cause, spawn):
-    chief, failed, server = launch(spawn, WORKER, "flags", 2, 1, STEPS="[9, 9]", FAULT=fault, TIMEOUT=3)
+    chief, failed, server = launch(
+        spawn, WORKER, "flags", 2, 1, STEPS="[9, 9]", FAULT=fault, TIMEOUT=3
+    )
     finish(failed, status)
     assert cause in finish(chief, 1)
     assert cause in finish(server, 1)
@@ -149,7 +162,8 @@ def test_joining_fails_with_the_reason(serve, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("launcher", "first"), [("flags", ""), ("flags", "rowmill.init()"), ("tensorflow", "rowmill.init()")]
+    ("launcher", "first"),
+    [("flags", ""), ("flags", "rowmill.init()"), ("tensorflow", "rowmill.init()")],
 )
 def test_train_is_a_task_of_a_cluster(launcher, first, spawn, tmp_path):
     data = "{'label': [0, 1, 1] * 200, 'x': [f'v{i % 31}' for i in range(600)]}"

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import itertools
 
 import numpy as np
 import pytest
@@ -145,14 +146,15 @@ def test_a_collection_with_shared_tables_matches_tied_weights(prefetches, anywhe
     their_seen.weight = their_item.weight
     seen = EmbeddingBag(ROWS, DIM, table=item.table)
     ours = EmbeddingCollection({"item": item, "user": user, "seen": seen})
-    optimizers = Optimizer(ours, rowmill.Adagrad(0.05)), torch.optim.Adagrad(
-        [their_item.weight, their_user.weight], 0.05
+    optimizers = (
+        Optimizer(ours, rowmill.Adagrad(0.05)),
+        torch.optim.Adagrad([their_item.weight, their_user.weight], 0.05),
     )
     batches = [
         {"item": torch.randint(ROWS, (9,)), "user": torch.randint(ROWS, (9,)), "seen": ragged()}
         for _ in range(21)
     ]
-    for batch, upcoming in zip(batches, batches[1:]):
+    for batch, upcoming in itertools.pairwise(batches):
         if prefetches:
             ours.prefetch(upcoming)
         rows = list(ours(batch).values())
@@ -175,7 +177,9 @@ def test_prefetched_rows_are_never_out_of_date():
 
 
 def test_state_dicts_go_both_ways_between_us_and_pytorch(anywhere):
-    ours, theirs = (nn.Sequential(m.Embedding(ROWS, DIM, 2), nn.Linear(DIM, 1)) for m in (rowmill.torch, nn))
+    ours, theirs = (
+        nn.Sequential(m.Embedding(ROWS, DIM, 2), nn.Linear(DIM, 1)) for m in (rowmill.torch, nn)
+    )
     ids = torch.arange(ROWS)
     theirs.load_state_dict(ours.state_dict())
     close(ours.eval()(ids), theirs(ids))
@@ -225,7 +229,9 @@ def test_torch_compile_works_around_the_layers():
     optimizers = Optimizer(ours, rowmill.SGD(0.05)), torch.optim.SGD(theirs.parameters(), 0.05)
     for _ in range(5):
         ids, offsets = ragged()
-        for output, optimizer in zip([compiled(ids, offsets), theirs(ids % 50, offsets).tanh()], optimizers):
+        for output, optimizer in zip(
+            [compiled(ids, offsets), theirs(ids % 50, offsets).tanh()], optimizers
+        ):
             optimizer.zero_grad()
             output.sum().backward()
             optimizer.step()

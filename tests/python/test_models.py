@@ -34,7 +34,8 @@ def make_frame(count=600, seed=0):
             "ratio": rng.random(count).astype(np.float32),
             "member": rng.random(count) < 0.5,
             "kind": pd.Categorical.from_codes(rng.integers(-1, 3, count), ["x", "y", "z"]),
-            "at": pd.Timestamp("2024-02-28 07:00:01") + pd.to_timedelta(rng.integers(9, size=count), "D"),
+            "at": pd.Timestamp("2024-02-28 07:00:01")
+            + pd.to_timedelta(rng.integers(9, size=count), "D"),
         }
     )
     frame.loc[rng.random(count) < 0.1, "age"] = None
@@ -81,7 +82,11 @@ def test_spark_folders_with_lists_structs_and_nulls(tmp_path):
         }
         for i in range(400)
     ]
-    for name, part in [("a%20b", rows[:134]), ("c%2Fd", rows[134:267]), ("__HIVE_DEFAULT_PARTITION__", rows[267:])]:
+    for name, part in [
+        ("a%20b", rows[:134]),
+        ("c%2Fd", rows[134:267]),
+        ("__HIVE_DEFAULT_PARTITION__", rows[267:]),
+    ]:
         folder = tmp_path / "lr=1" / f"day={name}"
         folder.mkdir(parents=True)
         table = pa.Table.from_pylist(part).drop_columns("day")
@@ -100,7 +105,9 @@ def test_spark_folders_with_lists_structs_and_nulls(tmp_path):
 
 
 def test_lists_in_a_csv_file_and_in_a_frame_agree(tmp_path):
-    frame = pd.DataFrame({"label": [0, 1, 1] * 40, "seen": [list(range(i % 5)) for i in range(120)]})
+    frame = pd.DataFrame(
+        {"label": [0, 1, 1] * 40, "seen": [list(range(i % 5)) for i in range(120)]}
+    )
     frame.to_csv(tmp_path / "rows.csv", index=False)
     assert digest(frame) == digest(tmp_path / "rows.csv")
 
@@ -116,7 +123,9 @@ def test_each_arrow_type_reads_as_its_text(tmp_path):
         "1969-12-31": pa.array([moment.date()]),
         "1969-12-31 23:59:58.250": pa.array([moment], pa.timestamp("ns")),
         "00ff": pa.array([b"\0\xff"], pa.binary(2)),
-        "a view of more than twelve bytes": pa.array(["a view of more than twelve bytes"], pa.string_view()),
+        "a view of more than twelve bytes": pa.array(
+            ["a view of more than twelve bytes"], pa.string_view()
+        ),
         "90": pa.array([90], pa.duration("s")),
         "": pa.nulls(1),
     }
@@ -124,7 +133,9 @@ def test_each_arrow_type_reads_as_its_text(tmp_path):
     pq.write_table(table, tmp_path / "row.parquet")
     rowmill.train({"label": [0, 1], "c0": ["a", "b"]}, out=tmp_path / "model", **SMALL)
     keep = ",".join(table.column_names[1:])
-    line = command("predict", tmp_path / "model", "--data", tmp_path / "row.parquet", "--keep", keep)
+    line = command(
+        "predict", tmp_path / "model", "--data", tmp_path / "row.parquet", "--keep", keep
+    )
     assert line.split("\t")[:-1] == list(columns)
 
 
@@ -141,7 +152,9 @@ def test_predictions_line_up_and_match_the_command(tmp_path):
 
     positive, negative = scores[frame["click"] == 1, None], scores[frame["click"] == 0]
     auc = ((positive > negative) + (positive >= negative) * 1.0).mean() / 2
-    assert model.evaluate(frame)["auc"] == model.result["test"]["auc"] == pytest.approx(auc, abs=1e-5)
+    assert (
+        model.evaluate(frame)["auc"] == model.result["test"]["auc"] == pytest.approx(auc, abs=1e-5)
+    )
     assert auc > 0.7
     empty = pa.table({name: pa.nulls(3) for name in unlabelled})
     assert model.predict(empty).shape == (3,)
@@ -154,7 +167,10 @@ def test_predictions_line_up_and_match_the_command(tmp_path):
 def test_a_multiclass_model_gives_a_column_for_each_class():
     data = {"label": ["a", "b", "c"] * 100, "x": ["p", "q", "r"] * 100}
     model = rowmill.train(data, model="lr", epochs=5, quiet=True)
-    assert np.array(model.classes)[model.predict({"x": ["r", "p"]}).argmax(1)].tolist() == ["c", "a"]
+    assert np.array(model.classes)[model.predict({"x": ["r", "p"]}).argmax(1)].tolist() == [
+        "c",
+        "a",
+    ]
 
 
 def test_local_workers_give_the_same_model():

@@ -149,23 +149,21 @@ def test_a_checkpoint_goes_on_bit_for_bit(anywhere, tmp_path):
         rowmill.torch.load(*first, tmp_path / "saved")
 
 
-def pull_in_loader(table):
-    class Rows(torch.utils.data.Dataset):
-        def __getitem__(self, i):
-            return table.pull(i) if table else i
-
-    options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
-    return next(iter(torch.utils.data.DataLoader(Rows(), 4, sampler=range(8), **options)))
-
-
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_forked_loaders_work_or_say_why_not(anywhere):
     table = rowmill.Table(3)
-    expected = table.pull([0, 1, 2, 3])
-    assert pull_in_loader(None).tolist() == [0, 1, 2, 3]
+
+    def pull(ids):
+        try:
+            return table.pull(ids).tolist()
+        except rowmill.Error as error:
+            return str(error)
+
+    expected = pull([0, 1])
+    forked = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
+    results = list(torch.utils.data.DataLoader([0, 1, 0, 1], 2, collate_fn=pull, **forked))
     if table.distributed:
-        with pytest.raises(RuntimeError, match="a forked process cannot use its parent's"):
-            pull_in_loader(table)
+        assert all("a forked process cannot use its parent's" in result for result in results)
     else:
-        assert (pull_in_loader(table).numpy() == expected).all()
-    assert (table.pull([0, 1, 2, 3]) == expected).all()
+        assert results == [expected] * 2
+    assert pull([0, 1]) == expected

@@ -55,7 +55,9 @@ def test_is_sparse_decides_which_rows_move(is_sparse):
         seen = find_embedding("t").grad
         if is_sparse:
             assert (seen.rows.tolist(), seen.height) == ([row], 3)
-        dense = torch.zeros(3, 2).index_copy(0, torch.tensor([row]), torch.tensor([gradient]).float())
+        dense = torch.zeros(3, 2).index_copy(
+            0, torch.tensor([row]), torch.tensor([gradient]).float()
+        )
         assert_close(seen.to_dense(), dense)
         optimizer.step()
     expected = [0.935, -2.001] if is_sparse else [0.8945, -1.9929]

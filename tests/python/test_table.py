@@ -93,11 +93,15 @@ def test_a_row_has_the_key_that_files_give_it(tmp_path):
     ids = [id for id in AWKWARD if id != ""]
     lines = [f"{i % 2},{id}" for i, id in enumerate(ids)]
     (tmp_path / "ids.csv").write_text("\n".join(["label,id", *lines]))
-    rowmill.train(tmp_path / "ids.csv", out=tmp_path / "model", model="lr", epochs=1, categorical="id")
+    rowmill.train(
+        tmp_path / "ids.csv", out=tmp_path / "model", model="lr", epochs=1, categorical="id"
+    )
     table = rowmill.Table(1)
     table.assign(ids, np.ones((len(ids), 1)))
     table.save(tmp_path / "table")
-    trained, saved = (load_file(next((tmp_path / n).glob("*.safetensors"))) for n in ("model", "table"))
+    trained, saved = (
+        load_file(next((tmp_path / n).glob("*.safetensors"))) for n in ("model", "table")
+    )
     assert set(trained["sparse/id/keys"]) == set(saved["sparse/table/keys"])
 
 
@@ -143,7 +147,10 @@ def test_a_damaged_save_is_refused_by_name(tmp_path):
     table = rowmill.Table(2)
     train(table, [0])
     table.save(tmp_path)
-    shard = tmp_path / json.loads((tmp_path / "tables.json").read_text())["snapshot"]["shards"][0]["file"]
+    shard = (
+        tmp_path
+        / json.loads((tmp_path / "tables.json").read_text())["snapshot"]["shards"][0]["file"]
+    )
     shard.write_bytes(shard.read_bytes()[:-1])
     with pytest.raises(rowmill.InputError, match=f"{shard}: the model is damaged"):
         rowmill.Table.load(tmp_path)

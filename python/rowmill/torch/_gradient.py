@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -53,8 +53,8 @@ class SparseGradient:
 class TableParameter(torch.nn.Module):
     """A table as part of a model. Layers that share the table share this."""
 
-    _of_table: "weakref.WeakValueDictionary[int, TableParameter]" = weakref.WeakValueDictionary()
-    _holding_gradients: "weakref.WeakSet[TableParameter]" = weakref.WeakSet()
+    _of_table: ClassVar = weakref.WeakValueDictionary[int, "TableParameter"]()
+    _holding_gradients: ClassVar = weakref.WeakSet["TableParameter"]()
     _backward_pass = -1
 
     @classmethod
@@ -84,7 +84,7 @@ class TableParameter(torch.nn.Module):
         return {name: value for name, value in vars(self).items() if name not in passing}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        torch.nn.Module.__setstate__(self, state)
         self._begin_life()
 
     # The layers save and load the rows. The handle's own value means nothing.
@@ -136,7 +136,9 @@ class TableParameter(torch.nn.Module):
         if self.dense_rows is not None:
             return values
         ids = decode(total.ids)
-        return SparseGradient(torch.from_numpy(ids) if ids.dtype == np.int64 else ids, values, height)
+        return SparseGradient(
+            torch.from_numpy(ids) if ids.dtype == np.int64 else ids, values, height
+        )
 
     def _absorb(self) -> None:
         while self.before_next_gradient:

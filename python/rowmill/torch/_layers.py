@@ -273,7 +273,9 @@ class EmbeddingBag(Layer):
 def as_integers(values: Any, what: str) -> np.ndarray[Any, np.dtype[np.int64]]:
     array = as_array(values)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise InputError(f"{what} must be one list of integers, not {array.dtype}{list(array.shape)}")
+        raise InputError(
+            f"{what} must be one list of integers, not {array.dtype}{list(array.shape)}"
+        )
     return np.ascontiguousarray(array, np.int64)
 
 
@@ -285,7 +287,7 @@ class EmbeddingCollection(torch.nn.ModuleDict):
 
     @torch.compiler.disable
     def forward(self, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-        """A bag's input may be a tuple of its arguments. Keys that name no layer are passed over."""
+        """A bag's input may be a tuple of its arguments. Keys of no layer are passed over."""
         return dict(zip(self, _lookup.look_up(self._features(inputs), self.training)))
 
     def prefetch(self, inputs: Mapping[str, Any]) -> None:

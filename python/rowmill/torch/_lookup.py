@@ -174,7 +174,9 @@ def _renormalise(group: _Group, keeps: bool) -> None:
     if long.any():
         group.rows *= torch.where(long, group.reading.max_norm / (norms + 1e-7), 1)
         if keeps:
-            group.reading.parameter.table._write(group.lookup.distinct, weights=group.rows[:-1].numpy())
+            group.reading.parameter.table._write(
+                group.lookup.distinct, weights=group.rows[:-1].numpy()
+            )
 
 
 def _expansion(lookup: _core.Lookup, number: int, feature: Feature) -> _core.Expansion:

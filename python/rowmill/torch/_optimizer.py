@@ -24,8 +24,8 @@ def unwrap(model: torch.nn.Module | None) -> torch.nn.Module:
     """Without DistributedDataParallel or `torch.compile`, whose names must not end up in saves."""
     if isinstance(model, torch.nn.parallel.DistributedDataParallel):
         return unwrap(model.module)
-    if hasattr(model, "_orig_mod"):
-        return unwrap(model._orig_mod)
+    if (original := getattr(model, "_orig_mod", None)) is not None:
+        return unwrap(original)
     if model is not None and not isinstance(model, torch.nn.Module):
         raise TypeError(f"give the model itself, a torch.nn.Module, not a {type(model).__name__}")
     return torch.nn.Module() if model is None else model
@@ -83,7 +83,9 @@ class Optimizer(torch.optim.Optimizer, Joinable):
         of_tables = set(map(id, handles))
         rest = [p for p in inner.parameters() if id(p) not in of_tables]
         self._chooses_dense = dense is None
-        self._dense = (_counterpart(rule, rest) if rest else None) if dense is None else dense or None
+        self._dense = (
+            (_counterpart(rule, rest) if rest else None) if dense is None else dense or None
+        )
         if self._chooses_dense and self._dense is not None:
             _chosen.add(self._dense)
         self._link_dense_groups()
@@ -225,7 +227,7 @@ class Optimizer(torch.optim.Optimizer, Joinable):
             table._write(ids, state=state, optimizer=self._current_rule(), step=saved["step"])
 
     def join_hook(self, **options: Any) -> JoinHook:
-        """With `Join([model, optimizer])`, steps go on without the ranks that have run out of data."""
+        """With `Join([model, optimizer])`, steps go on without the ranks whose data has ended."""
         return _Rest()
 
     @property
@@ -238,7 +240,7 @@ class Optimizer(torch.optim.Optimizer, Joinable):
 
 
 def _rivals(parameters: set[int], own: object) -> Iterable[torch.optim.Optimizer]:
-    """PyTorch optimizers that hold any of these. It keeps no list of them, but the collector does."""
+    """PyTorch optimizers that hold any of these. Only the collector has a list of them."""
     for thing in gc.get_objects():
         kind = type(thing)
         if not issubclass(kind, torch.optim.Optimizer) or issubclass(kind, Optimizer):

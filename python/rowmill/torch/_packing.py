@@ -68,8 +68,13 @@ def unpack(data: bytes) -> dict[str, Any]:
         match value:
             case {"tensor": path}:
                 entry = header[path]
-                piece, dtype = bytearray(body[slice(*entry["data_offsets"])]), _DTYPES[entry["dtype"]]
-                flat = torch.frombuffer(piece, dtype=dtype) if piece else torch.empty(0, dtype=dtype)
+                piece, dtype = (
+                    bytearray(body[slice(*entry["data_offsets"])]),
+                    _DTYPES[entry["dtype"]],
+                )
+                flat = (
+                    torch.frombuffer(piece, dtype=dtype) if piece else torch.empty(0, dtype=dtype)
+                )
                 return flat.reshape(entry["shape"])
             case {"dict": items}:
                 return {build(key): build(item) for key, item in items}

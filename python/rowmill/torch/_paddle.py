@@ -169,7 +169,9 @@ def sequence_pool(
     edges = torch.tensor(bounds, device=input.device)
     counts = edges.diff()[:, None]
     # One more row stands in for empty sequences.
-    flat = torch.nn.functional.pad(input.reshape(len(input), math.prod(input.shape[1:])), (0, 0, 0, 1))
+    flat = torch.nn.functional.pad(
+        input.reshape(len(input), math.prod(input.shape[1:])), (0, 0, 0, 1)
+    )
     if how in ("first", "last"):
         pooled = flat[edges[:-1] if how == "first" else edges[1:] - 1]
     else:

@@ -11,7 +11,7 @@ from rowmill import _core
 from rowmill._ids import as_rows
 from rowmill._table import Table
 
-# The tables, by `id`, that `save` or `load` streams itself, and that state dicts leave out meanwhile.
+# The tables, by `id`, that `save` or `load` streams itself. State dicts leave them out meanwhile.
 streamed: ContextVar[frozenset[int]] = ContextVar("streamed", default=frozenset())
 
 

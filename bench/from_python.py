@@ -1,0 +1,89 @@
+"""The Python package: its PyTorch layers beside their peers, sparse updates, and Parquet."""
+
+import sys
+from collections.abc import Iterator
+
+from harness import PEER_ENVIRONMENT, ROOT, Harness, Result, Row, run
+
+
+def with_package(harness: Harness, *words: object, cores: int = 1) -> Result:
+    """Runs Python with the package from this checkout, and with the peers' tuning."""
+    environment = PEER_ENVIRONMENT | {"PYTHONPATH": str(ROOT / "python")}
+    return run(harness.cache / "python/bin/python", *words, cores=cores, environment=environment)
+
+
+def pytorch_layers(harness: Harness) -> Iterator[Row]:
+    script = "torch_layers.py"
+    rates = {
+        name: result["ids_per_s"]
+        for name, result in [
+            *((n, harness.peer("table_step.py", n)) for n in ("torch-sparse", "torch-manual")),
+            *(
+                (n, harness.peer(script, n, framework="fbgemm"))
+                for n in ("fbgemm", "fbgemm-rowwise")
+            ),
+            *(
+                (n, with_package(harness, ROOT / "bench/peers" / script, n))
+                for n in ("rowmill", "rowmill-bag", "rowmill-rowwise")
+            ),
+        ]
+    }
+    print(rates, file=sys.stderr)
+    fastest = max(["torch-sparse", "torch-manual"], key=rates.__getitem__)
+    for workload, ours, peer in [
+        ("Embedding", "rowmill", fastest),
+        ("EmbeddingBag", "rowmill-bag", fastest),
+        ("EmbeddingBag", "rowmill-bag", "fbgemm"),
+        ("Embedding, row-wise Adagrad", "rowmill-rowwise", "fbgemm-rowwise"),
+    ]:
+        yield Row(
+            f"table step from PyTorch, {workload}, ids/s",
+            f"{rates[ours] / 1e6:.2f}M",
+            f"{rates[peer] / 1e6:.2f}M {peer}",
+            f"{rates[ours] / rates[peer]:.2f}x",
+        )
+
+
+def sparse_update(harness: Harness) -> Iterator[Row]:
+    script = ROOT / "bench/peers/sparse_update.py"
+    for rows in (1_000_000, 10_000_000):
+        sparse, dense = (
+            with_package(harness, script, gradient, "--rows", rows, "--threads", 2, cores=2)
+            for gradient in ("sparse", "dense")
+        )
+        ours, theirs = (1e6 / result["steps_per_1000_s"] for result in (sparse, dense))
+        yield Row(
+            f"step on a server, {rows:,} rows, ms",
+            f"{ours:.1f}",
+            f"{theirs:.0f} with a dense gradient",
+            f"{theirs / ours:.0f}x",
+            f"sends {sparse['bytes_sent'] / 1e6:.1f} MB against {dense['bytes_sent'] / 1e6:.0f}, "
+            f"receives {sparse['bytes_received'] / 1e6:.1f} MB",
+        )
+
+
+TO_PARQUET = """
+import sys, pyarrow.csv as csv, pyarrow.parquet
+names = ["label", *(f"I{i + 1}" for i in range(13)), *(f"C{i + 1}" for i in range(26))]
+words = csv.ConvertOptions(dict.fromkeys(names[14:], "string"), strings_can_be_null=True)
+header = csv.ReadOptions(column_names=names)
+table = csv.read_csv(sys.argv[1], header, csv.ParseOptions("\\t"), words)
+pyarrow.parquet.write_table(table, sys.argv[2])
+print("{}")
+"""
+
+
+def parquet(harness: Harness) -> Iterator[Row]:
+    path = harness.folder / "clicks.parquet"
+    with_package(harness, "-c", TO_PARQUET, harness.clicks(), path)
+    command = ["-m", "rowmill", "train", "--out", harness.folder / "model", "--overwrite"]
+    command += ["--model", "fm", "--epochs", "1", "--json", "--quiet", "--data"]
+    ours, text = (with_package(harness, *command, data) for data in (path, harness.clicks()))
+    assert ours["digest"] == text["digest"]
+    rate, text_rate = ours["examples_per_second"], text["examples_per_second"]
+    yield Row(
+        "FM from Parquet, rows/s",
+        f"{rate / 1e3:.1f}k",
+        f"{text_rate / 1e3:.1f}k from TSV",
+        f"{rate / text_rate:.2f}x",
+    )

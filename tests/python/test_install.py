@@ -1,0 +1,88 @@
+"""The package as users get it, outside the checkout. `scripts/test wheel` runs these."""
+
+import json
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from processes import KEY, ROOT
+
+pytestmark = pytest.mark.skipif(
+    "ROWMILL_WHEEL" not in os.environ, reason="opt-in: scripts/test wheel"
+)
+
+TRAIN = """
+import rowmill
+model = rowmill.train("clicks.tsv", model="fm", epochs=1, quiet=True)
+print(model.digest, len(model.predict("clicks.tsv")))
+"""
+WITH_FRAMEWORKS = """
+import pyarrow.parquet, rowmill.torch, subprocess, sys, torch
+server = subprocess.Popen([sys.executable, "-m", "rowmill", "server", "--dir", "tables"], stderr=-1)
+try:
+    with rowmill.init(servers=server.stderr.readline().split()[-1].decode()):
+        layer = rowmill.torch.Embedding(None, 2)
+        layer([1, 2, 3]).sum().backward()
+        rowmill.torch.Optimizer(layer, rowmill.SGD()).step()
+        assert len(layer.table) == 3 and layer.table.distributed
+finally:
+    server.terminate()
+    server.wait()
+pyarrow.parquet.write_table(pyarrow.table({"label": [0, 1] * 50, "x": [*"ab"] * 50}), "x.parquet")
+print(rowmill.train("x.parquet", test="x.parquet", quiet=True).result["test"]["auc"])
+"""
+
+
+def run(folder, program, *words, **variables):
+    environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | variables
+    command = [folder / "env/bin" / program, *words]
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True, timeout=3000)
+
+
+def install(folder, source):
+    venv.create(folder / "env", with_pip=True)
+    run(folder, "pip", "install", "--quiet", source)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_fresh_environment_trains_and_predicts(source, tmp_path):
+    install(tmp_path, os.environ["ROWMILL_WHEEL"] if source == "wheel" else f"git+file://{ROOT}")
+    installed = run(tmp_path, "pip", "freeze").lower().splitlines()
+    assert [line[:5] for line in installed] == ["numpy", "rowmi"]
+    run(tmp_path, "rowmill", "generate", "clicks", "--rows", "2000", "--out", "clicks.tsv")
+    line = "train --data clicks.tsv --out model --model fm --epochs 1 --workers 2 --json"
+    digest = json.loads(run(tmp_path, "rowmill", *line.split()))["digest"]
+    assert run(tmp_path, "python", "-c", TRAIN).split() == [digest, "2000"]
+    assert len(run(tmp_path, "rowmill", "predict", "model", "--data", "clicks.tsv").split()) == 2000
+    package = next(tmp_path.glob("env/lib/*/site-packages/rowmill"))
+    assert {"py.typed", "_core.pyi"} <= {path.name for path in package.iterdir()}
+
+
+def test_the_wheel_carries_its_libraries_and_lives_with_frameworks(tmp_path):
+    install(tmp_path, os.environ["ROWMILL_WHEEL"])
+    packages = next(tmp_path.glob("env/lib/*/site-packages"))
+    linked = subprocess.check_output(["ldd", *packages.glob("rowmill/_core*.so")], text=True)
+    outside = [
+        line.split()[0]
+        for line in linked.splitlines()
+        if "=>" in line and "rowmill.libs" not in line
+    ]
+    assert {name.split(".")[0] for name in outside} <= {
+        "libc",
+        "libgcc_s",
+        "libm",
+        "libstdc++",
+        "libz",
+    }
+
+    # PyTorch is several gigabytes, so it is borrowed from this environment.
+    (packages / "frameworks.pth").write_text(
+        str(next(Path(sys.prefix).glob("lib/*/site-packages")))
+    )
+    for first in ("rowmill, torch, pyarrow", "torch, pyarrow.flight, rowmill", "pyarrow, rowmill"):
+        script = f"import {first}\nassert {str(packages)!r} in rowmill.__file__{WITH_FRAMEWORKS}"
+        assert run(tmp_path, "python", "-c", script, ROWMILL_KEY=KEY).split()[-1] == "1.0"
