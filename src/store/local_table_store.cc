@@ -43,6 +43,14 @@ void Rename(Table& table, const std::string& name) {
 
 }  // namespace
 
+void LocalTableStore::Entry::Locate(const Buffer<Key>& wanted) {
+  if (keys == wanted) return;
+  keys.resize(wanted.size());
+  rows.resize(wanted.size());
+  std::ranges::copy(wanted, keys.data());
+  table.Find(keys, rows.data());
+}
+
 LocalTableStore::Entry& LocalTableStore::Find(const std::string& table, size_t width) {
   const auto found = entries_.find(table);
   if (found == entries_.end()) throw InputError("there is no table '{}'", Printable(table));
@@ -83,8 +91,7 @@ void LocalTableStore::Pull(std::span<const Fetch> fetches) {
     ROWMILL_CHECK(out.rows == list->keys.size() && out.cols != 0);
     Entry& entry = Find(table, out.cols);
     const std::lock_guard lock(entry.mutex);
-    entry.rows.resize(out.rows);
-    entry.table.Find(list->keys, entry.rows.data());
+    entry.Locate(list->keys);
     entry.table.Pull(list->keys, entry.rows.data(), absent, out);
   });
 }
@@ -103,8 +110,7 @@ void LocalTableStore::Push(std::span<const Update> updates) {
     TableSpec spec = entry.table.spec();
     spec.optimizer = optimizer;
     entry.table.Respecify(std::move(spec));
-    entry.rows.resize(gradients.rows);
-    entry.table.Find(list->keys, entry.rows.data());
+    entry.Locate(list->keys);
     entry.table.Push(*list, entry.rows.data(), gradients, ++entry.step);
   });
   ++changes_;
@@ -127,6 +133,8 @@ void LocalTableStore::Write(const std::string& table, const Edit& edit) {
   entry.step = edit.step.value_or(entry.step);
   ++changes_;
   if (edit.list == nullptr) return;
+  entry.keys.clear();
+  entry.rows.clear();
   if (edit.drops_other_rows) entry.table = OnlyThese(entry.table, *edit.list);
   entry.table.Assign(*edit.list, edit.weights, edit.state);
 }

@@ -52,7 +52,12 @@ class LocalTableStore final : public TableStore {
     std::mutex mutex;
     Table table;
     uint64_t step = 0;
-    Buffer<uint32_t> rows;  // Scratch space.
+    // The last keys that were looked up, and their rows. A push usually brings the same keys.
+    Buffer<Key> keys;
+    Buffer<uint32_t> rows;
+
+    // Sets `rows` to the rows of these keys.
+    void Locate(const Buffer<Key>& wanted);
   };
 
   // A width of 0 fits any table.

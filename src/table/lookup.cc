@@ -71,6 +71,12 @@ Expansion::Expansion(const Lookup& lookup, size_t feature, std::span<const int64
   RequireOffsets(offsets, positions_.size());
   if (!weights.empty() && weights.size() != positions_.size())
     throw InputError("there are {} weights for {} ids", weights.size(), positions_.size());
+  // Bags of one id each are the usual case, and need no pooling: the padding's row is zeros.
+  const auto is_not_single = [](int64_t begin, int64_t end) { return end != begin + 1; };
+  if (weights.empty() && offsets.size() == positions_.size() + 1 &&
+      std::ranges::adjacent_find(offsets, is_not_single) == offsets.end()) {
+    return;
+  }
   offsets_.assign(offsets.begin(), offsets.end());
   factors_.assign(weights.begin(), weights.end());
   if (!mean) return;

@@ -44,7 +44,7 @@ void Table::Pull(std::span<const Key> keys, const uint32_t* rows, Absent absent,
   });
 }
 
-void Table::MakeRows(const KeyList& list, uint32_t* rows) {
+void Table::MakeRows(const KeyList& list, uint32_t* rows, const Initializer& initializer) {
   ForEachAbsent({rows, list.keys.size()}, [&](std::span<const uint32_t> indices) {
     std::array<Key, kBlock> keys;
     for (size_t n = 0; n < indices.size(); ++n) keys[n] = list.keys[indices[n]];
@@ -53,7 +53,7 @@ void Table::MakeRows(const KeyList& list, uint32_t* rows) {
     for (size_t n = 0; n < indices.size(); ++n) {
       rows[indices[n]] = static_cast<uint32_t>(first + n);
       const std::span<float> row(made[n], spec_.width);
-      spec_.initializer.Fill(keys[n], row);
+      initializer.Fill(keys[n], row);
       spec_.optimizer.InitialState(row, made[n] + spec_.width);
       AppendName(list, indices[n]);
     }
@@ -61,7 +61,7 @@ void Table::MakeRows(const KeyList& list, uint32_t* rows) {
 }
 
 void Table::Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step) {
-  MakeRows(list, rows);
+  MakeRows(list, rows, spec_.initializer);
   kernels::Apply(spec_.optimizer.At(step, spec_.width), gradients, rows, all_rows());
 }
 
@@ -93,7 +93,7 @@ void Table::Assign(const KeyList& list, ConstMatrix weights, ConstMatrix state) 
     for (size_t i = 0; i < distinct.names.size(); ++i)
       distinct.names[i] = list.names[first + deduplicator.occurrences()[i]];
     Find(distinct.keys, rows.data());
-    MakeRows(distinct, rows.data());
+    MakeRows(distinct, rows.data(), weights.cols == 0 ? spec_.initializer : Initializer());
     for (size_t i = 0; i < count; ++i) {
       float* row = all_rows()[rows[positions[i]]];
       std::copy_n(weights[first + i], weights.cols, row);

@@ -69,7 +69,7 @@ class Table {
  private:
   Matrix all_rows() const { return {rows_.as<float>(), size(), stride_}; }
   // Makes the rows that are absent, and fills in their entries in `rows`.
-  void MakeRows(const KeyList& list, uint32_t* rows);
+  void MakeRows(const KeyList& list, uint32_t* rows, const Initializer& initializer);
   // Returns the new rows, which are not yet filled.
   Matrix AppendKeys(std::span<const Key> keys);
   void AppendName(const KeyList& list, size_t i);

@@ -84,10 +84,10 @@ def _pull(groups: list[_Group]) -> list[_Group]:
         array = rows.numpy()
         array[-1] = 0
         fetches = requests.setdefault(table._store, [])
-        fetches.append((table._id, lookup.distinct, reading.absent_is_zero, array[:-1]))
         if reading.shows_padding and lookup.has_padding:
             padding = _core.Ids.of_keys(np.array([reading.padding], np.uint64))
             fetches.append((table._id, padding, True, array[-1:]))
+        fetches.append((table._id, lookup.distinct, reading.absent_is_zero, array[:-1]))
     for store, fetches in requests.items():
         store.pull(fetches)
     for group, rows, version in pulled:
