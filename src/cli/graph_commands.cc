@@ -1,7 +1,255 @@
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/output_file.h"
+#include "base/text.h"
 #include "cli/commands.h"
+#include "cli/job.h"
+#include "cli/results.h"
+#include "data/values.h"
+#include "graph/generate_graph.h"
+#include "store/similar.h"
+#include "train/graph/graph_prediction.h"
+#include "train/graph/graph_workload.h"
+#include "train/scorer.h"
 
 namespace rowmill {
+namespace {
 
-std::vector<Command> GraphCommands() { return {}; }
+void GraphTrainCommand(CommandLine& line) {
+  GraphTrainOptions options;
+  Job job(line, Job::kTraining, [&](BucketRange buckets) {
+    return GraphLoading::ForTraining(options, LocalFileSystem()).Load(buckets);
+  });
+  OptionList flags = options.List();
+  Append(flags, "", job.List());
+  line.Parse(flags);
+  if (options.out.empty()) throw InputError("--out is required: the folder for the model");
+
+  std::vector<std::vector<std::string>> inputs = options.input.Patterns();
+  inputs.insert(inputs.end(), {options.valid, options.test});
+  job.Run(options.out, inputs, options.Shared(), [&](Team& team, ThreadPool& pool, uint64_t id) {
+    options.job = id;
+    // What would be refused after the long read is refused before it.
+    RequireRoom(options, ModelDirectory(LocalFileSystem(), options.out));
+    for (const std::vector<std::string>& patterns : inputs) FindInputFiles(patterns);
+    const TrainResult result = TrainGraph(options, job.graph(), team, LocalFileSystem(), pool,
+                                          [&] { return job.GraphServerReports(); });
+    if (!team.is_chief()) return;
+    Json json = ToJson(result);
+    json["skipped_lines"] = job.graph().summary().skipped_lines;
+    WarnOfSkipped(job.graph().summary().skipped_lines);
+    line.Print(json, Summary(result, options.out));
+  });
+}
+
+void GraphPredictCommand(CommandLine& line) {
+  GraphInput input;
+  GraphPredictOptions options;
+  std::string folder;
+  std::string ids;
+  std::string path;
+  Job job(line, Job::kScoring, [&](BucketRange buckets) {
+    return GraphLoading::ForPrediction(input, ModelDirectory(LocalFileSystem(), folder))
+        .Load(buckets);
+  });
+  OptionList shared;
+  Append(
+      shared, "Files",
+      {{"embeddings", &options.embeddings, "", "Print embeddings, even if the model has classes"}});
+  Append(shared, "Columns (default: as in training)", input.Columns());
+  std::erase_if(shared, [](const Option& option) {
+    return std::ranges::count(std::array{"label", "numeric", "categorical", "directed"},
+                              option.name) != 0;
+  });
+  OptionList flags;
+  Append(flags, "Files", input.Files(false));
+  Append(flags, "Files",
+         {{"ids", &ids, "FILE", "Only these nodes, one on each line. Default: all"},
+          {"out", &path, "FILE", "Write the lines here. Default: standard output"}});
+  Append(flags, "", shared);
+  Append(flags, "", job.List());
+  folder = line.Parse(flags, "DIR");
+  const ModelDirectory directory(LocalFileSystem(), folder);
+  GraphLoading::ForPrediction(input, directory);
+
+  const bool to_stdout = path.empty() || path == "-";
+  options.as_json = to_stdout && line.json();
+  const std::vector<std::vector<std::string>> inputs = {
+      input.edges, input.nodes, ids.empty() ? std::vector<std::string>() : std::vector{ids}};
+  job.Run(folder, inputs, shared, [&](Team& team, ThreadPool& pool, uint64_t /*id*/) {
+    for (const std::vector<std::string>& patterns : inputs)
+      RequireNotAnInput(path, FindInputFiles(patterns));
+    if (!ids.empty()) options.ids = ReadIds(ids);
+    std::optional<OutputFile> out;
+    if (team.is_chief()) out.emplace(to_stdout ? "-" : path);
+    const Graph& graph = job.graph();
+    const Manifest manifest = OpenForScoring(directory, team);
+    GraphScorer scorer(manifest.graph.value(), graph, team, pool);
+    // The last comma of a JSON list must go, so each is written with what follows it.
+    std::string_view lead = options.as_json ? R"({"predictions":[)" : "";
+    const uint64_t nodes = PredictNodes(scorer, options, [&](std::string_view text) {
+      if (!out) return;
+      out->Write(std::exchange(lead, options.as_json ? "," : ""));
+      out->Write(text.substr(0, text.size() - (options.as_json ? 1 : 0)));
+    });
+    if (!out) return;
+    if (options.as_json)
+      out->Write(fmt::format("{}],\"nodes\":{}}}\n", lead == "," ? "" : lead, nodes));
+    out->Finish();
+    WarnOfSkipped(graph.summary().skipped_lines);
+    if (!to_stdout) line.Print({{"nodes", nodes}}, "");
+  });
+}
+
+// Adds a table of the types to `text`, and returns them as JSON.
+Json Types(std::string_view title, const std::vector<std::string>& names,
+           const std::vector<uint64_t>& counts, std::string& text) {
+  constexpr size_t kShown = 20;
+  Json json = Json::object();
+  if (!names.empty()) text += fmt::format("\n{:>14}  {}\n", "count", title);
+  for (size_t i = 0; i < names.size(); ++i) {
+    json[names[i]] = counts[i];
+    if (i < kShown)
+      text += fmt::format("{:>14}  {}\n", FormatCount(counts[i]), Printable(names[i], 100));
+  }
+  if (names.size() > kShown)
+    text += fmt::format("{:>14}  and {} more; --json lists them all\n", "", names.size() - kShown);
+  return json;
+}
+
+Json Features(const std::vector<FeatureSpec>& features) {
+  Json json = Json::array();
+  for (const FeatureSpec& feature : features)
+    json.push_back(
+        {{"name", feature.name}, {"kind", feature.KindName()}, {"width", feature.width}});
+  return json;
+}
+
+void GraphInfoCommand(CommandLine& line) {
+  GraphInput input;
+  OptionList flags;
+  Append(flags, "Files", input.Files(true));
+  Append(flags, "Columns", input.Columns());
+  line.Parse(flags);
+  const std::unique_ptr<GraphStore> graph = LoadGraph(input);
+  const GraphSchema& schema = graph->schema();
+  const GraphSummary& summary = graph->summary();
+  const auto each = [](uint64_t total, uint64_t count) {
+    return static_cast<double>(total) / static_cast<double>(std::max<uint64_t>(count, 1));
+  };
+  const uint64_t bytes =
+      summary.edge_bytes + summary.node_bytes + summary.feature_bytes + summary.name_bytes;
+
+  std::string text = Join(Describe(schema, summary), "\n") + "\n\n";
+  text +=
+      Line("memory",
+           fmt::format("{}: {:.1f} bytes for each of {} stored edges, {:.1f} for each node, {} of "
+                       "features, {} of names",
+                       FormatBytes(bytes), each(summary.edge_bytes, summary.stored_edges),
+                       FormatCount(summary.stored_edges), each(summary.node_bytes, summary.nodes()),
+                       FormatBytes(summary.feature_bytes), FormatBytes(summary.name_bytes)));
+  text += Line("degree",
+               fmt::format("mean {:.1f}, largest {}", each(summary.stored_edges, summary.nodes()),
+                           FormatCount(summary.max_degree)));
+  text += fmt::format("\n{:>14}  degree\n", "nodes");
+  for (size_t i = 0; i < summary.degrees.size(); ++i) {
+    if (summary.degrees[i] == 0) continue;
+    const uint64_t end = uint64_t{1} << i;
+    text += fmt::format("{:>14}  {}{}\n", FormatCount(summary.degrees[i]), FormatCount(end / 2),
+                        i < 2 ? "" : " to " + FormatCount(end - 1));
+  }
+  const Json node_types = Types("node type", schema.node_types, summary.nodes_by_type, text);
+  const Json edge_types = Types("edge type", schema.edge_types, summary.edges_by_type, text);
+  line.Print({{"nodes", summary.nodes()},
+              {"edges", summary.edges()},
+              {"directed", schema.directed},
+              {"weighted", schema.weighted},
+              {"node_types", node_types},
+              {"edge_types", edge_types},
+              {"node_features", Features(schema.node_features)},
+              {"edge_features", Features(schema.edge_features)},
+              {"classes", schema.classes},
+              {"split",
+               {{"train", summary.NodesIn(Part::kTrain) + summary.NodesIn(Part::kSpare)},
+                {"val", summary.NodesIn(Part::kValid)},
+                {"test", summary.NodesIn(Part::kTest)}}},
+              {"duplicate_edges", summary.duplicates},
+              {"self_loops", summary.self_loops},
+              {"unlisted_nodes", summary.unlisted},
+              {"isolated_nodes", summary.degrees[0]},
+              {"skipped_lines", summary.skipped_lines},
+              {"mean_degree", each(summary.stored_edges, summary.nodes())},
+              {"max_degree", summary.max_degree},
+              {"stored_edges", summary.stored_edges},
+              {"memory_bytes", bytes},
+              {"edge_bytes", summary.edge_bytes},
+              {"node_bytes", summary.node_bytes},
+              {"feature_bytes", summary.feature_bytes},
+              {"name_bytes", summary.name_bytes}},
+             text);
+}
+
+void SimilarCommand(CommandLine& line) {
+  SimilarOptions options;
+  OptionList flags;
+  Append(flags, "Options", options.List());
+  const ModelDirectory directory(LocalFileSystem(), line.Parse(flags, "DIR"));
+  Json all = Json::array();
+  std::string text;
+  for (const auto& [id, matches] : FindSimilar(directory, options)) {
+    Json nearest = Json::array();
+    for (const Similar::Match& match : matches) {
+      line.json() ? nearest.push_back({{"id", match.id}, {"cosine", match.cosine}})
+                  : void(text += fmt::format("{}\t{}\t{:.6f}\n", EscapeTsv(id), EscapeTsv(match.id),
+                                             match.cosine));
+    }
+    all.push_back({{"id", id}, {"nearest", std::move(nearest)}});
+  }
+  line.Print({{"similar", std::move(all)}}, text);
+}
+
+void GenerateGraphCommand(CommandLine& line) {
+  std::optional<int64_t> nodes;
+  std::optional<int64_t> edges;
+  std::optional<int64_t> features;
+  std::optional<int64_t> classes;
+  std::optional<int64_t> seed;
+  std::string folder;
+  OptionList flags;
+  Append(flags, "Options",
+         {{"nodes", &nodes, "N", "How many nodes", 2, 1e15},
+          {"edges", &edges, "N", "How many edges to write. A few repeat", 1},
+          {"out", &folder, "DIR", "Gets edges.tsv and nodes.tsv, and can be given as --edges"},
+          {"features", &features, "N", "Numbers for each node. Default: 16", 0, 10000},
+          {"classes", &classes, "N", "Default: 8", 2, 1000},
+          {"seed", &seed, "N", "Default: 0"}});
+  line.Parse(flags);
+  if (!nodes || !edges || folder.empty())
+    throw InputError("--nodes, --edges and --out are required");
+  GraphRecipe recipe{static_cast<uint64_t>(*nodes), static_cast<uint64_t>(*edges)};
+  recipe.features = static_cast<uint32_t>(features.value_or(recipe.features));
+  recipe.classes =
+      static_cast<uint32_t>(std::min<int64_t>(classes.value_or(recipe.classes), *nodes));
+  recipe.seed = static_cast<uint64_t>(seed.value_or(0));
+  GenerateGraph(recipe, folder);
+  line.Print({{"nodes", *nodes}, {"edges", *edges}},
+             fmt::format("wrote {} nodes and {} edges to {}\n", FormatCount(recipe.nodes),
+                         FormatCount(recipe.edges), folder));
+}
+
+}  // namespace
+
+std::vector<Command> GraphCommands() {
+  return {
+      {"graph train", "Train a graph model from raw files", GraphTrainCommand},
+      {"graph predict", "Print the class or the embedding that the model in DIR gives each node",
+       GraphPredictCommand},
+      {"graph info", "Show how a graph's files are read: counts, types, degrees and memory",
+       GraphInfoCommand},
+      {"generate graph", "Write a synthetic graph with features, labels and a split",
+       GenerateGraphCommand},
+      {"similar", "List the nearest nodes or ids in the model in DIR, by cosine", SimilarCommand}};
+}
 
 }  // namespace rowmill

@@ -20,6 +20,8 @@ std::string LabelOf(const Schema& schema) {
 void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
   const Manifest manifest = directory.Open([&](const Manifest& m) {
     const SnapshotReader verified(directory.files(), directory.Tables(m));
+    if (m.embeddings)
+      const SnapshotReader also_verified(directory.files(), directory.NodeVectors(m));
     if (m.best)
       const SnapshotReader also_verified(directory.files(), {directory.path(), m.tables, *m.best});
   });
@@ -31,17 +33,16 @@ void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
       "training",
       fmt::format("{} at step {}, after {} examples", state.finished ? "finished" : "unfinished",
                   FormatCount(manifest.snapshot.step), FormatCount(state.examples)));
-  text += Line("label", LabelOf(manifest.schema));
+  if (!manifest.graph) text += Line("label", LabelOf(manifest.schema));
   text += Line("rows", FormatCount(manifest.Rows())) + Line("digest", manifest.snapshot.Digest());
 
   constexpr std::string_view kRow = "{:<24} {:<20} {:>14} {:>6}\n";
   text += '\n' + fmt::format(kRow, "table", "kind", "rows", "width");
   Json tables = Json::array();
-  const std::vector<size_t> columns = manifest.schema.TableColumns();
+
   for (size_t i = 0; i < manifest.tables.size(); ++i) {
     const TableSpec& table = manifest.tables[i];
-    const std::string_view kind =
-        table.is_dense() ? "dense" : NameOf(manifest.schema.columns[columns[i]].kind);
+    const std::string_view kind = manifest.KindOf(i);
     const uint64_t rows = manifest.snapshot.RowsOf(i);
     tables.push_back(
         {{"name", table.name}, {"kind", kind}, {"rows", rows}, {"width", table.width}});
@@ -53,7 +54,8 @@ void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
               {"digest", manifest.snapshot.Digest()},
               {"finished", state.finished},
               {"examples", state.examples},
-              {"target", manifest.schema.target.ToJson()},
+              {"target", manifest.graph ? Json{{"classes", manifest.graph->schema.classes}}
+                                        : manifest.schema.target.ToJson()},
               {"options", manifest.options},
               {"tables", std::move(tables)}},
              text);

@@ -42,7 +42,7 @@ std::string FingerprintOf(const std::vector<std::vector<std::string>>& inputs) {
 std::string ListenAddress(const Placement& placement, const TaskOptions& options) {
   const bool listed = !placement.server_addresses.empty();
   Address address =
-      listed ? placement.server_addresses[placement.name.index] : Address{"127.0.0.1"};
+      listed ? placement.server_addresses[placement.address_index()] : Address{"127.0.0.1"};
   if (!options.listen.empty()) {
     const bool has_port =
         options.listen.find(':') != std::string::npos && !options.listen.ends_with(']');
@@ -78,7 +78,7 @@ std::string Reachable(const std::string& bound) {
 OptionList Job::List() {
   OptionList list;
   Append(list, "Machine", machine_.List());
-  Append(list, "Cluster", cluster_.List(kind_ == kTraining));
+  Append(list, "Cluster", cluster_.List(kind_ == kTraining, load_graph_ != nullptr));
   return list;
 }
 
@@ -89,7 +89,9 @@ void Job::Run(const std::string& folder, const std::vector<std::vector<std::stri
     throw InputError("--staleness needs --mode async");
   const std::optional<Placement> placement = Discover(cluster_, ProcessVariable);
   if (!placement) {
-    if (!cluster_.workers && !cluster_.servers && cluster_.mode != "async") return RunAlone(work);
+    if (!cluster_.workers && !cluster_.servers && cluster_.graph_servers.value_or(0) == 0 &&
+        cluster_.mode != "async")
+      return RunAlone(work);
     FingerprintOf(inputs);  // So that one process reports a missing file, and not all.
     Launch(folder);
   }
@@ -98,16 +100,17 @@ void Job::Run(const std::string& folder, const std::vector<std::vector<std::stri
 
   Terms terms = {{"command", line_.Words()[0]},
                  {"number of workers", std::to_string(placement->workers)},
-                 {"number of servers", std::to_string(placement->servers)}};
+                 {"number of servers", std::to_string(placement->servers)},
+                 {"number of graph servers", std::to_string(placement->graph_servers)}};
   // A server may be started without the data and the options, as in TensorFlow scripts.
-  if (placement->name.role == Role::kWorker || !inputs.front().empty()) {
+  if (placement->name.role != Role::kServer || !inputs.front().empty()) {
     const Json given = ToJson(shared);
     for (const Option& option : shared)
       terms["--" + option.name] = option.is_set() ? AsTyped(given[option.name]) : "not given";
     terms["--mode"] = cluster_.mode.empty() ? "sync" : cluster_.mode;
     terms["--staleness"] = cluster_.staleness ? std::to_string(*cluster_.staleness) : "not given";
   }
-  if (placement->name.role == Role::kWorker) terms["input's fingerprint"] = FingerprintOf(inputs);
+  if (placement->name.role != Role::kServer) terms["input's fingerprint"] = FingerprintOf(inputs);
   try {
     RunTask(*placement, folder, std::move(terms), work);
   } catch (const PeerFailed& failure) {
@@ -150,6 +153,7 @@ void Job::Launch(const std::string& folder) const {
                     fmt::format("{}={}", kMeetingVariable, meeting_place.path())},
       .workers = static_cast<uint32_t>(cluster_.workers.value_or(1)),
       .servers = static_cast<uint32_t>(cluster_.servers.value_or(1)),
+      .graph_servers = static_cast<uint32_t>(cluster_.graph_servers.value_or(0)),
       .max_restarts = kind_ == kTraining ? cluster_.max_restarts.value_or(kDefaultRestarts) : 0,
       .patience = {cluster_.task.timeout.value_or(Patience().timeout)}};
   if (!cluster_.workers && cluster_.mode == "async") {
@@ -166,14 +170,16 @@ void Job::Launch(const std::string& folder) const {
   throw CommandLine::Exit{RunLocalJob(job)};
 }
 
-void Job::RunTask(const Placement& placement, const std::string& folder, Terms terms,
-                  Work work) const {
+void Job::RunTask(const Placement& placement, const std::string& folder, Terms terms, Work work) {
   const std::string meeting_place = ProcessVariable(kMeetingVariable);
   AddressBook book(placement, meeting_place.empty() ? folder : meeting_place);
   TaskProcess task(cluster_.task, folder, placement.name, placement.local_rank);
   TaskConfig& config = task.config;
   config.workers = placement.workers;
   config.servers = placement.servers;
+  config.graph_servers = placement.graph_servers;
+  if (config.graph_servers != 0 && !load_graph_)
+    throw InputError("the job has graph servers, but this command has no graph");
   if (cluster_.mode == "async") config.staleness = cluster_.staleness.value_or(INT64_MAX);
   config.address_of = [&book](uint32_t server) { return book.Find(server); };
   config.addresses_are_fixed = book.is_fixed();
@@ -190,17 +196,35 @@ void Job::RunTask(const Placement& placement, const std::string& folder, Terms t
                                    : std::max(1, UsableCores() / static_cast<int>(sharing)));
   if (placement.name == TaskName()) WarnIfSlow(pool.size());
   if (is_worker) {
-    return RunWorker(*task.node, config, task.stats,
-                     [&](RemoteTeam& team, uint64_t id) { work(team, pool, id); });
+    return RunWorker(
+        *task.node, config, task.stats, [&](RemoteTeam& team, uint64_t id, const Member& member) {
+          std::optional<GraphServers> servers;
+          graph_servers_ = config.graph_servers == 0
+                               ? nullptr
+                               : &servers.emplace(*task.node, member, config, task.stats);
+          work(team, pool, id);
+        });
   }
   const auto announce = [&](const std::string& address) {
-    book.Announce(placement.name.index, Reachable(address));
+    book.Announce(placement.address_index(), Reachable(address));
     if (!meeting_place.empty()) return;
     const bool tls = !cluster_.task.insecure && !Address::Parse(address, "").is_loopback();
     log::Info("{} listens on {}{}", placement.name.ToString(), address, tls ? " with TLS" : "");
   };
-  RunServer(*task.node, config, {ListenAddress(placement, cluster_.task), announce},
-            LocalFileSystem(), pool, task.stats);
+  const ServerPlace place{ListenAddress(placement, cluster_.task), announce};
+  if (placement.name.role == Role::kGraphServer)
+    return RunGraphServer(*task.node, config, place, load_graph_, task.stats);
+  RunServer(*task.node, config, place, LocalFileSystem(), pool, task.stats);
+}
+
+const Graph& Job::graph() {
+  if (graph_servers_ != nullptr) return graph_servers_->graph();
+  if (own_graph_ == nullptr) own_graph_ = load_graph_({});
+  return *own_graph_;
+}
+
+std::vector<TaskReport> Job::GraphServerReports() const {
+  return graph_servers_ != nullptr ? graph_servers_->Reports() : std::vector<TaskReport>();
 }
 
 }  // namespace rowmill

@@ -15,7 +15,7 @@ Json ToJson(const Metrics& metrics) {
 }
 
 std::string Summary(const Metrics& metrics) {
-  return fmt::format("{} on {} rows", metrics.Describe(), FormatCount(metrics.examples));
+  return fmt::format("{} on {} examples", metrics.Describe(), FormatCount(metrics.examples));
 }
 
 Json ToJson(const TrainResult& result) {

@@ -10,6 +10,7 @@
 #include "cli/job.h"
 #include "cli/results.h"
 #include "data/values.h"
+#include "train/run_plan.h"
 #include "train/scorer.h"
 
 namespace rowmill {
@@ -34,7 +35,7 @@ void WithScorer(CommandLine& line, OptionList flags,
   Append(all, "", job.List());
   const ModelDirectory directory(LocalFileSystem(), line.Parse(all, "DIR"));
   if (data.empty()) throw InputError("--data is required: the files to score");
-  directory.ReadManifest();
+  ReadManifestOfKind(directory, false);
 
   job.Run(directory.path(), {data}, shared, [&](Team& team, ThreadPool& pool, uint64_t /*id*/) {
     const std::vector<InputFile> files = FindInputFiles(data);

@@ -13,7 +13,7 @@ AddressBook::AddressBook(const Placement& placement, std::string folder)
     : listed_(placement.server_addresses),
       folder_(std::move(folder)),
       tag_(placement.tag),
-      entries_(placement.servers) {}
+      entries_(placement.servers + placement.graph_servers) {}
 
 AddressBook::~AddressBook() {
   if (!announced_path_.empty()) LocalFileSystem().Remove(announced_path_);

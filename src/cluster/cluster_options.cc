@@ -21,13 +21,19 @@ OptionList TaskOptions::List() {
   };
 }
 
-OptionList ClusterOptions::List(bool for_training) {
+OptionList ClusterOptions::List(bool for_training, bool for_graph) {
   OptionList list = {
       {"workers", &workers, "N",
        "Start N local worker processes. Under a scheduler: how many of its tasks are workers", 1,
        kMaxWorkers},
       {"servers", &servers, "M", "Likewise for the servers, which hold the tables", 1, kBuckets},
   };
+  if (for_graph) {
+    list.push_back({"graph-servers", &graph_servers, "K",
+                    "Likewise for servers that share the graph. Of listed servers, they are the "
+                    "last K. Default: 0, and each worker holds all of it",
+                    0, kBuckets});
+  }
   if (for_training) {
     Append(list, "",
            {{.name = "mode",

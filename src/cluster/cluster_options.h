@@ -23,6 +23,7 @@ struct TaskOptions {
 struct ClusterOptions {
   std::optional<int64_t> workers;
   std::optional<int64_t> servers;
+  std::optional<int64_t> graph_servers;
   std::string mode;
   std::optional<int64_t> staleness;
   std::optional<int64_t> max_restarts;
@@ -33,7 +34,7 @@ struct ClusterOptions {
   TaskOptions task;
 
   // Scoring has no modes, and does not restart.
-  OptionList List(bool for_training);
+  OptionList List(bool for_training, bool for_graph = false);
 };
 
 }  // namespace rowmill

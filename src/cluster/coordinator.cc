@@ -27,14 +27,17 @@ Coordinator::Coordinator(Node& node, const TaskConfig& config, std::function<voi
       terms_(config.terms),
       version_(Mix(config.incarnation)),  // Unlike any that an earlier coordinator gave out.
       ticked_at_(node.Now()) {
-  for (uint32_t i = 0; i < config.workers; ++i)
-    tasks_.push_back({.name = {Role::kWorker, i}, .heard_at = ticked_at_});
-  for (uint32_t i = 0; i < config.servers; ++i)
-    tasks_.push_back({.name = {Role::kServer, i}, .heard_at = ticked_at_});
+  for (const auto& [role, count] : {std::pair(Role::kWorker, config.workers),
+                                    {Role::kServer, config.servers},
+                                    {Role::kGraphServer, config.graph_servers}}) {
+    for (uint32_t i = 0; i < count; ++i)
+      tasks_.push_back({.name = {role, i}, .heard_at = ticked_at_});
+  }
 }
 
 Coordinator::Task* Coordinator::Find(TaskName name) {
-  const size_t place = name.index + size_t{name.role == Role::kWorker ? 0 : config_.workers};
+  const size_t place = size_t{name.index} + (name.role != Role::kWorker ? config_.workers : 0) +
+                       (name.role == Role::kGraphServer ? config_.servers : 0);
   return place < tasks_.size() && tasks_[place].name == name ? &tasks_[place] : nullptr;
 }
 
@@ -86,6 +89,9 @@ void Coordinator::Vouch(const Beat& beat) {
 void Coordinator::Replace(Task& task) {
   ++task.term;
   if (session() == 0) return;
+  if (task.name.role == Role::kGraphServer)
+    return log::Warning("{} has restarted; the workers go on once it has read the graph",
+                        task.name.ToString());
   if (task.name.role == Role::kWorker && config_.staleness && can_catch_up_) {
     log::Warning("{} has restarted, and will catch up with the others", task.name.ToString());
     task.joins_late = true;
@@ -98,7 +104,7 @@ void Coordinator::Replace(Task& task) {
 
 void Coordinator::BeginSessionIfReady() {
   const auto is_ready = [](const Task& task) {
-    return task.beat && (task.name.role == Role::kServer || task.beat->wants_session);
+    return task.beat && (task.name.role != Role::kWorker || task.beat->wants_session);
   };
   if (session() != 0 || ended() || !std::ranges::all_of(tasks_, is_ready)) return;
   session_ = {

@@ -63,7 +63,7 @@ class Coordinator {
   const TaskConfig config_;
   std::function<void()> on_change_;
   std::map<std::string, std::string> terms_;
-  std::vector<Task> tasks_;  // Workers, then servers.
+  std::vector<Task> tasks_;  // Workers, then servers, then graph servers.
   uint64_t version_;
   uint64_t last_session_ = 0;
   Session session_;

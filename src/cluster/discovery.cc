@@ -132,6 +132,10 @@ bool IsServerRole(std::string_view role) {
   return name == "ps" || name.ends_with("server") || name.ends_with("servers");
 }
 
+bool IsGraphRole(std::string_view role) {
+  return IsServerRole(role) && Squeezed(role).starts_with("graph");
+}
+
 std::string OpenPaiAddress(const Environment& environment, const std::string& role,
                            uint32_t index) {
   for (const std::string& spelling : {role, Squeezed(role)}) {
@@ -148,7 +152,8 @@ std::string OpenPaiAddress(const Environment& environment, const std::string& ro
 std::optional<Placement> FromOpenPai(const ClusterOptions& /*options*/,
                                      const Environment& environment) {
   const std::string list = environment("PAI_TASK_ROLE_LIST");
-  const std::vector<std::string_view> roles = Split(list, ',');
+  std::vector<std::string_view> roles = Split(list, ',');
+  std::ranges::stable_partition(roles, std::not_fn(IsGraphRole));
   if (std::ranges::none_of(roles, IsServerRole)) return std::nullopt;
   const std::string own_role = Required(environment, "PAI_CURRENT_TASK_ROLE_NAME");
   if (std::ranges::count(roles, own_role) == 0)
@@ -156,16 +161,20 @@ std::optional<Placement> FromOpenPai(const ClusterOptions& /*options*/,
   TaskName name{IsServerRole(own_role) ? Role::kServer : Role::kWorker,
                 Number(environment, "PAI_CURRENT_TASK_ROLE_CURRENT_TASK_INDEX")};
   size_t workers = 0;
+  uint32_t graph_servers = 0;
   std::vector<std::string> servers;
   for (const std::string_view role : roles) {
     const uint32_t count = Number(environment, fmt::format("PAI_TASK_ROLE_TASK_COUNT_{}", role));
     if (role == own_role)
       name.index += static_cast<uint32_t>(IsServerRole(role) ? servers.size() : workers);
     if (!IsServerRole(role)) workers += count;
+    if (IsGraphRole(role)) graph_servers += count;
     for (uint32_t i = 0; i < count && IsServerRole(role); ++i)
       servers.push_back(OpenPaiAddress(environment, std::string(role), i));
   }
-  return Listed(name, workers, Addresses(servers, "OpenPAI's variables"));
+  Placement placement = Listed(name, workers, Addresses(servers, "OpenPAI's variables"));
+  placement.graph_servers = graph_servers;
+  return placement;
 }
 
 // The variables of a launcher that gives each task only a rank.
@@ -188,14 +197,16 @@ constexpr std::array kRankLaunchers = {
 
 // Workers come first, so that rank 0 prints the result.
 Placement Divided(uint32_t rank, uint32_t size, const ClusterOptions& options) {
-  const int64_t servers =
-      options.servers.value_or(options.workers ? size - *options.workers : std::max(1U, size / 4));
+  const int64_t servers = options.servers.value_or(
+      options.workers ? size - *options.workers
+                      : std::max(1U, size / 4) + options.graph_servers.value_or(0));
   const int64_t workers = options.workers.value_or(size - servers);
   if (workers < 1 || servers < 1 || workers + servers != size) {
     throw InputError(
-        "the launcher started {} tasks. --workers and --servers must add up to that, with at least "
+        "the launcher started {} tasks. --workers and --servers{} must add up to that, with at "
+        "least "
         "one of each",
-        size);
+        size, options.graph_servers ? " and --graph-servers" : "");
   }
   const auto count = static_cast<uint32_t>(workers);
   return {rank < count ? TaskName{Role::kWorker, rank} : TaskName{Role::kServer, rank - count},
@@ -239,6 +250,24 @@ std::optional<Placement> FromKubernetes(const ClusterOptions& options,
   return placement;
 }
 
+// Until here the graph servers have counted as the last of the servers.
+void SetGraphServersApart(const ClusterOptions& options, Placement& placement) {
+  const auto wanted =
+      static_cast<uint32_t>(options.graph_servers.value_or(placement.graph_servers));
+  if ((placement.graph_servers != 0 && wanted != placement.graph_servers) ||
+      (wanted != 0 && wanted >= placement.servers)) {
+    throw InputError(
+        "--graph-servers is {}, which does not fit a job of {} servers in all. One must be left "
+        "for the tables",
+        wanted, placement.servers);
+  }
+  placement.graph_servers = wanted;
+  placement.servers -= wanted;
+  if (wanted != 0 && placement.name.role == Role::kServer &&
+      placement.name.index >= placement.servers)
+    placement.name = {Role::kGraphServer, placement.name.index - placement.servers};
+}
+
 void Check(const Placement& placement, const ClusterOptions& options) {
   if (placement.workers == 0 || placement.workers > kMaxWorkers || placement.servers == 0 ||
       placement.servers > kBuckets) {
@@ -250,8 +279,9 @@ void Check(const Placement& placement, const ClusterOptions& options) {
     throw InputError("--workers and --servers do not match the job's {} and {}", placement.workers,
                      placement.servers);
   }
-  const uint32_t count =
-      placement.name.role == Role::kWorker ? placement.workers : placement.servers;
+  const uint32_t count = placement.name.role == Role::kWorker   ? placement.workers
+                         : placement.name.role == Role::kServer ? placement.servers
+                                                                : placement.graph_servers;
   if (placement.name.index >= count)
     throw InputError("this task is {}, but the job has only {}, counted from 0",
                      placement.name.ToString(), count);
@@ -265,11 +295,15 @@ std::string ProcessVariable(const std::string& name) {
 }
 
 std::optional<Placement> Discover(const ClusterOptions& options, const Environment& environment) {
+  ClusterOptions merged = options;
+  if (merged.servers) *merged.servers += options.graph_servers.value_or(0);
   for (const auto source :
        {FromFlags, FromTfConfig, FromPaddle, FromOpenPai, FromRanks, FromKubernetes}) {
-    std::optional<Placement> placement = source(options, environment);
+    std::optional<Placement> placement = source(merged, environment);
     if (!placement) continue;
-    if (!placement->is_spare) Check(*placement, options);
+    if (placement->is_spare) return placement;
+    SetGraphServersApart(options, *placement);
+    Check(*placement, options);
     return placement;
   }
   return std::nullopt;

@@ -25,8 +25,14 @@ struct Placement {
   // How many of the job's tasks are on this host, and this one's place among them, where known.
   uint32_t local_tasks = 1;
   uint32_t local_rank = 0;
+  uint32_t graph_servers = 0;
   // TensorFlow's evaluator has no part to play.
   bool is_spare = false;
+
+  // This server's place among the addresses, where the graph servers come last.
+  uint32_t address_index() const {
+    return name.index + (name.role == Role::kGraphServer ? servers : 0);
+  }
 };
 
 // Returns a variable's value, or "" if it is not set.

@@ -162,8 +162,9 @@ class GrpcNode final : public Node {
     if (!loop_thread_.joinable()) loop_thread_ = std::thread([this] { RunLoop(); });
     start();
     if (done()) return;
-    awaited_ = &done;
-    main_wake_.wait(lock, [this] { return awaited_ == nullptr; });
+    Waiter waiter{done};
+    waiters_.push_back(&waiter);
+    waiter.wake.wait(lock, [&] { return waiter.is_due; });
   }
 
   void Stop() override {
@@ -208,6 +209,11 @@ class GrpcNode final : public Node {
     grpc::ByteBuffer frame;
     Message request;
   };
+  struct Waiter {
+    FunctionRef<bool()> done;
+    std::condition_variable wake;
+    bool is_due = false;
+  };
   using Operation = std::function<void(bool ok)>;
 
   void* Tag(Operation operation) {
@@ -221,7 +227,7 @@ class GrpcNode final : public Node {
       const std::lock_guard lock(mutex_);
       (*std::unique_ptr<Operation>(static_cast<Operation*>(tag)))(ok);
       --operations_;
-      WakeMainIfDue();
+      WakeThoseDue();
     }
   }
 
@@ -236,15 +242,16 @@ class GrpcNode final : public Node {
       work();
       lock.lock();
       if (!stopped_) done();
-      WakeMainIfDue();
+      WakeThoseDue();
     }
   }
 
-  void WakeMainIfDue() {
-    if (awaited_ != nullptr && (*awaited_)()) {
-      awaited_ = nullptr;
-      main_wake_.notify_one();
-    }
+  void WakeThoseDue() {
+    std::erase_if(waiters_, [](Waiter* waiter) {
+      waiter->is_due = waiter->done();
+      if (waiter->is_due) waiter->wake.notify_one();
+      return waiter->is_due;
+    });
     if (stopped_ && operations_ == 0) main_wake_.notify_one();
   }
 
@@ -405,7 +412,7 @@ class GrpcNode final : public Node {
   std::set<std::shared_ptr<Outgoing>> outgoing_;
   std::set<std::shared_ptr<Incoming>> unanswered_;
   std::deque<std::pair<Callback, Callback>> offloaded_;
-  const FunctionRef<bool()>* awaited_ = nullptr;
+  std::vector<Waiter*> waiters_;
 
   std::condition_variable main_wake_;
   std::condition_variable offload_wake_;

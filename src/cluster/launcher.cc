@@ -35,6 +35,7 @@ class Launcher {
  public:
   explicit Launcher(const LocalJob& job) : job_(job) {
     for (uint32_t i = 0; i < job.servers; ++i) children_.push_back({{Role::kServer, i}});
+    for (uint32_t i = 0; i < job.graph_servers; ++i) children_.push_back({{Role::kGraphServer, i}});
     for (uint32_t i = 0; i < job.workers; ++i) children_.push_back({{Role::kWorker, i}});
   }
   Launcher(const Launcher&) = delete;
@@ -71,10 +72,12 @@ class Launcher {
   void Start(Child& child) const {
     std::vector<std::string> arguments = OwnProgram();
     arguments.insert(arguments.end(), job_.arguments.begin(), job_.arguments.end());
-    arguments.insert(arguments.end(), {"--workers", std::to_string(job_.workers), "--servers",
-                                       std::to_string(job_.servers), "--job_name",
-                                       child.name.role == Role::kServer ? "ps" : "worker",
-                                       "--task_index", std::to_string(child.name.index)});
+    arguments.insert(
+        arguments.end(),
+        {"--workers", std::to_string(job_.workers), "--servers", std::to_string(job_.servers),
+         "--job_name", child.name.role == Role::kWorker ? "worker" : "ps", "--task_index",
+         std::to_string(child.name.index +
+                        (child.name.role == Role::kGraphServer ? job_.servers : 0))});
     std::vector<std::string> variables = job_.variables;  // The first of a name counts.
     for (char** variable = environ; *variable != nullptr; ++variable)
       variables.emplace_back(*variable);

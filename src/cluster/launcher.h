@@ -14,6 +14,7 @@ struct LocalJob {
   std::vector<std::string> variables;  // NAME=VALUE, beside this process's own.
   uint32_t workers = 1;
   uint32_t servers = 1;
+  uint32_t graph_servers = 0;
   int64_t max_restarts = 0;
   Patience patience;
 };

@@ -1,5 +1,6 @@
 #include "cluster/member.h"
 
+#include <new>
 #include <utility>
 
 #include "base/interrupt.h"
@@ -126,6 +127,21 @@ std::optional<Session> Member::JoinSession() {
     return true;
   });
   return session;
+}
+
+void Member::EndIfItThrows(FunctionRef<void()> work) {
+  const auto fail = [&](Outcome::Kind kind, const char* message) {
+    node_.RunNow([&] { End(kind, message); });
+  };
+  try {
+    work();
+  } catch (const InputError& error) {
+    fail(Outcome::kBadInput, error.what());
+  } catch (const std::bad_alloc&) {
+    fail(Outcome::kFailed, "out of memory");
+  } catch (const std::exception& error) {
+    fail(Outcome::kFailed, error.what());
+  }
 }
 
 void Member::Leave() {

@@ -42,6 +42,8 @@ class Member {
 
   // Gives up the current session, and waits for the next. Nothing if the job ends first.
   std::optional<Session> JoinSession();
+  // Runs `work`, and ends the job with any exception from it.
+  void EndIfItThrows(FunctionRef<void()> work);
   // Waits until the job has ended and the coordinator knows that this task knows. Throws unless it
   // ended well.
   void Leave();

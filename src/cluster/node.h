@@ -43,7 +43,11 @@ class Node {
   // Returns the address, with the port filled in if it was 0.
   virtual std::string Listen(const std::string& address, Handler handler) = 0;
   // Runs `start` as a callback, then waits until `done`, also run as one, first returns true.
+  // Other threads may do this too.
   virtual void Await(FunctionRef<void()> start, FunctionRef<bool()> done) = 0;
+  void RunNow(FunctionRef<void()> action) {
+    Await(action, [] { return true; });
+  }
   // No callback or offloaded work runs once this returns.
   virtual void Stop() = 0;
 };

@@ -1,7 +1,5 @@
 #include "cluster/roles.h"
 
-#include <new>
-
 #include "cluster/member.h"
 #include "cluster/server.h"
 #include "kernels/isa.h"
@@ -9,13 +7,9 @@
 namespace rowmill {
 namespace {
 
-void RunNow(Node& node, FunctionRef<void()> action) {
-  node.Await(action, [] { return true; });
-}
-
 // Returns when the job has ended, or this worker's part in it.
 void WorkUntilDone(Node& node, Member& member, const TaskConfig& config, TaskStats& stats,
-                   FunctionRef<void(RemoteTeam&, uint64_t)> work, bool& finished) {
+                   FunctionRef<void(RemoteTeam&, uint64_t, const Member&)> work, bool& finished) {
   constexpr int kMostDisagreements = 3;
   int disagreements = 0;
   while (const std::optional<Session> session = member.JoinSession()) {
@@ -23,9 +17,9 @@ void WorkUntilDone(Node& node, Member& member, const TaskConfig& config, TaskSta
     try {
       finished = false;
       RemoteTeam team(node, member, config, *session, stats);
-      work(team, session->job);
+      work(team, session->job, member);
       finished = true;
-      if (team.is_chief()) return RunNow(node, [&] { member.End(Outcome::kDone); });
+      if (team.is_chief()) return node.RunNow([&] { member.End(Outcome::kDone); });
       // The chief may yet need everyone for another try.
       node.Await([] {}, [&] { return !member.in_session(); });
     } catch (const SessionOver&) {
@@ -40,21 +34,16 @@ void WorkUntilDone(Node& node, Member& member, const TaskConfig& config, TaskSta
 
 void RunWorker(Node& node, const TaskConfig& config, TaskStats& stats,
                FunctionRef<void(RemoteTeam&, uint64_t)> work) {
+  RunWorker(node, config, stats,
+            [&](RemoteTeam& team, uint64_t job, const Member& /*member*/) { work(team, job); });
+}
+
+void RunWorker(Node& node, const TaskConfig& config, TaskStats& stats,
+               FunctionRef<void(RemoteTeam&, uint64_t, const Member&)> work) {
   Member member(node, config);
   const StopGuard stop(node);
-  const auto fail = [&](Outcome::Kind kind, const char* message) {
-    RunNow(node, [&] { member.End(kind, message); });
-  };
   bool finished = false;
-  try {
-    WorkUntilDone(node, member, config, stats, work, finished);
-  } catch (const InputError& error) {
-    fail(Outcome::kBadInput, error.what());
-  } catch (const std::bad_alloc&) {
-    fail(Outcome::kFailed, "out of memory");
-  } catch (const std::exception& error) {
-    fail(Outcome::kFailed, error.what());
-  }
+  member.EndIfItThrows([&] { WorkUntilDone(node, member, config, stats, work, finished); });
   try {
     member.Leave();
   } catch (const Error&) {

@@ -18,6 +18,10 @@ namespace rowmill {
 void RunWorker(Node& node, const TaskConfig& config, TaskStats& stats,
                FunctionRef<void(RemoteTeam& team, uint64_t job)> work);
 
+// The same for work that makes calls of its own within the session.
+void RunWorker(Node& node, const TaskConfig& config, TaskStats& stats,
+               FunctionRef<void(RemoteTeam& team, uint64_t job, const Member& member)> work);
+
 struct ServerPlace {
   std::string listen;
   // Told the address once the server listens there.

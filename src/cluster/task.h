@@ -64,11 +64,13 @@ struct TaskConfig {
   TaskName name;
   uint32_t workers = 1;
   uint32_t servers = 1;
+  uint32_t graph_servers = 0;
   // Set in async mode: how many steps a worker may be ahead of the slowest.
   std::optional<uint64_t> staleness;
   Patience patience;
 
   // Where a server is now, or nothing if that is not yet known. Server 0 coordinates the job.
+  // The graph servers are numbered on from the others.
   std::function<std::string(uint32_t server)> address_of;
   // False where an address may be left over from another job.
   bool addresses_are_fixed = true;

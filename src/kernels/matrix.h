@@ -44,6 +44,9 @@ class MatrixBuffer {
     cols_ = cols;
   }
 
+  // Drops the rows from this one on.
+  void KeepRows(size_t rows) { rows_ = rows; }
+
   Matrix view() { return {values_.data(), rows_, cols_}; }
   ConstMatrix view() const { return {values_.data(), rows_, cols_}; }
 

@@ -1,1 +1,1 @@
-rowmill_layer(model PUBLIC rowmill_data)
+rowmill_layer(model PUBLIC rowmill_graph)

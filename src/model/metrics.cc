@@ -11,6 +11,7 @@
 namespace rowmill {
 
 std::vector<Metrics::Figure> Metrics::Figures() const {
+  if (!own_figures.empty()) return own_figures;
   if (task == Task::kRegression)
     return {{"rmse", "RMSE", rmse}, {"mae", "MAE", mae}, {"r2", "R2", r2}};
   if (task == Task::kMulticlass)

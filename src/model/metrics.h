@@ -51,6 +51,9 @@ struct Metrics {
   // For kMulticlass.
   double accuracy = 0;
 
+  // A graph model's figures, which stand in for all of the above but `examples` and `loss`.
+  std::vector<Figure> own_figures;
+
   // Those that suit the task, the most telling first.
   std::vector<Figure> Figures() const;
   // "AUC 0.7512, log-loss 0.4650"

@@ -7,6 +7,7 @@
 #include <iterator>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "base/error.h"
 #include "base/interrupt.h"
@@ -41,20 +42,24 @@ std::string_view BytesOf(std::span<const float> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
+// One table's part in an export.
+struct Sheet {
+  const SnapshotReader* reader = nullptr;
+  size_t table = 0;
+  uint64_t rows = 0;
+  size_t width = 0;                // Of its vectors.
+  const Column* column = nullptr;  // In a click model.
+};
+
 class Exporter {
  public:
-  Exporter(const Manifest& manifest, const SnapshotReader& reader,
+  Exporter(const ModelDirectory& directory, Manifest manifest,
            const std::vector<std::string>& columns)
-      : manifest_(manifest), reader_(reader), table_columns_(manifest.schema.TableColumns()) {
-    for (const std::string& name : columns) {
-      const size_t table = manifest.schema.TableNamed(name, "columns");
-      if (std::ranges::count(tables_, table) == 0) tables_.push_back(table);
-    }
-    for (size_t table = 0; columns.empty() && table < table_columns_.size(); ++table)
-      tables_.push_back(table);
-    for (const size_t table : tables_) {
-      rows_ += manifest.snapshot.RowsOf(table);
-      width_ = std::max(width_, VectorWidth(table));
+      : manifest_(std::move(manifest)), reader_(directory.files(), directory.Tables(manifest_)) {
+    manifest_.graph ? AddGraphSheet(directory, columns) : AddColumns(columns);
+    for (const Sheet& sheet : sheets_) {
+      rows_ += sheet.rows;
+      width_ = std::max(width_, sheet.width);
     }
   }
 
@@ -62,20 +67,19 @@ class Exporter {
 
   void WriteTsv(const std::string& path) const {
     OutputFile out(path);
-    ForEachRow(
-        [&](const std::string& column, const std::string& value, std::span<const float> row) {
-          WriteLine(EscapeTsv(column) + '\t' + EscapeTsv(value), '\t', row, out);
-        });
+    ForEachRow([&](const Sheet& sheet, const std::string& value, std::span<const float> row) {
+      WriteLine(TsvName(sheet, value), '\t', row, out);
+    });
     out.Finish();
   }
 
   void WriteWord2vec(const std::string& path) const {
     OutputFile out(path);
     out.Write(fmt::format("{} {}\n", rows_, width_));
-    ForEachRow([&](const std::string& column, const std::string& value,
-                   std::span<const float> row) {
-      WriteLine(EscapeToken(tables_.size() == 1 && !value.empty() ? value : column + '=' + value),
-                ' ', row, out);
+    ForEachRow([&](const Sheet& sheet, const std::string& value, std::span<const float> row) {
+      const bool stands_alone = sheet.column == nullptr || (sheets_.size() == 1 && !value.empty());
+      WriteLine(EscapeToken(stands_alone ? value : sheet.column->name + '=' + value), ' ', row,
+                out);
     });
     out.Finish();
   }
@@ -85,57 +89,88 @@ class Exporter {
     OutputFile vectors(stem + ".npy");
     OutputFile ids(stem + ".ids.tsv");
     vectors.Write(NpyHeader(rows_, width_));
-    ForEachRow(
-        [&](const std::string& column, const std::string& value, std::span<const float> row) {
-          vectors.Write(BytesOf(row.first(width_)));
-          ids.Write(EscapeTsv(column) + '\t' + EscapeTsv(value) + '\n');
-        });
+    ForEachRow([&](const Sheet& sheet, const std::string& value, std::span<const float> row) {
+      vectors.Write(BytesOf(row.first(width_)));
+      ids.Write(TsvName(sheet, value) + '\n');
+    });
     ids.Finish();
     vectors.Finish();
   }
 
-  // All that is needed to compute the model elsewhere.
+  // For a click model, all that is needed to compute it elsewhere.
   void WriteFolder(const std::string& folder) const {
     WriteVectors(JoinPath(folder, "vectors"));
-    if (const size_t width = manifest_.architecture.first_order_width(); width != 0) {
+    if (const size_t width = FirstOrderWidth(); width != 0) {
       OutputFile weights(JoinPath(folder, "first_order.npy"));
       weights.Write(NpyHeader(rows_, width));
-      ForEachRow([&](const std::string& /*column*/, const std::string& /*value*/,
+      ForEachRow([&](const Sheet& /*sheet*/, const std::string& /*value*/,
                      std::span<const float> row) { weights.Write(BytesOf(row.last(width))); });
       weights.Finish();
     }
-    for (size_t table = table_columns_.size(); table < manifest_.tables.size(); ++table)
-      WriteDense(table, folder);
+    for (size_t table = 0; table < manifest_.tables.size(); ++table) {
+      if (manifest_.tables[table].is_dense()) WriteDense(table, folder);
+    }
     OutputFile description(JoinPath(folder, "model.json"));
-    description.Write(Dump({{"schema", manifest_.schema.ToJson()},
-                            {"architecture", manifest_.architecture.ToJson()}},
-                           1) +
-                      '\n');
+    const Json model = manifest_.graph ? Json{{"graph", manifest_.graph->ToJson()}}
+                                       : Json{{"schema", manifest_.schema.ToJson()},
+                                              {"architecture", manifest_.architecture.ToJson()}};
+    description.Write(Dump(model, 1) + '\n');
     description.Finish();
   }
 
  private:
-  // A model without vectors has its weights exported in their place.
-  size_t VectorWidth(size_t table) const {
-    const size_t dim = manifest_.architecture.table_dims[table];
-    return dim != 0 ? dim : manifest_.tables[table].width;
+  void AddColumns(const std::vector<std::string>& names) {
+    const Schema& schema = manifest_.schema;
+    const std::vector<size_t> columns = schema.TableColumns();
+    const auto add = [&](size_t table) {
+      if (!names.empty() && std::ranges::count(sheets_, table, &Sheet::table) != 0) return;
+      // A model without vectors has its weights exported in their place.
+      const size_t dim = manifest_.architecture.table_dims[table];
+      sheets_.push_back({&reader_, table, manifest_.snapshot.RowsOf(table),
+                         dim != 0 ? dim : manifest_.tables[table].width,
+                         &schema.columns[columns[table]]});
+    };
+    for (const std::string& name : names) add(schema.TableNamed(name, "columns"));
+    for (size_t table = 0; names.empty() && table < columns.size(); ++table) add(table);
   }
 
-  // Calls visit(column, value, row). The row is a vector, padded to width_, then any first-order
+  void AddGraphSheet(const ModelDirectory& directory, const std::vector<std::string>& names) {
+    const GraphModel& model = manifest_.graph.value();
+    const bool relations = names == std::vector<std::string>{"relations"} &&
+                           model.relations_table != GraphModel::kNoTable;
+    if (!relations && !names.empty() && names != std::vector<std::string>{"nodes"})
+      throw InputError(
+          "for a graph model, --columns is nodes or, for transe and distmult, relations");
+    const SavedTables saved = directory.NodeVectors(manifest_);
+    if (!model.layers.empty()) embeddings_.emplace(directory.files(), saved);
+    const size_t table = relations ? model.relations_table : 0;
+    sheets_.push_back({embeddings_ ? &*embeddings_ : &reader_, table, saved.snapshot.RowsOf(table),
+                       saved.specs[table].width});
+  }
+
+  size_t FirstOrderWidth() const {
+    return manifest_.graph ? 0 : manifest_.architecture.first_order_width();
+  }
+
+  static std::string TsvName(const Sheet& sheet, const std::string& value) {
+    return (sheet.column == nullptr ? "" : EscapeTsv(sheet.column->name) + '\t') + EscapeTsv(value);
+  }
+
+  // Calls visit(sheet, value, row). The row is a vector, padded to width_, then any first-order
   // weights.
   template <class Visit>
   void ForEachRow(const Visit& visit) const {
-    const size_t first_order = manifest_.architecture.first_order_width();
-    for (const size_t table : tables_) {
-      const Column& column = manifest_.schema.columns[table_columns_[table]];
+    const size_t first_order = FirstOrderWidth();
+    for (const Sheet& sheet : sheets_) {
       std::vector<float> row(width_ + first_order);
-      reader_.Read(table, false, [&](const SnapshotReader::Rows& rows) {
+      sheet.reader->Read(sheet.table, false, [&](const SnapshotReader::Rows& rows) {
         ThrowIfInterrupted();
         for (size_t i = 0; i < rows.weights.rows; ++i) {
-          std::copy_n(rows.weights[i], VectorWidth(table), row.data());
+          std::copy_n(rows.weights[i], sheet.width, row.data());
           std::copy_n(rows.weights[i] + rows.weights.cols - first_order, first_order,
                       row.data() + width_);
-          visit(column.name, column.ValueOf({rows.list.keys[i], rows.list.names[i]}), row);
+          const Id id{rows.list.keys[i], rows.list.names[i]};
+          visit(sheet, sheet.column == nullptr ? TextOf(id) : sheet.column->ValueOf(id), row);
         }
       });
     }
@@ -165,11 +200,11 @@ class Exporter {
     out.Finish();
   }
 
-  const Manifest& manifest_;
-  const SnapshotReader& reader_;
-  std::vector<size_t> table_columns_;
+  const Manifest manifest_;
+  const SnapshotReader reader_;
+  std::optional<SnapshotReader> embeddings_;
+  std::vector<Sheet> sheets_;
   size_t width_ = 0;
-  std::vector<size_t> tables_;
   uint64_t rows_ = 0;
 };
 
@@ -185,16 +220,17 @@ OptionList ExportOptions::List() {
       {"out", &out, "PATH",
        "The file to write. For npy, a folder for the whole model, or NAME.npy for the vectors "
        "alone"},
-      {"columns", &columns, "COLS", "Only these columns' rows. Default: all"},
+      {"columns", &columns, "COLS",
+       "Only these columns' rows. For a graph model: nodes (default) or relations"},
   };
 }
 
 uint64_t Export(const ModelDirectory& directory, const ExportOptions& options) {
   if (options.to.empty() || options.out.empty()) throw InputError("--to and --out are required");
-  std::optional<SnapshotReader> reader;
-  const Manifest manifest = directory.Open(
-      [&](const Manifest& m) { reader.emplace(directory.files(), directory.Tables(m)); });
-  const Exporter exporter(manifest, reader.value(), options.columns);
+  std::optional<Exporter> opened;
+  directory.Open(
+      [&](const Manifest& manifest) { opened.emplace(directory, manifest, options.columns); });
+  const Exporter& exporter = opened.value();
   if (options.to == "tsv") {
     exporter.WriteTsv(options.out);
   } else if (options.to == "word2vec") {

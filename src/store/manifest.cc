@@ -13,30 +13,41 @@ namespace {
 // Of the compact text, so that reformatting the file does no harm.
 std::string ChecksumOf(const Json& json) { return ToHex(HashText(Dump(json))); }
 
+// The shapes that the saved tables must have.
+std::vector<TableSpec> ClickTables(const Architecture& model, const Schema& schema) {
+  if (model.fields != FieldsOf(schema) || model.table_dims.size() != schema.TableColumns().size() ||
+      model.numbers != schema.NumberColumns().size() ||
+      model.objective.task != schema.target.task || model.outputs() != schema.target.outputs()) {
+    throw InputError("its columns and layers do not match");
+  }
+  return TablesFor(model, schema, 0, {}, {});
+}
+
 Manifest FromJson(Json json) {
   const std::string checksum = json.at("checksum");
   json.erase("checksum");
   if (checksum != ChecksumOf(json)) throw InputError("the file fails its checksum");
 
-  Manifest manifest{json.at("options"), Schema::FromJson(json.at("schema")),
-                    Architecture::FromJson(json.at("architecture")),
-                    TableSpecsFromJson(json.at("tables"))};
+  Manifest manifest{.options = json.at("options"), .tables = TableSpecsFromJson(json.at("tables"))};
+  if (json.contains("graph")) {
+    manifest.graph = GraphModel::FromJson(json["graph"]);
+  } else {
+    manifest.schema = Schema::FromJson(json.at("schema"));
+    manifest.architecture = Architecture::FromJson(json.at("architecture"));
+  }
   manifest.snapshot = Snapshot::FromJson(json.at("snapshot"), manifest.tables.size());
   if (json.contains("best"))
     manifest.best = Snapshot::FromJson(json["best"], manifest.tables.size());
+  if (json.contains("embeddings")) manifest.embeddings = Snapshot::FromJson(json["embeddings"], 1);
   manifest.training = json.at("training");
 
   const auto shape = [](const TableSpec& table) {
     return std::pair(table.width, table.dense_rows);
   };
-  const Architecture& model = manifest.architecture;
-  const Schema& schema = manifest.schema;
-  if (model.fields != FieldsOf(schema) || model.table_dims.size() != schema.TableColumns().size() ||
-      model.numbers != schema.NumberColumns().size() ||
-      model.objective.task != schema.target.task || model.outputs() != schema.target.outputs() ||
-      !std::ranges::equal(manifest.tables, TablesFor(model, schema, 0, {}, {}), {}, shape, shape)) {
-    throw InputError("its columns, layers and tables do not match");
-  }
+  const std::vector<TableSpec> expected =
+      manifest.graph ? manifest.graph->tables : ClickTables(manifest.architecture, manifest.schema);
+  if (!std::ranges::equal(manifest.tables, expected, {}, shape, shape))
+    throw InputError("its layers and tables do not match");
   return manifest;
 }
 
@@ -48,26 +59,35 @@ uint64_t Manifest::Rows() const {
   return rows;
 }
 
+std::string_view Manifest::KindOf(size_t table) const {
+  if (tables[table].is_dense()) return "dense";
+  return graph ? "sparse" : NameOf(schema.columns[schema.TableColumns()[table]].kind);
+}
+
 std::string Manifest::Serialise() const {
-  Json json = {{"format", "rowmill"},       {"format_version", kFormatVersion},
-               {"written_by", Version()},   {"options", options},
-               {"schema", schema.ToJson()}, {"architecture", architecture.ToJson()},
-               {"tables", ToJson(tables)},  {"snapshot", snapshot.ToJson()},
-               {"training", training}};
+  Json json = {{"format", "rowmill"},
+               {"format_version", kFormatVersion},
+               {"written_by", Version()},
+               {"options", options}};
+  if (graph) {
+    json["graph"] = graph->ToJson();
+  } else {
+    json["schema"] = schema.ToJson();
+    json["architecture"] = architecture.ToJson();
+  }
+  json["tables"] = ToJson(tables);
+  json["snapshot"] = snapshot.ToJson();
+  json["training"] = training;
   if (best) json["best"] = best->ToJson();
+  if (embeddings) json["embeddings"] = embeddings->ToJson();
   json["checksum"] = ChecksumOf(json);
   return Dump(json, 1) + '\n';
 }
 
 Manifest Manifest::Parse(const std::string& text, const std::string& path) {
-  constexpr int kMaxDepth = 32;
-  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > kMaxDepth) throw InputError("it is nested too deeply");
-    return true;
-  };
   int64_t version = 0;
   try {
-    Json json = Json::parse(text, limit_depth);
+    Json json = ParseShallow(text);
     if (!json.is_object() || json.value("format", "") != "rowmill")
       throw InputError("it is not a rowmill manifest");
     version = json.at("format_version");

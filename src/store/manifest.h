@@ -10,6 +10,7 @@
 #include "base/json_fwd.h"
 #include "data/schema.h"
 #include "model/architecture.h"
+#include "model/graph/graph_model.h"
 #include "store/snapshot.h"
 #include "table/table_spec.h"
 
@@ -21,6 +22,7 @@ struct Manifest {
 
   // The options that the weights depend on, with their defaults filled in.
   Json options = Json::object();
+  // A click model has these two.
   Schema schema;
   Architecture architecture;
   std::vector<TableSpec> tables;
@@ -29,9 +31,15 @@ struct Manifest {
   std::optional<Snapshot> best;
   // The training loop's own record of how far it has come.
   Json training = Json::object();
+  // A graph model has this instead. Once a network has finished training, it also has every node's
+  // embedding, as a snapshot of one table.
+  std::optional<GraphModel> graph;
+  std::optional<Snapshot> embeddings;
 
   // The rows of the sparse tables.
   uint64_t Rows() const;
+  // What a table holds, for a person.
+  std::string_view KindOf(size_t table) const;
 
   // The text carries its own checksum.
   std::string Serialise() const;

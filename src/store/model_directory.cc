@@ -31,10 +31,23 @@ Manifest ModelDirectory::Open(FunctionRef<void(const Manifest&)> load) const {
   }
 }
 
+SavedTables ModelDirectory::NodeVectors(const Manifest& manifest) const {
+  const GraphModel& model = manifest.graph.value();
+  if (model.layers.empty()) return Tables(manifest);
+  if (!manifest.embeddings) {
+    throw InputError(
+        "{}: a network's embeddings are saved when its training ends. Until then, use: rowmill "
+        "graph predict --embeddings",
+        path());
+  }
+  return {path(), {model.EmbeddingTable()}, *manifest.embeddings};
+}
+
 void ModelDirectory::Commit(const Manifest& manifest) {
   std::vector<ShardInfo> kept = manifest.snapshot.shards;
-  if (manifest.best)
-    kept.insert(kept.end(), manifest.best->shards.begin(), manifest.best->shards.end());
+  for (const std::optional<Snapshot>& other : {manifest.best, manifest.embeddings}) {
+    if (other) kept.insert(kept.end(), other->shards.begin(), other->shards.end());
+  }
   Replace(kManifest, manifest.Serialise(), kept);
 }
 

@@ -24,6 +24,10 @@ class ModelDirectory : public SaveFolder {
     return {path(), manifest.tables, manifest.snapshot};
   }
 
+  // Of a graph model. Table 0 has a vector for each node. Throws an InputError if there are none
+  // yet.
+  SavedTables NodeVectors(const Manifest& manifest) const;
+
   void Commit(const Manifest& manifest);
 
  private:

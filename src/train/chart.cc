@@ -125,6 +125,39 @@ std::string LineChart(const std::vector<Series>& series, std::string_view x_titl
   return svg + "</svg>";
 }
 
+std::string ScatterChart(const std::vector<Series>& series) {
+  constexpr double kMargin = 6;
+  Point low{HUGE_VAL, HUGE_VAL};
+  Point high{-HUGE_VAL, -HUGE_VAL};
+  for (const Series& group : series) {
+    for (const Point& p : group.points) {
+      low = {std::min(low.x, p.x), std::min(low.y, p.y)};
+      high = {std::max(high.x, p.x), std::max(high.y, p.y)};
+    }
+  }
+  const auto pixel = [](double value, double least, double most) {
+    return kMargin + (value - least) / std::max(most - least, 1e-30) * (kHeight - 2 * kMargin);
+  };
+  std::string svg = fmt::format(
+      R"(<svg viewBox="0 0 {} {}" role="img" aria-label="embeddings in two dimensions">)", kWidth,
+      kHeight);
+  double legend_y = 16;
+  for (const Series& group : series) {
+    svg += fmt::format(R"(<g class="{}">)", group.style);
+    for (const Point& p : group.points)
+      svg += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.2"/>)", pixel(p.x, low.x, high.x),
+                         pixel(p.y, low.y, high.y));
+    if (!group.name.empty()) {
+      svg +=
+          fmt::format(R"(<circle cx="{}" cy="{}" r="4"/><text x="{}" y="{}">{}</text>)",
+                      kHeight + 12, legend_y - 4, kHeight + 22, legend_y, EscapeHtml(group.name));
+      legend_y += 19;
+    }
+    svg += "</g>";
+  }
+  return svg + "</svg>";
+}
+
 std::string BarTable(const std::vector<std::string>& headings, const std::vector<Bar>& bars) {
   double longest = 1e-30;
   for (const Bar& bar : bars) longest = std::max(longest, bar.value);

@@ -22,6 +22,9 @@ struct Series {
 std::string LineChart(const std::vector<Series>& series, std::string_view x_title,
                       std::string_view y_title, bool from_zero);
 
+// An SVG cloud of points without axes, with the series' names beside it.
+std::string ScatterChart(const std::vector<Series>& series);
+
 struct Bar {
   std::string name;
   double value = 0;

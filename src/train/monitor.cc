@@ -9,23 +9,13 @@
 namespace rowmill {
 namespace {
 
-constexpr size_t kRecentFloats = 3 << 15;
 constexpr double kFlushInterval = 5;
 
 }  // namespace
 
-void Monitor::Step(const TrainState& state, const Progress::Position& position, const Tally& tally,
-                   ConstMatrix outputs, const Batch& batch) {
+void Monitor::Step(const TrainState& state, const Progress::Position& position,
+                   const Tally& tally) {
   progress_.Step(position, tally.examples, tally.loss);
-  const size_t width = outputs.cols + 2;
-  for (size_t i = 0; i < batch.examples; ++i, next_recent_ += width) {
-    if (next_recent_ >= kRecentFloats) next_recent_ = 0;
-    if (next_recent_ == recent_.size()) recent_.resize(next_recent_ + width);
-    float* example = &recent_[next_recent_];
-    for (size_t c = 0; c < outputs.cols; ++c) *example++ = outputs[i][c];
-    example[0] = batch.labels.view()[i][0];
-    example[1] = batch.weights.empty() ? 1 : batch.weights[i];
-  }
   // Often at first, then ever more seldom, so that the file stays small.
   unlogged_ += tally;
   if (state.steps % std::clamp<uint64_t>(std::bit_floor(state.steps / 64), 8, 1024) == 0)
@@ -48,10 +38,11 @@ void Monitor::LogTraining(uint64_t step) {
 void Monitor::Epoch(const TrainState& state, const std::optional<Metrics>& judged,
                     std::string_view judged_on) {
   LogTraining(state.steps);
-  std::string line = fmt::format(
-      "epoch {}: {} rows so far, {} rows/s, loss {:.4f}", state.epoch, FormatCount(state.examples),
-      FormatRate(static_cast<double>(state.examples) / state.time.training()),
-      state.history.back().loss);
+  std::string line =
+      fmt::format("epoch {}: {} examples so far, {} a second, loss {:.4f}", state.epoch,
+                  FormatCount(state.examples),
+                  FormatRate(static_cast<double>(state.examples) / state.time.training()),
+                  state.history.back().loss);
   if (judged) {
     line += fmt::format("; {} {}", judged_on, judged->Describe());
     Scored(state.steps, judged_on, *judged);
@@ -63,15 +54,6 @@ void Monitor::Scored(uint64_t step, std::string_view rows, const Metrics& metric
   for (const auto& [key, name, value] : metrics.Figures()) {
     if (value) events_.Add(step, fmt::format("{}/{}", rows, key), *value);
   }
-}
-
-Metrics Monitor::RecentMetrics() const {
-  const Target& target = manifest_.schema.target;
-  const size_t outputs = target.outputs();
-  Scores scores(manifest_.architecture.objective, target.center, target.spread);
-  for (size_t at = 0; at < recent_.size(); at += outputs + 2)
-    scores.Add({&recent_[at], outputs}, recent_[at + outputs], recent_[at + outputs + 1]);
-  return scores.Summarise();
 }
 
 }  // namespace rowmill

@@ -27,6 +27,7 @@ h1{font-size:24px;margin:0}h2{font-size:16px;margin:0}p{color:var(--soft);margin
 .wide{grid-column:1/-1}.figures div{color:var(--soft)}.figures b{display:block;font-size:24px;color:var(--ink)}
 svg text{fill:var(--soft);stroke:none;font-size:12px}.grid{stroke:var(--line)}polyline{fill:none;stroke-width:1.8;stroke-linejoin:round}
 .one{stroke:var(--one);fill:var(--one)}.two{stroke:var(--two);fill:var(--two)}.guide{stroke:var(--soft);stroke-dasharray:4 4;opacity:.6}
+.c0{fill:#2f6fde}.c1{fill:#e8801a}.c2{fill:#23a05a}.c3{fill:#d9364a}.c4{fill:#9159d6}.c5{fill:#17b1c4}.c6{fill:#e069b5}.c7{fill:#b5a616}.c8{fill:#96613d}.rest{fill:#8b95a3;opacity:.6}
 table{width:100%;border-collapse:collapse;font-size:13.5px;font-variant-numeric:tabular-nums}
 td,th{padding:3px 12px 3px 0;text-align:right;white-space:nowrap}th{color:var(--soft);font-weight:500}
 td:first-child,th:first-child{text-align:left}.bar{width:28%;padding-right:0}.bar div{height:10px;background:var(--one);border-radius:2px}
@@ -43,6 +44,7 @@ std::string Card(std::string_view title, std::string_view note, std::string_view
 std::string Figures(const TrainResult& result, const Metrics& metrics, const std::string& rows) {
   std::vector<std::pair<std::string, std::string>> figures;
   for (const auto& [key, name, value] : metrics.Figures()) {
+    if (result.manifest.graph && metrics.examples == 0) break;
     figures.emplace_back(value && metrics.examples != 0 ? fmt::format("{:.4f}", *value) : "none",
                          fmt::format("{} {}", rows, name));
   }
@@ -64,6 +66,7 @@ std::string LossCard(const TrainResult& result) {
     if (epoch.judged_loss)
       judged.points.push_back({static_cast<double>(epoch.examples), *epoch.judged_loss});
   }
+  if (result.manifest.graph && !result.manifest.graph->is_supervised()) judged.name += ", 1 - MRR";
   std::string note = "Each example is scored before it is learnt from.";
   if (state.best_epoch != 0) {
     note = fmt::format("Epoch {} had the best {} loss{}.", state.best_epoch, result.judged_on,
@@ -73,8 +76,9 @@ std::string LossCard(const TrainResult& result) {
   return Card(
       "Loss", note,
       LineChart({{"training", "one", state.curve.Points()}, judged}, "examples seen",
-                result.manifest.schema.target.task == Task::kRegression ? "squared loss, scaled"
-                                                                        : "log-loss",
+                result.manifest.graph                                     ? "loss"
+                : result.manifest.schema.target.task == Task::kRegression ? "squared loss, scaled"
+                                                                          : "log-loss",
                 false));
 }
 
@@ -105,36 +109,47 @@ std::string QualityCards(const Metrics& metrics, const std::string& rows) {
          calibration;
 }
 
-std::string TimeCard(const TimeSpent& time) {
+std::string TimeCard(const TimeSpent& time, bool of_graph) {
   const double total = time.training() + time.evaluating + time.saving;
   std::vector<Bar> bars;
-  for (const auto& [name, seconds] : {std::pair{"starting and detecting columns", time.starting},
-                                      {"reading and parsing", time.reading},
-                                      {"forward and backward passes", time.computing},
-                                      {"table lookups and updates", time.tables},
-                                      {"evaluating", time.evaluating},
-                                      {"saving", time.saving}}) {
+  for (const auto& [name, seconds] :
+       {std::pair{of_graph ? "starting" : "starting and detecting columns", time.starting},
+        {of_graph ? "sampling" : "reading and parsing", time.reading},
+        {"forward and backward passes", time.computing},
+        {"table lookups and updates", time.tables},
+        {"evaluating", time.evaluating},
+        {"saving", time.saving}}) {
     bars.push_back(
         {name, seconds, {FormatDuration(seconds), fmt::format("{:.0f}%", 100 * seconds / total)}});
   }
-  return Card("Where the time went", "Reading counts only while training waits for it.",
-              BarTable({"", "time", "share"}, bars));
+  return Card(
+      "Where the time went",
+      fmt::format("{} counts only while training waits for it.", of_graph ? "Sampling" : "Reading"),
+      BarTable({"", "time", "share"}, bars));
+}
+
+std::string PictureCard(const std::vector<Series>& picture) {
+  size_t nodes = 0;
+  for (const Series& group : picture) nodes += group.points.size();
+  return Card("Embeddings",
+              fmt::format("{} nodes, laid out by t-SNE: near here is near in the model.",
+                          FormatCount(nodes)),
+              ScatterChart(picture));
 }
 
 std::string TablesCard(const Manifest& manifest) {
   constexpr size_t kShown = 14;
-  const std::vector<size_t> columns = manifest.schema.TableColumns();
+
   std::vector<Bar> bars;
   double total = 0;
   for (size_t i = 0; i < manifest.tables.size(); ++i) {
     const TableSpec& table = manifest.tables[i];
     const uint64_t rows = manifest.snapshot.RowsOf(i);
     const uint64_t bytes = rows * (table.width + table.state_width()) * sizeof(float);
-    const std::string_view kind =
-        table.is_dense() ? "dense layer" : NameOf(manifest.schema.columns[columns[i]].kind);
+
     bars.push_back({Printable(table.name, 24),
                     static_cast<double>(bytes),
-                    {std::string(kind), FormatCount(rows), FormatBytes(bytes)}});
+                    {std::string(manifest.KindOf(i)), FormatCount(rows), FormatBytes(bytes)}});
     total += bars.back().value;
   }
   std::ranges::stable_sort(bars, std::greater(), &Bar::value);
@@ -177,21 +192,26 @@ std::string OptionsCard(const Json& options) {
 
 }  // namespace
 
-std::string RenderReport(const TrainResult& result, const Metrics& recent) {
-  const Metrics& metrics = result.test ? *result.test : result.judged ? *result.judged : recent;
+std::string RenderReport(const TrainResult& result, const ReportExtras& extras) {
+  const Metrics& metrics = result.test     ? *result.test
+                           : result.judged ? *result.judged
+                                           : extras.recent;
   const std::string rows = result.test ? "test" : result.judged ? result.judged_on : "training";
   const Manifest& manifest = result.manifest;
   std::string html(kHead);
   html += fmt::format(
       "<h1>{} for {}</h1><p>rowmill {} on {} &middot; step {} &middot; digest {}</p>\n",
       EscapeHtml(manifest.options.value("model", "")),
-      EscapeHtml(Printable(manifest.schema.columns[manifest.schema.LabelColumn()].name)), Version(),
-      EscapeHtml(result.state.isa), FormatCount(manifest.snapshot.step),
+      manifest.graph
+          ? "a graph"
+          : EscapeHtml(Printable(manifest.schema.columns[manifest.schema.LabelColumn()].name)),
+      Version(), EscapeHtml(result.state.isa), FormatCount(manifest.snapshot.step),
       manifest.snapshot.Digest());
   html += Figures(result, metrics, rows);
-  html += R"(<div class="cards">)" + LossCard(result) + QualityCards(metrics, rows) +
-          TablesCard(manifest) + TimeCard(result.state.time) + OptionsCard(manifest.options) +
-          TasksCard(result.tasks);
+  html += R"(<div class="cards">)" + LossCard(result) +
+          (manifest.graph ? PictureCard(extras.picture) : QualityCards(metrics, rows)) +
+          TablesCard(manifest) + TimeCard(result.state.time, manifest.graph.has_value()) +
+          OptionsCard(manifest.options) + TasksCard(result.tasks);
   return html + "</div></body></html>\n";
 }
 

@@ -3,12 +3,20 @@
 #include <string>
 
 #include "model/metrics.h"
+#include "train/chart.h"
 #include "train/trainer.h"
 
 namespace rowmill {
 
-// A self-contained page about a finished run. Its ROC and calibration plots use the test rows, or
-// else the rows that judged the epochs, or else `recent`, the last ones trained on.
-std::string RenderReport(const TrainResult& result, const Metrics& recent);
+struct ReportExtras {
+  // Of the last examples trained on.
+  Metrics recent;
+  // Some nodes' embeddings in two dimensions, by label.
+  std::vector<Series> picture;
+};
+
+// A self-contained page about a finished run. Its figures and plots use the test rows, or else the
+// rows that judged the epochs, or else the recent ones.
+std::string RenderReport(const TrainResult& result, const ReportExtras& extras);
 
 }  // namespace rowmill

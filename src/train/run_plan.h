@@ -1,39 +1,47 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "data/input_files.h"
-#include "data/record_reader.h"
 #include "store/manifest.h"
 #include "store/model_directory.h"
+#include "store/pretrained.h"
 #include "train/train_options.h"
 #include "train/train_state.h"
 
 namespace rowmill {
 
-// Where a run starts: afresh, from another model, or from its own checkpoint.
+// Where a run starts: afresh, from another model, or from its own checkpoint. Planning changes no
+// file, and every worker of a job comes to the same plan.
 struct RunPlan {
-  TrainOptions options;  // Complete.
-  std::vector<InputFile> data;
-  std::vector<InputFile> valid;
-  std::vector<InputFile> test;
-
   Manifest manifest;
   TrainState state;
   std::optional<SavedTables> saved;
   bool resumed = false;
-  std::vector<std::string> warnings;  // About the columns.
-  // The reader that has looked ahead in the input, and must therefore make the first pass. May be
-  // null.
-  std::unique_ptr<RecordReader> reader;
+  // For whenever the tables start afresh.
+  std::vector<PretrainedVectors> pretrained;
+  // To be said before the training.
+  std::vector<std::string> description;
+  std::vector<std::string> warnings;
+
+  // These fill in `options` from the saved model, through the lists, which are bound to them.
+  void StartFrom(const ModelDirectory& source, bool of_graph, RunOptions& options,
+                 const OptionList& structural, const OptionList& recorded);
+  void Resume(const ModelDirectory& out, bool of_graph, RunOptions& options,
+              const OptionList& recorded);
+  void RequireSameInput(uint64_t fingerprint, const std::string& folder) const;
+  // For a run that is not resumed, once state.records is known: completes the steps' and the
+  // optimizers' options. Returns the sparse optimizer and the dense one.
+  std::pair<Optimizer, Optimizer> Begin(RunOptions& options, uint64_t fingerprint);
 };
 
-// Settles the options, the schema and the model, and finds what it can of bad input before any
-// training. Changes no file. Every worker of a job comes to the same plan.
-RunPlan PlanRun(TrainOptions options, const ModelDirectory& out);
+bool Resumes(const RunOptions& options, const ModelDirectory& out);
+// Throws an InputError if the run would replace a model without being told to.
+void RequireRoom(const RunOptions& options, const ModelDirectory& out);
+// Throws an InputError that names the right commands for a model of the other kind.
+Manifest ReadManifestOfKind(const ModelDirectory& directory, bool of_graph);
 
 }  // namespace rowmill

@@ -18,7 +18,8 @@ constexpr double kLeastStep = 1e-5;
 
 }  // namespace
 
-Stopping::Stopping(const Facts& facts) : planned_(facts.fixed_epochs), records_(facts.records) {
+Stopping::Stopping(const Facts& facts)
+    : planned_(facts.fixed_epochs), records_(facts.records), has_validation_(facts.has_validation) {
   if (planned_) return;
   if (!facts.can_repeat) {
     planned_ = 1;

@@ -21,6 +21,7 @@ class Stopping {
 
   explicit Stopping(const Facts& facts);
 
+  bool has_validation() const { return has_validation_; }
   // Whether the pass that `state` is in leaves rows out to be judged by.
   bool HoldsOut(const TrainState& state) const { return holds_out_ && !state.refitting; }
   // How many passes this phase of training makes, if that is known beforehand.
@@ -42,6 +43,7 @@ class Stopping {
  private:
   std::optional<uint64_t> planned_;
   std::optional<uint64_t> records_;
+  bool has_validation_;
   bool holds_out_ = false;
   bool refits_ = false;
 };

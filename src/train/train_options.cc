@@ -170,6 +170,30 @@ int MachineOptions::ThreadCount() const {
   return threads ? static_cast<int>(*threads) : UsableCores();
 }
 
+OptionList RunOptions::CheckpointList() {
+  return {{"checkpoint-every", &checkpoint_every, "STEPS",
+           "Save this often. Default: every ten minutes", 1},
+          {"resume", &resume, "", "Go on from the checkpoint in --out, if there is one"},
+          {"overwrite", &overwrite, "", "Replace the model in --out"},
+          {"init-from", &init_from, "DIR",
+           "Start from this model's columns, weights and optimizer state"}};
+}
+
+OptionList RunOptions::SharedOf(OptionList list) {
+  // Machines may mount the files elsewhere, and a task may be restarted with --resume.
+  std::erase_if(list, [](const Option& option) {
+    return option.placeholder == "FILES" || option.placeholder == "DIR" ||
+           option.name == "resume" || option.name == "overwrite";
+  });
+  return list;
+}
+
+void RunOptions::CheckRun() const {
+  steps.FixedEpochs();
+  if (out.empty()) throw InputError("--out is required: the folder for the model");
+  if (resume && overwrite) throw InputError("give --resume or --overwrite, not both");
+}
+
 OptionList TrainOptions::List() {
   OptionList list;
   Append(
@@ -180,13 +204,7 @@ OptionList TrainOptions::List() {
        {"test", &test, "FILES", "Score the finished model on these"}});
   Append(list, "Files", reading.List());
   Append(list, "", Recorded());
-  Append(list, "Checkpoints",
-         {{"checkpoint-every", &checkpoint_every, "STEPS",
-           "Save this often. Default: every ten minutes", 1},
-          {"resume", &resume, "", "Go on from the checkpoint in --out, if there is one"},
-          {"overwrite", &overwrite, "", "Replace the model in --out"},
-          {"init-from", &init_from, "DIR",
-           "Start from this model's columns, weights and optimizer state"}});
+  Append(list, "Checkpoints", CheckpointList());
   return list;
 }
 
@@ -194,6 +212,10 @@ OptionList TrainOptions::Structural() {
   OptionList list;
   Append(list, "Columns", columns.List());
   Append(list, "Model", model.List());
+  Append(list, "Model",
+         {{"pretrained", &pretrained, "COL=FILE,...",
+           "Start these columns' vectors from word2vec text, tsv or npy files"},
+          {"freeze", &freeze, "", "Keep those columns' vectors as they are"}});
   return list;
 }
 
@@ -204,22 +226,12 @@ OptionList TrainOptions::Recorded() {
   return list;
 }
 
-OptionList TrainOptions::Shared() {
-  OptionList list = List();
-  // Machines may mount the files elsewhere, and a task may be restarted with --resume.
-  std::erase_if(list, [](const Option& option) {
-    return option.placeholder == "FILES" || option.placeholder == "DIR" ||
-           option.name == "resume" || option.name == "overwrite";
-  });
-  return list;
-}
+OptionList TrainOptions::Shared() { return SharedOf(List()); }
 
 void TrainOptions::Check() {
   Validate(List());
-  steps.FixedEpochs();
   if (data.empty()) throw InputError("--data is required: the files to train on");
-  if (out.empty()) throw InputError("--out is required: the folder for the model");
-  if (resume && overwrite) throw InputError("give --resume or --overwrite, not both");
+  CheckRun();
 }
 
 }  // namespace rowmill

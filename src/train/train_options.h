@@ -64,8 +64,8 @@ struct MachineOptions {
   int ThreadCount() const;
 };
 
-struct TrainOptions {
-  std::vector<std::string> data;
+// What every training run has, whatever it trains on.
+struct RunOptions {
   std::vector<std::string> valid;
   std::vector<std::string> test;
   std::string out;
@@ -76,12 +76,25 @@ struct TrainOptions {
   // Not a flag. If it is not 0, a checkpoint that a run with the same number left is resumed as if
   // by --resume: that is how a cluster recovers.
   uint64_t job = 0;
+  std::vector<std::string> pretrained;
+  bool freeze = false;
 
+  OptimizerOptions optimizers;
+  StepOptions steps;
+
+ protected:
+  OptionList CheckpointList();
+  // Leaves those on which the tasks of a cluster must agree.
+  static OptionList SharedOf(OptionList all);
+  void CheckRun() const;
+};
+
+// For click models.
+struct TrainOptions : RunOptions {
+  std::vector<std::string> data;
   ReadOptions reading;
   ColumnOptions columns;
   ModelOptions model;
-  OptimizerOptions optimizers;
-  StepOptions steps;
 
   OptionList List();
   // Those that the weights depend on. They are saved with the model.

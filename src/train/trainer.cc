@@ -11,14 +11,8 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/text.h"
-#include "data/lane_file_source.h"
-#include "data/record_source.h"
-#include "model/network.h"
 #include "train/monitor.h"
-#include "train/report.h"
-#include "train/run_plan.h"
-#include "train/scorer.h"
-#include "train/stopping.h"
+#include "train/workload.h"
 
 namespace rowmill {
 namespace {
@@ -27,25 +21,22 @@ constexpr double kCheckpointSeconds = 600;
 
 class Trainer {
  public:
-  Trainer(RunPlan plan, ModelDirectory& out, Team& team, ThreadPool& pool)
-      : plan_(std::move(plan)),
-        options_(plan_.options),
+  Trainer(Workload& workload, ModelDirectory& out, Team& team, ThreadPool& pool)
+      : workload_(workload),
+        plan_(workload.plan()),
+        options_(workload.options()),
         manifest_(plan_.manifest),
         state_(plan_.state),
         out_(out),
         team_(team),
         pool_(pool),
-        stopping_({options_.steps.FixedEpochs(), state_.records,
-                   CanReread(plan_.data) && (!shards_files() || !plan_.valid.empty()),
-                   !plan_.valid.empty(),
-                   manifest_.tables.front().optimizer.schedule.earlier_steps == 0}),
-        network_(manifest_.architecture, pool),
-        scorer_(manifest_, options_.reading, team, pool),
+        stopping_(workload.StoppingFacts()),
         step_(manifest_.snapshot.step) {
+    state_.job = options_.job;
     result_.resumed_from_step = plan_.resumed ? step_ : 0;
-    result_.judged_on = plan_.valid.empty() ? "held-out" : "validation";
+    result_.judged_on = stopping_.has_validation() ? "validation" : "held-out";
     result_.report_path = JoinPath(out_.path(), "report.html");
-    if (team.is_chief()) monitor_.emplace(out, manifest_);
+    if (team.is_chief()) monitor_.emplace(out);
   }
 
   TrainResult Run(double started_at) {
@@ -65,18 +56,20 @@ class Trainer {
       throw Interrupted("interrupted. Step {} is saved in {}; add --resume to go on", step_,
                         out_.path());
     }
-    if (!plan_.test.empty())
-      result_.test = Evaluate([&] { return scorer_.Evaluate(plan_.test); }).metrics;
+    if (workload_.HasTest()) result_.test = Timed([&] { return workload_.Test(); });
+    const bool reports =
+        monitor_ && (!was_finished || out_.files().Open(result_.report_path) == nullptr);
+    const ReportExtras extras = reports ? workload_.ForReport() : ReportExtras();
 
     result_.tasks = team_.Tasks({.role = "worker",
                                  .pid = getpid(),
                                  .examples = own_examples_,
                                  .peak_memory = PeakMemoryBytes(),
                                  .busy_seconds = Now() - started_at});
+    workload_.AddTasks(result_.tasks);
     result_.manifest = manifest_;
     result_.state = state_;
-    if (monitor_ && (!was_finished || out_.files().Open(result_.report_path) == nullptr))
-      WriteReport();
+    if (reports) WriteReport(extras);
     result_.seconds = Now() - started_at;
     return std::move(result_);
   }
@@ -85,11 +78,11 @@ class Trainer {
   void Announce() const {
     if (!team_.is_chief()) return;
     if (state_.finished) return log::Info("{}: training has already finished", out_.path());
-    for (const std::string& line : Describe(manifest_.schema)) log::Info("{}", line);
+    for (const std::string& line : plan_.description) log::Info("{}", line);
     for (const std::string& warning : plan_.warnings) log::Warning("{}", warning);
     log::Info("{} {}: batch {}, {} thread{}",
               plan_.resumed ? fmt::format("resuming at step {} of", step_) : "training",
-              options_.model.model, options_.steps.batch.value(), pool_.size(),
+              manifest_.options.value("model", ""), options_.steps.batch.value(), pool_.size(),
               pool_.size() == 1 ? "" : "s");
     if (team_.size() > lanes()) {
       log::Warning(
@@ -100,38 +93,29 @@ class Trainer {
   }
 
   uint32_t lanes() const { return static_cast<uint32_t>(options_.steps.lanes.value()); }
-  bool shards_files() const { return options_.steps.shard == "files"; }
 
-  void Open(const std::optional<SavedTables>& from) { team_.Open(manifest_.tables, from, lanes()); }
-
-  PassOptions ThisPass() {
-    const bool holds_out = stopping_.HoldsOut(state_);
-    return {.batch = static_cast<size_t>(options_.steps.batch.value()),
-            .lanes = lanes(),
-            .own_lanes = LanesOf(team_.rank(), team_.size(), lanes()),
-            .skip_bad_lines = options_.reading.skip_bad_lines,
-            .shuffle_epoch = state_.epoch,
-            .seed = static_cast<uint64_t>(options_.steps.seed.value()),
-            .hold_out = holds_out,
-            .held_out = holds_out && held_out_.size() == 0 ? &held_out_ : nullptr,
-            .first_batch = state_.batch};
+  // With nothing saved, the tables start afresh, but for any pretrained vectors.
+  void Open(std::optional<SavedTables> from) {
+    if (!from && !plan_.pretrained.empty()) {
+      const std::string own =
+          team_.is_chief() ? Dump(SavePretrained(plan_.pretrained, manifest_.tables, out_).ToJson())
+                           : "";
+      from = {out_.path(), WithoutState(manifest_.tables),
+              Snapshot::FromJson(ParseShallow(team_.AllGather(own)[0]), manifest_.tables.size())};
+    }
+    team_.Open(manifest_.tables, from, lanes());
   }
 
   void TrainOnePass() {
-    std::unique_ptr<RecordReader> reader = std::move(plan_.reader);
     if (state_.pass_ended) return;
-    if (shards_files()) {
-      LaneFileSource source(plan_.data, options_.reading, manifest_.schema, ThisPass(), pool_);
-      return TrainOn(source);
-    }
-    if (reader == nullptr) {
-      reader =
-          std::make_unique<RecordReader>(plan_.data, options_.reading, manifest_.schema.Names());
-    }
-    reader->Expect(state_.furthest);
-    RecordSource source(*reader, manifest_.schema, ThisPass(), pool_);
-    TrainOn(source);
-    state_.furthest = reader->mark();
+    const PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
+                           .lanes = lanes(),
+                           .own_lanes = LanesOf(team_.rank(), team_.size(), lanes()),
+                           .shuffle_epoch = state_.epoch,
+                           .seed = static_cast<uint64_t>(options_.steps.seed.value()),
+                           .hold_out = stopping_.HoldsOut(state_),
+                           .first_batch = state_.batch};
+    workload_.MakePass(pass, [&](Source& source) { TrainOn(source); });
   }
 
   void TrainOn(Source& source) {
@@ -160,7 +144,7 @@ class Trainer {
     const ScopedTimer timer(state_.time.computing);
     // Every example weighs the same, in a short last batch too.
     const float scale = 1 / static_cast<float>(options_.steps.batch.value());
-    const double loss = network_.Train(batch, weights_, scale, gradients_);
+    const double loss = workload_.Train(batch, weights_, scale, gradients_);
     if (std::isnan(loss)) {
       throw Error(
           "training has diverged: at step {} the loss or a gradient is not finite. Lower --lr or "
@@ -198,15 +182,16 @@ class Trainer {
     Count(tally);
     if (batch.mark.records > state_.furthest.records) state_.furthest = batch.mark;
     ReportSkipped(batch);
-    if (!monitor_) return;
-    monitor_->Step(state_,
-                   {state_.epoch, stopping_.PlannedEpochs(state_), batch.progress, state_.examples},
-                   tally, network_.logits(), batch);
+    if (monitor_)
+      monitor_->Step(
+          state_, {state_.epoch, stopping_.PlannedEpochs(state_), batch.progress, state_.examples},
+          tally);
   }
 
-  Evaluation Evaluate(FunctionRef<Evaluation()> run) {
+  template <class Evaluate>
+  std::invoke_result_t<Evaluate> Timed(const Evaluate& evaluate) {
     const ScopedTimer timer(state_.time.evaluating);
-    return run();
+    return evaluate();
   }
 
   Stopping::Verdict JudgePass() {
@@ -214,14 +199,11 @@ class Trainer {
     const uint64_t examples =
         state_.examples - (state_.history.empty() ? 0 : state_.history.back().examples);
     if (examples == 0)
-      throw InputError("{}: there are no examples to train on", plan_.data.front().name());
+      throw InputError("{}: there are no examples to train on", workload_.InputName());
     std::optional<Metrics> judged;
     uint64_t skipped = state_.pass_skipped;
-    if (!plan_.valid.empty()) {
-      judged = Evaluate([&] { return scorer_.Evaluate(plan_.valid); }).metrics;
-    } else if (stopping_.HoldsOut(state_)) {
-      held_out_.Rewind();
-      const Evaluation evaluation = Evaluate([&] { return scorer_.Evaluate(held_out_); });
+    if (stopping_.has_validation() || stopping_.HoldsOut(state_)) {
+      const Evaluation evaluation = Timed([&] { return workload_.Judge(); });
       judged = evaluation.metrics;
       skipped += evaluation.skipped;
     }
@@ -257,9 +239,9 @@ class Trainer {
         return Finish(Save());
       case kKeepBest:
         if (monitor_) log::Info("keeping epoch {}", state_.best_epoch);
-        Finish(manifest_.best.value());
-        if (!plan_.test.empty()) Open(out_.Tables(manifest_));
-        return;
+        if (workload_.HasTest() || workload_.HasEmbeddings())
+          Open(SavedTables{out_.path(), manifest_.tables, manifest_.best.value()});
+        return Finish(manifest_.best.value());
       case kRefit:
         if (monitor_)
           log::Info("epoch {} was best; training that long again, on all rows", state_.best_epoch);
@@ -276,6 +258,7 @@ class Trainer {
 
   void Commit(const Snapshot& snapshot) {
     manifest_.snapshot = snapshot;
+    if (!state_.finished) manifest_.embeddings.reset();
     manifest_.training = state_.ToJson();
     if (monitor_) {
       const ScopedTimer timer(state_.time.saving);
@@ -296,28 +279,29 @@ class Trainer {
 
   void Finish(
       Snapshot snapshot) {  // NOLINT(performance-unnecessary-value-param): it may be `best`.
+    if (workload_.HasEmbeddings())
+      manifest_.embeddings = Timed([&] { return workload_.SaveEmbeddings(out_); });
     state_.finished = true;
     manifest_.best.reset();
     Commit(snapshot);
   }
 
-  void WriteReport() {
+  void WriteReport(const ReportExtras& extras) {
     if (result_.test) monitor_->Scored(state_.steps, "test", *result_.test);
     monitor_->events().Flush();
-    out_.files().WriteAtomically(result_.report_path,
-                                 RenderReport(result_, monitor_->RecentMetrics()));
+    out_.files().WriteAtomically(result_.report_path, RenderReport(result_, extras));
   }
 
-  RunPlan plan_;
-  const TrainOptions& options_;
+  Workload& workload_;
+  RunPlan& plan_;
+  const RunOptions& options_;
   Manifest& manifest_;
   TrainState& state_;
   ModelDirectory& out_;
   Team& team_;
   ThreadPool& pool_;
   const Stopping stopping_;
-  Network network_;
-  Scorer scorer_;
+
   std::optional<Monitor> monitor_;
 
   uint64_t step_;  // Of the weights in the tables.
@@ -325,24 +309,26 @@ class Trainer {
   double saved_at_ = Now();
   std::vector<MatrixBuffer> weights_;
   std::vector<MatrixBuffer> gradients_;
-  StoredRecords held_out_;
+
   TrainResult result_;
 };
 
 }  // namespace
 
-TrainResult Train(const TrainOptions& options, Team& team, FileSystem& files, ThreadPool& pool) {
+TrainResult RunLoop(const std::string& folder,
+                    FunctionRef<std::unique_ptr<Workload>(const ModelDirectory&)> plan, Team& team,
+                    FileSystem& files, ThreadPool& pool) {
   const double started_at = Now();
-  ModelDirectory out(files, options.out);
+  ModelDirectory out(files, folder);
   // A checkpoint must not change under the plan. A new folder is made only once the plan is sound.
   const bool lock_first = out.HasModel();
   if (team.is_chief() && lock_first) out.LockForWriting();
-  RunPlan plan = PlanRun(options, out);
+  const std::unique_ptr<Workload> workload = plan(out);
   if (team.is_chief() && !lock_first) {
     out.LockForWriting();
     if (out.HasModel()) throw InputError("{}: another run has just saved a model here", out.path());
   }
-  return Trainer(std::move(plan), out, team, pool).Run(started_at);
+  return Trainer(*workload, out, team, pool).Run(started_at);
 }
 
 }  // namespace rowmill

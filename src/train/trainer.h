@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,12 +9,14 @@
 #include "base/file_system.h"
 #include "base/thread_pool.h"
 #include "model/metrics.h"
-#include "store/manifest.h"
+#include "store/model_directory.h"
 #include "train/team.h"
 #include "train/train_options.h"
 #include "train/train_state.h"
 
 namespace rowmill {
+
+class Workload;
 
 struct TrainResult {
   Manifest manifest;
@@ -33,8 +36,13 @@ struct TrainResult {
   }
 };
 
-// The training loop, as one worker of `team` runs it. Leaves a model and its report in options.out.
+// The training loop, as one worker of `team` runs it. Leaves a model and its report in `folder`.
 // If the process is interrupted it saves a checkpoint and throws Interrupted.
+TrainResult RunLoop(const std::string& folder,
+                    FunctionRef<std::unique_ptr<Workload>(const ModelDirectory& out)> plan,
+                    Team& team, FileSystem& files, ThreadPool& pool);
+
+// The same for a click model.
 TrainResult Train(const TrainOptions& options, Team& team, FileSystem& files, ThreadPool& pool);
 
 }  // namespace rowmill

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "cluster/member.h"
+#include "cluster/remote_graph.h"
+#include "cluster/roles.h"
+
+// A job's graph servers, from both sides. They keep nothing but what they read from the files, so
+// one that is restarted reads them again, and the workers wait for it and lose no step.
+namespace rowmill {
+
+// As RunServer. It joins the job first, and asks callers to wait while `load` runs.
+void RunGraphServer(Node& node, const TaskConfig& config, const ServerPlace& place,
+                    FunctionRef<std::unique_ptr<Graph>(BucketRange)> load, TaskStats& stats);
+
+// A worker's connection to them, for one session. Any thread may use it, and any call may throw
+// SessionOver.
+class GraphServers {
+ public:
+  // Waits until they have loaded the graph.
+  GraphServers(Node& node, const Member& member, const TaskConfig& config, TaskStats& stats);
+
+  const Graph& graph() const { return graph_; }
+  std::vector<TaskReport> Reports() const;
+
+ private:
+  std::vector<Reader> Call(bool for_report, const std::vector<Message>& requests) const;
+
+  Node& node_;
+  const Member& member_;
+  const TaskConfig& config_;
+  TaskStats& stats_;
+  uint64_t content_hash_ = 0;  // Once it is known. A server that restarts must come to the same.
+  RemoteGraph graph_;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,169 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "base/function_ref.h"
+#include "data/column_names.h"
+#include "data/text_arena.h"
+#include "graph/graph_store.h"
+#include "table/deduplicator.h"
+
+namespace rowmill {
+
+struct BuildOptions {
+  BucketRange buckets;
+  bool directed = false;
+  // Stores dense node features as distances from their means, in deviations.
+  bool standardise = false;
+  // A trained model's. Its node features and their statistics then stand, and so do its classes,
+  // unless labels are ignored.
+  std::optional<GraphSchema> trained;
+  bool ignore_labels = false;
+};
+
+// What readers tell of a graph. Each goes over its input twice and says the same both times: first
+// the builder learns the nodes, the sizes and the names, then it fills arrays of just the right
+// size. So loading needs little more memory than the graph, and a server keeps only its buckets.
+//
+// Methods throw a BadValue for a value that no graph can hold. The reader adds its place.
+class GraphBuilder {
+ public:
+  class BadValue : public InputError {
+   public:
+    using InputError::InputError;
+  };
+
+  static constexpr uint32_t kUntyped = UINT32_MAX;
+  // For a feature that the trained model does not know.
+  static constexpr uint32_t kUnwanted = UINT32_MAX;
+
+  struct Node {
+    Id id;
+    uint32_t type = kUntyped;
+  };
+  // A node's row, or kNoRow if it belongs to other buckets.
+  using Row = uint32_t;
+
+  // Calls `read` twice.
+  static GraphRows Build(const BuildOptions& options, FunctionRef<void(GraphBuilder&)> read);
+
+  const GraphSchema& schema() const { return graph_.schema; }
+  bool ignores_labels() const { return options_.ignore_labels; }
+  std::vector<std::string> NodeTypeNames() const { return node_types_.Sorted(); }
+  bool is_for_trained_model() const { return options_.trained.has_value(); }
+
+  // These numbers hold for one pass.
+  uint32_t NodeType(std::string_view name) { return node_types_.Number(name); }
+  uint32_t EdgeType(std::string_view name) { return edge_types_.Number(name); }
+  // A feature is known by its name and kind. A dense one grows to its longest value.
+  uint32_t NodeFeature(const FeatureSpec& spec);
+  uint32_t EdgeFeature(const FeatureSpec& spec);
+
+  // What the format implies. Say it before the first edge.
+  void SetDirected();
+  void SetFromTriples() { graph_.schema.from_triples = true; }
+  void SetTypedIds() { graph_.schema.typed_ids = true; }
+
+  void AddEdge(const Node& source, const Node& target, uint32_t type = 0, double weight = 1);
+  // Of the last edge.
+  void SetEdgeFeature(uint32_t feature, const FeatureValue& value);
+
+  // `listed` is false if the node is only mentioned, as in a label file.
+  Row AddNode(const Node& node, bool listed = true);
+  void SetWeight(Row row, double weight);
+  void SetFeature(Row row, uint32_t feature, const FeatureValue& value);
+  void AddLabel(Row row, std::string_view label);
+  void SetPart(Row row, Part part);
+
+  // Tells the user how something was read.
+  void Note(std::string note);
+  void CountSkippedLine() { graph_.summary.skipped_lines += filling_ ? 0 : 1; }
+
+ private:
+  // Numbers names as they come, and once frozen, in sorted order.
+  class Names {
+   public:
+    Names(size_t limit, const char* what) : limit_(limit), what_(what) {}
+    uint32_t Number(std::string_view name);
+    std::vector<std::string> Sorted() const;
+    std::vector<std::string> Freeze();
+
+   private:
+    TextMap<uint32_t> numbers_;
+    size_t limit_;
+    const char* what_;
+    bool frozen_ = false;
+  };
+  // An edge, as one of its ends stores it.
+  struct End {
+    Key other;
+    float weight;
+    uint32_t record;
+    uint32_t node_type;
+    uint16_t type;
+    uint8_t side;  // 1 at the target, or kNoSide for the second end of an undirected self-loop.
+  };
+  struct Moments {
+    double count = 0;
+    double mean = 0;
+    double squares = 0;
+  };
+  static constexpr uint8_t kNoSide = 2;
+
+  explicit GraphBuilder(const BuildOptions& options);
+
+  bool Owns(Key key) const { return options_.buckets.contains(BucketOf(key)); }
+  void Absorb(uint64_t value) {
+    graph_.summary.content_hash = Mix(graph_.summary.content_hash + value);
+  }
+  void Learn(const FeatureValue& value, FeatureSpec& spec);
+  void Queue(const Id& id, const End& end);
+  void Flush();
+  void AppendNodes(std::span<const Key> keys, FunctionRef<std::string_view(size_t)> name_of);
+  void FreezeSchema();
+  void SortNodes();
+  void Allocate();
+  void FinishEdges();
+  void FinishLabels();
+  void Summarise();
+
+  const BuildOptions& options_;
+  GraphRows graph_;
+  bool filling_ = false;  // The second pass.
+  Names node_types_{GraphSchema::kMaxTypes, "node types"};
+  Names edge_types_{GraphSchema::kMaxTypes, "edge types"};
+  Names classes_{GraphSchema::kMaxClasses, "classes"};
+  std::vector<std::vector<Moments>> moments_;  // For each node feature.
+  std::vector<bool> features_seen_;
+  Key largest_key_ = 0;
+  uint64_t edges_ = 0;         // In this pass.
+  uint64_t records_ = 0;       // The edges with an end here, in this pass.
+  uint64_t edge_records_ = 0;  // The same, in the whole first pass.
+  bool last_edge_is_here_ = false;
+  bool has_node_weights_ = false;
+  bool has_split_ = false;
+  bool lists_nodes_ = false;
+
+  // For each row. In the first pass the counts are degrees, and then they are where the next edge
+  // goes.
+  Buffer<Key> keys_;
+  std::array<Buffer<uint64_t>, 2> counts_;
+  std::vector<bool> listed_;
+  std::vector<std::pair<Row, uint32_t>> labels_;
+
+  // Ends wait here, so that their lookups overlap.
+  Buffer<Key> queued_keys_;
+  Buffer<std::string_view> queued_names_;
+  Buffer<End> queued_;
+  TextArena arena_;
+  Buffer<Row> rows_;
+  Deduplicator deduplicator_;
+};
+
+}  // namespace rowmill

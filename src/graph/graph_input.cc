@@ -1,0 +1,202 @@
+#include "graph/graph_input.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <list>
+
+#include "base/file_system.h"
+#include "base/output_file.h"
+#include "base/temporary_folder.h"
+#include "base/text.h"
+#include "graph/readers.h"
+#include "graph/text_table.h"
+
+namespace rowmill {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool IsJson(const LineReader& file) { return Trim(file.head()).starts_with('{'); }
+
+// The input's files by role. Pipes are copied, since everything is read twice.
+class GraphFiles {
+ public:
+  explicit GraphFiles(const GraphInput& input)
+      : nodes(Find(input.nodes)), labels(Find(input.label_file)), splits(Find(input.split)) {
+    for (const std::string& pattern : input.edges) {
+      std::error_code ignored;
+      const bool is_folder = fs::is_directory(pattern, ignored);
+      // A GraphSAGE graph's other files lie beside it.
+      const size_t sage = pattern.rfind("-G.json");
+      std::vector<InputFile> files = Find({sage != pattern.npos && fs::exists(pattern, ignored)
+                                               ? pattern.substr(0, sage) + "-*"
+                                               : pattern});
+      (is_folder || sage != pattern.npos ? folders : lists).push_back(std::move(files));
+    }
+  }
+
+ private:
+  std::vector<InputFile> Find(const std::vector<std::string>& patterns) {
+    std::vector<InputFile> files = FindInputFiles(patterns);
+    for (InputFile& file : files) {
+      if (!file.is_pipe) continue;
+      const std::string path =
+          JoinPath(copies_.emplace_back().path(),
+                   file.path == "-" ? "standard input" : fs::path(file.path).filename().string());
+      const std::atomic<bool> abandoned = false;
+      const std::unique_ptr<ByteStream> stream = OpenByteStream(file, abandoned);
+      OutputFile copy(path);
+      std::vector<char> piece(size_t{1} << 18);
+      for (size_t got = 0; (got = stream->Read(piece)) != 0;) copy.Write({piece.data(), got});
+      copy.Finish();
+      file = {path, false, fs::file_size(path)};
+    }
+    return files;
+  }
+
+  std::list<TemporaryFolder> copies_;
+
+ public:
+  std::vector<InputFile> nodes;
+  std::vector<InputFile> labels;
+  std::vector<InputFile> splits;
+  std::vector<std::vector<InputFile>> folders;
+  std::vector<std::vector<InputFile>> lists;
+};
+
+// One pass over everything. Edges come first, since they say whether ids have types.
+class Pass {
+ public:
+  Pass(const GraphFiles& files, const GraphInput& input, GraphBuilder& graph)
+      : input_(input),
+        graph_(graph),
+        nodes_(files.nodes),
+        labels_(files.labels),
+        splits_(files.splits) {
+    for (const std::vector<InputFile>& folder : files.folders) ReadFolder(folder);
+    for (const std::vector<InputFile>& list : files.lists)
+      std::ranges::for_each(list, [&](const InputFile& file) { ReadEdges(file); });
+    for (const InputFile& input_file : nodes_) {
+      LineReader file(input_file);
+      IsJson(file) ? ReadFeatureMap(file, graph)
+                   : void(has_label_ |= ReadNodeTable(file, input, graph));
+    }
+    for (const InputFile& input_file : labels_) {
+      LineReader file(input_file);
+      IsJson(file) ? ReadLabelMap(file, graph)
+                   : void(has_label_ |= ReadLabelFile(file, input, graph));
+    }
+    for (const InputFile& input_file : splits_) {
+      LineReader file(input_file);
+      ReadSplitFile(file, input, graph);
+    }
+    if (!input.label.empty() && !has_label_ && !graph.ignores_labels()) ThrowNoLabel();
+  }
+
+ private:
+  // In a folder of no known layout, a file's name tells its role. What the flags give comes first.
+  void ReadFolder(const std::vector<InputFile>& files) {
+    if (ReadGraphSageFolder(files, input_, graph_) || ReadOgbFolder(files, input_, graph_)) return;
+    for (const InputFile& file : files) {
+      const std::string name = Lower(fs::path(file.path).filename().string());
+      const auto has = [&](std::string_view part) { return name.find(part) != name.npos; };
+      if (name.starts_with("readme") || name.starts_with("license") || name == "meta") continue;
+      if (name.starts_with("nodes") || has(".content") || has(".node.")) {
+        if (input_.nodes.empty()) nodes_.push_back(file);
+      } else if (name.starts_with("labels")) {
+        if (input_.label_file.empty()) labels_.push_back(file);
+      } else if (name.starts_with("split") || name.ends_with(".ids")) {
+        if (input_.split.empty()) splits_.push_back(file);
+      } else {
+        ReadEdges(file);
+      }
+    }
+  }
+
+  void ReadEdges(const InputFile& input_file) {
+    LineReader file(input_file);
+    if (IsJson(file)) return void(has_label_ |= ReadJsonGraph(file, input_, graph_));
+    uint32_t source_type = GraphBuilder::kUntyped;
+    uint32_t target_type = GraphBuilder::kUntyped;
+    const auto begin = [&](const EdgeFileFacts& facts) {
+      for (const std::string& note : facts.notes) graph_.Note(note);
+      if (facts.triples) graph_.SetFromTriples();
+      if (facts.source_type.empty()) return;
+      graph_.SetTypedIds();
+      source_type = graph_.NodeType(facts.source_type);
+      target_type = graph_.NodeType(facts.target_type);
+    };
+    const auto add = [&](const EdgeText& edge) {
+      if (graph_.schema().from_triples) graph_.SetDirected();
+      graph_.AddEdge({edge.source, source_type}, {edge.target, target_type},
+                     edge.type.empty() ? 0 : graph_.EdgeType(edge.type), edge.weight);
+    };
+    ReadEdgeFile(file, input_, begin, add, [&] { graph_.CountSkippedLine(); });
+  }
+
+  [[noreturn]] void ThrowNoLabel() const {
+    for (const auto* files : {&labels_, &nodes_}) {
+      for (const InputFile& input_file : *files) {
+        LineReader file(input_file);
+        if (!IsJson(file)) TextTable(file, input_.reading, {}).Require(input_.label, "--label");
+      }
+    }
+    throw InputError("--label is '{}', but there is no node table in --nodes to find it in",
+                     Printable(input_.label));
+  }
+
+  const GraphInput& input_;
+  GraphBuilder& graph_;
+  std::vector<InputFile> nodes_;
+  std::vector<InputFile> labels_;
+  std::vector<InputFile> splits_;
+  bool has_label_ = false;
+};
+
+}  // namespace
+
+OptionList GraphInput::Files(bool with_labels) {
+  OptionList list = {
+      {"edges", &edges, "FILES",
+       "Edge lists, triples, Euler's JSON, or a GraphSAGE, OGB or LINQS folder"},
+      {"nodes", &nodes, "FILES", "Tables with a node's id first, or JSON from nodes to features"}};
+  if (with_labels) {
+    Append(list, "",
+           {{"label-file", &label_file, "FILES", "A node and its labels on each line"},
+            {"split", &split, "FILES", "A node and train, val or test on each line"}});
+  }
+  OptionList how = reading.List();
+  std::erase_if(how, [](const Option& option) { return option.name == "format"; });
+  Append(list, "", std::move(how));
+  return list;
+}
+
+OptionList GraphInput::Columns() {
+  return {
+      {"source", &source, "COL[:TYPE]",
+       "Where an edge starts. Ids of different types never collide"},
+      {"target", &target, "COL[:TYPE]",
+       "Where it ends. Default: a column so named, or the next one"},
+      {"weight", &weight, "COL",
+       "The edge's weight. Default: a column named weight, or a third without a name"},
+      {"edge-type", &edge_type, "COL", "The edge's type. Default: a column named type or relation"},
+      {"directed", &directed, "", "Edges lead one way only"},
+      {"label", &label, "COL", "The node table's column of labels. Default: one named label"},
+      {"numeric", &numeric, "COLS", "Read these node columns as numbers"},
+      {"categorical", &categorical, "COLS", "Read these node columns as categories"},
+      {"ignore", &ignore, "COLS", "Leave these node columns out"},
+  };
+}
+
+std::unique_ptr<GraphStore> LoadGraph(const GraphInput& input, BuildOptions options) {
+  if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
+  options.directed |= input.directed;
+  const GraphFiles files(input);
+  GraphRows rows = GraphBuilder::Build(
+      options, [&](GraphBuilder& graph) { const Pass pass(files, input, graph); });
+  if (options.buckets == BucketRange() && rows.summary.nodes() == 0)
+    throw InputError("{}: there are no edges", input.edges.front());
+  return std::make_unique<GraphStore>(std::move(rows));
+}
+
+}  // namespace rowmill

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/options.h"
+#include "data/data_options.h"
+#include "graph/graph_builder.h"
+#include "graph/graph_store.h"
+
+namespace rowmill {
+
+// A graph's files, and what their columns mean. docs/graph-input.md describes the formats.
+struct GraphInput {
+  std::vector<std::string> edges;
+  std::vector<std::string> nodes;
+  std::vector<std::string> label_file;
+  std::vector<std::string> split;
+  ReadOptions reading;
+
+  // Edge columns. The first two are COL, COL:TYPE or :TYPE.
+  std::string source;
+  std::string target;
+  std::string weight;
+  std::string edge_type;
+  bool directed = false;
+  // Not a flag: three columns without a header are head, relation and tail, even if all are
+  // numbers.
+  bool triples = false;
+
+  // Node columns.
+  std::string label;
+  std::vector<std::string> numeric;
+  std::vector<std::string> categorical;
+  std::vector<std::string> ignore;
+
+  OptionList Files(bool with_labels);
+  OptionList Columns();
+  // Every list of FILES.
+  std::vector<std::vector<std::string>> Patterns() const {
+    return {edges, nodes, label_file, split};
+  }
+};
+
+// Reads all the files, twice, and keeps the buckets in `options`.
+std::unique_ptr<GraphStore> LoadGraph(const GraphInput& input, BuildOptions options = {});
+
+}  // namespace rowmill

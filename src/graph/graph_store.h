@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "graph/adjacency.h"
+#include "graph/feature_column.h"
+#include "graph/graph.h"
+#include "table/key_index.h"
+
+namespace rowmill {
+
+// The nodes of some buckets, with their edges and features. Rows are in order of bucket, then key.
+struct GraphRows {
+  GraphSchema schema;
+  GraphSummary summary;
+
+  KeyIndex index;
+  NarrowArray keys;
+  std::vector<uint32_t> bucket_starts;  // For all kBuckets, and one more.
+  Adjacency out;
+  std::optional<Adjacency> in;  // In a directed graph.
+
+  // Each of these is empty unless the graph needs it.
+  Buffer<uint16_t> types;
+  Buffer<float> weights;
+  Buffer<Part> parts;
+  FeatureColumn names;
+  FeatureColumn labels;
+  std::vector<FeatureColumn> node_features;
+  std::vector<FeatureColumn> edge_features;
+
+  uint32_t TypeOf(size_t row) const { return types.empty() ? 0 : types[row]; }
+  // The sum of the edges' weights.
+  double DegreeOf(size_t row, Direction direction) const;
+};
+
+// A graph, or some buckets of one, in this process's memory. It never changes.
+class GraphStore final : public Graph {
+ public:
+  explicit GraphStore(GraphRows rows) : rows_(std::move(rows)) {}
+
+  const GraphSchema& schema() const override { return rows_.schema; }
+  const GraphSummary& summary() const override { return rows_.summary; }
+  void FindNeighbours(const NeighbourQuery& query, std::span<const Key> nodes,
+                      std::span<const uint64_t> draws, Neighbours& out) const override;
+  void LookUp(const NodeQuery& query, std::span<const Key> nodes, NodeData& out) const override;
+  void FindEdges(const std::vector<uint32_t>& features, std::span<const Edge> edges,
+                 EdgeData& out) const override;
+  std::vector<double> Measure(const Population& population) const override;
+  void Pick(const Population& population, std::span<const Spot> spots,
+            Buffer<Edge>& out) const override;
+
+ private:
+  class Line;
+
+  // Holds until this thread's next call.
+  std::span<const uint32_t> RowsOf(std::span<const Key> nodes) const;
+  // Made on first use, so that a graph pays only for the populations that are sampled.
+  const Line& LineOf(const Population& population) const;
+
+  GraphRows rows_;
+  mutable std::mutex mutex_;
+  mutable std::map<Population, std::shared_ptr<const Line>> lines_;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "graph/adjacency.h"
+#include "graph/graph.h"
+
+namespace rowmill {
+
+// Answers a query, which is valid, for the nodes in `rows`. Unknown nodes are kNoRow. `in` is null
+// for an undirected graph.
+void ChooseNeighbours(const GraphSchema& schema, const Adjacency& out, const Adjacency* in,
+                      const NeighbourQuery& query, std::span<const uint32_t> rows,
+                      std::span<const uint64_t> draws, Neighbours& result);
+
+}  // namespace rowmill

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph_builder.h"
+#include "graph/text_table.h"
+
+// The cells that node tables, label files and split files have in common.
+namespace rowmill {
+
+// The column that names each line's node. Where ids are typed, a cell is TYPE:ID, or a bare id in a
+// column that is named after its type.
+class NodeColumn {
+ public:
+  NodeColumn(const TextTable& table, GraphBuilder& graph);
+
+  size_t index() const { return index_; }
+  // Holds until the next call.
+  GraphBuilder::Node Read(TextTable::Cells cells);
+
+ private:
+  GraphBuilder& graph_;
+  std::vector<std::string> types_;
+  size_t index_ = 0;
+  std::string type_;
+  std::string scratch_;
+};
+
+// The items of "[a, b]", "a|b", "a;b", "a,b" or "1 2". Any other cell is one item, unless it is
+// missing.
+std::vector<std::string_view> ItemsOf(std::string_view cell);
+
+// Nothing unless the word is train, val, test, one of their usual spellings, or says "none".
+std::optional<Part> PartNamed(std::string_view word);
+// The column that the header calls split, or the like, if its cells name parts.
+std::optional<size_t> FindSplitColumn(const TextTable& table);
+// Throws a BadValue for any other word.
+Part ParsePart(std::string_view cell);
+
+}  // namespace rowmill

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "data/input_files.h"
+#include "graph/graph_builder.h"
+#include "graph/graph_input.h"
+#include "graph/line_reader.h"
+
+// One pass over one file, in each format. Faults are InputErrors that name the file and the place.
+namespace rowmill {
+
+// An edge as a file has it. What is absent is empty.
+struct EdgeText {
+  Id source;
+  Id target;
+  std::string_view type;
+  double weight = 1;
+};
+
+struct EdgeFileFacts {
+  bool triples = false;
+  std::string source_type;
+  std::string target_type;
+  std::vector<std::string> notes;
+};
+
+// Edge lists, triples, N-Triples and LINQS citations. Calls `begin` once, before any `visit`, which
+// may throw a BadValue.
+void ReadEdgeFile(LineReader& file, const GraphInput& input,
+                  FunctionRef<void(const EdgeFileFacts&)> begin,
+                  FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped);
+
+// These two return whether the file has the column that --label names.
+bool ReadNodeTable(LineReader& file, const GraphInput& input, GraphBuilder& graph);
+bool ReadLabelFile(LineReader& file, const GraphInput& input, GraphBuilder& graph);
+void ReadSplitFile(LineReader& file, const GraphInput& input, GraphBuilder& graph);
+
+// Euler's two formats, and node-link JSON. Returns whether it has the feature that --label names.
+bool ReadJsonGraph(LineReader& file, const GraphInput& input, GraphBuilder& graph);
+// An object that maps each node to its features, or to its labels.
+void ReadFeatureMap(LineReader& file, GraphBuilder& graph);
+void ReadLabelMap(LineReader& file, GraphBuilder& graph);
+
+// These return false, having read nothing, unless `files` are the contents of such a folder.
+bool ReadGraphSageFolder(const std::vector<InputFile>& files, const GraphInput& input,
+                         GraphBuilder& graph);
+bool ReadOgbFolder(const std::vector<InputFile>& files, const GraphInput& input,
+                   GraphBuilder& graph);
+
+}  // namespace rowmill

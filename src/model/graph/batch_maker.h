@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+
+#include "data/record_source.h"
+#include "graph/census.h"
+#include "graph/walks.h"
+#include "model/graph/graph_batch.h"
+#include "model/graph/graph_model.h"
+#include "model/graph/surroundings.h"
+
+namespace rowmill {
+
+// What an epoch goes through once: labelled nodes for a classifier, edges for LINE and for triples,
+// and all nodes, as the starts of walks, for the others.
+Population ExamplesOf(const GraphModel& model, bool hold_out);
+
+// Samples a graph model's batches. A lane's contents depend on the seed, the epoch, the step and
+// the lane's number, and not on where the graph is. One thread at a time.
+class BatchMaker {
+ public:
+  // Both must outlive this.
+  BatchMaker(const GraphModel& model, const Graph& graph);
+
+  void MakeStep(const PassOptions& pass, const Census& examples, uint64_t step, GraphBatch& batch);
+  // For a network's first `layers` layers, outside training. The nodes are cut into `lanes`.
+  void MakeForNodes(std::span<const Key> nodes, size_t lanes, size_t layers, GraphBatch& batch);
+
+ private:
+  void Begin(size_t lanes, GraphBatch& batch) const;
+  // These take the examples in picked_.
+  void AddLabelledNodes(GraphBatch& batch);
+  void AddWalks(GraphBatch& batch);
+  void AddLinks(GraphBatch& batch);
+  void AddTriples(GraphBatch& batch);
+  // Adds false partners, and makes `pairs` from true_pairs_.
+  void AddNegatives(GraphBatch& batch);
+  void TakeWalks(const WalkQuery& query, const GraphBatch& batch);
+  void Finish(bool with_names, GraphBatch& batch);
+  const Census& CensusOf(const Population& population);
+
+  const GraphModel& model_;
+  const Graph& graph_;
+  std::optional<Surroundings> surroundings_;
+  std::map<Population, Census> censuses_;
+  std::map<Key, std::string> relation_names_;
+  std::vector<Key> relation_keys_;
+
+  Buffer<Edge> picked_;
+  Walks walks_;
+  std::vector<WeightedLists> true_pairs_;  // For each lane.
+  Deduplicator deduplicator_;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/random.h"
+#include "kernels/gemm.h"
+#include "kernels/matrix.h"
+
+// The dense pieces of graph models, for one lane on one thread.
+namespace rowmill {
+
+// x W + b, from a table whose last row is b.
+class DenseLayer {
+ public:
+  // `weights` must last until the next call.
+  void Pack(ConstMatrix weights, bool for_backward);
+
+  void Forward(ConstMatrix in, bool relu, Matrix out) const;
+  // Sets the table's gradient. Adds to `in_gradient`, unless that is null.
+  void Backward(ConstMatrix in, ConstMatrix out_gradient, Matrix table_gradient,
+                Matrix in_gradient) const;
+
+ private:
+  const float* bias_ = nullptr;
+  kernels::PackedMatrix forward_;
+  kernels::PackedMatrix backward_;
+};
+
+// out += a b
+void AddProduct(ConstMatrix a, ConstMatrix b, Matrix out);
+// out += a transpose(b)
+void AddProductWithTransposed(ConstMatrix a, ConstMatrix b, Matrix out);
+// out = transpose(a) b
+void TransposedProduct(ConstMatrix a, ConstMatrix b, Matrix out);
+
+// Resizes `buffer`, and returns it with rows that start on cache lines.
+Matrix Sized(MatrixBuffer& buffer, size_t rows, size_t cols);
+Matrix Zeroed(MatrixBuffer& buffer, size_t rows, size_t cols);
+void Copy(ConstMatrix from, Matrix to);
+void Relu(Matrix values);
+// Zeroes a share of the entries, and scales the rest up. Its backward pass is itself.
+void Dropout(double share, Random random, Matrix values);
+float Dot(const float* a, const float* b, size_t size);
+
+}  // namespace rowmill

@@ -1,0 +1,208 @@
+#include "store/pretrained.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <filesystem>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "data/values.h"
+#include "graph/line_reader.h"
+#include "graph/npy_file.h"
+#include "store/shard_writer.h"
+
+namespace rowmill {
+namespace {
+
+// Returns whether to go on.
+using Visit = FunctionRef<bool(const std::string& id, std::span<const float> vector)>;
+
+// The reverse of the export's escapes for white space and the percent sign.
+std::string UnescapeToken(std::string_view token) {
+  std::string text;
+  for (size_t i = 0; i < token.size(); ++i) {
+    unsigned char byte = 0;
+    const char* digits = token.data() + i + 1;
+    const bool escaped = token[i] == '%' && i + 2 < token.size() &&
+                         std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2 &&
+                         byte != 0 && (byte <= ' ' || byte == '%');
+    text += escaped ? static_cast<char>(byte) : token[i];
+    i += escaped ? 2 : 0;
+  }
+  return text;
+}
+
+// How the lines of a text file are written.
+struct Layout {
+  char separator = ' ';
+  bool has_heading = false;
+  bool names_columns = false;  // Each line starts with its column's name.
+};
+
+std::vector<std::string> CellsOf(std::string_view line, char separator) {
+  if (separator == ',') {
+    const std::string padded = std::string(line).append(8, '\0');
+    return SplitCells({padded.data(), line.size()}, ',');
+  }
+  std::vector<std::string> cells;
+  for (const std::string_view cell : Split(separator == ' ' ? Trim(line) : line, separator))
+    cells.emplace_back(cell);
+  if (cells.size() > 2 && cells.back().empty()) cells.pop_back();
+  return cells;
+}
+
+Layout Sniff(const InputFile& file, const std::string& column) {
+  std::vector<std::string> lines;
+  LineReader(file).ForEachPlainLine([&](std::string_view line) {
+    lines.emplace_back(line);
+    return lines.size() < 3;
+  });
+  if (lines.empty()) throw InputError("{}: there are no vectors", file.name());
+  const std::string& last = lines.back();
+  Layout layout{last.find('\t') != last.npos                                    ? '\t'
+                : std::ranges::count(last, ',') > std::ranges::count(last, ' ') ? ','
+                                                                                : ' '};
+  const std::vector<std::string> first = CellsOf(lines[0], layout.separator);
+  const std::vector<std::string> second =
+      CellsOf(lines[std::min<size_t>(1, lines.size() - 1)], layout.separator);
+  // word2vec's two counts, names, or pandas' column numbers.
+  layout.has_heading =
+      (layout.separator == ' ' && first.size() == 2 && IdOf(first[1]).key + 1 == second.size()) ||
+      !ParseNumber(Trim(first.back())) ||
+      (first.size() > 2 && first[1] == "0" && first[2] == "1" &&
+       first.back() == std::to_string(first.size() - 2));
+  layout.names_columns = layout.separator == '\t' && !column.empty() &&
+                         (first[0] == column || (lines.size() > 1 && first[0] == second[0]));
+  return layout;
+}
+
+void ReadText(const InputFile& input, const std::string& column, Visit visit) {
+  const Layout layout = Sniff(input, column);
+  LineReader file(input);
+  bool is_heading = layout.has_heading;
+  std::optional<size_t> width;
+  std::vector<float> vector;
+  file.ForEachPlainLine([&](std::string_view line) {
+    if (std::exchange(is_heading, false)) return true;
+    const std::vector<std::string> cells = CellsOf(line, layout.separator);
+    const size_t first = layout.names_columns ? 2 : 1;
+    if (cells.size() <= first || cells.size() != first + width.value_or(cells.size() - first)) {
+      throw InputError("{}:{}: found {} cells, expected an id and {} numbers", file.name(),
+                       file.line(), cells.size(), width ? std::to_string(*width) : "some");
+    }
+    width = cells.size() - first;
+    if (layout.names_columns && UnescapeTsv(cells[0]) != column) return true;
+    vector.clear();
+    for (const std::string& cell : std::span(cells).subspan(first)) {
+      vector.push_back(static_cast<float>(ParseNumber(Trim(cell)).value_or(NAN)));
+      if (!std::isfinite(vector.back()))
+        throw InputError("{}:{}: '{}' is not a finite number", file.name(), file.line(),
+                         Printable(cell));
+    }
+    std::string id = layout.separator == ' '   ? UnescapeToken(cells[0])
+                     : layout.separator == ',' ? cells[0]
+                                               : UnescapeTsv(cells[first - 1]);
+    if (layout.separator == ' ' && !column.empty() && id.starts_with(column + '='))
+      id.erase(0, column.size() + 1);
+    return visit(id, vector);
+  });
+}
+
+// The ids are in NAME.ids.tsv, or else they are the rows' numbers.
+void ReadNpy(const std::string& path, const std::string& column, Visit visit) {
+  const NpyFile matrix(path);
+  std::vector<float> vector(matrix.cols());
+  uint64_t row = 0;
+  const auto next = [&](const std::string& id) {
+    matrix.Read(row++, vector);
+    if (!std::ranges::all_of(vector, [](float x) { return std::isfinite(x); }))
+      throw InputError("{}: row {} has a number that is not finite", path, row - 1);
+    return visit(id, vector);
+  };
+  const std::string ids = path.substr(0, path.size() - 4) + ".ids.tsv";
+  if (!std::filesystem::exists(ids)) {
+    while (row < matrix.rows() && next(std::to_string(row))) continue;
+    return;
+  }
+  bool goes_on = true;
+  LineReader({ids}).ForEachPlainLine([&](std::string_view line) {
+    if (row == matrix.rows())
+      throw InputError("{}: there are more ids than the {} rows of {}", ids, FormatCount(row),
+                       path);
+    const std::vector<std::string_view> cells = Split(line, '\t');
+    if (cells.size() == 1 || column.empty() || UnescapeTsv(cells[0]) == column)
+      return goes_on = next(UnescapeTsv(cells.back()));
+    ++row;
+    return true;
+  });
+  if (goes_on && row != matrix.rows())
+    throw InputError("{}: there are {} ids for the {} rows of {}", ids, FormatCount(row),
+                     FormatCount(matrix.rows()), path);
+}
+
+void Read(const PretrainedVectors& vectors, Visit visit) {
+  std::error_code ignored;
+  const std::string path = std::filesystem::is_directory(vectors.path, ignored)
+                               ? JoinPath(vectors.path, "vectors.npy")
+                               : vectors.path;
+  const std::vector<InputFile> files = FindInputFiles({path});
+  if (files.size() != 1 || files[0].is_pipe)
+    throw InputError("{}: --pretrained needs one file, and not a pipe", path);
+  path.ends_with(".npy") ? ReadNpy(path, vectors.column, visit)
+                         : ReadText(files[0], vectors.column, visit);
+}
+
+}  // namespace
+
+size_t PretrainedVectors::Width() const {
+  size_t width = 0;
+  Read(*this, [&](const std::string& /*id*/, std::span<const float> vector) {
+    width = vector.size();
+    return false;
+  });
+  if (width == 0)
+    throw InputError("{}: there are no vectors{}", path,
+                     column.empty() ? "" : " for " + Printable(column));
+  return width;
+}
+
+std::vector<TableSpec> WithoutState(std::vector<TableSpec> specs) {
+  for (TableSpec& spec : specs) spec.optimizer = {kernels::Rule::kSgd};
+  return specs;
+}
+
+Snapshot SavePretrained(const std::vector<PretrainedVectors>& files,
+                        const std::vector<TableSpec>& specs, const SaveFolder& folder) {
+  std::vector<Table> tables;
+  for (TableSpec& spec : WithoutState(specs)) tables.emplace_back(std::move(spec));
+  for (const PretrainedVectors& file : files) {
+    Table& table = tables[file.table];
+    std::vector<float> row(table.spec().width);
+    KeyList list{Buffer<Key>(1), Buffer<std::string_view>(1)};
+    uint64_t repeats = 0;
+    Read(file, [&](const std::string& text, std::span<const float> vector) {
+      if (vector.size() > row.size())
+        throw InputError("{}: the vectors have grown since training began", file.path);
+      const Id id = IdOf(text);
+      list.keys[0] = id.key;
+      list.names[0] = id.name;
+      uint32_t found = 0;
+      table.Find(list.keys, &found);
+      repeats += found != kernels::kNoRow ? 1 : 0;
+      table.spec().initializer.Fill(id.key, row);
+      std::ranges::copy(vector, row.begin());
+      if (found == kernels::kNoRow) table.Restore(list, {row.data(), 1, row.size()}, {});
+      return true;
+    });
+    log::InfoOnce(fmt::format("{}: {} pretrained vectors{}", file.path, FormatCount(table.size()),
+                              repeats == 0 ? ""
+                                           : fmt::format("; {} repeat an id, and the first counts",
+                                                         FormatCount(repeats))));
+  }
+  return {0,
+          {WriteShard(folder.files(), folder.path(), ShardFileName(folder.NewGeneration(), 0),
+                      tables, {})}};
+}
+
+}  // namespace rowmill

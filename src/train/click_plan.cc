@@ -1,0 +1,142 @@
+#include "train/click_plan.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/text.h"
+#include "data/carried.h"
+#include "data/column_checks.h"
+#include "data/detect.h"
+#include "data/encoder.h"
+
+namespace rowmill {
+namespace {
+
+void FindPretrained(ClickPlan& plan) {
+  const Schema& schema = plan.manifest.schema;
+  for (const std::string& choice : plan.options.pretrained) {
+    const size_t equals = choice.find('=');
+    if (equals == choice.npos)
+      throw InputError("--pretrained is '{}', but must be like user=vectors.txt",
+                       Printable(choice));
+    const size_t table = schema.TableNamed(choice.substr(0, equals), "pretrained");
+    const Column& column = schema.columns[schema.TableColumns()[table]];
+    if (!column.has_ids())
+      throw InputError("--pretrained names '{}', which holds no ids. Add it to --categorical",
+                       Printable(column.name));
+    plan.pretrained.push_back({choice.substr(equals + 1), table, column.name});
+  }
+}
+
+// Completes the options and makes the tables, once the schema and the architecture are known.
+void FinishNewRun(ClickPlan& plan) {
+  const auto [sparse, dense] = plan.Begin(plan.options, Fingerprint(plan.data));
+  Manifest& manifest = plan.manifest;
+  manifest.tables =
+      TablesFor(manifest.architecture, manifest.schema,
+                static_cast<uint64_t>(plan.options.steps.seed.value()), sparse, dense);
+  for (const PretrainedVectors& vectors : plan.pretrained) {
+    if (plan.options.freeze) manifest.tables[vectors.table].optimizer.vector_rate = 0;
+  }
+}
+
+void PlanFresh(ClickPlan& plan) {
+  TrainOptions& options = plan.options;
+  plan.reader = std::make_unique<RecordReader>(plan.data, options.reading, std::nullopt,
+                                               options.columns.label);
+  Detection detection = Detect(*plan.reader, options.columns);
+  options.model.Complete();
+  plan.state.records = detection.records;
+  plan.warnings = ColumnWarnings(detection);
+  plan.manifest.schema = std::move(detection.schema);
+  FindPretrained(plan);
+  // A pretrained column is as wide as its vectors.
+  ModelOptions model = options.model;
+  for (const PretrainedVectors& vectors : plan.pretrained) {
+    if (model.model == "lr")
+      throw InputError("lr has no vectors, so it cannot take --pretrained ones");
+    model.column_dim.push_back(fmt::format("{}={}", vectors.column, vectors.Width()));
+  }
+  plan.manifest.architecture = DescribeClickModel(model, plan.manifest.schema, detection.priors);
+  FinishNewRun(plan);
+}
+
+void PlanFromModel(ClickPlan& plan, const ModelDirectory& source) {
+  TrainOptions& options = plan.options;
+  plan.StartFrom(source, false, options, options.Structural(), options.Recorded());
+  FindPretrained(plan);
+  plan.reader =
+      std::make_unique<RecordReader>(plan.data, options.reading, plan.manifest.schema.Names());
+  plan.state.records = CountIfSmall(*plan.reader, plan.manifest.schema);
+  FinishNewRun(plan);
+}
+
+// A change to the input that only a later epoch would meet must not spoil checkpoints until then.
+void RequireSameRecords(const ClickPlan& plan) {
+  RecordReader reader(plan.data, plan.options.reading, plan.manifest.schema.Names());
+  reader.Expect(plan.state.furthest);
+  for (RecordList piece; reader.mark().records < plan.state.furthest.records; piece = {}) {
+    ThrowIfInterrupted();
+    reader.Read(1024, piece);
+  }
+}
+
+void PlanResumed(ClickPlan& plan, const ModelDirectory& out) {
+  plan.Resume(out, false, plan.options, plan.options.Recorded());
+  plan.RequireSameInput(Fingerprint(plan.data), out.path());
+  FindPretrained(plan);
+  if (!plan.state.finished && CanReread(plan.data) && !plan.state.history.empty())
+    RequireSameRecords(plan);
+}
+
+// A wrong file should not come to light only after the training.
+void RequireReadable(const std::vector<InputFile>& files, const ClickPlan& plan) {
+  if (files.empty() || !CanReread(files)) return;
+  RecordReader reader(files, plan.options.reading, plan.manifest.schema.Names());
+  const RecordList first = reader.Peek(1024);
+  const Encoder encoder(plan.manifest.schema, true);
+  const std::string& group = plan.manifest.schema.group;
+  if (!group.empty()) CarriedColumns({&group, 1}, encoder.columns()).Of(first.records.front());
+  Batch batch;
+  try {
+    for (const Record& record : first.records) encoder.Encode({&record, 1}, batch);
+  } catch (const BadRecord&) {
+    if (!plan.options.reading.skip_bad_lines) throw;
+  }
+}
+
+}  // namespace
+
+ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out) {
+  options.Check();
+  RequireRoom(options, out);
+  ClickPlan plan{{},
+                 options,
+                 FindInputFiles(options.data),
+                 FindInputFiles(options.valid),
+                 FindInputFiles(options.test)};
+  if (!CanReread(plan.valid))
+    throw InputError("--valid is read after every epoch, so it cannot be a pipe");
+  if (!CanReread(plan.data) && options.steps.FixedEpochs() > 1U) {
+    throw InputError("--epochs is {}, but a pipe can be read only once. Save it to a file first",
+                     options.steps.epochs);
+  }
+
+  if (Resumes(options, out)) {
+    PlanResumed(plan, out);
+  } else if (!options.init_from.empty()) {
+    PlanFromModel(plan, ModelDirectory(out.files(), options.init_from));
+  } else {
+    PlanFresh(plan);
+  }
+  plan.manifest.options = ToJson(plan.options.Recorded());
+  plan.description = Describe(plan.manifest.schema);
+  if (plan.options.steps.shard == "files" && !CanReread(plan.data))
+    throw InputError("--shard files needs files, not a pipe");
+  RequireReadable(plan.valid, plan);
+  RequireReadable(plan.test, plan);
+  return plan;
+}
+
+}  // namespace rowmill

@@ -1,0 +1,112 @@
+#include <utility>
+
+#include "data/lane_file_source.h"
+#include "model/network.h"
+#include "train/click_plan.h"
+#include "train/trainer.h"
+#include "train/workload.h"
+
+namespace rowmill {
+namespace {
+
+class ClickWorkload final : public Workload {
+ public:
+  ClickWorkload(ClickPlan plan, Team& team, ThreadPool& pool)
+      : plan_(std::move(plan)),
+        is_chief_(team.is_chief()),
+        pool_(pool),
+        network_(plan_.manifest.architecture, pool),
+        scorer_(plan_.manifest, plan_.options.reading, team, pool) {}
+
+  RunPlan& plan() override { return plan_; }
+  const RunOptions& options() const override { return plan_.options; }
+  std::string InputName() const override { return plan_.data.front().name(); }
+
+  Stopping::Facts StoppingFacts() const override {
+    return {plan_.options.steps.FixedEpochs(), plan_.state.records,
+            CanReread(plan_.data) && (!shards_files() || !plan_.valid.empty()),
+            !plan_.valid.empty(),
+            plan_.manifest.tables.front().optimizer.schedule.earlier_steps == 0};
+  }
+
+  void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) override {
+    const ReadOptions& reading = plan_.options.reading;
+    const Schema& schema = plan_.manifest.schema;
+    pass.skip_bad_lines = reading.skip_bad_lines;
+    if (pass.hold_out && held_out_.size() == 0) pass.held_out = &held_out_;
+    std::unique_ptr<RecordReader> reader = std::move(plan_.reader);
+    if (shards_files()) {
+      LaneFileSource source(plan_.data, reading, schema, pass, pool_);
+      return train(source);
+    }
+    if (reader == nullptr)
+      reader = std::make_unique<RecordReader>(plan_.data, reading, schema.Names());
+    reader->Expect(plan_.state.furthest);
+    RecordSource source(*reader, schema, pass, pool_);
+    train(source);
+    plan_.state.furthest = reader->mark();
+  }
+
+  double Train(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
+               std::vector<MatrixBuffer>& gradients) override {
+    const double loss = network_.Train(batch, weights, scale, gradients);
+    if (is_chief_) Remember(batch);
+    return loss;
+  }
+
+  Evaluation Judge() override {
+    if (!plan_.valid.empty()) return {scorer_.Evaluate(plan_.valid).metrics};
+    held_out_.Rewind();
+    return scorer_.Evaluate(held_out_);
+  }
+
+  bool HasTest() const override { return !plan_.test.empty(); }
+  Metrics Test() override { return scorer_.Evaluate(plan_.test).metrics; }
+
+  ReportExtras ForReport() override {
+    const Target& target = plan_.manifest.schema.target;
+    const size_t outputs = target.outputs();
+    Scores scores(plan_.manifest.architecture.objective, target.center, target.spread);
+    for (size_t at = 0; at < recent_.size(); at += outputs + 2)
+      scores.Add({&recent_[at], outputs}, recent_[at + outputs], recent_[at + outputs + 1]);
+    return {scores.Summarise()};
+  }
+
+ private:
+  bool shards_files() const { return plan_.options.steps.shard == "files"; }
+
+  // Each example as it was predicted before it was learnt from.
+  void Remember(const Batch& batch) {
+    constexpr size_t kRecentFloats = 3 << 15;
+    const ConstMatrix outputs = network_.logits();
+    const size_t width = outputs.cols + 2;
+    for (size_t i = 0; i < batch.examples; ++i, next_recent_ += width) {
+      if (next_recent_ >= kRecentFloats) next_recent_ = 0;
+      if (next_recent_ == recent_.size()) recent_.resize(next_recent_ + width);
+      float* example = &recent_[next_recent_];
+      for (size_t c = 0; c < outputs.cols; ++c) *example++ = outputs[i][c];
+      example[0] = batch.labels.view()[i][0];
+      example[1] = batch.weights.empty() ? 1 : batch.weights[i];
+    }
+  }
+
+  ClickPlan plan_;
+  bool is_chief_;
+  ThreadPool& pool_;
+  Network network_;
+  Scorer scorer_;
+  StoredRecords held_out_;
+  std::vector<float> recent_;  // A ring of examples: the outputs, the label and the weight.
+  size_t next_recent_ = 0;
+};
+
+}  // namespace
+
+TrainResult Train(const TrainOptions& options, Team& team, FileSystem& files, ThreadPool& pool) {
+  const auto plan = [&](const ModelDirectory& out) {
+    return std::make_unique<ClickWorkload>(PlanClicks(options, out), team, pool);
+  };
+  return RunLoop(options.out, plan, team, files, pool);
+}
+
+}  // namespace rowmill

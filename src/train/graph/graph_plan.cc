@@ -1,0 +1,254 @@
+#include "train/graph/graph_plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "model/graph/batch_maker.h"
+
+namespace rowmill {
+namespace {
+
+using Family = GraphModel::Family;
+
+// Up to this many examples, an epoch is cheap, and its loss noisy. See Stopping.
+constexpr uint64_t kFewExamples = 50'000;
+// Fewer spare nodes than this could not judge an epoch.
+constexpr uint64_t kFewestSpare = 30;
+
+void Reword(OptionList& list, std::string_view name, std::string help) {
+  std::ranges::find(list, name, &Option::name)->help = std::move(help);
+}
+
+// docs/graph-models.md lists the defaults and the reasons for them.
+void ChooseDefaults(const GraphModel& model, uint64_t examples, RunOptions& options) {
+  const auto fill = [](auto& option, auto value) {
+    if (!option) option = value;
+  };
+  const auto batch = [&](uint64_t steps, uint64_t least, uint64_t most) {
+    fill(options.steps.batch,
+         static_cast<int64_t>(std::clamp(std::bit_floor(examples / steps), least, most)));
+  };
+  OptimizerOptions& optimizers = options.optimizers;
+  const std::string usual = model.family == Family::kNetwork   ? "adam"
+                            : model.family == Family::kTriples ? "adagrad"
+                                                               : "rowwise-adagrad";
+  if (optimizers.optimizer.empty()) optimizers.optimizer = usual;
+  double rate = 0.1;
+  switch (model.family) {
+    case Family::kNetwork:
+      batch(8, 32, 512);
+      rate = model.is_supervised() && examples < kFewExamples ? 0.005 : 0.003;
+      if (optimizers.dense_optimizer.empty() || optimizers.dense_optimizer == "adam")
+        fill(optimizers.dense_lr, rate);
+      // The fewer the labels, the more the weights are held back.
+      if (model.is_supervised())
+        fill(optimizers.weight_decay, examples < 1000 ? 2e-3 : examples < kFewExamples ? 1e-5 : 0);
+      break;
+    case Family::kWalks:
+      batch(32, 8, 64);
+      break;
+    case Family::kLine:
+      batch(64, 32, 2048);
+      break;
+    case Family::kTriples:
+      batch(64, 32, 1024);
+  }
+  if (optimizers.optimizer == usual) fill(optimizers.lr, rate);
+  fill(optimizers.epsilon, 1e-8);
+  optimizers.vector_lr = optimizers.lr;
+}
+
+// For a run that nothing judges: enough for a small graph to settle, and a few for a large one.
+uint64_t UsualEpochs(const GraphModel& model, uint64_t examples, uint64_t batch) {
+  const auto for_about = [&](uint64_t wanted, uint64_t least, uint64_t most) {
+    return std::clamp(DivideUp(wanted, examples), least, most);
+  };
+  if (model.is_supervised()) return for_about(200 * batch, 10, 200);
+  switch (model.family) {
+    case Family::kWalks:
+      return for_about(1'000'000, 5, 40);
+    case Family::kLine:
+      return for_about(10'000'000, 3, 200);
+    case Family::kTriples:
+      return for_about(3'000'000, 5, 100);
+    default:
+      return for_about(50'000, 2, 20);
+  }
+}
+
+void PlanFresh(const Graph& graph, GraphPlan& plan) {
+  GraphTrainOptions& options = plan.options;
+  const size_t width = plan.pretrained.empty() ? 0 : plan.pretrained[0].Width();
+  GraphModelOptions& model = options.model;
+  GraphModelOptions trial = model;
+  trial.Complete(graph.schema(), graph.summary());
+  // Given vectors are a network's input, and any other model's own.
+  if (width != 0 && !trial.fanout.empty()) model.use_id = true;
+  if (width != 0 && trial.fanout.empty() && !model.dim) model.dim = static_cast<int64_t>(width);
+  model.Complete(graph.schema(), graph.summary());
+  plan.manifest.graph =
+      GraphModel::For(model, graph.schema(), graph.summary(), options.input.directed, width);
+}
+
+void Review(const Graph& graph, GraphPlan& plan) {
+  const GraphModel& model = plan.manifest.graph.value();
+  const GraphSummary& summary = graph.summary();
+  const GraphTrainOptions& options = plan.options;
+  if (summary.edges() == 0) throw InputError("{}: there are no edges", options.input.edges.front());
+  if (!model.is_supervised()) return;
+  if (!options.valid.empty() || !options.test.empty()) {
+    throw InputError(
+        "--valid and --test are edges, and this model classifies nodes. Name its val and test "
+        "nodes in --split, or add --unsupervised");
+  }
+  if (summary.NodesIn(Part::kTrain) + summary.NodesIn(Part::kSpare) == 0)
+    throw InputError(
+        "no node has both a label and the split 'train'. Check that the ids in the label and split "
+        "files are written alike");
+  if (model.schema.classes.size() < 2)
+    throw InputError("every label is '{}'. A classifier needs two or more",
+                     Printable(model.schema.classes.front()));
+  if (summary.most_labels > 1 && !model.multi_label)
+    throw InputError("some nodes have several labels, but the model was trained with one for each");
+}
+
+}  // namespace
+
+OptionList GraphTrainOptions::List() {
+  OptionList list;
+  Append(list, "Files", input.Files(true));
+  Append(
+      list, "Files",
+      {{"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
+       {"valid", &valid, "FILES",
+        "Edges that are not in the graph, by whose ranks each epoch is judged"},
+       {"test", &test, "FILES", "The same, to score the finished model: MRR, Hits@10 and recall"}});
+  Append(list, "", Recorded());
+  Append(list, "Checkpoints", CheckpointList());
+  Reword(list, "epochs",
+         "Passes over the labelled nodes, the starts of walks, or the edges. Default: auto");
+  Reword(list, "batch", "Examples in a step. Default: by the model and the graph's size");
+  Reword(list, "seed", "For first weights, shuffling and sampling. Default: 0");
+  Reword(list, "optimizer",
+         "For the tables. Default: adam for networks, adagrad for triples, else rowwise-adagrad");
+  Reword(list, "lr", "The tables' learning rate. Default: by the model");
+  Reword(list, "epsilon", "The tables' epsilon, or FTRL's beta. Default: 1e-8");
+  Reword(list, "dense-optimizer", "For a network's layers. Default: adam");
+  Reword(list, "dense-lr",
+         "Their learning rate. Default for adam: 0.005, or 0.003 with many labels or none");
+  Reword(list, "weight-decay",
+         "Add X times each weight in a step to its gradient. Default: by the number of labels");
+  return list;
+}
+
+OptionList GraphTrainOptions::Structural() {
+  OptionList list = model.List();
+  Append(list, "Model",
+         {{"pretrained", &pretrained, "FILE",
+           "Start the nodes' own vectors from a word2vec text, tsv or npy file"},
+          {"freeze", &freeze, "", "Keep those vectors as they are"}});
+  return list;
+}
+
+OptionList GraphTrainOptions::Recorded() {
+  OptionList list;
+  Append(list, "Columns", input.Columns());
+  Append(list, "", Structural());
+  Append(list, "Steps", steps.List());
+  Append(list, "Optimizers", optimizers.List());
+  std::erase_if(list, [](const Option& option) {
+    return option.name == "shard" || option.name == "vector-lr";
+  });
+  return list;
+}
+
+void GraphTrainOptions::Check() {
+  Validate(List());
+  if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
+  if (pretrained.size() > 1) throw InputError("--pretrained takes one file");
+  CheckRun();
+}
+
+GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, FileSystem& files) {
+  options.Check();
+  const ModelDirectory out(files, options.out);
+  BuildOptions build{.standardise = true};
+  if (const bool resumes = Resumes(options, out); resumes || !options.init_from.empty()) {
+    const Manifest manifest =
+        ReadManifestOfKind(ModelDirectory(files, resumes ? options.out : options.init_from), true);
+    FillUnset(options.Recorded(), manifest.options);
+    const GraphModel& model = manifest.graph.value();
+    build.trained = model.schema;
+    // Labels play no part in such a model, so new ones are welcome.
+    if (!model.is_supervised()) build.trained->classes.clear();
+  }
+  build.directed = options.input.triples = options.model.scores_triples();
+  return {options.input, build};
+}
+
+GraphLoading GraphLoading::ForPrediction(GraphInput input, const ModelDirectory& model) {
+  if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
+  const Manifest manifest = ReadManifestOfKind(model, true);
+  const GraphModel& trained = manifest.graph.value();
+  FillUnset(input.Columns(), manifest.options);
+  input.triples = trained.schema.from_triples;
+  BuildOptions build{.directed = trained.schema.directed,
+                     .standardise = true,
+                     .trained = trained.schema,
+                     .ignore_labels = true};
+  if (trained.layers.empty()) build.trained->node_features.clear();
+  return {input, build};
+}
+
+std::unique_ptr<GraphStore> GraphLoading::Load(BucketRange buckets) const {
+  BuildOptions own = build;
+  own.buckets = buckets;
+  return LoadGraph(input, own);
+}
+
+GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDirectory& out) {
+  options.Check();
+  RequireRoom(options, out);
+  GraphPlan plan{{}, std::move(options)};
+  GraphTrainOptions& own = plan.options;
+  const bool resumes = Resumes(own, out);
+  if (resumes) {
+    plan.Resume(out, true, own, own.Recorded());
+    plan.RequireSameInput(graph.summary().content_hash, out.path());
+  } else if (!own.init_from.empty()) {
+    plan.StartFrom(ModelDirectory(out.files(), own.init_from), true, own, own.Structural(),
+                   own.Recorded());
+  }
+  for (const std::string& path : own.pretrained) plan.pretrained.push_back({path});
+  if (!plan.manifest.graph) PlanFresh(graph, plan);
+  Review(graph, plan);
+
+  const GraphModel& model = plan.manifest.graph.value();
+  const uint64_t examples = Census(graph, ExamplesOf(model, false)).size();
+  if (!resumes) {
+    if (examples < kFewExamples) plan.state.records = examples;
+    ChooseDefaults(model, examples, own);
+    const auto [sparse, dense] = plan.Begin(own, graph.summary().content_hash);
+    plan.manifest.tables =
+        model.TablesFor(static_cast<uint64_t>(own.steps.seed.value()), sparse, dense);
+    if (own.freeze) plan.manifest.tables[model.nodes_table].optimizer.rate = 0;
+  }
+  plan.manifest.options = ToJson(own.Recorded());
+  plan.description = Describe(graph.schema(), graph.summary());
+  plan.input = own.input;
+  plan.input.triples = graph.schema().from_triples;
+
+  const GraphSummary& summary = graph.summary();
+  plan.has_validation =
+      model.is_supervised() ? summary.NodesIn(Part::kValid) != 0 : !own.valid.empty();
+  plan.epochs = own.steps.FixedEpochs();
+  if (!plan.epochs && !plan.has_validation &&
+      (!model.is_supervised() || summary.NodesIn(Part::kSpare) < kFewestSpare))
+    plan.epochs = UsualEpochs(model, examples, static_cast<uint64_t>(own.steps.batch.value()));
+  return plan;
+}
+
+}  // namespace rowmill

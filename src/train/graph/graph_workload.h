@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "train/graph/graph_plan.h"
+#include "train/trainer.h"
+
+namespace rowmill {
+
+// The training loop for a graph model, as one worker of `team` runs it. `graph` was loaded as
+// GraphLoading::ForTraining says. `graph_servers` reports on those that hold it, if any do.
+TrainResult TrainGraph(const GraphTrainOptions& options, const Graph& graph, Team& team,
+                       FileSystem& files, ThreadPool& pool,
+                       const std::function<std::vector<TaskReport>()>& graph_servers = {});
+
+}  // namespace rowmill

@@ -1,0 +1,138 @@
+#include "train/graph/picture.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "base/text.h"
+#include "train/graph/node_metrics.h"
+
+namespace rowmill {
+namespace {
+
+constexpr size_t kNodes = 1000;
+constexpr size_t kColours = 9;
+
+struct Link {
+  size_t from;
+  size_t to;
+  float strength;
+};
+
+// Each point is drawn to its nearest by cosine, the nearer the more. The strengths add up to 1.
+std::vector<Link> NearestLinks(ConstMatrix vectors) {
+  const size_t nearest = std::min<size_t>(15, vectors.rows - 1);
+  MatrixBuffer buffer;
+  const Matrix dots = Zeroed(buffer, vectors.rows, vectors.rows);
+  AddProductWithTransposed(vectors, vectors, dots);
+  std::vector<Link> links;
+  std::vector<std::pair<float, size_t>> others;
+  const auto total = static_cast<float>(vectors.rows * nearest * (nearest + 1)) / 2;
+  for (size_t i = 0; i < dots.rows; ++i) {
+    others.clear();
+    for (size_t j = 0; j < dots.rows; ++j) {
+      const float cosine = dots[i][j] / std::sqrt(dots[j][j]);
+      if (j != i) others.emplace_back(std::isfinite(cosine) ? -cosine : 0, j);
+    }
+    std::ranges::partial_sort(others, others.begin() + static_cast<ptrdiff_t>(nearest));
+    for (size_t k = 0; k < nearest; ++k)
+      links.push_back({i, others[k].second, static_cast<float>(nearest - k) / total});
+  }
+  return links;
+}
+
+// t-SNE, with every pair's repulsion.
+std::vector<Point> LayOut(ConstMatrix vectors) {
+  constexpr int kSteps = 240;
+  constexpr int kExaggeratedSteps = 80;
+  const size_t count = vectors.rows;
+  const std::vector<Link> links = NearestLinks(vectors);
+  using Axes = std::array<std::vector<float>, 2>;
+  const Axes zeros = {std::vector<float>(count), std::vector<float>(count)};
+  Axes places = zeros;
+  Axes speeds = zeros;
+  Random random(0, Purpose::kGenerate);
+  for (std::vector<float>& axis : places)
+    std::ranges::generate(axis, [&] { return static_cast<float>(random.Normal() / 100); });
+  const auto& [x, y] = places;
+  for (int step = 0; step < kSteps && count > 2; ++step) {
+    Axes pushes = zeros;
+    std::vector<float> closeness(count);
+    for (size_t j = 0; j < count; ++j) {
+      const float from_x = x[j];
+      const float from_y = y[j];
+      for (size_t i = 0; i < count; ++i) {
+        const float dx = x[i] - from_x;
+        const float dy = y[i] - from_y;
+        const float near = 1 / (1 + dx * dx + dy * dy);
+        closeness[i] += near;
+        pushes[0][i] += near * near * dx;
+        pushes[1][i] += near * near * dy;
+      }
+    }
+    float total = 0;
+    for (const float near : closeness) total += near - 1;
+    const float exaggeration = step < kExaggeratedSteps ? 6 : 1;
+    const float rate = 0.6F * static_cast<float>(count) / exaggeration;
+    for (size_t axis = 0; axis < 2; ++axis) {
+      for (size_t i = 0; i < count; ++i)
+        speeds[axis][i] = 0.8F * speeds[axis][i] + rate * pushes[axis][i] / std::max(total, 1e-6F);
+    }
+    for (const auto& [from, to, strength] : links) {
+      const std::array apart = {x[from] - x[to], y[from] - y[to]};
+      const float pull =
+          rate * exaggeration * strength / 2 / (1 + apart[0] * apart[0] + apart[1] * apart[1]);
+      for (size_t axis = 0; axis < 2; ++axis) {
+        speeds[axis][from] -= pull * apart[axis];
+        speeds[axis][to] += pull * apart[axis];
+      }
+    }
+    for (size_t axis = 0; axis < 2; ++axis)
+      std::ranges::transform(places[axis], speeds[axis], places[axis].begin(), std::plus());
+  }
+  std::vector<Point> points(count);
+  for (size_t i = 0; i < count; ++i) points[i] = {x[i], y[i]};
+  return points;
+}
+
+// The end of a long name, such as an IRI's, says the most.
+std::string Shortened(const std::string& name) {
+  constexpr size_t kLongest = 22;
+  size_t first = name.size() - std::min(name.size(), kLongest);
+  while (first < name.size() && (name[first] & 0xc0) == 0x80) ++first;
+  return Printable((first == 0 ? "" : "…") + name.substr(first));
+}
+
+}  // namespace
+
+std::vector<Series> PictureOfEmbeddings(GraphScorer& scorer) {
+  const Graph& graph = scorer.graph();
+  const GraphSchema& schema = graph.schema();
+  Buffer<Key> nodes = SomeNodes(
+      graph, Population::Of({Part::kTrain, Part::kSpare, Part::kValid, Part::kTest}), kNodes);
+  const bool labelled = !nodes.empty();
+  if (!labelled) nodes = SomeNodes(graph, {}, kNodes);
+  NodeData data;
+  graph.LookUp({.types = true, .labels = true}, nodes, data);
+  const std::vector<Point> points = LayOut(scorer.Embeddings(nodes));
+
+  std::map<std::string, std::vector<Point>> groups;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    groups[labelled                    ? schema.classes[data.labels.IdsOf(i)[0]]
+           : schema.node_types.empty() ? ""
+                                       : schema.node_types[static_cast<size_t>(data.types[i])]]
+        .push_back(points[i]);
+  }
+  std::vector<Series> series;
+  series.reserve(groups.size());
+  for (auto& [name, members] : groups) series.push_back({Shortened(name), "", std::move(members)});
+  std::ranges::stable_sort(series, std::greater(),
+                           [](const Series& group) { return group.points.size(); });
+  for (size_t i = 0; i < series.size(); ++i) {
+    series[i].style = i < kColours ? fmt::format("c{}", i) : "rest";
+    if (i >= kColours) series[i].name = i == kColours ? "others" : "";
+  }
+  return series;
+}
+
+}  // namespace rowmill

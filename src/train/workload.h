@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "data/record_source.h"
+#include "train/report.h"
+#include "train/run_plan.h"
+#include "train/scorer.h"
+#include "train/stopping.h"
+
+namespace rowmill {
+
+// What the training loop needs to know of a kind of model and its data: click files, or a graph.
+// Every worker makes the same calls in the same order, unless a method says otherwise.
+class Workload {
+ public:
+  virtual ~Workload() = default;
+
+  virtual RunPlan& plan() = 0;
+  virtual const RunOptions& options() const = 0;  // Complete.
+  virtual Stopping::Facts StoppingFacts() const = 0;
+  virtual std::string InputName() const = 0;
+
+  // Calls `train` with the source of one pass.
+  virtual void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) = 0;
+  // As Network::Train, for a batch from such a source.
+  virtual double Train(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
+                       std::vector<MatrixBuffer>& gradients) = 0;
+
+  // These use the weights in the team's tables.
+
+  // On the validation set if there is one, or else on what the last pass held out.
+  virtual Evaluation Judge() = 0;
+  virtual bool HasTest() const = 0;
+  // Only the chief's result counts.
+  virtual Metrics Test() = 0;
+  virtual bool HasEmbeddings() const { return false; }
+  virtual Snapshot SaveEmbeddings(const ModelDirectory& /*out*/) { return {}; }
+  // For the chief alone.
+  virtual ReportExtras ForReport() = 0;
+
+  // Adds the processes that the team does not know of.
+  virtual void AddTasks(std::vector<TaskReport>& /*tasks*/) {}
+};
+
+}  // namespace rowmill
