@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 
 from rowmill import _core
 from rowmill._core import Error, InputError
+from rowmill._graph import Graph
 from rowmill._initializers import Constant, Normal, ParamAttr, Uniform
 from rowmill._job import Job, init
 from rowmill._model import Model, load, train
 from rowmill._rules import FTRL, SGD, Adagrad, Adam, RowwiseAdagrad
+from rowmill._samples import Bags, Neighbors, Sample, Subgraph, Walks
 from rowmill._table import Table
 
 __version__: str = _core.version
@@ -18,7 +20,7 @@ __all__ = [
     "Adagrad",
     "Adam",
     "Constant",
-    "Error",
+    "Error", "Graph", "Bags", "Neighbors", "Sample", "Subgraph", "Walks",
     "InputError",
     "Job",
     "Model",

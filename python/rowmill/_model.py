@@ -18,9 +18,7 @@ from typing import Any, TypeAlias
 
 from rowmill import _arrow, _core, _job, _launch
 from rowmill._ids import Floats
-
-Data: TypeAlias = Any
-"""A path, glob or folder; a pandas or Polars frame; any Arrow stream; or a list of those."""
+from rowmill._options import Data, arguments, paths_of, publish
 
 PROGRAM = [sys.executable, "-P", "-m", "rowmill"]
 
@@ -78,8 +76,8 @@ class Model:
 
     def _score(self, run: Callable[[list[str]], Any], data: Data, options: dict[str, Any]) -> Any:
         frames: list[_core.Frame] = []
-        paths = _paths(data, partial(_publish, frames, True))
-        return run(_arguments(options | {"data": paths}, _core.scoring_flags()))
+        paths = paths_of(data, partial(publish, frames, True))
+        return run(arguments(options | {"data": paths}, _core.scoring_flags()))
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -102,7 +100,7 @@ def train(
     Without `out` the model is in a temporary folder for as long as the result lives. Under a
     launcher this process is one task of the job, and a server exits when that ends.
     """
-    _arguments(options, _core.training_flags())
+    arguments(options, _core.training_flags())
     job = _job.current()
     joined = job._train_options | {"mode": job.mode} if job and job._train_options else {}
     options = (joined or _launch.launch_flags()) | options
@@ -136,7 +134,7 @@ def _close_in(process: int, stack: contextlib.ExitStack) -> None:
 
 def run_task(options: Mapping[str, Any]) -> str:
     with _exit_on_sigterm():
-        result = _core.train(_arguments(options, _core.training_flags()))
+        result = _core.train(arguments(options, _core.training_flags()))
     if result is None:
         sys.exit(0)
     return result
@@ -145,7 +143,7 @@ def run_task(options: Mapping[str, Any]) -> str:
 def _run_here(inputs: dict[str, Data], options: dict[str, Any], one_pass: bool) -> str:
     frames: list[_core.Frame] = []
     for name, data in inputs.items():
-        options[name] = _paths(data, partial(_publish, frames, one_pass and name == "data"))
+        options[name] = paths_of(data, partial(publish, frames, one_pass and name == "data"))
     return run_task(options)
 
 
@@ -158,8 +156,8 @@ def _run_tasks(inputs: dict[str, Data], options: dict[str, Any]) -> str:
             _arrow.write_parquet(frame, path)
             return path
 
-        options |= {name: _paths(data, spill) for name, data in inputs.items()}
-        command = [*PROGRAM, "train", "--json", *_arguments(options, _core.training_flags())]
+        options |= {name: paths_of(data, spill) for name, data in inputs.items()}
+        command = [*PROGRAM, "train", "--json", *arguments(options, _core.training_flags())]
         result, errors = Path(folder, "result"), []
         with (
             result.open("w") as output,
@@ -196,44 +194,3 @@ def _exit_on_sigterm() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _publish(frames: list[_core.Frame], read_once: bool, frame: Any) -> str:
-    """The name holds for as long as `frames` lives."""
-    frames.append(_arrow.publish(frame, read_once))
-    return frames[-1].name
-
-
-def _paths(data: Data, name_frame: Callable[[Any], str]) -> list[str]:
-    parts = [] if data is None else data if isinstance(data, list | tuple) else [data]
-    return [os.fspath(p) if isinstance(p, str | os.PathLike) else name_frame(p) for p in parts]
-
-
-def _text(value: object) -> str:
-    if isinstance(value, Mapping):
-        return ",".join(f"{name}={item}" for name, item in value.items())
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
-
-
-def _arguments(options: Mapping[str, Any], flags: Sequence[tuple[str, bool]]) -> list[str]:
-    """The command line that these keyword arguments stand for."""
-    known = {name.replace("-", "_"): (name, takes_value) for name, takes_value in flags}
-    words = []
-    for option, value in options.items():
-        if option not in known:
-            near = difflib.get_close_matches(option, known, 1)
-            raise TypeError(
-                f"there is no option {option!r}" + "".join(f". Is it {n!r}?" for n in near)
-            )
-        name, takes_value = known[option]
-        if value is None or (not takes_value and not value):
-            continue
-        if not takes_value:
-            words.append(f"--{name}")
-        elif option in ("data", "valid", "test"):
-            words += [f"--{name}={path}" for path in value]
-        elif option == "header" and isinstance(value, bool):
-            words.append(f"--header={'yes' if value else 'no'}")
-        elif text := _text(value):
-            words.append(f"--{name}={text}")
-    return words

@@ -137,6 +137,10 @@ void ClientServer::Begin(const Seat& seat, Reader body) {
     }
     case ClientOp::kTables:
       return Offload(seat.job, {seat.rank}, [=]() mutable { return tables.Execute(body); });
+    case ClientOp::kGraphs:
+      return Offload(seat.job, {seat.rank}, [=, this, number = seat.job->number]() mutable {
+        return graphs_.Execute(number, body);
+      });
     default:
       throw BadMessage("no such operation");
   }
@@ -252,8 +256,11 @@ void ClientServer::Watch(Job& job, double asleep) {
 
 void ClientServer::End(const Job& job) {
   for (const Worker& worker : job.workers) seats_.erase(worker.client);
-  node_.Offload([this, number = job.number] { TableService(tables_, number).DropPrivateTables(); },
-                [] {});
+  const auto drop = [this, number = job.number] {
+    TableService(tables_, number).DropPrivateTables();
+    graphs_.DropPrivateGraphs(number);
+  };
+  node_.Offload(drop, [] {});
   on_job_end(job.outcome);
   std::erase_if(jobs_, [&](const std::shared_ptr<Job>& other) { return other.get() == &job; });
 }

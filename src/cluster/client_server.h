@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "cluster/graph_shelf.h"
 #include "cluster/node.h"
 #include "cluster/protocol.h"
 #include "cluster/table_service.h"
@@ -29,6 +30,7 @@ class ClientServer {
   void Start() { Tick(); }
   // Never throws: a bad request gets an error for its reply.
   void Handle(Message request, const Node::Respond& respond);
+  GraphShelf& graphs() { return graphs_; }
   bool has_job() const { return !jobs_.empty(); }
 
   // Called once no worker of a job is left, with the first failure or else worker 0's last word.
@@ -83,6 +85,7 @@ class ClientServer {
 
   Node& node_;
   LocalTableStore& tables_;
+  GraphShelf graphs_;
   TaskStats& stats_;
   uint64_t jobs_begun_ = 0;
   double ticked_at_ = node_.Now();

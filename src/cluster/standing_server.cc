@@ -32,6 +32,7 @@ class StandingServer {
     saved_changes_ = shard_.changes();
     server_.admit = [this](const Beat& beat) { return Admit(beat); };
     RestoreNamedTables();
+    clients_.graphs().Remember(files, JoinPath(folder, "graphs.json"));
     clients_.on_job_end = [this](const Outcome& /*outcome*/) { SaveSoon(); };
   }
 

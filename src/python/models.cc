@@ -4,20 +4,18 @@
 
 #include <mutex>
 
-#include "base/log.h"
 #include "cli/job.h"
 #include "cli/program.h"
 #include "cli/results.h"
 #include "cluster/own_program.h"
 #include "data/frame.h"
 #include "python/bindings.h"
+#include "python/options.h"
 #include "train/scorer.h"
 #include "train/solo_team.h"
 
 namespace rowmill::python {
 namespace {
-
-using Arguments = std::vector<std::string>;
 
 ArrowArrayStream& StreamIn(nb::handle capsule) {
   void* stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
@@ -36,19 +34,6 @@ std::shared_ptr<Frame> OpenParquet(const InputFile& file) {
   } catch (const nb::python_error& error) {
     throw InputError("{}: {}", file.path, nb::str(error.value()).c_str());
   }
-}
-
-void Parse(CommandLine& line, const OptionList& options) {
-  log::SetLevel(log::Level::kInfo);  // An earlier call may have been quiet.
-  line.Parse(options);
-}
-
-// Each option's name, and whether it takes a value.
-std::vector<std::tuple<std::string, bool>> Describe(const OptionList& options) {
-  std::vector<std::tuple<std::string, bool>> flags = {{"quiet", false}, {"config", true}};
-  for (const Option& option : options)
-    flags.emplace_back(option.name, !std::holds_alternative<bool*>(option.target));
-  return flags;
 }
 
 class Training {
@@ -92,7 +77,6 @@ struct ScoringOptions {
                         {"group", &group, "COL"},
                         {"threads", &threads, "N", "", 1, 1024}};
     Append(flags, "Files", reading.List());
-    for (Option& flag : flags) flag.group = "Files";
     return flags;
   }
 };

@@ -89,4 +89,5 @@ NB_MODULE(_core, module) {
   BindTables(module);
   BindJobs(module);
   BindModels(module);
+  BindGraphs(module);
 }

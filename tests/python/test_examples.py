@@ -81,3 +81,7 @@ def test_ranks_join_by_themselves_and_clip_and_skip_alike(spawn):
     job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_ports(1)[0], "WORLD_SIZE": 2}
     children = [spawn("-c", CLIPPED, RANK=rank, **job) for rank in range(2)]
     assert finish(children[0]) == finish(children[1])
+
+
+def test_graph_sage(monkeypatch, capsys):
+    assert run("graph_sage.py", monkeypatch, capsys) > 0.85
