@@ -173,8 +173,8 @@ def init(
             elif ranks.size > 1:
                 has_key = bool(file or insecure or os.environ.get("ROWMILL_KEY"))
                 _start_servers_in_ranks(job, ranks, find_key, has_key)
-            if job._train_options is not None:
-                _prepare_torch_distributed(job, addresses[0])
+            if job._train_options is not None or (job.size > 1 and not TorchStore.is_available()):
+                _prepare_torch_distributed(job, job._host.address if job._host else addresses[0])
         except BaseException as error:
             job._leave(error)
             raise

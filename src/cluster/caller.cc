@@ -120,10 +120,10 @@ std::vector<Reader> Caller::Call(Op op, const std::vector<Message>& bodies, size
   const double started_at = node_.Now();
   try {
     keep_waiting_ ? AwaitInSlices(node_, start, done, keep_waiting_) : node_.Await(start, done);
-  } catch (...) {
-    if (!keep_waiting_) throw;
-    node_.Await([&] { std::ranges::for_each(requests, [](auto& r) { r->abandoned = true; }); },
-                [] { return true; });
+  } catch (const std::exception&) {
+    node_.RunNow([&] {
+      for (const auto& request : requests) request->abandoned = true;
+    });
     throw;
   }
   stats_.waiting_seconds += node_.Now() - started_at;

@@ -11,34 +11,34 @@
 
 namespace rowmill {
 
-Client::Client(std::unique_ptr<Node> node, TaskConfig config, std::function<void()> keep_waiting)
-    : node_(std::move(node)),
+Client::Client(Node& node, TaskConfig config, std::function<void()> keep_waiting)
+    : node_(node),
       config_(std::move(config)),
       patience_(config_.patience),
       keep_waiting_(std::move(keep_waiting)),
       process_(getpid()),
       number_(HashText(JobKey::NewSecret())),
-      caller_(*node_, config_,
+      caller_(node_, config_,
               {.number = number_, .server_incarnations = std::vector<uint64_t>(config_.servers)},
               stats_, [this] { KeepWaiting(); }),
       give_up_at_(HUGE_VAL) {
-  node_->Await([this] { Tick(node_->Now() + patience_.poll()); }, [] { return true; });
+  node_.RunNow([this] { Tick(node_.Now() + patience_.poll()); });
 }
 
 void Client::Tick(double beat_at) {
-  if (node_->Now() >= beat_at) {
-    beat_at = node_->Now() + patience_.poll();
+  if (node_.Now() >= beat_at) {
+    beat_at = node_.Now() + patience_.poll();
     const Message beat = MakeRequest(Op::kClientBeat, Writer().Put(number_).Finish());
     for (uint32_t server = 0; server < config_.servers; ++server) {
       const std::string address = config_.address_of(server);
-      if (!address.empty()) node_->Call(address, beat, patience_.call(), [](const CallResult&) {});
+      if (!address.empty()) node_.Call(address, beat, patience_.call(), [](const CallResult&) {});
     }
   }
-  node_->After(kSliceSeconds, [this, beat_at] { Tick(beat_at); });
+  node_.After(kSliceSeconds, [this, beat_at] { Tick(beat_at); });
 }
 
 void Client::KeepWaiting() const {
-  if (node_->Now() > give_up_at_) throw Error("no answer from the servers");
+  if (node_.Now() > give_up_at_) throw Error("no answer from the servers");
   keep_waiting_();
 }
 
@@ -63,16 +63,17 @@ std::vector<std::string> Client::Meet(const std::string& mine) {
 
 void Client::Rest() { Call(ClientOp::kRest, Message()); }
 
-void Client::Leave(const Outcome& outcome) noexcept {
+void Client::Leave(const Outcome& outcome) {
+  if (getpid() != process_) return;
+  const std::unique_lock turn(turn_, std::chrono::duration<double>(patience_.call()));
+  if (!turn || std::exchange(has_left_, true)) return;
+  const bool is_awaited = config_.workers > 1 && outcome.kind == Outcome::kDone;
+  give_up_at_ = node_.Now() + (is_awaited ? patience_.timeout : patience_.poll());
+  Writer body;
+  Encode(outcome, body.Put(ClientOp::kLeave));
   try {
-    if (getpid() != process_) return;
-    const std::unique_lock turn(turn_, std::chrono::duration<double>(patience_.call()));
-    if (!turn || std::exchange(has_left_, true)) return;
-    give_up_at_ = node_->Now() + patience_.poll();
-    Writer body;
-    Encode(outcome, body.Put(ClientOp::kLeave));
     caller_.Call(Op::kClientCall, std::vector(servers(), body.Finish()));
-  } catch (...) {
+  } catch (const Error&) {
     // The servers will notice the silence.
   }
 }

@@ -3,7 +3,6 @@
 #include <sys/types.h>
 
 #include <functional>
-#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -18,11 +17,12 @@ namespace rowmill {
 // lives, so a slow worker is not taken for a dead one. Thread-safe: calls take turns.
 class Client {
  public:
-  // `keep_waiting` is called about ten times a second during a wait, and may throw to give it up.
-  Client(std::unique_ptr<Node> node, TaskConfig config, std::function<void()> keep_waiting);
+  // It stops the node when it is destroyed. `keep_waiting` is called about ten times a second
+  // during a wait, and may throw to give it up.
+  Client(Node& node, TaskConfig config, std::function<void()> keep_waiting);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
-  ~Client() { node_->Stop(); }
+  ~Client() { node_.Stop(); }
 
   uint32_t servers() const { return config_.servers; }
   const TaskStats& stats() const { return stats_; }
@@ -34,8 +34,8 @@ class Client {
   std::vector<std::string> Meet(const std::string& mine);
   // No step waits for this worker until it next pushes or meets the others.
   void Rest();
-  // Comes last. Never throws, and does not wait long.
-  void Leave(const Outcome& outcome) noexcept;
+  // Comes last. It waits long for a silent server only if other workers need the word.
+  void Leave(const Outcome& outcome);
 
   // Sends bodies[i] to server i, and returns the replies.
   std::vector<Reader> Call(ClientOp op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
@@ -45,7 +45,7 @@ class Client {
   void KeepWaiting() const;
   std::vector<Reader> Call(ClientOp op, const Message& body);
 
-  const std::unique_ptr<Node> node_;
+  Node& node_;
   TaskConfig config_;
   const Patience patience_;
   const std::function<void()> keep_waiting_;

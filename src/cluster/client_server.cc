@@ -48,7 +48,9 @@ void ClientServer::Dispatch(Op op, Reader body, const Node::Respond& respond) {
   const auto ticket = Decode<Ticket>(body);
   if (!seats_.contains(ticket.session)) {
     Reader join = body;
-    if (op != Op::kClientCall || join.Get<ClientOp>() != ClientOp::kJoin) {
+    const auto wish = op == Op::kClientCall ? join.Get<ClientOp>() : ClientOp::kTables;
+    if (wish == ClientOp::kLeave) return respond(MakeReply(Status::kOk));  // It has, already.
+    if (wish != ClientOp::kJoin) {
       throw Error(
           "it does not know this process: it has restarted, or heard nothing for too long. Start "
           "again from the last save");

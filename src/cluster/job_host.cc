@@ -11,11 +11,11 @@ JobHost::JobHost(std::unique_ptr<Node> node, const std::string& listen, int thre
       pool_(threads),
       tables_(LocalFileSystem(), &pool_),
       server_(*node_, tables_, stats_) {
-  server_.on_job_end = [this](const Outcome& outcome) { outcome_ = outcome; };
+  server_.on_job_end = [this](const Outcome& outcome) { outcome_ = outcome_.value_or(outcome); };
   address_ = node_->Listen(listen, [this](Message request, const Node::Respond& respond) {
     server_.Handle(std::move(request), respond);
   });
-  node_->Await([this] { server_.Start(); }, [] { return true; });
+  node_->RunNow([this] { server_.Start(); });
 }
 
 Outcome JobHost::AwaitEnd(double seconds, FunctionRef<void()> keep_waiting) {
@@ -23,7 +23,7 @@ Outcome JobHost::AwaitEnd(double seconds, FunctionRef<void()> keep_waiting) {
   Outcome outcome{Outcome::kFailed, fmt::format("did not join within {:g} s", seconds)};
   const auto done = [&] {
     if (outcome_) outcome = *outcome_;
-    return !server_.has_job() && (outcome_ || node_->Now() > expected_by);
+    return outcome_ || (!server_.has_job() && node_->Now() > expected_by);
   };
   AwaitInSlices(
       *node_, [] {}, done, keep_waiting);

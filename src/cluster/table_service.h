@@ -3,16 +3,12 @@
 #include <cstdint>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "cluster/message.h"
 #include "store/local_table_store.h"
 
 namespace rowmill {
-
-// A table or graph of such a name is seen by one job alone, and is dropped when that ends.
-inline bool IsPrivateName(std::string_view name) { return name.starts_with('#'); }
 
 // What the server calls the thing that job number `job` calls `name`.
 inline std::string ScopedName(uint64_t job, const std::string& name) {

@@ -2,31 +2,30 @@
 
 #include <unistd.h>
 
-#include <functional>
 #include <memory>
 #include <tuple>
 #include <utility>
 
 #include "cluster/client.h"
+#include "cluster/grpc_node.h"
 #include "cluster/remote_table_store.h"
+#include "python/bindings.h"
 
 namespace rowmill::python {
 
-// Owns something that has threads. A forked child has none of them, and so must not wait for them
-// to end: it lets the object be.
+// Owns, for Python, something whose threads may need the GIL before they can end. A forked child
+// has none of those threads, and so must not wait for them: it lets the object be.
 template <class T>
 class ProcessOwned {
  public:
-  template <class... Args>
-  explicit ProcessOwned(Args&&... args)
-      : value_(std::make_unique<T>(std::forward<Args>(args)...)) {}
-  ProcessOwned(ProcessOwned&&) = delete;
-  ProcessOwned& operator=(ProcessOwned&&) = delete;
+  explicit ProcessOwned(std::unique_ptr<T> value) : value_(std::move(value)) {}
+  ProcessOwned(const ProcessOwned&) = delete;
+  ProcessOwned& operator=(const ProcessOwned&) = delete;
   ~ProcessOwned() {
-    if (getpid() != process_) std::ignore = value_.release();
+    const nb::gil_scoped_release released;
+    getpid() == process_ ? value_.reset() : void(std::ignore = value_.release());
   }
 
-  T& operator*() const { return *value_; }
   T* operator->() const { return value_.get(); }
 
  private:
@@ -35,13 +34,15 @@ class ProcessOwned {
 };
 
 // A worker's link to its job's servers.
-struct Connection {
-  Connection(std::unique_ptr<Node> node, const TaskConfig& config,
-             std::function<void()> keep_waiting, bool in_step)
-      : client(std::move(node), config, std::move(keep_waiting)), tables(*client, in_step) {}
+struct Link {
+  Link(const GrpcOptions& key, const TaskConfig& config, bool in_step)
+      : node(MakeGrpcNode(key)), client(*node, config, CheckSignals), tables(client, in_step) {}
 
-  ProcessOwned<Client> client;
+  std::unique_ptr<Node> node;
+  Client client;
   RemoteTableStore tables;
 };
+
+using Connection = ProcessOwned<Link>;
 
 }  // namespace rowmill::python

@@ -23,6 +23,12 @@ Array<T> Take(std::vector<T, Allocator>& values) {
   return ToArray(data, {size}, std::move(values));
 }
 
+// As Python's dict(name=value, ...).
+template <class... Keywords>
+nb::dict Dict(Keywords&&... keywords) {
+  return nb::cast<nb::dict>(nb::dict().type()(std::forward<Keywords>(keywords)...));
+}
+
 template <class Work>
 void Unlocked(const Work& work) {
   const nb::gil_scoped_release released;
@@ -37,14 +43,14 @@ Buffer<uint64_t> Draws(size_t count, const Random& random) {
 }
 
 Arrays ToArrays(Neighbours& found) {
-  return Arrays(nb::dict("offsets"_a = Take(found.offsets), "keys"_a = Take(found.nodes),
-                         "weights"_a = Take(found.weights), "relations"_a = Take(found.relations)));
+  return Arrays(Dict("offsets"_a = Take(found.offsets), "keys"_a = Take(found.nodes),
+                     "weights"_a = Take(found.weights), "relations"_a = Take(found.relations)));
 }
 
 Arrays ToArrays(FeatureValues& values) {
-  return Arrays(nb::dict("offsets"_a = Take(values.offsets), "ids"_a = Take(values.ids),
-                         "values"_a = Take(values.values),
-                         "bytes"_a = ToBytes({values.bytes.data(), values.bytes.size()})));
+  return Arrays(Dict("offsets"_a = Take(values.offsets), "ids"_a = Take(values.ids),
+                     "values"_a = Take(values.values),
+                     "bytes"_a = ToBytes({values.bytes.data(), values.bytes.size()})));
 }
 
 // A row of source, target and type for each.
@@ -64,7 +70,7 @@ std::shared_ptr<Graph> Load(Arguments arguments, Connection* connection, const s
   if (connection == nullptr) {
     RunInterruptibly([&] { graph = LoadGraph(input); });
   } else {
-    Unlocked([&] { graph = OpenOnServers(*connection->client, name, loads ? &input : nullptr); });
+    Unlocked([&] { graph = OpenOnServers((*connection)->client, name, loads ? &input : nullptr); });
   }
   for (const std::string& text : Describe(graph->schema(), graph->summary())) {
     if (loads) log::Info("{}", text);
@@ -104,11 +110,10 @@ Arrays SampleSubgraph(const Graph& graph, const IdList& seeds,
     thread_local SubgraphSampler sampler;
     sampler.Sample(graph, hops, {&group, 1}, {&out, 1});
   });
-  return Arrays(nb::dict("keys"_a = Take(out.nodes), "hop_ends"_a = Take(out.hop_ends),
-                         "seeds"_a = Take(out.seeds), "offsets"_a = Take(out.offsets),
-                         "positions"_a = Take(out.positions), "weights"_a = Take(out.weights),
-                         "relations"_a = Take(out.relations),
-                         "importance"_a = Take(out.importance)));
+  return Arrays(Dict("keys"_a = Take(out.nodes), "hop_ends"_a = Take(out.hop_ends),
+                     "seeds"_a = Take(out.seeds), "offsets"_a = Take(out.offsets),
+                     "positions"_a = Take(out.positions), "weights"_a = Take(out.weights),
+                     "relations"_a = Take(out.relations), "importance"_a = Take(out.importance)));
 }
 
 Arrays TakeWalks(const Graph& graph, const IdList& starts, const WalkQuery& query, uint64_t seed) {
@@ -117,7 +122,7 @@ Arrays TakeWalks(const Graph& graph, const IdList& starts, const WalkQuery& quer
     Walk(graph, query, starts.list().keys, Draws(starts.size(), Random(seed, Purpose::kWalk)),
          walks);
   });
-  return Arrays(nb::dict("keys"_a = Take(walks.nodes), "lengths"_a = Take(walks.lengths)));
+  return Arrays(Dict("keys"_a = Take(walks.nodes), "lengths"_a = Take(walks.lengths)));
 }
 
 Array<Key> Pairs(const Vector<Key>& nodes, const Vector<uint32_t>& lengths, size_t window) {
@@ -145,9 +150,9 @@ Arrays LookUp(const Graph& graph, const IdList& nodes, bool types, bool names, b
                   std::move(features)},
                  nodes.list().keys, data);
   });
-  return Arrays(nb::dict("types"_a = Take(data.types), "degrees"_a = Take(data.degrees),
-                         "names"_a = ToArrays(data.names), "labels"_a = ToArrays(data.labels),
-                         "features"_a = ToList(data.features)));
+  return Arrays(Dict("types"_a = Take(data.types), "degrees"_a = Take(data.degrees),
+                     "names"_a = ToArrays(data.names), "labels"_a = ToArrays(data.labels),
+                     "features"_a = ToList(data.features)));
 }
 
 Arrays FindEdges(const Graph& graph, const IdList& sources, const IdList& targets,
@@ -160,7 +165,7 @@ Arrays FindEdges(const Graph& graph, const IdList& sources, const IdList& target
       edges[i] = {sources[i].key, targets[i].key, types.data()[i]};
     graph.FindEdges(features, edges, data);
   });
-  return Arrays(nb::dict("types"_a = Take(data.types), "features"_a = ToList(data.features)));
+  return Arrays(Dict("types"_a = Take(data.types), "features"_a = ToList(data.features)));
 }
 
 void BindQueries(nb::module_& module) {
@@ -181,15 +186,16 @@ void BindQueries(nb::module_& module) {
       .value("EDGE_WEIGHTS", Population::kEdgeWeights);
   nb::class_<NeighbourQuery>(module, "NeighbourQuery")
       .def(nb::init<NeighbourQuery::Choice, uint32_t, Direction, bool, Types>());
-  nb::class_<Population>(module, "Population").def(nb::init<Population::Measure, int32_t, uint8_t>());
+  nb::class_<Population>(module, "Population")
+      .def(nb::init<Population::Measure, int32_t, uint8_t>());
   nb::class_<WalkQuery>(module, "WalkQuery")
       .def(nb::init<uint32_t, Direction, bool, double, double, std::vector<Types>>());
   module.attr("max_graph_result") = Graph::kMaxResult;
   module.def("split_bits", [] {
     return nb::typed<nb::dict, nb::str, int>(
-        nb::dict("train"_a = Population::Of({Part::kTrain, Part::kSpare}).parts,
-                 "val"_a = Population::Of({Part::kValid}).parts,
-                 "test"_a = Population::Of({Part::kTest}).parts));
+        Dict("train"_a = Population::Of({Part::kTrain, Part::kSpare}).parts,
+             "val"_a = Population::Of({Part::kValid}).parts,
+             "test"_a = Population::Of({Part::kTest}).parts));
   });
 }
 

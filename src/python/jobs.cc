@@ -83,7 +83,7 @@ void Connect(Connection* self, const GrpcOptions& key, AddressBook& book, uint32
                           .patience = {timeout},
                           .address_of = [&book](uint32_t server) { return book.Find(server); },
                           .addresses_are_fixed = book.is_fixed()};
-  new (self) Connection(MakeGrpcNode(key), config, CheckSignals, in_step);
+  new (self) Connection(std::make_unique<Link>(key, config, in_step));
 }
 
 // Returns worker 0's last word.
@@ -103,30 +103,30 @@ void BindJobs(nb::module_& module) {
       .def(
           "join",
           [](Connection& c, const std::string& job, double seconds) {
-            c.client->Join(job, seconds);
+            c->client.Join(job, seconds);
           },
           WithoutGil())
       .def(
-          "meet", [](Connection& c, const std::string& mine) { return c.client->Meet(mine); },
+          "meet", [](Connection& c, const std::string& mine) { return c->client.Meet(mine); },
           WithoutGil())
       .def(
-          "rest", [](Connection& c) { c.client->Rest(); }, WithoutGil())
+          "rest", [](Connection& c) { c->client.Rest(); }, WithoutGil())
       .def(
           "leave",
           [](Connection& c, bool failed, const std::string& message) {
-            c.client->Leave({failed ? Outcome::kFailed : Outcome::kDone, message});
+            c->client.Leave({failed ? Outcome::kFailed : Outcome::kDone, message});
           },
           WithoutGil())
-      .def_prop_ro("tables", [](Connection& c) -> TableStore& { return c.tables; })
-      .def_prop_ro("bytes_sent", [](Connection& c) { return c.client->stats().bytes_sent.load(); })
+      .def_prop_ro("tables", [](Connection& c) -> TableStore& { return c->tables; })
+      .def_prop_ro("bytes_sent", [](Connection& c) { return c->client.stats().bytes_sent.load(); })
       .def_prop_ro("bytes_received",
-                   [](Connection& c) { return c.client->stats().bytes_received.load(); });
+                   [](Connection& c) { return c->client.stats().bytes_received.load(); });
 
   nb::class_<Host>(module, "Host")
       .def(
           "__init__",
           [](Host* self, const GrpcOptions& key, const std::string& listen, int threads) {
-            new (self) Host(MakeGrpcNode(key), listen, threads);
+            new (self) Host(std::make_unique<JobHost>(MakeGrpcNode(key), listen, threads));
           },
           "key"_a, "listen"_a, "threads"_a)
       .def_prop_ro("address", [](const Host& host) { return host->address(); })

@@ -67,7 +67,7 @@ void LocalTableStore::ForEach(size_t count, FunctionRef<void(size_t)> body) {
 
 void LocalTableStore::Open(const TableSpec& spec, bool leads) {
   const std::unique_lock alone(gate_);
-  if (entries_.try_emplace(spec.name, spec).second) ++changes_;
+  if (entries_.try_emplace(spec.name, spec).second) NoteChange(spec.name);
   Entry& entry = Find(spec.name, spec.width);
   if (leads && entry.step == 0 && entry.table.size() == 0) entry.table.Respecify(spec);
 }
@@ -112,8 +112,8 @@ void LocalTableStore::Push(std::span<const Update> updates) {
     entry.table.Respecify(std::move(spec));
     entry.Locate(list->keys);
     entry.table.Push(*list, entry.rows.data(), gradients, ++entry.step);
+    NoteChange(table);
   });
-  ++changes_;
 }
 
 void LocalTableStore::Write(const std::string& table, const Edit& edit) {
@@ -131,7 +131,7 @@ void LocalTableStore::Write(const std::string& table, const Edit& edit) {
   }
   entry.table.Respecify(std::move(spec));
   entry.step = edit.step.value_or(entry.step);
-  ++changes_;
+  NoteChange(table);
   if (edit.list == nullptr) return;
   entry.keys.clear();
   entry.rows.clear();
@@ -197,8 +197,8 @@ void LocalTableStore::Load(std::span<const Naming> tables, const TableIndex& fro
     Entry& entry = entries_.try_emplace(spec.name, spec).first->second;
     entry.step = from.steps.at(places[i]);
     reader.Load(places[i], entry.table);
+    NoteChange(spec.name);
   }
-  ++changes_;
 }
 
 void LocalTableStore::HoldOnly(BucketRange buckets) {

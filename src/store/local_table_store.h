@@ -38,7 +38,7 @@ class LocalTableStore final : public TableStore {
   ShardInfo SaveShard(std::span<const Naming> tables, const std::string& folder,
                       const std::string& file);
   std::vector<std::string> Names();
-  // Rises with every change, so that the owner can tell whether there is anything new to save.
+  // Rises when a table that is not private changes, and so tells whether there is more to save.
   uint64_t changes() const { return changes_; }
 
   // For pthread_atfork, so that a child never inherits a table in the middle of a change.
@@ -62,6 +62,7 @@ class LocalTableStore final : public TableStore {
 
   // A width of 0 fits any table.
   Entry& Find(const std::string& table, size_t width = 0);
+  void NoteChange(const std::string& table) { changes_ += IsPrivateName(table) ? 0 : 1; }
   void ForEach(size_t count, FunctionRef<void(size_t)> body);
 
   FileSystem& files_;

@@ -14,6 +14,9 @@
 
 namespace rowmill {
 
+// A table or graph of such a name is seen by one job alone, and is dropped when that ends.
+inline bool IsPrivateName(std::string_view name) { return name.starts_with('#'); }
+
 // Tables by name, held here or on servers, for a program that runs its own training loop. Unlike a
 // Team's, they come and go one by one, and a push need not match a pull. Thread-safe. A wrong name,
 // shape or value is an InputError, and changes nothing.

@@ -74,7 +74,7 @@ def declare(name: str, declaration: Declaration, initializer: Any = None) -> Emb
 
 
 def _call_site() -> str:
-    ours = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+    ours = tuple(f"{Path(file).parent}/" for file in (torch.__file__, __file__))
     frame = sys._getframe()
     while frame.f_back is not None and frame.f_code.co_filename.startswith(ours):
         frame = frame.f_back
