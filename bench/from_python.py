@@ -9,7 +9,9 @@ from harness import PEER_ENVIRONMENT, ROOT, Harness, Result, Row, run
 def with_package(harness: Harness, *words: object, cores: int = 1) -> Result:
     """Runs the peers' own Python and PyTorch, with the package from this checkout."""
     environment = PEER_ENVIRONMENT | {"PYTHONPATH": str(ROOT / "python")}
-    return run(harness.cache / "peers-torch/bin/python", *words, cores=cores, environment=environment)
+    return run(
+        harness.cache / "peers-torch/bin/python", *words, cores=cores, environment=environment
+    )
 
 
 def pytorch_layers(harness: Harness) -> Iterator[Row]:

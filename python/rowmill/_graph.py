@@ -83,7 +83,9 @@ class Graph:
         with tempfile.TemporaryDirectory(prefix="rowmill-") as folder:
             if are_rows := _are_rows(edges):
                 options["edges"] = _write_rows(edges, os.path.join(folder, "edges.csv"))
-            options |= {n: paths_of(options.get(n), partial(publish, frames, False)) for n in _FILES}
+            options |= {
+                n: paths_of(options.get(n), partial(publish, frames, False)) for n in _FILES
+            }
             in_memory = are_rows or bool(frames)
             if in_memory and distributed:
                 raise InputError("servers read a graph from files. Save it where they can see it")
@@ -132,7 +134,9 @@ class Graph:
         ends = self._ids_of(rows[:, :2])
         return np.hstack([ends, rows[:, 2:].astype(ends.dtype)])
 
-    def neighbors(self, nodes: Ids, direction: Direction = "out", *, types: Types = None) -> Neighbors:
+    def neighbors(
+        self, nodes: Ids, direction: Direction = "out", *, types: Types = None
+    ) -> Neighbors:
         """All of them, for each of the nodes in turn."""
         query = self._query(Choice.ALL, 0, direction, False, types)
         found = self._native.find_neighbours(query, encode(nodes)[0], 0)
@@ -287,7 +291,9 @@ class Graph:
     def _ids_of(self, keys: Keys) -> NDArray[Any]:
         flat = np.ascontiguousarray(keys).reshape(-1)
         if not self._has_names:
-            return (flat if flat.size and flat.max() >= 2**63 else flat.view(np.int64)).reshape(keys.shape)
+            return (flat if flat.size and flat.max() >= 2**63 else flat.view(np.int64)).reshape(
+                keys.shape
+            )
         distinct, places = np.unique(flat, return_inverse=True)
         names = _texts(self._native.look_up(_core.Ids.of_keys(distinct), names=True)["names"])
         ids = decode(_core.Ids.of_keys(distinct, b"".join(name + b"\0" for name in names)))

@@ -1,7 +1,6 @@
 """The built-in models, with the options of the rowmill command."""
 
 import contextlib
-import difflib
 import json
 import os
 import shutil
@@ -11,10 +10,10 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from rowmill import _arrow, _core, _job, _launch
 from rowmill._ids import Floats
@@ -192,5 +191,3 @@ def _exit_on_sigterm() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-

@@ -78,7 +78,9 @@ class Walks(_Padded):
         if window < 1:
             raise _core.InputError(f"window is {window}, but must be at least 1")
         lengths = self.mask.sum(-1, dtype=np.uint32).reshape(-1)
-        pairs = _core.skip_gram_pairs(self.keys.reshape(-1), lengths, min(window, self.keys.shape[-1]))
+        pairs = _core.skip_gram_pairs(
+            self.keys.reshape(-1), lengths, min(window, self.keys.shape[-1])
+        )
         return self.graph._ids_of(pairs[:, :2])
 
 

@@ -24,7 +24,9 @@ SINK, NODES = 19, 20
 def write_graph(folder, name=NAMES["integers"]):
     """Returns the arguments of `load`, and each edge's weight by source, target and type."""
     rng = np.random.default_rng(0)
-    pairs = [(a, b) for a in range(SINK) for b in rng.choice(NODES, 4, replace=False).tolist() if a != b]
+    pairs = [
+        (a, b) for a in range(SINK) for b in rng.choice(NODES, 4, replace=False).tolist() if a != b
+    ]
     edges = {(name(a), name(b), (a + b) % 2): 1 + (a * b) % 5 for a, b in pairs}
     lines = [f"{a},{b},{'xy'[type]},{weight}" for (a, b, type), weight in edges.items()]
     (folder / "edges.csv").write_text("\n".join(["source,target,type,weight", *lines]))
@@ -71,7 +73,9 @@ def test_every_operation_agrees_with_the_edge_list(ids, anywhere, tmp_path):
     incoming = graph.neighbors([name(SINK)], "in", types="y").nodes.tolist()
     assert set(incoming) == {a for a, b, type in edges if (b, type) == (name(SINK), 1)}
 
-    sample = graph.sample_neighbors([name(1), name(SINK), "stranger"], 3000, direction="out", seed=1)
+    sample = graph.sample_neighbors(
+        [name(1), name(SINK), "stranger"], 3000, direction="out", seed=1
+    )
     assert sample.mask.sum(1).tolist() == [3000, 0, 0]
     assert_proportional([edge for edge, _ in entries(name(1), sample, 0)], out_of[name(1)])
     drawn = graph.sample_edges(5000, seed=2)
@@ -87,7 +91,13 @@ def test_every_operation_agrees_with_the_edge_list(ids, anywhere, tmp_path):
     paths = [row[:length] for row, length in zip(walks.nodes.tolist(), walks.mask.sum(1))]
     assert paths[SINK] == [name(SINK)]
     assert all((*path[i : i + 2], 0) in edges for path in paths for i in range(0, len(path) - 1, 2))
-    near = [(p[i], p[j]) for p in paths for i in range(len(p)) for j in range(len(p)) if 0 < abs(i - j) <= 2]
+    near = [
+        (p[i], p[j])
+        for p in paths
+        for i in range(len(p))
+        for j in range(len(p))
+        if 0 < abs(i - j) <= 2
+    ]
     assert Counter(map(tuple, walks.pairs(2).tolist())) == Counter(near)
 
 
@@ -124,14 +134,22 @@ def test_sparse_binary_and_edge_features_and_several_labels(anywhere, tmp_path):
     words = [feature("words", "sparse", [7, 9]), feature("note", "binary", "hello")]
     nodes = [{"id": 1, "type": "a", "weight": 3, "features": words}]
     nodes += [{"id": i, "type": "b", "weight": i, "features": []} for i in (2, 3)]
-    edge = {"src": 1, "dst": 2, "type": "e", "weight": 1, "features": [feature("v", "dense", [4, 5])]}
+    edge = {
+        "src": 1,
+        "dst": 2,
+        "type": "e",
+        "weight": 1,
+        "features": [feature("v", "dense", [4, 5])],
+    }
     (tmp_path / "graph.json").write_text(json.dumps({"nodes": nodes, "edges": [edge]}))
     (tmp_path / "labels.txt").write_text("1 p q\n2 q\n")
     graph = Graph.load(tmp_path / "graph.json", label_file=tmp_path / "labels.txt")
     assert graph.node_features == {"note": "binary", "words": "sparse"}
     assert graph.features([2, 1], "note") == [b"", b"hello"]
     bag = rowmill.torch.EmbeddingBag(None, 2, mode="sum", include_last_offset=True)
-    assert_allclose(bag(*graph.features([2, 1], "words")).detach(), [[0, 0], bag.table.pull([7, 9]).sum(0)])
+    assert_allclose(
+        bag(*graph.features([2, 1], "words")).detach(), [[0, 0], bag.table.pull([7, 9]).sum(0)]
+    )
     assert graph.features_of_edges([[1, 2, "e"], [1, 3, "e"]]).tolist() == [[4, 5], [0, 0]]
     assert graph.labels([1, 2, 3]).tolist() == [[1, 1], [0, 1], [0, 0]]
     assert_proportional(graph.sample_nodes(1000, "b", seed=1).tolist(), {2: 2, 3: 3})

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "base/log.h"
 #include "cluster/client_server.h"
 #include "cluster/remote_table_store.h"
 #include "sim_world.h"
@@ -18,6 +19,7 @@ class SimClients {
  public:
   SimClients(uint64_t seed, bool in_step)
       : world(seed, {.loss = 0.05, .duplication = 0.1, .slowness = 0.02}) {
+    log::SetLevel(log::Level::kError);
     for (uint32_t i = 0; i < kServers; ++i) world.Start(NameOf(i), Serve);
     for (uint32_t rank = 0; rank < kPushes.size(); ++rank) {
       world.Start(TaskName{Role::kWorker, rank}.ToString(),
