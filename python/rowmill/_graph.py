@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from rowmill import _core, _job
 from rowmill._core import Choice, InputError, Measure
-from rowmill._ids import Floats, Ids, Shape, as_array, decode, encode
+from rowmill._ids import Floats, Ids, Shape, as_array, as_integers, decode, encode
 from rowmill._options import Data, arguments, paths_of, publish
 from rowmill._samples import Bags, Keys, Neighbors, Sample, Subgraph, Walks, edge_values, spread
 
@@ -291,9 +291,7 @@ class Graph:
     def _ids_of(self, keys: Keys) -> NDArray[Any]:
         flat = np.ascontiguousarray(keys).reshape(-1)
         if not self._has_names:
-            return (flat if flat.size and flat.max() >= 2**63 else flat.view(np.int64)).reshape(
-                keys.shape
-            )
+            return as_integers(flat).reshape(keys.shape)
         distinct, places = np.unique(flat, return_inverse=True)
         names = _texts(self._native.look_up(_core.Ids.of_keys(distinct), names=True)["names"])
         ids = decode(_core.Ids.of_keys(distinct, b"".join(name + b"\0" for name in names)))
@@ -351,7 +349,9 @@ class Graph:
             return _texts(found[0])
         if specs[0]["kind"] == "sparse":
             values = found[0]["values"] if specs[0]["has_values"] else None
-            return Bags(found[0]["ids"], found[0]["offsets"].astype(np.int64), values)
+            return Bags(
+                found[0]["ids"].view(np.uint64), found[0]["offsets"].astype(np.int64), values
+            )
         parts = [part["values"].reshape(*shape, spec["width"]) for part, spec in zip(found, specs)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
 

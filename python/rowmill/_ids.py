@@ -51,11 +51,16 @@ def _refusal(dtype: object) -> TypeError:
     )
 
 
+def as_integers(keys: NDArray[np.uint64]) -> NDArray[Any]:
+    """As int64, unless that would change one."""
+    return keys.view(np.int64 if keys.max(initial=0) < 2**63 else np.uint64)
+
+
 def decode(ids: _core.Ids) -> NDArray[Any]:
     """As int64 or uint64 if one of them holds all the ids, and else as Python's ints and strs."""
     keys, names = ids.keys(), ids.names().split(b"\0")[:-1]
     if not names and _core.empty_text_key not in keys:
-        return keys if keys.size and keys.max() >= 2**63 else keys.view(np.int64)
+        return as_integers(keys)
     values = [_value(key, name) for key, name in zip(keys.tolist(), names or [b""] * len(keys))]
     fit = all(isinstance(value, int) and value < 2**63 for value in values)
     return np.array(values, dtype=np.int64 if fit else object)

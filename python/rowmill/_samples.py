@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rowmill import _core
-from rowmill._ids import Floats
+from rowmill._ids import Floats, as_integers
 
 if TYPE_CHECKING:
     from rowmill._graph import Graph
@@ -104,8 +104,9 @@ class Subgraph(_Nodes):
     def to_pyg(self) -> Any:
         """Returns a `torch_geometric.data.Data`, as its `NeighborLoader` would give.
 
-        `x` has the dense features and `y` the labels, if the graph has any. `n_id` has the keys,
-        and can be given to an `Embedding`. The first `batch_size` nodes are the distinct seeds.
+        `x` has the dense features, `bags` the sparse ones by name, and `y` the labels, if the graph
+        has any. `n_id` has the keys, and can be given to an `Embedding`. The first `batch_size`
+        nodes are the distinct seeds.
         """
         import torch
         from torch_geometric.data import Data
@@ -114,7 +115,7 @@ class Subgraph(_Nodes):
         arrays: dict[str, Any] = {
             "edge_index": self.edge_index,
             "edge_weight": self.weights * self.importance,
-            "n_id": keys.view(np.int64) if keys.size == 0 or keys.max() < 2**63 else keys,
+            "n_id": as_integers(keys),
         }
         if "dense" in graph.node_features.values():
             arrays["x"] = graph.features(keys)
@@ -124,9 +125,14 @@ class Subgraph(_Nodes):
             arrays["edge_type"] = self.types.astype(np.int64)
         if graph.node_types:
             arrays["node_type"] = graph.types(keys).astype(np.int64)
+        fields: dict[str, Any] = {name: torch.from_numpy(array) for name, array in arrays.items()}
+        for name, kind in graph.node_features.items():
+            if kind == "sparse":
+                parts = [torch.from_numpy(a) for a in graph.features(keys, name) if a is not None]
+                fields.setdefault("bags", {})[name] = tuple(parts)
         edges_within = np.searchsorted(self.edge_index[1], [0, *self.hop_ends[:-1]])
         return Data(
-            **{name: torch.from_numpy(array) for name, array in arrays.items()},
+            **fields,
             num_nodes=len(keys),
             batch_size=self.hop_ends[0],
             num_sampled_nodes=np.diff([0, *self.hop_ends]).tolist(),

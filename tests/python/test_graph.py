@@ -119,6 +119,13 @@ def test_a_subgraph_becomes_pytorch_geometrics_data(anywhere, tmp_path):
     assert set(found[first:]) == {edge for edge in edges if edge[1] in reached}
 
 
+def test_keys_reach_the_rows_of_their_nodes():
+    graph = Graph.load([("a", "b"), ("b", -3), (-3, 2**64 - 1)])
+    subgraph, layer = graph.sample_subgraph(["a"], [2, 2, 2]), rowmill.torch.Embedding(None, 2)
+    assert subgraph.nodes.tolist() == ["a", "b", -3, 2**64 - 1]
+    assert torch.equal(layer(subgraph.to_pyg().n_id), layer(subgraph.nodes))
+
+
 def test_layer_wise_sums_are_unbiased(tmp_path):
     graph = Graph.load(*write_graph(tmp_path)[0])
     samples = [graph.sample_subgraph([0, 1], [-1], seed=s, layer_sizes=[3]) for s in range(2000)]
@@ -150,6 +157,8 @@ def test_sparse_binary_and_edge_features_and_several_labels(anywhere, tmp_path):
     assert_allclose(
         bag(*graph.features([2, 1], "words")).detach(), [[0, 0], bag.table.pull([7, 9]).sum(0)]
     )
+    data = graph.sample_subgraph([2, 1], []).to_pyg()
+    assert torch.equal(bag(*data.bags["words"]), bag(*graph.features([2, 1], "words")))
     assert graph.features_of_edges([[1, 2, "e"], [1, 3, "e"]]).tolist() == [[4, 5], [0, 0]]
     assert graph.labels([1, 2, 3]).tolist() == [[1, 1], [0, 1], [0, 0]]
     assert_proportional(graph.sample_nodes(1000, "b", seed=1).tolist(), {2: 2, 3: 3})

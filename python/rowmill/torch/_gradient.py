@@ -7,6 +7,7 @@ DistributedDataParallel averages it, so all ranks clip alike and skip the same s
 """
 
 import math
+import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -78,6 +79,8 @@ class TableParameter(torch.nn.Module):
         self._arrivals: list[tuple[_core.Ids, Floats]] = []
         self._norm: float | None = None  # The handle's gradient, when that last described the sum.
         self._hooked = 0
+        self.has_optimizer = False
+        self._last_value: float | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         passing = ("prefetches", "before_next_gradient", "_sum", "_arrivals")
@@ -144,6 +147,8 @@ class TableParameter(torch.nn.Module):
         while self.before_next_gradient:
             if (call := self.before_next_gradient.pop()()) is not None:
                 call()
+        if not self.has_optimizer:
+            self._warn_if_stepped()
         if self._norm is None and self.dense_rows is not None:
             every_id = _core.Ids.of_integers(np.arange(self.dense_rows))
             self._sum.add(every_id, np.zeros((self.dense_rows, self.table.dim), np.float32))
@@ -153,6 +158,12 @@ class TableParameter(torch.nn.Module):
         assert self.handle.grad is not None
         self._norm = norm = self._sum.norm()
         self.handle.grad.copy_(torch.tensor(max(norm, _SMALLEST_NORM), dtype=torch.float64))
+
+    def _warn_if_stepped(self) -> None:
+        last, self._last_value = self._last_value, self.handle.item()
+        if last not in (None, self._last_value):
+            message = "this table is not learning: only a rowmill.torch.Optimizer can step it"
+            warnings.warn(message, stacklevel=1)
 
 
 def _absorb(parameter: "weakref.ref[TableParameter]", handle: torch.Tensor) -> None:

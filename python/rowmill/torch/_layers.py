@@ -32,6 +32,8 @@ def key_of(id: int | str | None) -> int | None:
 class Layer(torch.nn.Module):
     """What both layers have."""
 
+    sparse = True
+
     def __init__(
         self,
         num_embeddings: int | None,
@@ -253,7 +255,7 @@ class EmbeddingBag(Layer):
         if offsets is None:
             bounds = np.arange(shape[0] + 1) * shape[1]
         else:
-            starts = as_integers(offsets, "offsets")
+            starts = as_bounds(offsets, "offsets")
             closed = self.include_last_offset or len(starts) == 0
             bounds = np.append(starts, len(ids)) if not closed else starts
             bounds = bounds if len(bounds) else np.zeros(1, np.int64)
@@ -270,7 +272,7 @@ class EmbeddingBag(Layer):
         return Feature(reading, ids, (len(bounds) - 1,), self.mode, bounds, weights)
 
 
-def as_integers(values: Any, what: str) -> np.ndarray[Any, np.dtype[np.int64]]:
+def as_bounds(values: Any, what: str) -> np.ndarray[Any, np.dtype[np.int64]]:
     array = as_array(values)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise InputError(

@@ -91,6 +91,7 @@ class Optimizer(torch.optim.Optimizer, Joinable):
         self._link_dense_groups()
         self._has_divided = False
         for parameter in self._tables.values():
+            parameter.has_optimizer = True
             parameter.before_next_gradient.append(weakref.WeakMethod(self._divide_parameters))
         _paddle.listeners.append(weakref.WeakMethod(self._adopt))
 
@@ -100,6 +101,7 @@ class Optimizer(torch.optim.Optimizer, Joinable):
             self.state = self._dense.state
 
     def _adopt(self, name: str, layer: Embedding) -> None:
+        layer._parameter.has_optimizer = True
         self._tables[FUNCTIONAL + name] = layer._parameter
         self.param_groups[0]["params"].append(layer._parameter.handle)
 

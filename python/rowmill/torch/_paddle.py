@@ -17,7 +17,7 @@ from rowmill._core import InputError
 from rowmill._ids import Ids, encode
 from rowmill._initializers import Initializer, ParamAttr, Uniform
 from rowmill.torch import _lookup, _state
-from rowmill.torch._layers import Embedding, as_integers, key_of, wrap_padding
+from rowmill.torch._layers import Embedding, as_bounds, key_of, wrap_padding
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ def sequence_pool(
         raise InputError("give the sequences either as lengths or as offsets")
     levels = offsets if lengths is None else lengths
     nested = isinstance(levels, list | tuple) and len(levels) > 0 and np.ndim(levels[0]) > 0
-    given = as_integers(levels[-1] if nested else levels, "lengths or offsets")
+    given = as_bounds(levels[-1] if nested else levels, "lengths or offsets")
     bounds = given if lengths is None else np.cumsum(np.append(0, given))
     _core.require_offsets(bounds, len(input))
     if bounds[-1] != len(input):
