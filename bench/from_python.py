@@ -67,9 +67,9 @@ def sparse_update(harness: Harness) -> Iterator[Row]:
 TO_PARQUET = """
 import sys, pyarrow.csv as csv, pyarrow.parquet
 names = ["label", *(f"I{i + 1}" for i in range(13)), *(f"C{i + 1}" for i in range(26))]
-words = csv.ConvertOptions(dict.fromkeys(names[14:], "string"), strings_can_be_null=True)
+words = csv.ConvertOptions(column_types=dict.fromkeys(names[14:], "string"))
 header = csv.ReadOptions(column_names=names)
-table = csv.read_csv(sys.argv[1], header, csv.ParseOptions("\\t"), words)
+table = csv.read_csv(sys.argv[1], header, csv.ParseOptions(delimiter="\\t"), words)
 pyarrow.parquet.write_table(table, sys.argv[2])
 print("{}")
 """

@@ -137,12 +137,16 @@ std::vector<Reader> Caller::Call(Op op, const std::vector<Message>& bodies, size
 
 void AwaitInSlices(Node& node, FunctionRef<void()> start, FunctionRef<bool()> done,
                    FunctionRef<void()> keep_waiting) {
-  bool is_done = false;
-  const auto await_slice = [&](FunctionRef<void()> first) {
+  const auto ends_within_slice = [&](FunctionRef<void()> first) {
+    bool is_done = false;
     const double end = node.Now() + kSliceSeconds / 2;
     node.Await(first, [&] { return (is_done = done()) || node.Now() > end; });
+    return is_done;
   };
-  for (await_slice(start); !is_done; await_slice([] {})) keep_waiting();
+  if (ends_within_slice(start)) return;
+  do {
+    keep_waiting();
+  } while (!ends_within_slice([] {}));
 }
 
 }  // namespace rowmill

@@ -101,7 +101,7 @@ ClientServer::Seat ClientServer::Admit(const Ticket& ticket, const JoinRequest& 
     job = jobs_.insert(
         job, std::make_shared<Job>(Job{++jobs_begun_, request.job, {request.timeout}, workers}));
   }
-  const Seat seat{*job, ticket.rank};
+  Seat seat{*job, ticket.rank};
   seats_.erase(seat.worker().client);
   seat.worker() = {.client = ticket.session};
   return seat;
