@@ -7,23 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import ROOT, Harness, Result, Row, run
+from graphs import deepwalk, graph_memory, sage, sampling
+from harness import ROOT, Harness, Result, Row, against_fastest, fastest, rate, run
 from readers import readers
 
 sys.path.append(str(ROOT / "bench/peers"))
 from table_step import make_ids
 
 TABLE_ROWS = 10_000_000
-
-
-def rate(value: float) -> str:
-    return f"{value / 1e6:.2f}M" if value >= 1e6 else f"{value / 1e3:.1f}k"
-
-
-def fastest(peers: dict[str, Result], unit: str) -> tuple[str, Result]:
-    for name, result in peers.items():
-        print(f"  {name}: {rate(result[unit])}", file=sys.stderr)
-    return max(peers.items(), key=lambda peer: peer[1][unit])
 
 
 def table(harness: Harness) -> Iterator[Row]:
@@ -35,9 +26,7 @@ def table(harness: Harness) -> Iterator[Row]:
         "tensorflow": harness.peer("table_step.py", "tensorflow", framework="tensorflow"),
     }
     ours = run(ROOT / "build/bench_table_step", ids, TABLE_ROWS, 16)["ids_per_s"]
-    name, peer = fastest(peers, "ids_per_s")
-    theirs = peer["ids_per_s"]
-    yield Row("table step, ids/s", rate(ours), f"{rate(theirs)} {name}", f"{ours / theirs:.2f}x")
+    yield against_fastest("table step, ids/s", ours, peers, "ids_per_s")
 
 
 def click_row(workload: str, ours: Result, peers: dict[str, Result]) -> Row:
@@ -82,16 +71,8 @@ def server(harness: Harness) -> Iterator[Row]:
     plain, tls = (
         run(ROOT / "build/bench_pull_push", how, cores=2)["rows_per_s"] for how in ("plain", "tls")
     )
-    name, peer = fastest(peers, "rows_per_s")
-    theirs = peer["rows_per_s"]
-    note = f"{rate(tls)} with TLS, {tls / theirs:.2f}x"
-    yield Row(
-        "pull and push, rows/s",
-        rate(plain),
-        f"{rate(theirs)} {name}",
-        f"{plain / theirs:.2f}x",
-        note,
-    )
+    note = f"{rate(tls)} with TLS, {tls / plain:.0%} of that"
+    yield against_fastest("pull and push, rows/s", plain, peers, "rows_per_s", note)
 
 
 def write_ids(path: Path, rows: int, distinct: int) -> Path:
@@ -192,6 +173,10 @@ BENCHMARKS: dict[str, Callable[[Harness], Iterator[Row]]] = {
     "server": server,
     "worker-memory": worker_memory,
     "async": asynchronous,
+    "sampling": sampling,
+    "sage": sage,
+    "deepwalk": deepwalk,
+    "graph-memory": graph_memory,
 }
 
 

@@ -18,6 +18,7 @@ PEER_ENVIRONMENT = {
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0"
     ":glibc.malloc.trim_threshold=17179869184",
     "TF_CPP_MIN_LOG_LEVEL": "2",
+    "DGLBACKEND": "pytorch",
 }
 
 
@@ -30,6 +31,24 @@ class Row:
     against: str
     figure: str
     note: str = ""
+
+
+def rate(value: float) -> str:
+    return f"{value / 1e6:.2f}M" if value >= 1e6 else f"{value / 1e3:.1f}k"
+
+
+def fastest(peers: dict[str, Result], unit: str) -> tuple[str, Result]:
+    for name, result in peers.items():
+        print(f"  {name}: {rate(result[unit])}", file=sys.stderr)
+    return max(peers.items(), key=lambda peer: peer[1][unit])
+
+
+def against_fastest(
+    workload: str, ours: float, peers: dict[str, Result], unit: str, note: str = ""
+) -> Row:
+    name, peer = fastest(peers, unit)
+    theirs = peer[unit]
+    return Row(workload, rate(ours), f"{rate(theirs)} {name}", f"{ours / theirs:.2f}x", note)
 
 
 def run(*command: object, cores: int = 1, environment: dict[str, str] | None = None) -> Result:

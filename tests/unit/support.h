@@ -24,10 +24,12 @@ class EveryIsa : public testing::TestWithParam<std::string> {
   void TearDown() override { PinIsa(""); }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define ROWMILL_ON_EVERY_ISA(Suite)                                        \
   using Suite = EveryIsa;                                                  \
   INSTANTIATE_TEST_SUITE_P(Isa, Suite, testing::ValuesIn(SupportedIsas()), \
                            [](const auto& isa) { return isa.param; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 // A random matrix that is misaligned and has gaps between its rows, which must stay untouched.
 class TestMatrix {

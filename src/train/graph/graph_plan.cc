@@ -69,7 +69,7 @@ uint64_t UsualEpochs(const GraphModel& model, uint64_t examples, uint64_t batch)
   if (model.is_supervised()) return for_about(200 * batch, 10, 200);
   switch (model.family) {
     case Family::kWalks:
-      return for_about(1'000'000, 5, 40);
+      return for_about(1'000'000, 5, 80);
     case Family::kLine:
       return for_about(10'000'000, 3, 200);
     case Family::kTriples:

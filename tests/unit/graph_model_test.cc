@@ -1,0 +1,233 @@
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+#include "graph_support.h"
+#include "kernels/contrast.h"
+#include "model/graph/batch_maker.h"
+#include "model/graph/graph_network.h"
+
+namespace rowmill {
+namespace {
+
+// A model on the random graph, with weights that depend on the key alone.
+class Trial {
+ public:
+  explicit Trial(GraphModelOptions options, bool several_labels = false)
+      : graph_(0, true, [&](GraphBuilder& graph) { AddRandomGraph(graph, several_labels); }),
+        model_(Described(options)) {}
+
+  const GraphModel& model() const { return model_; }
+  const Graph& graph() const { return *graph_; }
+
+  void Sample(LaneRange own, uint32_t lanes) {
+    maker_.MakeStep({.batch = 11, .lanes = lanes, .own_lanes = own, .shuffle_epoch = 0},
+                    Census(*graph_, ExamplesOf(model_, false)), 0, batch);
+    FillWeights();
+  }
+  double Train() { return network_.Train(batch, weights, 1, gradients); }
+
+  std::vector<float> Encode(std::span<const Key> nodes) {
+    maker_.MakeForNodes(nodes, 2, model_.layers.size(), batch);
+    FillWeights();
+    std::vector<float> out(nodes.size() * model_.layers.back().outputs);
+    network_.Encode(batch, weights, {out.data(), nodes.size(), model_.layers.back().outputs});
+    return out;
+  }
+
+  // By table and key.
+  std::map<std::pair<size_t, Key>, std::vector<float>> GradientRows() const {
+    std::map<std::pair<size_t, Key>, std::vector<float>> rows;
+    for (size_t t = 0; t < gradients.size(); ++t) {
+      const ConstMatrix table = gradients[t].view();
+      for (size_t i = 0; i < table.rows; ++i)
+        rows[{t, KeyAt(t, i)}].assign(table[i], table[i] + table.cols);
+    }
+    return rows;
+  }
+
+  GraphBatch batch;
+  std::vector<MatrixBuffer> weights;
+  std::vector<MatrixBuffer> gradients;
+
+ private:
+  GraphModel Described(GraphModelOptions& options) const {
+    options.dim = 6;
+    options.Complete(graph_->schema(), graph_->summary());
+    return GraphModel::For(options, graph_->schema(), graph_->summary(), false, 0);
+  }
+  Key KeyAt(size_t table, size_t row) const {
+    return model_.tables[table].is_dense() ? row : batch.tables[table].keys[row];
+  }
+  void FillWeights() {
+    weights.resize(model_.tables.size());
+    for (size_t t = 0; t < weights.size(); ++t) {
+      const TableSpec& spec = model_.tables[t];
+      weights[t].Resize(spec.is_dense() ? spec.dense_rows : batch.tables[t].keys.size(),
+                        spec.width);
+      for (size_t i = 0; i < weights[t].view().rows; ++i)
+        Initializer{t, 0.6F, spec.width}.Fill(KeyAt(t, i), {weights[t].view()[i], spec.width});
+    }
+  }
+
+  TestGraph graph_;
+  GraphModel model_;
+  ThreadPool pool_{2};
+  BatchMaker maker_{model_, *graph_};
+  GraphNetwork network_{model_, pool_};
+};
+
+using GraphModelTest = testing::TestWithParam<GraphModelOptions>;
+
+INSTANTIATE_TEST_SUITE_P(
+    Models, GraphModelTest,
+    testing::ValuesIn(std::vector<GraphModelOptions>{
+        {.model = "graphsage", .fanout = {3, 2}, .use_id = true},
+        {.model = "graphsage", .fanout = {3, 2}, .aggregator = "pool"},
+        {.model = "graphsage", .negatives = 1, .fanout = {2, 2}, .unsupervised = true},
+        {.model = "gcn", .fanout = {2, -1, 2}},
+        {.model = "layerwise-gcn", .layer_size = 3},
+        {.model = "gat", .fanout = {3, 3}, .heads = 2},
+        {.model = "rgcn", .fanout = {4, 2}, .use_id = true},
+        {.model = "deepwalk", .walk_length = 7, .window = 2},
+        {.model = "node2vec", .walk_length = 7},
+        {.model = "line"},
+        {.model = "transe", .negatives = 9, .norm_penalty = 0.1},
+        {.model = "distmult", .negatives = 9}}));
+
+TEST_P(GraphModelTest, GradientsMatchCentralDifferences) {
+  for (const bool several_labels : {false, true}) {
+    Trial trial(GetParam(), several_labels);
+    trial.Sample({0, 3}, 3);
+    const double middle = trial.Train();
+    const std::vector<MatrixBuffer> gradients = trial.gradients;
+    size_t checked = 0;
+    size_t kinks = 0;
+    for (size_t t = 0; t < gradients.size(); ++t) {
+      const Matrix table = trial.weights[t].view();
+      double largest = 0;
+      for (size_t i = 0; i < table.rows * table.cols; i += 1 + table.rows * table.cols / 90) {
+        constexpr float kStep = 1.0F / 512;
+        const float old = std::exchange(table.data[i], table.data[i] + kStep);
+        const double up = (trial.Train() - middle) / kStep;
+        table.data[i] = old - kStep;
+        const double down = (middle - trial.Train()) / kStep;
+        table.data[i] = old;
+        const double slope = gradients[t].view().data[i];
+        const double tolerance = 4e-3 * (1 + std::abs(slope));
+        largest = std::max(largest, std::abs(slope));
+        ++checked;
+        if (std::abs((up + down) / 2 - slope) < tolerance) continue;
+        // At a ReLU's corner the slope lies between the two sides'.
+        ++kinks;
+        EXPECT_TRUE(slope > std::min(up, down) - tolerance &&
+                    slope < std::max(up, down) + tolerance)
+            << trial.model().tables[t].name << '[' << i << "]: " << slope << " against " << down
+            << " and " << up;
+      }
+      EXPECT_GT(largest, 1e-3) << trial.model().tables[t].name;
+    }
+    EXPECT_LT(kinks * 10, checked);
+  }
+}
+
+TEST_P(GraphModelTest, TheSumOfTwoWorkersLanesIsTheWholeToTheBit) {
+  for (const uint32_t lanes : {2, 7, 16}) {
+    Trial trial(GetParam());
+    const auto rows_of = [&](LaneRange own) {
+      trial.Sample(own, lanes);
+      trial.Train();
+      return trial.GradientRows();
+    };
+    auto sum = rows_of(LanesOf(0, 2, lanes));
+    for (const auto& [key, row] : rows_of(LanesOf(1, 2, lanes))) {
+      sum[key].resize(row.size());
+      std::ranges::transform(sum[key], row, sum[key].begin(), std::plus());
+    }
+    EXPECT_EQ(sum, rows_of({0, lanes}));
+  }
+}
+
+TEST_P(GraphModelTest, SurvivesItsJsonAndGivesEachNodeTheSameInAnyCompany) {
+  Trial trial(GetParam());
+  EXPECT_EQ(ToJson(GraphModel::FromJson(trial.model().ToJson()).tables),
+            ToJson(trial.model().tables));
+  if (trial.model().layers.empty()) return;
+  const Buffer<Key> nodes = Census(trial.graph(), {}).Nodes(0, 40);
+  std::vector<float> apart;
+  for (const Key& node : nodes)
+    std::ranges::copy(trial.Encode({&node, 1}), std::back_inserter(apart));
+  EXPECT_EQ(apart, trial.Encode(nodes));
+}
+
+TEST(GcnTest, MessagesAreTheSymmetricNormalisationOfTheWholeGraph) {
+  const TestGraph graph(0, false, [](GraphBuilder& builder) {
+    for (Key leaf = 1; leaf <= 8; ++leaf) builder.AddEdge({{0}}, {{leaf}});
+  });
+  GraphModelOptions options{.model = "gcn", .fanout = {2}, .predict_fanout = 2};
+  options.Complete(graph->schema(), graph->summary());
+  const GraphModel model = GraphModel::For(options, graph->schema(), graph->summary(), false, 0);
+  GraphBatch batch;
+  BatchMaker(model, *graph).MakeForNodes(std::vector<Key>{0, 1}, 1, 1, batch);
+  // Two of the hub's eight neighbours stand for all.
+  const float link = 1 / std::sqrt(9.0F * 2);
+  EXPECT_THAT(
+      batch.lanes[0].messages.factors,
+      testing::Pointwise(testing::FloatEq(), {1 / 9.0F, 4 * link, 4 * link, 1 / 2.0F, link}));
+}
+
+ROWMILL_ON_EVERY_ISA(ContrastTest);
+
+TEST_P(ContrastTest, MatchesTheFormulaAtAnyWidthAndStaysFiniteFarOut) {
+  Random random = TestRandom(1);
+  for (const size_t width : {1, 7, 8, 45, 128}) {
+    const TestMatrix values(4, width, random);
+    const TestMatrix gradients(4, width, random);
+    for (size_t c = 0; c < width; ++c) values.view()[3][c] *= 100;
+    const std::array<uint32_t, 4> rows = {0, 1, 2, 3};
+    const std::array<uint32_t, 3> offsets = {0, 0, 5};
+    const std::array<uint32_t, 5> partners = {0, 2, 3, 3, 2};
+    const std::array factors = {1.0F, -0.5F, 2.0F, -1.0F, 0.25F};
+    const kernels::PairSide side{values.view(), gradients.view(), rows.data(), rows.data()};
+    const double loss =
+        kernels::Contrast(side, 2, side, {partners.data(), offsets.data(), factors.data()}, 0.5);
+    double expected = 0;
+    std::array<double, 4> slopes{};
+    for (size_t p = 0; p < partners.size(); ++p) {
+      double margin = 0;
+      for (size_t c = 0; c < width; ++c)
+        margin += values(1, c) * values(partners[p], c) * (factors[p] > 0 ? 1 : -1);
+      expected +=
+          std::abs(factors[p]) * (std::max(-margin, 0.0) + std::log1p(std::exp(-std::abs(margin))));
+      slopes[partners[p]] -= 0.5 * factors[p] / (1 + std::exp(margin));
+    }
+    EXPECT_NEAR(loss, expected, 1e-5 * expected);
+    gradients.ExpectNear(
+        [&](size_t r, size_t c) {
+          return gradients.Before(r, c) +
+                 (r != 1 ? slopes[r] * values(1, c)
+                         : slopes[0] * values(0, c) + slopes[2] * values(2, c) +
+                               slopes[3] * values(3, c));
+        },
+        1e-3);
+  }
+}
+
+TEST_P(ContrastTest, SoftmaxMatchesTheFormula) {
+  Random random = TestRandom(2);
+  for (const size_t width : {1, 9, 40}) {
+    const TestMatrix logits(3, width, random);
+    std::array<double, 3> sums{};
+    double expected = 0;
+    for (size_t r = 0; r < 3; ++r) {
+      for (size_t c = 0; c < width; ++c) sums[r] += std::exp(logits(r, c));
+      expected += std::log(sums[r]) - logits(r, 0);
+    }
+    EXPECT_NEAR(kernels::SoftmaxOfFirst(logits.view()), expected, 1e-5);
+    logits.ExpectNear([&](size_t r, size_t c) { return std::exp(logits.Before(r, c)) / sums[r]; },
+                      1e-6);
+  }
+}
+
+}  // namespace
+}  // namespace rowmill
