@@ -75,7 +75,7 @@ uint64_t UsualEpochs(const GraphModel& model, uint64_t examples, uint64_t batch)
     case Family::kTriples:
       return for_about(3'000'000, 5, 100);
     default:
-      return for_about(50'000, 2, 20);
+      return for_about(100'000, 2, 200);
   }
 }
 
