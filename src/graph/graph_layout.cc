@@ -59,7 +59,7 @@ void GraphBuilder::FreezeSchema() {
 }
 
 void GraphBuilder::SortNodes() {
-  graph_.index = KeyIndex();
+  graph_.index = NodeIndex();
   const size_t count = keys_.size();
   std::vector<uint32_t>& starts = graph_.bucket_starts;
   starts.assign(kBuckets + 1, 0);
@@ -79,7 +79,7 @@ void GraphBuilder::SortNodes() {
     *values = std::move(moved);
   }
   graph_.names.Reorder(order);
-  graph_.index.Append(keys_);
+  graph_.index = NodeIndex(keys_, largest_key_);
   graph_.keys = NarrowArray(count, largest_key_);
   for (size_t row = 0; row < count; ++row) graph_.keys.Set(row, keys_[row]);
   keys_ = Buffer<Key>();

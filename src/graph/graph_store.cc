@@ -1,6 +1,7 @@
 #include "graph/graph_store.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -27,18 +28,6 @@ void Gather(const std::vector<FeatureColumn>& columns, const std::vector<uint32_
                        columns.size());
     columns[wanted[i]].Gather(rows, out[i]);
   }
-}
-
-// Unlike std::upper_bound it has no branch to mispredict, so the misses of several searches
-// overlap.
-size_t FirstAbove(const double* sums, size_t count, double value) {
-  size_t first = 0;
-  while (count > 1) {
-    const size_t half = count / 2;
-    first += sums[first + half - 1] <= value ? half : 0;
-    count -= half;
-  }
-  return first;
 }
 
 }  // namespace
@@ -84,13 +73,41 @@ class GraphStore::Line {
 
   const std::vector<double>& totals() const { return totals_; }
 
-  Edge At(Spot spot) const {
-    if (spot.bucket >= kBuckets || !(spot.offset >= 0 && spot.offset < totals_[spot.bucket]))
-      throw InputError("there is no such place among the graph's nodes or edges");
+  // The searches of a block advance together, so that their cache misses overlap.
+  void Pick(std::span<const Spot> spots, Edge* out) const {
+    constexpr size_t kBlock = 32;
+    std::array<size_t, kBlock> places;
+    std::array<size_t, kBlock> counts;
+    for (size_t first = 0; first < spots.size(); first += kBlock) {
+      const std::span<const Spot> block =
+          spots.subspan(first, std::min(kBlock, spots.size() - first));
+      size_t longest = 0;
+      for (size_t i = 0; i < block.size(); ++i) {
+        const auto [bucket, offset] = block[i];
+        if (bucket >= kBuckets || !(offset >= 0 && offset < totals_[bucket]))
+          throw InputError("there is no such place among the graph's nodes or edges");
+        places[i] = starts_[bucket] + (sums_.empty() ? static_cast<size_t>(offset) : 0);
+        counts[i] = sums_.empty() ? 1 : starts_[bucket + 1] - starts_[bucket];
+        longest = std::max(longest, counts[i]);
+      }
+      for (; longest > 1; longest -= longest / 2) {
+        for (size_t i = 0; i < block.size(); ++i) {
+          const size_t half = counts[i] / 2;
+          places[i] +=
+              half * static_cast<size_t>(sums_[places[i] + std::max<size_t>(half, 1) - 1] <=
+                                         block[i].offset);
+          counts[i] -= half;
+        }
+      }
+      for (size_t i = 0; i < block.size(); ++i)
+        out[first + i] = At(block[i], places[i] - starts_[block[i].bucket]);
+    }
+  }
+
+ private:
+  // `place` is the spot's member, counted within its bucket.
+  Edge At(Spot spot, size_t place) const {
     const size_t first = starts_[spot.bucket];
-    const size_t place =
-        sums_.empty() ? static_cast<size_t>(spot.offset)
-                      : FirstAbove(&sums_[first], starts_[spot.bucket + 1] - first, spot.offset);
     const size_t row = members_.empty() ? first + place : members_[first + place];
     if (!population_.of_edges()) return {graph_.keys[row], 0, graph_.TypeOf(row)};
 
@@ -103,7 +120,6 @@ class GraphStore::Line {
     return {graph_.keys[row], out.neighbours[edge], out.TypeAt(edge)};
   }
 
- private:
   Adjacency::Range EdgesOf(size_t row) const {
     const Adjacency::Range all = graph_.out.RangeOf(row);
     return population_.type == kAnyType
@@ -209,7 +225,7 @@ void GraphStore::Pick(const Population& population, std::span<const Spot> spots,
                       Buffer<Edge>& out) const {
   const Line& line = LineOf(population);
   out.resize(spots.size());
-  for (size_t i = 0; i < spots.size(); ++i) out[i] = line.At(spots[i]);
+  line.Pick(spots, out.data());
 }
 
 }  // namespace rowmill

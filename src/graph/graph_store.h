@@ -11,7 +11,7 @@
 #include "graph/adjacency.h"
 #include "graph/feature_column.h"
 #include "graph/graph.h"
-#include "table/key_index.h"
+#include "graph/node_index.h"
 
 namespace rowmill {
 
@@ -20,7 +20,7 @@ struct GraphRows {
   GraphSchema schema;
   GraphSummary summary;
 
-  KeyIndex index;
+  NodeIndex index;
   NarrowArray keys;
   std::vector<uint32_t> bucket_starts;  // For all kBuckets, and one more.
   Adjacency out;

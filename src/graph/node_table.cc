@@ -179,6 +179,12 @@ class NodeTableReader {
   float NumberIn(size_t column, std::string_view cell) const {
     if (IsSmallInteger(cell)) return static_cast<float>(ShortCell(cell).integer());
     if (IsMissing(cell)) return NAN;
+    if (table_.HasPlainNumbers(column)) {
+      // Without a branch on the sign, which could not be predicted.
+      const auto minus = static_cast<size_t>(cell[0] == '-');
+      if (const std::optional<double> size = ShortCell(cell.substr(minus)).decimal())
+        return static_cast<float>(*size * (1 - 2 * static_cast<double>(minus)) + 0.0);
+    }
     if (const std::optional<double> number = table_.ParseIn(column, cell))
       return static_cast<float>(*number);
     throw BadValue(

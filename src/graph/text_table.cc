@@ -277,7 +277,7 @@ std::optional<size_t> TextTable::FindAny(std::initializer_list<std::string_view>
 }
 
 std::optional<double> TextTable::ParseIn(size_t column, std::string_view cell) const {
-  if (column < numbers_.columns.size() && numbers_.columns[column]) {
+  if (!HasPlainNumbers(column)) {
     if (const auto plain = PlainNumber(cell, numbers_.mark)) return ParseNumber(*plain);
   }
   return ParseNumber(cell);

@@ -48,6 +48,9 @@ class TextTable {
   // The first column that the header calls one of `names`, which are lower-case letters and digits.
   std::optional<size_t> FindAny(std::initializer_list<std::string_view> names) const;
 
+  bool HasPlainNumbers(size_t column) const {
+    return column >= numbers_.columns.size() || !numbers_.columns[column];
+  }
   std::optional<double> ParseIn(size_t column, std::string_view cell) const;
   // Whether the column's leading cells are numbers or missing, and not all missing.
   bool HoldsNumbers(size_t column) const;

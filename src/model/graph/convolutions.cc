@@ -16,13 +16,12 @@ using Layer = GraphModel::Layer;
 // A layer on the weighted sum of the messages. GraphSAGE puts the node's own row beside it.
 class SumConvolution final : public Convolution {
  public:
-  SumConvolution(const Layer& layer, bool with_self)
-      : layer_(layer), self_(with_self ? layer.inputs : 0) {}
+  SumConvolution(const Layer& layer, bool with_self, bool is_summed)
+      : layer_(layer), self_(with_self ? layer.inputs : 0), is_summed_(is_summed) {}
 
   void Forward(const LaneContext& context, ConstMatrix in, bool relu, Matrix out) override {
-    joined_ = Sized(buffer_, out.rows, self_ + in.cols);
-    Copy(in, joined_.Cols(0, self_));
-    kernels::Pool(in, context.lane().messages.bags(), joined_.Cols(self_, in.cols));
+    joined_ = is_summed_ ? context.lane().summed
+                         : SumMessages(in, context.lane().messages, out.rows, self_ != 0, buffer_);
     context.packed[layer_.table].Forward(joined_, relu, out);
   }
 
@@ -39,9 +38,10 @@ class SumConvolution final : public Convolution {
  private:
   Layer layer_;
   size_t self_;
+  bool is_summed_;
   MatrixBuffer buffer_;
   MatrixBuffer back_;
-  Matrix joined_;
+  ConstMatrix joined_;
 };
 
 // GraphSAGE's pooling: each neighbour goes through a layer, and the largest of each output counts.
@@ -260,7 +260,17 @@ class RelationConvolution final : public Convolution {
 
 }  // namespace
 
-std::unique_ptr<Convolution> MakeConvolution(const GraphModel& model, const Layer& layer) {
+Matrix SumMessages(ConstMatrix in, const WeightedLists& messages, size_t receivers, bool with_self,
+                   MatrixBuffer& buffer) {
+  const size_t self = with_self ? in.cols : 0;
+  const Matrix joined = Sized(buffer, receivers, self + in.cols);
+  Copy(in, joined.Cols(0, self));
+  kernels::Pool(in, messages.bags(), joined.Cols(self, in.cols));
+  return joined;
+}
+
+std::unique_ptr<Convolution> MakeConvolution(const GraphModel& model, size_t index) {
+  const Layer& layer = model.layers[index];
   switch (model.convolution) {
     case GraphModel::Convolution::kPool:
       return std::make_unique<PoolConvolution>(layer, model.dim());
@@ -270,7 +280,8 @@ std::unique_ptr<Convolution> MakeConvolution(const GraphModel& model, const Laye
       return std::make_unique<RelationConvolution>(layer);
     default:
       return std::make_unique<SumConvolution>(layer,
-                                              model.convolution == GraphModel::Convolution::kMean);
+                                              model.convolution == GraphModel::Convolution::kMean,
+                                              index == 0 && model.SumsFeaturesEarly());
   }
 }
 

@@ -38,7 +38,11 @@ class Convolution {
                         Matrix in_gradient) = 0;
 };
 
-std::unique_ptr<Convolution> MakeConvolution(const GraphModel& model,
-                                             const GraphModel::Layer& layer);
+// The weighted sums of the messages to the first `receivers` nodes, beside their own rows if
+// `with_self`.
+Matrix SumMessages(ConstMatrix in, const WeightedLists& messages, size_t receivers, bool with_self,
+                   MatrixBuffer& buffer);
+
+std::unique_ptr<Convolution> MakeConvolution(const GraphModel& model, size_t index);
 
 }  // namespace rowmill

@@ -98,7 +98,8 @@ Matrix Zeroed(MatrixBuffer& buffer, size_t rows, size_t cols) {
 }
 
 void Copy(ConstMatrix from, Matrix to) {
-  for (size_t row = 0; row < to.rows; ++row) std::copy_n(from[row], to.cols, to[row]);
+  for (size_t row = 0; row < to.rows && to.cols != 0; ++row)
+    std::copy_n(from[row], to.cols, to[row]);
 }
 
 void Relu(Matrix values) {

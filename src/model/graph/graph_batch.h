@@ -55,6 +55,9 @@ struct GraphLane {
   size_t first_seed = 0;  // In the batch's labels.
   // What each node, or each of R-GCN's pairs of a relation and a node, gets from which.
   WeightedLists messages;
+  // If the model SumsFeaturesEarly: what its first layer reads.
+  MatrixBuffer summed_buffer;
+  ConstMatrix summed;
   std::vector<RelationRun> runs;
   Buffer<uint32_t> receivers;
 };

@@ -91,6 +91,12 @@ struct GraphModel {
 
   size_t dim() const { return static_cast<size_t>(options.dim.value()); }
   bool is_supervised() const { return family == Family::kNetwork && !options.unsupervised; }
+  // Whether the first layer's messages are sums of plain numbers. They then depend on no weight,
+  // and are added up with the sampling.
+  bool SumsFeaturesEarly() const {
+    return (convolution == Convolution::kMean || convolution == Convolution::kGcn) &&
+           dense_width == layers[0].inputs;
+  }
   // A classifier's embedding is what its last layer reads.
   size_t EmbeddingLayers() const {
     return layers.size() - (is_supervised() && layers.size() > 1 ? 1 : 0);

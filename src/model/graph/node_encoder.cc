@@ -16,8 +16,7 @@ kernels::Bags FeatureBags(const LaneContext& context, const uint32_t* uses_of_al
 
 NodeEncoder::NodeEncoder(const GraphModel& model)
     : model_(model), buffers_(model.layers.size() + 1), gradients_(model.layers.size() + 1) {
-  for (const GraphModel::Layer& layer : model.layers)
-    layers_.push_back(MakeConvolution(model, layer));
+  for (size_t i = 0; i < model.layers.size(); ++i) layers_.push_back(MakeConvolution(model, i));
 }
 
 void NodeEncoder::Drop(const LaneContext& context, size_t layer, Matrix values) const {
@@ -30,6 +29,7 @@ void NodeEncoder::Drop(const LaneContext& context, size_t layer, Matrix values) 
 ConstMatrix NodeEncoder::Input(const LaneContext& context) {
   const size_t nodes = context.batch.subgraphs[context.index].nodes.size();
   const size_t dense_width = model_.dense_width;
+  if (model_.SumsFeaturesEarly()) return {nullptr, nodes, dense_width};
   const ConstMatrix dense =
       dense_width == 0 ? ConstMatrix() : context.batch.dense.Rows(context.lane().first_node, nodes);
   if (dense_width == model_.layers[0].inputs) return dense;

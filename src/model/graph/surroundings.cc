@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "model/graph/convolutions.h"
 
 namespace rowmill {
 namespace {
@@ -134,19 +135,14 @@ void Surroundings::Gather(size_t layers, bool training, GraphBatch& batch) {
   batch.subgraphs.resize(batch.lanes.size());
   sampler_.Sample(graph_, Hops(layers, training), seeds, batch.subgraphs);
 
-  nodes_.clear();
-  for (size_t i = 0; i < batch.lanes.size(); ++i) {
-    const Buffer<Key>& nodes = batch.subgraphs[i].nodes;
-    batch.lanes[i].first_node = nodes_.size();
-    nodes_.resize(nodes_.size() + nodes.size());
-    std::ranges::copy(nodes, nodes_.end() - std::ssize(nodes));
-  }
-  if (query_.degrees || !query_.features.empty()) graph_.LookUp(query_, nodes_, batch.node_data);
-  JoinDenseFeatures(batch);
-
   batch.sparse_offsets.assign(1, 0);
   batch.sparse_factors.clear();
+  // Features that are summed at once can pass through the cache a lane at a time, unless each
+  // lookup costs a round trip.
+  const bool by_lane = model_.SumsFeaturesEarly() && !graph_.is_remote();
+  if (!by_lane) LookUp(0, batch.lanes.size(), batch);
   for (size_t i = 0; i < batch.lanes.size(); ++i) {
+    if (by_lane) LookUp(i, i + 1, batch);
     GraphLane& lane = batch.lanes[i];
     const Subgraph& graph = batch.subgraphs[i];
     if (model_.id_width != 0) batch.uses[model_.nodes_table].Add(graph.nodes);
@@ -166,7 +162,23 @@ void Surroundings::Gather(size_t layers, bool training, GraphBatch& batch) {
         AddRelations(i, batch);
     }
     for (TableUses& uses : batch.uses) uses.EndLane();
+    if (!model_.SumsFeaturesEarly()) continue;
+    lane.summed = SumMessages(batch.dense.Rows(lane.first_node, graph.nodes.size()), lane.messages,
+                              graph.degrees.size(), model_.convolution == Convolution::kMean,
+                              lane.summed_buffer);
   }
+}
+
+void Surroundings::LookUp(size_t first_lane, size_t end_lane, GraphBatch& batch) {
+  nodes_.clear();
+  for (size_t i = first_lane; i < end_lane; ++i) {
+    const Buffer<Key>& nodes = batch.subgraphs[i].nodes;
+    batch.lanes[i].first_node = nodes_.size();
+    nodes_.resize(nodes_.size() + nodes.size());
+    std::ranges::copy(nodes, nodes_.end() - std::ssize(nodes));
+  }
+  if (query_.degrees || !query_.features.empty()) graph_.LookUp(query_, nodes_, batch.node_data);
+  JoinDenseFeatures(batch);
 }
 
 void Surroundings::JoinDenseFeatures(GraphBatch& batch) const {

@@ -19,6 +19,7 @@ class Surroundings {
 
  private:
   std::vector<Hop> Hops(size_t layers, bool training) const;
+  void LookUp(size_t first_lane, size_t end_lane, GraphBatch& batch);
   void JoinDenseFeatures(GraphBatch& batch) const;
   void AddSparseFeatures(size_t lane, bool training, GraphBatch& batch) const;
   void AddRelations(size_t lane, GraphBatch& batch);
