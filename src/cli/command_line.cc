@@ -59,15 +59,20 @@ CLI::Option* Bind(CLI::App& app, const Option& option, T* target) {
 
 template <class T>
 CLI::Option* Bind(CLI::App& app, const Option& option, std::vector<T>* target) {
-  const auto set = [&option, target](const std::vector<std::string>& texts) {
+  // An ARG is another program's flag: one word, whatever it looks like.
+  const bool is_word = option.placeholder == "ARG";
+  const auto set = [&option, target, is_word](const std::vector<std::string>& texts) {
     for (const std::string& text : texts) {
-      const std::vector<std::string_view> items =
-          option.placeholder == "FILES" ? std::vector<std::string_view>{text} : Split(text, ',');
+      const std::vector<std::string_view> items = is_word || option.placeholder == "FILES"
+                                                      ? std::vector<std::string_view>{text}
+                                                      : Split(text, ',');
       for (const std::string_view item : items)
         Assign(option.name, std::string(Trim(item)), target->emplace_back());
     }
   };
-  return app.add_option_function<std::vector<std::string>>("--" + option.name, set, option.help);
+  CLI::Option* bound =
+      app.add_option_function<std::vector<std::string>>("--" + option.name, set, option.help);
+  return is_word ? bound->allow_extra_args(false) : bound;
 }
 
 // Config files may write dense_lr for dense-lr.

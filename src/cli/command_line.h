@@ -23,6 +23,7 @@ class CommandLine {
   // command takes one positional argument if `operand` names it; that is returned.
   std::string Parse(OptionList options, const std::string& operand = "");
 
+  const std::string& command() const { return command_; }
   // The command and its arguments.
   std::vector<std::string> Words() const;
   bool json() const { return json_; }

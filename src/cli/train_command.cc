@@ -1,7 +1,7 @@
-
 #include "cli/commands.h"
 #include "cli/job.h"
 #include "cli/results.h"
+#include "cli/submission.h"
 #include "train/trainer.h"
 
 namespace rowmill {
@@ -11,8 +11,10 @@ void TrainCommand(CommandLine& line) {
   Job job(line, Job::kTraining);
   OptionList flags = options.List();
   Append(flags, "", job.List());
-  line.Parse(flags);
+  Submission submission(line, {Role::kWorker, Role::kServer});
+  line.Parse(submission.With(flags));
   if (options.out.empty()) throw InputError("--out is required: the folder for the model");
+  if (submission.is_wanted()) return submission.Run(flags);
 
   const std::vector<std::vector<std::string>> inputs = {options.data, options.valid, options.test};
   job.Run(options.out, inputs, options.Shared(), [&](Team& team, ThreadPool& pool, uint64_t id) {

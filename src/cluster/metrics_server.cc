@@ -2,7 +2,6 @@
 
 #include <httplib.h>
 
-#include "base/error.h"
 #include "base/log.h"
 #include "base/machine.h"
 
@@ -33,41 +32,17 @@ std::string RenderMetrics(TaskName task, const TaskStats& stats) {
 }
 
 MetricsServer::MetricsServer(Address address, TaskName task, const TaskStats& stats)
-    : server_(std::make_unique<httplib::Server>()) {
-  server_->new_task_queue = [] { return new httplib::ThreadPool(2); };
-  server_->set_payload_max_length(0)
-      .set_keep_alive_max_count(1)
-      .set_keep_alive_timeout(1)
-      .set_read_timeout(1);
-  // The default would let a second process share the port.
-  server_->set_socket_options([](int socket) {
-    const int yes = 1;
-    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
-  });
-  server_->Get("/healthz", [](const httplib::Request& /*request*/, httplib::Response& response) {
+    : server_(std::move(address), "--metrics") {
+  httplib::Server& routes = server_.routes();
+  routes.Get("/healthz", [](const httplib::Request& /*request*/, httplib::Response& response) {
     response.set_content("ok\n", "text/plain");
   });
-  server_->Get("/metrics",
-               [task, &stats](const httplib::Request& /*request*/, httplib::Response& response) {
-                 response.set_content(RenderMetrics(task, stats), "text/plain; version=0.0.4");
-               });
-
-  const int port = address.port == 0 ? server_->bind_to_any_port(address.host)
-                   : server_->bind_to_port(address.host, address.port) ? address.port
-                                                                       : -1;
-  if (port < 0)
-    throw InputError(
-        "--metrics: cannot listen on {}: the port is in use, or the address is not this machine's",
-        address.ToString());
-  address.port = static_cast<uint16_t>(port);
-  thread_ = std::thread([this] { server_->listen_after_bind(); });
-  while (!server_->is_running()) std::this_thread::yield();  // Until then, stop() would do nothing.
-  log::Info("{}: metrics at http://{}/metrics", task.ToString(), address.ToString());
-}
-
-MetricsServer::~MetricsServer() {
-  server_->stop();
-  thread_.join();
+  routes.Get("/metrics",
+             [task, &stats](const httplib::Request& /*request*/, httplib::Response& response) {
+               response.set_content(RenderMetrics(task, stats), "text/plain; version=0.0.4");
+             });
+  server_.Start();
+  log::Info("{}: metrics at http://{}/metrics", task.ToString(), server_.address().ToString());
 }
 
 }  // namespace rowmill

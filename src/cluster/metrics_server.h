@@ -1,15 +1,10 @@
 #pragma once
 
-#include <memory>
 #include <string>
-#include <thread>
 
 #include "cluster/address.h"
+#include "cluster/http_server.h"
 #include "cluster/task.h"
-
-namespace httplib {
-class Server;
-}
 
 namespace rowmill {
 
@@ -20,11 +15,9 @@ std::string RenderMetrics(TaskName task, const TaskStats& stats);
 class MetricsServer {
  public:
   MetricsServer(Address address, TaskName task, const TaskStats& stats);
-  ~MetricsServer();
 
  private:
-  std::unique_ptr<httplib::Server> server_;
-  std::thread thread_;
+  HttpServer server_;
 };
 
 }  // namespace rowmill

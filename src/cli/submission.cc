@@ -1,0 +1,148 @@
+#include "cli/submission.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "base/build_info.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/launch.h"
+#include "jobs/job_file.h"
+#include "jobs/plain_files.h"
+
+namespace rowmill {
+namespace {
+
+constexpr Resources kDefaultResources{.cpus = 1, .memory_mb = 2048};
+constexpr int64_t kDefaultRestarts = 5;
+// Tasks save a checkpoint when they are stopped, and then leave by themselves.
+constexpr double kDefaultGrace = 300;
+
+std::string ResourcesFlag(Role role) { return fmt::format("{}-resources", NameOf(role)); }
+
+// Flags that give these values. A --config file is thus resolved here, where it can be read.
+std::vector<std::string> Arguments(const Json& values) {
+  std::vector<std::string> words;
+  for (const auto& [name, value] : values.items()) {
+    for (const Json& item : value) {
+      words.push_back(item.is_boolean()
+                          ? "--" + name
+                          : fmt::format("--{}={}", name,
+                                        item.is_string() ? item.get<std::string>() : Dump(item)));
+    }
+  }
+  return words;
+}
+
+// The chief's last line of JSON. On Kubernetes, its other output is in the same file.
+Json ResultOf(const EndedJob& job) {
+  const std::string path = job.folder.LogPath(job.status.tasks[0].name, Stream::kOutput);
+  const std::string text = ReadFrom(path, StartOfLastLines(path, 100, 16 << 20));
+  Json result;
+  for (const std::string_view line : Split(text, '\n')) {
+    if (Json json = Json::parse(line, nullptr, false); json.is_object()) result = std::move(json);
+  }
+  if (result.is_null()) throw Error("the job succeeded, but {} does not hold its result", path);
+  return result;
+}
+
+}  // namespace
+
+Submission::Submission(const CommandLine& line, const std::vector<Role>& roles) : line_(line) {
+  for (const Role role : roles) roles_.push_back({role});
+}
+
+OptionList Submission::List() {
+  OptionList list = options_.List();
+  list[0].help = "Run as a job with logs and a page, on local, slurm or kubernetes";
+  std::ranges::find(list, "grace", &Option::name)->help =
+      "How long a task that is stopped has to save before it is killed. Default: 300";
+  for (RoleOptions& each : roles_) {
+    list.push_back(
+        {ResourcesFlag(each.role), &each.resources, "KEY=N,...",
+         fmt::format("What each {} asks for. Default: cpu=1,memory=2G,gpu=0", NameOf(each.role))});
+  }
+  list.push_back(
+      {"print-job", &print_job_, "", "Print this job as an OpenPAI file, and run nothing"});
+  return list;
+}
+
+OptionList Submission::With(OptionList flags) {
+  Append(flags, "Scheduler", List());
+  return flags;
+}
+
+bool Submission::is_wanted() {
+  if (!options_.on.empty() || print_job_) return true;
+  for (const Option& option : List()) {
+    if (option.is_set())
+      throw InputError("--{} needs --on local, slurm or kubernetes", option.name);
+  }
+  return false;
+}
+
+JobSpec Submission::Describe(const OptionList& flags, const std::string& program) const {
+  Json values = ToJson(flags);
+  for (const char* name : {"ps_hosts", "worker_hosts", "job_name", "task_index"}) {
+    if (values.contains(name))
+      throw InputError("--{} is for a task that is started by hand, and not for a whole job", name);
+  }
+  JobSpec job{.name = "rowmill-" + line_.command(),
+              .retries = values.value("max-restarts", kDefaultRestarts),
+              .hopeless_status = 2};
+  std::ranges::replace(job.name, ' ', '-');
+  values.erase("max-restarts");
+  if (line_.json() && !print_job_) values["json"] = true;
+
+  for (const auto& [role, resources] : roles_) {
+    const std::string count_flag = fmt::format("{}s", NameOf(role));
+    const int64_t count = values.value(count_flag, role == Role::kGraphServer ? 0 : 1);
+    if (count == 0) continue;
+    values[count_flag] = count;
+    RoleSpec& spec = job.roles.emplace_back(RoleSpec{
+        .name = NameOf(role),
+        .count = count,
+        .image = options_.image.empty() ? fmt::format("rowmill:{}", Version()) : options_.image,
+        .resources = ParseResources(resources, kDefaultResources, ResourcesFlag(role))});
+    std::ranges::replace(spec.name, '-', '_');
+    spec.AddStandardPorts();
+  }
+  for (RoleSpec& role : job.roles) {
+    Json own = values;
+    own.emplace("threads", role.resources.cpus);
+    role.command =
+        fmt::format("exec {} {} {}", program, line_.command(), ShellCommand(Arguments(own)));
+  }
+  return job;
+}
+
+void Submission::Run(const OptionList& flags) {
+  const bool in_image = print_job_ || Scheduler::Named(options_.on).has_containers();
+  JobSpec job = Describe(flags, in_image ? "rowmill" : ShellCommand(OwnCommand({})));
+  if (print_job_) {
+    // A file is launched many times, so nothing tells a retry from a new job but --resume.
+    if (!ToJson(flags).contains("resume")) job.retries = 0;
+    const std::string text = WriteJobFile(job);
+    return line_.Print({{"text", text}}, text);
+  }
+  if (in_image && options_.volumes.empty())
+    log::Warning("every pod must see the data and --out, but no --volume is given");
+  options_.grace = options_.grace.value_or(kDefaultGrace);
+  options_.ApplyTo(job);
+  // With this, a later attempt knows its job's checkpoints from an older model in the same folder.
+  job.variables["ROWMILL_JOB"] = job.id;
+
+  const std::optional<EndedJob> ended = Launch(line_, job, options_);
+  if (!ended) return;
+  const JobStatus& status = ended->status;
+  if (status.state == State::kSucceeded)
+    return line_.json() ? line_.Print(ResultOf(*ended), "") : void();
+  const auto failed = std::ranges::find(status.tasks, status.failed_task, &TaskStatus::name);
+  if (failed != status.tasks.end() && failed->exit_status == job.hopeless_status)
+    throw InputError("{}", FailureReport(ended->folder, status));
+  throw Error("{}", FailureReport(ended->folder, status));
+}
+
+}  // namespace rowmill

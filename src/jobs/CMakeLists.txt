@@ -1,0 +1,8 @@
+rowmill_layer(jobs PUBLIC rowmill_cluster PRIVATE PkgConfig::httplib PkgConfig::yaml OpenSSL::Crypto)
+
+foreach(kind html css js)
+  file(READ page/page.${kind} page_${kind})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS page/page.${kind})
+endforeach()
+configure_file(page/assets.cc.in page_assets.cc @ONLY)
+target_sources(rowmill_jobs PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_assets.cc)

@@ -1,0 +1,124 @@
+#include "jobs/job_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <cerrno>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/file_system.h"
+#include "base/output_file.h"
+#include "jobs/code_folder.h"
+#include "jobs/json_fields.h"
+#include "jobs/plain_files.h"
+
+namespace rowmill {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kPrivateFolder = ".rowmill";
+constexpr const char* kSpec = "job.json";
+constexpr const char* kStatus = "status.json";
+constexpr const char* kSchedulerId = "scheduler-id";
+constexpr const char* kStop = "stop";
+
+void Replace(const std::string& path, std::string_view contents) {
+  OutputFile file(path);
+  file.Write(contents);
+  file.Finish();
+}
+
+}  // namespace
+
+JobFolder::JobFolder(const std::string& path) : path_(fs::weakly_canonical(fs::absolute(path))) {
+  if (path_.size() > 1 && path_.ends_with('/')) path_.pop_back();
+}
+
+void JobFolder::Create(const JobSpec& job, const std::string& packed_code) const try {
+  const std::string spec = Serialize(job);
+  if (HasJob()) {
+    for (const TaskStatus& task : ReadStatus().tasks) {
+      for (const Stream stream : {Stream::kOutput, Stream::kErrors})
+        fs::remove(LogPath(task.name, stream));
+    }
+    fs::remove(EventsPath());
+    fs::remove(PagePath());
+  }
+  fs::remove_all(Private(""));
+  fs::create_directories(Private(""));
+  fs::permissions(Private(""), fs::perms::owner_all);  // Commands may hold secrets.
+  if (!packed_code.empty()) {
+    Replace(PackedCodePath(), packed_code);
+  } else if (!job.code_folder.empty()) {
+    CopyCode(job.code_folder, CodePath(), path_);
+  }
+  WriteStatus(JobStatus::Of(job));
+  Replace(Private(kSpec), spec);
+} catch (const fs::filesystem_error& error) {
+  throw InputError("{}: cannot write the job's logs: {}", error.path1().string(),
+                   error.code().message());
+}
+
+bool JobFolder::HasJob() const { return SizeOf(Private(kSpec)) != 0; }
+
+std::string JobFolder::ReadPrivate(const std::string& name) const {
+  // Over NFS, opening the folder refreshes its names, and a file can still go stale as it is read.
+  const Descriptor folder(open(Private("").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  std::string text = ReadFrom(Private(name));
+  if (text.empty()) text = ReadFrom(Private(name));
+  if (text.empty())
+    throw InputError("{} holds no job of yours. Name the folder that its logs went to", path_);
+  return text;
+}
+
+JobSpec JobFolder::ReadSpec() const { return ParseJobSpec(ReadPrivate(kSpec), Private(kSpec)); }
+
+JobStatus JobFolder::ReadStatus() const try {
+  auto status = ParseShallow(ReadPrivate(kStatus)).get<JobStatus>();
+  status.scheduler_id = ReadFrom(Private(kSchedulerId));
+  return status;
+} catch (const Json::exception& error) {
+  throw InputError("{} is damaged: {}", Private(kStatus), error.what());
+}
+
+void JobFolder::WriteStatus(const JobStatus& status) const {
+  Replace(Private(kStatus), Dump(ToJson(status)));
+}
+
+void JobFolder::WriteSchedulerId(const std::string& id) const {
+  Replace(Private(kSchedulerId), id);
+}
+
+void JobFolder::RequestStop() const { Replace(Private(kStop), "\n"); }
+
+bool JobFolder::IsStopRequested() const { return SizeOf(Private(kStop)) != 0; }
+
+Descriptor JobFolder::TryLockSpec() const {
+  Descriptor file(open(Private(kSpec).c_str(), O_RDWR | O_CLOEXEC));
+  if (file && flock(file.get(), LOCK_EX | LOCK_NB) == 0) return file;
+  if (errno == EWOULDBLOCK) return Descriptor();
+  throw Error("{}: cannot lock: {}", Private(kSpec), SystemMessage(errno));
+}
+
+std::string JobFolder::LogName(const std::string& task, Stream stream) {
+  return task + (stream == Stream::kOutput ? ".stdout" : ".stderr");
+}
+
+std::string JobFolder::LogPath(const std::string& task, Stream stream) const {
+  return JoinPath(path_, LogName(task, stream));
+}
+
+std::string JobFolder::EventsPath() const { return JoinPath(path_, "job-events.log"); }
+std::string JobFolder::UsagePath() const { return Private("usage.jsonl"); }
+std::string JobFolder::PagePath() const { return JoinPath(path_, "job.html"); }
+std::string JobFolder::CodePath() const { return JoinPath(path_, "staged-code"); }
+
+std::string JobFolder::PackedCodePath() const { return Private("code.tar.gz"); }
+
+std::string JobFolder::Private(const std::string& name) const {
+  return fs::path(path_) / kPrivateFolder / name;
+}
+
+}  // namespace rowmill

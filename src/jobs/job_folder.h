@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+
+#include "base/descriptor.h"
+#include "jobs/job_spec.h"
+#include "jobs/job_status.h"
+
+namespace rowmill {
+
+enum class Stream { kOutput, kErrors };
+
+// The folder that --logs names. The job's supervisor writes it, and all that shows the job reads
+// it, so nothing needs a connection to the cluster or to the launcher.
+class JobFolder {
+ public:
+  explicit JobFolder(const std::string& path);
+
+  // Makes it the folder of this job, in place of one that is over, and stages the job's code:
+  // `packed_code` if there is any, else a copy.
+  void Create(const JobSpec& job, const std::string& packed_code = "") const;
+  bool HasJob() const;
+  // These throw an InputError if it holds no job.
+  JobSpec ReadSpec() const;
+  JobStatus ReadStatus() const;
+  void WriteStatus(const JobStatus& status) const;
+
+  // Kept apart from the status, since the launcher learns it when the supervisor may have started.
+  void WriteSchedulerId(const std::string& id) const;
+  void RequestStop() const;
+  bool IsStopRequested() const;
+  // The job's description, locked for as long as any process has it open. Empty if one has.
+  Descriptor TryLockSpec() const;
+
+  const std::string& path() const { return path_; }
+  static std::string LogName(const std::string& task, Stream stream);
+  std::string LogPath(const std::string& task, Stream stream) const;
+  // What the supervisor and the scheduler have said.
+  std::string EventsPath() const;
+  std::string UsagePath() const;
+  std::string PagePath() const;
+  std::string CodePath() const;
+  // The same as one file, for tasks that cannot see this folder.
+  std::string PackedCodePath() const;
+
+ private:
+  std::string Private(const std::string& name) const;
+  std::string ReadPrivate(const std::string& name) const;
+
+  std::string path_;  // Absolute.
+};
+
+}  // namespace rowmill

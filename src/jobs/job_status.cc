@@ -1,0 +1,57 @@
+#include "jobs/job_status.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "jobs/json_fields.h"
+
+namespace rowmill {
+namespace {
+
+constexpr std::array kStateNames = {"waiting", "running", "succeeded", "failed", "stopped"};
+
+}  // namespace
+
+const char* NameOf(State state) { return kStateNames[static_cast<size_t>(state)]; }
+
+void to_json(Json& json, State state) { json = NameOf(state); }
+
+void from_json(const Json& json, State& state) {
+  const auto* found = std::ranges::find(kStateNames, json.get<std::string>());
+  if (found == kStateNames.end())
+    throw InputError("{} is not a job's state", Printable(Dump(json)));
+  state = static_cast<State>(found - kStateNames.begin());
+}
+
+JobStatus JobStatus::Of(const JobSpec& job) {
+  JobStatus status{.name = job.name, .scheduler = job.scheduler, .submitted_at = WallTime()};
+  for (const TaskSpec& task : job.Tasks())
+    status.tasks.push_back({task.name(), task.role->name, task.index});
+  return status;
+}
+
+void JobStatus::StopTasks() {
+  for (TaskStatus& task : tasks) {
+    if (IsOver(task.state)) continue;
+    task.state = State::kStopped;
+    task.reason.clear();
+  }
+}
+
+void JobStatus::End(State end, std::string why) {
+  StopTasks();
+  state = end;
+  reason = std::move(why);
+  ended_at = WallTime();
+}
+
+Json ToJson(const JobStatus& status) { return status; }
+
+double WallTime() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace rowmill

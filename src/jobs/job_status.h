@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "jobs/job_spec.h"
+#include "jobs/usage.h"
+
+namespace rowmill {
+
+// Of a job or a task. One that is stopped was ended from outside, and is not judged by how it left.
+enum class State { kWaiting, kRunning, kSucceeded, kFailed, kStopped };
+
+constexpr bool IsOver(State state) { return state != State::kWaiting && state != State::kRunning; }
+const char* NameOf(State state);
+void to_json(Json& json, State state);
+void from_json(const Json& json, State& state);
+
+struct TaskStatus {
+  std::string name;
+  std::string role;
+  int64_t index = 0;
+  State state = State::kWaiting;
+  std::string reason;  // Why it waits, or how it ended: "exited with status 3".
+  std::optional<int> exit_status;
+  std::string host;
+  std::optional<int64_t> pid;
+  int64_t restarts = 0;  // Over the whole job.
+  int64_t retries = 0;   // Of this task alone, in this attempt.
+  Figures usage;
+
+  static void Fields(auto& self, auto visit) {
+    visit("name", self.name);
+    visit("role", self.role);
+    visit("index", self.index);
+    visit("state", self.state);
+    visit("reason", self.reason);
+    visit("exit_status", self.exit_status);
+    visit("host", self.host);
+    visit("pid", self.pid);
+    visit("restarts", self.restarts);
+    visit("retries", self.retries);
+    visit("usage", self.usage);
+  }
+};
+
+// This is also what --json prints.
+struct JobStatus {
+  std::string name;
+  std::string scheduler;
+  std::string scheduler_id;
+  State state = State::kWaiting;
+  std::string reason;
+  std::string failed_task;  // The one whose failure ended the job.
+  std::string bottleneck;
+  int64_t attempt = 0;  // Runs of the whole job so far.
+  int64_t retries = 0;  // Those of them that were counted against the job's retries.
+  double submitted_at = 0;
+  std::optional<double> ended_at;
+  std::vector<TaskStatus> tasks;
+
+  // For a job that has just been submitted.
+  static JobStatus Of(const JobSpec& job);
+  // Marks the tasks that have not ended as stopped.
+  void StopTasks();
+  void End(State end, std::string why);
+
+  static void Fields(auto& self, auto visit) {
+    visit("name", self.name);
+    visit("scheduler", self.scheduler);
+    visit("scheduler_id", self.scheduler_id);
+    visit("state", self.state);
+    visit("reason", self.reason);
+    visit("failed_task", self.failed_task);
+    visit("bottleneck", self.bottleneck);
+    visit("attempt", self.attempt);
+    visit("retries", self.retries);
+    visit("submitted_at", self.submitted_at);
+    visit("ended_at", self.ended_at);
+    visit("tasks", self.tasks);
+  }
+};
+
+Json ToJson(const JobStatus& status);
+// Seconds since 1970, which hosts agree on.
+double WallTime();
+
+}  // namespace rowmill

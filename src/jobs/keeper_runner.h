@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "jobs/job_folder.h"
+#include "jobs/job_spec.h"
+#include "jobs/runner.h"
+
+namespace rowmill {
+
+// Runs each task under a keeper (keeper.h), which is a child of this process, or of the srun that
+// its role's step names. `variables` are by task number, and the job's own win over them. No
+// descendant of this process outlives the runner, and the arguments must.
+std::unique_ptr<Runner> MakeKeeperRunner(const JobSpec& job, const JobFolder& folder,
+                                         std::vector<Variables> variables);
+
+}  // namespace rowmill

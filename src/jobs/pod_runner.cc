@@ -1,0 +1,289 @@
+#include "jobs/pod_runner.h"
+
+#include <fmt/chrono.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "jobs/kubectl.h"
+#include "jobs/manifests.h"
+#include "jobs/plain_files.h"
+#include "jobs/pod_probe.h"
+
+namespace rowmill {
+namespace {
+
+constexpr double kOutagePatience = 300;
+constexpr double kStopPatience = 30;  // Beyond the job's grace.
+constexpr double kLogPatience = 10;
+constexpr double kProbeInterval = 5;
+constexpr double kProbePatience = 30;
+constexpr int kProbesAtOnce = 4;
+
+// Null if there is nothing at that JSON pointer.
+const Json& At(const Json& json, const char* pointer) {
+  static const Json kNull;
+  const Json::json_pointer path(pointer);
+  return json.contains(path) ? json[path] : kNull;
+}
+
+std::string TextAt(const Json& json, const char* pointer) {
+  const Json& value = At(json, pointer);
+  return value.is_string() ? value.get<std::string>() : "";
+}
+
+int64_t NumberAt(const Json& json, const char* pointer) {
+  return std::atoll(TextAt(json, pointer).c_str());
+}
+
+std::string Explained(const Json& cause) {
+  const std::string message = TextAt(cause, "/message");
+  return TextAt(cause, "/reason") + (message.empty() ? "" : ": ") + message;
+}
+
+// What the supervisor needs to know of a pod.
+struct Pod {
+  explicit Pod(const Json& json)
+      : name(TextAt(json, "/metadata/name")),
+        node(TextAt(json, "/spec/nodeName")),
+        is_deleted(!At(json, "/metadata/deletionTimestamp").is_null()) {
+    const Json& state = At(json, "/status/containerStatuses/0/state");
+    has_started = state.contains("running") || state.contains("terminated");
+    waiting = Explained(At(json, "/status/initContainerStatuses/0/state/waiting"));
+    if (waiting.empty()) waiting = Explained(At(state, "/waiting"));
+    for (const Json& condition : At(json, "/status/conditions")) {
+      const std::string type = TextAt(condition, "/type");
+      const bool holds = TextAt(condition, "/status") == "True";
+      if (type == "PodScheduled" && !holds) waiting = Explained(condition);
+      if (type == "DisruptionTarget" && holds) disruption = Explained(condition);
+    }
+    if (const Json& code = At(state, "/terminated/exitCode"); code.is_number()) {
+      const std::string why = TextAt(state, "/terminated/reason");
+      const bool is_plain = why.empty() || why == "Error" || why == "Completed";
+      exit = {code.get<int>(), fmt::format("exited with status {}{}", code.get<int>(),
+                                           is_plain ? "" : " (" + why + ")")};
+    } else if (TextAt(json, "/status/phase") == "Failed") {
+      const std::string why = Explained(At(json, "/status"));
+      exit = {std::nullopt, fmt::format("could not run{}{}. See: kubectl describe pod {}",
+                                        why.empty() ? "" : ": ", why, name)};
+    }
+  }
+
+  std::string name;
+  std::string node;
+  bool is_deleted;
+  bool has_started = false;
+  std::string waiting;
+  std::string disruption;
+  std::optional<TaskEvent::Exited> exit;
+};
+
+struct Listing {
+  size_t jobs = 0;
+  std::map<std::tuple<int64_t, int64_t, int64_t>, Pod>
+      pods;  // By role, index and earlier failures.
+};
+
+class PodRunner final : public Runner {
+ public:
+  PodRunner(const JobSpec& job, const JobFolder& folder, const JobStatus& status)
+      : job_(job), folder_(folder), status_(status), watches_(tasks_.size()) {}
+
+  void Start() override {
+    folder_.WriteSchedulerId(selector_);
+    RunKubectl(job_, {"create", "--filename=-"},
+               Manifests(job_, status_.attempt, ReadFrom(folder_.PackedCodePath())));
+  }
+
+  std::vector<TaskEvent> Poll() override {
+    Sleep(0.1);
+    std::vector<TaskEvent> events;
+    Probe(events);
+    if (Now() < list_at_) return events;
+    try {
+      Compare(List(), events);
+      failing_since_.reset();
+    } catch (const Error& error) {
+      if (!failing_since_) log::Warning("{}; trying again", error.what());
+      failing_since_ = failing_since_.value_or(Now());
+      if (Now() > *failing_since_ + kOutagePatience)
+        throw Interrupted("the cluster is out of reach. The job goes on unwatched");
+    }
+    return events;
+  }
+
+  // The Job's controller makes the new pod.
+  void Rerun(size_t task) override { watches_[task] = {}; }
+
+  void Stop() override try {
+    RunKubectl(job_, {"delete", ManifestKinds(job_), "--selector=" + selector_, "--wait=false"});
+    const auto is_running = [](const auto& entry) { return !entry.second.exit; };
+    const double deadline = Now() + job_.grace_seconds + kStopPatience;
+    while (std::ranges::any_of(List().pods, is_running)) {
+      if (Now() > deadline) throw Error("some are still there");
+      Sleep(list_at_ - Now());
+    }
+    for (Watch& watch : watches_) FinishLog(watch);
+  } catch (const Error& error) {
+    log::Warning("could not remove the pods of {}: {}", selector_, error.what());
+  }
+
+ private:
+  // The kubectl processes that attend to one task's pod.
+  struct Watch {
+    std::string pod;
+    std::unique_ptr<Process> log;
+    double log_alive_at = 0;
+    std::unique_ptr<Capture> probe;
+    double probed_at = 0;
+  };
+
+  Listing List() {
+    const double started_at = Now();
+    list_at_ = started_at + 1;
+    const Json answer = Json::parse(
+        RunKubectl(job_, {"get", "jobs,pods", "--selector=" + selector_, "--output=json"}), nullptr,
+        false);
+    list_at_ = Now() + std::max(0.5, 4 * (Now() - started_at));
+    if (!At(answer, "/items").is_array()) throw Error("kubectl did not answer with a list");
+    Listing listing;
+    for (const Json& item : answer["items"]) {
+      if (TextAt(item, "/kind") == "Job") {
+        ++listing.jobs;
+        continue;
+      }
+      const Json& notes = At(item, "/metadata/annotations");
+      listing.pods.emplace(
+          std::tuple(std::atoll(At(item, "/metadata/labels").value(kRoleLabel, "").c_str()),
+                     NumberAt(notes, "/batch.kubernetes.io~1job-completion-index"),
+                     NumberAt(notes, "/batch.kubernetes.io~1job-index-failure-count")),
+          item);
+    }
+    return listing;
+  }
+
+  void Compare(const Listing& listing, std::vector<TaskEvent>& events) {
+    if (listing.jobs < job_.roles.size())
+      return events.push_back(
+          {0, Verdict{State::kStopped, "its Jobs were deleted from the cluster"}});
+    // These go last. Kubernetes deletes a role's pods once its rule is met, and that is no failure.
+    std::vector<TaskEvent> deletions;
+    for (size_t task = 0; task < tasks_.size(); ++task) {
+      const TaskStatus& known = status_.tasks[task];
+      if (IsOver(known.state)) continue;
+      const int64_t role = tasks_[task].role - job_.roles.data();
+      const auto found = listing.pods.find({role, known.index, known.retries});
+      const Pod* pod = found == listing.pods.end() ? nullptr : &found->second;
+      if (pod != nullptr && !pod->disruption.empty()) {
+        events.push_back({task, Verdict{.state = State::kFailed,
+                                        .reason = fmt::format("the cluster took {} away ({})",
+                                                              known.name, pod->disruption),
+                                        .is_disruption = true}});
+      } else if (pod != nullptr && !pod->is_deleted) {
+        Follow(task, *pod, events);
+      } else if (pod != nullptr || !watches_[task].pod.empty() || known.state == State::kRunning) {
+        deletions.push_back(
+            {task, TaskEvent::Exited{std::nullopt, "was lost: its pod was deleted"}});
+      } else {
+        events.push_back({task, TaskEvent::Waiting{Now() < started_at_ + kLogPatience
+                                                       ? ""
+                                                       : "Kubernetes has not made its pod"}});
+      }
+    }
+    events.insert(events.end(), deletions.begin(), deletions.end());
+  }
+
+  void Follow(size_t task, const Pod& pod, std::vector<TaskEvent>& events) {
+    Watch& watch = watches_[task];
+    watch.pod = pod.name;
+    const bool is_new = status_.tasks[task].state == State::kWaiting;
+    if (pod.has_started) {
+      if (is_new) events.push_back({task, TaskEvent::Started{pod.node}});
+      // A stream that ends just before its pod is seen to has not been cut.
+      const std::optional<ProcessExit> end = watch.log ? watch.log->Poll() : std::nullopt;
+      if (!end) watch.log_alive_at = Now();
+      const bool was_cut =
+          end && (pod.exit ? end->status != 0 : Now() > watch.log_alive_at + kLogPatience);
+      if (!watch.log || was_cut) CopyLog(task, !is_new);
+    }
+    if (pod.exit) {
+      FinishLog(watch);
+      events.push_back({task, *pod.exit});
+    } else if (!pod.has_started) {
+      events.push_back({task, TaskEvent::Waiting{pod.waiting}});
+    }
+  }
+
+  // Kubernetes keeps both of a container's streams as one.
+  void CopyLog(size_t task, bool resume) {
+    const std::string path = folder_.LogPath(status_.tasks[task].name, Stream::kOutput);
+    std::vector<std::string> words = {"logs", watches_[task].pod, "--container", kTaskContainer,
+                                      "--follow"};
+    if (struct stat file{}; resume && stat(path.c_str(), &file) == 0 && file.st_size != 0)
+      words.push_back(fmt::format("--since-time={:%FT%TZ}", fmt::gmtime(file.st_mtime)));
+    watches_[task].log = std::make_unique<Process>(Program{.arguments = Kubectl(job_, words),
+                                                           .output = OpenForAppending(path).get(),
+                                                           .errors = STDERR_FILENO});
+  }
+
+  static void FinishLog(Watch& watch) {
+    for (const double deadline = Now() + kLogPatience;
+         watch.log && !watch.log->Poll() && Now() < deadline;)
+      Sleep(0.01);
+    watch = {};
+  }
+
+  void Probe(std::vector<TaskEvent>& events) {
+    int running = 0;
+    for (size_t task = 0; task < watches_.size(); ++task) {
+      Watch& watch = watches_[task];
+      if (!watch.probe) continue;
+      if (!watch.probe->is_finished() && Now() < watch.probed_at + kProbePatience) {
+        ++running;
+        continue;
+      }
+      try {
+        events.push_back({task, ParseProbe(std::exchange(watch.probe, nullptr)->Output(0))});
+      } catch (const Error&) {
+        // The pod has ended, or this user may not exec. The figures are absent.
+      }
+    }
+    for (size_t tried = 0; tried < watches_.size() && running < kProbesAtOnce; ++tried) {
+      Watch& watch = watches_[next_probe_++ % watches_.size()];
+      if (!watch.log || watch.probe || Now() < watch.probed_at + kProbeInterval) continue;
+      watch.probe =
+          std::make_unique<Capture>(Kubectl(job_, {"exec", watch.pod, "--container", kTaskContainer,
+                                                   "--", "sh", "-c", ProbeScript()}));
+      watch.probed_at = Now();
+      ++running;
+    }
+  }
+
+  const JobSpec& job_;
+  const JobFolder& folder_;
+  const JobStatus& status_;
+  const std::vector<TaskSpec> tasks_ = job_.Tasks();
+  const std::string selector_ =
+      fmt::format("{}={}", kAttemptLabel, AttemptName(job_, status_.attempt));
+  const double started_at_ = Now();
+  std::vector<Watch> watches_;
+  double list_at_ = 0;
+  std::optional<double> failing_since_;
+  size_t next_probe_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> MakePodRunner(const JobSpec& job, const JobFolder& folder,
+                                      const JobStatus& status) {
+  return std::make_unique<PodRunner>(job, folder, status);
+}
+
+}  // namespace rowmill

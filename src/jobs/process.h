@@ -1,0 +1,81 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/descriptor.h"
+#include "jobs/job_spec.h"
+
+namespace rowmill {
+
+struct Program {
+  std::vector<std::string> arguments;  // The first is looked for on the PATH.
+  Variables variables;                 // Over this process's own.
+  std::string folder;
+  // Borrowed descriptors for the standard streams. Negative for /dev/null.
+  int input = -1;
+  int output = -1;
+  int errors = -1;
+  // Whether it is killed when the thread that started it ends, however that happens.
+  bool dies_with_parent = true;
+};
+
+struct ProcessExit {
+  int status = 0;      // As a shell gives it: 128 more than a signal's number.
+  std::string reason;  // "exited with status 3"
+};
+
+// A child, in a session of its own so that it gets only the signals that are meant for it.
+class Process {
+ public:
+  // Throws an Error if the program cannot be started.
+  explicit Process(const Program& program);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  // Kills it, unless it has ended or been released.
+  ~Process();
+
+  pid_t pid() const { return pid_; }
+  // Nothing while it runs.
+  const std::optional<ProcessExit>& Poll();
+  void Release() { is_released_ = true; }
+
+ private:
+  pid_t pid_;
+  std::optional<ProcessExit> exit_;
+  bool is_released_ = false;
+};
+
+struct Pipe {
+  Pipe();
+  Descriptor reader;
+  Descriptor writer;
+};
+
+// A program whose output is collected.
+class Capture {
+ public:
+  explicit Capture(const std::vector<std::string>& arguments, const std::string& input = "");
+
+  bool is_finished() { return process_.Poll().has_value(); }
+  // Waits for its standard output. Throws an Error with what it said if it fails or takes too long.
+  std::string Output(double seconds);
+
+ private:
+  std::string name_;
+  Descriptor output_;
+  Descriptor errors_;
+  Process process_;
+};
+
+// The command line that runs this rowmill with these arguments.
+std::vector<std::string> OwnCommand(const std::vector<std::string>& arguments);
+// As one word of a shell's command line.
+std::string ShellQuoted(const std::string& text);
+std::string ShellCommand(const std::vector<std::string>& words);
+void Sleep(double seconds);
+
+}  // namespace rowmill

@@ -1,0 +1,213 @@
+#include "jobs/supervisor.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "base/output_file.h"
+#include "jobs/page.h"
+#include "jobs/plain_files.h"
+#include "jobs/rules.h"
+#include "jobs/usage_history.h"
+
+namespace rowmill {
+namespace {
+
+constexpr double kSaveInterval = 0.5;
+constexpr double kLongestPause = 30;
+
+class Supervisor {
+ public:
+  Supervisor(const JobSpec& job, const JobFolder& folder, const Scheduler& scheduler)
+      : job_(job), folder_(folder), scheduler_(scheduler) {
+    if (status_.tasks.size() != tasks_.size()) throw Error("{} holds another job", folder.path());
+  }
+
+  State Run() {
+    bool adopt = scheduler_.has_containers() && status_.state == State::kRunning;
+    for (int pauses = 0;; adopt = false) {
+      const double started_at = Now();
+      const std::optional<Verdict> verdict = Attempt(adopt);
+      if (!verdict) return Leave();
+      const Retry retry = RetryAfter(*verdict, job_, status_.retries);
+      if (retry == Retry::kNo) return End(*verdict);
+
+      std::string count;
+      if (retry == Retry::kCounted && ++status_.retries <= job_.retries)
+        count = fmt::format(" (retry {} of {})", status_.retries, job_.retries);
+      log::Warning("{}; running the job again{}", verdict->reason, count);
+      Wait("it is about to run again");
+      // A job that fails at once must not spin.
+      const double until = started_at + std::min(0.1 * std::exp2(pauses++), kLongestPause);
+      while (Now() < until && !InterruptRequested() && !folder_.IsStopRequested()) Sleep(0.05);
+    }
+  }
+
+ private:
+  // Nothing if this supervisor must leave.
+  std::optional<Verdict> Attempt(bool adopt) {
+    if (InterruptRequested()) return std::nullopt;
+    if (!adopt && folder_.IsStopRequested()) return Stopped();
+    if (!adopt) ResetTasks();
+    runner_ = scheduler_.MakeRunner(job_, folder_, status_);
+    std::optional<Verdict> verdict;
+    try {
+      if (!adopt) runner_->Start();
+      verdict = Watch();
+    } catch (const Interrupted& reason) {
+      log::Warning("{}", reason.what());
+    } catch (const Error& error) {
+      verdict = Verdict{State::kFailed, error.what()};
+    }
+    if (verdict && verdict->state != State::kStopped && scheduler_.IsTakingJobAway())
+      verdict.reset();
+    if (verdict || !scheduler_.has_containers()) {
+      runner_->Stop();
+      status_.StopTasks();
+    }
+    runner_.reset();
+    return verdict;
+  }
+
+  void ResetTasks() {
+    for (TaskStatus& task : status_.tasks) {
+      const int64_t restarts = task.restarts + (status_.attempt == 0 ? 0 : 1);
+      task = {.name = task.name, .role = task.role, .index = task.index, .restarts = restarts};
+    }
+    ++status_.attempt;
+    status_.state = State::kRunning;
+    status_.reason = status_.failed_task = "";
+    status_.ended_at.reset();
+    Save();
+  }
+
+  std::optional<Verdict> Watch() {
+    verdict_ = Judge(job_, status_);
+    while (!verdict_) {
+      if (folder_.IsStopRequested()) return Stopped();
+      const std::vector<TaskEvent> events = runner_->Poll();
+      if (InterruptRequested()) return std::nullopt;
+      for (const TaskEvent& event : events) {
+        if (!verdict_) std::visit([&](const auto& what) { Take(event.task, what); }, event.what);
+      }
+      is_saved_ &= events.empty();
+      if (!is_saved_ && Now() > saved_at_ + kSaveInterval) Save();
+    }
+    return verdict_;
+  }
+
+  void Take(size_t number, const TaskEvent::Waiting& waiting) {
+    TaskStatus& task = status_.tasks[number];
+    if (std::exchange(task.reason, waiting.reason) != waiting.reason && !waiting.reason.empty())
+      log::Info("{} is waiting: {}", task.name, waiting.reason);
+  }
+
+  void Take(size_t number, const TaskEvent::Started& started) {
+    TaskStatus& task = status_.tasks[number];
+    task.state = State::kRunning;
+    task.reason.clear();
+    task.exit_status.reset();
+    task.host = started.host;
+    task.pid = started.pid;
+    history_.Reset(number);
+  }
+
+  void Take(size_t number, const Figures& reading) {
+    usage_file_.Write(history_.Add(number, reading, WallTime()), folder_.UsagePath());
+  }
+
+  void Take(size_t number, const TaskEvent::Exited& exit) {
+    TaskStatus& task = status_.tasks[number];
+    const RoleSpec& role = *tasks_[number].role;
+    task.state = exit.status == 0 ? State::kSucceeded : State::kFailed;
+    task.reason = exit.reason;
+    task.exit_status = exit.status;
+    if (task.state == State::kFailed && exit.can_run_again && RetriesTask(role, task)) {
+      task.state = State::kWaiting;
+      ++task.restarts;
+      log::Warning("{} {}; running it again (retry {} of {})", task.name, exit.reason,
+                   ++task.retries, role.task_retries);
+      return runner_->Rerun(number);
+    }
+    verdict_ = Judge(job_, status_);
+    if (task.state == State::kFailed && (!verdict_ || verdict_->task != task.name))
+      log::Warning("{} {}", task.name, exit.reason);
+  }
+
+  void Take(size_t /*number*/, const Verdict& verdict) { verdict_ = verdict; }
+
+  static Verdict Stopped() { return {State::kStopped, "it was asked to stop"}; }
+
+  State End(const Verdict& verdict) {
+    status_.failed_task = verdict.task;
+    status_.End(verdict.state, verdict.reason);
+    RecordEnd(folder_, status_);
+    return status_.state;
+  }
+
+  State Leave() {
+    if (scheduler_.has_containers()) {
+      Save();
+    } else {
+      Wait("its tasks were stopped from outside");
+    }
+    return status_.state;
+  }
+
+  void Wait(const char* reason) {
+    status_.state = State::kWaiting;
+    status_.reason = reason;
+    Save();
+  }
+
+  void Save() {
+    folder_.WriteStatus(status_);
+    saved_at_ = Now();
+    is_saved_ = true;
+  }
+
+  const JobSpec& job_;
+  const JobFolder& folder_;
+  const Scheduler& scheduler_;
+  const std::vector<TaskSpec> tasks_ = job_.Tasks();
+  JobStatus status_ = folder_.ReadStatus();
+  UsageHistory history_{status_};
+  const Descriptor usage_file_ = OpenForAppending(folder_.UsagePath());
+  std::unique_ptr<Runner> runner_;
+  std::optional<Verdict> verdict_;
+  double saved_at_ = 0;
+  bool is_saved_ = true;
+};
+
+}  // namespace
+
+State Supervise(const JobSpec& job, const JobFolder& folder, const Scheduler& scheduler) {
+  const bool is_known = folder.HasJob() && folder.ReadSpec().id == job.id;
+  const State state = is_known ? folder.ReadStatus().state : State::kWaiting;
+  if (IsOver(state) && scheduler.has_containers()) return state;
+  // A batch script that is submitted by hand, or once more, starts a new job.
+  if (!is_known || IsOver(state)) folder.Create(job);
+  dup2(OpenForAppending(folder.EventsPath()).get(), STDERR_FILENO);
+  std::signal(SIGPIPE, SIG_IGN);
+  return Supervisor(job, folder, scheduler).Run();
+}
+
+void RecordEnd(const JobFolder& folder, const JobStatus& status) {
+  // The page comes first, so that whoever sees the end finds it.
+  try {
+    OutputFile page(folder.PagePath());
+    page.Write(JobPage(Snapshot(folder, status)));
+    page.Finish();
+  } catch (const Error& error) {
+    log::Warning("{}", error.what());
+  }
+  folder.WriteStatus(status);
+}
+
+}  // namespace rowmill

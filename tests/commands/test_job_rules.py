@@ -1,0 +1,229 @@
+"""What holds wherever a job runs: each test runs here, on a real Slurm and on Kubernetes."""
+
+import json
+import os
+import re
+import shlex
+
+import pytest
+
+from jobs import (
+    AWKWARD,
+    LONG_TRAINING,
+    TRAINING,
+    User,
+    by_name,
+    chief_result,
+    processes_with,
+    role,
+    text_of,
+    training_job,
+    write_job,
+)
+from kubernetes_cluster import kubernetes_cluster
+from slurm_cluster import slurm_cluster
+from support import saved_step, train, wait_until
+
+FOREVER = "sleep 300"
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with slurm_cluster("CPUs=16 RealMemory=16000 Gres=gpu:2") as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def kubernetes():
+    with kubernetes_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["local", "slurm", "kubernetes"])
+def user(request, tmp_path):
+    prefix = () if request.param == "local" else request.getfixturevalue(request.param).prefix
+    with User(tmp_path, prefix, request.param) as user:
+        yield user
+
+
+@pytest.fixture(scope="module", params=["generated", "criteo"])
+def data(request, clicks):
+    if request.param == "generated":
+        return clicks
+    return request.getfixturevalue("real") / "criteo/train.tsv"
+
+
+def once(folder, name):
+    """A shell test that holds only the first time that it is made."""
+    return f"mkdir {folder}/{name} 2>/dev/null"
+
+
+def after(path):
+    return f"until [ -e {path} ]; do sleep 0.05; done"
+
+
+def test_a_parameter_server_job_gives_the_one_process_model(user, data, tmp_path):
+    status = user.launch(training_job(tmp_path, data, TRAINING))
+    assert set(by_name(status).values()) == {"succeeded"}
+    result = chief_result(user.logs)
+    assert result["digest"] == train(data, tmp_path / "alone", *TRAINING)["digest"]
+    assert len(result["tasks"]) == 3
+
+
+def test_a_failure_ends_the_job_with_the_task_and_its_last_lines(user, tmp_path):
+    job = write_job(
+        tmp_path, role("ps", FOREVER), role("worker", "seq 100; echo out of luck >&2; exit 7")
+    )
+    result = user.run(*user.launch_words(job), status=1)
+    assert "[worker-0] 1\n" in result.stdout
+    report = result.stderr.split("\nerror: ")[-1]
+    assert report.startswith("job test failed: worker-0 exited with status 7\n")
+    assert "\n  100\n" in report
+    assert "\n  50\n" not in report
+    assert "\n  out of luck\n" in report
+    assert by_name(user.job("status")) == {"ps-0": "stopped", "worker-0": "failed"}
+    wait_until(lambda: not processes_with(user.mark))
+
+
+def test_enough_successes_end_the_job_and_its_server(user, tmp_path):
+    work = f"[ $PAI_TASK_INDEX != 1 ] || {FOREVER}"
+    job = write_job(tmp_path, role("ps", FOREVER), role("worker", work, 3, minSucceededTaskCount=2))
+    status = user.launch(job)
+    assert list(by_name(status).values()) == ["stopped", "succeeded", "stopped", "succeeded"]
+
+
+def test_failures_below_the_count_are_borne_and_at_it_are_not(user, tmp_path):
+    def job(failures):
+        work = f"[ $PAI_TASK_INDEX -ge {failures} ] || exit 3; [ {failures} = 1 ] || {FOREVER}"
+        return write_job(tmp_path, role("worker", work, 3, minFailedTaskCount=2))
+
+    assert list(by_name(user.launch(job(1))).values()) == ["failed", "succeeded", "succeeded"]
+    status = user.launch(job(2), status=1)
+    assert list(by_name(status).values()) == ["failed", "failed", "stopped"]
+    assert list(by_name(status, "exit_status").values()) == [3, 3, None]
+
+
+def test_a_retry_runs_every_task_again(user, tmp_path):
+    server = f"echo up; touch {tmp_path}/up; {FOREVER}"
+    worker = f"{after(tmp_path / 'up')}; rm {tmp_path}/up; echo try; ! {once(tmp_path, 'failed')}"
+    roles = role("ps", server), role("worker", worker, minSucceededTaskCount=1)
+    status = user.launch(write_job(tmp_path, *roles, retryCount=5))
+    assert (status["attempt"], by_name(status, "restarts")) == (2, {"ps-0": 1, "worker-0": 1})
+    assert text_of(user.logs / "worker-0.stdout") == "try\ntry\n"
+
+
+def test_a_task_outside_a_gang_is_retried_alone(user, tmp_path):
+    def v2_role(line, **fields):
+        resources = {"cpu": 1, "memoryMB": 100, "gpu": 0}
+        return {"dockerImage": "a", "resourcePerInstance": resources, "commands": [line]} | fields
+
+    job = {
+        "protocolVersion": 2,
+        "name": "test",
+        "prerequisites": [{"name": "a", "type": "dockerimage", "uri": "example/image"}],
+        "secrets": {"word": "sesame"},
+        "extras": {"gangAllocation": False},
+        "taskRoles": {
+            "ps": v2_role(FOREVER),
+            "worker": v2_role(
+                f"echo <% $secrets.word %> $PAI_PORT_LIST_worker_0_http; ! {once(tmp_path, 'x')}",
+                taskRetryCount=1,
+            ),
+        },
+    }
+    (tmp_path / "job.yaml").write_text(json.dumps(job))
+    status = user.launch("job.yaml")
+    assert (status["attempt"], by_name(status, "restarts")) == (1, {"ps-0": 0, "worker-0": 1})
+    first, second = text_of(user.logs / "worker-0.stdout").splitlines()
+    assert first == second
+    assert first.startswith("sesame ")
+
+
+def test_variables_code_and_awkward_text_reach_the_tasks(user, tmp_path):
+    code = tmp_path / "my code"
+    (code / ".git").mkdir(parents=True)
+    (code / "noise").write_bytes(os.urandom(1 << 20))  # More than one ConfigMap holds.
+    (code / "show.py").write_text(
+        "#!/usr/bin/env python3\nimport json, os, sys\n"
+        "print(json.dumps([sys.argv[1], sorted(os.listdir()), dict(os.environ)]))"
+    )
+    (code / "show.py").chmod(0o755)
+    ports = [{"label": "data", "portNumber": 2}]
+    job = write_job(
+        tmp_path,
+        role("PS_server", f"./show.py {shlex.quote(AWKWARD)}", portList=ports),
+        role("worker", f"'my code/show.py' {shlex.quote(AWKWARD)}", 2, gpuNumber=1, cpuNumber=2),
+        jobEnvs={"TEXT": AWKWARD, "RATE": 0.10, "ON": True, "WORD": "no"},
+        codeDir="my code",
+    )
+    user.logs = tmp_path / "logs %j $(x) 'y'"
+    user.launch(job)
+    names = ["PS_server-0", "worker-0", "worker-1"]
+    outputs = [json.loads(text_of(user.logs / f"{name}.stdout")) for name in names]
+    for name, (argument, files, variables) in zip(names, outputs):
+        role_name, index = name.split("-")
+        assert (argument, files) == (AWKWARD, ["my code", "noise", "show.py"])
+        expected = {
+            "TEXT": AWKWARD,
+            "RATE": "0.1",
+            "ON": "true",
+            "WORD": "no",
+            "PAI_JOB_NAME": "test",
+            "PAI_TASK_ROLE_LIST": "PS_server,worker",
+            "PAI_TASK_ROLE_TASK_COUNT_worker": "2",
+            "PAI_RESOURCE_worker": "1,2,100,64",
+            "PAI_CURRENT_TASK_ROLE_NAME": role_name,
+            "PAI_CURRENT_TASK_ROLE_CURRENT_TASK_INDEX": index,
+            "PAI_CURRENT_CONTAINER_IP": variables[f"PAI_HOST_IP_{role_name}_{index}"],
+            "PAI_CURRENT_CONTAINER_PORT": variables[f"PAI_PORT_LIST_{role_name}_{index}_http"],
+            "PAI_HOST_IP_psserver_0": variables["PAI_HOST_IP_PS_server_0"],
+            "PAI_TASK_ROLE_worker_HOST_LIST": outputs[0][2]["PAI_TASK_ROLE_worker_HOST_LIST"],
+        }
+        assert {key: variables.get(key) for key in expected} == expected
+        assert re.fullmatch(r"\d+,\d+", variables["PAI_PORT_LIST_PS_server_0_data"])
+        assert len(set(variables["PAI_TASK_ROLE_worker_HOST_LIST"].split(","))) == 2
+    assert outputs[0][2]["CUDA_VISIBLE_DEVICES"] == ""
+    assert not list(tmp_path.rglob("pwned"))
+
+
+def test_status_logs_and_stop_of_a_detached_job(user, tmp_path):
+    line = f"trap 'echo saving; exit' TERM; echo one; echo two; {FOREVER} & wait"
+    job = write_job(tmp_path, role("worker", line, 2), retryCount=-1)
+    assert user.run(*user.launch_words(job, "--detach")).stdout == f"{user.logs}\n"
+    wait_until(lambda: set(by_name(user.job("status")).values()) == {"running"})
+    for task in ("worker-0", "worker-1"):
+        user.wait_for_line(task, "two")
+    assert "[worker-1] one\n" in user.run("job", "logs", user.logs).stdout
+    assert user.run("job", "logs", user.logs, "--task", "worker-0", "--tail", 1).stdout == "two\n"
+    assert "not over" in user.run(*user.launch_words(job), status=2).stderr
+
+    follower = user.start("job", "logs", user.logs, "--task", "worker-1", "--follow")
+    status = user.job("stop")
+    assert (status["state"], status["attempt"]) == ("stopped", 1)
+    assert user.finish(follower).stdout == "one\ntwo\nsaving\n"
+    wait_until(lambda: not processes_with(user.mark))
+
+
+def test_train_needs_no_job_file(user, clicks, tmp_path):
+    (tmp_path / "flags.toml").write_text(f'on = "{user.on}"\nworkers = 2\ndata = "{clicks}"\n')
+    line = ["train", "--config", "flags.toml", "--out", tmp_path / "it's a model", *TRAINING]
+    result = json.loads(user.run(*line, "--worker-resources", "cpu=2,memory=1G", "--json").stdout)
+    assert result["digest"] == train(clicks, tmp_path / "alone", *TRAINING)["digest"]
+    assert [task["role"] for task in result["tasks"]] == ["worker", "worker", "server"]
+
+
+def test_a_job_that_slurm_requeues_halfway_gives_the_same_model(slurm, data, tmp_path):
+    with User(tmp_path, slurm.prefix, "slurm") as user:
+        job = training_job(tmp_path, data, LONG_TRAINING)
+        launcher = user.start(*user.launch_words(job, "--json"))
+        wait_until(lambda: saved_step(tmp_path / "model") > 0)
+        number = user.job("status")["scheduler_id"]
+        slurm.run("scontrol", "requeue", number)
+        wait_until(lambda: slurm.run("squeue", "-h", "-j", number, "-o", "%T") == "PENDING\n")
+        assert user.job("status")["state"] == "waiting"
+        slurm.run("scontrol", "update", f"JobId={number}", "StartTime=now")
+        status = json.loads(user.finish(launcher).stdout)
+    assert (status["state"], status["attempt"], status["retries"]) == ("succeeded", 2, 0)
+    result = chief_result(user.logs)
+    assert 0 < result["resumed_from_step"] < result["step"]
+    assert result["digest"] == train(data, tmp_path / "alone", *LONG_TRAINING)["digest"]
