@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/launch.h"
+#include "data/input_files.h"
 #include "jobs/job_file.h"
 #include "jobs/plain_files.h"
 
@@ -34,6 +35,15 @@ std::vector<std::string> Arguments(const Json& values) {
     }
   }
   return words;
+}
+
+// A mistyped name should not have to wait its turn in a queue.
+void CheckInputs(const OptionList& flags) {
+  for (const Option& flag : flags) {
+    if (flag.placeholder != "FILES") continue;
+    if (!CanReread(FindInputFiles(*std::get<std::vector<std::string>*>(flag.target))))
+      throw InputError("every worker reads --{}, so in a job it cannot be a pipe", flag.name);
+  }
 }
 
 // The chief's last line of JSON. On Kubernetes, its other output is in the same file.
@@ -124,9 +134,15 @@ void Submission::Run(const OptionList& flags) {
   if (print_job_) {
     // A file is launched many times, so nothing tells a retry from a new job but --resume.
     if (!ToJson(flags).contains("resume")) job.retries = 0;
+    // OpenPAI would take <% for a template. It can only stand within single quotes.
+    for (RoleSpec& role : job.roles) {
+      for (size_t at = 0; (at = role.command.find("<%", at)) != std::string::npos;)
+        role.command.insert(++at, "''");
+    }
     const std::string text = WriteJobFile(job);
     return line_.Print({{"text", text}}, text);
   }
+  if (!in_image && !options_.dry_run) CheckInputs(flags);
   if (in_image && options_.volumes.empty())
     log::Warning("every pod must see the data and --out, but no --volume is given");
   options_.grace = options_.grace.value_or(kDefaultGrace);

@@ -1,11 +1,11 @@
 // Both libraries report what they meet as events, from which one builder makes the tree.
 
-#include <yaml-cpp/eventhandler.h>
-#include <yaml-cpp/yaml.h>
+#include <yaml.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <set>
 #include <sstream>
 
@@ -15,6 +15,13 @@
 #include "jobs/document.h"
 
 namespace rowmill {
+namespace {
+
+size_t LineAt(std::string_view text, size_t offset) {
+  return 1 + static_cast<size_t>(std::ranges::count(text.substr(0, offset), '\n'));
+}
+
+}  // namespace
 
 class Field::Builder {
  public:
@@ -59,11 +66,6 @@ class Field::Builder {
     open_.pop_back();
     return open_.empty() ? root_ = std::move(field)
                          : open_.back().field.children_.emplace_back(std::move(field));
-  }
-
-  const Field& Add(Kind kind, const std::string& text = "") {
-    Open(kind, text);
-    return Close();
   }
 
   void AddCopy(const Field& field) {
@@ -159,8 +161,8 @@ class Field::JsonReader final : public Json::json_sax_t {
     return builder_;
   }
   bool Add(Kind kind, const std::string& text) {
-    Here().Add(kind, text);
-    return true;
+    Here().Open(kind, text);
+    return Close();
   }
   bool Open(Kind kind) {
     Here().Open(kind);
@@ -178,82 +180,102 @@ class Field::JsonReader final : public Json::json_sax_t {
   size_t line_ = 1;
 };
 
-class Field::YamlReader final : public YAML::EventHandler {
+class Field::YamlReader {
  public:
-  explicit YamlReader(Builder& builder) : builder_(builder) {}
+  YamlReader(const std::string& text, Builder& builder) : text_(text), builder_(builder) {
+    if (yaml_parser_initialize(&parser_) == 0) throw std::bad_alloc();
+    yaml_parser_set_input_string(&parser_, reinterpret_cast<const yaml_char_t*>(text.data()),
+                                 text.size());
+  }
+  YamlReader(const YamlReader&) = delete;
+  YamlReader& operator=(const YamlReader&) = delete;
+  ~YamlReader() { yaml_parser_delete(&parser_); }
 
-  void Read(const std::string& text) try {
-    std::istringstream stream(text);
-    YAML::Parser parser(stream);
-    // Only one more, which may be empty: on some faults the parser finds empty documents forever.
-    if (parser.HandleNextDocument(*this)) parser.HandleNextDocument(*this);
-    if (parser) builder_.Fail("not valid YAML: there is more text after the job");
-  } catch (const YAML::Exception& error) {
-    builder_.MoveTo(static_cast<size_t>(std::max(error.mark.line, 0)) + 1);
-    builder_.Fail("not valid YAML: " + Printable(error.msg, 200));
+  void Read() {
+    for (yaml_event_t event; yaml_parser_parse(&parser_, &event) != 0;) {
+      const std::unique_ptr<yaml_event_t, void (*)(yaml_event_t*)> owner(&event, yaml_event_delete);
+      if (event.type == YAML_STREAM_END_EVENT) return;
+      builder_.MoveTo(event.start_mark.line + 1);
+      Take(event);
+    }
+    builder_.MoveTo(parser_.error == YAML_READER_ERROR ? LineAt(text_, parser_.problem_offset)
+                                                       : parser_.problem_mark.line + 1);
+    builder_.Fail(
+        fmt::format("not valid YAML: {}", parser_.problem ? parser_.problem : "too large"));
   }
-
-  void OnDocumentStart(const YAML::Mark& /*mark*/) override {}
-  void OnDocumentEnd() override { is_finished_ = true; }
-  void OnNull(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    if (!is_finished_) Remember(anchor, At(mark).Add(Kind::kNull));
-  }
-  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
-                const std::string& text) override {
-    if (At(mark).wants_key()) return builder_.Key(text);
-    Remember(anchor, builder_.Add(Kind::kText, text));
-  }
-  void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
-    if (!anchored_.contains(anchor)) At(mark).Fail("an alias must name a value that has ended");
-    At(mark).AddCopy(anchored_[anchor]);
-  }
-  void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
-                       YAML::EmitterStyle::value /*style*/) override {
-    Open(mark, Kind::kList, anchor);
-  }
-  void OnMapStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
-                  YAML::EmitterStyle::value /*style*/) override {
-    Open(mark, Kind::kMap, anchor);
-  }
-  void OnSequenceEnd() override { Close(); }
-  void OnMapEnd() override { Close(); }
 
  private:
-  Builder& At(const YAML::Mark& mark) {
-    builder_.MoveTo(static_cast<size_t>(mark.line) + 1);
-    if (is_finished_) builder_.Fail("a second document starts here, but a file holds one job");
-    return builder_;
-  }
-  void Open(const YAML::Mark& mark, Kind kind, YAML::anchor_t anchor) {
-    At(mark).Open(kind);
-    open_anchors_.push_back(anchor);
-  }
-  void Close() {
-    Remember(open_anchors_.back(), builder_.Close());
-    open_anchors_.pop_back();
-  }
-  void Remember(YAML::anchor_t anchor, const Field& field) {
-    if (anchor != YAML::NullAnchor) anchored_[anchor] = field;
+  static std::string AsText(const yaml_char_t* text) {
+    return text == nullptr ? "" : reinterpret_cast<const char*>(text);
   }
 
+  void Take(const yaml_event_t& event) {
+    switch (event.type) {
+      case YAML_SCALAR_EVENT:
+        return TakeScalar(event);
+      case YAML_SEQUENCE_START_EVENT:
+        return Open(Kind::kList, event.data.sequence_start.anchor);
+      case YAML_MAPPING_START_EVENT:
+        return Open(Kind::kMap, event.data.mapping_start.anchor);
+      case YAML_SEQUENCE_END_EVENT:
+      case YAML_MAPPING_END_EVENT:
+        return Close();
+      case YAML_ALIAS_EVENT:
+        if (const auto found = anchored_.find(AsText(event.data.alias.anchor));
+            found != anchored_.end())
+          return builder_.AddCopy(found->second);
+        builder_.Fail("an alias must name a value that has ended");
+      case YAML_DOCUMENT_END_EVENT:
+        is_finished_ = true;
+        return;
+      default:
+        return;
+    }
+  }
+
+  void TakeScalar(const yaml_event_t& event) {
+    const auto& scalar = event.data.scalar;
+    const std::string text(reinterpret_cast<const char*>(scalar.value), scalar.length);
+    if (builder_.wants_key()) return builder_.Key(text);
+    const bool is_null =
+        scalar.plain_implicit != 0 && (text.empty() || text == "~" || Lower(text) == "null");
+    if (is_null && is_finished_) return;  // A stray --- at the end.
+    is_null ? Open(Kind::kNull, scalar.anchor) : Open(Kind::kText, scalar.anchor, text);
+    Close();
+  }
+
+  void Open(Kind kind, const yaml_char_t* anchor, const std::string& text = "") {
+    if (is_finished_) builder_.Fail("a second document starts here, but a file holds one job");
+    builder_.Open(kind, text);
+    open_anchors_.push_back(AsText(anchor));
+  }
+
+  void Close() {
+    const Field& field = builder_.Close();
+    if (!open_anchors_.back().empty()) anchored_[open_anchors_.back()] = field;
+    open_anchors_.pop_back();
+  }
+
+  const std::string& text_;
   Builder& builder_;
+  yaml_parser_t parser_;
   bool is_finished_ = false;
-  std::vector<YAML::anchor_t> open_anchors_;
-  std::map<YAML::anchor_t, Field> anchored_;
+  std::vector<std::string> open_anchors_;
+  std::map<std::string, Field> anchored_;
 };
 
 Field Field::Parse(const std::string& text, const std::string& file) {
   Builder builder(file);
-  // Both parsers would take it for the end of the file.
+  // The JSON parser would take it for the end of the file.
   if (const size_t at = text.find('\0'); at != std::string::npos) {
-    builder.MoveTo(1 + static_cast<size_t>(std::count(text.data(), &text[at], '\n')));
+    builder.MoveTo(LineAt(text, at));
     builder.Fail("it holds a NUL byte, so it is not text");
   }
   const std::string_view start = Trim(text);
   if (start.starts_with('{') || start.starts_with('[') || start.starts_with('/')) {
     JsonReader(text, builder).Read();
   } else {
-    YamlReader(builder).Read(text);
+    YamlReader(text, builder).Read();
   }
   return builder.Finish();
 }

@@ -30,6 +30,7 @@ void Load(const Json& json, T& value) {
 }
 template <class T>
 void Load(const Json& json, std::optional<T>& value) {
+  value.reset();
   if (!json.is_null()) json.get_to(value.emplace());
 }
 

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <filesystem>
@@ -23,7 +24,8 @@
 namespace rowmill {
 namespace {
 
-constexpr double kReadingInterval = 1;
+constexpr double kShortestInterval = 0.25;
+constexpr double kLongestInterval = 1;
 
 class Keeper {
  public:
@@ -78,10 +80,14 @@ class Keeper {
                   .errors = OpenForAppending(order.errors_path).get()});
     channel_.Send({{"started", task.pid()}});
     channel_.Send({{"reading", start}});
-    for (double read_at = Now(); !task.Poll() && !is_stopping(); Listen(kReadingInterval / 4)) {
+    // Readings come more often at first, so that a short job has some.
+    double interval = kShortestInterval;
+    for (double read_at = Now() + interval; !task.Poll() && !is_stopping();
+         Listen(kShortestInterval)) {
       ReapOrphans(task.pid());
-      if (Now() < read_at + kReadingInterval) continue;
-      read_at = Now();
+      if (Now() < read_at) continue;
+      interval = std::min(interval * 1.2, kLongestInterval);
+      read_at = Now() + interval;
       channel_.Send({{"reading", meter.Read()}});
     }
     const ProcessExit exit = EndAll(task, order.grace_seconds);

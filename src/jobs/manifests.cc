@@ -23,21 +23,26 @@ constexpr size_t kCodePartBytes = 900 << 10;  // A ConfigMap holds 1 MiB.
 constexpr size_t kMaxCodeParts = 16;
 constexpr int64_t kFirstPort = 20000;
 
-// Its arguments are the command and the seconds of grace.
+// Its arguments are the command and the seconds of grace. It has no $( or $$, so that it reads the
+// same in the manifest as in the pod.
 constexpr const char* kTaskScript = R"(# A server cannot listen on its own name until DNS has it.
-tries=60
-while command -v getent >/dev/null && [ $tries -gt 0 ] && ! getent ahosts "$PAI_CURRENT_CONTAINER_IP" >/dev/null; do
-  tries=$((tries - 1)); sleep 1
+for _ in `command -v getent >/dev/null && seq 60`; do
+  getent ahosts "$PAI_CURRENT_CONTAINER_IP" >/dev/null && break
+  sleep 1
 done
-shell=$(command -v bash || echo sh)
-[ $$ = 1 ] || exec "$shell" -c "$1"
-# As a container's first process: pass SIGTERM on to all the others, and wait for them.
+shell=`command -v bash || echo sh`
+read -r pid _ </proc/self/stat
+[ "$pid" = 1 ] || exec "$shell" -c "$1"
+# As a container's first process, pass SIGTERM on to all the others and wait for them.
 trap : TERM
 "$shell" -c "$1" &
 wait $!
-status=$? tries=$2
+status=$?
 kill -TERM -1 2>/dev/null
-while [ $tries -gt 0 ] && kill -0 -1 2>/dev/null; do tries=$((tries - 1)); sleep 1; done
+for _ in `seq "$2"`; do
+  kill -0 -1 2>/dev/null || break
+  sleep 1
+done
 exit $status
 )";
 
@@ -200,7 +205,7 @@ class ManifestWriter {
         job_.commands_are_secret ? "$(ROWMILL_COMMAND)" : Literal(role.command);
     Json container = {{"name", kTaskContainer},
                       {"image", role.image},
-                      {"command", {"sh", "-c", Literal(kTaskScript), "task"}},
+                      {"command", {"sh", "-c", kTaskScript, "task"}},
                       {"args", Json::array({command, std::to_string(grace)})},
                       {"resources", {{"requests", amounts}, {"limits", amounts}}},
                       {"env", Environment(number)}};

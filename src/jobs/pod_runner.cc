@@ -22,10 +22,12 @@ namespace {
 
 constexpr double kOutagePatience = 300;
 constexpr double kStopPatience = 30;  // Beyond the job's grace.
+constexpr double kPodPatience = 20;
 constexpr double kLogPatience = 10;
 constexpr double kProbeInterval = 5;
 constexpr double kProbePatience = 30;
 constexpr int kProbesAtOnce = 4;
+constexpr const char* kDeleted = "it was deleted";
 
 // Null if there is nothing at that JSON pointer.
 const Json& At(const Json& json, const char* pointer) {
@@ -48,12 +50,13 @@ std::string Explained(const Json& cause) {
   return TextAt(cause, "/reason") + (message.empty() ? "" : ": ") + message;
 }
 
+bool IsDeleted(const Json& object) { return !At(object, "/metadata/deletionTimestamp").is_null(); }
+
 // What the supervisor needs to know of a pod.
 struct Pod {
   explicit Pod(const Json& json)
-      : name(TextAt(json, "/metadata/name")),
-        node(TextAt(json, "/spec/nodeName")),
-        is_deleted(!At(json, "/metadata/deletionTimestamp").is_null()) {
+      : name(TextAt(json, "/metadata/name")), node(TextAt(json, "/spec/nodeName")) {
+    if (IsDeleted(json)) disruption = kDeleted;
     const Json& state = At(json, "/status/containerStatuses/0/state");
     has_started = state.contains("running") || state.contains("terminated");
     waiting = Explained(At(json, "/status/initContainerStatuses/0/state/waiting"));
@@ -78,7 +81,6 @@ struct Pod {
 
   std::string name;
   std::string node;
-  bool is_deleted;
   bool has_started = false;
   std::string waiting;
   std::string disruption;
@@ -148,15 +150,16 @@ class PodRunner final : public Runner {
   Listing List() {
     const double started_at = Now();
     list_at_ = started_at + 1;
+    // Pods first: if one is gone because its Job was deleted, the Job is then gone too.
     const Json answer = Json::parse(
-        RunKubectl(job_, {"get", "jobs,pods", "--selector=" + selector_, "--output=json"}), nullptr,
+        RunKubectl(job_, {"get", "pods,jobs", "--selector=" + selector_, "--output=json"}), nullptr,
         false);
     list_at_ = Now() + std::max(0.5, 4 * (Now() - started_at));
     if (!At(answer, "/items").is_array()) throw Error("kubectl did not answer with a list");
     Listing listing;
     for (const Json& item : answer["items"]) {
       if (TextAt(item, "/kind") == "Job") {
-        ++listing.jobs;
+        listing.jobs += IsDeleted(item) ? 0 : 1;
         continue;
       }
       const Json& notes = At(item, "/metadata/annotations");
@@ -173,31 +176,27 @@ class PodRunner final : public Runner {
     if (listing.jobs < job_.roles.size())
       return events.push_back(
           {0, Verdict{State::kStopped, "its Jobs were deleted from the cluster"}});
-    // These go last. Kubernetes deletes a role's pods once its rule is met, and that is no failure.
-    std::vector<TaskEvent> deletions;
+    std::optional<Verdict> disruption;
     for (size_t task = 0; task < tasks_.size(); ++task) {
       const TaskStatus& known = status_.tasks[task];
       if (IsOver(known.state)) continue;
       const int64_t role = tasks_[task].role - job_.roles.data();
       const auto found = listing.pods.find({role, known.index, known.retries});
       const Pod* pod = found == listing.pods.end() ? nullptr : &found->second;
-      if (pod != nullptr && !pod->disruption.empty()) {
-        events.push_back({task, Verdict{.state = State::kFailed,
-                                        .reason = fmt::format("the cluster took {} away ({})",
-                                                              known.name, pod->disruption),
-                                        .is_disruption = true}});
-      } else if (pod != nullptr && !pod->is_deleted) {
+      const bool was_seen = !watches_[task].pod.empty() || known.state == State::kRunning;
+      if (pod != nullptr && pod->disruption.empty()) {
         Follow(task, *pod, events);
-      } else if (pod != nullptr || !watches_[task].pod.empty() || known.state == State::kRunning) {
-        deletions.push_back(
-            {task, TaskEvent::Exited{std::nullopt, "was lost: its pod was deleted"}});
-      } else {
-        events.push_back({task, TaskEvent::Waiting{Now() < started_at_ + kLogPatience
-                                                       ? ""
-                                                       : "Kubernetes has not made its pod"}});
+      } else if (pod != nullptr || was_seen) {
+        disruption = Verdict{.state = State::kFailed,
+                             .reason = fmt::format("the pod of {} was taken away ({})", known.name,
+                                                   pod == nullptr ? kDeleted : pod->disruption),
+                             .is_disruption = true};
+      } else if (Now() > started_at_ + kPodPatience) {
+        events.push_back({task, TaskEvent::Waiting{"Kubernetes has not made its pod"}});
       }
     }
-    events.insert(events.end(), deletions.begin(), deletions.end());
+    // This goes last, since Kubernetes also deletes a role's pods once its rule is met.
+    if (disruption) events.push_back({0, *disruption});
   }
 
   void Follow(size_t task, const Pod& pod, std::vector<TaskEvent>& events) {

@@ -137,9 +137,15 @@ class Slurm final : public Scheduler {
   }
 
   // Slurm changes a job's state before it signals the tasks, and signals them in no fixed order.
-  bool IsTakingJobAway() const override try {
-    return Query(ProcessVariable("SLURM_JOB_ID")).state != "RUNNING";
-  } catch (const Error&) {
+  bool IsTakingJobAway() const override {
+    // The same round of signals may kill the first squeue.
+    for (int tries = 0; tries < 2; ++tries) {
+      try {
+        return Query(ProcessVariable("SLURM_JOB_ID")).state != "RUNNING";
+      } catch (const Error& error) {
+        if (tries != 0) log::Warning("{}", error.what());
+      }
+    }
     return false;
   }
 };

@@ -155,6 +155,9 @@ class Supervisor {
     if (scheduler_.has_containers()) {
       Save();
     } else {
+      for (TaskStatus& task : status_.tasks) {
+        if (task.state == State::kFailed) task.state = State::kStopped;
+      }
       Wait("its tasks were stopped from outside");
     }
     return status_.state;

@@ -95,7 +95,7 @@ Figures TaskMeter::Read() {
     reading["cpu_seconds"] += process.cpu_seconds;
     reading["memory_bytes"] += static_cast<double>(process.resident_bytes);
   }
-  AddTraffic(processes, reading);
+  if (!processes.empty()) AddTraffic(processes, reading);
 
   std::string metrics;
   for (const fs::path& file : Entries(metrics_folder())) {

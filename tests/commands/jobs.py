@@ -4,15 +4,26 @@ import contextlib
 import json
 import os
 import shlex
+import signal
 import subprocess
 from pathlib import Path
 
 from support import SMALL, command, wait_until
 
 TRAINING = [*SMALL, "--epochs", "2"]
-LONG_TRAINING = [*SMALL, "--epochs", "60", "--checkpoint-every", "100"]
+LONG_TRAINING = [*SMALL, "--epochs", "20", "--checkpoint-every", "100"]
+FOREVER = "sleep 300"
 # What a shell, a YAML or JSON reader, Slurm or Kubernetes would each make something of.
 AWKWARD = "a'b\" $(touch pwned) `id` $$ $(HOME) \\n é😀\u2028 %j\nJOB\n#SBATCH --hold\n---\nx: y # z"
+
+
+def once(folder, name):
+    """A shell test that holds only the first time that it is made."""
+    return f"mkdir {folder}/{name} 2>/dev/null"
+
+
+def after(path):
+    return f"until [ -e {path} ]; do sleep 0.05; done"
 
 
 def role(name, line, tasks=1, **fields):
@@ -121,12 +132,17 @@ class User:
     def wait_for_line(self, task, line):
         wait_until(lambda: line in text_of(self.logs / f"{task}.stdout").splitlines())
 
+    def kill_all(self):
+        """All that this user's commands have started on this machine."""
+        while found := processes_with(self.mark):
+            for pid in found:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        for pid in processes_with(self.mark):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, 9)
+        self.kill_all()
         for process in self.started:
             process.communicate()

@@ -1,4 +1,4 @@
-"""What holds wherever a job runs: each test runs here, on a real Slurm and on Kubernetes."""
+"""Jobs on this machine, on a real Slurm, and through a real Kubernetes API server."""
 
 import json
 import os
@@ -9,11 +9,14 @@ import pytest
 
 from jobs import (
     AWKWARD,
+    FOREVER,
     LONG_TRAINING,
     TRAINING,
     User,
+    after,
     by_name,
     chief_result,
+    once,
     processes_with,
     role,
     text_of,
@@ -22,12 +25,12 @@ from jobs import (
 )
 from kubernetes_cluster import kubernetes_cluster
 from slurm_cluster import slurm_cluster
-from support import saved_step, train, wait_until
+from support import ROOT, saved_step, train, wait_until
 
-FOREVER = "sleep 300"
+SAVES = """trap 'trap "" TERM; sleep 0.5; echo saved; exit 1' TERM"""
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def slurm():
     with slurm_cluster("CPUs=16 RealMemory=16000 Gres=gpu:2") as cluster:
         yield cluster
@@ -46,20 +49,11 @@ def user(request, tmp_path):
         yield user
 
 
-@pytest.fixture(scope="module", params=["generated", "criteo"])
-def data(request, clicks):
-    if request.param == "generated":
-        return clicks
-    return request.getfixturevalue("real") / "criteo/train.tsv"
-
-
-def once(folder, name):
-    """A shell test that holds only the first time that it is made."""
-    return f"mkdir {folder}/{name} 2>/dev/null"
-
-
-def after(path):
-    return f"until [ -e {path} ]; do sleep 0.05; done"
+@pytest.fixture(scope="module")
+def data(clicks):
+    """Real Criteo rows where they are at hand, and else generated ones."""
+    criteo = ROOT.parent / "shared/data/clicks/criteo/train.tsv"
+    return criteo if criteo.exists() else clicks
 
 
 def test_a_parameter_server_job_gives_the_one_process_model(user, data, tmp_path):
@@ -101,6 +95,14 @@ def test_failures_below_the_count_are_borne_and_at_it_are_not(user, tmp_path):
     status = user.launch(job(2), status=1)
     assert list(by_name(status).values()) == ["failed", "failed", "stopped"]
     assert list(by_name(status, "exit_status").values()) == [3, 3, None]
+
+
+def test_with_no_thresholds_the_job_waits_for_all_and_bears_failures(user, tmp_path):
+    late = role("late", f"{after(tmp_path / 'failed')}; sleep 1; echo finished")
+    bad = role("bad", f"touch {tmp_path}/failed; exit 3", minFailedTaskCount=None)
+    result = user.run(*user.launch_words(write_job(tmp_path, late, bad)))
+    assert "warning: bad-0 exited with status 3" in result.stderr
+    assert "[late-0] finished\njob test succeeded" in result.stdout
 
 
 def test_a_retry_runs_every_task_again(user, tmp_path):
@@ -187,7 +189,7 @@ def test_variables_code_and_awkward_text_reach_the_tasks(user, tmp_path):
 
 
 def test_status_logs_and_stop_of_a_detached_job(user, tmp_path):
-    line = f"trap 'echo saving; exit' TERM; echo one; echo two; {FOREVER} & wait"
+    line = f"{SAVES}; echo one; echo two; {FOREVER} & wait"
     job = write_job(tmp_path, role("worker", line, 2), retryCount=-1)
     assert user.run(*user.launch_words(job, "--detach")).stdout == f"{user.logs}\n"
     wait_until(lambda: set(by_name(user.job("status")).values()) == {"running"})
@@ -200,7 +202,7 @@ def test_status_logs_and_stop_of_a_detached_job(user, tmp_path):
     follower = user.start("job", "logs", user.logs, "--task", "worker-1", "--follow")
     status = user.job("stop")
     assert (status["state"], status["attempt"]) == ("stopped", 1)
-    assert user.finish(follower).stdout == "one\ntwo\nsaving\n"
+    assert user.finish(follower).stdout == "one\ntwo\nsaved\n"
     wait_until(lambda: not processes_with(user.mark))
 
 
@@ -227,3 +229,121 @@ def test_a_job_that_slurm_requeues_halfway_gives_the_same_model(slurm, data, tmp
     result = chief_result(user.logs)
     assert 0 < result["resumed_from_step"] < result["step"]
     assert result["digest"] == train(data, tmp_path / "alone", *LONG_TRAINING)["digest"]
+
+
+def test_slurm_gives_each_role_its_own_resources_on_the_right_nodes(clicks, tmp_path):
+    nodes = "CPUs=2 RealMemory=2000", "CPUs=8 RealMemory=8000 Gres=gpu:2"
+    with slurm_cluster(*nodes) as slurm, User(tmp_path, slurm.prefix, "slurm") as user:
+        job = json.loads(training_job(tmp_path, clicks, TRAINING).read_text())
+        for each in job["taskRoles"]:
+            each["command"] = f"echo $SLURM_CPUS_PER_TASK gpu$CUDA_VISIBLE_DEVICES; {each['command']}"
+        job["taskRoles"][0]["cpuNumber"] = 1
+        status = user.launch(write_job(tmp_path, *job["taskRoles"]))
+    assert by_name(status, "host") == {"ps-0": "node1", "worker1-0": "node2", "worker2-0": "node2"}
+    given = [text_of(user.logs / f"{name}.stdout").split("\n")[0] for name in by_name(status)]
+    assert sorted(given) == ["1 gpu", "2 gpu0", "2 gpu1"]
+    assert re.search(r"listens on 10.77.0.2:\d+ with TLS", text_of(user.logs / "ps-0.stderr"))
+    assert chief_result(user.logs)["digest"] == train(clicks, tmp_path / "alone", *TRAINING)["digest"]
+
+
+def test_a_slurm_that_counts_only_cores(tmp_path):
+    node = "Sockets=1 CoresPerSocket=4 ThreadsPerCore=2"
+    with slurm_cluster(node, counted="CR_Core") as slurm, User(tmp_path, slurm.prefix, "slurm") as user:
+        job = write_job(tmp_path, role("a", "true", 2, gpuNumber=1), role("b", "true", cpuNumber=3))
+        warnings = user.run(*user.launch_words(job)).stderr
+    assert "does not count memory" in warnings
+    assert "has no GPUs" in warnings
+
+
+def test_slurm_s_own_answers_reach_the_user(slurm, tmp_path):
+    with User(tmp_path, slurm.prefix, "slurm") as user:
+        job = write_job(tmp_path, role("worker", f"{SAVES}; echo up; {FOREVER} & wait"), retryCount=3)
+        refused = user.run(*user.launch_words(job, "--scheduler-arg", "--partition=none"), status=1)
+        assert "invalid partition specified: none" in refused.stderr
+
+        comment = 'a "b" #c \\d, $(e)'
+        flags = "--detach", "--scheduler-arg", "--hold", "--scheduler-arg", f"worker:--comment={comment}"
+        number = user.launch(job, *flags)["scheduler_id"]
+        assert slurm.run("squeue", "-h", "-j", number, "-o", "%k") == comment + "\n"
+        assert user.job("status")["reason"] == "Slurm has it as PENDING (JobHeldUser)"
+        assert user.job("stop")["state"] == "stopped"
+
+        launcher = user.start(*user.launch_words(job))
+        user.wait_for_line("worker-0", "up")
+        launcher.terminate()
+        assert "the job goes on" in user.finish(launcher, 1).stderr
+        slurm.run("scancel", user.job("status")["scheduler_id"])
+        user.run("job", "logs", user.logs, "--follow")
+        status = user.job("status")
+        assert (status["state"], status["reason"]) == ("stopped", "Slurm ended it as CANCELLED")
+        assert status["retries"] == 0
+        assert text_of(user.logs / "worker-0.stdout") == "up\nsaved\n"
+
+
+def test_the_printed_batch_script_can_be_submitted_by_hand(slurm, tmp_path):
+    with User(tmp_path, slurm.prefix, "slurm") as user:
+        job = write_job(tmp_path, role("worker", f"printf %s {shlex.quote(AWKWARD)}"))
+        script = user.run(*user.launch_words(job, "--dry-run")).stdout
+        assert not user.logs.exists()
+        slurm.run("sbatch", input=script, cwd=tmp_path)
+        wait_until((user.logs / "job.html").exists)
+        wait_until(lambda: user.job("status")["state"] == "succeeded")
+    assert text_of(user.logs / "worker-0.stdout") == AWKWARD
+
+
+def test_the_api_server_accepts_the_printed_manifests(kubernetes, tmp_path):
+    (tmp_path / "code").mkdir()
+    roles = (
+        role("PS_1", AWKWARD, 2, memoryMB=512, shmMB=256, minFailedTaskCount=None),
+        role("ps.1", "true", portList=[{"label": "a", "beginAt": 2222}]),
+        role("w" * 100, "true", 3, cpuNumber=4, gpuNumber=2, minFailedTaskCount=2, minSucceededTaskCount=3),
+    )
+    job = write_job(tmp_path, *roles, jobName="9_" + "Long." * 30, codeDir="code")
+    with User(tmp_path, on="kubernetes") as user:
+        text = user.run(*user.launch_words(job, "--dry-run", "--volume", "data:/data,/srv:/srv")).stdout
+    answer = kubernetes.kubectl("apply", "--dry-run=server", "-f", "-", "-o", "json", input=text)
+    service, code, *jobs = json.loads(answer)["items"]
+    assert (service["kind"], code["kind"]) == ("Service", "ConfigMap")
+    assert len({job["metadata"]["name"] for job in jobs}) == 3
+    server, _, worker = (job["spec"] for job in jobs)
+    assert (server["completions"], server.get("maxFailedIndexes")) == (2, None)
+    assert (worker["maxFailedIndexes"], worker["successPolicy"]) == (1, {"rules": [{"succeededCount": 3}]})
+    server, worker = (spec["template"]["spec"]["containers"][0] for spec in (server, worker))
+    assert server["resources"]["limits"] == {"cpu": "1", "memory": "512Mi"}
+    assert worker["resources"]["limits"] == {"cpu": "4", "memory": "100Mi", "nvidia.com/gpu": "2"}
+    assert worker["image"] == "example/image:1"
+    assert {"name": "PAI_PORT_LIST_ps.1_0_a", "value": "2222"} in worker["env"]
+    assert {"/data", "/srv"} < {mount["mountPath"] for mount in worker["volumeMounts"]}
+
+
+def test_pods_outlive_their_supervisor_and_an_eviction_costs_no_retry(kubernetes, tmp_path):
+    with User(tmp_path, kubernetes.prefix, "kubernetes") as user:
+        job = write_job(tmp_path, role("worker", f"echo up; {FOREVER}"))
+        selector = user.launch(job, "--detach")["scheduler_id"]
+        user.wait_for_line("worker-0", "up")
+        wait_until(lambda: by_name(user.job("status")) == {"worker-0": "running"})
+        user.kill_all()
+        (pod,) = kubernetes.call(f"pods?labelSelector={selector}")["items"]
+        name = pod["metadata"]["name"]
+        assert user.job("status")["state"] == "running"
+
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        kubernetes.call(f"pods/{name}/eviction", "POST", eviction)
+        wait_until(lambda: text_of(user.logs / "worker-0.stdout") == "up\nup\n")
+        status = user.job("status")
+        assert (status["attempt"], status["retries"]) == (2, 0)
+
+        kubernetes.kubectl("delete", "jobs", "--selector", status["scheduler_id"])
+        user.run("job", "logs", user.logs, "--follow")
+        assert user.job("status")["reason"] == "its Jobs were deleted from the cluster"
+        assert "test-" not in kubernetes.kubectl("get", "jobs,services", "-o", "name")
+
+
+def test_kubernetes_s_own_answers_reach_the_user(kubernetes, tmp_path):
+    with User(tmp_path, kubernetes.prefix, "kubernetes") as user:
+        job = write_job(tmp_path, role("worker", "true"))
+        refused = user.run(*user.launch_words(job, "--scheduler-arg=--namespace=none"), status=1)
+        assert 'namespaces "none" not found' in refused.stderr
+        user.launch(job, "--image", "absent", "--detach")
+        wait_until(lambda: by_name(user.job("status"), "reason")["worker-0"] == "ErrImagePull: not found")
+        assert user.job("stop")["state"] == "stopped"

@@ -1,0 +1,234 @@
+#include <numeric>
+
+#include "cluster/metrics_server.h"
+#include "jobs/job_file.h"
+#include "jobs/plain_files.h"
+#include "jobs/pod_probe.h"
+#include "jobs/process.h"
+#include "jobs/rules.h"
+#include "jobs/slurm_script.h"
+#include "jobs/usage_history.h"
+#include "support.h"
+
+namespace rowmill {
+namespace {
+
+using testing::DoubleEq;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+using testing::Pair;
+
+JobSpec RandomJob(Random& random) {
+  JobSpec job;
+  for (uint64_t roles = 1 + random.Below(3); roles > 0; --roles) {
+    RoleSpec& role = job.roles.emplace_back();
+    role.name = "role" + std::to_string(roles);
+    role.count = 1 + static_cast<int64_t>(random.Below(4));
+    for (auto* threshold : {&role.failures_to_fail, &role.successes_to_succeed}) {
+      *threshold = 1 + random.Below(role.count);
+      if (random.Below(2) == 0) threshold->reset();
+    }
+  }
+  return job;
+}
+
+// The model counts down what each role may still bear, as the tasks end in a random order.
+TEST(RulesTest, TheFirstThresholdThatIsReachedDecides) {
+  std::map<std::string, int> endings;
+  for (uint64_t seed = 0; seed < 2000; ++seed) {
+    Random random = TestRandom(seed);
+    const JobSpec job = ParseJobSpec(Serialize(RandomJob(random)), "");
+    JobStatus status = JobStatus::Of(job);
+    std::map<std::pair<std::string, State>, int64_t> left;
+    for (const RoleSpec& role : job.roles) {
+      left[{role.name, State::kFailed}] = role.failures_to_fail.value_or(-1);
+      left[{role.name, State::kSucceeded}] = role.successes_to_succeed.value_or(-1);
+    }
+    std::vector<size_t> running(status.tasks.size());
+    std::iota(running.begin(), running.end(), 0);
+    std::optional<State> expected;
+    while (!expected) {
+      ASSERT_FALSE(Judge(job, status)) << "seed " << seed;
+      std::swap(running[random.Below(running.size())], running.back());
+      TaskStatus& task = status.tasks[running.back()];
+      running.pop_back();
+      task.state = random.Below(3) == 0 ? State::kFailed : State::kSucceeded;
+      if (--left[{task.role, task.state}] == 0) {
+        expected = task.state;
+        ++endings[NameOf(task.state)];
+      } else if (running.empty()) {
+        expected = State::kSucceeded;
+        ++endings["all ended"];
+      }
+    }
+    ASSERT_EQ(Judge(job, status).value_or(Verdict{State::kRunning}).state, expected)
+        << "seed " << seed;
+  }
+  EXPECT_EQ(endings.size(), 3);
+}
+
+TEST(RulesTest, RetriesFollowTheCountAndTheKindOfFailure) {
+  const auto retries = [](int64_t count, int64_t used) {
+    const JobSpec job{.retries = count, .hopeless_status = 2};
+    std::string answers;
+    for (const Verdict& verdict :
+         {Verdict{State::kSucceeded}, Verdict{.state = State::kFailed, .exit_status = 1},
+          Verdict{.state = State::kFailed, .exit_status = 2},
+          Verdict{.state = State::kFailed, .is_disruption = true}, Verdict{State::kStopped}})
+      answers += "-cf"[static_cast<int>(RetryAfter(verdict, job, used))];
+    return answers;
+  };
+  EXPECT_EQ(retries(0, 0), "---f-");
+  EXPECT_EQ(retries(2, 1), "-c-f-");
+  EXPECT_EQ(retries(2, 2), "---f-");
+  EXPECT_EQ(retries(JobSpec::kRetryForever, 99), "-c-f-");
+  EXPECT_EQ(retries(JobSpec::kRerunForever, 99), "cccf-");
+}
+
+TEST(JobFileTest, DamagedFilesAreReadOrRefusedWithALine) {
+  const std::string json = R"({"jobName": "a", "jobEnvs": {"A": 1}, "taskRoles": [{"name": "b",
+      "command": "c", "taskNumber": 2, "portList": [{"label": "d"}], "minFailedTaskCount": null}]})";
+  const std::string yaml =
+      "protocolVersion: 2\nname: a\nparameters: &p {x: [1, 2]}\ntaskRoles:\n  b:\n    <<: *p\n"
+      "    resourcePerInstance: {cpu: 1, memoryMB: 9}\n    commands: ['<% $parameters.x[1] %>']\n";
+  const std::string_view marks = "{}[]:,\"'\n -&*<%>.0a\xff";
+  int read = 0;
+  for (uint64_t seed = 0; seed < 4000; ++seed) {
+    Random random = TestRandom(seed);
+    std::string text = seed % 2 == 0 ? json : yaml;
+    for (uint64_t edits = 1 + random.Below(3); edits > 0; --edits)
+      text.replace(random.Below(text.size()), random.Below(3), random.Below(2),
+                   marks[random.Below(marks.size())]);
+    try {
+      EXPECT_FALSE(Serialize(ParseJobFile(text, "job").job).empty());
+      ++read;
+    } catch (const InputError& error) {
+      ASSERT_THAT(error.what(), testing::ContainsRegex("^job:[0-9]+: ")) << text;
+    }
+  }
+  EXPECT_GT(read, 100);
+}
+
+TEST(ShellTest, QuotedTextComesBackFromAShellUnchanged) {
+  Random random = TestRandom(1);
+  std::vector<std::string> words = {"printf", "%s\\0"};
+  std::string expected;
+  for (int i = 0; i < 500; ++i) {
+    std::string& word = words.emplace_back(random.Below(5), ' ');
+    for (char& c : word) c = static_cast<char>(1 + random.Below(255));
+    expected += word + '\0';
+  }
+  EXPECT_EQ(Capture({"bash", "-c", ShellCommand(words)}).Output(60), expected);
+}
+
+TEST(CaptureTest, NamesAProgramThatIsAbsentFailsOrHangs) {
+  EXPECT_THAT([] { Capture({"no-such-program"}); },
+              ThrowsWith<Error>("cannot run no-such-program"));
+  EXPECT_THAT(
+      [] {
+        Capture({"sh", "-c", "cat >&2; exit 3"}, "why").Output(60);
+      },
+      ThrowsWith<Error>("sh exited with status 3: why"));
+  EXPECT_THAT(
+      [] {
+        Capture({"sleep", "300"}).Output(0);
+      },
+      ThrowsWith<Error>("sleep did not finish"));
+}
+
+TEST(PlainFilesTest, FindsTheLastLinesAsTailDoes) {
+  const TempFolder folder;
+  for (const char* text : {"", "\n", "a", "a\nb", "a\n\nb\n", "a\nb\nc\n\n"}) {
+    const std::string path = folder.Write("log", text);
+    for (size_t count = 0; count < 4; ++count) {
+      EXPECT_EQ(ReadFrom(path, StartOfLastLines(path, count, 100)),
+                Capture({"tail", "-n", std::to_string(count), path}).Output(60));
+    }
+  }
+}
+
+TEST(SlurmScriptTest, LikeRolesShareAComponentAndTheMostDemandingComesFirst) {
+  const Resources gpu{.cpus = 3, .memory_mb = 1000, .gpus = 1};
+  JobSpec job{.name = "a",
+              .roles = {{.name = "ps", .count = 2},
+                        {.name = "w1", .resources = gpu},
+                        {.name = "w2", .resources = gpu}},
+              .scheduler_arguments = {"ps:--partition=cpu"}};
+  const SlurmPlan plan = PlanForSlurm(job, {});
+  const size_t second = plan.directives.find("#SBATCH hetjob");
+  EXPECT_THAT(
+      plan.directives.substr(0, second),
+      testing::EndsWith("--ntasks=2\n#SBATCH --cpus-per-task=3\n#SBATCH --mem-per-cpu=334M\n"
+                        "#SBATCH --gpus-per-task=1\n"));
+  EXPECT_THAT(plan.directives.substr(second),
+              AllOf(HasSubstr("--partition=cpu"), Not(HasSubstr("gpu"))));
+  EXPECT_EQ(plan.job.roles[0].step.back(), "--het-group=1");
+
+  for (const char* argument : {"time=1", "w3:--time=1", "--time=1\n#SBATCH --hold"}) {
+    job.scheduler_arguments = {argument};
+    EXPECT_THAT([&] { PlanForSlurm(job, {}); }, ThrowsWith("must be one flag of sbatch"));
+  }
+}
+
+TEST(PodProbeTest, ReadsBothVersionsOfCgroups) {
+  const std::string common =
+      "uptime 20.5 99.0\nInter-|   Receive |  Transmit\n"
+      "    lo: 999 1 0 0 0 0 0 0 999 1 0 0 0 0 0 0\n  eth0:1234 7 0 0 0 0 0 0  567 9 0 0 0 0 0 0\n"
+      "0, GPU-a, 30, 1\n1, GPU-b, 50, [N/A]\n";
+  for (const char* cgroup : {"usage_usec 2500000\nanon 4096\nanon_thp 0\nusage_nsec\n",
+                             "rss 1\ntotal_rss 4096\nusage_nsec 2500000000\n"}) {
+    EXPECT_THAT(
+        ParseProbe(common + cgroup),
+        ElementsAre(Pair("cpu_seconds", DoubleEq(2.5)), Pair("gpu_memory_bytes", 1 << 20),
+                    Pair("gpu_percent", 40), Pair("memory_bytes", 4096),
+                    Pair("received_bytes", 1234), Pair("seconds", 20.5), Pair("sent_bytes", 567)));
+  }
+}
+
+TEST(PodProbeTest, FindsWhatATaskPublishes) {
+  const TempFolder folder;
+  TaskStats worker;
+  worker.examples = 640;
+  TaskStats server;
+  server.rows = 77;
+  folder.Write("worker-0.prom", RenderMetrics({Role::kWorker, 0}, worker));
+  folder.Write("server-0.prom", RenderMetrics({Role::kServer, 0}, server));
+  Figures reading =
+      ParseProbe(Capture({"env", "ROWMILL_METRICS_DIR=" + folder.path(), "sh", "-c", ProbeScript()})
+                     .Output(60));
+  EXPECT_EQ(reading["examples"], 640);
+  EXPECT_EQ(reading["rows"], 77);
+  EXPECT_GT(reading["seconds"], 0);
+}
+
+TEST(UsageHistoryTest, TheBottleneckFollowsTheLoadAndAWeekStaysSmall) {
+  JobStatus status = JobStatus::Of({.roles = {{.name = "a", .count = 2}}});
+  UsageHistory history(status);
+  std::array<double, 2> busy{};
+  int points = 0;
+  constexpr int kWeek = 7 * 86400;
+  for (int time = 0; time <= kWeek; time += time < 1000 ? 1 : 20) {
+    const double seconds = time;
+    busy = {0.5 * seconds, 0.2 * seconds + 0.7 * std::max(0, time - 500)};
+    for (size_t task = 0; task < 2; ++task) {
+      const Figures reading = {{"running_seconds", seconds},
+                               {"busy_seconds", busy[task]},
+                               {"step", seconds},
+                               {"examples", 10 * seconds},
+                               {"loss", 3 * seconds}};
+      points += history.Add(task, reading, seconds).empty() ? 0 : 1;
+    }
+    if (time == 500) {
+      EXPECT_EQ(status.bottleneck, "a-0");
+    }
+  }
+  EXPECT_EQ(status.bottleneck, "a-1");
+  EXPECT_DOUBLE_EQ(status.tasks[0].usage["examples_per_second"], 10);
+  EXPECT_DOUBLE_EQ(status.tasks[0].usage["loss"], 0.3);
+  EXPECT_LT(points, 2 * 2600);
+  EXPECT_GT(points, 2 * 1000);
+}
+
+}  // namespace
+}  // namespace rowmill
