@@ -18,8 +18,8 @@ namespace {
 
 constexpr Resources kDefaultResources{.cpus = 1, .memory_mb = 2048};
 constexpr int64_t kDefaultRestarts = 5;
-// Tasks save a checkpoint when they are stopped, and then leave by themselves.
-constexpr double kDefaultGrace = 300;
+// Tasks save a checkpoint when they are stopped. Slurm and Kubernetes allow as long by default.
+constexpr double kDefaultGrace = 30;
 
 std::string ResourcesFlag(Role role) { return fmt::format("{}-resources", NameOf(role)); }
 
@@ -68,7 +68,7 @@ OptionList Submission::List() {
   OptionList list = options_.List();
   list[0].help = "Run as a job with logs and a page, on local, slurm or kubernetes";
   std::ranges::find(list, "grace", &Option::name)->help =
-      "How long a task that is stopped has to save before it is killed. Default: 300";
+      "How long a task that is stopped has to save before it is killed. Default: 30";
   for (RoleOptions& each : roles_) {
     list.push_back(
         {ResourcesFlag(each.role), &each.resources, "KEY=N,...",

@@ -179,6 +179,13 @@ class VersionTwo : public Reader {
          {"version", "contributor", "description", "parameters", "secrets", "deployments"}) {
       if (const Field* field = root_.Given(key)) field->Accept();
     }
+    if (const Field* prerequisites = root_.Given("prerequisites")) {
+      for (const Field& item : prerequisites->Items()) {
+        for (const Field& entry : item.Entries()) {
+          if (entry.key() != "auth") entry.Accept();
+        }
+      }
+    }
     const Field& roles = root_.Required("taskRoles");
     for (const Field& role : roles.Entries()) AddRole(role, ReadRole(role));
     return Finish(roles);
@@ -195,7 +202,6 @@ class VersionTwo : public Reader {
   const Field& Named(const char* list, const Field& name, const std::string& type = "") const {
     if (const Field* items = root_.Given(list)) {
       for (const Field& item : items->Items()) {
-        item.IntegerOr("protocolVersion", 2, 2, 2);
         if (item.TextOr("type", "") == type && item.Required("name").Text() == name.Text())
           return item;
       }

@@ -73,7 +73,11 @@ class Kubernetes final : public Scheduler {
       try {
         runner->Start();
       } catch (const Error&) {
-        runner->Stop();  // Some of the objects may have been accepted.
+        try {
+          runner->Stop();  // Some of the objects may have been accepted.
+        } catch (const Error&) {
+          // Then none was, and the refusal says why.
+        }
         throw;
       }
     });

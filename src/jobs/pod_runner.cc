@@ -124,17 +124,19 @@ class PodRunner final : public Runner {
   // The Job's controller makes the new pod.
   void Rerun(size_t task) override { watches_[task] = {}; }
 
-  void Stop() override try {
+  void Stop() override {
     RunKubectl(job_, {"delete", ManifestKinds(job_), "--selector=" + selector_, "--wait=false"});
     const auto is_running = [](const auto& entry) { return !entry.second.exit; };
     const double deadline = Now() + job_.grace_seconds + kStopPatience;
-    while (std::ranges::any_of(List().pods, is_running)) {
-      if (Now() > deadline) throw Error("some are still there");
-      Sleep(list_at_ - Now());
+    try {
+      while (std::ranges::any_of(List().pods, is_running)) {
+        if (Now() > deadline) throw Error("their nodes may be down");
+        Sleep(list_at_ - Now());
+      }
+    } catch (const Error& error) {
+      log::Warning("the pods of {} are deleted, but not seen to end: {}", selector_, error.what());
     }
     for (Watch& watch : watches_) FinishLog(watch);
-  } catch (const Error& error) {
-    log::Warning("could not remove the pods of {}: {}", selector_, error.what());
   }
 
  private:

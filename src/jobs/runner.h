@@ -41,7 +41,7 @@ class Runner {
   virtual std::vector<TaskEvent> Poll() = 0;
   // Runs a task that has exited again, at the same address.
   virtual void Rerun(size_t task) = 0;
-  // Returns when no task is left.
+  // Returns when no task is left. Throws an Error if it cannot reach them.
   virtual void Stop() = 0;
 };
 

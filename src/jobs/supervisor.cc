@@ -35,6 +35,12 @@ class Supervisor {
       const double started_at = Now();
       const std::optional<Verdict> verdict = Attempt(adopt);
       if (!verdict) return Leave();
+      try {
+        StopTasks();
+      } catch (const Error& error) {
+        return End({State::kFailed, fmt::format("{}, but its tasks may still be running: {}",
+                                                verdict->reason, error.what())});
+      }
       const Retry retry = RetryAfter(*verdict, job_, status_.retries);
       if (retry == Retry::kNo) return End(*verdict);
 
@@ -65,14 +71,14 @@ class Supervisor {
     } catch (const Error& error) {
       verdict = Verdict{State::kFailed, error.what()};
     }
-    if (verdict && verdict->state != State::kStopped && scheduler_.IsTakingJobAway())
-      verdict.reset();
-    if (verdict || !scheduler_.has_containers()) {
-      runner_->Stop();
-      status_.StopTasks();
-    }
-    runner_.reset();
-    return verdict;
+    const bool is_own_doing =
+        verdict && (verdict->state == State::kStopped || !scheduler_.IsTakingJobAway());
+    return is_own_doing ? verdict : std::nullopt;
+  }
+
+  void StopTasks() {
+    if (runner_) std::exchange(runner_, nullptr)->Stop();
+    status_.StopTasks();
   }
 
   void ResetTasks() {
@@ -155,6 +161,7 @@ class Supervisor {
     if (scheduler_.has_containers()) {
       Save();
     } else {
+      StopTasks();
       for (TaskStatus& task : status_.tasks) {
         if (task.state == State::kFailed) task.state = State::kStopped;
       }

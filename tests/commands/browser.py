@@ -32,7 +32,9 @@ class Browser:
 
     def call(self, path, body=None, method=None):
         data = None if body is None else json.dumps(body).encode()
-        with DIRECT.open(urllib.request.Request(self.url + path, data, method=method), timeout=120) as reply:
+        with DIRECT.open(
+            urllib.request.Request(self.url + path, data, method=method), timeout=120
+        ) as reply:
             return json.load(reply)["value"]
 
     def open(self, url):
@@ -42,7 +44,9 @@ class Browser:
         return self.call("/execute/sync", {"script": f"return {expression}", "args": []})
 
     def texts(self, selector):
-        return self.evaluate(f"[...document.querySelectorAll({selector!r})].map(e => e.textContent)")
+        return self.evaluate(
+            f"[...document.querySelectorAll({selector!r})].map(e => e.textContent)"
+        )
 
     def click(self, selector):
         (element,) = self.call("/element", {"using": "css selector", "value": selector}).values()
@@ -61,7 +65,9 @@ def chromium():
     if not shutil.which("chromedriver"):
         pytest.skip("chromium-driver is not installed")
     line = ["chromedriver", "--port=0"]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True, start_new_session=True) as driver:
+    with subprocess.Popen(
+        line, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as driver:
         try:
             ports = (re.search(r"successfully on port (\d+)", text) for text in driver.stdout)
             browser = Browser(next(filter(None, ports))[1])

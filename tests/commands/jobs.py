@@ -14,7 +14,9 @@ TRAINING = [*SMALL, "--epochs", "2"]
 LONG_TRAINING = [*SMALL, "--epochs", "20", "--checkpoint-every", "100"]
 FOREVER = "sleep 300"
 # What a shell, a YAML or JSON reader, Slurm or Kubernetes would each make something of.
-AWKWARD = "a'b\" $(touch pwned) `id` $$ $(HOME) \\n é😀\u2028 %j\nJOB\n#SBATCH --hold\n---\nx: y # z"
+AWKWARD = (
+    "a'b\" $(touch pwned) `id` $$ $(HOME) \\n é😀\u2028 %j\nJOB\n#SBATCH --hold\n---\nx: y # z"
+)
 
 
 def once(folder, name):
@@ -44,7 +46,9 @@ def training_job(folder, data, flags):
         return f"$PAI_HOST_IP_{name}_0:$PAI_PORT_LIST_{name}_0_{name}"
 
     def one(name, job_name, index, gpus):
-        line = shlex.join(["rowmill", "train", "--data", str(data), "--out", f"{folder}/model", *flags])
+        line = shlex.join(
+            ["rowmill", "train", "--data", str(data), "--out", f"{folder}/model", *flags]
+        )
         line += f" --json --resume --ps_hosts={address('ps')}"
         line += f" --worker_hosts={address('worker1')},{address('worker2')}"
         return role(

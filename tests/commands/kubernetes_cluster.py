@@ -56,7 +56,13 @@ class Kubernetes:
     def __init__(self, folder, port, token):
         self.folder, self.url, self.token = folder, f"https://127.0.0.1:{port}", token
         path = os.pathsep.join([str(folder / "bin"), os.environ["PATH"]])
-        self.prefix = ["env", f"KUBECONFIG={folder}/config", f"PATH={path}", "no_proxy=*", "NO_PROXY=*"]
+        self.prefix = [
+            "env",
+            f"KUBECONFIG={folder}/config",
+            f"PATH={path}",
+            "no_proxy=*",
+            "NO_PROXY=*",
+        ]
         context = ssl.create_default_context(cafile=folder / "certificate")
         self.opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
@@ -67,7 +73,9 @@ class Kubernetes:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": f"application/{kind}"}
         data = None if body is None else json.dumps(body).encode()
         url = f"{self.url}/api/v1/namespaces/default/{path}"
-        with self.opener.open(urllib.request.Request(url, data, headers, method=method), timeout=60) as reply:
+        with self.opener.open(
+            urllib.request.Request(url, data, headers, method=method), timeout=60
+        ) as reply:
             return json.load(reply)
 
     def is_ready(self):
@@ -124,7 +132,12 @@ class Node(threading.Thread):
 
     def report(self, pod, phase, **state):
         (container,) = pod["spec"]["containers"]
-        status = {"name": container["name"], "image": container["image"], "imageID": "", "state": state}
+        status = {
+            "name": container["name"],
+            "image": container["image"],
+            "imageID": "",
+            "state": state,
+        }
         status |= {"ready": phase == "Running", "restartCount": 0}
         body = {"status": {"phase": phase, "containerStatuses": [status]}}
         self.cluster.call(f"pods/{pod['metadata']['name']}/status", "PATCH", body)
@@ -151,7 +164,10 @@ class Node(threading.Thread):
                 variables = self.variables_of(pod, container)
                 if own := variables.get("PAI_CURRENT_CONTAINER_IP"):
                     assert own == f"{spec['hostname']}.{spec['subdomain']}"
-                words = [here(expand(word, variables)) for word in container["command"] + container.get("args", [])]
+                words = [
+                    here(expand(word, variables))
+                    for word in container["command"] + container.get("args", [])
+                ]
                 path = f"{os.environ['PATH']}{os.pathsep}{Path(BINARY).parent}"
                 process = subprocess.Popen(
                     [*self.container, *words],

@@ -54,7 +54,9 @@ def slurm_cluster(*nodes, counted="CR_CPU_Memory"):
         pytest.skip("Slurm is not installed")
     with contextlib.ExitStack() as stack:
         *hosts, _ = stack.enter_context(namespaces(1 + len(nodes)))
-        if subprocess.run(["unshare", "--uts", "--pid", "--fork", "--mount-proc", "true"]).returncode:
+        if subprocess.run(
+            ["unshare", "--uts", "--pid", "--fork", "--mount-proc", "true"]
+        ).returncode:
             pytest.skip("process namespaces are not allowed here")
         # A socket's path must be short, and pytest's are not.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
@@ -75,7 +77,15 @@ def slurm_cluster(*nodes, counted="CR_CPU_Memory"):
             alone = ["unshare", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
             script = f'echo {name} >/proc/sys/kernel/hostname; "$@" & wait'
             log = stack.enter_context((folder / f"{program}-{name}.log").open("w"))
-            line = [*Slurm(folder, host).prefix, *alone, "bash", "-c", script, "-", programs[program]]
+            line = [
+                *Slurm(folder, host).prefix,
+                *alone,
+                "bash",
+                "-c",
+                script,
+                "-",
+                programs[program],
+            ]
             daemon = subprocess.Popen([*line, *arguments], stdout=log, stderr=log)
             stack.callback(daemon.wait)
             stack.callback(daemon.kill)
@@ -87,5 +97,7 @@ def slurm_cluster(*nodes, counted="CR_CPU_Memory"):
         for number, host in enumerate(hosts[1:], 1):
             start(host, f"node{number}", "slurmd", "-D")
         slurm = Slurm(folder, hosts[0])
-        wait_until(lambda: slurm.run("sinfo", "-h", "-N", "-o", "%t").split() == ["idle"] * len(nodes))
+        wait_until(
+            lambda: slurm.run("sinfo", "-h", "-N", "-o", "%t").split() == ["idle"] * len(nodes)
+        )
         yield slurm

@@ -38,7 +38,12 @@ def row(browser, task):
 def test_logs_are_live_and_stay_text_also_when_the_job_is_over(browser, user, tmp_path):
     say = f"printf '%s\\n' {shlex.quote(MARKUP)}"
     flaky = f"mkdir tried || {{ {say}; {after('go')}; printf '\\e[31m10%%\\rdone\\n' >&2; exit; }}; false"
-    job = write_job(tmp_path, role("idle", "sleep 300"), role("worker", flaky, minSucceededTaskCount=1), retryCount=1)
+    job = write_job(
+        tmp_path,
+        role("idle", "sleep 300"),
+        role("worker", flaky, minSucceededTaskCount=1),
+        retryCount=1,
+    )
     launcher = user.start(*user.launch_words(job))
     browser.open(url_of(launcher))
     wait_until(lambda: browser.texts("pre")[:1] == [MARKUP + "\n"])
@@ -100,12 +105,20 @@ def test_any_program_s_use_of_the_machine_is_charted(browser, user, tmp_path):
     )
     listing = "0, GPU-aa, 12, 100\n1, GPU-bb, 87, 2048"
     user.environment["PATH"] = fake_program(tmp_path, "nvidia-smi", f"echo '{listing}'")
-    roles = role("idle", "sleep 300", gpuNumber=1), role("load", f"{sys.executable} load.py; true", gpuNumber=1)
+    roles = (
+        role("idle", "sleep 300", gpuNumber=1),
+        role("load", f"{sys.executable} load.py; true", gpuNumber=1),
+    )
     browser.open(url_of(user.start(*user.launch_words(write_job(tmp_path, *roles)))))
     wait_until(lambda: re.fullmatch(r"[\d.]+ KiB/s", row(browser, "load-0").get("sent", "")))
     load, idle = row(browser, "load-0"), row(browser, "idle-0")
     assert re.fullmatch(r"2[0-4]\d MiB", load["memory"])
-    assert (load["GPU"], load["GPU memory"], idle["GPU"], idle["sent"]) == ("87%", "2 GiB", "12%", "0 B/s")
+    assert (load["GPU"], load["GPU memory"], idle["GPU"], idle["sent"]) == (
+        "87%",
+        "2 GiB",
+        "12%",
+        "0 B/s",
+    )
     assert len(browser.texts("#charts h2")) == 6
     assert len(browser.texts("#charts path")) == 12
     points = map(json.loads, (user.logs / ".rowmill/usage.jsonl").read_text().splitlines())

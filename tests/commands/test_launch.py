@@ -24,7 +24,7 @@ from jobs import (
     write_job,
 )
 from kubernetes_cluster import expand
-from support import refusal, rowmill, saved_step, train, wait_until
+from support import ROOT, refusal, rowmill, saved_step, train, wait_until
 
 V2 = """\
 protocolVersion: 2
@@ -74,7 +74,9 @@ def test_version_two_with_templates_deployments_and_anchors(user, tmp_path):
 def test_fields_without_effect_are_named_once(user, tmp_path):
     roles = (role(name, "true", storageGB=1, shmMB=10, taskNumbr=2) for name in "ab")
     extras = {"virtualGroup": "g"}
-    job = write_job(tmp_path, *roles, extras=extras, gpuType="", authFile=None, codeDir="hdfs://x/y")
+    job = write_job(
+        tmp_path, *roles, extras=extras, gpuType="", authFile=None, codeDir="hdfs://x/y"
+    )
     rest = "taskRoles.storageGB, taskRoles.taskNumbr, extras.virtualGroup, codeDir (only a local"
     for target, first in ("local", "image, shmMB, "), ("kubernetes", ""):
         warnings = user.run("launch", job, "--on", target, "--dry-run").stderr
@@ -86,14 +88,34 @@ def test_fields_without_effect_are_named_once(user, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"taskNumber": 2', '"taskNumber": 0', "7: taskRoles[0].taskNumber is '0', but must be a whole"),
+        (
+            '"taskNumber": 2',
+            '"taskNumber": 0',
+            "7: taskRoles[0].taskNumber is '0', but must be a whole",
+        ),
         ('"taskNumber": 2', '"taskNumber": 1.5', "7: taskRoles[0].taskNumber is '1.5'"),
         ('"taskNumber": 2', '"taskNumber": [2]', "7: taskRoles[0].taskNumber is a list"),
         ('"taskNumber": 2', '"taskNumber": 8192', "10: taskRoles[1] brings the job to 8193 tasks"),
-        ('"taskNumber": 2', '"minFailedTaskCount": 2', "minFailedTaskCount is '2', but must be a whole number from 1 to 1"),
-        ('"taskNumber": 2', '"shmMB": 101', "shmMB is '101', but must be a whole number from 1 to 100"),
-        ('"taskNumber": 2', '"portList": [{"label": "a"}, {"label": "a"}]', "portList[1] is a second port"),
-        ('"taskNumber": 2', '"portList": [{"label": "a", "beginAt": 65536}]', "portList[0].beginAt is"),
+        (
+            '"taskNumber": 2',
+            '"minFailedTaskCount": 2',
+            "minFailedTaskCount is '2', but must be a whole number from 1 to 1",
+        ),
+        (
+            '"taskNumber": 2',
+            '"shmMB": 101',
+            "shmMB is '101', but must be a whole number from 1 to 100",
+        ),
+        (
+            '"taskNumber": 2',
+            '"portList": [{"label": "a"}, {"label": "a"}]',
+            "portList[1] is a second port",
+        ),
+        (
+            '"taskNumber": 2',
+            '"portList": [{"label": "a", "beginAt": 65536}]',
+            "portList[0].beginAt is",
+        ),
         ('"taskNumber": 2', '"name": "c"', "7: 'name' is given twice"),
         ('"taskNumber": 2,', '"taskNumber": 2', "8: not valid JSON: unexpected string literal"),
         ('"name": "b"', '"name": "a"', "10: taskRoles[1] is a second role named 'a'"),
@@ -122,15 +144,31 @@ def test_a_wrong_json_value_is_named_with_its_line(old, new, message, tmp_path):
         ("instances: 2", "instances: two", "16: taskRoles.worker.instances is 'two'"),
         ("instances: 2", "instances: 2: 3", "16: not valid YAML"),
         ("cpu: 1", "cpu: 0", "11: taskRoles.ps.resourcePerInstance.cpu is '0'"),
-        ("Image: image", "Image: other", "10: taskRoles.ps.dockerImage is 'other', but prerequisites has no"),
-        ("$parameters.rate", "$parameters.rat", "20: taskRoles.worker.commands[0] uses $parameters.rat"),
-        ("- echo <%", "- echo a: <%", "20: taskRoles.worker.commands[0] is a map, but must be text. In YAML"),
+        (
+            "Image: image",
+            "Image: other",
+            "10: taskRoles.ps.dockerImage is 'other', but prerequisites has no",
+        ),
+        (
+            "$parameters.rate",
+            "$parameters.rat",
+            "20: taskRoles.worker.commands[0] uses $parameters.rat",
+        ),
+        (
+            "- echo <%",
+            "- echo a: <%",
+            "20: taskRoles.worker.commands[0] is a map, but must be text. In YAML",
+        ),
         ("deployment: prod", "deployment: dev", "24: defaults.deployment is 'dev'"),
         ("defaults:", "---\ndefaults:", "25: a second document starts here"),
         (V2, "", " the file is empty"),
         (V2, "label,city\n1,Oslo\n", "1: the job is 'label,city 1,Oslo', but must be a map"),
         (V2, "a: &a [*a]", "1: an alias must name a value that has ended"),
-        (V2, "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12)), "too large"),
+        (
+            V2,
+            "a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for i in range(12)),
+            "too large",
+        ),
     ],
     ids=range(13),
 )
@@ -144,7 +182,21 @@ def test_any_spelling_of_a_file_gives_the_same_job(tmp_path):
     rng = random.Random(0)
     pieces = [*AWKWARD, *"\t\r\x1b\x7f\x85\xa0$$(()|>-?:", "null", "yes", "1e3", "\n"]
     texts = ["x" + "".join(rng.choices(pieces, k=rng.randrange(9))) for _ in range(100)]
-    texts += ["null", "yes", "010", "1e3", "~", "a\n", " a\n", "a\n\n", "a\n\nb \n", "-", "=", "<<", "1:20"]
+    texts += [
+        "null",
+        "yes",
+        "010",
+        "1e3",
+        "~",
+        "a\n",
+        " a\n",
+        "a\n\n",
+        "a\n\nb \n",
+        "-",
+        "=",
+        "<<",
+        "1:20",
+    ]
     job = {"jobName": "x", "image": "i", "taskRoles": [role("a", "true")]}
     job["jobEnvs"] = {f"V{i}": text for i, text in enumerate(texts)}
     for text, encoding in [
@@ -162,9 +214,13 @@ def test_any_spelling_of_a_file_gives_the_same_job(tmp_path):
         assert [expand(values[name], {"HOME": "/"}) for name in job["jobEnvs"]] == texts
 
 
-@pytest.mark.parametrize(("retries", "attempts", "state"), [(0, 1, "failed"), (2, 3, "failed"), (-1, 4, "succeeded")])
+@pytest.mark.parametrize(
+    ("retries", "attempts", "state"), [(0, 1, "failed"), (2, 3, "failed"), (-1, 4, "succeeded")]
+)
 def test_retries_run_out_unless_there_is_no_limit(retries, attempts, state, user, tmp_path):
-    job = write_job(tmp_path, role("a", "echo >>tries; [ $(wc -l <tries) = 4 ]"), retryCount=retries)
+    job = write_job(
+        tmp_path, role("a", "echo >>tries; [ $(wc -l <tries) = 4 ]"), retryCount=retries
+    )
     status = user.launch(job, status=int(state == "failed"))
     assert (status["state"], status["attempt"]) == (state, attempts)
     assert text_of(tmp_path / "tries") == "\n" * attempts
@@ -187,10 +243,16 @@ def parent_of(pid):
         return int(file.read().rpartition(")")[2].split()[1])
 
 
-@pytest.mark.parametrize("how", ["success", "failure", "Ctrl-C", "launcher", "group", "supervisor", "keeper"])
+@pytest.mark.parametrize(
+    "how", ["success", "failure", "Ctrl-C", "launcher", "group", "supervisor", "keeper"]
+)
 def test_nothing_outlives_the_job(how, user, tmp_path):
     stubborn = f"trap '' TERM INT HUP; (setsid {FOREVER} &); {FOREVER} & echo up; {after('end')}"
-    job = write_job(tmp_path, role("a", f"{stubborn}; [ {how} = success ]"), role("b", f"{stubborn}; [ {how} = success ]"))
+    job = write_job(
+        tmp_path,
+        role("a", f"{stubborn}; [ {how} = success ]"),
+        role("b", f"{stubborn}; [ {how} = success ]"),
+    )
     launcher = user.start(*user.launch_words(job, "--grace", 0.2), start_new_session=True)
     for task in ("a-0", "b-0"):
         user.wait_for_line(task, "up")
@@ -243,7 +305,9 @@ def test_ports_are_free_and_distinct_and_fixed_ones_are_kept_if_they_can_be(user
         "        socket.socket().bind(('127.0.0.1', int(port))), print(port)\n"
     )
     ports = [{"label": "any", "portNumber": 50}, {"label": "fixed", "beginAt": fixed}]
-    result = user.run(*user.launch_words(write_job(tmp_path, role("a", "python3 bind.py", 4, portList=ports))))
+    result = user.run(
+        *user.launch_words(write_job(tmp_path, role("a", "python3 bind.py", 4, portList=ports)))
+    )
     bound = [port for i in range(4) for port in text_of(user.logs / f"a-{i}.stdout").split()]
     assert len(set(bound)) == len(bound) == 4 * 53
     assert str(fixed) in bound
@@ -259,7 +323,9 @@ def test_output_reaches_files_whole_and_the_terminal_by_lines(user, tmp_path):
     shown = [line[6:] for line in result.stdout.splitlines() if line.startswith("[a-1] ")]
     assert shown == [*numbers, "2%", "end"]
     assert "[a-0] note\n" in result.stderr
-    lines = json.loads(user.run("job", "logs", logs, "--task", "a", "--tail", 1, "--json").stdout)["lines"]
+    lines = json.loads(user.run("job", "logs", logs, "--task", "a", "--tail", 1, "--json").stdout)[
+        "lines"
+    ]
     assert lines[1] == {"task": "a-0", "stream": "stderr", "text": "note"}
     assert "no such task" in refusal("job", "logs", logs, "--task", "b")
     assert "holds no job" in refusal("job", "status", tmp_path)
@@ -282,7 +348,7 @@ def test_train_goes_on_from_its_own_checkpoint_and_not_an_older_model(user, clic
     train(clicks, out, *TRAINING, "--seed", 5)
     older = saved_step(out)
     line = ["train", "--data", clicks, "--out", out, *LONG_TRAINING, "--overwrite", "--json"]
-    launcher = user.start(*line, "--on", "local", "--logs", user.logs, "--timeout", 6)
+    launcher = user.start(*line, "--on", "local", "--logs", user.logs, "--grace", 0.5)
     wait_until(lambda: saved_step(out) not in (0, older))
     wait_until(lambda: by_name(user.job("status"), "pid")["worker-0"])
     os.kill(by_name(user.job("status"), "pid")["worker-0"], signal.SIGKILL)
@@ -291,9 +357,28 @@ def test_train_goes_on_from_its_own_checkpoint_and_not_an_older_model(user, clic
     assert result["resumed_from_step"] > 0
 
 
+def test_the_documented_job_file_runs(user, clicks, tmp_path):
+    manual = (ROOT / "docs/job-files.md").read_text()
+    (tmp_path / "job.json").write_text(manual.split("```json")[1].split("```")[0])
+    (tmp_path / "clicks.tsv").write_text("".join(clicks.read_text().splitlines(True)[:300]))
+    status = user.launch("job.json")
+    assert saved_step(tmp_path / "model") > 0
+    documented = (ROOT / "docs/jobs.md").read_text()
+    assert [key for key in status | status["tasks"][0] if f"`{key}`" not in documented] == []
+
+
+def test_training_in_one_process_reports_its_figures_too(user, clicks, tmp_path):
+    line = f"rowmill train --data {clicks} --out model --json {' '.join(TRAINING)}"
+    (task,) = user.launch(write_job(tmp_path, role("alone", line)))["tasks"]
+    result = json.loads(text_of(user.logs / "alone-0.stdout"))
+    assert (task["usage"]["rows"], task["usage"]["step"]) == (result["rows"], result["step"])
+
+
 def test_train_does_not_retry_bad_input(user, clicks, out):
     line = ["train", "--data", clicks, "--out", out, "--on", "local", "--logs", user.logs]
-    assert "nothing" in user.run(*line, "--label", "nothing", status=2).stderr.split("last lines")[-1]
+    assert (
+        "nothing" in user.run(*line, "--label", "nothing", status=2).stderr.split("last lines")[-1]
+    )
     assert user.job("status")["attempt"] == 1
 
 
@@ -320,8 +405,14 @@ def test_train_prints_a_job_file_that_launch_runs(user, clicks, tmp_path):
     text = user.run(*line, "--worker-resources", "gpu=1,memory=1.5G", "--image", "mine:2").stdout
     job = yaml.safe_load(text)
     assert job["prerequisites"][0]["uri"] == "mine:2"
-    assert {name: each["instances"] for name, each in job["taskRoles"].items()} == {"worker": 2, "server": 1}
-    assert job["taskRoles"]["worker"]["resourcePerInstance"].items() >= {"gpu": 1, "memoryMB": 1536}.items()
+    assert {name: each["instances"] for name, each in job["taskRoles"].items()} == {
+        "worker": 2,
+        "server": 1,
+    }
+    assert (
+        job["taskRoles"]["worker"]["resourcePerInstance"].items()
+        >= {"gpu": 1, "memoryMB": 1536}.items()
+    )
     (tmp_path / "job.yaml").write_text(text)
     user.launch("job.yaml")
     digest = json.loads(user.run("inspect", out, "--json").stdout)["digest"]

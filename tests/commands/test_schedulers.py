@@ -139,6 +139,8 @@ def test_a_task_outside_a_gang_is_retried_alone(user, tmp_path):
     first, second = text_of(user.logs / "worker-0.stdout").splitlines()
     assert first == second
     assert first.startswith("sesame ")
+    # Kubernetes waits 10 s before a retry, which is long enough to have measured the other pod.
+    assert by_name(status, "usage")["ps-0"] or user.on != "kubernetes"
 
 
 def test_variables_code_and_awkward_text_reach_the_tasks(user, tmp_path):
@@ -236,19 +238,26 @@ def test_slurm_gives_each_role_its_own_resources_on_the_right_nodes(clicks, tmp_
     with slurm_cluster(*nodes) as slurm, User(tmp_path, slurm.prefix, "slurm") as user:
         job = json.loads(training_job(tmp_path, clicks, TRAINING).read_text())
         for each in job["taskRoles"]:
-            each["command"] = f"echo $SLURM_CPUS_PER_TASK gpu$CUDA_VISIBLE_DEVICES; {each['command']}"
+            each["command"] = (
+                f"echo $SLURM_CPUS_PER_TASK gpu$CUDA_VISIBLE_DEVICES; {each['command']}"
+            )
         job["taskRoles"][0]["cpuNumber"] = 1
         status = user.launch(write_job(tmp_path, *job["taskRoles"]))
     assert by_name(status, "host") == {"ps-0": "node1", "worker1-0": "node2", "worker2-0": "node2"}
     given = [text_of(user.logs / f"{name}.stdout").split("\n")[0] for name in by_name(status)]
     assert sorted(given) == ["1 gpu", "2 gpu0", "2 gpu1"]
     assert re.search(r"listens on 10.77.0.2:\d+ with TLS", text_of(user.logs / "ps-0.stderr"))
-    assert chief_result(user.logs)["digest"] == train(clicks, tmp_path / "alone", *TRAINING)["digest"]
+    assert (
+        chief_result(user.logs)["digest"] == train(clicks, tmp_path / "alone", *TRAINING)["digest"]
+    )
 
 
 def test_a_slurm_that_counts_only_cores(tmp_path):
     node = "Sockets=1 CoresPerSocket=4 ThreadsPerCore=2"
-    with slurm_cluster(node, counted="CR_Core") as slurm, User(tmp_path, slurm.prefix, "slurm") as user:
+    with (
+        slurm_cluster(node, counted="CR_Core") as slurm,
+        User(tmp_path, slurm.prefix, "slurm") as user,
+    ):
         job = write_job(tmp_path, role("a", "true", 2, gpuNumber=1), role("b", "true", cpuNumber=3))
         warnings = user.run(*user.launch_words(job)).stderr
     assert "does not count memory" in warnings
@@ -257,12 +266,20 @@ def test_a_slurm_that_counts_only_cores(tmp_path):
 
 def test_slurm_s_own_answers_reach_the_user(slurm, tmp_path):
     with User(tmp_path, slurm.prefix, "slurm") as user:
-        job = write_job(tmp_path, role("worker", f"{SAVES}; echo up; {FOREVER} & wait"), retryCount=3)
+        job = write_job(
+            tmp_path, role("worker", f"{SAVES}; echo up; {FOREVER} & wait"), retryCount=3
+        )
         refused = user.run(*user.launch_words(job, "--scheduler-arg", "--partition=none"), status=1)
         assert "invalid partition specified: none" in refused.stderr
 
         comment = 'a "b" #c \\d, $(e)'
-        flags = "--detach", "--scheduler-arg", "--hold", "--scheduler-arg", f"worker:--comment={comment}"
+        flags = (
+            "--detach",
+            "--scheduler-arg",
+            "--hold",
+            "--scheduler-arg",
+            f"worker:--comment={comment}",
+        )
         number = user.launch(job, *flags)["scheduler_id"]
         assert slurm.run("squeue", "-h", "-j", number, "-o", "%k") == comment + "\n"
         assert user.job("status")["reason"] == "Slurm has it as PENDING (JobHeldUser)"
@@ -296,18 +313,31 @@ def test_the_api_server_accepts_the_printed_manifests(kubernetes, tmp_path):
     roles = (
         role("PS_1", AWKWARD, 2, memoryMB=512, shmMB=256, minFailedTaskCount=None),
         role("ps.1", "true", portList=[{"label": "a", "beginAt": 2222}]),
-        role("w" * 100, "true", 3, cpuNumber=4, gpuNumber=2, minFailedTaskCount=2, minSucceededTaskCount=3),
+        role(
+            "w" * 100,
+            "true",
+            3,
+            cpuNumber=4,
+            gpuNumber=2,
+            minFailedTaskCount=2,
+            minSucceededTaskCount=3,
+        ),
     )
     job = write_job(tmp_path, *roles, jobName="9_" + "Long." * 30, codeDir="code")
     with User(tmp_path, on="kubernetes") as user:
-        text = user.run(*user.launch_words(job, "--dry-run", "--volume", "data:/data,/srv:/srv")).stdout
+        text = user.run(
+            *user.launch_words(job, "--dry-run", "--volume", "data:/data,/srv:/srv")
+        ).stdout
     answer = kubernetes.kubectl("apply", "--dry-run=server", "-f", "-", "-o", "json", input=text)
     service, code, *jobs = json.loads(answer)["items"]
     assert (service["kind"], code["kind"]) == ("Service", "ConfigMap")
     assert len({job["metadata"]["name"] for job in jobs}) == 3
     server, _, worker = (job["spec"] for job in jobs)
     assert (server["completions"], server.get("maxFailedIndexes")) == (2, None)
-    assert (worker["maxFailedIndexes"], worker["successPolicy"]) == (1, {"rules": [{"succeededCount": 3}]})
+    assert (worker["maxFailedIndexes"], worker["successPolicy"]) == (
+        1,
+        {"rules": [{"succeededCount": 3}]},
+    )
     server, worker = (spec["template"]["spec"]["containers"][0] for spec in (server, worker))
     assert server["resources"]["limits"] == {"cpu": "1", "memory": "512Mi"}
     assert worker["resources"]["limits"] == {"cpu": "4", "memory": "100Mi", "nvidia.com/gpu": "2"}
@@ -345,5 +375,7 @@ def test_kubernetes_s_own_answers_reach_the_user(kubernetes, tmp_path):
         refused = user.run(*user.launch_words(job, "--scheduler-arg=--namespace=none"), status=1)
         assert 'namespaces "none" not found' in refused.stderr
         user.launch(job, "--image", "absent", "--detach")
-        wait_until(lambda: by_name(user.job("status"), "reason")["worker-0"] == "ErrImagePull: not found")
+        wait_until(
+            lambda: by_name(user.job("status"), "reason")["worker-0"] == "ErrImagePull: not found"
+        )
         assert user.job("stop")["state"] == "stopped"

@@ -38,10 +38,11 @@ TEST(RulesTest, TheFirstThresholdThatIsReachedDecides) {
   std::map<std::string, int> endings;
   for (uint64_t seed = 0; seed < 2000; ++seed) {
     Random random = TestRandom(seed);
-    const JobSpec job = ParseJobSpec(Serialize(RandomJob(random)), "");
+    const JobSpec written = RandomJob(random);
+    const JobSpec job = ParseJobSpec(Serialize(written), "");  // As the supervisor gets it.
     JobStatus status = JobStatus::Of(job);
     std::map<std::pair<std::string, State>, int64_t> left;
-    for (const RoleSpec& role : job.roles) {
+    for (const RoleSpec& role : written.roles) {
       left[{role.name, State::kFailed}] = role.failures_to_fail.value_or(-1);
       left[{role.name, State::kSucceeded}] = role.successes_to_succeed.value_or(-1);
     }
