@@ -1,5 +1,6 @@
 #include "jobs/keeper_runner.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -23,6 +24,14 @@ std::vector<std::string> KeeperCommand(const RoleSpec& role) {
   std::vector<std::string> command = OwnCommand({"job", "keep"});
   command.insert(command.begin(), role.step.begin(), role.step.end());
   return command;
+}
+
+// The usual limit of 1024 open files would stop a job at 500 tasks.
+void AllowLinksTo(size_t tasks) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = std::clamp<rlim_t>(2 * tasks + 64, limit.rlim_cur, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 // One keeper, as the supervisor sees it.
@@ -56,6 +65,7 @@ class KeeperRunner final : public Runner {
   }
 
   void Start() override {
+    AllowLinksTo(variables_.size());
     for (const TaskSpec& task : job_.Tasks()) {
       const ReserveOrder order{task.name(), task.role->ports, !task.role->step.empty()};
       links_.emplace_back(task).channel.Send({{"reserve", order}});

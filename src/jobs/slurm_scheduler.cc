@@ -23,6 +23,8 @@ constexpr std::array kEndStates = {"BOOT_FAIL", "CANCELLED",     "COMPLETED", "D
 struct QueueEntry {
   std::string state;  // Empty if Slurm has forgotten the job.
   std::string reason;
+
+  bool has_ended() const { return state.empty() || std::ranges::count(kEndStates, state) != 0; }
 };
 
 // `id` is as sbatch gives it: NUMBER, or NUMBER;CLUSTER.
@@ -104,7 +106,7 @@ class Slurm final : public Scheduler {
     status = folder.ReadStatus();
     if (IsOver(status.state) || entry.state == "RUNNING" || entry.state == "COMPLETING")
       return status;
-    if (entry.state.empty() || std::ranges::count(kEndStates, entry.state) != 0) {
+    if (entry.has_ended()) {
       status.End(
           entry.state == "CANCELLED" || folder.IsStopRequested() ? State::kStopped : State::kFailed,
           entry.state.empty() ? "Slurm no longer knows it" : "Slurm ended it as " + entry.state);
@@ -141,7 +143,9 @@ class Slurm final : public Scheduler {
     // The same round of signals may kill the first squeue.
     for (int tries = 0; tries < 2; ++tries) {
       try {
-        return Query(ProcessVariable("SLURM_JOB_ID")).state != "RUNNING";
+        const QueueEntry entry = Query(ProcessVariable("SLURM_JOB_ID"));
+        return entry.has_ended() || entry.state == "COMPLETING" || entry.state == "PENDING" ||
+               entry.state.starts_with("REQUEUE");
       } catch (const Error& error) {
         if (tries != 0) log::Warning("{}", error.what());
       }

@@ -247,7 +247,8 @@ def kubernetes_cluster():
         start(
             "kube-apiserver",
             f"--etcd-servers {store} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 "
-            f"--secure-port {port} --endpoint-reconciler-type none --token-auth-file {folder}/tokens "
+            f"--secure-port {port} --endpoint-reconciler-type none "
+            f"--token-auth-file {folder}/tokens "
             f"--tls-cert-file {certificate} --tls-private-key-file {key} "
             f"--service-account-key-file {key} --service-account-signing-key-file {key} "
             f"--service-account-issuer {cluster.url} --service-cluster-ip-range 10.77.0.0/24",

@@ -37,7 +37,8 @@ def row(browser, task):
 
 def test_logs_are_live_and_stay_text_also_when_the_job_is_over(browser, user, tmp_path):
     say = f"printf '%s\\n' {shlex.quote(MARKUP)}"
-    flaky = f"mkdir tried || {{ {say}; {after('go')}; printf '\\e[31m10%%\\rdone\\n' >&2; exit; }}; false"
+    progress = r"printf '\e[31m10%%\rdone\n' >&2"
+    flaky = f"! mkdir tried && {say} && {after('go')} && {progress}"
     job = write_job(
         tmp_path,
         role("idle", "sleep 300"),

@@ -56,7 +56,7 @@ def data(clicks):
     return criteo if criteo.exists() else clicks
 
 
-def test_a_parameter_server_job_gives_the_one_process_model(user, data, tmp_path):
+def test_a_parameter_server_job_trains_to_the_digest_of_one_process(user, data, tmp_path):
     status = user.launch(training_job(tmp_path, data, TRAINING))
     assert set(by_name(status).values()) == {"succeeded"}
     result = chief_result(user.logs)
