@@ -350,8 +350,9 @@ def test_train_goes_on_from_its_own_checkpoint_and_not_an_older_model(user, clic
     line = ["train", "--data", clicks, "--out", out, *LONG_TRAINING, "--overwrite", "--json"]
     launcher = user.start(*line, "--on", "local", "--logs", user.logs, "--grace", 0.5)
     wait_until(lambda: saved_step(out) not in (0, older))
-    wait_until(lambda: by_name(user.job("status"), "pid")["worker-0"])
-    os.kill(by_name(user.job("status"), "pid")["worker-0"], signal.SIGKILL)
+    workers = processes_with("PAI_CURRENT_TASK_ROLE_NAME=worker")
+    (worker,) = set(workers) & set(processes_with(user.mark))
+    os.kill(worker, signal.SIGKILL)
     result = json.loads(user.finish(launcher).stdout)
     assert (result["digest"], user.job("status")["attempt"]) == (expected, 2)
     assert result["resumed_from_step"] > 0

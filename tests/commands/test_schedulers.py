@@ -220,12 +220,13 @@ def test_a_job_that_slurm_requeues_halfway_gives_the_same_model(slurm, data, tmp
     with User(tmp_path, slurm.prefix, "slurm") as user:
         job = training_job(tmp_path, data, LONG_TRAINING)
         launcher = user.start(*user.launch_words(job, "--json"))
+        number = next(line for line in launcher.stderr if line.startswith("on slurm")).split()[-1]
         wait_until(lambda: saved_step(tmp_path / "model") > 0)
-        number = user.job("status")["scheduler_id"]
-        slurm.run("scontrol", "requeue", number)
+        slurm.run("scontrol", "requeuehold", number)
         wait_until(lambda: slurm.run("squeue", "-h", "-j", number, "-o", "%T") == "PENDING\n")
         assert user.job("status")["state"] == "waiting"
         slurm.run("scontrol", "update", f"JobId={number}", "StartTime=now")
+        slurm.run("scontrol", "release", number)
         status = json.loads(user.finish(launcher).stdout)
     assert (status["state"], status["attempt"], status["retries"]) == ("succeeded", 2, 0)
     result = chief_result(user.logs)
