@@ -40,8 +40,9 @@ std::vector<std::string> Arguments(const Json& values) {
 // A mistyped name should not have to wait its turn in a queue.
 void CheckInputs(const OptionList& flags) {
   for (const Option& flag : flags) {
-    if (flag.placeholder != "FILES") continue;
-    if (!CanReread(FindInputFiles(*std::get<std::vector<std::string>*>(flag.target))))
+    const auto* patterns = std::get_if<std::vector<std::string>*>(&flag.target);
+    if (flag.placeholder == "FILES" && patterns != nullptr &&
+        !CanReread(FindInputFiles(**patterns)))
       throw InputError("every worker reads --{}, so in a job it cannot be a pipe", flag.name);
   }
 }

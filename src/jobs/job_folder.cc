@@ -61,6 +61,11 @@ void JobFolder::Create(const JobSpec& job, const std::string& packed_code) const
                    error.code().message());
 }
 
+void JobFolder::Reopen() const {
+  for (const std::string& path : {Private(kStop), Private(kSchedulerId), PagePath()})
+    fs::remove(path);
+}
+
 bool JobFolder::HasJob() const { return SizeOf(Private(kSpec)) != 0; }
 
 std::string JobFolder::ReadPrivate(const std::string& name) const {

@@ -19,6 +19,8 @@ class JobFolder {
   // Makes it the folder of this job, in place of one that is over, and stages the job's code:
   // `packed_code` if there is any, else a copy.
   void Create(const JobSpec& job, const std::string& packed_code = "") const;
+  // Lets a job that is over have another attempt, and keeps its logs.
+  void Reopen() const;
   bool HasJob() const;
   // These throw an InputError if it holds no job.
   JobSpec ReadSpec() const;

@@ -58,6 +58,7 @@ struct Pod {
       : name(TextAt(json, "/metadata/name")), node(TextAt(json, "/spec/nodeName")) {
     if (IsDeleted(json)) disruption = kDeleted;
     const Json& state = At(json, "/status/containerStatuses/0/state");
+    ended_at = TextAt(state, "/terminated/finishedAt");
     has_started = state.contains("running") || state.contains("terminated");
     waiting = Explained(At(json, "/status/initContainerStatuses/0/state/waiting"));
     if (waiting.empty()) waiting = Explained(At(state, "/waiting"));
@@ -85,6 +86,7 @@ struct Pod {
   std::string waiting;
   std::string disruption;
   std::optional<TaskEvent::Exited> exit;
+  std::string ended_at;  // In UTC, so that the texts sort.
 };
 
 struct Listing {
@@ -178,6 +180,8 @@ class PodRunner final : public Runner {
     if (listing.jobs < job_.roles.size())
       return events.push_back(
           {0, Verdict{State::kStopped, "its Jobs were deleted from the cluster"}});
+    // Which task ended first can decide the job, and many may have since the last look.
+    std::multimap<std::string, TaskEvent> exits;
     std::optional<Verdict> disruption;
     for (size_t task = 0; task < tasks_.size(); ++task) {
       const TaskStatus& known = status_.tasks[task];
@@ -188,6 +192,7 @@ class PodRunner final : public Runner {
       const bool was_seen = !watches_[task].pod.empty() || known.state == State::kRunning;
       if (pod != nullptr && pod->disruption.empty()) {
         Follow(task, *pod, events);
+        if (pod->exit) exits.emplace(pod->ended_at, TaskEvent{task, *pod->exit});
       } else if (pod != nullptr || was_seen) {
         disruption = Verdict{.state = State::kFailed,
                              .reason = fmt::format("the pod of {} was taken away ({})", known.name,
@@ -197,6 +202,7 @@ class PodRunner final : public Runner {
         events.push_back({task, TaskEvent::Waiting{"Kubernetes has not made its pod"}});
       }
     }
+    for (const auto& [time, exit] : exits) events.push_back(exit);
     // This goes last, since Kubernetes also deletes a role's pods once its rule is met.
     if (disruption) events.push_back({0, *disruption});
   }
@@ -216,7 +222,6 @@ class PodRunner final : public Runner {
     }
     if (pod.exit) {
       FinishLog(watch);
-      events.push_back({task, *pod.exit});
     } else if (!pod.has_started) {
       events.push_back({task, TaskEvent::Waiting{pod.waiting}});
     }

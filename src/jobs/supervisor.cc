@@ -201,8 +201,9 @@ State Supervise(const JobSpec& job, const JobFolder& folder, const Scheduler& sc
   const bool is_known = folder.HasJob() && folder.ReadSpec().id == job.id;
   const State state = is_known ? folder.ReadStatus().state : State::kWaiting;
   if (IsOver(state) && scheduler.has_containers()) return state;
-  // A batch script that is submitted by hand, or once more, starts a new job.
-  if (!is_known || IsOver(state)) folder.Create(job);
+  // A batch script may be submitted by hand, or requeued when it is over.
+  if (!is_known) folder.Create(job);
+  if (IsOver(state)) folder.Reopen();
   dup2(OpenForAppending(folder.EventsPath()).get(), STDERR_FILENO);
   std::signal(SIGPIPE, SIG_IGN);
   return Supervisor(job, folder, scheduler).Run();

@@ -123,7 +123,8 @@ class Node(threading.Thread):
             self.report(pod, "Running", running={})
         elif (code := process.poll()) is not None:
             code = code if code >= 0 else 128 - code
-            self.report(pod, "Failed" if code else "Succeeded", terminated={"exitCode": code})
+            end = {"exitCode": code, "finishedAt": time.strftime("%FT%TZ", time.gmtime())}
+            self.report(pod, "Failed" if code else "Succeeded", terminated=end)
         elif is_deleted and name not in self.terminated:
             self.terminated.add(name)
             # Only a container's first process is told. Without one, there is no such rule.

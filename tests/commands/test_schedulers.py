@@ -303,10 +303,13 @@ def test_the_printed_batch_script_can_be_submitted_by_hand(slurm, tmp_path):
         job = write_job(tmp_path, role("worker", f"printf %s {shlex.quote(AWKWARD)}"))
         script = user.run(*user.launch_words(job, "--dry-run")).stdout
         assert not user.logs.exists()
-        slurm.run("sbatch", input=script, cwd=tmp_path)
-        wait_until((user.logs / "job.html").exists)
-        wait_until(lambda: user.job("status")["state"] == "succeeded")
-    assert text_of(user.logs / "worker-0.stdout") == AWKWARD
+        for attempt in (1, 2):
+            number = slurm.run("sbatch", "--parsable", input=script, cwd=tmp_path).strip()
+            wait_until(lambda: not slurm.run("squeue", "--noheader"))
+            status = user.job("status")
+            assert (status["state"], status["attempt"]) == ("succeeded", attempt)
+            assert status["scheduler_id"] == number
+    assert text_of(user.logs / "worker-0.stdout") == AWKWARD * 2
 
 
 def test_the_api_server_accepts_the_printed_manifests(kubernetes, tmp_path):
@@ -368,6 +371,19 @@ def test_pods_outlive_their_supervisor_and_an_eviction_costs_no_retry(kubernetes
         user.run("job", "logs", user.logs, "--follow")
         assert user.job("status")["reason"] == "its Jobs were deleted from the cluster"
         assert "test-" not in kubernetes.kubectl("get", "jobs,services", "-o", "name")
+
+
+def test_pods_that_end_unwatched_are_judged_in_the_order_of_their_ends(kubernetes, tmp_path):
+    with User(tmp_path, kubernetes.prefix, "kubernetes") as user:
+        server = role("ps", f"{after(tmp_path / 'go')}; sleep 2; exit 1")
+        worker = role("worker", f"{after(tmp_path / 'go')}; echo done", minSucceededTaskCount=1)
+        selector = user.launch(write_job(tmp_path, server, worker), "--detach")["scheduler_id"]
+        user.kill_all()
+        (tmp_path / "go").touch()
+        failed = "fieldSelector=status.phase=Failed"
+        wait_until(lambda: kubernetes.call(f"pods?labelSelector={selector}&{failed}")["items"])
+        assert "[worker-0] done" in user.run("job", "logs", user.logs, "--follow").stdout
+        assert user.job("status")["state"] == "succeeded"
 
 
 def test_kubernetes_s_own_answers_reach_the_user(kubernetes, tmp_path):
