@@ -1,0 +1,52 @@
+import os
+import sys
+
+import pytest
+
+import rowmill
+from processes import KEY, children, start_servers
+
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", JAX_PLATFORMS="cpu")
+
+
+def leave_job():
+    if (job := rowmill._job.current()) is not None:
+        job.close()
+
+
+@pytest.fixture(autouse=True)
+def own_state(tmp_path, monkeypatch):
+    """No test sees the user's key, or another test's job or `embedding` tables."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    yield
+    leave_job()
+    if paddle := sys.modules.get("rowmill.torch._paddle"):
+        paddle.declared.clear()
+
+
+@pytest.fixture
+def spawn():
+    with children() as spawn:
+        yield spawn
+        leave_job()
+
+
+@pytest.fixture
+def serve(spawn, tmp_path, monkeypatch):
+    """Starts `rowmill server`s, in the same folders each time."""
+    monkeypatch.setenv("ROWMILL_KEY", KEY)
+    return lambda count=1: start_servers(spawn, tmp_path, count)
+
+
+@pytest.fixture(scope="session")
+def standing_servers(tmp_path_factory):
+    with children() as spawn:
+        yield start_servers(spawn, tmp_path_factory.mktemp("standing"), 2)[0]
+
+
+@pytest.fixture(params=["local", "on servers"])
+def anywhere(request, monkeypatch):
+    """Runs a test with local tables, and again with tables on two servers."""
+    if request.param != "local":
+        monkeypatch.setenv("ROWMILL_KEY", KEY)
+        rowmill.init(servers=request.getfixturevalue("standing_servers"))
