@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from from_python import parquet, pytorch_layers, sparse_update
 from graphs import deepwalk, graph_memory, sage, sampling
 from harness import ROOT, Harness, Result, Row, against_fastest, fastest, rate, run
 from readers import readers
@@ -177,6 +178,9 @@ BENCHMARKS: dict[str, Callable[[Harness], Iterator[Row]]] = {
     "sage": sage,
     "deepwalk": deepwalk,
     "graph-memory": graph_memory,
+    "pytorch": pytorch_layers,
+    "sparse-update": sparse_update,
+    "parquet": parquet,
 }
 
 

@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/job.h"
 #include "cli/results.h"
+#include "cli/submission.h"
 #include "data/values.h"
 #include "graph/generate_graph.h"
 #include "store/similar.h"
@@ -23,8 +24,10 @@ void GraphTrainCommand(CommandLine& line) {
   });
   OptionList flags = options.List();
   Append(flags, "", job.List());
-  line.Parse(flags);
+  Submission submission(line, {Role::kWorker, Role::kServer, Role::kGraphServer});
+  line.Parse(submission.With(flags));
   if (options.out.empty()) throw InputError("--out is required: the folder for the model");
+  if (submission.is_wanted()) return submission.Run(flags);
 
   std::vector<std::vector<std::string>> inputs = options.input.Patterns();
   inputs.insert(inputs.end(), {options.valid, options.test});

@@ -39,7 +39,7 @@ void Monitor::Epoch(const TrainState& state, const std::optional<Metrics>& judge
                     std::string_view judged_on) {
   LogTraining(state.steps);
   std::string line =
-      fmt::format("epoch {}: {} examples so far, {} a second, loss {:.4f}", state.epoch,
+      fmt::format("epoch {}: {} examples so far, {} examples/s, loss {:.4f}", state.epoch,
                   FormatCount(state.examples),
                   FormatRate(static_cast<double>(state.examples) / state.time.training()),
                   state.history.back().loss);

@@ -55,8 +55,8 @@ std::string Progress::Describe(const Position& position, double now) const {
   }
   line += share >= 0 ? fmt::format(" {:3.0f}%", share * 100)
                      : fmt::format("  {} rows", FormatCount(position.examples));
-  line +=
-      fmt::format("  {} rows/s  loss {:.4f}", FormatRate(examples_ / seconds_), loss_ / examples_);
+  line += fmt::format("  {} examples/s  loss {:.4f}", FormatRate(examples_ / seconds_),
+                      loss_ / examples_);
   const double done = PassesDone(position) - origin_passes_;
   if (share >= 0 && done > 0) {
     const double left =

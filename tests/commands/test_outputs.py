@@ -117,7 +117,7 @@ def test_tensorboard_reads_the_events(table, out):
 def test_progress_is_a_bar_on_a_terminal_and_plain_when_piped(clicks, out):
     line = ["train", "--data", clicks, "--out", out, "--overwrite", "--epochs"]
     piped = rowmill(*line, 1, *SMALL).stderr
-    assert re.search(r"categorical +C1, C2.*rows/s, loss", piped, re.DOTALL)
+    assert re.search(r"categorical +C1, C2.*examples/s, loss", piped, re.DOTALL)
     assert "\x1b" not in piped
 
     ours, theirs = pty.openpty()
@@ -126,7 +126,7 @@ def test_progress_is_a_bar_on_a_terminal_and_plain_when_piped(clicks, out):
         os.close(theirs)
         shown = b""
         while not re.search(
-            rb"\r\x1b\[Kepoch \d+/1000 \[=* *\] +\d+% .* rows/s  loss .* left", shown
+            rb"\r\x1b\[Kepoch \d+/1000 \[=* *\] +\d+% .* examples/s  loss .* left", shown
         ):
             shown += os.read(ours, 4096)
         process.kill()
