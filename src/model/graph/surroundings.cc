@@ -11,7 +11,7 @@
 namespace rowmill {
 namespace {
 
-using Convolution = GraphModel::Convolution;
+using enum GraphModel::Convolution;
 
 float WeightOf(const Subgraph& graph, size_t edge) {
   return (graph.weights.empty() ? 1 : graph.weights[edge]) *
@@ -97,7 +97,7 @@ void WeighByRelation(const Subgraph& graph, GraphLane& lane) {
 Surroundings::Surroundings(const GraphModel& model, const Graph& graph)
     : model_(model),
       graph_(graph),
-      query_{.degrees = model.convolution == Convolution::kGcn, .direction = model.direction} {
+      query_{.degrees = model.convolution == kGcn, .direction = model.direction} {
   const std::vector<FeatureSpec>& own = graph.schema().node_features;
   for (const FeatureSpec& wanted : model.schema.node_features) {
     if (wanted.kind == FeatureSpec::kBinary) continue;
@@ -148,24 +148,24 @@ void Surroundings::Gather(size_t layers, bool training, GraphBatch& batch) {
     if (model_.id_width != 0) batch.uses[model_.nodes_table].Add(graph.nodes);
     if (model_.sparse_width != 0) AddSparseFeatures(i, training, batch);
     switch (model_.convolution) {
-      case Convolution::kMean:
-      case Convolution::kPool:
-        WeighForMean(graph, model_.convolution == Convolution::kPool, lane.messages);
+      case kMean:
+      case kPool:
+        WeighForMean(graph, model_.convolution == kPool, lane.messages);
         break;
-      case Convolution::kGcn:
-      case Convolution::kAttention:
+      case kGcn:
+      case kAttention:
         WeighWithSelf(graph,
                       query_.degrees ? batch.node_data.degrees.data() + lane.first_node : nullptr,
                       lane.messages);
         break;
-      case Convolution::kRelations:
+      case kRelations:
         AddRelations(i, batch);
     }
     for (TableUses& uses : batch.uses) uses.EndLane();
     if (!model_.SumsFeaturesEarly()) continue;
-    lane.summed = SumMessages(batch.dense.Rows(lane.first_node, graph.nodes.size()), lane.messages,
-                              graph.degrees.size(), model_.convolution == Convolution::kMean,
-                              lane.summed_buffer);
+    lane.summed =
+        SumMessages(batch.dense.Rows(lane.first_node, graph.nodes.size()), lane.messages,
+                    graph.degrees.size(), model_.convolution == kMean, lane.summed_buffer);
   }
 }
 
