@@ -16,7 +16,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool IsJson(const LineReader& file) { return Trim(file.head()).starts_with('{'); }
+bool IsJson(const LineReader& file) {
+  return Trim(file.head()).starts_with('{') || file.name().ends_with(".json") ||
+         file.name().ends_with(".json.gz");
+}
 
 // The input's files by role. Pipes are copied, since everything is read twice.
 class GraphFiles {

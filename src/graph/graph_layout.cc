@@ -8,6 +8,7 @@
 
 #include "base/random.h"
 #include "base/text.h"
+#include "data/values.h"
 #include "graph/graph_builder.h"
 
 namespace rowmill {
@@ -35,6 +36,14 @@ void GraphBuilder::FreezeSchema() {
   schema.node_types = node_types_.Freeze();
   schema.edge_types = edge_types_.Freeze();
   schema.classes = classes_.Freeze();
+  TextMap<std::string_view> spellings;
+  for (const std::string& name : schema.classes) {
+    const auto [other, is_new] = spellings.emplace(CanonicalLabel(name), name);
+    if (!is_new)
+      Note(fmt::format(
+          "the labels '{}' and '{}' are two classes, since they are written differently",
+          Printable(other->second), Printable(name)));
+  }
   features_seen_.resize(schema.node_features.size());
   for (size_t f = 0; f < schema.node_features.size(); ++f) {
     FeatureSpec& spec = schema.node_features[f];

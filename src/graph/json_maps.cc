@@ -1,7 +1,7 @@
 // JSON objects that map nodes to something, and the GraphSAGE folders that are made of them.
 
 #include <algorithm>
-#include <filesystem>
+#include <cmath>
 
 #include "base/text.h"
 #include "graph/json_reader.h"
@@ -21,14 +21,15 @@ FeatureSpec::Kind KindOfLists(const json::Document& document) {
   bool ragged = false;
   bool vectors = false;
   bool words = false;
-  std::vector<uint64_t> items;
+  std::vector<double> items;
   document.ForEachMember([&](std::string_view /*node*/, Value list) {
     words |= list.is_object() || list.is_string();
     if (!list.is_array()) return void(vectors |= list.is_number());
     items.clear();
     for (const Value item : json::ArrayOf(list)) {
       words |= item.is_string();
-      item.is_uint64() ? items.push_back(item.get_uint64().value_unsafe()) : void(vectors = true);
+      const double number = item.is_number() ? json::NumberOf(item) : -1;
+      number >= 0 && number == std::floor(number) ? items.push_back(number) : void(vectors = true);
     }
     const size_t size = json::ArrayOf(list).size();
     ragged |= size != 0 && size != length.value_or(size);

@@ -25,18 +25,20 @@ std::optional<Part> PartOfFile(const std::string& path) {
 
 bool ReadLabelFile(LineReader& file, const GraphInput& input, GraphBuilder& graph) {
   TextTable table(file, input.reading, {.names = {input.label}, .ragged = true});
-  if (table.columns().empty()) return false;
+
   NodeColumn node(table, graph);
   const std::optional<size_t> split = FindSplitColumn(table);
   const std::optional<size_t> named = input.label.empty() ? std::nullopt : table.Find(input.label);
   // Without a name, the labels are the cells after the node. A header that has more to say than
   // that must call one column something like "label".
   std::optional<size_t> only = named;
-  const size_t others = table.columns().size() - node.index() - (split ? 2 : 1);
+  size_t others = 0;
+  for (size_t i = 0; i < table.columns().size(); ++i)
+    others += node.IsOther(i) && i != split ? 1 : 0;
   if (!only && table.has_header() && others > 1) {
     std::vector<size_t> labels;
-    for (size_t i = node.index() + 1; i < table.columns().size(); ++i) {
-      const std::string name = Squeezed(table.columns()[i]);
+    for (size_t i = 0; i < table.columns().size(); ++i) {
+      const std::string name = node.IsOther(i) ? Squeezed(table.columns()[i]) : "";
       if (name.starts_with("label") || name == "class" || name == "target") labels.push_back(i);
     }
     if (labels.size() == 1) only = labels[0];
@@ -51,8 +53,8 @@ bool ReadLabelFile(LineReader& file, const GraphInput& input, GraphBuilder& grap
         split && *split < cells.size() ? std::optional(ParsePart(cells[*split])) : std::nullopt;
     const GraphBuilder::Row row = graph.AddNode(node.Read(cells), false);
     if (part) graph.SetPart(row, *part);
-    for (size_t i = node.index() + 1; i < cells.size(); ++i) {
-      if (i == split || i != only.value_or(i)) continue;
+    for (size_t i = 0; i < cells.size(); ++i) {
+      if (!node.IsOther(i) || i == split || i != only.value_or(i)) continue;
       for (const std::string_view label : ItemsOf(cells[i])) graph.AddLabel(row, label);
     }
   };
@@ -62,7 +64,7 @@ bool ReadLabelFile(LineReader& file, const GraphInput& input, GraphBuilder& grap
 
 void ReadSplitFile(LineReader& file, const GraphInput& input, GraphBuilder& graph) {
   TextTable table(file, input.reading, {});
-  if (table.columns().empty()) return;
+
   NodeColumn node(table, graph);
   std::optional<size_t> column = FindSplitColumn(table);
   const auto names_part = [](const TextTable::Row& row) {

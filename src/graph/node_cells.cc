@@ -1,6 +1,7 @@
 #include "graph/node_cells.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.h"
 
@@ -8,9 +9,18 @@ namespace rowmill {
 
 NodeColumn::NodeColumn(const TextTable& table, GraphBuilder& graph)
     : graph_(graph), types_(graph.NodeTypeNames()) {
-  // pandas leaves its index unnamed. That is the id, unless another column says that it is.
-  if (table.has_header() && table.columns()[0].empty())
+  if (table.leading().empty()) throw InputError("{}: there are no nodes", table.name());
+  // The first column, unless another is called the id and the first cannot be: it repeats, holds
+  // fractions, or is the index that pandas leaves unnamed.
+  std::set<std::string_view> seen;
+  const auto could_be_id = [&](const TextTable::Row& row) {
+    return seen.insert(row[0]).second &&
+           (!table.ParseIn(0, row[0]) || row[0].find_first_of(".,") == std::string::npos ||
+            IdOf(row[0]).name.empty());
+  };
+  if (table.columns()[0].empty() || !std::ranges::all_of(table.leading(), could_be_id))
     index_ = table.FindAny({"id", "node", "nodeid"}).value_or(0);
+  skips_first_ = table.columns()[0].empty();
   if (!graph.schema().typed_ids) return;
   const std::string name = Squeezed(table.columns()[index_]);
   for (const std::string& type : types_) {

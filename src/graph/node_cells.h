@@ -18,6 +18,8 @@ class NodeColumn {
   NodeColumn(const TextTable& table, GraphBuilder& graph);
 
   size_t index() const { return index_; }
+  // Neither this column, nor an unnamed index before it.
+  bool IsOther(size_t column) const { return column != index_ && (column != 0 || !skips_first_); }
   // Holds until the next call.
   GraphBuilder::Node Read(TextTable::Cells cells);
 
@@ -25,6 +27,7 @@ class NodeColumn {
   GraphBuilder& graph_;
   std::vector<std::string> types_;
   size_t index_ = 0;
+  bool skips_first_ = false;
   std::string type_;
   std::string scratch_;
 };

@@ -28,9 +28,8 @@ class NodeTableReader {
         is_free_(table_.columns().size(), true) {}
 
   bool Read() {
-    if (table_.columns().empty()) return false;
     NodeColumn node(table_, graph_);
-    is_free_[0] = is_free_[node.index()] = false;
+    for (size_t i = 0; i < is_free_.size(); ++i) is_free_[i] = node.IsOther(i);
     for (const std::string& note : table_.notes()) graph_.Note(note);
     const bool has_named_label = FindRoles();
     for (const FeatureSpec& known : std::vector(graph_.schema().node_features)) Adopt(known);

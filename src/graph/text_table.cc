@@ -174,17 +174,23 @@ bool IsHeader(const Row& first, std::span<const Row> body, const TextTable::Hint
 }
 
 // How many rows stand above the table.
-size_t CountTitles(const Reading& reading, const LineReader& file, bool ragged) {
+size_t CountTitles(const Reading& reading, const LineReader& file, const TextTable::Hints& hints) {
   if (file.head().starts_with("%%MatrixMarket")) return 1;  // The line with its sizes.
-  const auto is_title = [&](const Row& row) {
+  const auto is_title = [&](size_t i) {
+    const Row& row = reading.rows[i];
     const auto filled = row.size() - static_cast<size_t>(std::ranges::count(row, ""));
-    if (ragged) return !IsNumber(row[0]) && filled == 1 && row[0].find(' ') != std::string::npos;
+    // The names of groups of columns, above the header.
+    if (std::ranges::none_of(row, IsNumber) && (filled == 1 || filled + 1 < row.size()) &&
+        IsHeader(reading.rows[i + 1], std::span(reading.rows).subspan(i + 2), hints))
+      return true;
+    if (hints.ragged)
+      return !IsNumber(row[0]) && filled == 1 && row[0].find(' ') != std::string::npos;
     return filled == 1 || (row.size() != reading.columns && row.size() + 1 != reading.columns &&
                            !IsNumber(row[0]));
   };
   size_t titles = 0;
   while (reading.columns > 1 && titles < kMostTitles && titles + 1 < reading.rows.size() &&
-         is_title(reading.rows[titles]))
+         is_title(titles))
     ++titles;
   return titles;
 }
@@ -210,7 +216,7 @@ TextTable::TextTable(LineReader& lines, const ReadOptions& options, const Hints&
   lines.Start({separator_});
   if (reading.rows.empty()) return;
 
-  size_t first = CountTitles(reading, lines, ragged_);
+  size_t first = CountTitles(reading, lines, hints);
   for (size_t i = 0; i < first; ++i)
     notes_.push_back(fmt::format("{}:{}: passing over a title line", name(), reading.lines[i]));
   std::span<const Row> body = std::span(reading.rows).subspan(std::min(first, reading.rows.size()));
@@ -292,7 +298,7 @@ bool TextTable::HoldsNumbers(size_t column) const {
     numbers += ParseIn(column, row[column]) ? 1 : 0;
   }
   // A stray word is then reported with its line.
-  return numbers != 0 && numbers + filled / 50 >= filled;
+  return numbers != 0 && numbers + filled / 5 >= filled;
 }
 
 void TextTable::Split(std::string_view record) {

@@ -133,6 +133,11 @@ def labelled_forms(folder):
     table = [(n, *NUMBERS[n], LABELS[n], PARTS[n]) for n in nodes]
     yield [edges, "--nodes", write(folder, "all.csv", "id,a,b,c,Label,split\n" + rows(table, ","))]
 
+    turned = "about,,,,,\nsplit,a,b,c,label,id\n" + rows(
+        [(t[5], *t[1:5], t[0]) for t in table], ","
+    )
+    yield [edges, "--nodes", write(folder, "turned.csv", turned)]
+
     features = write(folder, "features.json", json.dumps({n: NUMBERS[n] for n in nodes}))
     labels = write(folder, "labels.txt", rows(enumerate(LABELS), " "))
     split = write(folder, "split.txt", rows(enumerate(PARTS)))
@@ -281,6 +286,8 @@ def test_bad_lines_can_be_skipped_and_are_counted(tmp_path, out):
         ("--nodes", "id,x\n1,1e99\n", [], ":2: feature 'numbers' has a number that is not finite"),
         ("--nodes", "id,x\n1,2\n2,two\n", ["--numeric", "x"], ":3: column 'x': 'two' is not a"),
         ("--nodes", "id,x\n1,2\n", ["--label", "y"], ": --label is 'y', but the columns are id, x"),
+        ("--nodes", "id,x\n" + "1,2\n" * 9 + "2,#DIV/0!\n", [], ":11: column 'x': '#DIV/0!'"),
+        ("--nodes", "id,x\n", [], ": there are no nodes"),
         ("--split", "1\ttrain\n2\tmaybe\n", [], ":2: the split is 'maybe'"),
         ("--label-file", "id,a,b\n1,2,3\n", [], ": say which column has the labels"),
     ],
