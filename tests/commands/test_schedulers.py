@@ -28,6 +28,8 @@ from slurm_cluster import slurm_cluster
 from support import ROOT, saved_step, train, wait_until
 
 SAVES = """trap 'trap "" TERM; sleep 0.5; echo saved; exit 1' TERM"""
+# Slurm may signal a shell's child before the shell, which must not end then.
+IDLES = "for _ in 1 2 3; do sleep 300 & wait; done"
 
 
 @pytest.fixture
@@ -191,7 +193,7 @@ def test_variables_code_and_awkward_text_reach_the_tasks(user, tmp_path):
 
 
 def test_status_logs_and_stop_of_a_detached_job(user, tmp_path):
-    line = f"{SAVES}; echo one; echo two; {FOREVER} & wait"
+    line = f"{SAVES}; echo one; echo two; {IDLES}"
     job = write_job(tmp_path, role("worker", line, 2), retryCount=-1)
     assert user.run(*user.launch_words(job, "--detach")).stdout == f"{user.logs}\n"
     wait_until(lambda: set(by_name(user.job("status")).values()) == {"running"})
@@ -267,9 +269,7 @@ def test_a_slurm_that_counts_only_cores(tmp_path):
 
 def test_slurm_s_own_answers_reach_the_user(slurm, tmp_path):
     with User(tmp_path, slurm.prefix, "slurm") as user:
-        job = write_job(
-            tmp_path, role("worker", f"{SAVES}; echo up; {FOREVER} & wait"), retryCount=3
-        )
+        job = write_job(tmp_path, role("worker", f"{SAVES}; echo up; {IDLES}"), retryCount=3)
         refused = user.run(*user.launch_words(job, "--scheduler-arg", "--partition=none"), status=1)
         assert "invalid partition specified: none" in refused.stderr
 
