@@ -1,0 +1,48 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <memory>
+#include <tuple>
+#include <utility>
+
+#include "cluster/client.h"
+#include "cluster/grpc_node.h"
+#include "cluster/remote_table_store.h"
+#include "python/bindings.h"
+
+namespace rowmill::python {
+
+// Owns, for Python, something whose threads may need the GIL before they can end. A forked child
+// has none of those threads, and so must not wait for them: it lets the object be.
+template <class T>
+class ProcessOwned {
+ public:
+  explicit ProcessOwned(std::unique_ptr<T> value) : value_(std::move(value)) {}
+  ProcessOwned(const ProcessOwned&) = delete;
+  ProcessOwned& operator=(const ProcessOwned&) = delete;
+  ~ProcessOwned() {
+    const nb::gil_scoped_release released;
+    getpid() == process_ ? value_.reset() : void(std::ignore = value_.release());
+  }
+
+  T* operator->() const { return value_.get(); }
+
+ private:
+  pid_t process_ = getpid();
+  std::unique_ptr<T> value_;
+};
+
+// A worker's link to its job's servers.
+struct Link {
+  Link(const GrpcOptions& key, const TaskConfig& config, bool in_step)
+      : node(MakeGrpcNode(key)), client(*node, config, CheckSignals), tables(client, in_step) {}
+
+  std::unique_ptr<Node> node;
+  Client client;
+  RemoteTableStore tables;
+};
+
+using Connection = ProcessOwned<Link>;
+
+}  // namespace rowmill::python

@@ -1,0 +1,67 @@
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+KEY = "a secret for the tests alone"
+TORCHRUN = ["-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node"]
+
+
+def start(*words, **variables):
+    """Runs Python with these arguments."""
+    return subprocess.Popen(
+        [sys.executable, *map(str, words)],
+        env=os.environ | {name: str(value) for name, value in variables.items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+@contextlib.contextmanager
+def children():
+    """Gives a `start` whose processes end with the block."""
+    started = []
+
+    def spawn(*words, **variables):
+        started.append(start(*words, **variables))
+        return started[-1]
+
+    try:
+        yield spawn
+    finally:
+        for child in started:
+            child.terminate()
+        for child in started:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(20)
+            child.kill()
+
+
+def start_servers(spawn, folder, count):
+    """Returns their addresses and their processes."""
+    serve = ["-m", "rowmill", "server", "--threads", 2, "--dir"]
+    servers = [spawn(*serve, folder / f"server-{i}", ROWMILL_KEY=KEY) for i in range(count)]
+    lines = [next(line for line in server.stderr if "listening on" in line) for server in servers]
+    return [line.split()[-1] for line in lines], servers
+
+
+def finish(child, status=0):
+    """Its standard output, or its standard error if it is expected to fail."""
+    try:
+        output, errors = child.communicate(timeout=300)
+    finally:
+        child.kill()
+    assert child.returncode == status, errors
+    return errors if status else output
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [each.getsockname()[1] for each in sockets]
+    for each in sockets:
+        each.close()
+    return ports
