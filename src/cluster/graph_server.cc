@@ -193,6 +193,7 @@ std::vector<Reader> GraphServers::Call(bool for_report,
       if (!call->reply) call->Start();
     }
   };
+  const double started_at = node_.Now();
   node_.Await(start, [&] {
     if (std::ranges::all_of(calls, [](const auto& call) { return call->reply.has_value(); }))
       return true;
@@ -201,6 +202,7 @@ std::vector<Reader> GraphServers::Call(bool for_report,
     for (const auto& call : calls) call->abandoned = failure != nullptr;
     return failure != nullptr;
   });
+  stats_.waiting_seconds += node_.Now() - started_at;
   if (failure) std::rethrow_exception(failure);
   std::vector<Reader> replies;
   replies.reserve(calls.size());

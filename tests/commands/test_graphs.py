@@ -277,6 +277,14 @@ def test_listed_servers_can_be_graph_servers(graph, tmp_path, out):
     assert result["digest"] == train_graph(graph, tmp_path / "alone", *SHORT)["digest"]
 
 
+def test_a_job_has_a_role_for_graph_servers(graph, tmp_path, out):
+    job = ["--on", "local", "--graph-servers", 2, "--logs", tmp_path / "logs"]
+    rowmill("graph", "train", "--edges", graph, "--out", out, *SHORT, *job)
+    assert (
+        result_of("inspect", out)["digest"] == train_graph(graph, tmp_path / "a", *SHORT)["digest"]
+    )
+
+
 def test_a_graph_servers_bad_input_ends_the_job(tmp_path, out):
     (tmp_path / "edges").write_text("1 2\n" * 9 + "3\n")
     assert ":10: found 1 column" in refusal(

@@ -16,6 +16,23 @@ constexpr size_t kSharedPerNegative = 2;
 // An unsupervised network pairs a node with one of the next few on a walk.
 constexpr uint32_t kContextSteps = 2;
 
+// Each step of a walk is a call to the graph, so the walks of many small batches go together.
+constexpr size_t kExamplesAhead = 2048;
+
+// A lane's part in a step: some places in the epoch's order.
+struct LaneShare {
+  uint64_t stream;
+  uint64_t first;
+  size_t count;
+
+  LaneShare(const PassOptions& pass, const Census& examples, uint64_t step, uint32_t lane)
+      : stream(Random(pass.seed, Purpose::kGraphStep, pass.shuffle_epoch.value(), step).At(lane)) {
+    const size_t all = std::min<uint64_t>(pass.batch, examples.size() - step * pass.batch);
+    first = step * pass.batch + LaneStart(all, lane, pass.lanes);
+    count = LaneStart(all, lane + 1, pass.lanes) - LaneStart(all, lane, pass.lanes);
+  }
+};
+
 Buffer<Key> Sources(std::span<const Edge> edges) {
   Buffer<Key> nodes(edges.size());
   std::ranges::transform(edges, nodes.begin(), &Edge::source);
@@ -53,31 +70,49 @@ void BatchMaker::Begin(size_t lanes, GraphBatch& batch) const {
   for (TableUses& uses : batch.uses) uses.Clear();
 }
 
-void BatchMaker::MakeStep(const PassOptions& pass, const Census& examples, uint64_t step,
-                          GraphBatch& batch) {
-  const uint64_t first = step * pass.batch;
-  const size_t count = std::min<uint64_t>(pass.batch, examples.size() - first);
-  const uint64_t epoch = pass.shuffle_epoch.value();
-  const Permutation order(examples.size(), Random(pass.seed, Purpose::kShuffle, epoch));
+void BatchMaker::PickAhead(const PassOptions& pass, const Census& examples, uint64_t step) {
+  const Permutation order(examples.size(),
+                          Random(pass.seed, Purpose::kShuffle, pass.shuffle_epoch.value()));
   // Where edges have weights, an epoch draws as many as there are, each by its weight.
   const bool by_weight = graph_.schema().weighted &&
                          (model_.family == Family::kLine || model_.family == Family::kTriples);
   const Census& census = by_weight ? CensusOf({Population::kEdgeWeights}) : examples;
-
-  Begin(pass.own_lanes.size(), batch);
   std::vector<Spot> spots;
-  for (uint32_t number = pass.own_lanes.begin; number < pass.own_lanes.end; ++number) {
-    GraphLane& lane = batch.lanes[number - pass.own_lanes.begin];
-    lane.stream = Random(pass.seed, Purpose::kGraphStep, epoch, step).At(number);
-    const size_t begin = LaneStart(count, number, pass.lanes);
-    lane.examples = LaneStart(count, number + 1, pass.lanes) - begin;
-    Random random(lane.stream, Purpose::kShuffle);
-    for (size_t i = 0; i < lane.examples; ++i)
-      spots.push_back(by_weight ? census.Draw(random) : census.AtRank(order(first + begin + i)));
+  Buffer<uint64_t> draws;
+  for (; step * pass.batch < examples.size() && spots.size() < kExamplesAhead; ++step) {
+    for (uint32_t lane = pass.own_lanes.begin; lane < pass.own_lanes.end; ++lane) {
+      const LaneShare share(pass, examples, step, lane);
+      Random random(share.stream, Purpose::kShuffle);
+      for (size_t i = 0; i < share.count; ++i) {
+        spots.push_back(by_weight ? census.Draw(random) : census.AtRank(order(share.first + i)));
+        draws.push_back(Random(share.stream, Purpose::kWalk).At(i));
+      }
+    }
   }
   census.Pick(spots, picked_);
-  batch.examples = spots.size();
-  batch.progress = static_cast<double>(first + count) / examples.total();
+  next_example_ = 0;
+  picked_until_ = step;
+
+  const GraphModelOptions& options = model_.options;
+  if (model_.family != Family::kWalks && !options.unsupervised) return;
+  WalkQuery query{static_cast<uint32_t>(options.walk_length.value_or(kContextSteps + 1)),
+                  model_.direction, true, options.p.value_or(1), options.q.value_or(1)};
+  for (const std::string& type : options.metapath)
+    query.metapath.push_back({graph_.schema().EdgeTypeNamed(type)});
+  Walk(graph_, query, Sources(picked_), draws, walks_);
+}
+
+void BatchMaker::MakeStep(const PassOptions& pass, const Census& examples, uint64_t step,
+                          GraphBatch& batch) {
+  if (step == pass.first_batch || step == picked_until_) PickAhead(pass, examples, step);
+  Begin(pass.own_lanes.size(), batch);
+  batch.examples = 0;
+  for (uint32_t i = 0; i < batch.lanes.size(); ++i) {
+    const LaneShare share(pass, examples, step, pass.own_lanes.begin + i);
+    batch.lanes[i].stream = share.stream;
+    batch.examples += batch.lanes[i].examples = share.count;
+  }
+  batch.progress = std::min(static_cast<double>((step + 1) * pass.batch) / examples.total(), 1.0);
 
   true_pairs_.resize(batch.lanes.size());
   if (model_.is_supervised()) {
@@ -88,6 +123,7 @@ void BatchMaker::MakeStep(const PassOptions& pass, const Census& examples, uint6
     model_.family == Family::kWalks ? AddWalks(batch) : AddLinks(batch);
     AddNegatives(batch);
   }
+  next_example_ += batch.examples;
   if (surroundings_) surroundings_->Gather(model_.layers.size(), true, batch);
   Finish(true, batch);
 }
@@ -111,7 +147,7 @@ void BatchMaker::MakeForNodes(std::span<const Key> nodes, size_t lanes, size_t l
 }
 
 void BatchMaker::AddLabelledNodes(GraphBatch& batch) {
-  const Buffer<Key> nodes = Sources(picked_);
+  const Buffer<Key> nodes = Sources(std::span(picked_).subspan(next_example_, batch.examples));
   graph_.LookUp({.labels = true}, nodes, batch.seed_data);
   size_t first = 0;
   for (GraphLane& lane : batch.lanes) {
@@ -120,27 +156,12 @@ void BatchMaker::AddLabelledNodes(GraphBatch& batch) {
   }
 }
 
-void BatchMaker::TakeWalks(const WalkQuery& query, const GraphBatch& batch) {
-  Buffer<uint64_t> draws;
-  for (const GraphLane& lane : batch.lanes) {
-    for (size_t i = 0; i < lane.examples; ++i)
-      draws.push_back(Random(lane.stream, Purpose::kWalk).At(i));
-  }
-  Walk(graph_, query, Sources(picked_), draws, walks_);
-}
-
 // word2vec draws each window's size. A pair here counts by its chance of being inside, and the
 // pairs of a long walk add up to about 1.
 void BatchMaker::AddWalks(GraphBatch& batch) {
-  const GraphModelOptions& options = model_.options;
-  WalkQuery query{static_cast<uint32_t>(options.walk_length.value()), model_.direction, true,
-                  options.p.value_or(1), options.q.value_or(1)};
-  for (const std::string& type : options.metapath)
-    query.metapath.push_back({graph_.schema().EdgeTypeNamed(type)});
-  TakeWalks(query, batch);
-  const auto window = static_cast<size_t>(options.window.value());
-  const float unit = 1 / static_cast<float>(window * (window + 1) * query.length);
-  for (size_t i = 0, next = 0; i < batch.lanes.size(); ++i) {
+  const auto window = static_cast<size_t>(model_.options.window.value());
+  const float unit = 1 / static_cast<float>(window * (window + 1) * walks_.stride);
+  for (size_t i = 0, next = next_example_; i < batch.lanes.size(); ++i) {
     GraphLane& lane = batch.lanes[i];
     WeightedLists& pairs = true_pairs_[i];
     lane.nodes.clear();
@@ -167,8 +188,8 @@ void BatchMaker::AddWalks(GraphBatch& batch) {
 // One true partner for each anchor: an edge's other end, or for a network, a node nearby.
 void BatchMaker::AddLinks(GraphBatch& batch) {
   const bool network = model_.family == Family::kNetwork;
-  if (network) TakeWalks({kContextSteps + 1, model_.direction}, batch);
-  for (size_t i = 0, next = 0; i < batch.lanes.size(); ++i) {
+
+  for (size_t i = 0, next = next_example_; i < batch.lanes.size(); ++i) {
     GraphLane& lane = batch.lanes[i];
     lane.anchors = lane.examples;
     lane.nodes.resize(lane.anchors);
@@ -247,11 +268,12 @@ void BatchMaker::AddNegatives(GraphBatch& batch) {
       lane.pairs.EndList();
     }
   }
+  Buffer<Edge> drawn;
   for (const auto& [type, list] : wanted) {
-    CensusOf({Population::kNoise, type}).Pick(list.spots, picked_);
-    for (size_t i = 0; i < picked_.size(); ++i) {
+    CensusOf({Population::kNoise, type}).Pick(list.spots, drawn);
+    for (size_t i = 0; i < drawn.size(); ++i) {
       const auto [lane, first] = list.places[i / shared];
-      lane->nodes[first + i % shared] = picked_[i].source;
+      lane->nodes[first + i % shared] = drawn[i].source;
     }
   }
 
@@ -277,7 +299,7 @@ void BatchMaker::AddTriples(GraphBatch& batch) {
   }
   Buffer<Edge> drawn;
   entities.Pick(spots, drawn);
-  const Edge* next_triple = picked_.data();
+  const Edge* next_triple = picked_.data() + next_example_;
   const Edge* next_false = drawn.data();
   for (GraphLane& lane : batch.lanes) {
     lane.anchors = lane.examples;

@@ -25,20 +25,23 @@ class BatchMaker {
   // Both must outlive this.
   BatchMaker(const GraphModel& model, const Graph& graph);
 
+  // For each step of a pass in turn, from its first_batch.
   void MakeStep(const PassOptions& pass, const Census& examples, uint64_t step, GraphBatch& batch);
   // For a network's first `layers` layers, outside training. The nodes are cut into `lanes`.
   void MakeForNodes(std::span<const Key> nodes, size_t lanes, size_t layers, GraphBatch& batch);
 
  private:
   void Begin(size_t lanes, GraphBatch& batch) const;
-  // These take the examples in picked_.
+  // Finds the examples of this step and some after it, and their walks.
+  void PickAhead(const PassOptions& pass, const Census& examples, uint64_t step);
+  // These take the examples from next_example_ on.
   void AddLabelledNodes(GraphBatch& batch);
   void AddWalks(GraphBatch& batch);
   void AddLinks(GraphBatch& batch);
   void AddTriples(GraphBatch& batch);
   // Adds false partners, and makes `pairs` from true_pairs_.
   void AddNegatives(GraphBatch& batch);
-  void TakeWalks(const WalkQuery& query, const GraphBatch& batch);
+
   void Finish(bool with_names, GraphBatch& batch);
   const Census& CensusOf(const Population& population);
 
@@ -51,6 +54,8 @@ class BatchMaker {
 
   Buffer<Edge> picked_;
   Walks walks_;
+  size_t next_example_ = 0;
+  uint64_t picked_until_ = 0;              // A step.
   std::vector<WeightedLists> true_pairs_;  // For each lane.
   Deduplicator deduplicator_;
 };
