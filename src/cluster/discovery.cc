@@ -153,7 +153,7 @@ std::optional<Placement> FromOpenPai(const ClusterOptions& /*options*/,
                                      const Environment& environment) {
   const std::string list = environment("PAI_TASK_ROLE_LIST");
   std::vector<std::string_view> roles = Split(list, ',');
-  std::ranges::stable_partition(roles, std::not_fn(IsGraphRole));
+  std::stable_partition(roles.begin(), roles.end(), std::not_fn(IsGraphRole));
   if (std::ranges::none_of(roles, IsServerRole)) return std::nullopt;
   const std::string own_role = Required(environment, "PAI_CURRENT_TASK_ROLE_NAME");
   if (std::ranges::count(roles, own_role) == 0)

@@ -85,7 +85,7 @@ struct Edge {
   Key target = 0;
   int64_t type = kAnyType;
 
-  auto operator<=>(const Edge&) const = default;
+  auto operator<=>(const Edge&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct EdgeData {
@@ -111,7 +111,7 @@ struct Population {
     return population;
   }
   bool of_edges() const { return measure >= kEdges; }
-  auto operator<=>(const Population&) const = default;
+  auto operator<=>(const Population&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // A point in one bucket's stretch of a population.

@@ -26,7 +26,7 @@ class Candidates {
   Candidates(std::array<const Adjacency*, 2> sides, const NeighbourQuery& query)
       : sides_(sides), types_(query.types) {
     std::ranges::sort(types_);
-    types_.erase(std::ranges::unique(types_).begin(), types_.end());
+    types_.erase(std::unique(types_.begin(), types_.end()), types_.end());
     runs_.resize(2 * std::max<size_t>(types_.size(), 1));
   }
 

@@ -70,9 +70,10 @@ class TripleLane {
     for (size_t j = 0; j < false_count(); ++j) drawn.emplace_back(nodes[queries_.rows + j], 1 + j);
     std::ranges::sort(drawn);
     for (size_t i = 0; i < queries_.rows; ++i) {
-      for (const auto& [key, column] :
-           std::ranges::equal_range(drawn, nodes[AnswerOf(i)], {}, &std::pair<Key, size_t>::first))
-        scores_[i][column] = kExcluded;
+      const Key answer = nodes[AnswerOf(i)];
+      for (auto at = std::ranges::lower_bound(drawn, std::pair(answer, size_t{0}));
+           at != drawn.end() && at->first == answer; ++at)
+        scores_[i][at->second] = kExcluded;
     }
   }
 

@@ -27,7 +27,7 @@ struct Question {
   bool for_tail = true;
   Key node = 0;
 
-  auto operator<=>(const Question&) const = default;
+  auto operator<=>(const Question&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct Query {
@@ -99,7 +99,8 @@ class Ranker {
     for (auto& [question, query] : all) {
       if (queries_.size() * all.size() > seen++ * most) continue;
       std::ranges::sort(query.answers);
-      query.answers.erase(std::ranges::unique(query.answers).begin(), query.answers.end());
+      query.answers.erase(std::unique(query.answers.begin(), query.answers.end()),
+                          query.answers.end());
       query.first_answer = answers_.size();
       answers_.insert(answers_.end(), query.answers.begin(), query.answers.end());
       queries_.push_back(std::move(query));
@@ -226,9 +227,10 @@ class Ranker {
         const Query& query = queries_[first + i];
         for (size_t r = 0; r < (triples_ ? 1 : 2); ++r) {
           if (r == 1) std::ranges::copy(degrees_, scores[i]);
-          for (const auto& entry : std::ranges::equal_range(left_out, first + i, {},
-                                                            &std::pair<uint32_t, uint32_t>::first))
-            scores[i][entry.second] = -HUGE_VALF;
+          const auto number = static_cast<uint32_t>(first + i);
+          for (auto at = std::ranges::lower_bound(left_out, std::pair(number, 0U));
+               at != left_out.end() && at->first == number; ++at)
+            scores[i][at->second] = -HUGE_VALF;
           for (size_t answer = query.first_answer;
                answer < query.first_answer + query.answers.size(); ++answer)
             rankings_[r].Count(answer, {scores[i], scores.cols});
@@ -373,7 +375,7 @@ std::vector<Edge> ReadEdges(const std::vector<std::string>& patterns, const Grap
   if (edges.empty() && !patterns.empty())
     throw InputError("{}: there are no edges", patterns.front());
   std::ranges::sort(edges);
-  edges.erase(std::ranges::unique(edges).begin(), edges.end());
+  edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
   return edges;
 }
 
