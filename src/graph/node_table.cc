@@ -28,9 +28,8 @@ class NodeTableReader {
         is_free_(table_.columns().size(), true) {}
 
   bool Read() {
-    if (table_.columns().empty()) return false;
     NodeColumn node(table_, graph_);
-    is_free_[0] = is_free_[node.index()] = false;
+    for (size_t i = 0; i < is_free_.size(); ++i) is_free_[i] = node.IsOther(i);
     for (const std::string& note : table_.notes()) graph_.Note(note);
     const bool has_named_label = FindRoles();
     for (const FeatureSpec& known : std::vector(graph_.schema().node_features)) Adopt(known);
@@ -179,6 +178,12 @@ class NodeTableReader {
   float NumberIn(size_t column, std::string_view cell) const {
     if (IsSmallInteger(cell)) return static_cast<float>(ShortCell(cell).integer());
     if (IsMissing(cell)) return NAN;
+    if (table_.HasPlainNumbers(column)) {
+      // Without a branch on the sign, which could not be predicted.
+      const auto minus = static_cast<size_t>(cell[0] == '-');
+      if (const std::optional<double> size = ShortCell(cell.substr(minus)).decimal())
+        return static_cast<float>(*size * (1 - 2 * static_cast<double>(minus)) + 0.0);
+    }
     if (const std::optional<double> number = table_.ParseIn(column, cell))
       return static_cast<float>(*number);
     throw BadValue(

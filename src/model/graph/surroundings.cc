@@ -6,11 +6,12 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "model/graph/convolutions.h"
 
 namespace rowmill {
 namespace {
 
-using Convolution = GraphModel::Convolution;
+using enum GraphModel::Convolution;
 
 float WeightOf(const Subgraph& graph, size_t edge) {
   return (graph.weights.empty() ? 1 : graph.weights[edge]) *
@@ -96,7 +97,7 @@ void WeighByRelation(const Subgraph& graph, GraphLane& lane) {
 Surroundings::Surroundings(const GraphModel& model, const Graph& graph)
     : model_(model),
       graph_(graph),
-      query_{.degrees = model.convolution == Convolution::kGcn, .direction = model.direction} {
+      query_{.degrees = model.convolution == kGcn, .direction = model.direction} {
   const std::vector<FeatureSpec>& own = graph.schema().node_features;
   for (const FeatureSpec& wanted : model.schema.node_features) {
     if (wanted.kind == FeatureSpec::kBinary) continue;
@@ -134,8 +135,43 @@ void Surroundings::Gather(size_t layers, bool training, GraphBatch& batch) {
   batch.subgraphs.resize(batch.lanes.size());
   sampler_.Sample(graph_, Hops(layers, training), seeds, batch.subgraphs);
 
-  nodes_.clear();
+  batch.sparse_offsets.assign(1, 0);
+  batch.sparse_factors.clear();
+  // Features that are summed at once can pass through the cache a lane at a time, unless each
+  // lookup costs a round trip.
+  const bool by_lane = model_.SumsFeaturesEarly() && !graph_.is_remote();
+  if (!by_lane) LookUp(0, batch.lanes.size(), batch);
   for (size_t i = 0; i < batch.lanes.size(); ++i) {
+    if (by_lane) LookUp(i, i + 1, batch);
+    GraphLane& lane = batch.lanes[i];
+    const Subgraph& graph = batch.subgraphs[i];
+    if (model_.id_width != 0) batch.uses[model_.nodes_table].Add(graph.nodes);
+    if (model_.sparse_width != 0) AddSparseFeatures(i, training, batch);
+    switch (model_.convolution) {
+      case kMean:
+      case kPool:
+        WeighForMean(graph, model_.convolution == kPool, lane.messages);
+        break;
+      case kGcn:
+      case kAttention:
+        WeighWithSelf(graph,
+                      query_.degrees ? batch.node_data.degrees.data() + lane.first_node : nullptr,
+                      lane.messages);
+        break;
+      case kRelations:
+        AddRelations(i, batch);
+    }
+    for (TableUses& uses : batch.uses) uses.EndLane();
+    if (!model_.SumsFeaturesEarly()) continue;
+    lane.summed =
+        SumMessages(batch.dense.Rows(lane.first_node, graph.nodes.size()), lane.messages,
+                    graph.degrees.size(), model_.convolution == kMean, lane.summed_buffer);
+  }
+}
+
+void Surroundings::LookUp(size_t first_lane, size_t end_lane, GraphBatch& batch) {
+  nodes_.clear();
+  for (size_t i = first_lane; i < end_lane; ++i) {
     const Buffer<Key>& nodes = batch.subgraphs[i].nodes;
     batch.lanes[i].first_node = nodes_.size();
     nodes_.resize(nodes_.size() + nodes.size());
@@ -143,30 +179,6 @@ void Surroundings::Gather(size_t layers, bool training, GraphBatch& batch) {
   }
   if (query_.degrees || !query_.features.empty()) graph_.LookUp(query_, nodes_, batch.node_data);
   JoinDenseFeatures(batch);
-
-  batch.sparse_offsets.assign(1, 0);
-  batch.sparse_factors.clear();
-  for (size_t i = 0; i < batch.lanes.size(); ++i) {
-    GraphLane& lane = batch.lanes[i];
-    const Subgraph& graph = batch.subgraphs[i];
-    if (model_.id_width != 0) batch.uses[model_.nodes_table].Add(graph.nodes);
-    if (model_.sparse_width != 0) AddSparseFeatures(i, training, batch);
-    switch (model_.convolution) {
-      case Convolution::kMean:
-      case Convolution::kPool:
-        WeighForMean(graph, model_.convolution == Convolution::kPool, lane.messages);
-        break;
-      case Convolution::kGcn:
-      case Convolution::kAttention:
-        WeighWithSelf(graph,
-                      query_.degrees ? batch.node_data.degrees.data() + lane.first_node : nullptr,
-                      lane.messages);
-        break;
-      case Convolution::kRelations:
-        AddRelations(i, batch);
-    }
-    for (TableUses& uses : batch.uses) uses.EndLane();
-  }
 }
 
 void Surroundings::JoinDenseFeatures(GraphBatch& batch) const {

@@ -69,13 +69,13 @@ uint64_t UsualEpochs(const GraphModel& model, uint64_t examples, uint64_t batch)
   if (model.is_supervised()) return for_about(200 * batch, 10, 200);
   switch (model.family) {
     case Family::kWalks:
-      return for_about(1'000'000, 5, 40);
+      return for_about(1'000'000, 5, 80);
     case Family::kLine:
       return for_about(10'000'000, 3, 200);
     case Family::kTriples:
       return for_about(3'000'000, 5, 100);
     default:
-      return for_about(50'000, 2, 20);
+      return for_about(100'000, 2, 200);
   }
 }
 
