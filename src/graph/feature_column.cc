@@ -11,6 +11,26 @@
 namespace rowmill {
 namespace {
 
+// Standardised numbers are kept in 16 bits. That halves a graph's largest part, and the cache
+// misses that limit a network's sampling.
+constexpr double kStepsPerDeviation = 1024;
+constexpr double kFarthest = 30;
+
+size_t BytesEach(bool standardised) { return standardised ? sizeof(int16_t) : sizeof(float); }
+
+void GatherStandardised(const int16_t* matrix, std::span<const uint32_t> rows, Matrix out) {
+  constexpr size_t kAhead = 24;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (i + kAhead < rows.size() && rows[i + kAhead] != kernels::kNoRow)
+      Prefetch(matrix + rows[i + kAhead] * out.cols, out.cols * sizeof(int16_t));
+    const bool known = rows[i] != kernels::kNoRow;
+    const int16_t* from = matrix + (known ? rows[i] * out.cols : 0);
+    const auto unit = static_cast<float>(known ? 1 / kStepsPerDeviation : 0);
+    float* to = out[i];
+    for (size_t col = 0; col < out.cols; ++col) to[col] = from[col] * unit;
+  }
+}
+
 template <class T>
 T* Extend(Region& region, size_t size, size_t more) {
   region.Reserve((size + more) * sizeof(T));
@@ -23,20 +43,22 @@ FeatureColumn::FeatureColumn(FeatureSpec spec, size_t rows, bool standardise)
     : spec_(std::move(spec)),
       standardise_(standardise),
       rows_(rows),
-      matrix_(std::max<size_t>(rows, 1) * spec_.width * sizeof(float)) {}
+      matrix_(std::max<size_t>(rows, 1) * spec_.width * BytesEach(standardise)) {}
 
 void FeatureColumn::Set(size_t row, const FeatureValue& value) {
   if (spec_.kind == FeatureSpec::kDense) {
-    float* to = matrix_.as<float>() + row * spec_.width;
-    for (size_t i = 0; i < spec_.width; ++i) {
+    for (size_t i = 0, at = row * spec_.width; i < spec_.width; ++i, ++at) {
       const float x = i < value.values.size() ? value.values[i] : NAN;
+      if (!standardise_) {
+        matrix_.as<float>()[at] = std::isnan(x) ? 0 : x;
+        continue;
+      }
       // A constant column says nothing, and one far outlier should not drown the rest.
-      constexpr double kFarthest = 30;
-      to[i] = std::isnan(x) || (standardise_ && spec_.deviations[i] == 0) ? 0
-              : standardise_
-                  ? static_cast<float>(std::clamp(
-                        (double{x} - spec_.means[i]) / spec_.deviations[i], -kFarthest, kFarthest))
-                  : x;
+      const double distance = std::isnan(x) || spec_.deviations[i] == 0
+                                  ? 0
+                                  : (double{x} - spec_.means[i]) / spec_.deviations[i];
+      const double steps = std::clamp(distance, -kFarthest, kFarthest) * kStepsPerDeviation;
+      matrix_.as<int16_t>()[at] = static_cast<int16_t>(steps + std::copysign(0.5, steps));
     }
     return;
   }
@@ -81,8 +103,10 @@ void FeatureColumn::Gather(std::span<const uint32_t> rows, FeatureValues& out) c
   out.bytes.resize(spec_.kind == FeatureSpec::kBinary ? total : 0);
   if (dense) {
     if (total == 0) return;
-    return kernels::Gather({matrix_.as<float>(), rows_, spec_.width}, rows.data(),
-                           {out.values.data(), rows.size(), spec_.width});
+    const Matrix to{out.values.data(), rows.size(), spec_.width};
+    return standardise_
+               ? GatherStandardised(matrix_.as<int16_t>(), rows, to)
+               : kernels::Gather({matrix_.as<float>(), rows_, spec_.width}, rows.data(), to);
   }
   out.offsets.back() = static_cast<uint32_t>(total);
   const auto copy = [&]<class T>(const Region& from, Buffer<T>& to) {
@@ -107,7 +131,8 @@ void FeatureColumn::Reorder(std::span<const uint32_t> order) {
 size_t FeatureColumn::bytes() const {
   const size_t each =
       spec_.kind == FeatureSpec::kBinary ? 1 : sizeof(Key) + (spec_.has_values ? sizeof(float) : 0);
-  return rows_ * spec_.width * sizeof(float) + extents_.size() * sizeof(uint64_t) + entries_ * each;
+  return rows_ * spec_.width * BytesEach(standardise_) + extents_.size() * sizeof(uint64_t) +
+         entries_ * each;
 }
 
 }  // namespace rowmill
