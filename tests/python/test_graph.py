@@ -203,6 +203,7 @@ def test_impossible_requests_are_refused(anywhere, tmp_path):
         (lambda: graph.walk([1], 3, p=0), "p"),
         (lambda: graph.features([1], "colour"), "the feature is 'colour'"),
         (lambda: Graph.load(tmp_path / "absent"), "absent: no such file"),
+        (lambda: Graph.load(tmp_path / "edges.csv", weight="colour"), "colour"),
         (lambda: Graph.load([(1, 2)], distributed=True), "servers read a graph from files"),
     ]:
         with pytest.raises(rowmill.InputError, match=cause):

@@ -154,6 +154,10 @@ def test_a_damaged_save_is_refused_by_name(tmp_path):
     shard.write_bytes(shard.read_bytes()[:-1])
     with pytest.raises(rowmill.InputError, match=f"{shard}: the model is damaged"):
         rowmill.Table.load(tmp_path)
+    index = tmp_path / "tables.json"
+    index.write_text(index.read_text().replace('"width": 2', '"width": 0'))
+    with pytest.raises(rowmill.InputError, match=f"{index}: .*impossible shape"):
+        rowmill.Table.load(tmp_path)
 
 
 def test_threads_lose_no_push(anywhere):
