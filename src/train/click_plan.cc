@@ -111,11 +111,11 @@ void RequireReadable(const std::vector<InputFile>& files, const ClickPlan& plan)
 ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out) {
   options.Check();
   RequireRoom(options, out);
-  ClickPlan plan{{},
-                 options,
-                 FindInputFiles(options.data),
-                 FindInputFiles(options.valid),
-                 FindInputFiles(options.test)};
+  ClickPlan plan;  // With braces, GCC 12 destroys the base twice if a later member throws.
+  plan.options = options;
+  plan.data = FindInputFiles(options.data);
+  plan.valid = FindInputFiles(options.valid);
+  plan.test = FindInputFiles(options.test);
   if (!CanReread(plan.valid))
     throw InputError("--valid is read after every epoch, so it cannot be a pipe");
   if (!CanReread(plan.data) && options.steps.FixedEpochs() > 1U) {

@@ -212,7 +212,8 @@ std::unique_ptr<GraphStore> GraphLoading::Load(BucketRange buckets) const {
 GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDirectory& out) {
   options.Check();
   RequireRoom(options, out);
-  GraphPlan plan{{}, std::move(options)};
+  GraphPlan plan;
+  plan.options = std::move(options);
   GraphTrainOptions& own = plan.options;
   const bool resumes = Resumes(own, out);
   if (resumes) {
