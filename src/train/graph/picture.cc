@@ -97,7 +97,7 @@ std::vector<Point> LayOut(ConstMatrix vectors) {
 
 // The end of a long name, such as an IRI's, says the most.
 std::string Shortened(const std::string& name) {
-  constexpr size_t kLongest = 22;
+  constexpr size_t kLongest = 19;
   size_t first = name.size() - std::min(name.size(), kLongest);
   while (first < name.size() && (name[first] & 0xc0) == 0x80) ++first;
   return Printable((first == 0 ? "" : "…") + name.substr(first));
