@@ -33,8 +33,6 @@ class Caller {
   std::vector<Reader> Call(Op op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
 
  private:
-  class Request;
-
   Node& node_;
   const Member* member_ = nullptr;
   const TaskConfig& config_;

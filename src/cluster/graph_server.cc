@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <exception>
-#include <optional>
+
 #include <utility>
 
 #include "base/clock.h"
 #include "base/machine.h"
 #include "cluster/graph_protocol.h"
+#include "cluster/patient_call.h"
 
 namespace rowmill {
 namespace {
@@ -67,80 +68,6 @@ class GraphService {
   std::unique_ptr<Graph> graph_;
 };
 
-// Sent again until it is answered. The coordinator ends the job if the server stays away, and this
-// gives up only on one that it can hear and this worker cannot.
-class Request : public std::enable_shared_from_this<Request> {
- public:
-  Request(Node& node, const TaskConfig& config, TaskStats& stats, uint32_t server, Message message)
-      : node_(node),
-        config_(config),
-        stats_(stats),
-        server_(server),
-        message_(std::move(message)) {}
-
-  void Start() {
-    heard_at_ = node_.Now();
-    Send();
-  }
-
-  std::optional<Reader> reply;
-  std::exception_ptr failure;
-  bool abandoned = false;
-
- private:
-  std::string name() const { return TaskName{Role::kGraphServer, server_}.ToString(); }
-  std::string address() const { return config_.address_of(config_.servers + server_); }
-  // Replies are far larger than requests, and the first of a kind may need a pass over the graph.
-  double allowed() const {
-    return config_.patience.call(64 * message_.size()) + config_.patience.notice();
-  }
-
-  void Send() {
-    if (abandoned) return;
-    sent_at_ = node_.Now();
-    const std::string to = address();
-    if (to.empty()) return Retry("it has no address");
-    stats_.bytes_sent += message_.size();
-    node_.Call(to, message_, allowed(), [self = shared_from_this()](CallResult result) {
-      result.reply ? self->OnReply(std::move(*result.reply)) : self->Retry(result.failure);
-    });
-  }
-
-  void OnReply(Message message) try {
-    stats_.bytes_received += message.size();
-    heard_at_ = node_.Now();
-    Reader reader(std::move(message));
-    if (CheckReply(reader, name()) == Status::kOk) {
-      reply = std::move(reader);
-    } else {
-      node_.After(config_.patience.retry(++waits_ / 100.0),
-                  [self = shared_from_this()] { self->Send(); });
-    }
-  } catch (const Error&) {
-    failure = std::current_exception();
-  }
-
-  void Retry(const std::string& cause) {
-    heard_at_ += config_.patience.asleep(node_.Now() - sent_at_, allowed());
-    const double silence = node_.Now() - heard_at_;
-    if (silence > config_.patience.timeout + allowed()) {
-      failure = std::make_exception_ptr(Error("cannot reach {} at {}: no word for {:.0f} s ({})",
-                                              name(), address(), silence, cause));
-      return;
-    }
-    node_.After(config_.patience.retry(silence), [self = shared_from_this()] { self->Send(); });
-  }
-
-  Node& node_;
-  const TaskConfig& config_;
-  TaskStats& stats_;
-  uint32_t server_;
-  Message message_;
-  double sent_at_ = 0;
-  double heard_at_ = 0;
-  int waits_ = 0;
-};
-
 }  // namespace
 
 void RunGraphServer(Node& node, const TaskConfig& config, const ServerPlace& place,
@@ -179,34 +106,21 @@ std::vector<TaskReport> GraphServers::Reports() const {
 
 std::vector<Reader> GraphServers::Call(bool for_report,
                                        const std::vector<Message>& requests) const {
-  std::vector<std::shared_ptr<Request>> calls;
+  PatientCall call(node_, &member_, config_, stats_);
+  std::vector<uint32_t> asked;
   for (uint32_t server = 0; server < requests.size(); ++server) {
+    if (!for_report && requests[server].pieces.empty()) continue;
     Message message =
         Writer().Put(kGraphProtocol).Put(server).Put(content_hash_).Put(for_report).Finish();
     message.Append(requests[server]);
-    calls.push_back(std::make_shared<Request>(node_, config_, stats_, server, std::move(message)));
-    if (!for_report && requests[server].pieces.empty()) calls.back()->reply.emplace(Message());
+    // Replies are far larger than requests, and the first of a kind may need a pass over the graph.
+    const double seconds = config_.patience.call(64 * message.size()) + config_.patience.notice();
+    call.Add({{Role::kGraphServer, server}, std::move(message), seconds});
+    asked.push_back(server);
   }
-  std::exception_ptr failure;
-  const auto start = [&] {
-    for (const auto& call : calls) {
-      if (!call->reply) call->Start();
-    }
-  };
-  const double started_at = node_.Now();
-  node_.Await(start, [&] {
-    if (std::ranges::all_of(calls, [](const auto& call) { return call->reply.has_value(); }))
-      return true;
-    if (!member_.in_session()) failure = std::make_exception_ptr(SessionOver());
-    for (const auto& call : calls) failure = failure ? failure : call->failure;
-    for (const auto& call : calls) call->abandoned = failure != nullptr;
-    return failure != nullptr;
-  });
-  stats_.waiting_seconds += node_.Now() - started_at;
-  if (failure) std::rethrow_exception(failure);
-  std::vector<Reader> replies;
-  replies.reserve(calls.size());
-  for (const auto& call : calls) replies.push_back(std::move(call->reply).value());
+  std::vector<Reader> answers = call.Await();
+  std::vector<Reader> replies(requests.size(), Reader(Message()));
+  for (size_t i = 0; i < asked.size(); ++i) replies[asked[i]] = std::move(answers[i]);
   return replies;
 }
 

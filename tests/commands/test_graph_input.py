@@ -264,7 +264,7 @@ GOOD = rows(WEIGHTED[:20])
         ('{"nodes": [], "edges": [{"src": 1}]}', ": edges[0]: 'dst' is missing"),
         ('{"node_id": 1, "neighbor": {"0": {"2": "x"}}}', ":1: expected a number"),
         ("1 2\n\0", ":2: this is not a text file"),
-        (gzip.compress(b"1 2\n" * 50)[:-9], ":"),
+        (gzip.compress(b"1 2\n" * 50, mtime=0)[:-9], ":"),
         ("# nothing\n", ": there are no edges"),
         ("1\n2\n", ": an edge needs two columns"),
     ],

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "cluster/member.h"
+#include "cluster/node.h"
+#include "cluster/task.h"
+
+namespace rowmill {
+
+// Requests to several servers at once, each sent again until it is answered. Any thread may make
+// one.
+class PatientCall {
+ public:
+  struct Request {
+    TaskName server;
+    Message message;
+    double seconds = 0;  // For one try.
+    // What to send once the server has answered "pending", having taken the request. Without it,
+    // "pending" means that the server is not ready, and the request is made again.
+    std::optional<Message> poll;
+  };
+
+  // `member` is null for a client, which has no session to lose.
+  PatientCall(Node& node, const Member* member, const TaskConfig& config, TaskStats& stats)
+      : node_(node), member_(member), config_(config), stats_(stats) {}
+
+  void Add(Request request);
+  // Returns the replies in order. Throws SessionOver, what a server reports, or an Error that names
+  // one that has been out of reach for the timeout. `keep_waiting` is as for AwaitInSlices.
+  std::vector<Reader> Await(const std::function<void()>& keep_waiting = {});
+
+ private:
+  class Attempts;
+
+  Node& node_;
+  const Member* member_;
+  const TaskConfig& config_;
+  TaskStats& stats_;
+  std::vector<std::shared_ptr<Attempts>> requests_;
+};
+
+}  // namespace rowmill
