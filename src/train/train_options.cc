@@ -18,7 +18,7 @@ constexpr double kTiny = 1e-30;
 constexpr double kHuge = 1e30;
 
 double SparseRate(Rule rule) {
-  return rule == Rule::kSgd        ? 0.5
+  return rule == Rule::kSgd        ? 0.25
          : rule == Rule::kMomentum ? 0.05
          : rule == Rule::kAdam     ? 0.003
                                    : 0.06;
