@@ -166,6 +166,7 @@ std::string TablesCard(const Manifest& manifest) {
 
 std::string TasksCard(const std::vector<TaskReport>& tasks) {
   std::vector<Bar> bars;
+  bars.reserve(tasks.size());
   for (const TaskReport& task : tasks) {
     bars.push_back(
         {task.role,
