@@ -5,9 +5,13 @@
 #include <bit>
 
 #include "base/error.h"
+#include "base/json_fwd.h"
 #include "base/math.h"
 
 namespace rowmill {
+
+// One that keeps the order takes quadratic time.
+using SortedJson = JsonWith<std::map>;
 
 static_assert(std::endian::native == std::endian::little, "files are written from memory as it is");
 
@@ -24,7 +28,7 @@ uint64_t Tensor::bytes() const {
 }
 
 std::string SafetensorsHeader(const std::vector<std::pair<std::string, Tensor>>& tensors) {
-  nlohmann::json json = nlohmann::json::object();  // Sorted: an ordered one takes quadratic time.
+  SortedJson json = SortedJson::object();
   uint64_t offset = 0;
   for (const auto& [name, tensor] : tensors) {
     json[name] = {{"dtype", tensor.dtype},
@@ -50,7 +54,7 @@ std::map<std::string, Tensor> ReadSafetensorsHeader(const ReadableFile& file) {
   const uint64_t data_start = sizeof size + size;
   std::map<std::string, Tensor> tensors;
   try {
-    const nlohmann::json json = nlohmann::json::parse(text);
+    const SortedJson json = SortedJson::parse(text);
     for (const auto& [name, entry] : json.items()) {
       if (name == "__metadata__") continue;
       const uint64_t offset = entry.at("data_offsets").at(0);
@@ -60,7 +64,7 @@ std::map<std::string, Tensor> ReadSafetensorsHeader(const ReadableFile& file) {
       }
       tensors[name] = tensor;
     }
-  } catch (const nlohmann::json::exception& error) {
+  } catch (const SortedJson::exception& error) {
     throw InputError("its header is not valid: {}", error.what());
   }
   return tensors;

@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
 #include <deque>
 #include <filesystem>
 
@@ -34,20 +33,9 @@ std::vector<std::string> ModelSeeds() {
   return seeds;
 }
 
-// Asked for an integer, the JSON library casts a float to it without a check, which UBSan reports.
-// The file could as well have stated whatever integer comes of that, so it is made to.
-void RoundUnsafeFloats(Json& json) {
-  if (json.is_structured()) {
-    for (Json& part : json) RoundUnsafeFloats(part);
-  } else if (json.is_number_float() && (json <= -1 || json >= INT32_MAX)) {
-    json = static_cast<int64_t>(std::clamp<double>(json, -0x1p62, 0x1p62));
-  }
-}
-
 // Checksums stop accidents, and would stop the fuzzer too. Whoever forges a model can mend them.
 void MendChecksums(Files& files) try {
   Json manifest = ParseShallow(files["manifest.json"]);
-  RoundUnsafeFloats(manifest);
   for (const char* snapshot : {"snapshot", "best", "embeddings"}) {
     if (!manifest.contains(snapshot)) continue;
     for (Json& shard : manifest[snapshot]["shards"]) {

@@ -1,7 +1,10 @@
+#include <nlohmann/json.hpp>
+
 #include <atomic>
 #include <cmath>
 #include <numeric>
 
+#include "base/json_fwd.h"
 #include "base/lanes.h"
 #include "base/machine.h"
 #include "base/math.h"
@@ -129,6 +132,15 @@ TEST(MachineTest, FindsTheTightestCgroupMemoryLimit) {
   EXPECT_THAT(CgroupMemory(root.path(), "0::/pod/task\n"), Optional(FieldsAre(4096, 1000)));
   EXPECT_THAT(CgroupMemory(root.path(), "5:memory:/job\n"), Optional(FieldsAre(500, 300)));
   EXPECT_FALSE(CgroupMemory(root.path(), "5:memory:/\n").has_value());
+}
+
+TEST(JsonTest, GivesAnIntegerOnlyIfItIsTheSameNumber) {
+  EXPECT_EQ(ParseShallow("4294967295").get<uint32_t>(), UINT32_MAX);
+  EXPECT_EQ(ParseShallow("-2e3").get<int32_t>(), -2000);
+  for (const char* text : {"4294967296", "-1", "0.5", "1e300", "4294967296.0"})
+    EXPECT_THROW(ParseShallow(text).get<uint32_t>(), Json::exception) << text;
+  for (const char* text : {"9223372036854775808", "9223372036854775808.0", "-1e19"})
+    EXPECT_THROW(ParseShallow(text).get<int64_t>(), Json::exception) << text;
 }
 
 TEST(TextTest, MakesAnyBytesPrintable) {
