@@ -36,9 +36,10 @@ class MatrixBuffer {
  public:
   // Leaves the contents unspecified.
   void Resize(size_t rows, size_t cols) {
-    if (rows * cols > values_.size()) {
+    // Even an empty matrix gets an address, from which its views can count.
+    if (rows * cols >= values_.size()) {
       values_.clear();
-      values_.resize(rows * cols + rows * cols / 8);
+      values_.resize(rows * cols + rows * cols / 8 + 1);
     }
     rows_ = rows;
     cols_ = cols;

@@ -166,6 +166,7 @@ def test_an_absent_value_is_a_missing_one(client):
     ]
     assert others == [first]
     assert client.predict([])["predictions"] == []
+    assert client.predict([{}])["predictions"] == client.predict([{"age": None}])["predictions"]
 
 
 def test_embeddings_are_the_exported_ones(model, client, tmp_path):
