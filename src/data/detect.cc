@@ -200,7 +200,8 @@ class Judge {
       const std::string_view cell = cells_(row, index);
       const std::optional<float> label = labels_[row];
       if (IsMissing(cell) || !label) continue;
-      const std::optional<double> value = ParseNumber(cell);
+      const std::optional<double> value =
+          IsSmallInteger(cell) ? ShortCell(cell).integer() : ParsePaddedNumber(cell);
       if (!chosen && (LooksLikeCode(cell) || (!value && ++words > kJudgedRecords / 100))) return;
       if (value && std::isfinite(*value)) observations.push_back({*value, *label});
     }
@@ -209,7 +210,7 @@ class Judge {
 
     const size_t ranges =
         std::clamp<size_t>(static_cast<size_t>(std::sqrt(cells_.rows())) / 6, 4, 32);
-    const NumberProfile profile(std::move(observations));
+    const NumberProfile profile(observations);
     if (!chosen) column.kind = profile.GuessKind(column.name);
     if (column.has_number()) column.scaling = profile.FitScaling();
     if (column.kind == ColumnKind::kNumeric) column.edges = profile.Edges(ranges);

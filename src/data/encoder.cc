@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "data/crosses.h"
 #include "data/file_layout.h"
-#include "data/spellings.h"
 #include "data/values.h"
 #include "table/deduplicator.h"
 
@@ -96,6 +95,12 @@ struct Encoder::Scratch {
     deduplicator.Run(keys, positions.data(), table.keys);
   }
 
+  void MergeNames(size_t count, Buffer<std::string_view>& merged) const {
+    merged.resize(count);
+    if (count == keys.size()) return void(std::copy_n(names.data(), count, merged.data()));
+    for (size_t i = 0; i < count; ++i) merged[i] = names[deduplicator.occurrences()[i]];
+  }
+
   // Turns places in `keys` into positions among the merged ones.
   void Renumber(const KeyList& table, Buffer<uint32_t>& places) const {
     if (table.keys.size() == keys.size()) return;
@@ -118,7 +123,10 @@ Encoder::Encoder(Schema schema, bool with_labels)
     fields_of_table_[fields_[field].table].push_back(field);
   }
   for (const size_t index : map_.singles()) {
-    if (schema_.columns[index].is_feature()) word_columns_.push_back(index);
+    if (!schema_.columns[index].is_feature()) continue;
+    if (word_columns_.empty() || word_columns_.back().end != index)
+      word_columns_.push_back({index});
+    word_columns_.back().end = index + 1;
   }
   for (const size_t index : schema_.NumberColumns()) {
     const Column& column = schema_.columns[index];
@@ -142,7 +150,7 @@ void Encoder::Encode(std::span<const Record> records, Batch& batch) const {
   batch.arena.Clear();
   scratch.words.Resize(records.size(), map_.size());
   scratch.cells.Split(records, map_, batch.arena, [this](size_t first, size_t count) {
-    scratch.words.Fill(scratch.cells, word_columns_, first, count);
+    for (const ColumnRun run : word_columns_) scratch.words.Fill(scratch.cells, run, first, count);
   });
 
   batch.examples = records.size();
@@ -316,9 +324,7 @@ void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& 
   scratch.MergeKeys(list);
   for (const size_t field : fields_of_table_[table])
     scratch.Renumber(list, batch.fields[field].positions);
-  list.names.resize(schema_.keep_names ? list.keys.size() : 0);
-  for (size_t i = 0; i < list.names.size(); ++i)
-    list.names[i] = scratch.names[scratch.deduplicator.occurrences()[i]];
+  scratch.MergeNames(schema_.keep_names ? list.keys.size() : 0, list.names);
 }
 
 // An id's factor is its scaled value, divided as the pooling asks.

@@ -10,6 +10,7 @@
 #include "data/cells.h"
 #include "data/record.h"
 #include "data/schema.h"
+#include "data/spellings.h"
 
 namespace rowmill {
 
@@ -65,7 +66,7 @@ class Encoder {
   std::optional<size_t> weight_column_;
   std::vector<Schema::Field> fields_;
   std::vector<std::vector<size_t>> fields_of_table_;
-  std::vector<size_t> word_columns_;  // The features that have single values.
+  std::vector<ColumnRun> word_columns_;  // The features that have single values.
   std::vector<NumberColumn> number_columns_;
 };
 

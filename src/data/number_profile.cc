@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <initializer_list>
 #include <string>
 
 #include "base/text.h"
+#include "table/deduplicator.h"
 
 namespace rowmill {
 namespace {
@@ -36,15 +38,23 @@ bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> word
 
 }  // namespace
 
-NumberProfile::NumberProfile(std::vector<Observation> observations)
+NumberProfile::NumberProfile(std::span<const Observation> observations)
     : count_(static_cast<double>(observations.size())) {
-  std::ranges::stable_sort(observations, {}, &Observation::value);
-  for (const auto& [value, label] : observations) {
-    if (runs_.empty() || runs_.back().value != value) runs_.push_back({value});
-    runs_.back().count += 1;
-    runs_.back().label_sum += label;
-    runs_.back().label_squares += label * label;
+  // Most values repeat, so they are merged before they are sorted. Adding zero turns -0 into it.
+  Buffer<Key> bits(observations.size());
+  std::ranges::transform(observations, bits.begin(),
+                         [](Observation seen) { return std::bit_cast<Key>(seen.value + 0.0); });
+  Buffer<uint32_t> places(bits.size());
+  Buffer<Key> distinct;
+  Deduplicator().Run(bits, places.data(), distinct);
+  for (const Key value : distinct) runs_.push_back({std::bit_cast<double>(value)});
+  for (size_t i = 0; i < places.size(); ++i) {
+    Run& run = runs_[places[i]];
+    run.count += 1;
+    run.label_sum += observations[i].label;
+    run.label_squares += observations[i].label * observations[i].label;
   }
+  std::ranges::sort(runs_, {}, &Run::value);
   double below = 0;
   for (Run& run : runs_) {
     run.rank = (below + run.count / 2) / count_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -16,7 +17,7 @@ class NumberProfile {
   };
 
   // The values are finite.
-  explicit NumberProfile(std::vector<Observation> observations);
+  explicit NumberProfile(std::span<const Observation> observations);
 
   // Whether the numbers are ids, quantities or could be either. docs/input.md gives the rules.
   ColumnKind GuessKind(std::string_view name) const;

@@ -1,7 +1,6 @@
 #include "data/spellings.h"
 
 #include <algorithm>
-#include <type_traits>
 
 #include "base/math.h"
 
@@ -15,19 +14,24 @@ void WordColumns::Resize(size_t rows, size_t columns) {
   words_.resize(std::max(words_.size(), columns * stride_));
 }
 
-void WordColumns::Fill(const Cells& cells, std::span<const size_t> columns, size_t first,
-                       size_t count) {
-  const auto fill = [&](auto rows) {
-    const size_t size = rows;
-    for (const size_t column : columns) {
-      const Cells::ColumnView cell_at = cells.View(column);
-      CellWord* const words = words_.data() + column * stride_ + first;
-#pragma GCC unroll 16
-      for (size_t i = 0; i < size; ++i) words[i] = WordOfCell(cell_at(first + i));
+// Along a row, where each cell starts at the end of the last.
+void WordColumns::Fill(const Cells& cells, ColumnRun columns, size_t first, size_t count) {
+  const Cells::ColumnView view = cells.View(columns.begin);
+  const size_t stride = stride_;
+  const size_t width = columns.end - columns.begin;
+  CellWord* const words = words_.data() + columns.begin * stride;
+  for (size_t row = first; row < first + count; ++row) {
+    const char* const text = view.texts[row];
+    const uint32_t* const starts = view.starts + row * view.stride;
+    CellWord* word = words + row;
+    size_t start = starts[0];
+#pragma GCC unroll 4
+    for (size_t i = 1; i <= width; ++i, word += stride) {
+      const size_t next = starts[i];
+      *word = WordOfCell({text + start, next - start - 1});
+      start = next;
     }
-  };
-  using Usual = std::integral_constant<size_t, Cells::kVisitedRows>;
-  count == Usual() ? fill(Usual()) : fill(count);
+  }
 }
 
 bool Spellings::Find(std::span<const CellWord> words, uint32_t* numbers) {

@@ -29,12 +29,18 @@ inline CellWord WordOfCell(std::string_view cell) {
   return LoadWord(cell.data()) & kMasks[cell.size()];
 }
 
+// The neighbouring columns [begin, end).
+struct ColumnRun {
+  size_t begin = 0;
+  size_t end = 0;
+};
+
 // Some columns of single values as words, column by column.
 class WordColumns {
  public:
   void Resize(size_t rows, size_t columns);
   // Takes `count` rows of these columns, from row `first` on.
-  void Fill(const Cells& cells, std::span<const size_t> columns, size_t first, size_t count);
+  void Fill(const Cells& cells, ColumnRun columns, size_t first, size_t count);
   // One of the columns that were filled.
   std::span<const CellWord> operator[](size_t column) const {
     return {words_.data() + column * stride_, rows_};

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "kernels/distinct.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/id_products.cc"
 #include <hwy/foreach_target.h>
@@ -25,20 +27,17 @@ constexpr size_t kStrip = 4 * kIdUnit;
 
 // Lists the distinct positions of `count` examples in order of appearance, and returns how many
 // there are. Example i has distinct[slots[i]].
-size_t FindDistinct(IdField field, size_t count, uint32_t* HWY_RESTRICT distinct,
-                    uint32_t* HWY_RESTRICT slots) {
+size_t FindDistinct(IdField field, size_t count, uint32_t* distinct, uint32_t* slots) {
   thread_local Buffer<uint32_t> buffer;
-  if (buffer.size() < field.vectors.rows) buffer.resize(field.vectors.rows);
-  uint32_t* HWY_RESTRICT firsts = buffer.data();
-  for (size_t i = count; i-- > 0;) firsts[field.positions[i]] = static_cast<uint32_t>(i);
-  uint32_t found = 0;
-  for (size_t i = 0; i < count; ++i) {
-    // As in Deduplicator, without a branch.
-    const uint32_t first = firsts[distinct[found] = field.positions[i]];
-    slots[i] = found;
-    slots[i] = slots[first];
-    found += first == i ? 1 : 0;
-  }
+  buffer.resize(std::max({buffer.size(), field.vectors.rows, count}));
+  uint32_t* const firsts = buffer.data();
+  HWY_UNROLL(8)
+  for (size_t i = count; i > 0; --i) firsts[field.positions[i - 1]] = static_cast<uint32_t>(i - 1);
+  HWY_UNROLL(8)
+  for (size_t i = 0; i < count; ++i) slots[i] = firsts[field.positions[i]];
+  const size_t found = kernels::NumberFirsts({slots, count}, distinct, firsts);
+  HWY_UNROLL(4)
+  for (size_t n = 0; n < found; ++n) distinct[n] = field.positions[distinct[n]];
   return found;
 }
 

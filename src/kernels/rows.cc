@@ -52,7 +52,17 @@ HWY_INLINE void ForEachId(Bags bags, size_t examples, const Visit& visit) {
   }
 }
 
+// A linear model's rows and outputs are plain arrays, which saves multiplying by the strides.
+HWY_INLINE bool AreScalars(ConstMatrix a, Bags bags, ConstMatrix b) {
+  return a.stride == 1 && b.stride == 1 && b.cols == 1 && bags.offsets == nullptr;
+}
+
 void AddPooled(ConstMatrix rows, Bags bags, Matrix out) {
+  if (AreScalars(rows, bags, out)) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < out.rows; ++i) out.data[i] += rows.data[bags.positions[i]];
+    return;
+  }
   WithWidth(out.cols, [&](auto width) ROWMILL_INLINE {
     if (bags.offsets == nullptr) {
 #pragma GCC unroll 4
@@ -77,6 +87,11 @@ void Pool(ConstMatrix rows, Bags bags, Matrix out) {
 }
 
 void Scatter(ConstMatrix gradients, Bags bags, Matrix rows) {
+  if (AreScalars(gradients, bags, rows)) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < gradients.rows; ++i) rows.data[bags.positions[i]] += gradients.data[i];
+    return;
+  }
   WithWidth(rows.cols, [=](auto width) ROWMILL_INLINE {
     if (bags.offsets == nullptr && gradients.stride > 4 * width && width > 1) {
       // One field of a wide matrix. The gaps defeat the CPU's own prefetching.

@@ -1,11 +1,10 @@
 #include "kernels/scan.h"
 
-#include <bit>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/scan.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/set_bits-inl.h"
 #include "kernels/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -85,31 +84,26 @@ bool QuotesPairUp(std::string_view line, char separator) {
 }
 
 CellScan FindCells(std::string_view line, char separator, size_t limit, uint32_t* starts) {
-  size_t cells = 1;
+  const Octet d;
+  uint32_t* out = starts + 1;
+  auto after = hn::Set(d, 1);  // Where a cell starts if the next byte is a separator.
   bool plain = true;
   starts[0] = 0;
-  for (size_t base = 0; base < line.size() && cells <= limit; base += kBlock) {
+  for (size_t base = 0; base < line.size() && out <= starts + limit; base += kBlock) {
     const uint64_t inside = FirstBits(line.size() - base);
-    uint64_t separators = Equal(line.data() + base, separator) & inside;
+    const uint64_t separators = Equal(line.data() + base, separator) & inside;
     uint64_t others = Less(line.data() + base, '"' + 1);
     for (others &= ~separators & inside; others != 0 && plain; others &= others - 1) {
       const size_t at = base + hwy::Num0BitsBelowLS1Bit_Nonzero64(others);
       plain = line[at] == ' ' && at != 0 && at + 1 != line.size() && line[at - 1] != separator &&
               line[at + 1] != separator;
     }
-
-    // Eight at a time, past the last one, costs less than a mispredicted exit.
-    uint32_t* out = starts + cells;
-    cells += hwy::PopCount(separators);
-    do {
-      for (size_t i = 0; i < 8; ++i, separators &= separators - 1) {
-        // With a bit that is always set, the compiler has no case to branch on.
-        *out++ = static_cast<uint32_t>(base + 1 + std::countr_zero(separators | 1ULL << 63));
-      }
-    } while (separators != 0);
+    HWY_UNROLL(8)
+    for (size_t shift = 0; shift < kBlock; shift += 8, after = hn::Add(after, hn::Set(d, 8)))
+      out = ListSetBits(static_cast<uint8_t>(separators >> shift), after, out);
   }
-  starts[cells] = static_cast<uint32_t>(line.size() + 1);
-  return {cells, plain};
+  *out = static_cast<uint32_t>(line.size() + 1);
+  return {static_cast<size_t>(out - starts), plain};
 }
 
 }  // namespace

@@ -175,11 +175,7 @@ class PairSumInPlace final : public Layer {
     const Matrix sums = sums_.view().Rows(chunk.first, chunk.count);
     kernels::Zero(sums);
     kernels::Zero(pairs.view());
-    thread_local std::vector<kernels::IdField> fields;
-    fields.clear();
-    for (size_t field = 0; field < model_.fields.size(); ++field)
-      fields.push_back({VectorsOf(chunk, field), chunk.BagsOf(field).positions});
-    kernels::AddPairs(fields, sums, pairs.view());
+    kernels::AddPairs(IdsFrom(chunk, 0), sums, pairs.view());
     kernels::RowSums(pairs.view(), chunk.Value(output_));
   }
 
@@ -267,6 +263,14 @@ class Sum final : public Layer {
 };
 
 }  // namespace
+
+std::span<const kernels::IdField> Layer::IdsFrom(const Chunk& chunk, size_t first) const {
+  thread_local std::vector<kernels::IdField> fields;
+  fields.clear();
+  for (size_t field = first; field < model_.fields.size(); ++field)
+    fields.push_back(IdsOf(chunk, field));
+  return fields;
+}
 
 std::unique_ptr<Layer> MakeLayer(const Architecture& model, size_t index, bool gathers) {
   switch (model.layers[index].type) {

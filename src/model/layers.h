@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "data/batch.h"
+#include "kernels/id_products.h"
 #include "kernels/matrix.h"
 #include "model/architecture.h"
 
@@ -58,6 +59,12 @@ class Layer {
     const size_t table = model_.fields[field].table;
     return chunk.weights[table].view().Cols(0, model_.table_dims[table]);
   }
+  // For a field of one id each.
+  kernels::IdField IdsOf(const Chunk& chunk, size_t field) const {
+    return {VectorsOf(chunk, field), chunk.BagsOf(field).positions};
+  }
+  // The same for all fields from `first` on. It holds until this thread's next call.
+  std::span<const kernels::IdField> IdsFrom(const Chunk& chunk, size_t first) const;
 
   const Architecture& model_;
   const LayerSpec& spec_;

@@ -40,10 +40,7 @@ void Linear::Forward(const Chunk& chunk) {
   const Matrix out = chunk.Value(output_);
   kernels::Affine(chunk.Value(input_), weights_, bias_.data(), spec_.relu && id_width() == 0, out);
   if (id_width() == 0) return;
-  thread_local std::vector<kernels::IdField> fields;
-  fields.clear();
-  for (size_t field = first_field_; Reads(field); ++field) fields.push_back(IdsOf(chunk, field));
-  kernels::AddIdProducts(fields, id_weights_.data(), spec_.relu, out);
+  kernels::AddIdProducts(IdsFrom(chunk, first_field_), id_weights_.data(), spec_.relu, out);
 }
 
 void Linear::Backward(const Chunk& chunk) {

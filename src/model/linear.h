@@ -36,9 +36,6 @@ class Linear final : public Layer {
  private:
   bool Reads(size_t field) const { return field - first_field_ < id_gradients_.size(); }
   size_t id_width() const { return id_gradients_.size() * model_.dim; }
-  kernels::IdField IdsOf(const Chunk& chunk, size_t field) const {
-    return {VectorsOf(chunk, field), chunk.BagsOf(field).positions};
-  }
 
   size_t table_;
   kernels::Precision precision_;

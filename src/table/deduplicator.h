@@ -19,11 +19,8 @@ class Deduplicator {
   const uint32_t* occurrences() const { return occurrences_.data(); }
 
  private:
-  // Sets firsts[i] to the first place in `keys` that holds keys[i].
-  void FindFirsts(std::span<const Key> keys, uint32_t* firsts);
-
   Buffer<uint32_t> slots_;
-  Buffer<uint32_t> losers_;
+  Buffer<uint32_t> scratch_;
   Buffer<uint32_t> occurrences_;
 };
 
