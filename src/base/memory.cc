@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdint>
 #include <cstdlib>
@@ -17,6 +18,13 @@ namespace {
 
 [[noreturn]] void ThrowOutOfMemory(size_t bytes) {
   throw Error("out of memory: cannot map {} bytes: {}", bytes, SystemMessage(errno));
+}
+
+std::atomic<bool> avoids_huge_pages = false;
+
+// Only a hint: `doctor` says if it is ignored.
+void AdviseOnPages(void* memory, size_t bytes) {
+  madvise(memory, bytes, avoids_huge_pages ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
 }
 
 // Maps more than is needed, then trims both ends.
@@ -35,11 +43,11 @@ void* MapAligned(size_t bytes, size_t alignment) {
 }  // namespace
 
 void* AllocateAligned(size_t bytes) {
-  const size_t alignment = bytes >= kHugePage / 2 ? kHugePage : kCacheLine;
+  const size_t alignment = bytes >= kHugePage / 2 && !avoids_huge_pages ? kHugePage : kCacheLine;
   bytes = RoundUp(bytes, alignment);
   void* memory = std::aligned_alloc(alignment, bytes);
   if (memory == nullptr) throw std::bad_alloc();
-  if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+  if (alignment == kHugePage) AdviseOnPages(memory, bytes);
   return memory;
 }
 
@@ -50,6 +58,8 @@ void ReleaseFreeMemory() {
   malloc_trim(0);
 #endif
 }
+
+void AvoidHugePages() { avoids_huge_pages = true; }
 
 Region::~Region() {
   if (data_ != nullptr) munmap(data_, capacity_);
@@ -68,7 +78,7 @@ void Region::Grow(size_t bytes) {
     munmap(target, bytes);
     ThrowOutOfMemory(bytes);
   }
-  if (huge) madvise(target, bytes, MADV_HUGEPAGE);  // Only a hint: `doctor` says if it is ignored.
+  if (huge) AdviseOnPages(target, bytes);
   if (!move && data_ != nullptr) {
     std::copy_n(as<char>(), capacity_, static_cast<char*>(target));
     munmap(data_, capacity_);
@@ -83,7 +93,8 @@ void Region::Release(size_t bytes) {
 }
 
 void Region::Trim(size_t bytes) {
-  bytes = RoundUp(bytes, capacity_ >= kHugePage ? kHugePage : static_cast<size_t>(getpagesize()));
+  const bool huge = capacity_ >= kHugePage && !avoids_huge_pages;
+  bytes = RoundUp(bytes, huge ? kHugePage : static_cast<size_t>(getpagesize()));
   if (bytes < capacity_) madvise(as<char>() + bytes, capacity_ - bytes, MADV_DONTNEED);
 }
 

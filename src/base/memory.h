@@ -53,6 +53,9 @@ void* AllocateAligned(size_t bytes);
 void FreeAligned(void* memory);
 // Has the allocator give back to the kernel what it can.
 void ReleaseFreeMemory();
+// From now on, this process gets small pages. Each array that grows can waste most of a huge one,
+// which a process with many tables and little memory cannot afford.
+void AvoidHugePages();
 
 // Leaves new elements uninitialised.
 template <class T>

@@ -35,6 +35,13 @@ class Random {
     (Absorb(static_cast<uint64_t>(coordinates)), ...);
   }
 
+  // As if it had been given one more coordinate.
+  constexpr Random For(uint64_t coordinate) const {
+    Random longer = *this;
+    longer.Absorb(coordinate);
+    return longer;
+  }
+
   constexpr uint64_t At(uint64_t index) const { return Mix(key_ + (index + 1) * kGolden); }
   constexpr uint64_t Next() { return At(counter_++); }
   // In [0, n).

@@ -49,7 +49,8 @@ class ThreadPool {
   int size() const { return static_cast<int>(helpers_.size()) + 1; }
 
   // Calls body(i) once for each i below `count`, with denormal floats flushed to zero. If calls
-  // throw, the exception of the lowest i is rethrown once all have ended.
+  // throw, the exception of the lowest i is rethrown once all have ended. A loop of one runs on the
+  // caller's thread, and so may start another.
   void ForEach(size_t count, FunctionRef<void(size_t)> body);
 
   Job Start(std::function<void()> work);

@@ -1,6 +1,7 @@
 #include "cluster/shard.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/interrupt.h"
@@ -35,7 +36,7 @@ class MergedPush final : public LaneGradients {
     starts_.push_back(keys_.size());
   }
 
-  void ApplyTo(Table& table, uint64_t step) {
+  void ApplyTo(Table& table, uint64_t step, ThreadPool* pool) {
     positions_.resize(keys_.size());
     deduplicator_.Run(keys_, positions_.data(), list_.keys);
     list_.names.resize(list_.keys.size());
@@ -47,7 +48,7 @@ class MergedPush final : public LaneGradients {
     SumLanes(*this, static_cast<uint32_t>(gradients_.size()), sums_.view());
     rows_.resize(list_.keys.size());
     table.Fetch(list_.keys, rows_.data());
-    table.Push(list_, rows_.data(), sums_.view(), step);
+    table.Push(list_, rows_.data(), sums_.view(), step, pool);
   }
 
   void AddLane(uint32_t lane, Matrix sums) const override {
@@ -190,7 +191,7 @@ void Shard::ReadPush(uint32_t rank, Reader& body) {
 }
 
 void Shard::Apply(std::span<Worker> workers, uint64_t step) {
-  tables_.ForEach([&](size_t i) {
+  const auto apply = [&](size_t i, ThreadPool* pool) {
     if (workers.size() == 1) {
       Touched& touched = workers[0].tables[i];
       // Since this worker's pull, another may have made some of the rows, or they may have moved.
@@ -202,14 +203,26 @@ void Shard::Apply(std::span<Worker> workers, uint64_t step) {
         tables_[i].MergeLateSteps(touched.list.keys, touched.rows.data(), touched.weights,
                                   touched.gradients, step);
       }
-      return tables_[i].Push(touched.list, touched.rows.data(), touched.gradients, step);
+      return tables_[i].Push(touched.list, touched.rows.data(), touched.gradients, step, pool);
     }
     thread_local MergedPush merged;
     merged.Clear();
     for (const Worker& worker : workers)
       merged.Add(worker.tables[i].list, worker.tables[i].gradients);
-    merged.ApplyTo(tables_[i], step);
+    merged.ApplyTo(tables_[i], step, pool);
+  };
+  // A table with most of the keys would leave the other threads idle, so all of them work on it.
+  std::vector<size_t> keys(tables_.size());
+  for (const Worker& worker : workers) {
+    for (size_t i = 0; i < keys.size(); ++i) keys[i] += worker.tables[i].list.keys.size();
+  }
+  const size_t most = std::max(std::reduce(keys.begin(), keys.end()) / 2, Table::kKeysForAThread);
+  tables_.ForEach([&](size_t i) {
+    if (keys[i] <= most) apply(i, nullptr);
   });
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (keys[i] > most) pool_.ForEach(1, [&](size_t /*only*/) { apply(i, &pool_); });
+  }
   step_ = std::max(step_, step);
   ++changes_;
   tables_.Relieve();
@@ -303,7 +316,6 @@ Message Shard::Pull(Worker& worker, const Tally& tally, Reader& body) {
 // Threads share a large table too, since they mostly wait for memory. One with rows on disk changes
 // as it is read, so it stays with one thread.
 void Shard::ReadRows(std::span<const Fetch> fetches, Absent absent) {
-  constexpr size_t kKeysAtOnce = 2048;
   struct Piece {
     const Fetch* fetch;
     size_t first;
@@ -312,7 +324,7 @@ void Shard::ReadRows(std::span<const Fetch> fetches, Absent absent) {
   std::vector<Piece> pieces;
   for (const Fetch& fetch : fetches) {
     const size_t keys = fetch.weights.rows;
-    const size_t most = fetch.table->spilled() == 0 ? kKeysAtOnce : keys;
+    const size_t most = fetch.table->spilled() == 0 ? Table::kKeysForAThread : keys;
     for (size_t first = 0; first < keys; first += most)
       pieces.push_back({&fetch, first, std::min(most, keys - first)});
   }

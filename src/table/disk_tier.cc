@@ -4,9 +4,9 @@
 #include <rocksdb/convenience.h>
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
+#include <rocksdb/sst_file_writer.h>
 #include <rocksdb/table.h>
 #include <rocksdb/table_properties.h>
-#include <rocksdb/write_batch.h>
 
 #include <algorithm>
 #include <array>
@@ -18,6 +18,7 @@
 #include "base/error.h"
 #include "base/file_system.h"
 #include "base/temporary_folder.h"
+#include "table/scratch_env.h"
 
 namespace rowmill {
 namespace {
@@ -47,6 +48,13 @@ class DiskKey {
 };
 
 // A value is `changed_in`, the row's words and its name.
+void WriteValue(const RowBlock& block, size_t i, std::string& value) {
+  const uint32_t changed_in = block.changed_in(i);
+  value.assign(reinterpret_cast<const char*>(&changed_in), sizeof changed_in);
+  value.append(reinterpret_cast<const char*>(block.words()[i]), block.words().cols * sizeof(float));
+  value += block.name(i);
+}
+
 void AddValue(Key key, rocksdb::Slice value, RowBlock& block) {
   uint32_t changed_in = 0;
   const size_t name_at = sizeof changed_in + block.words().cols * sizeof(float);
@@ -121,17 +129,18 @@ rocksdb::Options OptionsFor(uint64_t memory_limit, std::shared_ptr<rocksdb::Cach
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.create_if_missing = true;
   options.compression = rocksdb::kNoCompression;
-  options.write_buffer_size = share(32, kSmallest, 256 << 20);
-  options.allow_concurrent_memtable_write = false;
+  options.write_buffer_size = kSmallest;     // It stays empty.
   options.optimize_filters_for_hits = true;  // `Written` has answered for most absent keys.
   options.compaction_style = rocksdb::kCompactionStyleUniversal;
-  options.level0_file_num_compaction_trigger = 8;
+  // Each spill is a file. Merging a few at a time would write the same rows again and again.
+  options.level0_file_num_compaction_trigger = 12;
+  options.compaction_options_universal.size_ratio = 20;
+  options.compaction_options_universal.min_merge_width = 6;
   options.level0_slowdown_writes_trigger = 48;
   options.level0_stop_writes_trigger = 64;
   options.target_file_size_base = share(4, 16 << 20, 1 << 30);
   options.compaction_readahead_size = 128 << 10;
   options.max_open_files = 500;
-  options.avoid_flush_during_shutdown = true;
   options.info_log_level = rocksdb::ERROR_LEVEL;
   options.stats_dump_period_sec = options.stats_persist_period_sec = 0;
   return options;
@@ -161,8 +170,10 @@ struct DiskTier::Database {
         lock(LocalFileSystem().TryLock(folder.path())),
         written(std::max<uint64_t>(memory_limit / 48, 64 << 10)),
         largest_cache(std::max(memory_limit / 4, kSmallest)) {
+    options = OptionsFor(memory_limit, cache);
+    options.env = env.get();
     rocksdb::DB* opened = nullptr;
-    Check(rocksdb::DB::Open(OptionsFor(memory_limit, cache), folder.path(), &opened));
+    Check(rocksdb::DB::Open(options, folder.path(), &opened));
     db.reset(opened);
   }
 
@@ -170,10 +181,13 @@ struct DiskTier::Database {
     if (!status.ok()) throw Error("{}: cannot spill rows: {}", folder.path(), status.ToString());
   }
 
-  rocksdb::Status Write(rocksdb::WriteBatch& batch) const {
-    rocksdb::WriteOptions options;
-    options.disableWAL = true;
-    return db->Write(options, &batch);
+  // Hot rows are not here at all, so the cache is only as large as the indexes and filters.
+  void FitCache() const {
+    rocksdb::TablePropertiesCollection files;
+    Check(db->GetPropertiesOfAllTables(&files));
+    uint64_t bytes = kSmallest;
+    for (const auto& [name, file] : files) bytes += (file->index_size + file->filter_size) * 5 / 4;
+    cache->SetCapacity(std::min(bytes, largest_cache));
   }
 
   TemporaryFolder folder;
@@ -182,6 +196,9 @@ struct DiskTier::Database {
   uint64_t largest_cache;
   std::shared_ptr<rocksdb::Cache> cache = rocksdb::NewLRUCache(kSmallest, 1, false, 0.95);
   std::atomic<uint32_t> tables = 0;
+  std::atomic<uint64_t> files_begun = 0;
+  std::unique_ptr<rocksdb::Env> env = NewScratchEnv();
+  rocksdb::Options options;
   std::unique_ptr<rocksdb::DB> db;
 };
 
@@ -192,15 +209,6 @@ DiskTier::DiskTier(const std::string& parent_folder, uint64_t memory_limit) {
 }
 
 DiskTier::~DiskTier() = default;
-
-// Hot rows are not here at all, so the cache is only as large as the indexes and filters.
-void DiskTier::FitCache() {
-  rocksdb::TablePropertiesCollection files;
-  database_->Check(database_->db->GetPropertiesOfAllTables(&files));
-  uint64_t bytes = kSmallest;
-  for (const auto& [name, file] : files) bytes += (file->index_size + file->filter_size) * 5 / 4;
-  database_->cache->SetCapacity(std::min(bytes, database_->largest_cache));
-}
 
 void DiskTier::Close() { database_.reset(); }
 
@@ -216,32 +224,6 @@ DiskTable::~DiskTable() {
   const rocksdb::Slice end = last.slice();
   rocksdb::DB* db = tier_->database_->db.get();
   rocksdb::DeleteFilesInRange(db, db->DefaultColumnFamily(), &begin, &end).PermitUncheckedError();
-}
-
-void DiskTable::Put(const RowBlock& block) {
-  const DiskTier::Database& database = *tier_->database_;
-  const ConstMatrix words = block.words();
-  rocksdb::WriteBatch batch(block.size() * (words.cols * sizeof(float) + 48));
-  for (size_t i = 0; i < block.size(); ++i) {
-    const DiskKey key(number_, block.keys()[i]);
-    const rocksdb::Slice key_slice = key.slice();
-    const uint32_t changed_in = block.changed_in(i);
-    const std::array<rocksdb::Slice, 3> value = {
-        rocksdb::Slice(reinterpret_cast<const char*>(&changed_in), sizeof changed_in),
-        rocksdb::Slice(reinterpret_cast<const char*>(words[i]), words.cols * sizeof(float)),
-        block.name(i)};
-    database.Check(batch.Put({&key_slice, 1}, {value.data(), value.size()}));
-  }
-  for (const Key key : block.keys()) database.written.Prefetch(Written::HashOf(number_, key));
-  for (const Key key : block.keys()) database.written.Add(Written::HashOf(number_, key));
-  database.Check(database.Write(batch));
-}
-
-void DiskTable::Erase(std::span<const Key> keys) {
-  const DiskTier::Database& database = *tier_->database_;
-  rocksdb::WriteBatch batch;
-  for (const Key key : keys) database.Check(batch.Delete(DiskKey(number_, key).slice()));
-  database.Check(database.Write(batch));
 }
 
 void DiskTable::Get(std::span<const Key> keys, size_t stride, Visitor visit) const {
@@ -298,6 +280,58 @@ void DiskTable::Scan(size_t stride, Visitor visit) const {
   }
   database.Check(at->status());
   if (block.size() != 0) visit(block);
+}
+
+struct DiskWriter::File {
+  explicit File(DiskTier::Database& owner)
+      : database(owner),
+        path(JoinPath(owner.folder.path(), fmt::format("new-{}", owner.files_begun++))),
+        writer({}, owner.options, nullptr, /*invalidate_page_cache=*/false) {
+    database.Check(writer.Open(path));
+  }
+  ~File() { database.env->DeleteFile(path).PermitUncheckedError(); }
+
+  DiskTier::Database& database;
+  std::string path;
+  rocksdb::SstFileWriter writer;
+};
+
+DiskWriter::DiskWriter() = default;
+DiskWriter::~DiskWriter() = default;
+
+DiskWriter::File& DiskWriter::FileFor(const DiskTable& table) {
+  if (file_ == nullptr) file_ = std::make_unique<File>(*table.tier_->database_);
+  return *file_;
+}
+
+void DiskWriter::Add(const DiskTable& table, const RowBlock& block) {
+  const DiskTier::Database& database = *table.tier_->database_;
+  for (const Key key : block.keys()) database.written.Prefetch(Written::HashOf(table.number_, key));
+  std::string value;
+  for (size_t i = 0; i < block.size(); ++i) {
+    WriteValue(block, i, value);
+    database.Check(
+        FileFor(table).writer.Put(DiskKey(table.number_, block.keys()[i]).slice(), value));
+    database.written.Add(Written::HashOf(table.number_, block.keys()[i]));
+  }
+}
+
+void DiskWriter::Erase(const DiskTable& table, Key key) {
+  const DiskTier::Database& database = *table.tier_->database_;
+  if (database.written.MayHave(Written::HashOf(table.number_, key)))
+    database.Check(FileFor(table).writer.Delete(DiskKey(table.number_, key).slice()));
+}
+
+void DiskWriter::Commit() {
+  const std::unique_ptr<File> file = std::move(file_);
+  if (file == nullptr) return;
+  const DiskTier::Database& database = file->database;
+  database.Check(file->writer.Finish());
+  rocksdb::IngestExternalFileOptions options;
+  options.move_files = true;
+  options.write_global_seqno = false;
+  database.Check(database.db->IngestExternalFile({file->path}, options));
+  database.FitCache();
 }
 
 }  // namespace rowmill

@@ -52,13 +52,12 @@ class DiskTier {
   DiskTier(const std::string& parent_folder, uint64_t memory_limit);
   ~DiskTier();
 
-  // For after rows have been added.
-  void FitCache();
   // Ends its threads and removes its folder. Nothing may use it afterwards.
   void Close();
 
  private:
   friend class DiskTable;
+  friend class DiskWriter;
   struct Database;
 
   std::unique_ptr<Database> database_;
@@ -74,17 +73,42 @@ class DiskTable {
   DiskTable& operator=(const DiskTable&) = delete;
   ~DiskTable();
 
-  // Fastest with rising keys.
-  void Put(const RowBlock& block);
-  void Erase(std::span<const Key> keys);
+  // Its place among the tier's tables.
+  uint32_t number() const { return number_; }
+
   // These visit rows by rising key, and `visit` may change the table. Get passes over absent keys,
   // most of which cost no read.
   void Get(std::span<const Key> keys, size_t stride, Visitor visit) const;
   void Scan(size_t stride, Visitor visit) const;
 
  private:
+  friend class DiskWriter;
+
   std::shared_ptr<DiskTier> tier_;
   uint32_t number_;
+};
+
+// Adds, replaces and erases rows in the tables of one tier. The changes go straight into a sorted
+// file, and none is seen until that is committed.
+//
+// Nothing may be written to the database in any other way: RocksDB 7.8 orders its files by
+// sequence number, and can fail when an ingested one falls within a flushed one's range.
+class DiskWriter {
+ public:
+  DiskWriter();
+  ~DiskWriter();
+
+  // The changes come by rising table number, and then by rising key.
+  void Add(const DiskTable& table, const RowBlock& block);
+  void Erase(const DiskTable& table, Key key);
+  void Commit();
+
+ private:
+  struct File;
+
+  File& FileFor(const DiskTable& table);
+
+  std::unique_ptr<File> file_;
 };
 
 }  // namespace rowmill

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 namespace rowmill {
@@ -30,7 +31,9 @@ MemoryGuard::MemoryGuard(const MemoryPolicy& policy) {
   // The page cache needs its part, if rows are to be read from it.
   const uint64_t usual = policy.spill.empty() ? WithMargin(most) : most / 4 * 3;
   limit_ = policy.limit == 0 ? usual : std::min(policy.limit, WithMargin(most));
-  if (!policy.spill.empty()) disk_ = std::make_shared<DiskTier>(policy.spill, limit_);
+  if (policy.spill.empty()) return;
+  if (constexpr uint64_t kRoomy = uint64_t{1} << 30; limit_ < kRoomy) AvoidHugePages();
+  disk_ = std::make_shared<DiskTier>(policy.spill, limit_);
 }
 
 uint64_t MemoryGuard::Relieve(std::span<Table* const> tables) {
@@ -102,11 +105,7 @@ void MemoryGuard::Spill(std::span<Table* const> tables, uint64_t table_bytes) {
   const uint64_t fixed = table_bytes - std::min(coldness.total(), table_bytes);
   const uint64_t row_room = std::max(room - std::min(fixed, room), limit_ / 8);
   if (coldness.total() <= row_room) return;
-  const Age cutoff = coldness.Keeping(row_room - row_room / 5);
-  for (Table* table : tables) {
-    if (table->can_spill()) table->Spill(cutoff);
-  }
-  disk_->FitCache();
+  Table::Spill({tables.begin(), tables.end()}, coldness.Keeping(row_room - row_room / 5));
   ReleaseFreeMemory();
 }
 

@@ -46,16 +46,21 @@ size_t Optimizer::StateWidth(size_t width) const {
 }
 
 void Optimizer::InitialState(std::span<const float> weights, float* state) const {
+  InitialState({weights.data(), 1, weights.size()}, {state, 1, StateWidth(weights.size())});
+}
+
+void Optimizer::InitialState(ConstMatrix weights, Matrix state) const {
   const bool accumulates = rule != Rule::kMomentum && rule != Rule::kAdam;
-  std::fill_n(state, StateWidth(weights.size()),
-              accumulates ? static_cast<float>(initial_accumulator) : 0.0F);
-  if (rule != Rule::kFtrl) return;
+  const float first = accumulates ? static_cast<float>(initial_accumulator) : 0.0F;
+  for (size_t row = 0; row < state.rows; ++row) std::fill_n(state[row], state.cols, first);
   // FTRL rebuilds each weight from its state, and would forget one that z did not account for.
-  float* z = state + weights.size();
-  for (size_t i = 0; i < weights.size(); ++i) {
-    const double w = weights[i];
+  for (size_t i = 0; i < weights.cols && rule == Rule::kFtrl; ++i) {
     const double scale = (epsilon + std::sqrt(initial_accumulator)) / RateOf(i) + 2 * l2;
-    z[i] = w == 0 ? 0.0F : static_cast<float>(-w * scale - std::copysign(l1, w));
+    for (size_t row = 0; row < state.rows; ++row) {
+      const double w = weights[row][i];
+      state[row][weights.cols + i] =
+          w == 0 ? 0.0F : static_cast<float>(-w * scale - std::copysign(l1, w));
+    }
   }
 }
 

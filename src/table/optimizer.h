@@ -51,6 +51,8 @@ struct Optimizer {
   size_t StateWidth(size_t width) const;
   // Sets the state of a row that starts at `weights`.
   void InitialState(std::span<const float> weights, float* state) const;
+  // The same for each row.
+  void InitialState(ConstMatrix weights, Matrix state) const;
   kernels::Update At(uint64_t step, size_t width) const;
 
   static const std::vector<std::string>& Names();

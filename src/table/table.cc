@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "base/thread_pool.h"
 #include "kernels/rows.h"
 #include "kernels/update.h"
 #include "table/deduplicator.h"
@@ -17,6 +18,11 @@ namespace rowmill {
 namespace {
 
 constexpr size_t kBlock = 512;
+constexpr auto kInOrder = [] {
+  std::array<uint32_t, kBlock> places{};
+  std::iota(places.begin(), places.end(), 0);
+  return places;
+}();
 
 // Calls visit(places) with the places in `rows` that hold kNoRow, at most kBlock at a time.
 // Collecting them first spares a branch that could not be predicted.
@@ -82,22 +88,23 @@ void Table::Pull(std::span<const Key> keys, const uint32_t* rows, Absent absent,
                       : kernels::Gather(all_rows().Cols(0, spec_.width), rows, out);
   if (absent == Absent::kZero || spec_.initializer.random_width == 0) return;
   ForEachAbsent({rows, keys.size()}, [&](std::span<const uint32_t> places) {
-    for (const uint32_t i : places) spec_.initializer.Fill(keys[i], {out[i], spec_.width});
+    spec_.initializer.Fill(keys.data(), places, out.Cols(0, spec_.width));
   });
 }
 
-void Table::Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step) {
+void Table::Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step,
+                 ThreadPool* pool) {
   step_ = std::max(step_, step);
   if (changes_) changes_->NoteChanging(list.keys, rows, format_, all_rows());
-  if (spec_.storage.min_count > 1) return AdmitAndUpdate(list, rows, gradients, step);
+  if (spec_.storage.min_count > 1) return AdmitAndUpdate(list, rows, gradients, step, pool);
   ForEachAbsent({rows, list.keys.size()}, [&](std::span<const uint32_t> places) {
     MakeRows(list, places, rows, spec_.initializer);
   });
-  Update(list.keys, rows, gradients, step);
+  Update(list.keys, rows, gradients, step, pool);
 }
 
 void Table::AdmitAndUpdate(const KeyList& list, uint32_t* rows, ConstMatrix gradients,
-                           uint64_t step) {
+                           uint64_t step, ThreadPool* pool) {
   thread_local Buffer<uint32_t> places;
   places.clear();
   ForEachAbsent({rows, list.keys.size()}, [&](std::span<const uint32_t> absent) {
@@ -109,7 +116,7 @@ void Table::AdmitAndUpdate(const KeyList& list, uint32_t* rows, ConstMatrix grad
     MakeRows(list, {&places[first], std::min(kBlock, places.size() - first)}, rows,
              spec_.initializer);
   }
-  if (places.size() == absent) return Update(list.keys, rows, gradients, step);
+  if (places.size() == absent) return Update(list.keys, rows, gradients, step, pool);
 
   thread_local Buffer<Key> kept_keys;
   thread_local Buffer<uint32_t> kept_rows;
@@ -125,17 +132,25 @@ void Table::AdmitAndUpdate(const KeyList& list, uint32_t* rows, ConstMatrix grad
   }
   kept_gradients.Resize(kept, spec_.width);
   kernels::Pool(gradients, {places.data()}, kept_gradients.view());
-  Update({kept_keys.data(), kept}, kept_rows.data(), kept_gradients.view(), step);
+  Update({kept_keys.data(), kept}, kept_rows.data(), kept_gradients.view(), step, pool);
 }
 
 void Table::Update(std::span<const Key> keys, const uint32_t* rows, ConstMatrix gradients,
-                   uint64_t step) {
+                   uint64_t step, ThreadPool* pool) {
   const kernels::Update update = spec_.optimizer.At(step, spec_.width);
-  format_.is_narrow() ? UpdateNarrow(update, keys, rows, gradients, step)
-                      : kernels::Apply(update, gradients, rows, all_rows());
-  if (!format_.has_ages) return;
   const Matrix table = all_rows();
-  for (size_t i = 0; i < keys.size(); ++i) format_.NoteUse(table[rows[i]], step_);
+  const auto update_some = [&](size_t first, size_t count) {
+    const ConstMatrix own = gradients.Rows(first, count);
+    format_.is_narrow() ? UpdateNarrow(update, keys.subspan(first, count), rows + first, own, step)
+                        : kernels::Apply(update, own, rows + first, table);
+    if (!format_.has_ages) return;
+    for (const uint32_t row : std::span(rows + first, count)) format_.NoteUse(table[row], step_);
+  };
+  if (pool == nullptr) return update_some(0, keys.size());
+  pool->ForEach(DivideUp(keys.size(), kKeysForAThread), [&](size_t piece) {
+    const size_t first = piece * kKeysForAThread;
+    update_some(first, std::min(kKeysForAThread, keys.size() - first));
+  });
 }
 
 // A few rows at a time are widened, stepped as any others are, and rounded back.
@@ -147,9 +162,7 @@ void Table::UpdateNarrow(const kernels::Update& update, std::span<const Key> key
   const size_t piece = std::clamp<size_t>(kFloatsInCache / (width + state_width), 1, kBlock);
   thread_local MatrixBuffer buffer;
   buffer.Resize(piece, width + state_width);
-  std::array<uint32_t, kBlock> in_order;
   std::array<uint32_t, kBlock> seeds;
-  std::iota(in_order.begin(), in_order.end(), 0);
   const Random random(spec_.initializer.seed, Purpose::kRounding, step);
   const Matrix table = all_rows();
   const Matrix state = table.Cols(format_.state_at, state_width);
@@ -157,7 +170,7 @@ void Table::UpdateNarrow(const kernels::Update& update, std::span<const Key> key
     const Matrix wide = buffer.view().Rows(0, std::min(piece, keys.size() - first));
     kernels::Widen(format_.type, table, rows + first, wide.Cols(0, width));
     kernels::Pool(state, {rows + first}, wide.Cols(width, state_width));
-    kernels::Apply(update, gradients.Rows(first, wide.rows), in_order.data(), wide);
+    kernels::Apply(update, gradients.Rows(first, wide.rows), kInOrder.data(), wide);
     for (size_t i = 0; i < wide.rows; ++i)
       seeds[i] = static_cast<uint32_t>(random.At(keys[first + i]));
     kernels::Narrow(format_.type, wide.Cols(0, width), seeds.data(), rows + first, table);
@@ -218,12 +231,11 @@ void Table::MakeRows(const KeyList& list, std::span<const uint32_t> places, uint
   if (changes_) changes_->NoteMade({keys.data(), places.size()}, first);
   thread_local MatrixBuffer wide;
   if (format_.is_narrow()) wide.Resize(made.rows, spec_.width);
-  const Matrix weights = format_.is_narrow() ? wide.view() : made;
+  const Matrix weights = format_.is_narrow() ? wide.view() : made.Cols(0, spec_.width);
+  initializer.Fill(keys.data(), {kInOrder.data(), made.rows}, weights);
+  spec_.optimizer.InitialState(weights, made.Cols(format_.state_at, format_.state_width));
   for (size_t n = 0; n < places.size(); ++n) {
     rows[places[n]] = static_cast<uint32_t>(first + n);
-    const std::span<float> row(weights[n], spec_.width);
-    initializer.Fill(keys[n], row);
-    spec_.optimizer.InitialState(row, made[n] + format_.state_at);
     format_.SetUse(made[n], 0, step_);
     names_.Append(NameAt(list, places[n]));
   }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "base/memory.h"
 #include "kernels/matrix.h"
@@ -22,12 +23,15 @@
 
 namespace rowmill {
 
+class ThreadPool;
+
 // The rows that this process holds. Those in memory lie end to end, with their optimizer state
 // beside their weights, and close ranks when some leave. Const methods may run at once; a change
 // needs the table to itself.
 class Table {
  public:
   static constexpr size_t kMaxRows = kernels::kNoRow - 1;  // In memory.
+  static constexpr size_t kKeysForAThread = 2048;          // Where several share one table.
 
   explicit Table(TableSpec spec);
 
@@ -55,8 +59,9 @@ class Table {
 
   // Takes optimizer step number `step`, counted from 1, on each key's row. Absent keys are counted.
   // Those that have been seen often enough get a row, and their entry in `rows`; the others'
-  // gradients are dropped. The gradients are finite.
-  void Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step);
+  // gradients are dropped. The gradients are finite. The threads of a `pool` share the work.
+  void Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step,
+            ThreadPool* pool = nullptr);
   // For a push whose gradients were computed from the weights `seen`. If the rule is an Adagrad, it
   // takes back the steps that the rows have taken since, and adds those steps' gradients to these.
   // The push then steps on the sum, as if the workers had waited for each other.
@@ -93,7 +98,8 @@ class Table {
   // A row's coldness is its age, over the square of how often it has been used. On long-tailed ids
   // that takes a third fewer reads than age alone. This adds each row in memory, by its bytes.
   void WeighColdness(AgeCounts& coldness) const;
-  void Spill(Age least_coldness);
+  // Moves the colder rows of tables that share a tier to it. A failure loses no row.
+  static void Spill(std::vector<Table*> tables, Age least_coldness);
 
   // Saves: table_streams.cc. A stream holds until the table's next change.
 
@@ -112,15 +118,17 @@ class Table {
   // Makes the rows at these places of `list`, and fills in their entries in `rows`.
   void MakeRows(const KeyList& list, std::span<const uint32_t> places, uint32_t* rows,
                 const Initializer& initializer);
-  void AdmitAndUpdate(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step);
-  void Update(std::span<const Key> keys, const uint32_t* rows, ConstMatrix gradients,
-              uint64_t step);
+  void AdmitAndUpdate(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step,
+                      ThreadPool* pool);
+  void Update(std::span<const Key> keys, const uint32_t* rows, ConstMatrix gradients, uint64_t step,
+              ThreadPool* pool);
   void UpdateNarrow(const kernels::Update& update, std::span<const Key> keys, const uint32_t* rows,
                     ConstMatrix gradients, uint64_t step);
   // Returns the new rows, which have no contents or names yet.
   Matrix AppendKeys(std::span<const Key> keys);
 
   void Reformat(const TableSpec& spec, bool spills);
+  void WriteOut(const RowSet& leaving, DiskWriter& writer) const;
   void Drop(const RowSet& leaving);
   void CloseRanks(const RowSet& leaving);
   // Drops the spilled rows for which `leaves` holds.

@@ -2,33 +2,16 @@
 
 #include <nlohmann/json.hpp>
 
-#include <array>
-#include <bit>
-
 #include "base/error.h"
 #include "base/options.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "kernels/uniform.h"
 #include "table/count_sketch.h"
 
 namespace rowmill {
 
 namespace {
-
-// Sixteen bits for each weight, made in blocks that the compiler vectorises.
-void FillUniform(const Random& random, float scale, std::span<float> weights) {
-  constexpr size_t kBlock = 16;
-  const float unit = scale * 0x1p-15F;
-  for (size_t first = 0; first < weights.size(); first += kBlock) {
-    std::array<uint64_t, kBlock / 4> bits;
-    for (size_t i = 0; i < bits.size(); ++i) bits[i] = random.At(first / 4 + i);
-    const auto draws = std::bit_cast<std::array<int16_t, kBlock>>(bits);
-    const auto fill = [&](size_t count) {
-      for (size_t i = 0; i < count; ++i) weights[first + i] = (draws[i] + 0.5F) * unit;
-    };
-    first + kBlock <= weights.size() ? fill(kBlock) : fill(weights.size() - first);
-  }
-}
 
 Storage StorageFromJson(const Json& json) {
   return {Storage::TypeNamed(json.at("row_type").get<std::string>()),
@@ -48,17 +31,29 @@ kernels::RowType Storage::TypeNamed(std::string_view name) {
 }
 
 void Initializer::Fill(Key key, std::span<float> weights) const {
-  Random random(seed, Purpose::kInitialRow, key);
-  const std::span<float> drawn = weights.first(random_width);
+  constexpr uint32_t kFirst = 0;
+  Fill(&key, {&kFirst, 1}, {weights.data(), 1, weights.size()});
+}
+
+void Initializer::Fill(const Key* keys, std::span<const uint32_t> places, Matrix weights) const {
+  const Random of_table(seed, Purpose::kInitialRow);
+  const Matrix drawn = weights.Cols(0, random_width);
   if (is_normal) {
-    for (float& weight : drawn) weight = static_cast<float>(random.Normal()) * scale;
-  } else {
-    FillUniform(random, scale, drawn);
+    for (const uint32_t i : places) {
+      Random random = of_table.For(keys[i]);
+      for (float& weight : std::span(drawn[i], drawn.cols))
+        weight = static_cast<float>(random.Normal()) * scale;
+    }
+  } else if (random_width != 0) {
+    kernels::FillUniform(of_table, keys, places, scale, drawn);
   }
-  if (center != 0) {
-    for (float& weight : drawn) weight += center;
+  for (size_t n = 0; n < places.size() && center != 0; ++n) {
+    for (float& weight : std::span(drawn[places[n]], drawn.cols)) weight += center;
   }
-  for (size_t i = random_width; i < weights.size(); ++i) weights[i] = 0;
+  // Column by column, since there is seldom more than one.
+  for (size_t col = random_width; col < weights.cols; ++col) {
+    for (const uint32_t i : places) weights[i][col] = 0;
+  }
 }
 
 std::vector<TableSpec> WithoutState(std::vector<TableSpec> specs) {

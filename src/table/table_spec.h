@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "kernels/matrix.h"
 #include "kernels/narrow.h"
 #include "table/eviction.h"
 #include "table/key.h"
@@ -26,6 +27,8 @@ struct Initializer {
   float center = 0;  // Added to each of them.
 
   void Fill(Key key, std::span<float> weights) const;
+  // Sets weights[i] for keys[i], for each i of `places`.
+  void Fill(const Key* keys, std::span<const uint32_t> places, Matrix weights) const;
 };
 
 // Which ids have rows, and in how many bits. docs/large-tables.md has the rules.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -53,14 +54,16 @@ void Table::Reformat(const TableSpec& spec, bool spills) {
 
   if (can_spill()) {
     std::vector<float> row(format.stride);
+    DiskWriter writer;
     disk_->Scan(format_.stride, [&](const RowBlock& block) {
       RowBlock converted(format.stride);
       for (size_t i = 0; i < block.size(); ++i) {
         convert(block.words()[i], row.data());
         converted.Add(block.keys()[i], row.data(), block.name(i), block.changed_in(i));
       }
-      disk_->Put(converted);
+      writer.Add(*disk_, converted);
     });
+    writer.Commit();
   }
   constexpr size_t kRowsBetweenReleases = 1 << 16;
   Region rows(std::max<size_t>(index_.size(), 1) * format.stride * sizeof(float));
@@ -75,7 +78,11 @@ void Table::Reformat(const TableSpec& spec, bool spills) {
 void Table::Remove(std::span<const Key> keys) {
   std::vector<uint32_t> rows(keys.size());
   Fetch(keys, rows.data());
-  if (can_spill()) disk_->Erase(keys);
+  if (can_spill()) {
+    DiskWriter writer;
+    for (const Key key : std::set(keys.begin(), keys.end())) writer.Erase(*disk_, key);
+    writer.Commit();
+  }
   RowSet leaving;
   for (const uint32_t row : rows) {
     if (row != kernels::kNoRow) leaving.Insert(row);
@@ -128,30 +135,39 @@ void Table::Evict(Age cutoff) {
   Drop(RowsWhere(all_rows(), is_old));
 }
 
-void Table::Spill(Age least_coldness) {
-  ROWMILL_CHECK(can_spill());
-  const RowSet leaving =
-      RowsWhere(all_rows(), [&](const float* row) { return ColdnessOf(row) >= least_coldness; });
-  if (leaving.empty()) return;
-  {
-    Buffer<std::pair<Key, uint32_t>> by_key;
-    by_key.reserve(leaving.size());
-    index_.ForEach([&](Key key, size_t row) {
-      if (leaving.contains(row)) by_key.emplace_back(key, row);
-    });
-    std::ranges::sort(by_key, {}, &std::pair<Key, uint32_t>::first);
-    RowBlock block(format_.stride);
-    for (size_t i = 0; i < by_key.size(); ++i) {
-      if (constexpr size_t kAhead = 8; i + kAhead < by_key.size())
-        rowmill::Prefetch(all_rows()[by_key[i + kAhead].second], format_.stride * sizeof(float));
-      CopyOut(by_key[i].first, by_key[i].second, block);
-      if (!block.is_full() && i + 1 < by_key.size()) continue;
-      disk_->Put(block);
-      block.Clear();
-    }
+void Table::Spill(std::vector<Table*> tables, Age least_coldness) {
+  std::erase_if(tables, [](const Table* table) { return !table->can_spill(); });
+  std::ranges::sort(tables, {}, [](const Table* table) { return table->disk_->number(); });
+  std::vector<RowSet> leaving;
+  DiskWriter writer;
+  for (const Table* table : tables) {
+    const auto is_cold = [&](const float* row) { return table->ColdnessOf(row) >= least_coldness; };
+    table->WriteOut(leaving.emplace_back(RowsWhere(table->all_rows(), is_cold)), writer);
   }
-  spilled_ += leaving.size();
-  CloseRanks(leaving);
+  writer.Commit();
+  for (size_t i = 0; i < tables.size(); ++i) {
+    tables[i]->spilled_ += leaving[i].size();
+    if (!leaving[i].empty()) tables[i]->CloseRanks(leaving[i]);
+  }
+}
+
+void Table::WriteOut(const RowSet& leaving, DiskWriter& writer) const {
+  if (leaving.empty()) return;
+  Buffer<std::pair<Key, uint32_t>> by_key;
+  by_key.reserve(leaving.size());
+  index_.ForEach([&](Key key, size_t row) {
+    if (leaving.contains(row)) by_key.emplace_back(key, row);
+  });
+  std::ranges::sort(by_key, {}, &std::pair<Key, uint32_t>::first);
+  RowBlock block(format_.stride);
+  for (size_t i = 0; i < by_key.size(); ++i) {
+    if (constexpr size_t kAhead = 8; i + kAhead < by_key.size())
+      rowmill::Prefetch(all_rows()[by_key[i + kAhead].second], format_.stride * sizeof(float));
+    CopyOut(by_key[i].first, by_key[i].second, block);
+    if (!block.is_full() && i + 1 < by_key.size()) continue;
+    writer.Add(*disk_, block);
+    block.Clear();
+  }
 }
 
 void Table::Drop(const RowSet& leaving) {
@@ -187,20 +203,22 @@ void Table::CloseRanks(const RowSet& leaving) {
 
 void Table::DropSpilled(FunctionRef<bool(Key key, const float* row)> leaves) {
   if (!can_spill()) return;
+  DiskWriter writer;
+  size_t dropped = 0;
   disk_->Scan(format_.stride, [&](const RowBlock& block) {
     std::vector<uint32_t> in_memory(block.size());
     Find(block.keys(), in_memory.data());
-    std::vector<Key> erased;
     for (size_t i = 0; i < block.size(); ++i) {
       if (!leaves(block.keys()[i], block.words()[i])) continue;
-      erased.push_back(block.keys()[i]);
+      writer.Erase(*disk_, block.keys()[i]);
       if (in_memory[i] != kernels::kNoRow) continue;
-      --spilled_;
+      ++dropped;
       if (changes_ && block.changed_in(i) != changes_->serial())
         changes_->NoteReplacing(block.keys()[i], format_, block.words()[i]);
     }
-    disk_->Erase(erased);
   });
+  writer.Commit();
+  spilled_ -= dropped;
 }
 
 }  // namespace rowmill

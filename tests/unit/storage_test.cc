@@ -112,7 +112,7 @@ class StorageTest : public testing::TestWithParam<int> {
       table.Attach(disk_);
       table.set_step(step_ = saved_.step);
       SnapshotReader(files_, {"/m", {spec_}, saved_}, buckets_[i]).Load(0, table, [&] {
-        if (table.can_spill() && random_.Below(2) == 0) table.Spill(0);
+        if (table.can_spill() && random_.Below(2) == 0) Table::Spill({&table}, 0);
       });
     }
     plain_ = plain_when_saved_;
@@ -226,7 +226,7 @@ TEST_P(StorageTest, AgreesWithAMapWhateverIsDone) {
       Evict(static_cast<Age>(30 + random_.Below(80)));
     for (Table& table : tables_) {
       if (table.can_spill() && random_.Below(5) == 0)
-        table.Spill(static_cast<Age>(random_.Below(1000)));
+        Table::Spill({&table}, static_cast<Age>(random_.Below(1000)));
     }
     if (random_.Below(6) == 0) Save();
     if (random_.Below(40) == 0) Reopen();
@@ -267,6 +267,28 @@ TEST(EvictionTest, AnEndlessStreamOfIdsTakesNoMoreMemory) {
       ASSERT_LE(table.bytes(), most_bytes);
     }
     most_bytes = std::max(most_bytes, table.bytes());
+  }
+}
+
+TEST(DiskTierTest, AFailedSpillLosesNoRow) {
+  const TempFolder parent;
+  const auto disk = std::make_shared<DiskTier>(parent.path(), 1 << 20);
+  Table first({"first", 1}), second({"second", 1});
+  const KeyList list{Buffer<Key>(1, 5)};
+  constexpr float kWeight = 3;
+  for (Table* table : {&first, &second}) {
+    table->Attach(disk);
+    table->Restore(list, {&kWeight, 1, 1}, {});
+  }
+  std::filesystem::remove_all(parent.path());
+  EXPECT_THAT([&] { Table::Spill({&first, &second}, 0); }, ThrowsWith<Error>("cannot spill rows"));
+  for (const Table* table : {&first, &second}) {
+    uint32_t row = 0;
+    float weight = 0;
+    table->Find(list.keys, &row);
+    table->Pull(list.keys, &row, Absent::kZero, {&weight, 1, 1});
+    EXPECT_EQ(weight, kWeight);
+    EXPECT_EQ(table->spilled(), 0);
   }
 }
 

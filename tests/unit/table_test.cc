@@ -1,8 +1,10 @@
 #include "table/table.h"
 
 #include <map>
+#include <numeric>
 #include <set>
 
+#include "base/thread_pool.h"
 #include "kernels/rows.h"
 #include "support.h"
 #include "table/deduplicator.h"
@@ -66,12 +68,14 @@ TEST(KeyIndexTest, AgreesWithAMapAsItGrows) {
   EXPECT_LE(index.bytes(), 26 * index.size());
 }
 
-TEST(DeduplicatorTest, NumbersKeysByFirstAppearance) {
+ROWMILL_ON_EVERY_ISA(DeduplicatorTest);
+
+TEST_P(DeduplicatorTest, NumbersKeysByFirstAppearance) {
   Deduplicator deduplicator;
   Random random = TestRandom(2);
   for (int round = 0; round < 200; ++round) {
-    std::vector<Key> keys(random.Below(round % 20 == 0 ? 20'000 : 300));
-    const uint64_t range = 1 + random.Below(1000);
+    std::vector<Key> keys(random.Below(round % 25 == 0 ? 80'000 : 300));
+    const uint64_t range = 1 + random.Below(round % 2 == 0 ? 100'000 : 1000);
     for (Key& key : keys) key = random.Below(range) << (round % 54);
     std::vector<uint32_t> positions(keys.size());
     Buffer<Key> distinct;
@@ -97,12 +101,12 @@ class TableTest : public testing::Test {
     return out;
   }
 
-  static void PushOnes(Table& table, const std::vector<Key>& keys) {
+  static void PushOnes(Table& table, const std::vector<Key>& keys, ThreadPool* pool = nullptr) {
     KeyList list;
     list.keys.assign(keys.begin(), keys.end());
     std::vector<uint32_t> rows(keys.size());
     table.Find(keys, rows.data());
-    table.Push(list, rows.data(), {std::vector<float>(3, 1).data(), keys.size(), 3, 0}, 1);
+    table.Push(list, rows.data(), {std::vector<float>(3, 1).data(), keys.size(), 3, 0}, 1, pool);
   }
 
   const TableSpec spec_{
@@ -135,6 +139,22 @@ TEST_F(TableTest, OrderOfCreationDoesNotMatter) {
   PushOnes(forward, keys);
   PushOnes(backward, {keys.rbegin(), keys.rend()});
   EXPECT_EQ(Pull(forward, keys), Pull(backward, keys));
+}
+
+TEST_F(TableTest, ThreadsShareAPushWithoutChangingIt) {
+  ThreadPool pool(3);
+  std::vector<Key> keys(3 * Table::kKeysForAThread + 5);
+  std::iota(keys.begin(), keys.end(), 0);
+  for (const kernels::RowType type : {kernels::RowType::kFp32, kernels::RowType::kBf16}) {
+    TableSpec spec = spec_;
+    spec.storage.type = type;
+    Table alone(spec), shared(spec);
+    for (int step = 0; step < 2; ++step) {
+      PushOnes(alone, keys);
+      PushOnes(shared, keys, &pool);
+    }
+    EXPECT_EQ(Pull(shared, keys), Pull(alone, keys));
+  }
 }
 
 TEST_F(TableTest, PushesFromTheSameWeightsEndAsTheirSumWould) {
