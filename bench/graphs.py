@@ -89,17 +89,20 @@ def sage(harness: Harness) -> Iterator[Race]:
         name: sample_peer(harness, "sage.py", name, "--seeds", TRAINED_NODES * (name == judged))
         for name in SAMPLERS
     }
-    runs = [train(harness, *sage_flags(harness)) for _ in range(harness.repeats)]
-    ours = max(runs, key=lambda result: result["examples_per_second"])
-    yield against_fastest(
-        "GraphSAGE, seeds/s",
-        ours["examples_per_second"],
-        peers,
-        "seeds_per_s",
-        f"loss {ours['loss']:.3f} against {peers[judged]['progressive_loss']:.3f}",
-        limit=sage_limit(harness),
-        peak=peak_memory(ours),
-    )
+    limit = sage_limit(harness)
+    for name, precision in (("GraphSAGE", "fp32"), ("GraphSAGE in int16", "int16")):
+        flags = [*sage_flags(harness), "--precision", precision]
+        runs = [train(harness, *flags) for _ in range(harness.repeats)]
+        ours = max(runs, key=lambda result: result["examples_per_second"])
+        yield against_fastest(
+            f"{name}, seeds/s",
+            ours["examples_per_second"],
+            peers,
+            "seeds_per_s",
+            f"loss {ours['loss']:.4f} against {peers[judged]['progressive_loss']:.4f}",
+            limit=limit,
+            peak=peak_memory(ours),
+        )
 
 
 def sage_threads(harness: Harness) -> Iterator[Row]:

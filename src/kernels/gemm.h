@@ -13,7 +13,8 @@ namespace rowmill::kernels {
 
 // With kBf16, both sides of a product are rounded to bf16, and the sums stay fp32. A CPU with
 // AVX512-BF16 then takes two terms at once. Others give the same bits, and gain nothing.
-enum class Precision { kFp32, kBf16 };
+// kInt16 is not for a PackedMatrix, but for the products of int16_gemm.h.
+enum class Precision { kFp32, kBf16, kInt16 };
 
 // A narrow layer, such as the one that gives the logit, costs little and stays exact.
 constexpr Precision PrecisionFor(Precision wanted, size_t outputs) {

@@ -193,7 +193,8 @@ std::optional<uint64_t> StepOptions::FixedEpochs() const {
 }
 
 kernels::Precision StepOptions::ProductPrecision() const {
-  return precision == "bf16" ? kernels::Precision::kBf16 : kernels::Precision::kFp32;
+  using enum kernels::Precision;
+  return precision == "bf16" ? kBf16 : precision == "int16" ? kInt16 : kFp32;
 }
 
 OptionList MachineOptions::List() {

@@ -97,11 +97,12 @@ def test_avx2_and_avx512_agree(model, graph, tmp_path):
     assert narrow["digest"] == wide["digest"]
 
 
-def test_bf16_is_one_result_and_close_to_fp32(graph, tmp_path):
+@pytest.mark.parametrize("precision", ["bf16", "int16"])
+def test_narrow_products_are_one_result_and_close_to_fp32(precision, graph, tmp_path):
     flags = ["--dim", 32, "--epochs", 3, "--precision"]
     exact = train_graph(graph, tmp_path / "a", *flags, "fp32")
-    alone = train_graph(graph, tmp_path / "b", *flags, "bf16", "--threads", 1)
-    shared = train_graph(graph, tmp_path / "c", *flags, "bf16", "--workers", 2, "--servers", 1)
+    alone = train_graph(graph, tmp_path / "b", *flags, precision, "--threads", 1)
+    shared = train_graph(graph, tmp_path / "c", *flags, precision, "--workers", 2, "--servers", 1)
     assert alone["digest"] == shared["digest"] != exact["digest"]
     assert alone["loss"] == pytest.approx(exact["loss"], rel=0.02)
 

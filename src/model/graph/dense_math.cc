@@ -13,10 +13,9 @@ namespace {
 // So many rows stay in the second-level cache while every panel of the other matrix passes by.
 constexpr size_t kChunkRows = 22 * kernels::kTileRows;
 
-template <class Visit>
+template <size_t kRows = kChunkRows, class Visit>
 void ForEachChunk(size_t rows, const Visit& visit) {
-  for (size_t first = 0; first < rows; first += kChunkRows)
-    visit(first, std::min(kChunkRows, rows - first));
+  for (size_t first = 0; first < rows; first += kRows) visit(first, std::min(kRows, rows - first));
 }
 
 void AddPackedProduct(ConstMatrix a, const kernels::PackedMatrix& b, Matrix out) {
@@ -38,6 +37,11 @@ void DenseLayer::Pack(ConstMatrix weights, kernels::Precision precision, bool fo
   const ConstMatrix matrix = weights.Rows(0, weights.rows - 1);
   bias_ = weights[matrix.rows];
   precision_ = kernels::PrecisionFor(precision, matrix.cols);
+  if (precision_ == kernels::Precision::kInt16) {
+    int16_forward_.Pack(matrix);
+    if (for_backward) int16_backward_.PackTransposed(matrix);
+    return;
+  }
   forward_.Resize(matrix.rows, matrix.cols, precision_);
   forward_.Pack(matrix);
   if (!for_backward) return;
@@ -46,6 +50,8 @@ void DenseLayer::Pack(ConstMatrix weights, kernels::Precision precision, bool fo
 }
 
 void DenseLayer::Forward(ConstMatrix in, bool relu, Matrix out) const {
+  if (precision_ == kernels::Precision::kInt16)
+    return kernels::Affine(in, int16_forward_, bias_, relu, out);
   ForEachChunk(in.rows, [&](size_t first, size_t count) {
     kernels::Affine(in.Rows(first, count), forward_, bias_, relu, out.Rows(first, count));
   });
@@ -54,9 +60,19 @@ void DenseLayer::Forward(ConstMatrix in, bool relu, Matrix out) const {
 void DenseLayer::Backward(ConstMatrix in, ConstMatrix out_gradient, Matrix table_gradient,
                           Matrix in_gradient) const {
   // A chunk at a time, so that the gradient is read from memory once.
+  kernels::Zero(table_gradient);
+  if (precision_ == kernels::Precision::kInt16) {
+    return ForEachChunk<kernels::kInt16Block>(in.rows, [&](size_t first, size_t count) {
+      const ConstMatrix gradient = out_gradient.Rows(first, count);
+      kernels::AddTransposedInt16Product(in.Rows(first, count), gradient,
+                                         table_gradient.Rows(0, in.cols));
+      kernels::AddRows(gradient, table_gradient[in.cols]);
+      if (in_gradient.data != nullptr)
+        kernels::AddProduct(gradient, int16_backward_, in_gradient.Rows(first, count));
+    });
+  }
   thread_local MatrixBuffer buffer;
   const Matrix part = Sized(buffer, in.cols, out_gradient.cols);
-  kernels::Zero(table_gradient);
   ForEachChunk(in.rows, [&](size_t first, size_t count) {
     const ConstMatrix gradient = out_gradient.Rows(first, count);
     TransposedProduct(in.Rows(first, count), gradient, part, precision_);

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "kernels/gemm.h"
+#include "kernels/int16_gemm.h"
 #include "kernels/matrix.h"
 
 // The dense pieces of graph models, for one lane on one thread.
@@ -25,6 +26,8 @@ class DenseLayer {
   const float* bias_ = nullptr;
   kernels::PackedMatrix forward_;
   kernels::PackedMatrix backward_;
+  kernels::Int16Matrix int16_forward_;  // In place of those two.
+  kernels::Int16Matrix int16_backward_;
 };
 
 // out += a b

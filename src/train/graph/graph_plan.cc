@@ -132,8 +132,8 @@ OptionList GraphTrainOptions::List() {
          "Passes over the labelled nodes, the starts of walks, or the edges. Default: auto");
   Reword(list, "batch", "Examples in a step. Default: by the model and the graph's size");
   Reword(list, "precision",
-         "Of a network's matrix products in training: fp32 (default), or bf16, which is faster on "
-         "a CPU with AVX512-BF16");
+         "Of a network's matrix products in training: fp32 (default); int16, which is faster on "
+         "x86; or bf16, which is faster on a CPU with AVX512-BF16");
   Reword(list, "seed", "For first weights, shuffling and sampling. Default: 0");
   Reword(list, "optimizer",
          "For the tables. Default: adam for networks, adagrad for triples, else rowwise-adagrad");
@@ -166,6 +166,7 @@ OptionList GraphTrainOptions::Recorded() {
   std::erase_if(list, [](const Option& option) {
     return option.name == "shard" || option.name == "vector-lr";
   });
+  std::ranges::find(list, "precision", &Option::name)->choices.emplace_back("int16");
   return list;
 }
 
