@@ -1,8 +1,10 @@
 #include "kernels/update.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/update.cc"
@@ -14,24 +16,36 @@ HWY_BEFORE_NAMESPACE();
 namespace rowmill::kernels::HWY_NAMESPACE {
 namespace {
 
-// Calls step(weights, width, gradient) for each row, where gradient(tag, i) is the gradient after
-// clipping and weight decay.
+// Clips a gradient and adds the weight decay.
+struct Adjustment {
+  explicit Adjustment(const Update& update)
+      : clip(update.clip > 0 ? update.clip : std::numeric_limits<float>::infinity()),
+        decay(update.weight_decay) {}
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> operator()(D d, const float* raw, const float* weights) const {
+    const auto g = hn::Min(hn::Max(hn::LoadU(d, raw), hn::Set(d, -clip)), hn::Set(d, clip));
+    return hn::MulAdd(hn::Set(d, decay), hn::LoadU(d, weights), g);
+  }
+
+  float clip;
+  float decay;
+};
+
+// Calls step(weights, width, gradient) for each row, where gradient(tag, i) is adjusted.
 template <class Step>
 HWY_INLINE void ForEachRow(const Update& update, ConstMatrix gradients, const uint32_t* rows,
                            Matrix table, const Step& step) {
   const RowsAhead ahead(gradients.rows, table.stride,
                         [=](size_t row) ROWMILL_INLINE { return table[rows[row]]; });
-  const float clip = update.clip > 0 ? update.clip : std::numeric_limits<float>::infinity();
-  const float decay = update.weight_decay;
+  const Adjustment adjust(update);
   WithWidth(gradients.cols, [&](auto width) ROWMILL_INLINE {
     for (size_t row = 0; row < gradients.rows; ++row) {
       ahead.Reach(row);
       float* weights = table[rows[row]];
       const float* raw = gradients[row];
-      step(weights, width, [=](auto d, size_t i) ROWMILL_INLINE {
-        const auto g = hn::Min(hn::Max(hn::LoadU(d, raw + i), hn::Set(d, -clip)), hn::Set(d, clip));
-        return hn::MulAdd(hn::Set(d, decay), hn::LoadU(d, weights + i), g);
-      });
+      step(weights, width,
+           [=](auto d, size_t i) ROWMILL_INLINE { return adjust(d, raw + i, weights + i); });
     }
   });
 }
@@ -52,9 +66,36 @@ struct Piece {
   }
 };
 
-template <class Step>
+// Rows of one weight and kStates floats of state are laid side by side, so that they fill vectors.
+template <size_t kStates, class Step>
+HWY_INLINE void ForEachScalar(const Update& update, std::span<const float> gradients,
+                              const uint32_t* rows, Matrix table, const Step& step) {
+  constexpr size_t kRows = 256;
+  const Adjustment adjust(update);
+  const float rate = update.rates[0];
+  float columns[3][kRows];
+  for (size_t first = 0; first < gradients.size(); first += kRows, rows += kRows) {
+    const size_t count = std::min(kRows, gradients.size() - first);
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < count; ++i) {
+      for (size_t c = 0; c <= kStates; ++c) columns[c][i] = table[rows[i]][c];
+    }
+    ForEachVector(count, [&](auto d, size_t i) ROWMILL_INLINE {
+      step(Piece<decltype(d)>{d, adjust(d, &gradients[first + i], columns[0] + i), hn::Set(d, rate),
+                              columns[0] + i, columns[1] + i, columns[2] + i});
+    });
+    HWY_UNROLL(4)
+    for (size_t i = 0; i < count; ++i) {
+      for (size_t c = 0; c <= kStates; ++c) table[rows[i]][c] = columns[c][i];
+    }
+  }
+}
+
+template <size_t kStates, class Step>
 HWY_INLINE void ForEachPiece(const Update& update, ConstMatrix gradients, const uint32_t* rows,
                              Matrix table, const Step& step) {
+  if (gradients.cols == 1 && gradients.stride == 1)
+    return ForEachScalar<kStates>(update, {gradients.data, gradients.rows}, rows, table, step);
   const float* rates = update.rates.data();
   ForEachRow(update, gradients, rows, table,
              [&](float* row, auto width, const auto& gradient) ROWMILL_INLINE {
@@ -74,20 +115,20 @@ HWY_INLINE hn::Vec<D> Accumulate(D d, float keep, hn::Vec<D> add, float* state) 
 }
 
 void Sgd(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table) {
-  ForEachPiece(update, gradients, rows, table,
-               [](auto p) ROWMILL_INLINE { p.Descend(p.gradient); });
+  ForEachPiece<0>(update, gradients, rows, table,
+                  [](auto p) ROWMILL_INLINE { p.Descend(p.gradient); });
 }
 
 void Momentum(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table) {
   const float mu = update.beta1;
-  ForEachPiece(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
+  ForEachPiece<1>(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
     p.Descend(Accumulate(p.d, mu, p.gradient, p.first_state));
   });
 }
 
 void Adagrad(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table) {
   const float epsilon = update.epsilon;
-  ForEachPiece(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
+  ForEachPiece<1>(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
     const auto squares = hn::MulAdd(p.gradient, p.gradient, hn::LoadU(p.d, p.first_state));
     hn::StoreU(squares, p.d, p.first_state);
     p.Descend(hn::Div(p.gradient, hn::Add(hn::Sqrt(squares), p.Set(epsilon))));
@@ -123,7 +164,7 @@ void Adam(const Update& update, ConstMatrix gradients, const uint32_t* rows, Mat
   const float epsilon = update.epsilon;
   const float beta1 = update.beta1;
   const float beta2 = update.beta2;
-  ForEachPiece(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
+  ForEachPiece<2>(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
     const auto square = hn::Mul(p.gradient, p.gradient);
     const auto m = Accumulate(p.d, beta1, hn::Mul(p.Set(1 - beta1), p.gradient), p.first_state);
     const auto v = Accumulate(p.d, beta2, hn::Mul(p.Set(1 - beta2), square), p.second_state);
@@ -135,7 +176,7 @@ void Ftrl(const Update& update, ConstMatrix gradients, const uint32_t* rows, Mat
   const float beta = update.epsilon;
   const float l1 = update.l1;
   const float l2 = update.l2;
-  ForEachPiece(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
+  ForEachPiece<2>(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
     const auto old_root = hn::Sqrt(hn::LoadU(p.d, p.first_state));
     const auto root = hn::Sqrt(Accumulate(p.d, 1, hn::Mul(p.gradient, p.gradient), p.first_state));
     const auto sigma = hn::Div(hn::Sub(root, old_root), p.rate);

@@ -1,6 +1,7 @@
 #include "table/optimizer.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "support.h"
 
@@ -81,6 +82,28 @@ TEST_P(OptimizerTest, VectorsLearnAtTheirOwnRate) {
   kernels::Apply(optimizer.At(1, 8), {std::vector<float>(8, -1).data(), 1, 8}, &index,
                  {row.data(), 1, 8});
   EXPECT_THAT(row, testing::ElementsAre(0.25, 0.25, 0.25, 0.25, 0.25, 0.25, 0.25, 1));
+}
+
+// Gradients with gaps between them are taken row by row.
+TEST_P(OptimizerTest, RowsOfOneWeightStepAlikeSideBySide) {
+  constexpr size_t kRows = 600, kStride = 4;
+  Random random = TestRandom(1);
+  for (const Rule rule : {Rule::kSgd, Rule::kMomentum, Rule::kAdagrad, Rule::kAdam, Rule::kFtrl}) {
+    const Optimizer optimizer{.rule = rule, .clip = 1, .weight_decay = 0.1};
+    std::vector<float> together(kRows * kStride), gradients(kRows - 33);
+    for (float& value : together) value = static_cast<float>(random.Uniform());
+    std::vector<float> apart = together;
+    std::vector<uint32_t> rows(kRows);
+    std::iota(rows.begin(), rows.end(), 0);
+    random.Shuffle(std::span(rows));
+    const TestMatrix spaced(gradients.size(), 1, random);
+    for (size_t i = 0; i < gradients.size(); ++i) gradients[i] = spaced.view()[i][0];
+
+    kernels::Apply(optimizer.At(3, 1), spaced.view(), rows.data(), {apart.data(), kRows, kStride});
+    kernels::Apply(optimizer.At(3, 1), {gradients.data(), gradients.size(), 1}, rows.data(),
+                   {together.data(), kRows, kStride});
+    EXPECT_TRUE(together == apart) << static_cast<int>(rule);
+  }
 }
 
 TEST_P(OptimizerTest, FtrlKeepsARowsFirstWeights) {
