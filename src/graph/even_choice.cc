@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kRowsAhead = 64;
 // An edge is fetched this many nodes before it is read.
-constexpr size_t kNodesAhead = 48;
+constexpr size_t kNodesAhead = 32;
 
 // A few nodes that choose together, with no branch that depends on a degree.
 class Block {
@@ -66,24 +66,28 @@ void ChooseEvenly(const Adjacency& edges, uint32_t count, std::span<const uint32
   };
   for (size_t i = 0; i < kRowsAhead; ++i) prefetch_row(i);
 
-  Block block(count);
+  // One block draws while the one before it fetches, so that the core and the memory work at once.
+  std::array blocks = {Block(count), Block(count)};
   offsets[0] = 0;
   edges.neighbours.With([&](const auto* keys) {
     size_t read = 0;
     const auto read_until = [&](size_t end) {
       for (; read < end; ++read) out[read] = keys[out[read]];
     };
-    for (size_t first = 0; first < rows.size(); first += Block::kNodes) {
-      const size_t end = std::min(first + Block::kNodes, rows.size());
-      for (size_t i = first; i < end; ++i) {
+    for (size_t first = 0; first < rows.size() + Block::kNodes; first += Block::kNodes) {
+      Block& drawing = blocks[first / Block::kNodes % 2];
+      const Block& drawn = blocks[1 - first / Block::kNodes % 2];
+      for (size_t node = 0, i = first; node < Block::kNodes; ++node, ++i) {
+        if (const size_t earlier = i - Block::kNodes; earlier < rows.size())
+          drawn.Place(node, keys, out + offsets[earlier]);
+        if (i >= rows.size()) continue;
         prefetch_row(i + kRowsAhead);
         const auto range = rows[i] == kernels::kNoRow ? Adjacency::Range() : edges.RangeOf(rows[i]);
         result.degrees[i] = static_cast<uint32_t>(range.size());
-        offsets[i + 1] = offsets[i] + block.Draw(i - first, range, draws[i]);
+        offsets[i + 1] = offsets[i] + drawing.Draw(node, range, draws[i]);
       }
-      block.Resolve();
-      for (size_t i = first; i < end; ++i) block.Place(i - first, keys, out + offsets[i]);
-      read_until(offsets[end - std::min(end, kNodesAhead)]);
+      drawing.Resolve();
+      read_until(offsets[first - std::min(first, kNodesAhead)]);
     }
     read_until(offsets[rows.size()]);
   });

@@ -145,6 +145,16 @@ void FindFirsts(std::span<const uint64_t> keys, uint32_t* firsts, uint32_t* scra
   HWY_DYNAMIC_DISPATCH(FindFirsts)(keys, firsts, scratch, slots);
 }
 
+void FindFirstsOfSmall(std::span<const uint64_t> keys, uint32_t* firsts, uint32_t* slots) {
+  constexpr size_t kAhead = 48;
+  for (size_t i = keys.size(); i-- > 0;) {
+    if (i >= kAhead) Prefetch(slots + keys[i - kAhead]);
+    slots[keys[i]] = static_cast<uint32_t>(i);
+  }
+#pragma GCC unroll 8
+  for (size_t i = 0; i < keys.size(); ++i) firsts[i] = slots[keys[i]];
+}
+
 size_t NumberFirsts(std::span<uint32_t> firsts, uint32_t* occurrences, uint32_t* scratch) {
   return HWY_DYNAMIC_DISPATCH(NumberFirsts)(firsts, occurrences, scratch);
 }

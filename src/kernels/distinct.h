@@ -12,6 +12,8 @@ namespace rowmill::kernels {
 void FindFirsts(std::span<const uint64_t> keys, uint32_t* firsts, uint32_t* scratch,
                 uint32_t* slots);
 size_t SlotsFor(size_t keys);
+// The same for small keys, which are their own slots. `slots` has an entry for the largest.
+void FindFirstsOfSmall(std::span<const uint64_t> keys, uint32_t* firsts, uint32_t* slots);
 
 // Numbers the distinct items in order of first appearance, replaces each entry of `firsts` by its
 // item's number, and returns how many there are. Item n is first at occurrences[n]. That array and

@@ -74,7 +74,7 @@ TEST_P(DeduplicatorTest, NumbersKeysByFirstAppearance) {
   Deduplicator deduplicator;
   Random random = TestRandom(2);
   for (int round = 0; round < 200; ++round) {
-    std::vector<Key> keys(random.Below(round % 25 == 0 ? 80'000 : 300));
+    std::vector<Key> keys(round % 27 == 0 ? 20'000 + round * 300 : random.Below(300));
     const uint64_t range = 1 + random.Below(round % 2 == 0 ? 100'000 : 1000);
     for (Key& key : keys) key = random.Below(range) << (round % 54);
     std::vector<uint32_t> positions(keys.size());
