@@ -48,7 +48,7 @@ class RowBlock {
 // never recovered; the folder of a process that died is removed by the next. Thread-safe.
 class DiskTier {
  public:
-  // It uses from a twelfth of `memory_limit` to a third, as it grows.
+  // It uses up to about a quarter of `memory_limit`, as it grows.
   DiskTier(const std::string& parent_folder, uint64_t memory_limit);
   ~DiskTier();
 
