@@ -110,6 +110,46 @@ class Help final : public CLI::Formatter {
   std::string usage_;
 };
 
+// The flag that a user may have meant: the same words in another spelling, or more or fewer of
+// them.
+std::string Resembling(std::string_view given, const OptionList& options) {
+  const auto words = [](std::string_view name) {
+    std::string text = fmt::format("-{}-", Lower(name));
+    std::ranges::replace(text, '_', '-');
+    return text == "-learning-rate-" ? "-lr-" : text;
+  };
+  const std::string wanted = words(given);
+  std::string found;
+  for (const Option& option : options) {
+    const std::string own = words(option.name);
+    if (own == wanted) return option.name;
+    if (found.empty() && (wanted.find(own) != wanted.npos || own.find(wanted) != own.npos))
+      found = option.name;
+  }
+  return found;
+}
+
+// What to say about the words that no flag has taken.
+std::string Complaint(const std::vector<std::string>& words, const OptionList& options) {
+  const auto has = [&](std::string_view name) {
+    return std::ranges::count(options, name, &Option::name) != 0;
+  };
+  const std::string input = has("data") ? "data" : has("edges") ? "edges" : "";
+  const auto is_flag = [](const std::string& word) { return word.size() > 1 && word[0] == '-'; };
+  const auto flag = std::ranges::find_if(words, is_flag);
+  if (flag == words.end()) {
+    return fmt::format("'{}' belongs to no flag{}", Printable(words.front()),
+                       input.empty() ? "" : ". Give the input with --" + input);
+  }
+  const std::string typed = flag->substr(0, flag->find('='));
+  const std::string name = typed.substr(std::min(typed.find_first_not_of('-'), typed.size()));
+  const std::string meant = name == "data" ? input : Resembling(name, options);
+  return fmt::format("there is no flag {}{}", Printable(typed),
+                     !meant.empty()    ? ". Try --" + meant
+                     : name == "edges" ? ". Graphs have their own commands, such as graph train"
+                                       : "");
+}
+
 }  // namespace
 
 CommandLine::CommandLine(std::string command, std::string summary,
@@ -145,6 +185,10 @@ std::string CommandLine::Parse(OptionList options, const std::string& operand) {
   } catch (const CLI::CallForHelp&) {
     fmt::print("{}", app.help());
     throw Exit();
+  } catch (const CLI::ExtrasError&) {
+    throw InputError("{}. See: rowmill {} --help", Complaint(app.remaining(), options), command_);
+  } catch (const CLI::RequiredError&) {
+    throw InputError("{1} is required: rowmill {0} {1} [FLAGS]", command_, operand);
   } catch (const CLI::ParseError& error) {
     throw InputError("{}. See: rowmill {} --help", error.what(), command_);
   }

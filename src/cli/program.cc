@@ -59,6 +59,10 @@ std::string Usage() {
 void Dispatch(std::vector<std::string> arguments) {
   if (arguments.empty()) throw InputError("no command given\n{}", Trim(Usage()));
   if (arguments[0] == "--version") return fmt::print("rowmill {}\n", Version());
+  if (arguments[0] == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
   for (const Command& command : AllCommands()) {
     const std::vector<std::string_view> words = Split(command.name, ' ');
     if (words.size() > arguments.size() ||
@@ -68,8 +72,7 @@ void Dispatch(std::vector<std::string> arguments) {
     CommandLine line(std::string(command.name), std::string(command.summary), std::move(arguments));
     return command.run(line);
   }
-  if (arguments.back() == "--help" || arguments.back() == "-h" || arguments[0] == "help")
-    return fmt::print("{}", Usage());
+  if (arguments.back() == "--help" || arguments.back() == "-h") return fmt::print("{}", Usage());
   const bool is_family = std::ranges::any_of(AllCommands(), [&](const Command& command) {
     return command.name.starts_with(arguments[0] + ' ');
   });

@@ -47,6 +47,10 @@ void AddPattern(const std::string& pattern, std::vector<InputFile>& files) {
   const std::vector<std::string> matches = Glob(pattern);
   for (const std::string& match : matches) AddPath(match, files);
   if (!matches.empty()) return;
+  if (pattern.find("://") != std::string::npos) {
+    throw InputError(
+        "{}: rowmill reads paths, not addresses. Mount it, copy it, or pipe it in as -", pattern);
+  }
   const std::vector<std::string_view> parts = Split(pattern, ',');
   if (parts.size() == 1) throw InputError("{}: no such file or folder", pattern);
   for (const std::string_view part : parts) AddPattern(std::string(part), files);

@@ -200,3 +200,30 @@ def test_npy_is_not_exported_to_standard_output(table, tmp_path, out):
     train(table, out, "--model", "lr", "--epochs", 1)
     assert "NAME.npy" in refusal("export", out, "--to", "npy", "--out", "-", cwd=tmp_path)
     assert not (tmp_path / "-").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("predict --data new.csv", "DIR is required: rowmill predict DIR [FLAGS]"),
+        ("launch", "JOB is required"),
+        ("train clicks.csv", "'clicks.csv' belongs to no flag. Give the input with --data."),
+        ("predict model new.csv", "'new.csv' belongs to no flag"),
+        ("doctor now", "'now' belongs to no flag. See"),
+        ("train --batch_size 100", "there is no flag --batch_size. Try --batch."),
+        ("train --ps-hosts=a:1", "there is no flag --ps-hosts. Try --ps_hosts."),
+        ("train --learning_rate 0.1", "Try --lr."),
+        ("train --rows 5", "Try --max-rows."),
+        ("train --colour red", "there is no flag --colour. See: rowmill train --help"),
+        ("train --edges friends.txt", "Graphs have their own commands"),
+        ("graph train --data friends.txt", "Try --edges."),
+        ("train --data hdfs://store/logs --out m", "hdfs://store/logs: rowmill reads paths"),
+    ],
+)
+def test_a_slip_on_the_command_line_gets_advice(line, advice, tmp_path):
+    assert advice in refusal(*line.split(), cwd=tmp_path)
+
+
+def test_help_takes_a_command():
+    assert rowmill("help", "graph", "train").stdout == rowmill("graph", "train", "--help").stdout
+    assert rowmill("help").stdout == rowmill("--help").stdout
