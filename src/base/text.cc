@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/utf8.h"
+
 namespace rowmill {
 namespace {
 
@@ -32,14 +34,7 @@ void AppendWindows1252(unsigned char byte, std::string& out) {
       0x20ac, 0x81,   0x201a, 0x0192, 0x201e, 0x2026, 0x2020, 0x2021, 0x02c6, 0x2030, 0x0160,
       0x2039, 0x0152, 0x8d,   0x017d, 0x8f,   0x90,   0x2018, 0x2019, 0x201c, 0x201d, 0x2022,
       0x2013, 0x2014, 0x02dc, 0x2122, 0x0161, 0x203a, 0x0153, 0x9d,   0x017e, 0x0178};
-  const unsigned point = byte < 0xa0 ? kHigh[byte - 0x80] : byte;
-  if (point < 0x800) {
-    out += static_cast<char>(0xc0 | point >> 6);
-  } else {
-    out += static_cast<char>(0xe0 | point >> 12);
-    out += static_cast<char>(0x80 | (point >> 6 & 0x3f));
-  }
-  out += static_cast<char>(0x80 | (point & 0x3f));
+  AppendUtf8(byte < 0xa0 ? kHigh[byte - 0x80] : byte, out);
 }
 
 }  // namespace

@@ -15,6 +15,7 @@
 
 #include "base/descriptor.h"
 #include "base/interrupt.h"
+#include "base/utf8.h"
 #include "data/frame.h"
 #include "data/tfrecord.h"
 
@@ -182,18 +183,11 @@ class Utf16Stream final : public ByteStream {
           at += 2;
         }
       }
-      Append((point & 0xfff800) == 0xd800 ? U'\ufffd' : point);
+      AppendUtf8((point & 0xfff800) == 0xd800 ? U'\ufffd' : point, decoded_);
     }
     held_ = size - at;
     std::memmove(input_.data(), input_.data() + at, held_);
     rest_ = decoded_;
-  }
-
-  void Append(char32_t point) {
-    constexpr std::array<char32_t, 4> kLeads = {0, 0xc0, 0xe0, 0xf0};
-    size_t more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-    decoded_ += static_cast<char>(kLeads[more] | point >> 6 * more);
-    while (more-- > 0) decoded_ += static_cast<char>(0x80 | (point >> 6 * more & 0x3f));
   }
 
   std::unique_ptr<ByteStream> stored_;

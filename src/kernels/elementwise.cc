@@ -67,6 +67,11 @@ void Zero(Matrix out) {
   for (size_t row = 0; row < out.rows; ++row) std::fill_n(out[row], out.cols, 0.0F);
 }
 
+void Copy(ConstMatrix from, Matrix to) {
+  for (size_t row = 0; row < to.rows && to.cols != 0; ++row)
+    std::copy_n(from[row], to.cols, to[row]);
+}
+
 void Add(ConstMatrix a, Matrix out) { HWY_DYNAMIC_DISPATCH(Add)(a, out); }
 
 void AddTimes(ConstMatrix a, ConstMatrix b, Matrix out) {

@@ -8,6 +8,7 @@
 namespace rowmill::kernels {
 
 void Zero(Matrix out);
+void Copy(ConstMatrix from, Matrix to);
 // out += a
 void Add(ConstMatrix a, Matrix out);
 // out += a * b, element by element

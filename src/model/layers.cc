@@ -13,10 +13,6 @@ namespace {
 
 using Reduction = FieldSpec::Reduction;
 
-void Copy(ConstMatrix from, Matrix to) {
-  for (size_t row = 0; row < to.rows; ++row) std::copy_n(from[row], to.cols, to[row]);
-}
-
 // Takes `gradient` back through a field's pooling, to the columns of its table from `first` on.
 void Unpool(const Chunk& chunk, size_t field, FieldSpec spec, ConstMatrix gradient, size_t first,
             Matrix sums) {
@@ -43,8 +39,8 @@ class Input final : public Layer {
       is_max ? AddLargest(rows, chunk.BagsOf(field), vectors)
              : kernels::Pool(rows, chunk.BagsOf(field), vectors);
     }
-    Copy(chunk.batch.numbers.view().Rows(chunk.first, chunk.count),
-         out.Cols(model_.vectors_width(), model_.numbers));
+    kernels::Copy(chunk.batch.numbers.view().Rows(chunk.first, chunk.count),
+                  out.Cols(model_.vectors_width(), model_.numbers));
   }
 
   void AddToTable(const Chunk& chunk, size_t field, Matrix sums) const override {
@@ -210,7 +206,7 @@ class Concat final : public Layer {
   void Forward(const Chunk& chunk) override {
     size_t at = 0;
     for (const Slice& input : spec_.inputs) {
-      Copy(chunk.Value(input), chunk.Value(output_.Sub(at, input.width)));
+      kernels::Copy(chunk.Value(input), chunk.Value(output_.Sub(at, input.width)));
       at += input.width;
     }
   }
@@ -231,7 +227,7 @@ class Cross final : public Layer {
 
   void Forward(const Chunk& chunk) override {
     const std::vector<Slice>& in = spec_.inputs;
-    Copy(chunk.Value(in[2]), chunk.Value(output_));
+    kernels::Copy(chunk.Value(in[2]), chunk.Value(output_));
     kernels::AddTimes(chunk.Value(in[0]), chunk.Value(in[1]), chunk.Value(output_));
   }
 

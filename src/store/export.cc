@@ -15,7 +15,6 @@
 #include "base/output_file.h"
 #include "data/values.h"
 #include "kernels/elementwise.h"
-#include "store/onnx.h"
 
 namespace rowmill {
 namespace {
@@ -42,41 +41,6 @@ std::string NpyHeader(uint64_t rows, size_t width) {
 
 std::string_view BytesOf(std::span<const float> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
-}
-
-MatrixBuffer ReadDense(const SnapshotReader& reader, size_t table, const TableSpec& spec) {
-  MatrixBuffer matrix;
-  matrix.Resize(spec.dense_rows, spec.width);
-  kernels::Zero(matrix.view());
-  reader.Read(table, false, [&](const RowPiece& rows) {
-    for (size_t i = 0; i < rows.weights.rows; ++i) {
-      const Key row = rows.list.keys[i];
-      if (row < spec.dense_rows) std::copy_n(rows.weights[i], spec.width, matrix.view()[row]);
-    }
-  });
-  return matrix;
-}
-
-std::string AsOnnx(const ModelDirectory& directory) {
-  std::vector<MatrixBuffer> dense;
-  const Manifest model = directory.Open([&](const Manifest& manifest) {
-    const SnapshotReader reader(directory.files(), directory.Tables(manifest));
-    dense.clear();
-    for (size_t table = 0; table < manifest.tables.size(); ++table) {
-      const TableSpec& spec = manifest.tables[table];
-      if (spec.is_dense()) dense.push_back(ReadDense(reader, table, spec));
-    }
-  });
-  return ToOnnx(model.architecture, model.schema.target, dense);
-}
-
-std::string AsTflite(const ModelDirectory& directory, const std::vector<std::string>& data) {
-  if (!TheTfliteWriter()) {
-    throw InputError(
-        "--to tflite needs the rowmill command that comes with the Python package, and this is the "
-        "bare binary. In a checkout, run scripts/build python and use .venv/bin/rowmill");
-  }
-  return TheTfliteWriter()(directory.path(), data);
 }
 
 // One table's part in an export.
@@ -268,22 +232,17 @@ void ExportOptions::Check() const {
     throw InputError("--columns chooses rows, and --to {} writes none", to);
 }
 
-TfliteWriter& TheTfliteWriter() {
-  static TfliteWriter writer;
-  return writer;
-}
-
-size_t ExportLayers(const ModelDirectory& directory, const ExportOptions& options) {
-  if (directory.ReadManifest().graph) {
-    throw InputError("{}: --to {} is for click models. A graph model exports its embeddings",
-                     directory.path(), options.to);
-  }
-  OutputFile out(options.out);
-  const std::string bytes =
-      options.to == "onnx" ? AsOnnx(directory) : AsTflite(directory, options.data);
-  out.Write(bytes);
-  out.Finish();
-  return bytes.size();
+MatrixBuffer ReadDense(const SnapshotReader& reader, size_t table, const TableSpec& spec) {
+  MatrixBuffer matrix;
+  matrix.Resize(spec.dense_rows, spec.width);
+  kernels::Zero(matrix.view());
+  reader.Read(table, false, [&](const RowPiece& rows) {
+    for (size_t i = 0; i < rows.weights.rows; ++i) {
+      const Key row = rows.list.keys[i];
+      if (row < spec.dense_rows) std::copy_n(rows.weights[i], spec.width, matrix.view()[row]);
+    }
+  });
+  return matrix;
 }
 
 uint64_t Export(const ModelDirectory& directory, const ExportOptions& options) {

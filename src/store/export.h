@@ -7,6 +7,7 @@
 
 #include "base/options.h"
 #include "store/model_directory.h"
+#include "store/snapshot_reader.h"
 
 namespace rowmill {
 
@@ -28,6 +29,8 @@ uint64_t Export(const ModelDirectory& directory, const ExportOptions& options);
 
 // Writes what a click model computes from its rows, without them. Returns the number of bytes.
 size_t ExportLayers(const ModelDirectory& directory, const ExportOptions& options);
+
+MatrixBuffer ReadDense(const SnapshotReader& reader, size_t table, const TableSpec& spec);
 
 // Only a front end that has LiteRT's schema can make a TFLite file. It says how: given the model's
 // folder and the FILES to calibrate on, it returns the file's bytes.

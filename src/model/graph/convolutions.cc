@@ -95,7 +95,7 @@ class PoolConvolution final : public Convolution {
     sent_ = Sized(sent_buffer_, in.rows, width_);
     context.packed[layer_.second_table].Forward(in, true, sent_);
     joined_ = Zeroed(joined_buffer_, out.rows, in.cols + width_);
-    Copy(in, joined_.Cols(0, in.cols));
+    kernels::Copy(in, joined_.Cols(0, in.cols));
     AddLargest(sent_, context.lane().messages.bags(), joined_.Cols(in.cols, width_));
     context.packed[layer_.table].Forward(joined_, relu, out);
   }
@@ -314,7 +314,7 @@ Matrix SumMessages(ConstMatrix in, const WeightedLists& messages, size_t receive
                    MatrixBuffer& buffer) {
   const size_t self = with_self ? in.cols : 0;
   const Matrix joined = Sized(buffer, receivers, self + in.cols);
-  Copy(in, joined.Cols(0, self));
+  kernels::Copy(in, joined.Cols(0, self));
   kernels::SumBags(in, messages.bags(), joined.Cols(self, in.cols));
   return joined;
 }

@@ -116,11 +116,6 @@ Matrix Zeroed(MatrixBuffer& buffer, size_t rows, size_t cols) {
   return matrix;
 }
 
-void Copy(ConstMatrix from, Matrix to) {
-  for (size_t row = 0; row < to.rows && to.cols != 0; ++row)
-    std::copy_n(from[row], to.cols, to[row]);
-}
-
 void Relu(Matrix values) {
   for (size_t row = 0; row < values.rows; ++row) {
     for (float& value : std::span(values[row], values.cols)) value = value <= 0 ? 0 : value;

@@ -41,7 +41,6 @@ void TransposedProduct(ConstMatrix a, ConstMatrix b, Matrix out,
 // Resizes `buffer`, and returns it with rows that start on cache lines.
 Matrix Sized(MatrixBuffer& buffer, size_t rows, size_t cols);
 Matrix Zeroed(MatrixBuffer& buffer, size_t rows, size_t cols);
-void Copy(ConstMatrix from, Matrix to);
 void Relu(Matrix values);
 // Zeroes a share of the entries, and scales the rest up. Its backward pass is itself.
 void Dropout(double share, Random random, Matrix values);

@@ -1,5 +1,7 @@
 #include "model/graph/node_encoder.h"
 
+#include "kernels/elementwise.h"
+
 namespace rowmill {
 namespace {
 
@@ -32,7 +34,7 @@ ConstMatrix NodeEncoder::Input(const LaneContext& context) {
       dense_width == 0 ? ConstMatrix() : context.batch.dense.Rows(context.lane().first_node, nodes);
   if (dense_width == model_.layers[0].inputs) return dense;
   const Matrix input = Sized(buffers_[0], nodes, model_.layers[0].inputs);
-  if (dense_width != 0) Copy(dense, input.Cols(0, dense_width));
+  if (dense_width != 0) kernels::Copy(dense, input.Cols(0, dense_width));
   if (const size_t table = model_.features_table; table != GraphModel::kNoTable) {
     kernels::Pool(context.weights[table].view(),
                   FeatureBags(context, context.batch.uses[table].rows(0)),

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/elementwise.h"
+
 namespace rowmill {
 
 GraphScorer::GraphScorer(const GraphModel& model, const Graph& graph, Team& team, ThreadPool& pool)
@@ -42,7 +44,7 @@ ConstMatrix GraphScorer::Embeddings(std::span<const Key> nodes) {
   if (!model_.layers.empty()) return Encode(nodes, model_.EmbeddingLayers());
   result_.Resize(nodes.size(), model_.id_width);
   const Matrix result = result_.view();
-  Copy(Rows(model_.nodes_table, nodes), result);
+  kernels::Copy(Rows(model_.nodes_table, nodes), result);
   const auto is_unseen = [&](const float* row) {
     return std::all_of(row, row + result.cols, [](float x) { return x == 0; });
   };

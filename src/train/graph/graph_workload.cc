@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/held_out_edges.h"
 #include "model/graph/graph_source.h"
 #include "store/shard_writer.h"
 #include "train/graph/link_metrics.h"
@@ -31,8 +32,8 @@ class GraphWorkload final : public Workload {
         team_(team),
         pool_(pool),
         graph_servers_(graph_servers),
-        valid_(ReadEdges(plan_.options.valid, plan_.input, graph.schema())),
-        test_(ReadEdges(plan_.options.test, plan_.input, graph.schema())),
+        valid_(ReadHeldOutEdges(plan_.options.valid, plan_.input, graph.schema())),
+        test_(ReadHeldOutEdges(plan_.options.test, plan_.input, graph.schema())),
         maker_(model_, graph),
         network_(model_, pool, plan_.options.steps.ProductPrecision()),
         scorer_(model_, graph, team, pool) {

@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "graph/readers.h"
+#include "kernels/elementwise.h"
 #include "model/graph/triple_loss.h"
 
 namespace rowmill {
@@ -142,7 +142,8 @@ class Ranker {
   void EmbedInto(std::span<const Key> nodes, Matrix out) {
     for (size_t first = 0; first < nodes.size(); first += scorer_.chunk()) {
       const size_t count = std::min(scorer_.chunk(), nodes.size() - first);
-      Copy(scorer_.Embeddings(nodes.subspan(first, count)), out.Rows(first, count).Cols(0, width_));
+      kernels::Copy(scorer_.Embeddings(nodes.subspan(first, count)),
+                    out.Rows(first, count).Cols(0, width_));
     }
   }
 
@@ -177,7 +178,7 @@ class Ranker {
     if (model_.family != Family::kWalks) EmbedInto(nodes, out);
     if (model_.contexts_table != GraphModel::kNoTable) {
       const ConstMatrix contexts = scorer_.Rows(model_.contexts_table, nodes);
-      Copy(contexts, out.Cols(width_ - contexts.cols, contexts.cols));
+      kernels::Copy(contexts, out.Cols(width_ - contexts.cols, contexts.cols));
     }
     NodeData data;
     graph_.LookUp({.degrees = true, .direction = Direction::kBoth}, nodes, data);
@@ -345,39 +346,6 @@ class Ranker {
 };
 
 }  // namespace
-
-std::vector<Edge> ReadEdges(const std::vector<std::string>& patterns, const GraphInput& input,
-                            const GraphSchema& schema) {
-  TextMap<int64_t> types;
-  for (const std::string& name : schema.edge_types) types.emplace(name, types.size());
-  // Held-out edges need no weights.
-  GraphInput columns = input;
-  columns.weight.clear();
-  std::vector<Edge> edges;
-  for (const InputFile& input_file : FindInputFiles(patterns)) {
-    LineReader file(input_file);
-    const auto begin = [&](const EdgeFileFacts& facts) {
-      if (facts.source_type.empty() == !schema.typed_ids) return;
-      throw InputError(
-          "{}: its ids have {} types, unlike the graph's. Give it the same header, or say --source "
-          "COL:TYPE and --target COL:TYPE",
-          file.name(), schema.typed_ids ? "no" : "their own");
-    };
-    const auto add = [&](const EdgeText& edge) {
-      const auto type = types.find(TextOf(IdOf(edge.type)));
-      edges.push_back({edge.source.key, edge.target.key,
-                       types.empty()         ? 0
-                       : type == types.end() ? kNoType
-                                             : type->second});
-    };
-    ReadEdgeFile(file, columns, begin, add, [] {});
-  }
-  if (edges.empty() && !patterns.empty())
-    throw InputError("{}: there are no edges", patterns.front());
-  std::ranges::sort(edges);
-  edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
-  return edges;
-}
 
 Metrics ScoreLinks(GraphScorer& scorer, const std::vector<Edge>& edges,
                    const std::vector<Edge>& also_true, uint64_t most_queries) {

@@ -1,18 +1,13 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
-#include "graph/graph_input.h"
+#include "graph/graph.h"
 #include "model/metrics.h"
 #include "train/graph/graph_scorer.h"
 
 // Scoring by edges that the model has not seen. docs/graph-models.md defines the figures.
 namespace rowmill {
-
-// The distinct edges in some files, sorted. A type that the graph lacks is kNoType.
-std::vector<Edge> ReadEdges(const std::vector<std::string>& patterns, const GraphInput& input,
-                            const GraphSchema& schema);
 
 // Ranks each edge's far end among all the nodes of its type, leaving out those that the graph,
 // `edges` or `also_true` link to its near end. All workers call it.

@@ -67,8 +67,8 @@ struct Examples {
     vectors.Resize(nodes.size(), scorer.model().EmbeddingWidth());
     for (size_t first = 0; first < nodes.size(); first += scorer.chunk()) {
       const size_t count = std::min(scorer.chunk(), nodes.size() - first);
-      Copy(scorer.Embeddings(std::span(nodes).subspan(first, count)),
-           vectors.view().Rows(first, count));
+      kernels::Copy(scorer.Embeddings(std::span(nodes).subspan(first, count)),
+                    vectors.view().Rows(first, count));
     }
   }
 };
