@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/math.h"
 #include "data/delimited.h"
 #include "data/file_layout.h"
 #include "data/row_builder.h"
@@ -51,9 +52,10 @@ void Cells::Split(std::span<const Record> records, const ColumnMap& columns, Tex
 
   for (size_t row = 0; row < records.size(); ++row) {
     if (row + kAhead < records.size()) {
-      // Shuffled records lie anywhere in their window.
+      // Shuffled records lie anywhere in their window. A scan reads whole blocks, past the end.
       const std::string_view text = records[row + kAhead].text;
-      Prefetch(text.data(), std::min(text.size(), kPrefetchedBytes));
+      Prefetch(text.data(),
+               std::min(RoundUp(text.size(), kernels::kScanPadding), kPrefetchedBytes));
     }
     const Record& record = records[row];
     uint32_t* starts = &starts_[row * (columns_ + 1)];
