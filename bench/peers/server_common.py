@@ -7,11 +7,10 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import numpy as np
 
-from common import make_parser, use_cores
+from common import make_parser, peak_mib, use_cores
 
 ROWS, DIM, IDS_PER_STEP = 10_000_000, 16, 20_000
 LEARNING_RATE = 0.05
@@ -45,13 +44,8 @@ def in_background(serve: Callable[[], None]) -> Iterator[Callable[[], int]]:
     """Runs `serve` in another process, and yields a function for that one's peak memory in MiB."""
     server = multiprocessing.get_context("fork").Process(target=serve)
     server.start()
-
-    def peak_mib() -> int:
-        status = Path(f"/proc/{server.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) // 1024
-
     try:
-        yield peak_mib
+        yield lambda: peak_mib(server.pid)
     finally:
         server.kill()
         server.join()

@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -373,11 +374,15 @@ def test_the_default_thread_count_keeps_to_the_cores_allowed(limit, clicks, spaw
 
 
 def peak_memory(*words):
-    """Of a command that must succeed, in bytes."""
-    with subprocess.Popen(command(*words, "--quiet"), stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss * 1024
+    """Of a command that must succeed, in bytes. A child's figure starts at its parent's peak, so
+    the parent is a fresh, small process."""
+    parent = (
+        "import resource, subprocess, sys\n"
+        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)\n"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    line = [sys.executable, "-c", parent, *command(*words, "--quiet")]
+    return int(subprocess.check_output(line)) * 1024
 
 
 @slow
