@@ -28,7 +28,7 @@ PortReservation::PortReservation(const std::vector<PortRequest>& requests,
   for (const PortRequest& request : requests) {
     int64_t taken = 0;
     while (request.first != 0 && taken < request.count &&
-           Take(request.first + taken, request.label))
+           Take(request.first + taken, request.label, Choice::kFixed))
       ++taken;
     if (taken == request.count) continue;
     unfixed.push_back(&request);
@@ -42,18 +42,16 @@ PortReservation::PortReservation(const std::vector<PortRequest>& requests,
   for (const PortRequest* request : unfixed) {
     while (std::ssize(by_label_[request->label]) < request->count) {
       if (tried == kPortCount) throw Error("{} finds no free port for '{}'", task, request->label);
-      Take(kFirstPort + (start + tried++) % kPortCount, request->label);
+      Take(kFirstPort + (start + tried++) % kPortCount, request->label, Choice::kAny);
     }
   }
 }
 
-bool PortReservation::Take(int64_t port, const std::string& label) {
+bool PortReservation::Take(int64_t port, const std::string& label, Choice choice) {
   Descriptor holder(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!holder) throw Error("cannot reserve a port: {}", SystemMessage(errno));
   const auto number = static_cast<uint16_t>(port);
   const sockaddr_in address{AF_INET, htons(number), {INADDR_ANY}};
-  // Connections that an earlier run has closed must not count. The option is then cleared, since
-  // two sockets that have it may share a port. Nothing listens, so nothing can connect.
   const auto reuse = [&](int value) {
     setsockopt(holder.get(), SOL_SOCKET, SO_REUSEADDR, &value, sizeof value);
   };
@@ -61,11 +59,15 @@ bool PortReservation::Take(int64_t port, const std::string& label) {
     return bind(holder.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
   };
   if (!try_bind()) {
+    // A connection that an earlier run has closed keeps its port for a minute from any task that
+    // does not set SO_REUSEADDR, so such a port is given only to one that asks for it. The option
+    // is then cleared, since two sockets that have it may share a port.
+    if (choice == Choice::kAny) return false;
     reuse(1);
     if (!try_bind()) return false;
     reuse(0);
   }
-  sockets_.push_back(std::move(holder));
+  sockets_.push_back(std::move(holder));  // It does not listen, so nothing can connect.
   by_label_[label].push_back(number);
   return true;
 }

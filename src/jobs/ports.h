@@ -19,7 +19,9 @@ class PortReservation {
   const std::map<std::string, std::vector<uint16_t>>& by_label() const { return by_label_; }
 
  private:
-  bool Take(int64_t port, const std::string& label);
+  enum class Choice : uint8_t { kFixed, kAny };
+
+  bool Take(int64_t port, const std::string& label, Choice choice);
 
   std::map<std::string, std::vector<uint16_t>> by_label_;
   std::vector<Descriptor> sockets_;

@@ -1,5 +1,6 @@
 """Job files, and jobs on this machine."""
 
+import contextlib
 import json
 import os
 import random
@@ -312,6 +313,32 @@ def test_ports_are_free_and_distinct_and_fixed_ones_are_kept_if_they_can_be(user
     assert len(set(bound)) == len(bound) == 4 * 53
     assert str(fixed) in bound
     assert result.stderr.count(f"cannot have port {fixed} for 'fixed'") == 3
+
+
+def leave_in_time_wait(port):
+    """Does what a server of an earlier job would: closes a connection before its client does."""
+    with (
+        socket.create_server(("127.0.0.1", port)) as server,
+        socket.create_connection(server.getsockname()) as client,
+    ):
+        server.accept()[0].close()
+        client.recv(1)
+        return server.getsockname()[1]
+
+
+def test_a_port_that_an_earlier_job_has_closed_is_given_only_if_it_is_asked_for(user, tmp_path):
+    closed = set()
+    for port in range(15000, 30000, 100):  # Any 200 in a row hold two of these.
+        with contextlib.suppress(OSError):
+            closed.add(leave_in_time_wait(port))
+    fixed = leave_in_time_wait(0)
+    ports = [{"label": "any", "portNumber": 200}, {"label": "fixed", "beginAt": fixed}]
+    command = "echo $PAI_CONTAINER_HOST_any_PORT_LIST $PAI_CONTAINER_HOST_fixed_PORT_LIST"
+    user.run(*user.launch_words(write_job(tmp_path, role("a", command, portList=ports))))
+    picked, kept = text_of(user.logs / "a-0.stdout").split()
+    assert len(closed) > 100
+    assert not closed & set(map(int, picked.split(",")))
+    assert int(kept) == fixed
 
 
 def test_output_reaches_files_whole_and_the_terminal_by_lines(user, tmp_path):
