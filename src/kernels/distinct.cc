@@ -104,10 +104,8 @@ size_t NumberFirsts(std::span<uint32_t> firsts, uint32_t* occurrences, uint32_t*
   for (; i + 8 <= firsts.size(); i += 8, base = hn::Add(base, hn::Set(d, 8))) {
     uint8_t are_new = 0;
     for (uint32_t lane = 0; lane < 8; lane += kOctetLanes) {
-      uint64_t bits = 0;
       const auto own_places = hn::Add(base, hn::Iota(d, lane));
-      hn::StoreMaskBits(d, hn::Eq(hn::LoadU(d, &firsts[i + lane]), own_places),
-                        reinterpret_cast<uint8_t*>(&bits));
+      const uint64_t bits = MaskBits(d, hn::Eq(hn::LoadU(d, &firsts[i + lane]), own_places));
       are_new |= static_cast<uint8_t>(bits << lane);
     }
     end = ListSetBits(are_new, base, end);

@@ -50,10 +50,8 @@ class NonZeros {
         uint64_t zeros = count == kBlock ? 0 : ~uint64_t{0} << count;
         size_t i = 0;
         for (; i + kLanes <= count; i += kLanes) {
-          uint64_t some = 0;
           const auto words = hn::BitCast(d, hn::LoadU(Full(), values + i));
-          hn::StoreMaskBits(d, hn::Eq(words, hn::Zero(d)), reinterpret_cast<uint8_t*>(&some));
-          zeros |= some << i;
+          zeros |= MaskBits(d, hn::Eq(words, hn::Zero(d))) << i;
         }
         for (; i < count; ++i) zeros |= uint64_t{IsZero(values[i])} << i;
         bits_[first / kBlock * rows_ + row] = ~zeros;

@@ -22,10 +22,7 @@ HWY_INLINE uint64_t Compare(const char* text, char wanted) {
   uint64_t result = 0;
   for (size_t i = 0; i < kBlock; i += hn::Lanes(d)) {
     const auto bytes = hn::LoadU(d, reinterpret_cast<const int8_t*>(text) + i);
-    uint64_t bits = 0;
-    hn::StoreMaskBits(d, kEqual ? hn::Eq(bytes, all) : hn::Lt(bytes, all),
-                      reinterpret_cast<uint8_t*>(&bits));
-    result |= bits << i;
+    result |= MaskBits(d, kEqual ? hn::Eq(bytes, all) : hn::Lt(bytes, all)) << i;
   }
   return result;
 }

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <type_traits>
 
 #include "base/math.h"
@@ -95,6 +96,19 @@ class RowsAhead {
   size_t bytes_;
   size_t distance_;
 };
+
+// A bit for each lane of `mask`. Kernels use this in place of StoreMaskBits.
+template <class D>
+HWY_INLINE uint64_t MaskBits(D d, hn::Mask<D> mask) {
+#if HWY_TARGET <= HWY_AVX3 && HWY_COMPILER_GCC_ACTUAL
+  // GCC merges a comparison with the widening of its mask, and may then spill the narrow mask and
+  // read it back wide (GCC bug 117159). This keeps the two apart.
+  asm("" : "+k"(mask.raw));
+#endif
+  uint64_t bits = 0;
+  hn::StoreMaskBits(d, mask, reinterpret_cast<uint8_t*>(&bits));
+  return bits;
+}
 
 // Unlike Max, this lets a NaN through to be noticed.
 template <class D>
