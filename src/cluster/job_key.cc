@@ -35,14 +35,14 @@ const unsigned char* Unsigned(std::string_view bytes) {
   return reinterpret_cast<const unsigned char*>(bytes.data());
 }
 
-void Require(bool worked) {
+void RequireOpenSsl(bool worked) {
   if (!worked) throw Error("OpenSSL cannot make the job's credentials");
 }
 
 template <class Write>
 std::string Pem(const Write& write) {
   const std::unique_ptr<BIO, decltype(&BIO_free)> memory(BIO_new(BIO_s_mem()), BIO_free);
-  Require(memory != nullptr && write(memory.get()) == 1);
+  RequireOpenSsl(memory != nullptr && write(memory.get()) == 1);
   std::string text(BIO_ctrl_pending(memory.get()), '\0');
   BIO_read(memory.get(), text.data(), static_cast<int>(text.size()));
   return text;
@@ -60,8 +60,8 @@ JobKey::JobKey(std::string_view secret, std::string_view source) : secret_(Trim(
 
 std::string JobKey::NewSecret() {
   std::string bytes(32, '\0');
-  Require(RAND_bytes(reinterpret_cast<unsigned char*>(bytes.data()),
-                     static_cast<int>(bytes.size())) == 1);
+  RequireOpenSsl(RAND_bytes(reinterpret_cast<unsigned char*>(bytes.data()),
+                            static_cast<int>(bytes.size())) == 1);
   return Hex(bytes);
 }
 
@@ -98,8 +98,8 @@ JobKey JobKey::FromFileOrNew(const std::string& path) {
 
 std::string JobKey::Derive(std::string_view purpose) const {
   std::array<unsigned char, 32> digest{};
-  Require(HMAC(EVP_sha256(), secret_.data(), static_cast<int>(secret_.size()), Unsigned(purpose),
-               purpose.size(), digest.data(), nullptr) != nullptr);
+  RequireOpenSsl(HMAC(EVP_sha256(), secret_.data(), static_cast<int>(secret_.size()),
+                      Unsigned(purpose), purpose.size(), digest.data(), nullptr) != nullptr);
   return {digest.begin(), digest.end()};
 }
 
@@ -120,16 +120,17 @@ JobKey::TlsIdentity JobKey::Identity() const {
       EVP_PKEY_free);
   const std::unique_ptr<X509, decltype(&X509_free)> owner(X509_new(), X509_free);
   X509* certificate = owner.get();
-  Require(key != nullptr && certificate != nullptr);
+  RequireOpenSsl(key != nullptr && certificate != nullptr);
   X509_NAME* name = X509_get_subject_name(certificate);
-  Require(ASN1_INTEGER_set(X509_get_serialNumber(certificate), 1) == 1 &&
-          ASN1_TIME_set_string_X509(X509_getm_notBefore(certificate), "20000101000000Z") == 1 &&
-          ASN1_TIME_set_string_X509(X509_getm_notAfter(certificate), "99991231235959Z") == 1 &&
-          X509_NAME_add_entry_by_txt(name, "CN", MBSTRING_ASC, Unsigned(TlsIdentity::kName), -1, -1,
-                                     0) == 1 &&
-          X509_set_issuer_name(certificate, name) == 1 &&
-          X509_set_pubkey(certificate, key.get()) == 1 &&
-          X509_sign(certificate, key.get(), nullptr) > 0);
+  RequireOpenSsl(
+      ASN1_INTEGER_set(X509_get_serialNumber(certificate), 1) == 1 &&
+      ASN1_TIME_set_string_X509(X509_getm_notBefore(certificate), "20000101000000Z") == 1 &&
+      ASN1_TIME_set_string_X509(X509_getm_notAfter(certificate), "99991231235959Z") == 1 &&
+      X509_NAME_add_entry_by_txt(name, "CN", MBSTRING_ASC, Unsigned(TlsIdentity::kName), -1, -1,
+                                 0) == 1 &&
+      X509_set_issuer_name(certificate, name) == 1 &&
+      X509_set_pubkey(certificate, key.get()) == 1 &&
+      X509_sign(certificate, key.get(), nullptr) > 0);
   return {Pem([&](BIO* out) {
             return PEM_write_bio_PrivateKey(out, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
           }),

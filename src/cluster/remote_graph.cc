@@ -14,7 +14,7 @@ namespace rowmill {
 namespace {
 
 using graph_wire::Encoded;
-using graph_wire::Op;
+using GraphOp = graph_wire::Op;
 
 void Require(bool fits) {
   if (!fits) throw BadMessage("a graph server's reply does not fit the request");
@@ -34,7 +34,7 @@ class Route {
   // Sends each server `query` and its share of each list. Even a call without items goes to one
   // server, which checks the query and gives the result its shape.
   template <class Result, class... Items>
-  std::vector<Result> Call(const RemoteGraph::Transport& transport, Op op, const auto& query,
+  std::vector<Result> Call(const RemoteGraph::Transport& transport, GraphOp op, const auto& query,
                            std::span<const Items>... lists) const {
     std::vector<Message> requests(places_.size());
     for (size_t server = 0; server < requests.size(); ++server) {
@@ -146,7 +146,7 @@ class Route {
 
 RemoteGraph::RemoteGraph(uint32_t servers, Transport transport)
     : servers_(servers), transport_(std::move(transport)) {
-  std::vector<Reader> replies = transport_(std::vector(servers, Encoded(Op::kDescribe)));
+  std::vector<Reader> replies = transport_(std::vector(servers, Encoded(GraphOp::kDescribe)));
   try {
     for (uint32_t server = 0; server < servers; ++server) {
       const Json json = ParseShallow(replies[server].GetString());
@@ -169,7 +169,7 @@ void RemoteGraph::FindNeighbours(const NeighbourQuery& query, std::span<const Ke
                                  std::span<const uint64_t> draws, Neighbours& out) const {
   ROWMILL_CHECK(draws.empty() || draws.size() == nodes.size());
   const Route route(servers_, nodes, BucketOf);
-  const auto parts = route.Call<Neighbours>(transport_, Op::kNeighbours, query, nodes, draws);
+  const auto parts = route.Call<Neighbours>(transport_, GraphOp::kNeighbours, query, nodes, draws);
   route.MergeRagged(parts, out, &Neighbours::nodes, &Neighbours::weights, &Neighbours::relations);
   route.MergeFixed(parts, &Neighbours::degrees, 1, out.degrees);
   Require(out.nodes.size() == out.offsets.back());
@@ -177,7 +177,7 @@ void RemoteGraph::FindNeighbours(const NeighbourQuery& query, std::span<const Ke
 
 void RemoteGraph::LookUp(const NodeQuery& query, std::span<const Key> nodes, NodeData& out) const {
   const Route route(servers_, nodes, BucketOf);
-  auto parts = route.Call<NodeData>(transport_, Op::kLookUp, query, nodes);
+  auto parts = route.Call<NodeData>(transport_, GraphOp::kLookUp, query, nodes);
   route.MergeFixed(parts, &NodeData::types, query.types ? 1 : 0, out.types);
   route.MergeFixed(parts, &NodeData::degrees, query.degrees ? 1 : 0, out.degrees);
   query.names ? route.MergeFeature(parts, &NodeData::names, nullptr, out.names)
@@ -190,14 +190,14 @@ void RemoteGraph::LookUp(const NodeQuery& query, std::span<const Key> nodes, Nod
 void RemoteGraph::FindEdges(const std::vector<uint32_t>& features, std::span<const Edge> edges,
                             EdgeData& out) const {
   const Route route(servers_, edges, [](const Edge& edge) { return BucketOf(edge.source); });
-  auto parts = route.Call<EdgeData>(transport_, Op::kFindEdges, features, edges);
+  auto parts = route.Call<EdgeData>(transport_, GraphOp::kFindEdges, features, edges);
   route.MergeFixed(parts, &EdgeData::types, 1, out.types);
   route.MergeFeatures(parts, features, schema_.edge_features, out);
 }
 
 std::vector<double> RemoteGraph::Measure(const Population& population) const {
   std::vector<Reader> replies =
-      transport_(std::vector(servers_, Encoded(Op::kMeasure, population)));
+      transport_(std::vector(servers_, Encoded(GraphOp::kMeasure, population)));
   std::vector<double> lengths(kBuckets);
   std::vector<double> part;
   for (uint32_t server = 0; server < servers_; ++server) {
@@ -213,7 +213,7 @@ std::vector<double> RemoteGraph::Measure(const Population& population) const {
 void RemoteGraph::Pick(const Population& population, std::span<const Spot> spots,
                        Buffer<Edge>& out) const {
   const Route route(servers_, spots, [](const Spot& spot) { return spot.bucket; });
-  route.MergeFixed(route.Call<Buffer<Edge>>(transport_, Op::kPick, population, spots),
+  route.MergeFixed(route.Call<Buffer<Edge>>(transport_, GraphOp::kPick, population, spots),
                    std::identity(), 1, out);
 }
 

@@ -119,11 +119,11 @@ std::string Loosely(std::string_view text) {
 }
 
 // Among more values, two spellings of one word may be chance.
-constexpr size_t kFewValues = 256;
+constexpr size_t kMostSpellings = 256;
 constexpr size_t kShortestWord = 3;
 
 std::optional<std::pair<std::string_view, std::string_view>> Twins(const KeyList& values) {
-  if (values.names.size() > kFewValues) return std::nullopt;
+  if (values.names.size() > kMostSpellings) return std::nullopt;
   TextMap<std::string_view> seen;
   for (const std::string_view text : values.names) {
     if (text.size() < kShortestWord) continue;
@@ -227,7 +227,7 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
 
 std::optional<std::string> SpellingWarning(const Column& column, const KeyList& values,
                                            ConstMatrix rows) {
-  if (values.names.size() > kFewValues) return std::nullopt;
+  if (values.names.size() > kMostSpellings) return std::nullopt;
   TextMap<std::string_view> learnt;
   std::vector<std::string_view> unknown;
   for (size_t i = 0; i < values.names.size(); ++i) {

@@ -11,9 +11,9 @@ namespace rowmill {
 namespace {
 
 using Lines = std::vector<std::string_view>;
-using Words = std::vector<std::string_view>;
+using LineWords = std::vector<std::string_view>;
 
-constexpr std::array<std::pair<std::string_view, Format>, 11> kNames = {{
+constexpr std::array<std::pair<std::string_view, Format>, 11> kFormatNames = {{
     {"csv", Format::kDelimited},
     {"tsv", Format::kDelimited},
     {"libsvm", Format::kLibsvm},
@@ -27,9 +27,9 @@ constexpr std::array<std::pair<std::string_view, Format>, 11> kNames = {{
     {"tfrecord", Format::kTfRecord},
 }};
 
-Words WordsOf(std::string_view line) {
+LineWords WordsOf(std::string_view line) {
   constexpr size_t kMostWords = 1 << 16;
-  Words words;
+  LineWords words;
   for (line = Trim(line); !line.empty() && words.size() < kMostWords;) {
     words.push_back(line.substr(0, line.find_first_of(" \t")));
     line = Trim(line.substr(words.back().size()));
@@ -37,7 +37,7 @@ Words WordsOf(std::string_view line) {
   return words;
 }
 
-bool IsNumber(std::string_view text) { return ParseNumber(text).has_value(); }
+bool IsPlainNumber(std::string_view text) { return ParseNumber(text).has_value(); }
 bool IsDigits(std::string_view text) { return !text.empty() && std::ranges::all_of(text, IsDigit); }
 bool HasSeparator(std::string_view text) { return text.find_first_of(",;|\"") != text.npos; }
 
@@ -52,15 +52,15 @@ bool IsVwLine(std::string_view line) {
   const size_t bar = line.find('|');
   const std::string_view head = line.substr(0, bar);
   if (bar == line.npos || head.find('\t') != head.npos) return false;
-  const Words words = WordsOf(head);
+  const LineWords words = WordsOf(head);
   if (words.empty() || words[0].starts_with('\'')) return line.find(' ') != line.npos;
-  return words.size() <= 4 && IsNumber(words[0]) && (words.size() > 1 || head.ends_with(' '));
+  return words.size() <= 4 && IsPlainNumber(words[0]) && (words.size() > 1 || head.ends_with(' '));
 }
 
 // "1 | a | b" is a table with room around its bars.
 bool IsSpacedTableRow(std::string_view line) {
   constexpr size_t kLooked = 4096;
-  const Words cells = Split(line.substr(0, kLooked), '|');
+  const LineWords cells = Split(line.substr(0, kLooked), '|');
   return cells.size() > 2 && std::ranges::all_of(cells.begin() + 1, cells.end(), [](auto cell) {
            return cell.empty() || cell.starts_with(' ');
          });
@@ -68,7 +68,7 @@ bool IsSpacedTableRow(std::string_view line) {
 
 // "[label] id:value ...", with `colons` in each feature. A line may also be a label alone.
 bool IsFeatureLine(std::string_view line, ptrdiff_t colons, bool labelled) {
-  const Words words = WordsOf(line.substr(0, line.find('#')));
+  const LineWords words = WordsOf(line.substr(0, line.find('#')));
   if (words.empty()) return false;
   const bool is_label =
       words[0].find(':') == line.npos &&
@@ -78,12 +78,12 @@ bool IsFeatureLine(std::string_view line, ptrdiff_t colons, bool labelled) {
   return std::all_of(words.begin() + (is_label ? 1 : 0), words.end(), [&](std::string_view word) {
     return word.starts_with("qid:") ||
            (std::ranges::count(word, ':') == colons && !HasSeparator(word) &&
-            IsNumber(word.substr(word.rfind(':') + 1)));
+            IsPlainNumber(word.substr(word.rfind(':') + 1)));
   });
 }
 
 bool IsSlotLine(std::string_view line) {
-  const Words words = WordsOf(line);
+  const LineWords words = WordsOf(line);
   return words.size() > 1 && std::ranges::all_of(words, [](std::string_view word) {
            const size_t colon = word.find(':');
            return colon != word.npos && !HasSeparator(word.substr(0, colon));
@@ -97,7 +97,7 @@ bool HasSlotsLast(const Lines& lines) {
     if (!IsSlotLine(line)) continue;
     for (const std::string_view word : WordsOf(line)) {
       const size_t colon = word.find(':');
-      if (!IsDigits(word.substr(colon + 1)) || !IsNumber(word.substr(0, colon))) return false;
+      if (!IsDigits(word.substr(colon + 1)) || !IsPlainNumber(word.substr(0, colon))) return false;
       longest = {std::max(longest[0], colon), std::max(longest[1], word.size() - colon - 1)};
     }
   }
@@ -106,8 +106,8 @@ bool HasSlotsLast(const Lines& lines) {
 
 // How many runs of "count values..." make up the line, or 0 if it is no such line.
 size_t CountSlots(std::string_view line) {
-  const Words words = WordsOf(line);
-  if (!std::ranges::all_of(words, IsNumber)) return 0;
+  const LineWords words = WordsOf(line);
+  if (!std::ranges::all_of(words, IsPlainNumber)) return 0;
   size_t slots = 0;
   for (size_t at = 0; at < words.size(); ++slots) {
     const double count = IsDigits(words[at]) ? ParseNumber(words[at]).value_or(0) : 0;
@@ -126,18 +126,19 @@ bool IsMultiSlot(const Lines& lines) {
 }  // namespace
 
 std::string_view NameOf(Format format) {
-  return std::ranges::find(kNames, format, [](const auto& entry) { return entry.second; })->first;
+  return std::ranges::find(kFormatNames, format, [](const auto& entry) { return entry.second; })
+      ->first;
 }
 
 std::vector<std::string> FormatNames() {
   std::vector<std::string> names;
-  names.reserve(kNames.size());
-  for (const auto& entry : kNames) names.emplace_back(entry.first);
+  names.reserve(kFormatNames.size());
+  for (const auto& entry : kFormatNames) names.emplace_back(entry.first);
   return names;
 }
 
 Format FormatNamed(std::string_view name) {
-  for (const auto& [known, format] : kNames) {
+  for (const auto& [known, format] : kFormatNames) {
     if (known == name) return format;
   }
   throw InputError("unknown format '{}'", Printable(name));
@@ -160,7 +161,7 @@ Format SniffTextFormat(const Lines& lines, std::optional<Format> expected) {
   for (const auto& [format, colons] : {std::pair{kLibsvm, 1}, {kLibffm, 2}}) {
     Lines with_features;
     std::ranges::copy_if(lines, std::back_inserter(with_features),
-                         [](auto line) { return !IsNumber(Trim(line)); });
+                         [](auto line) { return !IsPlainNumber(Trim(line)); });
     const auto fits = [&, format = format, colons = colons](std::string_view line) {
       return line.find(':') != line.npos && IsFeatureLine(line, colons, expected != format);
     };

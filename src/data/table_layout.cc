@@ -15,7 +15,7 @@
 namespace rowmill {
 namespace {
 
-constexpr size_t kSniffedRecords = 100;
+constexpr size_t kSniffedLines = 100;
 
 using Row = std::vector<std::string>;
 
@@ -28,7 +28,7 @@ struct Reading {
   size_t votes = 0;    // How many rows have that number.
 };
 
-Reading ReadWith(Dialect dialect, const FileStart& start, size_t most = kSniffedRecords) {
+Reading ReadWith(Dialect dialect, const FileStart& start, size_t most = kSniffedLines) {
   Reading reading{dialect};
   RecordSplitter splitter(start.text, dialect, 1, start.is_end);
   std::map<size_t, size_t> votes;

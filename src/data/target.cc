@@ -14,7 +14,7 @@ namespace rowmill {
 namespace {
 
 // One label, in all its spellings.
-struct Word {
+struct LabelCount {
   std::string text;  // Canonical.
   size_t count = 0;
   size_t first_row = 0;
@@ -22,60 +22,63 @@ struct Word {
 };
 
 // Commonest first.
-std::vector<Word> CountWords(std::span<const std::string_view> labels) {
-  std::unordered_map<std::string_view, Word, TextHash> spellings;
+std::vector<LabelCount> CountWords(std::span<const std::string_view> labels) {
+  std::unordered_map<std::string_view, LabelCount, TextHash> spellings;
   for (size_t row = 0; row < labels.size(); ++row) {
     if (IsMissing(labels[row])) continue;
-    ++spellings.try_emplace(labels[row], Word{.first_row = row}).first->second.count;
+    ++spellings.try_emplace(labels[row], LabelCount{.first_row = row}).first->second.count;
   }
-  std::map<std::string, Word> merged;
+  std::map<std::string, LabelCount> merged;
   for (const auto& [cell, spelling] : spellings) {
     const std::string text = CanonicalLabel(cell);
-    Word& word = merged.try_emplace(text, Word{text, 0, spelling.first_row, ParseNumber(cell)})
-                     .first->second;
+    LabelCount& word =
+        merged.try_emplace(text, LabelCount{text, 0, spelling.first_row, ParseNumber(cell)})
+            .first->second;
     word.count += spelling.count;
     word.first_row = std::min(word.first_row, spelling.first_row);
     if (word.number && !std::isfinite(*word.number)) word.number.reset();
   }
-  std::vector<Word> words;
+  std::vector<LabelCount> words;
   words.reserve(merged.size());
   for (const auto& [text, word] : merged) words.push_back(word);
-  std::ranges::stable_sort(words, std::greater(), &Word::count);
+  std::ranges::stable_sort(words, std::greater(), &LabelCount::count);
   return words;
 }
 
 template <class Predicate>
-size_t CountLabels(std::span<const Word> words, const Predicate& wanted) {
+size_t CountLabels(std::span<const LabelCount> words, const Predicate& wanted) {
   size_t count = 0;
-  for (const Word& word : words) count += wanted(word) ? word.count : 0;
+  for (const LabelCount& word : words) count += wanted(word) ? word.count : 0;
   return count;
 }
 
-std::optional<float> UsualLabel(const Word& word) { return Target().Parse(word.text); }
+std::optional<float> UsualLabel(const LabelCount& word) { return Target().Parse(word.text); }
 
-size_t CountOf(std::span<const Word> words, std::string_view text) {
-  return CountLabels(words, [&](const Word& word) { return word.text == text; });
+size_t CountOf(std::span<const LabelCount> words, std::string_view text) {
+  return CountLabels(words, [&](const LabelCount& word) { return word.text == text; });
 }
 
 // A typing error or a row of totals must not make another task of a binary one. It is reported
 // when it is trained on.
-Task GuessTask(std::span<const Word> words) {
+Task GuessTask(std::span<const LabelCount> words) {
   constexpr size_t kFewIntegers = 10;
   constexpr size_t kFewInARow = 32;
   if (words.size() <= 2) return Task::kBinary;
-  const size_t all = CountLabels(words, [](const Word&) { return true; });
+  const size_t all = CountLabels(words, [](const LabelCount&) { return true; });
   const size_t strays = std::max<size_t>(2, all / 1000);
-  const size_t unusual = CountLabels(words, [](const Word& word) { return !UsualLabel(word); }) +
-                         std::min(CountOf(words, "0"), CountOf(words, "-1"));
+  const size_t unusual =
+      CountLabels(words, [](const LabelCount& word) { return !UsualLabel(word); }) +
+      std::min(CountOf(words, "0"), CountOf(words, "-1"));
   const bool repeats = words[0].count > 1;
   if (repeats && std::min(unusual, all - words[0].count - words[1].count) <= strays)
     return Task::kBinary;
 
   std::vector<double> numbers;
-  for (const Word& word : words) {
+  for (const LabelCount& word : words) {
     if (word.number) numbers.push_back(*word.number);
   }
-  if (CountLabels(words, [](const Word& word) { return !word.number; }) > std::min(strays, all / 2))
+  if (CountLabels(words, [](const LabelCount& word) { return !word.number; }) >
+      std::min(strays, all / 2))
     return Task::kMulticlass;
   const auto [lowest, highest] = std::ranges::minmax(numbers);
   const bool integers = std::ranges::all_of(numbers, [](double x) { return x == std::floor(x); });
@@ -85,7 +88,7 @@ Task GuessTask(std::span<const Word> words) {
              : Task::kRegression;
 }
 
-Target BinaryTarget(std::vector<Word> words, std::span<const Record> records,
+Target BinaryTarget(std::vector<LabelCount> words, std::span<const Record> records,
                     const std::string& positive) {
   if (!positive.empty()) {
     const std::string wanted = CanonicalLabel(positive);
@@ -94,7 +97,7 @@ Target BinaryTarget(std::vector<Word> words, std::span<const Record> records,
                        Printable(words[0].text), Printable(words[1].text));
     }
     const bool one_against_rest = GuessTask(words) != Task::kBinary;
-    std::erase_if(words, [&](const Word& word) { return word.text == wanted; });
+    std::erase_if(words, [&](const LabelCount& word) { return word.text == wanted; });
     return {.positive = wanted, .negative = words.empty() || one_against_rest ? "" : words[0].text};
   }
   if (CountOf(words, "0") != 0 && CountOf(words, "-1") != 0 && CountOf(words, "1") != 0) {
@@ -113,12 +116,12 @@ Target BinaryTarget(std::vector<Word> words, std::span<const Record> records,
   return {.positive = words[1].text, .negative = words[0].text};
 }
 
-Target RegressionTarget(std::span<const Word> words) {
+Target RegressionTarget(std::span<const LabelCount> words) {
   const auto count = static_cast<double>(
-      CountLabels(words, [](const Word& word) { return word.number.has_value(); }));
+      CountLabels(words, [](const LabelCount& word) { return word.number.has_value(); }));
   const auto mean_of = [&](const auto& function) {
     double sum = 0;
-    for (const Word& word : words) {
+    for (const LabelCount& word : words) {
       if (word.number) sum += function(*word.number) * (static_cast<double>(word.count) / count);
     }
     return sum;
@@ -130,7 +133,7 @@ Target RegressionTarget(std::span<const Word> words) {
   return {.task = Task::kRegression, .center = center, .spread = spread > 0 ? spread : 1};
 }
 
-Target MulticlassTarget(std::vector<Word> words, std::span<const std::string_view> labels,
+Target MulticlassTarget(std::vector<LabelCount> words, std::span<const std::string_view> labels,
                         const Record& first, bool chosen) {
   if (words.size() < 2 || words.size() > Target::kMaxClasses) {
     throw BadRecord(first, fmt::format("the label has {} different values in the first {} records, "
@@ -140,12 +143,14 @@ Target MulticlassTarget(std::vector<Word> words, std::span<const std::string_vie
                                        FormatCount(Target::kMaxClasses)));
   }
   // Among numbers, a word is a fault and not a class.
-  const size_t numbers = CountLabels(words, [](const Word& w) { return w.number.has_value(); });
+  const size_t numbers =
+      CountLabels(words, [](const LabelCount& w) { return w.number.has_value(); });
   if (!chosen && numbers * 100 >= labels.size() * 99)
-    std::erase_if(words, [](const Word& word) { return !word.number; });
-  std::ranges::sort(words, {}, [](const Word& word) { return std::tie(word.number, word.text); });
+    std::erase_if(words, [](const LabelCount& word) { return !word.number; });
+  std::ranges::sort(words, {},
+                    [](const LabelCount& word) { return std::tie(word.number, word.text); });
   Target target{.task = Task::kMulticlass};
-  for (const Word& word : words)
+  for (const LabelCount& word : words)
     target.AddClass(word.number ? word.text : std::string(labels[word.first_row]));
   return target;
 }
@@ -225,7 +230,7 @@ Target Target::FromJson(const Json& json) {
 
 Target DetectTarget(std::span<const std::string_view> labels, std::span<const Record> records,
                     const ColumnOptions& options) {
-  std::vector<Word> words = CountWords(labels);
+  std::vector<LabelCount> words = CountWords(labels);
   const Task task = !options.task.empty()       ? Named<Task>(kTaskNames, options.task, "task")
                     : !options.positive.empty() ? Task::kBinary
                                                 : GuessTask(words);

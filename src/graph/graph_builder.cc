@@ -19,7 +19,7 @@ namespace {
 using kernels::kNoRow;
 
 constexpr size_t kQueue = 4096;
-constexpr size_t kAhead = 16;
+constexpr size_t kPrefetchAhead = 16;
 constexpr size_t kMaxFeatures = 100'000;
 constexpr size_t kMaxNotes = 30;
 
@@ -184,13 +184,15 @@ void GraphBuilder::Flush() {
   Buffer<uint64_t>& slots = queued_keys_;
   counts_[1].resize(graph_.schema.directed ? counts_[0].size() : 0, 0);
   for (size_t i = 0; i < count; ++i) {
-    if (i + kAhead < count) Prefetch(&counts_[queued_[i + kAhead].side & 1][rows_[i + kAhead]]);
+    if (i + kPrefetchAhead < count)
+      Prefetch(&counts_[queued_[i + kPrefetchAhead].side & 1][rows_[i + kPrefetchAhead]]);
     if (queued_[i].side != kNoSide) slots[i] = counts_[queued_[i].side][rows_[i]]++;
   }
   const std::array sides = {&graph_.out, graph_.in ? &*graph_.in : nullptr};
   for (size_t i = 0; i < count && filling_; ++i) {
-    if (i + kAhead < count && queued_[i + kAhead].side != kNoSide)
-      Prefetch(sides[queued_[i + kAhead].side]->neighbours.address(slots[i + kAhead]));
+    if (i + kPrefetchAhead < count && queued_[i + kPrefetchAhead].side != kNoSide)
+      Prefetch(
+          sides[queued_[i + kPrefetchAhead].side]->neighbours.address(slots[i + kPrefetchAhead]));
     const End& end = queued_[i];
     if (end.node_type != kUntyped) graph_.types[rows_[i]] = static_cast<uint16_t>(end.node_type);
     if (end.side == kNoSide) continue;

@@ -21,7 +21,7 @@ uint32_t Named(const std::vector<std::string>& names, std::string_view name, con
                                  : "The types are " + Printable(Join(names, ", "), 300));
 }
 
-Json ToJson(const std::vector<FeatureSpec>& features) {
+Json FeaturesToJson(const std::vector<FeatureSpec>& features) {
   Json json = Json::array();
   for (const FeatureSpec& feature : features) {
     json.push_back({{"name", feature.name},
@@ -111,8 +111,8 @@ uint32_t GraphSchema::EdgeTypeNamed(std::string_view name) const {
 Json GraphSchema::ToJson() const {
   Json json;
   ForEachPlainMember(*this, [&](const char* name, const auto& member) { json[name] = member; });
-  json["node_features"] = rowmill::ToJson(node_features);
-  json["edge_features"] = rowmill::ToJson(edge_features);
+  json["node_features"] = rowmill::FeaturesToJson(node_features);
+  json["edge_features"] = rowmill::FeaturesToJson(edge_features);
   return json;
 }
 

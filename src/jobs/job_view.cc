@@ -15,9 +15,9 @@ namespace rowmill {
 namespace {
 
 // How long a scheduler that has answered before may fail to.
-constexpr double kOutagePatience = 300;
+constexpr double kViewOutageSeconds = 300;
 // How long a supervisor may take to stop, beyond the job's grace.
-constexpr double kStopPatience = 60;
+constexpr double kViewStopSeconds = 60;
 
 std::string Headline(const JobStatus& status) {
   const char* verb = status.state == State::kStopped ? "was " : IsOver(status.state) ? "" : "is ";
@@ -69,7 +69,7 @@ JobStatus JobView::Status() {
       checked_ = scheduler_.Check(folder_);
       answered_at_ = Now();
     } catch (const Error&) {
-      if (answered_at_ == 0 || Now() > answered_at_ + kOutagePatience) throw;
+      if (answered_at_ == 0 || Now() > answered_at_ + kViewOutageSeconds) throw;
     }
     // Often at first, while someone is likely to be looking.
     check_at_ = Now() + std::min(scheduler_.check_interval(), 0.5 + (Now() - opened_at_) / 10);
@@ -82,12 +82,12 @@ JobStatus JobView::Status() {
 JobStatus JobView::Stop() {
   if (JobStatus status = folder_.ReadStatus(); IsOver(status.state)) return status;
   folder_.RequestStop();
-  const double deadline = Now() + job_.grace_seconds + kStopPatience;
+  const double deadline = Now() + job_.grace_seconds + kViewStopSeconds;
   for (bool is_cancelled = false;; Sleep(0.1)) {
     JobStatus status = Status();
     if (IsOver(status.state)) return status;
     ThrowIfInterrupted();
-    if (Now() > deadline + kStopPatience)
+    if (Now() > deadline + kViewStopSeconds)
       throw Error("job {} has been asked to stop, but has not yet. See {}", job_.name,
                   folder_.EventsPath());
     if (is_cancelled || (status.state == State::kRunning && Now() < deadline)) continue;

@@ -21,7 +21,7 @@ namespace {
 constexpr const char* kCodePath = "/rowmill/code";
 constexpr size_t kCodePartBytes = 900 << 10;  // A ConfigMap holds 1 MiB.
 constexpr size_t kMaxCodeParts = 16;
-constexpr int64_t kFirstPort = 20000;
+constexpr int64_t kFirstPodPort = 20000;
 
 // Its arguments are the command and the seconds of grace. It has no $( or $$, so that it reads the
 // same in the manifest as in the pod.
@@ -166,7 +166,7 @@ class ManifestWriter {
     for (const PortRequest& request : role.ports) {
       for (int64_t i = 0; i < request.count; ++i) {
         int64_t port = request.first + i;
-        while (request.first == 0 && is_fixed(port = kFirstPort + ports_chosen_++ % 10000))
+        while (request.first == 0 && is_fixed(port = kFirstPodPort + ports_chosen_++ % 10000))
           continue;
         ports[request.label].push_back(static_cast<uint16_t>(port));
       }

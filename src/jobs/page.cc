@@ -27,7 +27,7 @@ std::vector<PageFile> PageFiles(const JobFolder& folder, const JobStatus& status
   return files;
 }
 
-std::string Snapshot(const JobFolder& folder, const JobStatus& status) {
+std::string PageSnapshot(const JobFolder& folder, const JobStatus& status) {
   Json files = Json::array();
   for (const auto& [name, path, limit] : PageFiles(folder, status)) {
     const uint64_t start = StartOfLastLines(path, SIZE_MAX, limit);

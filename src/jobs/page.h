@@ -19,7 +19,7 @@ struct PageFile {
 std::vector<PageFile> PageFiles(const JobFolder& folder, const JobStatus& status);
 
 // The status and those files, as JSON.
-std::string Snapshot(const JobFolder& folder, const JobStatus& status);
+std::string PageSnapshot(const JobFolder& folder, const JobStatus& status);
 
 // One HTML file that needs nothing else. Without a snapshot, it asks its server as the job goes.
 std::string JobPage(const std::string& snapshot = "null");

@@ -67,7 +67,7 @@ void PageServer::Start(const JobStatus& status) {
                ServeFile(files, request, response);
              });
   routes.Get("/snapshot", [this](const Request& /*request*/, Response& response) {
-    response.set_content(Snapshot(folder_, Status()), "application/json");
+    response.set_content(PageSnapshot(folder_, Status()), "application/json");
     wanted_until_ = Now() + 0.2;
   });
   server_.Start();

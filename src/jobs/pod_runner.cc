@@ -21,7 +21,7 @@ namespace rowmill {
 namespace {
 
 constexpr double kOutagePatience = 300;
-constexpr double kStopPatience = 30;  // Beyond the job's grace.
+constexpr double kPodStopSeconds = 30;  // Beyond the job's grace.
 constexpr double kPodPatience = 20;
 constexpr double kLogPatience = 10;
 constexpr double kProbeInterval = 5;
@@ -129,7 +129,7 @@ class PodRunner final : public Runner {
   void Stop() override {
     Delete();
     const auto is_running = [](const auto& entry) { return !entry.second.exit; };
-    const double deadline = Now() + job_.grace_seconds + kStopPatience;
+    const double deadline = Now() + job_.grace_seconds + kPodStopSeconds;
     try {
       while (std::ranges::any_of(List().pods, is_running)) {
         if (Now() > deadline) throw Error("their nodes may be down");

@@ -215,7 +215,7 @@ void RecordEnd(const JobFolder& folder, const JobStatus& status) {
   // The page comes first, so that whoever sees the end finds it.
   try {
     OutputFile page(folder.PagePath());
-    page.Write(JobPage(Snapshot(folder, status)));
+    page.Write(JobPage(PageSnapshot(folder, status)));
     page.Finish();
   } catch (const Error& error) {
     log::Warning("{}", error.what());

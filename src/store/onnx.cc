@@ -24,7 +24,7 @@ constexpr uint64_t kFileVersion = 7;
 constexpr uint64_t kOperatorSet = 13;
 
 // A GraphProto. The field numbers are those of onnx.proto. Methods return the new tensor's name.
-class Graph {
+class OnnxGraph {
  public:
   // A row for each example.
   Name Input(const Name& name, size_t width) {
@@ -103,7 +103,7 @@ class Graph {
 // Adds an architecture's layers to a graph.
 class Translator {
  public:
-  Translator(const Architecture& model, std::span<const MatrixBuffer> dense, Graph& graph)
+  Translator(const Architecture& model, std::span<const MatrixBuffer> dense, OnnxGraph& graph)
       : model_(model), dim_(static_cast<int64_t>(model.dim)), dense_(dense), graph_(graph) {}
 
   // Returns the logits.
@@ -161,7 +161,7 @@ class Translator {
   }
 
   Name Concat(const std::vector<Name>& parts) {
-    return graph_.Node("Concat", parts, Graph::Attribute("axis", 1));
+    return graph_.Node("Concat", parts, OnnxGraph::Attribute("axis", 1));
   }
 
   Name Linear(const LayerSpec& layer) {
@@ -186,7 +186,7 @@ class Translator {
 
   Name SumOfVectors(const Name& x) {
     return graph_.Node("ReduceSum", {AsVectors(x), graph_.List({1})},
-                       Graph::Attribute("keepdims", 0));
+                       OnnxGraph::Attribute("keepdims", 0));
   }
 
   Name Pairs(const Name& vectors, const Name& squares, size_t width) {
@@ -197,13 +197,15 @@ class Translator {
 
   Name PairDots(const Name& x, int64_t count) {
     const Name vectors = AsVectors(x);
-    const Name turned = graph_.Node("Transpose", {vectors}, Graph::Attribute("perm", {0, 2, 1}));
+    const Name turned =
+        graph_.Node("Transpose", {vectors}, OnnxGraph::Attribute("perm", {0, 2, 1}));
     const Name all = graph_.Node("Flatten", {graph_.Node("MatMul", {vectors, turned})});
     Integers below_diagonal;
     for (int64_t i = 0; i < count; ++i) {
       for (int64_t j = 0; j < i; ++j) below_diagonal.push_back(i * count + j);
     }
-    return graph_.Node("Gather", {all, graph_.List(below_diagonal)}, Graph::Attribute("axis", 1));
+    return graph_.Node("Gather", {all, graph_.List(below_diagonal)},
+                       OnnxGraph::Attribute("axis", 1));
   }
 
   Name Sum(const std::vector<Name>& terms, const std::vector<double>& constant) {
@@ -216,13 +218,13 @@ class Translator {
   const Architecture& model_;
   const int64_t dim_;
   std::span<const MatrixBuffer> dense_;
-  Graph& graph_;
+  OnnxGraph& graph_;
   std::vector<Name> values_;
   Name last_input_;
   size_t linear_layers_ = 0;
 };
 
-void AddPredictions(const Name& logits, const Target& target, Graph& graph) {
+void AddPredictions(const Name& logits, const Target& target, OnnxGraph& graph) {
   if (target.task == Task::kMulticlass)
     return graph.Output("predictions", graph.Node("Softmax", {logits}), target.outputs());
   const Name flat = graph.Node("Squeeze", {logits, graph.List({1})});
@@ -237,7 +239,7 @@ void AddPredictions(const Name& logits, const Target& target, Graph& graph) {
 
 std::string ToOnnx(const Architecture& model, const Target& target,
                    std::span<const MatrixBuffer> dense) {
-  Graph graph;
+  OnnxGraph graph;
   AddPredictions(Translator(model, dense, graph).Run(), target, graph);
   std::string file = Integer(1, kFileVersion) + Bytes(2, "rowmill") + Bytes(3, Version()) +
                      Bytes(7, graph.fields()) + Bytes(8, Bytes(1, "") + Integer(2, kOperatorSet));

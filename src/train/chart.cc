@@ -10,12 +10,12 @@
 namespace rowmill {
 namespace {
 
-constexpr double kWidth = 480;
-constexpr double kHeight = 320;
+constexpr double kChartWidth = 480;
+constexpr double kChartHeight = 320;
 constexpr double kLeft = 58;
-constexpr double kRight = kWidth - 16;
-constexpr double kTop = 28;
-constexpr double kBottom = kHeight - 44;
+constexpr double kRight = kChartWidth - 16;
+constexpr double kTopMargin = 28;
+constexpr double kBottom = kChartHeight - 44;
 
 // Maps values to pixels, with its ends on round numbers.
 class Axis {
@@ -91,17 +91,17 @@ std::string LineChart(const std::vector<Series>& series, std::string_view x_titl
     }
   }
   const Axis x(low.x, high.x, kLeft, kRight);
-  const Axis y(std::min(low.y, high.y), high.y, kBottom, kTop);
+  const Axis y(std::min(low.y, high.y), high.y, kBottom, kTopMargin);
 
   std::string svg =
-      fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{} against {}">)", kWidth,
-                  kHeight, EscapeHtml(y_title), EscapeHtml(x_title));
+      fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{} against {}">)", kChartWidth,
+                  kChartHeight, EscapeHtml(y_title), EscapeHtml(x_title));
   svg += Grid(x, y);
   svg += fmt::format(R"(<text x="{}" y="{}" text-anchor="middle">{}</text>)", (kLeft + kRight) / 2,
-                     kHeight - 6, EscapeHtml(x_title));
+                     kChartHeight - 6, EscapeHtml(x_title));
   svg += fmt::format(
       R"svg(<text transform="translate(12 {}) rotate(-90)" text-anchor="middle">{}</text>)svg",
-      (kTop + kBottom) / 2, EscapeHtml(y_title));
+      (kTopMargin + kBottom) / 2, EscapeHtml(y_title));
   double legend_x = kLeft;
   for (const Series& line : series) {
     if (line.points.empty()) continue;
@@ -136,11 +136,11 @@ std::string ScatterChart(const std::vector<Series>& series) {
     }
   }
   const auto pixel = [](double value, double least, double most) {
-    return kMargin + (value - least) / std::max(most - least, 1e-30) * (kHeight - 2 * kMargin);
+    return kMargin + (value - least) / std::max(most - least, 1e-30) * (kChartHeight - 2 * kMargin);
   };
   std::string svg = fmt::format(
-      R"(<svg viewBox="0 0 {} {}" role="img" aria-label="embeddings in two dimensions">)", kWidth,
-      kHeight);
+      R"(<svg viewBox="0 0 {} {}" role="img" aria-label="embeddings in two dimensions">)",
+      kChartWidth, kChartHeight);
   double legend_y = 16;
   for (const Series& group : series) {
     svg += fmt::format(R"(<g class="{}">)", group.style);
@@ -148,9 +148,9 @@ std::string ScatterChart(const std::vector<Series>& series) {
       svg += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.2"/>)", pixel(p.x, low.x, high.x),
                          pixel(p.y, low.y, high.y));
     if (!group.name.empty()) {
-      svg +=
-          fmt::format(R"(<circle cx="{}" cy="{}" r="4"/><text x="{}" y="{}">{}</text>)",
-                      kHeight + 12, legend_y - 4, kHeight + 22, legend_y, EscapeHtml(group.name));
+      svg += fmt::format(R"(<circle cx="{}" cy="{}" r="4"/><text x="{}" y="{}">{}</text>)",
+                         kChartHeight + 12, legend_y - 4, kChartHeight + 22, legend_y,
+                         EscapeHtml(group.name));
       legend_y += 19;
     }
     svg += "</g>";

@@ -46,7 +46,7 @@ void FinishNewRun(ClickPlan& plan) {
   plan.SetStorage(plan.options);
 }
 
-void PlanFresh(ClickPlan& plan) {
+void PlanNewModel(ClickPlan& plan) {
   TrainOptions& options = plan.options;
   plan.reader = std::make_unique<RecordReader>(plan.data, options.reading, std::nullopt,
                                                options.columns.label);
@@ -133,7 +133,7 @@ ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out) {
   } else if (!options.init_from.empty()) {
     PlanFromModel(plan, ModelDirectory(out.files(), options.init_from));
   } else {
-    PlanFresh(plan);
+    PlanNewModel(plan);
   }
   plan.manifest.options = ToJson(plan.options.Recorded());
   plan.description = Describe(plan.manifest.schema);

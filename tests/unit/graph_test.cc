@@ -14,9 +14,9 @@ namespace rowmill {
 namespace {
 
 using testing::ElementsAre;
-using Outcome = std::vector<Key>;
-using Chances = std::map<Outcome, double>;
-using Counts = std::map<Outcome, int>;
+using Drawn = std::vector<Key>;
+using Chances = std::map<Drawn, double>;
+using Counts = std::map<Drawn, int>;
 
 constexpr size_t kDraws = 30'000;
 constexpr Key kHuge = UINT64_MAX;
@@ -91,8 +91,8 @@ class SamplerTest : public testing::TestWithParam<uint32_t> {
     graph.FindNeighbours(query, std::vector<Key>(kDraws, 0), Draws(kDraws), found);
     Counts counts;
     for (size_t i = 0; i < kDraws; ++i) {
-      Outcome outcome(found.nodes.data() + found.offsets[i],
-                      found.nodes.data() + found.offsets[i + 1]);
+      Drawn outcome(found.nodes.data() + found.offsets[i],
+                    found.nodes.data() + found.offsets[i + 1]);
       if (sorted) std::ranges::sort(outcome);
       ++counts[outcome];
     }
@@ -108,8 +108,7 @@ class SamplerTest : public testing::TestWithParam<uint32_t> {
   }
 
   // Every walk that goes on from `walk`, by the formula.
-  static void AddWalks(const WalkQuery& query, const Outcome& walk, double chance,
-                       Chances& chances) {
+  static void AddWalks(const WalkQuery& query, const Drawn& walk, double chance, Chances& chances) {
     const auto linked = [](Key a, Key b) {
       return std::ranges::any_of(kEdges,
                                  [&](const Listed& e) { return e.source == a && e.target == b; });
@@ -131,7 +130,7 @@ class SamplerTest : public testing::TestWithParam<uint32_t> {
     }
     if (next.empty() || walk.size() == query.length) return void(chances[walk] = chance);
     for (const auto& [node, weight] : next) {
-      Outcome longer = walk;
+      Drawn longer = walk;
       longer.push_back(node);
       AddWalks(query, longer, chance * weight / total, chances);
     }
@@ -193,10 +192,10 @@ TEST_P(SamplerTest, DrawsWithReplacementAreIndependent) {
 }
 
 TEST_P(SamplerTest, EverySubsetIsEquallyLikely) {
-  const Outcome all = {1, 2, 3, 5, 7, kHuge};
+  const Drawn all = {1, 2, 3, 5, 7, kHuge};
   Chances chances;
   for (unsigned bits = 0; bits < 64; ++bits) {
-    Outcome subset;
+    Drawn subset;
     for (size_t i = 0; i < all.size(); ++i) {
       if ((bits >> i & 1) != 0) subset.push_back(all[i]);
     }
@@ -217,7 +216,7 @@ TEST_P(SamplerTest, WeightedSubsetsAreSuccessiveDraws) {
   }
   ExpectDistribution(CountNeighbours(*graph_, {NeighbourQuery::kWithoutReplacement, 2}), chances);
   EXPECT_THAT(CountNeighbours(*graph_, {NeighbourQuery::kWithoutReplacement, 9}, true),
-              ElementsAre(std::pair(Outcome{1, 2, 3, 7, kHuge}, kDraws)));
+              ElementsAre(std::pair(Drawn{1, 2, 3, 7, kHuge}, kDraws)));
 }
 
 TEST_P(SamplerTest, WalksFollowTheFormulaAndStopAtDeadEnds) {
@@ -252,7 +251,7 @@ TEST_P(SamplerTest, NegativesHaveTheSourcesTypeAndMayLeaveOutItsNeighbours) {
 
 TEST_P(SamplerTest, LayersDrawByWeightAndTheirSumsAreUnbiased) {
   SubgraphSampler sampler;
-  const Outcome seeds = {0, 1};
+  const Drawn seeds = {0, 1};
   const Hop one{{}, 1};
   const Hop two{{}, 2};
   Counts counts;
@@ -273,12 +272,12 @@ TEST_P(SamplerTest, LayersDrawByWeightAndTheirSumsAreUnbiased) {
 
 TEST_P(SamplerTest, FullAndHeaviestListsAreShortRatherThanPadded) {
   Neighbours found;
-  graph_->FindNeighbours({NeighbourQuery::kHeaviest, 3}, Outcome{0, 7, 77, 3}, {}, found);
+  graph_->FindNeighbours({NeighbourQuery::kHeaviest, 3}, Drawn{0, 7, 77, 3}, {}, found);
   EXPECT_THAT(found.offsets, ElementsAre(0, 3, 3, 3, 4));
   EXPECT_THAT(found.nodes, ElementsAre(kHuge, 7, 3, 0));
   EXPECT_THAT(found.weights, ElementsAre(40, 4, 3, 6));
   EXPECT_THAT(found.degrees, ElementsAre(6, 0, 0, 1));
-  graph_->FindNeighbours({.direction = Direction::kBoth}, Outcome{2}, {}, found);
+  graph_->FindNeighbours({.direction = Direction::kBoth}, Drawn{2}, {}, found);
   EXPECT_THAT(found.nodes, ElementsAre(1, 0, 0, 1));
   EXPECT_THAT(found.relations, ElementsAre(0, 2, 1, 3));
 }
@@ -297,11 +296,11 @@ TEST_P(SamplerTest, ImpossibleRequestsFailAtOnce) {
               ThrowsWith("no edge type 4"));
   EXPECT_THAT(
       [&] {
-        graph_->FindNeighbours({NeighbourQuery::kWithReplacement, UINT32_MAX}, Outcome{0}, Draws(1),
+        graph_->FindNeighbours({NeighbourQuery::kWithReplacement, UINT32_MAX}, Drawn{0}, Draws(1),
                                found);
       },
       ThrowsWith("at most"));
-  EXPECT_THAT([&] { graph_->LookUp({.features = {0}}, Outcome{0}, data); },
+  EXPECT_THAT([&] { graph_->LookUp({.features = {0}}, Drawn{0}, data); },
               ThrowsWith("no feature 0"));
   EXPECT_THAT([&] { Walk(*graph_, {.p = 0}, {}, {}, walks); }, ThrowsWith("p and q"));
 }
@@ -355,7 +354,7 @@ TEST(GraphTest, EverySampleIsTheSameOnAnyNumberOfServers) {
 
 TEST(GraphTest, FanOutMergesRepeatsUsesRealEdgesAndMakesOneCallAHop) {
   TestGraph graph(3, false, [](GraphBuilder& builder) { AddRandomGraph(builder); });
-  const Outcome seeds = {1, 2, 1, 4};
+  const Drawn seeds = {1, 2, 1, 4};
   const std::array groups = {SubgraphSampler::Seeds{seeds, TestRandom(0)},
                              SubgraphSampler::Seeds{seeds, TestRandom(1)}};
   const std::array hops = {Hop{{NeighbourQuery::kWithoutReplacement, 3}},
@@ -391,7 +390,7 @@ TEST_P(EvenChoiceTest, IsTheSameAsTheGeneralChoice) {
       for (Key other = 0; other < node; ++other) builder.AddEdge({{node}}, {{other}}, 0, 1);
     }
   });
-  Outcome nodes(1001);
+  Drawn nodes(1001);
   for (size_t i = 0; i < nodes.size(); ++i) nodes[i] = i * 37 % (kNodes + 3);  // Some are unknown.
   for (const uint32_t count : {1U, 2U, 10U, kMostEvenChoices}) {
     for (const size_t size : {size_t{0}, size_t{5}, nodes.size()}) {
@@ -415,7 +414,7 @@ TEST(GraphTest, AnEdgeListedFromBothEndsIsOneEdge) {
       builder.AddEdge({{edge.source}}, {{edge.target}}, 0, edge.weight);
   });
   Neighbours found;
-  graph->FindNeighbours({}, Outcome{1, 3}, {}, found);
+  graph->FindNeighbours({}, Drawn{1, 3}, {}, found);
   EXPECT_THAT(found.nodes, ElementsAre(1, 2, 3, 1));
   EXPECT_THAT(found.weights, ElementsAre(7, 3, 5, 5));
   EXPECT_EQ(graph->summary().duplicates, 2);

@@ -13,12 +13,12 @@
 namespace rowmill {
 namespace {
 
-using Layer = GraphModel::Layer;
+using LayerShape = GraphModel::Layer;
 
 // A layer on the weighted sum of the messages. GraphSAGE puts the node's own row beside it.
 class SumConvolution final : public Convolution {
  public:
-  SumConvolution(const Layer& layer, bool with_self, bool is_summed)
+  SumConvolution(const LayerShape& layer, bool with_self, bool is_summed)
       : layer_(layer), self_(with_self ? layer.inputs : 0), is_summed_(is_summed) {}
 
   void Forward(const LaneContext& context, ConstMatrix in, bool relu, Matrix out) override {
@@ -77,7 +77,7 @@ class SumConvolution final : public Convolution {
     offsets.pop_back();
   }
 
-  Layer layer_;
+  LayerShape layer_;
   size_t self_;
   bool is_summed_;
   MatrixBuffer buffer_;
@@ -89,7 +89,7 @@ class SumConvolution final : public Convolution {
 // GraphSAGE's pooling: each neighbour goes through a layer, and the largest of each output counts.
 class PoolConvolution final : public Convolution {
  public:
-  PoolConvolution(const Layer& layer, size_t width) : layer_(layer), width_(width) {}
+  PoolConvolution(const LayerShape& layer, size_t width) : layer_(layer), width_(width) {}
 
   void Forward(const LaneContext& context, ConstMatrix in, bool relu, Matrix out) override {
     sent_ = Sized(sent_buffer_, in.rows, width_);
@@ -113,7 +113,7 @@ class PoolConvolution final : public Convolution {
   }
 
  private:
-  Layer layer_;
+  LayerShape layer_;
   size_t width_;
   MatrixBuffer sent_buffer_;
   MatrixBuffer joined_buffer_;
@@ -127,7 +127,7 @@ class PoolConvolution final : public Convolution {
 // the node that receives, the second for the one that sends.
 class AttentionConvolution final : public Convolution {
  public:
-  explicit AttentionConvolution(const Layer& layer)
+  explicit AttentionConvolution(const LayerShape& layer)
       : layer_(layer), width_(layer.outputs / layer.heads) {}
 
   void Forward(const LaneContext& context, ConstMatrix in, bool relu, Matrix out) override {
@@ -217,7 +217,7 @@ class AttentionConvolution final : public Convolution {
     for (size_t i = begin; i < end; ++i) shares[i] = static_cast<float>(shares[i] / sum);
   }
 
-  Layer layer_;
+  LayerShape layer_;
   size_t width_;
   size_t edges_ = 0;
   MatrixBuffer sent_buffer_;
@@ -233,7 +233,7 @@ class AttentionConvolution final : public Convolution {
 // messages.
 class RelationConvolution final : public Convolution {
  public:
-  explicit RelationConvolution(const Layer& layer) : layer_(layer) {}
+  explicit RelationConvolution(const LayerShape& layer) : layer_(layer) {}
 
   void Forward(const LaneContext& context, ConstMatrix in, bool relu, Matrix out) override {
     context.packed[layer_.table].Forward(in.Rows(0, out.rows), false, out);
@@ -293,7 +293,7 @@ class RelationConvolution final : public Convolution {
     }
   }
 
-  Layer layer_;
+  LayerShape layer_;
   MatrixBuffer means_buffer_;
   MatrixBuffer wide_;
   MatrixBuffer back_;
@@ -320,7 +320,7 @@ Matrix SumMessages(ConstMatrix in, const WeightedLists& messages, size_t receive
 }
 
 std::unique_ptr<Convolution> MakeConvolution(const GraphModel& model, size_t index) {
-  const Layer& layer = model.layers[index];
+  const LayerShape& layer = model.layers[index];
   switch (model.convolution) {
     case GraphModel::Convolution::kPool:
       return std::make_unique<PoolConvolution>(layer, model.dim());
