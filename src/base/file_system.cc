@@ -1,16 +1,17 @@
 #include "base/file_system.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <tuple>
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/folder_lease.h"
 
 namespace rowmill {
 namespace {
@@ -133,23 +134,29 @@ class Local final : public FileSystem {
   }
 
   std::unique_ptr<Lock> TryLock(const std::string& folder) override {
-    struct Held final : Lock {
-      Descriptor folder;
-    };
-    auto lock = std::make_unique<Held>();
-    lock->folder = OpenFolder(folder);
-    // A file system without locks leaves the folder unguarded rather than unusable.
-    if (flock(lock->folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return nullptr;
-    return lock;
+    return FolderLease::TryTake(folder, {});
+  }
+
+  void CopyPermissions(const std::string& model, const std::string& path) override {
+    struct stat status {};
+    if (stat(model.c_str(), &status) != 0) return;
+    // Only root may give a file away, but a member of its group may keep that.
+    if (chown(path.c_str(), status.st_uid, status.st_gid) != 0)
+      std::ignore = chown(path.c_str(), static_cast<uid_t>(-1), status.st_gid);
+    chmod(path.c_str(), status.st_mode & ACCESSPERMS);
   }
 };
 
 }  // namespace
 
-void FileSystem::WriteAtomically(const std::string& path, std::string_view contents) {
-  const std::string partial = path + ".partial";
+void FileSystem::WriteAtomically(const std::string& path, std::string_view contents,
+                                 const std::string& sibling) {
+  const std::string partial = path + ".rowmill-partial";
+  Remove(partial);  // One that a crash has left may be read-only.
   try {
     const std::unique_ptr<WritableFile> file = Create(partial);
+    CopyPermissions(sibling, partial);
+    CopyPermissions(path, partial);
     file->Append(contents);
     file->Sync();
     Rename(partial, path);
@@ -164,8 +171,8 @@ FileSystem& LocalFileSystem() {
   return local;
 }
 
-std::string ReadAll(const ReadableFile& file) {
-  std::string contents(file.size(), '\0');
+std::string ReadStart(const ReadableFile& file, uint64_t bytes) {
+  std::string contents(std::min(bytes, file.size()), '\0');
   file.Read(0, contents.size(), contents.data());
   return contents;
 }

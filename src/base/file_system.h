@@ -36,6 +36,8 @@ class FileSystem {
   class Lock {
    public:
     virtual ~Lock() = default;
+    // Throws an Error if another process has taken this one for dead.
+    virtual void Verify() const {}
   };
 
   virtual ~FileSystem() = default;
@@ -54,13 +56,20 @@ class FileSystem {
   // Null if another process holds the folder's lock.
   virtual std::unique_ptr<Lock> TryLock(const std::string& folder) = 0;
 
-  // Readers see the old contents or the new, never a part.
-  void WriteAtomically(const std::string& path, std::string_view contents);
+  // Gives `path` the permissions of `model`, if that exists.
+  virtual void CopyPermissions(const std::string& /*model*/, const std::string& /*path*/) {}
+
+  // Readers see the old contents or the new, never a part. The file keeps its permissions, and a
+  // new one gets those of `sibling`.
+  void WriteAtomically(const std::string& path, std::string_view contents,
+                       const std::string& sibling = "");
 };
 
 FileSystem& LocalFileSystem();
 
-std::string ReadAll(const ReadableFile& file);
+// The first `bytes`, or all if there are fewer.
+std::string ReadStart(const ReadableFile& file, uint64_t bytes);
+inline std::string ReadAll(const ReadableFile& file) { return ReadStart(file, file.size()); }
 std::string JoinPath(const std::string& folder, const std::string& name);
 
 }  // namespace rowmill

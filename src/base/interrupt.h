@@ -1,6 +1,6 @@
 #pragma once
 
-// Orderly stopping on Ctrl-C and SIGTERM.
+// Orderly stopping on Ctrl-C, SIGTERM and SIGHUP.
 namespace rowmill {
 
 // From now on these signals only set the flag below. Ctrl-C again, seconds later, ends the process.
@@ -9,5 +9,14 @@ void CatchInterrupts();
 void SetInterruptRequested(bool requested);
 bool InterruptRequested();
 void ThrowIfInterrupted();
+
+// Hides the flag for as long as it lives, from work that is part of stopping.
+class InterruptsDeferred {
+ public:
+  InterruptsDeferred();
+  InterruptsDeferred(const InterruptsDeferred&) = delete;
+  InterruptsDeferred& operator=(const InterruptsDeferred&) = delete;
+  ~InterruptsDeferred();
+};
 
 }  // namespace rowmill

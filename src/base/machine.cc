@@ -1,6 +1,7 @@
 #include "base/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -121,6 +122,16 @@ uint64_t MachineMemoryBytes() {
   return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(getpagesize());
 }
 
+uint64_t UsableMemoryBytes() {
+  uint64_t most = MachineMemoryBytes();
+  if (const auto container = ContainerMemory()) most = std::min(most, container->limit);
+  for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) == 0) most = std::min<uint64_t>(most, limit.rlim_cur);
+  }
+  return most;
+}
+
 uint64_t ResidentBytes() {
   uint64_t mapped = 0;
   uint64_t resident = 0;
@@ -130,6 +141,21 @@ uint64_t ResidentBytes() {
 
 uint64_t PeakMemoryBytes() {
   return std::strtoull(Property("/proc/self/status", "VmHWM").c_str(), nullptr, 10) * 1024;
+}
+
+std::vector<std::string> ProcessStat(pid_t pid) {
+  const std::string stat = Contents("/proc/" + std::to_string(pid) + "/stat");
+  const size_t name_end = stat.rfind(") ");
+  if (name_end == std::string::npos) return {};
+  const std::vector<std::string_view> fields =
+      Split(std::string_view(stat).substr(name_end + 2), ' ');
+  return {fields.begin(), fields.end()};
+}
+
+std::string ProcessIdSpace() {
+  std::error_code ignored;
+  return Contents("/proc/sys/kernel/random/boot_id") + HostName() +
+         fs::read_symlink("/proc/self/ns/pid", ignored).string();
 }
 
 }  // namespace rowmill

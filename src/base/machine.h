@@ -1,8 +1,11 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 // What the operating system says about this machine and process.
 namespace rowmill {
@@ -30,7 +33,14 @@ std::string HugePageMode();
 std::string CpuName();
 std::string HostName();
 uint64_t MachineMemoryBytes();
+// The least of that, the container's limit and what `ulimit` allows.
+uint64_t UsableMemoryBytes();
 uint64_t ResidentBytes();
 uint64_t PeakMemoryBytes();
+
+// The fields of /proc/PID/stat that follow the name. None if there is no such process.
+std::vector<std::string> ProcessStat(pid_t pid);
+// Is the same for two processes only if they know each other by the same ids.
+std::string ProcessIdSpace();
 
 }  // namespace rowmill

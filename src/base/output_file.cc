@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/file_system.h"
 
 namespace rowmill {
 
@@ -32,6 +33,7 @@ OutputFile::OutputFile(const std::string& path) : path_(path) {
     file_ = Descriptor(open(target.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   }
   if (!file_) throw InputError("{}: cannot create: {}", path_, SystemMessage(errno));
+  if (!partial_.empty()) LocalFileSystem().CopyPermissions(path_, partial_);
 }
 
 OutputFile::~OutputFile() {

@@ -8,7 +8,8 @@
 namespace rowmill {
 
 // A buffered result for the user: predictions, an export. A regular file appears under its name
-// only at Finish, so a failed command leaves what was there before. "-" is standard output; pipes
+// only at Finish, so a failed command leaves what was there before, and keeps the permissions that
+// it had. "-" is standard output; pipes
 // and devices are written in place.
 class OutputFile {
  public:

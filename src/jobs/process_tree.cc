@@ -10,8 +10,7 @@
 #include <map>
 
 #include "base/clock.h"
-#include "base/text.h"
-#include "jobs/plain_files.h"
+#include "base/machine.h"
 #include "jobs/process.h"
 
 namespace rowmill {
@@ -21,11 +20,7 @@ namespace {
 enum StatField { kParent = 1, kFirstTime = 11, kLastTime = 14, kResidentPages = 21 };
 
 std::optional<Descendant> Examine(pid_t pid) {
-  const std::string stat = ReadFrom("/proc/" + std::to_string(pid) + "/stat");
-  const size_t name_end = stat.rfind(") ");
-  if (name_end == std::string::npos) return std::nullopt;
-  const std::vector<std::string_view> fields =
-      Split(std::string_view(stat).substr(name_end + 2), ' ');
+  const std::vector<std::string> fields = ProcessStat(pid);
   if (fields.size() <= kResidentPages) return std::nullopt;
   const auto number = [&](int field) { return std::strtoll(fields[field].data(), nullptr, 10); };
   int64_t ticks = 0;

@@ -17,6 +17,7 @@
 
 #include "base/error.h"
 #include "base/file_system.h"
+#include "base/folder_lease.h"
 #include "base/temporary_folder.h"
 #include "table/scratch_env.h"
 
@@ -91,17 +92,13 @@ class Written {
   size_t words_;
 };
 
-// A folder is locked before its database is made, so one with a database and no lock has no owner.
+// Removes the folders of processes that were killed.
 void RemoveAbandoned(const std::string& parent) {
   for (const std::string& name : LocalFileSystem().List(parent)) {
     const std::string folder = JoinPath(parent, name);
     std::error_code ignored;
-    if (!name.starts_with(kFolderPrefix) ||
-        !std::filesystem::exists(JoinPath(folder, "CURRENT"), ignored)) {
-      continue;
-    }
     try {
-      if (const auto lock = LocalFileSystem().TryLock(folder))
+      if (name.starts_with(kFolderPrefix) && FolderLease::IsAbandoned(folder))
         std::filesystem::remove_all(folder, ignored);
     } catch (const Error&) {
       // Another process was quicker, or the folder is another user's.
