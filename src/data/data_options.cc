@@ -37,7 +37,7 @@ OptionList ColumnOptions::List() {
        .help = "binary, regression or multiclass. Default: detected from the label",
        .choices = {kTaskNames.begin(), kTaskNames.end()}},
       {"positive", &positive, "VALUE",
-       "The label that means 1. Default: 1, yes or true, else the rarer of two words"},
+       "The label that means 1. Default: 1, yes, true or their like, else a clearly rarer word"},
       {"negative-rate", &negative_rate, "X",
        "The share of the negative examples that --data has kept. Predictions are corrected for it",
        1e-9, 1},

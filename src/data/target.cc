@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <unordered_map>
@@ -88,6 +89,36 @@ Task GuessTask(std::span<const LabelCount> words) {
              : Task::kRegression;
 }
 
+// Whether `word` is the opposite of `other`, and the negative of the two.
+bool Negates(std::string_view word, std::string_view other) {
+  using Pair = std::pair<std::string_view, std::string_view>;
+  constexpr std::array kPairs = {Pair{"n", "y"}, Pair{"f", "t"}, Pair{"off", "on"},
+                                 Pair{"neg", "pos"}, Pair{"negative", "positive"}};
+  if (word == "no" || word == "false" || other == "yes" || other == "true") return true;
+  if (std::ranges::count(kPairs, Pair{word, other}) != 0) return true;
+  // As in "not clicked", "no_click" and "nonbuyer".
+  if (!word.ends_with(other)) return false;
+  std::string_view prefix = word.substr(0, word.size() - other.size());
+  prefix = prefix.substr(0, prefix.find_last_not_of(" _-") + 1);
+  return prefix == "no" || prefix == "not" || prefix == "non" || prefix == "un";
+}
+
+// Of two labels without a meaning the rarer is positive, but only where another day's data would
+// agree on which that is.
+Target TargetOfTwo(const LabelCount& common, const LabelCount& rare,
+                   std::span<const Record> records) {
+  if (Negates(rare.text, common.text)) return {.positive = common.text, .negative = rare.text};
+  const auto all = static_cast<double>(common.count + rare.count);
+  const auto lead = static_cast<double>(common.count - rare.count);
+  // At most 40%, and two standard errors from a half.
+  if (Negates(common.text, rare.text) || lead >= std::max(0.2 * all, 2 * std::sqrt(all)))
+    return {.positive = rare.text, .negative = common.text};
+  throw BadRecord(records[rare.first_row],
+                  fmt::format("the labels '{}' and '{}' are about equally common, so it is not "
+                              "clear which one to predict. Name it with --positive",
+                              Printable(common.text), Printable(rare.text)));
+}
+
 Target BinaryTarget(std::vector<LabelCount> words, std::span<const Record> records,
                     const std::string& positive) {
   if (!positive.empty()) {
@@ -113,7 +144,7 @@ Target BinaryTarget(std::vector<LabelCount> words, std::span<const Record> recor
                                 "positive label with --positive",
                                 FormatCount(words[0].count), Printable(words[0].text)));
   }
-  return {.positive = words[1].text, .negative = words[0].text};
+  return TargetOfTwo(words[0], words[1], records);
 }
 
 Target RegressionTarget(std::span<const LabelCount> words) {
