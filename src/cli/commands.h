@@ -20,6 +20,7 @@ void EvaluateCommand(CommandLine& line);
 void InspectCommand(CommandLine& line);
 void ExportCommand(CommandLine& line);
 void CompactCommand(CommandLine& line);
+void RollbackCommand(CommandLine& line);
 void GenerateClicksCommand(CommandLine& line);
 void ServeCommand(CommandLine& line);
 void ServerCommand(CommandLine& line);

@@ -3,7 +3,9 @@
 #include "cli/commands.h"
 #include "data/generate_clicks.h"
 #include "store/export.h"
+#include "store/output_guard.h"
 #include "store/rewrite.h"
+#include "train/report.h"
 
 namespace rowmill {
 namespace {
@@ -42,6 +44,23 @@ void CompactCommand(CommandLine& line) {
                          FormatCount(manifest.Rows()), FormatBytes(bytes)));
 }
 
+void RollbackCommand(CommandLine& line) {
+  std::optional<int64_t> step;
+  OptionList flags;
+  Append(flags, "Options",
+         {{"to", &step, "STEP", "The step of a kept model. Default: the one before that in use"}});
+  ModelDirectory directory(LocalFileSystem(), line.Parse(flags, "DIR"));
+  if (directory.is_kept_checkpoint())
+    throw InputError("{}: give the model's folder, and the step in --to", directory.path());
+  const std::optional<Manifest> before = directory.ModelInUse();
+  const Snapshot snapshot = directory.RollBack(step).snapshot;
+  if (!before || before->snapshot.Digest() != snapshot.Digest())
+    directory.files().Remove(ReportPath(directory));  // It describes the model that has gone.
+  line.Print({{"step", snapshot.step}, {"digest", snapshot.Digest()}},
+             fmt::format("{} is back at step {} (digest {})\n", directory.path(), snapshot.step,
+                         snapshot.Digest()));
+}
+
 void GenerateClicksCommand(CommandLine& line) {
   std::optional<int64_t> rows;
   std::optional<int64_t> seed;
@@ -53,6 +72,7 @@ void GenerateClicksCommand(CommandLine& line) {
           {"seed", &seed, "N", "Another seed gives other rows of the same task. Default: 0"}});
   line.Parse(flags);
   if (!rows || path.empty()) throw InputError("--rows and --out are required");
+  RequireReplaceable(path);
   OutputFile out(path);
   const auto count = static_cast<uint64_t>(*rows);
   const GeneratedClicks clicks =

@@ -9,6 +9,7 @@
 #include "cli/submission.h"
 #include "data/values.h"
 #include "graph/generate_graph.h"
+#include "store/output_guard.h"
 #include "store/similar.h"
 #include "train/graph/graph_prediction.h"
 #include "train/graph/graph_workload.h"
@@ -82,7 +83,7 @@ void GraphPredictCommand(CommandLine& line) {
       input.edges, input.nodes, ids.empty() ? std::vector<std::string>() : std::vector{ids}};
   job.Run(folder, inputs, shared, [&](Team& team, ThreadPool& pool, uint64_t /*id*/) {
     for (const std::vector<std::string>& patterns : inputs)
-      RequireNotAnInput(path, FindInputFiles(patterns));
+      RequireReplaceable(path, FindInputFiles(patterns));
     if (!ids.empty()) options.ids = ReadIds(ids);
     std::optional<OutputFile> out;
     if (team.is_chief()) out.emplace(to_stdout ? "-" : path);

@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <filesystem>
 
+#include "base/folder_lease.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -17,18 +19,27 @@ std::string LabelOf(const Schema& schema) {
                      schema.target.Describe());
 }
 
+// The lines about what the folder holds beside the model in use.
+std::string OtherSaves(const ModelDirectory& directory, std::vector<uint64_t>& kept_steps) {
+  std::string text;
+  const auto describe = [](const Manifest& manifest) {
+    return fmt::format("step {}, digest {}", manifest.snapshot.step, manifest.snapshot.Digest());
+  };
+  if (const std::optional<Manifest> unfinished = directory.Unfinished())
+    text += Line("not in use", describe(*unfinished) + ", from a later run");
+  for (const auto& [name, manifest] : directory.KeptCheckpoints()) {
+    text += Line("kept", describe(manifest) + (manifest.is_usable() ? "" : ", unfinished"));
+    kept_steps.push_back(manifest.snapshot.step);
+  }
+  return text;
+}
+
 void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
-  const Manifest manifest = directory.Open([&](const Manifest& m) {
-    const SnapshotReader verified(directory.files(), directory.Tables(m));
-    if (m.embeddings)
-      const SnapshotReader also_verified(directory.files(), directory.NodeVectors(m));
-    if (m.best)
-      const SnapshotReader also_verified(directory.files(), {directory.path(), m.tables, *m.best});
-  });
+  const Manifest manifest = directory.Open([&](const Manifest& m) { directory.Verify(m); });
   const TrainState state = TrainState::FromJson(manifest.training);
   std::string text = Line("model", fmt::format("{}, format version {}, checksums verified",
                                                Printable(manifest.options.value("model", "")),
-                                               Manifest::kFormatVersion));
+                                               manifest.format_version));
   text += Line(
       "training",
       fmt::format("{} at step {}, after {} examples", state.finished ? "finished" : "unfinished",
@@ -42,6 +53,8 @@ void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
                              ? ""
                              : fmt::format(", and {} in {} delta{}", FormatBytes(sizes.delta_bytes),
                                            sizes.deltas, sizes.deltas == 1 ? "" : "s")));
+  std::vector<uint64_t> kept_steps;
+  if (!directory.is_kept_checkpoint()) text += OtherSaves(directory, kept_steps);
 
   constexpr std::string_view kRow = "{:<24} {:<20} {:>14} {:>6}\n";
   text += '\n' + fmt::format(kRow, "table", "kind", "rows", "width");
@@ -58,12 +71,13 @@ void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
                       {"row_type", table.storage.type_name()}});
     text += fmt::format(kRow, Printable(table.name), kind, FormatCount(rows), table.width);
   }
-  line.Print({{"format_version", Manifest::kFormatVersion},
+  line.Print({{"format_version", manifest.format_version},
               {"step", manifest.snapshot.step},
               {"rows", manifest.Rows()},
               {"digest", manifest.snapshot.Digest()},
               {"bytes", sizes.whole_bytes + sizes.delta_bytes},
               {"deltas", sizes.deltas},
+              {"kept_steps", kept_steps},
               {"finished", state.finished},
               {"examples", state.examples},
               {"target", manifest.graph ? Json{{"classes", manifest.graph->schema.classes}}
@@ -121,9 +135,10 @@ void InspectCommand(CommandLine& line) {
   const ModelDirectory directory(LocalFileSystem(), path);
   // Weights without a manifest are a broken model, not a folder of data.
   std::error_code ignored;
-  const bool is_model = std::filesystem::is_directory(directory.path(), ignored) &&
-                        (directory.HasModel() || directory.NewGeneration() > 1 ||
-                         directory.files().List(directory.path()).empty());
+  const bool is_model =
+      std::filesystem::is_directory(directory.path(), ignored) &&
+      (directory.HasModel() || directory.NewGeneration() > 1 ||
+       std::ranges::all_of(directory.files().List(directory.path()), FolderLease::IsLeaseFile));
   is_model ? InspectModel(line, directory) : InspectData(line, path, reading, columns);
 }
 

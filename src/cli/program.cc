@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/text.h"
 #include "cli/commands.h"
 
@@ -30,6 +31,7 @@ constexpr std::array kCommands = {
     Command{"serve", "Answer HTTP requests for predictions and embeddings from the model in DIR",
             ServeCommand},
     Command{"compact", "Merge the deltas of the model in DIR into one whole save", CompactCommand},
+    Command{"rollback", "Put an earlier model that DIR has kept back in use", RollbackCommand},
     Command{"generate clicks", "Write a synthetic click log in Criteo's layout",
             GenerateClicksCommand},
     Command{"server", "Run a table server that outlives jobs, saving to and restoring from --dir",
@@ -99,7 +101,9 @@ int RunProgram(std::vector<std::string> arguments) {
   } catch (const InputError& error) {
     return Fail(2, error.what());
   } catch (const std::bad_alloc&) {
-    return Fail(1, "out of memory");
+    return Fail(
+        1, fmt::format("out of memory: this process may use {}. See --memory-limit and --spill",
+                       FormatBytes(UsableMemoryBytes())));
   } catch (const std::exception& error) {
     return Fail(1, error.what());
   }

@@ -10,6 +10,7 @@
 #include "cli/job.h"
 #include "cli/results.h"
 #include "data/values.h"
+#include "store/output_guard.h"
 #include "train/run_plan.h"
 #include "train/scorer.h"
 
@@ -128,7 +129,7 @@ void PredictCommand(CommandLine& line) {
   WithScorer(line, flags, [&](Scorer& scorer, const std::vector<InputFile>& files, bool is_chief) {
     if (!is_chief) return scorer.Predict(files, keep, [](const Prediction& /*prediction*/) {});
     const bool to_stdout = path.empty() || path == "-";
-    RequireNotAnInput(path, files);
+    RequireReplaceable(path, files);
     PredictionWriter writer(to_stdout ? "-" : path, to_stdout && line.json(), scorer.target(),
                             !keep.empty());
     scorer.Predict(files, keep, [&](const Prediction& prediction) { writer.Write(prediction); });

@@ -34,7 +34,8 @@ void Fields(Is<AgeCounts> auto& m, auto& f) {
   for (auto& bin : m.bins) f(bin);
 }
 void Fields(Is<Tally> auto& m, auto& f) {
-  f(m.examples, m.skipped, m.loss, m.stop, m.checkpoint, m.more);
+  f(m.examples, m.skipped, m.loss, m.labels.lowest, m.labels.highest, m.labels.chance_loss, m.stop,
+    m.checkpoint, m.more);
 }
 void Fields(Is<Beat> auto& m, auto& f) {
   f(m.name, m.workers, m.incarnation, m.count, m.terms, m.isa, m.job, m.last_session,

@@ -41,7 +41,7 @@ class RemoteTeam final : public Team {
   AgeCounts Ages() override;
   void Evict(Age cutoff) override;
   Tally Settle() override;
-  void AwaitCommit(bool training_goes_on) override { Gather("", training_goes_on); }
+  void AwaitCommit(bool can_catch_up) override { Gather("", can_catch_up); }
   std::vector<ShardInfo> Save(SaveRequest request, uint64_t generation) override;
   void AwaitSave() override { CallAll(Op::kAwaitSave); }
   std::vector<TaskReport> Tasks(TaskReport mine) override;

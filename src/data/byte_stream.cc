@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/interrupt.h"
 #include "base/utf8.h"
@@ -24,9 +25,10 @@ namespace {
 
 class FileStream final : public ByteStream {
  public:
-  FileStream(const InputFile& input, const std::atomic<bool>& abandoned)
+  FileStream(const InputFile& input, const std::atomic<bool>& abandoned, PipePauses* pauses)
       : input_(input),
         abandoned_(abandoned),
+        pauses_(pauses),
         // Without O_NONBLOCK, opening a named pipe waits for a writer and cannot be interrupted.
         file_(input.path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                                 : open(input.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
@@ -35,16 +37,14 @@ class FileStream final : public ByteStream {
   }
 
   size_t Read(std::span<char> out) override {
-    constexpr int kPollMilliseconds = 100;
+    PipePauses* const pauses = pauses_ != nullptr && pauses_->is_enabled() ? pauses_ : nullptr;
     while (true) {
-      pollfd readable{file_.get(), POLLIN, 0};
-      if (input_.is_pipe && poll(&readable, 1, kPollMilliseconds) <= 0) {
-        if (abandoned_ || InterruptRequested()) throw Interrupted("interrupted");
-        continue;
-      }
+      if (pauses != nullptr) out = out.first(pauses->Allowance(file_.get(), out.size()));
+      if (input_.is_pipe && !AwaitBytes(pauses)) continue;
       const ssize_t got = read(file_.get(), out.data(), out.size());
       if (got < 0 && (errno == EINTR || errno == EAGAIN)) continue;
       if (got < 0) throw Error("{}: cannot read: {}", input_.name(), SystemMessage(errno));
+      if (pauses != nullptr) pauses->AfterRead(static_cast<size_t>(got));
       position_ += static_cast<uint64_t>(got);
       return static_cast<size_t>(got);
     }
@@ -53,8 +53,21 @@ class FileStream final : public ByteStream {
   uint64_t stored_bytes() const override { return position_; }
 
  private:
+  // False if none have come in a short while.
+  bool AwaitBytes(PipePauses* pauses) const {
+    constexpr int kPollMilliseconds = 100;
+    pollfd readable{file_.get(), POLLIN, 0};
+    if (poll(&readable, 1, 0) > 0) return true;
+    if (abandoned_ || (pauses == nullptr && InterruptRequested())) throw Interrupted("interrupted");
+    const double start = Now();
+    const bool has_bytes = poll(&readable, 1, kPollMilliseconds) > 0;
+    if (pauses != nullptr) pauses->AfterWait(Now() - start);
+    return has_bytes;
+  }
+
   InputFile input_;
   const std::atomic<bool>& abandoned_;
+  PipePauses* pauses_;
   Descriptor file_;
   uint64_t position_ = 0;
 };
@@ -70,7 +83,8 @@ class GzipStream final : public ByteStream {
   size_t Read(std::span<char> out) override {
     const auto room = static_cast<uint32_t>(std::min<size_t>(out.size(), 1 << 30));
     while (state_.block_state != ISAL_BLOCK_FINISH || StartNextMember()) {
-      const bool has_input = Refill();
+      // What the library still holds comes out first, since a pipe may keep us waiting for more.
+      const bool has_input = state_.avail_out == 0 || Refill();
       state_.next_out = reinterpret_cast<uint8_t*>(out.data());
       state_.avail_out = room;
       const int status = isal_inflate(&state_);
@@ -121,12 +135,15 @@ class ZstdStream final : public ByteStream {
   size_t Read(std::span<char> out) override {
     ZSTD_outBuffer output{out.data(), out.size(), 0};
     while (output.pos == 0) {
-      if (input_.pos == input_.size) input_ = {buffer_.data(), stored_->Read(buffer_), 0};
+      // What the library still holds comes out first, since a pipe may keep us waiting for more.
+      if (input_.pos == input_.size && !holds_output_)
+        input_ = {buffer_.data(), stored_->Read(buffer_), 0};
       if (input_.size == 0 && !in_frame_) break;
       const size_t status = ZSTD_decompressStream(context_.get(), &output, &input_);
       if (ZSTD_isError(status) != 0)
         throw DamagedStream("the zstd data is damaged: {}", ZSTD_getErrorName(status));
       in_frame_ = status != 0;
+      holds_output_ = in_frame_ && output.pos == output.size;
       if (in_frame_ && input_.size == 0 && output.pos == 0)
         throw DamagedStream("the zstd data is truncated");
     }
@@ -143,6 +160,7 @@ class ZstdStream final : public ByteStream {
   std::vector<char> buffer_ = std::vector<char>(256 << 10);
   ZSTD_inBuffer input_{};
   bool in_frame_ = false;
+  bool holds_output_ = false;
 };
 
 // Gives UTF-16 as UTF-8.
@@ -239,9 +257,10 @@ class PeekedStream final : public ByteStream {
 }  // namespace
 
 std::unique_ptr<ByteStream> OpenByteStream(const InputFile& file,
-                                           const std::atomic<bool>& abandoned) {
+                                           const std::atomic<bool>& abandoned, PipePauses* pauses) {
   if (file.frame != nullptr) return file.frame->Open(file.bytes);
-  auto stream = std::make_unique<PeekedStream>(std::make_unique<FileStream>(file, abandoned));
+  auto stream =
+      std::make_unique<PeekedStream>(std::make_unique<FileStream>(file, abandoned, pauses));
   if (stream->StartsWith(kParquetSignature) && TheParquetOpener() && !file.is_pipe)
     return TheParquetOpener()(file)->Open(file.bytes);
   if (stream->StartsWith("\x1f\x8b")) {

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "data/format.h"
 #include "data/input_files.h"
+#include "data/pipe_pauses.h"
 
 namespace rowmill {
 
@@ -32,8 +33,9 @@ class ByteStream {
 };
 
 // Tells both from the content. A wait on a silent pipe ends with Interrupted once the
-// process is interrupted or `abandoned` is set.
+// process is interrupted or `abandoned` is set. With `pauses`, Read may throw a Pause instead.
 std::unique_ptr<ByteStream> OpenByteStream(const InputFile& file,
-                                           const std::atomic<bool>& abandoned);
+                                           const std::atomic<bool>& abandoned,
+                                           PipePauses* pauses = nullptr);
 
 }  // namespace rowmill

@@ -239,7 +239,8 @@ void PairLists(std::vector<Column>& columns) {
 
 std::optional<uint64_t> CountIfSmall(RecordReader& reader, const Schema& schema) {
   const size_t count = reader.Peek(schema.WindowRecords()).records.size();
-  return count < schema.WindowRecords() ? std::optional(count) : std::nullopt;
+  const bool is_all = count < schema.WindowRecords() && !reader.is_paused();
+  return is_all ? std::optional(count) : std::nullopt;
 }
 
 Detection Detect(RecordReader& reader, const ColumnOptions& options) {

@@ -77,13 +77,9 @@ bool CanReread(const std::vector<InputFile>& files) {
   return std::ranges::none_of(files, &InputFile::is_pipe);
 }
 
-void RequireNotAnInput(const std::string& path, const std::vector<InputFile>& files) {
-  for (const InputFile& input : files) {
-    std::error_code ignored;
-    if (!input.is_pipe && fs::equivalent(path, input.path, ignored)) {
-      throw InputError("{}: this is an input file, and would be overwritten", path);
-    }
-  }
+bool HasEndlessPipe(const std::vector<InputFile>& files) {
+  return std::ranges::any_of(
+      files, [](const InputFile& file) { return file.is_pipe && file.frame == nullptr; });
 }
 
 uint64_t Fingerprint(const std::vector<InputFile>& files) {

@@ -27,9 +27,8 @@ std::vector<InputFile> FindInputFiles(const std::vector<std::string>& patterns);
 
 // Whether the files can be read a second time.
 bool CanReread(const std::vector<InputFile>& files);
-
-// Throws an InputError if writing to `path` would destroy one of `files`.
-void RequireNotAnInput(const std::string& path, const std::vector<InputFile>& files);
+// Whether one may never end. A frame's stream cannot be read again either, but has an end.
+bool HasEndlessPipe(const std::vector<InputFile>& files);
 
 // A quick guard against resuming on other input: a hash of each file's size and both its ends.
 // Names and dates play no part, so the files may move.

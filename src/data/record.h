@@ -49,6 +49,8 @@ class RecordStream {
   // The share read so far. Negative if the size is unknown.
   virtual double progress() const = 0;
   virtual InputMark mark() const { return {}; }
+  // Says that the records from here on go into a new shuffle window.
+  virtual void BeginWindow() {}
   // Ends a Read that is waiting in another thread.
   virtual void Abandon() {}
 };

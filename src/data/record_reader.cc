@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/hash.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "data/delimited.h"
 #include "data/tfrecord.h"
@@ -50,6 +51,24 @@ RecordReader::RecordReader(std::vector<InputFile> files, ReadOptions options,
   }
 }
 
+void RecordReader::PauseBy(PipePauses& pauses, uint64_t fewest_records) {
+  pauses_ = &pauses;
+  fewest_records_ = fewest_records;
+}
+
+void RecordReader::BeginWindow() {
+  if (pauses_ != nullptr) pauses_->BeginWindow();
+}
+
+void RecordReader::SkipTo(uint64_t records) {
+  constexpr uint64_t kPiece = 1024;
+  while (mark_.records < records) {
+    ThrowIfInterrupted();
+    RecordList piece;
+    if (Read(std::min(kPiece, records - mark_.records), piece) == 0) ThrowChanged();
+  }
+}
+
 RecordList RecordReader::Peek(size_t count) {
   RecordList list;
   for (size_t i = 0; list.records.size() < count && (i < queue_.size() || QueueChunk()); ++i) {
@@ -60,6 +79,7 @@ RecordList RecordReader::Peek(size_t count) {
     list.storage.push_back(queue_[i]);
   }
   if (list.records.empty()) {
+    ThrowIfStopped();
     throw InputError("{}{}: there are no examples", files_.front().name(),
                      files_.size() > 1 ? " and the other files" : "");
   }
@@ -86,8 +106,13 @@ size_t RecordReader::Read(size_t count, RecordList& out) {
   return done;
 }
 
+void RecordReader::ThrowIfStopped() const {
+  if (pauses_ != nullptr && pauses_->is_stopped()) throw Interrupted("interrupted");
+}
+
 void RecordReader::ThrowChanged() const {
-  throw InputError(
+  ThrowIfStopped();
+  throw InputChanged(
       "{}: the input has changed since training began on it. To go on from this model on other "
       "data, use --init-from",
       files_.front().name());
@@ -95,6 +120,8 @@ void RecordReader::ThrowChanged() const {
 
 bool RecordReader::QueueChunk() {
   while (file_index_ < files_.size()) {
+    if (is_paused() && records_queued_ < fewest_records_) pauses_->Continue();
+    if (is_paused()) return false;
     const InputFile& input = files_[file_index_];
     std::shared_ptr<Chunk> chunk = SpareChunk();
     std::string_view text;
@@ -116,6 +143,7 @@ bool RecordReader::QueueChunk() {
       ++file_index_;
     }
     if (chunk->records.empty()) continue;
+    records_queued_ += chunk->records.size();
     queue_.push_back(std::move(chunk));
     return true;
   }
@@ -151,8 +179,14 @@ bool RecordReader::ReadText(Chunk& chunk, std::string_view& text) {
   size_t size = left_over_.copy(bytes, room);
   size_t got = 1;
   try {
-    if (stream_ == nullptr) stream_ = OpenByteStream(input, abandoned_);
+    if (stream_ == nullptr) {
+      if (pauses_ != nullptr) pauses_->set_enabled(false);
+      stream_ = OpenByteStream(input, abandoned_, pauses_);
+      if (pauses_ != nullptr) pauses_->set_enabled(true);
+    }
     for (; size < room && got != 0; size += got) got = stream_->Read({bytes + size, room - size});
+  } catch (const PipePauses::Pause&) {
+    // The text so far is all there is for now.
   } catch (const DamagedStream& damage) {
     const auto lines = static_cast<uint64_t>(std::count(bytes, bytes + size, '\n'));
     throw InputError("{}:{}: {}", input.name(), line_ + lines, damage.what());
@@ -166,10 +200,12 @@ bool RecordReader::Sniff(std::string_view& text, bool is_end) {
   const std::string name = files_[file_index_].name();
   const bool framed = StartsWithFrame(text);
   if (!framed && text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  // Very long lines need more than one chunk to show a pattern.
-  constexpr ptrdiff_t kFewLines = 8;
+  // Very long lines need more than one chunk to show a pattern. A slow pipe is waited for, unless
+  // it has stopped or its columns are known.
+  const bool is_urgent = is_paused() && (pauses_->is_stopped() || expected_);
+  const ptrdiff_t lines = is_urgent ? 2 : is_paused() ? 64 : 8;
   if (!is_end && !framed && text.size() < kMaxRecordBytes &&
-      std::ranges::count(text, '\n') < kFewLines && std::ranges::count(text, '\r') < kFewLines) {
+      std::ranges::count(text, '\n') < lines && std::ranges::count(text, '\r') < lines) {
     return false;
   }
   // A frame's rows are counted from 1, without the header that its text has.

@@ -18,6 +18,12 @@
 
 namespace rowmill {
 
+// The records are not those that a checkpoint has learnt from.
+class InputChanged : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 // The records of a list of files, as one stream. Memory follows the records that the caller holds.
 class RecordReader final : public RecordStream {
  public:
@@ -32,12 +38,19 @@ class RecordReader final : public RecordStream {
   const ColumnNames& columns() const { return expected_.value(); }
   // Matches the files that are still to come to `expected`.
   void SetColumns(ColumnNames expected) { expected_ = std::move(expected); }
-  // Throws an InputError, on getting there, unless the stream passes through `mark`.
+  // Throws InputChanged, on getting there, unless the stream passes through `mark`.
   void Expect(InputMark mark) { expected_mark_ = mark; }
+  // Lets `pauses`, which must outlive this, end the stream for a while. Only a stop ends it before
+  // `fewest_records`. To be called before anything is read.
+  void PauseBy(PipePauses& pauses, uint64_t fewest_records);
+  bool is_paused() const { return pauses_ != nullptr && pauses_->is_paused(); }
+  // Reads on until so many records have been read.
+  void SkipTo(uint64_t records);
 
   size_t Read(size_t count, RecordList& out) override;
   double progress() const override { return progress_; }
   InputMark mark() const override { return mark_; }
+  void BeginWindow() override;
   void Abandon() override { abandoned_ = true; }
 
  private:
@@ -50,7 +63,7 @@ class RecordReader final : public RecordStream {
     double progress = 0;  // At its end.
   };
 
-  // Queues at least one more record. False at the end of the last file.
+  // Queues at least one more record. False at the end of the last file, and during a pause.
   bool QueueChunk();
   std::shared_ptr<Chunk> SpareChunk();
   // Fills `chunk` with what was left over, and more. True at the end of the file.
@@ -58,6 +71,7 @@ class RecordReader final : public RecordStream {
   // False if it needs more text.
   bool Sniff(std::string_view& text, bool is_end);
   void SplitText(std::string_view text, bool is_end, Chunk& chunk);
+  void ThrowIfStopped() const;
   [[noreturn]] void ThrowChanged() const;
 
   std::vector<InputFile> files_;
@@ -66,6 +80,9 @@ class RecordReader final : public RecordStream {
   std::string label_name_;
   bool starts_keyed_ = false;
   std::atomic<bool> abandoned_{false};
+  PipePauses* pauses_ = nullptr;
+  uint64_t fewest_records_ = 0;
+  uint64_t records_queued_ = 0;
 
   // The file being read.
   size_t file_index_ = 0;

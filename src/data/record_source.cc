@@ -19,6 +19,16 @@ bool IsHeldOut(uint64_t seed, uint64_t record) {
   return ScaleTo(draw, std::max(record, 5 * kSteady)) < kSteady;
 }
 
+void CollectHeldOut(RecordStream& stream, uint64_t seed, StoredRecords& out) {
+  uint64_t number = 0;
+  for (RecordList piece; stream.Read(1024, piece) != 0; piece = {}) {
+    ThrowIfInterrupted();
+    for (const Record& record : piece.records) {
+      if (IsHeldOut(seed, number++)) out.Add(record);
+    }
+  }
+}
+
 RecordSource::RecordSource(RecordStream& stream, const Schema& schema, const PassOptions& options,
                            ThreadPool& pool)
     : stream_(stream),
@@ -29,6 +39,7 @@ RecordSource::RecordSource(RecordStream& stream, const Schema& schema, const Pas
                                             : options.batch * 4),
       batches_ahead_(pool.size() == 1 ? 1 : static_cast<size_t>(std::min(pool.size(), 16)) + 2),
       batches_(batches_ahead_ + 1) {
+  windows_started_ = stream.mark().records / window_records_;  // A pipe may be going on.
   StartReadingWindow();
 }
 
@@ -62,11 +73,12 @@ void RecordSource::ReadWindow(uint64_t number, Window& window) {
   constexpr size_t kPiece = 1024;
   std::vector<Record>& records = window.list.records;
   records.reserve(window_records_);
+  stream_.BeginWindow();
   window.progress_before = stream_.progress();
   for (size_t kept = 0; kept < window_records_;) {
     if (stream_.Read(std::min(kPiece, window_records_ - kept), window.list) == 0) break;
     for (size_t i = kept; i < records.size(); ++i) {
-      if (!options_.hold_out || !IsHeldOut(options_.seed, records_read_++)) {
+      if (options_.portion != Portion::kNotHeldOut || !IsHeldOut(options_.seed, records_read_++)) {
         records[kept++] = records[i];
       } else if (options_.held_out != nullptr) {
         window.held_out.push_back(records[i]);

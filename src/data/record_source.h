@@ -20,6 +20,12 @@ namespace rowmill {
 // five is at first, then ever fewer: 34,000 of a million, 70,000 of 80 million.
 bool IsHeldOut(uint64_t seed, uint64_t record);
 
+// Adds those of the stream's records to `out`.
+void CollectHeldOut(RecordStream& stream, uint64_t seed, StoredRecords& out);
+
+// Which of its examples a pass goes through.
+enum class Portion { kAll, kNotHeldOut, kHeldOut };
+
 struct PassOptions {
   size_t batch = 1024;
   uint32_t lanes = 1;
@@ -30,8 +36,9 @@ struct PassOptions {
   // If set, the records of each window are permuted by (seed, epoch, window).
   std::optional<uint64_t> shuffle_epoch;
   uint64_t seed = 0;
-  // Leaves out the records that IsHeldOut, and adds them to `held_out` if that is not null.
-  bool hold_out = false;
+  // kNotHeldOut leaves out the records that IsHeldOut, and adds them to `held_out` if that is not
+  // null. For kHeldOut, a RecordSource must be given a stream of those alone.
+  Portion portion = Portion::kAll;
   StoredRecords* held_out = nullptr;
   // So many batches were trained on before a checkpoint.
   uint64_t first_batch = 0;

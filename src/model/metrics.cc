@@ -31,16 +31,18 @@ std::string Metrics::Describe() const {
   return Join(parts, ", ");
 }
 
-void Scores::Add(std::span<const float> outputs, float label, float weight,
-                 std::optional<uint64_t> group) {
+double Scores::Add(std::span<const float> outputs, float label, float weight,
+                   std::optional<uint64_t> group) {
   slopes_.resize(outputs.size());
   weight_ += weight;
-  loss_ += weight * objective_(outputs, label, slopes_);
+  const double loss = weight * objective_(outputs, label, slopes_);
+  loss_ += loss;
   if (group) groups_.push_back(*group);
   if (objective_.task == Task::kMulticlass) {
     const auto best = static_cast<size_t>(std::ranges::max_element(outputs) - outputs.begin());
     const float right = best == static_cast<size_t>(label) ? 1 : 0;
-    return examples_.push_back({slopes_[best] + right, right, weight});
+    examples_.push_back({slopes_[best] + right, right, weight});
+    return loss;
   }
   const bool binary = objective_.task == Task::kBinary;
   const double slope = slopes_[0];
@@ -49,6 +51,7 @@ void Scores::Add(std::span<const float> outputs, float label, float weight,
   examples_.push_back(
       {binary ? Probability(static_cast<float>(outputs[0] + objective_.offset)) : outputs[0], label,
        weight});
+  return loss;
 }
 
 Metrics Scores::Summarise() {

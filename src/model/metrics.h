@@ -28,6 +28,8 @@ struct Metrics {
   uint64_t examples = 0;
   // The mean of what training lowers. Unless the task is regression, that is the log-loss.
   double loss = 0;
+  // Each example's loss times its weight, in their order. Only a validation set has these.
+  std::vector<float> losses;
   // About how much of that a better constant term would remove.
   double bias_loss = 0;
   // Mean prediction against mean label, for equal shares of the examples. With several classes, the
@@ -68,9 +70,9 @@ class Scores {
   explicit Scores(Objective objective = {}, double center = 0, double spread = 1)
       : objective_(objective), center_(center), spread_(spread) {}
 
-  // Either every example has a group, or none.
-  void Add(std::span<const float> outputs, float label, float weight = 1,
-           std::optional<uint64_t> group = std::nullopt);
+  // Either every example has a group, or none. Returns the loss times the weight.
+  double Add(std::span<const float> outputs, float label, float weight = 1,
+             std::optional<uint64_t> group = std::nullopt);
   Metrics Summarise();
 
  private:

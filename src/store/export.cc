@@ -10,11 +10,13 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/file_system.h"
 #include "base/interrupt.h"
 #include "base/math.h"
 #include "base/output_file.h"
 #include "data/values.h"
 #include "kernels/elementwise.h"
+#include "store/output_guard.h"
 
 namespace rowmill {
 namespace {
@@ -41,6 +43,27 @@ std::string NpyHeader(uint64_t rows, size_t width) {
 
 std::string_view BytesOf(std::span<const float> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+std::string DenseFileName(const TableSpec& table) {
+  return "dense." + std::filesystem::path(table.name).filename().string() + ".npy";
+}
+
+bool HoldsAnExport(const std::string& folder) try {
+  const auto file = LocalFileSystem().Open(JoinPath(folder, "model.json"));
+  if (file == nullptr) return false;
+  const Json model = ParseShallow(ReadAll(*file));
+  return model.contains("graph") ? model["graph"].contains("id_width")
+                                 : model.at("architecture").contains("table_dims");
+} catch (const std::exception&) {
+  return false;
+}
+
+// For a file that the user has not named, where no earlier export can have left it.
+void RequireAbsent(const std::string& path) {
+  if (LocalFileSystem().Open(path) == nullptr) return;
+  throw InputError("{}: the export would replace this file. Move it, or choose another --out",
+                   path);
 }
 
 // One table's part in an export.
@@ -100,6 +123,23 @@ class Exporter {
 
   // For a click model, all that is needed to compute it elsewhere.
   void WriteFolder(const std::string& folder) const {
+    std::vector<std::string> names = {"model.json", "vectors.npy", "vectors.ids.tsv"};
+    if (FirstOrderWidth() != 0) names.emplace_back("first_order.npy");
+    for (const TableSpec& table : manifest_.tables) {
+      if (table.is_dense()) names.push_back(DenseFileName(table));
+    }
+    const bool is_new = !HoldsAnExport(folder);
+    for (const std::string& name : names) {
+      if (is_new) RequireAbsent(JoinPath(folder, name));
+    }
+    OutputFile description(JoinPath(folder, "model.json"));
+    const Json model = manifest_.graph ? Json{{"graph", manifest_.graph->ToJson()}}
+                                       : Json{{"schema", manifest_.schema.ToJson()},
+                                              {"architecture", manifest_.architecture.ToJson()}};
+    description.Write(Dump(model, 1) + '\n');
+    // A new folder gets this first, so that an export that is cut short is known for ours.
+    if (is_new) description.Finish();
+
     WriteVectors(JoinPath(folder, "vectors"));
     if (const size_t width = FirstOrderWidth(); width != 0) {
       OutputFile weights(JoinPath(folder, "first_order.npy"));
@@ -111,11 +151,6 @@ class Exporter {
     for (size_t table = 0; table < manifest_.tables.size(); ++table) {
       if (manifest_.tables[table].is_dense()) WriteDense(table, folder);
     }
-    OutputFile description(JoinPath(folder, "model.json"));
-    const Json model = manifest_.graph ? Json{{"graph", manifest_.graph->ToJson()}}
-                                       : Json{{"schema", manifest_.schema.ToJson()},
-                                              {"architecture", manifest_.architecture.ToJson()}};
-    description.Write(Dump(model, 1) + '\n');
     description.Finish();
   }
 
@@ -187,8 +222,7 @@ class Exporter {
   void WriteDense(size_t table, const std::string& folder) const {
     const TableSpec& spec = manifest_.tables[table];
     const MatrixBuffer matrix = ReadDense(reader_, table, spec);
-    OutputFile out(
-        JoinPath(folder, "dense." + std::filesystem::path(spec.name).filename().string() + ".npy"));
+    OutputFile out(JoinPath(folder, DenseFileName(spec)));
     out.Write(NpyHeader(spec.dense_rows, spec.width));
     out.Write(BytesOf({matrix.view().data, spec.dense_rows * spec.width}));
     out.Finish();
@@ -230,6 +264,7 @@ void ExportOptions::Check() const {
   if (to != "tflite" && !data.empty()) throw InputError("--data is only for --to tflite");
   if (is_of_layers() && !columns.empty())
     throw InputError("--columns chooses rows, and --to {} writes none", to);
+  RequireReplaceable(out, FindInputFiles(data));
 }
 
 MatrixBuffer ReadDense(const SnapshotReader& reader, size_t table, const TableSpec& spec) {
@@ -255,7 +290,9 @@ uint64_t Export(const ModelDirectory& directory, const ExportOptions& options) {
   } else if (options.to == "word2vec") {
     exporter.WriteWord2vec(options.out);
   } else if (options.out.ends_with(".npy")) {
-    exporter.WriteVectors(options.out.substr(0, options.out.size() - 4));
+    const std::string stem = options.out.substr(0, options.out.size() - 4);
+    if (LocalFileSystem().Open(options.out) == nullptr) RequireAbsent(stem + ".ids.tsv");
+    exporter.WriteVectors(stem);
   } else {
     exporter.WriteFolder(options.out);
   }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "model/click_models.h"
+#include "store/migration.h"
 
 namespace rowmill {
 namespace {
@@ -27,6 +28,7 @@ Manifest FromJson(Json json) {
   const std::string checksum = json.at("checksum");
   json.erase("checksum");
   if (checksum != ChecksumOf(json)) throw InputError("the file fails its checksum");
+  MigrateManifest(json);
 
   Manifest manifest{.options = json.at("options"), .tables = TableSpecsFromJson(json.at("tables"))};
   if (json.contains("graph")) {
@@ -41,6 +43,18 @@ Manifest FromJson(Json json) {
   if (json.contains("embeddings")) manifest.embeddings = Snapshot::FromJson(json["embeddings"], 1);
   manifest.training = json.at("training");
   manifest.is_for_serving = json.value("for_serving", false);
+  const Json& run = json.at("run");
+  manifest.run = {.number = run.at("number"),
+                  .parent = run.at("parent"),
+                  .in_place = run.at("in_place"),
+                  .from_pipe = run.at("from_pipe")};
+  if (json.contains("keep_checkpoints"))
+    manifest.keep_checkpoints = std::max<uint64_t>(json["keep_checkpoints"].get<uint64_t>(), 1);
+  manifest.format_version = json.at("format_version");
+  if (!manifest.training.at("finished").is_boolean() ||
+      !manifest.training.at("steps").is_number_unsigned()) {
+    throw InputError("its record of its training is not valid");
+  }
 
   const auto shape = [](const TableSpec& table) {
     return std::pair(table.width, table.dense_rows);
@@ -53,6 +67,14 @@ Manifest FromJson(Json json) {
 }
 
 }  // namespace
+
+std::vector<ShardInfo> Manifest::Shards() const {
+  std::vector<ShardInfo> shards = snapshot.shards;
+  for (const std::optional<Snapshot>& other : {best, embeddings}) {
+    if (other) shards.insert(shards.end(), other->shards.begin(), other->shards.end());
+  }
+  return shards;
+}
 
 uint64_t Manifest::Rows() const {
   uint64_t rows = 0;
@@ -79,6 +101,11 @@ std::string Manifest::Serialise() const {
   json["tables"] = ToJson(tables);
   json["snapshot"] = snapshot.ToJson();
   json["training"] = training;
+  json["run"] = {{"number", run.number},
+                 {"parent", run.parent},
+                 {"in_place", run.in_place},
+                 {"from_pipe", run.from_pipe}};
+  if (keep_checkpoints) json["keep_checkpoints"] = *keep_checkpoints;
   if (best) json["best"] = best->ToJson();
   if (embeddings) json["embeddings"] = embeddings->ToJson();
   if (is_for_serving) json["for_serving"] = true;

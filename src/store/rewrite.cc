@@ -62,7 +62,7 @@ Manifest Compact(ModelDirectory& model) {
                      model.path());
   }
   manifest.snapshot = whole;
-  model.Commit(manifest);
+  model.CommitCompacted(manifest);
   return manifest;
 }
 
@@ -75,8 +75,13 @@ Manifest ExportForServing(const ModelDirectory& model, const std::string& out) {
   ModelDirectory target(model.files(), out);
   if (out.empty() || out == "-" || target.is_kept_checkpoint())
     throw InputError("--to serving needs a folder in --out");
+  target.RequireWritable();
   if (target.HasModel() && !target.ReadManifest().is_for_serving)
     throw InputError("{}: there is a model here that was not exported. Choose another folder", out);
+  if (target.HasModel() && !manifest.is_usable()) {
+    throw InputError("{}: an unfinished model does not replace the one here. Choose another folder",
+                     out);
+  }
   target.LockForWriting();
 
   manifest.tables = WithoutState(manifest.tables);
@@ -88,6 +93,8 @@ Manifest ExportForServing(const ModelDirectory& model, const std::string& out) {
   manifest.snapshot.shards = Rewrite(reader.value(), manifest.tables, target);
   manifest.best.reset();
   manifest.is_for_serving = true;
+  manifest.run = {.number = target.NewRunNumber(), .from_pipe = manifest.run.from_pipe};
+  manifest.keep_checkpoints = 1;
   target.Commit(manifest);
   return manifest;
 }

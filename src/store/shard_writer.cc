@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "kernels/elementwise.h"
 #include "store/safetensors.h"
+#include "store/save_folder.h"
 
 namespace rowmill {
 namespace {
@@ -210,6 +211,7 @@ WrittenShard StartShard(FileSystem& files, const std::string& folder, const std:
   std::shared_ptr<WritableFile> file;
   or_remove([&] {
     file = files.Create(JoinPath(folder, name));
+    files.CopyPermissions(IndexPathIn(files, folder), JoinPath(folder, name));
     ShardWriter(*file, info).Write(tables);
   });
   return {std::move(info),

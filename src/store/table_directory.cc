@@ -9,11 +9,10 @@
 namespace rowmill {
 namespace {
 
-constexpr const char* kIndex = "tables.json";
 constexpr const char* kFormat = "rowmill tables";
 
 TableIndex ParseIndex(const Json& json, const std::string& folder) {
-  if (json.at("format") != kFormat || json.at("format_version") != Manifest::kFormatVersion) {
+  if (json.at("format") != kFormat || json.at("format_version") > Manifest::kFormatVersion) {
     throw InputError("its format is {} version {}", Dump(json["format"]),
                      Dump(json.at("format_version")));
   }
@@ -34,7 +33,7 @@ TableIndex ParseIndex(const Json& json, const std::string& folder) {
 }  // namespace
 
 std::optional<TableIndex> ReadTableIndex(FileSystem& files, const std::string& folder) {
-  const std::string path = JoinPath(folder, kIndex);
+  const std::string path = JoinPath(folder, SaveFolder::kTableIndex);
   const auto file = files.Open(path);
   if (file == nullptr) return std::nullopt;
   try {
@@ -58,8 +57,9 @@ std::string ReadAttachment(FileSystem& files, const TableIndex& index) {
 TableDirectory::TableDirectory(FileSystem& files, const std::string& path)
     : SaveFolder(files, path) {
   // Saving here would remove that model's shards.
-  if (files.Open(JoinPath(path, "manifest.json")) != nullptr)
+  if (!Has(kTableIndex) && HasOwnIndex(kManifest))
     throw InputError("{}: this folder holds a model. Choose another", path);
+  RequireOwnIndex(kTableIndex);
   LockForWriting();
 }
 
@@ -81,12 +81,13 @@ void TableDirectory::Commit(const std::vector<TableSpec>& specs, const Snapshot&
     const std::string name =
         ShardFileName(snapshot.Generation(), static_cast<uint32_t>(kept.size()));
     const auto file = files().Create(JoinPath(path(), name));
+    files().CopyPermissions(JoinPath(path(), kTableIndex), JoinPath(path(), name));
     file->Append(attachment);
     file->Sync();
     json["attachment"] = {{"file", name}, {"checksum", ToHex(HashText(attachment))}};
     kept.push_back({name});
   }
-  ReplaceIndex(kIndex, Dump(json, 1) + '\n');
+  ReplaceIndex(kTableIndex, Dump(json, 1) + '\n');
   RemoveShardsBut(kept);
 }
 

@@ -1,24 +1,19 @@
 #include "train/checkpointer.h"
 
-#include <cmath>
 #include <utility>
 
 namespace rowmill {
-namespace {
-
-constexpr double kUsualSeconds = 600;
-
-}  // namespace
 
 Checkpointer::Checkpointer(ModelDirectory& out, Team& team, const RunOptions& options,
-                           Snapshot last, std::function<void()> on_commit)
+                           const Manifest::Run& run, std::function<void(bool)> on_commit)
     : out_(out),
       team_(team),
       options_(options),
-      seconds_(
-          options.checkpoint_seconds.value_or(options.checkpoint_every ? HUGE_VAL : kUsualSeconds)),
-      last_(std::move(last)),
+      is_in_place_(run.in_place),
+      seconds_(options.CheckpointSeconds(run.from_pipe)),
       on_commit_(std::move(on_commit)) {}
+
+void Checkpointer::StartFrom(Snapshot snapshot) { last_ = std::move(snapshot); }
 
 bool Checkpointer::IsDueAfter(uint64_t step) const {
   return options_.checkpoint_every && step % static_cast<uint64_t>(*options_.checkpoint_every) == 0;
@@ -28,23 +23,21 @@ Snapshot Checkpointer::Save(uint64_t step, Kind kind) {
   CommitPending();
   const auto most = static_cast<uint64_t>(options_.deltas.value_or(kUsualMostDeltas));
   SaveRequest request{.folder = out_.path(), .tracks_changes = most != 0};
-  if ((kind == kCheckpoint || options_.is_in_place()) && last_.HasRoomForDelta(most))
+  if ((kind == kCheckpoint || is_in_place_) && last_.HasRoomForDelta(most))
     request.after = last_.LastChecksums();
   last_ = last_.FollowedBy(step, team_.Save(request, team_.is_chief() ? out_.NewGeneration() : 0));
   saved_at_ = Now();
   return last_;
 }
 
-void Checkpointer::Commit(const Manifest& manifest, bool training_goes_on) {
+void Checkpointer::Commit(const Manifest& manifest, bool can_catch_up) {
   CommitPending();
   if (team_.is_chief()) pending_ = manifest;
   CommitPending();
-  team_.AwaitCommit(training_goes_on);
+  team_.AwaitCommit(can_catch_up);
 }
 
 void Checkpointer::CommitSoon(const Manifest& manifest) {
-  // A worker that restarts in async mode catches up from the manifest, so that may not lag.
-  if (team_.is_async()) return Commit(manifest, true);
   if (team_.is_chief()) pending_ = manifest;
 }
 
@@ -56,8 +49,17 @@ void Checkpointer::CommitPending() {
   if (!pending_) return;
   const Manifest manifest = std::exchange(pending_, std::nullopt).value();
   team_.AwaitSave();
-  out_.Commit(manifest, options_.keep_checkpoints);
-  on_commit_();
+  on_commit_(out_.Commit(manifest));
+}
+
+void Checkpointer::Withhold(const Manifest& manifest) {
+  CommitPending();
+  if (team_.is_chief()) {
+    team_.AwaitSave();
+    out_.Withhold(manifest);
+    on_commit_(false);
+  }
+  team_.AwaitCommit(false);
 }
 
 }  // namespace rowmill

@@ -12,35 +12,41 @@
 namespace rowmill {
 
 // Saves a team's tables, as deltas where it can, and commits each save once the disk has it. Every
-// worker makes the same calls of Save and Commit.
+// worker makes the same calls of Save, Commit and Withhold.
 class Checkpointer {
  public:
   enum Kind { kCheckpoint, kModel };
 
-  // `last` is the snapshot in `out` that the tables were loaded from, if any. The chief calls
-  // `on_commit` after each.
-  Checkpointer(ModelDirectory& out, Team& team, const RunOptions& options, Snapshot last,
-               std::function<void()> on_commit);
+  // The chief calls `on_commit` after each, and says whether the save is now the model in use.
+  Checkpointer(ModelDirectory& out, Team& team, const RunOptions& options, const Manifest::Run& run,
+               std::function<void(bool is_in_use)> on_commit);
+
+  // Says that the tables were loaded from this snapshot in the folder, so deltas can follow it.
+  void StartFrom(Snapshot snapshot);
 
   bool IsDueAfter(uint64_t step) const;
   bool IsDueByTheClock() const { return team_.is_chief() && Now() > saved_at_ + seconds_; }
 
   // A model is whole, so that NumPy can read it, unless the run adds to a model in place.
   Snapshot Save(uint64_t step, Kind kind);
-  // Makes the last save take effect.
-  void Commit(const Manifest& manifest, bool training_goes_on);
-  // The same without waiting, if the team allows. It happens in a later call of any method.
+  // Makes the last save take effect. See Team::AwaitCommit for `can_catch_up`.
+  void Commit(const Manifest& manifest, bool can_catch_up);
+  // The same without waiting. It happens in a later call of any method. Not in async mode, where a
+  // worker that restarts catches up from the manifest.
   void CommitSoon(const Manifest& manifest);
   void Poll();
   void CommitPending();
+  // Keeps the last save for --resume, and out of use.
+  void Withhold(const Manifest& manifest);
 
  private:
   ModelDirectory& out_;
   Team& team_;
   const RunOptions& options_;
+  const bool is_in_place_;
   const double seconds_;
   Snapshot last_;
-  std::function<void()> on_commit_;
+  std::function<void(bool)> on_commit_;
   std::optional<Manifest> pending_;
   double saved_at_ = Now();
 };

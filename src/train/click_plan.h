@@ -14,6 +14,8 @@ struct ClickPlan : RunPlan {
   std::vector<InputFile> data;
   std::vector<InputFile> valid;
   std::vector<InputFile> test;
+  // Set if the input is a pipe.
+  std::unique_ptr<PipePauses> pipe;
   // The reader that has looked ahead in the input, and must therefore make the first pass. May be
   // null.
   std::unique_ptr<RecordReader> reader;

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
+#include "base/math.h"
 #include "data/lane_file_source.h"
 #include "model/network.h"
 #include "train/click_plan.h"
@@ -33,26 +35,34 @@ class ClickWorkload final : public Workload {
   Stopping::Facts StoppingFacts() const override {
     return {plan_.options.steps.FixedEpochs(), plan_.state.records,
             CanReread(plan_.data) && (!shards_files() || !plan_.valid.empty()),
-            !plan_.valid.empty(),
-            plan_.manifest.tables.front().optimizer.schedule.earlier_steps == 0};
+            !plan_.valid.empty(), plan_.can_restart()};
   }
 
   void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) override {
     const ReadOptions& reading = plan_.options.reading;
     const Schema& schema = plan_.manifest.schema;
     pass.skip_bad_lines = reading.skip_bad_lines;
-    if (pass.hold_out && held_out_.size() == 0) pass.held_out = &held_out_;
-    std::unique_ptr<RecordReader> reader = std::move(plan_.reader);
     if (shards_files()) {
+      plan_.reader.reset();
       LaneFileSource source(plan_.data, reading, schema, pass, pool_);
       return train(source);
     }
-    if (reader == nullptr)
-      reader = std::make_unique<RecordReader>(plan_.data, reading, schema.Names());
-    reader->Expect(plan_.state.furthest);
-    RecordSource source(*reader, schema, pass, pool_);
-    train(source);
-    plan_.state.furthest = reader->mark();
+    if (pass.portion == Portion::kHeldOut) {
+      RecordSource source(HeldOut(), schema, pass, pool_);
+      return train(source);
+    }
+    if (pass.portion == Portion::kNotHeldOut && held_out_.size() == 0) pass.held_out = &held_out_;
+    if (plan_.reader == nullptr)
+      plan_.reader = std::make_unique<RecordReader>(plan_.data, reading, schema.Names());
+    RecordReader& reader = *plan_.reader;
+    reader.Expect(plan_.state.furthest);
+    reader.SkipTo(plan_.state.records_before_pause);
+    {
+      RecordSource source(reader, schema, pass, pool_);
+      train(source);
+    }
+    plan_.state.furthest = reader.mark();
+    if (!reader.is_paused()) plan_.reader.reset();
   }
 
   double Train(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
@@ -64,13 +74,28 @@ class ClickWorkload final : public Workload {
     return loss;
   }
 
-  bool ReadsAPipe() const override { return !CanReread(plan_.data); }
+  LabelStats LabelsOf(const Batch& batch) const override {
+    const Target& target = plan_.manifest.schema.target;
+    const ConstMatrix labels = batch.labels.view();
+    const double guess = Log(static_cast<double>(std::max<size_t>(target.outputs(), 2)));
+    LabelStats stats;
+    for (size_t i = 0; i < batch.examples; ++i) {
+      const float label = labels[i][0];
+      stats.Add(label);
+      // A regression's labels are scaled to a spread of 1, but later ones may lie far outside that.
+      const double loss =
+          target.task == Task::kRegression ? (1 + double{label} * label) / 2 : guess;
+      stats.chance_loss += batch.weights.empty() ? loss : loss * batch.weights[i];
+    }
+    return stats;
+  }
+
+  PipePauses* pipe() override { return plan_.pipe.get(); }
   std::optional<Metrics> Progressive() override { return ForReport().recent; }
 
   Evaluation Judge() override {
-    if (!plan_.valid.empty()) return {scorer_.Evaluate(plan_.valid).metrics};
-    held_out_.Rewind();
-    return scorer_.Evaluate(held_out_);
+    if (!plan_.valid.empty()) return {scorer_.Evaluate(plan_.valid, true).metrics};
+    return scorer_.Evaluate(HeldOut());
   }
 
   bool HasTest() const override { return !plan_.test.empty(); }
@@ -87,6 +112,16 @@ class ClickWorkload final : public Workload {
 
  private:
   bool shards_files() const { return plan_.options.steps.shard == "files"; }
+
+  // A run that is resumed after its search for the best epoch has not met them yet.
+  RecordStream& HeldOut() {
+    if (held_out_.size() == 0) {
+      RecordReader reader(plan_.data, plan_.options.reading, plan_.manifest.schema.Names());
+      CollectHeldOut(reader, static_cast<uint64_t>(plan_.options.steps.seed.value()), held_out_);
+    }
+    held_out_.Rewind();
+    return held_out_;
+  }
 
   double TrainOnDevice(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
                        std::vector<MatrixBuffer>& gradients) {

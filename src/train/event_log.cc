@@ -34,10 +34,11 @@ std::string ScalarEvent(double wall_time, uint64_t step, std::string_view tag, f
   return Event(wall_time, protobuf::Integer(2, step) + Bytes(5, summary));
 }
 
-EventLog::EventLog(FileSystem& files, std::string folder)
+EventLog::EventLog(FileSystem& files, std::string folder, uint64_t run)
     : files_(files),
       folder_(std::move(folder)),
-      name_(fmt::format("{}{:.6f}.rowmill", kPrefix, WallTime())),
+      run_suffix_(fmt::format(".{}.rowmill", run)),
+      name_(fmt::format("{}{:.6f}{}", kPrefix, WallTime(), run_suffix_)),
       pending_(Event(WallTime(), Bytes(3, "brain.Event:2"))) {}
 
 void EventLog::Add(uint64_t step, std::string_view tag, double value) {
@@ -55,9 +56,9 @@ void EventLog::Flush() {
   }
 }
 
-void EventLog::RemoveOthers() const {
+void EventLog::RemoveOtherRuns() const {
   for (const std::string& name : files_.List(folder_)) {
-    if (name.starts_with(kPrefix) && name.ends_with(".rowmill") && name != name_)
+    if (name.starts_with(kPrefix) && name.ends_with(".rowmill") && !name.ends_with(run_suffix_))
       files_.Remove(JoinPath(folder_, name));
   }
 }

@@ -15,17 +15,18 @@ std::string ScalarEvent(double wall_time, uint64_t step, std::string_view tag, f
 // Scalars for TensorBoard, in a file of their own in `folder`. It is made at the first Flush.
 class EventLog {
  public:
-  EventLog(FileSystem& files, std::string folder);
+  EventLog(FileSystem& files, std::string folder, uint64_t run);
 
   void Add(uint64_t step, std::string_view tag, double value);
   // A failure is only a warning: the log is not worth the run.
   void Flush();
   // Removes the event files that other runs left.
-  void RemoveOthers() const;
+  void RemoveOtherRuns() const;
 
  private:
   FileSystem& files_;
   std::string folder_;
+  std::string run_suffix_;
   std::string name_;
   std::unique_ptr<WritableFile> file_;
   std::string pending_;

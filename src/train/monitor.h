@@ -19,7 +19,7 @@ namespace rowmill {
 // and TensorBoard events. Only the chief has one.
 class Monitor {
  public:
-  explicit Monitor(const ModelDirectory& out) : events_(out.files(), out.path()) {}
+  Monitor(const ModelDirectory& out, uint64_t run) : events_(out.files(), out.path(), run) {}
 
   void Step(const TrainState& state, const Progress::Position& position, const Tally& tally);
   // After each pass. `judged` is on the rows called `judged_on`.

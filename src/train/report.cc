@@ -13,6 +13,8 @@
 namespace rowmill {
 namespace {
 
+// Tells a report from a page of the user's.
+constexpr std::string_view kTitle = "<title>rowmill report</title>";
 constexpr std::string_view kHead = R"(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -71,8 +73,11 @@ std::string LossCard(const TrainResult& result) {
   std::string note = "Each example is scored before it is learnt from.";
   if (state.best_epoch != 0) {
     note = fmt::format("Epoch {} had the best {} loss{}.", state.best_epoch, result.judged_on,
-                       state.refitting ? ", so training began again, on all rows, for that long"
-                                       : ", and was kept");
+                       state.phase == TrainState::Phase::kRefit
+                           ? ", so training began again, on all rows, for that long"
+                       : state.phase == TrainState::Phase::kHeldOut
+                           ? ", and then learnt from the held-out rows"
+                           : ", and was kept");
   }
   return Card(
       "Loss", note,
@@ -194,6 +199,14 @@ std::string OptionsCard(const Json& options) {
 }
 
 }  // namespace
+
+std::string ReportPath(const SaveFolder& folder) {
+  for (std::string name = "report.html";; name.insert(0, "rowmill-")) {
+    const std::string path = JoinPath(folder.path(), name);
+    const auto file = folder.files().Open(path);
+    if (file == nullptr || ReadStart(*file, 512).find(kTitle) != std::string::npos) return path;
+  }
+}
 
 std::string RenderReport(const TrainResult& result, const ReportExtras& extras) {
   const Metrics& metrics = result.test     ? *result.test

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "model/metrics.h"
+#include "store/save_folder.h"
 #include "train/chart.h"
 #include "train/trainer.h"
 
@@ -18,5 +19,8 @@ struct ReportExtras {
 // A self-contained page about a finished run. Its figures and plots use the test rows, or else the
 // rows that judged the epochs, or else the recent ones.
 std::string RenderReport(const TrainResult& result, const ReportExtras& extras);
+
+// report.html in the folder, or another name if the user has a file of that one.
+std::string ReportPath(const SaveFolder& folder);
 
 }  // namespace rowmill

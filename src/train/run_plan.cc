@@ -21,50 +21,81 @@ void Adopt(const OptionList& options, const Json& saved, const std::string& fold
   FillUnset(options, saved);
 }
 
-bool IsFromJob(const ModelDirectory& out, uint64_t job) try {
-  return TrainState::FromJson(out.ReadManifest().training).job == job;
+bool IsFromJob(const std::optional<Manifest>& manifest, uint64_t job) try {
+  return job != 0 && manifest && TrainState::FromJson(manifest->training).job == job;
 } catch (const InputError&) {
   return false;  // A damaged model can still be overwritten.
 }
 
-Manifest ReadForTraining(const ModelDirectory& directory, bool of_graph) {
-  Manifest manifest = ReadManifestOfKind(directory, of_graph);
-  if (!manifest.is_for_serving) return manifest;
+void RequireTrainable(const Manifest& manifest, const std::string& folder, bool of_graph) {
+  RequireKind(manifest, folder, of_graph);
+  if (!manifest.is_for_serving) return;
   throw InputError("{}: this is an export for serving. Train the model that it was made from",
-                   directory.path());
+                   folder);
+}
+
+bool IsParentOf(const Manifest& run, const std::optional<Manifest>& model) {
+  return model && model->snapshot.Digest() == run.run.parent;
 }
 
 }  // namespace
 
-bool Resumes(const RunOptions& options, const ModelDirectory& out,
-             std::optional<uint64_t> fingerprint) {
-  if (!out.HasModel()) return false;
-  if (options.job != 0 && IsFromJob(out, options.job)) return true;
-  if (!options.resume || !fingerprint || !options.is_in_place()) return options.resume;
-  return fingerprint == TrainState::FromJson(out.ReadManifest().training).fingerprint;
+std::optional<Manifest> FindCheckpoint(const RunOptions& options, const ModelDirectory& out,
+                                       std::optional<uint64_t> fingerprint) {
+  std::optional<Manifest> in_use = out.ModelInUse();
+  std::optional<Manifest> unfinished = out.Unfinished();
+  // An update of a model that has since been rolled back or replaced leads nowhere.
+  if (unfinished && unfinished->run.in_place && !IsParentOf(*unfinished, in_use) &&
+      !(in_use && in_use->run.number == unfinished->run.number && !in_use->is_finished())) {
+    unfinished.reset();
+  }
+  if (IsFromJob(unfinished, options.job)) return unfinished;
+  if (IsFromJob(in_use, options.job)) return in_use;
+  if (!options.resume) return std::nullopt;
+  if (!in_use && out.HasModel()) out.ReadManifest();  // For what is wrong with it.
+
+  const auto has_same_input = [&](const std::optional<Manifest>& manifest) {
+    return manifest &&
+           (!fingerprint || fingerprint == TrainState::FromJson(manifest->training).fingerprint);
+  };
+  if (has_same_input(unfinished) && (unfinished.value().run.in_place || !options.is_in_place()))
+    return unfinished;
+  if (has_same_input(in_use)) return in_use;
+  if (options.is_in_place()) return std::nullopt;
+  return unfinished ? unfinished : in_use;  // The caller will refuse its input.
 }
 
 void RequireRoom(const RunOptions& options, const ModelDirectory& out) {
-  if (!out.HasModel() || options.overwrite || options.is_in_place() || Resumes(options, out))
+  out.RequireWritable();
+  if (!(out.HasModel() || out.Unfinished()) || options.overwrite || options.resume ||
+      options.is_in_place() || FindCheckpoint(options, out)) {
     return;
+  }
   throw InputError(
       "{}: there is already a model here. Add --resume to go on with it, or --overwrite to "
       "replace it",
       out.path());
 }
 
-Manifest ReadManifestOfKind(const ModelDirectory& directory, bool of_graph) {
-  Manifest manifest = directory.ReadManifest();
-  if (manifest.graph.has_value() == of_graph) return manifest;
-  throw InputError("{}: this is a {}", directory.path(),
+void RequireKind(const Manifest& manifest, const std::string& folder, bool of_graph) {
+  if (manifest.graph.has_value() == of_graph) return;
+  throw InputError("{}: this is a {}", folder,
                    of_graph ? "click model. Use rowmill train, predict or evaluate"
                             : "graph model. Use rowmill graph train or graph predict");
 }
 
+Manifest ReadManifestOfKind(const ModelDirectory& directory, bool of_graph) {
+  Manifest manifest = directory.ReadManifest();
+  RequireKind(manifest, directory.path(), of_graph);
+  return manifest;
+}
+
 void RunPlan::StartFrom(const ModelDirectory& source, bool of_graph, RunOptions& options,
                         const OptionList& structural, const OptionList& recorded) {
-  manifest = ReadForTraining(source, of_graph);
+  manifest = source.ReadManifest();
+  RequireTrainable(manifest, source.path(), of_graph);
   manifest.best.reset();
+  manifest.run = {.parent = manifest.snapshot.Digest(), .in_place = options.is_in_place()};
   saved = source.Tables(manifest);
   Json old = manifest.options;
   Adopt(structural, old, source.path(),
@@ -84,10 +115,11 @@ void RunPlan::StartFrom(const ModelDirectory& source, bool of_graph, RunOptions&
   FillUnset(recorded, old);
 }
 
-void RunPlan::Resume(const ModelDirectory& out, bool of_graph, RunOptions& options,
-                     const OptionList& recorded) {
+void RunPlan::Resume(const ModelDirectory& out, Manifest checkpoint, bool of_graph,
+                     RunOptions& options, const OptionList& recorded) {
   resumed = true;
-  manifest = ReadForTraining(out, of_graph);
+  manifest = std::move(checkpoint);
+  RequireTrainable(manifest, out.path(), of_graph);
   saved = out.Tables(manifest);
   state = TrainState::FromJson(manifest.training);
 
@@ -97,7 +129,8 @@ void RunPlan::Resume(const ModelDirectory& out, bool of_graph, RunOptions& optio
   const auto trained = StepOptions{.epochs = old.value("epochs", "")}.FixedEpochs();
   if (asked && trained && asked > trained) {
     old["epochs"] = options.steps.epochs;
-    state.finished = false;
+    if (state.finished) manifest.run.parent = manifest.snapshot.Digest();
+    state.concluded = state.finished = false;
   }
   Adopt(recorded, old, out.path(), "--resume keeps the options; to change them, use --init-from");
 }
@@ -140,6 +173,23 @@ void RunPlan::SetStorage(RunOptions& options) {
   // Frozen vectors could not be learnt again.
   for (const PretrainedVectors& vectors : pretrained) {
     if (options.freeze) manifest.tables[vectors.table].storage.eviction = {};
+  }
+}
+
+bool RunPlan::can_restart() const {
+  if (first_step() == 0 || !resumed || state.phase == TrainState::Phase::kRefit) return true;
+  if (state.phase == TrainState::Phase::kHeldOut || manifest.run.parent.empty()) return false;
+  return manifest.run.in_place || manifest.best.has_value();
+}
+
+void RunPlan::PlaceIn(const ModelDirectory& out, const RunOptions& options) {
+  if (!resumed) manifest.run.number = out.NewRunNumber();
+  if (const std::optional<Manifest> in_use = out.ModelInUse(); IsParentOf(manifest, in_use))
+    predecessor = out.Tables(in_use.value());
+  if (options.keep_checkpoints) {
+    manifest.keep_checkpoints = static_cast<uint64_t>(*options.keep_checkpoints);
+  } else if (const std::optional<uint64_t> setting = out.KeepSetting()) {
+    manifest.keep_checkpoints = setting;
   }
 }
 

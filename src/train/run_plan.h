@@ -21,6 +21,8 @@ struct RunPlan {
   TrainState state;
   std::optional<SavedTables> saved;
   bool resumed = false;
+  // The model in use in the folder, if this run goes on from it and so is to replace it.
+  std::optional<SavedTables> predecessor;
   // For whenever the tables start afresh.
   std::vector<PretrainedVectors> pretrained;
   // To be said before the training.
@@ -30,7 +32,7 @@ struct RunPlan {
   // These fill in `options` from the saved model, through the lists, which are bound to them.
   void StartFrom(const ModelDirectory& source, bool of_graph, RunOptions& options,
                  const OptionList& structural, const OptionList& recorded);
-  void Resume(const ModelDirectory& out, bool of_graph, RunOptions& options,
+  void Resume(const ModelDirectory& out, Manifest checkpoint, bool of_graph, RunOptions& options,
               const OptionList& recorded);
   void RequireSameInput(uint64_t fingerprint, const std::string& folder) const;
   // For a run that is not resumed, once state.records is known: completes the steps' and the
@@ -38,18 +40,27 @@ struct RunPlan {
   std::pair<Optimizer, Optimizer> Begin(RunOptions& options, uint64_t fingerprint);
   // For such a run, once its tables have been described.
   void SetStorage(RunOptions& options);
+  // Last of all: settles the run's place among the others in its folder.
+  void PlaceIn(const ModelDirectory& out, const RunOptions& options);
+
+  // Whether the run can return to the weights that it began with, or has done so. A checkpoint of
+  // format 1 does not say which those were.
+  bool can_restart() const;
+  // The step of those weights.
+  uint64_t first_step() const { return manifest.tables.front().optimizer.schedule.earlier_steps; }
 };
 
 // Stands for the fingerprint of a pipe, which never brings the same records again.
 inline constexpr uint64_t kEndlessInput = 0;
 
-// A run in place goes on from the checkpoint only if that is of the same input. Otherwise it starts
-// from the model there, even with --resume.
-bool Resumes(const RunOptions& options, const ModelDirectory& out,
-             std::optional<uint64_t> fingerprint = {});
+// The checkpoint in `out` that the run goes on from, if any. A run in place goes on only from one
+// of the same input, and otherwise starts from the model there, even with --resume.
+std::optional<Manifest> FindCheckpoint(const RunOptions& options, const ModelDirectory& out,
+                                       std::optional<uint64_t> fingerprint = {});
 // Throws an InputError if the run would replace a model without being told to.
 void RequireRoom(const RunOptions& options, const ModelDirectory& out);
 // Throws an InputError that names the right commands for a model of the other kind.
+void RequireKind(const Manifest& manifest, const std::string& folder, bool of_graph);
 Manifest ReadManifestOfKind(const ModelDirectory& directory, bool of_graph);
 
 }  // namespace rowmill

@@ -100,35 +100,42 @@ void Scorer::Predict(const std::vector<InputFile>& files, const std::vector<std:
   });
 }
 
-Evaluation Scorer::Evaluate(const std::vector<InputFile>& files) {
+Evaluation Scorer::Evaluate(const std::vector<InputFile>& files, bool with_losses) {
   RecordReader reader(files, reading_, manifest_.schema.Names());
-  Evaluation evaluation = Measure(reader, {target().task});
+  Evaluation evaluation = Measure(reader, {target().task}, with_losses);
   if (evaluation.metrics.examples == 0)
     throw InputError("{}: there are no examples", files.front().name());
   return evaluation;
 }
 
 Evaluation Scorer::Evaluate(RecordStream& records) {
-  return Measure(records, manifest_.architecture.objective);
+  return Measure(records, manifest_.architecture.objective, false);
 }
 
-Evaluation Scorer::Measure(RecordStream& records, Objective objective) {
+Evaluation Scorer::Measure(RecordStream& records, Objective objective, bool with_losses) {
   Scores scores(objective, target().center, target().spread);
   uint64_t skipped = 0;
+  LabelStats labels;
+  std::vector<float> losses;
   const bool grouped = !group_.empty();
   Run(records, true, std::vector(grouped ? 1 : 0, group_), [&](const Score& score) {
     if (std::isnan(score.label)) {
       ++skipped;
     } else if (kernels::AllFinite(score.outputs)) {
-      scores.Add(score.outputs, score.label, score.weight,
-                 grouped ? std::optional(IdOf(score.carried).key) : std::nullopt);
+      const double loss =
+          scores.Add(score.outputs, score.label, score.weight,
+                     grouped ? std::optional(IdOf(score.carried).key) : std::nullopt);
+      labels.Add(score.label);
+      if (with_losses) losses.push_back(static_cast<float>(loss));
     } else {
       throw Error(
           "the model has diverged: a prediction is not finite. Lower --lr or --dense-lr, or set "
           "--clip");
     }
   });
-  return {scores.Summarise(), skipped};
+  Evaluation evaluation{.metrics = scores.Summarise(), .skipped = skipped, .labels = labels};
+  evaluation.metrics.losses = std::move(losses);
+  return evaluation;
 }
 
 void Scorer::LookUp(const std::vector<InputFile>& files,

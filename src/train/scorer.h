@@ -25,6 +25,7 @@ class PackedStep;
 struct Evaluation {
   Metrics metrics;
   uint64_t skipped = 0;
+  LabelStats labels;
 };
 
 struct Prediction {
@@ -49,7 +50,8 @@ class Scorer {
   void Predict(const std::vector<InputFile>& files, const std::vector<std::string>& keep,
                FunctionRef<void(const Prediction&)> emit);
 
-  Evaluation Evaluate(const std::vector<InputFile>& files);
+  // `with_losses` asks for Metrics::losses.
+  Evaluation Evaluate(const std::vector<InputFile>& files, bool with_losses = false);
   // For records from the training input, whose negatives may have been sampled.
   Evaluation Evaluate(RecordStream& records);
 
@@ -64,7 +66,7 @@ class Scorer {
     std::string_view carried;
   };
 
-  Evaluation Measure(RecordStream& records, Objective objective);
+  Evaluation Measure(RecordStream& records, Objective objective, bool with_losses);
   void Run(RecordStream& records, bool with_labels, const std::vector<std::string>& carried,
            FunctionRef<void(const Score&)> visit);
   // Fetches the dense weights into weights_.

@@ -27,8 +27,14 @@ Stopping::Stopping(const Facts& facts)
     planned_ = kEpochsWithoutJudge;
   } else if (!facts.has_validation) {
     holds_out_ = true;
-    refits_ = records_ && facts.is_fresh;
+    refits_ = records_ && facts.can_restart;
   }
+}
+
+Portion Stopping::PortionOf(const TrainState& state) const {
+  if (state.phase == TrainState::Phase::kHeldOut) return Portion::kHeldOut;
+  return holds_out_ && state.phase == TrainState::Phase::kSearch ? Portion::kNotHeldOut
+                                                                 : Portion::kAll;
 }
 
 Stopping::Verdict Stopping::Judge(TrainState& state) const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "data/record_source.h"
 #include "train/train_state.h"
 
 namespace rowmill {
@@ -16,17 +17,22 @@ class Stopping {
     // False for a pipe, and where no rows can be found to judge by.
     bool can_repeat = true;
     bool has_validation = false;
-    bool is_fresh = true;  // Not started from another model.
+    // Whether the run can return to the weights that it began with.
+    bool can_restart = true;
   };
 
   explicit Stopping(const Facts& facts);
 
   bool has_validation() const { return has_validation_; }
-  // Whether the pass that `state` is in leaves rows out to be judged by.
-  bool HoldsOut(const TrainState& state) const { return holds_out_ && !state.refitting; }
+  // Whether the search for the best epoch is followed by a refit, or by a pass over the examples
+  // that it held out.
+  bool refits() const { return refits_; }
+  bool ends_with_held_out() const { return holds_out_ && !refits_; }
+  // The examples of the pass that `state` is in.
+  Portion PortionOf(const TrainState& state) const;
   // How many passes this phase of training makes, if that is known beforehand.
   std::optional<uint64_t> PlannedEpochs(const TrainState& state) const {
-    return state.refitting ? state.best_epoch : planned_;
+    return state.phase == TrainState::Phase::kRefit ? state.best_epoch : planned_;
   }
 
   enum class Verdict {

@@ -10,6 +10,7 @@
 #include "store/snapshot.h"
 #include "store/snapshot_reader.h"
 #include "store/table_set.h"
+#include "train/label_stats.h"
 
 namespace rowmill {
 
@@ -18,6 +19,7 @@ struct Tally {
   uint64_t examples = 0;
   uint64_t skipped = 0;
   double loss = 0;
+  LabelStats labels;
   // Requests, which take effect for everyone after the same step.
   uint32_t stop = 0;
   uint32_t checkpoint = 0;
@@ -28,6 +30,7 @@ struct Tally {
     examples += other.examples;
     skipped += other.skipped;
     loss += other.loss;
+    labels += other.labels;
     stop += other.stop;
     checkpoint += other.checkpoint;
     more += other.more;
@@ -104,9 +107,9 @@ class Team {
   virtual bool is_async() const { return false; }
   // Waits for every worker's pushes so far. Returns what Exchange has not counted of them.
   virtual Tally Settle() { return {}; }
-  // Waits until the chief has committed a save. If training can go on from it with the tables as
-  // they are, a worker that restarts before the team next meets may simply catch up.
-  virtual void AwaitCommit(bool /*training_goes_on*/) {}
+  // Waits until the chief has committed a save. `can_catch_up` says that a worker that restarts
+  // before the team next meets can go on from that save, with the tables as they are.
+  virtual void AwaitCommit(bool /*can_catch_up*/) {}
 
   // Writes the tables to new files of this generation: deltas if those are asked for and can be
   // had, or else whole. Only the chief's arguments count, and its `file` does not.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <cmath>
 #include <filesystem>
 
 #include "base/error.h"
@@ -227,6 +228,12 @@ bool RunOptions::is_in_place() const {
          (init_from == out || std::filesystem::equivalent(init_from, out, absent));
 }
 
+// A slow pipe might never get to the step of its next checkpoint.
+double RunOptions::CheckpointSeconds(bool from_pipe) const {
+  constexpr double kUsual = 600;
+  return checkpoint_seconds.value_or(checkpoint_every && !from_pipe ? HUGE_VAL : kUsual);
+}
+
 OptionList RunOptions::CheckpointList() {
   return {
       {"checkpoint-every", &checkpoint_every, "STEPS", "Save this often. Default: by the clock", 1},
@@ -235,9 +242,12 @@ OptionList RunOptions::CheckpointList() {
       {"deltas", &deltas, "N",
        "Let up to N checkpoints in a row hold only the rows that changed. Default: 16", 0, 1000},
       {"keep-checkpoints", &keep_checkpoints, "N",
-       "Keep the last N. Default: 1, or as many as --out has", 1, 1000},
+       "Keep the last N models and checkpoints, in later runs too. Default: 2 in place, else 1", 1,
+       1000},
       {"resume", &resume, "", "Go on from the checkpoint in --out, if there is one"},
-      {"overwrite", &overwrite, "", "Replace the model in --out"},
+      {"overwrite", &overwrite, "", "Replace the model in --out, once this run has finished"},
+      {"accept-worse", &accept_worse, "",
+       "Update a model in place although --valid got worse, or all the labels are alike"},
       {"init-from", &init_from, "DIR",
        "Start from this model's columns, weights and optimizer state. It may be --out"}};
 }

@@ -100,6 +100,7 @@ struct RunOptions {
   std::optional<int64_t> keep_checkpoints;
   bool resume = false;
   bool overwrite = false;
+  bool accept_worse = false;
   std::string init_from;
   // Not a flag. If it is not 0, a checkpoint that a run with the same number left is resumed as if
   // by --resume: that is how a cluster recovers.
@@ -113,6 +114,8 @@ struct RunOptions {
 
   // Whether --init-from is --out, so that the run adds to the model there.
   bool is_in_place() const;
+  // Between checkpoints by the clock. Infinite if there are none.
+  double CheckpointSeconds(bool from_pipe) const;
 
  protected:
   OptionList CheckpointList();

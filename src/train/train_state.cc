@@ -2,11 +2,17 @@
 
 #include <nlohmann/json.hpp>
 
+#include <array>
+#include <string_view>
+
 #include "base/error.h"
+#include "data/task.h"
 #include "store/snapshot.h"
 
 namespace rowmill {
 namespace {
+
+constexpr std::array<std::string_view, 3> kPhaseNames = {"search", "refit", "held_out"};
 
 // Calls visit(name, member) for the members that are plain values.
 template <class State, class Visit>
@@ -18,7 +24,9 @@ void ForEachPlainMember(State& s, const Visit& visit) {
   visit("batch", s.batch);
   visit("pass_ended", s.pass_ended);
   visit("best_epoch", s.best_epoch);
-  visit("refitting", s.refitting);
+  visit("records_before_pause", s.records_before_pause);
+  visit("concluded", s.concluded);
+  visit("first_loss", s.first_loss);
   visit("steps", s.steps);
   visit("examples", s.examples);
   visit("skipped", s.skipped);
@@ -66,6 +74,12 @@ std::vector<Point> LossCurve::Points() const {
 Json TrainState::ToJson() const {
   Json json;
   ForEachPlainMember(*this, [&](const char* name, const auto& member) { json[name] = member; });
+  json["phase"] = kPhaseNames[static_cast<size_t>(phase)];
+  if (labels.lowest <= labels.highest) {
+    json["labels"] = {{"lowest", labels.lowest},
+                      {"highest", labels.highest},
+                      {"chance_loss", labels.chance_loss}};
+  }
   json["job"] = ToHex(job);
   json["fingerprint"] = ToHex(fingerprint);
   json["records_hash"] = ToHex(furthest.hash);
@@ -85,6 +99,13 @@ Json TrainState::ToJson() const {
 TrainState TrainState::FromJson(const Json& json) try {
   TrainState state;
   ForEachPlainMember(state, [&](const char* name, auto& member) { json.at(name).get_to(member); });
+  state.phase = Named<Phase>(kPhaseNames, json.at("phase").get<std::string>(), "phase");
+  if (json.contains("labels")) {
+    const Json& labels = json["labels"];
+    state.labels = {.lowest = labels.at("lowest"),
+                    .highest = labels.at("highest"),
+                    .chance_loss = labels.at("chance_loss")};
+  }
   state.job = FromHex(json.at("job"));
   state.fingerprint = FromHex(json.at("fingerprint"));
   state.furthest.hash = FromHex(json.at("records_hash"));

@@ -8,6 +8,7 @@
 #include "base/json_fwd.h"
 #include "data/record.h"
 #include "model/metrics.h"
+#include "train/label_stats.h"
 
 namespace rowmill {
 
@@ -47,6 +48,15 @@ struct TimeSpent {
 
 // All that a checkpoint needs beside the weights.
 struct TrainState {
+  enum class Phase {
+    kSearch,  // All the epochs, or those among which the best is sought.
+    // The last two learn the examples that were held out to judge the search. Small input is
+    // trained on again from the start, for best_epoch epochs. Large input gets one pass over those
+    // examples.
+    kRefit,
+    kHeldOut,
+  };
+
   // Guards against resuming on other input.
   uint64_t fingerprint = 0;
   InputMark furthest;
@@ -59,15 +69,20 @@ struct TrainState {
   uint64_t epoch = 0;
   uint64_t batch = 0;
   bool pass_ended = false;
+  // In a pipe, `batch` counts from its last pause, before which there were so many records.
+  uint64_t records_before_pause = 0;
   // The epoch with the best judged loss, counted from 1.
   uint64_t best_epoch = 0;
-  // Whether training has begun again, with the held-out rows included, for best_epoch epochs.
-  bool refitting = false;
+  Phase phase = Phase::kSearch;
+  // Whether the last step has been taken, and whether the model was then accepted.
+  bool concluded = false;
   bool finished = false;
 
   uint64_t steps = 0;
   uint64_t examples = 0;
   uint64_t skipped = 0;  // In a pass, at most.
+  LabelStats labels;
+  double first_loss = 0;  // The mean of the first step.
   // Of the pass under way.
   double pass_loss = 0;
   uint64_t pass_skipped = 0;

@@ -10,9 +10,11 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "base/math.h"
 #include "base/text.h"
+#include "train/acceptance.h"
 #include "train/checkpointer.h"
-#include "train/idle_timer.h"
+#include "train/model_size.h"
 #include "train/monitor.h"
 #include "train/workload.h"
 
@@ -31,6 +33,8 @@ void CountOccurrences(const Batch& batch, const Architecture& model, std::vector
   }
 }
 
+using Phase = TrainState::Phase;
+
 class Trainer {
  public:
   Trainer(Workload& workload, ModelDirectory& out, Team& team, ThreadPool& pool)
@@ -43,38 +47,41 @@ class Trainer {
         team_(team),
         pool_(pool),
         stopping_(workload.StoppingFacts()),
+        acceptance_(plan_, stopping_.has_validation(), options_.accept_worse),
         storage_(StorageOptions(options_.storage).Complete()),
-        checkpointer_(out, team, options_,
-                      plan_.resumed || options_.is_in_place() ? manifest_.snapshot : Snapshot(),
-                      [this] { AfterCommit(); }),
+        pipe_(workload.pipe()),
+        checkpointer_(out, team, options_, manifest_.run,
+                      [this](bool is_in_use) { AfterCommit(is_in_use); }),
         step_(manifest_.snapshot.step) {
     state_.job = options_.job;
     result_.resumed_from_step = plan_.resumed ? step_ : 0;
     result_.judged_on = stopping_.has_validation() ? "validation" : "held-out";
-    result_.report_path = JoinPath(out_.path(), "report.html");
-    if (team.is_chief()) monitor_.emplace(out);
+    if (team.is_chief()) monitor_.emplace(out, manifest_.run.number);
+    result_.report_path = ReportPath(out);
   }
 
   TrainResult Run(double started_at) {
     const bool was_finished = state_.finished;
     const uint64_t steps_at_start = state_.steps;
     Announce();
-    Open(plan_.saved);
-    if (!was_finished) state_.time.starting += Now() - started_at;
+    Start();
+    if (!was_finished) state_.time.starting += Now() - started_at - baseline_seconds_;
     try {
-      while (!state_.finished) {
+      while (!state_.concluded) {
         TrainOnePass();
-        Conclude(JudgePass());
+        state_.phase == Phase::kHeldOut ? EndHeldOutPass() : Follow(JudgePass());
       }
+      if (!was_finished) Finish();
     } catch (const Interrupted&) {
       if (state_.steps == steps_at_start) throw;
+      const InterruptsDeferred stopping;
       Checkpoint();
-      if (reached_limit_ != 0) {
-        throw Interrupted("{}. Step {} is saved in {}; add --resume to go on",
-                          MemoryGuard::Advice(reached_limit_), step_, out_.path());
-      }
-      throw Interrupted("interrupted. Step {} is saved in {}; add --resume to go on", step_,
-                        out_.path());
+      throw Interrupted("{}. Step {} is saved in {}; {} to go on",
+                        reached_limit_ != 0 ? MemoryGuard::Advice(reached_limit_) : "interrupted",
+                        step_, out_.path(),
+                        pipe_ != nullptr     ? "give that as --init-from"
+                        : options_.overwrite ? "give --resume in place of --overwrite"
+                                             : "add --resume");
     } catch (const InputError&) {
       checkpointer_.CommitPending();  // A bad line does not spoil the checkpoint before it.
       throw;
@@ -104,6 +111,10 @@ class Trainer {
     if (state_.finished) return log::Info("{}: training has already finished", out_.path());
     for (const std::string& line : plan_.description) log::Info("{}", line);
     for (const std::string& warning : plan_.warnings) log::Warning("{}", warning);
+    const auto batch = static_cast<uint64_t>(options_.steps.batch.value());
+    const uint64_t examples =
+        DivideUp(std::min(batch, state_.records.value_or(batch)), std::min(team_.size(), lanes()));
+    DenseSize::Of(manifest_, examples, options_.job == 0).Announce();
     log::Info("{} {}: batch {}, {} thread{}",
               plan_.resumed ? fmt::format("resuming at step {} of", step_) : "training",
               manifest_.options.value("model", ""), options_.steps.batch.value(), pool_.size(),
@@ -117,6 +128,36 @@ class Trainer {
   }
 
   uint32_t lanes() const { return static_cast<uint32_t>(options_.steps.lanes.value()); }
+
+  void Start() {
+    // What has been read from a pipe cannot be read again, so it is learnt before stopping.
+    std::optional<InterruptsDeferred> until_the_pipe_stops;
+    if (pipe_ != nullptr) until_the_pipe_stops.emplace();
+    const auto measure_baseline = [&] {
+      const ScopedTimer timer(baseline_seconds_);
+      acceptance_.set_baseline(Validate());
+    };
+    if (acceptance_.compares() && manifest_.snapshot.Digest() != manifest_.run.parent) {
+      Open(plan_.predecessor);
+      measure_baseline();
+    }
+    Open(plan_.saved);
+    if (plan_.resumed || manifest_.run.in_place) checkpointer_.StartFrom(manifest_.snapshot);
+    if (acceptance_.compares() && !acceptance_.has_baseline()) measure_baseline();
+    // The refit starts from these weights, whatever becomes of the folder that they came from.
+    if (stopping_.refits() && plan_.saved && !plan_.resumed && !manifest_.run.in_place)
+      manifest_.best = Save(Checkpointer::kCheckpoint);
+  }
+
+  // For tables in the run's own folder.
+  void GoBackTo(const SavedTables& saved) {
+    checkpointer_.CommitPending();
+    Open(saved);
+    checkpointer_.StartFrom(saved.snapshot);
+    step_ = saved.snapshot.step;
+  }
+
+  SavedTables Best() const { return {out_.path(), manifest_.tables, manifest_.best.value()}; }
 
   // With nothing saved, the tables start afresh, but for any pretrained vectors.
   void Open(std::optional<SavedTables> from) {
@@ -132,22 +173,36 @@ class Trainer {
 
   void TrainOnePass() {
     if (state_.pass_ended) return;
-    const PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
-                           .lanes = lanes(),
-                           .own_lanes = LanesOf(team_.rank(), team_.size(), lanes()),
-                           .shuffle_epoch = state_.epoch,
-                           .seed = static_cast<uint64_t>(options_.steps.seed.value()),
-                           .hold_out = stopping_.HoldsOut(state_),
-                           .first_batch = state_.batch};
-    workload_.MakePass(pass, [&](Source& source) { TrainOn(source); });
+    do {
+      const PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
+                             .lanes = lanes(),
+                             .own_lanes = LanesOf(team_.rank(), team_.size(), lanes()),
+                             .shuffle_epoch = state_.epoch,
+                             .seed = static_cast<uint64_t>(options_.steps.seed.value()),
+                             .portion = stopping_.PortionOf(state_),
+                             .first_batch = state_.batch};
+      workload_.MakePass(pass, [&](Source& source) { TrainOn(source); });
+    } while (SaveAtPause());
+  }
+
+  bool is_paused() const { return pipe_ != nullptr && pipe_->is_paused(); }
+
+  // False if the source has ended because the input has.
+  bool SaveAtPause() {
+    if (!is_paused()) return false;
+    state_.records_before_pause = state_.furthest.records;
+    state_.batch = 0;
+    if (pipe_->is_stopped()) throw Interrupted("interrupted");
+    if (step_ != manifest_.snapshot.step) SaveAndGoOn();
+    pipe_->CheckpointSaved();
+    pipe_->Continue();
+    return true;
   }
 
   void TrainOn(Source& source) {
-    std::optional<IdleTimer> idle;
-    if (workload_.ReadsAPipe()) idle.emplace([this] { WhileIdle(); });
     const auto next_batch = [&] {
       const ScopedTimer timer(state_.time.reading);
-      return idle ? idle->During([&] { return source.Next(); }) : source.Next();
+      return source.Next();
     };
     const Batch* batch = next_batch();
     if (batch != nullptr) Exchange(nullptr, batch);
@@ -188,16 +243,14 @@ class Trainer {
       reached_limit_ = team_.status().reached_limit;
       throw Interrupted("interrupted");
     }
-    const ScopedTimer timer(state_.time.saving);
     checkpointer_.Poll();
-    if (tally.checkpoint != 0 || checkpointer_.IsDueAfter(step_) || (sweeps && is_async))
-      CheckpointInBackground();
-  }
-
-  void WhileIdle() {
-    checkpointer_.Poll();
-    if (checkpointer_.IsDueByTheClock() && step_ != manifest_.snapshot.step)
-      CheckpointInBackground();
+    // A resumed run could not find a place within a window that a pause has cut short.
+    if (is_paused()) return;
+    if (tally.checkpoint != 0 || checkpointer_.IsDueAfter(step_) || (sweeps && is_async)) {
+      SaveAndGoOn();
+      // Validating a pipe's checkpoint has pulled other rows.
+      if (pipe_ != nullptr && acceptance_.compares() && next != nullptr) Exchange(nullptr, next);
+    }
   }
 
   void Sweep() {
@@ -223,11 +276,20 @@ class Trainer {
     if (counts) CountOccurrences(batch, manifest_.architecture, counted_);
     const bool checkpoint_due =
         checkpointer_.IsDueByTheClock() || (team_.is_async() && team_.is_chief() && IsOverBudget());
-    return {step_ + 1,
-            counts ? counted_ : batch.tables,
-            gradients_,
-            {batch.examples, batch.skipped.size(), loss, InterruptRequested(), checkpoint_due},
-            counts && team_.is_chief() && state_.epoch != 0 && state_.batch == 0};
+    // An interrupted pipe ends by itself, once all that was read from it has been learnt.
+    const Tally tally{.examples = batch.examples,
+                      .skipped = batch.skipped.size(),
+                      .loss = loss,
+                      .labels = workload_.LabelsOf(batch),
+                      .stop = pipe_ == nullptr && InterruptRequested(),
+                      .checkpoint = checkpoint_due};
+    const bool repeats_data =
+        state_.epoch != 0 && state_.batch == 0 && state_.phase != Phase::kHeldOut;
+    return {.step = step_ + 1,
+            .keys = counts ? counted_ : batch.tables,
+            .gradients = gradients_,
+            .tally = tally,
+            .forgets_counts = counts && team_.is_chief() && repeats_data};
   }
 
   Tally Exchange(const Push* push, const Batch* next) {
@@ -239,7 +301,10 @@ class Trainer {
 
   void Count(const Tally& tally) {
     if (tally.examples + tally.skipped == 0) return;
+    if (state_.examples == 0 && tally.examples != 0)
+      state_.first_loss = tally.loss / static_cast<double>(tally.examples);
     state_.examples += tally.examples;
+    state_.labels += tally.labels;
     state_.pass_loss += tally.loss;
     state_.pass_skipped += tally.skipped;
     state_.curve.Add(tally.examples, tally.loss);
@@ -265,9 +330,17 @@ class Trainer {
     return evaluate();
   }
 
-  Stopping::Verdict JudgePass() {
+  Metrics Validate() {
+    return Timed([&] { return workload_.Judge(); }).metrics;
+  }
+
+  void SettlePass() {
     Count(team_.Settle());
     if (team_.is_async() && storage_.eviction.max_rows != 0) Sweep();
+  }
+
+  Stopping::Verdict JudgePass() {
+    SettlePass();
     ValidateProgressively();
     const uint64_t examples =
         state_.examples - (state_.history.empty() ? 0 : state_.history.back().examples);
@@ -275,11 +348,17 @@ class Trainer {
       throw InputError("{}: there are no examples to train on", workload_.InputName());
     std::optional<Metrics> judged;
     uint64_t skipped = state_.pass_skipped;
-    if (stopping_.has_validation() || stopping_.HoldsOut(state_)) {
+    LabelStats labels = state_.labels;
+    uint64_t labelled = examples;
+    if (stopping_.has_validation() || stopping_.PortionOf(state_) == Portion::kNotHeldOut) {
       const Evaluation evaluation = Timed([&] { return workload_.Judge(); });
       judged = evaluation.metrics;
       skipped += evaluation.skipped;
+      labels += evaluation.labels;  // Those of held-out examples are part of the input.
+      labelled += stopping_.has_validation() ? 0 : judged->examples;
     }
+    if (state_.history.empty())
+      acceptance_.RequireVariedLabels(labels, labelled, workload_.InputName());
 
     state_.history.push_back({state_.examples, state_.pass_loss / static_cast<double>(examples)});
     if (judged) {
@@ -298,7 +377,7 @@ class Trainer {
     return verdict;
   }
 
-  void Conclude(Stopping::Verdict verdict) {
+  void Follow(Stopping::Verdict verdict) {
     using enum Stopping::Verdict;
     switch (verdict) {
       case kContinue:
@@ -309,19 +388,46 @@ class Trainer {
         manifest_.best = Save(Checkpointer::kModel);
         return Commit(*manifest_.best);
       case kKeepLast:
-        return Finish(Save(Checkpointer::kModel));
+        return EndSearch();
       case kKeepBest:
         if (monitor_) log::Info("keeping epoch {}", state_.best_epoch);
-        if (workload_.HasTest() || workload_.HasEmbeddings())
-          Open(SavedTables{out_.path(), manifest_.tables, manifest_.best.value()});
-        return Finish(manifest_.best.value());
+        if (stopping_.ends_with_held_out() || acceptance_.compares() || workload_.HasTest() ||
+            workload_.HasEmbeddings()) {
+          GoBackTo(Best());
+        }
+        if (!stopping_.ends_with_held_out()) final_weights_ = manifest_.best;
+        return EndSearch();
       case kRefit:
-        if (monitor_)
-          log::Info("epoch {} was best; training that long again, on all rows", state_.best_epoch);
-        state_.refitting = true;
-        state_.epoch = step_ = 0;
-        return Open(std::nullopt);
+        return Refit();
     }
+  }
+
+  void EndSearch() {
+    manifest_.best.reset();
+    state_.concluded = !stopping_.ends_with_held_out();
+    if (state_.concluded) return;
+    if (monitor_) log::Info("learning from the held-out rows");
+    state_.phase = Phase::kHeldOut;
+  }
+
+  void EndHeldOutPass() {
+    SettlePass();
+    state_.concluded = true;
+  }
+
+  void Refit() {
+    if (monitor_)
+      log::Info("epoch {} was best; training that long again, on all rows", state_.best_epoch);
+    if (plan_.first_step() != 0) {
+      GoBackTo(manifest_.run.in_place ? plan_.predecessor.value() : Best());
+    } else {
+      checkpointer_.CommitPending();
+      Open(std::nullopt);
+      step_ = 0;
+    }
+    manifest_.best.reset();
+    state_.phase = Phase::kRefit;
+    state_.epoch = 0;
   }
 
   Snapshot Save(Checkpointer::Kind kind) {
@@ -338,24 +444,39 @@ class Trainer {
 
   void Commit(const Snapshot& snapshot) {
     const ScopedTimer timer(state_.time.saving);
-    checkpointer_.Commit(ManifestOf(snapshot), !state_.finished);
+    // A worker that restarts measures the baseline first, which it cannot do alone.
+    checkpointer_.Commit(ManifestOf(snapshot), !state_.finished && !acceptance_.compares());
   }
 
-  void AfterCommit() {
+  void AfterCommit(bool is_in_use) {
     // What described an earlier model is out of date from here on.
-    out_.files().Remove(result_.report_path);
-    if (!plan_.resumed) monitor_.value().events().RemoveOthers();
+    if (is_in_use) {
+      out_.files().Remove(result_.report_path);
+      monitor_.value().events().RemoveOtherRuns();
+    }
     monitor_.value().events().Flush();
   }
 
   void Checkpoint() {
     Count(team_.Settle());
-    Commit(Save(Checkpointer::kCheckpoint));
+    const Snapshot snapshot = Save(Checkpointer::kCheckpoint);
+    if (pipe_ == nullptr) return Commit(snapshot);
+    // A pipe's checkpoint goes into use, so it must be as acceptable as a finished model.
+    const InterruptsDeferred until_the_pipe_stops;
+    pipe_->CheckpointSaved();
+    const auto objection = acceptance_.ObjectionSoFar([&] { return Validate(); });
+    if (!objection) return Commit(snapshot);
+    log::Warning("step {} is not put in use: {}", step_, *objection);
+    checkpointer_.Withhold(ManifestOf(snapshot));
   }
 
-  void CheckpointInBackground() {
-    Count(team_.Settle());
-    checkpointer_.CommitSoon(ManifestOf(checkpointer_.Save(step_, Checkpointer::kCheckpoint)));
+  // The commit waits for a later step if it can. A pipe may not bring one.
+  void SaveAndGoOn() {
+    if (team_.is_async() || pipe_ != nullptr) {
+      Checkpoint();
+    } else {
+      checkpointer_.CommitSoon(ManifestOf(Save(Checkpointer::kCheckpoint)));
+    }
     if (Now() < validated_at_ + 1 || !ValidateProgressively()) return;
     log::Info("checkpoint at step {}: progressive {}", step_,
               result_.progressive.value().Describe());
@@ -370,19 +491,30 @@ class Trainer {
     return result_.progressive.has_value();
   }
 
-  void Finish(
-      Snapshot snapshot) {  // NOLINT(performance-unnecessary-value-param): it may be `best`.
+  // Puts the model in use, or throws if it must not be.
+  void Finish() {
+    acceptance_.RequireNoDivergence();
+    const auto objection =
+        acceptance_.Deterioration([&] { return result_.judged ? *result_.judged : Validate(); });
+    const Snapshot snapshot = final_weights_ ? *final_weights_ : Save(Checkpointer::kModel);
+    if (objection) {
+      checkpointer_.Withhold(ManifestOf(snapshot));
+      throw Error(
+          "{}: {}. The model in use is unchanged. To replace it all the same, add --resume "
+          "--accept-worse",
+          out_.path(), *objection);
+    }
     if (workload_.HasEmbeddings())
       manifest_.embeddings = Timed([&] { return workload_.SaveEmbeddings(out_); });
     state_.finished = true;
-    manifest_.best.reset();
     Commit(snapshot);
   }
 
   void WriteReport(const ReportExtras& extras) {
     if (result_.test) monitor_->Scored(state_.steps, "test", *result_.test);
     monitor_->events().Flush();
-    out_.files().WriteAtomically(result_.report_path, RenderReport(result_, extras));
+    out_.files().WriteAtomically(result_.report_path, RenderReport(result_, extras),
+                                 IndexPathIn(out_.files(), out_.path()));
   }
 
   Workload& workload_;
@@ -394,12 +526,17 @@ class Trainer {
   Team& team_;
   ThreadPool& pool_;
   const Stopping stopping_;
+  Acceptance acceptance_;
   const Storage storage_;
+  PipePauses* const pipe_;  // Null unless the input is a pipe.
   Checkpointer checkpointer_;
 
   std::optional<Monitor> monitor_;
 
   uint64_t step_;  // Of the weights in the tables.
+  double baseline_seconds_ = 0;
+  // Set if the model is an earlier epoch's, which is saved already.
+  std::optional<Snapshot> final_weights_;
   uint64_t own_examples_ = 0;
   uint64_t reached_limit_ = 0;
   double validated_at_ = 0;
@@ -418,13 +555,14 @@ TrainResult RunLoop(const std::string& folder,
   const double started_at = Now();
   ModelDirectory out(files, folder);
   // A checkpoint must not change under the plan. A new folder is made only once the plan is sound.
-  const bool lock_first = out.HasModel();
+  const bool lock_first = out.HasModel() || out.Unfinished();
   if (team.is_chief() && lock_first) out.LockForWriting();
   const std::unique_ptr<Workload> workload = plan(out);
   if (team.is_chief() && !lock_first) {
     out.LockForWriting();
     if (out.HasModel()) throw InputError("{}: another run has just saved a model here", out.path());
   }
+  workload->plan().PlaceIn(out, workload->options());
   return Trainer(*workload, out, team, pool).Run(started_at);
 }
 

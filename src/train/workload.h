@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "data/pipe_pauses.h"
 #include "data/record_source.h"
 #include "train/report.h"
 #include "train/run_plan.h"
@@ -25,14 +26,16 @@ class Workload {
   virtual Stopping::Facts StoppingFacts() const = 0;
   virtual std::string InputName() const = 0;
 
-  // Calls `train` with the source of one pass.
+  // Calls `train` with the source of one pass, or of a pipe's records up to its next pause.
   virtual void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) = 0;
   // As Network::Train, for a batch from such a source.
   virtual double Train(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
                        std::vector<MatrixBuffer>& gradients) = 0;
+  // Of such a batch. A model without a label for each example has none.
+  virtual LabelStats LabelsOf(const Batch& /*batch*/) const { return {}; }
 
-  // Whether the source may keep the loop waiting for ever.
-  virtual bool ReadsAPipe() const { return false; }
+  // Null unless the input is a pipe.
+  virtual PipePauses* pipe() { return nullptr; }
   // For the chief alone: how its latest examples were predicted, just before each was learnt from.
   virtual std::optional<Metrics> Progressive() { return std::nullopt; }
 

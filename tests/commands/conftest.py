@@ -33,3 +33,9 @@ def real():
 @pytest.fixture
 def out(tmp_path) -> Path:
     return tmp_path / "model"
+
+
+@pytest.fixture
+def without_locks():
+    """A command prefix under which every flock succeeds, as on a second host of an NFS share."""
+    return ["strace", "-f", "--seccomp-bpf", "-qq", "-etrace=flock", "-einject=flock:retval=0"]

@@ -140,6 +140,20 @@ def write_table(path, count, seed=0):
     return path
 
 
+def write_clicks(path, count, seed=0, label=int):
+    """A quick log in which about a third are clicks. `label` may spell or spoil them."""
+    rng = np.random.default_rng(seed)
+    users, cities, prices = (rng.integers(high, size=count) for high in (60, 3, 200))
+    clicks = rng.random(count) < 1 / (1 + np.exp(2 - 2 * (users % 2) - cities / 4))
+    rows = zip(clicks.astype(int).tolist(), users.tolist(), cities.tolist(), prices.tolist())
+    names = ["Oslo", "Lima", "Pune"]
+    lines = [
+        f"{label(click)},u{user},{names[city]},{price}.5\n" for click, user, city, price in rows
+    ]
+    path.write_text("click,user,city,price\n" + "".join(lines))
+    return path
+
+
 def read_table(path):
     with path.open(newline="") as file:
         return list(csv.DictReader(file))

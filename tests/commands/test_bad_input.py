@@ -3,13 +3,14 @@
 import gzip
 import json
 import resource
+import shutil
 import signal
 import subprocess
 
 import numpy as np
 import pytest
 
-from support import SMALL, contents, predictions, refusal, result_of, rowmill, start, train
+from support import ROOT, SMALL, contents, predictions, refusal, result_of, rowmill, start, train
 
 
 def with_cell(clicks, path, line, column, text):
@@ -80,7 +81,7 @@ def test_damaged_gzip(clicks, tmp_path, out):
         ("y,a\n1,2\n", "--label"),
         ("\x7fELF\0\0\0", "not a text file"),
         ("label,a\nred,1\nred,2\n", "--positive"),
-        ("label,a\nred,1\nred,2\nblue,3\nblue,4\ngreen,5\n", ":6: column 'label'"),
+        ("label,a\nY,1\nY,2\nN,3\nN,4\ngreen,5\n", ":6: column 'label'"),
     ],
 )
 def test_unusable_files(text, cause, tmp_path, out):
@@ -187,13 +188,10 @@ def test_a_silent_pipe_can_be_interrupted(out):
 def test_a_model_is_not_saved_over_saved_tables(table, tmp_path, out):
     train(table, out, "--model", "lr", "--epochs", 1)
     folder = tmp_path / "tables"
-    folder.mkdir()
-    names = ["tables.json", "weights-000001-000.safetensors"]
-    for name in names:
-        (folder / name).write_text("{}")
+    before = contents(shutil.copytree(ROOT / "tests/stored/format-1/table", folder))
     assert "saved tables" in refusal("train", "--data", table, "--out", folder)
     assert "saved tables" in refusal("export", out, "--to", "serving", "--out", folder)
-    assert sorted(path.name for path in folder.iterdir()) == names
+    assert contents(folder) == before
 
 
 def test_npy_is_not_exported_to_standard_output(table, tmp_path, out):
@@ -227,3 +225,28 @@ def test_a_slip_on_the_command_line_gets_advice(line, advice, tmp_path):
 def test_help_takes_a_command():
     assert rowmill("help", "graph", "train").stdout == rowmill("graph", "train", "--help").stdout
     assert rowmill("help").stdout == rowmill("--help").stdout
+
+
+def write_wide(path, columns):
+    rows = [["label", *(f"c{c}" for c in range(columns))]]
+    rows += [[str(r % 2), *(f"v{(r * c) % 3}" for c in range(columns))] for r in range(16)]
+    path.write_text("".join(",".join(row) + "\n" for row in rows))
+    return path
+
+
+def test_the_size_of_the_dense_layers_is_said_first(tmp_path, out):
+    data = write_wide(tmp_path / "wide.csv", 30)
+    done = rowmill("train", "--data", data, "--out", out, "--model", "dcn", "--epochs", 1)
+    # Two cross layers on 480 inputs, three of 400 in the tower, and the output, each with its bias.
+    weights = 2 * 481 * 480 + 481 * 400 + 2 * 401 * 400 + 881
+    assert f"{weights:,} weights: {12 * weights / 2**20:.1f} MiB on disk" in done.stderr
+
+
+@pytest.mark.parametrize(("model", "columns"), [("dcn", 700), ("deepfm", 20_000)])
+def test_dense_layers_that_cannot_fit_are_refused_first(model, columns, tmp_path, out):
+    def limit_memory():
+        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
+
+    data = write_wide(tmp_path / "wide.csv", columns)
+    line = ["train", "--data", data, "--out", out, "--model", model, "--threads", 1]
+    assert "but this process may use 2.0 GiB" in refusal(*line, preexec_fn=limit_memory)

@@ -87,9 +87,7 @@ def test_the_same_line_can_be_run_again_and_on_the_next_day(tmp_path, out):
 def test_the_last_checkpoints_are_kept_and_open(tmp_path, out):
     days = [add(later_day(tmp_path, 0), out, "--keep-checkpoints", 3, "--deltas", 2)]
     days += [add(later_day(tmp_path, number), out, "--deltas", 2) for number in range(1, 4)]
-    # The first day had only one before it to keep, and later days keep as many as there are.
-    assert len(list(out.glob("checkpoint-*"))) == 1
-    days.append(add(later_day(tmp_path, 4), out, "--keep-checkpoints", 3))
+    days.append(add(later_day(tmp_path, 4), out))
     kept = sorted(out.glob("checkpoint-*"))
     assert [result_of("inspect", path)["digest"] for path in kept] == [
         day["digest"] for day in days[-3:-1]

@@ -24,7 +24,7 @@ class Trial {
 
   void Sample(LaneRange own, uint32_t lanes) {
     maker_.MakeStep({.batch = 11, .lanes = lanes, .own_lanes = own, .shuffle_epoch = 0},
-                    Census(*graph_, ExamplesOf(model_, false)), 0, batch);
+                    Census(*graph_, ExamplesOf(model_, Portion::kAll)), 0, batch);
     FillWeights();
   }
   double Train() { return network_.Train(batch, weights, 1, gradients); }

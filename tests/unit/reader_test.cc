@@ -126,8 +126,11 @@ TEST_F(ReaderTest, EachRecordIsInOneLaneOrHeldOut) {
   };
 
   StoredRecords held_out;
-  PassOptions options{
-      .batch = 1000, .lanes = 8, .shuffle_epoch = 0, .hold_out = true, .held_out = &held_out};
+  PassOptions options{.batch = 1000,
+                      .lanes = 8,
+                      .shuffle_epoch = 0,
+                      .portion = Portion::kNotHeldOut,
+                      .held_out = &held_out};
   const std::vector<Key> all = ids_of(options, 1);
   options.held_out = nullptr;
   EXPECT_EQ(std::set(all.begin(), all.end()).size(), all.size());

@@ -5,6 +5,7 @@
 #include "store/rewrite.h"
 #include "store/shard_writer.h"
 #include "support.h"
+#include "train/acceptance.h"
 #include "train/doctor.h"
 #include "train/event_log.h"
 #include "train/solo_team.h"
@@ -140,6 +141,53 @@ TEST_F(TrainTest, DeltasAndTheirCompactionSurviveEveryFailure) {
   ExpectEveryFailureIsSurvived(7);
 }
 
+TEST_F(TrainTest, AnUpdateLeavesTheOldModelOrTheNewAfterEveryFailure) {
+  options_.optimizers.lr = 0.1;
+  const std::string old_digest = Run("old", LocalFileSystem()).manifest.snapshot.Digest();
+  options_.resume = true;
+  options_.checkpoint_every = 20;
+  options_.steps.seed = 1;
+  options_.data.push_back(folder_.Write("more.csv", "label,user,x\n1,new,0\n"));
+  const auto update = [&](const std::string& out, FileSystem& files) {
+    options_.init_from = folder_.path() + "/" + out;
+    if (!std::filesystem::exists(options_.init_from))
+      std::filesystem::copy(folder_.path() + "/old", options_.init_from);
+    return Run(out, files).manifest.snapshot.Digest();
+  };
+  const std::string new_digest = update("whole", LocalFileSystem());
+  for (int allowed = 0;; ++allowed) {
+    const std::string out = std::to_string(allowed);
+    FailingFiles files(allowed, allowed % 2 == 0);
+    try {
+      update(out, files);
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), testing::HasSubstr("No space"));
+    }
+    if (!files.failed()) break;
+    ModelDirectory directory(LocalFileSystem(), options_.out);
+    const Manifest left = directory.Open([&](const Manifest& m) { directory.Verify(m); });
+    ASSERT_THAT(left.snapshot.Digest(), testing::AnyOf(old_digest, new_digest)) << allowed;
+    ASSERT_EQ(update(out, LocalFileSystem()), new_digest) << allowed;
+    ASSERT_EQ(directory.RollBack({}).snapshot.Digest(), old_digest) << allowed;
+  }
+}
+
+TEST_F(TrainTest, TheRefitOfAnotherModelResumesExactly) {
+  options_.optimizers.lr = 0.1;
+  Run("source", LocalFileSystem());
+  options_.init_from = options_.out;
+  ExpectEveryFailureIsSurvived(5);
+}
+
+TEST_F(TrainTest, ThePassOverHeldOutExamplesResumesExactly) {
+  std::string text = "label,user\n";
+  for (int i = 0; i < 132'000; ++i) text += fmt::format("{},u{}\n", i % 7 % 2, i % 50);
+  options_.data = {folder_.Write("large.csv", text)};
+  options_.model = {"lr"};
+  options_.steps.batch = 2000;
+  ExpectEveryFailureIsSurvived(19);
+}
+
 TEST_F(TrainTest, AFailedCompactionLeavesTheModelWhole) {
   options_.steps.epochs = "1";
   options_.model = {"fm", 64};
@@ -204,6 +252,24 @@ TEST(StoppingTest, LargeInputStopsAtTheFirstEpochThatGainsNothing) {
   EXPECT_THAT(verdicts,
               testing::ElementsAre(kSaveBestAndContinue, kSaveBestAndContinue, kKeepBest));
   EXPECT_EQ(state.best_epoch, 2);
+}
+
+TEST(AcceptanceTest, WorseTakesTwoPercentAndThreeStandardErrors) {
+  // The changes are `rise` plus and minus `noise`, so their standard error is noise / 10.
+  const auto is_worse = [](float rise, float noise) {
+    Metrics before{.loss = 1, .losses = std::vector(102, 1.0F)};
+    for (size_t i = 0; i < before.losses.size(); ++i) before.losses[i] += i < 51 ? 0.9F : -0.9F;
+    Metrics after = before;
+    after.loss += rise;
+    for (size_t i = 0; i < after.losses.size(); ++i)
+      after.losses[i] += rise + (i % 2 == 0 ? noise : -noise);
+    return IsClearlyWorse(before, after);
+  };
+  EXPECT_FALSE(is_worse(0.019F, 0));
+  EXPECT_TRUE(is_worse(0.021F, 0));
+  EXPECT_TRUE(is_worse(0.1F, 0.32F));
+  EXPECT_FALSE(is_worse(0.1F, 0.35F));
+  EXPECT_FALSE(is_worse(-0.5F, 0));
 }
 
 TEST(EventLogTest, MatchesTheReferenceRecord) {

@@ -42,9 +42,10 @@ Buffer<Key> Sources(std::span<const Edge> edges) {
 
 }  // namespace
 
-Population ExamplesOf(const GraphModel& model, bool hold_out) {
-  if (model.is_supervised())
-    return hold_out ? Population::Of({Part::kTrain}) : Population::Of({Part::kTrain, Part::kSpare});
+Population ExamplesOf(const GraphModel& model, Portion portion) {
+  if (portion == Portion::kNotHeldOut) return Population::Of({Part::kTrain});
+  if (portion == Portion::kHeldOut) return Population::Of({Part::kSpare});
+  if (model.is_supervised()) return Population::Of({Part::kTrain, Part::kSpare});
   return {model.family == Family::kLine || model.family == Family::kTriples ? Population::kEdges
                                                                             : Population::kNodes};
 }

@@ -16,7 +16,7 @@ namespace rowmill {
 
 // What an epoch goes through once: labelled nodes for a classifier, edges for LINE and for triples,
 // and all nodes, as the starts of walks, for the others.
-Population ExamplesOf(const GraphModel& model, bool hold_out);
+Population ExamplesOf(const GraphModel& model, Portion portion);
 
 // Samples a graph model's batches. A lane's contents depend on the seed, the epoch, the step and
 // the lane's number, and not on where the graph is. One thread at a time.

@@ -181,9 +181,11 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, FileSystem& fi
   options.Check();
   const ModelDirectory out(files, options.out);
   BuildOptions build{.standardise = true};
-  if (const bool resumes = Resumes(options, out); resumes || !options.init_from.empty()) {
+  if (const std::optional<Manifest> checkpoint = FindCheckpoint(options, out);
+      checkpoint || !options.init_from.empty()) {
     const Manifest manifest =
-        ReadManifestOfKind(ModelDirectory(files, resumes ? options.out : options.init_from), true);
+        checkpoint ? *checkpoint : ModelDirectory(files, options.init_from).ReadManifest();
+    RequireKind(manifest, checkpoint ? options.out : options.init_from, true);
     FillUnset(options.Recorded(), manifest.options);
     const GraphModel& model = manifest.graph.value();
     build.trained = model.schema;
@@ -220,9 +222,10 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   GraphPlan plan;
   plan.options = std::move(options);
   GraphTrainOptions& own = plan.options;
-  const bool resumes = Resumes(own, out, graph.summary().content_hash);
+  const std::optional<Manifest> checkpoint = FindCheckpoint(own, out, graph.summary().content_hash);
+  const bool resumes = checkpoint.has_value();
   if (resumes) {
-    plan.Resume(out, true, own, own.Recorded());
+    plan.Resume(out, *checkpoint, true, own, own.Recorded());
     plan.RequireSameInput(graph.summary().content_hash, out.path());
   } else if (!own.init_from.empty()) {
     plan.StartFrom(ModelDirectory(out.files(), own.init_from), true, own, own.Structural(),
@@ -233,7 +236,7 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   Review(graph, plan);
 
   const GraphModel& model = plan.manifest.graph.value();
-  const uint64_t examples = Census(graph, ExamplesOf(model, false)).size();
+  const uint64_t examples = Census(graph, ExamplesOf(model, Portion::kAll)).size();
   if (!resumes) {
     if (examples < kFewExamples) plan.state.records = examples;
     ChooseDefaults(model, examples, own);

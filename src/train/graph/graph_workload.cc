@@ -50,12 +50,11 @@ class GraphWorkload final : public Workload {
     // patience.
     constexpr uint64_t kPatient = 32'768;
     return {plan_.epochs, model_.is_supervised() ? plan_.state.records : kPatient, true,
-            plan_.has_validation,
-            plan_.manifest.tables.front().optimizer.schedule.earlier_steps == 0};
+            plan_.has_validation, plan_.can_restart()};
   }
 
   void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) override {
-    const Census examples(graph_, ExamplesOf(model_, pass.hold_out));
+    const Census examples(graph_, ExamplesOf(model_, pass.portion));
     GraphSource source(maker_, examples, pass, waiting_pool_ ? *waiting_pool_ : pool_);
     train(source);
   }
