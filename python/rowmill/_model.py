@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 from rowmill import _arrow, _core, _job, _launch, _lookup
 from rowmill._ids import Floats
 from rowmill._options import Data, arguments, paths_of, publish
+from rowmill._saved_model import SavedModel, remove_with
 
 PROGRAM = [sys.executable, "-P", "-m", "rowmill"]
 
@@ -27,13 +27,22 @@ PROGRAM = [sys.executable, "-P", "-m", "rowmill"]
 class Model:
     """A trained model. `train` and `load` return one.
 
-    path: Its model directory, which the rowmill command reads too.
+    It stays the same model whatever later becomes of its folder, and can be pickled.
+
+    path: The folder that it came from, which the rowmill command reads too.
     result: What `rowmill train --json` prints, if it comes from `train`.
     """
 
     def __init__(self, path: str | os.PathLike[str], result: dict[str, Any] | None = None) -> None:
         self.path = Path(path).absolute()
         self.result = result
+        self._saved = SavedModel(self.path)
+        if result and result["digest"] != self._saved.digest:
+            raise _core.Error(f"{path}: another run has already replaced this model")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        files = {name: b"".join(self._saved.pieces(name)) for name in self._saved.names()}
+        return _unpickle, (files, self.result)
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
@@ -41,12 +50,12 @@ class Model:
     @cached_property
     def _predictor(self) -> _core.Predictor:
         """Loaded when it is first needed: a cluster's model may not fit in one worker."""
-        return _core.Predictor(str(self.path))
+        return self._saved.load()
 
     @property
     def digest(self) -> str:
         """A hash of every key and weight."""
-        return self.result["digest"] if self.result else self._predictor.digest
+        return self._saved.digest
 
     @property
     def classes(self) -> list[str]:
@@ -85,20 +94,30 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Copies the model to a new or empty folder."""
         target = Path(path).absolute()
-        if target == self.path:
+        if target == self.path and self._saved.is_current():
             return
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise _core.InputError(f"{path}: this exists already. Choose a new folder")
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".rowmill-", dir=target.parent) as scratch:
             copy = Path(scratch, "model")
-            shutil.copytree(self.path, copy, ignore=shutil.ignore_patterns("job.key"))
+            copy.mkdir()
+            self._saved.write_to(copy)
             copy.rename(target)
 
     def _score(self, run: Callable[[list[str]], Any], data: Data, options: dict[str, Any]) -> Any:
         frames: list[_core.Frame] = []
         paths = paths_of(data, partial(publish, frames, True))
         return run(arguments(options | {"data": paths}, _core.scoring_flags()))
+
+
+def _unpickle(files: dict[str, bytes], result: dict[str, Any] | None) -> Model:
+    folder = tempfile.mkdtemp(prefix="rowmill-")
+    for name, contents in files.items():
+        Path(folder, name).write_bytes(contents)
+    model = Model(folder, result)
+    remove_with(model, folder)
+    return model
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -139,22 +158,19 @@ def train(
         inputs = {"data": data, "valid": valid, "test": test}
         starts_tasks = options.keys() & {"workers", "servers"} or options.get("mode") == "async"
         if starts_tasks and not placed:
-            result = _run_tasks(inputs, options)
+            with _exit_on(signal.SIGTERM), _exit_on(signal.SIGHUP):
+                result = _run_tasks(inputs, options)
         else:
             result = _run_here(inputs, options, not placed and str(options.get("epochs")) == "1")
         model = Model(folder, json.loads(result))
-        weakref.finalize(model, _close_in, os.getpid(), stack.pop_all())
+        if temporary:
+            stack.pop_all()
+            remove_with(model, temporary)
     return model
 
 
-def _close_in(process: int, stack: contextlib.ExitStack) -> None:
-    """A forked child must leave its parent's folder alone."""
-    if os.getpid() == process:
-        stack.close()
-
-
 def run_task(options: Mapping[str, Any]) -> str:
-    with _exit_on_sigterm():
+    with _exit_on(signal.SIGTERM), _exit_on(signal.SIGHUP):
         result = _core.train(arguments(options, _core.training_flags()))
     if result is None:
         sys.exit(0)
@@ -202,14 +218,14 @@ def _run_tasks(inputs: dict[str, Data], options: dict[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
-    """Lets training save a checkpoint when a scheduler stops it, unless the script handles that."""
+def _exit_on(number: signal.Signals) -> Iterator[None]:
+    """Lets training save a checkpoint when it is told to stop, unless the script handles that."""
     is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+    if not is_main or signal.getsignal(number) != signal.SIG_DFL:
         yield
         return
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    signal.signal(number, lambda *_: sys.exit(1))
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(number, signal.SIG_DFL)

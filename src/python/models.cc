@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <mutex>
+#include <tuple>
 
 #include "cli/job.h"
 #include "cli/program.h"
@@ -13,6 +14,7 @@
 #include "python/bindings.h"
 #include "python/options.h"
 #include "train/packed_step.h"
+#include "train/report.h"
 #include "train/run_plan.h"
 #include "train/scorer.h"
 #include "train/solo_team.h"
@@ -149,6 +151,17 @@ class Predictor {
   Manifest manifest_;
 };
 
+// The model's digest, its manifest's text, and the paths of its other files.
+std::tuple<std::string, nb::bytes, Arguments> DescribeModel(const std::string& path) {
+  const ModelDirectory directory(LocalFileSystem(), path);
+  const Manifest manifest = directory.ReadManifest();
+  Arguments paths;
+  for (const ShardInfo& shard : manifest.Shards())
+    paths.push_back(JoinPath(directory.path(), shard.file));
+  if (!directory.is_kept_checkpoint()) paths.push_back(ReportPath(directory));
+  return {manifest.snapshot.Digest(), ToBytes(manifest.Serialise()), paths};
+}
+
 std::shared_ptr<Frame> PublishFrame(nb::handle capsule, bool keeps) {
   ArrowArrayStream& stream = StreamIn(capsule);
   std::shared_ptr<Frame> frame;
@@ -186,9 +199,9 @@ void BindModels(nb::module_& module) {
     return json;
   });
 
+  module.def("describe_model", DescribeModel);
   nb::class_<Predictor>(module, "Predictor")
       .def(nb::init<const std::string&>(), WithoutGil())
-      .def_prop_ro("digest", [](const Predictor& p) { return p.manifest().snapshot.Digest(); })
       .def_prop_ro("classes", [](const Predictor& p) { return p.manifest().schema.target.classes; })
       .def_prop_ro("architecture",
                    [](const Predictor& p) { return Dump(p.manifest().architecture.ToJson()); })

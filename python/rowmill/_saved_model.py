@@ -1,0 +1,88 @@
+"""The files of one model, held so that later runs in its folder cannot change them."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from rowmill import _core
+
+MANIFEST = "manifest.json"
+_PIECE = 1 << 24
+
+
+class SavedModel:
+    """A manifest, and open descriptors of the files that go with it.
+
+    Those files are never changed, only removed, and an open file outlives its name.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._descriptors: dict[str, int] = {}
+        weakref.finalize(self, _close, self._descriptors)
+        self._path = path
+        while not self._hold_files():
+            _close(self._descriptors)
+
+    def _hold_files(self) -> bool:
+        """False if a run has saved in the meantime. A missing shard is reported by `load`."""
+        self.digest, self._manifest, paths = _core.describe_model(str(self._path))
+        for path in map(Path, paths):
+            with contextlib.suppress(FileNotFoundError):
+                if path.name not in self._descriptors:
+                    self._descriptors[path.name] = os.open(path, os.O_RDONLY)
+        return self.is_current()
+
+    def is_current(self) -> bool:
+        """Whether the folder still has this model in the same place."""
+        try:
+            return _core.describe_model(str(self._path))[1] == self._manifest
+        except _core.InputError:
+            return False
+
+    def load(self) -> _core.Predictor:
+        if self.is_current():
+            try:
+                predictor = _core.Predictor(str(self._path))
+                if self.is_current():
+                    return predictor
+            except _core.InputError:
+                if self.is_current():
+                    raise
+        with tempfile.TemporaryDirectory(prefix="rowmill-") as folder:
+            self.write_to(Path(folder))
+            return _core.Predictor(folder)
+
+    def write_to(self, folder: Path) -> None:
+        for name in self.names():
+            with (folder / name).open("wb") as file:
+                file.writelines(self.pieces(name))
+
+    def names(self) -> list[str]:
+        return [*self._descriptors, MANIFEST]
+
+    def pieces(self, name: str) -> Iterator[bytes]:
+        if name == MANIFEST:
+            yield self._manifest
+            return
+        descriptor = self._descriptors[name]
+        for offset in range(0, os.fstat(descriptor).st_size, _PIECE):
+            yield os.pread(descriptor, _PIECE, offset)
+
+
+def _close(descriptors: dict[str, int]) -> None:
+    while descriptors:
+        os.close(descriptors.popitem()[1])
+
+
+def remove_with(owner: object, folder: str) -> None:
+    """Removes a temporary folder when `owner` goes."""
+    weakref.finalize(owner, _remove, os.getpid(), folder)
+
+
+def _remove(process: int, folder: str) -> None:
+    if os.getpid() == process:  # A forked child must leave its parent's folder alone.
+        shutil.rmtree(folder, ignore_errors=True)
