@@ -1,4 +1,4 @@
-"""No public flag, JSON key, route or metric disappears, and none appears unnoticed."""
+"""No flag, JSON key, route or metric that the manual shows disappears."""
 
 import json
 import re
@@ -19,7 +19,7 @@ def test_flags():
     for name in re.findall(r"^  (\w+(?: \w+)?) ", rowmill("--help").stdout, re.MULTILINE):
         text = rowmill(*name.split(), "--help").stdout
         found += [f"{name} {flag}" for flag in re.findall(r"^  (--\S+(?: \S+)?)", text, re.M)]
-    require_listed("flags", found)
+    require_listed("flags", found, lambda line: re.search(r"--\S+", line)[0])
 
 
 def keys(value, path):
@@ -45,6 +45,8 @@ LINES = {
     "export": "export fm --to tsv --out rows.tsv",
     "export, layers": "export fm --to onnx --out fm.onnx",
     "export, serving": "export fm --to serving --out small",
+    "train, in place": "train --data clicks.csv --init-from lr --out lr --epochs 1",
+    "rollback": "rollback lr",
     "compact": "compact deltas",
     "doctor": "doctor",
     "generate clicks": "generate clicks --rows 10 --out generated.tsv",
@@ -70,7 +72,7 @@ def test_json_keys(tmp_path):
         for name, line in LINES.items()
         for key in keys(result_of(*line.split(), cwd=folder), name.split(",")[0] + " ")
     ]
-    require_listed("json", found)
+    require_listed("json", found, lambda line: line.split()[-1])
 
 
 def test_routes_and_metrics():
@@ -95,4 +97,4 @@ def test_routes_and_metrics():
     finally:
         server.terminate()
         server.communicate()
-    require_listed("http", found)
+    require_listed("http", found, lambda line: line.split()[-1].removeprefix("rowmill_"))

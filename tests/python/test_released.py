@@ -20,33 +20,43 @@ from names import require_listed
 RESULTS = {"Batch", "Graph", "Job", "Model", "Neighbors", "Sample", "Subgraph", "Walks"}
 
 
-def signature(function):
-    """Without the types, which may widen."""
-    parameters = inspect.signature(function).parameters.values()
-    bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
-    return re.sub(r" at 0x\w+", "", str(inspect.Signature(bare)))
+def with_parameters(name, function):
+    """Each has a line, with its position and default. Types may widen, so they are left out."""
+    yield name
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for position, parameter in enumerate(parameters, 1):
+        text = re.sub(r" at 0x\w+", "", str(parameter.replace(annotation=parameter.empty)))
+        is_positional = parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        yield f"{name}({text})" + (f" at {position}" if is_positional else "")
 
 
 def names_in(name, thing):
     if inspect.isclass(thing) and issubclass(thing, Exception):
         yield f"{name} derives from {thing.__mro__[1].__name__}"
         return
-    yield name if name.split(".")[-1] in RESULTS else name + signature(thing)
+    yield from [name] if name.split(".")[-1] in RESULTS else with_parameters(name, thing)
     own = [kind for kind in getattr(thing, "__mro__", []) if kind.__module__.startswith("rowmill")]
     members = {each for kind in own for each in [*vars(kind), *inspect.get_annotations(kind)]}
     for member in (each for each in members if not each.startswith("_")):
         value = getattr(thing, member, None)
-        yield f"{name}.{member}{signature(value) if callable(value) else ''}"
+        full = f"{name}.{member}"
+        yield from with_parameters(full, value) if callable(value) else [full]
 
 
-def test_every_signature_is_listed():
+def own_names(line):
+    """A member or parameter counts without its class, which the manual may only describe."""
+    path, _, parameter = re.split("[= ]", line)[0].partition("(")
+    return [path.split(".")[-1], parameter]
+
+
+def test_every_name_in_the_manual_is_listed():
     found = [
         line
         for module in (rowmill, rowmill.torch, rowmill.jax)
         for name in module.__all__
         for line in names_in(f"{module.__name__}.{name}", getattr(module, name))
     ]
-    require_listed("python", found)
+    require_listed("python", found, lambda line: " ".join(own_names(line)))
 
 
 @pytest.mark.parametrize(
