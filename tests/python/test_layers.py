@@ -246,7 +246,7 @@ def test_torch_compile_works_around_the_layers():
         (lambda: Embedding(5, 2)(torch.tensor([-1])), IndexError, "id '-1' is out of range"),
         (lambda: Embedding(None, 2)(torch.tensor([1.0])), TypeError, "not torch.float32"),
         (lambda: Embedding(5, 2, padding_idx=5), ValueError, "from -5 to 4"),
-        (lambda: Embedding(5, 2).weight, AttributeError, "to_dense"),
+        (lambda: Embedding(None, 2, sparse=False), ValueError, "no dense gradient"),
         (lambda: Embedding(5, 2, table=rowmill.Table(3)), ValueError, "width 3, not 2"),
         (lambda: EmbeddingBag(5, 2)([1, 2]), ValueError, "two dimensions"),
         (lambda: EmbeddingBag(5, 2)([1, 2], [1]), ValueError, "start with 0"),

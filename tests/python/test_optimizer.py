@@ -1,6 +1,5 @@
 """PyTorch's training tools, on a model with our table and on the same with a dense one."""
 
-import gc
 import weakref
 
 import pytest
@@ -98,14 +97,6 @@ def test_a_gradient_that_is_not_finite_never_enters_the_table():
     assert_close(model.state_dict(), make().state_dict())
 
 
-def test_a_table_left_to_pytorchs_optimizer_warns():
-    model = make()
-    loss_of(model, 0).backward()
-    adagrad(model).step()
-    with pytest.warns(UserWarning, match="this table is not learning"):
-        loss_of(model, 1).backward()
-
-
 def test_a_model_that_is_let_go_frees_its_rows():
     model = make()
     optimizer = Optimizer(model, RULE)
@@ -113,7 +104,6 @@ def test_a_model_that_is_let_go_frees_its_rows():
     optimizer.step()
     table = weakref.ref(model[0].table)
     del model, optimizer
-    gc.collect()
     assert table() is None
 
 

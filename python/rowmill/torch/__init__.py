@@ -2,7 +2,7 @@
 
 from rowmill.torch._checkpoint import load, save
 from rowmill.torch._gradient import SparseGradient
-from rowmill.torch._layers import Embedding, EmbeddingBag, EmbeddingCollection
+from rowmill.torch._layers import Embedding, EmbeddingBag, EmbeddingCollection, dense_parameters
 from rowmill.torch._optimizer import Optimizer
 from rowmill.torch._paddle import embedding, find_embedding, sequence_pool
 
@@ -12,6 +12,7 @@ __all__ = [
     "EmbeddingCollection",
     "Optimizer",
     "SparseGradient",
+    "dense_parameters",
     "embedding",
     "find_embedding",
     "load",

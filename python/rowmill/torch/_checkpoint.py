@@ -33,7 +33,7 @@ def save(
     delta: Write only the rows that have changed since the folder's last save, where that pays.
     """
     inner = unwrap(model)
-    tables = {label: parameter.table for label, parameter in tables_of(inner).items()}
+    tables = {label: layer.table for label, layer in tables_of(inner).items()}
     job = next((table._job for table in tables.values() if table._job), None)
     store = job._connection.tables if job else _core.local_store()
     # One store streams its tables to files. Any others go with the dense weights.
@@ -76,7 +76,7 @@ def load(model: torch.nn.Module | None, optimizer: Any, path: str | os.PathLike[
     for name, (declaration, _) in state["embeddings"].items():
         if name not in _paddle.declared:
             _paddle.declare(name, _paddle.Declaration(**declaration))
-    tables = {label: parameter.table for label, parameter in tables_of(inner).items()}
+    tables = {label: layer.table for label, layer in tables_of(inner).items()}
     for spec in index.specs:
         if spec.name not in tables or tables[spec.name].dim != spec.width:
             raise _core.InputError(

@@ -1,20 +1,22 @@
 """Stand-ins for PyTorch's `Embedding` and `EmbeddingBag`."""
 
 import operator
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
 
 from rowmill._core import InputError
-from rowmill._ids import Ids, as_array, encode
+from rowmill._ids import Ids, as_array, decode, encode
 from rowmill._initializers import Initializer, Normal
 from rowmill._storage import Storage
 from rowmill._table import Table
-from rowmill.torch import _lookup, _state
-from rowmill.torch._gradient import SparseGradient, TableParameter
+from rowmill.torch import _callers, _lookup, _state
+from rowmill.torch._gradient import SparseGradient
 from rowmill.torch._lookup import Feature, Reading
+from rowmill.torch._parameter import TableParameter, read_matrix
+from rowmill.torch._weight import Weight
 
 
 def wrap_padding(padding_idx: int | str | None, size: int | None) -> int | str | None:
@@ -30,10 +32,17 @@ def key_of(id: int | str | None) -> int | None:
     return None if id is None else int(encode(id)[0].keys()[0])
 
 
+def dense_parameters(model: torch.nn.Module) -> Iterator[torch.nn.Parameter]:
+    """`model.parameters()` without the tables."""
+    return (each for each in model.parameters() if not isinstance(each, Weight))
+
+
 class Layer(torch.nn.Module):
     """What both layers have."""
 
-    sparse = True
+    # DistributedDataParallel reads this, and would expect one of PyTorch's sparse tensors.
+    sparse = False
+    _weight: Weight
 
     def __init__(
         self,
@@ -54,7 +63,7 @@ class Layer(torch.nn.Module):
         name: str | None = None,
         distributed: bool | None = None,
     ) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)  # PyTorch's layer would make its matrix.
         if num_embeddings is not None and (num_embeddings := operator.index(num_embeddings)) < 0:
             raise InputError(f"num_embeddings is {num_embeddings}, but must be a size or None")
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
@@ -77,7 +86,10 @@ class Layer(torch.nn.Module):
             )
         elif table.dim != embedding_dim:
             raise InputError(f"the table has rows of width {table.dim}, not {embedding_dim}")
-        self._parameter = TableParameter.of(table).to(device=device, dtype=dtype)
+        weight = Weight.of(table, num_embeddings, self._padding_key, sparse)
+        # Some tools swap a module's parameters. The second name lets us notice.
+        self._parameters["weight"] = vars(self)["_weight"] = weight
+        self.to(device=device, dtype=dtype)
 
     @classmethod
     def from_pretrained(
@@ -94,38 +106,49 @@ class Layer(torch.nn.Module):
         return layer.requires_grad_(not freeze)
 
     @property
+    def _parameter(self) -> TableParameter:
+        return self._weight._parameter
+
+    @property
     def table(self) -> Table:
         """Give it to another layer as `table=` to share it."""
         return self._parameter.table
 
     @property
     def grad(self) -> SparseGradient | torch.Tensor | None:
-        """A copy of this worker's gradient since the last step, or None."""
-        return self._parameter.gradient(self.num_embeddings)
+        """A copy of this worker's gradient, or None."""
+        gradient = self._parameter.gradient
+        if not gradient.has_arrived:
+            return None
+        if not self._parameter.is_sparse and self.num_embeddings is not None:
+            return gradient.to_matrix(self.num_embeddings)
+        ids, values = decode(gradient.ids), torch.from_numpy(gradient.values.copy())
+        rows = torch.from_numpy(ids) if ids.dtype == np.int64 else ids
+        return SparseGradient(rows, values, self.num_embeddings)
 
     def to_dense(self) -> torch.Tensor:
         """A copy of all the rows of a layer that has a size, as PyTorch's `weight` holds them."""
         if self.num_embeddings is None:
             raise InputError("a layer without a size has no dense form. See layer.table.items()")
-        rows = self.table.pull(np.arange(self.num_embeddings))
-        if isinstance(self.padding_idx, int):
-            rows[self.padding_idx] = self.table.pull(self.padding_idx, training=False)
-        return torch.from_numpy(rows)
+        self._parameter.require_no_lost_change()
+        return read_matrix(self.table, self.num_embeddings, self._padding_key)
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "weight":
-            raise AttributeError(_NO_WEIGHT)
-        return super().__getattr__(name)
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        self._weight._move(fn)
+        return self
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise InputError(_callers.SCRIPTING)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "weight":
-            raise AttributeError(_NO_WEIGHT)
+        if name == "weight" and value is not self._weight:
+            _callers.refuse_callers(_callers.SHARDING)
+            raise InputError(_REPLACED_WEIGHT)
         super().__setattr__(name, value)
 
-    def __repr__(self) -> str:
+    def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx!r}"
-        sizes = f"{self.num_embeddings}, {self.embedding_dim}"
-        return f"{type(self).__name__}({sizes}{self.extra_repr()}{padding})"
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
 
     def prefetch(self, *inputs: Any, **options: Any) -> None:
         """Starts, in the background, the lookup of a later call with these arguments.
@@ -139,10 +162,14 @@ class Layer(torch.nn.Module):
         raise NotImplementedError
 
     def _reading(self, shows_padding: bool) -> Reading:
+        _callers.refuse_callers(_callers.TRACERS)
+        if self._parameters.get("weight") is not self._weight:
+            raise InputError(_REPLACED_WEIGHT)
         # PyTorch's layers, which have sizes, give the same rows in both modes.
         absent_is_zero = not self.training and self.num_embeddings is None
         return Reading(
             self._parameter,
+            self._weight,
             self.num_embeddings,
             self._padding_key,
             shows_padding and self._padding_key is not None,
@@ -155,8 +182,15 @@ class Layer(torch.nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         if id(self.table) in _state.streamed.get():
             return
-        sized = self.num_embeddings is not None
-        tensors = {"weight": self.to_dense()} if sized else _state.export_weights(self.table)
+        if self.num_embeddings is not None:
+            rows = self.to_dense().to(self._weight.dtype)
+            tensors = {"weight": rows}
+        else:
+            _callers.refuse_callers(_callers.DISTRIBUTED_CHECKPOINT)
+            self._parameter.require_no_lost_change()
+            tensors = _state.export_weights(self.table)
+            rows = tensors["rows"]
+        self._parameter.watch(rows)
         destination.update({prefix + name: tensor for name, tensor in tensors.items()})
 
     def _load_from_state_dict(
@@ -169,6 +203,7 @@ class Layer(torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        self._parameter.stop_watching()
         if id(self.table) in _state.streamed.get():
             return
         own = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
@@ -187,27 +222,28 @@ class Layer(torch.nn.Module):
                 raise InputError(f"it has {len(own['weight'])} rows, not {self.num_embeddings}")
         except InputError as error:
             error_msgs.append(f"size mismatch or bad value for {prefix}{names[0]}: {error}")
+        if local_metadata.get("assign_to_params_buffers"):
+            self.to(own["weight"] if is_dense else own["rows"].device)
 
 
-_NO_WEIGHT = (
-    "a rowmill layer has no dense `weight`. Read rows with layer.to_dense() or layer.table.pull, "
-    "set them with layer.table.assign, freeze them with layer.requires_grad_(False), and share "
-    "them with table=layer.table"
+_REPLACED_WEIGHT = (
+    "a rowmill layer's weight cannot be replaced. Set rows with from_pretrained, load_state_dict "
+    "or layer.table.assign, and share them with table=layer.table"
 )
 
 
-class Embedding(Layer):
+class Embedding(Layer, torch.nn.Embedding):  # type: ignore[misc]
     """`torch.nn.Embedding`, with a row only for each id that has been trained on.
 
     num_embeddings: None for no limit. Ids are then any integers or strings, and one that has no row
         reads as zeros in evaluation.
-    sparse: Ignored: the gradient is always sparse.
+    sparse: If false, every row takes every step, as momentum and weight decay then show.
     table: Use this table, which may be another layer's.
     initializer, seed: By default `Normal()`, and a seed drawn from PyTorch's generator.
     storage, name, distributed: As for `rowmill.Table`.
     """
 
-    @torch.compiler.disable
+    @_callers.not_compiled
     def forward(self, input: Ids) -> torch.Tensor:
         return _lookup.look_up([self._feature(input)], self.training)[0]
 
@@ -215,7 +251,7 @@ class Embedding(Layer):
         return Feature(self._reading(shows_padding=True), *encode(input))
 
 
-class EmbeddingBag(Layer):
+class EmbeddingBag(Layer, torch.nn.EmbeddingBag):  # type: ignore[misc]
     """`torch.nn.EmbeddingBag`, with the additions of `Embedding`."""
 
     def __init__(
@@ -235,13 +271,13 @@ class EmbeddingBag(Layer):
         if mode not in ("sum", "mean", "max"):
             raise InputError(f"mode is {mode!r}, but must be 'sum', 'mean' or 'max'")
         norms = (max_norm, norm_type, scale_grad_by_freq)
-        super().__init__(num_embeddings, embedding_dim, padding_idx, *norms, **options)
+        super().__init__(num_embeddings, embedding_dim, padding_idx, *norms, sparse, **options)
         self.mode, self.include_last_offset = mode, include_last_offset
 
     def extra_repr(self) -> str:
-        return f", mode={self.mode!r}"
+        return f"{super().extra_repr()}, mode={self.mode!r}"
 
-    @torch.compiler.disable
+    @_callers.not_compiled
     def forward(
         self, input: Ids, offsets: Any = None, per_sample_weights: torch.Tensor | None = None
     ) -> torch.Tensor:
@@ -251,6 +287,7 @@ class EmbeddingBag(Layer):
     def _feature(
         self, input: Ids, offsets: Any = None, per_sample_weights: torch.Tensor | None = None
     ) -> Feature:
+        reading = self._reading(shows_padding=False)
         ids, shape = encode(input)
         if len(shape) != (2 if offsets is None else 1):
             raise InputError(
@@ -273,7 +310,6 @@ class EmbeddingBag(Layer):
                     f"per_sample_weights have shape {tuple(weights.shape)}, and the input {shape}"
                 )
             weights = weights.reshape(-1)
-        reading = self._reading(shows_padding=False)
         return Feature(reading, ids, (len(bounds) - 1,), self.mode, bounds, weights)
 
 
@@ -292,7 +328,7 @@ class EmbeddingCollection(torch.nn.ModuleDict):
     Features whose layers share a table have their ids deduplicated together.
     """
 
-    @torch.compiler.disable
+    @_callers.not_compiled
     def forward(self, inputs: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         """A bag's input may be a tuple of its arguments. Keys of no layer are passed over."""
         return dict(zip(self, _lookup.look_up(self._features(inputs), self.training)))

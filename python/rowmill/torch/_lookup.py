@@ -20,13 +20,18 @@ from torch.autograd.function import once_differentiable
 
 from rowmill import _core
 from rowmill._ids import Shape
-from rowmill.torch._gradient import TableParameter
+from rowmill._table import Table
+from rowmill.torch._callers import not_compiled
+from rowmill.torch._parameter import TableParameter
+from rowmill.torch._weight import Weight
 
 
 class Reading(NamedTuple):
     """How a layer reads its table. Features that agree on it are deduplicated together."""
 
     parameter: TableParameter
+    # Never compared by value: it is one and the same if the parameter is.
+    weight: Weight
     size: int | None = None
     padding: int | None = None  # Its key.
     # Whether the padding id reads as its row if it has one. Else it is always zeros.
@@ -59,12 +64,16 @@ class _Group:
 
     @property
     def device(self) -> torch.device:
-        return self.reading.parameter.handle.device
+        return self.reading.weight.device
 
     def is_fresh(self) -> bool:
         table = self.reading.parameter.table
-        slack = 1 if table._job is not None and table._job.mode == "async" else 0
+        slack = 1 if _is_async(table) else 0
         return self.rows is not None and table._version - self.version <= slack
+
+
+def _is_async(table: Table) -> bool:
+    return table._job is not None and table._job.mode == "async"
 
 
 def _staging(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -157,12 +166,12 @@ class Prefetch:
 
 
 def prefetch(features: Sequence[Feature], training: bool) -> None:
-    parameters = [feature.reading.parameter for feature in features]
+    readings = [feature.reading for feature in features]
     awaits_step = training and any(
-        p.handle.requires_grad and (p.table._job is None or p.table._job.mode == "sync")
-        for p in parameters
+        reading.weight.requires_grad and not _is_async(reading.parameter.table)
+        for reading in readings
     )
-    parameters[0].prefetches.append(Prefetch(features, awaits_step))
+    readings[0].parameter.prefetches.append(Prefetch(features, awaits_step))
 
 
 def look_up(features: Sequence[Feature], training: bool) -> list[torch.Tensor]:
@@ -172,23 +181,24 @@ def look_up(features: Sequence[Feature], training: bool) -> list[torch.Tensor]:
         waiting.remove(ahead)
     groups = _pull(_plan(features) if ahead is None else ahead.result())
     for group in groups:
+        group.reading.parameter.require_no_lost_change()
         if group.reading.max_norm is not None:
             _renormalise(group, keeps=training)
-    rows = _Pull.apply(groups, *(group.reading.parameter.hooked_handle() for group in groups))
+    rows = _Pull.apply(groups, *(group.reading.weight for group in groups))
 
     outputs: dict[int, torch.Tensor] = {}
     for group, group_rows in zip(groups, rows):
-        handle = group.reading.parameter.handle
-        is_native = handle.is_cpu and handle.dtype == torch.float32
+        dtype = group.reading.weight.dtype
+        is_native = group_rows.is_cpu and dtype == torch.float32
         # Gradients are summed in float32 at least, whatever the type of the outputs.
-        wide = group_rows.to(torch.promote_types(handle.dtype, torch.float32))
+        wide = group_rows.to(torch.promote_types(dtype, torch.float32))
         for number, place in enumerate(group.members):
             feature = features[place]
             learns_weights = feature.weights is not None and feature.weights.requires_grad
             if is_native and feature.mode != "max" and not learns_weights:
                 group.expansions[place] = _expansion(group.lookup, number, feature)
             else:
-                outputs[place] = _expand_in_torch(wide, group.lookup, number, feature).to(handle)
+                outputs[place] = _expand_in_torch(wide, group.lookup, number, feature).to(dtype)
     if places := [place for group in groups for place in group.expansions]:
         outputs.update(zip(places, _Expand.apply(features, groups, *rows)))
     return [outputs[place] for place in range(len(features))]
@@ -236,18 +246,20 @@ def _expand_in_torch(
 
 class _Pull(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, groups: list[_Group], *handles: torch.Tensor) -> tuple[Any, ...]:
+    def forward(ctx: Any, groups: list[_Group], *weights: torch.Tensor) -> tuple[Any, ...]:
         ctx.set_materialize_grads(False)
         ctx.groups = groups
         rows = []
-        for group, handle in zip(groups, handles):
+        for group in groups:
             assert group.rows is not None
-            rows.append(group.rows.to(handle.device, non_blocking=handle.is_cuda))
+            device = group.device
+            rows.append(group.rows.to(device, non_blocking=device.type == "cuda"))
             group.rows = None  # They would keep themselves alive through `ctx`.
-        ctx.mark_non_differentiable(*(r for r, h in zip(rows, handles) if not h.requires_grad))
+        ctx.mark_non_differentiable(*(r for r, w in zip(rows, weights) if not w.requires_grad))
         return tuple(rows)
 
     @staticmethod
+    @not_compiled
     @once_differentiable
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         results: list[torch.Tensor | None] = []
@@ -262,7 +274,7 @@ class _Pull(torch.autograd.Function):
                 values = values / counts[: len(values), None].astype(np.float32)
             group.reading.parameter.table._count(group.lookup)
             group.reading.parameter.receive(group.lookup.distinct, values)
-            results.append(torch.zeros_like(group.reading.parameter.handle))
+            results.append(group.reading.weight.new_zeros(1, 1))
         return None, *results
 
 
@@ -284,6 +296,7 @@ class _Expand(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
+    @not_compiled
     @once_differentiable
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         remaining = iter(gradients)

@@ -8,12 +8,15 @@ from typing import Any, Literal
 
 import torch
 from torch.distributed.algorithms.join import Join, Joinable, JoinHook
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from rowmill import _core, _job, _rules
 from rowmill._rules import Rule
-from rowmill.torch import _paddle, _state
-from rowmill.torch._gradient import TableParameter
-from rowmill.torch._layers import Embedding, Layer
+from rowmill.torch import _callers, _paddle, _state
+from rowmill.torch._layers import Embedding, Layer, dense_parameters
+from rowmill.torch._parameter import TableParameter
+from rowmill.torch._weight import Weight
+from rowmill.torch._workers import ReplicaCheck
 
 FUNCTIONAL = "embedding:"
 # The dense optimizers that no script asked for.
@@ -31,14 +34,14 @@ def unwrap(model: torch.nn.Module | None) -> torch.nn.Module:
     return torch.nn.Module() if model is None else model
 
 
-def tables_of(model: torch.nn.Module) -> dict[str, TableParameter]:
-    """Each table once, under its first layer's path. Those of `embedding` belong to every model."""
+def tables_of(model: torch.nn.Module) -> dict[str, Layer]:
+    """The first layer of each table, by its path. Those of `embedding` belong to every model."""
     layers = [(path or "table", m) for path, m in model.named_modules() if isinstance(m, Layer)]
     layers += [(FUNCTIONAL + name, layer) for name, (_, layer) in _paddle.declared.items()]
-    labels: dict[TableParameter, str] = {}
+    first: dict[TableParameter, tuple[str, Layer]] = {}
     for label, layer in layers:
-        labels.setdefault(layer._parameter, label)
-    return {label: parameter for parameter, label in labels.items()}
+        first.setdefault(layer._parameter, (label, layer))
+    return dict(first.values())
 
 
 def _counterpart(rule: Rule, parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
@@ -74,26 +77,40 @@ class Optimizer(torch.optim.Optimizer, Joinable):
         self._model, self._rule = model, rule
         inner = unwrap(model)
         self._tables = tables_of(inner)
-        handles = [parameter.handle for parameter in self._tables.values()]
+        weights = [layer._weight for layer in self._tables.values()]
         # PyTorch refuses an empty group, and `embedding` may make its tables later.
         placeholder = [torch.nn.Parameter(torch.zeros(0))]
-        torch.optim.Optimizer.__init__(self, handles or placeholder, dataclasses.asdict(rule))
-        Joinable.__init__(self)
+        torch.optim.Optimizer.__init__(self, weights or placeholder, dataclasses.asdict(rule))
 
-        of_tables = set(map(id, handles))
-        rest = [p for p in inner.parameters() if id(p) not in of_tables]
+        self._dense_parameters = rest = list(dense_parameters(inner))
         self._chooses_dense = dense is None
         self._dense = (
             (_counterpart(rule, rest) if rest else None) if dense is None else dense or None
         )
+        self._attach()
+        _paddle.listeners.append(weakref.WeakMethod(self._adopt))
+
+    def _attach(self) -> None:
+        """Links this optimizer, new or copied, to its tables and its dense optimizer."""
+        Joinable.__init__(self)
+        self._is_joining = self._has_divided = False
+        self._steps = 0
         if self._chooses_dense and self._dense is not None:
             _chosen.add(self._dense)
         self._link_dense_groups()
-        self._has_divided = False
-        for parameter in self._tables.values():
-            parameter.has_optimizer = True
-            parameter.before_next_gradient.append(weakref.WeakMethod(self._divide_parameters))
-        _paddle.listeners.append(weakref.WeakMethod(self._adopt))
+        for layer in self._tables.values():
+            layer._parameter.optimizers.add(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As in PyTorch, a copy steps copies of the parameters, and so of the tables."""
+        self._divide_parameters()
+        own = ("_rule", "_tables", "_dense", "_dense_parameters", "_chooses_dense")
+        return super().__getstate__() | {name: getattr(self, name) for name in own}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._model = None
+        self._attach()
 
     def _link_dense_groups(self) -> None:
         if self._dense is not None:
@@ -101,15 +118,15 @@ class Optimizer(torch.optim.Optimizer, Joinable):
             self.state = self._dense.state
 
     def _adopt(self, name: str, layer: Embedding) -> None:
-        layer._parameter.has_optimizer = True
-        self._tables[FUNCTIONAL + name] = layer._parameter
-        self.param_groups[0]["params"].append(layer._parameter.handle)
+        layer._parameter.optimizers.add(self)
+        self._tables[FUNCTIONAL + name] = layer
+        self.param_groups[0]["params"].append(layer._weight)
 
     def _divide_parameters(self) -> None:
         """Sees to it, once all optimizers have been made, that each parameter has only one.
 
         A script may well make `torch.optim.Adam(model.parameters())` beside this. That must not
-        unscale or clear the handles, and this must not step its parameters a second time.
+        step or unscale the tables, and this must not step its parameters a second time.
         """
         if self._has_divided:
             return
@@ -117,17 +134,24 @@ class Optimizer(torch.optim.Optimizer, Joinable):
         mine = {id(p) for group in self.param_groups for p in group["params"]}
         if any(_rivals(mine, self._dense)):
             gc.collect()  # It may be one that the script has let go.
-        handles = {id(parameter.handle) for parameter in self._tables.values()}
+        for other in [*_rivals(mine, self._dense), *filter(None, [self._dense])]:
+            self._divide_with(other)
+
+    def _divide_with(self, other: torch.optim.Optimizer) -> None:
+        """Takes the tables from it, and leaves it the dense parameters that it holds."""
+        if other.param_groups[0] is self.param_groups[0]:
+            return  # It is a wrapper around this one.
+        weights = {id(layer._weight) for layer in self._tables.values()}
         taken = set()
-        for rival in [*_rivals(mine, self._dense), *filter(None, [self._dense])]:
-            for parameters in (group["params"] for group in rival.param_groups):
-                taken |= set() if rival is self._dense else set(map(id, parameters))
-                for i, p in enumerate(parameters):
-                    if id(p) in handles:  # A stand-in keeps its state dict's layout.
-                        parameters[i] = torch.nn.Parameter(p.detach().clone())
-                        if p in rival.state:
-                            rival.state[parameters[i]] = rival.state.pop(p)
-        if self._chooses_dense and self._dense is not None:
+        for parameters in (group["params"] for group in other.param_groups):
+            taken |= set(map(id, parameters))
+            for i, p in enumerate(parameters):
+                if id(p) in weights:  # A stand-in keeps its state dict's layout.
+                    parameters[i] = torch.nn.Parameter(p.new_zeros(1))
+                    other.state.pop(p, None)
+                    # The script may call only that optimizer's `zero_grad`.
+                    p._parameter.is_cleared_by_step = True
+        if self._chooses_dense and self._dense is not None and other is not self._dense:
             parameters = self._dense.param_groups[0]["params"]
             for p in parameters:
                 if id(p) in taken:
@@ -149,35 +173,46 @@ class Optimizer(torch.optim.Optimizer, Joinable):
         settings = {field.name: group[field.name] for field in dataclasses.fields(self._rule)}
         return type(self._rule)(**settings | {"lr": float(group["lr"]) * factor})._native()
 
+    @_callers.not_compiled
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Takes one step on the gradients so far. The tables' are then cleared."""
+        """Takes one step on the gradients so far."""
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
         self._divide_parameters()
         Join.notify_join_context(self)
-        self._step_tables()
-        for parameter in self._tables.values():
-            for prefetch in parameter.prefetches:
+        self._steps += 1
+        if (job := _job.current()) is not None and job.size > 1:
+            check = ReplicaCheck.of(job)
+            tables = {label: layer.table for label, layer in self._tables.items()}
+            check.before_step(self._steps, tables, self._all_dense_parameters())
+            self._step_tables(job.size)
+            check.after_step()
+        else:
+            self._step_tables(1)
+        for layer in self._tables.values():
+            for prefetch in layer._parameter.prefetches:
                 prefetch.pull()
         if self._dense is not None:
             self._dense.step()
         return loss
 
-    def _step_tables(self) -> None:
-        job = _job.current()
-        workers = job.size if job is not None else 1
+    def _all_dense_parameters(self) -> list[torch.Tensor]:
+        """The model's, and any others that this steps. The stand-ins among them are zeros."""
+        stepped = [p for group in self.param_groups[1:] for p in group["params"]]
+        return list({id(p): p for p in [*self._dense_parameters, *stepped]}.values())
+
+    def _step_tables(self, workers: int) -> None:
         updates: dict[_core.Store, list[Any]] = {}
         rule = self._current_rule()
-        stepped = []
-        for label, parameter in self._tables.items():
-            table = parameter.table
+        for label, layer in self._tables.items():
+            table, parameter = layer.table, layer._parameter
             # The other workers wait for a push even if it is empty.
             pushes = updates.setdefault(table._store, [])
-            if (total := parameter.settled()) is None:
+            if not (gradient := parameter.gradient).has_arrived:
                 continue
-            if not parameter.is_finite():
+            if not layer._weight._has_finite_gradient():
                 raise _core.Error(f"the gradient of {label!r} is not finite. No step was taken")
             if workers > 1 and not table.distributed:
                 raise _core.InputError(
@@ -186,21 +221,20 @@ class Optimizer(torch.optim.Optimizer, Joinable):
                 )
             factor = parameter.rate_factor
             own_rule = rule if factor == 1 else self._current_rule(factor)
-            pushes.append((table._id, own_rule, total.ids, total.values))
-            stepped.append((parameter, total))
+            values = gradient.values / workers if workers > 1 else gradient.values
+            pushes.append((table._id, own_rule, gradient.ids, values))
         try:
-            for _, total in stepped if workers > 1 else []:
-                total.scale(1 / workers)
             for store, pushes in updates.items():
                 store.push(pushes)
         finally:
-            for parameter, _ in stepped:
-                parameter.clear()
-            for parameter in self._tables.values():
-                parameter.table._version += 1
+            for layer in self._tables.values():
+                layer.table._version += 1
+                if layer._parameter.is_cleared_by_step:
+                    layer._weight.grad = None
 
     def state_dict(self) -> dict[str, Any]:
         """Holds a copy of every row's state. `rowmill.torch.save` streams that instead."""
+        _callers.refuse_callers(_callers.DISTRIBUTED_CHECKPOINT)
         self._divide_parameters()
         tables = {
             label: _state.export_rows(p.table, state=True) | {"step": p.table.steps}
@@ -213,6 +247,7 @@ class Optimizer(torch.optim.Optimizer, Joinable):
         return {"rule": kind, "settings": settings, "tables": tables, "dense": dense}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        _callers.refuse_callers(_callers.DISTRIBUTED_CHECKPOINT)
         self._divide_parameters()
         kind = type(self._rule).__name__
         if state_dict.get("rule") != kind:
@@ -230,7 +265,13 @@ class Optimizer(torch.optim.Optimizer, Joinable):
 
     def join_hook(self, **options: Any) -> JoinHook:
         """With `Join([model, optimizer])`, steps go on without the ranks whose data has ended."""
-        return _Rest()
+        if not options.get("divide_by_initial_world_size", True):
+            raise _core.InputError(
+                "a table's gradient is divided by the number of all workers. Leave "
+                "divide_by_initial_world_size=False out"
+            )
+        self._is_joining = True
+        return _Rest(self)
 
     @property
     def join_device(self) -> torch.device:
@@ -252,11 +293,35 @@ def _rivals(parameters: set[int], own: object) -> Iterable[torch.optim.Optimizer
             yield thing
 
 
+def _keep_tables_from(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
+    """Runs before every step of every optimizer, since no other kind can step a table."""
+    if isinstance(optimizer, Optimizer):
+        return
+    for weight in [p for group in optimizer.param_groups for p in group["params"]]:
+        if not isinstance(weight, Weight):
+            continue
+        for owner in weight._parameter.optimizers:
+            owner._divide_with(optimizer)
+        if not weight._parameter.optimizers and weight.grad is not None:
+            raise _core.InputError(
+                f"{type(optimizer).__name__} cannot step a rowmill table. Use "
+                "rowmill.torch.Optimizer(model, rule, dense=this optimizer)"
+            )
+
+
+register_optimizer_step_pre_hook(_keep_tables_from)
+
+
 class _Rest(JoinHook):
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer = optimizer
+
     def main_hook(self) -> None:
         if (job := _job.current()) is not None and job.servers:
             job._connection.rest()
 
     def post_hook(self, is_last_joiner: bool) -> None:
-        if (job := _job.current()) is not None:
+        self._optimizer._is_joining = False
+        if (job := _job.current()) is not None and job.size > 1:
+            ReplicaCheck.of(job).stop()
             job.barrier()

@@ -16,7 +16,7 @@ from rowmill import _core, _job
 from rowmill._core import InputError
 from rowmill._ids import Ids, encode
 from rowmill._initializers import Initializer, ParamAttr, Uniform
-from rowmill.torch import _lookup, _state
+from rowmill.torch import _callers, _lookup, _state
 from rowmill.torch._layers import Embedding, as_bounds, key_of, wrap_padding
 
 
@@ -59,12 +59,14 @@ def declare(name: str, declaration: Declaration, initializer: Any = None) -> Emb
     job = _job.for_placing(None)
     on_servers = job is not None and (declaration.is_distributed or job.size > 1)
     first = Uniform(-bound, bound) if initializer is None or is_array else initializer
-    layer = Embedding(rows, dim, initializer=first, distributed=on_servers)
+    layer = Embedding(
+        rows, dim, sparse=declaration.is_sparse, initializer=first, distributed=on_servers
+    )
     if is_array:
         _state.import_matrix(layer.table, initializer)
     layer.requires_grad_(declaration.trainable)
     layer._parameter.rate_factor = declaration.learning_rate
-    layer._parameter.dense_rows = None if declaration.is_sparse else rows
+    layer._parameter.is_cleared_by_step = True  # It is in no module, for `zero_grad` to find.
     declared[name] = declaration, layer
     listeners[:] = [listener for listener in listeners if listener() is not None]
     for listener in listeners:
@@ -81,7 +83,7 @@ def _call_site() -> str:
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}:{frame.f_lasti}"
 
 
-@torch.compiler.disable
+@_callers.not_compiled
 def embedding(
     input: Ids,
     size: Sequence[int | None],
@@ -102,6 +104,7 @@ def embedding(
     param_attr: The table's name and settings. Without a name, each place in the source that calls
         this has a table of its own, so calls in a loop need names to be kept apart.
     """
+    _callers.refuse_callers(_callers.TRACERS)
     attributes = ParamAttr(param_attr) if isinstance(param_attr, str) else param_attr or ParamAttr()
     if len(size) != 2 or size[1] is None:
         raise InputError(f"size is {size}, but must be [rows, width]")
@@ -124,10 +127,11 @@ def embedding(
             f"not {[rows, dim]} and {is_sparse}"
         )
 
-    if isinstance(input, torch.Tensor) and input.device != layer._parameter.handle.device:
+    if isinstance(input, torch.Tensor) and input.device != layer.weight.device:
         layer.to(input.device)
     training = torch.is_grad_enabled()
-    reading = _lookup.Reading(layer._parameter, rows, padding, False, rows is None and not training)
+    absent_is_zero = rows is None and not training
+    reading = _lookup.Reading(layer._parameter, layer._weight, rows, padding, False, absent_is_zero)
     shape = shape[:-1] if len(shape) > 1 and shape[-1] == 1 else shape
     return _lookup.look_up([_lookup.Feature(reading, ids, shape)], training)[0].to(kind)
 

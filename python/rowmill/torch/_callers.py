@@ -1,0 +1,78 @@
+"""The tools of PyTorch that cannot work with a table, and what to do instead.
+
+They offer a module no hook, and would fail in their own words or not at all. So we look for them on
+the call stack.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from types import FrameType
+from typing import Any, TypeVar
+
+import torch
+
+from rowmill._core import InputError
+
+_EXPORT = (
+    "cannot record the lookup of a rowmill layer. Export the part of the model that takes the "
+    "layer's output, or swap in torch.nn.Embedding.from_pretrained(layer.to_dense())"
+)
+_TRANSFORM = (
+    "torch.func cannot transform a rowmill layer. Call the layer first, and pass its output to the "
+    "transformed function"
+)
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+SCRIPTING = f"torch.jit.script {_EXPORT}"
+
+TRACERS = {
+    "torch.export.": f"torch.export {_EXPORT}",
+    "torch.onnx.": f"torch.onnx {_EXPORT}",
+    "torch.jit._trace.": f"torch.jit.trace {_EXPORT}",
+    "torch.fx._symbolic_trace.": f"torch.fx {_EXPORT}",
+    "torch._functorch.eager_transforms.": _TRANSFORM,
+    "torch._functorch.functional_call.stack_module_state": _TRANSFORM,
+    "torch._functorch.vmap.": _TRANSFORM,
+}
+SHARDING = {
+    "torch.distributed.fsdp.": (
+        "FSDP cannot shard a rowmill table, which the job's servers share out already. Apply it "
+        "only to the modules that hold no table, or use DistributedDataParallel"
+    )
+}
+NEW_PARAMETER = {
+    "torch.nn.parameter.__new__": (
+        "a new parameter cannot share a table's memory. Make it from layer.to_dense(), or share "
+        "the table with table=layer.table"
+    )
+}
+DISTRIBUTED_CHECKPOINT = {
+    "torch.distributed.checkpoint.": (
+        "torch.distributed.checkpoint cannot hold a table, whose number of rows changes. Use "
+        "rowmill.torch.save and rowmill.torch.load"
+    )
+}
+
+
+def not_compiled(function: Function) -> Function:
+    """`torch.compile` runs it between its graphs. Where one graph is demanded, it says why not."""
+    has_reason = "reason" in inspect.signature(torch.compiler.disable).parameters
+    options: dict[str, Any] = {"reason": f"one graph {_EXPORT}"} if has_reason else {}
+    return torch.compiler.disable(function, **options)
+
+
+def find_caller(*prefixes: str) -> str | None:
+    """The first prefix that the full name of a function on the stack starts with."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
+        if name.startswith(prefixes):
+            return next(prefix for prefix in prefixes if name.startswith(prefix))
+        frame = frame.f_back
+    return None
+
+
+def refuse_callers(messages: Mapping[str, str]) -> None:
+    if (caller := find_caller(*messages)) is not None:
+        raise InputError(messages[caller])
