@@ -128,6 +128,17 @@ def test_a_bad_push_changes_nothing():
         feeder.push(rows)
 
 
+def test_a_loss_that_counts_the_padding_is_refused():
+    table = rowmill.Table(2)
+    feeder = Feeder({"id": table}, 2)
+    step = jax.jit(jax.grad(lambda rows, batch: batch.embed(rows)["id"].mean()))
+    batches = feeder.batches([{"id": [1, 2]}, {"id": [3]}])
+    feeder.push(step(*next(batches)))
+    with pytest.raises(rowmill.InputError, match=r"where=batch\.mask"):
+        feeder.push(step(*next(batches)))
+    assert table.steps == 1
+
+
 def test_the_notebook_runs_on_eight_simulated_cores(spawn, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     notebook = nbformat.read(ROOT / "examples/tpu.ipynb", 4)

@@ -46,18 +46,29 @@ class Positions:
         return jax.ops.segment_sum(scaled, self.examples, examples, indices_are_sorted=True)
 
 
+@dataclass(eq=False)
+class MaskUse:
+    """Whether a step, when it was traced, has read the mask of any of a feeder's batches."""
+
+    is_read: bool = False
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Batch:
-    """A pytree of arrays whose shapes seldom change, sharded by example.
+    """A pytree of arrays whose shapes seldom change, sharded by example."""
 
-    mask: True for each real example. The others are padding, which the loss must leave out.
-    """
-
-    mask: Array
+    _mask: Array
     _columns: dict[str, Array]
     _features: dict[str, Positions]
     _sharding: NamedSharding = dataclasses.field(metadata={"static": True})
+    _mask_use: MaskUse = dataclasses.field(metadata={"static": True})
+
+    @property
+    def mask(self) -> Array:
+        """True for each real example. The others are padding, which the loss must leave out."""
+        self._mask_use.is_read = True
+        return self._mask
 
     def __getitem__(self, name: str) -> Array:
         """A column that is no feature, such as the labels. Padding is zero."""
@@ -76,4 +87,4 @@ class Batch:
         ) -> dict[str, Array]:
             return {name: ids.expand(own[ids.table], len(mask)) for name, ids in features.items()}
 
-        return expand(rows, self._features, self.mask)
+        return expand(rows, self._features, self._mask)

@@ -15,7 +15,7 @@ from rowmill._core import InputError
 from rowmill._ids import Floats
 from rowmill._room import Room
 from rowmill._table import Table
-from rowmill.jax._batch import Bag, Batch
+from rowmill.jax._batch import Bag, Batch, MaskUse
 from rowmill.jax._share import Feature, Form, Share
 
 
@@ -56,6 +56,7 @@ class Feeder:
         if self.mesh.is_multi_process:
             self._require_shared_tables()
         self._room = Room()
+        self._mask_use = MaskUse()
         self._awaiting: Share | None = None
 
     def _require_shared_tables(self) -> None:
@@ -95,7 +96,7 @@ class Feeder:
                 self._awaiting = share if training else None
                 arrays = self._pull(share, training), share.padded(form, self._room.sizes)
                 rows, (mask, columns, features) = jax.tree.map(self._to_devices, arrays)
-                yield rows, Batch(mask, columns, features, self._sharding)
+                yield rows, Batch(mask, columns, features, self._sharding, self._mask_use)
 
     def _agree(self, share: Share, has_ended: bool) -> Form | None:
         """Settles the shapes with the other processes. None if no process has data left."""
@@ -134,6 +135,11 @@ class Feeder:
         """
         if (share := self._awaiting) is None:
             raise InputError("there is no batch to push for: each training batch takes one push")
+        if not self._mask_use.is_read and share.examples < self._devices * self._per_device:
+            raise InputError(
+                f"this batch has {share.examples} examples and the rest is padding, which the step "
+                "has learnt from. Leave it out of the loss: jnp.mean(losses, where=batch.mask)"
+            )
         shapes = {
             name: (self.mesh.size * self._room.sizes[f"rows {name}"], table.dim)
             for name, table in self._tables.items()
