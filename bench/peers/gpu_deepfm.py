@@ -1,4 +1,4 @@
-"""Rows per second of a user's own DeepFM on a GPU, with PyTorch's embeddings or with rowmill's.
+"""The rate of a user's own DeepFM on a GPU, with PyTorch's embeddings and with rowmill's.
 
 The data is parsed and numbered beforehand, and all of it that can be is on the GPU already.
 """
@@ -18,6 +18,11 @@ from torch import nn
 import rowmill.torch
 
 INTEGERS, FIELDS, DIM = 13, 26, 16
+LAYERS = {
+    "sparse": "`nn.Embedding(sparse=True)`, table and data on the GPU",
+    "dense": "`nn.Embedding` with a dense gradient, likewise",
+    "rowmill": "`rowmill.torch.Embedding`, table in host memory",
+}
 
 
 def load(path: Path, rows: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -101,11 +106,10 @@ def main() -> None:
     parser.add_argument("--device", default="cuda")
     args = parser.parse_args()
     data = load(args.folder, args.rows)
-    rates = {
-        layer: [rate_of(layer, bf16, data, args) for bf16 in (False, True)]
-        for layer in ("sparse", "dense", "rowmill")
-    }
-    print(json.dumps(rates))
+    for precision, layer in itertools.product(("fp32", "bf16"), LAYERS):
+        rate = rate_of(layer, precision == "bf16", data, args)
+        result = {"layer": LAYERS[layer], "precision": precision, "examples_per_second": rate}
+        print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":
