@@ -363,6 +363,12 @@ def test_a_compiled_loss_may_use_the_matrix():
     require_same(lambda model: train(model, torch.compile(loss, backend="eager")))
 
 
+def test_one_graph_is_refused_with_the_cure():
+    layer = Embedding(ROWS, DIM)
+    with pytest.raises(RuntimeError, match="to_dense"):
+        torch.compile(lambda ids: layer(ids) + 1, backend="eager", fullgraph=True)(IDS)
+
+
 def step_with_pytorchs_optimizer(model):
     model(IDS).backward()
     torch.optim.SGD(model.parameters(), 0.1).step()

@@ -35,12 +35,11 @@ TRACERS = {
     "torch._functorch.functional_call.stack_module_state": _TRANSFORM,
     "torch._functorch.vmap.": _TRANSFORM,
 }
-SHARDING = {
-    "torch.distributed.fsdp.": (
-        "FSDP cannot shard a rowmill table, which the job's servers share out already. Apply it "
-        "only to the modules that hold no table, or use DistributedDataParallel"
-    )
-}
+SHARDING = dict.fromkeys(
+    ("torch.distributed.fsdp.", "torch.distributed._composable.fsdp."),
+    "FSDP cannot shard a rowmill table, which the job's servers share out already. Apply it only "
+    "to the modules that hold no table, or use DistributedDataParallel",
+)
 NEW_PARAMETER = {
     "torch.nn.parameter.__new__": (
         "a new parameter cannot share a table's memory. Make it from layer.to_dense(), or share "

@@ -227,7 +227,7 @@ def _make_weight(parameter: TableParameter, like: Tensor, requires_grad: bool) -
     weight = Tensor._make_subclass(Weight, element, True)
     weight._parameter, weight._source = parameter, Rows()
     weight._select, weight._is_detached = None, False
-    Tensor.register_post_accumulate_grad_hook(weight, _accumulate)
+    weight.register_post_accumulate_grad_hook(_accumulate)  # type: ignore[no-untyped-call]
     weight.requires_grad = requires_grad
     Weight._of_table[id(parameter.table)] = weight
     return weight
