@@ -67,6 +67,17 @@ def require_same(script, size=ROWS, **options):
     assert_close(*results, atol=2e-5, rtol=1e-5)
 
 
+def test_a_step_clears_the_tables_gradients():
+    cleared, forgetful = Model(rowmill.torch), Model(rowmill.torch)
+    train(cleared)
+    optimizer = optimizer_of(forgetful)
+    for _ in range(2):
+        forgetful.head.zero_grad()
+        forgetful(IDS).backward()
+        optimizer.step()
+    assert_close(outcome(forgetful), outcome(cleared))
+
+
 def each(*scripts):
     return pytest.mark.parametrize("script", scripts, ids=lambda script: script.__name__)
 
@@ -249,16 +260,6 @@ def scale_by_hand(model):
     return train(model, before_step=scale)
 
 
-def steps_without_zero_grad(model):
-    optimizer = optimizer_of(model)
-    for ids in (IDS, IDS // 2):
-        model(ids).backward()
-        optimizer.step()
-    optimizer.step()
-    model.zero_grad(set_to_none=False)
-    optimizer.step()
-
-
 def backward_into_some(model):
     optimizer = optimizer_of(model)
     model(IDS).backward(inputs=[model.a.weight])
@@ -305,7 +306,6 @@ def changes_of_type(model):
     clip_by_value,
     clip_by_other_norms,
     scale_by_hand,
-    steps_without_zero_grad,
     backward_into_some,
     copies_of_the_optimizer,
     a_wrapper_around_the_optimizer,

@@ -149,8 +149,6 @@ class Optimizer(torch.optim.Optimizer, Joinable):
                 if id(p) in weights:  # A stand-in keeps its state dict's layout.
                     parameters[i] = torch.nn.Parameter(p.new_zeros(1))
                     other.state.pop(p, None)
-                    # The script may call only that optimizer's `zero_grad`.
-                    p._parameter.is_cleared_by_step = True
         if self._chooses_dense and self._dense is not None and other is not self._dense:
             parameters = self._dense.param_groups[0]["params"]
             for p in parameters:
@@ -229,8 +227,7 @@ class Optimizer(torch.optim.Optimizer, Joinable):
         finally:
             for layer in self._tables.values():
                 layer.table._version += 1
-                if layer._parameter.is_cleared_by_step:
-                    layer._weight.grad = None
+                layer._weight.grad = None
 
     def state_dict(self) -> dict[str, Any]:
         """Holds a copy of every row's state. `rowmill.torch.save` streams that instead."""

@@ -66,7 +66,6 @@ def declare(name: str, declaration: Declaration, initializer: Any = None) -> Emb
         _state.import_matrix(layer.table, initializer)
     layer.requires_grad_(declaration.trainable)
     layer._parameter.rate_factor = declaration.learning_rate
-    layer._parameter.is_cleared_by_step = True  # It is in no module, for `zero_grad` to find.
     declared[name] = declaration, layer
     listeners[:] = [listener for listener in listeners if listener() is not None]
     for listener in listeners:

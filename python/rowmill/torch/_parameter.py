@@ -64,8 +64,6 @@ class TableParameter:
         self.gradient = Gradient(self.table.dim)
         self.prefetches: deque[Prefetch] = deque(maxlen=_MOST_PREFETCHES)
         self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
-        # For a table that the script's `zero_grad` may not reach.
-        self.is_cleared_by_step = False
         # By backward pass, since a reentrant checkpoint runs one pass inside another.
         self.arrivals: dict[int, list[Arrival]] = {}
         self._watched: deque[_WatchedCopy] = deque(maxlen=_MOST_WATCHED)
