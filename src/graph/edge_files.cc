@@ -130,9 +130,19 @@ void ChooseNodeTypes(const TextTable& table, const EdgeColumns& columns, const G
   facts.target_type = SplitEnd(input.target).second;
   const std::string source = stem(columns.source);
   const std::string target = stem(columns.target);
-  const bool interactions =
-      (is_user(source) && is_thing(target)) || (is_thing(source) && is_user(target));
-  if (!interactions && facts.source_type.empty() && facts.target_type.empty()) return;
+  const auto is_spelt_out = [&](size_t column) {
+    return std::ranges::any_of(input.earlier.id_types, [&](const std::string& type) {
+      return !table.leading().empty() && table.leading()[0][column].starts_with(type + ':');
+    });
+  };
+  if (facts.source_type.empty() && facts.target_type.empty()) {
+    facts.spells_out_types = is_spelt_out(columns.source) && is_spelt_out(columns.target);
+    const bool interactions =
+        (is_user(source) && is_thing(target)) || (is_thing(source) && is_user(target));
+    if (!interactions || input.earlier.has_plain_ids ||
+        (facts.spells_out_types && table.borrows_header()))
+      return;
+  }
   if (facts.source_type.empty()) facts.source_type = table.has_header() ? source : "source";
   if (facts.target_type.empty()) facts.target_type = table.has_header() ? target : "target";
   facts.notes.back() += fmt::format("; ids become {}:ID and {}:ID", Printable(facts.source_type),
@@ -150,11 +160,13 @@ Id IdIn(const std::string& type, std::string_view cell, std::string& scratch) {
 void ReadEdgeList(LineReader& file, const GraphInput& input,
                   FunctionRef<void(const EdgeFileFacts&)> begin,
                   FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped) {
-  TextTable table(file, input.reading,
-                  {{SplitEnd(input.source).first, SplitEnd(input.target).first, input.weight,
-                    input.edge_type}});
+  TextTable::Hints hints{.names = input.earlier.columns, .header = input.earlier.columns};
+  hints.names.insert(hints.names.end(), {SplitEnd(input.source).first, SplitEnd(input.target).first,
+                                         input.weight, input.edge_type});
+  TextTable table(file, input.reading, hints);
   if (table.columns().empty()) return;
   EdgeFileFacts facts;
+  if (table.has_header()) facts.header = table.columns();
   const EdgeColumns columns = ChooseColumns(table, input, facts);
   ChooseNodeTypes(table, columns, input, facts);
   begin(facts);
@@ -227,6 +239,13 @@ bool IsNTriples(const LineReader& file) {
 }
 
 }  // namespace
+
+void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& types) {
+  throw InputError(
+      "{}: its ids have no types, but must be of the types {}. Give it the header of the edges "
+      "that are trained on, or say --source COL:TYPE and --target COL:TYPE",
+      file, Printable(Join(types, ", "), 300));
+}
 
 void ReadEdgeFile(LineReader& file, const GraphInput& input,
                   FunctionRef<void(const EdgeFileFacts&)> begin,

@@ -127,6 +127,12 @@ void GraphBuilder::SetDirected(std::string_view file) {
   graph_.schema.directed = true;
 }
 
+void GraphBuilder::AddEdgeHeader(const std::vector<std::string>& header) {
+  std::vector<std::string>& common = graph_.schema.edge_columns;
+  if (!std::exchange(has_edge_list_, true)) common = header;
+  if (common != header) common.clear();
+}
+
 void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type, double weight) {
   const float stored = Checked(weight);
   ++edges_;

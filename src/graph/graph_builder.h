@@ -69,6 +69,8 @@ class GraphBuilder {
   void SetDirected(std::string_view file);
   void SetFromTriples() { graph_.schema.from_triples = true; }
   void SetTypedIds() { graph_.schema.typed_ids = true; }
+  // For each edge list. It is empty if the list has none.
+  void AddEdgeHeader(const std::vector<std::string>& header);
 
   void AddEdge(const Node& source, const Node& target, uint32_t type = 0, double weight = 1);
   // Of the last edge.
@@ -149,6 +151,7 @@ class GraphBuilder {
   bool has_node_weights_ = false;
   bool has_split_ = false;
   bool lists_nodes_ = false;
+  bool has_edge_list_ = false;
 
   // For each row. In the first pass the counts are degrees, and then they are where the next edge
   // goes.

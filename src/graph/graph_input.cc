@@ -79,6 +79,7 @@ class Pass {
     for (const std::vector<InputFile>& folder : files.folders) ReadFolder(folder);
     for (const std::vector<InputFile>& list : files.lists)
       std::ranges::for_each(list, [&](const InputFile& file) { ReadEdges(file); });
+    RequireEarlierIdTypes();
     for (const InputFile& input_file : nodes_) {
       LineReader file(input_file);
       IsJson(file) ? ReadFeatureMap(file, graph)
@@ -123,6 +124,8 @@ class Pass {
     uint32_t target_type = GraphBuilder::kUntyped;
     const auto begin = [&](const EdgeFileFacts& facts) {
       for (const std::string& note : facts.notes) graph_.Note(note);
+      graph_.AddEdgeHeader(facts.header);
+      if (!facts.has_typed_ids()) untyped_file_ = file.name();
       if (facts.triples) {
         graph_.SetFromTriples();
         graph_.SetDirected(file.name());
@@ -137,6 +140,33 @@ class Pass {
                      edge.type.empty() ? 0 : graph_.EdgeType(edge.type), edge.weight);
     };
     ReadEdgeFile(file, input_, begin, add, [&] { graph_.CountSkippedLine(); });
+  }
+
+  // Otherwise a trained model would know none of the nodes, or take users for items.
+  void RequireEarlierIdTypes() const {
+    const EarlierEdges& earlier = input_.earlier;
+    const bool typed = graph_.schema().typed_ids;
+    // Lists with different headers may have mixed plain ids with typed ones in training too.
+    if (!earlier.id_types.empty() && !untyped_file_.empty() && (!typed || !earlier.columns.empty()))
+      ThrowUntypedIds(untyped_file_, earlier.id_types);
+    if (!typed) return;
+    const std::vector<std::string> types = graph_.NodeTypeNames();
+    const auto includes = [](const std::vector<std::string>& all, const auto& some) {
+      return std::ranges::all_of(
+          some, [&](const std::string& type) { return std::ranges::count(all, type) != 0; });
+    };
+    if (earlier.has_plain_ids) {
+      throw InputError(
+          "{}: its ids have the types {}, and the model's have none. Leave :TYPE out of --source "
+          "and --target",
+          input_.edges.front(), Printable(Join(types, ", "), 300));
+    }
+    if (includes(types, earlier.id_types) || includes(earlier.id_types, types)) return;
+    throw InputError(
+        "{}: its ids have the types {}, and the model's have {}. Say --source COL:TYPE and "
+        "--target COL:TYPE",
+        input_.edges.front(), Printable(Join(types, ", "), 300),
+        Printable(Join(earlier.id_types, ", "), 300));
   }
 
   [[noreturn]] void ThrowNoLabel() const {
@@ -156,6 +186,7 @@ class Pass {
   std::vector<InputFile> labels_;
   std::vector<InputFile> splits_;
   bool has_label_ = false;
+  std::string untyped_file_;  // An edge list whose ids have no types.
 };
 
 }  // namespace

@@ -11,6 +11,14 @@
 
 namespace rowmill {
 
+// How other edges of the same graph were read, so that a file is read alike with or without its
+// header.
+struct EarlierEdges {
+  std::vector<std::string> columns;   // As in GraphSchema.
+  std::vector<std::string> id_types;  // If ids were TYPE:ID.
+  bool has_plain_ids = false;         // Column names then give ids no types.
+};
+
 // A graph's files, and what their columns mean. docs/graph-input.md describes the formats.
 struct GraphInput {
   std::vector<std::string> edges;
@@ -28,6 +36,7 @@ struct GraphInput {
   // Not a flag: three columns without a header are head, relation and tail, even if all are
   // numbers.
   bool triples = false;
+  EarlierEdges earlier;  // Nor is this.
 
   // Node columns.
   std::string label;

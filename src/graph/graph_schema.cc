@@ -113,6 +113,7 @@ Json GraphSchema::ToJson() const {
   ForEachPlainMember(*this, [&](const char* name, const auto& member) { json[name] = member; });
   json["node_features"] = rowmill::FeaturesToJson(node_features);
   json["edge_features"] = rowmill::FeaturesToJson(edge_features);
+  if (!edge_columns.empty()) json["edge_columns"] = edge_columns;
   return json;
 }
 
@@ -121,6 +122,7 @@ GraphSchema GraphSchema::FromJson(const Json& json) {
   ForEachPlainMember(schema, [&](const char* name, auto& member) { json.at(name).get_to(member); });
   schema.node_features = FeaturesFromJson(json.at("node_features"));
   schema.edge_features = FeaturesFromJson(json.at("edge_features"));
+  if (json.contains("edge_columns")) json.at("edge_columns").get_to(schema.edge_columns);
   return schema;
 }
 

@@ -50,6 +50,8 @@ struct GraphSchema {
   std::vector<FeatureSpec> node_features;
   std::vector<FeatureSpec> edge_features;
   std::vector<std::string> classes;
+  // The header of the edge lists, if they all had the same one.
+  std::vector<std::string> edge_columns;
 
   // These throw an InputError that lists the choices.
   uint32_t NodeTypeNamed(std::string_view name) const;

@@ -26,7 +26,15 @@ struct EdgeFileFacts {
   std::string source_type;
   std::string target_type;
   std::vector<std::string> notes;
+  std::vector<std::string> header;
+  // Whether the file itself writes its ids as TYPE:ID, with the types of the earlier edges.
+  bool spells_out_types = false;
+
+  bool has_typed_ids() const { return spells_out_types || !source_type.empty(); }
 };
+
+// For a file whose ids have no types, where the graph's have.
+[[noreturn]] void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& types);
 
 // Edge lists, triples, N-Triples and LINQS citations. Calls `begin` once, before any `visit`, which
 // may throw a BadValue.

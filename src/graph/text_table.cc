@@ -245,6 +245,12 @@ TextTable::TextTable(LineReader& lines, const ReadOptions& options, const Hints&
   };
   while (columns_.size() > 1 && columns_.back().empty() && std::ranges::all_of(body, ends_early))
     columns_.pop_back();
+  if (!has_header_ && columns_.size() == hints.header.size()) {
+    columns_ = hints.header;
+    has_header_ = borrows_header_ = true;
+    notes_.push_back(fmt::format("{}: there is no header, so the columns are taken to be {}",
+                                 name(), Printable(Join(columns_, ", "), 300)));
+  }
   for (size_t i = 0; i < columns_.size(); ++i) {
     if (!has_header_ || (columns_[i].empty() && i != 0) ||
         std::ranges::count(columns_, columns_[i]) > 1)

@@ -28,12 +28,16 @@ class TextTable {
     // Column names that the user gave, which mark a header.
     std::vector<std::string> names;
     bool ragged = false;  // Lines may have any number of cells.
+    // The header of a file that has none of its own, and this many columns.
+    std::vector<std::string> header;
   };
 
   TextTable(LineReader& lines, const ReadOptions& options, const Hints& hints);
 
   const std::string& name() const { return lines_.name(); }
   bool has_header() const { return has_header_; }
+  // Whether that is the one in the hints.
+  bool borrows_header() const { return borrows_header_; }
   // From the header, or else "1", "2" and so on.
   const std::vector<std::string>& columns() const { return columns_; }
   // The first thousand rows. Unless the table is ragged, only those of the right length.
@@ -67,6 +71,7 @@ class TextTable {
   bool ragged_;
   char separator_ = ',';
   bool has_header_ = false;
+  bool borrows_header_ = false;
   bool hashes_are_ids_ = false;
   uint64_t first_line_ = 1;
   std::vector<std::string> columns_;

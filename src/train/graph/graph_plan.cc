@@ -79,6 +79,11 @@ uint64_t UsualEpochs(const GraphModel& model, uint64_t examples, uint64_t batch)
   }
 }
 
+EarlierEdges EdgesOfTraining(const GraphSchema& trained) {
+  return {trained.edge_columns, trained.typed_ids ? trained.node_types : std::vector<std::string>(),
+          !trained.typed_ids};
+}
+
 void PlanFresh(const Graph& graph, GraphPlan& plan) {
   GraphTrainOptions& options = plan.options;
   const size_t width = plan.pretrained.empty() ? 0 : plan.pretrained[0].Width();
@@ -187,6 +192,7 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, FileSystem& fi
     FillUnset(options.Recorded(), manifest.options);
     const GraphModel& model = manifest.graph.value();
     build.trained = model.schema;
+    options.input.earlier = EdgesOfTraining(model.schema);
     // Labels play no part in such a model, so new ones are welcome.
     if (!model.is_supervised()) build.trained->classes.clear();
   }
@@ -200,6 +206,7 @@ GraphLoading GraphLoading::ForPrediction(GraphInput input, const ModelDirectory&
   const GraphModel& trained = manifest.graph.value();
   FillUnset(input.Columns(), manifest.options);
   input.triples = trained.schema.from_triples;
+  input.earlier = EdgesOfTraining(trained.schema);
   BuildOptions build{.directed = trained.schema.directed,
                      .standardise = true,
                      .trained = trained.schema,

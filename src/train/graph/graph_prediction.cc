@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "base/error.h"
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -37,17 +38,64 @@ void AppendNode(const GraphModel& model, const GraphPredictOptions& options, con
   text += options.as_json ? "}," : "\n";
 }
 
-void WarnOfStrangers(const Graph& graph, const std::vector<std::string>& ids,
-                     std::span<const Key> nodes) {
+bool HasVectorForAny(GraphScorer& scorer, std::span<const Key> nodes) {
+  if (scorer.model().nodes_table == GraphModel::kNoTable) return false;
+  for (size_t first = 0; first < nodes.size(); first += scorer.chunk()) {
+    const ConstMatrix rows =
+        scorer.Rows(scorer.model().nodes_table,
+                    nodes.subspan(first, std::min(scorer.chunk(), nodes.size() - first)));
+    for (size_t i = 0; i < rows.rows; ++i) {
+      if (std::any_of(rows[i], rows[i] + rows.cols, [](float x) { return x != 0; })) return true;
+    }
+  }
+  return false;
+}
+
+void CheckChosenIds(GraphScorer& scorer, const std::vector<std::string>& ids,
+                    std::span<const Key> nodes) {
   NodeData data;
-  graph.LookUp({.types = true}, nodes, data);
+  scorer.graph().LookUp({.types = true}, nodes, data);
   const auto first = std::ranges::find(data.types, kNoType);
   if (first == data.types.end()) return;
+  const auto absent = static_cast<uint64_t>(std::ranges::count(data.types, kNoType));
+  const std::string example = Printable(ids[static_cast<size_t>(first - data.types.begin())]);
+  const char* advice = scorer.model().schema.typed_ids ? ". This graph's ids are TYPE:ID" : "";
+  if (absent == ids.size() && !HasVectorForAny(scorer, nodes)) {
+    throw InputError("none of the ids in --ids, such as '{}', is in the graph or the model{}",
+                     example, advice);
+  }
+  if (!scorer.team().is_chief()) return;
   log::Warning(
       "{} of the ids, such as '{}', are not in the graph, and so have no edges and no features{}",
-      FormatCount(static_cast<uint64_t>(std::ranges::count(data.types, kNoType))),
-      Printable(ids[static_cast<size_t>(first - data.types.begin())]),
-      graph.schema().typed_ids ? ". This graph's ids are TYPE:ID" : "");
+      FormatCount(absent), example, advice);
+}
+
+// A model that reads nothing but the nodes' own vectors would give every node the same answer.
+void RequireKnownNode(GraphScorer& scorer, const Census& all, std::span<const Key> chosen) {
+  const GraphModel& model = scorer.model();
+  if (model.dense_width + model.sparse_width != 0 || HasVectorForAny(scorer, chosen)) return;
+  for (uint64_t first = 0; first < all.size(); first += scorer.chunk()) {
+    ThrowIfInterrupted();
+    const size_t count = std::min<uint64_t>(scorer.chunk(), all.size() - first);
+    if (HasVectorForAny(scorer, all.Nodes(first, count))) return;
+  }
+  throw InputError(
+      "the model knows none of this graph's {} nodes, and has no features to go by. Write the ids "
+      "as in training, or learn them with graph train --init-from",
+      FormatCount(all.size()));
+}
+
+// R-GCN passes no message along an edge of a type that it has not learnt.
+void RequireKnownEdgeType(const GraphModel& model, const GraphSchema& schema) {
+  const std::vector<std::string>& known = model.schema.edge_types;
+  if (model.convolution != GraphModel::Convolution::kRelations || known == schema.edge_types ||
+      std::ranges::find_first_of(known, schema.edge_types) != known.end())
+    return;
+  const auto listed = [](const std::vector<std::string>& types) {
+    return types.empty() ? "no types" : "the types " + Printable(Join(types, ", "), 300);
+  };
+  throw InputError("these edges have {}, and the model's have {}. See --edge-type",
+                   listed(schema.edge_types), listed(known));
 }
 
 }  // namespace
@@ -60,8 +108,10 @@ uint64_t PredictNodes(GraphScorer& scorer, const GraphPredictOptions& options,
   Buffer<Key> chosen;
   if (options.ids) {
     for (const std::string& id : *options.ids) chosen.push_back(IdOf(id).key);
-    if (scorer.team().is_chief()) WarnOfStrangers(graph, *options.ids, chosen);
+    CheckChosenIds(scorer, *options.ids, chosen);
   }
+  RequireKnownNode(scorer, all, chosen);
+  RequireKnownEdgeType(model, graph.schema());
   const auto compute = [&](uint64_t first, size_t count) {
     ThrowIfInterrupted();
     const Buffer<Key> nodes =
