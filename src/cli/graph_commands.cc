@@ -40,8 +40,10 @@ void GraphTrainCommand(CommandLine& line) {
                                           [&] { return job.GraphServerReports(); });
     if (!team.is_chief()) return;
     Json json = ToJson(result);
-    json["skipped_lines"] = job.graph().summary().skipped_lines;
-    WarnOfSkipped(job.graph().summary().skipped_lines);
+    const GraphSummary& summary = job.graph().summary();
+    json["skipped_lines"] = summary.skipped_lines;
+    json["held_out_edges"] = summary.held_out_edges + summary.hidden_edges;
+    WarnOfSkipped(summary.skipped_lines);
     line.Print(json, Summary(result, options.out));
   });
 }

@@ -10,8 +10,9 @@ Message Answer(const Graph& graph, Reader request) {
   switch (request.Get<Op>()) {
     case Op::kDescribe:
       return Writer()
-          .PutString(
-              Dump({{"schema", graph.schema().ToJson()}, {"summary", graph.summary().ToJson()}}))
+          .PutString(Dump({{"schema", graph.schema().ToJson()},
+                           {"summary", graph.summary().ToJson()},
+                           {"hides_nodes", &graph.ForTraining() != &graph}}))
           .Finish();
     case Op::kNeighbours: {
       thread_local Neighbours found;
@@ -49,6 +50,14 @@ Message Answer(const Graph& graph, Reader request) {
       graph.Pick(population, spots, picked);
       return Encoded(picked);
     }
+    case Op::kHeldOut: {
+      Part part = Part::kNone;
+      Decode(request, part);
+      return Encoded(graph.HeldOut(part));
+    }
+    case Op::kForTraining:
+      if (&graph.ForTraining() != &graph) return Answer(graph.ForTraining(), std::move(request));
+      break;
   }
   throw BadMessage("no such operation on a graph");
 }

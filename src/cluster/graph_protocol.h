@@ -23,6 +23,7 @@ void Fields(Is<Neighbours> auto& m, auto& f) {
 void Fields(Is<FeatureValues> auto& m, auto& f) { f(m.offsets, m.ids, m.values, m.bytes); }
 void Fields(Is<NodeData> auto& m, auto& f) { f(m.types, m.degrees, m.names, m.labels, m.features); }
 void Fields(Is<EdgeData> auto& m, auto& f) { f(m.types, m.features); }
+void Fields(Is<HeldOutEdges> auto& m, auto& f) { f(m.edges, m.repeats); }
 
 }  // namespace rowmill::wire
 
@@ -30,7 +31,16 @@ void Fields(Is<EdgeData> auto& m, auto& f) { f(m.types, m.features); }
 // out any number of times, by any process that has loaded the same buckets.
 namespace rowmill::graph_wire {
 
-enum class Op : uint8_t { kDescribe, kNeighbours, kLookUp, kFindEdges, kMeasure, kPick };
+enum class Op : uint8_t {
+  kDescribe,
+  kNeighbours,
+  kLookUp,
+  kFindEdges,
+  kMeasure,
+  kPick,
+  kHeldOut,
+  kForTraining,  // The request that follows is for Graph::ForTraining.
+};
 
 // Carries out the request that RemoteGraph made. Throws a BadMessage or an InputError.
 Message Answer(const Graph& graph, Reader request);

@@ -142,11 +142,24 @@ class Route {
   size_t size_;
 };
 
+RemoteGraph::Transport ToTrainingGraph(RemoteGraph::Transport transport) {
+  return [transport = std::move(transport)](const std::vector<Message>& requests) {
+    std::vector<Message> marked(requests.size());
+    for (size_t server = 0; server < requests.size(); ++server) {
+      if (requests[server].pieces.empty()) continue;
+      marked[server] = Encoded(GraphOp::kForTraining);
+      marked[server].Append(requests[server]);
+    }
+    return transport(marked);
+  };
+}
+
 }  // namespace
 
 RemoteGraph::RemoteGraph(uint32_t servers, Transport transport)
     : servers_(servers), transport_(std::move(transport)) {
   std::vector<Reader> replies = transport_(std::vector(servers, Encoded(GraphOp::kDescribe)));
+  bool hides_nodes = false;
   try {
     for (uint32_t server = 0; server < servers; ++server) {
       const Json json = ParseShallow(replies[server].GetString());
@@ -154,6 +167,7 @@ RemoteGraph::RemoteGraph(uint32_t servers, Transport transport)
       if (server == 0) {
         schema_ = GraphSchema::FromJson(json.at("schema"));
         summary_ = summary;
+        hides_nodes = json.at("hides_nodes");
         continue;
       }
       if (summary.content_hash != summary_.content_hash)
@@ -163,6 +177,17 @@ RemoteGraph::RemoteGraph(uint32_t servers, Transport transport)
   } catch (const Json::exception& error) {
     throw BadMessage(error.what());
   }
+  if (hides_nodes)
+    for_training_ = std::make_unique<RemoteGraph>(servers, ToTrainingGraph(transport_));
+}
+
+// Every server has read them all.
+HeldOutEdges RemoteGraph::HeldOut(Part part) const {
+  std::vector<Message> requests(servers_);
+  requests[0] = Encoded(GraphOp::kHeldOut, part);
+  HeldOutEdges held_out;
+  graph_wire::Decode(transport_(requests)[0], held_out);
+  return held_out;
 }
 
 void RemoteGraph::FindNeighbours(const NeighbourQuery& query, std::span<const Key> nodes,

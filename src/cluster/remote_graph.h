@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "cluster/message.h"
@@ -23,6 +24,8 @@ class RemoteGraph final : public Graph {
   bool is_remote() const override { return true; }
   const GraphSchema& schema() const override { return schema_; }
   const GraphSummary& summary() const override { return summary_; }
+  const Graph& ForTraining() const override { return for_training_ ? *for_training_ : *this; }
+  HeldOutEdges HeldOut(Part part) const override;
   void FindNeighbours(const NeighbourQuery& query, std::span<const Key> nodes,
                       std::span<const uint64_t> draws, Neighbours& out) const override;
   void LookUp(const NodeQuery& query, std::span<const Key> nodes, NodeData& out) const override;
@@ -37,6 +40,7 @@ class RemoteGraph final : public Graph {
   Transport transport_;
   GraphSchema schema_;
   GraphSummary summary_;
+  std::unique_ptr<RemoteGraph> for_training_;  // Null if training sees everything.
 };
 
 }  // namespace rowmill

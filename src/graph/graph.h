@@ -85,6 +85,13 @@ struct Edge {
   auto operator<=>(const Edge&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
+// The distinct edges in --valid or in --test, sorted. A type that the graph lacks is kNoType.
+struct HeldOutEdges {
+  std::vector<Edge> edges;
+  // Those that were linked before they were held out, as when a user buys an item again.
+  std::vector<Edge> repeats;
+};
+
 struct EdgeData {
   Buffer<int32_t> types;  // The lowest that matches, or kNoType.
   std::vector<FeatureValues> features;
@@ -133,6 +140,11 @@ class Graph {
   virtual bool is_remote() const { return false; }
   virtual const GraphSchema& schema() const = 0;
   virtual const GraphSummary& summary() const = 0;
+  // What training may see: this graph, or in the inductive setting, the part of it that is left
+  // without the val and test nodes.
+  virtual const Graph& ForTraining() const = 0;
+  // For Part::kValid or Part::kTest. None of these edges is in the graph.
+  virtual HeldOutEdges HeldOut(Part part) const = 0;
 
   // A random choice for nodes[i] depends on draws[i] alone. Other choices need no draws.
   virtual void FindNeighbours(const NeighbourQuery& query, std::span<const Key> nodes,

@@ -57,13 +57,12 @@ uint32_t GraphBuilder::Names::Number(std::string_view name) {
   if (numbers_.size() == limit_)
     throw InputError("there are more than {} {}, which is the limit. The last is '{}'",
                      FormatCount(limit_), what_, Printable(name));
+  names_.push_back(plain);
   return numbers_.emplace(plain, numbers_.size()).first->second;
 }
 
 std::vector<std::string> GraphBuilder::Names::Sorted() const {
-  std::vector<std::string> names;
-  names.reserve(numbers_.size());
-  for (const auto& [name, number] : numbers_) names.push_back(name);
+  std::vector<std::string> names = names_;
   std::ranges::sort(names, {}, [](const std::string& name) {
     const Id id = IdOf(name);
     return std::tuple(!id.name.empty(), id.name, id.key);
@@ -72,10 +71,10 @@ std::vector<std::string> GraphBuilder::Names::Sorted() const {
 }
 
 std::vector<std::string> GraphBuilder::Names::Freeze() {
-  std::vector<std::string> names = Sorted();
-  for (uint32_t i = 0; i < names.size(); ++i) numbers_[names[i]] = i;
+  names_ = Sorted();
+  for (uint32_t i = 0; i < names_.size(); ++i) numbers_[names_[i]] = i;
   frozen_ = true;
-  return names;
+  return names_;
 }
 
 GraphBuilder::GraphBuilder(const BuildOptions& options) : options_(options) {
@@ -133,9 +132,18 @@ void GraphBuilder::AddEdgeHeader(const std::vector<std::string>& header) {
   if (common != header) common.clear();
 }
 
+bool GraphBuilder::LeavesOut(Key source, Key target, uint32_t type) {
+  const std::unordered_set<Key>& nodes = options_.nodes_left_out;
+  if (!nodes.empty() && (nodes.contains(source) || nodes.contains(target))) return true;
+  return options_.leaves_out_edge &&
+         options_.leaves_out_edge(*this, source, target, edge_types_.NameOf(type));
+}
+
 void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type, double weight) {
   const float stored = Checked(weight);
   ++edges_;
+  last_edge_is_here_ = false;
+  if (LeavesOut(source.id.key, target.id.key, type)) return;
   Absorb(Mix(source.id.key) + target.id.key + (uint64_t{std::bit_cast<uint32_t>(stored)} << 32));
   if (!filling_) {
     graph_.schema.weighted |= stored != 1;
@@ -230,6 +238,7 @@ void GraphBuilder::AppendNodes(std::span<const Key> keys,
 
 GraphBuilder::Row GraphBuilder::AddNode(const Node& node, bool listed) {
   const Key key = node.id.key;
+  if (options_.nodes_left_out.contains(key)) return kNoRow;
   Absorb(key);
   lists_nodes_ |= listed;
   graph_.schema.has_names |= !node.id.name.empty();

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "base/error.h"
@@ -16,6 +18,8 @@
 
 namespace rowmill {
 
+class GraphBuilder;
+
 struct BuildOptions {
   BucketRange buckets;
   bool directed = false;
@@ -25,6 +29,14 @@ struct BuildOptions {
   // unless labels are ignored.
   std::optional<GraphSchema> trained;
   bool ignore_labels = false;
+  // Whether LoadGraph also makes the part that training may see, if the format holds nodes out.
+  bool for_training = false;
+
+  // These are left out as if the input had never listed them, and a node's edges with it. An edge
+  // is asked about in both passes, with the name of its type.
+  std::function<bool(GraphBuilder& graph, Key source, Key target, std::string_view type)>
+      leaves_out_edge;
+  std::unordered_set<Key> nodes_left_out;
 };
 
 // What readers tell of a graph. Each goes over its input twice and says the same both times: first
@@ -57,6 +69,7 @@ class GraphBuilder {
   bool ignores_labels() const { return options_.ignore_labels; }
   std::vector<std::string> NodeTypeNames() const { return node_types_.Sorted(); }
   bool is_for_trained_model() const { return options_.trained.has_value(); }
+  bool is_first_pass() const { return !filling_; }
 
   // These numbers hold for one pass.
   uint32_t NodeType(std::string_view name) { return node_types_.Number(name); }
@@ -82,6 +95,8 @@ class GraphBuilder {
   void SetFeature(Row row, uint32_t feature, const FeatureValue& value);
   void AddLabel(Row row, std::string_view label);
   void SetPart(Row row, Part part);
+  // For a node that training must not see at all.
+  void HoldOut(Key node) { graph_.held_out_nodes.insert(node); }
 
   // Tells the user how something was read.
   void Note(std::string note);
@@ -93,11 +108,16 @@ class GraphBuilder {
    public:
     Names(size_t limit, const char* what) : limit_(limit), what_(what) {}
     uint32_t Number(std::string_view name);
+    // Empty if there are no names.
+    std::string_view NameOf(uint32_t number) const {
+      return number < names_.size() ? names_[number] : std::string_view();
+    }
     std::vector<std::string> Sorted() const;
     std::vector<std::string> Freeze();
 
    private:
     TextMap<uint32_t> numbers_;
+    std::vector<std::string> names_;
     size_t limit_;
     const char* what_;
     bool frozen_ = false;
@@ -124,6 +144,7 @@ class GraphBuilder {
   void Absorb(uint64_t value) {
     graph_.summary.content_hash = Mix(graph_.summary.content_hash + value);
   }
+  bool LeavesOut(Key source, Key target, uint32_t type);
   void Learn(const FeatureValue& value, FeatureSpec& spec);
   void Queue(const Id& id, const End& end);
   void Flush();

@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <list>
+#include <utility>
 
 #include "base/file_system.h"
 #include "base/output_file.h"
 #include "base/temporary_folder.h"
 #include "base/text.h"
+#include "graph/held_out_edges.h"
 #include "graph/readers.h"
 #include "graph/text_table.h"
 
@@ -228,11 +231,23 @@ std::unique_ptr<GraphStore> LoadGraph(const GraphInput& input, BuildOptions opti
   if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
   options.directed |= input.directed;
   const GraphFiles files(input);
-  GraphRows rows = GraphBuilder::Build(
-      options, [&](GraphBuilder& graph) { const Pass pass(files, input, graph); });
-  if (options.buckets == BucketRange() && rows.summary.nodes() == 0)
+  HeldOutFilter held_out(input);
+  if (!input.valid.empty() || !input.test.empty())
+    options.leaves_out_edge = std::bind_front(&HeldOutFilter::LeavesOut, &held_out);
+  const auto read = [&](GraphBuilder& graph) { const Pass pass(files, input, graph); };
+  GraphRows rows = GraphBuilder::Build(options, read);
+  held_out.Finish(rows);
+  if (options.buckets == BucketRange() && rows.summary.nodes() + rows.summary.held_out_edges == 0)
     throw InputError("{}: there are no edges", input.edges.front());
-  return std::make_unique<GraphStore>(std::move(rows));
+
+  options.nodes_left_out = std::exchange(rows.held_out_nodes, {});
+  std::unique_ptr<GraphStore> for_training;
+  if (options.for_training && !options.nodes_left_out.empty()) {
+    options.trained = rows.schema;  // Both graphs then have the same classes and features.
+    for_training = std::make_unique<GraphStore>(GraphBuilder::Build(options, read));
+    rows.summary.hidden_edges = rows.summary.edges() - for_training->summary().edges();
+  }
+  return std::make_unique<GraphStore>(std::move(rows), std::move(for_training));
 }
 
 }  // namespace rowmill

@@ -25,6 +25,9 @@ struct GraphInput {
   std::vector<std::string> nodes;
   std::vector<std::string> label_file;
   std::vector<std::string> split;
+  // Edges to score a model by. They are left out of the graph.
+  std::vector<std::string> valid;
+  std::vector<std::string> test;
   ReadOptions reading;
 
   // Edge columns. The first two are COL, COL:TYPE or :TYPE.
@@ -46,7 +49,7 @@ struct GraphInput {
 
   OptionList Files(bool with_labels);
   OptionList Columns();
-  // Every list of FILES.
+  // Every list of FILES that the graph is made of.
   std::vector<std::vector<std::string>> Patterns() const {
     return {edges, nodes, label_file, split};
   }

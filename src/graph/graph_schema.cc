@@ -74,11 +74,13 @@ void ForEachCount(auto& s, const auto& visit) {
   visit("duplicates", s.duplicates);
   visit("self_loops", s.self_loops);
   visit("unlisted", s.unlisted);
+  visit("hidden_edges", s.hidden_edges);
   visit("edge_bytes", s.edge_bytes);
   visit("node_bytes", s.node_bytes);
   visit("feature_bytes", s.feature_bytes);
   visit("name_bytes", s.name_bytes);
   visit("skipped_lines", s.skipped_lines);
+  visit("held_out_edges", s.held_out_edges);
   visit("content_hash", s.content_hash);
   visit("notes", s.notes);
 }
@@ -139,7 +141,7 @@ void GraphSummary::Add(const GraphSummary& other) {
     AddEach(other.*list, this->*list);
   for (const auto most : {&S::max_degree, &S::most_labels})
     this->*most = std::max(this->*most, other.*most);
-  for (const auto count : {&S::stored_edges, &S::duplicates, &S::self_loops, &S::unlisted,
+  for (const auto count : {&S::stored_edges, &S::duplicates, &S::self_loops, &S::unlisted, &S::hidden_edges,
                            &S::edge_bytes, &S::node_bytes, &S::feature_bytes, &S::name_bytes}) {
     this->*count += other.*count;
   }
@@ -168,6 +170,8 @@ std::vector<std::string> Describe(const GraphSchema& schema, const GraphSummary&
   const auto mention = [&](uint64_t count, std::string_view thing, std::string_view fate) {
     if (count != 0) lines.push_back(fmt::format("  {}: {}", Counted(count, thing), fate));
   };
+  mention(summary.held_out_edges, "more edge", "also in --valid or --test, so left out of training");
+  mention(summary.hidden_edges, "edge", "to val or test nodes, so left out of training");
   mention(summary.duplicates, "duplicate edge",
           schema.weighted ? "merged, with their weights added" : "kept once");
   mention(summary.self_loops, "self-loop", "kept");

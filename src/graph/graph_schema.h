@@ -77,6 +77,8 @@ struct GraphSummary {
   uint64_t self_loops = 0;
   // Nodes that only an edge mentions, though other nodes are listed.
   uint64_t unlisted = 0;
+  // Edges that are in the graph, but not in Graph::ForTraining.
+  uint64_t hidden_edges = 0;
   uint64_t edge_bytes = 0;
   uint64_t node_bytes = 0;
   uint64_t feature_bytes = 0;
@@ -84,6 +86,7 @@ struct GraphSummary {
 
   // These are of the whole input, whichever buckets were kept.
   uint64_t skipped_lines = 0;
+  uint64_t held_out_edges = 0;  // Those of --valid and --test that it lists. They were left out.
   uint64_t content_hash = 0;
   std::vector<std::string> notes;  // How the files were read.
 

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/adjacency.h"
@@ -35,6 +36,11 @@ struct GraphRows {
   std::vector<FeatureColumn> node_features;
   std::vector<FeatureColumn> edge_features;
 
+  // These are of the whole input, whichever buckets were kept.
+  HeldOutEdges valid;
+  HeldOutEdges test;
+  std::unordered_set<Key> held_out_nodes;  // Those that the format keeps from training.
+
   uint32_t TypeOf(size_t row) const { return types.empty() ? 0 : types[row]; }
   // The sum of the edges' weights.
   double DegreeOf(size_t row, Direction direction) const;
@@ -43,10 +49,15 @@ struct GraphRows {
 // A graph, or some buckets of one, in this process's memory. It never changes.
 class GraphStore final : public Graph {
  public:
-  explicit GraphStore(GraphRows rows) : rows_(std::move(rows)) {}
+  explicit GraphStore(GraphRows rows, std::unique_ptr<GraphStore> for_training = nullptr)
+      : rows_(std::move(rows)), for_training_(std::move(for_training)) {}
 
   const GraphSchema& schema() const override { return rows_.schema; }
   const GraphSummary& summary() const override { return rows_.summary; }
+  const Graph& ForTraining() const override { return for_training_ ? *for_training_ : *this; }
+  HeldOutEdges HeldOut(Part part) const override {
+    return part == Part::kValid ? rows_.valid : rows_.test;
+  }
   void FindNeighbours(const NeighbourQuery& query, std::span<const Key> nodes,
                       std::span<const uint64_t> draws, Neighbours& out) const override;
   void LookUp(const NodeQuery& query, std::span<const Key> nodes, NodeData& out) const override;
@@ -68,6 +79,7 @@ class GraphStore final : public Graph {
   const Line& LineOf(const Population& population) const;
 
   GraphRows rows_;
+  std::unique_ptr<GraphStore> for_training_;  // Null if training sees everything.
   mutable std::mutex mutex_;
   mutable std::map<Population, std::shared_ptr<const Line>> lines_;
 };

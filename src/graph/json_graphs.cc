@@ -80,16 +80,19 @@ class JsonGraphReader {
   }
 
   // networkx 1 wrote a link's ends as positions among the nodes, and later versions write ids.
+  // GraphSAGE's files mark val and test nodes, which its training never sees.
   void ReadNodeLink(const json::Document& document, std::string_view links,
-                    const std::string& file) {
+                    const std::string& file, bool reads_split) {
     std::vector<Value> ids;
     document.ForEachIn("nodes", [&](Value node) {
-      const GraphBuilder::Row row =
-          graph_.AddNode({json::IdOf(ids.emplace_back(Member(node, "id")), source_)});
-      if (!Has(node, "val") || !Has(node, "test")) return;
-      graph_.SetPart(row, NumberOr(node, "test", 0) != 0  ? Part::kTest
-                          : NumberOr(node, "val", 0) != 0 ? Part::kValid
-                                                          : Part::kTrain);
+      const Id id = json::IdOf(ids.emplace_back(Member(node, "id")), source_);
+      const GraphBuilder::Row row = graph_.AddNode({id});
+      if (!reads_split || !Has(node, "val") || !Has(node, "test")) return;
+      const Part part = NumberOr(node, "test", 0) != 0  ? Part::kTest
+                        : NumberOr(node, "val", 0) != 0 ? Part::kValid
+                                                        : Part::kTrain;
+      graph_.SetPart(row, part);
+      if (part != Part::kTrain) graph_.HoldOut(id.key);
     });
     // Only networkx 1 wrote the graph's attributes as a list, and only GraphSAGE still needs it.
     const Value root = document.root();
@@ -220,7 +223,8 @@ bool ReadJsonGraph(LineReader& file, const GraphInput& input, GraphBuilder& grap
   }
   if (Has(root, "links") || Has(root, "directed")) {
     if (root["directed"].is_bool() && NumberOr(root, "directed", 0) != 0) set_directed("a graph");
-    reader.ReadNodeLink(document, Has(root, "links") ? "links" : "edges", file.name());
+    reader.ReadNodeLink(document, Has(root, "links") ? "links" : "edges", file.name(),
+                        input.split.empty());
   } else {
     set_directed("Euler 2's JSON");
     reader.ReadEuler2(document);

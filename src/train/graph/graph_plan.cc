@@ -98,12 +98,45 @@ void PlanFresh(const Graph& graph, GraphPlan& plan) {
       GraphModel::For(model, graph.schema(), graph.summary(), options.input.directed, width);
 }
 
+void RequireEdgesToTrainOn(const GraphSummary& summary, const std::string& file) {
+  if (summary.edges() > summary.hidden_edges) return;
+  const uint64_t held_out = summary.held_out_edges + summary.hidden_edges;
+  if (held_out == 0) throw InputError("{}: there are no edges", file);
+  throw InputError(
+      "{}: there are no edges to train on, since all {} are held out. Leave some out of --valid "
+      "and --test, or out of the val and test nodes",
+      file, FormatCount(held_out));
+}
+
+// A score of 0 would otherwise be blamed on the model.
+void RequireKnownLink(const Graph& graph, const GraphModel& model, const HeldOutEdges& held_out,
+                      const std::vector<std::string>& files) {
+  if (files.empty()) return;
+  Buffer<Key> ends;
+  for (const Edge& edge : held_out.edges) {
+    if (edge.type != kNoType || model.family != Family::kTriples)
+      ends.insert(ends.end(), {edge.source, edge.target});
+  }
+  NodeData data;
+  graph.LookUp({.types = true}, ends, data);
+  for (size_t i = 0; i < ends.size(); i += 2) {
+    if (data.types[i] != kNoType && data.types[i + 1] != kNoType) return;
+  }
+  throw InputError(
+      "{}: each of its edges has a node or a relation that the graph lacks, so none can be "
+      "scored. Write them as in --edges",
+      files.front());
+}
+
 void Review(const Graph& graph, GraphPlan& plan) {
   const GraphModel& model = plan.manifest.graph.value();
   const GraphSummary& summary = graph.summary();
   const GraphTrainOptions& options = plan.options;
-  if (summary.edges() == 0) throw InputError("{}: there are no edges", options.input.edges.front());
-  if (!model.is_supervised()) return;
+  if (!model.is_supervised()) {
+    RequireKnownLink(graph, model, plan.valid, options.valid);
+    RequireKnownLink(graph, model, plan.test, options.test);
+    return;
+  }
   if (!options.valid.empty() || !options.test.empty()) {
     throw InputError(
         "--valid and --test are edges, and this model classifies nodes. Name its val and test "
@@ -129,7 +162,7 @@ OptionList GraphTrainOptions::List() {
       list, "Files",
       {{"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
        {"valid", &valid, "FILES",
-        "Edges that are not in the graph, by whose ranks each epoch is judged"},
+        "Edges by whose ranks each epoch is judged. They are left out of training"},
        {"test", &test, "FILES", "The same, to score the finished model: MRR, Hits@10 and recall"}});
   Append(list, "", Recorded());
   Append(list, "Checkpoints", CheckpointList());
@@ -185,7 +218,9 @@ void GraphTrainOptions::Check() {
 GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, FileSystem& files) {
   options.Check();
   const ModelDirectory out(files, options.out);
-  BuildOptions build{.standardise = true};
+  options.input.valid = options.valid;
+  options.input.test = options.test;
+  BuildOptions build{.standardise = true, .for_training = true};
   if (const bool resumes = Resumes(options, out); resumes || !options.init_from.empty()) {
     const Manifest manifest =
         ReadManifestOfKind(ModelDirectory(files, resumes ? options.out : options.init_from), true);
@@ -236,11 +271,14 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
                    own.Recorded());
   }
   for (const std::string& path : own.pretrained) plan.pretrained.push_back({path});
+  RequireEdgesToTrainOn(graph.summary(), own.input.edges.front());
+  if (!own.valid.empty()) plan.valid = graph.HeldOut(Part::kValid);
+  if (!own.test.empty()) plan.test = graph.HeldOut(Part::kTest);
   if (!plan.manifest.graph) PlanFresh(graph, plan);
   Review(graph, plan);
 
   const GraphModel& model = plan.manifest.graph.value();
-  const uint64_t examples = Census(graph, ExamplesOf(model, false)).size();
+  const uint64_t examples = Census(graph.ForTraining(), ExamplesOf(model, false)).size();
   if (!resumes) {
     if (examples < kFewExamples) plan.state.records = examples;
     ChooseDefaults(model, examples, own);
@@ -252,8 +290,6 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   }
   plan.manifest.options = ToJson(own.Recorded());
   plan.description = Describe(graph.schema(), graph.summary());
-  plan.input = own.input;
-  plan.input.triples = graph.schema().from_triples;
 
   const GraphSummary& summary = graph.summary();
   plan.has_validation =

@@ -32,7 +32,8 @@ struct GraphLoading {
 
 struct GraphPlan : RunPlan {
   GraphTrainOptions options;  // Complete.
-  GraphInput input;           // For the files of edges in --valid and --test.
+  HeldOutEdges valid;
+  HeldOutEdges test;
   bool has_validation = false;
   // Set unless the epochs are judged.
   std::optional<uint64_t> epochs;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/held_out_edges.h"
 #include "model/graph/graph_source.h"
 #include "store/shard_writer.h"
 #include "train/graph/link_metrics.h"
@@ -32,9 +31,7 @@ class GraphWorkload final : public Workload {
         team_(team),
         pool_(pool),
         graph_servers_(graph_servers),
-        valid_(ReadHeldOutEdges(plan_.options.valid, plan_.input, graph.schema())),
-        test_(ReadHeldOutEdges(plan_.options.test, plan_.input, graph.schema())),
-        maker_(model_, graph),
+        maker_(model_, graph.ForTraining()),
         network_(model_, pool, plan_.options.steps.ProductPrecision()),
         scorer_(model_, graph, team, pool) {
     // Waiting for graph servers keeps no core busy, so it does not count against --threads.
@@ -43,7 +40,7 @@ class GraphWorkload final : public Workload {
 
   RunPlan& plan() override { return plan_; }
   const RunOptions& options() const override { return plan_.options; }
-  std::string InputName() const override { return plan_.input.edges.front(); }
+  std::string InputName() const override { return plan_.options.input.edges.front(); }
 
   Stopping::Facts StoppingFacts() const override {
     // Epochs of pairs gain a little each, for a long time, which calls for a small input's
@@ -55,7 +52,7 @@ class GraphWorkload final : public Workload {
   }
 
   void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) override {
-    const Census examples(graph_, ExamplesOf(model_, pass.hold_out));
+    const Census examples(graph_.ForTraining(), ExamplesOf(model_, pass.hold_out));
     GraphSource source(maker_, examples, pass, waiting_pool_ ? *waiting_pool_ : pool_);
     train(source);
   }
@@ -66,17 +63,17 @@ class GraphWorkload final : public Workload {
   }
 
   Evaluation Judge() override {
-    if (!model_.is_supervised()) return {ScoreLinks(scorer_, valid_, {}, QueriesFor(kJudgedPairs))};
+    if (!model_.is_supervised()) return {ScoreLinks(scorer_, plan_.valid, {}, QueriesFor(kJudgedPairs))};
     return {
         ScoreClassifier(scorer_, plan_.has_validation ? Part::kValid : Part::kSpare, kJudgedNodes)};
   }
 
-  bool HasTest() const override { return !test_.empty() || HasTestNodes(); }
+  bool HasTest() const override { return !plan_.test.edges.empty() || HasTestNodes(); }
 
   Metrics Test() override {
     if (model_.is_supervised()) return ScoreClassifier(scorer_, Part::kTest, UINT64_MAX);
     Metrics links =
-        test_.empty() ? Metrics() : ScoreLinks(scorer_, test_, valid_, QueriesFor(kTestedPairs));
+        plan_.test.edges.empty() ? Metrics() : ScoreLinks(scorer_, plan_.test, plan_.valid.edges, QueriesFor(kTestedPairs));
     if (!HasTestNodes() || !team_.is_chief()) return links;
     Metrics labels = ScoreEmbeddings(scorer_);
     labels.own_figures.insert(labels.own_figures.end(), links.own_figures.begin(),
@@ -144,8 +141,6 @@ class GraphWorkload final : public Workload {
   ThreadPool& pool_;
   std::optional<ThreadPool> waiting_pool_;
   const std::function<std::vector<TaskReport>()>& graph_servers_;
-  std::vector<Edge> valid_;
-  std::vector<Edge> test_;
   BatchMaker maker_;
   GraphNetwork network_;
   GraphScorer scorer_;

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <map>
 #include <numeric>
+#include <set>
+#include <tuple>
 #include <unordered_map>
 
 #include "base/log.h"
@@ -48,9 +50,12 @@ class Ranker {
         triples_(model_.family == Family::kTriples),
         width_(model_.EmbeddingWidth()) {}
 
-  Metrics Run(const std::vector<Edge>& edges, const std::vector<Edge>& also_true,
+  Metrics Run(const HeldOutEdges& held_out, const std::vector<Edge>& also_true,
               uint64_t most_queries) {
-    MakeQueries(edges, most_queries);
+    MakeQueries(held_out.edges, most_queries);
+    ForEachQuestion(held_out.repeats,
+                    [&](const Question& question, Key answer, bool /*has_node*/,
+                        bool /*has_answer*/) { repeats_.emplace(question.node, answer); });
     Exclude(also_true);
     MakeQueryVectors();
     ScoreAnswers();
@@ -275,19 +280,24 @@ class Ranker {
       std::array<double, 3>& recall = recalls[query.question.node];
       recall[2] += static_cast<double>(query.answers.size());
       for (size_t r = 0; r < (triples_ ? 1 : 2); ++r) {
-        std::vector<std::pair<double, float>> ranks;
+        std::vector<std::tuple<double, float, Key>> ranks;
         for (size_t i = query.first_answer; i < query.first_answer + query.answers.size(); ++i) {
           if (query.answerable && !std::ranges::binary_search(unknown_answers_, answers_[i]))
             ranks.emplace_back(1 + static_cast<double>(rankings_[r].halves[i]) / 2,
-                               -rankings_[r].scores[i]);
+                               -rankings_[r].scores[i], answers_[i]);
         }
         std::ranges::sort(ranks);
-        // In a list of recommendations, the better answers take up places too.
-        for (size_t i = 0; i < ranks.size(); ++i)
-          recall[r] += ranks[i].first + static_cast<double>(i) <= kTop ? 1 : 0;
+        // In a list of recommendations, the better answers take up places too. What the node was
+        // linked to before is not on the list.
+        double better = 0;
+        for (const auto& [rank, score, answer] : ranks) {
+          if (repeats_.contains({query.question.node, answer})) continue;
+          recall[r] += rank + better <= kTop ? 1 : 0;
+          ++better;
+        }
         if (r == 1) continue;
         unknown += query.answers.size() - ranks.size();
-        for (const auto& [rank, score] : ranks) {
+        for (const auto& [rank, score, answer] : ranks) {
           reciprocals += 1 / rank;
           hits += rank <= kTop ? 1 : 0;
         }
@@ -302,6 +312,11 @@ class Ranker {
     metrics.own_figures = {{"mrr", "MRR", reciprocals / links},
                            {"hits_at_10", "Hits@10", hits / links}};
     if (triples_) return metrics;
+    if (!repeats_.empty() && scorer_.team().is_chief())
+      log::InfoOnce(fmt::format(
+          "{} held-out links repeat earlier ones, which are never recommended, so recall counts "
+          "them as missed",
+          FormatCount(repeats_.size())));
     std::array<double, 2> means{};
     for (const auto& [node, recall] : recalls) {
       for (size_t r = 0; r < 2; ++r)
@@ -335,6 +350,7 @@ class Ranker {
   std::vector<Query> queries_;  // Sorted by question.
   Buffer<Key> answers_;
   std::vector<Key> unknown_answers_;
+  std::set<std::pair<Key, Key>> repeats_;  // A question's node, and an answer.
   // The queries for which each node is no candidate.
   std::unordered_map<Key, std::vector<uint32_t>> excluded_;
   Matrix vectors_;
@@ -347,9 +363,9 @@ class Ranker {
 
 }  // namespace
 
-Metrics ScoreLinks(GraphScorer& scorer, const std::vector<Edge>& edges,
+Metrics ScoreLinks(GraphScorer& scorer, const HeldOutEdges& held_out,
                    const std::vector<Edge>& also_true, uint64_t most_queries) {
-  return Ranker(scorer).Run(edges, also_true, most_queries);
+  return Ranker(scorer).Run(held_out, also_true, most_queries);
 }
 
 }  // namespace rowmill

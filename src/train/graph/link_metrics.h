@@ -10,8 +10,8 @@
 namespace rowmill {
 
 // Ranks each edge's far end among all the nodes of its type, leaving out those that the graph,
-// `edges` or `also_true` link to its near end. All workers call it.
-Metrics ScoreLinks(GraphScorer& scorer, const std::vector<Edge>& edges,
+// `held_out` or `also_true` link to its near end. All workers call it.
+Metrics ScoreLinks(GraphScorer& scorer, const HeldOutEdges& held_out,
                    const std::vector<Edge>& also_true, uint64_t most_queries);
 
 }  // namespace rowmill
