@@ -201,6 +201,7 @@ class Graph:
     ) -> Subgraph:
         """Samples `fanout[h]` neighbours of each node that hop h reaches, or all of them for -1.
 
+        by_weight: Draws by weight, and never takes an edge of weight 0, even for -1.
         layer_sizes: Makes the hops layer-wise. Each keeps only so many draws among the new nodes,
             by the weight of the edges that lead to them. 0 keeps all.
         """

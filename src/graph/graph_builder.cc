@@ -143,6 +143,12 @@ void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type
   const float stored = Checked(weight);
   ++edges_;
   last_edge_is_here_ = false;
+  if (stored == 0 && options_.drops_weightless_edges) {
+    graph_.summary.weightless_edges += filling_ ? 0 : 1;
+    AddNode(source, false);
+    AddNode(target, false);
+    return;
+  }
   if (LeavesOut(source.id.key, target.id.key, type)) return;
   Absorb(Mix(source.id.key) + target.id.key + (uint64_t{std::bit_cast<uint32_t>(stored)} << 32));
   if (!filling_) {

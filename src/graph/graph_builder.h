@@ -29,6 +29,8 @@ struct BuildOptions {
   // unless labels are ignored.
   std::optional<GraphSchema> trained;
   bool ignore_labels = false;
+  // To a model, an edge of weight 0 is no edge. Its nodes are kept.
+  bool drops_weightless_edges = false;
   // Whether LoadGraph also makes the part that training may see, if the format holds nodes out.
   bool for_training = false;
 

@@ -81,6 +81,7 @@ void ForEachCount(auto& s, const auto& visit) {
   visit("name_bytes", s.name_bytes);
   visit("skipped_lines", s.skipped_lines);
   visit("held_out_edges", s.held_out_edges);
+  visit("weightless_edges", s.weightless_edges);
   visit("content_hash", s.content_hash);
   visit("notes", s.notes);
 }
@@ -171,6 +172,7 @@ std::vector<std::string> Describe(const GraphSchema& schema, const GraphSummary&
     if (count != 0) lines.push_back(fmt::format("  {}: {}", Counted(count, thing), fate));
   };
   mention(summary.held_out_edges, "more edge", "also in --valid or --test, so left out of training");
+  mention(summary.weightless_edges, "more edge", "of weight 0, so left out");
   mention(summary.hidden_edges, "edge", "to val or test nodes, so left out of training");
   mention(summary.duplicates, "duplicate edge",
           schema.weighted ? "merged, with their weights added" : "kept once");

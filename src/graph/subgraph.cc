@@ -18,6 +18,25 @@ void Append(const Buffer<T>& from, size_t begin, size_t end, Buffer<T>& to) {
   std::copy(from.data() + begin, from.data() + end, to.data() + to.size() - (end - begin));
 }
 
+// A list of all neighbours has those of weight 0 too.
+void DropWeightless(Neighbours& found) {
+  if (found.weights.empty()) return;
+  uint32_t kept = 0;
+  for (size_t node = 0, edge = 0; node + 1 < found.offsets.size(); ++node) {
+    for (; edge < found.offsets[node + 1]; ++edge) {
+      if (found.weights[edge] == 0) continue;
+      found.nodes[kept] = found.nodes[edge];
+      found.weights[kept] = found.weights[edge];
+      if (!found.relations.empty()) found.relations[kept] = found.relations[edge];
+      ++kept;
+    }
+    found.offsets[node + 1] = kept;
+  }
+  found.nodes.resize(kept);
+  found.weights.resize(kept);
+  if (!found.relations.empty()) found.relations.resize(kept);
+}
+
 }  // namespace
 
 void SubgraphSampler::Sample(const Graph& graph, std::span<const Hop> hops,
@@ -43,6 +62,7 @@ void SubgraphSampler::Sample(const Graph& graph, std::span<const Hop> hops,
       for (size_t i = first; i < draws_.size(); ++i) draws_[i] = groups[g].random.At(frontier_[i]);
     }
     graph.FindNeighbours(hop.query, frontier_, draws_, found_);
+    if (hop.query.by_weight || hop.layer_size != 0) DropWeightless(found_);
     for (size_t g = 0, first = 0; g < groups.size(); ++g)
       first += AddHop(hop, first, groups[g].random, out[g]);
   }
@@ -102,7 +122,7 @@ void SubgraphSampler::Thin(uint32_t layer_size, Random random, Subgraph& graph) 
 
   places_.assign(weights.size(), kernels::kNoRow);
   keys_.assign(graph.nodes.begin(), graph.nodes.begin() + static_cast<ptrdiff_t>(known));
-  for (uint32_t draw = 0; draw < layer_size && sums.back() > 0; ++draw) {
+  for (uint32_t draw = 0; draw < layer_size; ++draw) {
     const auto drawn = static_cast<size_t>(
         std::upper_bound(sums.begin(), sums.end() - 1, random.Uniform() * sums.back()) -
         sums.begin());

@@ -29,6 +29,7 @@ struct Subgraph {
   Buffer<float> importance;
 };
 
+// A hop that goes by weight, as a layer-wise one does, never takes an edge of weight 0.
 struct Hop {
   NeighbourQuery query;
   // If not 0, the hop is layer-wise: among the neighbours that the query finds, it draws this many

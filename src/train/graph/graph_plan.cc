@@ -101,7 +101,10 @@ void PlanFresh(const Graph& graph, GraphPlan& plan) {
 void RequireEdgesToTrainOn(const GraphSummary& summary, const std::string& file) {
   if (summary.edges() > summary.hidden_edges) return;
   const uint64_t held_out = summary.held_out_edges + summary.hidden_edges;
-  if (held_out == 0) throw InputError("{}: there are no edges", file);
+  if (held_out == 0) {
+    throw InputError("{}: there are no edges{}", file,
+                     summary.weightless_edges != 0 ? " with a weight above 0" : "");
+  }
   throw InputError(
       "{}: there are no edges to train on, since all {} are held out. Leave some out of --valid "
       "and --test, or out of the val and test nodes",
@@ -220,7 +223,7 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, FileSystem& fi
   const ModelDirectory out(files, options.out);
   options.input.valid = options.valid;
   options.input.test = options.test;
-  BuildOptions build{.standardise = true, .for_training = true};
+  BuildOptions build{.standardise = true, .drops_weightless_edges = true, .for_training = true};
   if (const bool resumes = Resumes(options, out); resumes || !options.init_from.empty()) {
     const Manifest manifest =
         ReadManifestOfKind(ModelDirectory(files, resumes ? options.out : options.init_from), true);
@@ -245,7 +248,8 @@ GraphLoading GraphLoading::ForPrediction(GraphInput input, const ModelDirectory&
   BuildOptions build{.directed = trained.schema.directed,
                      .standardise = true,
                      .trained = trained.schema,
-                     .ignore_labels = true};
+                     .ignore_labels = true,
+                     .drops_weightless_edges = true};
   if (trained.layers.empty()) build.trained->node_features.clear();
   return {input, build};
 }
