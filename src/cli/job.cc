@@ -203,6 +203,7 @@ void Job::RunTask(const Placement& placement, const std::string& folder, Terms t
           graph_servers_ = config.graph_servers == 0
                                ? nullptr
                                : &servers.emplace(*task.node, member, config, task.stats);
+          team.ForgetWaiting();  // For the graph servers to read their files.
           work(team, pool, id);
         });
   }

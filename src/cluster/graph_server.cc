@@ -9,7 +9,6 @@
 #include "base/clock.h"
 #include "base/machine.h"
 #include "cluster/graph_protocol.h"
-#include "cluster/patient_call.h"
 
 namespace rowmill {
 namespace {
@@ -111,7 +110,8 @@ GraphServers::GraphServers(Node& node, const Member& member, const TaskConfig& c
       config_(config),
       stats_(stats),
       graph_(config.graph_servers,
-             [this](const std::vector<Message>& requests) { return Call(false, requests); }) {
+             [this](const std::vector<Message>& requests) { return Call(false, requests); },
+             [this](FunctionRef<void()> wait) { AwaitThread(wait); }) {
   content_hash_ = graph_.summary().content_hash;
 }
 
@@ -136,10 +136,39 @@ std::vector<Reader> GraphServers::Call(bool for_report,
     call.Add({{Role::kGraphServer, server}, std::move(message), seconds});
     asked.push_back(server);
   }
-  std::vector<Reader> answers = call.Await();
+  std::vector<Reader> answers =
+      std::this_thread::get_id() == own_thread_ ? call.Await() : AwaitInBackground(call);
   std::vector<Reader> replies(requests.size(), Reader(Message()));
   for (size_t i = 0; i < asked.size(); ++i) replies[asked[i]] = std::move(answers[i]);
   return replies;
+}
+
+std::vector<Reader> GraphServers::AwaitInBackground(PatientCall& call) const {
+  call.DoNotCountAsWaiting();
+  background_.Advance(1);
+  try {
+    std::vector<Reader> answers = call.Await();
+    background_.Advance(-1);
+    return answers;
+  } catch (const std::exception&) {
+    background_.Advance(-1);
+    throw;
+  }
+}
+
+void GraphServers::AwaitThread(FunctionRef<void()> wait) const {
+  const double before = background_.Advance(0);
+  wait();
+  stats_.waiting_seconds += background_.Advance(0) - before;
+}
+
+double GraphServers::BackgroundClock::Advance(int calls) {
+  const std::lock_guard lock(mutex_);
+  const double now = node_.Now();
+  if (calls_ != 0) seconds_ += now - advanced_at_;
+  advanced_at_ = now;
+  calls_ += calls;
+  return seconds_;
 }
 
 }  // namespace rowmill

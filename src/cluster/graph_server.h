@@ -1,10 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
+#include <thread>
 #include <vector>
 
 #include "base/function_ref.h"
 #include "cluster/member.h"
+#include "cluster/patient_call.h"
 #include "cluster/remote_graph.h"
 #include "cluster/roles.h"
 
@@ -17,7 +20,7 @@ void RunGraphServer(Node& node, const TaskConfig& config, const ServerPlace& pla
                     FunctionRef<std::unique_ptr<Graph>(BucketRange)> load, TaskStats& stats);
 
 // A worker's connection to them, for one session. Any thread may use it, and any call may throw
-// SessionOver.
+// SessionOver. The worker counts as waiting only while the thread that made this is held up.
 class GraphServers {
  public:
   // Waits until they have loaded the graph.
@@ -27,13 +30,33 @@ class GraphServers {
   std::vector<TaskReport> Reports() const;
 
  private:
+  // Runs while some other thread than the worker's own is in a call. Thread-safe.
+  class BackgroundClock {
+   public:
+    explicit BackgroundClock(Node& node) : node_(node) {}
+
+    // Adds 1 or -1 to the calls that are under way, or 0. Returns the seconds so far.
+    double Advance(int calls);
+
+   private:
+    Node& node_;
+    std::mutex mutex_;
+    int calls_ = 0;
+    double advanced_at_ = 0;
+    double seconds_ = 0;
+  };
+
   std::vector<Reader> Call(bool for_report, const std::vector<Message>& requests) const;
+  std::vector<Reader> AwaitInBackground(PatientCall& call) const;
+  void AwaitThread(FunctionRef<void()> wait) const;
 
   Node& node_;
   const Member& member_;
   const TaskConfig& config_;
   TaskStats& stats_;
   uint64_t content_hash_ = 0;  // Once it is known. A server that restarts must come to the same.
+  const std::thread::id own_thread_ = std::this_thread::get_id();
+  mutable BackgroundClock background_{node_};
   RemoteGraph graph_;
 };
 

@@ -126,7 +126,7 @@ std::vector<Reader> PatientCall::Await(const std::function<void()>& keep_waiting
     });
     throw;
   }
-  stats_.waiting_seconds += node_.Now() - started_at;
+  if (counts_as_waiting_) stats_.waiting_seconds += node_.Now() - started_at;
   if (failure) std::rethrow_exception(failure);
 
   std::vector<Reader> replies;

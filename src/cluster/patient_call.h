@@ -30,6 +30,8 @@ class PatientCall {
       : node_(node), member_(member), config_(config), stats_(stats) {}
 
   void Add(Request request);
+  // For a call from a background thread, while the task's own may well be computing.
+  void DoNotCountAsWaiting() { counts_as_waiting_ = false; }
   // Returns the replies in order. Throws SessionOver, what a server reports, or an Error that names
   // one that has been out of reach for the timeout. `keep_waiting` is as for AwaitInSlices.
   std::vector<Reader> Await(const std::function<void()>& keep_waiting = {});
@@ -41,6 +43,7 @@ class PatientCall {
   const Member* member_;
   const TaskConfig& config_;
   TaskStats& stats_;
+  bool counts_as_waiting_ = true;
   std::vector<std::shared_ptr<Attempts>> requests_;
 };
 

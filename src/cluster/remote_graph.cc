@@ -156,8 +156,8 @@ RemoteGraph::Transport ToTrainingGraph(RemoteGraph::Transport transport) {
 
 }  // namespace
 
-RemoteGraph::RemoteGraph(uint32_t servers, Transport transport)
-    : servers_(servers), transport_(std::move(transport)) {
+RemoteGraph::RemoteGraph(uint32_t servers, Transport transport, Waiter waiter)
+    : servers_(servers), transport_(std::move(transport)), waiter_(std::move(waiter)) {
   std::vector<Reader> replies = transport_(std::vector(servers, Encoded(GraphOp::kDescribe)));
   bool hides_nodes = false;
   try {
@@ -178,7 +178,7 @@ RemoteGraph::RemoteGraph(uint32_t servers, Transport transport)
     throw BadMessage(error.what());
   }
   if (hides_nodes)
-    for_training_ = std::make_unique<RemoteGraph>(servers, ToTrainingGraph(transport_));
+    for_training_ = std::make_unique<RemoteGraph>(servers, ToTrainingGraph(transport_), waiter_);
 }
 
 // Every server has read them all.

@@ -18,10 +18,14 @@ class RemoteGraph final : public Graph {
   // empty request is not sent, and gets an empty reply. Must be thread-safe.
   using Transport = std::function<std::vector<Reader>(const std::vector<Message>& requests)>;
 
+  // Carries out Graph::AwaitThread, for a transport that keeps account of waiting.
+  using Waiter = std::function<void(FunctionRef<void()> wait)>;
+
   // Throws an InputError unless the servers have read the same files.
-  RemoteGraph(uint32_t servers, Transport transport);
+  RemoteGraph(uint32_t servers, Transport transport, Waiter waiter = {});
 
   bool is_remote() const override { return true; }
+  void AwaitThread(FunctionRef<void()> wait) const override { waiter_ ? waiter_(wait) : wait(); }
   const GraphSchema& schema() const override { return schema_; }
   const GraphSummary& summary() const override { return summary_; }
   const Graph& ForTraining() const override { return for_training_ ? *for_training_ : *this; }
@@ -38,6 +42,7 @@ class RemoteGraph final : public Graph {
  private:
   uint32_t servers_;
   Transport transport_;
+  Waiter waiter_;
   GraphSchema schema_;
   GraphSummary summary_;
   std::unique_ptr<RemoteGraph> for_training_;  // Null if training sees everything.

@@ -46,6 +46,9 @@ class RemoteTeam final : public Team {
   void AwaitSave() override { CallAll(Op::kAwaitSave); }
   std::vector<TaskReport> Tasks(TaskReport mine) override;
 
+  // Leaves the waiting so far out of Tasks, whose report is of a run that has yet to begin.
+  void ForgetWaiting() { waited_before_ = stats_.waiting_seconds; }
+
   struct Held {
     std::vector<TableSpec> specs;
     uint64_t step = 0;
@@ -63,7 +66,7 @@ class RemoteTeam final : public Team {
   bool joins_late_;
   bool opened_before_ = false;
   TaskStats& stats_;
-  const double waited_before_ = stats_.waiting_seconds;
+  double waited_before_ = stats_.waiting_seconds;
   Caller caller_;
   Router router_;
   Tally unsettled_;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "base/memory.h"
 #include "graph/graph_schema.h"
 #include "table/key.h"
@@ -138,6 +139,9 @@ class Graph {
 
   // Whether calls wait for the network, so that a caller gains by a thread of their own.
   virtual bool is_remote() const { return false; }
+  // The caller of such a thread waits for it within `wait`. The time in which that thread is
+  // meanwhile held up by the network then counts as the caller's waiting.
+  virtual void AwaitThread(FunctionRef<void()> wait) const { wait(); }
   virtual const GraphSchema& schema() const = 0;
   virtual const GraphSummary& summary() const = 0;
   // What training may see: this graph, or in the inductive setting, the part of it that is left

@@ -18,7 +18,7 @@ void GraphSource::StartNext() {
 
 const GraphBatch* GraphSource::Next() {
   if (!job_) return nullptr;
-  job_.Wait();
+  maker_.graph().AwaitThread([&] { job_.Wait(); });
   const GraphBatch& batch = batches_[next_++ % batches_.size()];
   StartNext();
   return &batch;
