@@ -105,6 +105,12 @@ GraphRows GraphBuilder::Build(const BuildOptions& options, FunctionRef<void(Grap
   return std::move(builder.graph_);
 }
 
+uint32_t GraphBuilder::NodeTypeOf(std::string_view typed_id) {
+  const size_t colon = typed_id.find(':');
+  if (colon == typed_id.npos) throw BadValue("this graph's ids have types, so write it as TYPE:ID");
+  return NodeType(typed_id.substr(0, colon));
+}
+
 uint32_t GraphBuilder::NodeFeature(const FeatureSpec& spec) {
   const uint32_t feature =
       Feature(spec, !filling_ && !options_.trained, graph_.schema.node_features);

@@ -75,6 +75,7 @@ class GraphBuilder {
 
   // These numbers hold for one pass.
   uint32_t NodeType(std::string_view name) { return node_types_.Number(name); }
+  uint32_t NodeTypeOf(std::string_view typed_id);  // TYPE:ID
   uint32_t EdgeType(std::string_view name) { return edge_types_.Number(name); }
   // A feature is known by its name and kind. A dense one grows to its longest value.
   uint32_t NodeFeature(const FeatureSpec& spec);

@@ -125,6 +125,7 @@ class Pass {
     if (IsJson(file)) return void(has_label_ |= ReadJsonGraph(file, input_, graph_));
     uint32_t source_type = GraphBuilder::kUntyped;
     uint32_t target_type = GraphBuilder::kUntyped;
+    bool spells_out_types = false;
     const auto begin = [&](const EdgeFileFacts& facts) {
       for (const std::string& note : facts.notes) graph_.Note(note);
       graph_.AddEdgeHeader(facts.header);
@@ -133,12 +134,17 @@ class Pass {
         graph_.SetFromTriples();
         graph_.SetDirected(file.name());
       }
+      if (facts.has_typed_ids()) graph_.SetTypedIds();
+      spells_out_types = facts.spells_out_types && facts.source_type.empty();
       if (facts.source_type.empty()) return;
-      graph_.SetTypedIds();
       source_type = graph_.NodeType(facts.source_type);
       target_type = graph_.NodeType(facts.target_type);
     };
     const auto add = [&](const EdgeText& edge) {
+      if (spells_out_types) {
+        source_type = graph_.NodeTypeOf(edge.source.name);
+        target_type = graph_.NodeTypeOf(edge.target.name);
+      }
       graph_.AddEdge({edge.source, source_type}, {edge.target, target_type},
                      edge.type.empty() ? 0 : graph_.EdgeType(edge.type), edge.weight);
     };

@@ -41,10 +41,7 @@ FeatureSpec::Kind KindOfLists(const json::Document& document) {
 }
 
 GraphBuilder::Node NodeNamed(std::string_view name, GraphBuilder& graph) {
-  if (!graph.schema().typed_ids) return {IdOf(name)};
-  const size_t colon = name.find(':');
-  if (colon == name.npos) throw BadValue("this graph's ids have types, so write it as TYPE:ID");
-  return {IdOf(name), graph.NodeType(name.substr(0, colon))};
+  return {IdOf(name), graph.schema().typed_ids ? graph.NodeTypeOf(name) : GraphBuilder::kUntyped};
 }
 
 const InputFile* FindEnding(const std::vector<InputFile>& files, const std::string& ending) {
