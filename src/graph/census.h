@@ -17,6 +17,7 @@ class Census {
   // `graph` must outlive this.
   Census(const Graph& graph, const Population& population);
 
+  const Population& population() const { return population_; }
   double total() const { return ends_.back(); }
   // For a measure that counts.
   uint64_t size() const { return static_cast<uint64_t>(total()); }

@@ -165,7 +165,7 @@ void ReadEdgeList(LineReader& file, const GraphInput& input,
                                          input.weight, input.edge_type});
   TextTable table(file, input.reading, hints);
   if (table.columns().empty()) return;
-  EdgeFileFacts facts;
+  EdgeFileFacts facts{.has_columns = true};
   if (table.has_header()) facts.header = table.columns();
   const EdgeColumns columns = ChooseColumns(table, input, facts);
   ChooseNodeTypes(table, columns, input, facts);

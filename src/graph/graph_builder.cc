@@ -111,12 +111,21 @@ uint32_t GraphBuilder::NodeTypeOf(std::string_view typed_id) {
   return NodeType(typed_id.substr(0, colon));
 }
 
+bool GraphBuilder::Ignores(std::string_view name) {
+  const bool is_ignored = std::ranges::count(options_.ignored, name) != 0;
+  if (is_ignored && !IsColumnFound(name)) SetColumnFound(name);
+  return is_ignored;
+}
+
 uint32_t GraphBuilder::NodeFeature(const FeatureSpec& spec) {
+  if (!options_.trained && Ignores(spec.name)) return kUnwanted;
   const uint32_t feature =
       Feature(spec, !filling_ && !options_.trained, graph_.schema.node_features);
   features_seen_.resize(graph_.schema.node_features.size());
   moments_.resize(features_seen_.size());
   if (feature != kUnwanted) features_seen_[feature] = true;
+  if (feature == kUnwanted && !filling_ && !Ignores(spec.name))
+    Note(fmt::format("ignoring the feature {}, which the model lacks", Printable(spec.name)));
   return feature;
 }
 
@@ -269,8 +278,12 @@ GraphBuilder::Row GraphBuilder::AddNode(const Node& node, bool listed) {
 }
 
 void GraphBuilder::SetWeight(Row row, double weight) {
+  if (Ignores("node_weight")) return;
   const float stored = Checked(weight);
-  has_node_weights_ |= stored != 1;
+  if (stored != 1) {
+    graph_.summary.has_node_weights = true;
+    Absorb(std::bit_cast<uint32_t>(stored));
+  }
   if (filling_ && row != kNoRow && !graph_.weights.empty()) graph_.weights[row] = stored;
 }
 
@@ -320,6 +333,12 @@ void GraphBuilder::SetEdgeFeature(uint32_t feature, const FeatureValue& value) {
 
 void GraphBuilder::AddLabel(Row row, std::string_view label) {
   if (options_.ignore_labels) return;
+  if (classes_.is_full() && classes_.Lacks(label) && ParseNumber(label)) {
+    throw InputError(
+        "the labels are more than {} different numbers, such as {}, and a graph model learns only "
+        "classes. Group them into ranges, or leave the column out with --ignore",
+        FormatCount(GraphSchema::kMaxClasses), Printable(label));
+  }
   const uint32_t number = classes_.Number(label);
   Absorb(IdOf(label).key);
   if (filling_ && row != kNoRow) labels_.emplace_back(row, number);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_set>
@@ -29,6 +30,8 @@ struct BuildOptions {
   // unless labels are ignored.
   std::optional<GraphSchema> trained;
   bool ignore_labels = false;
+  // The names of node features to leave out. "node_weight" stands for the nodes' weights.
+  std::vector<std::string> ignored;
   // To a model, an edge of weight 0 is no edge. Its nodes are kept.
   bool drops_weightless_edges = false;
   // Whether LoadGraph also makes the part that training may see, if the format holds nodes out.
@@ -101,6 +104,10 @@ class GraphBuilder {
   // For a node that training must not see at all.
   void HoldOut(Key node) { graph_.held_out_nodes.insert(node); }
 
+  // For the names in --numeric, --categorical and --ignore, each of which must occur in some file.
+  void SetColumnFound(std::string_view name) { found_columns_.emplace(name); }
+  bool IsColumnFound(std::string_view name) const { return found_columns_.contains(name); }
+
   // Tells the user how something was read.
   void Note(std::string note);
   void CountSkippedLine() { graph_.summary.skipped_lines += filling_ ? 0 : 1; }
@@ -111,6 +118,8 @@ class GraphBuilder {
    public:
     Names(size_t limit, const char* what) : limit_(limit), what_(what) {}
     uint32_t Number(std::string_view name);
+    bool is_full() const { return !frozen_ && names_.size() == limit_; }
+    bool Lacks(std::string_view name) const { return !numbers_.contains(TextOf(IdOf(name))); }
     // Empty if there are no names.
     std::string_view NameOf(uint32_t number) const {
       return number < names_.size() ? names_[number] : std::string_view();
@@ -147,6 +156,7 @@ class GraphBuilder {
   void Absorb(uint64_t value) {
     graph_.summary.content_hash = Mix(graph_.summary.content_hash + value);
   }
+  bool Ignores(std::string_view name);
   bool LeavesOut(Key source, Key target, uint32_t type);
   void Learn(const FeatureValue& value, FeatureSpec& spec);
   void Queue(const Id& id, const End& end);
@@ -172,7 +182,7 @@ class GraphBuilder {
   uint64_t records_ = 0;       // The edges with an end here, in this pass.
   uint64_t edge_records_ = 0;  // The same, in the whole first pass.
   bool last_edge_is_here_ = false;
-  bool has_node_weights_ = false;
+  std::set<std::string, std::less<>> found_columns_;
   bool has_split_ = false;
   bool lists_nodes_ = false;
   bool has_edge_list_ = false;

@@ -98,6 +98,8 @@ class Pass {
       ReadSplitFile(file, input, graph);
     }
     if (!input.label.empty() && !has_label_ && !graph.ignores_labels()) ThrowNoLabel();
+    // A trained model's flags were for the files that it was trained on.
+    if (!graph.is_for_trained_model()) RequireUseOfColumnFlags();
   }
 
  private:
@@ -129,6 +131,7 @@ class Pass {
     const auto begin = [&](const EdgeFileFacts& facts) {
       for (const std::string& note : facts.notes) graph_.Note(note);
       graph_.AddEdgeHeader(facts.header);
+      has_edge_columns_ |= facts.has_columns;
       if (!facts.has_typed_ids()) untyped_file_ = file.name();
       if (facts.triples) {
         graph_.SetFromTriples();
@@ -178,6 +181,29 @@ class Pass {
         Printable(Join(earlier.id_types, ", "), 300));
   }
 
+  void RequireUseOfColumnFlags() const {
+    const bool has_edge_columns = has_edge_columns_ || !input_.valid.empty() || !input_.test.empty();
+    for (const auto& [flag, column] : {std::pair("source", &input_.source),
+                                       {"target", &input_.target},
+                                       {"weight", &input_.weight},
+                                       {"edge-type", &input_.edge_type}}) {
+      if (column->empty() || has_edge_columns) continue;
+      throw InputError("--{} is '{}', but {} is not a table of edges with columns. Leave it out",
+                       flag, Printable(*column), input_.edges.front());
+    }
+    for (const auto& [flag, names] : {std::pair("numeric", &input_.numeric),
+                                      {"categorical", &input_.categorical},
+                                      {"ignore", &input_.ignore}}) {
+      for (const std::string& name : *names) {
+        const bool is_label =
+            names == &input_.categorical && FoldName(name) == FoldName(input_.LabelName());
+        if (graph_.IsColumnFound(name) || is_label) continue;
+        throw InputError("--{} names '{}', but no table in --nodes has such a column", flag,
+                         Printable(name));
+      }
+    }
+  }
+
   [[noreturn]] void ThrowNoLabel() const {
     for (const auto* files : {&labels_, &nodes_}) {
       for (const InputFile& input_file : *files) {
@@ -195,6 +221,7 @@ class Pass {
   std::vector<InputFile> labels_;
   std::vector<InputFile> splits_;
   bool has_label_ = false;
+  bool has_edge_columns_ = false;
   std::string untyped_file_;  // An edge list whose ids have no types.
 };
 
@@ -216,6 +243,10 @@ OptionList GraphInput::Files(bool with_labels) {
   return list;
 }
 
+bool GraphInput::LabelIsCategorical() const {
+  return std::ranges::count(categorical, FoldName(LabelName()), FoldName) != 0;
+}
+
 OptionList GraphInput::Columns() {
   return {
       {"source", &source, "COL[:TYPE]",
@@ -228,14 +259,15 @@ OptionList GraphInput::Columns() {
       {"directed", &directed, "", "Edges lead one way only"},
       {"label", &label, "COL", "The node table's column of labels. Default: one named label"},
       {"numeric", &numeric, "COLS", "Read these node columns as numbers"},
-      {"categorical", &categorical, "COLS", "Read these node columns as categories"},
-      {"ignore", &ignore, "COLS", "Leave these node columns out"},
+      {"categorical", &categorical, "COLS", "Read these node columns, or the label, as categories"},
+      {"ignore", &ignore, "COLS", "Leave these node columns or features out"},
   };
 }
 
 std::unique_ptr<GraphStore> LoadGraph(const GraphInput& input, BuildOptions options) {
   if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
   options.directed |= input.directed;
+  options.ignored = input.ignore;
   const GraphFiles files(input);
   HeldOutFilter held_out(input);
   if (!input.valid.empty() || !input.test.empty())

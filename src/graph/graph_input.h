@@ -49,6 +49,10 @@ struct GraphInput {
 
   OptionList Files(bool with_labels);
   OptionList Columns();
+  // The name by which flags know the labels, wherever they are.
+  std::string LabelName() const { return label.empty() ? "label" : label; }
+  // Whether --categorical says that the labels are classes, whatever they look like.
+  bool LabelIsCategorical() const;
   // Every list of FILES that the graph is made of.
   std::vector<std::vector<std::string>> Patterns() const {
     return {edges, nodes, label_file, split};

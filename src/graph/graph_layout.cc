@@ -100,7 +100,7 @@ void GraphBuilder::Allocate() {
   graph_.out = Allocated(schema, largest_key_, counts_[0]);
   if (schema.directed) graph_.in = Allocated(schema, largest_key_, counts_[1]);
   graph_.types.assign(schema.node_types.empty() ? 0 : count, 0);
-  graph_.weights.assign(has_node_weights_ ? count : 0, 1);
+  graph_.weights.assign(graph_.summary.has_node_weights ? count : 0, 1);
   graph_.parts.assign(schema.classes.empty() ? 0 : count, Part::kNone);
   listed_.resize(count);
   for (const FeatureSpec& spec : schema.node_features)

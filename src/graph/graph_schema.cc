@@ -82,6 +82,7 @@ void ForEachCount(auto& s, const auto& visit) {
   visit("skipped_lines", s.skipped_lines);
   visit("held_out_edges", s.held_out_edges);
   visit("weightless_edges", s.weightless_edges);
+  visit("has_node_weights", s.has_node_weights);
   visit("content_hash", s.content_hash);
   visit("notes", s.notes);
 }
@@ -102,6 +103,11 @@ std::string OfTypes(const std::vector<std::string>& types) {
 }  // namespace
 
 std::string_view FeatureSpec::KindName() const { return kKindNames[kind]; }
+
+bool GraphSchema::HasNodeFeatures() const {
+  return std::ranges::any_of(node_features,
+                             [](const FeatureSpec& f) { return f.kind != FeatureSpec::kBinary; });
+}
 
 uint32_t GraphSchema::NodeTypeNamed(std::string_view name) const {
   return Named(node_types, name, "node");
@@ -180,6 +186,7 @@ std::vector<std::string> Describe(const GraphSchema& schema, const GraphSummary&
   mention(summary.unlisted, "node", "in an edge but in no node file, so kept without features");
   mention(summary.degrees.empty() ? 0 : summary.degrees[0], "node", "in no edge, and kept");
   mention(summary.skipped_lines, "bad line", "skipped");
+  if (summary.has_node_weights) lines.emplace_back("  node weights: nodes are drawn by them");
   for (const FeatureSpec& feature : schema.node_features) {
     const size_t width = std::max(feature.width, feature.columns.size());
     lines.push_back(fmt::format(

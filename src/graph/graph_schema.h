@@ -53,6 +53,8 @@ struct GraphSchema {
   // The header of the edge lists, if they all had the same one.
   std::vector<std::string> edge_columns;
 
+  // Whether there are any that a network reads.
+  bool HasNodeFeatures() const;
   // These throw an InputError that lists the choices.
   uint32_t NodeTypeNamed(std::string_view name) const;
   uint32_t EdgeTypeNamed(std::string_view name) const;
@@ -88,6 +90,7 @@ struct GraphSummary {
   uint64_t skipped_lines = 0;
   uint64_t held_out_edges = 0;  // Those of --valid and --test that it lists. They were left out.
   uint64_t weightless_edges = 0;  // Lines with the weight 0, if those were left out.
+  bool has_node_weights = false;
   uint64_t content_hash = 0;
   std::vector<std::string> notes;  // How the files were read.
 

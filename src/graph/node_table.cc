@@ -33,7 +33,11 @@ class NodeTableReader {
     for (const std::string& note : table_.notes()) graph_.Note(note);
     const bool has_named_label = FindRoles();
     for (const FeatureSpec& known : std::vector(graph_.schema().node_features)) Adopt(known);
-    if (!graph_.is_for_trained_model()) Detect();
+    if (graph_.is_for_trained_model()) {
+      NoteNewColumns();
+    } else {
+      Detect();
+    }
     table_.ForEachRow([&](TextTable::Cells cells) { ReadRow(node.Read(cells), cells); },
                       [&] { graph_.CountSkippedLine(); });
     return has_named_label;
@@ -80,8 +84,15 @@ class NodeTableReader {
     split_ = FindSplitColumn(table_);
     weight_ = table_.FindAny({"nodeweight"});
     type_ = graph_.schema().typed_ids ? std::nullopt : table_.FindAny({"nodetype"});
-    for (const std::optional<size_t>& column : {label_, split_, weight_, type_}) {
-      if (column) is_free_[*column] = false;
+    for (std::optional<size_t>* role : {&label_, &split_, &weight_, &type_}) {
+      if (!*role) continue;
+      is_free_[**role] = false;
+      if (*role != named && IsNamedIn(input_.ignore, **role)) role->reset();
+    }
+    for (const auto* names : {&input_.numeric, &input_.categorical, &input_.ignore}) {
+      for (const std::string& name : *names) {
+        if (table_.Find(name)) graph_.SetColumnFound(name);
+      }
     }
     for (const std::string& name : input_.ignore) {
       if (const std::optional<size_t> column = table_.Find(name)) is_free_[*column] = false;
@@ -117,12 +128,37 @@ class NodeTableReader {
     if (columns.empty()) return;
     if (missing != nullptr)
       throw InputError("{}: the column '{}' is missing", table_.name(), Printable(*missing));
+    for (const size_t column : columns) RequireKind(column, HoldsNumbers(spec));
     Add(spec, std::move(columns));
   }
 
+  static bool HoldsNumbers(const FeatureSpec& spec) {
+    return spec.kind == FeatureSpec::kDense || spec.columns.size() > 1;
+  }
+
+  void RequireKind(size_t column, bool numbers) const {
+    if (!graph_.is_for_trained_model()) return;
+    const bool numeric = IsNamedIn(input_.numeric, column);
+    if (numbers == numeric || (!numeric && !IsNamedIn(input_.categorical, column))) return;
+    throw InputError(
+        "{}: the column '{}' is in --{}, but the model was trained with it as {}. Leave the flag "
+        "out, or train a new model",
+        table_.name(), Printable(table_.columns()[column]), numeric ? "numeric" : "categorical",
+        numbers ? "numbers" : "words");
+  }
+
+  void NoteNewColumns() {
+    std::vector<std::string> names;
+    for (size_t column = 0; column < is_free_.size(); ++column) {
+      if (is_free_[column]) names.push_back(table_.columns()[column]);
+    }
+    if (names.empty()) return;
+    graph_.Note(fmt::format("{}: ignoring the columns that the model lacks: {}", table_.name(),
+                            Printable(Join(names, ", "), 300)));
+  }
+
   void Add(const FeatureSpec& spec, std::vector<size_t> columns) {
-    Source source{graph_.NodeFeature(spec), spec.kind,
-                  spec.kind == FeatureSpec::kDense || columns.size() > 1, std::move(columns)};
+    Source source{graph_.NodeFeature(spec), spec.kind, HoldsNumbers(spec), std::move(columns)};
     for (const size_t column : source.columns) is_free_[column] = false;
     for (const std::string& name : spec.columns)
       source.column_keys.push_back(IdOf(FoldName(name)).key);

@@ -26,6 +26,7 @@ struct EdgeFileFacts {
   std::string source_type;
   std::string target_type;
   std::vector<std::string> notes;
+  bool has_columns = false;  // Which flags may name.
   std::vector<std::string> header;
   // Whether the file itself writes its ids as TYPE:ID, with the types of the earlier edges.
   bool spells_out_types = false;

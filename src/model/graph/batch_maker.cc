@@ -74,10 +74,12 @@ void BatchMaker::Begin(size_t lanes, GraphBatch& batch) const {
 void BatchMaker::PickAhead(const PassOptions& pass, const Census& examples, uint64_t step) {
   const Permutation order(examples.size(),
                           Random(pass.seed, Purpose::kShuffle, pass.shuffle_epoch.value()));
-  // Where edges have weights, an epoch draws as many as there are, each by its weight.
-  const bool by_weight = graph_.schema().weighted &&
-                         (model_.family == Family::kLine || model_.family == Family::kTriples);
-  const Census& census = by_weight ? CensusOf({Population::kEdgeWeights}) : examples;
+  // Where the examples have weights, an epoch draws as many as there are, each by its weight.
+  Population weighted = examples.population();
+  const bool of_edges = weighted.of_edges();
+  weighted.measure = of_edges ? Population::kEdgeWeights : Population::kNodeWeights;
+  const bool by_weight = of_edges ? graph_.schema().weighted : graph_.summary().has_node_weights;
+  const Census& census = by_weight ? CensusOf(weighted) : examples;
   std::vector<Spot> spots;
   Buffer<uint64_t> draws;
   const size_t wanted = graph_.is_remote() ? kExamplesAhead : 1;

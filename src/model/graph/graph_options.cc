@@ -13,11 +13,6 @@ constexpr uint64_t kFewLabels = 50'000;
 // Below this many nodes, prediction can afford to look at nearly all neighbours.
 constexpr uint64_t kFewNodes = 200'000;
 
-bool HasFeatures(const GraphSchema& schema) {
-  return std::ranges::any_of(schema.node_features,
-                             [](const FeatureSpec& f) { return f.kind != FeatureSpec::kBinary; });
-}
-
 }  // namespace
 
 OptionList GraphModelOptions::List() {
@@ -75,7 +70,7 @@ OptionList GraphModelOptions::List() {
 void GraphModelOptions::Complete(const GraphSchema& schema, const GraphSummary& summary) {
   const uint64_t labels = summary.NodesIn(Part::kTrain) + summary.NodesIn(Part::kSpare);
   if (model.empty()) {
-    const bool network = labels != 0 || HasFeatures(schema) || use_id || !fanout.empty();
+    const bool network = labels != 0 || schema.HasNodeFeatures() || use_id || !fanout.empty();
     model = schema.from_triples ? (network ? "rgcn" : "distmult")
             : network           ? "graphsage"
                                 : "deepwalk";
@@ -90,7 +85,7 @@ void GraphModelOptions::Complete(const GraphSchema& schema, const GraphSummary& 
   // The others learn a vector for each node from the edges anyway.
   if (!network) use_id = unsupervised = false;
   if (network) {
-    use("use-id", use_id, !HasFeatures(schema));
+    use("use-id", use_id, !schema.HasNodeFeatures());
     use("unsupervised", unsupervised, schema.classes.empty());
     use("fanout", fanout,
         model == "layerwise-gcn" ? std::vector<int64_t>{-1, -1}

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "model/graph/batch_maker.h"
+#include "train/graph/graph_checks.h"
 
 namespace rowmill {
 namespace {
@@ -98,62 +99,20 @@ void PlanFresh(const Graph& graph, GraphPlan& plan) {
       GraphModel::For(model, graph.schema(), graph.summary(), options.input.directed, width);
 }
 
-void RequireEdgesToTrainOn(const GraphSummary& summary, const std::string& file) {
-  if (summary.edges() > summary.hidden_edges) return;
-  const uint64_t held_out = summary.held_out_edges + summary.hidden_edges;
-  if (held_out == 0) {
-    throw InputError("{}: there are no edges{}", file,
-                     summary.weightless_edges != 0 ? " with a weight above 0" : "");
-  }
-  throw InputError(
-      "{}: there are no edges to train on, since all {} are held out. Leave some out of --valid "
-      "and --test, or out of the val and test nodes",
-      file, FormatCount(held_out));
-}
-
-// A score of 0 would otherwise be blamed on the model.
-void RequireKnownLink(const Graph& graph, const GraphModel& model, const HeldOutEdges& held_out,
-                      const std::vector<std::string>& files) {
-  if (files.empty()) return;
-  Buffer<Key> ends;
-  for (const Edge& edge : held_out.edges) {
-    if (edge.type != kNoType || model.family != Family::kTriples)
-      ends.insert(ends.end(), {edge.source, edge.target});
-  }
-  NodeData data;
-  graph.LookUp({.types = true}, ends, data);
-  for (size_t i = 0; i < ends.size(); i += 2) {
-    if (data.types[i] != kNoType && data.types[i + 1] != kNoType) return;
-  }
-  throw InputError(
-      "{}: each of its edges has a node or a relation that the graph lacks, so none can be "
-      "scored. Write them as in --edges",
-      files.front());
-}
-
-void Review(const Graph& graph, GraphPlan& plan) {
-  const GraphModel& model = plan.manifest.graph.value();
-  const GraphSummary& summary = graph.summary();
-  const GraphTrainOptions& options = plan.options;
-  if (!model.is_supervised()) {
-    RequireKnownLink(graph, model, plan.valid, options.valid);
-    RequireKnownLink(graph, model, plan.test, options.test);
+// A network that reads only dense features has no tables, so --optimizer and --lr can only mean its
+// layers. `given` are the user's own flags.
+void ApplyRatesToLayers(const GraphModel& model, const OptimizerOptions& given, GraphPlan& plan) {
+  if (model.nodes_table != GraphModel::kNoTable || model.features_table != GraphModel::kNoTable)
     return;
+  OptimizerOptions& optimizers = plan.options.optimizers;
+  if (!given.optimizer.empty() && given.dense_optimizer.empty()) {
+    // A saved rate suits only its own rule.
+    if (optimizers.dense_optimizer != given.optimizer) optimizers.dense_lr = given.dense_lr;
+    optimizers.dense_optimizer = given.optimizer;
   }
-  if (!options.valid.empty() || !options.test.empty()) {
-    throw InputError(
-        "--valid and --test are edges, and this model classifies nodes. Name its val and test "
-        "nodes in --split, or add --unsupervised");
-  }
-  if (summary.NodesIn(Part::kTrain) + summary.NodesIn(Part::kSpare) == 0)
-    throw InputError(
-        "no node has both a label and the split 'train'. Check that the ids in the label and split "
-        "files are written alike");
-  if (model.schema.classes.size() < 2)
-    throw InputError("every label is '{}'. A classifier needs two or more",
-                     Printable(model.schema.classes.front()));
-  if (summary.most_labels > 1 && !model.multi_label)
-    throw InputError("some nodes have several labels, but the model was trained with one for each");
+  if (given.lr && !given.dense_lr) optimizers.dense_lr = given.lr;
+  if (given.lr && given.lr != optimizers.dense_lr)
+    plan.warnings.emplace_back("this network has no tables, so --dense-lr overrules --lr");
 }
 
 }  // namespace
@@ -178,7 +137,7 @@ OptionList GraphTrainOptions::List() {
   Reword(list, "seed", "For first weights, shuffling and sampling. Default: 0");
   Reword(list, "optimizer",
          "For the tables. Default: adam for networks, adagrad for triples, else rowwise-adagrad");
-  Reword(list, "lr", "The tables' learning rate. Default: by the model");
+  Reword(list, "lr", "The tables' learning rate, or the layers' if there are no tables. Default: by the model");
   Reword(list, "epsilon", "The tables' epsilon, or FTRL's beta. Default: 1e-8");
   Reword(list, "dense-optimizer", "For a network's layers. Default: adam");
   Reword(list, "dense-lr",
@@ -264,7 +223,7 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   options.Check();
   RequireRoom(options, out);
   GraphPlan plan;
-  plan.options = std::move(options);
+  plan.options = options;
   GraphTrainOptions& own = plan.options;
   const bool resumes = Resumes(own, out, graph.summary().content_hash);
   if (resumes) {
@@ -279,12 +238,15 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   if (!own.valid.empty()) plan.valid = graph.HeldOut(Part::kValid);
   if (!own.test.empty()) plan.test = graph.HeldOut(Part::kTest);
   if (!plan.manifest.graph) PlanFresh(graph, plan);
-  Review(graph, plan);
-
   const GraphModel& model = plan.manifest.graph.value();
+  if (!resumes) RequireUseOfInputs(graph, model, options);
+  RequireGraphToFit(graph, plan);
+  plan.warnings = UnusedInputs(graph, model, options);
+
   const uint64_t examples = Census(graph.ForTraining(), ExamplesOf(model, false)).size();
   if (!resumes) {
     if (examples < kFewExamples) plan.state.records = examples;
+    ApplyRatesToLayers(model, options.optimizers, plan);
     ChooseDefaults(model, examples, own);
     const auto [sparse, dense] = plan.Begin(own, graph.summary().content_hash);
     plan.manifest.tables =

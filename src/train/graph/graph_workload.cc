@@ -5,6 +5,7 @@
 
 #include "model/graph/graph_source.h"
 #include "store/shard_writer.h"
+#include "train/graph/graph_checks.h"
 #include "train/graph/link_metrics.h"
 #include "train/graph/node_metrics.h"
 #include "train/graph/picture.h"
@@ -68,13 +69,13 @@ class GraphWorkload final : public Workload {
         ScoreClassifier(scorer_, plan_.has_validation ? Part::kValid : Part::kSpare, kJudgedNodes)};
   }
 
-  bool HasTest() const override { return !plan_.test.edges.empty() || HasTestNodes(); }
+  bool HasTest() const override { return !plan_.test.edges.empty() || HasTestNodes(graph_.summary()); }
 
   Metrics Test() override {
     if (model_.is_supervised()) return ScoreClassifier(scorer_, Part::kTest, UINT64_MAX);
     Metrics links =
         plan_.test.edges.empty() ? Metrics() : ScoreLinks(scorer_, plan_.test, plan_.valid.edges, QueriesFor(kTestedPairs));
-    if (!HasTestNodes() || !team_.is_chief()) return links;
+    if (!HasTestNodes(graph_.summary()) || !team_.is_chief()) return links;
     Metrics labels = ScoreEmbeddings(scorer_);
     labels.own_figures.insert(labels.own_figures.end(), links.own_figures.begin(),
                               links.own_figures.end());
@@ -126,10 +127,6 @@ class GraphWorkload final : public Workload {
   }
 
  private:
-  bool HasTestNodes() const {
-    const GraphSummary& summary = graph_.summary();
-    return summary.NodesIn(Part::kTest) != 0 && summary.NodesIn(Part::kTrain) != 0;
-  }
   uint64_t QueriesFor(uint64_t pairs) const {
     return std::max(kFewestQueries, pairs / graph_.summary().nodes());
   }

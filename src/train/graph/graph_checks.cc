@@ -1,0 +1,180 @@
+#include "train/graph/graph_checks.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "data/values.h"
+
+namespace rowmill {
+namespace {
+
+// A score of 0 would otherwise be blamed on the model.
+void RequireKnownLink(const Graph& graph, const GraphModel& model, const HeldOutEdges& held_out,
+                      const std::vector<std::string>& files) {
+  if (files.empty()) return;
+  Buffer<Key> ends;
+  for (const Edge& edge : held_out.edges) {
+    if (edge.type != kNoType || model.family != GraphModel::Family::kTriples)
+      ends.insert(ends.end(), {edge.source, edge.target});
+  }
+  NodeData data;
+  graph.LookUp({.types = true}, ends, data);
+  for (size_t i = 0; i < ends.size(); i += 2) {
+    if (data.types[i] != kNoType && data.types[i + 1] != kNoType) return;
+  }
+  throw InputError(
+      "{}: each of its edges has a node or a relation that the graph lacks, so none can be "
+      "scored. Write them as in --edges",
+      files.front());
+}
+
+// Whether the labels are amounts, such as prices or ages. The rule is that of click models, except
+// that a column which is named like a label may number any count of classes from 0 or 1.
+bool LabelsAreAmounts(const Graph& graph, const std::string& column) {
+  constexpr size_t kFewIntegers = 10;
+  constexpr size_t kFewInARow = 32;
+  constexpr uint64_t kFewestInAClass = 3;
+  const GraphSummary& summary = graph.summary();
+  std::vector<double> numbers;
+  for (const std::string& name : graph.schema().classes) {
+    if (const std::optional<double> number = ParseNumber(name)) numbers.push_back(*number);
+  }
+  // A stray word does not make classes of amounts.
+  if (numbers.size() <= 2 || numbers.size() * 10 < graph.schema().classes.size() * 9) return false;
+  if (std::ranges::any_of(numbers, [](double x) { return x != std::floor(x); })) return true;
+  if (summary.most_labels > 1 || numbers.size() <= kFewIntegers) return false;
+
+  const auto [lowest, highest] = std::ranges::minmax(numbers);
+  const auto count = static_cast<double>(numbers.size());
+  if (numbers.size() <= kFewInARow && highest - lowest < count) return false;
+  // Euler 1's features are called float0 and uint64_0.
+  constexpr std::array kLabelWords = {"label", "class", "categ", "float", "uint64"};
+  const bool is_named_so = std::ranges::any_of(
+      kLabelWords, [&](const char* word) { return Lower(column).find(word) != column.npos; });
+  const bool are_numbered = std::abs(lowest) <= 1 && (highest - lowest) * 0.8 < count;
+  const uint64_t labelled = summary.nodes() - summary.NodesIn(Part::kNone);
+  return !is_named_so || !are_numbered || labelled < kFewestInAClass * numbers.size();
+}
+
+void RequireClasses(const Graph& graph, const GraphInput& input) {
+  if (input.LabelIsCategorical() || !LabelsAreAmounts(graph, input.LabelName())) return;
+  const std::vector<std::string>& classes = graph.schema().classes;
+  throw InputError(
+      "'{0}' holds {1} different numbers, such as {2} and {3}, and a graph model learns only "
+      "classes, not amounts. Group them into ranges, or if each is a class, add --categorical {0}",
+      Printable(input.LabelName()), FormatCount(classes.size()), Printable(classes.front()),
+      Printable(classes.back()));
+}
+
+// --init-from keeps a model's layers, so one that learnt from edges cannot become a classifier.
+void RequireLabelsToBeMeantUnused(const GraphModel& model, const GraphTrainOptions& given) {
+  const bool is_network = model.family == GraphModel::Family::kNetwork;
+  if (is_network ? given.model.unsupervised
+                 : !given.model.model.empty() || !model.schema.classes.empty())
+    return;
+  throw InputError(
+      "{}: this model learnt from edges alone, and under --init-from it cannot learn the labels. "
+      "For a classifier that starts from it, export its vectors and give them in --pretrained. To "
+      "go on without the labels, add {}",
+      given.init_from, is_network ? "--unsupervised" : "--model " + model.options.model);
+}
+
+void RequireNoFlagsForLayers(const GraphModel& model, const GraphTrainOptions& given) {
+  const std::string& precision = given.steps.precision;
+  for (const auto& [flag, is_given] :
+       {std::pair("dense-optimizer", !given.optimizers.dense_optimizer.empty()),
+        {"dense-lr", given.optimizers.dense_lr.has_value()},
+        {"precision", !precision.empty() && precision != "fp32"}}) {
+    if (is_given)
+      throw InputError("--{} means nothing to {}, which has no layers", flag, model.options.model);
+  }
+}
+
+}  // namespace
+
+void RequireEdgesToTrainOn(const GraphSummary& summary, const std::string& file) {
+  if (summary.edges() > summary.hidden_edges) return;
+  const uint64_t held_out = summary.held_out_edges + summary.hidden_edges;
+  if (held_out == 0) {
+    throw InputError("{}: there are no edges{}", file,
+                     summary.weightless_edges != 0 ? " with a weight above 0" : "");
+  }
+  throw InputError(
+      "{}: there are no edges to train on, since all {} are held out. Leave some out of --valid "
+      "and --test, or out of the val and test nodes",
+      file, FormatCount(held_out));
+}
+
+void RequireGraphToFit(const Graph& graph, const GraphPlan& plan) {
+  const GraphModel& model = plan.manifest.graph.value();
+  const GraphSummary& summary = graph.summary();
+  const GraphTrainOptions& options = plan.options;
+  if (!model.is_supervised()) {
+    RequireKnownLink(graph, model, plan.valid, options.valid);
+    RequireKnownLink(graph, model, plan.test, options.test);
+    return;
+  }
+  if (!options.valid.empty() || !options.test.empty()) {
+    throw InputError(
+        "--valid and --test are edges, and this model classifies nodes. Name its val and test "
+        "nodes in --split, or add --unsupervised");
+  }
+  if (summary.NodesIn(Part::kTrain) + summary.NodesIn(Part::kSpare) == 0)
+    throw InputError(
+        "no node has both a label and the split 'train'. Check that the ids in the label and split "
+        "files are written alike");
+  if (model.schema.classes.size() < 2)
+    throw InputError("every label is '{}'. A classifier needs two or more",
+                     Printable(model.schema.classes.front()));
+  if (summary.most_labels > 1 && !model.multi_label)
+    throw InputError("some nodes have several labels, but the model was trained with one for each");
+}
+
+void RequireUseOfInputs(const Graph& graph, const GraphModel& model,
+                        const GraphTrainOptions& given) {
+  using enum GraphModel::Family;
+  const GraphSummary& summary = graph.summary();
+  const bool has_labels = summary.most_labels != 0;
+  const bool is_fresh = given.init_from.empty();
+  if (!has_labels && !given.input.split.empty())
+    throw InputError("--split divides labelled nodes, and there are none. Give --label-file");
+  if (has_labels && !is_fresh && !model.is_supervised()) RequireLabelsToBeMeantUnused(model, given);
+  if (model.is_supervised() ? is_fresh : HasTestNodes(summary)) RequireClasses(graph, given.input);
+  if (summary.has_node_weights && (model.family == kLine || model.family == kTriples)) {
+    throw InputError(
+        "the nodes have weights, but {} draws edges and cannot use them. Add --ignore node_weight, "
+        "or choose another --model",
+        model.options.model);
+  }
+  if (model.family != kNetwork) RequireNoFlagsForLayers(model, given);
+}
+
+std::vector<std::string> UnusedInputs(const Graph& graph, const GraphModel& model,
+                                      const GraphTrainOptions& given) {
+  const GraphSchema& schema = graph.schema();
+  const std::string& name = model.options.model;
+  const bool is_network = model.family == GraphModel::Family::kNetwork;
+  std::vector<std::string> warnings;
+  const auto mention = [&](bool is_unused, std::string_view what, std::string_view who_does) {
+    if (is_unused) warnings.push_back(fmt::format("{} does not use {}{}", name, what, who_does));
+  };
+  mention(!is_network && schema.HasNodeFeatures(), "the nodes' features", "; graphsage does");
+  mention(!is_network && graph.summary().most_labels != 0 && !HasTestNodes(graph.summary()),
+          "the labels", ". Train and test nodes in --split would score it by them");
+  mention(!schema.edge_features.empty(), "the edges' features", "");
+  mention(schema.weighted && model.convolution == GraphModel::Convolution::kPool,
+          "the edges' weights under --aggregator pool", "");
+  mention(!given.input.edge_type.empty() && name != "rgcn" && !model.options.scores_triples() &&
+              model.options.metapath.empty(),
+          "the types in --edge-type", "; rgcn and --metapath do");
+  return warnings;
+}
+
+bool HasTestNodes(const GraphSummary& summary) {
+  return summary.NodesIn(Part::kTest) != 0 && summary.NodesIn(Part::kTrain) != 0;
+}
+
+}  // namespace rowmill
