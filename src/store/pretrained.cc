@@ -158,6 +158,15 @@ void Read(const PretrainedVectors& vectors, Visit visit) {
                          : ReadText(files[0], vectors.column, visit);
 }
 
+std::string FindPrefix(const PretrainedVectors& vectors) {
+  PretrainedIds ids(vectors.path, vectors.column);
+  Read(vectors, [&](const std::string& id, std::span<const float> /*vector*/) {
+    ids.Add(id);
+    return true;
+  });
+  return ids.ChoosePrefix(vectors.training_ids, vectors.type);
+}
+
 }  // namespace
 
 size_t PretrainedVectors::Width() const {
@@ -172,11 +181,13 @@ size_t PretrainedVectors::Width() const {
   return width;
 }
 
-Snapshot SavePretrained(const std::vector<PretrainedVectors>& files,
+Snapshot SavePretrained(std::span<PretrainedVectors> files,
                         const std::vector<TableSpec>& specs, const SaveFolder& folder) {
   std::vector<Table> tables;
   for (TableSpec& spec : WithoutState(specs)) tables.emplace_back(std::move(spec));
-  for (const PretrainedVectors& file : files) {
+  for (PretrainedVectors& file : files) {
+    if (!file.prefix) file.prefix = FindPrefix(file);
+    const std::string& prefix = *file.prefix;
     Table& table = tables[file.table];
     std::vector<float> row(table.spec().width);
     KeyList list{Buffer<Key>(1), Buffer<std::string_view>(1)};
@@ -184,7 +195,8 @@ Snapshot SavePretrained(const std::vector<PretrainedVectors>& files,
     Read(file, [&](const std::string& text, std::span<const float> vector) {
       if (vector.size() > row.size())
         throw InputError("{}: the vectors have grown since training began", file.path);
-      const Id id = IdOf(text);
+      if (!text.starts_with(prefix)) return true;
+      const Id id = IdOf(std::string_view(text).substr(prefix.size()));
       list.keys[0] = id.key;
       list.names[0] = id.name;
       uint32_t found = 0;

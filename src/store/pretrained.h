@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "store/pretrained_ids.h"
 #include "store/save_folder.h"
 #include "table/table_spec.h"
 
@@ -16,6 +19,11 @@ struct PretrainedVectors {
   size_t table = 0;
   // In a file that holds several columns' vectors, the one that is meant.
   std::string column;
+  // In a file whose ids are TYPE:ID, the type that is meant, if the user has said so.
+  std::string type;
+  TrainingIds training_ids;
+  // The start of the ids that are meant, which is no part of them. SavePretrained finds it out once.
+  std::optional<std::string> prefix;
 
   // Reads only the file's start.
   size_t Width() const;
@@ -23,7 +31,8 @@ struct PretrainedVectors {
 
 // Writes tables that hold the files' vectors and nothing else into `folder`, where the next commit
 // removes them. They are saved WithoutState. Weights beyond a vector get their usual first values.
-Snapshot SavePretrained(const std::vector<PretrainedVectors>& files,
+// Throws an InputError for a file that has none of the ids that will be trained on.
+Snapshot SavePretrained(std::span<PretrainedVectors> files,
                         const std::vector<TableSpec>& specs, const SaveFolder& folder);
 
 }  // namespace rowmill

@@ -13,6 +13,36 @@
 namespace rowmill {
 namespace {
 
+// A pipe cannot be read twice, so it gives only the records that the plan's reader has looked at.
+TrainingIds IdsOfTable(const ClickPlan& plan, size_t table) {
+  return [files = plan.data, reading = plan.options.reading, schema = plan.manifest.schema,
+          first_reader = plan.reader.get(), table](FunctionRef<bool(const KeyList&)> visit) {
+    const Encoder encoder(schema, true);
+    Batch batch;
+    const auto visit_records = [&](const RecordList& list) {
+      // A bad line is reported when it is trained on.
+      encoder.EncodeSkippingBad(list.records, batch);
+      return visit(batch.tables[table]);
+    };
+    if (!CanReread(files)) {
+      visit_records(first_reader->Peek(schema.WindowRecords()));
+      return;
+    }
+    constexpr size_t kPiece = 4096;
+    RecordReader reader(files, reading, schema.Names());
+    RecordList piece;
+    while (reader.Read(kPiece, piece) != 0 && visit_records(piece)) piece = {};
+  };
+}
+
+// COL and TYPE of COL:TYPE, unless all of it is a column's name.
+std::pair<std::string, std::string> SplitColumnAndType(const std::string& name,
+                                                       const Schema& schema) {
+  const size_t colon = name.rfind(':');
+  if (colon == name.npos || schema.Names().Find(name)) return {name, ""};
+  return {name.substr(0, colon), name.substr(colon + 1)};
+}
+
 void FindPretrained(ClickPlan& plan) {
   const Schema& schema = plan.manifest.schema;
   for (const std::string& choice : plan.options.pretrained) {
@@ -20,12 +50,13 @@ void FindPretrained(ClickPlan& plan) {
     if (equals == choice.npos)
       throw InputError("--pretrained is '{}', but must be like user=vectors.txt",
                        Printable(choice));
-    const size_t table = schema.TableNamed(choice.substr(0, equals), "pretrained");
+    const auto [name, type] = SplitColumnAndType(choice.substr(0, equals), schema);
+    const size_t table = schema.TableNamed(name, "pretrained");
     const Column& column = schema.columns[schema.TableColumns()[table]];
     if (!column.has_ids())
       throw InputError("--pretrained names '{}', which holds no ids. Add it to --categorical",
                        Printable(column.name));
-    plan.pretrained.push_back({choice.substr(equals + 1), table, column.name});
+    plan.pretrained.push_back({choice.substr(equals + 1), table, column.name, type, IdsOfTable(plan, table)});
   }
 }
 

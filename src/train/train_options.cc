@@ -280,7 +280,8 @@ OptionList TrainOptions::Structural() {
   Append(list, "Model", model.List());
   Append(list, "Model",
          {{"pretrained", &pretrained, "COL=FILE,...",
-           "Start these columns' vectors from word2vec text, tsv or npy files"},
+           "Start these columns' vectors from word2vec text, tsv or npy files. COL:TYPE takes one "
+           "type of a graph's nodes"},
           {"freeze", &freeze, "", "Keep those columns' vectors as they are"}});
   return list;
 }

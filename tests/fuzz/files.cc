@@ -165,11 +165,13 @@ std::vector<std::string> VectorSeeds() {
 
 void ReadVectors(std::string_view input) {
   const Files files = Unbundle(input);
-  const PretrainedVectors vectors{WriteOut(files) + (files.contains("v") ? "/v" : "/v.npy"), 0,
-                                  "item"};
+  PretrainedVectors vectors{
+      .path = WriteOut(files) + (files.contains("v") ? "/v" : "/v.npy"),
+      .column = "item",
+      .training_ids = [](FunctionRef<bool(const KeyList&)> visit) { visit({}); }};
   SimDisk disk;
   SimFiles memory(disk);
-  SavePretrained({vectors}, {{.name = "item", .width = vectors.Width()}}, {memory, "model"});
+  SavePretrained({&vectors, 1}, {{.name = "item", .width = vectors.Width()}}, {memory, "model"});
 }
 
 std::vector<std::string> JobSeeds() {

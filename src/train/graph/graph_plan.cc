@@ -85,6 +85,20 @@ EarlierEdges EdgesOfTraining(const GraphSchema& trained) {
           !trained.typed_ids};
 }
 
+TrainingIds NodesOf(const Graph& graph) {
+  return [&graph](FunctionRef<bool(const KeyList&)> visit) {
+    constexpr uint64_t kPiece = 4096;
+    const Census all(graph, {});
+    NodeData data;
+    for (uint64_t first = 0; first < all.size(); first += kPiece) {
+      KeyList list{all.Nodes(first, std::min(kPiece, all.size() - first))};
+      graph.LookUp({.names = true}, list.keys, data);
+      for (size_t i = 0; i < list.keys.size(); ++i) list.names.push_back(data.names.BytesOf(i));
+      if (!visit(list)) return;
+    }
+  };
+}
+
 void PlanFresh(const Graph& graph, GraphPlan& plan) {
   GraphTrainOptions& options = plan.options;
   const size_t width = plan.pretrained.empty() ? 0 : plan.pretrained[0].Width();
@@ -233,7 +247,8 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
     plan.StartFrom(ModelDirectory(out.files(), own.init_from), true, own, own.Structural(),
                    own.Recorded());
   }
-  for (const std::string& path : own.pretrained) plan.pretrained.push_back({path});
+  for (const std::string& path : own.pretrained)
+    plan.pretrained.push_back({.path = path, .training_ids = NodesOf(graph)});
   RequireEdgesToTrainOn(graph.summary(), own.input.edges.front());
   if (!own.valid.empty()) plan.valid = graph.HeldOut(Part::kValid);
   if (!own.test.empty()) plan.test = graph.HeldOut(Part::kTest);
