@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/file_system.h"
+#include "base/generated_files.h"
 #include "base/interrupt.h"
 #include "base/output_file.h"
 #include "graph/census.h"
@@ -21,6 +22,7 @@ constexpr double kCentreSpread = 0.35;
 
 // Nodes are made by falling degree. Rank r is of class r % classes, and its id is shuffled.
 void GenerateGraph(const GraphRecipe& recipe, const std::string& folder) {
+  const GeneratedFiles files(folder, {"edges.tsv", "nodes.tsv"});
   LocalFileSystem().MakeFolders(folder);
   const Permutation id_of(recipe.nodes, Random(recipe.seed, Purpose::kGenerate, 0));
   Random random(recipe.seed, Purpose::kGenerate, 1);
@@ -78,6 +80,7 @@ void GenerateGraph(const GraphRecipe& recipe, const std::string& folder) {
   }
   nodes.Finish();
   edges.Finish();
+  files.Record();
 }
 
 }  // namespace rowmill

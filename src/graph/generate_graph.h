@@ -16,6 +16,7 @@ struct GraphRecipe {
 // Writes edges.tsv and nodes.tsv, in constant memory. Degrees follow a power law of exponent 2.5
 // (Chung and Lu's model), and most edges stay within a class. A node's features are its class's
 // centre under heavy noise, so a model that looks at neighbours does better than one that does not.
+// Throws an InputError rather than replace a file that it did not write.
 void GenerateGraph(const GraphRecipe& recipe, const std::string& folder);
 
 }  // namespace rowmill
