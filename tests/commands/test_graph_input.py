@@ -162,8 +162,9 @@ def labelled_forms(folder):
         json.dumps({n: np.eye(3, dtype=int)[LABELS[n]].tolist() for n in nodes}),
     )
     np.save(folder / "sage/g-feats.npy", np.asfortranarray(NUMBERS[::-1]))
-    yield [folder / "sage"]
-    yield [folder / "sage/g-G.json"]
+    # By its own split, training would not see the val and test nodes.
+    yield [folder / "sage", "--split", split]
+    yield [folder / "sage/g-G.json", "--split", split]
 
     write(folder, "ogb/raw/edge.csv.gz", rows(EDGES, ","))
     write(folder, "ogb/raw/num-node-list.csv.gz", "30\n")

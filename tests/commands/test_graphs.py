@@ -354,7 +354,8 @@ def test_a_hub_and_a_huge_rate_give_a_finite_loss_or_a_reason(model, tmp_path, o
         *SHORT,
         "--overwrite",
     ]
-    assert np.isfinite(result_of(*line, "--lr", 100, "--dense-lr", 100)["loss"])
+    rates = ["--lr", 100, *(["--dense-lr", 100] if model in NETWORKS else [])]
+    assert np.isfinite(result_of(*line, *rates)["loss"])
     wild = rowmill(*line, "--optimizer", "sgd", "--lr", 1e25, status=(0, 1))
     assert wild.returncode == 0 or "diverged" in wild.stderr or "not finite" in wild.stderr
 

@@ -407,6 +407,25 @@ TEST_P(EvenChoiceTest, IsTheSameAsTheGeneralChoice) {
   }
 }
 
+TEST(GraphTest, NoHopByWeightTakesAnEdgeOfWeightZero) {
+  const TestGraph graph(0, true, [](GraphBuilder& builder) {
+    for (const Key target : {2, 3, 4}) builder.AddEdge({{1}}, {{target}}, 0, target == 4 ? 1 : 0);
+    // Node 4 is drawn through the other seed, and node 1 is known.
+    builder.AddEdge({{5}}, {{4}}, 0, 0);
+    builder.AddEdge({{5}}, {{1}}, 0, 0);
+  });
+  const Buffer<Key> seeds = {1, 5};
+  const SubgraphSampler::Seeds group{seeds, TestRandom(1)};
+  for (const Hop& hop : {Hop{}, Hop{{}, 1}, Hop{{}, 3}, Hop{{.by_weight = false}, 3},
+                         Hop{{NeighbourQuery::kWithoutReplacement, 3}}}) {
+    Subgraph sample;
+    SubgraphSampler().Sample(*graph, {&hop, 1}, {&group, 1}, {&sample, 1});
+    EXPECT_THAT(sample.nodes, testing::ElementsAre(1, 5, 4));
+    EXPECT_THAT(sample.offsets, testing::ElementsAre(0, 1, 1));
+    EXPECT_THAT(sample.weights, testing::ElementsAre(1));
+  }
+}
+
 TEST(GraphTest, AnEdgeListedFromBothEndsIsOneEdge) {
   const TestGraph graph(0, false, [](GraphBuilder& builder) {
     for (const Listed& edge :
