@@ -51,7 +51,7 @@ LINES = {
     "generate graph": "generate graph --nodes 50 --edges 200 --out toy",
     "graph info": "graph info --edges toy",
     "graph train": "graph train --edges toy --epochs 1 --out c",
-    "graph train, links": "graph train --edges edges.tsv --test edges.tsv --epochs 1 --out d",
+    "graph train, links": "graph train --edges edges.tsv --test link.tsv --epochs 1 --out d",
     "graph predict": "graph predict gcn --edges edges.tsv --nodes nodes.tsv",
     "graph predict, vectors": "graph predict line --edges edges.tsv",
     "similar": "similar line --ids ids --top 2",
@@ -63,6 +63,7 @@ LINES = {
 def test_json_keys(tmp_path):
     folder = shutil.copytree(STORED, tmp_path / "copy")
     (folder / "ids").write_text("1\n")
+    (folder / "link.tsv").write_text("0\t2\n")
     job = {"jobName": "a", "taskRoles": [{"name": "b", "command": "true"}]}
     (folder / "job.json").write_text(json.dumps(job))
     found = [
