@@ -109,9 +109,10 @@ GraphServers::GraphServers(Node& node, const Member& member, const TaskConfig& c
       member_(member),
       config_(config),
       stats_(stats),
-      graph_(config.graph_servers,
-             [this](const std::vector<Message>& requests) { return Call(false, requests); },
-             [this](FunctionRef<void()> wait) { AwaitThread(wait); }) {
+      graph_(
+          config.graph_servers,
+          [this](const std::vector<Message>& requests) { return Call(false, requests); },
+          [this](FunctionRef<void()> wait) { AwaitThread(wait); }) {
   content_hash_ = graph_.summary().content_hash;
 }
 

@@ -182,7 +182,8 @@ class Pass {
   }
 
   void RequireUseOfColumnFlags() const {
-    const bool has_edge_columns = has_edge_columns_ || !input_.valid.empty() || !input_.test.empty();
+    const bool has_edge_columns =
+        has_edge_columns_ || !input_.valid.empty() || !input_.test.empty();
     for (const auto& [flag, column] : {std::pair("source", &input_.source),
                                        {"target", &input_.target},
                                        {"weight", &input_.weight},

@@ -148,8 +148,9 @@ void GraphSummary::Add(const GraphSummary& other) {
     AddEach(other.*list, this->*list);
   for (const auto most : {&S::max_degree, &S::most_labels})
     this->*most = std::max(this->*most, other.*most);
-  for (const auto count : {&S::stored_edges, &S::duplicates, &S::self_loops, &S::unlisted, &S::hidden_edges,
-                           &S::edge_bytes, &S::node_bytes, &S::feature_bytes, &S::name_bytes}) {
+  for (const auto count :
+       {&S::stored_edges, &S::duplicates, &S::self_loops, &S::unlisted, &S::hidden_edges,
+        &S::edge_bytes, &S::node_bytes, &S::feature_bytes, &S::name_bytes}) {
     this->*count += other.*count;
   }
 }
@@ -177,7 +178,8 @@ std::vector<std::string> Describe(const GraphSchema& schema, const GraphSummary&
   const auto mention = [&](uint64_t count, std::string_view thing, std::string_view fate) {
     if (count != 0) lines.push_back(fmt::format("  {}: {}", Counted(count, thing), fate));
   };
-  mention(summary.held_out_edges, "more edge", "also in --valid or --test, so left out of training");
+  mention(summary.held_out_edges, "more edge",
+          "also in --valid or --test, so left out of training");
   mention(summary.weightless_edges, "more edge", "of weight 0, so left out");
   mention(summary.hidden_edges, "edge", "to val or test nodes, so left out of training");
   mention(summary.duplicates, "duplicate edge",

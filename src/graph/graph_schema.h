@@ -88,7 +88,7 @@ struct GraphSummary {
 
   // These are of the whole input, whichever buckets were kept.
   uint64_t skipped_lines = 0;
-  uint64_t held_out_edges = 0;  // Those of --valid and --test that it lists. They were left out.
+  uint64_t held_out_edges = 0;    // Those of --valid and --test that it lists. They were left out.
   uint64_t weightless_edges = 0;  // Lines with the weight 0, if those were left out.
   bool has_node_weights = false;
   uint64_t content_hash = 0;

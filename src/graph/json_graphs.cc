@@ -81,8 +81,8 @@ class JsonGraphReader {
 
   // networkx 1 wrote a link's ends as positions among the nodes, and later versions write ids.
   // GraphSAGE's files mark val and test nodes, which its training never sees.
-  void ReadNodeLink(const json::Document& document, std::string_view links,
-                    const std::string& file, bool reads_split) {
+  void ReadNodeLink(const json::Document& document, std::string_view links, const std::string& file,
+                    bool reads_split) {
     std::vector<Value> ids;
     document.ForEachIn("nodes", [&](Value node) {
       const Id id = json::IdOf(ids.emplace_back(Member(node, "id")), source_);

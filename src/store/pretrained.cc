@@ -181,8 +181,8 @@ size_t PretrainedVectors::Width() const {
   return width;
 }
 
-Snapshot SavePretrained(std::span<PretrainedVectors> files,
-                        const std::vector<TableSpec>& specs, const SaveFolder& folder) {
+Snapshot SavePretrained(std::span<PretrainedVectors> files, const std::vector<TableSpec>& specs,
+                        const SaveFolder& folder) {
   std::vector<Table> tables;
   for (TableSpec& spec : WithoutState(specs)) tables.emplace_back(std::move(spec));
   for (PretrainedVectors& file : files) {

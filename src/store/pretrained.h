@@ -22,7 +22,8 @@ struct PretrainedVectors {
   // In a file whose ids are TYPE:ID, the type that is meant, if the user has said so.
   std::string type;
   TrainingIds training_ids;
-  // The start of the ids that are meant, which is no part of them. SavePretrained finds it out once.
+  // The start of the ids that are meant, which is no part of them. SavePretrained finds it out
+  // once.
   std::optional<std::string> prefix;
 
   // Reads only the file's start.
@@ -32,7 +33,7 @@ struct PretrainedVectors {
 // Writes tables that hold the files' vectors and nothing else into `folder`, where the next commit
 // removes them. They are saved WithoutState. Weights beyond a vector get their usual first values.
 // Throws an InputError for a file that has none of the ids that will be trained on.
-Snapshot SavePretrained(std::span<PretrainedVectors> files,
-                        const std::vector<TableSpec>& specs, const SaveFolder& folder);
+Snapshot SavePretrained(std::span<PretrainedVectors> files, const std::vector<TableSpec>& specs,
+                        const SaveFolder& folder);
 
 }  // namespace rowmill

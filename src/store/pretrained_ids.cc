@@ -52,8 +52,8 @@ void PretrainedIds::CountMatches(const TrainingIds& training_ids, const Reading*
 
 const PretrainedIds::Reading* PretrainedIds::FindReading(
     FunctionRef<bool(const std::string&)> is_wanted) const {
-  const auto found = std::ranges::find_if(readings_.begin() + 1, readings_.end(), is_wanted,
-                                          &Reading::type);
+  const auto found =
+      std::ranges::find_if(readings_.begin() + 1, readings_.end(), is_wanted, &Reading::type);
   return found == readings_.end() ? nullptr : &*found;
 }
 

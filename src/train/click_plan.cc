@@ -56,7 +56,8 @@ void FindPretrained(ClickPlan& plan) {
     if (!column.has_ids())
       throw InputError("--pretrained names '{}', which holds no ids. Add it to --categorical",
                        Printable(column.name));
-    plan.pretrained.push_back({choice.substr(equals + 1), table, column.name, type, IdsOfTable(plan, table)});
+    plan.pretrained.push_back(
+        {choice.substr(equals + 1), table, column.name, type, IdsOfTable(plan, table)});
   }
 }
 

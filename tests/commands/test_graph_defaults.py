@@ -117,7 +117,9 @@ def test_training_never_sees_a_graphsage_folders_val_and_test_nodes(flags, tmp_p
 def test_recall_is_that_of_the_ten_best_items_that_were_not_bought_before(write, out):
     earlier = {pair for i, pair in enumerate(BOUGHT) if i % 5 > 0}
     later = {*BOUGHT[::5], *BOUGHT[1::5]}
-    files = [write(name, sorted(rows), "user,item") for name, rows in (("a", earlier), ("b", later))]
+    files = [
+        write(name, sorted(rows), "user,item") for name, rows in (("a", earlier), ("b", later))
+    ]
     flags = ["--model", "graphsage", "--fanout", 3, "--test", files[1]]
     recall = fit(files[0], out, *flags)["test"]["recall_at_10"]
 
@@ -168,7 +170,9 @@ def test_the_type_of_pretrained_vectors_is_found_or_asked_for(write, out):
         (range(5), "shop_id:a", 5),
         ([f"a:{n}" for n in range(5)], "shop_id", 5),
     ]:
-        assert frozen_vectors(clicks(ids), out, "shop_id", f"{choice}={path}")[str(ids[1])][0] == first
+        assert (
+            frozen_vectors(clicks(ids), out, "shop_id", f"{choice}={path}")[str(ids[1])][0] == first
+        )
     line = ["train", "--data", clicks(range(5)), "--out", out, "--overwrite"]
     assert "shop_id:a=" in refusal(*line, "--pretrained", f"shop_id={path}")
 
@@ -274,8 +278,12 @@ def test_edges_without_their_header_are_read_as_in_training(model, write, out):
     fit(headed, out, *model)
     expected = predicted(out, headed)
     assert predicted(out, write("bare", rows)) == expected
-    assert predicted(out, write("spelt", [(f"user:{u}", f"item:{i}") for u, i in BOUGHT])) == expected
-    more = [fit(path, out.parent / "more", "--init-from", out) for path in (headed, out.parent / "bare")]
+    assert (
+        predicted(out, write("spelt", [(f"user:{u}", f"item:{i}") for u, i in BOUGHT])) == expected
+    )
+    more = [
+        fit(path, out.parent / "more", "--init-from", out) for path in (headed, out.parent / "bare")
+    ]
     assert more[0]["digest"] == more[1]["digest"]
 
 

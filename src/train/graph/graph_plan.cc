@@ -151,7 +151,8 @@ OptionList GraphTrainOptions::List() {
   Reword(list, "seed", "For first weights, shuffling and sampling. Default: 0");
   Reword(list, "optimizer",
          "For the tables. Default: adam for networks, adagrad for triples, else rowwise-adagrad");
-  Reword(list, "lr", "The tables' learning rate, or the layers' if there are no tables. Default: by the model");
+  Reword(list, "lr",
+         "The tables' learning rate, or the layers' if there are no tables. Default: by the model");
   Reword(list, "epsilon", "The tables' epsilon, or FTRL's beta. Default: 1e-8");
   Reword(list, "dense-optimizer", "For a network's layers. Default: adam");
   Reword(list, "dense-lr",

@@ -64,17 +64,21 @@ class GraphWorkload final : public Workload {
   }
 
   Evaluation Judge() override {
-    if (!model_.is_supervised()) return {ScoreLinks(scorer_, plan_.valid, {}, QueriesFor(kJudgedPairs))};
+    if (!model_.is_supervised())
+      return {ScoreLinks(scorer_, plan_.valid, {}, QueriesFor(kJudgedPairs))};
     return {
         ScoreClassifier(scorer_, plan_.has_validation ? Part::kValid : Part::kSpare, kJudgedNodes)};
   }
 
-  bool HasTest() const override { return !plan_.test.edges.empty() || HasTestNodes(graph_.summary()); }
+  bool HasTest() const override {
+    return !plan_.test.edges.empty() || HasTestNodes(graph_.summary());
+  }
 
   Metrics Test() override {
     if (model_.is_supervised()) return ScoreClassifier(scorer_, Part::kTest, UINT64_MAX);
-    Metrics links =
-        plan_.test.edges.empty() ? Metrics() : ScoreLinks(scorer_, plan_.test, plan_.valid.edges, QueriesFor(kTestedPairs));
+    Metrics links = plan_.test.edges.empty() ? Metrics()
+                                             : ScoreLinks(scorer_, plan_.test, plan_.valid.edges,
+                                                          QueriesFor(kTestedPairs));
     if (!HasTestNodes(graph_.summary()) || !team_.is_chief()) return links;
     Metrics labels = ScoreEmbeddings(scorer_);
     labels.own_figures.insert(labels.own_figures.end(), links.own_figures.begin(),
