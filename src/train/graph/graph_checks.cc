@@ -11,6 +11,19 @@
 namespace rowmill {
 namespace {
 
+void RequireEdgesToTrainOn(const GraphSummary& summary, const std::string& file) {
+  if (summary.edges() > summary.hidden_edges) return;
+  const uint64_t held_out = summary.held_out_edges + summary.hidden_edges;
+  if (held_out == 0) {
+    throw InputError("{}: there are no edges{}", file,
+                     summary.weightless_edges != 0 ? " with a weight above 0" : "");
+  }
+  throw InputError(
+      "{}: there are no edges to train on, since all {} are held out. Leave some out of --valid "
+      "and --test, or out of the val and test nodes",
+      file, FormatCount(held_out));
+}
+
 // A score of 0 would otherwise be blamed on the model.
 void RequireKnownLink(const Graph& graph, const GraphModel& model, const HeldOutEdges& held_out,
                       const std::vector<std::string>& files) {
@@ -95,32 +108,20 @@ void RequireNoFlagsForLayers(const GraphModel& model, const GraphTrainOptions& g
 
 }  // namespace
 
-void RequireEdgesToTrainOn(const GraphSummary& summary, const std::string& file) {
-  if (summary.edges() > summary.hidden_edges) return;
-  const uint64_t held_out = summary.held_out_edges + summary.hidden_edges;
-  if (held_out == 0) {
-    throw InputError("{}: there are no edges{}", file,
-                     summary.weightless_edges != 0 ? " with a weight above 0" : "");
-  }
-  throw InputError(
-      "{}: there are no edges to train on, since all {} are held out. Leave some out of --valid "
-      "and --test, or out of the val and test nodes",
-      file, FormatCount(held_out));
-}
-
 void RequireGraphToFit(const Graph& graph, const GraphPlan& plan) {
   const GraphModel& model = plan.manifest.graph.value();
   const GraphSummary& summary = graph.summary();
   const GraphTrainOptions& options = plan.options;
+  if (model.is_supervised() && (!options.valid.empty() || !options.test.empty())) {
+    throw InputError(
+        "--valid and --test are edges, and this model classifies nodes. Name its val and test "
+        "nodes in --split, or add --unsupervised");
+  }
+  RequireEdgesToTrainOn(summary, options.input.edges.front());
   if (!model.is_supervised()) {
     RequireKnownLink(graph, model, plan.valid, options.valid);
     RequireKnownLink(graph, model, plan.test, options.test);
     return;
-  }
-  if (!options.valid.empty() || !options.test.empty()) {
-    throw InputError(
-        "--valid and --test are edges, and this model classifies nodes. Name its val and test "
-        "nodes in --split, or add --unsupervised");
   }
   if (summary.NodesIn(Part::kTrain) + summary.NodesIn(Part::kSpare) == 0)
     throw InputError(

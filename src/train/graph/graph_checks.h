@@ -9,8 +9,6 @@
 // These throw an InputError.
 namespace rowmill {
 
-void RequireEdgesToTrainOn(const GraphSummary& summary, const std::string& file);
-
 // For any run, once the plan has its model and its held-out edges.
 void RequireGraphToFit(const Graph& graph, const GraphPlan& plan);
 

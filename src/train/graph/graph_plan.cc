@@ -250,7 +250,6 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   }
   for (const std::string& path : own.pretrained)
     plan.pretrained.push_back({.path = path, .training_ids = NodesOf(graph)});
-  RequireEdgesToTrainOn(graph.summary(), own.input.edges.front());
   if (!own.valid.empty()) plan.valid = graph.HeldOut(Part::kValid);
   if (!own.test.empty()) plan.test = graph.HeldOut(Part::kTest);
   if (!plan.manifest.graph) PlanFresh(graph, plan);
