@@ -318,8 +318,10 @@ def test_a_network_never_samples_an_edge_of_weight_0(flags, write, out):
 
 
 def test_a_workers_times_add_up_to_the_run_with_graph_servers(write, out):
-    flags = ["--model", "graphsage", "--workers", 1, "--graph-servers", 2]
-    result = fit(write("edges", LINKS), out, *flags)
+    # In many small steps, sampling waits for its servers while training waits for the others.
+    flags = ["--model", "graphsage", "--batch", 1, "--lanes", 1, "--epochs", 3]
+    line = ["graph", "train", "--edges", write("edges", LINKS), "--out", out, "--dim", 4, *flags]
+    result = result_of(*line, "--workers", 1, "--graph-servers", 2)
     worker = result["tasks"][0]
     assert min(worker["busy_seconds"], worker["waiting_seconds"]) > 0
     assert worker["busy_seconds"] + worker["waiting_seconds"] <= result["seconds"]
