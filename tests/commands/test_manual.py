@@ -42,8 +42,8 @@ def files(tmp_path_factory):
     pairs = [(a, (a * 3 + b) % 20) for a in range(20) for b in (1, 2)]
     for name in ("friends.txt", "edges.tsv"):
         (folder / name).write_text("".join(f"{a}\t{b}\n" for a, b in pairs))
-    for name in ("bought.csv", "bought-later.csv"):
-        (folder / name).write_text("buyer,sku\n" + "".join(f"{a},{b}\n" for a, b in pairs))
+    for name, part in (("bought.csv", pairs[1:]), ("bought-later.csv", pairs[:1])):
+        (folder / name).write_text("buyer,sku\n" + "".join(f"{a},{b}\n" for a, b in part))
     (folder / "items.txt").write_text("item:3\n")
     (folder / "bin").mkdir()
     (folder / "bin/consume-clicks").write_text("#!/bin/sh\ncat clicks.csv\n")
