@@ -57,13 +57,12 @@ uint32_t GraphBuilder::Names::Number(std::string_view name) {
   if (numbers_.size() == limit_)
     throw InputError("there are more than {} {}, which is the limit. The last is '{}'",
                      FormatCount(limit_), what_, Printable(name));
+  names_.push_back(plain);
   return numbers_.emplace(plain, numbers_.size()).first->second;
 }
 
 std::vector<std::string> GraphBuilder::Names::Sorted() const {
-  std::vector<std::string> names;
-  names.reserve(numbers_.size());
-  for (const auto& [name, number] : numbers_) names.push_back(name);
+  std::vector<std::string> names = names_;
   std::ranges::sort(names, {}, [](const std::string& name) {
     const Id id = IdOf(name);
     return std::tuple(!id.name.empty(), id.name, id.key);
@@ -72,10 +71,10 @@ std::vector<std::string> GraphBuilder::Names::Sorted() const {
 }
 
 std::vector<std::string> GraphBuilder::Names::Freeze() {
-  std::vector<std::string> names = Sorted();
-  for (uint32_t i = 0; i < names.size(); ++i) numbers_[names[i]] = i;
+  names_ = Sorted();
+  for (uint32_t i = 0; i < names_.size(); ++i) numbers_[names_[i]] = i;
   frozen_ = true;
-  return names;
+  return names_;
 }
 
 GraphBuilder::GraphBuilder(const BuildOptions& options) : options_(options) {
@@ -106,12 +105,27 @@ GraphRows GraphBuilder::Build(const BuildOptions& options, FunctionRef<void(Grap
   return std::move(builder.graph_);
 }
 
+uint32_t GraphBuilder::NodeTypeOf(std::string_view typed_id) {
+  const size_t colon = typed_id.find(':');
+  if (colon == typed_id.npos) throw BadValue("this graph's ids have types, so write it as TYPE:ID");
+  return NodeType(typed_id.substr(0, colon));
+}
+
+bool GraphBuilder::Ignores(std::string_view name) {
+  const bool is_ignored = std::ranges::count(options_.ignored, name) != 0;
+  if (is_ignored && !IsColumnFound(name)) SetColumnFound(name);
+  return is_ignored;
+}
+
 uint32_t GraphBuilder::NodeFeature(const FeatureSpec& spec) {
+  if (!options_.trained && Ignores(spec.name)) return kUnwanted;
   const uint32_t feature =
       Feature(spec, !filling_ && !options_.trained, graph_.schema.node_features);
   features_seen_.resize(graph_.schema.node_features.size());
   moments_.resize(features_seen_.size());
   if (feature != kUnwanted) features_seen_[feature] = true;
+  if (feature == kUnwanted && !filling_ && !Ignores(spec.name))
+    Note(fmt::format("ignoring the feature {}, which the model lacks", Printable(spec.name)));
   return feature;
 }
 
@@ -127,9 +141,30 @@ void GraphBuilder::SetDirected(std::string_view file) {
   graph_.schema.directed = true;
 }
 
+void GraphBuilder::AddEdgeHeader(const std::vector<std::string>& header) {
+  std::vector<std::string>& common = graph_.schema.edge_columns;
+  if (!std::exchange(has_edge_list_, true)) common = header;
+  if (common != header) common.clear();
+}
+
+bool GraphBuilder::LeavesOut(Key source, Key target, uint32_t type) {
+  const std::unordered_set<Key>& nodes = options_.nodes_left_out;
+  if (!nodes.empty() && (nodes.contains(source) || nodes.contains(target))) return true;
+  return options_.leaves_out_edge &&
+         options_.leaves_out_edge(*this, source, target, edge_types_.NameOf(type));
+}
+
 void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type, double weight) {
   const float stored = Checked(weight);
   ++edges_;
+  last_edge_is_here_ = false;
+  if (stored == 0 && options_.drops_weightless_edges) {
+    graph_.summary.weightless_edges += filling_ ? 0 : 1;
+    AddNode(source, false);
+    AddNode(target, false);
+    return;
+  }
+  if (LeavesOut(source.id.key, target.id.key, type)) return;
   Absorb(Mix(source.id.key) + target.id.key + (uint64_t{std::bit_cast<uint32_t>(stored)} << 32));
   if (!filling_) {
     graph_.schema.weighted |= stored != 1;
@@ -224,6 +259,7 @@ void GraphBuilder::AppendNodes(std::span<const Key> keys,
 
 GraphBuilder::Row GraphBuilder::AddNode(const Node& node, bool listed) {
   const Key key = node.id.key;
+  if (options_.nodes_left_out.contains(key)) return kNoRow;
   Absorb(key);
   lists_nodes_ |= listed;
   graph_.schema.has_names |= !node.id.name.empty();
@@ -242,8 +278,12 @@ GraphBuilder::Row GraphBuilder::AddNode(const Node& node, bool listed) {
 }
 
 void GraphBuilder::SetWeight(Row row, double weight) {
+  if (Ignores("node_weight")) return;
   const float stored = Checked(weight);
-  has_node_weights_ |= stored != 1;
+  if (stored != 1) {
+    graph_.summary.has_node_weights = true;
+    Absorb(std::bit_cast<uint32_t>(stored));
+  }
   if (filling_ && row != kNoRow && !graph_.weights.empty()) graph_.weights[row] = stored;
 }
 
@@ -293,6 +333,12 @@ void GraphBuilder::SetEdgeFeature(uint32_t feature, const FeatureValue& value) {
 
 void GraphBuilder::AddLabel(Row row, std::string_view label) {
   if (options_.ignore_labels) return;
+  if (classes_.is_full() && classes_.Lacks(label) && ParseNumber(label)) {
+    throw InputError(
+        "the labels are more than {} different numbers, such as {}, and a graph model learns only "
+        "classes. Group them into ranges, or leave the column out with --ignore",
+        FormatCount(GraphSchema::kMaxClasses), Printable(label));
+  }
   const uint32_t number = classes_.Number(label);
   Absorb(IdOf(label).key);
   if (filling_ && row != kNoRow) labels_.emplace_back(row, number);

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "base/error.h"
@@ -16,6 +19,8 @@
 
 namespace rowmill {
 
+class GraphBuilder;
+
 struct BuildOptions {
   BucketRange buckets;
   bool directed = false;
@@ -25,6 +30,18 @@ struct BuildOptions {
   // unless labels are ignored.
   std::optional<GraphSchema> trained;
   bool ignore_labels = false;
+  // The names of node features to leave out. "node_weight" stands for the nodes' weights.
+  std::vector<std::string> ignored;
+  // To a model, an edge of weight 0 is no edge. Its nodes are kept.
+  bool drops_weightless_edges = false;
+  // Whether LoadGraph also makes the part that training may see, if the format holds nodes out.
+  bool for_training = false;
+
+  // These are left out as if the input had never listed them, and a node's edges with it. An edge
+  // is asked about in both passes, with the name of its type.
+  std::function<bool(GraphBuilder& graph, Key source, Key target, std::string_view type)>
+      leaves_out_edge;
+  std::unordered_set<Key> nodes_left_out;
 };
 
 // What readers tell of a graph. Each goes over its input twice and says the same both times: first
@@ -57,9 +74,11 @@ class GraphBuilder {
   bool ignores_labels() const { return options_.ignore_labels; }
   std::vector<std::string> NodeTypeNames() const { return node_types_.Sorted(); }
   bool is_for_trained_model() const { return options_.trained.has_value(); }
+  bool is_first_pass() const { return !filling_; }
 
   // These numbers hold for one pass.
   uint32_t NodeType(std::string_view name) { return node_types_.Number(name); }
+  uint32_t NodeTypeOf(std::string_view typed_id);  // TYPE:ID
   uint32_t EdgeType(std::string_view name) { return edge_types_.Number(name); }
   // A feature is known by its name and kind. A dense one grows to its longest value.
   uint32_t NodeFeature(const FeatureSpec& spec);
@@ -69,6 +88,8 @@ class GraphBuilder {
   void SetDirected(std::string_view file);
   void SetFromTriples() { graph_.schema.from_triples = true; }
   void SetTypedIds() { graph_.schema.typed_ids = true; }
+  // For each edge list. It is empty if the list has none.
+  void AddEdgeHeader(const std::vector<std::string>& header);
 
   void AddEdge(const Node& source, const Node& target, uint32_t type = 0, double weight = 1);
   // Of the last edge.
@@ -80,6 +101,12 @@ class GraphBuilder {
   void SetFeature(Row row, uint32_t feature, const FeatureValue& value);
   void AddLabel(Row row, std::string_view label);
   void SetPart(Row row, Part part);
+  // For a node that training must not see at all.
+  void HoldOut(Key node) { graph_.held_out_nodes.insert(node); }
+
+  // For the names in --numeric, --categorical and --ignore, each of which must occur in some file.
+  void SetColumnFound(std::string_view name) { found_columns_.emplace(name); }
+  bool IsColumnFound(std::string_view name) const { return found_columns_.contains(name); }
 
   // Tells the user how something was read.
   void Note(std::string note);
@@ -91,11 +118,18 @@ class GraphBuilder {
    public:
     Names(size_t limit, const char* what) : limit_(limit), what_(what) {}
     uint32_t Number(std::string_view name);
+    bool is_full() const { return !frozen_ && names_.size() == limit_; }
+    bool Lacks(std::string_view name) const { return !numbers_.contains(TextOf(IdOf(name))); }
+    // Empty if there are no names.
+    std::string_view NameOf(uint32_t number) const {
+      return number < names_.size() ? names_[number] : std::string_view();
+    }
     std::vector<std::string> Sorted() const;
     std::vector<std::string> Freeze();
 
    private:
     TextMap<uint32_t> numbers_;
+    std::vector<std::string> names_;
     size_t limit_;
     const char* what_;
     bool frozen_ = false;
@@ -122,6 +156,8 @@ class GraphBuilder {
   void Absorb(uint64_t value) {
     graph_.summary.content_hash = Mix(graph_.summary.content_hash + value);
   }
+  bool Ignores(std::string_view name);
+  bool LeavesOut(Key source, Key target, uint32_t type);
   void Learn(const FeatureValue& value, FeatureSpec& spec);
   void Queue(const Id& id, const End& end);
   void Flush();
@@ -146,9 +182,10 @@ class GraphBuilder {
   uint64_t records_ = 0;       // The edges with an end here, in this pass.
   uint64_t edge_records_ = 0;  // The same, in the whole first pass.
   bool last_edge_is_here_ = false;
-  bool has_node_weights_ = false;
+  std::set<std::string, std::less<>> found_columns_;
   bool has_split_ = false;
   bool lists_nodes_ = false;
+  bool has_edge_list_ = false;
 
   // For each row. In the first pass the counts are degrees, and then they are where the next edge
   // goes.

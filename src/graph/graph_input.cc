@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <list>
+#include <utility>
 
 #include "base/file_system.h"
 #include "base/output_file.h"
 #include "base/temporary_folder.h"
 #include "base/text.h"
+#include "graph/held_out_edges.h"
 #include "graph/readers.h"
 #include "graph/text_table.h"
 
@@ -79,6 +82,7 @@ class Pass {
     for (const std::vector<InputFile>& folder : files.folders) ReadFolder(folder);
     for (const std::vector<InputFile>& list : files.lists)
       std::ranges::for_each(list, [&](const InputFile& file) { ReadEdges(file); });
+    RequireEarlierIdTypes();
     for (const InputFile& input_file : nodes_) {
       LineReader file(input_file);
       IsJson(file) ? ReadFeatureMap(file, graph)
@@ -94,6 +98,8 @@ class Pass {
       ReadSplitFile(file, input, graph);
     }
     if (!input.label.empty() && !has_label_ && !graph.ignores_labels()) ThrowNoLabel();
+    // A trained model's flags were for the files that it was trained on.
+    if (!graph.is_for_trained_model()) RequireUseOfColumnFlags();
   }
 
  private:
@@ -121,22 +127,82 @@ class Pass {
     if (IsJson(file)) return void(has_label_ |= ReadJsonGraph(file, input_, graph_));
     uint32_t source_type = GraphBuilder::kUntyped;
     uint32_t target_type = GraphBuilder::kUntyped;
+    bool spells_out_types = false;
     const auto begin = [&](const EdgeFileFacts& facts) {
       for (const std::string& note : facts.notes) graph_.Note(note);
+      graph_.AddEdgeHeader(facts.header);
+      has_edge_columns_ |= facts.has_columns;
+      if (!facts.has_typed_ids()) untyped_file_ = file.name();
       if (facts.triples) {
         graph_.SetFromTriples();
         graph_.SetDirected(file.name());
       }
+      if (facts.has_typed_ids()) graph_.SetTypedIds();
+      spells_out_types = facts.spells_out_types && facts.source_type.empty();
       if (facts.source_type.empty()) return;
-      graph_.SetTypedIds();
       source_type = graph_.NodeType(facts.source_type);
       target_type = graph_.NodeType(facts.target_type);
     };
     const auto add = [&](const EdgeText& edge) {
+      if (spells_out_types) {
+        source_type = graph_.NodeTypeOf(edge.source.name);
+        target_type = graph_.NodeTypeOf(edge.target.name);
+      }
       graph_.AddEdge({edge.source, source_type}, {edge.target, target_type},
                      edge.type.empty() ? 0 : graph_.EdgeType(edge.type), edge.weight);
     };
     ReadEdgeFile(file, input_, begin, add, [&] { graph_.CountSkippedLine(); });
+  }
+
+  // Otherwise a trained model would know none of the nodes, or take users for items.
+  void RequireEarlierIdTypes() const {
+    const EarlierEdges& earlier = input_.earlier;
+    const bool typed = graph_.schema().typed_ids;
+    // Lists with different headers may have mixed plain ids with typed ones in training too.
+    if (!earlier.id_types.empty() && !untyped_file_.empty() && (!typed || !earlier.columns.empty()))
+      ThrowUntypedIds(untyped_file_, earlier.id_types);
+    if (!typed) return;
+    const std::vector<std::string> types = graph_.NodeTypeNames();
+    const auto includes = [](const std::vector<std::string>& all, const auto& some) {
+      return std::ranges::all_of(
+          some, [&](const std::string& type) { return std::ranges::count(all, type) != 0; });
+    };
+    if (earlier.has_plain_ids) {
+      throw InputError(
+          "{}: its ids have the types {}, and the model's have none. Leave :TYPE out of --source "
+          "and --target",
+          input_.edges.front(), Printable(Join(types, ", "), 300));
+    }
+    if (includes(types, earlier.id_types) || includes(earlier.id_types, types)) return;
+    throw InputError(
+        "{}: its ids have the types {}, and the model's have {}. Say --source COL:TYPE and "
+        "--target COL:TYPE",
+        input_.edges.front(), Printable(Join(types, ", "), 300),
+        Printable(Join(earlier.id_types, ", "), 300));
+  }
+
+  void RequireUseOfColumnFlags() const {
+    const bool has_edge_columns =
+        has_edge_columns_ || !input_.valid.empty() || !input_.test.empty();
+    for (const auto& [flag, column] : {std::pair("source", &input_.source),
+                                       {"target", &input_.target},
+                                       {"weight", &input_.weight},
+                                       {"edge-type", &input_.edge_type}}) {
+      if (column->empty() || has_edge_columns) continue;
+      throw InputError("--{} is '{}', but {} is not a table of edges with columns. Leave it out",
+                       flag, Printable(*column), input_.edges.front());
+    }
+    for (const auto& [flag, names] : {std::pair("numeric", &input_.numeric),
+                                      {"categorical", &input_.categorical},
+                                      {"ignore", &input_.ignore}}) {
+      for (const std::string& name : *names) {
+        const bool is_label =
+            names == &input_.categorical && FoldName(name) == FoldName(input_.LabelName());
+        if (graph_.IsColumnFound(name) || is_label) continue;
+        throw InputError("--{} names '{}', but no table in --nodes has such a column", flag,
+                         Printable(name));
+      }
+    }
   }
 
   [[noreturn]] void ThrowNoLabel() const {
@@ -156,6 +222,8 @@ class Pass {
   std::vector<InputFile> labels_;
   std::vector<InputFile> splits_;
   bool has_label_ = false;
+  bool has_edge_columns_ = false;
+  std::string untyped_file_;  // An edge list whose ids have no types.
 };
 
 }  // namespace
@@ -176,6 +244,10 @@ OptionList GraphInput::Files(bool with_labels) {
   return list;
 }
 
+bool GraphInput::LabelIsCategorical() const {
+  return std::ranges::count(categorical, FoldName(LabelName()), FoldName) != 0;
+}
+
 OptionList GraphInput::Columns() {
   return {
       {"source", &source, "COL[:TYPE]",
@@ -188,20 +260,33 @@ OptionList GraphInput::Columns() {
       {"directed", &directed, "", "Edges lead one way only"},
       {"label", &label, "COL", "The node table's column of labels. Default: one named label"},
       {"numeric", &numeric, "COLS", "Read these node columns as numbers"},
-      {"categorical", &categorical, "COLS", "Read these node columns as categories"},
-      {"ignore", &ignore, "COLS", "Leave these node columns out"},
+      {"categorical", &categorical, "COLS", "Read these node columns, or the label, as categories"},
+      {"ignore", &ignore, "COLS", "Leave these node columns or features out"},
   };
 }
 
 std::unique_ptr<GraphStore> LoadGraph(const GraphInput& input, BuildOptions options) {
   if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
   options.directed |= input.directed;
+  options.ignored = input.ignore;
   const GraphFiles files(input);
-  GraphRows rows = GraphBuilder::Build(
-      options, [&](GraphBuilder& graph) { const Pass pass(files, input, graph); });
-  if (options.buckets == BucketRange() && rows.summary.nodes() == 0)
+  HeldOutFilter held_out(input);
+  if (!input.valid.empty() || !input.test.empty())
+    options.leaves_out_edge = std::bind_front(&HeldOutFilter::LeavesOut, &held_out);
+  const auto read = [&](GraphBuilder& graph) { const Pass pass(files, input, graph); };
+  GraphRows rows = GraphBuilder::Build(options, read);
+  held_out.Finish(rows);
+  if (options.buckets == BucketRange() && rows.summary.nodes() + rows.summary.held_out_edges == 0)
     throw InputError("{}: there are no edges", input.edges.front());
-  return std::make_unique<GraphStore>(std::move(rows));
+
+  options.nodes_left_out = std::exchange(rows.held_out_nodes, {});
+  std::unique_ptr<GraphStore> for_training;
+  if (options.for_training && !options.nodes_left_out.empty()) {
+    options.trained = rows.schema;  // Both graphs then have the same classes and features.
+    for_training = std::make_unique<GraphStore>(GraphBuilder::Build(options, read));
+    rows.summary.hidden_edges = rows.summary.edges() - for_training->summary().edges();
+  }
+  return std::make_unique<GraphStore>(std::move(rows), std::move(for_training));
 }
 
 }  // namespace rowmill

@@ -11,12 +11,23 @@
 
 namespace rowmill {
 
+// How other edges of the same graph were read, so that a file is read alike with or without its
+// header.
+struct EarlierEdges {
+  std::vector<std::string> columns;   // As in GraphSchema.
+  std::vector<std::string> id_types;  // If ids were TYPE:ID.
+  bool has_plain_ids = false;         // Column names then give ids no types.
+};
+
 // A graph's files, and what their columns mean. docs/graph-input.md describes the formats.
 struct GraphInput {
   std::vector<std::string> edges;
   std::vector<std::string> nodes;
   std::vector<std::string> label_file;
   std::vector<std::string> split;
+  // Edges to score a model by. They are left out of the graph.
+  std::vector<std::string> valid;
+  std::vector<std::string> test;
   ReadOptions reading;
 
   // Edge columns. The first two are COL, COL:TYPE or :TYPE.
@@ -28,6 +39,7 @@ struct GraphInput {
   // Not a flag: three columns without a header are head, relation and tail, even if all are
   // numbers.
   bool triples = false;
+  EarlierEdges earlier;  // Nor is this.
 
   // Node columns.
   std::string label;
@@ -37,7 +49,11 @@ struct GraphInput {
 
   OptionList Files(bool with_labels);
   OptionList Columns();
-  // Every list of FILES.
+  // The name by which flags know the labels, wherever they are.
+  std::string LabelName() const { return label.empty() ? "label" : label; }
+  // Whether --categorical says that the labels are classes, whatever they look like.
+  bool LabelIsCategorical() const;
+  // Every list of FILES that the graph is made of.
   std::vector<std::vector<std::string>> Patterns() const {
     return {edges, nodes, label_file, split};
   }

@@ -74,11 +74,15 @@ void ForEachCount(auto& s, const auto& visit) {
   visit("duplicates", s.duplicates);
   visit("self_loops", s.self_loops);
   visit("unlisted", s.unlisted);
+  visit("hidden_edges", s.hidden_edges);
   visit("edge_bytes", s.edge_bytes);
   visit("node_bytes", s.node_bytes);
   visit("feature_bytes", s.feature_bytes);
   visit("name_bytes", s.name_bytes);
   visit("skipped_lines", s.skipped_lines);
+  visit("held_out_edges", s.held_out_edges);
+  visit("weightless_edges", s.weightless_edges);
+  visit("has_node_weights", s.has_node_weights);
   visit("content_hash", s.content_hash);
   visit("notes", s.notes);
 }
@@ -100,6 +104,11 @@ std::string OfTypes(const std::vector<std::string>& types) {
 
 std::string_view FeatureSpec::KindName() const { return kKindNames[kind]; }
 
+bool GraphSchema::HasNodeFeatures() const {
+  return std::ranges::any_of(node_features,
+                             [](const FeatureSpec& f) { return f.kind != FeatureSpec::kBinary; });
+}
+
 uint32_t GraphSchema::NodeTypeNamed(std::string_view name) const {
   return Named(node_types, name, "node");
 }
@@ -113,6 +122,7 @@ Json GraphSchema::ToJson() const {
   ForEachPlainMember(*this, [&](const char* name, const auto& member) { json[name] = member; });
   json["node_features"] = rowmill::FeaturesToJson(node_features);
   json["edge_features"] = rowmill::FeaturesToJson(edge_features);
+  if (!edge_columns.empty()) json["edge_columns"] = edge_columns;
   return json;
 }
 
@@ -121,6 +131,7 @@ GraphSchema GraphSchema::FromJson(const Json& json) {
   ForEachPlainMember(schema, [&](const char* name, auto& member) { json.at(name).get_to(member); });
   schema.node_features = FeaturesFromJson(json.at("node_features"));
   schema.edge_features = FeaturesFromJson(json.at("edge_features"));
+  if (json.contains("edge_columns")) json.at("edge_columns").get_to(schema.edge_columns);
   return schema;
 }
 
@@ -137,8 +148,9 @@ void GraphSummary::Add(const GraphSummary& other) {
     AddEach(other.*list, this->*list);
   for (const auto most : {&S::max_degree, &S::most_labels})
     this->*most = std::max(this->*most, other.*most);
-  for (const auto count : {&S::stored_edges, &S::duplicates, &S::self_loops, &S::unlisted,
-                           &S::edge_bytes, &S::node_bytes, &S::feature_bytes, &S::name_bytes}) {
+  for (const auto count :
+       {&S::stored_edges, &S::duplicates, &S::self_loops, &S::unlisted, &S::hidden_edges,
+        &S::edge_bytes, &S::node_bytes, &S::feature_bytes, &S::name_bytes}) {
     this->*count += other.*count;
   }
 }
@@ -166,12 +178,17 @@ std::vector<std::string> Describe(const GraphSchema& schema, const GraphSummary&
   const auto mention = [&](uint64_t count, std::string_view thing, std::string_view fate) {
     if (count != 0) lines.push_back(fmt::format("  {}: {}", Counted(count, thing), fate));
   };
+  mention(summary.held_out_edges, "more edge",
+          "also in --valid or --test, so left out of training");
+  mention(summary.weightless_edges, "more edge", "of weight 0, so left out");
+  mention(summary.hidden_edges, "edge", "to val or test nodes, so left out of training");
   mention(summary.duplicates, "duplicate edge",
           schema.weighted ? "merged, with their weights added" : "kept once");
   mention(summary.self_loops, "self-loop", "kept");
   mention(summary.unlisted, "node", "in an edge but in no node file, so kept without features");
   mention(summary.degrees.empty() ? 0 : summary.degrees[0], "node", "in no edge, and kept");
   mention(summary.skipped_lines, "bad line", "skipped");
+  if (summary.has_node_weights) lines.emplace_back("  node weights: nodes are drawn by them");
   for (const FeatureSpec& feature : schema.node_features) {
     const size_t width = std::max(feature.width, feature.columns.size());
     lines.push_back(fmt::format(

@@ -50,7 +50,11 @@ struct GraphSchema {
   std::vector<FeatureSpec> node_features;
   std::vector<FeatureSpec> edge_features;
   std::vector<std::string> classes;
+  // The header of the edge lists, if they all had the same one.
+  std::vector<std::string> edge_columns;
 
+  // Whether there are any that a network reads.
+  bool HasNodeFeatures() const;
   // These throw an InputError that lists the choices.
   uint32_t NodeTypeNamed(std::string_view name) const;
   uint32_t EdgeTypeNamed(std::string_view name) const;
@@ -75,6 +79,8 @@ struct GraphSummary {
   uint64_t self_loops = 0;
   // Nodes that only an edge mentions, though other nodes are listed.
   uint64_t unlisted = 0;
+  // Edges that are in the graph, but not in Graph::ForTraining.
+  uint64_t hidden_edges = 0;
   uint64_t edge_bytes = 0;
   uint64_t node_bytes = 0;
   uint64_t feature_bytes = 0;
@@ -82,6 +88,9 @@ struct GraphSummary {
 
   // These are of the whole input, whichever buckets were kept.
   uint64_t skipped_lines = 0;
+  uint64_t held_out_edges = 0;    // Those of --valid and --test that it lists. They were left out.
+  uint64_t weightless_edges = 0;  // Lines with the weight 0, if those were left out.
+  bool has_node_weights = false;
   uint64_t content_hash = 0;
   std::vector<std::string> notes;  // How the files were read.
 

@@ -28,7 +28,7 @@ struct Metrics {
   uint64_t examples = 0;
   // The mean of what training lowers. Unless the task is regression, that is the log-loss.
   double loss = 0;
-  // Each example's loss times its weight, in their order. Only a validation set has these.
+  // Each example's loss times its weight, in their order. A validation set always has these.
   std::vector<float> losses;
   // About how much of that a better constant term would remove.
   double bias_loss = 0;

@@ -16,6 +16,8 @@ void MigrateFromFormat1(Json& manifest) {
   manifest["run"] = {
       {"number", snapshot.Generation()}, {"parent", ""}, {"in_place", false}, {"from_pipe", false}};
 
+  if (manifest.contains("graph")) manifest["graph"]["keeps_weightless_edges"] = true;
+
   Json& training = manifest.at("training");
   training["phase"] = training.value("refitting", false) ? "refit" : "search";
   training["concluded"] = training.at("finished").get<bool>();

@@ -264,3 +264,23 @@ def test_a_writer_that_has_lost_its_folder_saves_nothing_more(days, out):
         finally:
             process.kill()
     assert result_of("inspect", out)["step"] > 0
+
+
+def test_a_graph_update_is_refused_for_the_same_reasons(tmp_path, out):
+    edges = tmp_path / "edges.txt"
+    edges.write_text("".join(f"{n} {(n + 2) % 200}\n" for n in range(200)))
+
+    def line(label):
+        """The nodes from 120 on are for validation, and always have their true labels."""
+        rows = [
+            f"{n},{n % 2 + n / 1000},{'ab'[label(n) if n < 120 else n % 2]},{part}\n"
+            for n, part in enumerate(["train"] * 120 + ["val"] * 80)
+        ]
+        (tmp_path / "nodes.csv").write_text("id,x,label,split\n" + "".join(rows))
+        files = ["--edges", edges, "--nodes", tmp_path / "nodes.csv", "--out", out]
+        return ["graph", "train", *files, "--epochs", 8]
+
+    old = result_of(*line(lambda n: n % 2), "--dim", 8)
+    assert "is worse" in refusal(*line(lambda n: 1 - n % 2), "--init-from", out, status=1)
+    assert "same label" in refusal(*line(lambda n: 0), "--init-from", out)
+    assert digest_of(out) == old["digest"]

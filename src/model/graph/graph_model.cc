@@ -133,17 +133,16 @@ std::vector<TableSpec> GraphModel::TablesFor(uint64_t seed, const Optimizer& spa
 
 Json GraphModel::ToJson() const {
   GraphModelOptions copy = options;
-  return {{"options", rowmill::ToJson(copy.List())},
-          {"schema", schema.ToJson()},
-          {"both_directions", direction == Direction::kBoth},
-          {"multi_label", multi_label},
-          {"id_width", id_width}};
+  return {{"options", rowmill::ToJson(copy.List())},          {"schema", schema.ToJson()},
+          {"both_directions", direction == Direction::kBoth}, {"multi_label", multi_label},
+          {"keeps_weightless_edges", keeps_weightless_edges}, {"id_width", id_width}};
 }
 
 GraphModel GraphModel::FromJson(const Json& json) {
   GraphModel model{.schema = GraphSchema::FromJson(json.at("schema")),
                    .direction = json.at("both_directions") ? Direction::kBoth : Direction::kOut,
                    .multi_label = json.at("multi_label"),
+                   .keeps_weightless_edges = json.at("keeps_weightless_edges"),
                    .id_width = json.at("id_width")};
   FillUnset(model.options.List(), json.at("options"));
   Validate(model.options.List());

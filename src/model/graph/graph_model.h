@@ -67,6 +67,8 @@ struct GraphModel {
   GraphSchema schema;
   Direction direction = Direction::kOut;
   bool multi_label = false;
+  // Whether an edge of weight 0 counts as an edge. Only models of format 1 were trained so.
+  bool keeps_weightless_edges = false;
   size_t id_width = 0;  // Of a node's own vector.
 
   // These follow from them.

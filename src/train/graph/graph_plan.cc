@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "model/graph/batch_maker.h"
+#include "train/graph/graph_checks.h"
 
 namespace rowmill {
 namespace {
@@ -79,6 +80,25 @@ uint64_t UsualEpochs(const GraphModel& model, uint64_t examples, uint64_t batch)
   }
 }
 
+EarlierEdges EdgesOfTraining(const GraphSchema& trained) {
+  return {trained.edge_columns, trained.typed_ids ? trained.node_types : std::vector<std::string>(),
+          !trained.typed_ids};
+}
+
+TrainingIds NodesOf(const Graph& graph) {
+  return [&graph](FunctionRef<bool(const KeyList&)> visit) {
+    constexpr uint64_t kPiece = 4096;
+    const Census all(graph, {});
+    NodeData data;
+    for (uint64_t first = 0; first < all.size(); first += kPiece) {
+      KeyList list{all.Nodes(first, std::min(kPiece, all.size() - first))};
+      graph.LookUp({.names = true}, list.keys, data);
+      for (size_t i = 0; i < list.keys.size(); ++i) list.names.push_back(data.names.BytesOf(i));
+      if (!visit(list)) return;
+    }
+  };
+}
+
 void PlanFresh(const Graph& graph, GraphPlan& plan) {
   GraphTrainOptions& options = plan.options;
   const size_t width = plan.pretrained.empty() ? 0 : plan.pretrained[0].Width();
@@ -93,26 +113,20 @@ void PlanFresh(const Graph& graph, GraphPlan& plan) {
       GraphModel::For(model, graph.schema(), graph.summary(), options.input.directed, width);
 }
 
-void Review(const Graph& graph, GraphPlan& plan) {
-  const GraphModel& model = plan.manifest.graph.value();
-  const GraphSummary& summary = graph.summary();
-  const GraphTrainOptions& options = plan.options;
-  if (summary.edges() == 0) throw InputError("{}: there are no edges", options.input.edges.front());
-  if (!model.is_supervised()) return;
-  if (!options.valid.empty() || !options.test.empty()) {
-    throw InputError(
-        "--valid and --test are edges, and this model classifies nodes. Name its val and test "
-        "nodes in --split, or add --unsupervised");
+// A network that reads only dense features has no tables, so --optimizer and --lr can only mean its
+// layers. `given` are the user's own flags.
+void ApplyRatesToLayers(const GraphModel& model, const OptimizerOptions& given, GraphPlan& plan) {
+  if (model.nodes_table != GraphModel::kNoTable || model.features_table != GraphModel::kNoTable)
+    return;
+  OptimizerOptions& optimizers = plan.options.optimizers;
+  if (!given.optimizer.empty() && given.dense_optimizer.empty()) {
+    // A saved rate suits only its own rule.
+    if (optimizers.dense_optimizer != given.optimizer) optimizers.dense_lr = given.dense_lr;
+    optimizers.dense_optimizer = given.optimizer;
   }
-  if (summary.NodesIn(Part::kTrain) + summary.NodesIn(Part::kSpare) == 0)
-    throw InputError(
-        "no node has both a label and the split 'train'. Check that the ids in the label and split "
-        "files are written alike");
-  if (model.schema.classes.size() < 2)
-    throw InputError("every label is '{}'. A classifier needs two or more",
-                     Printable(model.schema.classes.front()));
-  if (summary.most_labels > 1 && !model.multi_label)
-    throw InputError("some nodes have several labels, but the model was trained with one for each");
+  if (given.lr && !given.dense_lr) optimizers.dense_lr = given.lr;
+  if (given.lr && given.lr != optimizers.dense_lr)
+    plan.warnings.emplace_back("this network has no tables, so --dense-lr overrules --lr");
 }
 
 }  // namespace
@@ -124,7 +138,7 @@ OptionList GraphTrainOptions::List() {
       list, "Files",
       {{"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
        {"valid", &valid, "FILES",
-        "Edges that are not in the graph, by whose ranks each epoch is judged"},
+        "Edges by whose ranks each epoch is judged. They are left out of training"},
        {"test", &test, "FILES", "The same, to score the finished model: MRR, Hits@10 and recall"}});
   Append(list, "", Recorded());
   Append(list, "Checkpoints", CheckpointList());
@@ -137,7 +151,8 @@ OptionList GraphTrainOptions::List() {
   Reword(list, "seed", "For first weights, shuffling and sampling. Default: 0");
   Reword(list, "optimizer",
          "For the tables. Default: adam for networks, adagrad for triples, else rowwise-adagrad");
-  Reword(list, "lr", "The tables' learning rate. Default: by the model");
+  Reword(list, "lr",
+         "The tables' learning rate, or the layers' if there are no tables. Default: by the model");
   Reword(list, "epsilon", "The tables' epsilon, or FTRL's beta. Default: 1e-8");
   Reword(list, "dense-optimizer", "For a network's layers. Default: adam");
   Reword(list, "dense-lr",
@@ -180,7 +195,9 @@ void GraphTrainOptions::Check() {
 GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, FileSystem& files) {
   options.Check();
   const ModelDirectory out(files, options.out);
-  BuildOptions build{.standardise = true};
+  options.input.valid = options.valid;
+  options.input.test = options.test;
+  BuildOptions build{.standardise = true, .drops_weightless_edges = true, .for_training = true};
   if (const std::optional<Manifest> checkpoint = FindCheckpoint(options, out);
       checkpoint || !options.init_from.empty()) {
     const Manifest manifest =
@@ -189,6 +206,8 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, FileSystem& fi
     FillUnset(options.Recorded(), manifest.options);
     const GraphModel& model = manifest.graph.value();
     build.trained = model.schema;
+    build.drops_weightless_edges = !model.keeps_weightless_edges;
+    options.input.earlier = EdgesOfTraining(model.schema);
     // Labels play no part in such a model, so new ones are welcome.
     if (!model.is_supervised()) build.trained->classes.clear();
   }
@@ -202,10 +221,12 @@ GraphLoading GraphLoading::ForPrediction(GraphInput input, const ModelDirectory&
   const GraphModel& trained = manifest.graph.value();
   FillUnset(input.Columns(), manifest.options);
   input.triples = trained.schema.from_triples;
+  input.earlier = EdgesOfTraining(trained.schema);
   BuildOptions build{.directed = trained.schema.directed,
                      .standardise = true,
                      .trained = trained.schema,
-                     .ignore_labels = true};
+                     .ignore_labels = true,
+                     .drops_weightless_edges = !trained.keeps_weightless_edges};
   if (trained.layers.empty()) build.trained->node_features.clear();
   return {input, build};
 }
@@ -220,7 +241,7 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   options.Check();
   RequireRoom(options, out);
   GraphPlan plan;
-  plan.options = std::move(options);
+  plan.options = options;
   GraphTrainOptions& own = plan.options;
   const std::optional<Manifest> checkpoint = FindCheckpoint(own, out, graph.summary().content_hash);
   const bool resumes = checkpoint.has_value();
@@ -231,14 +252,20 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
     plan.StartFrom(ModelDirectory(out.files(), own.init_from), true, own, own.Structural(),
                    own.Recorded());
   }
-  for (const std::string& path : own.pretrained) plan.pretrained.push_back({path});
+  for (const std::string& path : own.pretrained)
+    plan.pretrained.push_back({.path = path, .training_ids = NodesOf(graph)});
+  if (!own.valid.empty()) plan.valid = graph.HeldOut(Part::kValid);
+  if (!own.test.empty()) plan.test = graph.HeldOut(Part::kTest);
   if (!plan.manifest.graph) PlanFresh(graph, plan);
-  Review(graph, plan);
-
   const GraphModel& model = plan.manifest.graph.value();
-  const uint64_t examples = Census(graph, ExamplesOf(model, Portion::kAll)).size();
+  if (!resumes) RequireUseOfInputs(graph, model, options);
+  RequireGraphToFit(graph, plan);
+  plan.warnings = UnusedInputs(graph, model, options);
+
+  const uint64_t examples = Census(graph.ForTraining(), ExamplesOf(model, Portion::kAll)).size();
   if (!resumes) {
     if (examples < kFewExamples) plan.state.records = examples;
+    ApplyRatesToLayers(model, options.optimizers, plan);
     ChooseDefaults(model, examples, own);
     const auto [sparse, dense] = plan.Begin(own, graph.summary().content_hash);
     plan.manifest.tables =
@@ -248,8 +275,6 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   }
   plan.manifest.options = ToJson(own.Recorded());
   plan.description = Describe(graph.schema(), graph.summary());
-  plan.input = own.input;
-  plan.input.triples = graph.schema().from_triples;
 
   const GraphSummary& summary = graph.summary();
   plan.has_validation =

@@ -34,6 +34,7 @@ class Tallies {
   void Add(const Outcome& outcome) {
     ++nodes_;
     loss_ += outcome.loss;
+    losses_.push_back(static_cast<float>(outcome.loss));
     right_ += outcome.right;
     either_ += outcome.predicted + outcome.actual;
     exact_ += outcome.exact;
@@ -41,7 +42,7 @@ class Tallies {
 
   Metrics Summarise() const {
     const auto nodes = static_cast<double>(nodes_);
-    Metrics metrics{.examples = nodes_, .loss = loss_ / nodes};
+    Metrics metrics{.examples = nodes_, .loss = loss_ / nodes, .losses = losses_};
     metrics.own_figures = {{"accuracy", "accuracy", exact_ / nodes},
                            {"micro_f1", "micro-F1", 2 * right_ / either_},
                            {"logloss", "log-loss", metrics.loss}};
@@ -51,6 +52,7 @@ class Tallies {
  private:
   uint64_t nodes_ = 0;
   double loss_ = 0;
+  std::vector<float> losses_;
   double right_ = 0;
   double either_ = 0;
   double exact_ = 0;
