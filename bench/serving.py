@@ -1,10 +1,15 @@
-"""The rate and latency of `rowmill serve`: the server on one core, its clients on another."""
+"""The rate and latency of `rowmill serve`: the server on one core, its clients on another.
 
+As a script, it compares builds of rowmill, which take turns so that they meet the same noise.
+"""
+
+import argparse
 import os
 import re
 import selectors
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -22,8 +27,8 @@ SECONDS = 3
 LOADS = [(1, 1), (1, 16), (100, 1)]
 
 
-def requests(harness: Harness, size: int) -> list[bytes]:
-    with harness.clicks().open() as clicks:
+def requests(data: Path, size: int) -> list[bytes]:
+    with data.open() as clicks:
         rows = [jsonl(line.rstrip("\n").split("\t")) for line in islice(clicks, 50_000)]
     bodies = (f'{{"rows": [{",".join(rows[i : i + size])}]}}' for i in range(0, len(rows), size))
     head = "POST /v1/predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n"
@@ -31,18 +36,20 @@ def requests(harness: Harness, size: int) -> list[bytes]:
 
 
 @contextmanager
-def served(model: Path) -> Iterator[int]:
-    """Yields the port."""
+def served(
+    model: Path, program: Path = ROOT / "build/rowmill", pinned: bool = True
+) -> Iterator[tuple[int, int]]:
+    """Yields the port and the process id."""
     cores = sorted(os.sched_getaffinity(0))
     with subprocess.Popen(
-        [ROOT / "build/rowmill", "serve", model, "--listen", "127.0.0.1:0"],
+        [program, "serve", model, "--listen", "127.0.0.1:0"],
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: os.sched_setaffinity(0, cores[-1:]),
+        preexec_fn=lambda: os.sched_setaffinity(0, cores[-1:] if pinned else cores),
     ) as server:
         try:
-            os.sched_setaffinity(0, cores[:1])
+            os.sched_setaffinity(0, cores[:1] if pinned else cores)
             assert server.stderr is not None
-            yield int(server.stderr.readline().rsplit(b":", 1)[1])
+            yield int(server.stderr.readline().rsplit(b":", 1)[1]), server.pid
         finally:
             os.sched_setaffinity(0, cores)
             server.terminate()
@@ -129,8 +136,49 @@ def serving(harness: Harness) -> Iterator[Row]:
         flags = ["--data", day, "--init-from", model, "--out", model, "--epochs", 1]
         run(ROOT / "build/rowmill", "train", *flags, "--json", "--quiet")
         manifests.append((model / "manifest.json").read_text())
-        with served(model) as port:
+        with served(model) as (port, _):
             for size, connections in LOADS:
-                taken = latencies(port, requests(harness, size), connections, SECONDS)
+                taken = latencies(port, requests(harness.clicks(), size), connections, SECONDS)
                 yield row(f"serving {name}, {size} x {connections}", taken, size, SECONDS)
-            yield under_reloads(model, port, requests(harness, 1), manifests)
+            yield under_reloads(model, port, requests(harness.clicks(), 1), manifests)
+
+
+def cpu_seconds(process: int) -> float:
+    fields = Path(f"/proc/{process}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def compare(programs: list[Path], rounds: int, folder: Path) -> None:
+    """Prints medians over rounds of a second. The first program trains the model for all."""
+    data, model = folder / "clicks.tsv", folder / "model"
+    run(programs[0], "generate", "clicks", "--rows", 20_000, "--out", data, "--json")
+    flags = ["--data", data, "--out", model, "--model", "fm", "--epochs", 1, "--json", "--quiet"]
+    run(programs[0], "train", *flags)
+    messages = requests(data, 1)
+
+    def measure(program: Path, connections: int, pinned: bool) -> tuple[float, float]:
+        with served(model, program, pinned) as (port, process):
+            before = cpu_seconds(process)
+            answered = len(latencies(port, messages, connections, 1))
+            return answered, (cpu_seconds(process) - before) / answered
+
+    print("| connections | cores | program | requests/s | server CPU, µs a request |")
+    print("|---|---|---|---|---|")
+    for connections, pinned in ((1, True), (1, False), (16, True)):
+        results = [[measure(each, connections, pinned) for each in programs] for _ in range(rounds)]
+        load = f"{connections} | {'one each' if pinned else 'shared'}"
+        for program, (answered, seconds) in zip(programs, np.median(results, axis=0)):
+            print(f"| {load} | {program} | {rate(answered)} | {seconds * 1e6:.0f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("programs", nargs="+", type=Path, help="builds of rowmill, oldest first")
+    parser.add_argument("--rounds", type=int, default=7)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        compare([path.absolute() for path in args.programs], args.rounds, Path(folder))
+
+
+if __name__ == "__main__":
+    main()

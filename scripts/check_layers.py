@@ -10,6 +10,7 @@ from pathlib import Path
 
 # Libraries that one layer alone may see.
 CONFINED = {
+    "boost": "net",
     "hwy": "kernels",
     "CLI": "cli",
     "grpc": "cluster",

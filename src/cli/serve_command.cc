@@ -10,24 +10,24 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "kernels/isa.h"
+#include "net/secret_file.h"
 #include "serve/service.h"
 #include "train/train_options.h"
 
 namespace rowmill {
 namespace {
 
+constexpr const char* kMakeToken = "(umask 077; openssl rand -hex 32 > token)";
+
 std::string ReadToken(const std::string& path) {
   constexpr size_t kShortest = 16;
   constexpr size_t kLongest = 1024;
-  const auto file = LocalFileSystem().Open(path);
-  if (file == nullptr) throw InputError("{}: there is no such token file", path);
-  std::string token(Trim(file->size() <= 2 * kLongest ? ReadAll(*file) : ""));
+  std::string token(Trim(ReadSecretFile(path, "token")));
   if (token.size() < kShortest || token.size() > kLongest ||
       !std::ranges::all_of(token, [](char c) { return c > ' ' && c <= '~' && c != '%'; })) {
     throw InputError(
-        "{}: a token is one word of {} to {} ASCII characters, without '%'. Make one with: openssl "
-        "rand -hex 32",
-        path, kShortest, kLongest);
+        "{}: a token is one word of {} to {} ASCII characters, without '%'. Make one with: {}",
+        path, kShortest, kLongest, kMakeToken);
   }
   return token;
 }
@@ -37,34 +37,51 @@ std::string ReadToken(const std::string& path) {
 void ServeCommand(CommandLine& line) {
   std::string listen;
   std::string token_file;
+  std::string tls_certificate;
+  std::string tls_key;
   MachineOptions machine;
   OptionList flags;
   Append(flags, "Server",
          {{"listen", &listen, "HOST:PORT", "Port 0 takes a free one. Default: 127.0.0.1:8080"},
           {"token-file", &token_file, "FILE",
-           "Holds the token that clients must send. Required unless HOST is loopback"}});
+           "Holds the token that clients must send. Required unless HOST is loopback"},
+          {"tls-cert", &tls_certificate, "FILE", "Serve HTTPS with this PEM certificate or chain"},
+          {"tls-key", &tls_key, "FILE", "The certificate's private key, as PEM"}});
   Append(flags, "Machine", machine.List());
   const ModelDirectory directory(LocalFileSystem(), line.Parse(flags, "DIR"));
   PinIsa(machine.isa);
-  const Service::Options options{Address::Parse(listen.empty() ? ":8080" : listen, "--listen"),
-                                 token_file.empty() ? "" : ReadToken(token_file),
-                                 machine.ThreadCount()};
-  if (options.token.empty() && !options.address.is_loopback()) {
+  HttpServer::Options options{
+      .address = Address::Parse(listen.empty() ? ":8080" : listen, "--listen"),
+      .threads = machine.ThreadCount()};
+  const std::string token = token_file.empty() ? "" : ReadToken(token_file);
+  if (token.empty() && !options.address.is_loopback()) {
     throw InputError(
-        "--listen {} lets other machines in, so it needs --token-file. Make one with: openssl rand "
-        "-hex 32 > token",
-        options.address.ToString());
+        "--listen {} lets other machines in, so it needs --token-file. Make one with: {}",
+        options.address.ToString(), kMakeToken);
   }
-  std::signal(SIGPIPE, SIG_IGN);  // A client may hang up at any time.
+  if (tls_certificate.empty() != tls_key.empty())
+    throw InputError("give both --tls-cert and --tls-key, or neither");
+  if (!tls_key.empty()) options.tls.emplace(tls_certificate, tls_key);
+  std::signal(SIGPIPE, SIG_IGN);  // Whatever reads the log may go away.
 
   LiveModel model(directory, options.threads);
-  const Service service(model, options);
-  log::Info("serving step {} at http://{}", model.step(), service.address().ToString());
-  while (!InterruptRequested()) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
-    model.Refresh();
+  RequestStats stats;
+  {
+    const Service service(model, options, token, stats);
+    log::Info("serving step {}, digest {}, at {}://{}", model.checkpoint().step,
+              model.checkpoint().digest, options.tls ? "https" : "http",
+              service.server().address().ToString());
+    if (const size_t most = service.server().max_connections(); most < options.limits.connections) {
+      log::Info("ulimit -n leaves room for {} connections, and not {}", FormatCount(most),
+                FormatCount(options.limits.connections));
+    }
+    while (!InterruptRequested()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      model.Refresh();
+    }
   }
-  line.Print({{"requests", service.stats().answered()}, {"step", model.step()}}, "");
+  const LiveModel::Checkpoint last = model.checkpoint();
+  line.Print({{"requests", stats.answered()}, {"step", last.step}, {"digest", last.digest}}, "");
 }
 
 }  // namespace rowmill

@@ -1,2 +1,2 @@
-rowmill_layer(cluster PUBLIC rowmill_train PRIVATE PkgConfig::grpc PkgConfig::httplib OpenSSL::Crypto)
+rowmill_layer(cluster PUBLIC rowmill_net rowmill_train PRIVATE PkgConfig::grpc OpenSSL::Crypto)
 rowmill_optimise_less(rowmill_cluster -O2)

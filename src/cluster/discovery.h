@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "cluster/address.h"
 #include "cluster/cluster_options.h"
 #include "cluster/task.h"
+#include "net/address.h"
 
 namespace rowmill {
 

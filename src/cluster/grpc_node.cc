@@ -22,7 +22,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "cluster/address.h"
+#include "net/address.h"
 
 namespace rowmill {
 namespace {

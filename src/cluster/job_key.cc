@@ -7,7 +7,6 @@
 #include <openssl/pem.h>
 #include <openssl/rand.h>
 #include <openssl/x509.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -19,6 +18,7 @@
 #include "base/error.h"
 #include "base/file_system.h"
 #include "base/text.h"
+#include "net/secret_file.h"
 
 namespace rowmill {
 namespace {
@@ -65,15 +65,7 @@ std::string JobKey::NewSecret() {
   return Hex(bytes);
 }
 
-JobKey JobKey::FromFile(const std::string& path) {
-  struct stat status {};
-  const auto file = LocalFileSystem().Open(path);
-  if (file == nullptr || stat(path.c_str(), &status) != 0)
-    throw InputError("{}: there is no such key file", path);
-  if ((status.st_mode & S_IROTH) != 0)
-    throw InputError("{}: anyone can read this job key. Run: chmod 600 on it", path);
-  return {ReadAll(*file), path};
-}
+JobKey JobKey::FromFile(const std::string& path) { return {ReadSecretFile(path, "job key"), path}; }
 
 JobKey JobKey::FromFileOrNew(const std::string& path) {
   if (LocalFileSystem().Open(path) == nullptr) {

@@ -18,9 +18,7 @@ constexpr std::chrono::milliseconds kInterval(250);
 
 void Publish(const std::string& path, TaskName task, const TaskStats& stats, double seconds) try {
   OutputFile file(path);
-  file.Write(RenderMetrics(task, stats));
-  file.Write(fmt::format("rowmill_running_seconds_total{{role=\"{}\",index=\"{}\"}} {}\n",
-                         NameOf(task.role), task.index, seconds));
+  file.Write(RenderMetrics(task, stats, seconds));
   file.Finish();
 } catch (const Error&) {
   // A gap in a chart is no reason to stop training.

@@ -1,20 +1,18 @@
 #include "cluster/metrics_server.h"
 
-#include <httplib.h>
-
 #include "base/log.h"
 #include "base/machine.h"
+#include "net/prometheus.h"
 
 namespace rowmill {
 
-std::string RenderMetrics(TaskName task, const TaskStats& stats) {
-  std::string text;
+std::string RenderMetrics(TaskName task, const TaskStats& stats,
+                          std::optional<double> running_seconds) {
+  const std::string labels = PrometheusText::Label("role", NameOf(task.role)) + ',' +
+                             PrometheusText::Label("index", std::to_string(task.index));
+  PrometheusText metrics;
   const auto add = [&](std::string_view name, std::string_view help, auto value) {
-    text += fmt::format(
-        "# HELP rowmill_{0} {1}\n# TYPE rowmill_{0} {2}\nrowmill_{0}{{role=\"{3}\",index=\"{4}\"}} "
-        "{5}\n",
-        name, help, name.ends_with("_total") ? "counter" : "gauge", NameOf(task.role), task.index,
-        value);
+    metrics.Add(name, help, static_cast<double>(value), labels);
   };
   add("step", "The latest training step.", stats.step.load());
   add("examples_total", "Examples that this worker has trained on.", stats.examples.load());
@@ -30,20 +28,21 @@ std::string RenderMetrics(TaskName task, const TaskStats& stats) {
   add("serving_seconds_total", "Time that this server has worked on its tables.",
       stats.serving_seconds.load());
   add("peak_memory_bytes", "The most resident memory so far.", PeakMemoryBytes());
-  return text;
+  if (running_seconds) add("running_seconds_total", "Time since it started.", *running_seconds);
+  return metrics.text();
 }
 
 MetricsServer::MetricsServer(Address address, TaskName task, const TaskStats& stats)
-    : server_(std::move(address), "--metrics") {
-  httplib::Server& routes = server_.routes();
-  routes.Get("/healthz", [](const httplib::Request& /*request*/, httplib::Response& response) {
-    response.set_content("ok\n", "text/plain");
-  });
-  routes.Get("/metrics",
-             [task, &stats](const httplib::Request& /*request*/, httplib::Response& response) {
-               response.set_content(RenderMetrics(task, stats), "text/plain; version=0.0.4");
-             });
-  server_.Start();
+    : server_({.address = std::move(address), .limits = {.connections = 64, .body_bytes = 0}},
+              "--metrics") {
+  server_.Start({[task, &stats](const HttpRequest& request) {
+    const std::string path = request.Path();
+    if (path != "/healthz" && path != "/metrics")
+      throw HttpError(404, "the paths are /healthz and /metrics");
+    RequireMethod(request, "GET");
+    if (path == "/healthz") return HttpResponse{.body = "ok\n"};
+    return HttpResponse{.type = PrometheusText::kContentType, .body = RenderMetrics(task, stats)};
+  }});
   log::Info("{}: metrics at http://{}/metrics", task.ToString(), server_.address().ToString());
 }
 

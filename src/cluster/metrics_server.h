@@ -1,15 +1,17 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
-#include "cluster/address.h"
-#include "cluster/http_server.h"
 #include "cluster/task.h"
+#include "net/address.h"
+#include "net/http_server.h"
 
 namespace rowmill {
 
 // In Prometheus's text format.
-std::string RenderMetrics(TaskName task, const TaskStats& stats);
+std::string RenderMetrics(TaskName task, const TaskStats& stats,
+                          std::optional<double> running_seconds = std::nullopt);
 
 // Serves /healthz and /metrics for as long as it lives.
 class MetricsServer {

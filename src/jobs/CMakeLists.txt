@@ -1,4 +1,4 @@
-rowmill_layer(jobs PUBLIC rowmill_cluster PRIVATE PkgConfig::httplib PkgConfig::yaml OpenSSL::Crypto)
+rowmill_layer(jobs PUBLIC rowmill_cluster PRIVATE PkgConfig::yaml OpenSSL::Crypto)
 rowmill_optimise_less(rowmill_jobs -O1)
 
 foreach(kind html css js)
@@ -7,4 +7,3 @@ foreach(kind html css js)
 endforeach()
 configure_file(page/assets.cc.in page_assets.cc @ONLY)
 target_sources(rowmill_jobs PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page_assets.cc)
-set_source_files_properties(page_server.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,7 +1,6 @@
 #include "jobs/page_server.h"
 
 #include <fmt/core.h>
-#include <httplib.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -14,23 +13,18 @@
 namespace rowmill {
 namespace {
 
-using httplib::Request;
-using httplib::Response;
-
 constexpr double kViewerPatience = 3;
 
-void ServeFile(const std::vector<PageFile>& files, const Request& request, Response& response) {
-  const auto file = std::ranges::find(files, request.get_param_value("name"), &PageFile::name);
-  if (file == files.end()) {
-    response.status = 404;
-    return;
-  }
+HttpResponse FileResponse(const std::vector<PageFile>& files, const HttpRequest& request) {
+  const auto file = std::ranges::find(files, request.Parameter("name"), &PageFile::name);
+  if (file == files.end()) throw HttpError(404, "the job has no such file");
   const uint64_t size = SizeOf(file->path);
   const uint64_t start =
-      std::max<uint64_t>(std::strtoull(request.get_param_value("from").c_str(), nullptr, 10),
+      std::max<uint64_t>(std::strtoull(request.Parameter("from").c_str(), nullptr, 10),
                          size - std::min<uint64_t>(size, file->limit));
-  response.set_header("X-Start", std::to_string(start));
-  response.set_content(ReadFrom(file->path, start, file->limit), "application/octet-stream");
+  return {.type = "application/octet-stream",
+          .body = ReadFrom(file->path, start, file->limit),
+          .headers = {{"X-Start", std::to_string(start)}}};
 }
 
 }  // namespace
@@ -38,39 +32,41 @@ void ServeFile(const std::vector<PageFile>& files, const Request& request, Respo
 PageServer::PageServer(JobFolder folder, uint16_t port)
     : folder_(std::move(folder)),
       token_(JobKey::NewSecret().substr(0, 32)),
-      server_({"127.0.0.1", port}, "--page-port") {
+      server_({.address = {"127.0.0.1", port},
+               .threads = 2,
+               .limits = {.connections = 64, .body_bytes = 0}},
+              "--page-port") {
   url_ = fmt::format("http://{}/?token={}", server_.address().ToString(), token_);
 }
 
 void PageServer::Start(const JobStatus& status) {
   Show(status);
-  httplib::Server& routes = server_.routes();
-  routes.set_default_headers(
-      {{"Cache-Control", "no-store"}, {"X-Content-Type-Options", "nosniff"}});
-  routes.set_pre_routing_handler([this](const Request& request, Response& response) {
-    if (JobKey::IsSameProof(request.get_param_value("token"), token_))
-      return httplib::Server::HandlerResponse::Unhandled;
-    response.status = 403;
-    response.set_content("Open the whole address that rowmill printed, with its token.\n",
-                         "text/plain");
-    return httplib::Server::HandlerResponse::Handled;
-  });
-  routes.Get("/", [](const Request& /*request*/, Response& response) {
-    response.set_content(JobPage(), "text/html; charset=utf-8");
-  });
-  routes.Get("/status", [this](const Request& /*request*/, Response& response) {
+  files_ = PageFiles(folder_, status);
+  server_.Start({[this](const HttpRequest& head) -> HttpServer::Compute {
+    if (!JobKey::IsSameProof(head.Parameter("token"), token_))
+      throw HttpError(403, "Open the whole address that rowmill printed, with its token.");
+    RequireMethod(head, "GET");
+    return [this](const HttpRequest& request) {
+      HttpResponse response = Answer(request);
+      response.headers.emplace_back("Cache-Control", "no-store");
+      response.headers.emplace_back("X-Content-Type-Options", "nosniff");
+      return response;
+    };
+  }});
+}
+
+HttpResponse PageServer::Answer(const HttpRequest& request) {
+  const std::string path = request.Path();
+  if (path == "/") return {.type = "text/html; charset=utf-8", .body = JobPage()};
+  if (path == "/file") return FileResponse(files_, request);
+  if (path == "/status") {
     wanted_until_ = Now() + kViewerPatience;
-    response.set_content(Dump(ToJson(Status())), "application/json");
-  });
-  routes.Get("/file",
-             [files = PageFiles(folder_, status)](const Request& request, Response& response) {
-               ServeFile(files, request, response);
-             });
-  routes.Get("/snapshot", [this](const Request& /*request*/, Response& response) {
-    response.set_content(PageSnapshot(folder_, Status()), "application/json");
-    wanted_until_ = Now() + 0.2;
-  });
-  server_.Start();
+    return {.type = "application/json", .body = Dump(ToJson(Status()))};
+  }
+  if (path != "/snapshot") throw HttpError(404, "there is no such page");
+  std::string snapshot = PageSnapshot(folder_, Status());
+  wanted_until_ = Now() + 0.2;
+  return {.type = "application/json", .body = std::move(snapshot)};
 }
 
 void PageServer::Show(const JobStatus& status) {

@@ -4,10 +4,11 @@
 #include <cstdint>
 #include <mutex>
 #include <string>
+#include <vector>
 
-#include "cluster/http_server.h"
 #include "jobs/job_folder.h"
 #include "jobs/page.h"
+#include "net/http_server.h"
 
 namespace rowmill {
 
@@ -24,15 +25,17 @@ class PageServer {
   void LetViewerFinish() const;
 
  private:
+  HttpResponse Answer(const HttpRequest& request);
   JobStatus Status() const;
 
   const JobFolder folder_;
   const std::string token_;
   std::string url_;
+  std::vector<PageFile> files_;
   mutable std::mutex mutex_;
   JobStatus status_;
   std::atomic<double> wanted_until_{0};
-  HttpServer server_;
+  HttpServer server_;  // Last, so that it stops first.
 };
 
 }  // namespace rowmill

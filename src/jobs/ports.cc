@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "cluster/address.h"
+#include "net/address.h"
 
 namespace rowmill {
 namespace {

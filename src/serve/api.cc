@@ -117,8 +117,9 @@ void AppendArray(std::span<const float> values, std::string& out) {
   out += ']';
 }
 
-void AppendStep(const ServedModel& model, std::string& out) {
-  out += fmt::format(",\"step\":{}}}\n", model.manifest().snapshot.step);
+void AppendCheckpoint(const ServedModel& model, std::string& out) {
+  const Snapshot& snapshot = model.manifest().snapshot;
+  out += fmt::format(",\"step\":{},\"digest\":\"{}\"}}\n", snapshot.step, snapshot.Digest());
 }
 
 std::string PredictionsToJson(const ServedModel& model, std::span<const float> values) {
@@ -134,7 +135,7 @@ std::string PredictionsToJson(const ServedModel& model, std::span<const float> v
     }
     out += R"(],"classes":)" + Dump(classes);
   }
-  AppendStep(model, out);
+  AppendCheckpoint(model, out);
   return out;
 }
 
@@ -158,7 +159,8 @@ void NameSlotsOf(const Record& first, const Schema& schema, FileLayout& file) {
 
 }  // namespace
 
-std::vector<float> PredictRows(const ServedModel& model, std::span<const std::string_view> rows) {
+std::vector<float> PredictRows(const ServedModel& model, std::span<const std::string_view> rows,
+                               InputCounts* counts) {
   const Schema& schema = model.manifest().schema;
   FileLayout file;
   DescribeRows(schema, file);
@@ -169,10 +171,10 @@ std::vector<float> PredictRows(const ServedModel& model, std::span<const std::st
       throw BadRecord(records.back(), "it must be one line");
   }
   if (file.format == Format::kMultiSlot && !rows.empty()) NameSlotsOf(records[0], schema, file);
-  return model.Predict(records);
+  return model.Predict(records, counts);
 }
 
-std::string AnswerPredict(const ServedModel& model, std::string request) {
+std::string AnswerPredict(const ServedModel& model, std::string request, PredictionStats* stats) {
   const Format format = model.manifest().schema.format;
   const bool takes_lines = IsSparseText(format);
   Request body(std::move(request));
@@ -191,7 +193,10 @@ std::string AnswerPredict(const ServedModel& model, std::string request) {
     });
   });
   if (!rows) throw InputError(R"(rows: the field is missing. Send {{"rows": [...]}})");
-  return PredictionsToJson(model, PredictRows(model, *rows));
+  InputCounts counts;
+  const std::vector<float> predictions = PredictRows(model, *rows, &counts);
+  if (stats != nullptr) stats->Count(model.manifest().schema.target.classes, predictions, counts);
+  return PredictionsToJson(model, predictions);
 }
 
 std::string AnswerEmbeddings(const ServedModel& model, std::string request) {
@@ -223,7 +228,7 @@ std::string AnswerEmbeddings(const ServedModel& model, std::string request) {
     }
   }
   out += ']';
-  AppendStep(model, out);
+  AppendCheckpoint(model, out);
   return out;
 }
 

@@ -12,10 +12,13 @@
 namespace rowmill {
 
 // Each row is a JSON object or, for a model trained on sparse text, a line of that. They are padded
-// as records are.
-std::vector<float> PredictRows(const ServedModel& model, std::span<const std::string_view> rows);
+// as records are. `counts` is as for ServedModel::Predict.
+std::vector<float> PredictRows(const ServedModel& model, std::span<const std::string_view> rows,
+                               InputCounts* counts = nullptr);
 
-std::string AnswerPredict(const ServedModel& model, std::string request);
+// Counts the rows and their predictions in `stats`, unless that is null.
+std::string AnswerPredict(const ServedModel& model, std::string request,
+                          PredictionStats* stats = nullptr);
 std::string AnswerEmbeddings(const ServedModel& model, std::string request);
 
 }  // namespace rowmill

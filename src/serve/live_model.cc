@@ -20,6 +20,11 @@ LiveModel::Lease LiveModel::Use() const {
   return {std::shared_lock(in_use_), *model_};
 }
 
+LiveModel::Checkpoint LiveModel::checkpoint() const {
+  const std::lock_guard lock(checkpoint_mutex_);
+  return checkpoint_;
+}
+
 void LiveModel::Refresh() {
   if (directory_.is_kept_checkpoint()) return;
   const double start = Now();
@@ -29,7 +34,7 @@ void LiveModel::Refresh() {
     if (text == loaded_text_ || (text == failed_text_ && start < retry_at_)) return;
     // On one thread: the other cores are the requests'.
     directory_.Open([&](const Manifest& manifest) { TakeUp(manifest, 1); });
-    log::Info("serving step {}", step());
+    log::Info("serving step {}, digest {}", checkpoint_.step, checkpoint_.digest);
     loaded_text_ = std::move(text);
     last_fault_.clear();
     ++reloads_;
@@ -39,7 +44,7 @@ void LiveModel::Refresh() {
     retry_at_ = Now() + std::max(1.0, 10 * (Now() - start));
     ++failed_reloads_;
     if (std::exchange(last_fault_, error.what()) != error.what())
-      log::Warning("still serving step {}: {}", step(), error.what());
+      log::Warning("still serving step {}: {}", checkpoint_.step, error.what());
   }
 }
 
@@ -61,6 +66,9 @@ void LiveModel::Alone(FunctionRef<void()> change) {
   const std::lock_guard closing(turnstile_);
   const std::lock_guard alone(in_use_);
   change();
+  const Manifest& manifest = model_->manifest();
+  const std::lock_guard lock(checkpoint_mutex_);
+  checkpoint_ = {manifest.snapshot.step, manifest.snapshot.Digest(), manifest.Rows()};
 }
 
 std::string LiveModel::ManifestText() const {

@@ -23,12 +23,20 @@ class LiveModel {
     const ServedModel& model;
   };
 
+  // What is being served.
+  struct Checkpoint {
+    uint64_t step = 0;
+    std::string digest;
+    uint64_t rows = 0;
+  };
+
   // Throws unless there is a model to load, which `threads` do. `directory` must outlive this.
   LiveModel(const ModelDirectory& directory, int threads);
 
   // Thread-safe, as are the counts.
   Lease Use() const;
-  uint64_t step() const { return Use().model.manifest().snapshot.step; }
+  // Unlike Use, this does not wait for a change that is under way.
+  Checkpoint checkpoint() const;
   uint64_t reloads() const { return reloads_; }
   uint64_t failed_reloads() const { return failed_reloads_; }
 
@@ -54,6 +62,9 @@ class LiveModel {
   mutable std::mutex turnstile_;
   mutable std::shared_mutex in_use_;
   std::unique_ptr<ServedModel> model_;
+
+  mutable std::mutex checkpoint_mutex_;
+  Checkpoint checkpoint_;
 };
 
 }  // namespace rowmill

@@ -3,13 +3,10 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <string>
-#include <string_view>
+
+#include "net/prometheus.h"
 
 namespace rowmill {
-
-// One of Prometheus's gauges, or a counter if the name ends with _total.
-std::string RenderMetric(std::string_view name, std::string_view help, uint64_t value);
 
 // How requests have fared. Thread-safe.
 class RequestStats {
@@ -18,8 +15,7 @@ class RequestStats {
   void CountFailure(int status) { ++(status < 500 ? refused_ : failed_); }
 
   uint64_t answered() const;
-  // In Prometheus's text format.
-  std::string Render() const;
+  void AddTo(PrometheusText& metrics) const;
 
  private:
   static constexpr std::array kBounds = {0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01,

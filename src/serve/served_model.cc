@@ -34,8 +34,12 @@ struct ServedModel::Workspace {
 ServedModel::ServedModel(const ModelDirectory& directory, Manifest manifest, int threads)
     : manifest_(std::move(manifest)),
       encoder_(manifest_.schema, false),
+      fields_(manifest_.schema.Fields()),
+      fields_of_table_(manifest_.schema.TableColumns().size()),
       loaders_(threads),
       tables_(directory.files(), loaders_, {}) {
+  for (size_t field = 0; field < fields_.size(); ++field)
+    fields_of_table_[fields_[field].table].push_back(field);
   tables_.Open(WithoutState(manifest_.tables), directory.Tables(manifest_));
   idle_.push_back(TakeWorkspace());
 }
@@ -63,7 +67,8 @@ void ServedModel::CatchUp(Manifest newer, const SnapshotReader& deltas) {
   is_whole_ = true;
 }
 
-std::vector<float> ServedModel::Predict(std::span<const Record> records) const {
+std::vector<float> ServedModel::Predict(std::span<const Record> records,
+                                        InputCounts* counts) const {
   const auto give_back = [this](Workspace* used) {
     const std::lock_guard lock(mutex_);
     idle_.emplace_back(used);
@@ -75,8 +80,10 @@ std::vector<float> ServedModel::Predict(std::span<const Record> records) const {
   for (size_t first = 0; first < records.size(); first += kServedBatch) {
     Batch& batch = work->batch;
     encoder_.Encode(records.subspan(first, std::min(kServedBatch, records.size() - first)), batch);
-    for (size_t table = 0; table < batch.tables.size(); ++table)
+    for (size_t table = 0; table < batch.tables.size(); ++table) {
       Pull(table, batch.tables[table].keys, work->rows, work->weights[table]);
+      if (counts != nullptr) CountInputs(batch, table, work->rows, *counts);
+    }
     work->network.Predict(batch, work->weights);
     for (size_t i = 0; i < batch.examples; ++i) {
       ToPrediction(target, {work->network.logits()[i], outputs},
@@ -89,10 +96,9 @@ std::vector<float> ServedModel::Predict(std::span<const Record> records) const {
 ServedModel::Embeddings ServedModel::Embed(std::string_view column,
                                            std::span<const std::string_view> values) const {
   const Schema& schema = manifest_.schema;
-  const std::vector<Schema::Field> fields = schema.Fields();
   const auto field =
-      std::ranges::find(fields, encoder_.columns().Find(column), &Schema::Field::column);
-  if (field == fields.end())
+      std::ranges::find(fields_, encoder_.columns().Find(column), &Schema::Field::column);
+  if (field == fields_.end())
     throw InputError("column: the model has no table for '{}'", Printable(column));
 
   std::vector<Key> keys;
@@ -127,6 +133,35 @@ std::unique_ptr<ServedModel::Workspace> ServedModel::TakeWorkspace() const {
   }
   work->network.SetDenseWeights(work->weights);
   return work;
+}
+
+void ServedModel::CountInputs(const Batch& batch, size_t table, const Buffer<uint32_t>& rows,
+                              InputCounts& counts) const {
+  const Key* keys = batch.tables[table].keys.data();
+  for (const size_t field : fields_of_table_[table]) {
+    const Column& column = manifest_.schema.columns[fields_[field].column];
+    if (column.kind == ColumnKind::kCross) continue;
+    const FieldIds& ids = batch.fields[field];
+    uint64_t missing = 0;
+    uint64_t unknown = 0;
+    for (const uint32_t position : ids.positions) {
+      const bool is_missing = keys[position] == kMissingKey;
+      missing += is_missing ? 1 : 0;
+      unknown += !is_missing && rows[position] == kernels::kNoRow ? 1 : 0;
+    }
+    if (column.has_ids()) {
+      counts.ids += ids.positions.size() - missing;
+      counts.unknown_ids += unknown;
+    }
+    counts.values += batch.examples;
+    if (ids.offsets.empty()) {
+      counts.missing_values += missing;
+    } else {
+      // A list is missing if it is empty.
+      for (size_t i = 0; i < batch.examples; ++i)
+        counts.missing_values += ids.offsets[i] == ids.offsets[i + 1] ? 1 : 0;
+    }
+  }
 }
 
 void ServedModel::Pull(size_t table, std::span<const Key> keys, Buffer<uint32_t>& rows,

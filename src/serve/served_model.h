@@ -10,6 +10,7 @@
 
 #include "data/encoder.h"
 #include "data/record.h"
+#include "serve/prediction_stats.h"
 #include "store/manifest.h"
 #include "store/model_directory.h"
 #include "store/table_set.h"
@@ -31,8 +32,9 @@ class ServedModel {
 
   const Manifest& manifest() const { return manifest_; }
 
-  // What `predict` gives for each record, end to end. Throws a BadRecord.
-  std::vector<float> Predict(std::span<const Record> records) const;
+  // What `predict` gives for each record, end to end. Throws a BadRecord. What the records
+  // held is added to `counts`, unless that is null.
+  std::vector<float> Predict(std::span<const Record> records, InputCounts* counts) const;
 
   struct Embeddings {
     MatrixBuffer rows;
@@ -46,12 +48,17 @@ class ServedModel {
   struct Workspace;
 
   std::unique_ptr<Workspace> TakeWorkspace() const;
+  // `rows` has the row numbers of the table's keys in the batch.
+  void CountInputs(const Batch& batch, size_t table, const Buffer<uint32_t>& rows,
+                   InputCounts& counts) const;
   // Leaves the keys' row numbers in `rows`.
   void Pull(size_t table, std::span<const Key> keys, Buffer<uint32_t>& rows,
             MatrixBuffer& out) const;
 
   Manifest manifest_;
   const Encoder encoder_;
+  std::vector<Schema::Field> fields_;
+  std::vector<std::vector<size_t>> fields_of_table_;
   ThreadPool loaders_;
   TableSet tables_;
   bool is_whole_ = true;

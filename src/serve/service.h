@@ -1,10 +1,10 @@
 #pragma once
 
-#include <semaphore>
 #include <string>
 
-#include "cluster/http_server.h"
+#include "net/http_server.h"
 #include "serve/live_model.h"
+#include "serve/prediction_stats.h"
 #include "serve/request_stats.h"
 
 namespace rowmill {
@@ -13,31 +13,22 @@ namespace rowmill {
 // the requests in progress finish.
 class Service {
  public:
-  struct Options {
-    Address address;
-    // What clients must show. Only a loopback address can do without one.
-    std::string token;
-    // How many requests are computed at once.
-    int threads = 1;
-  };
+  // `token` is what clients must show. Only a loopback address can do without one. Throws an
+  // InputError if it cannot listen. `model` and `stats` must outlive this.
+  Service(const LiveModel& model, HttpServer::Options options, std::string token,
+          RequestStats& stats);
 
-  // Throws an InputError if it cannot listen. `model` must outlive this.
-  Service(const LiveModel& model, const Options& options);
-
-  const Address& address() const { return server_.address(); }
-  const RequestStats& stats() const { return stats_; }
+  const HttpServer& server() const { return server_; }
 
  private:
-  class Exchange;
-
-  void Handle(Exchange exchange);
-  void Route(Exchange& exchange);
+  HttpServer::Route Route(const HttpRequest& head);
+  HttpResponse Answered(const HttpRequest& request, std::string json);
   std::string Metrics() const;
 
   const LiveModel& model_;
   const std::string token_;
-  std::counting_semaphore<> turns_;
-  RequestStats stats_;
+  RequestStats& stats_;
+  PredictionStats predictions_;
   HttpServer server_;  // Last, so that it stops first.
 };
 

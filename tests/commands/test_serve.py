@@ -1,73 +1,29 @@
 """`rowmill serve`, on loopback."""
 
 import gzip
-import http.client
 import json
 import re
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from threading import Event
 
 import numpy as np
 import pytest
 
 import forms
+from http_client import TOKEN, Client, private, serving
 from support import (
     SMALL,
     read_table,
     refusal,
     result_of,
     rowmill,
-    start,
     train,
     wait_until,
     write_table,
 )
-
-TOKEN = "0123456789abcdef0123"
-
-
-class Client:
-    def __init__(self, port):
-        self.port = port
-        self.link = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
-
-    def send(self, path, body=None, method=None, **headers):
-        if isinstance(body, dict):
-            body = json.dumps(body, indent=1)
-        self.link.request(method or ("GET" if body is None else "POST"), path, body, headers)
-        reply = self.link.getresponse()
-        return reply.status, reply.read().decode()
-
-    def answer(self, path, body, **headers):
-        status, text = self.send(path, body, **headers)
-        assert status == 200, text
-        return json.loads(text)
-
-    def predict(self, rows):
-        return self.answer("/v1/predict", {"rows": rows})
-
-    def metric(self, name):
-        with closing(fresh := Client(self.port)):
-            return float(re.search(f"\nrowmill_{name} (.*)", fresh.send("/metrics")[1])[1])
-
-    def close(self):
-        self.link.close()
-
-
-@contextmanager
-def serving(model, *flags):
-    server = start("serve", model, "--listen", "127.0.0.1:0", *flags)
-    try:
-        with closing(Client(int(server.stderr.readline().rsplit(":", 1)[1]))) as client:
-            yield client
-        server.terminate()
-        assert server.wait(60) == 0
-    finally:
-        server.kill()
-        server.communicate()
 
 
 def fit(data, out, *flags):
@@ -169,6 +125,51 @@ def test_an_absent_value_is_a_missing_one(client):
     assert client.predict([{}])["predictions"] == client.predict([{"age": None}])["predictions"]
 
 
+def test_answers_name_the_digest_of_the_model_that_is_served(table, model, out, tmp_path):
+    shutil.copytree(model, out)
+    newer = fit(table, tmp_path / "newer", "--seed", 1)
+    first, second = (result_of("inspect", each) for each in (model, newer))
+    assert first["step"] == second["step"]
+    with serving(out) as client:
+        assert first["digest"] in client.greeting
+        lookup = client.answer("/v1/embeddings", {"column": "city", "ids": []})
+        assert client.predict([])["digest"] == lookup["digest"] == first["digest"]
+        shutil.copytree(newer, out, dirs_exist_ok=True)
+        wait_until(lambda: client.metric("reloads_total") > 0)
+        assert client.predict([])["digest"] == second["digest"]
+        assert client.metric(f'model_info{{digest="{second["digest"]}"}}') == 1
+
+
+def test_metrics_follow_the_recent_rows(client):
+    def figures():
+        names = "mean_prediction", "unknown_id_share", "missing_value_share"
+        return [client.metric(name) for name in names]
+
+    assert np.isnan(figures()).all()
+    known = {"user_id": 7, "city": "Oslo", "age": 30, "price": 2.5, "stars": 3}
+    rows = [known, known, known | {"city": "Atlantis"}, known | {"city": None, "price": ""}]
+    answers = client.predict(rows)["predictions"]
+    assert client.send("/v1/predict", {"rows": [{}, {"age": "old"}]})[0] == 400
+    # The columns with ids are user_id and city.
+    assert figures() == pytest.approx([np.mean(answers), 1 / 7, 2 / 20])
+    for _ in range(7):
+        client.predict([known | {"city": "Atlantis"}] * 4000)
+    assert figures() == pytest.approx([answers[2], 1 / 2, 0])
+
+
+def test_metrics_count_lists_and_classes_but_not_crosses(tmp_path, out):
+    rows = [row | {"label": ["a", 'b"', "c"][i % 3]} for i, row in enumerate(records())]
+    (data := tmp_path / "data").write_bytes(forms.jsonl(rows))
+    with serving(fit(data, out, "--ignore", "dense", "--cross", "user+tags")) as client:
+        user, tag = rows[0]["user"], rows[0]["tags"][0]
+        answer = client.predict([{"user": user, "tags": [tag, tag, 999]}, {"user": 1, "tags": []}])
+        assert client.metric("unknown_id_share") == 2 / 5
+        assert client.metric("missing_value_share") == 1 / 4
+        labels = map(json.dumps, answer["classes"])
+        means = [client.metric(f"mean_prediction{{class={label}}}") for label in labels]
+    assert means == pytest.approx(np.mean(answer["predictions"], 0))
+
+
 def test_embeddings_are_the_exported_ones(model, client, tmp_path):
     rowmill("export", model, "--to", "tsv", "--out", tmp_path / "rows.tsv")
     lines = [line.split("\t") for line in (tmp_path / "rows.tsv").read_text().splitlines()]
@@ -267,7 +268,7 @@ def test_an_unread_body_is_not_taken_for_a_request(client):
 
 
 def test_a_token_guards_all_but_health(model, tmp_path):
-    (path := tmp_path / "token").write_text(TOKEN + "\n")
+    path = private(tmp_path / "token", TOKEN + "\n")
     with serving(model, "--token-file", path) as client:
         assert client.send("/healthz") == (200, "ok\n")
         assert client.send("/metrics")[0] == 401
@@ -276,6 +277,14 @@ def test_a_token_guards_all_but_health(model, tmp_path):
         client.answer("/v1/predict", {"rows": []}, Authorization="Bearer " + TOKEN, Host="a.test")
     path.write_text("short")
     assert "16 to 1024" in refusal("serve", model, "--token-file", path)
+
+
+def test_a_token_that_anyone_can_read_is_refused(tmp_path):
+    path = private(tmp_path / "token", TOKEN)
+    path.chmod(0o604)
+    assert "anyone can read this token" in refusal("serve", tmp_path, "--token-file", path)
+    path.chmod(0o440)  # As a Kubernetes Secret is mounted for a pod's group.
+    assert "no model here" in refusal("serve", tmp_path, "--token-file", path)
 
 
 def test_without_a_token_only_this_machine_is_served(model, client, tmp_path):

@@ -90,8 +90,11 @@ void Answer(std::string_view input) {
   }();
   if (input.empty()) return;
   const size_t choice = static_cast<uint8_t>(input[0]) % (2 * models.size());
-  const auto route = choice % 2 == 0 ? AnswerPredict : AnswerEmbeddings;
-  ROWMILL_CHECK(Json::accept(route(models[choice / 2], std::string(input.substr(1)))));
+  const ServedModel& model = models[choice / 2];
+  const std::string body(input.substr(1));
+  PredictionStats stats;
+  ROWMILL_CHECK(Json::accept(choice % 2 == 0 ? AnswerPredict(model, body, &stats)
+                                             : AnswerEmbeddings(model, body)));
 }
 
 }  // namespace

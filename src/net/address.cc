@@ -1,4 +1,4 @@
-#include "cluster/address.h"
+#include "net/address.h"
 
 #include <netdb.h>
 

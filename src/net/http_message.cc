@@ -1,0 +1,61 @@
+#include "net/http_message.h"
+
+#include <charconv>
+#include <cstdint>
+
+#include "base/text.h"
+
+namespace rowmill {
+namespace {
+
+// `plus` is what a '+' stands for: a space in a query, and itself in a path.
+std::string PercentDecoded(std::string_view text, char plus) {
+  std::string decoded;
+  for (size_t i = 0; i < text.size(); ++i) {
+    uint8_t byte = 0;
+    if (text[i] == '%' && i + 2 < text.size() &&
+        std::from_chars(&text[i + 1], &text[i + 1] + 2, byte, 16).ptr == &text[i + 1] + 2) {
+      decoded += static_cast<char>(byte);
+      i += 2;
+    } else {
+      decoded += text[i] == '+' ? plus : text[i];
+    }
+  }
+  return decoded;
+}
+
+}  // namespace
+
+std::string HttpRequest::Path() const {
+  return PercentDecoded(std::string_view(target).substr(0, target.find('?')), '+');
+}
+
+std::string HttpRequest::Parameter(std::string_view name) const {
+  const size_t mark = target.find('?');
+  if (mark == std::string::npos) return "";
+  for (const std::string_view pair : Split(std::string_view(target).substr(mark + 1), '&')) {
+    const size_t equals = pair.find('=');
+    if (equals != pair.npos && pair.substr(0, equals) == name)
+      return PercentDecoded(pair.substr(equals + 1), ' ');
+  }
+  return "";
+}
+
+std::string_view HttpRequest::Header(std::string_view name) const {
+  for (const auto& [key, value] : headers) {
+    if (EqualsIgnoringCase(key, name)) return value;
+  }
+  return "";
+}
+
+HttpError HttpError::BodyTooLarge(size_t limit) {
+  return {413, fmt::format("the body is larger than {}, which is the limit", FormatBytes(limit))};
+}
+
+void RequireMethod(const HttpRequest& request, const std::string& method) {
+  if (request.method == method || (request.method == "HEAD" && method == "GET")) return;
+  throw HttpError(405, fmt::format("{} takes {}", Printable(request.Path()), method),
+                  {{"Allow", method}});
+}
+
+}  // namespace rowmill

@@ -1,0 +1,24 @@
+#include "net/secret_file.h"
+
+#include <sys/stat.h>
+
+#include "base/error.h"
+#include "base/file_system.h"
+#include "base/text.h"
+
+namespace rowmill {
+
+std::string ReadSecretFile(const std::string& path, std::string_view what) {
+  constexpr uint64_t kMaxBytes = 1 << 20;
+  struct stat status {};
+  const auto file = LocalFileSystem().Open(path);
+  if (file == nullptr || stat(path.c_str(), &status) != 0)
+    throw InputError("{}: there is no such {} file", path, what);
+  if ((status.st_mode & S_IROTH) != 0)
+    throw InputError("{}: anyone can read this {}. Run: chmod 600 on it", path, what);
+  if (file->size() > kMaxBytes)
+    throw InputError("{}: it is over {}, so it is not a {}", path, FormatBytes(kMaxBytes), what);
+  return ReadAll(*file);
+}
+
+}  // namespace rowmill
