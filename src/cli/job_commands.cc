@@ -33,7 +33,10 @@ void LaunchCommand(CommandLine& line) {
   OptionList flags;
   Append(flags, "Scheduler", options.List());
   const std::string path = line.Parse(flags, "JOB");
-  auto [job, unused, for_containers] = ReadJobFile(path);
+  auto [job, unused, for_containers] =
+      ReadJobFile(path, options.dry_run ? Secrets::kHidden : Secrets::kFilledIn);
+  if (options.dry_run && job.commands_are_secret)
+    log::Warning("{}: --dry-run does not fill in $secrets", path);
   options.ApplyTo(job);
   if (!Scheduler::Named(job.scheduler).has_containers())
     unused.insert(unused.begin(), for_containers.begin(), for_containers.end());

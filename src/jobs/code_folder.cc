@@ -47,6 +47,8 @@ std::vector<fs::path> List(const std::string& from, const std::string& logs) {
 void CopyCode(const std::string& from, const std::string& to, const std::string& logs) try {
   const std::vector<fs::path> paths = List(from, logs);
   fs::create_directories(to);
+  // Its files may be private only through the folders that they lie in.
+  fs::permissions(to, fs::perms::owner_all);
   for (const fs::path& path : paths) {
     const bool is_folder = fs::is_directory(fs::symlink_status(from / path));
     if (!fs::is_directory(fs::symlink_status(to / path)) || !is_folder) fs::remove(to / path);

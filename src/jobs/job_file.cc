@@ -167,7 +167,7 @@ class VersionOne : public Reader {
 
 class VersionTwo : public Reader {
  public:
-  using Reader::Reader;
+  VersionTwo(const Field& root, Secrets secrets) : Reader(root), secrets_(secrets) {}
 
   JobFile Read() {
     root_.Required("protocolVersion").Integer(2, 2);
@@ -274,7 +274,12 @@ class VersionTwo : public Reader {
       const std::string_view name = Trim(rest.substr(open + 2, close - open - 2));
       const Field* value = Resolve(name, role);
       if (value == nullptr) line.Fail("uses {}, which the file does not define", Printable(name));
-      result.append(rest.substr(0, open)).append(value->Text());
+      const std::string& text = value->Text();
+      if (secrets_ == Secrets::kHidden && name.starts_with("$secrets")) {
+        result.append(rest.substr(0, close + 2));
+      } else {
+        result.append(rest.substr(0, open)).append(text);
+      }
       if (result.size() > kMaxCount) line.Fail("is too long once it is filled in");
       rest.remove_prefix(close + 2);
     }
@@ -307,20 +312,22 @@ class VersionTwo : public Reader {
     }
     return nullptr;
   }
+
+  Secrets secrets_;
 };
 
 }  // namespace
 
-JobFile ParseJobFile(const std::string& text, const std::string& path) {
+JobFile ParseJobFile(const std::string& text, const std::string& path, Secrets secrets) {
   const Field root =
       Field::Parse(ToUtf8(text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text), path);
   const Field* roles = root.Find("taskRoles");
   if (root.Find("protocolVersion") != nullptr || (roles != nullptr && roles->is_map()))
-    return VersionTwo(root).Read();
+    return VersionTwo(root, secrets).Read();
   return VersionOne(root).Read(fs::path(path).parent_path());
 }
 
-JobFile ReadJobFile(const std::string& path) {
+JobFile ReadJobFile(const std::string& path, Secrets secrets) {
   constexpr size_t kMaxBytes = 1 << 20;
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) throw InputError("{} is a folder, not a job file", path);
@@ -338,7 +345,7 @@ JobFile ReadJobFile(const std::string& path) {
   } catch (const DamagedStream& error) {
     throw InputError("{}: {}", file.name(), error.what());
   }
-  return ParseJobFile(text, file.name());
+  return ParseJobFile(text, file.name(), secrets);
 }
 
 std::string WriteJobFile(const JobSpec& job) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <filesystem>
@@ -30,6 +31,13 @@ void Replace(const std::string& path, std::string_view contents) {
   file.Finish();
 }
 
+// The file is new, so no one else can have opened it earlier.
+void CreateForOwner(const std::string& path) {
+  fs::remove(path);
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!file) throw InputError("{}: cannot write the job's logs: {}", path, SystemMessage(errno));
+}
+
 }  // namespace
 
 JobFolder::JobFolder(const std::string& path) : path_(fs::weakly_canonical(fs::absolute(path))) {
@@ -38,27 +46,40 @@ JobFolder::JobFolder(const std::string& path) : path_(fs::weakly_canonical(fs::a
 
 void JobFolder::Create(const JobSpec& job, const std::string& packed_code) const try {
   const std::string spec = Serialize(job);
+  const JobStatus status = JobStatus::Of(job);
+  if (!fs::exists(Private(""))) RequireOwnNamesFree(job);
   if (HasJob()) {
-    for (const TaskStatus& task : ReadStatus().tasks) {
-      for (const Stream stream : {Stream::kOutput, Stream::kErrors})
-        fs::remove(LogPath(task.name, stream));
-    }
-    fs::remove(EventsPath());
+    for (const std::string& path : LogPaths(ReadStatus())) fs::remove(path);
     fs::remove(PagePath());
   }
   fs::remove_all(Private(""));
   fs::create_directories(Private(""));
   fs::permissions(Private(""), fs::perms::owner_all);  // Commands may hold secrets.
+  if (job.commands_are_secret) {
+    // A shell prints the command that it cannot run, and a task may print anything.
+    for (const std::string& path : LogPaths(status)) CreateForOwner(path);
+  }
   if (!packed_code.empty()) {
     Replace(PackedCodePath(), packed_code);
   } else if (!job.code_folder.empty()) {
     CopyCode(job.code_folder, CodePath(), path_);
   }
-  WriteStatus(JobStatus::Of(job));
+  WriteStatus(status);
   Replace(Private(kSpec), spec);
 } catch (const fs::filesystem_error& error) {
   throw InputError("{}: cannot write the job's logs: {}", error.path1().string(),
                    error.code().message());
+}
+
+void JobFolder::RequireOwnNamesFree(const JobSpec& job) const {
+  std::vector<std::string> paths = LogPaths(JobStatus::Of(job));
+  paths.push_back(PagePath());
+  if (!job.code_folder.empty()) paths.push_back(CodePath());
+  for (const std::string& path : paths) {
+    if (!fs::exists(fs::symlink_status(path))) continue;
+    throw InputError("{} is not from a job, and this job would write to it. Give another --logs",
+                     path);
+  }
 }
 
 void JobFolder::Reopen() const {
@@ -92,6 +113,17 @@ void JobFolder::WriteStatus(const JobStatus& status) const {
   Replace(Private(kStatus), Dump(ToJson(status)));
 }
 
+void JobFolder::WritePage(std::string_view page) const try {
+  // It holds the logs, so it is made out of sight and is no easier to read than they are.
+  const std::string draft = Private(fmt::format("page-{}.html", getpid()));
+  Replace(draft, page);
+  if (ReadSpec().commands_are_secret)
+    fs::permissions(draft, fs::perms::owner_read | fs::perms::owner_write);
+  fs::rename(draft, PagePath());
+} catch (const fs::filesystem_error& error) {
+  throw Error("{}: cannot write: {}", PagePath(), error.code().message());
+}
+
 void JobFolder::WriteSchedulerId(const std::string& id) const {
   Replace(Private(kSchedulerId), id);
 }
@@ -113,6 +145,15 @@ std::string JobFolder::LogName(const std::string& task, Stream stream) {
 
 std::string JobFolder::LogPath(const std::string& task, Stream stream) const {
   return JoinPath(path_, LogName(task, stream));
+}
+
+std::vector<std::string> JobFolder::LogPaths(const JobStatus& status) const {
+  std::vector<std::string> paths = {EventsPath()};
+  for (const TaskStatus& task : status.tasks) {
+    for (const Stream stream : {Stream::kOutput, Stream::kErrors})
+      paths.push_back(LogPath(task.name, stream));
+  }
+  return paths;
 }
 
 std::string JobFolder::EventsPath() const { return JoinPath(path_, "job-events.log"); }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "base/descriptor.h"
 #include "jobs/job_spec.h"
@@ -17,7 +19,8 @@ class JobFolder {
   explicit JobFolder(const std::string& path);
 
   // Makes it the folder of this job, in place of one that is over, and stages the job's code:
-  // `packed_code` if there is any, else a copy.
+  // `packed_code` if there is any, else a copy. The logs of a job with secrets are for its owner
+  // alone. Throws an InputError rather than write to a file that is not from a job.
   void Create(const JobSpec& job, const std::string& packed_code = "") const;
   // Lets a job that is over have another attempt, and keeps its logs.
   void Reopen() const;
@@ -26,6 +29,7 @@ class JobFolder {
   JobSpec ReadSpec() const;
   JobStatus ReadStatus() const;
   void WriteStatus(const JobStatus& status) const;
+  void WritePage(std::string_view page) const;
 
   // Kept apart from the status, since the launcher learns it when the supervisor may have started.
   void WriteSchedulerId(const std::string& id) const;
@@ -46,6 +50,9 @@ class JobFolder {
   std::string PackedCodePath() const;
 
  private:
+  void RequireOwnNamesFree(const JobSpec& job) const;
+  // The events and every task's streams.
+  std::vector<std::string> LogPaths(const JobStatus& status) const;
   std::string Private(const std::string& name) const;
   std::string ReadPrivate(const std::string& name) const;
 

@@ -10,6 +10,12 @@ namespace rowmill {
 
 using Variables = std::map<std::string, std::string>;
 
+// Every user of a machine can read a process's arguments, but only its owner its variables. So a
+// command that holds a secret travels in this variable, and the shell is given this line.
+inline constexpr const char* kSecretCommandVariable = "ROWMILL_COMMAND";
+inline constexpr const char* kRunSecretCommand =
+    R"(eval "unset ROWMILL_COMMAND; $ROWMILL_COMMAND")";
+
 // What each task of a role asks for.
 struct Resources {
   int64_t cpus = 1;

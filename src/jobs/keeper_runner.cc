@@ -94,6 +94,8 @@ class KeeperRunner final : public Runner {
         OwnVariables(*link.task.role, std::to_string(link.task.index), addresses_[number]));
     order.variables.merge(Variables(variables_[number]));
     if (!job_.code_folder.empty()) order.variables.emplace("PAI_CODE_DIR", order.folder);
+    if (job_.commands_are_secret)
+      order.variables[kSecretCommandVariable] = std::exchange(order.command, kRunSecretCommand);
     link.channel.Send({{"run", order}});
     link.is_owed = true;
   }

@@ -202,7 +202,7 @@ class ManifestWriter {
                     {"memory", fmt::format("{}Mi", role.resources.memory_mb)}};
     if (role.resources.gpus != 0) amounts["nvidia.com/gpu"] = std::to_string(role.resources.gpus);
     const std::string command =
-        job_.commands_are_secret ? "$(ROWMILL_COMMAND)" : Literal(role.command);
+        Literal(job_.commands_are_secret ? kRunSecretCommand : role.command);
     Json container = {{"name", kTaskContainer},
                       {"image", role.image},
                       {"command", {"sh", "-c", kTaskScript, "task"}},
@@ -263,7 +263,8 @@ class ManifestWriter {
     add_from("JOB_COMPLETION_INDEX", "fieldRef",
              {{"fieldPath", "metadata.annotations['batch.kubernetes.io/job-completion-index']"}});
     if (job_.commands_are_secret)
-      add_from("ROWMILL_COMMAND", "secretKeyRef", {{"name", name_}, {"key", role_names_[number]}});
+      add_from(kSecretCommandVariable, "secretKeyRef",
+               {{"name", name_}, {"key", role_names_[number]}});
 
     Variables variables;
     for (const auto& [name, value] : shared_) variables[name] = Literal(value);

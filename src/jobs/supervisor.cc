@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/log.h"
-#include "base/output_file.h"
 #include "jobs/page.h"
 #include "jobs/plain_files.h"
 #include "jobs/rules.h"
@@ -214,9 +213,7 @@ State Supervise(const JobSpec& job, const JobFolder& folder, const Scheduler& sc
 void RecordEnd(const JobFolder& folder, const JobStatus& status) {
   // The page comes first, so that whoever sees the end finds it.
   try {
-    OutputFile page(folder.PagePath());
-    page.Write(JobPage(PageSnapshot(folder, status)));
-    page.Finish();
+    folder.WritePage(JobPage(PageSnapshot(folder, status)));
   } catch (const Error& error) {
     log::Warning("{}", error.what());
   }

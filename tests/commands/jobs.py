@@ -39,6 +39,24 @@ def write_job(folder, *roles, **fields):
     return path
 
 
+def write_secret_job(folder, secret, *commands):
+    """One task, whose commands have the secret as $word."""
+    worker = {
+        "dockerImage": "a",
+        "resourcePerInstance": {"cpu": 1, "memoryMB": 100},
+        "commands": ["word=<% $secrets.word %>", *commands],
+    }
+    job = {
+        "protocolVersion": 2,
+        "name": "test",
+        "prerequisites": [{"name": "a", "type": "dockerimage", "uri": "example/image"}],
+        "secrets": {"word": secret},
+        "taskRoles": {"worker": worker},
+    }
+    (folder / "job.yaml").write_text(json.dumps(job))
+    return folder / "job.yaml"
+
+
 def training_job(folder, data, flags):
     """As a vendor's guide has it: three roles of one task, and no rule for success."""
 

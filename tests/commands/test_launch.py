@@ -23,6 +23,7 @@ from jobs import (
     role,
     text_of,
     write_job,
+    write_secret_job,
 )
 from kubernetes_cluster import expand
 from support import ROOT, refusal, rowmill, saved_step, train, wait_until
@@ -445,3 +446,36 @@ def test_train_prints_a_job_file_that_launch_runs(user, clicks, tmp_path):
     user.launch("job.yaml")
     digest = json.loads(user.run("inspect", out, "--json").stdout)["digest"]
     assert digest == train(clicks, tmp_path / "alone", *TRAINING)["digest"]
+
+
+@pytest.mark.parametrize("target", ["local", "slurm", "kubernetes"])
+def test_a_dry_run_shows_no_secret(target, tmp_path):
+    job = write_secret_job(tmp_path, "sesame", "true")
+    result = rowmill("launch", job, "--on", target, "--dry-run", cwd=tmp_path)
+    assert "word=<% $secrets.word %>" in result.stdout
+    assert "sesame" not in result.stdout + result.stderr
+
+
+def test_a_command_with_a_secret_stops_at_its_first_failure(user, tmp_path):
+    status = user.launch(write_secret_job(tmp_path, "x", "(exit 7)", "echo on"), status=1)
+    assert by_name(status, "exit_status") == {"worker-0": 7}
+    assert text_of(user.logs / "worker-0.stdout") == ""
+
+
+@pytest.mark.parametrize("name", ["job.html", "a-0.stdout", "staged-code/run.py"])
+def test_logs_do_not_replace_a_user_s_files(name, user, tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/run.py").write_text("")
+    (user.logs / name).parent.mkdir(parents=True)
+    (user.logs / name).write_text("mine")
+    job = write_job(tmp_path, role("a", "echo out"), codeDir="code")
+    assert "is not from a job" in user.run(*user.launch_words(job), status=2).stderr
+    assert text_of(user.logs / name) == "mine"
+
+
+def test_staged_code_is_as_private_as_its_folder_was(user, tmp_path):
+    (tmp_path / "code").mkdir(0o700)
+    (tmp_path / "code/settings").write_text("private")
+    user.launch(write_job(tmp_path, role("a", "cat settings"), codeDir="code"))
+    assert text_of(user.logs / "a-0.stdout") == "private"
+    assert (user.logs / "staged-code").stat().st_mode & 0o077 == 0

@@ -1,9 +1,11 @@
 """Jobs on this machine, on a real Slurm, and through a real Kubernetes API server."""
 
+import contextlib
 import json
 import os
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +24,7 @@ from jobs import (
     text_of,
     training_job,
     write_job,
+    write_secret_job,
 )
 from kubernetes_cluster import kubernetes_cluster
 from slurm_cluster import slurm_cluster
@@ -143,6 +146,27 @@ def test_a_task_outside_a_gang_is_retried_alone(user, tmp_path):
     assert first.startswith("sesame ")
     # Kubernetes waits 10 s before a retry, which is long enough to have measured the other pod.
     assert by_name(status, "usage")["ps-0"] or user.on != "kubernetes"
+
+
+def test_other_users_cannot_read_a_secret(user, tmp_path):
+    secret = os.urandom(8).hex()
+    lines = 'echo "$word"', "env | grep -c $word || true", after(tmp_path / "go"), "echo done"
+    launcher = user.start(*user.launch_words(write_secret_job(tmp_path, secret, *lines)))
+    user.wait_for_line("worker-0", "0")
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            assert secret.encode() not in path.read_bytes()
+    (tmp_path / "go").touch()
+    user.finish(launcher)
+    assert text_of(user.logs / "worker-0.stdout").split() == [secret, "0", "done"]
+    holders = {
+        user.logs / path.relative_to(user.logs).parts[0]
+        for path in user.logs.rglob("*")
+        if path.is_file() and secret.encode() in path.read_bytes()
+    }
+    assert {path.name: path.stat().st_mode & 0o077 for path in holders} == dict.fromkeys(
+        [".rowmill", "job.html", "worker-0.stdout"], 0
+    )
 
 
 def test_variables_code_and_awkward_text_reach_the_tasks(user, tmp_path):
