@@ -3,8 +3,11 @@
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
+#include <set>
+#include <sstream>
 #include <utility>
 
 #include "base/error.h"
@@ -49,12 +52,22 @@ CLI::Option* Bind(CLI::App& app, const Option& option, bool* target) {
   return app.add_flag("--" + option.name, *target, option.help);
 }
 
+// To keep one of several values would drop the others without a word.
+void RequireOneValue(const std::string& flag, const std::vector<std::string>& texts) {
+  if (texts.size() == 1) return;
+  if (texts.empty()) throw InputError("--{} takes one value, but is given none", flag);
+  throw InputError("--{} takes one value, but is given more than once: '{}' and '{}'. Keep one",
+                   flag, Printable(texts[0]), Printable(texts[1]));
+}
+
 template <class T>
 CLI::Option* Bind(CLI::App& app, const Option& option, T* target) {
-  const auto set = [&option, target](const std::string& text) {
-    Assign(option.name, text, *target);
+  const auto set = [&option, target](const std::vector<std::string>& texts) {
+    RequireOneValue(option.name, texts);
+    Assign(option.name, texts[0], *target);
+    return true;
   };
-  return app.add_option_function<std::string>("--" + option.name, set, option.help)->take_last();
+  return app.add_option("--" + option.name, CLI::callback_t(set), option.help)->take_all();
 }
 
 template <class T>
@@ -74,25 +87,6 @@ CLI::Option* Bind(CLI::App& app, const Option& option, std::vector<T>* target) {
       app.add_option_function<std::vector<std::string>>("--" + option.name, set, option.help);
   return is_word ? bound->allow_extra_args(false) : bound;
 }
-
-// Config files may write dense_lr for dense-lr.
-class Config final : public CLI::ConfigTOML {
- public:
-  explicit Config(const OptionList& options) : options_(options) {}
-
-  std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
-    std::vector<CLI::ConfigItem> entries = CLI::ConfigTOML::from_config(input);
-    for (CLI::ConfigItem& item : entries) {
-      if (item.name.starts_with("\xef\xbb\xbf")) item.name.erase(0, 3);
-      if (std::ranges::count(options_, item.name, &Option::name) == 0)
-        std::ranges::replace(item.name, '_', '-');
-    }
-    return entries;
-  }
-
- private:
-  const OptionList& options_;
-};
 
 class Help final : public CLI::Formatter {
  public:
@@ -128,6 +122,73 @@ std::string Resembling(std::string_view given, const OptionList& options) {
   }
   return found;
 }
+
+// A TOML file of flags, each at most once and at the top level. It may write dense_lr for dense-lr.
+class Config final : public CLI::ConfigTOML {
+ public:
+  Config(const CLI::App& app, const OptionList& options) : app_(app), options_(options) {
+    parentSeparator('\n');  // No key has parts, so a dot is a letter like any other.
+  }
+
+  std::vector<CLI::ConfigItem> from_config(std::istream& input) const override {
+    const std::vector<std::string>& paths = app_.get_config_ptr()->results();
+    RequireOneValue("config", paths);
+    const std::string& path = paths[0];
+    std::istringstream text(ReadBounded(input, path));
+    std::vector<CLI::ConfigItem> entries = CLI::ConfigTOML::from_config(text);
+    std::set<std::string> seen;
+    for (CLI::ConfigItem& item : entries) {
+      if (!IsFlag(item.name)) std::ranges::replace(item.name, '_', '-');
+      if (!IsFlag(item.name)) {
+        const std::string meant = Resembling(item.name, options_);
+        throw InputError("{}: '{}' is not a flag of this command{}", path, Printable(item.name),
+                         meant.empty() ? "" : ". Try " + meant);
+      }
+      if (!seen.insert(item.name).second)
+        throw InputError("{}: {} is given more than once. Keep one", path, item.name);
+    }
+    return entries;
+  }
+
+ private:
+  // The library's time grows with the file's size times its values, and its memory with the square
+  // of a table's name. docs/training.md states these limits.
+  static std::string ReadBounded(std::istream& input, const std::string& path) {
+    constexpr size_t kMaxBytes = 1 << 20;
+    constexpr size_t kMaxWords = 20'000;
+    std::string text(kMaxBytes + 1, '\0');
+    text.resize(static_cast<size_t>(input.read(text.data(), std::ssize(text)).gcount()));
+    size_t words = 0;
+    for (bool after_space = true; const unsigned char c : text) {
+      const bool is_space = std::isspace(c) != 0;
+      if (c == ',' || (after_space && !is_space)) ++words;
+      after_space = is_space;
+    }
+    if (text.size() > kMaxBytes || words > kMaxWords) {
+      throw InputError(
+          "{}: a config file may have {}, and {} words and commas. Name many files by a glob", path,
+          FormatBytes(kMaxBytes), FormatCount(kMaxWords));
+    }
+
+    if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+    for (size_t number = 1; const std::string_view each : Split(text, '\n')) {
+      const std::string line = CLI::detail::trim_copy(std::string(each));
+      if (line.starts_with('[') && line.ends_with(']')) {
+        throw InputError("{}:{}: a config file has no tables, such as {}. Write FLAG = VALUE", path,
+                         number, Printable(line));
+      }
+      ++number;
+    }
+    return text;
+  }
+
+  bool IsFlag(const std::string& name) const {
+    return std::ranges::count(options_, name, &Option::name) != 0;
+  }
+
+  const CLI::App& app_;
+  const OptionList& options_;
+};
 
 // What to say about the words that no flag has taken.
 std::string Complaint(const std::vector<std::string>& words, const OptionList& options) {
@@ -166,9 +227,10 @@ std::string CommandLine::Parse(OptionList options, const std::string& operand) {
   CLI::App app(summary_, "rowmill " + command_);
   app.formatter(std::make_shared<Help>(fmt::format("Usage: rowmill {}{}{} [FLAGS]\n", command_,
                                                    operand.empty() ? "" : " ", operand)));
-  app.config_formatter(std::make_shared<Config>(options));
-  app.set_config("--config", "", "Read any of these flags from a TOML file")->type_name("FILE");
-  app.allow_config_extras(CLI::config_extras_mode::error);
+  app.config_formatter(std::make_shared<Config>(app, options));
+  app.set_config("--config", "", "Read any of these flags from a TOML file")
+      ->type_name("FILE")
+      ->take_all();
   std::string value;
   if (!operand.empty()) app.add_option(operand, value)->required()->group("");
   for (const Option& option : options) {
@@ -193,15 +255,33 @@ std::string CommandLine::Parse(OptionList options, const std::string& operand) {
     throw InputError("{}. See: rowmill {} --help", error.what(), command_);
   }
   Validate(options);
+  for (const Option& option : options) {
+    const auto* text = std::get_if<std::string*>(&option.target);
+    if (text != nullptr) texts_[option.name] = **text;
+  }
   if (quiet) log::SetLevel(log::Level::kWarning);
   return value;
 }
 
-std::vector<std::string> CommandLine::Words() const {
+std::vector<std::string> CommandLine::WordsWith(const Values& values) const {
   const std::vector<std::string_view> command = Split(command_, ' ');
   std::vector<std::string> words(command.begin(), command.end());
-  words.insert(words.end(), arguments_.begin(), arguments_.end());
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    const std::string& word = arguments_[i];
+    const size_t equals = word.find('=');
+    if (!word.starts_with("--") || !values.contains(word.substr(0, equals).substr(2))) {
+      words.push_back(word);
+    } else if (equals == std::string::npos) {
+      ++i;  // Its value is the next word.
+    }
+  }
+  for (const auto& [flag, value] : values) words.insert(words.end(), {"--" + flag, value});
   return words;
+}
+
+std::string CommandLine::TextOf(const std::string& flag) const {
+  const auto found = texts_.find(flag);
+  return found != texts_.end() ? found->second : "";
 }
 
 void CommandLine::Print(const Json& json, std::string_view text) const {

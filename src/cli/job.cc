@@ -3,13 +3,14 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-
+#include <filesystem>
 #include <utility>
 
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/temporary_folder.h"
+#include "base/text.h"
 #include "cluster/address_book.h"
 #include "cluster/launcher.h"
 #include "cluster/roles.h"
@@ -97,7 +98,7 @@ void Job::Run(const std::string& folder, const std::vector<std::vector<std::stri
   if (placement->is_spare)
     return log::Info("this task has nothing to do: the workers evaluate the model themselves");
 
-  Terms terms = {{"command", line_.Words()[0]},
+  Terms terms = {{"command", std::string(Split(line_.command(), ' ')[0])},
                  {"number of workers", std::to_string(placement->workers)},
                  {"number of servers", std::to_string(placement->servers)},
                  {"number of graph servers", std::to_string(placement->graph_servers)}};
@@ -148,7 +149,6 @@ void Job::Launch(const std::string& folder) const {
   const TemporaryFolder meeting_place;
   const int64_t restarts = cluster_.max_restarts.value_or(ClusterOptions::kDefaultRestarts);
   LocalJob job{
-      .arguments = line_.Words(),
       .variables = {fmt::format("{}={}", kJobVariable, ToHex(HashText(JobKey::NewSecret()) | 1)),
                     fmt::format("{}={}", kMeetingVariable, meeting_place.path())},
       .workers = static_cast<uint32_t>(cluster_.workers.value_or(1)),
@@ -156,11 +156,15 @@ void Job::Launch(const std::string& folder) const {
       .graph_servers = static_cast<uint32_t>(cluster_.graph_servers.value_or(0)),
       .max_restarts = kind_ == kTraining ? restarts : 0,
       .patience = {cluster_.task.timeout.value_or(Patience().timeout)}};
+  CommandLine::Values values;
   if (!cluster_.workers && cluster_.mode == "async") {
     // On one machine, async means a worker for each thread, up to the default lanes.
     job.workers = static_cast<uint32_t>(std::min(machine_.ThreadCount(), 8));
-    job.arguments.insert(job.arguments.end(), {"--threads", "1"});
+    values["threads"] = "1";
   }
+  values["workers"] = std::to_string(job.workers);
+  values["servers"] = std::to_string(job.servers);
+  job.arguments = line_.WordsWith(values);
   if (kind_ == kScoring && ProcessVariable("ROWMILL_KEY").empty()) {
     job.variables.push_back("ROWMILL_KEY=" +
                             JobKey::NewSecret());  // The model's folder stays as it is.

@@ -74,8 +74,7 @@ class Launcher {
     arguments.insert(arguments.end(), job_.arguments.begin(), job_.arguments.end());
     arguments.insert(
         arguments.end(),
-        {"--workers", std::to_string(job_.workers), "--servers", std::to_string(job_.servers),
-         "--job_name", child.name.role == Role::kWorker ? "worker" : "ps", "--task_index",
+        {"--job_name", child.name.role == Role::kWorker ? "worker" : "ps", "--task_index",
          std::to_string(child.name.index +
                         (child.name.role == Role::kGraphServer ? job_.servers : 0))});
     std::vector<std::string> variables = job_.variables;  // The first of a name counts.

@@ -9,7 +9,8 @@
 namespace rowmill {
 
 struct LocalJob {
-  // This program's arguments. Each task gets them, followed by its role and index.
+  // This program's arguments, --workers and --servers among them. Each task gets them, followed by
+  // its role and index.
   std::vector<std::string> arguments;
   std::vector<std::string> variables;  // NAME=VALUE, beside this process's own.
   uint32_t workers = 1;

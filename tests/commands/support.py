@@ -16,8 +16,24 @@ MODELS = ["lr", "fm", "wide-deep", "deepfm", "dcn", "dlrm"]
 SMALL = ["--dim", "4", "--hidden", "12,6"]
 
 
+# A test may put its own value for one of these after a helper's. rowmill itself refuses two values.
+OVERRIDABLE = {
+    *("--batch", "--checkpoint-every", "--dim", "--epochs", "--lanes", "--lr", "--model", "--seed"),
+    *("--evict-after", "--max-rows", "--min-count", "--row-type", "--classes", "--features"),
+    *("--listen", "--logs", "--on", "--out", "--servers", "--threads", "--timeout", "--workers"),
+}
+
+
 def command(*words):
-    return [BINARY, *map(str, words)]
+    """Of an OVERRIDABLE flag that is given twice, only the later value is passed on."""
+    line, rest = [BINARY], list(map(str, words))
+    while rest:
+        word = rest.pop(0)
+        if word in OVERRIDABLE and word in rest:
+            rest.pop(0)
+        else:
+            line.append(word)
+    return line
 
 
 def rowmill(*words, status=0, **options):

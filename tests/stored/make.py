@@ -107,7 +107,7 @@ def main():
         models[name] = {"line": f"predict {name} --data {data}"}
     run("export deepfm --to serving --out serving")
     models["serving"] = {"line": "predict serving --data clicks.csv"}
-    unfinished = f"train {BINARY} --model fm --epochs 300 --out unfinished"
+    unfinished = f"train {BINARY} --model fm --out unfinished".replace("--epochs 3", "--epochs 300")
     save_unfinished(f"{unfinished} --checkpoint-every 5")
     models["unfinished"] = {"line": "predict unfinished --data clicks.csv", "resume": unfinished}
     for name, flags in GRAPHS.items():
