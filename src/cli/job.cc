@@ -37,6 +37,15 @@ std::string FingerprintOf(const std::vector<std::vector<std::string>>& inputs) {
   return ToHex(all);
 }
 
+// The same for every way to write one path, whether or not the file exists yet.
+std::string ResolvedPath(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
+  if (error) return path;
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
 std::string ListenAddress(const Placement& placement, const TaskOptions& options) {
   const bool listed = !placement.server_addresses.empty();
   Address address =
@@ -93,7 +102,7 @@ void Job::Run(const std::string& folder, const std::vector<std::vector<std::stri
         cluster_.mode != "async")
       return RunAlone(work);
     FingerprintOf(inputs);  // So that one process reports a missing file, and not all.
-    Launch(folder);
+    Launch();
   }
   if (placement->is_spare)
     return log::Info("this task has nothing to do: the workers evaluate the model themselves");
@@ -111,6 +120,16 @@ void Job::Run(const std::string& folder, const std::vector<std::vector<std::stri
     terms["--staleness"] = cluster_.staleness ? std::to_string(*cluster_.staleness) : "not given";
   }
   if (placement->name.role != Role::kServer) terms["input's fingerprint"] = FingerprintOf(inputs);
+  // Where its results go tells a restarted worker from that of another job with the same options.
+  if (placement->name.role == Role::kWorker) {
+    terms["model's folder"] = ResolvedPath(folder);
+    if (kind_ == kScoring) {
+      // Only the chief writes there, so the workers need not agree with each other.
+      const std::string out = line_.TextOf("out");
+      terms["--out as " + placement->name.ToString()] =
+          out.empty() || out == "-" ? "not given" : ResolvedPath(out);
+    }
+  }
   try {
     RunTask(*placement, folder, std::move(terms), work);
   } catch (const PeerFailed& failure) {
@@ -145,7 +164,7 @@ void Job::RunAlone(Work work) const {
   work(team, pool, 0);
 }
 
-void Job::Launch(const std::string& folder) const {
+void Job::Launch() const {
   const TemporaryFolder meeting_place;
   const int64_t restarts = cluster_.max_restarts.value_or(ClusterOptions::kDefaultRestarts);
   LocalJob job{
@@ -165,11 +184,11 @@ void Job::Launch(const std::string& folder) const {
   values["workers"] = std::to_string(job.workers);
   values["servers"] = std::to_string(job.servers);
   job.arguments = line_.WordsWith(values);
-  if (kind_ == kScoring && ProcessVariable("ROWMILL_KEY").empty()) {
-    job.variables.push_back("ROWMILL_KEY=" +
-                            JobKey::NewSecret());  // The model's folder stays as it is.
+  if (cluster_.task.key_file.empty() && ProcessVariable("ROWMILL_KEY").empty()) {
+    // A key in the model's folder would be published with the model.
+    job.variables.push_back("ROWMILL_KEY=" + JobKey::NewSecret());
   } else {
-    FindKey(cluster_.task, folder);
+    FindKey(cluster_.task, "");  // So that one process reports a bad key, and not all.
   }
   throw CommandLine::Exit{RunLocalJob(job)};
 }

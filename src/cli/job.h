@@ -47,7 +47,7 @@ class Job {
  private:
   using Terms = std::map<std::string, std::string>;
   void RunAlone(Work work) const;
-  [[noreturn]] void Launch(const std::string& folder) const;
+  [[noreturn]] void Launch() const;
   void RunTask(const Placement& placement, const std::string& folder, Terms terms, Work work);
   void WarnIfSlow(int threads) const;
 

@@ -11,8 +11,8 @@ OptionList TaskOptions::List() {
       {"timeout", &timeout, "SECONDS",
        "How long a task may be away before the job fails. Default: 60", 0.1, 86400},
       {"key-file", &key_file, "FILE",
-       "The secret that all tasks share. Default: $ROWMILL_KEY, or job.key, made in the model's "
-       "folder"},
+       "The secret that all tasks share. Default: $ROWMILL_KEY, or a new one. Tasks that start "
+       "apart keep that in job.key, in the model's folder"},
       {"insecure", &insecure, "",
        "Use no key and no TLS: anyone who can connect may read and write this user's models"},
       {"metrics", &metrics, "[HOST]:PORT",

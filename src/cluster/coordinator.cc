@@ -42,11 +42,12 @@ Coordinator::Task* Coordinator::Find(TaskName name) {
 }
 
 std::string Coordinator::Refusal(const Beat& beat, const Task* task) {
+  constexpr size_t kLongestValue = 200;  // Paths often differ only at their ends.
   for (const auto& [name, value] : beat.terms) {
     const auto ours = terms_.find(name);
     if (ours == terms_.end() || ours->second == value) continue;
-    return fmt::format("its {} is {}, and the job's is {}", Printable(name), Printable(value),
-                       Printable(ours->second));
+    return fmt::format("its {} is {}, and the job's is {}", Printable(name),
+                       Printable(value, kLongestValue), Printable(ours->second, kLongestValue));
   }
   if (task == nullptr || task->vouched_for) return "the job has no such task";
   if (task->beat && beat.incarnation < task->beat->incarnation &&

@@ -53,7 +53,7 @@ def spawn():
 
     def one(*words, prefix=(), **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        processes.append(subprocess.Popen([*prefix, *command(*words)], **pipes, **options))
+        processes.append(subprocess.Popen([*prefix, *command(*words)], **(pipes | options)))
         return processes[-1]
 
     yield one
@@ -84,7 +84,7 @@ def test_a_cluster_gives_the_one_process_model(workers, servers, clicks, short_d
     assert sum(task["examples"] for task in tasks) == result["examples"] == 6000
     assert sum(task["rows"] for task in tasks) == result["rows"]
     assert all(task["bytes_sent"] > 0 and not is_alive(task["pid"]) for task in tasks)
-    assert (out / "job.key").stat().st_mode & 0o777 == 0o600
+    assert not (out / "job.key").exists()  # It would be published with the model.
 
 
 def test_automatic_epochs_names_and_scores_match_one_process(table, tmp_path, out):
@@ -216,6 +216,7 @@ def test_strangers_are_refused_and_the_job_goes_on(clicks, short_digest, spawn, 
     rowmill(*second)
     assert finish(running[0])["digest"] == short_digest
     finish(running[1])
+    assert (out / "job.key").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_launcher_whose_parent_ignores_its_children(clicks, short_digest, spawn, out):
@@ -318,3 +319,39 @@ def test_a_standing_server_serves_jobs_and_keeps_their_tables(
     assert json.loads((folder / "tables.json").read_text())["snapshot"]["digest"] == short_digest
     again = spawn(*serve)
     assert f"restored {result['rows']:,} rows" in again.stderr.readline()
+
+
+@pytest.fixture
+def standing(spawn, tmp_path):
+    """The flags that make a process the only worker of a job on a standing server."""
+    server = spawn("server", "--dir", tmp_path / "tables")
+    address = server.stderr.readline().split()[-1]
+    key = ["--key-file", tmp_path / "tables/job.key"]
+    return [*key, "--ps_hosts", address, "--workers", 1, "--job_name", "worker"]
+
+
+def test_a_standing_server_tells_another_job_from_a_restart(
+    clicks, long_digest, standing, spawn, tmp_path, out
+):
+    line = ["train", "--data", clicks, *LONG, *standing, "--json", "--out"]
+    first = spawn(*line, out)
+    wait_until(lambda: list(out.glob("*.safetensors")))
+    first.send_signal(signal.SIGSTOP)
+    error = refusal(*line, tmp_path / "other")
+    assert f"its model's folder is {tmp_path / 'other'}, and the job's is {out}" in error
+    first.kill()
+    (tmp_path / "link").symlink_to(tmp_path)
+    assert finish(spawn(*line, "link/model/", cwd=tmp_path))["digest"] == long_digest
+
+
+def test_a_second_prediction_does_not_take_a_standing_server(
+    clicks, standing, spawn, tmp_path, out
+):
+    train(clicks, out, *SMALL, "--epochs", 1)
+    (many := tmp_path / "many.tsv").write_text(clicks.read_text() * 10)
+    line = ["predict", out, "--data", many, *standing]
+    first = spawn(*line, bufsize=0, text=False)
+    scores = first.stdout.read(1)  # It now waits for the rest to be read.
+    assert "its --out as worker 0 is" in refusal(*line, "--out", tmp_path / "scores")
+    scores += first.communicate(timeout=60)[0]
+    assert (first.returncode, len(scores.split())) == (0, 30_000)
