@@ -3,13 +3,14 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-
+#include <filesystem>
 #include <utility>
 
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/temporary_folder.h"
+#include "base/text.h"
 #include "cluster/address_book.h"
 #include "cluster/launcher.h"
 #include "cluster/roles.h"
@@ -34,6 +35,15 @@ std::string FingerprintOf(const std::vector<std::vector<std::string>>& inputs) {
     all = Mix(all + Fingerprint(files));
   }
   return ToHex(all);
+}
+
+// The same for every way to write one path, whether or not the file exists yet.
+std::string ResolvedPath(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
+  if (error) return path;
+  return resolved.has_filename() ? resolved : resolved.parent_path();
 }
 
 std::string ListenAddress(const Placement& placement, const TaskOptions& options) {
@@ -92,12 +102,12 @@ void Job::Run(const std::string& folder, const std::vector<std::vector<std::stri
         cluster_.mode != "async")
       return RunAlone(work);
     FingerprintOf(inputs);  // So that one process reports a missing file, and not all.
-    Launch(folder);
+    Launch();
   }
   if (placement->is_spare)
     return log::Info("this task has nothing to do: the workers evaluate the model themselves");
 
-  Terms terms = {{"command", line_.Words()[0]},
+  Terms terms = {{"command", std::string(Split(line_.command(), ' ')[0])},
                  {"number of workers", std::to_string(placement->workers)},
                  {"number of servers", std::to_string(placement->servers)},
                  {"number of graph servers", std::to_string(placement->graph_servers)}};
@@ -110,6 +120,16 @@ void Job::Run(const std::string& folder, const std::vector<std::vector<std::stri
     terms["--staleness"] = cluster_.staleness ? std::to_string(*cluster_.staleness) : "not given";
   }
   if (placement->name.role != Role::kServer) terms["input's fingerprint"] = FingerprintOf(inputs);
+  // Where its results go tells a restarted worker from that of another job with the same options.
+  if (placement->name.role == Role::kWorker) {
+    terms["model's folder"] = ResolvedPath(folder);
+    if (kind_ == kScoring) {
+      // Only the chief writes there, so the workers need not agree with each other.
+      const std::string out = line_.TextOf("out");
+      terms["--out as " + placement->name.ToString()] =
+          out.empty() || out == "-" ? "not given" : ResolvedPath(out);
+    }
+  }
   try {
     RunTask(*placement, folder, std::move(terms), work);
   } catch (const PeerFailed& failure) {
@@ -144,11 +164,10 @@ void Job::RunAlone(Work work) const {
   work(team, pool, 0);
 }
 
-void Job::Launch(const std::string& folder) const {
+void Job::Launch() const {
   const TemporaryFolder meeting_place;
   const int64_t restarts = cluster_.max_restarts.value_or(ClusterOptions::kDefaultRestarts);
   LocalJob job{
-      .arguments = line_.Words(),
       .variables = {fmt::format("{}={}", kJobVariable, ToHex(HashText(JobKey::NewSecret()) | 1)),
                     fmt::format("{}={}", kMeetingVariable, meeting_place.path())},
       .workers = static_cast<uint32_t>(cluster_.workers.value_or(1)),
@@ -156,16 +175,20 @@ void Job::Launch(const std::string& folder) const {
       .graph_servers = static_cast<uint32_t>(cluster_.graph_servers.value_or(0)),
       .max_restarts = kind_ == kTraining ? restarts : 0,
       .patience = {cluster_.task.timeout.value_or(Patience().timeout)}};
+  CommandLine::Values values;
   if (!cluster_.workers && cluster_.mode == "async") {
     // On one machine, async means a worker for each thread, up to the default lanes.
     job.workers = static_cast<uint32_t>(std::min(machine_.ThreadCount(), 8));
-    job.arguments.insert(job.arguments.end(), {"--threads", "1"});
+    values["threads"] = "1";
   }
-  if (kind_ == kScoring && ProcessVariable("ROWMILL_KEY").empty()) {
-    job.variables.push_back("ROWMILL_KEY=" +
-                            JobKey::NewSecret());  // The model's folder stays as it is.
+  values["workers"] = std::to_string(job.workers);
+  values["servers"] = std::to_string(job.servers);
+  job.arguments = line_.WordsWith(values);
+  if (cluster_.task.key_file.empty() && ProcessVariable("ROWMILL_KEY").empty()) {
+    // A key in the model's folder would be published with the model.
+    job.variables.push_back("ROWMILL_KEY=" + JobKey::NewSecret());
   } else {
-    FindKey(cluster_.task, folder);
+    FindKey(cluster_.task, "");  // So that one process reports a bad key, and not all.
   }
   throw CommandLine::Exit{RunLocalJob(job)};
 }
