@@ -68,9 +68,9 @@ void ServeCommand(CommandLine& line) {
   RequestStats stats;
   {
     const Service service(model, options, token, stats);
-    log::Info("serving step {}, digest {}, at {}://{}", model.checkpoint().step,
-              model.checkpoint().digest, options.tls ? "https" : "http",
-              service.server().address().ToString());
+    const LiveModel::Checkpoint first = model.checkpoint();
+    log::Info("serving step {} at {}://{}\nits digest is {}", first.step,
+              options.tls ? "https" : "http", service.server().address().ToString(), first.digest);
     if (const size_t most = service.server().max_connections(); most < options.limits.connections) {
       log::Info("ulimit -n leaves room for {} connections, and not {}", FormatCount(most),
                 FormatCount(options.limits.connections));

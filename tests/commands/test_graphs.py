@@ -340,7 +340,7 @@ def test_resuming_and_going_on(graph, tmp_path, out):
 
 
 @pytest.mark.parametrize("model", NETWORKS + TABLES)
-def test_a_hub_and_a_huge_rate_give_a_finite_loss_or_a_reason(model, tmp_path, out):
+def test_a_heavy_hub_trains_and_a_huge_rate_is_refused(model, tmp_path, out):
     (tmp_path / "edges").write_text("".join(f"0 {leaf} 1e6\n" for leaf in range(1, 400)))
     line = [
         "graph",
@@ -354,10 +354,9 @@ def test_a_hub_and_a_huge_rate_give_a_finite_loss_or_a_reason(model, tmp_path, o
         *SHORT,
         "--overwrite",
     ]
-    rates = ["--lr", 100, *(["--dense-lr", 100] if model in NETWORKS else [])]
-    assert np.isfinite(result_of(*line, *rates)["loss"])
-    wild = rowmill(*line, "--optimizer", "sgd", "--lr", 1e25, status=(0, 1))
-    assert wild.returncode == 0 or "diverged" in wild.stderr or "not finite" in wild.stderr
+    assert result_of(*line)["loss"] < 10
+    wild = rowmill(*line, "--optimizer", "sgd", "--lr", 1e25, status=1)
+    assert "diverged" in wild.stderr or "not finite" in wild.stderr
 
 
 def test_options_that_do_not_fit(graph, out):
