@@ -76,6 +76,7 @@ def differences(
     def step(rate: float, options: dict[str, Any]) -> tuple[float, dict[str, NDArray[Any]]]:
         options = options | {"optimizer": "sgd", "lr": rate, "vector_lr": rate, "batch": ROWS}
         options |= {"dense_optimizer": "sgd", "dense_lr": rate, "epochs": 1, "quiet": True}
+        options |= {"negative_rate": 0.5} if task == "binary" else {}
         model = rowmill.train(data, init_from=start.path, **options)
         assert model.result is not None
         assert ("device" in model.result) == (options.get("device", "cpu") != "cpu")

@@ -128,7 +128,7 @@ class Local final : public FileSystem {
     std::vector<std::string> names;
     for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error))
       names.push_back(entry->path().filename());
-    if (error) Fail(folder, "list", error.value());
+    if (error && error.value() != ENOENT) Fail(folder, "list", error.value());
     std::ranges::sort(names);
     return names;
   }

@@ -51,7 +51,7 @@ class FileSystem {
   // Does nothing if it cannot.
   virtual void Remove(const std::string& path) = 0;
   virtual void MakeFolders(const std::string& path) = 0;
-  // The names in a folder, sorted.
+  // The names in a folder, sorted. Empty if there is no such folder.
   virtual std::vector<std::string> List(const std::string& folder) = 0;
   // Null if another process holds the folder's lock.
   virtual std::unique_ptr<Lock> TryLock(const std::string& folder) = 0;

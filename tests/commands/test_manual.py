@@ -27,18 +27,13 @@ def commands(page):
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     table = write_table(folder / "new.csv", 250).read_text().replace("city", "item")
-    for name in [
-        "test.csv",
-        "new.csv",
-        "new.tsv",
-        "logs/a.csv",
-        "monday/a.csv",
-        "tuesday/a.csv",
-        "clicks.tsv",
-    ]:
+    (folder / "tuesday").mkdir()
+    for name in ["test.csv", "new.csv", "new.tsv", "logs/a.csv", "monday/a.csv", "clicks.tsv"]:
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(table)
     (folder / "clicks.csv").write_text(table)
+    tuesday = write_table(folder / "tuesday/a.csv", 250, seed=1)
+    tuesday.write_text(tuesday.read_text().replace("city", "item"))
     pairs = [(a, (a * 3 + b) % 20) for a in range(20) for b in (1, 2)]
     for name in ("friends.txt", "edges.tsv"):
         (folder / name).write_text("".join(f"{a}\t{b}\n" for a, b in pairs))

@@ -89,8 +89,8 @@ def test_a_stopped_first_run_is_saved_and_says_that_it_is_unfinished(how, days, 
     with start("train", "--data", days[0], "--out", out, *ENDLESS[:4]) as process:
         while "epoch 2" not in process.stderr.readline():
             pass
-        process.stderr.close()  # As when the terminal goes.
         process.send_signal(how)
+        process.stderr.close()  # As when the terminal goes.
         assert process.wait() == 1
     for words in (["evaluate", "--data", days[1]], ["export", "--to", "tsv", "--out", "-"]):
         assert "this model is unfinished" in rowmill(words[0], out, *words[1:]).stderr

@@ -131,7 +131,7 @@ def test_answers_name_the_digest_of_the_model_that_is_served(table, model, out, 
     first, second = (result_of("inspect", each) for each in (model, newer))
     assert first["step"] == second["step"]
     with serving(out) as client:
-        assert first["digest"] in client.greeting
+        assert first["digest"] in client.server.stderr.readline()
         lookup = client.answer("/v1/embeddings", {"column": "city", "ids": []})
         assert client.predict([])["digest"] == lookup["digest"] == first["digest"]
         shutil.copytree(newer, out, dirs_exist_ok=True)

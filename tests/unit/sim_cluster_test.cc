@@ -95,8 +95,8 @@ class SimClusterTest : public testing::Test {
             fmt::format("{},u{},{}\n", random.Below(4) <= user % 3 ? 1 : 0, user, random.Normal());
       }
       options_.data.push_back(folder_.Write(fmt::format("{}.csv", rows), text));
+      if (rows == 40) options_.test = {folder_.Write("test.csv", text)};
     }
-    options_.test = {options_.data[1]};
     options_.out = "/model";
     options_.model.model = "deepfm";
     options_.model.dim = 2;

@@ -9,6 +9,7 @@
 #include "sim_disk.h"
 #include "store/table_set.h"
 #include "support.h"
+#include <filesystem>
 
 namespace rowmill {
 namespace {
@@ -295,6 +296,9 @@ TEST(DiskTierTest, AFailedSpillLosesNoRow) {
 TEST(DiskTierTest, LeavesNothingBehindAndClearsUpAfterTheDead) {
   const TempFolder parent;
   parent.Write("rowmill-spill-abcdef/CURRENT", "");
+  const std::string lease = parent.Write("rowmill-spill-abcdef/.rowmill-writer-elsewhere", "");
+  std::filesystem::last_write_time(
+      lease, std::filesystem::file_time_type::clock::now() - std::chrono::days(2));
   parent.Write("mine/CURRENT", "");
   {
     const DiskTier first(parent.path(), 1 << 20);
