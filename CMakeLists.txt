@@ -13,6 +13,7 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
+add_subdirectory(src/arrow_plugin)
 foreach(layer IN LISTS ROWMILL_LAYERS)
   add_subdirectory(src/${layer})
 endforeach()

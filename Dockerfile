@@ -2,14 +2,16 @@
 FROM debian:12-slim AS build
 COPY . /source
 WORKDIR /source
-RUN scripts/build && strip build/rowmill
+RUN scripts/build && cmake --install build --prefix /installed --strip
 # The packages of the libraries that it loads.
-RUN objdump -p build/rowmill | awk '$1 == "NEEDED" { print "/*-linux-gnu/" $2 }' \
+RUN objdump -p build/rowmill build/librowmill_arrow.so \
+    | awk '$1 == "NEEDED" && $2 !~ /arrow|parquet/ { print "/*-linux-gnu/" $2 }' \
     | xargs dpkg-query --search | cut -d: -f1 | sort -u >/packages
 
 FROM debian:12-slim
 COPY --from=build /packages /packages
-RUN apt-get update && xargs apt-get install -y --no-install-recommends </packages \
+RUN apt-get update && xargs apt-get install -y --no-install-recommends ca-certificates </packages \
     && rm -rf /packages /var/lib/apt/lists/*
-COPY --from=build /source/build/rowmill /usr/local/bin/rowmill
+COPY --from=build /installed/bin /usr/local/bin
+COPY --from=build /installed/lib/rowmill /usr/local/lib/rowmill
 CMD ["rowmill", "--help"]

@@ -165,7 +165,7 @@ class Crowd {
       config.name = {Role::kServer, i};
       servers_.push_back(StartChild([&] {
         ThreadPool pool(1);
-        RunServer(*MakeGrpcNode(options), config, addresses.PlaceOf(i), LocalFileSystem(), pool,
+        RunServer(*MakeGrpcNode(options), config, addresses.PlaceOf(i), SystemFiles(), pool,
                   stats);
       }));
       config.name = {Role::kGraphServer, i};

@@ -78,7 +78,7 @@ void Run(bool tls) {
   StartChild([&] {
     ThreadPool pool(UsableCores());  // As `rowmill train` gives a server.
     config.name.role = Role::kServer;
-    RunServer(*MakeGrpcNode(options), config, addresses.PlaceOf(0), LocalFileSystem(), pool, stats);
+    RunServer(*MakeGrpcNode(options), config, addresses.PlaceOf(0), SystemFiles(), pool, stats);
   });
   RunWorker(*MakeGrpcNode(options), config, stats, [](Team& team, uint64_t /*job*/) {
     const double rate = RowsPerSecond(team);

@@ -22,7 +22,7 @@ double Rate(const InputFile& file, const Schema& schema, FunctionRef<void(Record
   double best = HUGE_VAL;
   for (int pass = 0; pass < kPasses; ++pass) {
     const double start = Now();
-    RecordReader reader({file}, {}, schema.Names());
+    RecordReader reader({file}, {.expected = schema.Names()});
     read(reader);
     best = std::min(best, Now() - start);
   }
@@ -32,8 +32,9 @@ double Rate(const InputFile& file, const Schema& schema, FunctionRef<void(Record
 void Measure(const std::string& path) {
   log::SetLevel(log::Level::kWarning);
   const InputFile file = FindInputFiles({path}).front();
-  RecordReader leading({file}, {}, std::nullopt);
-  const Schema schema = Detect(leading, {}).schema;
+  RecordReader leading({file}, {});
+  StreamSampler sampler(leading);
+  const Schema schema = Detect(sampler, {}).schema;
 
   const ColumnMap columns(schema.Names());
   Cells cells;

@@ -106,7 +106,7 @@ double Limit(std::span<const Key> ids, size_t rows, size_t dim) {
 }
 
 void Measure(const std::string& path, size_t rows, size_t dim) {
-  const auto file = LocalFileSystem().Open(path);
+  const auto file = SystemFiles().Open(path);
   ROWMILL_CHECK(file != nullptr && file->size() >= kIds * sizeof(Key));
   std::vector<Key> ids(file->size() / sizeof(Key) / kIds * kIds);
   file->Read(0, ids.size() * sizeof(Key), ids.data());

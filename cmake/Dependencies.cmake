@@ -17,3 +17,20 @@ pkg_check_modules(rocksdb REQUIRED IMPORTED_TARGET rocksdb)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
+
+# Debian has no Arrow, so its libraries and headers come from the pyarrow wheel that
+# cmake/arrow-requirements.txt pins: in the folder where scripts/setup unpacks it, or else among
+# the packages that pip builds with.
+set(cache $ENV{HOME}/.cache/rowmill)
+if(DEFINED ENV{ROWMILL_CACHE})
+  set(cache $ENV{ROWMILL_CACHE})
+elseif(DEFINED ENV{XDG_CACHE_HOME})
+  set(cache $ENV{XDG_CACHE_HOME}/rowmill)
+endif()
+find_path(ROWMILL_ARROW_DIR include/parquet/arrow/reader.h REQUIRED
+  HINTS ${cache}/arrow PATH_SUFFIXES pyarrow DOC "The folder of an installed pyarrow package")
+
+# The run paths lead to librowmill_arrow.so.
+include(GNUInstallDirs)
+set(CMAKE_BUILD_RPATH ${PROJECT_BINARY_DIR})
+set(CMAKE_INSTALL_RPATH $ORIGIN $ORIGIN/rowmill $ORIGIN/../${CMAKE_INSTALL_LIBDIR}/rowmill)

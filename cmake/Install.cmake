@@ -1,5 +1,4 @@
 include(CMakePackageConfigHelpers)
-include(GNUInstallDirs)
 
 add_custom_command(OUTPUT rowmill.1
   COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:rowmill> -DPAGE=rowmill.1

@@ -10,6 +10,8 @@ from pathlib import Path
 
 # Libraries that one layer alone may see.
 CONFINED = {
+    "arrow": "arrow_plugin",
+    "parquet": "arrow_plugin",
     "boost": "net",
     "hwy": "kernels",
     "CLI": "cli",
@@ -24,7 +26,7 @@ def faults(root: Path) -> Iterator[str]:
         r"set\(ROWMILL_LAYERS (.*?)\)", (root / "cmake/Layers.cmake").read_text()
     )
     assert declaration is not None
-    layers = [*declaration[1].split(), "library", "python"]  # Those two are shared objects.
+    layers = [*declaration[1].split(), "arrow_plugin", "library", "python"]  # Shared objects.
     for path in sorted(path for path in (root / "src").rglob("*") if path.suffix in (".h", ".cc")):
         layer = path.relative_to(root / "src").parts[0]
         allowed = layers[: layers.index(layer) + 1] if layer in layers else []

@@ -1,4 +1,4 @@
-"""The rowmill command. It is the bare binary's, and reads Parquet too."""
+"""The rowmill command. It is the same program as the bare binary."""
 
 import signal
 import sys

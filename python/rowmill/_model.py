@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from rowmill import _arrow, _core, _job, _launch, _lookup
 from rowmill._ids import Floats
 from rowmill._options import Data, arguments, paths_of, publish
-from rowmill._saved_model import SavedModel, remove_with
+from rowmill._saved_model import SavedModel, location_of, remove_with
 
 PROGRAM = [sys.executable, "-P", "-m", "rowmill"]
 
@@ -29,12 +29,12 @@ class Model:
 
     It stays the same model whatever later becomes of its folder, and can be pickled.
 
-    path: The folder that it came from, which the rowmill command reads too.
+    path: The folder or URL that it came from, which the rowmill command reads too.
     result: What `rowmill train --json` prints, if it comes from `train`.
     """
 
     def __init__(self, path: str | os.PathLike[str], result: dict[str, Any] | None = None) -> None:
-        self.path = Path(path).absolute()
+        self.path = location_of(path)
         self.result = result
         self._saved = SavedModel(self.path)
         if result and result["digest"] != self._saved.digest:
@@ -93,9 +93,11 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Copies the model to a new or empty folder."""
-        target = Path(path).absolute()
+        target = location_of(path)
         if target == self.path and self._saved.is_current():
             return
+        if isinstance(target, str):
+            raise _core.InputError(f"{path}: save takes a local folder. Train with this as `out`")
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise _core.InputError(f"{path}: this exists already. Choose a new folder")
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -148,7 +150,7 @@ def train(
     if placed and out is None:
         raise _core.InputError("in a cluster, give `out`: a folder that every task can see")
     if job and joined and out:
-        job._leave(None, last_word=os.path.abspath(out))  # Its `ps` tasks follow.
+        job._leave(None, last_word=str(location_of(out)))  # Its `ps` tasks follow.
 
     with contextlib.ExitStack() as stack:
         temporary = None if out else tempfile.mkdtemp(prefix="rowmill-")

@@ -1,6 +1,5 @@
 """The files of one model, held so that later runs in its folder cannot change them."""
 
-import contextlib
 import os
 import shutil
 import tempfile
@@ -15,25 +14,24 @@ _PIECE = 1 << 24
 
 
 class SavedModel:
-    """A manifest, and open descriptors of the files that go with it.
+    """A manifest, and the open files that go with it.
 
-    Those files are never changed, only removed, and an open file outlives its name.
+    Those files are never changed, only removed, and an open file outlives its name. An object
+    in a store does not.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._descriptors: dict[str, int] = {}
-        weakref.finalize(self, _close, self._descriptors)
+    def __init__(self, path: Path | str) -> None:
+        self._files: dict[str, _core.ReadableFile] = {}
         self._path = path
         while not self._hold_files():
-            _close(self._descriptors)
+            self._files.clear()
 
     def _hold_files(self) -> bool:
         """False if a run has saved in the meantime. A missing shard is reported by `load`."""
         self.digest, self._manifest, paths = _core.describe_model(str(self._path))
-        for path in map(Path, paths):
-            with contextlib.suppress(FileNotFoundError):
-                if path.name not in self._descriptors:
-                    self._descriptors[path.name] = os.open(path, os.O_RDONLY)
+        for path in paths:
+            if (file := _core.open_file(path)) is not None:
+                self._files[os.path.basename(path)] = file
         return self.is_current()
 
     def is_current(self) -> bool:
@@ -62,20 +60,20 @@ class SavedModel:
                 file.writelines(self.pieces(name))
 
     def names(self) -> list[str]:
-        return [*self._descriptors, MANIFEST]
+        return [*self._files, MANIFEST]
 
     def pieces(self, name: str) -> Iterator[bytes]:
         if name == MANIFEST:
             yield self._manifest
             return
-        descriptor = self._descriptors[name]
-        for offset in range(0, os.fstat(descriptor).st_size, _PIECE):
-            yield os.pread(descriptor, _PIECE, offset)
+        file = self._files[name]
+        for offset in range(0, file.size, _PIECE):
+            yield file.read(offset, min(_PIECE, file.size - offset))
 
 
-def _close(descriptors: dict[str, int]) -> None:
-    while descriptors:
-        os.close(descriptors.popitem()[1])
+def location_of(path: str | os.PathLike[str]) -> Path | str:
+    """An absolute path, or a URL as it is."""
+    return path if isinstance(path, str) and _core.is_url(path) else Path(path).absolute()
 
 
 def remove_with(owner: object, folder: str) -> None:

@@ -12,6 +12,7 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/folder_lease.h"
+#include "base/arrow_library.h"
 
 namespace rowmill {
 namespace {
@@ -93,13 +94,15 @@ Descriptor OpenFolder(const std::string& path) {
   return folder;
 }
 
-class Local final : public FileSystem {
+class MachineAndStores final : public FileSystem {
  public:
   std::unique_ptr<WritableFile> Create(const std::string& path) override {
+    if (IsUrl(path)) return StoreOf(path).Create(path);
     return std::make_unique<LocalWritableFile>(path);
   }
 
   std::unique_ptr<ReadableFile> Open(const std::string& path) override {
+    if (IsUrl(path)) return StoreOf(path).Open(path);
     Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
     if (!file && (errno == ENOENT || errno == ENOTDIR)) return nullptr;
     if (!file) Fail(path, "open");
@@ -115,9 +118,13 @@ class Local final : public FileSystem {
     fsync(folder.get());
   }
 
-  void Remove(const std::string& path) override { unlink(path.c_str()); }
+  void Remove(const std::string& path) override {
+    if (IsUrl(path)) return StoreOf(path).Remove(path);
+    unlink(path.c_str());
+  }
 
   void MakeFolders(const std::string& path) override {
+    if (IsUrl(path)) return;  // A store has no folders apart from what is in them.
     std::error_code error;
     fs::create_directories(path, error);
     if (error) Fail(path, "make the folder", error.value());
@@ -126,8 +133,13 @@ class Local final : public FileSystem {
   std::vector<std::string> List(const std::string& folder) override {
     std::error_code error;
     std::vector<std::string> names;
-    for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error))
-      names.push_back(entry->path().filename());
+    if (IsUrl(folder)) {
+      for (const ObjectStore::Entry& entry : StoreOf(folder).List(folder, false))
+        names.push_back(fs::path(entry.url).filename());
+    } else {
+      for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error))
+        names.push_back(entry->path().filename());
+    }
     if (error && error.value() != ENOENT) Fail(folder, "list", error.value());
     std::ranges::sort(names);
     return names;
@@ -151,6 +163,11 @@ class Local final : public FileSystem {
 
 void FileSystem::WriteAtomically(const std::string& path, std::string_view contents,
                                  const std::string& sibling) {
+  if (IsUrl(path)) {
+    const std::unique_ptr<WritableFile> object = Create(path);
+    object->Append(contents);
+    return object->Sync();
+  }
   const std::string partial = path + ".rowmill-partial";
   Remove(partial);  // One that a crash has left may be read-only.
   try {
@@ -166,9 +183,27 @@ void FileSystem::WriteAtomically(const std::string& path, std::string_view conte
   }
 }
 
-FileSystem& LocalFileSystem() {
-  static Local local;
-  return local;
+FileSystem& SystemFiles() {
+  static MachineAndStores files;
+  return files;
+}
+
+bool IsUrl(std::string_view path) { return path.starts_with("s3://") || path.starts_with("gs://"); }
+
+std::string AbsolutePath(const std::string& path) {
+  return IsUrl(path) ? path : fs::absolute(path).string();
+}
+
+bool IsSamePath(const std::string& a, const std::string& b) {
+  if (IsUrl(a) || IsUrl(b)) return JoinPath(a, "") == JoinPath(b, "");
+  std::error_code absent;
+  return a == b || fs::equivalent(a, b, absent);
+}
+
+bool IsFolder(const std::string& path) {
+  if (IsUrl(path)) return StoreOf(path).Find(path).value_or(ObjectStore::Entry()).is_folder;
+  std::error_code absent;
+  return fs::is_directory(path, absent);
 }
 
 std::string ReadStart(const ReadableFile& file, uint64_t bytes) {

@@ -14,7 +14,8 @@ class WritableFile {
  public:
   virtual ~WritableFile() = default;
   virtual void Append(std::string_view bytes) = 0;
-  // Makes everything appended so far survive a power cut.
+  // Makes everything appended so far survive a power cut. An object appears only now, and is then
+  // complete.
   virtual void Sync() = 0;
   // Whether another thread may call Sync, while this one uses other files.
   virtual bool can_sync_apart() const { return false; }
@@ -46,7 +47,8 @@ class FileSystem {
   virtual std::unique_ptr<WritableFile> Create(const std::string& path) = 0;
   // Null if there is no such file.
   virtual std::unique_ptr<ReadableFile> Open(const std::string& path) = 0;
-  // Atomic. When it returns, this and the folder's earlier names survive a power cut.
+  // Atomic. When it returns, this and the folder's earlier names survive a power cut. Objects
+  // cannot be renamed.
   virtual void Rename(const std::string& from, const std::string& to) = 0;
   // Does nothing if it cannot.
   virtual void Remove(const std::string& path) = 0;
@@ -65,7 +67,16 @@ class FileSystem {
                        const std::string& sibling = "");
 };
 
-FileSystem& LocalFileSystem();
+// This machine's files, and the objects of any store whose URL is given as a path.
+FileSystem& SystemFiles();
+
+// Whether the path is that of an object or a folder of them: s3://BUCKET/KEY or gs://BUCKET/KEY.
+bool IsUrl(std::string_view path);
+// What the path means to a process in another working folder.
+std::string AbsolutePath(const std::string& path);
+// Whether two paths name one file or folder. On this machine it must exist, unless they are equal.
+bool IsSamePath(const std::string& a, const std::string& b);
+bool IsFolder(const std::string& path);
 
 // The first `bytes`, or all if there are fewer.
 std::string ReadStart(const ReadableFile& file, uint64_t bytes);

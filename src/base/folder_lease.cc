@@ -23,6 +23,7 @@
 #include "base/hash.h"
 #include "base/machine.h"
 #include "base/text.h"
+#include "base/arrow_library.h"
 
 namespace rowmill {
 namespace {
@@ -63,12 +64,27 @@ std::optional<bool> HolderLivesHere(const std::string& folder, std::string_view 
 
 // In seconds since 1970. Nothing if the file is gone.
 std::optional<double> LastTouched(const std::string& path) {
+  if (IsUrl(path)) {
+    const std::optional<ObjectStore::Entry> object = StoreOf(path).Find(path);
+    return object ? std::optional(object->modified) : std::nullopt;
+  }
   // Opening it makes an NFS client ask the server again.
   const Descriptor refreshed(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status {};
   if (stat(path.c_str(), &status) != 0) return std::nullopt;
   return static_cast<double>(status.st_mtim.tv_sec) +
          1e-9 * static_cast<double>(status.st_mtim.tv_nsec);
+}
+
+// Does not bring back a lease that another process has removed.
+void Touch(const std::string& path) try {
+  if (!IsUrl(path)) {
+    utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+  } else if (LastTouched(path)) {
+    SystemFiles().WriteAtomically(path, "");
+  }
+} catch (const Error&) {
+  // The store may be back for the next heartbeat. If it is not, the next save says so.
 }
 
 bool IsSilentFor(const std::string& path, double seconds) {
@@ -89,7 +105,7 @@ bool HasHeartbeat(const std::string& path, const FolderLease::Timing& timing) {
 }
 
 std::vector<std::string> LeasesIn(const std::string& folder) {
-  std::vector<std::string> names = LocalFileSystem().List(folder);
+  std::vector<std::string> names = SystemFiles().List(folder);
   std::erase_if(names, [](const std::string& name) { return !FolderLease::IsLeaseFile(name); });
   return names;
 }
@@ -102,7 +118,7 @@ class FolderLease::Heartbeat {
   Heartbeat(std::string path, double seconds)
       : thread_([path = std::move(path), seconds, ended = end_.get_future()] {
           while (ended.wait_for(Seconds(seconds)) == std::future_status::timeout)
-            utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
+            Touch(path);
         }) {}
 
   ~Heartbeat() {
@@ -121,14 +137,18 @@ FolderLease::FolderLease(const std::string& folder, const Timing& timing)
   name_ = fmt::format("{}{}-{}-{}-{}-{}", kLeasePrefix, HostTag(), process_, StartOf(process_),
                       InodeOf(folder), leases_made++);
   const std::string path = JoinPath(folder_, name_);
-  if (!Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)))
+  if (IsUrl(path)) {
+    SystemFiles().WriteAtomically(path, "");
+  } else if (!Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666))) {
     throw InputError("{}: cannot create files here: {}", folder_, SystemMessage(errno));
+  }
   heartbeat_ = std::make_unique<Heartbeat>(path, timing.heartbeat_seconds);
 }
 
 FolderLease::~FolderLease() {
   if (getpid() == process_) {
-    LocalFileSystem().Remove(JoinPath(folder_, name_));
+    heartbeat_.reset();
+    SystemFiles().Remove(JoinPath(folder_, name_));
   } else {
     // A forked child has neither the lease nor the thread.
     std::ignore = heartbeat_.release();
@@ -147,7 +167,7 @@ std::unique_ptr<FolderLease> FolderLease::TryTake(const std::string& folder, con
       const std::optional<bool> lives = HolderLivesHere(folder, name);
       is_held = lives ? *lives : HasHeartbeat(path, timing);
       if (is_held) break;
-      LocalFileSystem().Remove(path);
+      SystemFiles().Remove(path);
     }
     if (!is_held) return lease;
     if (attempt == kAttempts) return nullptr;

@@ -21,7 +21,7 @@ GeneratedFiles::GeneratedFiles(std::string folder, std::vector<std::string> name
     : folder_(std::move(folder)), names_(std::move(names)) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(folder_, ignored)) return;
-  const auto list = LocalFileSystem().Open(JoinPath(folder_, kGeneratedListName));
+  const auto list = SystemFiles().Open(JoinPath(folder_, kGeneratedListName));
   const std::string text = list == nullptr ? "" : ReadAll(*list);
   const std::vector<std::string_view> lines = Split(text, '\n');
   for (const std::string& name : names_) {
@@ -40,12 +40,12 @@ GeneratedFiles::GeneratedFiles(std::string folder, std::vector<std::string> name
 void GeneratedFiles::Record() const {
   std::string text;
   for (const std::string& name : names_) text += LineOf(name) + '\n';
-  LocalFileSystem().WriteAtomically(JoinPath(folder_, kGeneratedListName), text);
+  SystemFiles().WriteAtomically(JoinPath(folder_, kGeneratedListName), text);
 }
 
 std::string GeneratedFiles::LineOf(const std::string& name) const {
   Checksum checksum;
-  const auto file = LocalFileSystem().Open(JoinPath(folder_, name));
+  const auto file = SystemFiles().Open(JoinPath(folder_, name));
   std::vector<char> piece(size_t{1} << 18);
   for (uint64_t offset = 0; file != nullptr && offset < file->size(); offset += piece.size()) {
     const size_t bytes = std::min<uint64_t>(piece.size(), file->size() - offset);

@@ -8,12 +8,17 @@
 
 #include "base/error.h"
 #include "base/file_system.h"
+#include <utility>
 
 namespace rowmill {
 
 namespace fs = std::filesystem;
 
 OutputFile::OutputFile(const std::string& path) : path_(path) {
+  if (IsUrl(path)) {
+    object_ = SystemFiles().Create(path);
+    return;
+  }
   if (path == "-") {
     path_ = "standard output";
     file_ = Descriptor(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
@@ -33,7 +38,7 @@ OutputFile::OutputFile(const std::string& path) : path_(path) {
     file_ = Descriptor(open(target.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   }
   if (!file_) throw InputError("{}: cannot create: {}", path_, SystemMessage(errno));
-  if (!partial_.empty()) LocalFileSystem().CopyPermissions(path_, partial_);
+  if (!partial_.empty()) SystemFiles().CopyPermissions(path_, partial_);
 }
 
 OutputFile::~OutputFile() {
@@ -41,12 +46,14 @@ OutputFile::~OutputFile() {
 }
 
 void OutputFile::Flush() {
-  file_.Write(buffer_, path_);
+  if (buffer_.empty()) return;
+  object_ != nullptr ? object_->Append(buffer_) : file_.Write(buffer_, path_);
   buffer_.clear();
 }
 
 void OutputFile::Finish() {
   Flush();
+  if (object_ != nullptr) return std::exchange(object_, nullptr)->Sync();
   if (partial_.empty()) return;
   if (fsync(file_.get()) != 0 || rename(partial_.c_str(), path_.c_str()) != 0) {
     throw Error("{}: cannot write: {}", path_, SystemMessage(errno));

@@ -4,13 +4,13 @@
 #include <string_view>
 
 #include "base/descriptor.h"
+#include "base/file_system.h"
 
 namespace rowmill {
 
-// A buffered result for the user: predictions, an export. A regular file appears under its name
-// only at Finish, so a failed command leaves what was there before, and keeps the permissions that
-// it had. "-" is standard output; pipes
-// and devices are written in place.
+// A buffered result for the user: predictions, an export. A regular file or an object appears under
+// its name only at Finish, so a failed command leaves what was there before. A file keeps the
+// permissions that it had. "-" is standard output; pipes and devices are written in place.
 class OutputFile {
  public:
   explicit OutputFile(const std::string& path);
@@ -31,6 +31,7 @@ class OutputFile {
   std::string path_;
   std::string partial_;  // Empty when writing in place, and once finished.
   Descriptor file_;
+  std::unique_ptr<WritableFile> object_;  // In place of the file, for a URL.
   std::string buffer_;
 };
 

@@ -22,6 +22,9 @@ enum class Purpose : uint64_t {
   kDropout = 9,
   kGraphStep = 10,
   kRounding = 11,
+  kSplits = 12,
+  kSteps = 13,
+  kSample = 14,
 };
 
 // Counter-based random numbers: draw i depends only on the coordinates given here and on i, never

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <simdjson.h>
 
-#include "base/utf8.h"
 
 namespace rowmill {
 namespace {
@@ -13,29 +13,6 @@ namespace {
 char LowerChar(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
 
 bool IsContinuation(char c) { return (static_cast<unsigned char>(c) & 0xc0) == 0x80; }
-
-// The length of the UTF-8 sequence that starts `text`, or 0 if none does.
-size_t SequenceLength(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  const size_t length = lead < 0xc2 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : lead < 0xf5 ? 4 : 0;
-  if (length == 0 || length > text.size()) return 0;
-  if (!std::ranges::all_of(text.substr(1, length - 1), IsContinuation)) return 0;
-  // Overlong forms, surrogates and code points beyond U+10FFFF.
-  const auto second = static_cast<unsigned char>(text[1]);
-  const bool forbidden = (lead == 0xe0 && second < 0xa0) || (lead == 0xed && second > 0x9f) ||
-                         (lead == 0xf0 && second < 0x90) || (lead == 0xf4 && second > 0x8f);
-  return forbidden ? 0 : length;
-}
-
-void AppendWindows1252(unsigned char byte, std::string& out) {
-  // Bytes 0x80 to 0x9f. The rest are their own code points.
-  constexpr std::array<char16_t, 32> kHigh = {
-      0x20ac, 0x81,   0x201a, 0x0192, 0x201e, 0x2026, 0x2020, 0x2021, 0x02c6, 0x2030, 0x0160,
-      0x2039, 0x0152, 0x8d,   0x017d, 0x8f,   0x90,   0x2018, 0x2019, 0x201c, 0x201d, 0x2022,
-      0x2013, 0x2014, 0x02dc, 0x2122, 0x0161, 0x203a, 0x0153, 0x9d,   0x017e, 0x0178};
-  AppendUtf8(byte < 0xa0 ? kHigh[byte - 0x80] : byte, out);
-}
 
 }  // namespace
 
@@ -73,7 +50,10 @@ bool EqualsIgnoringCase(std::string_view a, std::string_view b) {
 std::string Printable(std::string_view text, size_t limit) {
   std::string shown;
   size_t characters = 0;
-  for (const char c : ToUtf8(text.substr(0, 4 * limit + 4))) {
+  // A character has at most four bytes, and the cut must not fall within one.
+  size_t end = std::min(text.size(), 4 * limit + 4);
+  while (end < std::min(text.size(), 4 * limit + 8) && IsContinuation(text[end])) ++end;
+  for (const char c : AsUtf8(text.substr(0, end))) {
     if (!IsContinuation(c) && characters++ == limit) return shown + "...";
     const auto byte = static_cast<unsigned char>(c);
     // U+0080 to U+009F control a terminal too.
@@ -86,16 +66,14 @@ std::string Printable(std::string_view text, size_t limit) {
   return shown;
 }
 
-std::string ToUtf8(std::string_view text) {
-  std::string out;
-  out.reserve(text.size());
-  while (!text.empty()) {
-    const size_t length = SequenceLength(text);
-    if (length == 0) AppendWindows1252(static_cast<unsigned char>(text[0]), out);
-    out += text.substr(0, length);
-    text.remove_prefix(std::max<size_t>(length, 1));
-  }
-  return out;
+bool IsUtf8(std::string_view text) { return simdjson::validate_utf8(text.data(), text.size()); }
+
+std::string AsUtf8(std::string_view bytes) {
+  if (IsUtf8(bytes)) return std::string(bytes);
+  std::string text;
+  for (const unsigned char byte : bytes)
+    text += byte < 0x80 ? std::string(1, static_cast<char>(byte)) : fmt::format("\\x{:02x}", byte);
+  return text;
 }
 
 std::string FormatCount(uint64_t count) {

@@ -20,8 +20,10 @@ bool EqualsIgnoringCase(std::string_view a, std::string_view b);
 
 // A user's text, safe to show in a terminal: control bytes are escaped and a long text is cut.
 std::string Printable(std::string_view text, size_t limit = 60);
-// Replaces each byte that is not part of a UTF-8 sequence with its Windows-1252 character.
-std::string ToUtf8(std::string_view text);
+bool IsUtf8(std::string_view text);
+// For showing what may not be text, such as a file's name. Unless it is UTF-8, its bytes above 127
+// are written as \xe9 is.
+std::string AsUtf8(std::string_view bytes);
 
 std::string FormatCount(uint64_t count);     // 1,234,567
 std::string FormatRate(double per_second);   // 1.23M

@@ -22,7 +22,7 @@ void ExportCommand(CommandLine& line) {
   ExportOptions options;
   OptionList flags;
   Append(flags, "Options", options.List());
-  const ModelDirectory directory(LocalFileSystem(), line.Parse(flags, "DIR"));
+  const ModelDirectory directory(SystemFiles(), line.Parse(flags, "DIR"));
   options.Check();
   if (options.is_of_layers()) {
     const size_t bytes = ExportLayers(directory, options);
@@ -36,7 +36,7 @@ void ExportCommand(CommandLine& line) {
 }
 
 void CompactCommand(CommandLine& line) {
-  ModelDirectory directory(LocalFileSystem(), line.Parse({}, "DIR"));
+  ModelDirectory directory(SystemFiles(), line.Parse({}, "DIR"));
   const Manifest manifest = Compact(directory);
   const uint64_t bytes = manifest.snapshot.Measure().whole_bytes;
   line.Print({{"rows", manifest.Rows()}, {"bytes", bytes}, {"digest", manifest.snapshot.Digest()}},
@@ -49,7 +49,7 @@ void RollbackCommand(CommandLine& line) {
   OptionList flags;
   Append(flags, "Options",
          {{"to", &step, "STEP", "The step of a kept model. Default: the one before that in use"}});
-  ModelDirectory directory(LocalFileSystem(), line.Parse(flags, "DIR"));
+  ModelDirectory directory(SystemFiles(), line.Parse(flags, "DIR"));
   if (directory.is_kept_checkpoint())
     throw InputError("{}: give the model's folder, and the step in --to", directory.path());
   const std::optional<Manifest> before = directory.ModelInUse();

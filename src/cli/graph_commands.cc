@@ -21,7 +21,7 @@ namespace {
 void GraphTrainCommand(CommandLine& line) {
   GraphTrainOptions options;
   Job job(line, Job::kTraining, [&](BucketRange buckets) {
-    return GraphLoading::ForTraining(options, LocalFileSystem()).Load(buckets);
+    return GraphLoading::ForTraining(options, SystemFiles()).Load(buckets);
   });
   OptionList flags = options.List();
   Append(flags, "", job.List());
@@ -35,9 +35,9 @@ void GraphTrainCommand(CommandLine& line) {
   job.Run(options.out, inputs, options.Shared(), [&](Team& team, ThreadPool& pool, uint64_t id) {
     options.job = id;
     // What would be refused after the long read is refused before it.
-    RequireRoom(options, ModelDirectory(LocalFileSystem(), options.out));
+    RequireRoom(options, ModelDirectory(SystemFiles(), options.out));
     for (const std::vector<std::string>& patterns : inputs) FindInputFiles(patterns);
-    const TrainResult result = TrainGraph(options, job.graph(), team, LocalFileSystem(), pool,
+    const TrainResult result = TrainGraph(options, job.graph(), team, SystemFiles(), pool,
                                           [&] { return job.GraphServerReports(); });
     if (!team.is_chief()) return;
     Json json = ToJson(result);
@@ -56,7 +56,7 @@ void GraphPredictCommand(CommandLine& line) {
   std::string ids;
   std::string path;
   Job job(line, Job::kScoring, [&](BucketRange buckets) {
-    return GraphLoading::ForPrediction(input, ModelDirectory(LocalFileSystem(), folder))
+    return GraphLoading::ForPrediction(input, ModelDirectory(SystemFiles(), folder))
         .Load(buckets);
   });
   OptionList shared;
@@ -76,7 +76,7 @@ void GraphPredictCommand(CommandLine& line) {
   Append(flags, "", shared);
   Append(flags, "", job.List());
   folder = line.Parse(flags, "DIR");
-  const ModelDirectory directory(LocalFileSystem(), folder);
+  const ModelDirectory directory(SystemFiles(), folder);
   GraphLoading::ForPrediction(input, directory);
 
   const bool to_stdout = path.empty() || path == "-";
@@ -86,7 +86,7 @@ void GraphPredictCommand(CommandLine& line) {
   job.Run(folder, inputs, shared, [&](Team& team, ThreadPool& pool, uint64_t /*id*/) {
     for (const std::vector<std::string>& patterns : inputs)
       RequireReplaceable(path, FindInputFiles(patterns));
-    if (!ids.empty()) options.ids = ReadIds(ids);
+    if (!ids.empty()) options.ids = ReadIds(ids, input.reading.encoding);
     std::optional<OutputFile> out;
     if (team.is_chief()) out.emplace(to_stdout ? "-" : path);
     const Graph& graph = job.graph();
@@ -200,7 +200,7 @@ void SimilarCommand(CommandLine& line) {
   SimilarOptions options;
   OptionList flags;
   Append(flags, "Options", options.List());
-  const ModelDirectory directory(LocalFileSystem(), line.Parse(flags, "DIR"));
+  const ModelDirectory directory(SystemFiles(), line.Parse(flags, "DIR"));
   Json all = Json::array();
   std::string text;
   for (const auto& [id, matches] : FindSimilar(directory, options)) {

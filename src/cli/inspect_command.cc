@@ -1,23 +1,15 @@
 #include <algorithm>
-#include <filesystem>
 
 #include "base/folder_lease.h"
-#include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/results.h"
-#include "data/column_checks.h"
-#include "data/detect.h"
 #include "store/model_directory.h"
 #include "train/train_state.h"
+#include "cli/inspect_data.h"
 
 namespace rowmill {
 namespace {
-
-std::string LabelOf(const Schema& schema) {
-  return fmt::format("{} ({})", Printable(schema.columns[schema.LabelColumn()].name),
-                     schema.target.Describe());
-}
 
 // The lines about what the folder holds beside the model in use.
 std::string OtherSaves(const ModelDirectory& directory, std::vector<uint64_t>& kept_steps) {
@@ -87,42 +79,6 @@ void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
              text);
 }
 
-void InspectData(const CommandLine& line, const std::string& path, const ReadOptions& reading,
-                 const ColumnOptions& options) {
-  RecordReader reader(FindInputFiles({path}), reading, std::nullopt, options.label);
-  const Detection detection = Detect(reader, options);
-  const Schema& schema = detection.schema;
-  const size_t records = detection.leading.records.size();
-  std::string text =
-      Line("format", NameOf(schema.format)) +
-      Line("records", (detection.records ? "" : "the first ") + FormatCount(records)) +
-      Line("label", LabelOf(schema));
-
-  constexpr std::string_view kRow = "{:>4}  {:<24} {:<20} {:>7} {:>9}  {}\n";
-  text += '\n' + fmt::format(kRow, "", "column", "kind", "missing", "distinct", "samples");
-  Json columns = Json::array();
-  for (const ColumnSummary& summary : SummariseColumns(detection)) {
-    const Column& column = schema.columns[columns.size()];
-    columns.push_back({{"name", column.name},
-                       {"kind", NameOf(column.kind)},
-                       {"missing", summary.missing},
-                       {"distinct", summary.distinct},
-                       {"samples", summary.samples}});
-    text += fmt::format(kRow, columns.size(), Printable(column.name), NameOf(column.kind),
-                        fmt::format("{:.1f}%", 100 * summary.missing),
-                        FormatCount(summary.distinct), Printable(Join(summary.samples, ", ")));
-  }
-  const std::vector<std::string> warnings = ColumnWarnings(detection);
-  line.Print({{"format", NameOf(schema.format)},
-              {"header", schema.from_header},
-              {"records", records},
-              {"target", schema.target.ToJson()},
-              {"columns", std::move(columns)},
-              {"warnings", warnings}},
-             text);
-  for (const std::string& warning : warnings) log::Warning("{}", warning);
-}
-
 }  // namespace
 
 void InspectCommand(CommandLine& line) {
@@ -132,11 +88,10 @@ void InspectCommand(CommandLine& line) {
   Append(flags, "For a data file", reading.List());
   Append(flags, "For a data file", columns.List());
   const std::string path = line.Parse(flags, "PATH");
-  const ModelDirectory directory(LocalFileSystem(), path);
+  const ModelDirectory directory(SystemFiles(), path);
   // Weights without a manifest are a broken model, not a folder of data.
-  std::error_code ignored;
   const bool is_model =
-      std::filesystem::is_directory(directory.path(), ignored) &&
+      IsFolder(directory.path()) &&
       (directory.HasModel() || directory.NewGeneration() > 1 ||
        std::ranges::all_of(directory.files().List(directory.path()), FolderLease::IsLeaseFile));
   is_model ? InspectModel(line, directory) : InspectData(line, path, reading, columns);

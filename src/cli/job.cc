@@ -32,7 +32,7 @@ std::string FingerprintOf(const std::vector<std::vector<std::string>>& inputs) {
     const std::vector<InputFile> files = FindInputFiles(patterns);
     if (!CanReread(files))
       throw InputError("every worker reads the input, so in a cluster it cannot be a pipe");
-    all = Mix(all + Fingerprint(files));
+    all = Mix(all + FingerprintOfEnds(files));
   }
   return ToHex(all);
 }
@@ -40,6 +40,7 @@ std::string FingerprintOf(const std::vector<std::vector<std::string>>& inputs) {
 // The same for every way to write one path, whether or not the file exists yet.
 std::string ResolvedPath(const std::string& path) {
   namespace fs = std::filesystem;
+  if (IsUrl(path)) return JoinPath(path, "");
   std::error_code error;
   const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
   if (error) return path;
@@ -154,7 +155,7 @@ void Job::RunAlone(Work work) const {
   WarnIfSlow(pool.size());
   TaskStats stats;
   const MetricsFile metrics(TaskName(), stats);
-  SoloTeam team(LocalFileSystem(), pool, memory_.Policy());
+  SoloTeam team(SystemFiles(), pool, memory_.Policy());
   team.on_push = [&](const Push& push) {
     stats.step = push.step;
     stats.examples += push.tally.examples;
@@ -239,7 +240,7 @@ void Job::RunTask(const Placement& placement, const std::string& folder, Terms t
   const ServerPlace place{ListenAddress(placement, cluster_.task), announce};
   if (placement.name.role == Role::kGraphServer)
     return RunGraphServer(*task.node, config, place, load_graph_, task.stats);
-  RunServer(*task.node, config, place, LocalFileSystem(), pool, task.stats);
+  RunServer(*task.node, config, place, SystemFiles(), pool, task.stats);
 }
 
 const Graph& Job::graph() {

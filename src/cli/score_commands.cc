@@ -34,7 +34,7 @@ void WithScorer(CommandLine& line, OptionList flags,
   Append(all, "Files", std::move(flags));
   Append(all, "Files", reading.List());
   Append(all, "", job.List());
-  const ModelDirectory directory(LocalFileSystem(), line.Parse(all, "DIR"));
+  const ModelDirectory directory(SystemFiles(), line.Parse(all, "DIR"));
   if (data.empty()) throw InputError("--data is required: the files to score");
   ReadManifestOfKind(directory, false);
 

@@ -48,7 +48,7 @@ void ServeCommand(CommandLine& line) {
           {"tls-cert", &tls_certificate, "FILE", "Serve HTTPS with this PEM certificate or chain"},
           {"tls-key", &tls_key, "FILE", "The certificate's private key, as PEM"}});
   Append(flags, "Machine", machine.List());
-  const ModelDirectory directory(LocalFileSystem(), line.Parse(flags, "DIR"));
+  const ModelDirectory directory(SystemFiles(), line.Parse(flags, "DIR"));
   PinIsa(machine.isa);
   HttpServer::Options options{
       .address = Address::Parse(listen.empty() ? ":8080" : listen, "--listen"),

@@ -32,7 +32,7 @@ void ServerCommand(CommandLine& line) {
   const auto announce = [](const std::string& address) { log::Info("listening on {}", address); };
   RunStandingServer(*task.node, task.config,
                     {options.listen.empty() ? "127.0.0.1:0" : options.listen, announce}, folder,
-                    LocalFileSystem(), pool, task.stats, [] { return InterruptRequested(); });
+                    SystemFiles(), pool, task.stats, [] { return InterruptRequested(); });
   line.Print({{"rows", task.stats.rows.load()}, {"step", task.stats.step.load()}}, "");
 }
 

@@ -13,6 +13,7 @@
 #include "data/input_files.h"
 #include "jobs/job_file.h"
 #include "jobs/plain_files.h"
+#include "base/file_system.h"
 
 namespace rowmill {
 namespace {
@@ -146,7 +147,8 @@ void Submission::Run(const OptionList& flags) {
     return line_.Print({{"text", text}}, text);
   }
   if (!in_image && !options_.dry_run) CheckInputs(flags);
-  if (in_image && options_.volumes.empty())
+  const bool saves_to_store = IsUrl(ToJson(flags).value("out", ""));
+  if (in_image && options_.volumes.empty() && !saves_to_store)
     log::Warning("every pod must see the data and --out, but no --volume is given");
   options_.grace = options_.grace.value_or(kDefaultGrace);
   options_.ApplyTo(job);

@@ -21,7 +21,7 @@ void TrainCommand(CommandLine& line) {
   const std::vector<std::vector<std::string>> inputs = {options.data, options.valid, options.test};
   job.Run(options.out, inputs, options.Shared(), [&](Team& team, ThreadPool& pool, uint64_t id) {
     options.job = id;
-    const TrainResult result = Train(options, team, LocalFileSystem(), pool, device);
+    const TrainResult result = Train(options, team, SystemFiles(), pool, device);
     if (!team.is_chief()) return;
     WarnOfSkipped(result.state.skipped);
     line.Print(ToJson(result), Summary(result, options.out));

@@ -16,7 +16,7 @@ AddressBook::AddressBook(const Placement& placement, std::string folder)
       entries_(placement.servers + placement.graph_servers) {}
 
 AddressBook::~AddressBook() {
-  if (!announced_path_.empty()) LocalFileSystem().Remove(announced_path_);
+  if (!announced_path_.empty()) SystemFiles().Remove(announced_path_);
 }
 
 std::string AddressBook::PathOf(uint32_t server) const {
@@ -31,7 +31,7 @@ std::string AddressBook::Find(uint32_t server) {
   if (entry.address.empty() || Now() > entry.read_at + kFreshSeconds) {
     entry.read_at = Now();
     try {
-      if (const auto file = LocalFileSystem().Open(PathOf(server)))
+      if (const auto file = SystemFiles().Open(PathOf(server)))
         entry.address = Address::Parse(ReadAll(*file), "").ToString();
     } catch (const Error&) {
       // It is being replaced. The last address serves until the next look.
@@ -42,8 +42,8 @@ std::string AddressBook::Find(uint32_t server) {
 
 void AddressBook::Announce(uint32_t server, const std::string& address) {
   if (is_fixed()) return;
-  LocalFileSystem().MakeFolders(folder_);
-  LocalFileSystem().WriteAtomically(PathOf(server), address);
+  SystemFiles().MakeFolders(folder_);
+  SystemFiles().WriteAtomically(PathOf(server), address);
   announced_path_ = PathOf(server);
 }
 

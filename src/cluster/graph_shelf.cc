@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include <filesystem>
 #include <utility>
 
 #include "base/text.h"
@@ -10,6 +9,7 @@
 #include "cluster/remote_graph.h"
 #include "cluster/table_service.h"
 #include "data/input_files.h"
+#include "base/file_system.h"
 
 namespace rowmill {
 namespace {
@@ -34,7 +34,7 @@ std::unique_ptr<Graph> OpenOnServers(Client& client, const std::string& name, Gr
   if (input != nullptr) {
     // A server may have been started in another folder.
     for (auto* paths : {&input->edges, &input->nodes, &input->label_file, &input->split}) {
-      for (std::string& path : *paths) path = std::filesystem::absolute(path);
+      for (std::string& path : *paths) path = AbsolutePath(path);
     }
     options = Dump(ToJson(AllOptions(*input)));
   }
@@ -109,7 +109,7 @@ void GraphShelf::Load(const std::string& name, const std::string& options, Bucke
   for (const std::vector<std::string>& patterns : input.Patterns()) {
     const std::vector<InputFile> files = FindInputFiles(patterns);
     if (!CanReread(files)) throw InputError("a server cannot read a graph from a pipe");
-    recipe["fingerprints"].push_back(ToHex(Fingerprint(files)));
+    recipe["fingerprints"].push_back(ToHex(FingerprintOfEnds(files)));
   }
   if (found != entries_.end() && found->second.graph != nullptr &&
       found->second.recipe == Dump(recipe)) {

@@ -10,7 +10,7 @@ JobHost::JobHost(std::unique_ptr<Node> node, const std::string& listen, int thre
                  const MemoryPolicy& memory)
     : node_(std::move(node)),
       pool_(threads),
-      tables_(LocalFileSystem(), &pool_, memory),
+      tables_(SystemFiles(), &pool_, memory),
       server_(*node_, tables_, stats_) {
   server_.on_job_end = [this](const Outcome& outcome) { outcome_ = outcome_.value_or(outcome); };
   address_ = node_->Listen(listen, [this](Message request, const Node::Respond& respond) {

@@ -68,8 +68,8 @@ std::string JobKey::NewSecret() {
 JobKey JobKey::FromFile(const std::string& path) { return {ReadSecretFile(path, "job key"), path}; }
 
 JobKey JobKey::FromFileOrNew(const std::string& path) {
-  if (LocalFileSystem().Open(path) == nullptr) {
-    LocalFileSystem().MakeFolders(std::filesystem::absolute(path).parent_path());
+  if (SystemFiles().Open(path) == nullptr) {
+    SystemFiles().MakeFolders(std::filesystem::absolute(path).parent_path());
     // A link appears whole, and fails if the name is taken, on network file systems too.
     std::string partial = path + ".XXXXXX";
     const Descriptor file(mkostemp(partial.data(), O_CLOEXEC));

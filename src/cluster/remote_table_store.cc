@@ -1,10 +1,10 @@
 #include "cluster/remote_table_store.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <numeric>
 #include <utility>
+#include "base/file_system.h"
 
 namespace rowmill {
 namespace {
@@ -194,7 +194,7 @@ std::vector<ShardInfo> RemoteTableStore::Save(std::span<const Naming> tables, Sa
 // A server may have been started in another folder, so the path is made absolute.
 void RemoteTableStore::Load(std::span<const Naming> tables, const TableIndex& from) {
   SavedTables saved = from.saved;
-  saved.folder = std::filesystem::absolute(saved.folder);
+  saved.folder = AbsolutePath(saved.folder);
   Call(TableOp::kLoad, [&](uint32_t, Writer& out) {
     PutNamings(tables, out);
     Encode(saved, out);

@@ -1,7 +1,6 @@
 #include "cluster/remote_team.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <utility>
 
 #include "base/hash.h"
@@ -15,9 +14,6 @@ T DecodePart(std::string bytes) {
   Reader reader(Unflatten(std::move(bytes)));
   return Decode<T>(reader);
 }
-
-// A server may have been started in another folder.
-std::string Absolute(const std::string& folder) { return std::filesystem::absolute(folder); }
 
 }  // namespace
 
@@ -49,7 +45,8 @@ void RemoteTeam::Open(const std::vector<TableSpec>& specs, const std::optional<S
         "and the same --resume and --init-from",
         worker);
   }
-  if (from) request.from->folder = Absolute(from->folder);
+  // A server may have been started in another folder.
+  if (from) request.from->folder = AbsolutePath(from->folder);
   // In async mode every worker's push is a step of its own. Adam's steps do not shrink with the
   // gradient, so the dense weights, which are in all of them, would move that many times as far.
   for (TableSpec& spec : request.specs) {

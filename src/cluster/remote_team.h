@@ -30,6 +30,7 @@ class RemoteTeam final : public Team {
 
   uint32_t rank() const override { return config_.name.index; }
   uint32_t size() const override { return config_.workers; }
+  bool joins_late() const override { return joins_late_; }
   bool is_async() const override { return config_.staleness.has_value(); }
 
   std::vector<std::string> AllGather(std::string mine) override { return Gather(mine, false); }

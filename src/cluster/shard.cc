@@ -108,7 +108,7 @@ void Shard::Open(const OpenRequest& request) {
                     std::vector<MatrixBuffer>(tables_.size()));
   workers_with_lanes_ = std::min(request.workers, request.lanes);
   staleness_ = request.staleness;
-  stop_at_ = checkpoint_at_ = more_after_ = 0;
+  stop_at_ = checkpoint_at_ = 0;
 }
 
 std::optional<ShardInfo> Shard::Save(const SaveRequest& request) {
@@ -245,13 +245,12 @@ void Shard::StepAlone(uint32_t rank, std::vector<Answer>& answers) {
     if (push.tally.examples != 0) Apply({&workers_[rank], 1}, push.step);
     step_ = std::max(step_, push.step);
     pace_.Reach(rank, push.step);
-    if (push.tally.more != 0) more_after_ = std::max(more_after_, push.step);
   }
   // No worker is past the next step, so all can meet there.
   if (push.tally.stop != 0 && push.step > stop_at_) stop_at_ = step_ + 1;
   if (push.tally.checkpoint != 0 && push.step > checkpoint_at_) checkpoint_at_ = step_ + 1;
 
-  // One that has run out of examples learns whether the pass goes on only from the slowest.
+  // At the end of a pass, each waits for the slowest.
   const uint64_t lead = push.tally.more != 0 ? staleness_.value() : 0;
   pace_.Hold(rank, push.step - std::min(lead, push.step));
   while (const std::optional<uint32_t> due = pace_.Release()) {
@@ -259,7 +258,6 @@ void Shard::StepAlone(uint32_t rank, std::vector<Answer>& answers) {
     Tally tally = waiting.tally;
     tally.stop = waiting.step == stop_at_ ? 1 : 0;
     tally.checkpoint = waiting.step == checkpoint_at_ ? 1 : 0;
-    tally.more = more_after_ >= waiting.step ? 1 : 0;
     answers.push_back(AnswerWaiting(*due, tally));
   }
 }

@@ -100,7 +100,6 @@ class Shard {
   // In async mode, the steps at which all workers will stop or checkpoint.
   uint64_t stop_at_ = 0;
   uint64_t checkpoint_at_ = 0;
-  uint64_t more_after_ = 0;  // The latest step after which any worker had examples left.
   uint64_t changes_ = 0;
 };
 

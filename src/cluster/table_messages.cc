@@ -1,13 +1,13 @@
 #include "cluster/table_messages.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "cluster/protocol.h"
 #include "kernels/rows.h"
+#include "base/file_system.h"
 
 namespace rowmill {
 
@@ -66,7 +66,7 @@ std::vector<ShardInfo> SaveOnServers(
     uint32_t servers, SaveRequest request, uint64_t generation,
     FunctionRef<std::vector<Reader>(const std::vector<Message>&)> call) {
   // A server may have been started in another folder.
-  request.folder = std::filesystem::absolute(request.folder);
+  request.folder = AbsolutePath(request.folder);
   for (;; request.after.clear()) {
     std::vector<Message> bodies;
     for (uint32_t server = 0; server < servers; ++server) {

@@ -18,6 +18,12 @@ std::optional<JobKey> FindKey(const TaskOptions& options, const std::string& fol
   if (options.insecure) return std::nullopt;
   if (!options.key_file.empty()) return JobKey::FromFile(options.key_file);
   const std::string secret = ProcessVariable("ROWMILL_KEY");
+  if (secret.empty() && IsUrl(folder)) {
+    throw InputError(
+        "{}: a job's key is never put in a bucket, so give every task the same one in --key-file or "
+        "ROWMILL_KEY. Make one with: openssl rand -hex 32",
+        folder);
+  }
   return secret.empty() ? JobKey::FromFileOrNew(JoinPath(folder, "job.key"))
                         : JobKey(secret, "ROWMILL_KEY");
 }

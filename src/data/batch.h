@@ -27,6 +27,8 @@ struct FieldIds {
   }
 };
 
+inline constexpr int64_t kNoTime = INT64_MIN;
+
 // This process's lanes of one step, ready for the model.
 struct Batch {
   size_t examples = 0;
@@ -34,6 +36,8 @@ struct Batch {
   std::vector<uint32_t> lane_starts;
   MatrixBuffer labels;    // A row for each example; no columns if labels were not asked for.
   Buffer<float> weights;  // How much each example counts. Empty if all count 1.
+  // With labels, if the schema has a time: seconds since 1970, or kNoTime.
+  Buffer<int64_t> times;
   MatrixBuffer numbers;
   std::vector<FieldIds> fields;
   std::vector<KeyList> tables;  // Fields may share one.
@@ -46,8 +50,6 @@ struct Batch {
 
   // The share of the pass done after this step, or a negative number if that is unknown.
   double progress = -1;
-  // This process has no more examples in this pass, though others may.
-  bool dry = false;
   // How far the input had to be read for this step.
   InputMark mark;
 
@@ -56,8 +58,7 @@ struct Batch {
   TextArena arena;
 };
 
-// One pass over some examples. Either every process of a job gets the same number of batches, or
-// each gets dry ones without end after its last.
+// One pass over some examples. Every process of a job gets the same number of batches.
 class Source {
  public:
   virtual ~Source() = default;

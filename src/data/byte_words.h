@@ -28,6 +28,11 @@ constexpr size_t FirstMarked(uint64_t marks) {
   return static_cast<size_t>(std::countr_zero(marks)) / 8;
 }
 
+// Of a cell that a word holds: a text that is filled up with zeros, or a short typed cell.
+constexpr size_t SizeOfWord(uint64_t word) {
+  return (word & 0xff) == 0 && word != 0 ? 8 : FirstMarked(BytesEqual(word, '\0'));
+}
+
 // The first `wanted` in [at, end), or `end`. For short texts this beats a call. Eight bytes past
 // `end` must be readable.
 inline const char* FindByte(const char* at, const char* end, char wanted) {

@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "data/file_layout.h"
 #include "data/values.h"
+#include "data/columnar/packed_row.h"
+#include "data/typed_cell.h"
 
 namespace rowmill {
 
@@ -27,7 +29,7 @@ std::string CarriedColumns::KeyedValue(const std::string& name) const {
   std::string value;
   for (size_t i = 0; i < keyed_.size(); ++i) {
     if (FoldName(keyed_[i].name) != wanted) continue;
-    for (const Item& item : keyed_.ItemsOf(i)) (value += value.empty() ? "" : " ") += item.text();
+    for (const Item& item : keyed_.ItemsOf(i)) (value += value.empty() ? "" : " ") += TextOfCell(item.text());
   }
   return value;
 }
@@ -36,10 +38,15 @@ std::string CarriedColumns::Of(const Record& record) {
   if (record.file != file_) FindPlaces(*record.file);
   std::vector<std::string> values(names_.size());
   if (file_->format == Format::kDelimited) {
-    const std::vector<std::string> cells = SplitCells(record.text, file_->dialect.separator);
+    const std::vector<std::string> cells = SplitCells(record.text, file_->dialect);
     for (size_t i = 0; i < values.size(); ++i) {
       if (places_[i] < cells.size()) values[i] = EscapeTsv(cells[places_[i]]);
     }
+    return Join(values, "\t");
+  }
+  if (file_->is_table()) {
+    for (size_t i = 0; i < values.size(); ++i)
+      values[i] = EscapeTsv(TextOfCell(PackedCell(record.text.data(), places_[i])));
     return Join(values, "\t");
   }
   try {

@@ -4,10 +4,11 @@
 #include <cstring>
 
 #include "base/math.h"
-#include "data/delimited.h"
+#include "data/text/delimited.h"
 #include "data/file_layout.h"
 #include "data/row_builder.h"
 #include "kernels/scan.h"
+#include "data/typed_cell.h"
 
 namespace rowmill {
 namespace {
@@ -17,18 +18,24 @@ void WalkCells(const Record& record, std::span<std::string_view> cells, TextAren
   const FileLayout& file = *record.file;
   size_t found = 0;
   std::string_view cell;
-  for (CellCursor cursor(CleanText(record, arena), file.dialect.separator); cursor.Next(cell);
-       ++found) {
+  RequireText(record);
+  for (CellCursor cursor(record.text, file.dialect); cursor.Next(cell); ++found) {
     if (found < cells.size()) cells[found] = cursor.rewrote() ? arena.Copy(cell) : cell;
   }
   if (file.ends_with_separator && found == cells.size() + 1 && cell.empty()) --found;
   if (found != cells.size()) {
-    throw BadRecord(record, fmt::format("found {} column{}, expected {}", found,
-                                        found == 1 ? "" : "s", cells.size()));
+    RefuseCellCount(record, found, cells.size());
   }
 }
 
 }  // namespace
+
+void RefuseCellCount(const Record& record, size_t found, size_t expected) {
+  const bool has_escape = record.text.find("\\\"") != std::string_view::npos;
+  throw BadRecord(record, fmt::format("found {} column{}, expected {}{}", found,
+                                      found == 1 ? "" : "s", expected,
+                                      has_escape ? ". If \\\" is a quote, give --quote backslash" : ""));
+}
 
 void Cells::Split(std::span<const Record> records, const ColumnMap& columns, TextArena& arena) {
   Split(records, columns, arena, [](size_t /*first*/, size_t /*count*/) {});
@@ -41,6 +48,7 @@ void Cells::Split(std::span<const Record> records, const ColumnMap& columns, Tex
   columns_ = columns.size();
   texts_.resize(records.size());
   starts_.resize(records.size() * (columns_ + 1) + kernels::kScanPadding + 8);
+  places_.clear();
   values_.resize(columns_);
   lists_.resize(std::max(lists_.size(), columns_));
   for (const size_t column : columns.lists()) {
@@ -59,8 +67,10 @@ void Cells::Split(std::span<const Record> records, const ColumnMap& columns, Tex
     }
     const Record& record = records[row];
     uint32_t* starts = &starts_[row * (columns_ + 1)];
-    if (record.file->format == Format::kDelimited) {
-      texts_[row] = SplitDelimited(record, columns, starts, arena);
+    if (record.file->is_table()) {
+      texts_[row] = record.file->format == Format::kDelimited
+                        ? SplitDelimited(record, columns, starts, arena)
+                        : SplitPacked(record, row, columns, starts, arena);
       for (const size_t column : columns.lists())
         lists_[column].AddText(record, (*this)(row, column), columns.shape(column).separator);
     } else {
@@ -77,21 +87,39 @@ void Cells::Split(std::span<const Record> records, const ColumnMap& columns, Tex
 inline const char* Cells::SplitDelimited(const Record& record, const ColumnMap& columns,
                                          uint32_t* starts, TextArena& arena) {
   const FileLayout& file = *record.file;
-  const char separator = file.dialect.separator;
+  const char separator = file.dialect.separator[0];
+  const bool may_unwrap = file.dialect.quoting <= Dialect::kDouble && file.dialect.has_short_separator();
   if (file.is_plain) {
     const kernels::CellScan scan = kernels::FindCells(record.text, separator, columns_, starts);
     if (scan.cells == columns_ && scan.plain) return record.text.data();
-    if (scan.cells != columns_ || !UnwrapCells(record.text, separator, starts, values_))
+    if (scan.cells != columns_ || !may_unwrap || !UnwrapCells(record.text, separator, starts, values_))
       WalkCells(record, values_, arena);
   } else {
     const size_t count = file.columns.names.size();
     own_values_.resize(count);
     own_starts_.resize(count + 1 + kernels::kScanPadding);
-    if (kernels::FindCells(record.text, separator, count, own_starts_.data()).cells != count ||
+    if (!may_unwrap || kernels::FindCells(record.text, separator, count, own_starts_.data()).cells != count ||
         !UnwrapCells(record.text, separator, own_starts_.data(), own_values_)) {
       WalkCells(record, own_values_, arena);
     }
     Rearrange(file, columns, arena);
+  }
+  return Pack(columns.all(), starts, arena);
+}
+
+const char* Cells::SplitPacked(const Record& record, size_t row, const ColumnMap& columns,
+                               uint32_t* starts, TextArena& arena) {
+  const std::vector<size_t>& places = record.file->places;
+  if (form_ == kTyped) {
+    places_.resize(texts_.size());
+    places_[row] = places.data();
+    return record.text.data();
+  }
+  for (size_t column = 0; column < columns_; ++column) {
+    std::string_view& value = values_[column];
+    value = places[column] == FileLayout::kAbsent ? RowBuilder::kUnset
+                                                  : PackedCell(record.text.data(), places[column]);
+    if (IsTyped(value)) value = arena.Copy(TextOfCell(value));
   }
   return Pack(columns.all(), starts, arena);
 }
@@ -113,8 +141,20 @@ void Cells::SplitKeyed(const Record& record, const ColumnMap& columns, TextArena
   RowBuilder row(record, columns, values_, lists_);
   if (IsSparseText(record.file->format)) return ParseSparseText(record, arena, row);
   keyed_.Parse(record, arena);
+  if (form_ == kAsText) keyed_.WriteOutTypedCells(arena);
+  const bool may_hold_maps = record.file->format == Format::kJsonLines && !columns.lists().empty();
   for (size_t i = 0; i < keyed_.size(); ++i) {
-    row.Open(keyed_[i].name, keyed_[i].is_array);
+    const std::string_view name = keyed_[i].name;
+    // Where a model has a list of ids with values, JSON may give it as {"likes": {"jazz": 0.5}}.
+    const size_t dot = may_hold_maps ? name.find('.') : name.npos;
+    const ColumnMap::Slot* outer = dot == name.npos ? nullptr : columns.Find(name.substr(0, dot));
+    if (outer != nullptr && outer->shape.is_list && columns.Find(name) == nullptr) {
+      row.Open(name.substr(0, dot), true);
+      for (const Item& item : keyed_.ItemsOf(i))
+        row.Add(Item::Joined(name.substr(dot + 1), item.text(), arena));
+      continue;
+    }
+    row.Open(name, keyed_[i].is_array);
     for (const Item& item : keyed_.ItemsOf(i)) row.Add(item);
   }
 }

@@ -13,14 +13,21 @@
 #include "data/keyed_record.h"
 #include "data/record.h"
 #include "data/text_arena.h"
+#include "data/columnar/packed_row.h"
 
 namespace rowmill {
 
-// Some records of any formats as one table of text, clean and in the expected column order. A
-// column that a record lacks is empty. Eight bytes from the start of any cell are readable.
+// Some records of any formats as a batch of columns, in the expected order. A cell is clean text or
+// a typed value, and is empty if its record lacks the column. Eight bytes from the start of any
+// cell are readable.
 class Cells {
  public:
   static constexpr size_t kVisitedRows = 16;
+
+  // With kAsText, typed values are written out. What is decided from such cells is then the same
+  // for every format.
+  enum Form { kTyped, kAsText };
+  explicit Cells(Form form = kTyped) : form_(form) {}
 
   // Throws a BadRecord for one that is malformed. The records and `arena` must outlive any use of
   // the cells.
@@ -34,8 +41,15 @@ class Cells {
     const char* const* texts;
     const uint32_t* starts;
     size_t stride;
+    // For each row that is packed, its file's places. Null if none is.
+    const size_t* const* places;
+    size_t column;
 
     std::string_view operator()(size_t row) const {
+      if (places != nullptr && places[row] != nullptr) {
+        const size_t place = places[row][column];
+        return place == SIZE_MAX ? std::string_view(texts[row], 0) : PackedCell(texts[row], place);
+      }
       const uint32_t* start = starts + row * stride;
       return {texts[row] + start[0], start[1] - start[0] - 1};
     }
@@ -43,7 +57,11 @@ class Cells {
 
   size_t rows() const { return texts_.size(); }
   ColumnView View(size_t column) const {
-    return {texts_.data(), starts_.data() + column, columns_ + 1};
+    return {.texts = texts_.data(),
+            .starts = starts_.data() + column,
+            .stride = columns_ + 1,
+            .places = places_.empty() ? nullptr : places_.data(),
+            .column = column};
   }
   std::string_view operator()(size_t row, size_t column) const { return View(column)(row); }
   const ItemLists& lists(size_t column) const { return lists_[column]; }
@@ -52,15 +70,20 @@ class Cells {
   // Returns the text that `starts` then refer to.
   const char* SplitDelimited(const Record& record, const ColumnMap& columns, uint32_t* starts,
                              TextArena& arena);
+  // A packed row is left as it is, unless its cells are wanted as text.
+  const char* SplitPacked(const Record& record, size_t row, const ColumnMap& columns,
+                          uint32_t* starts, TextArena& arena);
   // These two leave a record's single values in values_. The first takes them from own_values_.
   void Rearrange(const FileLayout& file, const ColumnMap& columns, TextArena& arena);
   void SplitKeyed(const Record& record, const ColumnMap& columns, TextArena& arena);
   // Copies these columns of values_ into one text, and sets their `starts` to match it.
   const char* Pack(std::span<const size_t> columns, uint32_t* starts, TextArena& arena) const;
 
+  Form form_;
   size_t columns_ = 0;
   Buffer<const char*> texts_;
   Buffer<uint32_t> starts_;
+  std::vector<const size_t*> places_;
   std::vector<ItemLists> lists_;
 
   std::vector<std::string_view> values_;
@@ -68,6 +91,8 @@ class Cells {
   Buffer<uint32_t> own_starts_;
   KeyedRecord keyed_;
 };
+
+[[noreturn]] void RefuseCellCount(const Record& record, size_t found, size_t expected);
 
 // Leaves the cells of the well-formed records in `cells`, and drops the others. Throws if all are
 // malformed.

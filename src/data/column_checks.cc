@@ -9,14 +9,17 @@
 #include "data/cells.h"
 #include "data/encoder.h"
 #include "data/values.h"
+#include "table/deduplicator.h"
 
 namespace rowmill {
 namespace {
 
+constexpr double kLeakError = 0.03;
+
 // Compares each example's label with that of a similar example.
 class LabelJudge {
  public:
-  LabelJudge(const Batch& batch, Task task) : labels_(batch.labels.view()), task_(task) {
+  LabelJudge(ConstMatrix labels, Task task) : labels_(labels), task_(task) {
     for (size_t row = 1; row < labels_.rows; ++row) by_chance_ += Distance(row - 1, row);
   }
 
@@ -142,18 +145,40 @@ std::vector<Record> Subsample(const std::vector<Record>& records, size_t most) {
   return some;
 }
 
+// A subsample would miss the twins of values that occur a few times each.
+bool IsUniqueInSample(const Detection& detection, size_t column) {
+  if (detection.schema.columns[column].is_list()) return false;
+  Cells cells(Cells::kAsText);
+  TextArena arena;
+  cells.Split(detection.sample.records, ColumnMap(detection.schema.Names()), arena);
+  std::unordered_set<Key> seen;
+  for (size_t row = 0; row < cells.rows(); ++row) seen.insert(IdOf(cells(row, column)).key);
+  return seen.size() * 1000 >= cells.rows() * 999;
+}
+
 }  // namespace
+
+bool GivesClassAway(std::span<const Key> values, std::span<const float> numbers,
+                    std::span<const float> classes) {
+  const LabelJudge judge({classes.data(), classes.size(), 1}, Task::kMulticlass);
+  Buffer<uint32_t> positions(values.size());
+  Buffer<Key> distinct;
+  Deduplicator().Run(values, positions.data(), distinct);
+  return judge.ErrorByValue(positions, distinct.size()) <= kLeakError ||
+         (!numbers.empty() && judge.ErrorByOrder({numbers.data(), numbers.size(), 1}) <= kLeakError);
+}
 
 std::vector<ColumnSummary> SummariseColumns(const Detection& detection) {
   constexpr size_t kSamples = 3;
   const ColumnMap columns(detection.schema.Names());
-  Cells cells;
+  Cells cells(Cells::kAsText);
   TextArena arena;
-  cells.Split(detection.leading.records, columns, arena);
+  cells.Split(detection.sample.records, columns, arena);
 
   std::vector<ColumnSummary> summaries(columns.size());
   for (size_t column = 0; column < columns.size(); ++column) {
     ColumnSummary& summary = summaries[column];
+    const CellRules& rules = detection.schema.columns[column].rules;
     std::unordered_set<Key> seen;
     const auto see = [&](std::string_view text) {
       if (seen.insert(IdOf(text).key).second && summary.samples.size() < kSamples)
@@ -161,7 +186,7 @@ std::vector<ColumnSummary> SummariseColumns(const Detection& detection) {
     };
     for (size_t row = 0; row < cells.rows(); ++row) {
       const bool is_list = columns.shape(column).is_list;
-      if (is_list ? cells.lists(column)[row].empty() : IsMissing(cells(row, column))) {
+      if (is_list ? cells.lists(column)[row].empty() : rules.missing.Has(cells(row, column))) {
         summary.missing += 1;
       } else if (is_list) {
         for (const Item& item : cells.lists(column)[row]) see(item.text());
@@ -178,16 +203,16 @@ std::vector<ColumnSummary> SummariseColumns(const Detection& detection) {
 std::vector<std::string> ColumnWarnings(const Detection& detection) {
   constexpr size_t kCheckedRecords = 8192;
   constexpr size_t kFewestUnique = 50;
-  constexpr double kLeakError = 0.03;
   // Each column is judged alone, by its values as they were written.
   Schema schema = detection.schema;
   schema.keep_names = true;
-  std::erase_if(schema.columns, [](const Column& c) { return c.kind == ColumnKind::kCross; });
+  schema.time.reset();
+  std::erase_if(schema.columns, [](const Column& c) { return c.is_derived(); });
   for (Column& column : schema.columns) column.shares.reset();
   Batch batch;
   Encoder(schema, true)
-      .EncodeSkippingBad(Subsample(detection.leading.records, kCheckedRecords), batch);
-  const LabelJudge judge(batch, schema.target.task);
+      .EncodeSkippingBad(Subsample(detection.originals, kCheckedRecords), batch);
+  const LabelJudge judge(batch.labels.view(), schema.target.task);
   const std::vector<size_t> numbers = schema.NumberColumns();
 
   std::vector<std::string> warnings;
@@ -202,13 +227,11 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
     double error = judge.ErrorByValue(ids.positions, values.keys.size());
     // Sorting is slow, and ranges show first whether it could find anything.
     if (column.kind == ColumnKind::kBoth || (column.has_number() && error < 0.5)) {
-      const auto place = static_cast<size_t>(std::ranges::find(numbers, index) - numbers.begin());
+      const auto place = static_cast<size_t>(std::ranges::lower_bound(numbers, index) - numbers.begin());
       error = std::min(error, judge.ErrorByOrder(batch.numbers.view().Cols(place, 1)));
     }
     if (error <= kLeakError) {
-      warn(
-          "gives the label away, so it may be a leak. Unless it is known before the label is, "
-          "leave it out with --ignore");
+      warn(std::string(kLeakWarning));
     } else if (const auto spoiler = column.has_ids() ? Spoiler(values) : std::nullopt) {
       warn(fmt::format("looks like numbers, but is read as ids, since '{}' is not a plain number",
                        Printable(*spoiler)));
@@ -216,10 +239,11 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
       warn(fmt::format("has both '{}' and '{}', which count as different ids",
                        Printable(twins->first), Printable(twins->second)));
     } else if (column.has_ids() && batch.examples >= kFewestUnique &&
-               values.keys.size() * 1000 >= batch.examples * 999) {
-      warn(
-          "is unique to each row, so it can be memorised but not learnt from. Leave it out with "
-          "--ignore");
+               values.keys.size() * 1000 >= batch.examples * 999 && IsUniqueInSample(detection, index)) {
+      warn(fmt::format(
+          "is unique to each row{}, so it can be memorised but not learnt from. Leave it out with "
+          "--ignore",
+          detection.records ? "" : " of a sample of " + FormatCount(detection.sample.records.size())));
     }
   }
   return warnings;

@@ -9,7 +9,7 @@
 #include "kernels/matrix.h"
 #include "table/table.h"
 
-// What a person should know about the leading records before training on them.
+// What a person should know about an input before training on them.
 namespace rowmill {
 
 struct ColumnSummary {
@@ -24,6 +24,15 @@ std::vector<ColumnSummary> SummariseColumns(const Detection& detection);
 // Of columns that are unique to each row, give the label away, look like misread numbers, or spell
 // one word in two ways.
 std::vector<std::string> ColumnWarnings(const Detection& detection);
+
+inline constexpr std::string_view kLeakWarning =
+    "gives the label away, so it may be a leak. Unless it is known before the label is, leave it "
+    "out with --ignore";
+
+// The same check for one column of other examples, which are in random order. `numbers` is empty
+// unless its `values` are numbers.
+bool GivesClassAway(std::span<const Key> values, std::span<const float> numbers,
+                    std::span<const float> classes);
 
 // Of one table of a batch that is being scored, whose keys have these `rows`: an id that the model
 // has not learnt, perhaps only because of how it is spelled.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/keyed_record.h"
+#include <iterator>
 
 namespace rowmill {
 namespace {
@@ -74,13 +75,18 @@ void ChooseByFormat(const ColumnNames& columns, std::vector<std::optional<Column
     std::optional<ColumnKind>& chosen = kinds[static_cast<size_t>(found - columns.names.begin())];
     chosen = chosen.value_or(kind);
   };
-  if (columns.format == Format::kVw) {
+  if (columns.format == Format::kVw || columns.format == Format::kLibsvm) {
     const bool has_weight = std::ranges::count(kinds, ColumnKind::kWeight) != 0;
     suggest(kImportanceName, has_weight ? ColumnKind::kIgnored : ColumnKind::kWeight);
-    suggest(kTagName, ColumnKind::kIgnored);
   }
+  if (columns.format == Format::kVw) suggest(kTagName, ColumnKind::kIgnored);
   if (columns.format == Format::kLibsvm || columns.format == Format::kLibffm)
     suggest(kQueryName, ColumnKind::kIgnored);
+  for (size_t i = 0; i < kinds.size(); ++i) {
+    const DeclaredType type = columns.shapes[i].declared;
+    if (kinds[i] || type == DeclaredType::kNone || type == DeclaredType::kNumber) continue;
+    kinds[i] = type == DeclaredType::kId ? ColumnKind::kCategorical : ColumnKind::kList;
+  }
 }
 
 void ChoosePooling(const ColumnNames& names, std::string_view choice, Schema& schema) {
@@ -158,6 +164,10 @@ std::vector<std::optional<ColumnKind>> ChosenKinds(const ColumnNames& columns,
   choose("categorical", ColumnsNamed(columns, "categorical", options.categorical), kCategorical);
   choose("list", ColumnsNamed(columns, "list", options.list), kList);
   choose("ignore", ColumnsNamed(columns, "ignore", options.ignore), kIgnored);
+  if (!options.time.empty()) {
+    std::optional<ColumnKind>& time = kinds[ColumnNamed(columns, "time", options.time)];
+    time = time.value_or(kTime);
+  }
   for (const std::string& group : options.share) {
     for (const size_t column : ColumnsJoined(columns, "share", group))
       kinds[column] = kinds[column].value_or(kCategorical);
@@ -166,8 +176,25 @@ std::vector<std::optional<ColumnKind>> ChosenKinds(const ColumnNames& columns,
   return kinds;
 }
 
+std::vector<size_t> CrossedColumns(const ColumnNames& columns, const ColumnOptions& options) {
+  std::vector<size_t> crossed;
+  for (const std::string& cross : options.cross)
+    std::ranges::copy(ColumnsJoined(columns, "cross", cross), std::back_inserter(crossed));
+  return crossed;
+}
+
+void ChooseTime(const std::string& name, Schema& schema) {
+  schema.time.reset();
+  if (name.empty()) return;
+  const size_t index = ColumnNamed(schema.Names(), "time", name);
+  if (schema.columns[index].is_list())
+    throw InputError("--time: column '{}' is a list", Printable(name));
+  schema.time = index;
+}
+
 void ApplyChoices(const ColumnOptions& options, Schema& schema) {
   const ColumnNames names = schema.Names();
+  ChooseTime(options.time, schema);
   for (const std::string& choice : options.pool) ChoosePooling(names, choice, schema);
   for (const std::string& group : options.share)
     Share(ColumnsJoined(names, "share", group), schema);

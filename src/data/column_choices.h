@@ -17,7 +17,13 @@ std::vector<std::optional<ColumnKind>> ChosenKinds(const ColumnNames& columns,
                                                    const ColumnOptions& options,
                                                    const std::string& file);
 
-// Applies --pool, --share, --cross and --group to a schema whose kinds are settled.
+// The columns that --cross names.
+std::vector<size_t> CrossedColumns(const ColumnNames& columns, const ColumnOptions& options);
+
+// Applies --time, which may be empty. Unlike the other choices, it holds for one run.
+void ChooseTime(const std::string& name, Schema& schema);
+
+// Applies --time, --pool, --share, --cross and --group to a schema whose kinds are settled.
 void ApplyChoices(const ColumnOptions& options, Schema& schema);
 
 }  // namespace rowmill

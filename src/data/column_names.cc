@@ -35,7 +35,7 @@ std::optional<size_t> ColumnNames::Find(std::string_view name) const {
   if (std::from_chars(name.data(), end, position).ptr == end) {
     return position >= 1 && position <= names.size() ? std::optional(position - 1) : std::nullopt;
   }
-  found = std::ranges::find(names, FoldName(name), FoldName);
+  found = std::ranges::find(names, LooseName(name), LooseName);
   return found != names.end() ? std::optional<size_t>(found - names.begin()) : std::nullopt;
 }
 
@@ -47,6 +47,25 @@ std::string FoldName(std::string_view name) {
   return folded;
 }
 
+DeclaredType TakeDeclaredType(std::string_view& name) {
+  using enum DeclaredType;
+  for (const auto& [ending, type] : {std::pair<std::string_view, DeclaredType>{":token", kId},
+                                     {":token_seq", kIds},
+                                     {":float", kNumber},
+                                     {":float_seq", kIds}}) {
+    if (!name.ends_with(ending)) continue;
+    name.remove_suffix(ending.size());
+    return type;
+  }
+  return kNone;
+}
+
+std::string LooseName(std::string_view name) {
+  TakeDeclaredType(name);
+  if (name.size() > 1 && name[0] == '#') name.remove_prefix(1);
+  return FoldName(name);
+}
+
 std::optional<std::string> StemOfIds(std::string_view name) {
   return Stem(name, {"id", "ids", "idx", "index", "indices"});
 }
@@ -56,6 +75,10 @@ std::optional<std::string> StemOfValues(std::string_view name) {
 }
 
 ColumnMap::ColumnMap(const ColumnNames& columns) : shapes_(columns.shapes) {
+  const auto has_listed_numbers = [&](const Slot& slot) {
+    return IsSparseText(columns.format) ||
+           (columns.format == Format::kColumnar && slot.shape.is_list && slot.shape.separator == 0);
+  };
   for (size_t column = 0; column < size(); ++column) {
     std::string_view name = columns.names[column];
     all_.push_back(column);
@@ -64,7 +87,7 @@ ColumnMap::ColumnMap(const ColumnNames& columns) : shapes_(columns.shapes) {
     if (last != nullptr && name == fmt::format("{}[{}]", last->name, last->width) &&
         last->column + last->width == column && !last->shape.is_list) {
       ++last->width;
-    } else if (last != nullptr && IsSparseText(columns.format) &&
+    } else if (last != nullptr && has_listed_numbers(*last) &&
                name.starts_with(last->name + ':')) {
       last->numbers.Add(name.substr(last->name.size() + 1), column);
       listed_numbers_.push_back(column);

@@ -14,18 +14,23 @@
 
 namespace rowmill {
 
+// What a header such as user_id:token says of its column.
+enum class DeclaredType { kNone, kId, kIds, kNumber };
+
 // How a column's values stand in a record.
 struct ColumnShape {
   bool is_list = false;
   // For a list that is written as one text. If it is 0, such texts are cut at spaces.
   char separator = 0;
   bool is_used = true;
-  // The share of the leading training records that had no value for it.
+  // The share of the sampled training records that had no value for it.
   double missing = 0;
+  // Whether a file may lack it, as some of the training files did.
+  bool is_optional = false;
+  DeclaredType declared = DeclaredType::kNone;
 };
 
-// The columns that a model knows, or that the first file of a stream has. Files are matched to
-// them.
+// The columns that a model knows, or that its first files have. Files are matched to them.
 //
 // Two forms of name take a column out of a keyed record's group: "pixels[3]" is the fourth number
 // under "pixels", and "features:age" is the value of the id "age" in the list "features".
@@ -37,6 +42,16 @@ struct ColumnNames {
   Format format = Format::kDelimited;
   std::vector<ColumnShape> shapes = std::vector<ColumnShape>(names.size());
 
+  // The rest is what a model knows of how its training files were written.
+
+  // Tells a file that lacks the label from one that lacks another column. `label_lookalikes` is the
+  // share of such cells in the column that would take the label's place.
+  std::function<bool(std::string_view)> is_label;
+  double label_lookalikes = 1;
+  // A point or a comma if numbers were written for people, as 1.234,5 is. Otherwise 0.
+  char decimal_mark = 0;
+  bool numbers_unnamed_features = true;
+
   void Add(std::string name, ColumnShape shape = {});
   // By exact name, by folded name, or by position from 1.
   std::optional<size_t> Find(std::string_view name) const;
@@ -44,6 +59,13 @@ struct ColumnNames {
 
 // In lower case and without spaces, underscores and hyphens, so that "User ID" is "user_id".
 std::string FoldName(std::string_view name);
+
+// Takes the type off a name such as user_id:token, and returns it.
+DeclaredType TakeDeclaredType(std::string_view& name);
+
+// The form in which a file's names meet a model's: folded, and without a declared type or the '#'
+// of a header that is a comment.
+std::string LooseName(std::string_view name);
 
 // "feat" for feat_ids or feat_idx, and for feat_values or feat_weights. Nothing for other names.
 std::optional<std::string> StemOfIds(std::string_view name);

@@ -22,6 +22,21 @@ OptionList ReadOptions::List() {
        .placeholder = "point|comma",
        .help = "The decimal mark in CSV and TSV files. Default: detected for each file",
        .choices = {"point", "comma"}},
+      {"encoding", &encoding, "NAME",
+       "Of text files, as iconv names it: gbk, windows-1252. Default: a byte-order mark's, else "
+       "UTF-8"},
+      {"separator", &separator, "TEXT",
+       "Between cells, such as :: or \\x01. Default: detected for each file"},
+      {.name = "quote",
+       .target = &quote,
+       .placeholder = "HOW",
+       .help = "none; double, as in \"a \"\"b\"\"\"; or backslash. Default: detected for each file",
+       .choices = {"none", "double", "backslash"}},
+      {"missing", &missing, "WORDS",
+       "The words for a missing value, in place of NA, NULL, ? and their like"},
+      {"scratch", &scratch, "DIR",
+       "For copies of input that cannot seek, and for later epochs. Default: the temporary folder"},
+      {"stream", &stream, "", "Read the files once, in the order given, as a pipe is read"},
       {"skip-bad-lines", &skip_bad_lines, "", "Count and skip malformed lines instead of stopping"},
   };
 }
@@ -43,6 +58,9 @@ OptionList ColumnOptions::List() {
        1e-9, 1},
       {"weight", &weight, "COL", "The column that says how much each example counts"},
       {"group", &group, "COL", "Also measure AUC within each value of this column"},
+      {"time", &time, "COL",
+       "When each example happened: epoch seconds or milliseconds, or a date. The latest examples "
+       "then judge the epochs"},
       {"numeric", &numeric, "COLS", "Read these columns as quantities"},
       {"categorical", &categorical, "COLS", "Read these columns as ids"},
       {"list", &list, "COLS", "Read these columns as lists of ids, such as a|b or a:0.5 b:2"},

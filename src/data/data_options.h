@@ -14,6 +14,12 @@ struct ReadOptions {
   std::string header;
   std::string decimal;
   bool skip_bad_lines = false;
+  std::string encoding;
+  std::string separator;
+  std::string quote;
+  std::vector<std::string> missing;
+  std::string scratch;
+  bool stream = false;
 
   OptionList List();
 };
@@ -26,6 +32,7 @@ struct ColumnOptions {
   std::optional<double> negative_rate;
   std::string weight;
   std::string group;
+  std::string time;
   std::vector<std::string> numeric;
   std::vector<std::string> categorical;
   std::vector<std::string> list;

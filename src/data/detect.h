@@ -1,32 +1,33 @@
+// Settles a new model's schema from a sample of its training input.
+
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
 #include "data/data_options.h"
-#include "data/record_reader.h"
+#include "data/sampler.h"
 #include "data/schema.h"
+#include <string>
 
 namespace rowmill {
 
-// What the leading records of the training input say about it.
 struct Detection {
   Schema schema;
-  // How many records there are, if the leading ones were all.
+  // How many records there are, if they fit in one window.
   std::optional<uint64_t> records;
   // The best outputs for a model that sees no column.
   std::vector<double> priors;
-  // The well-formed ones.
-  RecordList leading;
+  // The well-formed records that were looked at, and those of them that are not copies.
+  RecordList sample;
+  std::vector<Record> originals;
 };
 
-// Looks at one window of records without consuming them, and tells `reader` the columns. Bad
-// records are passed over here, and are reported when they are trained on.
-Detection Detect(RecordReader& reader, const ColumnOptions& options);
-
-// How many records `reader` has, if they fit in one window.
-std::optional<uint64_t> CountIfSmall(RecordReader& reader, const Schema& schema);
+// Tells `sampler` the columns. Bad records are passed over here, and are reported when they are
+// trained on. `missing` are the words of --missing. The columns in `ids` are never left out.
+Detection Detect(Sampler& sampler, const ColumnOptions& options,
+                 const std::vector<std::string>& missing = {},
+                 const std::vector<std::string>& ids = {});
 
 }  // namespace rowmill

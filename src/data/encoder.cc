@@ -18,7 +18,8 @@ namespace {
   throw BadRecord(record, fmt::format("column '{}': {}", Printable(column.name), cause));
 }
 
-[[noreturn]] void RefuseNumber(const Record& record, const Column& column, std::string_view cell) {
+[[noreturn]] void RefuseNumber(const Record& record, const Column& column, std::string_view value) {
+  const std::string cell = TextOfCell(value);
   const bool has_comma = cell.find(',') != cell.npos;
   Refuse(
       record, column,
@@ -26,13 +27,6 @@ namespace {
                   ParseNumber(cell) ? "finite number. Leave the cell empty if the value is missing"
                   : has_comma       ? "number. Say what its comma is with --decimal comma or point"
                                     : "number. If the column holds ids, name it in --categorical"));
-}
-
-std::string_view FoldBoolean(std::string_view cell) {
-  // IdOfCell reads eight bytes.
-  static constexpr std::string_view kWords = "true    false   ";
-  if (EqualsIgnoringCase(cell, "true")) return kWords.substr(0, 4);
-  return EqualsIgnoringCase(cell, "false") ? kWords.substr(8, 5) : cell;
 }
 
 }  // namespace
@@ -49,27 +43,27 @@ struct Encoder::Scratch {
   Buffer<Key> keys;
   Buffer<std::string_view> names;
   Buffer<float> numbers;
+  Buffer<int64_t> times;
 
   // Adds the ids of text_at(0) up to text_at(count).
   template <class TextAt>
-  void AppendIds(size_t count, TextAt text_at) {
+  void AppendIds(size_t count, TextAt text_at, const CellRules& rules, TextArena& arena) {
     const size_t first = keys.size();
     keys.resize(first + count);
     if (names.size() < keys.size()) names.resize(keys.size());
     Key* const new_keys = keys.data() + first;
     std::string_view* const new_names = names.data() + first;
     for (size_t i = 0; i < count; ++i) {
-      // The name is a prefix of the text. Copied whole, it would pass through the stack and stall.
-      const std::string_view text = text_at(i);
-      const Id id = IdOfCell(text);
+      // Copied whole, the name would pass through the stack and stall.
+      const Id id = rules.IdOf(text_at(i), arena);
       new_keys[i] = id.key;
-      new_names[i] = {text.data(), id.name.size()};
+      new_names[i] = {id.name.data(), id.name.size()};
     }
   }
 
   // Adds the ids of a field's cells, and sets places[i] to where in `keys` cell i has its own.
   template <class TextAt>
-  void AppendField(std::span<const CellWord> cell_words, TextAt text_at, bool is_boolean,
+  void AppendField(std::span<const CellWord> cell_words, TextAt text_at, const CellRules& rules,
                    Buffer<uint32_t>& places, TextArena& arena) {
     const auto first = static_cast<uint32_t>(keys.size());
     places.resize(cell_words.size());
@@ -78,13 +72,12 @@ struct Encoder::Scratch {
       return AppendIds(places.size(), [=, last = places.size() - 1](size_t i) {
         constexpr size_t kAhead = 16;
         Prefetch(text_at(std::min(i + kAhead, last)).data());
-        return is_boolean ? FoldBoolean(text_at(i)) : text_at(i);
-      });
+        return text_at(i);
+      }, rules, arena);
     }
     AppendIds(spellings.size(), [=, bytes = arena.Copy(spellings.bytes()).data()](size_t i) {
-      const std::string_view text = Spellings::TextIn(bytes, i);
-      return is_boolean ? FoldBoolean(text) : text;
-    });
+      return Spellings::TextIn(bytes, i);
+    }, rules, arena);
     if (first == 0) return;
     for (uint32_t& place : places) place += first;
   }
@@ -123,6 +116,7 @@ Encoder::Encoder(Schema schema, bool with_labels)
     fields_of_table_[fields_[field].table].push_back(field);
   }
   for (const size_t index : map_.singles()) {
+    if (schema_.columns[index].kind == ColumnKind::kTime) time_columns_.push_back(index);
     if (!schema_.columns[index].is_feature()) continue;
     if (word_columns_.empty() || word_columns_.back().end != index)
       word_columns_.push_back({index});
@@ -132,7 +126,9 @@ Encoder::Encoder(Schema schema, bool with_labels)
     const Column& column = schema_.columns[index];
     NumberColumn& number = number_columns_.emplace_back(NumberColumn{field_of[index]});
     for (uint32_t value = 0; value < NumberColumn::kSmall; ++value) {
-      number.small[value] = {column.KeyOf(value), column.scaling(value)};
+      number.small[value] = column.rules.missing.HasNumber(value)
+                                ? Number{kMissingKey, 0}
+                                : Number{column.KeyOf(value), column.scaling(value)};
     }
     number.small.back() = {kMissingKey, 0};
   }
@@ -161,6 +157,12 @@ void Encoder::Encode(std::span<const Record> records, Batch& batch) const {
   if (with_labels_) EncodeLabels(records, scratch.cells, batch.labels.view());
   if (with_labels_ && weight_column_)
     EncodeWeights(*weight_column_, records, scratch.cells, batch.weights);
+  batch.times.resize(with_labels_ && schema_.time ? records.size() : 0);
+  if (!batch.times.empty()) {
+    ReadTimes(schema_.time.value(), records, scratch.cells,
+              [&](size_t row, int64_t seconds) { batch.times[row] = seconds; });
+  }
+  for (const size_t column : time_columns_) EncodeTimeParts(column, records, scratch, batch);
   for (size_t i = 0; i < number_columns_.size(); ++i) EncodeNumbers(i, records, scratch, batch);
   for (size_t table = 0; table < fields_of_table_.size(); ++table) {
     const size_t field = fields_of_table_[table].front();
@@ -194,8 +196,19 @@ void Encoder::EncodeSkippingBad(std::span<const Record> records, Batch& batch) c
   batch.skipped = std::move(skipped);
 }
 
+void Encoder::EncodeFromWindow(std::span<const Record> records, std::span<const Record> window,
+                               bool skips_bad, Batch& batch) const try {
+  skips_bad ? EncodeSkippingBad(records, batch) : Encode(records, batch);
+} catch (const BadRecord&) {
+  std::vector<Record> in_order(window.begin(), window.end());
+  std::ranges::sort(in_order, {}, &Record::number);
+  for (const Record& record : in_order) Encode({&record, 1}, batch);
+  throw;
+}
+
 std::optional<Key> Encoder::KeyOf(const Column& column, std::string_view cell) {
-  if (column.has_ids()) return IdOfCell(column.is_boolean ? FoldBoolean(cell) : cell).key;
+  TextArena arena;
+  if (column.has_ids()) return column.rules.IdOf(cell, arena).key;
   const std::optional<Number> number = EncodeNumber(column, cell);
   return number ? std::optional(number->key) : std::nullopt;
 }
@@ -205,7 +218,8 @@ void Encoder::RequireColumns(const FileLayout& file) const {
     if (file.places[i] != FileLayout::kAbsent) continue;
     const Column& column = schema_.columns[i];
     const bool is_label = i == label_column_;
-    if (is_label ? with_labels_ : column.is_feature() || column.kind == ColumnKind::kValues) {
+    const bool is_input = column.is_feature() || column.is_list() || column.kind == ColumnKind::kTime;
+    if (is_label ? with_labels_ : is_input && !column.is_optional) {
       throw InputError("{}: the {} '{}' is missing", file.name,
                        is_label ? "label column" : "column", Printable(column.name));
     }
@@ -215,15 +229,18 @@ void Encoder::RequireColumns(const FileLayout& file) const {
 void Encoder::EncodeLabels(std::span<const Record> records, const Cells& cells,
                            Matrix labels) const {
   const Target& target = schema_.target;
+  const uint64_t typed_one = TypedCell{TypedCell::kInteger, 1}.word();
   const bool digits = target.task == Task::kBinary && target.positive.empty();
   for (size_t row = 0; row < records.size(); ++row) {
     const std::string_view cell = cells(row, label_column_);
     if (digits && cell.size() == 1 && (cell[0] | 1) == '1') {
       labels[row][0] = static_cast<float>(cell[0] - '0');
+    } else if (digits && cell.size() == 8 && (LoadWord(cell.data()) | 1 << 16) == typed_one) {
+      labels[row][0] = cell[2];
     } else if (const std::optional<float> label = target.Parse(cell)) {
       labels[row][0] = *label;
     } else {
-      Refuse(records[row], schema_.columns[label_column_], target.Complaint(cell));
+      Refuse(records[row], schema_.columns[label_column_], target.Complaint(TextOfCell(cell)));
     }
   }
 }
@@ -233,10 +250,11 @@ void Encoder::EncodeWeights(size_t column, std::span<const Record> records, cons
   weights.resize(records.size());
   for (size_t row = 0; row < records.size(); ++row) {
     const std::string_view cell = cells(row, column);
-    const double weight = IsMissing(cell) ? 1 : ParseNumber(cell).value_or(-1);
+    double weight = schema_.columns[column].rules.NumberOf(cell).value_or(-1);
+    if (std::isnan(weight)) weight = 1;
     if (!(weight >= 0 && weight <= kMaxWeight)) {
       Refuse(records[row], schema_.columns[column],
-             fmt::format("the weight is '{}', but must be a number from 0 to {:g}", Printable(cell),
+             fmt::format("the weight is '{}', but must be a number from 0 to {:g}", Printable(TextOfCell(cell)),
                          kMaxWeight));
     }
     weights[row] = static_cast<float>(weight * schema_.columns[column].scaling.scale);
@@ -256,9 +274,15 @@ void Encoder::EncodeNumbers(size_t index, std::span<const Record> records, Scrat
     for (size_t i = 0; i < count; ++i) {
       const std::string_view cell = text_at(i);
       const ShortCell head(cell);
-      const uint32_t integer = head.integer();
+      uint64_t integer = head.integer();
+      bool is_integer = head.is_integer();
+      if (IsTyped(cell)) {
+        const TypedCell typed = TypedCell::Of(cell);
+        integer = static_cast<uint64_t>(typed.value);
+        is_integer = typed.is_integer();
+      }
       // An empty cell reads as 0, and is sent to the last entry without a branch.
-      const bool is_small = head.is_integer() & (integer < NumberColumn::kSmall);
+      const bool is_small = is_integer & (integer < NumberColumn::kSmall);
       const std::optional<Number> number =
           is_small ? source.small[integer + NumberColumn::kSmall * uint32_t{cell.empty()}]
                    : EncodeNumber(column, cell);
@@ -287,10 +311,44 @@ void Encoder::EncodeNumbers(size_t index, std::span<const Record> records, Scrat
 }
 
 std::optional<Encoder::Number> Encoder::EncodeNumber(const Column& column, std::string_view cell) {
-  const ShortCell head(cell);
-  const std::optional<double> value = head.is_integer() ? head.integer() : ParsePaddedNumber(cell);
-  if (value && std::isfinite(*value)) return Number{column.KeyOf(*value), column.scaling(*value)};
-  return IsMissing(cell) ? std::optional(Number{kMissingKey, 0}) : std::nullopt;
+  const std::optional<double> value = column.rules.NumberOf(cell);
+  if (!value) return std::nullopt;
+  if (std::isnan(*value)) return Number{kMissingKey, 0};
+  return Number{column.KeyOf(*value), column.scaling(*value)};
+}
+
+void Encoder::ReadTimes(size_t column, std::span<const Record> records, const Cells& cells,
+                        FunctionRef<void(size_t, int64_t)> take) const {
+  const Column& time = schema_.columns[column];
+  for (size_t row = 0; row < records.size(); ++row) {
+    const std::string_view cell = cells(row, column);
+    const std::optional<int64_t> seconds = time.rules.missing.Has(cell) ? kNoTime : ParseTime(cell);
+    if (!seconds) {
+      Refuse(records[row], time,
+             fmt::format("'{}' is not a time, such as 2024-01-31, 2024-01-31 08:30:00 or 1706689800. "
+                         "If the column holds ids, name it in --categorical",
+                         Printable(TextOfCell(cell))));
+    }
+    take(row, *seconds);
+  }
+}
+
+void Encoder::EncodeTimeParts(size_t column, std::span<const Record> records, Scratch& scratch,
+                              Batch& batch) const {
+  scratch.times.resize(records.size());
+  ReadTimes(column, records, scratch.cells,
+            [&](size_t row, int64_t seconds) { scratch.times[row] = seconds; });
+  scratch.keys.resize(records.size());
+  for (size_t field = 0; field < fields_.size(); ++field) {
+    const Column& part = schema_.columns[fields_[field].column];
+    if (part.kind != ColumnKind::kTimePart || part.parts[0] != column) continue;
+    std::ranges::transform(scratch.times, scratch.keys.begin(), [&](int64_t seconds) {
+      return seconds == kNoTime ? kMissingKey : KeyOfTime(part.time_part, seconds);
+    });
+    scratch.MergeKeys(batch.tables[fields_[field].table]);
+    batch.fields[field].positions.resize(records.size());
+    std::ranges::copy(scratch.positions, batch.fields[field].positions.begin());
+  }
 }
 
 void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& scratch,
@@ -301,8 +359,7 @@ void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& 
     const size_t column = fields_[field].column;
     FieldIds& ids = batch.fields[field];
     if (schema_.columns[column].kind != ColumnKind::kList) {
-      scratch.AppendField(scratch.words[column], cells.View(column),
-                          schema_.columns[column].is_boolean, ids.positions, batch.arena);
+      scratch.AppendField(scratch.words[column], cells.View(column), schema_.columns[column].rules, ids.positions, batch.arena);
       continue;
     }
     const ItemLists& lists = cells.lists(column);
@@ -314,7 +371,7 @@ void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& 
       scratch.item_words[0] = kLongCell;  // The rest need not be looked at.
       break;
     }
-    scratch.AppendField(scratch.item_words, text_at, false, ids.positions, batch.arena);
+    scratch.AppendField(scratch.item_words, text_at, schema_.columns[column].rules, ids.positions, batch.arena);
     ids.offsets.resize(lists.offsets.size());
     std::ranges::copy(lists.offsets, ids.offsets.begin());
     EncodeFactors(column, records, cells, ids.factors);
@@ -349,10 +406,10 @@ void Encoder::EncodeFactors(size_t column, std::span<const Record> records, cons
     const float divisor = !divides ? 1 : list.pooling == Pooling::kMean ? count : std::sqrt(count);
     for (const Item& item : items) {
       const std::string_view text = list.values ? item.text() : item.value();
-      const double value = IsOne(text) ? 1 : ParsePaddedNumber(text).value_or(NAN);
+      const double value = IsOne(text) ? 1 : list.rules.Rounded(ParsePaddedNumber(text).value_or(NAN));
       if (!std::isfinite(value)) {
         Refuse(records[row], list,
-               fmt::format("the value '{}' is not a finite number", Printable(text)));
+               fmt::format("the value '{}' is not a finite number", Printable(TextOfCell(text))));
       }
       *factor++ = list.scaling(value) / divisor;
     }

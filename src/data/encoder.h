@@ -27,6 +27,11 @@ class Encoder {
   // lane, so no other process needs to know of it.
   void EncodeSkippingBad(std::span<const Record> records, Batch& batch) const;
 
+  // One of those two, for some of a window's records. It throws the fault that comes first in the
+  // input, of those in the window.
+  void EncodeFromWindow(std::span<const Record> records, std::span<const Record> window,
+                        bool skips_bad, Batch& batch) const;
+
   // The key of one value of a column with ids or numbers. Nothing if it should be a number and is
   // not. Eight bytes must be readable.
   static std::optional<Key> KeyOf(const Column& column, std::string_view cell);
@@ -51,6 +56,11 @@ class Encoder {
                      Buffer<float>& weights) const;
   void EncodeNumbers(size_t index, std::span<const Record> records, Scratch& scratch,
                      Batch& batch) const;
+  // Calls take(row, seconds or kNoTime) for each cell of a column.
+  void ReadTimes(size_t column, std::span<const Record> records, const Cells& cells,
+                 FunctionRef<void(size_t row, int64_t seconds)> take) const;
+  void EncodeTimeParts(size_t column, std::span<const Record> records, Scratch& scratch,
+                       Batch& batch) const;
   // Nothing if the cell is neither a finite number nor missing.
   static std::optional<Number> EncodeNumber(const Column& column, std::string_view cell);
   void EncodeIds(size_t table, std::span<const Record> records, Scratch& scratch,
@@ -68,6 +78,7 @@ class Encoder {
   std::vector<std::vector<size_t>> fields_of_table_;
   std::vector<ColumnRun> word_columns_;  // The features that have single values.
   std::vector<NumberColumn> number_columns_;
+  std::vector<size_t> time_columns_;
 };
 
 }  // namespace rowmill

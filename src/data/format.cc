@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/values.h"
+#include <set>
 
 namespace rowmill {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 using Lines = std::vector<std::string_view>;
 using LineWords = std::vector<std::string_view>;
 
-constexpr std::array<std::pair<std::string_view, Format>, 11> kFormatNames = {{
+constexpr std::array<std::pair<std::string_view, Format>, 12> kFormatNames = {{
     {"csv", Format::kDelimited},
     {"tsv", Format::kDelimited},
     {"libsvm", Format::kLibsvm},
@@ -25,6 +26,7 @@ constexpr std::array<std::pair<std::string_view, Format>, 11> kFormatNames = {{
     {"multislot", Format::kMultiSlot},
     {"jsonl", Format::kJsonLines},
     {"tfrecord", Format::kTfRecord},
+    {"parquet", Format::kColumnar},
 }};
 
 LineWords WordsOf(std::string_view line) {
@@ -57,12 +59,19 @@ bool IsVwLine(std::string_view line) {
   return words.size() <= 4 && IsPlainNumber(words[0]) && (words.size() > 1 || head.ends_with(' '));
 }
 
-// "1 | a | b" is a table with room around its bars.
+// As age:37 is, and 12:30 is not.
+bool IsNamedNumber(std::string_view word) {
+  const size_t colon = word.rfind(':');
+  return colon != word.npos && !IsDigit(word[0]) && IsPlainNumber(word.substr(colon + 1));
+}
+
+// "1 | a | b" is a table with room around its bars, and "1 | a:2 | b:3" is not.
 bool IsSpacedTableRow(std::string_view line) {
   constexpr size_t kLooked = 4096;
   const LineWords cells = Split(line.substr(0, kLooked), '|');
   return cells.size() > 2 && std::ranges::all_of(cells.begin() + 1, cells.end(), [](auto cell) {
-           return cell.empty() || cell.starts_with(' ');
+           return (cell.empty() || cell.starts_with(' ')) &&
+                  std::ranges::none_of(WordsOf(cell), IsNamedNumber);
          });
 }
 
@@ -125,6 +134,28 @@ bool IsMultiSlot(const Lines& lines) {
 
 }  // namespace
 
+// In Paddle's formats the first word is the label's slot, so one side of it is the same on every
+// line and is found nowhere else.
+bool HasWeightedLabels(const Lines& lines, FunctionRef<bool(std::string_view)> is_label) {
+  std::array<std::set<std::string_view>, 2> first_sides;
+  std::array<std::set<std::string_view>, 2> other_sides;
+  const bool fits = Most(lines, [&](std::string_view line) {
+    const LineWords words = WordsOf(line.substr(0, line.find('#')));
+    if (!IsFeatureLine(line, 1, false) || words[0].find(':') == line.npos) return false;
+    for (size_t i = 0; i < words.size(); ++i) {
+      const size_t colon = words[i].find(':');
+      auto& sides = i == 0 ? first_sides : other_sides;
+      sides[0].insert(words[i].substr(0, colon));
+      sides[1].insert(words[i].substr(colon + 1));
+    }
+    return is_label(words[0].substr(0, words[0].find(':')));
+  });
+  const auto is_slot = [&](size_t side) {
+    return first_sides[side].size() == 1 && !other_sides[side].contains(*first_sides[side].begin());
+  };
+  return fits && !is_slot(0) && !(is_slot(1) && IsDigits(*first_sides[1].begin()));
+}
+
 std::string_view NameOf(Format format) {
   return std::ranges::find(kFormatNames, format, [](const auto& entry) { return entry.second; })
       ->first;
@@ -146,6 +177,7 @@ Format FormatNamed(std::string_view name) {
 
 Format SniffTextFormat(const Lines& lines, std::optional<Format> expected) {
   using enum Format;
+  if (expected == kColumnar) expected = kDelimited;
   if (lines.empty()) return expected == kTfRecord ? kDelimited : expected.value_or(kDelimited);
   const auto is_object = [](std::string_view line) {
     line = Trim(line);
@@ -169,6 +201,8 @@ Format SniffTextFormat(const Lines& lines, std::optional<Format> expected) {
   }
   if (Most(lines, IsSlotLine)) {
     if (expected == kPaddle || expected == kPaddleReversed) return *expected;
+    if (HasWeightedLabels(lines, [](std::string_view word) { return IsPlainNumber(word); }))
+      return kLibsvm;
     return HasSlotsLast(lines) ? kPaddleReversed : kPaddle;
   }
   return expected != kDelimited && IsMultiSlot(lines) ? kMultiSlot : kDelimited;

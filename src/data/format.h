@@ -4,10 +4,12 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include "base/function_ref.h"
 
 namespace rowmill {
 
-// docs/formats.md describes each. All but the first are keyed: a record names the columns it has.
+// docs/formats.md describes each. In all but the first and the last a record names the columns that
+// it has, and the format is called keyed.
 enum class Format {
   kDelimited,
   kLibsvm,
@@ -18,6 +20,7 @@ enum class Format {
   kMultiSlot,
   kJsonLines,
   kTfRecord,
+  kColumnar,  // Parquet, or a data frame.
 };
 
 inline constexpr std::string_view kParquetSignature = "PAR1\x15";
@@ -35,5 +38,9 @@ Format FormatNamed(std::string_view name);
 // Tells the format from the first lines of a text. Without labels several formats look alike, and
 // the `expected` one is then preferred.
 Format SniffTextFormat(const std::vector<std::string_view>& lines, std::optional<Format> expected);
+
+// Whether most lines of libsvm start with label:weight. `is_label` says what a label may be.
+bool HasWeightedLabels(const std::vector<std::string_view>& lines,
+                       FunctionRef<bool(std::string_view)> is_label);
 
 }  // namespace rowmill

@@ -4,11 +4,13 @@
 
 #include "base/text.h"
 #include "data/values.h"
+#include "data/typed_cell.h"
 
 namespace rowmill {
 
 void ItemLists::AddText(const Record& record, std::string_view text, char separator) {
   if (IsMissing(text)) return;
+  if (IsTyped(text)) return Add(Item::Of(text));
   const bool bracketed = IsBracketed(text);
   if (bracketed) text = text.substr(1, text.size() - 2);
   if (bracketed || separator == 0) separator = bracketed && text.find(',') != text.npos ? ',' : ' ';

@@ -24,7 +24,8 @@ class Flattener {
 
   void Run() {
     thread_local json::parser parser;
-    const std::string_view text = Trim(CleanText(record_, arena_));
+    RequireText(record_);
+    const std::string_view text = Trim(record_.text);
     if (!text.starts_with('{')) {
       throw BadRecord(record_, fmt::format("'{}' is not a JSON object", Printable(text, 20)));
     }

@@ -9,7 +9,7 @@
 #include "data/record.h"
 #include "data/text_arena.h"
 
-// What every format but the delimited one is parsed into: named groups of values, still as text.
+// What every format but the delimited one is parsed into: named groups of cells.
 namespace rowmill {
 
 // In one record, over all its columns.
@@ -28,7 +28,7 @@ inline constexpr std::string_view kQueryName = PaddedName("qid        ");
 inline constexpr std::string_view kImportanceName = PaddedName("importance        ");
 inline constexpr std::string_view kTagName = PaddedName("tag        ");
 
-// An id or a number, as UTF-8 without a zero byte. An id may be followed by a colon and its value.
+// An id or a number, as a cell. An id may be followed by a colon and its value.
 // Eight bytes from the start of each are readable.
 struct Item {
   const char* start;
@@ -38,6 +38,9 @@ struct Item {
   static Item Of(std::string_view text, size_t value_size = 0) {
     return {text.data(), static_cast<uint32_t>(text.size()), static_cast<uint32_t>(value_size)};
   }
+  // A copy of an id and its value, side by side.
+  static Item Joined(std::string_view id, std::string_view value, TextArena& arena);
+
   std::string_view text() const { return {start, size}; }
   // Empty if it has none.
   std::string_view value() const { return {start + size + 1, value_size}; }
@@ -54,6 +57,9 @@ class KeyedRecord {
 
   // Throws a BadRecord. The names and items point into the record's text or into `arena`.
   void Parse(const Record& record, TextArena& arena);
+
+  // Replaces each typed cell by its text.
+  void WriteOutTypedCells(TextArena& arena);
 
   size_t size() const { return group_count_; }
   const Group& operator[](size_t i) const { return groups_[i]; }
@@ -99,8 +105,11 @@ class KeyedRecord {
 // For a record with more than kMaxItems.
 [[noreturn]] void RefuseManyItems(const Record& record);
 
-// The text of `record` as UTF-8. Throws a BadRecord if it holds a zero byte.
-std::string_view CleanText(const Record& record, TextArena& arena);
+// Throws a BadRecord unless the record is UTF-8 without a zero byte.
+void RequireText(const Record& record);
+
+// A binary value as a cell: itself if it is such text, or else in hex.
+std::string TextOfBytes(std::string_view bytes);
 
 void ParseSparseText(const Record& record, TextArena& arena, KeyedRecord& out);
 void ParseJsonLine(const Record& record, TextArena& arena, KeyedRecord& out);

@@ -20,8 +20,13 @@ constexpr double kHugeInteger = 0x1p44;
 constexpr double kClearEffect = 4;
 constexpr double kClearTrend = 3;
 
-// The last word of user_id, userId or "user id", in lower case.
-std::string LastWord(std::string_view name) {
+bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::count(words, word) != 0;
+}
+
+}  // namespace
+
+std::string LastWordOf(std::string_view name) {
   const auto is_lower = [](char c) { return c >= 'a' && c <= 'z'; };
   const auto is_upper = [](char c) { return c >= 'A' && c <= 'Z'; };
   size_t start = 0;
@@ -32,11 +37,10 @@ std::string LastWord(std::string_view name) {
   return Lower(name.substr(start));
 }
 
-bool IsOneOf(std::string_view word, std::initializer_list<std::string_view> words) {
-  return std::ranges::count(words, word) != 0;
+bool IsNamedLikeId(std::string_view name) {
+  return IsOneOf(LastWordOf(name), {"id", "uid", "userid", "itemid", "key", "hash", "code", "zip",
+                                    "zipcode", "ip", "sku"});
 }
-
-}  // namespace
 
 NumberProfile::NumberProfile(std::span<const Observation> observations)
     : count_(static_cast<double>(observations.size())) {
@@ -70,17 +74,14 @@ ColumnKind NumberProfile::GuessKind(std::string_view name) const {
   if (!integers)
     return few || ValueEffect() > kClearEffect ? ColumnKind::kBoth : ColumnKind::kNumeric;
 
-  const std::string word = LastWord(name);
-  const bool id_name = IsOneOf(word, {"id", "uid", "userid", "itemid", "key", "hash", "code", "zip",
-                                      "zipcode", "ip", "sku"});
-  if (id_name || std::max(-runs_.front().value, runs_.back().value) >= kHugeInteger) {
+  if (IsNamedLikeId(name) || std::max(-runs_.front().value, runs_.back().value) >= kHugeInteger) {
     return ColumnKind::kCategorical;
   }
 
   const bool values_matter = IsSpiky() || ValueEffect() > kClearEffect;
   const bool mostly_zero = std::ranges::max(runs_, {}, &Run::count).value == 0;
   const bool order_matters = mostly_zero || std::abs(Trend()) > kClearTrend ||
-                             IsOneOf(word, {"age", "count", "price", "amount", "total", "income",
+                             IsOneOf(LastWordOf(name), {"age", "count", "price", "amount", "total", "income",
                                             "year", "years", "days"});
   if (!order_matters && (values_matter || IsUniform())) return ColumnKind::kCategorical;
   return values_matter || few ? ColumnKind::kBoth : ColumnKind::kNumeric;

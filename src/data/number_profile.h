@@ -8,7 +8,11 @@
 
 namespace rowmill {
 
-// A column of numbers as the leading records show it, beside their labels.
+// The last word of user_id, userId or "user id", in lower case.
+std::string LastWordOf(std::string_view name);
+bool IsNamedLikeId(std::string_view name);
+
+// A column of numbers as a sample shows it, beside their labels.
 class NumberProfile {
  public:
   struct Observation {

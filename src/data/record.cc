@@ -11,19 +11,30 @@ BadRecord::BadRecord(const Record& record, std::string_view cause)
     : InputError("{}:{}: {}", record.file->name, record.line, cause) {}
 
 void StoredRecords::Add(const Record& record) {
-  constexpr size_t kBlockBytes = 256 << 10;
-  if (record.text.size() > free_bytes_) {
-    free_bytes_ = std::max(record.text.size(), kBlockBytes);
-    const auto block = std::make_shared<std::vector<char>>(free_bytes_ + kernels::kScanPadding);
-    free_ = block->data();
-    list_.storage.push_back(block);
-  }
-  if (list_.records.empty() || list_.records.back().file != record.file) {
+  if (record.text.size() >= free_bytes_) StartBlock(record.text.size());
+  if (list_.records.empty() || list_.records.back().file != record.file)
     list_.storage.push_back(record.file->shared_from_this());
-  }
-  list_.records.push_back({{free_, record.text.size()}, record.file, record.line});
+  list_.records.push_back({{free_, record.text.size()}, record.file, record.line, record.number});
   free_ = std::ranges::copy(record.text, free_).out;
   free_bytes_ -= record.text.size();
+}
+
+// Blocks grow until they fill huge pages, since shuffled records are read from all over them.
+void StoredRecords::StartBlock(size_t bytes) {
+  const size_t usual = std::min(size_t{64} << 10 << std::min<size_t>(blocks_used_, 8), 2 * kHugePage);
+  if (blocks_used_ == blocks_.size()) blocks_.push_back(std::make_shared<Buffer<char>>());
+  Buffer<char>& block = *blocks_[blocks_used_];
+  block.clear();
+  block.resize(std::max(usual, bytes + kernels::kScanPadding));
+  list_.storage.push_back(blocks_[blocks_used_++]);
+  free_ = block.data();
+  free_bytes_ = block.size() - kernels::kScanPadding;
+}
+
+void StoredRecords::Clear() {
+  list_.records.clear();
+  list_.storage.clear();
+  blocks_used_ = free_bytes_ = next_ = 0;
 }
 
 size_t StoredRecords::Read(size_t count, RecordList& out) {

@@ -7,17 +7,21 @@
 #include <vector>
 
 #include "base/error.h"
+#include <span>
+#include "base/memory.h"
+#include <utility>
 
 namespace rowmill {
 
 struct FileLayout;
 
-// One example as it stands in a file, without its line end. kernels::kScanPadding bytes past the
-// text are readable.
+// One example's bytes: a line without its end, a TFRecord, or a packed row. kernels::kScanPadding
+// bytes past them are readable.
 struct Record {
   std::string_view text;
   const FileLayout* file = nullptr;
   uint64_t line = 0;
+  uint64_t number = 0;  // Among all the input's records, from 0.
 };
 
 struct RecordList {
@@ -30,6 +34,12 @@ struct RecordList {
 class BadRecord : public InputError {
  public:
   BadRecord(const Record& record, std::string_view cause);
+};
+
+// A fault in one value, whose reader adds the file and the line.
+class BadValue : public InputError {
+ public:
+  using InputError::InputError;
 };
 
 // How far a stream has been read, and a hash of all that it held so far.
@@ -58,18 +68,49 @@ class RecordStream {
 // Copies of records, which can be read again and again.
 class StoredRecords final : public RecordStream {
  public:
+  explicit StoredRecords(RecordList list = {}) : list_(std::move(list)) {}
+
   void Add(const Record& record);
+  // Keeps the memory, and writes over it, so nothing that was read may still be in use.
+  void Clear();
   size_t size() const { return list_.records.size(); }
+  // They may be put in another order.
+  std::span<Record> records() { return list_.records; }
+  const RecordList& list() const { return list_; }
   void Rewind() { next_ = 0; }
 
   size_t Read(size_t count, RecordList& out) override;
   double progress() const override;
 
  private:
+  void StartBlock(size_t bytes);
+
   RecordList list_;
+  std::vector<std::shared_ptr<Buffer<char>>> blocks_;
+  size_t blocks_used_ = 0;
   char* free_ = nullptr;
   size_t free_bytes_ = 0;
   size_t next_ = 0;
+};
+
+// Some records that follow each other in one file.
+struct RecordChunk {
+  Buffer<char> bytes;
+  uint64_t offset = 0;  // Of those bytes in the file's text.
+  std::vector<Record> records;
+  std::shared_ptr<const FileLayout> file;
+};
+
+// One file's records, in order.
+class FileReader {
+ public:
+  virtual ~FileReader() = default;
+
+  // Replaces the contents of `chunk` with at least one record. False at the end, and while a pipe
+  // is paused.
+  virtual bool Next(RecordChunk& chunk) = 0;
+  // The share of the file that has been read.
+  virtual double progress() const = 0;
 };
 
 }  // namespace rowmill

@@ -9,12 +9,12 @@
 #include <utility>
 #include <vector>
 
-#include "base/memory.h"
-#include "data/byte_stream.h"
 #include "data/data_options.h"
 #include "data/file_layout.h"
 #include "data/input_files.h"
 #include "data/record.h"
+#include "base/recycler.h"
+#include "data/text/text_reader.h"
 
 namespace rowmill {
 
@@ -24,20 +24,23 @@ class InputChanged : public InputError {
   using InputError::InputError;
 };
 
+// Throws an InputError for a table that follows files of a keyed format, whose columns it could not
+// be matched to.
+[[noreturn]] void RefuseTableAfterKeyed(const FileLayout& table);
+[[noreturn]] void RefuseEmptyInput(const std::vector<InputFile>& files);
+
 // The records of a list of files, as one stream. Memory follows the records that the caller holds.
 class RecordReader final : public RecordStream {
  public:
-  // Each file is matched to `expected`, or else to the first file. See SniffLayout for
-  // `label_name`.
-  RecordReader(std::vector<InputFile> files, ReadOptions options,
-               std::optional<ColumnNames> expected, std::string label_name = "");
+  RecordReader(std::vector<InputFile> files, Reading reading);
 
   // The next `count` records, which Read will still return. Throws if there is none.
   RecordList Peek(size_t count);
-  // Known once a record of a delimited file has been seen.
-  const ColumnNames& columns() const { return expected_.value(); }
+  // Those of the first table, once one of its records has been seen, unless others are expected.
+  const std::optional<ColumnNames>& columns() const { return reading_.expected; }
   // Matches the files that are still to come to `expected`.
-  void SetColumns(ColumnNames expected) { expected_ = std::move(expected); }
+  void SetColumns(ColumnNames expected) { reading_.expected = std::move(expected); }
+
   // Throws InputChanged, on getting there, unless the stream passes through `mark`.
   void Expect(InputMark mark) { expected_mark_ = mark; }
   // Lets `pauses`, which must outlive this, end the stream for a while. Only a stop ends it before
@@ -54,30 +57,20 @@ class RecordReader final : public RecordStream {
   void Abandon() override { abandoned_ = true; }
 
  private:
-  // Whole records from one file.
-  struct Chunk {
-    char* usual_room = nullptr;  // In a slab, if it has ever needed that much.
-    Buffer<char> other_room;
-    std::vector<Record> records;
-    std::shared_ptr<const FileLayout> file;
+  struct Chunk : RecordChunk {
     double progress = 0;  // At its end.
   };
 
   // Queues at least one more record. False at the end of the last file, and during a pause.
   bool QueueChunk();
-  std::shared_ptr<Chunk> SpareChunk();
-  // Fills `chunk` with what was left over, and more. True at the end of the file.
-  bool ReadText(Chunk& chunk, std::string_view& text);
-  // False if it needs more text.
-  bool Sniff(std::string_view& text, bool is_end);
-  void SplitText(std::string_view text, bool is_end, Chunk& chunk);
+  // Sets file_, unless the file is empty or its pipe has paused too early to tell its layout.
+  void OpenFile();
+  void EndFile();
   void ThrowIfStopped() const;
   [[noreturn]] void ThrowChanged() const;
 
   std::vector<InputFile> files_;
-  ReadOptions options_;
-  std::optional<ColumnNames> expected_;
-  std::string label_name_;
+  Reading reading_;
   bool starts_keyed_ = false;
   std::atomic<bool> abandoned_{false};
   PipePauses* pauses_ = nullptr;
@@ -86,14 +79,10 @@ class RecordReader final : public RecordStream {
 
   // The file being read.
   size_t file_index_ = 0;
-  std::unique_ptr<ByteStream> stream_;
-  std::shared_ptr<const FileLayout> layout_;
-  std::string left_over_;
-  uint64_t line_ = 1;
-  size_t records_to_drop_ = 0;
+  std::unique_ptr<TextReader> unsniffed_;
+  std::unique_ptr<FileReader> file_;
 
-  struct SpareChunks;
-  std::shared_ptr<SpareChunks> spare_;
+  Recycler<Chunk> chunks_;
   std::deque<std::shared_ptr<Chunk>> queue_;
   size_t next_in_chunk_ = 0;
 

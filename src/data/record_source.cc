@@ -13,22 +13,6 @@
 
 namespace rowmill {
 
-bool IsHeldOut(uint64_t seed, uint64_t record) {
-  constexpr uint64_t kSteady = 8192;
-  const uint64_t draw = Random(seed, Purpose::kHoldOut).At(record);
-  return ScaleTo(draw, std::max(record, 5 * kSteady)) < kSteady;
-}
-
-void CollectHeldOut(RecordStream& stream, uint64_t seed, StoredRecords& out) {
-  uint64_t number = 0;
-  for (RecordList piece; stream.Read(1024, piece) != 0; piece = {}) {
-    ThrowIfInterrupted();
-    for (const Record& record : piece.records) {
-      if (IsHeldOut(seed, number++)) out.Add(record);
-    }
-  }
-}
-
 RecordSource::RecordSource(RecordStream& stream, const Schema& schema, const PassOptions& options,
                            ThreadPool& pool)
     : stream_(stream),
@@ -37,8 +21,7 @@ RecordSource::RecordSource(RecordStream& stream, const Schema& schema, const Pas
       pool_(pool),
       window_records_(options.shuffle_epoch ? RoundUp(schema.WindowRecords(), options.batch)
                                             : options.batch * 4),
-      batches_ahead_(pool.size() == 1 ? 1 : static_cast<size_t>(std::min(pool.size(), 16)) + 2),
-      batches_(batches_ahead_ + 1) {
+      batches_(pool) {
   windows_started_ = stream.mark().records / window_records_;  // A pipe may be going on.
   StartReadingWindow();
 }
@@ -48,18 +31,8 @@ RecordSource::~RecordSource() {
 }
 
 const Batch* RecordSource::Next() {
-  while (pending_.size() < batches_ahead_ && StartBatch()) {
-  }
-  if (pending_.empty()) return nullptr;
-  Pending next = std::move(pending_.front());
-  pending_.pop_front();
-  try {
-    next.job.Wait();
-  } catch (const BadRecord&) {
-    ThrowFirstFault(*std::static_pointer_cast<const Window>(next.batch->records));
-    throw;
-  }
-  return next.batch;
+  while (batches_.has_room() && StartBatch()) continue;
+  return batches_.Take();
 }
 
 void RecordSource::StartReadingWindow() {
@@ -69,46 +42,17 @@ void RecordSource::StartReadingWindow() {
 }
 
 void RecordSource::ReadWindow(uint64_t number, Window& window) {
-  // A little at a time, so that each piece is hashed and sifted while it is in the cache.
-  constexpr size_t kPiece = 1024;
   std::vector<Record>& records = window.list.records;
   records.reserve(window_records_);
   stream_.BeginWindow();
   window.progress_before = stream_.progress();
-  for (size_t kept = 0; kept < window_records_;) {
-    if (stream_.Read(std::min(kPiece, window_records_ - kept), window.list) == 0) break;
-    for (size_t i = kept; i < records.size(); ++i) {
-      if (options_.portion != Portion::kNotHeldOut || !IsHeldOut(options_.seed, records_read_++)) {
-        records[kept++] = records[i];
-      } else if (options_.held_out != nullptr) {
-        window.held_out.push_back(records[i]);
-      }
-    }
-    records.resize(kept);
-  }
-  KeepHeldOut(window);
+  stream_.Read(window_records_, window.list);
   window.progress_after = stream_.progress();
   window.mark = stream_.mark();
   if (options_.shuffle_epoch) {
     Random(options_.seed, Purpose::kShuffle, *options_.shuffle_epoch, number)
         .Shuffle(std::span(records));
   }
-}
-
-// They are parsed once here, so that a bad one does not lie hidden until the end of the epoch.
-void RecordSource::KeepHeldOut(const Window& window) const {
-  const std::span<const Record> records = window.held_out;
-  Batch scratch;
-  try {
-    for (size_t first = 0; first < records.size() && !options_.skip_bad_lines;
-         first += options_.batch) {
-      encoder_.Encode(records.subspan(first, std::min(options_.batch, records.size() - first)),
-                      scratch);
-    }
-  } catch (const BadRecord&) {
-    ThrowFirstFault(window);
-  }
-  for (const Record& record : records) options_.held_out->Add(record);
 }
 
 bool RecordSource::StartBatch() {
@@ -125,11 +69,7 @@ bool RecordSource::StartBatch() {
     first = std::exchange(next_record_, next_record_ + options_.batch);
   } while (batches_started_++ < options_.first_batch);
 
-  Batch& batch = batches_[batches_started_ % batches_.size()];
-  batch.records = window_;
-  pending_.push_back({&batch, pool_.Start([this, window = window_.get(), first, &batch] {
-                        Build(*window, first, batch);
-                      })});
+  batches_.Start(window_, [this, window = window_.get(), first](Batch& batch) { Build(*window, first, batch); });
   return true;
 }
 
@@ -150,20 +90,11 @@ void RecordSource::Build(const Window& window, size_t first, Batch& batch) const
   }
   const std::span<const Record> records = all.subspan(first + begin, batch.lane_starts.back());
   if (own.size() == 0) batch.lane_starts.push_back(0);  // An idle worker has one empty lane.
-  options_.skip_bad_lines ? encoder_.EncodeSkippingBad(records, batch)
-                          : encoder_.Encode(records, batch);
+  encoder_.EncodeFromWindow(records, all, options_.skip_bad_lines, batch);
   if (options_.carried.empty()) return;
   CarriedColumns carried(options_.carried, encoder_.columns());
   batch.carried.clear();
   for (const Record& record : records) batch.carried.push_back(carried.Of(record));
-}
-
-void RecordSource::ThrowFirstFault(const Window& window) const {
-  std::vector<Record> records = window.list.records;
-  records.insert(records.end(), window.held_out.begin(), window.held_out.end());
-  std::ranges::sort(records, {}, [](const Record& r) { return std::tie(r.file->name, r.line); });
-  Batch scratch;
-  for (const Record& record : records) encoder_.Encode({&record, 1}, scratch);
 }
 
 }  // namespace rowmill

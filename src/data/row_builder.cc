@@ -15,7 +15,7 @@ void RowBuilder::MentionUnknown(const Record& record, std::string_view name) {
   const FileLayout& file = *record.file;
   if (file.has_unknown_key.test() || file.has_unknown_key.test_and_set()) return;
   log::InfoOnce(fmt::format(
-      "{}: passing over '{}', and any other column that the first training records lack", file.name,
+      "{}: passing over '{}', and any other column that the model lacks", file.name,
       Printable(name)));
 }
 

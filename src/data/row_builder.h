@@ -8,6 +8,7 @@
 #include "data/item_lists.h"
 #include "data/keyed_record.h"
 #include "kernels/scan.h"
+#include "data/typed_cell.h"
 
 namespace rowmill {
 
@@ -48,7 +49,8 @@ class RowBuilder {
       return lists_[slot.column].AddText(record_, item.text(), slot.shape.separator);
     if (!slot.numbers.empty() && item.value_size != 0) {
       // A second value for the same id stays in the list.
-      const size_t column = slot.numbers.Find(item.text());
+      const size_t column = IsTyped(item.text()) ? slot.numbers.Find(TextOfCell(item.text()))
+                                                 : slot.numbers.Find(item.text());
       if (column != NameIndex::kNone && values_[column].data() == kZero.data()) {
         values_[column] = item.value();
         return;

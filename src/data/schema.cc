@@ -6,13 +6,15 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "data/file_layout.h"
+#include <set>
 
 namespace rowmill {
 namespace {
 
-constexpr std::array<std::string_view, 9> kKindNames = {
+constexpr std::array<std::string_view, 11> kKindNames = {
     "ignored", "label",  "categorical", "numeric", "numeric+categorical",
-    "list",    "values", "weight",      "cross"};
+    "list",    "values", "weight", "time", "time part", "cross"};
 
 template <class Predicate>
 void AppendColumns(const Schema& schema, std::vector<size_t>& out, const Predicate& wanted) {
@@ -35,8 +37,11 @@ Json ColumnToJson(const Column& column) {
   }
   if (column.kind == ColumnKind::kNumeric) json["edges"] = column.edges;
   if (column.kind == ColumnKind::kList) json["pooling"] = NameOf(column.pooling);
-  if (column.kind == ColumnKind::kCross) json["parts"] = column.parts;
-  if (column.is_boolean) json["boolean"] = true;
+  if (column.is_derived()) json["parts"] = column.parts;
+  if (column.kind == ColumnKind::kTimePart)
+    json["time_part"] = kTimePartNames[static_cast<size_t>(column.time_part)];
+  if (!column.is_derived()) json["rules"] = column.rules.ToJson();
+  if (column.is_optional) json["optional"] = true;
   if (column.separator != 0) json["separator"] = std::string(1, column.separator);
   if (column.missing != 0) json["missing"] = column.missing;
   if (column.values) json["values"] = *column.values;
@@ -50,9 +55,11 @@ Column ColumnFromJson(const Json& json) {
   if (IsScaled(column))
     column.scaling = {json.at("logarithmic"), json.at("center"), json.at("scale")};
   if (column.kind == ColumnKind::kNumeric) json.at("edges").get_to(column.edges);
-  if (column.kind == ColumnKind::kCross) json.at("parts").get_to(column.parts);
+  if (column.is_derived()) json.at("parts").get_to(column.parts);
+  if (!column.is_derived()) column.rules = CellRules::FromJson(json.at("rules"));
+  column.time_part = Named<TimePart>(kTimePartNames, json.value("time_part", "hour"), "part");
   column.pooling = Named<Pooling>(kPoolingNames, json.value("pooling", "sum"), "pooling");
-  column.is_boolean = json.value("boolean", false);
+  column.is_optional = json.value("optional", false);
   column.separator = json.value("separator", "")[0];
   column.missing = json.value("missing", 0.0);
   if (json.contains("values")) column.values = json["values"].get<size_t>();
@@ -65,7 +72,9 @@ bool Fits(const std::vector<Column>& columns, size_t index) {
   const Column& column = columns[index];
   const bool is_cross = column.kind == ColumnKind::kCross;
   const auto is_part = [&](size_t i) {
-    return i < index && (columns[i].has_number() || columns[i].has_ids());
+    if (i >= index) return false;
+    return is_cross ? columns[i].has_number() || columns[i].has_ids()
+                    : columns[i].kind == ColumnKind::kTime;
   };
   const auto is_owner = [&](size_t i) {
     return i < index && column.has_ids() && columns[i].has_ids() && !columns[i].shares;
@@ -74,7 +83,8 @@ bool Fits(const std::vector<Column>& columns, size_t index) {
     return i < columns.size() && columns[i].kind == ColumnKind::kValues;
   };
   return std::ranges::all_of(column.parts, is_part) && is_cross == (column.parts.size() > 1) &&
-         (is_cross || index == 0 || columns[index - 1].kind != ColumnKind::kCross) &&
+         column.is_derived() != column.parts.empty() &&
+         (column.is_derived() || index == 0 || !columns[index - 1].is_derived()) &&
          (!column.shares || is_owner(*column.shares)) &&
          (!column.values || is_values(*column.values));
 }
@@ -92,16 +102,25 @@ std::string Description(const Schema& schema, const Column& column) {
 
 std::string_view NameOf(ColumnKind kind) { return kKindNames[static_cast<size_t>(kind)]; }
 
-size_t WindowRecords(size_t values) {
-  return std::clamp<size_t>(std::bit_floor((size_t{1} << 22) / values), 1 << 8, 1 << 17);
+size_t WindowRecords(size_t values, size_t long_bytes) {
+  constexpr size_t kMostValues = 1 << 22;
+  constexpr size_t kMostLongBytes = 64 << 20;
+  const size_t most = std::min(kMostValues / values, kMostLongBytes / (long_bytes + 1));
+  return std::clamp<size_t>(std::bit_floor(most), 1 << 8, 1 << 17);
 }
 
 std::string Column::ValueOf(Id id) const {
+  if (kind == ColumnKind::kTimePart) return TextOfTimeKey(time_part, id.key);
   if (!has_number() || id.key == kMissingKey) return TextOf(id);
-  if (kind == ColumnKind::kBoth) return fmt::format("{}", std::bit_cast<double>(id.key));
+  const auto text = [&](double number) {
+    const auto narrow = static_cast<float>(number);
+    return rules.single_precision && narrow == number ? fmt::format("{}", narrow)
+                                                      : fmt::format("{}", number);
+  };
+  if (kind == ColumnKind::kBoth) return text(std::bit_cast<double>(id.key));
   const size_t range = std::min<size_t>(id.key, edges.size());
-  return fmt::format("[{},{})", range == 0 ? -HUGE_VAL : edges[range - 1],
-                     range == edges.size() ? HUGE_VAL : edges[range]);
+  return fmt::format("[{},{})", text(range == 0 ? -HUGE_VAL : edges[range - 1]),
+                     text(range == edges.size() ? HUGE_VAL : edges[range]));
 }
 
 std::optional<size_t> Schema::FindKind(ColumnKind kind) const {
@@ -149,28 +168,77 @@ std::vector<size_t> Schema::NumberColumns() const {
 }
 
 ColumnNames Schema::Names() const {
-  ColumnNames names{.from_header = from_header, .label = LabelColumn(), .format = format};
+  ColumnNames names{
+      .from_header = from_header,
+      .label = LabelColumn(),
+      .format = format,
+      .is_label = [target = target](std::string_view cell) { return target.Parse(cell).has_value(); },
+      .label_lookalikes = label_lookalikes,
+      .decimal_mark = decimal_mark,
+      .numbers_unnamed_features = numbers_unnamed_features};
   for (const Column& column : columns) {
-    if (column.kind == ColumnKind::kCross) break;
-    names.Add(column.name,
-              {.is_list = column.kind == ColumnKind::kList || column.kind == ColumnKind::kValues,
-               .separator = column.separator,
-               .is_used = column.kind != ColumnKind::kIgnored,
-               .missing = column.missing});
+    if (column.is_derived()) break;
+    names.Add(column.name, {.is_list = column.is_list(),
+                            .separator = column.separator,
+                            .is_used = column.kind != ColumnKind::kIgnored,
+                            .missing = column.missing,
+                            .is_optional = column.is_optional});
   }
   return names;
 }
 
+Reading Schema::ReadingWith(const ReadOptions& options, const std::vector<std::string>& also) const {
+  Reading reading{.options = options, .expected = Names()};
+  std::vector<std::string> names = also;
+  if (!group.empty()) names.push_back(group);
+  for (size_t i = 0; i < columns.size(); ++i) {
+    if (columns[i].kind != ColumnKind::kIgnored || i == time) names.push_back(columns[i].name);
+  }
+  // Columns that go by their positions could have any names in a file.
+  const auto is_position = [](const std::string& name) { return std::ranges::all_of(name, IsDigit); };
+  if (!from_header || std::ranges::any_of(names, is_position)) return reading;
+
+  // A file's column may be behind several of the model's, such as user.age or pixels[3].
+  std::set<std::string> used;
+  for (const std::string& name : names) {
+    used.insert(LooseName(name));
+    for (size_t end = 0; (end = name.find_first_of(".[:", end + 1)) != name.npos;)
+      used.insert(LooseName(name.substr(0, end)));
+  }
+  reading.wants = [used = std::move(used)](const std::string& name) {
+    return used.contains(LooseName(name));
+  };
+  return reading;
+}
+
+Schema Schema::WithMissing(const std::vector<std::string>& words) const {
+  Schema schema = *this;
+  if (words.empty()) return schema;
+  for (Column& column : schema.columns) column.rules.missing = MissingWords(words);
+  return schema;
+}
+
 size_t Schema::WindowRecords() const {
-  return rowmill::WindowRecords(FindKind(ColumnKind::kCross).value_or(columns.size()) + list_items);
+  const auto derived = static_cast<size_t>(std::ranges::count_if(columns, &Column::is_derived));
+  return rowmill::WindowRecords(columns.size() - derived + list_items, long_bytes);
 }
 
 Json Schema::ToJson() const {
   Json list = Json::array();
   for (const Column& column : columns) list.push_back(ColumnToJson(column));
-  return {{"format", NameOf(format)},  {"from_header", from_header}, {"target", target.ToJson()},
-          {"keep_names", keep_names},  {"list_items", list_items},   {"group", group},
-          {"columns", std::move(list)}};
+  Json json = {{"format", NameOf(format)},
+               {"from_header", from_header},
+               {"target", target.ToJson()},
+               {"keep_names", keep_names},
+               {"list_items", list_items},
+               {"long_bytes", long_bytes},
+               {"label_lookalikes", label_lookalikes},
+               {"numbers_unnamed_features", numbers_unnamed_features},
+               {"group", group}};
+  if (decimal_mark != 0) json["decimal_mark"] = std::string(1, decimal_mark);
+  if (time) json["time"] = *time;
+  json["columns"] = std::move(list);
+  return json;
 }
 
 Schema Schema::FromJson(const Json& json) {
@@ -179,12 +247,22 @@ Schema Schema::FromJson(const Json& json) {
                 .target = Target::FromJson(json.at("target")),
                 .keep_names = json.at("keep_names"),
                 .list_items = json.at("list_items").get<uint32_t>(),
+                .long_bytes = json.at("long_bytes").get<uint32_t>(),
+                .label_lookalikes = json.at("label_lookalikes"),
+                .decimal_mark = json.value("decimal_mark", "")[0],
+                .numbers_unnamed_features = json.at("numbers_unnamed_features"),
                 .group = json.at("group")};
   for (const Json& entry : json.at("columns")) schema.columns.push_back(ColumnFromJson(entry));
   for (size_t i = 0; i < schema.columns.size(); ++i) {
     if (!Fits(schema.columns, i)) throw InputError("column {} does not fit the others", i + 1);
   }
   if (!schema.FindKind(ColumnKind::kLabel)) throw InputError("no column is the label");
+  if (json.contains("time")) {
+    const auto time = json["time"].get<size_t>();
+    if (time >= schema.Names().names.size() || schema.columns[time].is_list())
+      throw InputError("no column is the time");
+    schema.time = time;
+  }
   return schema;
 }
 
@@ -192,10 +270,10 @@ std::vector<std::string> Describe(const Schema& schema) {
   using enum ColumnKind;
   constexpr size_t kShown = 40;
   std::vector<std::string> lines;
-  if (schema.format != Format::kDelimited)
+  if (schema.format != Format::kDelimited && schema.format != Format::kColumnar)
     lines.push_back(fmt::format("{:<20} {}", "format", NameOf(schema.format)));
   for (const ColumnKind kind :
-       {kLabel, kWeight, kNumeric, kBoth, kCategorical, kList, kCross, kIgnored}) {
+       {kLabel, kWeight, kNumeric, kBoth, kCategorical, kList, kTime, kCross, kIgnored}) {
     std::vector<std::string> names;
     for (const Column& column : schema.columns) {
       if (column.kind == kind) names.push_back(Description(schema, column));

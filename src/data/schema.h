@@ -14,6 +14,8 @@
 #include "data/column_names.h"
 #include "data/target.h"
 #include "table/key.h"
+#include "data/cell_rules.h"
+#include "data/times.h"
 
 namespace rowmill {
 
@@ -26,7 +28,10 @@ enum class ColumnKind {
   kList,         // Any number of ids, whose rows are pooled.
   kValues,       // The values of another column's list.
   kWeight,       // How much the example counts.
-  kCross,        // A row for each combination of other columns' rows. It is in no file.
+  kTime,         // A date or a time, which the model gets in parts.
+  // These two are in no file.
+  kTimePart,  // A row for each hour, weekday or day of a time.
+  kCross,     // A row for each combination of other columns' rows.
 };
 
 // Brings a column's values near zero, with a spread of one.
@@ -43,6 +48,9 @@ struct Scaling {
   }
 };
 
+struct ReadOptions;
+struct Reading;
+
 struct Column {
   std::string name;
   ColumnKind kind = ColumnKind::kIgnored;
@@ -50,22 +58,25 @@ struct Column {
   Scaling scaling;
   // For kNumeric, ascending. A value's key is the number of edges at or below it.
   std::vector<double> edges;
-  // For kCategorical: true and false, in any letter case.
-  bool is_boolean = false;
+  CellRules rules;
   // See ColumnShape.
   char separator = 0;
   double missing = 0;
+  bool is_optional = false;
   // For kList.
   Pooling pooling = Pooling::kSum;
   std::optional<size_t> values;
   // The earlier column whose table this one uses.
   std::optional<size_t> shares;
-  // For kCross.
+  // For kCross, the columns that it combines. For kTimePart, its one time.
   std::vector<size_t> parts;
+  TimePart time_part = TimePart::kHour;
 
   bool has_number() const { return kind == ColumnKind::kNumeric || kind == ColumnKind::kBoth; }
   bool has_ids() const { return kind == ColumnKind::kCategorical || kind == ColumnKind::kList; }
-  bool is_feature() const { return has_number() || has_ids() || kind == ColumnKind::kCross; }
+  bool is_list() const { return kind == ColumnKind::kList || kind == ColumnKind::kValues; }
+  bool is_derived() const { return kind >= ColumnKind::kTimePart; }
+  bool is_feature() const { return has_number() || has_ids() || is_derived(); }
 
   // For a column with numbers. Under kBoth the key is the value's bits.
   Key KeyOf(double value) const {
@@ -81,7 +92,7 @@ struct Column {
   std::string ValueOf(Id id) const;
 };
 
-// How records become examples. Settled from the first records of the training input, then frozen.
+// How records become examples. Settled from a sample of the training input, then frozen.
 struct Schema {
   // A column that the model reads, and which of the sparse tables holds its rows.
   struct Field {
@@ -89,13 +100,21 @@ struct Schema {
     size_t table = 0;
   };
 
-  std::vector<Column> columns;  // Crosses come last.
+  std::vector<Column> columns;  // The derived ones come last.
   bool from_header = false;
   Format format = Format::kDelimited;
   Target target;
   bool keep_names = true;
   // How many ids a record's lists hold between them, on average.
   size_t list_items = 0;
+  // How many bytes it has in long texts, on average.
+  size_t long_bytes = 0;
+  // See ColumnNames.
+  double label_lookalikes = 1;
+  char decimal_mark = 0;
+  bool numbers_unnamed_features = true;
+  // The column that says when each example happened, if --time has named one.
+  std::optional<size_t> time;
   // The column within whose values AUC is also measured, if any.
   std::string group;
 
@@ -111,15 +130,19 @@ struct Schema {
   std::vector<size_t> NumberColumns() const;
   // The columns that are read from files.
   ColumnNames Names() const;
-  // How many records are shuffled together. The first so many also settle the schema.
+  // How to read files for this model: only the columns that it uses, and those `also` named.
+  Reading ReadingWith(const ReadOptions& options, const std::vector<std::string>& also = {}) const;
+  // With these words for a missing value in every column, unless there are none.
+  Schema WithMissing(const std::vector<std::string>& words) const;
+  // How many records are shuffled together.
   size_t WindowRecords() const;
 
   Json ToJson() const;
   static Schema FromJson(const Json& json);
 };
 
-// The same for records of so many values.
-size_t WindowRecords(size_t values);
+// The same for records of so many values, and so many bytes in long texts.
+size_t WindowRecords(size_t values, size_t long_bytes);
 
 std::string_view NameOf(ColumnKind kind);
 

@@ -33,10 +33,8 @@ struct Word {
 // loop, whose end could not be predicted.
 class MarkedLine {
  public:
-  MarkedLine(const Record& record, TextArena& arena) : text_(record.text) {
-    if (Mark()) return;
-    text_ = CleanText(record, arena);
-    Mark();
+  explicit MarkedLine(const Record& record) : text_(record.text) {
+    if (!Mark()) RequireText(record);
   }
 
   std::string_view text() const { return text_; }
@@ -115,12 +113,18 @@ class Words {
   return Word{arena.Copy(fmt::format("{}:{}", word.left(), value * scale)), word.colon}.item();
 }
 
+// Vowpal Wabbit knows a feature such as :0.5 by its place among the unnamed ones.
+[[gnu::noinline]] Word Numbered(Word unnamed, size_t place, TextArena& arena) {
+  const std::string name = std::to_string(place);
+  return {arena.Copy(name + std::string(unnamed.text)), name.size()};
+}
+
 // `Out` is a KeyedRecord or a RowBuilder.
 template <class Out>
 class Parser {
  public:
   Parser(const Record& record, TextArena& arena, Out& out)
-      : record_(record), line_(record, arena), arena_(arena), out_(out) {}
+      : record_(record), line_(record), arena_(arena), out_(out) {}
 
   void Run() {
     switch (record_.file->format) {
@@ -138,22 +142,33 @@ class Parser {
   }
 
  private:
+  // A comment starts a word or follows a value. Elsewhere a '#' is part of an id, as in c#:1.
+  Words WordsBeforeComment() const {
+    const std::string_view text = line_.text();
+    size_t mark = text.find('#');
+    for (; mark != text.npos; mark = text.find('#', mark + 1)) {
+      const size_t start = text.find_last_of(" \t:", mark) + 1;
+      const bool follows_colon = start != 0 && text[start - 1] == ':';
+      if (follows_colon ? IsNumber(text.substr(start, mark - start)) : start == mark) break;
+    }
+    return {line_, text.substr(0, mark)};
+  }
+
   void Libsvm() {
-    Words words(line_);
+    Words words = WordsBeforeComment();
     Word word;
     bool more = ReadLabelAndQuery(words, word);
     out_.Open(kFeaturesName, true);
-    for (; more && word.text[0] != '#'; more = words.Next(word)) {
+    for (; more; more = words.Next(word)) {
       if (!word.is_pair()) Refuse(word, "index:value");
       out_.Add(word.item());
     }
   }
 
   void Libffm() {
-    Words words(line_);
+    Words words = WordsBeforeComment();
     Word word;
-    for (bool more = ReadLabelAndQuery(words, word); more && word.text[0] != '#';
-         more = words.Next(word)) {
+    for (bool more = ReadLabelAndQuery(words, word); more; more = words.Next(word)) {
       const Word feature = word.is_pair() ? words.At(word.right()) : word;
       if (!feature.is_pair()) Refuse(word, "field:index:value");
       out_.Open(word.left(), true);
@@ -210,7 +225,11 @@ class Parser {
   // Both are optional. Leaves the word after them in `word`, if there is one.
   bool ReadLabelAndQuery(Words& words, Word& word) {
     if (!words.Next(word)) return false;
-    if (!word.has_colon()) {
+    if (record_.file->has_weighted_labels && word.is_pair()) {
+      out_.Add(kLabelName, word.left());
+      out_.Add(kImportanceName, word.right());
+      if (!words.Next(word)) return false;
+    } else if (!word.has_colon()) {
       if (word.text.find(',') != std::string_view::npos) Refuse(word, "one label");
       out_.Add(kLabelName, word.text);
       if (!words.Next(word)) return false;
@@ -251,7 +270,9 @@ class Parser {
       if (word.has_colon() && !scale) Refuse(word, "namespace:scale");
     }
     out_.Open(name, true);
-    while (words.Next(word)) {
+    for (size_t unnamed = 0; words.Next(word);) {
+      if (word.colon == 0 && record_.file->numbers_unnamed_features && IsNumber(word.right()))
+        word = Numbered(word, unnamed++, arena_);
       // In city:oslo the value is a part of the id.
       if (!word.is_pair() || !IsNumber(word.right())) word.colon = word.text.size();
       out_.Add(scale ? Scaled(word, *scale, arena_) : word.item());

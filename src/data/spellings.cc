@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/math.h"
+#include <utility>
 
 namespace rowmill {
 
@@ -22,8 +23,15 @@ void WordColumns::Fill(const Cells& cells, ColumnRun columns, size_t first, size
   CellWord* const words = words_.data() + columns.begin * stride;
   for (size_t row = first; row < first + count; ++row) {
     const char* const text = view.texts[row];
-    const uint32_t* const starts = view.starts + row * view.stride;
     CellWord* word = words + row;
+    if (view.places != nullptr && view.places[row] != nullptr) {
+      for (const size_t place : std::span(view.places[row] + columns.begin, width)) {
+        const CellWord packed = place == SIZE_MAX ? 0 : LoadWord(text + place * sizeof(CellWord));
+        *std::exchange(word, word + stride) = LeadsToTail(packed) ? kLongCell : packed;
+      }
+      continue;
+    }
+    const uint32_t* const starts = view.starts + row * view.stride;
     size_t start = starts[0];
 #pragma GCC unroll 4
     for (size_t i = 1; i <= width; ++i, word += stride) {

@@ -15,7 +15,7 @@
 // comparing machine words, and only those are hashed or parsed.
 namespace rowmill {
 
-// A cell of up to eight bytes, filled up with zeros, which no cell holds.
+// A text of up to eight bytes, filled up with zeros, or a short typed cell.
 using CellWord = uint64_t;
 // Stands for any longer cell.
 inline constexpr CellWord kLongCell = ~CellWord{0};
@@ -66,7 +66,7 @@ class Spellings {
   // Spelling i within `bytes`, or a copy of them.
   static std::string_view TextIn(const char* bytes, size_t i) {
     const char* text = bytes + i * sizeof(CellWord);
-    return {text, FirstMarked(BytesEqual(LoadWord(text), '\0'))};
+    return {text, SizeOfWord(LoadWord(text))};
   }
 
  private:

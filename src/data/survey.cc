@@ -23,11 +23,13 @@ struct Seen {
 
   std::string name;
   bool is_array = false;
+  bool is_optional = false;
   bool all_numbers = true;
   bool has_fractions = false;
   size_t shortest = SIZE_MAX;  // Of those that are not empty.
   size_t longest = 0;
   size_t in_record = 0;
+  size_t records = 0;
   TextMap<Measure> measures;
 
   void Add(const Item& item) {
@@ -52,17 +54,18 @@ struct Seen {
     shortest = std::min(shortest, in_record);
     longest = std::max(longest, in_record);
     in_record = 0;
+    ++records;
   }
 
   // The common ids whose values vary, as age does in "age:37". If more than `most` vary, they
   // are weights of ids, as word counts are.
-  std::vector<std::string> Quantities(size_t records, size_t most) const {
+  std::vector<std::string> Quantities(size_t all_records, size_t most) const {
     std::vector<std::string> ids;
     size_t varied = 0;
     for (const auto& [id, measure] : measures) {
       if (measure.values.size() < kVaried) continue;
       if (++varied > most) return {};
-      if (measure.count * 50 >= records) ids.push_back(id);
+      if (measure.count * 50 >= all_records) ids.push_back(id);
     }
     std::ranges::sort(ids, {}, [](const std::string& id) { return std::pair(id.size(), id); });
     return ids;
@@ -82,6 +85,7 @@ size_t ForEachGoodRecord(std::span<const Record> records, const Visit& visit) {
     } catch (const BadRecord&) {
       continue;
     }
+    parsed.WriteOutTypedCells(arena);
     visit(parsed);
     ++good;
   }
@@ -99,7 +103,8 @@ void AddColumns(const Seen& seen, size_t records, bool is_list, ColumnNames& col
   }
   // Paddle's slots of integers are lists of ids, however short they happen to be.
   const bool is_slot = columns.format >= Format::kPaddle && is_sparse && !is_reals;
-  columns.Add(seen.name, {.is_list = seen.is_array || seen.longest > 1 || is_slot});
+  columns.Add(seen.name, {.is_list = seen.is_array || seen.longest > 1 || is_slot,
+                          .is_optional = seen.is_optional});
   // In libffm a quantity has a field to itself.
   const size_t most = columns.format == Format::kLibffm ? 1 : 256;
   for (const std::string& id : seen.Quantities(records, most)) columns.Add(seen.name + ':' + id);
@@ -137,10 +142,21 @@ ColumnNames SurveyColumns(std::span<const Record> records, std::span<const std::
     for (Seen* seen : in_record) seen->EndRecord();
     in_record.clear();
   });
+  // Every example would get a row for each of these columns.
+  constexpr size_t kManyKeys = 1000;
+  const auto lone = std::ranges::count(all, 1U, &Seen::records);
+  if (count > 1 && static_cast<size_t>(lone) > std::max(kManyKeys, all.size() / 2)) {
+    throw InputError("{}: {} of its keys occur in only one record each. Write ids as values, not as keys",
+                     file.name, FormatCount(static_cast<uint64_t>(lone)));
+  }
   // The order of a TFRecord's map is an accident.
   if (file.format == Format::kTfRecord)
     all.sort([](const Seen& a, const Seen& b) { return a.name < b.name; });
 
+  for (size_t i = 0; i < file.columns.names.size(); ++i) {
+    const auto found = by_name.find(file.columns.names[i]);
+    if (found != by_name.end()) found->second->is_optional = file.columns.shapes[i].is_optional;
+  }
   ColumnNames columns{.format = file.format};
   for (const Seen& seen : all) {
     const auto gives_ids = [&](const Seen& other) {
@@ -158,12 +174,15 @@ ColumnNames SurveyColumns(std::span<const Record> records, std::span<const std::
   return columns;
 }
 
-size_t MeanValues(std::span<const Record> records) {
-  size_t values = 0;
+RecordSize MeanSize(std::span<const Record> records) {
+  RecordSize all;
   const size_t count = ForEachGoodRecord(records, [&](const KeyedRecord& parsed) {
-    for (size_t i = 0; i < parsed.size(); ++i) values += parsed.ItemsOf(i).size();
+    for (size_t i = 0; i < parsed.size(); ++i) {
+      all.values += parsed.ItemsOf(i).size();
+      for (const Item& item : parsed.ItemsOf(i)) all.long_bytes += LongBytes(item.text());
+    }
   });
-  return values / count + 1;
+  return {.values = all.values / count + 1, .long_bytes = all.long_bytes / count};
 }
 
 }  // namespace rowmill

@@ -12,7 +12,15 @@ namespace rowmill {
 // are passed over, unless all are. The names in `lists` are never taken for vectors.
 ColumnNames SurveyColumns(std::span<const Record> records, std::span<const std::string> lists);
 
-// How many values such a record has, on average. At least 1.
-size_t MeanValues(std::span<const Record> records);
+// The size of a cell, if it is so long that it adds much to its record's.
+inline size_t LongBytes(std::string_view cell) { return cell.size() > 64 ? cell.size() : 0; }
+
+// Of such a record, on average.
+struct RecordSize {
+  size_t values = 1;
+  size_t long_bytes = 0;
+};
+
+RecordSize MeanSize(std::span<const Record> records);
 
 }  // namespace rowmill

@@ -140,8 +140,7 @@ Target BinaryTarget(std::vector<LabelCount> words, std::span<const Record> recor
   if (has_both || words.empty() || (words.size() == 1 && UsualLabel(words[0]))) return {};
   if (words.size() == 1) {
     throw BadRecord(records[words[0].first_row],
-                    fmt::format("the first {} labels are all '{}'. Shuffle the input, or name the "
-                                "positive label with --positive",
+                    fmt::format("all {} labels are '{}'. Check --label, or name the positive one with --positive",
                                 FormatCount(words[0].count), Printable(words[0].text)));
   }
   return TargetOfTwo(words[0], words[1], records);
@@ -167,7 +166,7 @@ Target RegressionTarget(std::span<const LabelCount> words) {
 Target MulticlassTarget(std::vector<LabelCount> words, std::span<const std::string_view> labels,
                         const Record& first, bool chosen) {
   if (words.size() < 2 || words.size() > Target::kMaxClasses) {
-    throw BadRecord(first, fmt::format("the label has {} different values in the first {} records, "
+    throw BadRecord(first, fmt::format("the label has {} different values in {} records, "
                                        "and there can be from 2 to {} classes. If another column "
                                        "is the label, name it with --label",
                                        FormatCount(words.size()), FormatCount(labels.size()),
@@ -220,8 +219,7 @@ std::string Target::Complaint(std::string_view cell) const {
   if (task == Task::kRegression) return start + " a finite number";
   if (task == Task::kMulticlass) {
     return fmt::format(
-        "{} one of the classes in the first training records: {}. Shuffle the input if it is "
-        "sorted",
+        "{} one of the classes that the model has: {}",
         start, Printable(Join(classes, ", "), 200));
   }
   return fmt::format(

@@ -9,24 +9,18 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "data/byte_stream.h"
-#include "data/delimited.h"
+#include "data/text/byte_stream.h"
+#include "data/text/delimited.h"
 #include "data/keyed_record.h"
+#include "base/bytes.h"
 
 // tf.train.Example has six fields in all, and generated code would copy each into a map of strings.
 namespace rowmill {
 namespace {
 
-template <class T>
-T Load(const char* bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
-}
-
 bool EndsWithItsCrc(std::string_view bytes) {
   const size_t size = bytes.size() - sizeof(uint32_t);
-  return MaskedCrc(bytes.substr(0, size)) == Load<uint32_t>(bytes.data() + size);
+  return MaskedCrc(bytes.substr(0, size)) == LoadBytes<uint32_t>(bytes.data() + size);
 }
 
 // Walks the fields of one protocol buffer message.
@@ -134,7 +128,7 @@ class ExampleParser {
           kind == kInt64List
               ? fmt::format_to(text.data(), FMT_COMPILE("{}"),
                                static_cast<int64_t>(values.Varint()))
-              : FormatFloat(Load<float>(values.Take(sizeof(float)).data()), text.data());
+              : FormatFloat(LoadBytes<float>(values.Take(sizeof(float)).data()), text.data());
       out_.Add(Item::Of(arena_.Copy({text.data(), end})));
     }
   }
@@ -152,10 +146,7 @@ class ExampleParser {
     if (std::ranges::all_of(bytes, [](unsigned char c) { return c != 0 && c < 0x80; })) {
       return bytes.empty() ? record_.text.substr(0, 0) : bytes;
     }
-    if (bytes.find('\0') == bytes.npos) return arena_.Copy(ToUtf8(bytes));
-    std::string hex = "0x";
-    for (const unsigned char byte : bytes) hex += fmt::format(FMT_COMPILE("{:02x}"), byte);
-    return arena_.Copy(hex);
+    return arena_.Copy(TextOfBytes(bytes));
   }
 
   const Record& record_;
@@ -178,7 +169,7 @@ bool StartsWithFrame(std::string_view bytes) {
 std::string_view TakeFrame(std::string_view& bytes) {
   if (bytes.size() < kFrameHeaderBytes) return {};
   if (!StartsWithFrame(bytes)) throw DamagedStream("the TFRecord's length fails its checksum");
-  const auto length = Load<uint64_t>(bytes.data());
+  const auto length = LoadBytes<uint64_t>(bytes.data());
   if (length > kMaxRecordBytes) {
     throw DamagedStream("the record is longer than {}, which is the limit",
                         FormatBytes(kMaxRecordBytes));

@@ -2,12 +2,15 @@
 
 #include <fast_float/fast_float.h>
 #include <fmt/format.h>
+#include "data/typed_cell.h"
 
 namespace rowmill {
 namespace {
 
 constexpr std::string_view kSpecialBytes("\\\t\n\r\0", 5);
 constexpr std::string_view kEscapeLetters = "\\tnr0";
+// At the start of a cell, these open a quote or a formula.
+constexpr std::string_view kHazards = "\"=+-@";
 
 }  // namespace
 
@@ -29,6 +32,7 @@ bool IsMissing(std::string_view cell) {
 }
 
 std::optional<double> ParseNumber(std::string_view cell) {
+  if (IsTyped(cell)) return TypedCell::Of(cell).Number();
   constexpr std::string_view kMinusSign = "\u2212";
   const bool negated = cell.starts_with(kMinusSign);
   if (negated || cell.starts_with('+')) {
@@ -56,11 +60,12 @@ Id IdOfRareCell(std::string_view cell) {
     }
     if (digits) return {key, {}};
   }
-  return IsMissing(cell) ? Id{kMissingKey, {}} : IdOf(cell);
+  return IdOf(cell);
 }
 
 std::string EscapeTsv(std::string_view text) {
-  std::string escaped;
+  const bool is_hazard = !text.empty() && kHazards.find(text[0]) != text.npos && !ParseNumber(text);
+  std::string escaped = is_hazard ? "\\" : "";
   for (const char c : text) {
     const size_t special = kSpecialBytes.find(c);
     if (special != text.npos) escaped += '\\';
@@ -70,6 +75,8 @@ std::string EscapeTsv(std::string_view text) {
 }
 
 std::string UnescapeTsv(std::string_view text) {
+  if (text.size() > 1 && text[0] == '\\' && kHazards.find(text[1]) != text.npos)
+    text.remove_prefix(1);
   std::string plain;
   for (size_t i = 0; i < text.size(); ++i) {
     const size_t special =
@@ -81,6 +88,7 @@ std::string UnescapeTsv(std::string_view text) {
 }
 
 std::string CanonicalLabel(std::string_view cell) {
+  if (IsTyped(cell)) return CanonicalLabel(TextOfCell(cell));
   if (cell == "-1" || (cell.size() == 1 && IsDigit(cell[0]))) return std::string(cell);
   if (const auto number = ParseNumber(cell)) return fmt::format("{}", *number);
   if (cell.size() > 1 && cell.ends_with('.')) cell.remove_suffix(1);

@@ -14,10 +14,11 @@
 // What the text of one cell means.
 namespace rowmill {
 
-// Empty, "?", or NA, N/A, #N/A, NULL or \N in any case.
+// Empty, "?", or NA, N/A, #N/A, NULL or \N in any case. This is for labels, lists and sniffing.
+// A feature's column has MissingWords of its own.
 bool IsMissing(std::string_view cell);
 
-// May be infinite or NaN.
+// Of a text or a typed cell. May be infinite or NaN.
 std::optional<double> ParseNumber(std::string_view cell);
 
 inline bool IsBracketed(std::string_view cell) {
@@ -27,7 +28,7 @@ inline bool IsBracketed(std::string_view cell) {
 // Of an example. It keeps sums of weights finite.
 inline constexpr double kMaxWeight = 1e15;
 
-// Keeps a user's text on one line and in one cell.
+// Keeps a user's text on one line and in one cell, which no spreadsheet takes for a formula.
 std::string EscapeTsv(std::string_view text);
 std::string UnescapeTsv(std::string_view text);
 
@@ -88,14 +89,14 @@ inline bool IsSmallInteger(std::string_view cell) {
 // The part of IdOfCell that is not inline.
 Id IdOfRareCell(std::string_view cell);
 
-// IdOf, with missing values recognised and the common cases inline. Eight bytes must be readable.
+// IdOf, with the common cases inline. Eight bytes must be readable.
 [[gnu::always_inline]] inline Id IdOfCell(std::string_view cell) {
   const ShortCell head(cell);
-  // Too long for a missing value, and without the start of any integer.
+  // Without the start of any integer.
   const bool digits = head.starts_with_digits();
   const bool point = head.has_point();
   const bool minus = *cell.data() == '-';
-  if ((cell.size() > 4) & !digits & !point & !minus) {
+  if (!digits & !point & !minus) {
     return {HashText(cell), cell};
   }
   if (cell.empty()) return {kMissingKey, {}};

@@ -7,183 +7,90 @@
 
 #include "base/text.h"
 #include "graph/readers.h"
-#include "graph/text_table.h"
+#include "graph/node_cells.h"
+#include "graph/edge_columns.h"
 
 namespace rowmill {
 namespace {
 
-using BadValue = GraphBuilder::BadValue;
-
-struct EdgeColumns {
-  size_t source = 0;
-  size_t target = 1;
-  std::optional<size_t> weight;
-  std::optional<size_t> type;
-};
-
-// COL and TYPE of COL:TYPE.
-std::pair<std::string, std::string> SplitEnd(const std::string& flag) {
-  const size_t colon = flag.rfind(':');
-  if (colon == flag.npos) return {flag, ""};
-  return {flag.substr(0, colon), flag.substr(colon + 1)};
-}
-
-size_t Distinct(const TextTable& table, size_t column) {
-  std::set<std::string_view> values;
-  for (const TextTable::Row& row : table.leading()) values.insert(row[column]);
-  return values.size();
-}
-
-// Times and signed votes are numbers too.
-bool HoldsWeights(const TextTable& table, size_t column) {
-  constexpr double kEarliestTime = 1e8;
-  double least = HUGE_VAL;
-  for (const TextTable::Row& row : table.leading())
-    least = std::min(least, table.ParseIn(column, row[column]).value_or(1));
-  return table.HoldsNumbers(column) && least >= 0 && least < kEarliestTime;
-}
-
-// Without names, the middle of three columns is a relation if it is text among numbers, or has
-// fewer values than the last.
-bool HoldsTriples(const TextTable& table, const GraphInput& input) {
-  if (table.columns().size() != 3 || !input.target.empty() || !input.weight.empty() ||
-      !input.edge_type.empty())
-    return false;
-  if (input.triples) return true;
-  if (table.HoldsNumbers(1)) return false;
-  return table.HoldsNumbers(2) ? table.HoldsNumbers(0) : Distinct(table, 1) <= Distinct(table, 2);
-}
-
-EdgeColumns ChooseColumns(const TextTable& table, const GraphInput& input, EdgeFileFacts& facts) {
-  const size_t count = table.columns().size();
-  if (count < 2) {
-    throw InputError(
-        "{}: an edge needs two columns, and this file has one: '{}'", table.name(),
-        Printable(table.leading().empty() ? table.columns()[0] : table.leading()[0][0]));
-  }
-  const auto choose = [&](const std::string& given, const char* flag,
-                          std::initializer_list<std::string_view> names) {
-    return given.empty() ? table.FindAny(names) : table.Require(given, flag);
-  };
-  auto source = choose(SplitEnd(input.source).first, "--source",
-                       {"source", "sourceid", "src", "srcid", "from", "fromid", "fromnodeid",
-                        "head", "subject", "user", "userid", "customerid"});
-  auto target = choose(SplitEnd(input.target).first, "--target",
-                       {"target", "targetid", "dst", "dstid", "dest", "destination", "to", "toid",
-                        "tonodeid", "tail", "object", "item", "itemid", "movieid", "productid"});
-  EdgeColumns columns{
-      .weight = choose(input.weight, "--weight", {"weight"}),
-      .type = choose(input.edge_type, "--edge-type",
-                     {"type", "edgetype", "etype", "relation", "rel", "predicate"})};
-  if (!table.has_header() && HoldsTriples(table, input)) columns.type = 1;
-  // The ends are otherwise the first columns with no other use. pandas leaves its index unnamed.
-  const auto is_free = [&](size_t i) {
-    return i != source && i != target && i != columns.weight && i != columns.type &&
-           !(table.columns()[i].empty() && count > 2);
-  };
-  for (std::optional<size_t>* end : {&source, &target}) {
-    for (size_t i = 0; i < count && !*end; ++i) *end = is_free(i) ? std::optional(i) : std::nullopt;
-  }
-  if (!source || !target || source == target)
-    throw InputError(
-        "{}: the two ends of an edge need two columns. Name them with --source and --target",
-        table.name());
-  columns.source = *source;
-  columns.target = *target;
-
-  facts.triples = columns.type && columns.source < columns.type && columns.type < columns.target;
-  if (!table.has_header() && count == 3 && is_free(2) && !columns.weight && !columns.type) {
-    if (HoldsWeights(table, 2)) columns.weight = 2;
-    if (!table.HoldsNumbers(2)) columns.type = 2;
-  }
-  const auto name = [&](size_t i) {
-    return table.has_header() ? Printable(table.columns()[i]) : "column " + table.columns()[i];
-  };
-  std::string note = fmt::format("{}: edges from {} to {}", table.name(), name(columns.source),
-                                 name(columns.target));
-  if (columns.type) note += ", of the type in " + name(*columns.type);
-  if (columns.weight) note += ", with the weight in " + name(*columns.weight);
-  const size_t unused = count - 2 - (columns.type ? 1 : 0) - (columns.weight ? 1 : 0);
-  if (unused != 0)
-    note += fmt::format("; ignoring {} other column{}", unused, unused == 1 ? "" : "s");
-  facts.notes = table.notes();
-  facts.notes.push_back(note);
-  return columns;
-}
-
-// A user beside something else is a table of interactions, whose two columns count their own ids.
-void ChooseNodeTypes(const TextTable& table, const EdgeColumns& columns, const GraphInput& input,
-                     EdgeFileFacts& facts) {
-  const auto stem = [&](size_t column) {
-    std::string name = Squeezed(table.columns()[column]);
-    if (name.ends_with("id")) name.resize(name.size() - 2);
-    return name;
-  };
-  const auto is_user = [](const std::string& name) { return name == "user" || name == "customer"; };
-  const auto is_thing = [](const std::string& name) {
-    constexpr std::array<std::string_view, 12> kThings = {"item",    "product", "movie",    "book",
-                                                          "song",    "track",   "artist",   "video",
-                                                          "article", "ad",      "business", "game"};
-    return std::ranges::count(kThings, name) != 0;
-  };
-  facts.source_type = SplitEnd(input.source).second;
-  facts.target_type = SplitEnd(input.target).second;
-  const std::string source = stem(columns.source);
-  const std::string target = stem(columns.target);
-  const auto is_spelt_out = [&](size_t column) {
-    return std::ranges::any_of(input.earlier.id_types, [&](const std::string& type) {
-      return !table.leading().empty() && table.leading()[0][column].starts_with(type + ':');
-    });
-  };
-  if (facts.source_type.empty() && facts.target_type.empty()) {
-    facts.spells_out_types = is_spelt_out(columns.source) && is_spelt_out(columns.target);
-    const bool interactions =
-        (is_user(source) && is_thing(target)) || (is_thing(source) && is_user(target));
-    if (!interactions || input.earlier.has_plain_ids ||
-        (facts.spells_out_types && table.borrows_header()))
-      return;
-  }
-  if (facts.source_type.empty()) facts.source_type = table.has_header() ? source : "source";
-  if (facts.target_type.empty()) facts.target_type = table.has_header() ? target : "target";
-  facts.notes.back() += fmt::format("; ids become {}:ID and {}:ID", Printable(facts.source_type),
-                                    Printable(facts.target_type));
-}
 
 // The id behind a cell, in its type's own space if it has a type.
 Id IdIn(const std::string& type, std::string_view cell, std::string& scratch) {
-  const Id plain = NodeId(cell);
+  Id plain;
+  if (!IsTyped(cell)) {
+    plain = NodeId(cell);
+  } else if (const TypedCell typed = TypedCell::Of(cell); typed.is_integer() && typed.value >= 0) {
+    plain.key = static_cast<Key>(typed.value);
+  } else {
+    plain = IdOf(scratch = typed.Text());
+  }
   if (type.empty()) return plain;
   scratch = type + ':' + TextOf(plain);
   return IdOf(scratch);
 }
 
-void ReadEdgeList(LineReader& file, const GraphInput& input,
+void ReadEdgeList(SourceFile& file, const GraphInput& input,
                   FunctionRef<void(const EdgeFileFacts&)> begin,
                   FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped) {
-  TextTable::Hints hints{.names = input.earlier.columns, .header = input.earlier.columns};
-  hints.names.insert(hints.names.end(), {SplitEnd(input.source).first, SplitEnd(input.target).first,
-                                         input.weight, input.edge_type});
-  TextTable table(file, input.reading, hints);
+  const bool is_matrix = file.head().starts_with("%%MatrixMarket");
+  TableReader table(file, input.reading, HintsForEdges(input), input.earlier.columns);
   if (table.columns().empty()) return;
   EdgeFileFacts facts{.has_columns = true};
-  if (table.has_header()) facts.header = table.columns();
-  const EdgeColumns columns = ChooseColumns(table, input, facts);
+  facts.is_oblong_matrix = is_matrix && table.titles().at(0).size() > 1 && table.titles()[0][0] != table.titles()[0][1];
+  const EdgeColumns columns = ChooseEdgeColumns(table, input, facts);
   ChooseNodeTypes(table, columns, input, facts);
   begin(facts);
+
+  for (const size_t column : {columns.source, columns.target, columns.weight.value_or(columns.source)})
+    table.KeepTyped(column);
   std::string source;
   std::string target;
-  const auto read = [&](TextTable::Cells cells) {
-    EdgeText edge{IdIn(facts.source_type, cells[columns.source], source),
-                  IdIn(facts.target_type, cells[columns.target], target)};
-    if (columns.type) edge.type = cells[*columns.type];
+  const auto read = [&](TableReader::Cells cells) {
+    EdgeText edge{.source = IdIn(facts.source_type, cells[columns.source], source),
+                  .target = IdIn(facts.target_type, cells[columns.target], target),
+                  .type = columns.type ? cells[*columns.type] : facts.relation};
     if (columns.type && edge.type.empty()) throw BadValue("the edge's type is empty");
-    if (columns.weight && !IsMissing(cells[*columns.weight])) {
+    if (columns.weight && !table.IsMissingNumber(cells[*columns.weight])) {
       const std::optional<double> weight = table.ParseIn(*columns.weight, cells[*columns.weight]);
       if (!weight)
         throw BadValue("the weight '{}' is not a number", Printable(cells[*columns.weight]));
       edge.weight = *weight;
     }
     visit(edge);
+  };
+  try {
+    table.ForEachRow(read, skipped);
+  } catch (const BadRecord& fault) {
+    const std::string_view message = fault.what();
+    if (table.has_header() || message.find(": found ") == message.npos) throw;
+    throw InputError("{}. If each line is a node and its neighbours, give --format adjacency", message);
+  }
+}
+
+void ReadAdjacencyList(SourceFile& file, const GraphInput& input,
+                       FunctionRef<void(const EdgeFileFacts&)> begin,
+                       FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped) {
+  TableReader table(file, input.reading, {.is_ragged = true});
+  if (table.columns().empty()) return;
+  EdgeFileFacts facts{.notes = table.notes(), .has_columns = true};
+  facts.notes.push_back(table.name() + ": a node and its neighbours on each line");
+  if (table.columns().size() > 1) ChooseNodeTypes(table, {}, input, facts);
+  begin(facts);
+
+  std::string source;
+  std::string target;
+  const auto read = [&](TableReader::Cells cells) {
+    EdgeText edge{.source = IdIn(facts.source_type, cells[0], source), .is_lone_node = true};
+    for (const std::string_view cell : cells.subspan(1)) {
+      const bool is_list = IsBracketed(cell) || (cells.size() == 2 && cell.find_first_of(", ") != cell.npos);
+      for (const std::string_view neighbour : is_list ? ItemsOf(cell, MissingWords()) : std::vector{cell}) {
+        if (neighbour.empty()) continue;
+        edge.target = IdIn(facts.target_type, neighbour, target);
+        edge.is_lone_node = false;
+        visit(edge);
+      }
+    }
+    if (edge.is_lone_node) visit(edge);
   };
   table.ForEachRow(read, skipped);
 }
@@ -228,9 +135,9 @@ EdgeText ParseCitation(std::string_view line) {
   return {id(cells[1]), id(cells[3])};
 }
 
-bool IsNTriples(const LineReader& file) {
-  RecordSplitter splitter(file.head(), {' ', file.line_end(), Dialect::kLines}, 1,
-                          file.head_is_all());
+bool IsNTriples(const SourceFile& file) {
+  const Dialect dialect{.framing = Dialect::kLines, .separator = " ", .line_end = file.start().line_end()};
+  RecordSplitter splitter(file.head(), dialect, 1, file.start().is_end);
   std::string_view record;
   uint64_t line = 0;
   return splitter.Next(record, line) && (record.starts_with('<') || record.starts_with("_:")) &&
@@ -247,25 +154,34 @@ void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& ty
       file, Printable(Join(types, ", "), 300));
 }
 
-void ReadEdgeFile(LineReader& file, const GraphInput& input,
+void ReadEdgeFile(SourceFile& file, const GraphInput& input,
                   FunctionRef<void(const EdgeFileFacts&)> begin,
                   FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped) {
+  if (input.reading.format == "adjacency" || file.name().ends_with(".adjlist") || file.name().ends_with(".adjlist.gz"))
+    return ReadAdjacencyList(file, input, begin, visit, skipped);
   const bool triples = IsNTriples(file);
   if (!triples && !file.head().starts_with("DIRECTED\t") &&
       !file.head().starts_with("UNDIRECTED\t"))
     return ReadEdgeList(file, input, begin, visit, skipped);
   begin({.triples = triples,
          .notes = {file.name() + (triples ? ": N-Triples" : ": LINQS citations")}});
-  file.Start({' ', '\n', Dialect::kLines});
-  for (std::string_view line; file.Next(line);) {
+  const auto read = [&](const Record& line) {
+    if (triples || line.line > 2) visit(triples ? ParseTriple(line.text) : ParseCitation(line.text));
+  };
+  ForEachGraphLine(file, input.reading, read, skipped);
+}
+
+void ForEachGraphLine(SourceFile& file, const ReadOptions& options,
+                      FunctionRef<void(const Record&)> visit, FunctionRef<void()> skipped) {
+  file.text().ForEachLine(Dialect::kLines, [&](const Record& line) {
     try {
-      if (triples || file.line() > 2) visit(triples ? ParseTriple(line) : ParseCitation(line));
+      visit(line);
     } catch (const BadValue& fault) {
-      if (!input.reading.skip_bad_lines)
-        throw InputError("{}:{}: {}", file.name(), file.line(), fault.what());
+      if (!options.skip_bad_lines) throw BadRecord(line, fault.what());
       skipped();
     }
-  }
+    return true;
+  });
 }
 
 }  // namespace rowmill

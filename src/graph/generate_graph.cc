@@ -23,7 +23,7 @@ constexpr double kCentreSpread = 0.35;
 // Nodes are made by falling degree. Rank r is of class r % classes, and its id is shuffled.
 void GenerateGraph(const GraphRecipe& recipe, const std::string& folder) {
   const GeneratedFiles files(folder, {"edges.tsv", "nodes.tsv"});
-  LocalFileSystem().MakeFolders(folder);
+  SystemFiles().MakeFolders(folder);
   const Permutation id_of(recipe.nodes, Random(recipe.seed, Purpose::kGenerate, 0));
   Random random(recipe.seed, Purpose::kGenerate, 1);
   // The cube of a uniform number has the density r^(-2/3). The shift keeps the hubs from taking

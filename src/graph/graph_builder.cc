@@ -29,7 +29,7 @@ constexpr size_t kMaxNotes = 30;
 
 float Checked(double weight) {
   if (!(weight >= 0 && weight <= kMaxWeight))
-    throw GraphBuilder::BadValue("the weight is {}, but must be a number from 0 to {:g}", weight,
+    throw BadValue("the weight is {}, but must be a number from 0 to {:g}", weight,
                                  kMaxWeight);
   return static_cast<float>(weight + 0.0);
 }
@@ -40,7 +40,7 @@ uint32_t Feature(const FeatureSpec& spec, bool may_add, std::vector<FeatureSpec>
   if (found != features.end()) return static_cast<uint32_t>(found - features.begin());
   if (!may_add) return GraphBuilder::kUnwanted;
   if (features.size() == kMaxFeatures)
-    throw GraphBuilder::BadValue("there are more than {} features, which is the limit",
+    throw BadValue("there are more than {} features, which is the limit",
                                  FormatCount(kMaxFeatures));
   features.push_back(spec);
   return static_cast<uint32_t>(features.size() - 1);
@@ -347,7 +347,11 @@ void GraphBuilder::AddLabel(Row row, std::string_view label) {
 void GraphBuilder::SetPart(Row row, Part part) {
   has_split_ = true;
   Absorb(static_cast<uint64_t>(part));
-  if (filling_ && row != kNoRow && !graph_.parts.empty()) graph_.parts[row] = part;
+  if (!filling_ || row == kNoRow || graph_.parts.empty() || part == Part::kNone) return;
+  Part& known = graph_.parts[row];
+  if (known != Part::kNone && known != part)
+    throw BadValue("an earlier line puts this node in another part of the split. Keep one of them");
+  known = part;
 }
 
 void GraphBuilder::Note(std::string note) {

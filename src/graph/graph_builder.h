@@ -16,6 +16,7 @@
 #include "data/text_arena.h"
 #include "graph/graph_store.h"
 #include "table/deduplicator.h"
+#include "data/record.h"
 
 namespace rowmill {
 
@@ -51,11 +52,6 @@ struct BuildOptions {
 // Methods throw a BadValue for a value that no graph can hold. The reader adds its place.
 class GraphBuilder {
  public:
-  class BadValue : public InputError {
-   public:
-    using InputError::InputError;
-  };
-
   static constexpr uint32_t kUntyped = UINT32_MAX;
   // For a feature that the trained model does not know.
   static constexpr uint32_t kUnwanted = UINT32_MAX;
@@ -87,6 +83,7 @@ class GraphBuilder {
   // What the format implies. Say it before the first edge.
   void SetDirected(std::string_view file);
   void SetFromTriples() { graph_.schema.from_triples = true; }
+  void SetRelationsByColumns() { graph_.schema.relations_by_columns = true; }
   void SetTypedIds() { graph_.schema.typed_ids = true; }
   // For each edge list. It is empty if the list has none.
   void AddEdgeHeader(const std::vector<std::string>& header);

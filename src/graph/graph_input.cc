@@ -12,29 +12,43 @@
 #include "base/text.h"
 #include "graph/held_out_edges.h"
 #include "graph/readers.h"
-#include "graph/text_table.h"
+#include "graph/node_cells.h"
+#include <set>
+#include <iterator>
+#include "graph/edge_columns.h"
 
 namespace rowmill {
 namespace {
 
 namespace fs = std::filesystem;
 
-bool IsJson(const LineReader& file) {
+bool IsJson(const SourceFile& file) {
   return Trim(file.head()).starts_with('{') || file.name().ends_with(".json") ||
          file.name().ends_with(".json.gz");
+}
+
+enum class FileRole { kNone, kEdges, kNodes, kLabels, kSplit };
+
+// In a folder of no known layout, a file's name tells its role.
+FileRole RoleInFolder(const InputFile& file) {
+  const std::string name = Lower(fs::path(file.path).filename().string());
+  const auto has = [&](std::string_view part) { return name.find(part) != name.npos; };
+  if (name.starts_with("readme") || name.starts_with("license") || name == "meta") return FileRole::kNone;
+  if (name.starts_with("nodes") || has(".content") || has(".node.")) return FileRole::kNodes;
+  if (name.starts_with("labels")) return FileRole::kLabels;
+  return name.starts_with("split") || name.ends_with(".ids") ? FileRole::kSplit : FileRole::kEdges;
 }
 
 // The input's files by role. Pipes are copied, since everything is read twice.
 class GraphFiles {
  public:
   explicit GraphFiles(const GraphInput& input)
-      : nodes(Find(input.nodes)), labels(Find(input.label_file)), splits(Find(input.split)) {
+      : scratch_(input.reading.scratch), nodes(Find(input.nodes)), labels(Find(input.label_file)), splits(Find(input.split)) {
     for (const std::string& pattern : input.edges) {
-      std::error_code ignored;
-      const bool is_folder = fs::is_directory(pattern, ignored);
+      const bool is_folder = IsFolder(pattern);
       // A GraphSAGE graph's other files lie beside it.
       const size_t sage = pattern.rfind("-G.json");
-      std::vector<InputFile> files = Find({sage != pattern.npos && fs::exists(pattern, ignored)
+      std::vector<InputFile> files = Find({sage != pattern.npos && SystemFiles().Open(pattern) != nullptr
                                                ? pattern.substr(0, sage) + "-*"
                                                : pattern});
       (is_folder || sage != pattern.npos ? folders : lists).push_back(std::move(files));
@@ -46,11 +60,12 @@ class GraphFiles {
     std::vector<InputFile> files = FindInputFiles(patterns);
     for (InputFile& file : files) {
       if (!file.is_pipe) continue;
+      if (!scratch_.empty()) SystemFiles().MakeFolders(scratch_);
+      const TemporaryFolder& folder = scratch_.empty() ? copies_.emplace_back() : copies_.emplace_back(JoinPath(scratch_, "rowmill-"));
       const std::string path =
-          JoinPath(copies_.emplace_back().path(),
+          JoinPath(folder.path(),
                    file.path == "-" ? "standard input" : fs::path(file.path).filename().string());
-      const std::atomic<bool> abandoned = false;
-      const std::unique_ptr<ByteStream> stream = OpenByteStream(file, abandoned);
+      const std::unique_ptr<ByteStream> stream = OpenStoredBytes(file, 0);
       OutputFile copy(path);
       std::vector<char> piece(size_t{1} << 18);
       for (size_t got = 0; (got = stream->Read(piece)) != 0;) copy.Write({piece.data(), got});
@@ -60,6 +75,7 @@ class GraphFiles {
     return files;
   }
 
+  std::string scratch_;
   std::list<TemporaryFolder> copies_;
 
  public:
@@ -84,17 +100,17 @@ class Pass {
       std::ranges::for_each(list, [&](const InputFile& file) { ReadEdges(file); });
     RequireEarlierIdTypes();
     for (const InputFile& input_file : nodes_) {
-      LineReader file(input_file);
+      SourceFile file(input_file, input_.reading.encoding);
       IsJson(file) ? ReadFeatureMap(file, graph)
                    : void(has_label_ |= ReadNodeTable(file, input, graph));
     }
     for (const InputFile& input_file : labels_) {
-      LineReader file(input_file);
+      SourceFile file(input_file, input_.reading.encoding);
       IsJson(file) ? ReadLabelMap(file, graph)
                    : void(has_label_ |= ReadLabelFile(file, input, graph));
     }
     for (const InputFile& input_file : splits_) {
-      LineReader file(input_file);
+      SourceFile file(input_file, input_.reading.encoding);
       ReadSplitFile(file, input, graph);
     }
     if (!input.label.empty() && !has_label_ && !graph.ignores_labels()) ThrowNoLabel();
@@ -103,27 +119,20 @@ class Pass {
   }
 
  private:
-  // In a folder of no known layout, a file's name tells its role. What the flags give comes first.
+  // What the flags give comes first.
   void ReadFolder(const std::vector<InputFile>& files) {
     if (ReadGraphSageFolder(files, input_, graph_) || ReadOgbFolder(files, input_, graph_)) return;
     for (const InputFile& file : files) {
-      const std::string name = Lower(fs::path(file.path).filename().string());
-      const auto has = [&](std::string_view part) { return name.find(part) != name.npos; };
-      if (name.starts_with("readme") || name.starts_with("license") || name == "meta") continue;
-      if (name.starts_with("nodes") || has(".content") || has(".node.")) {
-        if (input_.nodes.empty()) nodes_.push_back(file);
-      } else if (name.starts_with("labels")) {
-        if (input_.label_file.empty()) labels_.push_back(file);
-      } else if (name.starts_with("split") || name.ends_with(".ids")) {
-        if (input_.split.empty()) splits_.push_back(file);
-      } else {
-        ReadEdges(file);
-      }
+      const FileRole role = RoleInFolder(file);
+      if (role == FileRole::kEdges) ReadEdges(file);
+      if (role == FileRole::kNodes && input_.nodes.empty()) nodes_.push_back(file);
+      if (role == FileRole::kLabels && input_.label_file.empty()) labels_.push_back(file);
+      if (role == FileRole::kSplit && input_.split.empty()) splits_.push_back(file);
     }
   }
 
   void ReadEdges(const InputFile& input_file) {
-    LineReader file(input_file);
+    SourceFile file(input_file, input_.reading.encoding);
     if (IsJson(file)) return void(has_label_ |= ReadJsonGraph(file, input_, graph_));
     uint32_t source_type = GraphBuilder::kUntyped;
     uint32_t target_type = GraphBuilder::kUntyped;
@@ -138,16 +147,19 @@ class Pass {
         graph_.SetDirected(file.name());
       }
       if (facts.has_typed_ids()) graph_.SetTypedIds();
+      if (!facts.relation.empty()) graph_.SetRelationsByColumns();
       spells_out_types = facts.spells_out_types && facts.source_type.empty();
       if (facts.source_type.empty()) return;
       source_type = graph_.NodeType(facts.source_type);
       target_type = graph_.NodeType(facts.target_type);
     };
     const auto add = [&](const EdgeText& edge) {
-      if (spells_out_types) {
-        source_type = graph_.NodeTypeOf(edge.source.name);
-        target_type = graph_.NodeTypeOf(edge.target.name);
+      if (spells_out_types) source_type = graph_.NodeTypeOf(edge.source.name);
+      if (edge.is_lone_node) {
+        graph_.AddNode({edge.source, source_type}, false);
+        return;
       }
+      if (spells_out_types) target_type = graph_.NodeTypeOf(edge.target.name);
       graph_.AddEdge({edge.source, source_type}, {edge.target, target_type},
                      edge.type.empty() ? 0 : graph_.EdgeType(edge.type), edge.weight);
     };
@@ -208,8 +220,8 @@ class Pass {
   [[noreturn]] void ThrowNoLabel() const {
     for (const auto* files : {&labels_, &nodes_}) {
       for (const InputFile& input_file : *files) {
-        LineReader file(input_file);
-        if (!IsJson(file)) TextTable(file, input_.reading, {}).Require(input_.label, "--label");
+        SourceFile file(input_file, input_.reading.encoding);
+        if (!IsJson(file)) TableReader(file, input_.reading).Require(input_.label, "--label");
       }
     }
     throw InputError("--label is '{}', but there is no node table in --nodes to find it in",
@@ -226,6 +238,50 @@ class Pass {
   std::string untyped_file_;  // An edge list whose ids have no types.
 };
 
+// As when buys.csv has users and items, and brands.csv items and brands.
+bool HasSeveralRelations(const GraphFiles& files, const GraphInput& input) {
+  std::vector<InputFile> all;
+  for (const auto* groups : {&files.folders, &files.lists}) {
+    for (const std::vector<InputFile>& group : *groups) {
+      std::ranges::copy_if(group, std::back_inserter(all), [&](const InputFile& file) {
+        return groups == &files.lists || RoleInFolder(file) == FileRole::kEdges;
+      });
+    }
+  }
+  const auto is_other = [](const InputFile& file) {
+    return file.path.find(".json") != std::string::npos || file.path.ends_with(".npy") || file.path.ends_with(".pt");
+  };
+  if (all.size() < 2 || std::ranges::any_of(all, is_other)) return false;
+  std::set<std::string> relations;
+  for (const InputFile& input_file : all) {
+    SourceFile file(input_file, input.reading.encoding);
+    const std::optional<std::string> relation = IsJson(file) ? "" : RelationOfColumns(file, input);
+    if (relation == "") return false;
+    if (relation) relations.insert(*relation);
+  }
+  return relations.size() > 1;
+}
+
+std::unique_ptr<GraphStore> LoadFiles(const GraphFiles& files, const GraphInput& input, BuildOptions options) {
+  HeldOutFilter held_out(input);
+  if (!input.valid.empty() || !input.test.empty())
+    options.leaves_out_edge = std::bind_front(&HeldOutFilter::LeavesOut, &held_out);
+  const auto read = [&](GraphBuilder& graph) { const Pass pass(files, input, graph); };
+  GraphRows rows = GraphBuilder::Build(options, read);
+  held_out.Finish(rows);
+  if (options.buckets == BucketRange() && rows.summary.nodes() + rows.summary.held_out_edges == 0)
+    throw InputError("{}: there are no edges", input.edges.front());
+
+  options.nodes_left_out = std::exchange(rows.held_out_nodes, {});
+  std::unique_ptr<GraphStore> for_training;
+  if (options.for_training && !options.nodes_left_out.empty()) {
+    options.trained = rows.schema;  // Both graphs then have the same classes and features.
+    for_training = std::make_unique<GraphStore>(GraphBuilder::Build(options, read));
+    rows.summary.hidden_edges = rows.summary.edges() - for_training->summary().edges();
+  }
+  return std::make_unique<GraphStore>(std::move(rows), std::move(for_training));
+}
+
 }  // namespace
 
 OptionList GraphInput::Files(bool with_labels) {
@@ -239,7 +295,10 @@ OptionList GraphInput::Files(bool with_labels) {
             {"split", &split, "FILES", "A node and train, val or test on each line"}});
   }
   OptionList how = reading.List();
-  std::erase_if(how, [](const Option& option) { return option.name == "format"; });
+  std::erase_if(how, [](const Option& option) { return option.name == "missing" || option.name == "stream"; });
+  Option& format = *std::ranges::find(how, "format", &Option::name);
+  format.help = "adjacency: each line of --edges has a node and its neighbours. Default: detected";
+  format.choices = {"adjacency"};
   Append(list, "", std::move(how));
   return list;
 }
@@ -262,6 +321,8 @@ OptionList GraphInput::Columns() {
       {"numeric", &numeric, "COLS", "Read these node columns as numbers"},
       {"categorical", &categorical, "COLS", "Read these node columns, or the label, as categories"},
       {"ignore", &ignore, "COLS", "Leave these node columns or features out"},
+      {"missing", &reading.missing, "WORDS",
+       "The words for a missing value, in place of NA, NULL, ? and their like"},
   };
 }
 
@@ -270,23 +331,12 @@ std::unique_ptr<GraphStore> LoadGraph(const GraphInput& input, BuildOptions opti
   options.directed |= input.directed;
   options.ignored = input.ignore;
   const GraphFiles files(input);
-  HeldOutFilter held_out(input);
-  if (!input.valid.empty() || !input.test.empty())
-    options.leaves_out_edge = std::bind_front(&HeldOutFilter::LeavesOut, &held_out);
-  const auto read = [&](GraphBuilder& graph) { const Pass pass(files, input, graph); };
-  GraphRows rows = GraphBuilder::Build(options, read);
-  held_out.Finish(rows);
-  if (options.buckets == BucketRange() && rows.summary.nodes() + rows.summary.held_out_edges == 0)
-    throw InputError("{}: there are no edges", input.edges.front());
-
-  options.nodes_left_out = std::exchange(rows.held_out_nodes, {});
-  std::unique_ptr<GraphStore> for_training;
-  if (options.for_training && !options.nodes_left_out.empty()) {
-    options.trained = rows.schema;  // Both graphs then have the same classes and features.
-    for_training = std::make_unique<GraphStore>(GraphBuilder::Build(options, read));
-    rows.summary.hidden_edges = rows.summary.edges() - for_training->summary().edges();
+  if (!input.earlier.exist() && HasSeveralRelations(files, input)) {
+    GraphInput related = input;
+    related.earlier.relations_by_columns = true;
+    return LoadFiles(files, related, std::move(options));
   }
-  return std::make_unique<GraphStore>(std::move(rows), std::move(for_training));
+  return LoadFiles(files, input, std::move(options));
 }
 
 }  // namespace rowmill

@@ -17,6 +17,9 @@ struct EarlierEdges {
   std::vector<std::string> columns;   // As in GraphSchema.
   std::vector<std::string> id_types;  // If ids were TYPE:ID.
   bool has_plain_ids = false;         // Column names then give ids no types.
+  bool relations_by_columns = false;  // As in GraphSchema.
+
+  bool exist() const { return has_plain_ids || !id_types.empty(); }
 };
 
 // A graph's files, and what their columns mean. docs/graph-input.md describes the formats.

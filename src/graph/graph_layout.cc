@@ -160,6 +160,8 @@ void GraphBuilder::Summarise() {
     ++summary.nodes_by_type[graph_.TypeOf(row)];
     summary.max_degree = std::max(summary.max_degree, degree);
     summary.stored_edges += degree;
+    if (degree != 0 && !graph_.parts.empty() && graph_.parts[row] != Part::kNone)
+      ++summary.labelled_with_edges;
     summary.unlisted += lists_nodes_ && !listed_[row] && degree != 0 ? 1 : 0;
   }
   summary.edge_bytes = out.bytes() + (graph_.in ? graph_.in->bytes() : 0);

@@ -31,6 +31,7 @@ Json FeaturesToJson(const std::vector<FeatureSpec>& features) {
                     {"columns", feature.columns},
                     {"means", feature.means},
                     {"deviations", feature.deviations}});
+    if (!feature.column_widths.empty()) json.back()["column_widths"] = feature.column_widths;
   }
   return json;
 }
@@ -42,9 +43,10 @@ std::vector<FeatureSpec> FeaturesFromJson(const Json& json) {
     const FeatureSpec& feature = features.emplace_back(
         FeatureSpec{entry.at("name"), static_cast<FeatureSpec::Kind>(kind - kKindNames.begin()),
                     entry.at("width"), entry.at("has_values"), entry.at("columns"),
-                    entry.at("means"), entry.at("deviations")});
+                    entry.value("column_widths", std::vector<size_t>()), entry.at("means"), entry.at("deviations")});
     if (kind == kKindNames.end() || feature.means.size() != feature.width ||
-        feature.deviations.size() != feature.width) {
+        feature.deviations.size() != feature.width ||
+        (!feature.column_widths.empty() && feature.column_widths.size() != feature.columns.size())) {
       throw InputError("feature '{}' has an impossible shape", Printable(feature.name));
     }
   }
@@ -75,6 +77,7 @@ void ForEachCount(auto& s, const auto& visit) {
   visit("self_loops", s.self_loops);
   visit("unlisted", s.unlisted);
   visit("hidden_edges", s.hidden_edges);
+  visit("labelled_with_edges", s.labelled_with_edges);
   visit("edge_bytes", s.edge_bytes);
   visit("node_bytes", s.node_bytes);
   visit("feature_bytes", s.feature_bytes);
@@ -123,6 +126,7 @@ Json GraphSchema::ToJson() const {
   json["node_features"] = rowmill::FeaturesToJson(node_features);
   json["edge_features"] = rowmill::FeaturesToJson(edge_features);
   if (!edge_columns.empty()) json["edge_columns"] = edge_columns;
+  if (relations_by_columns) json["relations_by_columns"] = true;
   return json;
 }
 
@@ -132,6 +136,7 @@ GraphSchema GraphSchema::FromJson(const Json& json) {
   schema.node_features = FeaturesFromJson(json.at("node_features"));
   schema.edge_features = FeaturesFromJson(json.at("edge_features"));
   if (json.contains("edge_columns")) json.at("edge_columns").get_to(schema.edge_columns);
+  schema.relations_by_columns = json.value("relations_by_columns", false);
   return schema;
 }
 
@@ -149,7 +154,7 @@ void GraphSummary::Add(const GraphSummary& other) {
   for (const auto most : {&S::max_degree, &S::most_labels})
     this->*most = std::max(this->*most, other.*most);
   for (const auto count :
-       {&S::stored_edges, &S::duplicates, &S::self_loops, &S::unlisted, &S::hidden_edges,
+       {&S::stored_edges, &S::duplicates, &S::self_loops, &S::unlisted, &S::hidden_edges, &S::labelled_with_edges,
         &S::edge_bytes, &S::node_bytes, &S::feature_bytes, &S::name_bytes}) {
     this->*count += other.*count;
   }

@@ -24,6 +24,8 @@ struct FeatureSpec {
   bool has_values = false;  // A sparse one's ids come with numbers.
   // The node table's columns behind it, if it comes from one.
   std::vector<std::string> columns;
+  // For each of them, the length of its vectors, or 0 if it holds single numbers. May be empty.
+  std::vector<size_t> column_widths;
   // For each entry of a dense one, over all nodes.
   std::vector<float> means;
   std::vector<float> deviations;
@@ -42,6 +44,8 @@ struct GraphSchema {
   bool from_triples = false;
   // Whether ids are written TYPE:ID, because each type counts its own.
   bool typed_ids = false;
+  // Whether edge lists with different columns are different relations, named after those.
+  bool relations_by_columns = false;
   // Whether some id is more than a number.
   bool has_names = false;
   // Empty if nodes or edges have no types. They are then all of type 0.
@@ -74,6 +78,7 @@ struct GraphSummary {
   std::vector<uint64_t> parts = std::vector<uint64_t>(kParts);
   uint64_t max_degree = 0;
   uint64_t most_labels = 0;
+  uint64_t labelled_with_edges = 0;
   uint64_t stored_edges = 0;  // Each edge is stored at both its ends.
   uint64_t duplicates = 0;
   uint64_t self_loops = 0;

@@ -28,14 +28,16 @@ void HeldOutFilter::Read(List list, const std::vector<std::string>& patterns, Gr
   columns.triples = graph.schema().from_triples;
   columns.earlier.columns = graph.schema().edge_columns;
   if (graph.schema().typed_ids) columns.earlier.id_types = graph.NodeTypeNames();
+  columns.earlier.relations_by_columns = graph.schema().relations_by_columns;
   for (const InputFile& input_file : FindInputFiles(patterns)) {
-    LineReader file(input_file);
+    SourceFile file(input_file, input_.reading.encoding);
     const auto begin = [&](const EdgeFileFacts& facts) {
       for (const std::string& note : facts.notes) graph.Note(note);
       if (!facts.source_type.empty()) typed_file_ = file.name();
       if (!facts.has_typed_ids()) untyped_file_ = file.name();
     };
     const auto add = [&](const EdgeText& text) {
+      if (text.is_lone_node) return;
       const Listed edge{text.source.key, text.target.key, IdOf(text.type).key};
       edges_[list].push_back(edge);
       links_[LinkOf(edge)].Add(list, edge);

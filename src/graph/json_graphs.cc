@@ -11,7 +11,6 @@
 namespace rowmill {
 namespace {
 
-using BadValue = GraphBuilder::BadValue;
 using json::ArrayOf;
 using json::Has;
 using json::Member;
@@ -177,35 +176,28 @@ class JsonGraphReader {
   std::string target_;
 };
 
-void ReadEuler1(LineReader& file, const GraphInput& input, GraphBuilder& graph,
+void ReadEuler1(SourceFile& file, const GraphInput& input, GraphBuilder& graph,
                 JsonGraphReader& reader) {
   simdjson::dom::parser parser;
-  file.Start({' ', '\n', Dialect::kLines});
-  for (std::string_view line; file.Next(line);) {
-    try {
-      Value node;
-      if (const auto error = parser.parse(line.data(), line.size()).get(node);
-          error != simdjson::SUCCESS)
-        throw BadValue("this is not valid JSON: {}", simdjson::error_message(error));
-      reader.ReadEuler1(node);
-    } catch (const BadValue& fault) {
-      if (!input.reading.skip_bad_lines)
-        throw InputError("{}:{}: {}", file.name(), file.line(), fault.what());
-      graph.CountSkippedLine();
-    }
-  }
+  ForEachGraphLine(file, input.reading, [&](const Record& line) {
+    Value node;
+    if (const auto error = parser.parse(line.text.data(), line.text.size()).get(node);
+        error != simdjson::SUCCESS)
+      throw BadValue("this is not valid JSON: {}", simdjson::error_message(error));
+    reader.ReadEuler1(node);
+  }, [&] { graph.CountSkippedLine(); });
 }
 
 }  // namespace
 
-bool ReadJsonGraph(LineReader& file, const GraphInput& input, GraphBuilder& graph) {
+bool ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
   JsonGraphReader reader(graph, input.label);
   const auto set_directed = [&](std::string_view format) {
     graph.SetDirected(file.name());
     graph.Note(fmt::format("{}: {}, which is directed", file.name(), format));
   };
   const std::string_view head = Trim(file.head());
-  const std::string_view first_line = head.substr(0, head.find(file.line_end()));
+  const std::string_view first_line = head.substr(0, head.find(file.start().line_end()));
   if (first_line.find("\"node_id\"") != first_line.npos &&
       first_line.find("\"nodes\"") == first_line.npos) {
     set_directed("Euler 1's JSON");

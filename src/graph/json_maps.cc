@@ -11,7 +11,6 @@
 namespace rowmill {
 namespace {
 
-using BadValue = GraphBuilder::BadValue;
 using json::Value;
 
 // Lists of ids differ in length and repeat nothing. Vectors are alike in length, and hold
@@ -52,8 +51,8 @@ const InputFile* FindEnding(const std::vector<InputFile>& files, const std::stri
 }
 
 // The id map gives each node its row of the matrix.
-void ReadFeatureMatrix(const InputFile& id_map, const InputFile& matrix, GraphBuilder& graph) {
-  LineReader lines(id_map);
+void ReadFeatureMatrix(const InputFile& id_map, const InputFile& matrix, const std::string& encoding, GraphBuilder& graph) {
+  SourceFile lines(id_map, encoding);
   const json::Document document(lines);
   const NpyFile rows(matrix.path);
   const uint32_t feature = graph.NodeFeature({"features", FeatureSpec::kDense});
@@ -69,7 +68,7 @@ void ReadFeatureMatrix(const InputFile& id_map, const InputFile& matrix, GraphBu
 
 }  // namespace
 
-void ReadFeatureMap(LineReader& file, GraphBuilder& graph) {
+void ReadFeatureMap(SourceFile& file, GraphBuilder& graph) {
   const json::Document document(file);
   FeatureSpec spec{"features"};
   const auto known = std::ranges::find(graph.schema().node_features, spec.name, &FeatureSpec::name);
@@ -82,7 +81,7 @@ void ReadFeatureMap(LineReader& file, GraphBuilder& graph) {
   });
 }
 
-void ReadLabelMap(LineReader& file, GraphBuilder& graph) {
+void ReadLabelMap(SourceFile& file, GraphBuilder& graph) {
   const json::Document document(file);
   // A list is either the labels, or a 0 or 1 for each class.
   std::optional<size_t> length;
@@ -113,19 +112,19 @@ bool ReadGraphSageFolder(const std::vector<InputFile>& files, const GraphInput& 
                          GraphBuilder& graph) {
   const InputFile* links = FindEnding(files, "-G.json");
   if (links == nullptr) return false;
-  LineReader lines(*links);
+  SourceFile lines(*links, input.reading.encoding);
   ReadJsonGraph(lines, input, graph);
   const std::string stem = links->path.substr(0, links->path.rfind("-G.json"));
   if (const InputFile* classes = FindEnding(files, stem + "-class_map.json");
       classes != nullptr && input.label_file.empty()) {
-    LineReader labels(*classes);
+    SourceFile labels(*classes, input.reading.encoding);
     ReadLabelMap(labels, graph);
   }
   if (const InputFile* matrix = FindEnding(files, stem + "-feats.npy")) {
     const InputFile* id_map = FindEnding(files, stem + "-id_map.json");
     if (id_map == nullptr)
       throw InputError("{}-id_map.json is missing, and {} needs it", stem, matrix->path);
-    ReadFeatureMatrix(*id_map, *matrix, graph);
+    ReadFeatureMatrix(*id_map, *matrix, input.reading.encoding, graph);
   }
   return true;
 }

@@ -9,7 +9,6 @@
 namespace rowmill::json {
 namespace {
 
-using BadValue = GraphBuilder::BadValue;
 
 [[noreturn]] void Expected(std::string_view what, Value found) {
   throw BadValue("expected {}, and found {}", what, Printable(simdjson::minify(found)));
@@ -36,8 +35,8 @@ std::string Diagnosis(const std::string& text, simdjson::error_code error) {
 
 }  // namespace
 
-Document::Document(LineReader& file) : name_(file.name()) {
-  const std::string text = file.ReadAll(simdjson::SIMDJSON_MAXSIZE_BYTES);
+Document::Document(SourceFile& file) : name_(file.name()) {
+  const std::string text = file.text().ReadAll(simdjson::SIMDJSON_MAXSIZE_BYTES);
   if (const auto error = parser_.parse(text).get(root_); error != simdjson::SUCCESS)
     throw InputError("{}:{}", name_, Diagnosis(text, error));
 }

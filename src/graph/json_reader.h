@@ -8,7 +8,7 @@
 
 #include "base/function_ref.h"
 #include "graph/graph_builder.h"
-#include "graph/line_reader.h"
+#include "data/source_file.h"
 
 // What the readers of JSON have in common. A value of the wrong kind is a BadValue.
 namespace rowmill::json {
@@ -18,7 +18,7 @@ using Value = simdjson::dom::element;
 // The rest of a file, as one document of at most 4 GiB.
 class Document {
  public:
-  explicit Document(LineReader& file);
+  explicit Document(SourceFile& file);
 
   Value root() const { return root_; }
   // Adds the file, and what `place` returns, to a BadValue that `read` throws.

@@ -23,8 +23,8 @@ std::optional<Part> PartOfFile(const std::string& path) {
 
 }  // namespace
 
-bool ReadLabelFile(LineReader& file, const GraphInput& input, GraphBuilder& graph) {
-  TextTable table(file, input.reading, {.names = {input.label}, .ragged = true});
+bool ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+  TableReader table(file, input.reading, {.names = {input.label}, .is_ragged = true});
 
   NodeColumn node(table, graph);
   const std::optional<size_t> split = FindSplitColumn(table);
@@ -48,29 +48,29 @@ bool ReadLabelFile(LineReader& file, const GraphInput& input, GraphBuilder& grap
     }
   }
   for (const std::string& note : table.notes()) graph.Note(note);
-  const auto read = [&](TextTable::Cells cells) {
+  const auto read = [&](TableReader::Cells cells) {
     const std::optional<Part> part =
         split && *split < cells.size() ? std::optional(ParsePart(cells[*split])) : std::nullopt;
     const GraphBuilder::Row row = graph.AddNode(node.Read(cells), false);
     if (part) graph.SetPart(row, *part);
     for (size_t i = 0; i < cells.size(); ++i) {
       if (!node.IsOther(i) || i == split || i != only.value_or(i)) continue;
-      for (const std::string_view label : ItemsOf(cells[i])) graph.AddLabel(row, label);
+      for (const std::string_view label : ItemsOf(cells[i], table.missing_ids())) graph.AddLabel(row, label);
     }
   };
   table.ForEachRow(read, [&] { graph.CountSkippedLine(); });
   return named.has_value();
 }
 
-void ReadSplitFile(LineReader& file, const GraphInput& input, GraphBuilder& graph) {
-  TextTable table(file, input.reading, {});
+void ReadSplitFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+  TableReader table(file, input.reading);
 
   NodeColumn node(table, graph);
   std::optional<size_t> column = FindSplitColumn(table);
-  const auto names_part = [](const TextTable::Row& row) {
+  const auto names_part = [](const TableReader::Row& row) {
     return PartNamed(row.back()).value_or(Part::kNone) != Part::kNone;
   };
-  if (!column && table.columns().size() > 1 && std::ranges::any_of(table.leading(), names_part))
+  if (!column && table.columns().size() > 1 && std::ranges::any_of(table.sample(), names_part))
     column = table.columns().size() - 1;
   const std::optional<Part> whole_file = PartOfFile(file.name());
   if (!column && !whole_file) {
@@ -79,7 +79,7 @@ void ReadSplitFile(LineReader& file, const GraphInput& input, GraphBuilder& grap
         "words in its name",
         table.name());
   }
-  const auto read = [&](TextTable::Cells cells) {
+  const auto read = [&](TableReader::Cells cells) {
     const Part part = column ? ParsePart(cells[*column]) : whole_file.value();
     graph.SetPart(graph.AddNode(node.Read(cells), false), part);
   };

@@ -7,20 +7,20 @@
 
 namespace rowmill {
 
-NodeColumn::NodeColumn(const TextTable& table, GraphBuilder& graph)
+NodeColumn::NodeColumn(const TableReader& table, GraphBuilder& graph)
     : graph_(graph), types_(graph.NodeTypeNames()) {
-  if (table.leading().empty()) throw InputError("{}: there are no nodes", table.name());
+  if (table.sample().empty()) throw InputError("{}: there are no nodes", table.name());
   // The first column, unless another is called the id and the first cannot be: it repeats, holds
   // fractions, or is the index that pandas leaves unnamed.
   std::set<std::string_view> seen;
-  const auto could_be_id = [&](const TextTable::Row& row) {
+  const auto could_be_id = [&](const TableReader::Row& row) {
     return seen.insert(row[0]).second &&
            (!table.ParseIn(0, row[0]) || row[0].find_first_of(".,") == std::string::npos ||
             IdOf(row[0]).name.empty());
   };
-  if (table.columns()[0].empty() || !std::ranges::all_of(table.leading(), could_be_id))
+  if (IsUnnamedIndex(table, 0) || !std::ranges::all_of(table.sample(), could_be_id))
     index_ = table.FindAny({"id", "node", "nodeid"}).value_or(0);
-  skips_first_ = table.columns()[0].empty();
+  skips_first_ = IsUnnamedIndex(table, 0);
   if (!graph.schema().typed_ids) return;
   const std::string name = Squeezed(table.columns()[index_]);
   for (const std::string& type : types_) {
@@ -28,7 +28,7 @@ NodeColumn::NodeColumn(const TextTable& table, GraphBuilder& graph)
   }
 }
 
-GraphBuilder::Node NodeColumn::Read(TextTable::Cells cells) {
+GraphBuilder::Node NodeColumn::Read(TableReader::Cells cells) {
   const std::string_view cell = index_ < cells.size() ? cells[index_] : std::string_view();
   if (!graph_.schema().typed_ids) return {NodeId(cell)};
   if (!type_.empty() && !cell.starts_with(type_ + ':')) {
@@ -38,14 +38,14 @@ GraphBuilder::Node NodeColumn::Read(TextTable::Cells cells) {
 
   const std::string_view type = cell.substr(0, cell.find(':'));
   if (type.size() == cell.size() || std::ranges::count(types_, type) == 0) {
-    throw GraphBuilder::BadValue(
+    throw BadValue(
         "the node '{}' needs a type. Write TYPE:ID, or name the column after its type: {}",
         Printable(cell), Printable(Join(types_, ", ")));
   }
   return {IdOf(cell), graph_.NodeType(type)};
 }
 
-std::vector<std::string_view> ItemsOf(std::string_view cell) {
+std::vector<std::string_view> ItemsOf(std::string_view cell, const MissingWords& missing) {
   const bool bracketed = IsBracketed(cell);
   if (bracketed) cell = cell.substr(1, cell.size() - 2);
   const bool numbers = cell.find_first_not_of("0123456789 ") == cell.npos;
@@ -62,7 +62,7 @@ std::vector<std::string_view> ItemsOf(std::string_view cell) {
     item = Trim(item);
     if (item.size() > 1 && item.front() == item.back() && (item[0] == '"' || item[0] == '\''))
       item = item.substr(1, item.size() - 2);
-    if (!IsMissing(item)) items.push_back(item);
+    if (!missing.Has(item)) items.push_back(item);
   }
   return items;
 }
@@ -76,19 +76,19 @@ std::optional<Part> PartNamed(std::string_view word) {
   return name == "none" || IsMissing(name) ? std::optional(Part::kNone) : std::nullopt;
 }
 
-std::optional<size_t> FindSplitColumn(const TextTable& table) {
+std::optional<size_t> FindSplitColumn(const TableReader& table) {
   const std::optional<size_t> column = table.FindAny({"split", "set", "part", "partition"});
-  const auto names_part = [&](const TextTable::Row& row) {
+  const auto names_part = [&](const TableReader::Row& row) {
     return *column < row.size() && PartNamed(row[*column]).value_or(Part::kNone) != Part::kNone;
   };
   const bool is_split = column && (Squeezed(table.columns()[*column]) == "split" ||
-                                   std::ranges::any_of(table.leading(), names_part));
+                                   std::ranges::any_of(table.sample(), names_part));
   return is_split ? column : std::nullopt;
 }
 
 Part ParsePart(std::string_view cell) {
   if (const std::optional<Part> part = PartNamed(cell)) return *part;
-  throw GraphBuilder::BadValue("the split is '{}', but must be train, val, test or none",
+  throw BadValue("the split is '{}', but must be train, val, test or none",
                                Printable(cell));
 }
 

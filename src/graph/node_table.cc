@@ -7,11 +7,13 @@
 #include "base/text.h"
 #include "graph/node_cells.h"
 #include "graph/readers.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "data/column_checks.h"
 
 namespace rowmill {
 namespace {
 
-using BadValue = GraphBuilder::BadValue;
 
 // Numeric columns that are this many, and this seldom other than 0, are a bag of words.
 constexpr size_t kManyColumns = 32;
@@ -21,10 +23,10 @@ constexpr size_t kEnoughRows = 20;
 
 class NodeTableReader {
  public:
-  NodeTableReader(LineReader& file, const GraphInput& input, GraphBuilder& graph)
+  NodeTableReader(SourceFile& file, const GraphInput& input, GraphBuilder& graph)
       : input_(input),
         graph_(graph),
-        table_(file, input.reading, {HintedNames(input, graph)}),
+        table_(file, input.reading, {.names = HintedNames(input, graph)}),
         is_free_(table_.columns().size(), true) {}
 
   bool Read() {
@@ -38,7 +40,7 @@ class NodeTableReader {
     } else {
       Detect();
     }
-    table_.ForEachRow([&](TextTable::Cells cells) { ReadRow(node.Read(cells), cells); },
+    table_.ForEachRow([&](TableReader::Cells cells) { ReadRow(node.Read(cells), cells); },
                       [&] { graph_.CountSkippedLine(); });
     return has_named_label;
   }
@@ -50,6 +52,7 @@ class NodeTableReader {
     bool numbers = false;
     std::vector<size_t> columns;
     std::vector<Key> column_keys;
+    std::vector<size_t> widths;  // As in FeatureSpec.
     // Of the current row.
     std::vector<Key> ids;
     std::vector<float> values;
@@ -113,7 +116,7 @@ class NodeTableReader {
     for (size_t i = 0; i < is_free_.size(); ++i) {
       if (!is_free_[i]) continue;
       exact.emplace(table_.columns()[i], i);
-      places.emplace(FoldName(table_.columns()[i]), i);
+      places.emplace(LooseName(table_.columns()[i]), i);
     }
     std::vector<size_t> columns;
     const std::string* missing = nullptr;
@@ -122,7 +125,7 @@ class NodeTableReader {
         columns.push_back(same->second);
         continue;
       }
-      const auto found = places.find(FoldName(name));
+      const auto found = places.find(LooseName(name));
       found != places.end() ? columns.push_back(found->second) : void(missing = &name);
     }
     if (columns.empty()) return;
@@ -159,7 +162,11 @@ class NodeTableReader {
 
   void Add(const FeatureSpec& spec, std::vector<size_t> columns) {
     Source source{graph_.NodeFeature(spec), spec.kind, HoldsNumbers(spec), std::move(columns)};
-    for (const size_t column : source.columns) is_free_[column] = false;
+    source.widths = spec.column_widths;
+    for (const size_t column : source.columns) {
+      is_free_[column] = false;
+      if (source.numbers) table_.KeepTyped(column);
+    }
     for (const std::string& name : spec.columns)
       source.column_keys.push_back(IdOf(FoldName(name)).key);
     sources_.push_back(std::move(source));
@@ -173,15 +180,66 @@ class NodeTableReader {
   // Names, and ids from elsewhere, would only let a model learn its training nodes by heart.
   bool IsUniqueToEachRow(size_t column) const {
     std::set<std::string_view> values;
-    for (const TextTable::Row& row : table_.leading()) {
+    for (const TableReader::Row& row : table_.sample()) {
       if (IsBracketed(row[column])) return false;
       values.insert(row[column]);
     }
-    return table_.leading().size() >= kEnoughRows &&
-           values.size() * 10 >= table_.leading().size() * 9;
+    return table_.sample().size() >= kEnoughRows &&
+           values.size() * 10 >= table_.sample().size() * 9;
+  }
+
+  // How many numbers a column's cells hold, if they are all vectors such as [0.5, 2]. Lists of
+  // integers are ids.
+  std::optional<size_t> VectorWidth(size_t column) const {
+    std::optional<size_t> width;
+    bool has_fractions = IsNamedIn(input_.numeric, column);
+    for (const TableReader::Row& row : table_.sample()) {
+      if (table_.IsMissingNumber(row[column])) continue;
+      if (!IsBracketed(row[column])) return std::nullopt;
+      const std::vector<std::string_view> items = ItemsOfVector(row[column]);
+      if (items.empty() || items.size() != width.value_or(items.size())) return std::nullopt;
+      width = items.size();
+      for (const std::string_view item : items) {
+        if (!table_.IsMissingNumber(item) && !ParseNumber(item)) return std::nullopt;
+        has_fractions |= item.find_first_of(".e") != item.npos;
+      }
+    }
+    return has_fractions ? width : std::nullopt;
+  }
+
+  void WarnOfLeaks() const {
+    if (!label_) return;
+    std::vector<const TableReader::Row*> rows;
+    for (const TableReader::Row& row : table_.sample()) {
+      if (!table_.missing_ids().Has(row[*label_])) rows.push_back(&row);
+    }
+    Random(0, Purpose::kShuffle).Shuffle(std::span(rows));
+    TextMap<float> places;
+    std::vector<float> classes;
+    classes.reserve(rows.size());
+    for (const auto* row : rows)
+      classes.push_back(places.emplace((*row)[*label_], places.size()).first->second);
+    // Among so many columns, which are a bag of words, none could be picked out.
+    constexpr size_t kMostChecked = 256;
+    for (size_t column = 0; column < std::min(is_free_.size(), kMostChecked) && !rows.empty(); ++column) {
+      if (!is_free_[column]) continue;
+      const bool is_numeric = table_.HoldsNumbers(column);
+      std::vector<Key> values;
+      std::vector<float> numbers;
+      for (const auto* row : rows) {
+        values.push_back(IdOf((*row)[column]).key);
+        const double number = table_.ParseIn(column, (*row)[column]).value_or(0);
+        if (is_numeric) numbers.push_back(std::isnan(number) ? 0 : static_cast<float>(number));
+      }
+      if (GivesClassAway(values, numbers, classes))
+        log::Warning("{}: column '{}' {}", table_.name(), Printable(table_.columns()[column]), kLeakWarning);
+    }
   }
 
   void Detect() {
+    if (std::ranges::count(is_free_, true) == 0) return;
+    table_.SampleWholeFile();
+    WarnOfLeaks();
     FeatureSpec numbers;
     std::vector<size_t> numeric;
     size_t non_zeros = 0;
@@ -189,9 +247,10 @@ class NodeTableReader {
       if (!is_free_[column]) continue;
       const std::string& name = table_.columns()[column];
       const bool forced = IsNamedIn(input_.categorical, column);
+      const std::optional<size_t> width = forced ? std::nullopt : VectorWidth(column);
       const bool is_id = Lower(name).ends_with("_id") || name.ends_with("Id") ||
-                         name.ends_with("ID") || Lower(name) == "id";
-      if (!IsNamedIn(input_.numeric, column) && (forced || is_id || !table_.HoldsNumbers(column))) {
+                         name.ends_with("ID") || Lower(name) == "id" || table_.declared(column) == DeclaredType::kId || table_.declared(column) == DeclaredType::kIds;
+      if (!width && !IsNamedIn(input_.numeric, column) && (forced || is_id || !table_.HoldsNumbers(column))) {
         Add({.name = name,
              .kind =
                  !forced && IsUniqueToEachRow(column) ? FeatureSpec::kBinary : FeatureSpec::kSparse,
@@ -201,7 +260,8 @@ class NodeTableReader {
       }
       numeric.push_back(column);
       numbers.columns.push_back(name);
-      for (const TextTable::Row& row : table_.leading())
+      numbers.column_widths.push_back(width.value_or(0));
+      for (const TableReader::Row& row : table_.sample())
         non_zeros += table_.ParseIn(column, row[column]).value_or(0) != 0 ? 1 : 0;
     }
     if (numeric.empty()) return;
@@ -209,18 +269,20 @@ class NodeTableReader {
     numbers.name = "numbers";
     for (int copy = 2; std::ranges::any_of(graph_.schema().node_features, has_name); ++copy)
       numbers.name = fmt::format("numbers{}", copy);
+    const bool has_vectors = std::ranges::max(numbers.column_widths) != 0;
+    if (!has_vectors) numbers.column_widths.clear();
     const bool sparse =
-        numeric.size() >= kManyColumns &&
+        !has_vectors && numeric.size() >= kManyColumns &&
         static_cast<double>(non_zeros) <
-            kSparseShare * static_cast<double>(numeric.size() * table_.leading().size());
+            kSparseShare * static_cast<double>(numeric.size() * table_.sample().size());
     numbers.kind = sparse ? FeatureSpec::kSparse : FeatureSpec::kDense;
     numbers.width = sparse ? 0 : numeric.size();
     Add(numbers, std::move(numeric));
   }
 
   float NumberIn(size_t column, std::string_view cell) const {
+    if (table_.IsMissingNumber(cell)) return NAN;
     if (IsSmallInteger(cell)) return static_cast<float>(ShortCell(cell).integer());
-    if (IsMissing(cell)) return NAN;
     if (table_.HasPlainNumbers(column)) {
       // Without a branch on the sign, which could not be predicted.
       const auto minus = static_cast<size_t>(cell[0] == '-');
@@ -235,24 +297,41 @@ class NodeTableReader {
         Printable(table_.columns()[column]), Printable(cell));
   }
 
-  void Parse(TextTable::Cells cells, Source& source) const {
+  void ParseVector(size_t column, std::string_view cell, size_t width, std::vector<float>& out) const {
+    if (table_.IsMissingNumber(cell)) return out.resize(out.size() + width, NAN);
+    const auto items = IsBracketed(cell) ? ItemsOfVector(cell) : std::vector<std::string_view>();
+    if (items.size() != width) {
+      throw BadValue("column '{}': '{}' is not a list of {} numbers", Printable(table_.columns()[column]),
+                     Printable(TextOfCell(cell)), width);
+    }
+    for (const std::string_view item : items) out.push_back(NumberIn(column, item));
+  }
+
+  void Parse(TableReader::Cells cells, Source& source) const {
     source.ids.clear();
     source.values.clear();
     for (size_t i = 0; i < source.columns.size() && source.numbers; ++i) {
+      if (i < source.widths.size() && source.widths[i] != 0) {
+        ParseVector(source.columns[i], cells[source.columns[i]], source.widths[i], source.values);
+        continue;
+      }
       const float number = NumberIn(source.columns[i], cells[source.columns[i]]);
       if (source.kind == FeatureSpec::kSparse && (number == 0 || std::isnan(number))) continue;
       if (source.kind == FeatureSpec::kSparse) source.ids.push_back(source.column_keys[i]);
       source.values.push_back(number);
     }
     if (source.numbers || source.kind != FeatureSpec::kSparse) return;
-    for (const std::string_view item : ItemsOf(cells[source.columns[0]])) {
+    const std::string_view cell = cells[source.columns[0]];
+    const bool is_spaced = table_.declared(source.columns[0]) == DeclaredType::kIds;
+    for (const std::string_view item : is_spaced ? Split(cell, ' ') : ItemsOf(cell, table_.missing_ids())) {
+      if (item.empty()) continue;
       const bool is_boolean = EqualsIgnoringCase(item, "true") || EqualsIgnoringCase(item, "false");
       source.ids.push_back(is_boolean ? IdOf(Lower(item)).key : IdOf(item).key);
     }
   }
 
   // Parses all before it stores any, so that a line that is skipped leaves nothing behind.
-  void ReadRow(GraphBuilder::Node node, TextTable::Cells cells) {
+  void ReadRow(GraphBuilder::Node node, TableReader::Cells cells) {
     for (Source& source : sources_) Parse(cells, source);
     const Part part = split_ ? ParsePart(cells[*split_]) : Part::kNone;
     const float weight = weight_ ? NumberIn(*weight_, cells[*weight_]) : NAN;
@@ -263,12 +342,12 @@ class NodeTableReader {
     for (const Source& source : sources_)
       graph_.SetFeature(row, source.feature, {source.ids, source.values, cells[source.columns[0]]});
     if (!label_) return;
-    for (const std::string_view label : ItemsOf(cells[*label_])) graph_.AddLabel(row, label);
+    for (const std::string_view label : ItemsOf(cells[*label_], table_.missing_ids())) graph_.AddLabel(row, label);
   }
 
   const GraphInput& input_;
   GraphBuilder& graph_;
-  TextTable table_;
+  TableReader table_;
   std::vector<bool> is_free_;
   std::optional<size_t> label_;
   std::optional<size_t> split_;
@@ -278,13 +357,11 @@ class NodeTableReader {
 };
 
 // LINQS Pubmed: two lines of heading, then an id and name=value cells.
-void ReadNamedValues(LineReader& file, GraphBuilder& graph) {
+void ReadNamedValues(SourceFile& file, GraphBuilder& graph) {
   const uint32_t feature = graph.NodeFeature({"words", FeatureSpec::kSparse});
-  file.Start({'\t', '\n', Dialect::kLines});
-  for (std::string_view line; file.Next(line);) {
-    if (file.line() <= 2) continue;
-    try {
-      const std::vector<std::string_view> cells = Split(line, '\t');
+  const auto read = [&](const Record& line) {
+    if (line.line <= 2) return;
+      const std::vector<std::string_view> cells = Split(line.text, '\t');
       const GraphBuilder::Row row = graph.AddNode({NodeId(cells[0])});
       std::vector<Key> ids;
       std::vector<float> values;
@@ -297,15 +374,13 @@ void ReadNamedValues(LineReader& file, GraphBuilder& graph) {
         values.push_back(static_cast<float>(ParseNumber(value).value_or(NAN)));
       }
       graph.SetFeature(row, feature, {ids, values});
-    } catch (const BadValue& fault) {
-      throw InputError("{}:{}: {}", file.name(), file.line(), fault.what());
-    }
-  }
+  };
+  ForEachGraphLine(file, {}, read, [] {});
 }
 
 }  // namespace
 
-bool ReadNodeTable(LineReader& file, const GraphInput& input, GraphBuilder& graph) {
+bool ReadNodeTable(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
   if (!file.head().starts_with("NODE\t")) return NodeTableReader(file, input, graph).Read();
   ReadNamedValues(file, graph);
   return input.label == "label";

@@ -22,7 +22,7 @@ std::string_view Entry(std::string_view header, std::string_view key, char open,
 
 }  // namespace
 
-NpyFile::NpyFile(const std::string& path) : file_(LocalFileSystem().Open(path)) {
+NpyFile::NpyFile(const std::string& path) : file_(SystemFiles().Open(path)) {
   constexpr size_t kLongestHeader = 4096;
   if (file_ == nullptr) throw InputError("{}: no such file", path);
   std::string header(std::min<uint64_t>(file_->size(), kLongestHeader), '\0');

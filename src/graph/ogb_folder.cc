@@ -7,31 +7,29 @@
 
 #include "base/text.h"
 #include "graph/readers.h"
-#include "graph/text_table.h"
+#include "graph/node_cells.h"
 
 namespace rowmill {
 namespace {
 
-using BadValue = GraphBuilder::BadValue;
 using Cells = std::vector<std::string_view>;
 namespace fs = std::filesystem;
 
 // Its lines are cells between commas, with nothing to detect. A line of NaN is a missing label.
 class NumberedLines {
  public:
-  explicit NumberedLines(const InputFile& file) : lines_(file) {
-    lines_.Start({'\t', '\n', Dialect::kLines});
-  }
+  explicit NumberedLines(const InputFile& file) : lines_(file, "") { lines_.Start(Dialect::kLines); }
 
   const std::string& name() const { return lines_.name(); }
   // Calls visit(line number from 0, cells) for the next line, if there is one.
   bool Next(FunctionRef<void(uint64_t, const Cells&)> visit) {
-    std::string_view line;
+    Record line;
     if (!lines_.Next(line)) return false;
     try {
-      visit(lines_.line() - 1, Split(line, ','));
+      RequireText(line);
+      visit(line.line - 1, Split(line.text, ','));
     } catch (const BadValue& fault) {
-      throw InputError("{}:{}: {}", name(), lines_.line(), fault.what());
+      throw BadRecord(line, fault.what());
     }
     return true;
   }
@@ -40,7 +38,7 @@ class NumberedLines {
   }
 
  private:
-  LineReader lines_;
+  TextReader lines_;
 };
 
 std::vector<float> Numbers(const Cells& cells) {
@@ -136,19 +134,31 @@ class OgbReader {
     const std::string source = typed_ ? folder.substr(0, first) : "";
     const std::string target = typed_ ? folder.substr(last + 3) : "";
     const uint32_t type = typed_ ? graph_.EdgeType(folder.substr(first + 3, last - first - 3)) : 0;
+    // Each of these has a line for each edge.
     std::optional<NumberedLines> features;
+    std::optional<NumberedLines> relations;
+    std::optional<NumberedLines> weights;
     for (const File& other : files_) {
-      if (other.name == "edge-feat" && other.folder == file.folder) features.emplace(*other.input);
+      if (other.folder != file.folder) continue;
+      if (other.name == "edge-feat") features.emplace(*other.input);
+      if (other.name == "edge_reltype" && !typed_) relations.emplace(*other.input);
+      if (other.name == "edge_weight") weights.emplace(*other.input);
     }
+    const auto take = [](std::optional<NumberedLines>& lines, const auto& use) {
+      if (lines && !lines->Next([&](uint64_t /*line*/, const Cells& values) { use(values); }))
+        throw BadValue("{} has no line for this edge", lines->name());
+    };
     NumberedLines(*file.input).ForEach([&](uint64_t /*line*/, const Cells& cells) {
       if (cells.size() != 2) throw BadValue("found {} columns, expected 2", cells.size());
+      uint32_t own_type = type;
+      double weight = 1;
+      take(relations, [&](const Cells& values) { own_type = graph_.EdgeType(values[0]); });
+      take(weights, [&](const Cells& values) { weight = Numbers(values)[0]; });
       graph_.AddEdge(NodeOf(source, NodeId(cells[0]), source_),
-                     NodeOf(target, NodeId(cells[1]), target_), type);
-      const auto set = [&](uint64_t /*line*/, const Cells& values) {
+                     NodeOf(target, NodeId(cells[1]), target_), own_type, weight);
+      take(features, [&](const Cells& values) {
         graph_.SetEdgeFeature(graph_.EdgeFeature({"features"}), {.values = Numbers(values)});
-      };
-      if (features && !features->Next(set))
-        throw BadValue("{} has no line for this edge", features->name());
+      });
     });
   }
 

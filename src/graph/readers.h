@@ -8,7 +8,7 @@
 #include "data/input_files.h"
 #include "graph/graph_builder.h"
 #include "graph/graph_input.h"
-#include "graph/line_reader.h"
+#include "data/source_file.h"
 
 // One pass over one file, in each format. Faults are InputErrors that name the file and the place.
 namespace rowmill {
@@ -19,6 +19,7 @@ struct EdgeText {
   Id target;
   std::string_view type;
   double weight = 1;
+  bool is_lone_node = false;  // The source has no edge on this line, and there is no target.
 };
 
 struct EdgeFileFacts {
@@ -30,6 +31,8 @@ struct EdgeFileFacts {
   std::vector<std::string> header;
   // Whether the file itself writes its ids as TYPE:ID, with the types of the earlier edges.
   bool spells_out_types = false;
+  bool is_oblong_matrix = false;
+  std::string relation;  // Of all its edges, if its columns name one.
 
   bool has_typed_ids() const { return spells_out_types || !source_type.empty(); }
 };
@@ -37,22 +40,27 @@ struct EdgeFileFacts {
 // For a file whose ids have no types, where the graph's have.
 [[noreturn]] void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& types);
 
-// Edge lists, triples, N-Triples and LINQS citations. Calls `begin` once, before any `visit`, which
+// Edge lists, adjacency lists, triples, N-Triples and LINQS citations. Calls `begin` once, before any `visit`, which
 // may throw a BadValue.
-void ReadEdgeFile(LineReader& file, const GraphInput& input,
+void ReadEdgeFile(SourceFile& file, const GraphInput& input,
                   FunctionRef<void(const EdgeFileFacts&)> begin,
                   FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped);
 
+// For formats of lines that are no table. A BadValue that `visit` throws gets the file and line, or
+// if bad lines are skipped, leads to a call of `skipped`.
+void ForEachGraphLine(SourceFile& file, const ReadOptions& options,
+                      FunctionRef<void(const Record&)> visit, FunctionRef<void()> skipped);
+
 // These two return whether the file has the column that --label names.
-bool ReadNodeTable(LineReader& file, const GraphInput& input, GraphBuilder& graph);
-bool ReadLabelFile(LineReader& file, const GraphInput& input, GraphBuilder& graph);
-void ReadSplitFile(LineReader& file, const GraphInput& input, GraphBuilder& graph);
+bool ReadNodeTable(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
+bool ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
+void ReadSplitFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
 
 // Euler's two formats, and node-link JSON. Returns whether it has the feature that --label names.
-bool ReadJsonGraph(LineReader& file, const GraphInput& input, GraphBuilder& graph);
+bool ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
 // An object that maps each node to its features, or to its labels.
-void ReadFeatureMap(LineReader& file, GraphBuilder& graph);
-void ReadLabelMap(LineReader& file, GraphBuilder& graph);
+void ReadFeatureMap(SourceFile& file, GraphBuilder& graph);
+void ReadLabelMap(SourceFile& file, GraphBuilder& graph);
 
 // These return false, having read nothing, unless `files` are the contents of such a folder.
 bool ReadGraphSageFolder(const std::vector<InputFile>& files, const GraphInput& input,

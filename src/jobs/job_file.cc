@@ -9,7 +9,7 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "data/byte_stream.h"
+#include "data/text/text_reader.h"
 #include "jobs/document.h"
 #include "jobs/yaml_writer.h"
 
@@ -320,7 +320,7 @@ class VersionTwo : public Reader {
 
 JobFile ParseJobFile(const std::string& text, const std::string& path, Secrets secrets) {
   const Field root =
-      Field::Parse(ToUtf8(text.starts_with("\xef\xbb\xbf") ? text.substr(3) : text), path);
+      Field::Parse(text, path);
   const Field* roles = root.Find("taskRoles");
   if (root.Find("protocolVersion") != nullptr || (roles != nullptr && roles->is_map()))
     return VersionTwo(root, secrets).Read();
@@ -332,19 +332,7 @@ JobFile ReadJobFile(const std::string& path, Secrets secrets) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) throw InputError("{} is a folder, not a job file", path);
   const InputFile file = FindInputFiles({path}).front();
-  const std::atomic<bool> never{false};
-  std::string text;
-  try {
-    const std::unique_ptr<ByteStream> stream = OpenByteStream(file, never);
-    std::array<char, 4096> buffer{};
-    while (const size_t size = stream->Read(buffer)) {
-      text.append(buffer.data(), size);
-      if (text.size() > kMaxBytes)
-        throw InputError("{}: it is over 1 MiB, so it is not a job file", file.name());
-    }
-  } catch (const DamagedStream& error) {
-    throw InputError("{}: {}", file.name(), error.what());
-  }
+  const std::string text = TextReader(file, "").ReadAll(kMaxBytes);
   return ParseJobFile(text, file.name(), secrets);
 }
 

@@ -36,7 +36,7 @@ struct Model::Loaded {
 
 Model::Model(const std::string& folder) {
   const auto loaded = std::make_shared<Loaded>();
-  const ModelDirectory directory(LocalFileSystem(), folder);
+  const ModelDirectory directory(SystemFiles(), folder);
   Translated([&] {
     ReadManifestOfKind(directory, false);
     directory.Open([&](const Manifest& manifest) {
@@ -60,8 +60,8 @@ std::string Model::Train(const std::vector<std::string>& flags) {
     if (!machine.isa.empty())
       throw InputError("--isa would change every model in the process, so only the command has it");
     ThreadPool pool(machine.ThreadCount());
-    SoloTeam team(LocalFileSystem(), pool, memory.Policy());
-    const TrainResult result = rowmill::Train(options, team, LocalFileSystem(), pool);
+    SoloTeam team(SystemFiles(), pool, memory.Policy());
+    const TrainResult result = rowmill::Train(options, team, SystemFiles(), pool);
     WarnOfSkipped(result.state.skipped);
     return Dump(ToJson(result));
   });

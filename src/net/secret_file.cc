@@ -11,7 +11,8 @@ namespace rowmill {
 std::string ReadSecretFile(const std::string& path, std::string_view what) {
   constexpr uint64_t kMaxBytes = 1 << 20;
   struct stat status {};
-  const auto file = LocalFileSystem().Open(path);
+  if (IsUrl(path)) throw InputError("{}: a secret must be a file on this machine", path);
+  const auto file = SystemFiles().Open(path);
   if (file == nullptr || stat(path.c_str(), &status) != 0)
     throw InputError("{}: there is no such {} file", path, what);
   if ((status.st_mode & S_IROTH) != 0)

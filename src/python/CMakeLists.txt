@@ -14,6 +14,7 @@ endif()
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(_core NB_DOMAIN rowmill NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE rowmill_cli)
+add_dependencies(_core rowmill_arrow)
 rowmill_optimise_less(_core -O2)
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)  # Its sources are not ours to tidy.
 # Only the entry point is exported, so nothing of ours meets a framework's symbols.

@@ -10,7 +10,7 @@
 #include "cli/program.h"
 #include "cli/results.h"
 #include "cluster/own_program.h"
-#include "data/frame.h"
+#include "data/columnar/frame.h"
 #include "python/bindings.h"
 #include "python/options.h"
 #include "train/packed_step.h"
@@ -18,6 +18,8 @@
 #include "train/run_plan.h"
 #include "train/scorer.h"
 #include "train/solo_team.h"
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/string_view.h>
 
 namespace rowmill::python {
 namespace {
@@ -26,19 +28,6 @@ ArrowArrayStream& StreamIn(nb::handle capsule) {
   void* stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
   if (stream == nullptr) throw nb::python_error();
   return *static_cast<ArrowArrayStream*>(stream);
-}
-
-// Called from the threads that read.
-std::shared_ptr<Frame> OpenParquet(const InputFile& file) {
-  const nb::gil_scoped_acquire gil;
-  try {
-    const nb::object opened =
-        nb::module_::import_("rowmill._arrow")
-            .attr("open_parquet")(ToBytes(file.path), ToBytes(file.subfolder));
-    return std::make_shared<Frame>(StreamIn(opened[0]), file.path, nb::cast<uint64_t>(opened[1]));
-  } catch (const nb::python_error& error) {
-    throw InputError("{}: {}", file.path, nb::str(error.value()).c_str());
-  }
 }
 
 class Training {
@@ -59,7 +48,7 @@ class Training {
     job_.Run(options_.out, {options_.data, options_.valid, options_.test}, options_.Shared(),
              [&](Team& team, ThreadPool& pool, uint64_t id) {
                options_.job = id;
-               const TrainResult result = Train(options_, team, LocalFileSystem(), pool, device_);
+               const TrainResult result = Train(options_, team, SystemFiles(), pool, device_);
                if (team.is_chief()) WarnOfSkipped(result.state.skipped);
                json = Dump(ToJson(result));
              });
@@ -97,7 +86,7 @@ Manifest OpenClickModel(const ModelDirectory& directory, Team& team) {
 class Predictor {
  public:
   explicit Predictor(const std::string& folder)
-      : manifest_(OpenClickModel({LocalFileSystem(), folder}, team_)) {}
+      : manifest_(OpenClickModel({SystemFiles(), folder}, team_)) {}
 
   const Manifest& manifest() const { return manifest_; }
 
@@ -147,13 +136,13 @@ class Predictor {
 
   std::mutex mutex_;
   ThreadPool alone_{1};
-  SoloTeam team_{LocalFileSystem(), alone_, ProcessMemory()};
+  SoloTeam team_{SystemFiles(), alone_, ProcessMemory()};
   Manifest manifest_;
 };
 
 // The model's digest, its manifest's text, and the paths of its other files.
 std::tuple<std::string, nb::bytes, Arguments> DescribeModel(const std::string& path) {
-  const ModelDirectory directory(LocalFileSystem(), path);
+  const ModelDirectory directory(SystemFiles(), path);
   const Manifest manifest = directory.ReadManifest();
   Arguments paths;
   for (const ShardInfo& shard : manifest.Shards())
@@ -182,7 +171,6 @@ struct PublishedFrame {
 }  // namespace
 
 void BindModels(nb::module_& module) {
-  TheParquetOpener() = OpenParquet;
   module.def("set_own_program", SetOwnProgram);
   module.def("run_program", RunProgram, WithoutGil());
 
@@ -200,6 +188,16 @@ void BindModels(nb::module_& module) {
   });
 
   module.def("describe_model", DescribeModel);
+  module.def("is_url", IsUrl);
+  module.def("open_file", [](const std::string& path) { return SystemFiles().Open(path); }, WithoutGil(),
+             nb::sig("def open_file(path: str, /) -> ReadableFile | None"));
+  nb::class_<ReadableFile>(module, "ReadableFile")
+      .def_prop_ro("size", &ReadableFile::size)
+      .def("read", [](const ReadableFile& file, uint64_t offset, size_t count) {
+        std::string bytes(count, '\0');
+        RunInterruptibly([&] { file.Read(offset, count, bytes.data()); });
+        return ToBytes(bytes);
+      });
   nb::class_<Predictor>(module, "Predictor")
       .def(nb::init<const std::string&>(), WithoutGil())
       .def_prop_ro("classes", [](const Predictor& p) { return p.manifest().schema.target.classes; })

@@ -22,7 +22,7 @@ struct Exceptions {
 void Translate(const std::exception_ptr& thrown, void* payload) {
   const auto* classes = static_cast<const Exceptions*>(payload);
   const auto raise = [](PyObject* type, const std::exception& error) {
-    PyErr_SetString(type, ToUtf8(error.what()).c_str());
+    PyErr_SetString(type, AsUtf8(error.what()).c_str());
   };
   try {
     std::rethrow_exception(thrown);

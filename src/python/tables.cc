@@ -18,7 +18,7 @@ using Namings = std::vector<std::tuple<std::string, std::string>>;
 
 // Never destroyed: a thread may still be using it when the process exits.
 LocalTableStore& TheLocalStore() {
-  static auto* store = new LocalTableStore(LocalFileSystem());
+  static auto* store = new LocalTableStore(SystemFiles());
   return *store;
 }
 
@@ -88,7 +88,7 @@ void BindSpecs(nb::module_& module) {
       .def(
           "__init__",
           [](TableIndex* self, const std::string& folder) {
-            std::optional<TableIndex> index = ReadTableIndex(LocalFileSystem(), folder);
+            std::optional<TableIndex> index = ReadTableIndex(SystemFiles(), folder);
             if (!index) throw InputError("{}: there are no saved tables here", folder);
             new (self) TableIndex(std::move(*index));
           },
@@ -96,7 +96,7 @@ void BindSpecs(nb::module_& module) {
       .def_prop_ro("specs", [](const TableIndex& index) { return index.saved.specs; })
       .def("read_attachment", [](const TableIndex& index) {
         std::string bytes;
-        RunInterruptibly([&] { bytes = ReadAttachment(LocalFileSystem(), index); });
+        RunInterruptibly([&] { bytes = ReadAttachment(SystemFiles(), index); });
         return ToBytes(bytes);
       });
 }
@@ -185,7 +185,7 @@ void BindTables(nb::module_& module) {
              const nb::bytes& attachment, bool delta) {
             const std::string_view bytes = View(attachment);
             const nb::gil_scoped_release released;
-            SaveTables(store, ToNamings(tables), LocalFileSystem(), folder, bytes, delta);
+            SaveTables(store, ToNamings(tables), SystemFiles(), folder, bytes, delta);
           },
           "tables"_a, "folder"_a, "attachment"_a = nb::bytes(""), "delta"_a = false)
       .def(

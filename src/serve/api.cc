@@ -144,6 +144,7 @@ void DescribeRows(const Schema& schema, FileLayout& file) {
   file.name = "rows";
   file.format = IsSparseText(schema.format) ? schema.format : Format::kJsonLines;
   file.refuses_unknown_keys = file.format == Format::kJsonLines;
+  file.numbers_unnamed_features = schema.numbers_unnamed_features;
   file.most_pairs = kMaxServedPairs;
   file.has_unknown_key.test_and_set();  // Clients do not get to write to the log.
 }

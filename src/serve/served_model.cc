@@ -140,7 +140,7 @@ void ServedModel::CountInputs(const Batch& batch, size_t table, const Buffer<uin
   const Key* keys = batch.tables[table].keys.data();
   for (const size_t field : fields_of_table_[table]) {
     const Column& column = manifest_.schema.columns[fields_[field].column];
-    if (column.kind == ColumnKind::kCross) continue;
+    if (column.is_derived()) continue;
     const FieldIds& ids = batch.fields[field];
     uint64_t missing = 0;
     uint64_t unknown = 0;

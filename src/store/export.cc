@@ -50,7 +50,7 @@ std::string DenseFileName(const TableSpec& table) {
 }
 
 bool HoldsAnExport(const std::string& folder) try {
-  const auto file = LocalFileSystem().Open(JoinPath(folder, "model.json"));
+  const auto file = SystemFiles().Open(JoinPath(folder, "model.json"));
   if (file == nullptr) return false;
   const Json model = ParseShallow(ReadAll(*file));
   return model.contains("graph") ? model["graph"].contains("id_width")
@@ -61,7 +61,7 @@ bool HoldsAnExport(const std::string& folder) try {
 
 // For a file that the user has not named, where no earlier export can have left it.
 void RequireAbsent(const std::string& path) {
-  if (LocalFileSystem().Open(path) == nullptr) return;
+  if (SystemFiles().Open(path) == nullptr) return;
   throw InputError("{}: the export would replace this file. Move it, or choose another --out",
                    path);
 }
@@ -291,7 +291,7 @@ uint64_t Export(const ModelDirectory& directory, const ExportOptions& options) {
     exporter.WriteWord2vec(options.out);
   } else if (options.out.ends_with(".npy")) {
     const std::string stem = options.out.substr(0, options.out.size() - 4);
-    if (LocalFileSystem().Open(options.out) == nullptr) RequireAbsent(stem + ".ids.tsv");
+    if (SystemFiles().Open(options.out) == nullptr) RequireAbsent(stem + ".ids.tsv");
     exporter.WriteVectors(stem);
   } else {
     exporter.WriteFolder(options.out);

@@ -9,6 +9,17 @@
 namespace rowmill {
 namespace {
 
+// All columns were read by the same rules, which were not stored.
+void MigrateSchemaFromFormat1(Json& schema) {
+  for (Json& column : schema.at("columns")) {
+    column["rules"] = {{"missing", Json::array({"?", "NA", "N/A", "#N/A", "NULL", "\\N"})},
+                       {"booleans", column.value("boolean", false) ? "words" : "no"}};
+  }
+  schema["long_bytes"] = 0;
+  schema["label_lookalikes"] = 1;
+  schema["numbers_unnamed_features"] = false;
+}
+
 void MigrateFromFormat1(Json& manifest) {
   // Runs had no numbers. The generations of their saves put them in the same order.
   const Snapshot snapshot =
@@ -18,7 +29,10 @@ void MigrateFromFormat1(Json& manifest) {
 
   if (manifest.contains("graph")) manifest["graph"]["keeps_weightless_edges"] = true;
 
+  if (manifest.contains("schema")) MigrateSchemaFromFormat1(manifest["schema"]);
+
   Json& training = manifest.at("training");
+  training["of_format_1"] = !manifest.contains("graph");
   training["phase"] = training.value("refitting", false) ? "refit" : "search";
   training["concluded"] = training.at("finished").get<bool>();
   training["records_before_pause"] = 0;

@@ -14,6 +14,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::string FolderOf(const std::string& path) {
+  if (IsUrl(path)) return path.substr(0, path.rfind('/'));
+  return (fs::path(".") / path).parent_path().lexically_normal();
+}
+
 void AddShards(const Manifest& manifest, std::vector<ShardInfo>& shards) {
   std::ranges::move(manifest.Shards(), std::back_inserter(shards));
 }
@@ -32,9 +37,7 @@ size_t EarlierToKeep(const Manifest& next) {
 }  // namespace
 
 ModelDirectory::ModelDirectory(FileSystem& files, const std::string& path)
-    : SaveFolder(files, IsKeptCheckpoint(path)
-                            ? (fs::path(".") / path).parent_path().lexically_normal().string()
-                            : path) {
+    : SaveFolder(files, IsKeptCheckpoint(path) ? FolderOf(path) : path) {
   if (IsKeptCheckpoint(path)) manifest_ = fs::path(path).filename();
 }
 

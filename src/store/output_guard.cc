@@ -12,6 +12,7 @@ namespace rowmill {
 namespace {
 
 bool IsSameFile(const std::string& path, const InputFile& input) {
+  if (IsUrl(path)) return path == input.path;
   struct stat written {};
   struct stat read {};
   if (stat(path.c_str(), &written) != 0 || !S_ISREG(written.st_mode)) return false;
@@ -23,12 +24,12 @@ bool IsSameFile(const std::string& path, const InputFile& input) {
 bool IsPartOfModel(const std::string& path) {
   std::error_code ignored;
   const std::filesystem::path target =
-      std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+      IsUrl(path) ? std::filesystem::path(path) : std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
   const std::string name = target.filename();
   const bool has_our_name = name == SaveFolder::kManifest || name == SaveFolder::kTableIndex ||
                             name == "job.key" || ModelDirectory::IsKeptCheckpoint(name) ||
                             GenerationOf(name) != 0;
-  const SaveFolder folder(LocalFileSystem(), target.parent_path());
+  const SaveFolder folder(SystemFiles(), target.parent_path());
   return has_our_name &&
          (folder.HasOwnIndex(SaveFolder::kManifest) || folder.HasOwnIndex(SaveFolder::kTableIndex));
 }

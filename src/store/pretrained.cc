@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <filesystem>
 
 #include "base/log.h"
 #include "base/text.h"
 #include "data/values.h"
-#include "graph/line_reader.h"
+#include "data/table_reader.h"
 #include "graph/npy_file.h"
 #include "store/shard_writer.h"
 
@@ -44,7 +43,7 @@ struct Layout {
 std::vector<std::string> CellsOf(std::string_view line, char separator) {
   if (separator == ',') {
     const std::string padded = std::string(line).append(8, '\0');
-    return SplitCells({padded.data(), line.size()}, ',');
+    return SplitCells({padded.data(), line.size()}, Dialect());
   }
   std::vector<std::string> cells;
   for (const std::string_view cell : Split(separator == ' ' ? Trim(line) : line, separator))
@@ -53,10 +52,11 @@ std::vector<std::string> CellsOf(std::string_view line, char separator) {
   return cells;
 }
 
-Layout Sniff(const InputFile& file, const std::string& column) {
+// `export` escapes its ids, and quotes none, so its lines are not read as a table's.
+Layout Sniff(const InputFile& file, const std::string& encoding, const std::string& column) {
   std::vector<std::string> lines;
-  LineReader(file).ForEachPlainLine([&](std::string_view line) {
-    lines.emplace_back(line);
+  TextReader(file, encoding).ForEachLine(Dialect::kPlainLines, [&](const Record& line) {
+    lines.emplace_back(line.text);
     return lines.size() < 3;
   });
   if (lines.empty()) throw InputError("{}: there are no vectors", file.name());
@@ -76,27 +76,52 @@ Layout Sniff(const InputFile& file, const std::string& column) {
   layout.names_columns = layout.separator == '\t' && !column.empty() &&
                          (first[0] == column || (lines.size() > 1 && first[0] == second[0]));
   if (layout.separator == ' ' && !column.empty() && last.find('=') != last.npos) {
-    LineReader(file).ForEachPlainLine([&](std::string_view line) {
-      if (UnescapeToken(line).starts_with(column + '=')) layout.prefix = column + '=';
+    TextReader(file, encoding).ForEachLine(Dialect::kPlainLines, [&](const Record& line) {
+      if (UnescapeToken(line.text).starts_with(column + '=')) layout.prefix = column + '=';
       return layout.prefix.empty();
     });
   }
   return layout;
 }
 
-void ReadText(const InputFile& input, const std::string& column, Visit visit) {
-  const Layout layout = Sniff(input, column);
-  LineReader file(input);
+// An id and then numbers, each in a column or together in a list.
+void ReadColumnar(SourceFile& file, Visit visit) {
+  TableReader table(file, {});
+  for (size_t column = 1; column < table.columns().size(); ++column) table.KeepTyped(column);
+  std::vector<float> vector;
+  std::optional<size_t> width;
+  bool goes_on = true;
+  const auto add = [&](std::string_view cell) {
+    vector.push_back(static_cast<float>(ParseNumber(cell).value_or(NAN)));
+    if (!std::isfinite(vector.back())) throw BadValue("'{}' is not a finite number", Printable(TextOfCell(cell)));
+  };
+  const auto read = [&](TableReader::Cells cells) {
+    if (!goes_on) return;
+    vector.clear();
+    for (const std::string_view cell : cells.subspan(1))
+      std::ranges::for_each(IsBracketed(cell) ? ItemsOfVector(cell) : std::vector{cell}, add);
+    if (vector.empty() || vector.size() != width.value_or(vector.size()))
+      throw BadValue("found {} numbers, expected {}", vector.size(), width ? std::to_string(*width) : "some");
+    width = vector.size();
+    goes_on = visit(std::string(cells[0]), vector);
+  };
+  table.ForEachRow(read, [] {});
+}
+
+void ReadText(const InputFile& input, const std::string& encoding, const std::string& column, Visit visit) {
+  SourceFile file(input, encoding);
+  if (file.table() != nullptr) return ReadColumnar(file, visit);
+  const Layout layout = Sniff(input, encoding, column);
   bool is_heading = layout.has_heading;
   std::optional<size_t> width;
   std::vector<float> vector;
-  file.ForEachPlainLine([&](std::string_view line) {
+  file.text().ForEachLine(Dialect::kPlainLines, [&](const Record& line) {
     if (std::exchange(is_heading, false)) return true;
-    const std::vector<std::string> cells = CellsOf(line, layout.separator);
+    const std::vector<std::string> cells = CellsOf(line.text, layout.separator);
     const size_t first = layout.names_columns ? 2 : 1;
     if (cells.size() <= first || cells.size() != first + width.value_or(cells.size() - first)) {
       throw InputError("{}:{}: found {} cells, expected an id and {} numbers", file.name(),
-                       file.line(), cells.size(), width ? std::to_string(*width) : "some");
+                       line.line, cells.size(), width ? std::to_string(*width) : "some");
     }
     width = cells.size() - first;
     if (layout.names_columns && UnescapeTsv(cells[0]) != column) return true;
@@ -104,7 +129,7 @@ void ReadText(const InputFile& input, const std::string& column, Visit visit) {
     for (const std::string& cell : std::span(cells).subspan(first)) {
       vector.push_back(static_cast<float>(ParseNumber(Trim(cell)).value_or(NAN)));
       if (!std::isfinite(vector.back()))
-        throw InputError("{}:{}: '{}' is not a finite number", file.name(), file.line(),
+        throw InputError("{}:{}: '{}' is not a finite number", file.name(), line.line,
                          Printable(cell));
     }
     std::string id = layout.separator == ' '   ? UnescapeToken(cells[0])
@@ -126,16 +151,16 @@ void ReadNpy(const std::string& path, const std::string& column, Visit visit) {
     return visit(id, vector);
   };
   const std::string ids = path.substr(0, path.size() - 4) + ".ids.tsv";
-  if (!std::filesystem::exists(ids)) {
+  if (SystemFiles().Open(ids) == nullptr) {
     while (row < matrix.rows() && next(std::to_string(row))) continue;
     return;
   }
   bool goes_on = true;
-  LineReader({ids}).ForEachPlainLine([&](std::string_view line) {
+  TextReader({ids}, "").ForEachLine(Dialect::kPlainLines, [&](const Record& line) {
     if (row == matrix.rows())
       throw InputError("{}: there are more ids than the {} rows of {}", ids, FormatCount(row),
                        path);
-    const std::vector<std::string_view> cells = Split(line, '\t');
+    const std::vector<std::string_view> cells = Split(line.text, '\t');
     if (cells.size() == 1 || column.empty() || UnescapeTsv(cells[0]) == column)
       return goes_on = next(UnescapeTsv(cells.back()));
     ++row;
@@ -147,15 +172,14 @@ void ReadNpy(const std::string& path, const std::string& column, Visit visit) {
 }
 
 void Read(const PretrainedVectors& vectors, Visit visit) {
-  std::error_code ignored;
-  const std::string path = std::filesystem::is_directory(vectors.path, ignored)
+  const std::string path = IsFolder(vectors.path)
                                ? JoinPath(vectors.path, "vectors.npy")
                                : vectors.path;
   const std::vector<InputFile> files = FindInputFiles({path});
   if (files.size() != 1 || files[0].is_pipe)
     throw InputError("{}: --pretrained needs one file, and not a pipe", path);
   path.ends_with(".npy") ? ReadNpy(path, vectors.column, visit)
-                         : ReadText(files[0], vectors.column, visit);
+                         : ReadText(files[0], vectors.encoding, vectors.column, visit);
 }
 
 std::string FindPrefix(const PretrainedVectors& vectors) {

@@ -12,10 +12,11 @@
 
 namespace rowmill {
 
-// A file of vectors that a table starts from: word2vec text, tsv, or npy. docs/export.md has the
+// A file of vectors that a table starts from: word2vec text, a table, or npy. docs/export.md has the
 // layouts, which include all that `export` writes.
 struct PretrainedVectors {
   std::string path;
+  std::string encoding;
   size_t table = 0;
   // In a file that holds several columns' vectors, the one that is meant.
   std::string column;

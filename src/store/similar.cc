@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "data/values.h"
-#include "graph/line_reader.h"
+#include "data/text/text_reader.h"
 #include "kernels/elementwise.h"
 #include "model/graph/dense_math.h"
 
@@ -111,15 +111,16 @@ OptionList SimilarOptions::List() {
   return {{"ids", &ids, "FILE", "An id on each line, or - for standard input"},
           {"top", &top, "K", "How many neighbours each gets. Default: 10", 1, 1e6},
           {"node-type", &node_type, "TYPE",
-           "List only nodes of this type. For a click model: the column"}};
+           "List only nodes of this type. For a click model: the column"},
+          {"encoding", &encoding, "NAME", "Of --ids, as iconv names it. Default: UTF-8"}};
 }
 
-std::vector<std::string> ReadIds(const std::string& path) {
+std::vector<std::string> ReadIds(const std::string& path, const std::string& encoding) {
   std::vector<std::string> ids;
   for (const InputFile& file : FindInputFiles({path})) {
     bool first = true;
-    LineReader(file).ForEachPlainLine([&](std::string_view line) {
-      std::string_view id = Trim(line.substr(0, line.find('\t')));
+    TextReader(file, encoding).ForEachLine(Dialect::kPlainLines, [&](const Record& line) {
+      std::string_view id = Trim(line.text.substr(0, line.text.find('\t')));
       if (id.size() > 2 && id.starts_with('"') && id.find('"', 1) == id.size() - 1)
         id = id.substr(1, id.size() - 2);
       if (!std::exchange(first, false) || !EqualsIgnoringCase(id, "id"))
@@ -136,7 +137,7 @@ std::vector<Similar> FindSimilar(const ModelDirectory& directory, const SimilarO
   directory.Open(
       [&](const Manifest& manifest) { rows.Open(directory, manifest, options.node_type); });
   std::vector<Similar> results;
-  for (std::string& id : ReadIds(options.ids)) results.push_back({std::move(id)});
+  for (std::string& id : ReadIds(options.ids, options.encoding)) results.push_back({std::move(id)});
   MatrixBuffer vectors;
   const std::vector<Query> queries = FindQueries(rows, results, vectors);
   if (queries.empty()) throw InputError("{}: the model has none of these ids", options.ids);

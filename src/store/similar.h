@@ -14,6 +14,7 @@ struct SimilarOptions {
   std::string ids;
   std::optional<int64_t> top;
   std::string node_type;
+  std::string encoding;
 
   OptionList List();
 };
@@ -33,6 +34,6 @@ struct Similar {
 std::vector<Similar> FindSimilar(const ModelDirectory& directory, const SimilarOptions& options);
 
 // The first cell of each line, under any heading that says "id".
-std::vector<std::string> ReadIds(const std::string& path);
+std::vector<std::string> ReadIds(const std::string& path, const std::string& encoding);
 
 }  // namespace rowmill

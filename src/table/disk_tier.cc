@@ -94,7 +94,7 @@ class Written {
 
 // Removes the folders of processes that were killed.
 void RemoveAbandoned(const std::string& parent) {
-  for (const std::string& name : LocalFileSystem().List(parent)) {
+  for (const std::string& name : SystemFiles().List(parent)) {
     const std::string folder = JoinPath(parent, name);
     std::error_code ignored;
     try {
@@ -164,7 +164,7 @@ void RowBlock::Clear() {
 struct DiskTier::Database {
   Database(const std::string& parent, uint64_t memory_limit)
       : folder(JoinPath(parent, std::string(kFolderPrefix))),
-        lock(LocalFileSystem().TryLock(folder.path())),
+        lock(SystemFiles().TryLock(folder.path())),
         written(std::max<uint64_t>(memory_limit / 48, 64 << 10)),
         largest_cache(std::max(memory_limit / 4, kSmallest)) {
     options = OptionsFor(memory_limit, cache);
@@ -200,7 +200,7 @@ struct DiskTier::Database {
 };
 
 DiskTier::DiskTier(const std::string& parent_folder, uint64_t memory_limit) {
-  LocalFileSystem().MakeFolders(parent_folder);
+  SystemFiles().MakeFolders(parent_folder);
   RemoveAbandoned(parent_folder);
   database_ = std::make_unique<Database>(parent_folder, memory_limit);
 }

@@ -72,7 +72,7 @@ std::string Grid(const Axis& x, const Axis& y) {
 
 std::string EscapeHtml(std::string_view text) {
   std::string escaped;
-  for (const char c : ToUtf8(text)) {
+  for (const char c : AsUtf8(text)) {
     escaped += std::string_view("&<>\"'").find(c) == std::string_view::npos
                    ? std::string(1, c)
                    : fmt::format("&#{};", int{c});

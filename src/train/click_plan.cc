@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 #include <iterator>
 #include <utility>
 
@@ -13,31 +12,13 @@
 #include "data/column_checks.h"
 #include "data/detect.h"
 #include "data/encoder.h"
+#include <unordered_set>
+#include <variant>
+#include "base/log.h"
+#include "data/column_choices.h"
 
 namespace rowmill {
 namespace {
-
-// A pipe cannot be read twice, so it gives only the records that the plan's reader has looked at.
-TrainingIds IdsOfTable(const ClickPlan& plan, size_t table) {
-  return [files = plan.data, reading = plan.options.reading, schema = plan.manifest.schema,
-          first_reader = plan.reader.get(), table](FunctionRef<bool(const KeyList&)> visit) {
-    const Encoder encoder(schema, true);
-    Batch batch;
-    const auto visit_records = [&](const RecordList& list) {
-      // A bad line is reported when it is trained on.
-      encoder.EncodeSkippingBad(list.records, batch);
-      return visit(batch.tables[table]);
-    };
-    if (!CanReread(files)) {
-      visit_records(first_reader->Peek(schema.WindowRecords()));
-      return;
-    }
-    constexpr size_t kPiece = 4096;
-    RecordReader reader(files, reading, schema.Names());
-    RecordList piece;
-    while (reader.Read(kPiece, piece) != 0 && visit_records(piece)) piece = {};
-  };
-}
 
 // COL and TYPE of COL:TYPE, unless all of it is a column's name.
 std::pair<std::string, std::string> SplitColumnAndType(const std::string& name,
@@ -60,14 +41,18 @@ void FindPretrained(ClickPlan& plan) {
     if (!column.has_ids())
       throw InputError("--pretrained names '{}', which holds no ids. Add it to --categorical",
                        Printable(column.name));
-    plan.pretrained.push_back(
-        {choice.substr(equals + 1), table, column.name, type, IdsOfTable(plan, table)});
+    plan.pretrained.push_back({.path = choice.substr(equals + 1),
+                               .encoding = plan.options.reading.encoding,
+                               .table = table,
+                               .column = column.name,
+                               .type = type,
+                               .training_ids = plan.input->IdsOfTable(schema, table)});
   }
 }
 
 // Completes the options and makes the tables, once the schema and the architecture are known.
 void FinishNewRun(ClickPlan& plan) {
-  const auto [sparse, dense] = plan.Begin(plan.options, Fingerprint(plan.data));
+  const auto [sparse, dense] = plan.Begin(plan.options, plan.input->fingerprint());
   Manifest& manifest = plan.manifest;
   manifest.tables =
       TablesFor(manifest.architecture, manifest.schema,
@@ -80,22 +65,20 @@ void FinishNewRun(ClickPlan& plan) {
     if (manifest.architecture.first_order_width() == 0) optimizer = {kernels::Rule::kSgd, 0};
   }
   plan.SetStorage(plan.options);
-}
-
-// A pipe is not paused before `fewest_records`.
-void OpenReader(ClickPlan& plan, std::optional<ColumnNames> columns, uint64_t fewest_records) {
-  const std::string label = columns ? "" : plan.options.columns.label;
-  plan.reader =
-      std::make_unique<RecordReader>(plan.data, plan.options.reading, std::move(columns), label);
-  if (plan.pipe != nullptr) plan.reader->PauseBy(*plan.pipe, fewest_records);
+  if (const Dataset* dataset = plan.input->dataset()) {
+    for (const Dataset::File& file : dataset->files()) plan.state.files.push_back(file.hash);
+  }
 }
 
 void PlanNewModel(ClickPlan& plan) {
   // The kinds of the columns stay with the model, so even a slow pipe must show some of them.
   constexpr uint64_t kFewestToDetect = 100;
   TrainOptions& options = plan.options;
-  OpenReader(plan, std::nullopt, kFewestToDetect);
-  Detection detection = Detect(*plan.reader, options.columns);
+  std::vector<std::string> pretrained;
+  for (const std::string& choice : options.pretrained)
+    pretrained.push_back(choice.substr(0, choice.find_first_of(":=")));
+  Detection detection = Detect(plan.input->OpenSampler(kFewestToDetect), options.columns,
+                               options.reading.missing, pretrained);
   options.model.Complete();
   plan.state.records = detection.records;
   std::ranges::move(ColumnWarnings(detection), std::back_inserter(plan.warnings));
@@ -112,12 +95,12 @@ void PlanNewModel(ClickPlan& plan) {
   FinishNewRun(plan);
 }
 
-// Whether the leading labels are as a model expects them where no negatives were dropped, and far
+// Whether the labels of a sample are as a model expects them where no negatives were dropped, and far
 // from how they would be at the rate that it was last trained with.
-bool LooksUnsampled(RecordReader& reader, const Manifest& model) {
+bool LooksUnsampled(Sampler& sampler, const Manifest& model) {
   Batch batch;
-  const RecordList leading = reader.Peek(model.schema.WindowRecords());
-  Encoder(model.schema, true).EncodeSkippingBad(leading.records, batch);
+  const RecordList sample = sampler.Draw(model.schema.WindowRecords());
+  Encoder(model.schema, true).EncodeSkippingBad(sample.records, batch);
   double positives = 0;
   for (size_t i = 0; i < batch.examples; ++i) positives += batch.labels.view()[i][0];
   const double negatives = static_cast<double>(batch.examples) - positives;
@@ -134,7 +117,7 @@ void SetNegativeRate(ClickPlan& plan, std::optional<double> rate) {
   if (rate && target.task != Task::kBinary)
     throw InputError("--negative-rate is for a binary label, but the task is {}",
                      NameOf(target.task));
-  if (!rate && target.negative_rate != 1 && !LooksUnsampled(*plan.reader, plan.manifest)) {
+  if (!rate && target.negative_rate != 1 && !LooksUnsampled(plan.input->OpenSampler(1), plan.manifest)) {
     throw InputError(
         "{}: the model was trained with --negative-rate {}. Give the rate of this run's data too, "
         "which is 1 if it has all its negatives",
@@ -145,74 +128,132 @@ void SetNegativeRate(ClickPlan& plan, std::optional<double> rate) {
   plan.manifest.architecture.objective.offset = -Log(target.negative_rate);
 }
 
+// The files that a model has learnt, oldest first.
+std::vector<uint64_t> FilesLearntBy(const Manifest& model) {
+  constexpr size_t kMostRemembered = 100'000;
+  TrainState state = TrainState::FromJson(model.training);
+  std::vector<uint64_t>& all = state.earlier_files;
+  if (state.finished) all.insert(all.end(), state.files.begin(), state.files.end());
+  return {all.end() - static_cast<ptrdiff_t>(std::min(all.size(), kMostRemembered)), all.end()};
+}
+
+// Leaves only the files that are `wanted`, and has the chief name the others.
+void SkipFiles(Dataset& dataset, FunctionRef<bool(uint64_t hash)> is_wanted, const Team& team) {
+  dataset.KeepFiles([&](const Dataset::File& file) {
+    if (!is_wanted(file.hash) && team.is_chief())
+      log::InfoOnce(file.input.name() + ": skipping it, since the model has learnt it already");
+    return is_wanted(file.hash);
+  });
+}
+
 void PlanFromModel(ClickPlan& plan, const ModelDirectory& source) {
+  // These two describe this run's data, so they do not carry over from the model.
   TrainOptions& options = plan.options;
   const std::optional<double> negative_rate = std::exchange(options.columns.negative_rate, {});
+  const std::string time = std::exchange(options.columns.time, "");
   plan.StartFrom(source, false, options, options.Structural(), options.Recorded());
+  plan.state.earlier_files = FilesLearntBy(plan.manifest);
+  Schema& schema = plan.manifest.schema = plan.manifest.schema.WithMissing(options.reading.missing);
+  if (!time.empty()) options.columns.time = time;
+  ChooseTime(options.columns.time, schema);
   FindPretrained(plan);
-  OpenReader(plan, plan.manifest.schema.Names(), 1);
-  plan.state.records = CountIfSmall(*plan.reader, plan.manifest.schema);
+  plan.state.records = plan.input->OpenSampler(1).CountIfBelow(schema.WindowRecords());
   SetNegativeRate(plan, negative_rate);
   FinishNewRun(plan);
 }
 
-// Throws InputChanged unless the files begin with the records that a checkpoint has read.
-void RequireSameRecords(const ClickPlan& plan, const Manifest& checkpoint) {
-  const InputMark furthest = TrainState::FromJson(checkpoint.training).furthest;
-  RecordReader reader(plan.data, plan.options.reading, checkpoint.schema.Names());
-  reader.Expect(furthest);
-  reader.SkipTo(furthest.records);
-}
-
-// An update whose input was mended since its checkpoint starts again from the model in use, so that
-// nothing is learnt twice.
-bool IsOutdatedUpdate(const ClickPlan& plan, const Manifest& checkpoint) try {
-  if (plan.options.is_in_place() && checkpoint.run.in_place && !checkpoint.is_finished() &&
-      !checkpoint.graph && CanReread(plan.data)) {
-    RequireSameRecords(plan, checkpoint);
+// An update learns only the files that are new to the model. If none is, there is nothing to do
+// under --resume. Without that, the user has asked for more epochs on the same files.
+void PlanUpdate(ClickPlan& plan, const ModelDirectory& out, const Manifest& in_use, const Team& team) {
+  Dataset* dataset = plan.input->dataset();
+  if (dataset == nullptr) return PlanFromModel(plan, out);
+  const std::vector<uint64_t> all = FilesLearntBy(in_use);
+  const std::unordered_set<uint64_t> learnt(all.begin(), all.end());
+  const auto is_new = [&](uint64_t hash) { return !learnt.contains(hash); };
+  if (std::ranges::any_of(dataset->files(), is_new, &Dataset::File::hash)) {
+    SkipFiles(*dataset, is_new, team);
+    return PlanFromModel(plan, out);
   }
-  return false;
-} catch (const InputChanged&) {
-  return true;
+  if (!plan.options.resume) {
+    plan.description.emplace_back("the model has learnt these files before. --resume would skip them");
+    return PlanFromModel(plan, out);
+  }
+  SkipFiles(*dataset, is_new, team);
+  if (!in_use.is_finished()) throw InputError("{}: none of the files is new to this model", out.path());
+  TrainOptions& options = plan.options;
+  for (const Option& option : options.Recorded())
+    std::visit([](auto* value) { *value = {}; }, option.target);
+  plan.Resume(out, in_use, false, options, options.Recorded());
 }
 
-void PlanResumed(ClickPlan& plan, const ModelDirectory& out, Manifest checkpoint) {
+void PlanResumed(ClickPlan& plan, const ModelDirectory& out, Manifest checkpoint, const Team& team) {
+  ClickInput& input = *plan.input;
+  TrainState& state = plan.state;
   plan.Resume(out, std::move(checkpoint), false, plan.options, plan.options.Recorded());
-  plan.RequireSameInput(Fingerprint(plan.data), out.path());
+  plan.RequireSameInput(input.IsInputOf(state) && input.HasRecordsOf(plan.manifest),
+                        out.path());
   FindPretrained(plan);
-  if (plan.pipe != nullptr)
-    OpenReader(plan, plan.manifest.schema.Names(), plan.state.furthest.records);
-  // A change to the input that only a later epoch would meet must not spoil checkpoints until then.
-  if (!plan.state.finished && CanReread(plan.data) && !plan.state.history.empty())
-    RequireSameRecords(plan, plan.manifest);
+  Dataset* dataset = input.dataset();
+  if (dataset == nullptr) {
+    if (input.pipe() != nullptr) input.OpenReader(state.furthest.records);
+    return;
+  }
+  if (state.is_of_format_1 && !state.finished) {
+    // Its epoch starts again, in the dataset's order.
+    state.is_of_format_1 = false;
+    state.fingerprint = input.fingerprint();
+    state.furthest = {};
+    state.batch = 0;
+  }
+  if (state.files.empty()) {
+    for (const Dataset::File& file : dataset->files()) state.files.push_back(file.hash);
+  }
+  const std::unordered_set<uint64_t> own(state.files.begin(), state.files.end());
+  const bool is_done = state.finished && plan.options.is_in_place();
+  SkipFiles(*dataset, [&](uint64_t hash) { return !is_done && own.contains(hash); }, team);
+}
+
+void PlanHoldOut(ClickPlan& plan) {
+  const Dataset* dataset = plan.input->dataset();
+  if (dataset == nullptr || plan.state.hold_out || plan.state.concluded || !plan.valid.empty() ||
+      plan.options.steps.FixedEpochs()) {
+    return;
+  }
+  const Schema& schema = plan.manifest.schema;
+  const RecordList sample = plan.input->OpenSampler(1).Draw(schema.WindowRecords());
+  const HoldOutRule& rule = plan.state.hold_out.emplace(HoldOutRule::For(dataset->size(), schema, sample.records));
+  if (rule.from_time != kNoTime) {
+    plan.description.push_back("the held-out examples are from " + Moment{rule.from_time}.Text() + " on");
+  } else if (schema.time) {
+    plan.warnings.emplace_back("all examples have the same --time, so the held-out ones are drawn at random");
+  }
 }
 
 // A folder or a glob in --data easily takes in the files that are meant to judge the model.
-void LeaveOutOfData(const std::vector<InputFile>& scored, std::string_view flag, ClickPlan& plan) {
+void LeaveOutOfData(const std::vector<InputFile>& scored, std::string_view flag,
+ std::vector<InputFile>& data, ClickPlan& plan) {
   const auto is_scored = [&](const InputFile& file) {
     return !file.is_pipe && std::ranges::any_of(scored, [&](const InputFile& other) {
-      std::error_code absent;
-      return file.bytes == other.bytes &&
-             std::filesystem::equivalent(file.path, other.path, absent);
+      return file.bytes == other.bytes && IsSamePath(file.path, other.path);
     });
   };
-  if (std::ranges::all_of(plan.data, is_scored)) {
+  if (std::ranges::all_of(data, is_scored)) {
     plan.warnings.push_back(
         fmt::format("--{} is the training data, so its scores say nothing of new data", flag));
     return;
   }
-  for (const InputFile& file : plan.data) {
+  for (const InputFile& file : data) {
     if (is_scored(file))
       plan.description.push_back(
           fmt::format("{} is in --{}, so it is not learnt", file.name(), flag));
   }
-  std::erase_if(plan.data, is_scored);
+  std::erase_if(data, is_scored);
 }
 
 // A wrong file should not come to light only after the training.
 void RequireReadable(const std::vector<InputFile>& files, const ClickPlan& plan) {
   if (files.empty() || !CanReread(files)) return;
-  RecordReader reader(files, plan.options.reading, plan.manifest.schema.Names());
+  RecordReader reader(files, plan.manifest.schema.ReadingWith(plan.options.reading));
   const RecordList first = reader.Peek(1024);
   const Encoder encoder(plan.manifest.schema, true);
   const std::string& group = plan.manifest.schema.group;
@@ -227,41 +268,53 @@ void RequireReadable(const std::vector<InputFile>& files, const ClickPlan& plan)
 
 }  // namespace
 
-ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out) {
+ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Team& team, ThreadPool& pool) {
   options.Check();
   RequireRoom(options, out);
   ClickPlan plan;  // With braces, GCC 12 destroys the base twice if a later member throws.
   plan.options = options;
-  plan.data = FindInputFiles(options.data);
+  std::vector<InputFile> data = FindInputFiles(options.data);
   plan.valid = FindInputFiles(options.valid);
   plan.test = FindInputFiles(options.test);
   if (!CanReread(plan.valid))
     throw InputError("--valid is read after every epoch, so it cannot be a pipe");
-  if (!CanReread(plan.data) && options.steps.FixedEpochs() > 1U) {
-    throw InputError("--epochs is {}, but a pipe can be read only once. Save it to a file first",
-                     options.steps.epochs);
+  if (IsStream(data, options.reading) && options.steps.FixedEpochs() > 1U) {
+    throw InputError("--epochs is {}, but {}", options.steps.epochs,
+                     options.reading.stream ? "--stream reads the input only once"
+                                            : "a pipe can be read only once. Save it to a file first");
   }
+  if (IsStream(data, options.reading) && options.steps.shard == "files")
+    throw InputError("--shard files needs files, not a pipe or --stream");
+  LeaveOutOfData(plan.valid, "valid", data, plan);
+  LeaveOutOfData(plan.test, "test", data, plan);
 
-  LeaveOutOfData(plan.valid, "valid", plan);
-  LeaveOutOfData(plan.test, "test", plan);
-  if (HasEndlessPipe(plan.data))
-    plan.pipe = std::make_unique<PipePauses>(options.CheckpointSeconds(true));
+  // Files are matched to the columns of whichever model the run goes on from.
+  const ModelDirectory source(out.files(), options.init_from);
+  std::optional<Manifest> model = FindCheckpoint(options, out);
+  if (model) RequireKind(*model, out.path(), false);
+  if (!model && !options.init_from.empty()) model = ReadManifestOfKind(source, false);
+  plan.input = std::make_unique<ClickInput>(std::move(data), options, model ? &*model : nullptr, team, pool);
+  ClickInput& input = *plan.input;
 
-  const std::optional<Manifest> checkpoint = FindCheckpoint(
-      options, out,
-      CanReread(plan.data) || !options.is_in_place() ? Fingerprint(plan.data) : kEndlessInput);
-  if (checkpoint && !IsOutdatedUpdate(plan, *checkpoint)) {
-    PlanResumed(plan, out, *checkpoint);
+  const std::optional<Manifest> checkpoint =
+      FindCheckpoint(options, out, [&](const TrainState& state) { return input.IsInputOf(state); });
+  // An update whose stream was mended since starts again from the model in use, so that nothing is
+  // learnt twice.
+  if (checkpoint && (!options.is_in_place() || input.HasRecordsOf(*checkpoint))) {
+    PlanResumed(plan, out, *checkpoint, team);
+  } else if (options.is_in_place()) {
+    PlanUpdate(plan, source, source.ReadManifest(), team);
   } else if (!options.init_from.empty()) {
-    PlanFromModel(plan, ModelDirectory(out.files(), options.init_from));
+    PlanFromModel(plan, source);
   } else {
     PlanNewModel(plan);
   }
+  PlanHoldOut(plan);
+  input.Settle(plan.manifest.schema, team);
+
   plan.manifest.options = ToJson(plan.options.Recorded());
-  plan.manifest.run.from_pipe = plan.pipe != nullptr;
+  plan.manifest.run.from_pipe = input.pipe() != nullptr;
   std::ranges::move(Describe(plan.manifest.schema), std::back_inserter(plan.description));
-  if (plan.options.steps.shard == "files" && !CanReread(plan.data))
-    throw InputError("--shard files needs files, not a pipe");
   RequireReadable(plan.valid, plan);
   RequireReadable(plan.test, plan);
   return plan;

@@ -3,7 +3,8 @@
 #include <utility>
 
 #include "base/math.h"
-#include "data/lane_file_source.h"
+#include "data/dataset/epochs.h"
+#include "data/record_source.h"
 #include "model/network.h"
 #include "train/click_plan.h"
 #include "train/packed_step.h"
@@ -19,6 +20,7 @@ class ClickWorkload final : public Workload {
   ClickWorkload(ClickPlan plan, Team& team, ThreadPool& pool, Device* device)
       : plan_(std::move(plan)),
         is_chief_(team.is_chief()),
+        own_lanes_(LanesOf(team.rank(), team.size(), static_cast<uint32_t>(plan_.options.steps.lanes.value()))),
         pool_(pool),
         device_(device),
         network_(plan_.manifest.architecture, pool, plan_.options.steps.ProductPrecision()),
@@ -30,31 +32,26 @@ class ClickWorkload final : public Workload {
 
   RunPlan& plan() override { return plan_; }
   const RunOptions& options() const override { return plan_.options; }
-  std::string InputName() const override { return plan_.data.front().name(); }
+  std::string InputName() const override { return plan_.input->files().front().name(); }
 
   Stopping::Facts StoppingFacts() const override {
-    return {plan_.options.steps.FixedEpochs(), plan_.state.records,
-            CanReread(plan_.data) && (!shards_files() || !plan_.valid.empty()),
-            !plan_.valid.empty(), plan_.can_restart()};
+    return {.fixed_epochs = plan_.options.steps.FixedEpochs(),
+            .records = plan_.state.records,
+            .can_repeat = plan_.input->dataset() != nullptr,
+            .has_validation = !plan_.valid.empty(),
+            .can_restart = plan_.can_restart()};
   }
 
   void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) override {
-    const ReadOptions& reading = plan_.options.reading;
     const Schema& schema = plan_.manifest.schema;
-    pass.skip_bad_lines = reading.skip_bad_lines;
-    if (shards_files()) {
-      plan_.reader.reset();
-      LaneFileSource source(plan_.data, reading, schema, pass, pool_);
-      return train(source);
-    }
+    pass.skip_bad_lines = plan_.options.reading.skip_bad_lines;
     if (pass.portion == Portion::kHeldOut) {
-      RecordSource source(HeldOut(), schema, pass, pool_);
+      RecordSource source(epochs().HeldOut(), schema, pass, pool_);
       return train(source);
     }
-    if (pass.portion == Portion::kNotHeldOut && held_out_.size() == 0) pass.held_out = &held_out_;
-    if (plan_.reader == nullptr)
-      plan_.reader = std::make_unique<RecordReader>(plan_.data, reading, schema.Names());
-    RecordReader& reader = *plan_.reader;
+    if (plan_.input->dataset() != nullptr) return train(*epochs().Start(pass));
+
+    RecordReader& reader = plan_.input->OpenReader();
     reader.Expect(plan_.state.furthest);
     reader.SkipTo(plan_.state.records_before_pause);
     {
@@ -62,7 +59,7 @@ class ClickWorkload final : public Workload {
       train(source);
     }
     plan_.state.furthest = reader.mark();
-    if (!reader.is_paused()) plan_.reader.reset();
+    if (!reader.is_paused()) plan_.input->CloseReader();
   }
 
   double Train(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
@@ -90,12 +87,12 @@ class ClickWorkload final : public Workload {
     return stats;
   }
 
-  PipePauses* pipe() override { return plan_.pipe.get(); }
+  PipePauses* pipe() override { return plan_.input->pipe(); }
   std::optional<Metrics> Progressive() override { return ForReport().recent; }
 
   Evaluation Judge() override {
     if (!plan_.valid.empty()) return {scorer_.Evaluate(plan_.valid, true).metrics};
-    return scorer_.Evaluate(HeldOut());
+    return scorer_.Evaluate(epochs().HeldOut());
   }
 
   bool HasTest() const override { return !plan_.test.empty(); }
@@ -111,16 +108,23 @@ class ClickWorkload final : public Workload {
   }
 
  private:
-  bool shards_files() const { return plan_.options.steps.shard == "files"; }
-
-  // A run that is resumed after its search for the best epoch has not met them yet.
-  RecordStream& HeldOut() {
-    if (held_out_.size() == 0) {
-      RecordReader reader(plan_.data, plan_.options.reading, plan_.manifest.schema.Names());
-      CollectHeldOut(reader, static_cast<uint64_t>(plan_.options.steps.seed.value()), held_out_);
-    }
-    held_out_.Rewind();
-    return held_out_;
+  // A finished run that is resumed needs none.
+  Epochs& epochs() {
+    if (epochs_) return *epochs_;
+    const StepOptions& steps = plan_.options.steps;
+    const Storage storage = StorageOptions(plan_.options.storage).Complete();
+    return epochs_.emplace(
+        *plan_.input->dataset(), plan_.manifest.schema,
+        Epochs::Options{.pass = {.batch = static_cast<size_t>(steps.batch.value()),
+                                 .lanes = static_cast<uint32_t>(steps.lanes.value()),
+                                 .own_lanes = own_lanes_,
+                                 .skip_bad_lines = plan_.options.reading.skip_bad_lines,
+                                 .seed = static_cast<uint64_t>(steps.seed.value())},
+                        .by_files = steps.shard == "files",
+                        .hold_out = plan_.state.hold_out,
+                        .repeats = steps.FixedEpochs() != plan_.state.epoch + 1,
+                        .repeats_names = storage.min_count > 1 || storage.eviction.is_on()},
+        pool_);
   }
 
   double TrainOnDevice(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
@@ -148,11 +152,12 @@ class ClickWorkload final : public Workload {
 
   ClickPlan plan_;
   bool is_chief_;
+  LaneRange own_lanes_;
   ThreadPool& pool_;
   Device* device_;
   Network network_;
   Scorer scorer_;
-  StoredRecords held_out_;
+  std::optional<Epochs> epochs_;
   std::vector<float> recent_;  // A ring of examples: the outputs, the label and the weight.
   size_t next_recent_ = 0;
 };
@@ -163,7 +168,7 @@ TrainResult Train(const TrainOptions& options, Team& team, FileSystem& files, Th
                   const DeviceOptions& device) {
   const std::unique_ptr<Device> opened = OpenDevice(device, team.rank());
   const auto plan = [&](const ModelDirectory& out) {
-    return std::make_unique<ClickWorkload>(PlanClicks(options, out), team, pool, opened.get());
+    return std::make_unique<ClickWorkload>(PlanClicks(options, out, team, pool), team, pool, opened.get());
   };
   TrainResult result = RunLoop(options.out, plan, team, files, pool);
   if (opened != nullptr) result.device = opened->Report();

@@ -48,6 +48,8 @@ void EventLog::Add(uint64_t step, std::string_view tag, double value) {
 void EventLog::Flush() {
   if (failed_) return;
   try {
+    // An object cannot grow, so it is written anew.
+    if (IsUrl(folder_)) return files_.WriteAtomically(JoinPath(folder_, name_), pending_);
     if (file_ == nullptr) file_ = files_.Create(JoinPath(folder_, name_));
     file_->Append(std::exchange(pending_, {}));
   } catch (const Error& error) {

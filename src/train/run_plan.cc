@@ -41,7 +41,7 @@ bool IsParentOf(const Manifest& run, const std::optional<Manifest>& model) {
 }  // namespace
 
 std::optional<Manifest> FindCheckpoint(const RunOptions& options, const ModelDirectory& out,
-                                       std::optional<uint64_t> fingerprint) {
+                                       const std::function<bool(const TrainState&)>& has_same_input) {
   std::optional<Manifest> in_use = out.ModelInUse();
   std::optional<Manifest> unfinished = out.Unfinished();
   // An update of a model that has since been rolled back or replaced leads nowhere.
@@ -54,13 +54,12 @@ std::optional<Manifest> FindCheckpoint(const RunOptions& options, const ModelDir
   if (!options.resume) return std::nullopt;
   if (!in_use && out.HasModel()) out.ReadManifest();  // For what is wrong with it.
 
-  const auto has_same_input = [&](const std::optional<Manifest>& manifest) {
-    return manifest &&
-           (!fingerprint || fingerprint == TrainState::FromJson(manifest->training).fingerprint);
+  const auto fits = [&](const std::optional<Manifest>& manifest) {
+    return manifest && (!has_same_input || has_same_input(TrainState::FromJson(manifest->training)));
   };
-  if (has_same_input(unfinished) && (unfinished.value().run.in_place || !options.is_in_place()))
+  if (fits(unfinished) && (unfinished.value().run.in_place || !options.is_in_place()))
     return unfinished;
-  if (has_same_input(in_use)) return in_use;
+  if (fits(in_use)) return in_use;
   if (options.is_in_place()) return std::nullopt;
   return unfinished ? unfinished : in_use;  // The caller will refuse its input.
 }
@@ -135,10 +134,10 @@ void RunPlan::Resume(const ModelDirectory& out, Manifest checkpoint, bool of_gra
   Adopt(recorded, old, out.path(), "--resume keeps the options; to change them, use --init-from");
 }
 
-void RunPlan::RequireSameInput(uint64_t fingerprint, const std::string& folder) const {
-  if (fingerprint != state.fingerprint) {
+void RunPlan::RequireSameInput(bool is_same, const std::string& folder) const {
+  if (!is_same) {
     throw InputError(
-        "{}: the input has changed since this checkpoint was made. To go on from it on other data, "
+        "{}: the input has changed since this checkpoint was made, or --stream has. To go on from it on other data, "
         "use --init-from; to start again, --overwrite",
         folder);
   }

@@ -11,6 +11,7 @@
 #include "store/pretrained.h"
 #include "train/train_options.h"
 #include "train/train_state.h"
+#include <functional>
 
 namespace rowmill {
 
@@ -34,7 +35,7 @@ struct RunPlan {
                  const OptionList& structural, const OptionList& recorded);
   void Resume(const ModelDirectory& out, Manifest checkpoint, bool of_graph, RunOptions& options,
               const OptionList& recorded);
-  void RequireSameInput(uint64_t fingerprint, const std::string& folder) const;
+  void RequireSameInput(bool is_same, const std::string& folder) const;
   // For a run that is not resumed, once state.records is known: completes the steps' and the
   // optimizers' options. Returns the sparse optimizer and the dense one.
   std::pair<Optimizer, Optimizer> Begin(RunOptions& options, uint64_t fingerprint);
@@ -50,13 +51,10 @@ struct RunPlan {
   uint64_t first_step() const { return manifest.tables.front().optimizer.schedule.earlier_steps; }
 };
 
-// Stands for the fingerprint of a pipe, which never brings the same records again.
-inline constexpr uint64_t kEndlessInput = 0;
-
 // The checkpoint in `out` that the run goes on from, if any. A run in place goes on only from one
 // of the same input, and otherwise starts from the model there, even with --resume.
 std::optional<Manifest> FindCheckpoint(const RunOptions& options, const ModelDirectory& out,
-                                       std::optional<uint64_t> fingerprint = {});
+                                       const std::function<bool(const TrainState&)>& has_same_input = {});
 // Throws an InputError if the run would replace a model without being told to.
 void RequireRoom(const RunOptions& options, const ModelDirectory& out);
 // Throws an InputError that names the right commands for a model of the other kind.

@@ -79,6 +79,7 @@ class UnknownIds {
 Scorer::Scorer(const Manifest& manifest, ReadOptions reading, Team& team, ThreadPool& pool)
     : manifest_(manifest),
       reading_(std::move(reading)),
+      schema_(manifest.schema.WithMissing(reading_.missing)),
       group_(manifest.schema.group),
       team_(team),
       pool_(pool),
@@ -90,9 +91,15 @@ void Scorer::GroupBy(std::string column) {
   group_ = std::move(column);
 }
 
+Reading Scorer::ReadingEveryRow(const std::vector<std::string>& keep) const {
+  Reading reading = schema_.ReadingWith(reading_, keep);
+  reading.keeps_empty_rows = true;
+  return reading;
+}
+
 void Scorer::Predict(const std::vector<InputFile>& files, const std::vector<std::string>& keep,
                      FunctionRef<void(const Prediction&)> emit) {
-  RecordReader reader(files, reading_, manifest_.schema.Names());
+  RecordReader reader(files, ReadingEveryRow(keep));
   std::vector<float> values(target().outputs());
   Run(reader, false, keep, [&](const Score& score) {
     ToPrediction(target(), score.outputs, values);
@@ -101,7 +108,7 @@ void Scorer::Predict(const std::vector<InputFile>& files, const std::vector<std:
 }
 
 Evaluation Scorer::Evaluate(const std::vector<InputFile>& files, bool with_losses) {
-  RecordReader reader(files, reading_, manifest_.schema.Names());
+  RecordReader reader(files, schema_.ReadingWith(reading_, std::vector(group_.empty() ? 0 : 1, group_)));
   Evaluation evaluation = Measure(reader, {target().task}, with_losses);
   if (evaluation.metrics.examples == 0)
     throw InputError("{}: there are no examples", files.front().name());
@@ -140,7 +147,7 @@ Evaluation Scorer::Measure(RecordStream& records, Objective objective, bool with
 
 void Scorer::LookUp(const std::vector<InputFile>& files,
                     FunctionRef<void(const PackedStep&)> visit) {
-  RecordReader reader(files, reading_, manifest_.schema.Names());
+  RecordReader reader(files, ReadingEveryRow({}));
   PullDense();
   ForEachBatch(reader, false, {}, [&](const Batch& batch) {
     ThrowIfInterrupted();
@@ -171,7 +178,7 @@ void Scorer::PullDense() {
 void Scorer::ForEachBatch(RecordStream& records, bool with_labels,
                           const std::vector<std::string>& carried,
                           FunctionRef<void(const Batch&)> visit) {
-  RecordSource source(records, manifest_.schema,
+  RecordSource source(records, schema_,
                       {.batch = kExamplesForEachWorker * team_.size(),
                        .lanes = team_.size(),
                        .own_lanes = {team_.rank(), team_.rank() + 1},

@@ -66,6 +66,7 @@ class Scorer {
     std::string_view carried;
   };
 
+  Reading ReadingEveryRow(const std::vector<std::string>& keep) const;
   Evaluation Measure(RecordStream& records, Objective objective, bool with_losses);
   void Run(RecordStream& records, bool with_labels, const std::vector<std::string>& carried,
            FunctionRef<void(const Score&)> visit);
@@ -80,6 +81,7 @@ class Scorer {
 
   const Manifest& manifest_;
   ReadOptions reading_;
+  Schema schema_;  // With this command's --missing.
   std::string group_;
   Team& team_;
   ThreadPool& pool_;

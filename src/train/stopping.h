@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "data/record_source.h"
+#include "data/pass_options.h"
 #include "train/train_state.h"
 
 namespace rowmill {

@@ -23,7 +23,7 @@ struct Tally {
   // Requests, which take effect for everyone after the same step.
   uint32_t stop = 0;
   uint32_t checkpoint = 0;
-  // Whether there are examples for another step of this pass.
+  // Whether the pass goes on after this step.
   uint32_t more = 0;
 
   Tally& operator+=(const Tally& other) {
@@ -79,6 +79,9 @@ class Team {
   virtual uint32_t rank() const = 0;
   virtual uint32_t size() const = 0;
   bool is_chief() const { return rank() == 0; }
+
+  // Whether this worker has restarted while the others go on. It must plan without them.
+  virtual bool joins_late() const { return false; }
 
   // Every worker's contribution, by rank.
   virtual std::vector<std::string> AllGather(std::string mine) = 0;

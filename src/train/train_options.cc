@@ -4,13 +4,13 @@
 #include <bit>
 #include <charconv>
 #include <cmath>
-#include <filesystem>
 
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/text.h"
 #include "data/values.h"
 #include "store/model_directory.h"
+#include "base/file_system.h"
 
 namespace rowmill {
 namespace {
@@ -153,13 +153,13 @@ OptionList StepOptions::List() {
        "Passes over the data. Default: auto, which stops by held-out loss"},
       {"batch", &batch, "N", "Examples in a step. Default: 1024, or fewer for small input", 1,
        1 << 20},
-      {"lanes", &lanes, "N", "Slices of a batch, which fix the order of sums. Default: 8", 1, 4096},
+      {"lanes", &lanes, "N", "Slices of the input and of each batch. Default: 8", 1, 4096},
       {"seed", &seed, "N", "For first weights, shuffling and the held-out set. Default: 0"},
       {.name = "shard",
        .target = &shard,
        .placeholder = "HOW",
-       .help = "What a lane gets: records (default), a slice of every batch; or files, so that "
-               "each worker reads only its own",
+       .help = "What a lane gets: records (default), an equal range of them; or files, so that no "
+               "two workers unpack the same one",
        .choices = {"records", "files"}},
       {.name = "precision",
        .target = &precision,
@@ -175,7 +175,7 @@ void StepOptions::Complete(std::optional<uint64_t> records) {
   constexpr uint64_t kLargest = 1024;
   if (!batch)
     batch = records ? std::clamp<uint64_t>(std::bit_floor(*records / 64), 16, kLargest) : kLargest;
-  if (!lanes) lanes = 8;
+  if (!lanes) lanes = kUsualLanes;
   if (!seed) seed = 0;
   if (shard.empty()) shard = "records";
   if (precision.empty()) precision = "fp32";
@@ -223,9 +223,7 @@ MemoryPolicy MemoryOptions::Policy() const {
 }
 
 bool RunOptions::is_in_place() const {
-  std::error_code absent;
-  return !init_from.empty() &&
-         (init_from == out || std::filesystem::equivalent(init_from, out, absent));
+  return !init_from.empty() && IsSamePath(init_from, out);
 }
 
 // A slow pipe might never get to the step of its next checkpoint.
@@ -274,7 +272,7 @@ OptionList TrainOptions::List() {
   OptionList list;
   Append(
       list, "Files",
-      {{"data", &data, "FILES", "What to train on: paths, globs, folders, or - for standard input"},
+      {{"data", &data, "FILES", "What to train on: paths, s3:// URLs, globs, folders, or - for standard input"},
        {"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
        {"valid", &valid, "FILES", "Judge each epoch on these, instead of on held-out rows"},
        {"test", &test, "FILES", "Score the finished model on these"}});

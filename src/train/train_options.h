@@ -56,6 +56,8 @@ struct StorageOptions {
 
 // How the input is cut into steps, and how a step is computed.
 struct StepOptions {
+  static constexpr int64_t kUsualLanes = 8;
+
   std::optional<int64_t> batch;
   std::optional<int64_t> lanes;
   std::string epochs;

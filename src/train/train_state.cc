@@ -22,7 +22,6 @@ void ForEachPlainMember(State& s, const Visit& visit) {
   visit("records_read", s.furthest.records);
   visit("epoch", s.epoch);
   visit("batch", s.batch);
-  visit("pass_ended", s.pass_ended);
   visit("best_epoch", s.best_epoch);
   visit("records_before_pause", s.records_before_pause);
   visit("concluded", s.concluded);
@@ -84,6 +83,10 @@ Json TrainState::ToJson() const {
   json["fingerprint"] = ToHex(fingerprint);
   json["records_hash"] = ToHex(furthest.hash);
   if (records) json["records"] = *records;
+  if (is_of_format_1) json["of_format_1"] = true;
+  if (hold_out) json["hold_out"] = hold_out->ToJson();
+  for (const uint64_t hash : files) json["files"].push_back(ToHex(hash));
+  for (const uint64_t hash : earlier_files) json["earlier_files"].push_back(ToHex(hash));
   json["history"] = json["curve"] = Json::array();
   for (const EpochRecord& record : history) {
     Json entry = {{"examples", record.examples},
@@ -110,6 +113,11 @@ TrainState TrainState::FromJson(const Json& json) try {
   state.fingerprint = FromHex(json.at("fingerprint"));
   state.furthest.hash = FromHex(json.at("records_hash"));
   if (json.contains("records")) state.records = json["records"].get<uint64_t>();
+  state.is_of_format_1 = json.value("of_format_1", false);
+  if (json.contains("hold_out")) state.hold_out = HoldOutRule::FromJson(json["hold_out"]);
+  for (const Json& hash : json.value("files", Json::array())) state.files.push_back(FromHex(hash));
+  for (const Json& hash : json.value("earlier_files", Json::array()))
+    state.earlier_files.push_back(FromHex(hash));
   for (const Json& entry : json.at("history")) {
     state.history.push_back(
         {entry.at("examples"), entry.at("loss"), {}, entry.at("judged_bias_loss")});

@@ -9,6 +9,7 @@
 #include "data/record.h"
 #include "model/metrics.h"
 #include "train/label_stats.h"
+#include "data/dataset/hold_out.h"
 
 namespace rowmill {
 
@@ -57,9 +58,16 @@ struct TrainState {
     kHeldOut,
   };
 
-  // Guards against resuming on other input.
+  // Guards against resuming on other input. It covers all the content of a dataset or a graph. Of a
+  // stream it covers only the files' sizes and ends, and `furthest` the records read so far.
   uint64_t fingerprint = 0;
   InputMark furthest;
+  // Format 1 read all input as a stream, so its place in an epoch means nothing in a dataset.
+  bool is_of_format_1 = false;
+  // The hashes of the files that this run learns, and of those that the runs before it have learnt.
+  std::vector<uint64_t> files;
+  std::vector<uint64_t> earlier_files;
+  std::optional<HoldOutRule> hold_out;
   std::string isa;
   uint64_t job = 0;  // See TrainOptions.
   // Set if the input was small enough to count.
@@ -68,7 +76,6 @@ struct TrainState {
   // The place in the input: whole passes since the weights were last fresh, then batches.
   uint64_t epoch = 0;
   uint64_t batch = 0;
-  bool pass_ended = false;
   // In a pipe, `batch` counts from its last pause, before which there were so many records.
   uint64_t records_before_pause = 0;
   // The epoch with the best judged loss, counted from 1.

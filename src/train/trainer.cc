@@ -172,7 +172,6 @@ class Trainer {
   }
 
   void TrainOnePass() {
-    if (state_.pass_ended) return;
     do {
       const PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
                              .lanes = lanes(),
@@ -213,12 +212,10 @@ class Trainer {
       if (next != nullptr) team_.Prefetch(next->tables);
       Push push = Compute(*batch);
       if (!looks_ahead) next = next_batch();
-      push.tally.more = next != nullptr && !next->dry;
+      push.tally.more = next != nullptr ? 1 : 0;
       const Tally tally = Exchange(&push, next);
       Advance(*batch, tally);
-      // Other sources find the end of a pass again by reading to it.
-      state_.pass_ended = tally.more == 0 && next != nullptr;
-      batch = tally.more != 0 ? next : nullptr;
+      batch = next;
       BetweenSteps(tally, batch);
     }
   }
@@ -369,7 +366,6 @@ class Trainer {
     ++state_.epoch;
     state_.batch = state_.pass_skipped = 0;
     state_.pass_loss = 0;
-    state_.pass_ended = false;
     if (monitor_) monitor_->Epoch(state_, judged, result_.judged_on);
     const Stopping::Verdict verdict = stopping_.Judge(state_);
     if (judged && (state_.best_epoch == 0 || state_.best_epoch == state_.epoch))

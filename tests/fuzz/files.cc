@@ -11,6 +11,9 @@
 #include "jobs/job_file.h"
 #include "store/pretrained.h"
 #include "targets.h"
+#include "data/dataset/epochs.h"
+#include "data/times.h"
+#include "base/text.h"
 
 namespace rowmill::fuzz {
 namespace {
@@ -58,6 +61,8 @@ std::vector<std::string> ClickSeeds() {
       "1\0\t\0\xe9\0\n\0"
       "0\0\t\0"
       "b\0\n\0"s,
+      "label::at::zip\n1::2024-01-31 08:30::00501\n0::2024-02-01 09:00::10001\n",
+      "label,note\n1,\"a \\\"b\\\"\"\n0,c\n",
       "label tags n\nred a:0.5|b:2 1\nblue c:1 2\ngreen a:3 3\n",
       "-1 qid:7 4:0.5 19:2 # note\n1 qid:7 3:1 4:2\n",
       "1 0:12:1 3:907:0.5\n0 0:13:1 3:907:2\n",
@@ -77,16 +82,7 @@ std::vector<std::string> ClickSeeds() {
   };
 }
 
-void ReadClicks(std::string_view input) {
-  const Files examples = Unbundle(input);
-  const std::string contents = examples.empty() ? std::string(input) : TfRecords(examples);
-  const std::vector<InputFile> files = FindInputFiles({WriteOut({{"clicks", contents}})});
-  const ReadOptions reading{.skip_bad_lines = input.size() % 2 == 0};
-  RecordReader reader(files, reading, std::nullopt);
-  const Schema schema = Detect(reader, {}).schema;
-  ThreadPool pool(1);
-  RecordSource source(reader, schema, {.batch = 16, .skip_bad_lines = reading.skip_bad_lines},
-                      pool);
+void CheckBatches(Source& source, const Schema& schema) {
   while (const Batch* batch = source.Next()) {
     for (size_t i = 0; i < batch->fields.size(); ++i) {
       const size_t keys = batch->tables[schema.Fields()[i].table].keys.size();
@@ -94,6 +90,53 @@ void ReadClicks(std::string_view input) {
         ROWMILL_CHECK(position < keys);
     }
   }
+}
+
+void ReadClicks(std::string_view input) {
+  const Files examples = Unbundle(input);
+  const std::string contents = examples.empty() ? std::string(input) : TfRecords(examples);
+  const std::vector<InputFile> files = FindInputFiles({WriteOut({{"clicks", contents}})});
+  const ReadOptions reading{.skip_bad_lines = input.size() % 2 == 0};
+  ThreadPool pool(1);
+  Dataset dataset(files, {.reading = {.options = reading}, .lanes = 2}, pool);
+  DatasetSampler sampler(dataset, {0, dataset.size()}, pool);
+  const Schema schema = Detect(sampler, {}).schema;
+  const PassOptions pass{.batch = 16,
+                         .lanes = 2,
+                         .skip_bad_lines = reading.skip_bad_lines,
+                         .shuffle_epoch = 0,
+                         .portion = Portion::kNotHeldOut};
+  Epochs epochs(dataset, schema, {.pass = pass, .hold_out = {{.share = 0.3}}}, pool);
+  CheckBatches(*epochs.Start(pass), schema);
+
+  // And as for scoring.
+  RecordReader reader(files, {.options = reading, .expected = schema.Names()});
+  RecordSource source(reader, schema, {.batch = 16, .skip_bad_lines = reading.skip_bad_lines}, pool);
+  CheckBatches(source, schema);
+}
+
+std::vector<std::string> CellSeeds() {
+  return {"2024-01-31T08:30:00.25+01:00", "2024/1/31 8:30", "1706689800123", "5.01e+02", "00501",
+          "1.234.567,50", "TRUE", "=1+1\t\"a\\n"};
+}
+
+void ReadCell(std::string_view input) {
+  // The readers let no other text through.
+  if (!IsUtf8(input) || input.find('\0') != input.npos) return;
+  TextArena arena;
+  const std::string_view cell = arena.Copy(input);
+  if (const std::optional<int64_t> seconds = ParseTime(cell))
+    TextOfTimeKey(TimePart::kDay, KeyOfTime(TimePart::kDay, *seconds));
+  for (const char point : {'.', ','}) PlainNumber(cell, point);
+  const CellRules rules{.missing = MissingWords::AmongNumbers({}),
+                        .booleans = CellRules::Booleans::kWordsAndDigits,
+                        .respells_numbers = true,
+                        .digits = 5,
+                        .respells_dates = true,
+                        .single_precision = input.size() % 2 == 0};
+  rules.IdOf(cell, arena);
+  rules.NumberOf(cell);
+  ROWMILL_CHECK(UnescapeTsv(EscapeTsv(cell)) == cell);
 }
 
 std::vector<std::string> GraphSeeds() {
@@ -213,6 +256,7 @@ void ReadJob(std::string_view input) { WriteJobFile(ParseJobFile(std::string(inp
 }  // namespace
 
 const Target kClicks{"clicks", ClickSeeds, ReadClicks};
+const Target kCell{"cell", CellSeeds, ReadCell};
 const Target kGraph{"graph", GraphSeeds, ReadGraph};
 const Target kVectors{"vectors", VectorSeeds, ReadVectors};
 const Target kJobFile{"job", JobSeeds, ReadJob};

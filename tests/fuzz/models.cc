@@ -21,7 +21,7 @@ constexpr const char* kRow =
 
 std::vector<std::string> ModelSeeds() {
   std::vector<std::string> seeds;
-  FileSystem& disk = LocalFileSystem();
+  FileSystem& disk = SystemFiles();
   for (const auto& entry : std::filesystem::directory_iterator(StoredModels())) {
     if (!exists(entry.path() / "manifest.json")) continue;
     Files files;
@@ -83,7 +83,7 @@ void Answer(std::string_view input) {
   static const std::deque<ServedModel> models = [] {
     std::deque<ServedModel> all;
     for (const char* name : {"deepfm", "multiclass", "libsvm"}) {
-      const ModelDirectory directory(LocalFileSystem(), JoinPath(StoredModels(), name));
+      const ModelDirectory directory(SystemFiles(), JoinPath(StoredModels(), name));
       all.emplace_back(directory, directory.ReadManifest(), 1);
     }
     return all;

@@ -21,7 +21,7 @@ bool IsHarmless(std::string_view name) {
 }  // namespace
 
 std::span<const Target* const> Targets() {
-  static constexpr std::array kAll = {&kClicks, &kGraph, &kVectors, &kJobFile,
+  static constexpr std::array kAll = {&kClicks, &kCell, &kGraph, &kVectors, &kJobFile,
                                       &kModel,  &kHttp,  &kWire};
   return kAll;
 }

@@ -17,7 +17,7 @@ struct Target {
   void (*run)(std::string_view input);
 };
 
-extern const Target kClicks, kGraph, kVectors, kJobFile, kModel, kHttp, kWire;
+extern const Target kClicks, kCell, kGraph, kVectors, kJobFile, kModel, kHttp, kWire;
 std::span<const Target* const> Targets();
 
 // Several files in one input. Each starts with a line of @@ and its name.

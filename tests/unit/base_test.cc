@@ -144,7 +144,8 @@ TEST(JsonTest, GivesAnIntegerOnlyIfItIsTheSameNumber) {
 }
 
 TEST(TextTest, MakesAnyBytesPrintable) {
-  EXPECT_EQ(ToUtf8("caf\xe9 \x80 café"), "café € café");
+  EXPECT_EQ(AsUtf8("café"), "café");
+  EXPECT_EQ(AsUtf8("caf\xe9"), "caf\\xe9");
   EXPECT_EQ(Printable("a\x1b[2J\n"), "a\\x1b[2J\\x0a");
   EXPECT_EQ(Printable("\u009bJ°\u0100"), "\\x9bJ°\u0100");
   EXPECT_EQ(Printable("ééééé", 3), "ééé...");

@@ -155,7 +155,7 @@ TEST(JobKeyTest, IsMadeOnceAndForItsOwnerAlone) {
 
 TEST(ShardTest, ADamagedExchangeGetsAnErrorAndNeverACrash) {
   ThreadPool pool(1);
-  Shard shard(LocalFileSystem(), pool);
+  Shard shard(SystemFiles(), pool);
   const std::vector<TableSpec> specs = {{"ids", 3, 0, {}, {}, {.min_count = 2}}, {"layer", 2, 2}};
   std::vector<KeyList> keys(1);
   for (const Key key : std::vector<Key>{5, 9, 12}) keys[0].keys.push_back(key);
@@ -246,7 +246,7 @@ TEST(ShardTest, KeepsOneCopyOfEachAsyncWorkersRows) {
   constexpr size_t kKeys = 200;
   const TableSpec spec{"ids", 16};
   ThreadPool pool(1);
-  Shard shard(LocalFileSystem(), pool);
+  Shard shard(SystemFiles(), pool);
   shard.Open({.specs = {spec}, .workers = kWorkers, .lanes = kWorkers, .staleness = 9});
   DirectWorker worker(spec, kKeys);
   std::vector<Message> replies(kWorkers);
@@ -262,7 +262,7 @@ TEST(ShardTest, KeepsOneCopyOfEachAsyncWorkersRows) {
 TEST(ShardTest, ThreadsThatShareATableReadWhatOneDoes) {
   const TableSpec spec{.name = "ids", .width = 3, .initializer = {.scale = 1, .random_width = 3}};
   ThreadPool pool(3);
-  Shard shard(LocalFileSystem(), pool);
+  Shard shard(SystemFiles(), pool);
   shard.Open({.specs = {spec}});
   DirectWorker maker(spec, 3000);
   for (const uint64_t step : {0, 1}) maker.Step(shard, 0, step);
@@ -312,7 +312,7 @@ class GrpcTest : public testing::TestWithParam<bool> {
       RunStandingServer(
           *MakeNode(), {.name = {Role::kServer, 0}, .isa = CurrentIsa()},
           {"127.0.0.1:0", [&](const std::string& address) { announced.set_value(address); }},
-          folder, LocalFileSystem(), pool, stats, [&] { return stop.load(); });
+          folder, SystemFiles(), pool, stats, [&] { return stop.load(); });
     });
     TaskStats stats;
     const std::string address = announced.get_future().get();

@@ -1,11 +1,9 @@
 #include <fmt/format.h>
 
-#include <set>
-
 #include "data/cells.h"
 #include "data/detect.h"
 #include "data/record_reader.h"
-#include "data/record_source.h"
+#include "data/text/number_style.h"
 #include "data/values.h"
 #include "support.h"
 
@@ -17,16 +15,16 @@ using Rows = std::vector<std::vector<std::string>>;
 class ReaderTest : public testing::Test {
  protected:
   RecordReader Open(const std::string& contents, ReadOptions options = {}) {
-    return {FindInputFiles({folder_.Write("data", contents)}), std::move(options), std::nullopt};
+    return {FindInputFiles({folder_.Write("data", contents)}), {.options = std::move(options)}};
   }
 
   Rows Read(const std::string& contents, ReadOptions options = {}) {
     RecordReader reader = Open(contents, std::move(options));
     const RecordList list = reader.Peek(SIZE_MAX);
-    names_ = reader.columns().names;
+    names_ = reader.columns().value().names;
     Cells cells;
     TextArena arena;
-    cells.Split(list.records, ColumnMap(reader.columns()), arena);
+    cells.Split(list.records, ColumnMap(reader.columns().value()), arena);
     Rows rows(cells.rows());
     for (size_t r = 0; r < rows.size(); ++r) {
       for (size_t c = 0; c < names_.size(); ++c) rows[r].emplace_back(cells(r, c));
@@ -108,52 +106,6 @@ TEST_F(ReaderTest, CountsLinesInsideQuotes) {
   EXPECT_EQ(Read("1\t5\" disk\n0\tb\n")[0][1], "5\" disk");
 }
 
-TEST_F(ReaderTest, EachRecordIsInOneLaneOrHeldOut) {
-  constexpr size_t kRecords = 140'001;  // More than a window.
-  std::string text = "label,id\n";
-  for (size_t i = 0; i < kRecords; ++i) text += fmt::format("{},{}\n", i % 2, i);
-  const Schema schema{{{"label", ColumnKind::kLabel}, {"id", ColumnKind::kCategorical}}};
-  const auto ids_of = [&](const PassOptions& options, int threads) {
-    ThreadPool pool(threads);
-    RecordReader reader = Open(text);
-    RecordSource source(reader, schema, options, pool);
-    std::vector<Key> ids;
-    while (const Batch* batch = source.Next()) {
-      for (const uint32_t position : batch->fields[0].positions)
-        ids.push_back(batch->tables[0].keys[position]);
-    }
-    return ids;
-  };
-
-  StoredRecords held_out;
-  PassOptions options{.batch = 1000,
-                      .lanes = 8,
-                      .shuffle_epoch = 0,
-                      .portion = Portion::kNotHeldOut,
-                      .held_out = &held_out};
-  const std::vector<Key> all = ids_of(options, 1);
-  options.held_out = nullptr;
-  EXPECT_EQ(std::set(all.begin(), all.end()).size(), all.size());
-  EXPECT_EQ(all.size() + held_out.size(), kRecords);
-  EXPECT_NEAR(held_out.size(), 8192 * (1 + std::log(kRecords / 40960.0)), 400);
-  EXPECT_FALSE(std::ranges::is_sorted(all));
-  EXPECT_TRUE(ids_of(options, 3) == all);
-
-  std::vector<Key> shared;
-  for (uint32_t rank = 0; rank < 3; ++rank) {
-    options.own_lanes = LanesOf(rank, 3, 8);
-    for (const Key id : ids_of(options, 1)) shared.push_back(id);
-  }
-  EXPECT_TRUE(std::multiset(shared.begin(), shared.end()) == std::multiset(all.begin(), all.end()));
-
-  options.own_lanes = {0, 8};
-  options.first_batch = 100;
-  EXPECT_TRUE(ids_of(options, 2) == std::vector(all.begin() + 100'000, all.end()));
-  options.first_batch = 0;
-  options.shuffle_epoch = 1;
-  EXPECT_FALSE(ids_of(options, 1) == all);
-}
-
 TEST(ValuesTest, TheQuickPathAgreesWithTheGeneralOne) {
   Random random = TestRandom(1);
   for (int i = 0; i < 300'000; ++i) {
@@ -161,7 +113,7 @@ TEST(ValuesTest, TheQuickPathAgreesWithTheGeneralOne) {
     std::string text(32, ' ');
     for (char& c : text) c = alphabet[random.Below(alphabet.size())];
     const std::string_view cell(text.data(), random.Below(23));
-    const Id expected = IsMissing(cell) ? IdOf("") : IdOf(cell);
+    const Id expected = IdOf(cell);
     ASSERT_EQ(IdOfCell(cell).key, expected.key) << cell;
     ASSERT_EQ(IdOfCell(cell).name, expected.name) << cell;
     if (const auto quick = ShortCell(cell).decimal()) {
@@ -215,7 +167,8 @@ class DetectTest : public ReaderTest {
           fmt::format("{},{}\n", random_.Uniform() < Sigmoid(value.logit - 1) ? 1 : 0, value.cell);
     }
     RecordReader reader = Open(text);
-    return Detect(reader, {}).schema.columns[1].kind;
+    StreamSampler sampler(reader);
+    return Detect(sampler, {}).schema.columns[1].kind;
   }
 
   static Draw AnId(uint64_t id) { return {std::to_string(id), TestRandom(id).Normal()}; }

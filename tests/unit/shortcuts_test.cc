@@ -30,7 +30,7 @@ TEST(ShortcutTest, UnwrappedCellsAreTheCursorsCells) {
     std::vector<uint32_t> starts(10 + kernels::kScanPadding);
     std::vector<std::string_view> cells(kernels::FindCells(record, ',', 9, starts.data()).cells);
     if (!UnwrapCells(record, ',', starts.data(), cells)) continue;
-    ASSERT_THAT(cells, testing::ElementsAreArray(SplitCells(record, ','))) << text;
+    ASSERT_THAT(cells, testing::ElementsAreArray(SplitCells(record, Dialect()))) << text;
     unwrapped += text.find('"') != std::string::npos ? 1 : 0;
   }
   EXPECT_GT(unwrapped, 1000);
@@ -83,11 +83,12 @@ TEST(ShortcutTest, ABatchHasEachCellsKeyOnce) {
   const std::vector<std::string> words = {"260", "260.0", "0260", "",         "?",
                                           "-3",  "a",     "é",    "abcdefgh", "abcdefghi"};
   using enum ColumnKind;
-  const Schema schema{{{"label", kLabel},
+  Schema schema{{{"label", kLabel},
                        {.name = "range", .kind = kNumeric, .edges = {1, 255, 1e7}},
                        {"value", kBoth},
                        {"id", kCategorical},
                        {.name = "other", .kind = kCategorical, .shares = 3}}};
+  for (Column& column : schema.columns) column.rules.missing = MissingWords::AmongIds({});
   const Encoder encoder(schema, true);
   FileLayout file;
   file.is_plain = true;
@@ -109,7 +110,7 @@ TEST(ShortcutTest, ABatchHasEachCellsKeyOnce) {
       const Column& column = schema.columns[index];
       for (size_t row = 0; row < rows.size(); ++row) {
         const std::string& cell = rows[row][index];
-        const bool missing = IsMissing(cell);
+        const bool missing = column.rules.missing.Has(cell);
         const double value = ParseNumber(cell).value_or(0);
         const Id id = missing ? IdOf("") : column.has_ids() ? IdOf(cell) : Id{column.KeyOf(value)};
         const uint32_t position = batch.fields[index - 1].positions[row];

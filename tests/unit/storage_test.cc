@@ -303,11 +303,11 @@ TEST(DiskTierTest, LeavesNothingBehindAndClearsUpAfterTheDead) {
   {
     const DiskTier first(parent.path(), 1 << 20);
     const DiskTier second(parent.path(), 1 << 20);
-    const std::vector<std::string> names = LocalFileSystem().List(parent.path());
+    const std::vector<std::string> names = SystemFiles().List(parent.path());
     EXPECT_THAT(names, testing::SizeIs(3));
     EXPECT_THAT(names, testing::Not(testing::Contains("rowmill-spill-abcdef")));
   }
-  EXPECT_THAT(LocalFileSystem().List(parent.path()), testing::ElementsAre("mine"));
+  EXPECT_THAT(SystemFiles().List(parent.path()), testing::ElementsAre("mine"));
 }
 
 }  // namespace

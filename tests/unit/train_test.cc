@@ -59,7 +59,7 @@ class FailingFiles final : public FileSystem {
     if (--allowed_ == -1 || (dies_ && failed())) throw Error("No space left on device");
   }
 
-  FileSystem& real_ = LocalFileSystem();
+  FileSystem& real_ = SystemFiles();
   int allowed_;
   bool dies_;
 };
@@ -143,7 +143,7 @@ TEST_F(TrainTest, DeltasAndTheirCompactionSurviveEveryFailure) {
 
 TEST_F(TrainTest, AnUpdateLeavesTheOldModelOrTheNewAfterEveryFailure) {
   options_.optimizers.lr = 0.1;
-  const std::string old_digest = Run("old", LocalFileSystem()).manifest.snapshot.Digest();
+  const std::string old_digest = Run("old", SystemFiles()).manifest.snapshot.Digest();
   options_.resume = true;
   options_.checkpoint_every = 20;
   options_.steps.seed = 1;
@@ -154,7 +154,7 @@ TEST_F(TrainTest, AnUpdateLeavesTheOldModelOrTheNewAfterEveryFailure) {
       std::filesystem::copy(folder_.path() + "/old", options_.init_from);
     return Run(out, files).manifest.snapshot.Digest();
   };
-  const std::string new_digest = update("whole", LocalFileSystem());
+  const std::string new_digest = update("whole", SystemFiles());
   for (int allowed = 0;; ++allowed) {
     const std::string out = std::to_string(allowed);
     FailingFiles files(allowed, allowed % 2 == 0);
@@ -164,17 +164,17 @@ TEST_F(TrainTest, AnUpdateLeavesTheOldModelOrTheNewAfterEveryFailure) {
       EXPECT_THAT(error.what(), testing::HasSubstr("No space"));
     }
     if (!files.failed()) break;
-    ModelDirectory directory(LocalFileSystem(), options_.out);
+    ModelDirectory directory(SystemFiles(), options_.out);
     const Manifest left = directory.Open([&](const Manifest& m) { directory.Verify(m); });
     ASSERT_THAT(left.snapshot.Digest(), testing::AnyOf(old_digest, new_digest)) << allowed;
-    ASSERT_EQ(update(out, LocalFileSystem()), new_digest) << allowed;
+    ASSERT_EQ(update(out, SystemFiles()), new_digest) << allowed;
     ASSERT_EQ(directory.RollBack({}).snapshot.Digest(), old_digest) << allowed;
   }
 }
 
 TEST_F(TrainTest, TheRefitOfAnotherModelResumesExactly) {
   options_.optimizers.lr = 0.1;
-  Run("source", LocalFileSystem());
+  Run("source", SystemFiles());
   options_.init_from = options_.out;
   ExpectEveryFailureIsSurvived(5);
 }
@@ -191,10 +191,10 @@ TEST_F(TrainTest, ThePassOverHeldOutExamplesResumesExactly) {
 TEST_F(TrainTest, AFailedCompactionLeavesTheModelWhole) {
   options_.steps.epochs = "1";
   options_.model = {"fm", 64};
-  Run("model", LocalFileSystem());
+  Run("model", SystemFiles());
   options_.init_from = options_.out;
   options_.data = {folder_.Write("today.csv", "label,user,x\n1,u2,0\n0,new,1\n")};
-  const std::string digest = Run("model", LocalFileSystem()).manifest.snapshot.Digest();
+  const std::string digest = Run("model", SystemFiles()).manifest.snapshot.Digest();
   for (int allowed = 0;; ++allowed) {
     FailingFiles files(allowed, allowed % 2 == 0);
     try {
@@ -203,9 +203,9 @@ TEST_F(TrainTest, AFailedCompactionLeavesTheModelWhole) {
     } catch (const Error& error) {
       EXPECT_THAT(error.what(), testing::HasSubstr("No space"));
     }
-    const ModelDirectory directory(LocalFileSystem(), options_.out);
+    const ModelDirectory directory(SystemFiles(), options_.out);
     const Manifest manifest = directory.ReadManifest();
-    const SnapshotReader verified(LocalFileSystem(), directory.Tables(manifest));
+    const SnapshotReader verified(SystemFiles(), directory.Tables(manifest));
     ASSERT_EQ(manifest.snapshot.Digest(), digest);
     ASSERT_EQ(manifest.snapshot.Measure().deltas, files.failed() ? 1 : 0);
     if (!files.failed()) break;
@@ -216,23 +216,23 @@ TEST_F(TrainTest, TheBestEpochIsKeptAcrossFailures) {
   options_.valid = {
       folder_.Write("valid.csv", "label,user,x\n1,u2,0\n0,u0,0\n1,u3,0\n0,u5,0\n1,u8,0\n")};
   ExpectEveryFailureIsSurvived(5);
-  const TrainResult automatic = Run("whole", LocalFileSystem());
+  const TrainResult automatic = Run("whole", SystemFiles());
   ASSERT_LT(automatic.state.best_epoch, automatic.state.history.size());
   options_.steps.epochs = std::to_string(automatic.state.best_epoch);
-  EXPECT_EQ(Run("fixed", LocalFileSystem()).manifest.snapshot.Digest(),
+  EXPECT_EQ(Run("fixed", SystemFiles()).manifest.snapshot.Digest(),
             automatic.manifest.snapshot.Digest());
 }
 
 TEST_F(TrainTest, BucketRangesShareOutASavedModel) {
   options_.steps.epochs = "1";
-  const Manifest manifest = Run("model", LocalFileSystem()).manifest;
-  const ModelDirectory directory(LocalFileSystem(), options_.out);
+  const Manifest manifest = Run("model", SystemFiles()).manifest;
+  const ModelDirectory directory(SystemFiles(), options_.out);
   Snapshot pieces;
   for (const BucketRange buckets : {BucketRange{0, 100}, {100, 700}, {700, kBuckets}}) {
-    const SnapshotReader reader(LocalFileSystem(), directory.Tables(manifest), buckets);
+    const SnapshotReader reader(SystemFiles(), directory.Tables(manifest), buckets);
     std::vector<Table> tables(manifest.tables.begin(), manifest.tables.end());
     for (size_t i = 0; i < tables.size(); ++i) reader.Load(i, tables[i]);
-    pieces.shards.push_back(WriteShard(LocalFileSystem(), folder_.path(),
+    pieces.shards.push_back(WriteShard(SystemFiles(), folder_.path(),
                                        ShardFileName(1, buckets.begin), tables, buckets));
     EXPECT_LT(pieces.shards.back().rows[1], static_cast<int64_t>(manifest.snapshot.RowsOf(1)));
   }

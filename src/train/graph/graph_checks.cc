@@ -127,6 +127,10 @@ void RequireGraphToFit(const Graph& graph, const GraphPlan& plan) {
     throw InputError(
         "no node has both a label and the split 'train'. Check that the ids in the label and split "
         "files are written alike");
+  if (summary.labelled_with_edges == 0)
+    throw InputError(
+        "no labelled node has an edge. Check that the ids are written as in --edges: 0007 and n7 "
+        "are other nodes than 7");
   if (model.schema.classes.size() < 2)
     throw InputError("every label is '{}'. A classifier needs two or more",
                      Printable(model.schema.classes.front()));

@@ -81,8 +81,10 @@ uint64_t UsualEpochs(const GraphModel& model, uint64_t examples, uint64_t batch)
 }
 
 EarlierEdges EdgesOfTraining(const GraphSchema& trained) {
-  return {trained.edge_columns, trained.typed_ids ? trained.node_types : std::vector<std::string>(),
-          !trained.typed_ids};
+  return {.columns = trained.edge_columns,
+          .id_types = trained.typed_ids ? trained.node_types : std::vector<std::string>(),
+          .has_plain_ids = !trained.typed_ids,
+          .relations_by_columns = trained.relations_by_columns};
 }
 
 TrainingIds NodesOf(const Graph& graph) {
@@ -243,17 +245,20 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   GraphPlan plan;
   plan.options = options;
   GraphTrainOptions& own = plan.options;
-  const std::optional<Manifest> checkpoint = FindCheckpoint(own, out, graph.summary().content_hash);
+  const auto has_same_input = [&](const TrainState& state) {
+    return state.fingerprint == graph.summary().content_hash;
+  };
+  const std::optional<Manifest> checkpoint = FindCheckpoint(own, out, has_same_input);
   const bool resumes = checkpoint.has_value();
   if (resumes) {
     plan.Resume(out, *checkpoint, true, own, own.Recorded());
-    plan.RequireSameInput(graph.summary().content_hash, out.path());
+    plan.RequireSameInput(has_same_input(plan.state), out.path());
   } else if (!own.init_from.empty()) {
     plan.StartFrom(ModelDirectory(out.files(), own.init_from), true, own, own.Structural(),
                    own.Recorded());
   }
   for (const std::string& path : own.pretrained)
-    plan.pretrained.push_back({.path = path, .training_ids = NodesOf(graph)});
+    plan.pretrained.push_back({.path = path, .encoding = own.input.reading.encoding, .training_ids = NodesOf(graph)});
   if (!own.valid.empty()) plan.valid = graph.HeldOut(Part::kValid);
   if (!own.test.empty()) plan.test = graph.HeldOut(Part::kTest);
   if (!plan.manifest.graph) PlanFresh(graph, plan);

@@ -1,0 +1,19 @@
+// The part of `rowmill inspect` that shows how a data file would be read.
+
+#pragma once
+
+#include <string>
+
+#include "cli/command_line.h"
+#include "data/data_options.h"
+#include "data/schema.h"
+
+namespace rowmill {
+
+void InspectData(const CommandLine& line, const std::string& path, const ReadOptions& reading,
+                 const ColumnOptions& options);
+
+// The label's name, and what it holds.
+std::string LabelOf(const Schema& schema);
+
+}  // namespace rowmill

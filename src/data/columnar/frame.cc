@@ -1,0 +1,113 @@
+#include "data/columnar/frame.h"
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <numeric>
+#include <utility>
+
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "data/columnar/columnar_reader.h"
+
+namespace rowmill {
+namespace {
+
+struct Published {
+  std::mutex mutex;
+  std::map<std::string, std::weak_ptr<Frame>> frames;
+};
+
+Published& ThePublished() {
+  static Published published;
+  return published;
+}
+
+// A copy whose release frees nothing.
+template <class T>
+T Borrowed(T original) {
+  original.release = [](T* copy) { copy->release = nullptr; };
+  return original;
+}
+
+}  // namespace
+
+// A stream of one batch that the frame keeps.
+struct Frame::Loan {
+  std::shared_ptr<Frame> frame;
+  const ArrowArray* batch;
+
+  static Loan& Of(ArrowArrayStream* stream) { return *static_cast<Loan*>(stream->private_data); }
+};
+
+std::shared_ptr<Frame> Frame::Publish(ArrowArrayStream& stream, bool keeps) {
+  static std::atomic<uint64_t> count = 0;
+  auto frame = std::make_shared<Frame>();
+  frame->name_ = fmt::format("<frame {:06}>", ++count);
+  if (stream.release == nullptr)
+    throw InputError("{}: the stream has been read already", frame->name_);
+  ArrowArrayStream& own = frame->stream_.value = std::exchange(stream, {});
+  CheckStream(own, own.get_schema(&own, &frame->schema_.value), frame->name_);
+  if (keeps) frame->kept_.emplace();
+  while (frame->kept_) {
+    ThrowIfInterrupted();
+    auto batch = std::make_unique<ArrowOwner<ArrowArray>>();
+    CheckStream(own, own.get_next(&own, &batch->value), frame->name_);
+    if (batch->value.release == nullptr) break;
+    frame->kept_->push_back(std::move(batch));
+  }
+  const std::lock_guard lock(ThePublished().mutex);
+  std::erase_if(ThePublished().frames, [](const auto& entry) { return entry.second.expired(); });
+  ThePublished().frames[frame->name_] = frame;
+  return frame;
+}
+
+std::optional<InputFile> Frame::Find(const std::string& name) {
+  // A frame has no size in bytes, so it claims one that a file of as many rows might have.
+  constexpr uint64_t kBytesInRow = 64;
+  const std::lock_guard lock(ThePublished().mutex);
+  const auto found = ThePublished().frames.find(name);
+  const auto frame = found == ThePublished().frames.end() ? nullptr : found->second.lock();
+  if (frame == nullptr) return std::nullopt;
+  const std::vector<uint64_t> sizes = frame->GroupSizes();
+  return InputFile{.path = name,
+                   .is_pipe = !frame->kept_,
+                   .bytes = std::reduce(sizes.begin(), sizes.end()) * kBytesInRow,
+                   .frame = frame};
+}
+
+std::vector<uint64_t> Frame::GroupSizes() const {
+  if (!kept_) return {0};
+  std::vector<uint64_t> sizes;
+  for (const Batch& batch : *kept_) sizes.push_back(static_cast<uint64_t>(batch->value.length));
+  return sizes;
+}
+
+void Frame::Read(size_t group, const std::vector<bool>& /*wanted*/, ArrowArrayStream& out) {
+  if (!kept_) {
+    if (stream_.value.release == nullptr)
+      throw InputError("{}: the stream has been read already", name_);
+    out = std::exchange(stream_.value, {});
+    return;
+  }
+  out = {.get_schema =
+             [](ArrowArrayStream* stream, ArrowSchema* schema) {
+               *schema = Borrowed(Loan::Of(stream).frame->schema());
+               return 0;
+             },
+         .get_next =
+             [](ArrowArrayStream* stream, ArrowArray* batch) {
+               const ArrowArray* next = std::exchange(Loan::Of(stream).batch, nullptr);
+               *batch = next != nullptr ? Borrowed(*next) : ArrowArray{};
+               return 0;
+             },
+         .get_last_error = [](ArrowArrayStream* /*stream*/) { return ""; },
+         .release =
+             [](ArrowArrayStream* stream) {
+               delete &Loan::Of(stream);
+               stream->release = nullptr;
+             },
+         .private_data = new Loan{shared_from_this(), &(*kept_)[group]->value}};
+}
+
+}  // namespace rowmill

@@ -1,0 +1,39 @@
+// Encoded batches in scratch, so that later epochs do not parse. It only saves time: a batch that
+// found no room is built again, and is the same.
+
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "data/batch.h"
+#include "data/dataset/scratch_file.h"
+
+namespace rowmill {
+
+// Different steps may be used from different threads.
+class BatchCache {
+ public:
+  // Without `keeps_names`, batches come back without the text of their ids. That is enough where
+  // each id has had a row since its batch was first trained on.
+  BatchCache(const std::string& folder, uint64_t steps, bool keeps_names);
+
+  bool Has(uint64_t step) const { return places_[step].bytes != 0; }
+  void Put(uint64_t step, const Batch& batch);
+  void Get(uint64_t step, Batch& batch) const;
+
+ private:
+  struct Place {
+    uint64_t offset = 0;
+    uint64_t bytes = 0;
+  };
+
+  ScratchFile file_;
+  bool keeps_names_;
+  std::vector<Place> places_;
+  std::atomic<bool> is_full_ = false;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,264 @@
+#include "data/dataset/piece.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "data/keyed_record.h"
+#include "data/record_reader.h"
+#include "kernels/scan.h"
+#include <span>
+#include <utility>
+
+namespace rowmill {
+namespace {
+
+// In scratch, each record follows its size and the lines since the start of its block.
+struct SpooledHeader {
+  uint32_t bytes;
+  uint32_t line;
+};
+
+// Lists the records that are the first to have a key, or to have several values under it.
+class KeyLister {
+ public:
+  void Add(const Record& record, uint64_t number, std::vector<PieceIndex::NewKey>& out) try {
+    if (seen_.size() > 2 * kMaxColumns) return;  // So many are refused.
+    arena_.Clear();
+    parsed_.Parse(record, arena_);
+    for (size_t i = 0; i < parsed_.size(); ++i) {
+      const bool is_several = parsed_[i].is_array || parsed_.ItemsOf(i).size() > 1 ||
+                              (i != 0 && parsed_[i].name == parsed_[i - 1].name);
+      const uint64_t hash = HashText(parsed_[i].name) + (is_several ? 1 : 0);
+      // Most records have the keys of the one before, in the same places.
+      if (i == last_.size()) last_.emplace_back();
+      if (std::exchange(last_[i], hash) != hash && seen_.insert(hash).second)
+        out.push_back({.hash = hash, .record = number});
+    }
+  } catch (const BadRecord&) {
+    // It is reported when it is trained on.
+  }
+
+ private:
+  KeyedRecord parsed_;
+  TextArena arena_;
+  std::vector<uint64_t> last_;
+  std::unordered_set<uint64_t> seen_;
+};
+
+class PieceScanner {
+ public:
+  PieceScanner(const OpenedFile& file, const ScanOptions& options, ScratchFile& scratch,
+               PieceIndex& index)
+      : is_sought_(file.is_sought()), options_(options), scratch_(scratch), index_(index) {}
+
+  void Scan(FileReader& reader, uint64_t first_line) {
+    for (RecordChunk chunk; reader.Next(chunk);) {
+      for (Record& record : chunk.records) {
+        const uint64_t offset = chunk.offset + (record.text.data() - chunk.bytes.data());
+        const uint64_t end = offset + record.text.size();
+        record.line -= first_line;
+        DropUnreadCells(record, chunk.bytes);
+        if (is_sought_) {
+          Mark(record, offset, end);
+        } else if (index_.records >= options_.kept.begin && index_.records < options_.kept.end) {
+          Spool(record);
+        }
+        if (options_.lists_keys) keys_.Add(record, index_.records, index_.new_keys);
+        index_.hash.Add(record.text);
+        ++index_.records;
+      }
+    }
+    Flush();
+    index_.held = {0, index_.records};
+    if (!is_sought_) {
+      index_.held = {std::min(options_.kept.begin, index_.records),
+                     std::min(options_.kept.end, index_.records)};
+    }
+    index_.blocks.push_back({.first_record = index_.held.end, .hash_before = index_.hash});
+  }
+
+ private:
+  static constexpr size_t kWriteBytes = 256 << 10;
+
+  RecordBlock& BlockFor(const Record& record, uint64_t offset) {
+    std::vector<RecordBlock>& blocks = index_.blocks;
+    if (blocks.size() == first_unwritten_ || blocks.back().bytes >= options_.block_bytes) {
+      blocks.push_back({.offset = offset,
+                        .first_record = index_.records,
+                        .first_line = record.line,
+                        .hash_before = index_.hash});
+    }
+    return blocks.back();
+  }
+
+  void Mark(const Record& record, uint64_t offset, uint64_t end) {
+    RecordBlock& block = BlockFor(record, offset);
+    block.bytes = end - block.offset;
+  }
+
+  void Spool(const Record& record) {
+    if (unwritten_.size() >= kWriteBytes && index_.blocks.back().bytes >= options_.block_bytes) Flush();
+    RecordBlock& block = BlockFor(record, unwritten_.size());
+    AppendValue(SpooledHeader{.bytes = static_cast<uint32_t>(record.text.size()),
+                              .line = static_cast<uint32_t>(record.line - block.first_line)},
+                unwritten_);
+    unwritten_ += record.text;
+    block.bytes = unwritten_.size() - block.offset;
+  }
+
+  void Flush() {
+    if (unwritten_.empty()) return;
+    const uint64_t offset = scratch_.Append(unwritten_);
+    unwritten_.clear();
+    for (; first_unwritten_ < index_.blocks.size(); ++first_unwritten_)
+      index_.blocks[first_unwritten_].offset += offset;
+  }
+
+  const bool is_sought_;
+  const ScanOptions& options_;
+  ScratchFile& scratch_;
+  PieceIndex& index_;
+  KeyLister keys_;
+  std::string unwritten_;
+  size_t first_unwritten_ = 0;  // The first block whose offset is still within unwritten_.
+};
+
+void ReadSpooled(std::span<const RecordBlock> blocks, const ScratchFile& scratch, Buffer<char>& buffer,
+                 FunctionRef<void(std::string_view text, uint64_t line)> visit) {
+  while (!blocks.empty()) {
+    // Other threads' blocks may lie between them.
+    size_t count = 1;
+    while (count < blocks.size() &&
+           blocks[count].offset == blocks[count - 1].offset + blocks[count - 1].bytes) {
+      ++count;
+    }
+    const size_t size = blocks[count - 1].offset + blocks[count - 1].bytes - blocks[0].offset;
+    buffer.resize(std::max(buffer.size(), size + kernels::kScanPadding));
+    scratch.Read(blocks[0].offset, {buffer.data(), size});
+    for (const RecordBlock& block : blocks.first(count)) {
+      for (ByteReader bytes({&buffer[block.offset - blocks[0].offset], block.bytes}); !bytes.done();) {
+        const auto header = bytes.Value<SpooledHeader>();
+        visit(bytes.Take(header.bytes), block.first_line + header.line);
+      }
+    }
+    blocks = blocks.subspan(count);
+  }
+}
+
+}  // namespace
+
+void RecordsHash::Join(RecordsHash next, uint64_t its_records) {
+  for (uint64_t factor = kFactor; its_records != 0; its_records /= 2, factor *= factor) {
+    if (its_records % 2 != 0) value_ *= factor;
+  }
+  value_ += next.value_;
+}
+
+void PieceIndex::AppendTo(bool with_blocks, std::string& out) const {
+  AppendValue(records, out);
+  AppendValue(lines, out);
+  AppendValue(hash, out);
+  AppendValue(bounds, out);
+  AppendArray(std::span(blocks).first(with_blocks ? blocks.size() : 0), out);
+  AppendValue(with_blocks ? held : RecordRange(), out);
+  AppendArray(new_keys, out);
+  AppendArray(fault, out);
+  AppendValue(fault_line.value_or(UINT64_MAX), out);
+  AppendValue<uint8_t>(is_input_fault ? 1 : 0, out);
+}
+
+PieceIndex PieceIndex::From(ByteReader& bytes) {
+  PieceIndex index;
+  index.records = bytes.Value<uint64_t>();
+  index.lines = bytes.Value<uint64_t>();
+  index.hash = bytes.Value<RecordsHash>();
+  index.bounds = bytes.Value<TextRange>();
+  bytes.Array(index.blocks);
+  index.held = bytes.Value<RecordRange>();
+  bytes.Array(index.new_keys);
+  index.fault = bytes.Text();
+  if (const auto line = bytes.Value<uint64_t>(); line != UINT64_MAX) index.fault_line = line;
+  index.is_input_fault = bytes.Value<uint8_t>() != 0;
+  return index;
+}
+
+PieceIndex ScanPiece(const OpenedFile& file, const Piece& piece, const ScanOptions& options,
+                     ScratchFile& scratch) {
+  PieceIndex index;
+  PieceScanner scanner(file, options, scratch, index);
+  // The reader's number for the piece's first line.
+  const uint64_t first_line = file.has_ranges ? 0 : file.layout->first_line;
+  try {
+    if (file.table != nullptr) {
+      ColumnarReader reader(file.table, piece.group, piece.group + 1);
+      scanner.Scan(reader, first_line);
+      index.lines = index.records;
+    } else if (file.has_ranges) {
+      TextReader reader(file.input, file.layout, piece.range);
+      index.bounds.begin = reader.offset();
+      scanner.Scan(reader, first_line);
+      index.bounds.end = reader.offset();
+      index.lines = reader.line();
+    } else {
+      TextReader reader(file.input, options.encoding);
+      reader.Start(file.layout);
+      scanner.Scan(reader, first_line);
+    }
+  } catch (const BadFile& fault) {
+    index.fault = fault.cause;
+    index.fault_line = fault.line - std::min(first_line, fault.line);
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const Error& fault) {
+    index.fault = fault.what();
+    index.is_input_fault = dynamic_cast<const InputError*>(&fault) != nullptr;
+  }
+  return index;
+}
+
+void ReadPiece(const OpenedFile& file, const Piece& piece, RecordRange range,
+               const ScratchFile& scratch, Buffer<char>& buffer,
+               FunctionRef<void(const Record&)> visit) {
+  const std::vector<RecordBlock>& all = piece.index.blocks;
+  ROWMILL_CHECK(piece.index.held.begin <= range.begin && range.end <= piece.index.held.end);
+  const auto first = std::ranges::upper_bound(all, range.begin, {}, &RecordBlock::first_record) - 1;
+  const auto end = std::ranges::lower_bound(all, range.end, {}, &RecordBlock::first_record);
+  uint64_t number = first->first_record;
+  const auto take = [&](std::string_view text, uint64_t line) {
+    if (number >= range.begin && number < range.end) {
+      visit({.text = text,
+             .file = file.layout.get(),
+             .line = piece.lines_before + line,
+             .number = piece.first_record + number});
+    }
+    ++number;
+  };
+  if (!file.is_sought()) return ReadSpooled({first, end}, scratch, buffer, take);
+
+  const size_t size = end[-1].offset + end[-1].bytes - first->offset;
+  buffer.resize(std::max(buffer.size(), size + kernels::kScanPadding));
+  const std::unique_ptr<ReadableFile> stored = file.input.Open();
+  if (stored->size() < first->offset + size) RefuseChangedFile(file);
+  stored->Read(first->offset, size, buffer.data());
+  RecordsHash hash = first->hash_before;
+  try {
+    RecordSplitter splitter({buffer.data(), size}, file.layout->dialect, first->first_line, true);
+    for (Record record{.file = file.layout.get()}; splitter.Next(record.text, record.line);) {
+      DropUnreadCells(record, buffer);
+      hash.Add(record.text);
+      take(record.text, record.line);
+    }
+  } catch (const DamagedStream&) {
+    RefuseChangedFile(file);
+  }
+  if (number != end->first_record || hash != end->hash_before) RefuseChangedFile(file);
+}
+
+void RefuseChangedFile(const OpenedFile& file) {
+  throw InputChanged(
+      "{}: the file is not as it was when the run began. It has been changed since, or the workers "
+      "have different copies of it",
+      file.input.name());
+}
+
+}  // namespace rowmill

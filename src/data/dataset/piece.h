@@ -1,0 +1,117 @@
+// A piece is the part of a file that one thread indexes: a range of plain text, a Parquet row group,
+// or all of a file that can be read only from its start.
+
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/function_ref.h"
+#include "data/columnar/columnar_reader.h"
+#include "data/dataset/peers.h"
+#include "data/dataset/scratch_file.h"
+#include "data/text/text_reader.h"
+#include "base/hash.h"
+
+namespace rowmill {
+
+// A file whose layout is known.
+struct OpenedFile {
+  InputFile input;
+  std::shared_ptr<FileLayout> layout;
+  std::shared_ptr<const ColumnarTable> table;  // Null for text.
+  // Whether a line can be found from any offset, as in text that is not compressed.
+  bool has_ranges = false;
+
+  // Whether records are read where they lie. Those of other files are copied to scratch.
+  bool is_sought() const { return has_ranges && !IsUrl(input.path); }
+};
+
+// A hash of records in their order, to which those of the next piece can be joined. It is the same
+// however they were compressed, and whatever their line ends were.
+class RecordsHash {
+ public:
+  void Add(std::string_view record) { value_ = value_ * kFactor + HashText(record); }
+  void Join(RecordsHash next, uint64_t its_records);
+  uint64_t value() const { return value_; }
+  bool operator==(const RecordsHash&) const = default;
+
+ private:
+  static constexpr uint64_t kFactor = 0x9e3779b97f4a7c15;
+
+  uint64_t value_ = 0;
+};
+
+// Records that follow each other, and are read together: about 2 KiB of them, or more in a large
+// input.
+struct RecordBlock {
+  uint64_t offset = 0;  // In the file, or else in scratch.
+  uint64_t bytes = 0;
+  // Within the piece.
+  uint64_t first_record = 0;
+  uint64_t first_line = 0;
+  RecordsHash hash_before;
+};
+
+// What a scan has found.
+struct PieceIndex {
+  // A key of a keyed format, and the first record that has it.
+  struct NewKey {
+    uint64_t hash = 0;
+    uint64_t record = 0;
+  };
+
+  uint64_t records = 0;
+  uint64_t lines = 0;
+  RecordsHash hash;
+  // Of a range of text: its first line, and the line after its last.
+  TextRange bounds;
+  // Ends with one that has no records. They cover `held`, and may have gaps between them.
+  std::vector<RecordBlock> blocks;
+  RecordRange held;
+  std::vector<NewKey> new_keys;
+  // A fault counts only once it is known that the piece started at a record. Then it is thrown.
+  std::string fault;
+  std::optional<uint64_t> fault_line;  // Within the piece. Without it, `fault` names the file.
+  bool is_input_fault = true;
+
+  // Blocks in scratch mean nothing to another worker.
+  void AppendTo(bool with_blocks, std::string& out) const;
+  static PieceIndex From(ByteReader& bytes);
+};
+
+struct Piece {
+  size_t file = 0;
+  TextRange range;   // Of text that has_ranges.
+  size_t group = 0;  // Of a columnar file.
+  PieceIndex index;
+  // Once all pieces are indexed: within the input, and within the file.
+  uint64_t first_record = 0;
+  uint64_t lines_before = 0;
+};
+
+struct ScanOptions {
+  std::string encoding;
+  size_t block_bytes = 0;
+  bool lists_keys = false;
+  // Those to copy to scratch, unless the file is_sought.
+  RecordRange kept;
+};
+
+// Finds where a piece's records start, and hashes them. It cuts no cells, unless it lists keys.
+PieceIndex ScanPiece(const OpenedFile& file, const Piece& piece, const ScanOptions& options,
+                     ScratchFile& scratch);
+
+// Visits some of a piece's records, counted within it. They must be held. Throws an InputChanged if
+// a file is not as it was when it was indexed. `buffer` is for reuse.
+void ReadPiece(const OpenedFile& file, const Piece& piece, RecordRange range,
+               const ScratchFile& scratch, Buffer<char>& buffer,
+               FunctionRef<void(const Record&)> visit);
+
+[[noreturn]] void RefuseChangedFile(const OpenedFile& file);
+
+}  // namespace rowmill

@@ -1,0 +1,81 @@
+#include "data/dataset/scratch_file.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/file_system.h"
+#include "base/machine.h"
+
+namespace rowmill {
+
+ScratchFile::ScratchFile(const std::string& folder) : folder_(folder) {
+  if (IsUrl(folder)) throw InputError("--scratch must be a folder on this machine");
+  if (!folder.empty()) return;
+  const char* temporary = std::getenv("TMPDIR");
+  folder_ = temporary != nullptr && *temporary != 0 ? temporary : "/tmp";
+}
+
+void ScratchFile::Create() {
+  const std::lock_guard lock(mutex_);
+  if (file_) return;
+  std::error_code ignored;
+  std::filesystem::create_directories(folder_, ignored);
+  std::string path = JoinPath(folder_, "rowmill-scratch-XXXXXX");
+  file_ = Descriptor(mkostemp(path.data(), O_CLOEXEC));
+  if (!file_) ThrowFull(errno);
+  unlink(path.c_str());
+  free_at_first_ = FreeBytes();
+  struct statfs facts {};
+  if (fstatfs(file_.get(), &facts) == 0 && facts.f_type == TMPFS_MAGIC)
+    most_spared_ = UsableMemoryBytes() / 8;
+}
+
+uint64_t ScratchFile::FreeBytes() const {
+  struct statfs facts {};
+  return fstatfs(file_.get(), &facts) == 0 ? facts.f_bavail * static_cast<uint64_t>(facts.f_bsize) : 0;
+}
+
+void ScratchFile::ThrowFull(int error_number) const {
+  throw ScratchFull(
+      "{}: cannot keep a copy of the input here, which shuffling it needs: {}. Give a folder with "
+      "more room in --scratch, or add --stream to read the input once, in its own order",
+      folder_, SystemMessage(error_number));
+}
+
+uint64_t ScratchFile::Append(std::string_view bytes) {
+  Create();
+  const uint64_t offset = size_.fetch_add(bytes.size());
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t wrote = pwrite(file_.get(), bytes.data() + done, bytes.size() - done,
+                                 static_cast<off_t>(offset + done));
+    if (wrote < 0 && errno != EINTR) ThrowFull(errno);
+    if (wrote > 0) done += static_cast<size_t>(wrote);
+  }
+  return offset;
+}
+
+void ScratchFile::Read(uint64_t offset, std::span<char> out) const {
+  for (size_t done = 0; done < out.size();) {
+    const ssize_t got =
+        pread(file_.get(), &out[done], out.size() - done, static_cast<off_t>(offset + done));
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0)
+      throw Error("{}: cannot read a scratch file: {}", folder_, SystemMessage(got < 0 ? errno : EIO));
+    done += static_cast<size_t>(got);
+  }
+}
+
+bool ScratchFile::CanSpare(uint64_t bytes) try {
+  Create();
+  return size_ + bytes <= most_spared_ && FreeBytes() >= free_at_first_ / 2 + bytes;
+} catch (const ScratchFull&) {
+  return false;
+}
+
+}  // namespace rowmill

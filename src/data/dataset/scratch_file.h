@@ -1,0 +1,49 @@
+// Room on disk for as long as a run lasts. The file has no name, so nothing is left after a kill.
+
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+
+namespace rowmill {
+
+class ScratchFull : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// Thread-safe.
+class ScratchFile {
+ public:
+  // In `folder`, or else in the temporary one. Nothing is made until something is appended.
+  explicit ScratchFile(const std::string& folder);
+
+  // Returns the offset. Throws a ScratchFull, which names the flags that help.
+  uint64_t Append(std::string_view bytes);
+  void Read(uint64_t offset, std::span<char> out) const;
+
+  // Whether so many more bytes would leave half of the room that there was at first. In a folder
+  // that is held in memory, they must also fit in an eighth of that.
+  bool CanSpare(uint64_t bytes);
+
+ private:
+  void Create();
+  uint64_t FreeBytes() const;
+  [[noreturn]] void ThrowFull(int error_number) const;
+
+  std::string folder_;
+  std::mutex mutex_;
+  Descriptor file_;
+  uint64_t free_at_first_ = 0;
+  uint64_t most_spared_ = UINT64_MAX;
+  std::atomic<uint64_t> size_ = 0;
+};
+
+}  // namespace rowmill
