@@ -165,8 +165,7 @@ class Crowd {
       config.name = {Role::kServer, i};
       servers_.push_back(StartChild([&] {
         ThreadPool pool(1);
-        RunServer(*MakeGrpcNode(options), config, addresses.PlaceOf(i), SystemFiles(), pool,
-                  stats);
+        RunServer(*MakeGrpcNode(options), config, addresses.PlaceOf(i), SystemFiles(), pool, stats);
       }));
       config.name = {Role::kGraphServer, i};
       graph_servers_.push_back(StartChild([&] {

@@ -6,7 +6,6 @@ from typing import Any
 from rowmill import _core
 
 
-
 def import_pyarrow(purpose: str) -> Any:
     try:
         import pyarrow

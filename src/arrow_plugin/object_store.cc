@@ -57,7 +57,8 @@ class ReadableObject final : public ReadableFile {
     Run run = TakeRunAt(offset);
     for (size_t done = 0; done < bytes;) {
       if (offset + done == run.end()) Fetch(bytes - done, run);
-      done += run.bytes.copy(static_cast<char*>(out) + done, bytes - done, offset + done - run.offset);
+      done +=
+          run.bytes.copy(static_cast<char*>(out) + done, bytes - done, offset + done - run.offset);
     }
     const std::lock_guard lock(mutex_);
     runs_.push_front(std::move(run));
@@ -194,9 +195,11 @@ class ArrowStore final : public ObjectStore {
     LoadClient(is_s3 ? "s3" : "gcs", url);
     // With a delayed open, a small object takes one request and not three.
     const char* options = is_s3 ? "?allow_delayed_open=true" : "";
-    bucket = Require(arrow::fs::FileSystemFromUri(root + options), url, "open");
-    // AWS's client aborts the process if it is still running when static objects are destroyed.
+    auto opened = arrow::fs::FileSystemFromUri(root + options);
+    // AWS's client crashes the process if it is still running when static objects are destroyed. It
+    // has started by now, even if the bucket could not be opened.
     std::atexit(arrow::fs::EnsureFinalized);
+    bucket = Require(std::move(opened), url, "open");
     return *bucket;
   }
 
@@ -214,8 +217,9 @@ class ArrowStore final : public ObjectStore {
     }
     Dl_info libarrow{};
     dladdr(reinterpret_cast<void*>(&arrow::fs::LoadFileSystemFactories), &libarrow);
-    const std::string library = std::filesystem::path(libarrow.dli_fname)
-                                    .replace_filename("libarrow_" + kind + ".so." ROWMILL_ARROW_ABI);
+    const std::string library =
+        std::filesystem::path(libarrow.dli_fname)
+            .replace_filename("libarrow_" + kind + ".so." ROWMILL_ARROW_ABI);
     Require(arrow::fs::LoadFileSystemFactories(library.c_str()), url, "open");
     clients_.insert(kind);
   }

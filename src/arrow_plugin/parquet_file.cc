@@ -126,7 +126,8 @@ class ParquetFile final : public ColumnarFile {
   std::vector<uint64_t> GroupSizes() const override {
     std::vector<uint64_t> sizes(static_cast<size_t>(metadata_->num_row_groups()));
     for (size_t group = 0; group < sizes.size(); ++group)
-      sizes[group] = static_cast<uint64_t>(metadata_->RowGroup(static_cast<int>(group))->num_rows());
+      sizes[group] =
+          static_cast<uint64_t>(metadata_->RowGroup(static_cast<int>(group))->num_rows());
     return sizes;
   }
 
@@ -172,7 +173,8 @@ class ParquetFile final : public ColumnarFile {
   }
 
   void Check(const arrow::Status& status) const {
-    if (!status.ok()) throw InputError("{}: cannot read it as Parquet: {}", name_, status.message());
+    if (!status.ok())
+      throw InputError("{}: cannot read it as Parquet: {}", name_, status.message());
   }
 
   std::shared_ptr<ArrowInput> input_;

@@ -9,10 +9,10 @@
 #include <filesystem>
 #include <tuple>
 
+#include "base/arrow_library.h"
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/folder_lease.h"
-#include "base/arrow_library.h"
 
 namespace rowmill {
 namespace {

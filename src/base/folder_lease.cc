@@ -17,13 +17,13 @@
 #include <tuple>
 #include <vector>
 
+#include "base/arrow_library.h"
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/machine.h"
 #include "base/text.h"
-#include "base/arrow_library.h"
 
 namespace rowmill {
 namespace {
@@ -117,8 +117,7 @@ class FolderLease::Heartbeat {
  public:
   Heartbeat(std::string path, double seconds)
       : thread_([path = std::move(path), seconds, ended = end_.get_future()] {
-          while (ended.wait_for(Seconds(seconds)) == std::future_status::timeout)
-            Touch(path);
+          while (ended.wait_for(Seconds(seconds)) == std::future_status::timeout) Touch(path);
         }) {}
 
   ~Heartbeat() {

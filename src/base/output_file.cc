@@ -6,9 +6,9 @@
 #include <cerrno>
 #include <filesystem>
 
+#include <utility>
 #include "base/error.h"
 #include "base/file_system.h"
-#include <utility>
 
 namespace rowmill {
 

@@ -2,10 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <simdjson.h>
 #include <algorithm>
 #include <array>
-#include <simdjson.h>
-
 
 namespace rowmill {
 namespace {

@@ -56,8 +56,7 @@ void GraphPredictCommand(CommandLine& line) {
   std::string ids;
   std::string path;
   Job job(line, Job::kScoring, [&](BucketRange buckets) {
-    return GraphLoading::ForPrediction(input, ModelDirectory(SystemFiles(), folder))
-        .Load(buckets);
+    return GraphLoading::ForPrediction(input, ModelDirectory(SystemFiles(), folder)).Load(buckets);
   });
   OptionList shared;
   Append(

@@ -3,10 +3,10 @@
 #include "base/folder_lease.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/inspect_data.h"
 #include "cli/results.h"
 #include "store/model_directory.h"
 #include "train/train_state.h"
-#include "cli/inspect_data.h"
 
 namespace rowmill {
 namespace {

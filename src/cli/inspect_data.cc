@@ -37,7 +37,8 @@ BadLines FindBadLines(const Dataset& dataset, const Encoder& encoder, ThreadPool
     for (uint64_t first = dataset.size() * share / shares.size(); first < end; first += kPart) {
       ThrowIfInterrupted();
       part.Clear();
-      dataset.Read({first, std::min(first + kPart, end)}, [&](const Record& record) { part.Add(record); });
+      dataset.Read({first, std::min(first + kPart, end)},
+                   [&](const Record& record) { part.Add(record); });
       shares[share].AddAmong(encoder, part.records());
     }
   });
@@ -57,7 +58,8 @@ struct Inspection {
   BadLines bad;
 };
 
-Inspection Inspect(const std::vector<InputFile>& files, const ReadOptions& reading, const ColumnOptions& options) {
+Inspection Inspect(const std::vector<InputFile>& files, const ReadOptions& reading,
+                   const ColumnOptions& options) {
   const Reading wanted{.options = reading, .label_name = options.label};
   Inspection found;
   if (IsStream(files, reading)) {
@@ -88,7 +90,8 @@ std::string LabelOf(const Schema& schema) {
 
 void InspectData(const CommandLine& line, const std::string& path, const ReadOptions& reading,
                  const ColumnOptions& options) {
-  const auto [detection, records, is_whole, bad] = Inspect(FindInputFiles({path}), reading, options);
+  const auto [detection, records, is_whole, bad] =
+      Inspect(FindInputFiles({path}), reading, options);
   const Schema& schema = detection.schema;
   std::string text = Line("format", NameOf(schema.format)) +
                      Line("records", (is_whole ? "" : "the first ") + FormatCount(records));
@@ -112,8 +115,9 @@ void InspectData(const CommandLine& line, const std::string& path, const ReadOpt
   }
   std::vector<std::string> warnings = ColumnWarnings(detection);
   if (bad.count != 0) {
-    warnings.push_back(fmt::format("training would stop at {} bad line{}, unless --skip-bad-lines is given. The first is {}",
-                                   FormatCount(bad.count), bad.count == 1 ? "" : "s", bad.first_fault));
+    warnings.push_back(fmt::format(
+        "training would stop at {} bad line{}, unless --skip-bad-lines is given. The first is {}",
+        FormatCount(bad.count), bad.count == 1 ? "" : "s", bad.first_fault));
   }
   line.Print({{"format", NameOf(schema.format)},
               {"header", schema.from_header},

@@ -6,6 +6,7 @@
 
 #include "base/build_info.h"
 #include "base/error.h"
+#include "base/file_system.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/launch.h"
@@ -13,7 +14,6 @@
 #include "data/input_files.h"
 #include "jobs/job_file.h"
 #include "jobs/plain_files.h"
-#include "base/file_system.h"
 
 namespace rowmill {
 namespace {

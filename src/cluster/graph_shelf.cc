@@ -4,12 +4,12 @@
 
 #include <utility>
 
+#include "base/file_system.h"
 #include "base/text.h"
 #include "cluster/graph_protocol.h"
 #include "cluster/remote_graph.h"
 #include "cluster/table_service.h"
 #include "data/input_files.h"
-#include "base/file_system.h"
 
 namespace rowmill {
 namespace {

@@ -5,9 +5,9 @@
 #include <string>
 #include <utility>
 
+#include "base/file_system.h"
 #include "cluster/protocol.h"
 #include "kernels/rows.h"
-#include "base/file_system.h"
 
 namespace rowmill {
 

@@ -20,7 +20,8 @@ std::optional<JobKey> FindKey(const TaskOptions& options, const std::string& fol
   const std::string secret = ProcessVariable("ROWMILL_KEY");
   if (secret.empty() && IsUrl(folder)) {
     throw InputError(
-        "{}: a job's key is never put in a bucket, so give every task the same one in --key-file or "
+        "{}: a job's key is never put in a bucket, so give every task the same one in --key-file "
+        "or "
         "ROWMILL_KEY. Make one with: openssl rand -hex 32",
         folder);
   }

@@ -1,10 +1,10 @@
 #include "data/carried.h"
 
 #include "base/text.h"
-#include "data/file_layout.h"
-#include "data/values.h"
 #include "data/columnar/packed_row.h"
+#include "data/file_layout.h"
 #include "data/typed_cell.h"
+#include "data/values.h"
 
 namespace rowmill {
 
@@ -29,7 +29,8 @@ std::string CarriedColumns::KeyedValue(const std::string& name) const {
   std::string value;
   for (size_t i = 0; i < keyed_.size(); ++i) {
     if (FoldName(keyed_[i].name) != wanted) continue;
-    for (const Item& item : keyed_.ItemsOf(i)) (value += value.empty() ? "" : " ") += TextOfCell(item.text());
+    for (const Item& item : keyed_.ItemsOf(i))
+      (value += value.empty() ? "" : " ") += TextOfCell(item.text());
   }
   return value;
 }

@@ -121,7 +121,8 @@ std::optional<std::string> CellRules::Respelled(std::string_view text) const {
   const double number = ParseNumber(text).value_or(NAN);
   if (!(std::abs(number) < 0x1p53)) return std::nullopt;
   if (number == std::floor(number)) return fmt::format("{:0{}}", std::llround(number), digits);
-  return single_precision ? fmt::format("{}", static_cast<float>(number)) : fmt::format("{}", number);
+  return single_precision ? fmt::format("{}", static_cast<float>(number))
+                          : fmt::format("{}", number);
 }
 
 Json CellRules::ToJson() const {

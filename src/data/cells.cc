@@ -4,11 +4,11 @@
 #include <cstring>
 
 #include "base/math.h"
-#include "data/text/delimited.h"
 #include "data/file_layout.h"
 #include "data/row_builder.h"
-#include "kernels/scan.h"
+#include "data/text/delimited.h"
 #include "data/typed_cell.h"
+#include "kernels/scan.h"
 
 namespace rowmill {
 namespace {
@@ -32,9 +32,10 @@ void WalkCells(const Record& record, std::span<std::string_view> cells, TextAren
 
 void RefuseCellCount(const Record& record, size_t found, size_t expected) {
   const bool has_escape = record.text.find("\\\"") != std::string_view::npos;
-  throw BadRecord(record, fmt::format("found {} column{}, expected {}{}", found,
-                                      found == 1 ? "" : "s", expected,
-                                      has_escape ? ". If \\\" is a quote, give --quote backslash" : ""));
+  throw BadRecord(
+      record,
+      fmt::format("found {} column{}, expected {}{}", found, found == 1 ? "" : "s", expected,
+                  has_escape ? ". If \\\" is a quote, give --quote backslash" : ""));
 }
 
 void Cells::Split(std::span<const Record> records, const ColumnMap& columns, TextArena& arena) {
@@ -88,17 +89,20 @@ inline const char* Cells::SplitDelimited(const Record& record, const ColumnMap& 
                                          uint32_t* starts, TextArena& arena) {
   const FileLayout& file = *record.file;
   const char separator = file.dialect.separator[0];
-  const bool may_unwrap = file.dialect.quoting <= Dialect::kDouble && file.dialect.has_short_separator();
+  const bool may_unwrap =
+      file.dialect.quoting <= Dialect::kDouble && file.dialect.has_short_separator();
   if (file.is_plain) {
     const kernels::CellScan scan = kernels::FindCells(record.text, separator, columns_, starts);
     if (scan.cells == columns_ && scan.plain) return record.text.data();
-    if (scan.cells != columns_ || !may_unwrap || !UnwrapCells(record.text, separator, starts, values_))
+    if (scan.cells != columns_ || !may_unwrap ||
+        !UnwrapCells(record.text, separator, starts, values_))
       WalkCells(record, values_, arena);
   } else {
     const size_t count = file.columns.names.size();
     own_values_.resize(count);
     own_starts_.resize(count + 1 + kernels::kScanPadding);
-    if (!may_unwrap || kernels::FindCells(record.text, separator, count, own_starts_.data()).cells != count ||
+    if (!may_unwrap ||
+        kernels::FindCells(record.text, separator, count, own_starts_.data()).cells != count ||
         !UnwrapCells(record.text, separator, own_starts_.data(), own_values_)) {
       WalkCells(record, own_values_, arena);
     }

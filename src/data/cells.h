@@ -9,11 +9,11 @@
 #include "base/function_ref.h"
 #include "base/memory.h"
 #include "data/column_names.h"
+#include "data/columnar/packed_row.h"
 #include "data/item_lists.h"
 #include "data/keyed_record.h"
 #include "data/record.h"
 #include "data/text_arena.h"
-#include "data/columnar/packed_row.h"
 
 namespace rowmill {
 

@@ -165,7 +165,8 @@ bool GivesClassAway(std::span<const Key> values, std::span<const float> numbers,
   Buffer<Key> distinct;
   Deduplicator().Run(values, positions.data(), distinct);
   return judge.ErrorByValue(positions, distinct.size()) <= kLeakError ||
-         (!numbers.empty() && judge.ErrorByOrder({numbers.data(), numbers.size(), 1}) <= kLeakError);
+         (!numbers.empty() &&
+          judge.ErrorByOrder({numbers.data(), numbers.size(), 1}) <= kLeakError);
 }
 
 std::vector<ColumnSummary> SummariseColumns(const Detection& detection) {
@@ -208,10 +209,12 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
   schema.keep_names = true;
   schema.time.reset();
   std::erase_if(schema.columns, [](const Column& c) { return c.is_derived(); });
-  for (Column& column : schema.columns) column.shares.reset();
+  for (Column& column : schema.columns) {
+    column.shares.reset();
+    if (column.kind == ColumnKind::kTime) column.kind = ColumnKind::kCategorical;
+  }
   Batch batch;
-  Encoder(schema, true)
-      .EncodeSkippingBad(Subsample(detection.originals, kCheckedRecords), batch);
+  Encoder(schema, true).EncodeSkippingBad(Subsample(detection.originals, kCheckedRecords), batch);
   const LabelJudge judge(batch.labels.view(), schema.target.task);
   const std::vector<size_t> numbers = schema.NumberColumns();
 
@@ -227,11 +230,14 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
     double error = judge.ErrorByValue(ids.positions, values.keys.size());
     // Sorting is slow, and ranges show first whether it could find anything.
     if (column.kind == ColumnKind::kBoth || (column.has_number() && error < 0.5)) {
-      const auto place = static_cast<size_t>(std::ranges::lower_bound(numbers, index) - numbers.begin());
+      const auto place =
+          static_cast<size_t>(std::ranges::lower_bound(numbers, index) - numbers.begin());
       error = std::min(error, judge.ErrorByOrder(batch.numbers.view().Cols(place, 1)));
     }
     if (error <= kLeakError) {
       warn(std::string(kLeakWarning));
+    } else if (detection.schema.columns[index].kind == ColumnKind::kTime) {
+      continue;  // The model gets its hour and weekday, so how it is spelt does not matter.
     } else if (const auto spoiler = column.has_ids() ? Spoiler(values) : std::nullopt) {
       warn(fmt::format("looks like numbers, but is read as ids, since '{}' is not a plain number",
                        Printable(*spoiler)));
@@ -239,11 +245,13 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
       warn(fmt::format("has both '{}' and '{}', which count as different ids",
                        Printable(twins->first), Printable(twins->second)));
     } else if (column.has_ids() && batch.examples >= kFewestUnique &&
-               values.keys.size() * 1000 >= batch.examples * 999 && IsUniqueInSample(detection, index)) {
+               values.keys.size() * 1000 >= batch.examples * 999 &&
+               IsUniqueInSample(detection, index)) {
       warn(fmt::format(
           "is unique to each row{}, so it can be memorised but not learnt from. Leave it out with "
           "--ignore",
-          detection.records ? "" : " of a sample of " + FormatCount(detection.sample.records.size())));
+          detection.records ? ""
+                            : " of a sample of " + FormatCount(detection.sample.records.size())));
     }
   }
   return warnings;

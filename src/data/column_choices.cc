@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include <iterator>
 #include "base/error.h"
 #include "base/text.h"
 #include "data/keyed_record.h"
-#include <iterator>
 
 namespace rowmill {
 namespace {

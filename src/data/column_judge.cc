@@ -47,7 +47,9 @@ bool HoldsBracketedLists(const Cells& sample, size_t column) {
 
 // Comedy|Romance is a list. US|CA|94016 is one id: it always has as many parts, each in its place.
 bool HoldsBarredLists(const Cells& sample, size_t column) {
-  const auto has_bar = [&](size_t row) { return sample(row, column).find('|') != std::string_view::npos; };
+  const auto has_bar = [&](size_t row) {
+    return sample(row, column).find('|') != std::string_view::npos;
+  };
   size_t with_bars = 0;
   for (size_t row = 0; row < sample.rows(); ++row) with_bars += has_bar(row) ? 1 : 0;
   if (with_bars == 0 || with_bars < sample.rows() / 1000) return false;
@@ -115,7 +117,8 @@ bool CountsRows(const Cells& sample, std::span<const Record> records, size_t col
   for (size_t row = 0; row < sample.rows(); ++row) {
     if (!IsSmallInteger(sample(row, column))) return false;
     values.push_back(ShortCell(sample(row, column)).integer());
-    steps += row != 0 && values[row] - values[row - 1] == records[row].number - records[row - 1].number;
+    steps +=
+        row != 0 && values[row] - values[row - 1] == records[row].number - records[row - 1].number;
   }
   // Each file of several may start again.
   const bool starts_at_top = values[0] <= records[0].number + 1;
@@ -173,7 +176,8 @@ double ColumnJudge::MissingShare(const Column& column, size_t index) const {
   constexpr size_t kEnoughRows = 1024;
   const size_t stride = DivideUp(rows_.size(), kEnoughRows);
   size_t missing = 0;
-  for (size_t i = 0; i < rows_.size(); i += stride) missing += column.rules.missing.Has(cells_(rows_[i], index));
+  for (size_t i = 0; i < rows_.size(); i += stride)
+    missing += column.rules.missing.Has(cells_(rows_[i], index));
   return static_cast<double>(missing) / static_cast<double>(DivideUp(rows_.size(), stride));
 }
 
@@ -204,7 +208,8 @@ bool ColumnJudge::HoldsTimes(const Column& column, size_t index) const {
   if (IsNamedLikeId(column.name)) return false;
   if (std::ranges::is_sorted(counts) || std::ranges::is_sorted(counts, std::greater())) return true;
   std::ranges::sort(counts);
-  return (std::unique(counts.begin(), counts.end()) - counts.begin()) * 10 >= std::ssize(counts) * 9;
+  return (std::unique(counts.begin(), counts.end()) - counts.begin()) * 10 >=
+         std::ssize(counts) * 9;
 }
 
 std::vector<TimePart> ColumnJudge::PartsOf(const Column& time, size_t index) const {
@@ -254,13 +259,17 @@ void ColumnJudge::FitNumbers(Column& column, size_t index, bool chosen) const {
     if (!chosen && (is_code || (!value && ++words > kJudgedRecords / 100))) return;
     if (value && std::isfinite(*value)) observations.push_back({*value, *label});
   }
-  if (words > std::max<size_t>(observations.size() / 100, observations.size() >= 10 ? 1 : 0)) return;
+  if (words > std::max<size_t>(observations.size() / 100, observations.size() >= 10 ? 1 : 0))
+    return;
 
   // Rounding must not run the values together, as it would 1e9 + 0.1 and 1e9 + 0.2.
-  if (std::ranges::any_of(observations, [](auto seen) { return seen.value != std::floor(seen.value); })) {
-    const auto [low, high] = std::ranges::minmax(observations, {}, &NumberProfile::Observation::value);
+  if (std::ranges::any_of(observations,
+                          [](auto seen) { return seen.value != std::floor(seen.value); })) {
+    const auto [low, high] =
+        std::ranges::minmax(observations, {}, &NumberProfile::Observation::value);
     column.rules.single_precision =
-        high.value - low.value >= 1e-3 * std::max(-low.value, high.value) || low.value == high.value;
+        high.value - low.value >= 1e-3 * std::max(-low.value, high.value) ||
+        low.value == high.value;
     for (auto& seen : observations) seen.value = column.rules.Rounded(seen.value);
   }
   const size_t ranges = std::clamp<size_t>(static_cast<size_t>(std::sqrt(records_)) / 6, 4, 32);
@@ -290,7 +299,8 @@ void ColumnJudge::FitIds(std::span<const std::string_view> cells, CellRules& rul
     has_padding |= is_integer && IsZeroPadded(cell);
     has_digits |= cell == "0" || cell == "1";
     has_booleans |= EqualsIgnoringCase(cell, "true") || EqualsIgnoringCase(cell, "false");
-    codes += cell.size() <= 3 && std::ranges::all_of(cell, [](char c) { return c >= 'A' && c <= 'Z'; });
+    codes +=
+        cell.size() <= 3 && std::ranges::all_of(cell, [](char c) { return c >= 'A' && c <= 'Z'; });
     rules.respells_dates |= !rules.respells_dates && ParseDate(cell);
     // Once a word has been seen, the column is not one of numbers.
     if (numbers + 1 != filled || LooksLikeHex(cell)) continue;
@@ -300,7 +310,8 @@ void ColumnJudge::FitIds(std::span<const std::string_view> cells, CellRules& rul
   }
 
   if (has_booleans)
-    rules.booleans = has_digits ? CellRules::Booleans::kWords : CellRules::Booleans::kWordsAndDigits;
+    rules.booleans =
+        has_digits ? CellRules::Booleans::kWords : CellRules::Booleans::kWordsAndDigits;
   // 007 beside 12 is not a matter of spelling, and nor is the version 1.10 beside 1.1.
   const bool is_padded = has_padding && widths.size() == 1 && *widths.begin() <= UINT8_MAX;
   rules.respells_numbers = filled != 0 && numbers == filled && has_padding == is_padded &&

@@ -87,8 +87,7 @@ ColumnMap::ColumnMap(const ColumnNames& columns) : shapes_(columns.shapes) {
     if (last != nullptr && name == fmt::format("{}[{}]", last->name, last->width) &&
         last->column + last->width == column && !last->shape.is_list) {
       ++last->width;
-    } else if (last != nullptr && has_listed_numbers(*last) &&
-               name.starts_with(last->name + ':')) {
+    } else if (last != nullptr && has_listed_numbers(*last) && name.starts_with(last->name + ':')) {
       last->numbers.Add(name.substr(last->name.size() + 1), column);
       listed_numbers_.push_back(column);
     } else {

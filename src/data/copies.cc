@@ -4,9 +4,9 @@
 #include <bit>
 #include <numeric>
 
+#include <cmath>
 #include "data/values.h"
 #include "table/deduplicator.h"
-#include <cmath>
 
 namespace rowmill {
 namespace {
@@ -57,7 +57,8 @@ Originals::Originals(const Schema& schema, const Cells& sample, uint64_t records
     for (size_t row = 0; row < count; ++row) {
       values[row] = column.is_list() ? 0 : HashOfCell(sample(row, index));
       if (column.is_list()) {
-        for (const Item& item : sample.lists(index)[row]) values[row] += Mix(HashOfCell(item.text()) + 1);
+        for (const Item& item : sample.lists(index)[row])
+          values[row] += Mix(HashOfCell(item.text()) + 1);
       }
       features[row] = Mix(features[row] + 1) ^ values[row];
     }

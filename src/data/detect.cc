@@ -41,7 +41,8 @@ class Detector {
     for (size_t i = 0; i < kinds_.size(); ++i) {
       const std::optional<ColumnKind> kind = kinds_[i];
       if (kind == ColumnKind::kLabel) label_ = i;
-      names_.shapes[i].is_list &= !kind || kind == ColumnKind::kList || kind == ColumnKind::kCategorical;
+      names_.shapes[i].is_list &=
+          !kind || kind == ColumnKind::kList || kind == ColumnKind::kCategorical;
       names_.shapes[i].is_used = kind != ColumnKind::kIgnored && kind != ColumnKind::kList;
     }
     DrawSample();
@@ -54,9 +55,11 @@ class Detector {
     const uint64_t records = sampler_.Count(window).value_or(sample_.cells.rows());
     LeaveOutRowNumbers(ids);
     const Originals originals(schema_, sample_.cells, records);
-    for (const size_t row : originals.rows) detection.originals.push_back(sample_.list.records[row]);
+    for (const size_t row : originals.rows)
+      detection.originals.push_back(sample_.list.records[row]);
     const ColumnJudge judge(sample_.cells, originals.rows,
-                            records * originals.rows.size() / sample_.cells.rows(), schema_, missing);
+                            records * originals.rows.size() / sample_.cells.rows(), schema_,
+                            missing);
     FitColumns(judge, ids);
     detection.priors = judge.Priors(schema_);
 
@@ -111,7 +114,8 @@ class Detector {
     if (has_new) sample_.Split(names_);
 
     // A table's unread cells are dropped as it is read, and a keyed record's are not.
-    const bool is_keyed = !sample_.list.records.front().file->is_table() && names_.format != Format::kColumnar;
+    const bool is_keyed =
+        !sample_.list.records.front().file->is_table() && names_.format != Format::kColumnar;
     const Cells& cells = sample_.cells;
     size_t items = 0;
     size_t long_bytes = 0;
@@ -178,7 +182,8 @@ class Detector {
     PairLists();
     for (const Record& record : sample_.list.records) {
       const NumberStyle& numbers = record.file->numbers;
-      if (!numbers.columns.empty() && schema_.decimal_mark != ',') schema_.decimal_mark = numbers.mark;
+      if (!numbers.columns.empty() && schema_.decimal_mark != ',')
+        schema_.decimal_mark = numbers.mark;
     }
   }
 
@@ -231,7 +236,8 @@ class Detector {
     for (size_t i = 0; i < kinds_.size(); ++i) {
       if (schema_.columns[i].kind != ColumnKind::kTime) continue;
       for (const TimePart part : judge.PartsOf(schema_.columns[i], i)) {
-        std::string name = fmt::format("{}.{}", names_.names[i], kTimePartNames[static_cast<size_t>(part)]);
+        std::string name =
+            fmt::format("{}.{}", names_.names[i], kTimePartNames[static_cast<size_t>(part)]);
         while (std::ranges::count(names_.names, name) != 0) name += '_';
         schema_.columns.push_back(
             {.name = name, .kind = ColumnKind::kTimePart, .parts = {i}, .time_part = part});

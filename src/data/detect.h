@@ -6,10 +6,10 @@
 #include <optional>
 #include <vector>
 
+#include <string>
 #include "data/data_options.h"
 #include "data/sampler.h"
 #include "data/schema.h"
-#include <string>
 
 namespace rowmill {
 

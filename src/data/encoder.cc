@@ -69,15 +69,21 @@ struct Encoder::Scratch {
     places.resize(cell_words.size());
     if (!spellings.Find(cell_words, places.data())) {
       std::iota(places.begin(), places.end(), first);
-      return AppendIds(places.size(), [=, last = places.size() - 1](size_t i) {
-        constexpr size_t kAhead = 16;
-        Prefetch(text_at(std::min(i + kAhead, last)).data());
-        return text_at(i);
-      }, rules, arena);
+      return AppendIds(
+          places.size(),
+          [=, last = places.size() - 1](size_t i) {
+            constexpr size_t kAhead = 16;
+            Prefetch(text_at(std::min(i + kAhead, last)).data());
+            return text_at(i);
+          },
+          rules, arena);
     }
-    AppendIds(spellings.size(), [=, bytes = arena.Copy(spellings.bytes()).data()](size_t i) {
-      return Spellings::TextIn(bytes, i);
-    }, rules, arena);
+    AppendIds(
+        spellings.size(),
+        [=, bytes = arena.Copy(spellings.bytes()).data()](size_t i) {
+          return Spellings::TextIn(bytes, i);
+        },
+        rules, arena);
     if (first == 0) return;
     for (uint32_t& place : places) place += first;
   }
@@ -218,7 +224,8 @@ void Encoder::RequireColumns(const FileLayout& file) const {
     if (file.places[i] != FileLayout::kAbsent) continue;
     const Column& column = schema_.columns[i];
     const bool is_label = i == label_column_;
-    const bool is_input = column.is_feature() || column.is_list() || column.kind == ColumnKind::kTime;
+    const bool is_input =
+        column.is_feature() || column.is_list() || column.kind == ColumnKind::kTime;
     if (is_label ? with_labels_ : is_input && !column.is_optional) {
       throw InputError("{}: the {} '{}' is missing", file.name,
                        is_label ? "label column" : "column", Printable(column.name));
@@ -254,8 +261,8 @@ void Encoder::EncodeWeights(size_t column, std::span<const Record> records, cons
     if (std::isnan(weight)) weight = 1;
     if (!(weight >= 0 && weight <= kMaxWeight)) {
       Refuse(records[row], schema_.columns[column],
-             fmt::format("the weight is '{}', but must be a number from 0 to {:g}", Printable(TextOfCell(cell)),
-                         kMaxWeight));
+             fmt::format("the weight is '{}', but must be a number from 0 to {:g}",
+                         Printable(TextOfCell(cell)), kMaxWeight));
     }
     weights[row] = static_cast<float>(weight * schema_.columns[column].scaling.scale);
   }
@@ -324,10 +331,11 @@ void Encoder::ReadTimes(size_t column, std::span<const Record> records, const Ce
     const std::string_view cell = cells(row, column);
     const std::optional<int64_t> seconds = time.rules.missing.Has(cell) ? kNoTime : ParseTime(cell);
     if (!seconds) {
-      Refuse(records[row], time,
-             fmt::format("'{}' is not a time, such as 2024-01-31, 2024-01-31 08:30:00 or 1706689800. "
-                         "If the column holds ids, name it in --categorical",
-                         Printable(TextOfCell(cell))));
+      Refuse(
+          records[row], time,
+          fmt::format("'{}' is not a time, such as 2024-01-31, 2024-01-31 08:30:00 or 1706689800. "
+                      "If the column holds ids, name it in --categorical",
+                      Printable(TextOfCell(cell))));
     }
     take(row, *seconds);
   }
@@ -359,7 +367,8 @@ void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& 
     const size_t column = fields_[field].column;
     FieldIds& ids = batch.fields[field];
     if (schema_.columns[column].kind != ColumnKind::kList) {
-      scratch.AppendField(scratch.words[column], cells.View(column), schema_.columns[column].rules, ids.positions, batch.arena);
+      scratch.AppendField(scratch.words[column], cells.View(column), schema_.columns[column].rules,
+                          ids.positions, batch.arena);
       continue;
     }
     const ItemLists& lists = cells.lists(column);
@@ -371,7 +380,8 @@ void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& 
       scratch.item_words[0] = kLongCell;  // The rest need not be looked at.
       break;
     }
-    scratch.AppendField(scratch.item_words, text_at, schema_.columns[column].rules, ids.positions, batch.arena);
+    scratch.AppendField(scratch.item_words, text_at, schema_.columns[column].rules, ids.positions,
+                        batch.arena);
     ids.offsets.resize(lists.offsets.size());
     std::ranges::copy(lists.offsets, ids.offsets.begin());
     EncodeFactors(column, records, cells, ids.factors);
@@ -406,7 +416,8 @@ void Encoder::EncodeFactors(size_t column, std::span<const Record> records, cons
     const float divisor = !divides ? 1 : list.pooling == Pooling::kMean ? count : std::sqrt(count);
     for (const Item& item : items) {
       const std::string_view text = list.values ? item.text() : item.value();
-      const double value = IsOne(text) ? 1 : list.rules.Rounded(ParsePaddedNumber(text).value_or(NAN));
+      const double value =
+          IsOne(text) ? 1 : list.rules.Rounded(ParsePaddedNumber(text).value_or(NAN));
       if (!std::isfinite(value)) {
         Refuse(records[row], list,
                fmt::format("the value '{}' is not a finite number", Printable(TextOfCell(text))));

@@ -5,13 +5,13 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/math.h"
 #include "base/text.h"
-#include "data/text/byte_stream.h"
 #include "data/keyed_record.h"
-#include "data/tfrecord.h"
-#include "base/log.h"
+#include "data/text/byte_stream.h"
 #include "data/text/table_layout.h"
+#include "data/tfrecord.h"
 
 namespace rowmill {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include <set>
 #include "base/error.h"
 #include "base/text.h"
 #include "data/values.h"
-#include <set>
 
 namespace rowmill {
 namespace {
@@ -91,12 +91,14 @@ bool IsFeatureLine(std::string_view line, ptrdiff_t colons, bool labelled) {
   });
 }
 
+// "slot:id ...". In "1::2024-01-31 08:30" the two colons separate a table's cells.
 bool IsSlotLine(std::string_view line) {
   const LineWords words = WordsOf(line);
-  return words.size() > 1 && std::ranges::all_of(words, [](std::string_view word) {
-           const size_t colon = word.find(':');
-           return colon != word.npos && !HasSeparator(word.substr(0, colon));
-         });
+  if (words.size() < 2 || words[0].find("::") != line.npos) return false;
+  return std::ranges::all_of(words, [](std::string_view word) {
+    const size_t colon = word.find(':');
+    return colon != word.npos && !HasSeparator(word.substr(0, colon));
+  });
 }
 
 // Slots are a few small numbers, and signs are many large ones.

@@ -5,17 +5,17 @@
 #include <algorithm>
 #include <filesystem>
 
+#include <fnmatch.h>
+#include <array>
+#include <iterator>
+#include <set>
+#include <span>
+#include "base/arrow_library.h"
 #include "base/error.h"
 #include "base/file_system.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "data/columnar/frame.h"
-#include <fnmatch.h>
-#include <set>
-#include "base/arrow_library.h"
-#include <array>
-#include <iterator>
-#include <span>
 
 namespace rowmill {
 namespace {
@@ -78,9 +78,8 @@ void AddObjects(const std::string& url, std::vector<InputFile>& files) {
   const std::string pattern = named ? "" : url.substr(0, url.find_last_not_of('/') + 1);
   const auto depth = static_cast<size_t>(std::ranges::count(named ? folder : pattern, '/'));
   for (const ObjectStore::Entry& entry : store.List(folder, true)) {
-    if (entry.is_folder ||
-        (!named && fnmatch(pattern.c_str(), entry.url.c_str(),
-                           FNM_PATHNAME | FNM_PERIOD | FNM_LEADING_DIR) != 0)) {
+    if (entry.is_folder || (!named && fnmatch(pattern.c_str(), entry.url.c_str(),
+                                              FNM_PATHNAME | FNM_PERIOD | FNM_LEADING_DIR) != 0)) {
       continue;
     }
     const std::vector<std::string_view> parts = Split(entry.url, '/');
@@ -88,7 +87,8 @@ void AddObjects(const std::string& url, std::vector<InputFile>& files) {
     if (std::ranges::any_of(below, IsHidden)) continue;
     fs::path subfolder;
     for (const std::string_view part : below) subfolder /= part;
-    files.push_back({.path = entry.url, .bytes = entry.bytes, .subfolder = subfolder.parent_path()});
+    files.push_back(
+        {.path = entry.url, .bytes = entry.bytes, .subfolder = subfolder.parent_path()});
   }
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "data/values.h"
 #include "data/typed_cell.h"
+#include "data/values.h"
 
 namespace rowmill {
 

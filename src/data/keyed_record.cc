@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "data/file_layout.h"
 #include "data/columnar/packed_row.h"
+#include "data/file_layout.h"
 #include "data/text/byte_stream.h"
 #include "data/typed_cell.h"
 
@@ -50,7 +50,8 @@ void RequireText(const Record& record) {
   for (const unsigned char byte : record.text) unusual |= byte | (byte - 1);
   if (unusual < 0x80) return;
   if (record.text.find('\0') != std::string_view::npos)
-    throw BadRecord(record, "this is not a text file, or it is damaged: the line holds a zero byte");
+    throw BadRecord(record,
+                    "this is not a text file, or it is damaged: the line holds a zero byte");
   if (!IsUtf8(record.text)) throw BadRecord(record, kNotUtf8);
 }
 

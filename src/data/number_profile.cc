@@ -81,8 +81,8 @@ ColumnKind NumberProfile::GuessKind(std::string_view name) const {
   const bool values_matter = IsSpiky() || ValueEffect() > kClearEffect;
   const bool mostly_zero = std::ranges::max(runs_, {}, &Run::count).value == 0;
   const bool order_matters = mostly_zero || std::abs(Trend()) > kClearTrend ||
-                             IsOneOf(LastWordOf(name), {"age", "count", "price", "amount", "total", "income",
-                                            "year", "years", "days"});
+                             IsOneOf(LastWordOf(name), {"age", "count", "price", "amount", "total",
+                                                        "income", "year", "years", "days"});
   if (!order_matters && (values_matter || IsUniform())) return ColumnKind::kCategorical;
   return values_matter || few ? ColumnKind::kBoth : ColumnKind::kNumeric;
 }

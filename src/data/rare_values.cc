@@ -29,7 +29,8 @@ void RareValues::Sift(std::vector<Record> records, StoredRecords& out) {
   }
   for (size_t row = 0; row < records.size(); ++row) {
     // One class too many is enough to refuse them.
-    bool is_rare = label_ && classes_.size() <= Target::kMaxClasses && !IsMissing(cells(row, *label_)) &&
+    bool is_rare = label_ && classes_.size() <= Target::kMaxClasses &&
+                   !IsMissing(cells(row, *label_)) &&
                    classes_.insert(CanonicalLabel(cells(row, *label_))).second;
     for (Wanted& wanted : wanted_) {
       if (wanted.left == 0 || IsBlankCell(cells(row, wanted.column))) continue;

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "data/cells.h"
 #include "data/record.h"
-#include <optional>
 
 namespace rowmill {
 

@@ -21,7 +21,8 @@ void StoredRecords::Add(const Record& record) {
 
 // Blocks grow until they fill huge pages, since shuffled records are read from all over them.
 void StoredRecords::StartBlock(size_t bytes) {
-  const size_t usual = std::min(size_t{64} << 10 << std::min<size_t>(blocks_used_, 8), 2 * kHugePage);
+  const size_t usual =
+      std::min(size_t{64} << 10 << std::min<size_t>(blocks_used_, 8), 2 * kHugePage);
   if (blocks_used_ == blocks_.size()) blocks_.push_back(std::make_shared<Buffer<char>>());
   Buffer<char>& block = *blocks_[blocks_used_];
   block.clear();

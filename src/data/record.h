@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
-#include "base/error.h"
 #include <span>
-#include "base/memory.h"
 #include <utility>
+#include "base/error.h"
+#include "base/memory.h"
 
 namespace rowmill {
 

@@ -7,9 +7,9 @@
 #include "base/hash.h"
 #include "base/interrupt.h"
 #include "base/text.h"
+#include "data/columnar/columnar_reader.h"
 #include "data/tfrecord.h"
 #include "kernels/scan.h"
-#include "data/columnar/columnar_reader.h"
 
 namespace rowmill {
 namespace {

@@ -9,11 +9,11 @@
 #include <utility>
 #include <vector>
 
+#include "base/recycler.h"
 #include "data/data_options.h"
 #include "data/file_layout.h"
 #include "data/input_files.h"
 #include "data/record.h"
-#include "base/recycler.h"
 #include "data/text/text_reader.h"
 
 namespace rowmill {

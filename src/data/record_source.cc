@@ -69,7 +69,9 @@ bool RecordSource::StartBatch() {
     first = std::exchange(next_record_, next_record_ + options_.batch);
   } while (batches_started_++ < options_.first_batch);
 
-  batches_.Start(window_, [this, window = window_.get(), first](Batch& batch) { Build(*window, first, batch); });
+  batches_.Start(window_, [this, window = window_.get(), first](Batch& batch) {
+    Build(*window, first, batch);
+  });
   return true;
 }
 

@@ -14,9 +14,8 @@ void RowBuilder::RequireLenient(const Record& record, std::string_view unknown_n
 void RowBuilder::MentionUnknown(const Record& record, std::string_view name) {
   const FileLayout& file = *record.file;
   if (file.has_unknown_key.test() || file.has_unknown_key.test_and_set()) return;
-  log::InfoOnce(fmt::format(
-      "{}: passing over '{}', and any other column that the model lacks", file.name,
-      Printable(name)));
+  log::InfoOnce(fmt::format("{}: passing over '{}', and any other column that the model lacks",
+                            file.name, Printable(name)));
 }
 
 void RowBuilder::RefuseSecondValue(const Record& record, const ColumnMap::Slot& slot) {

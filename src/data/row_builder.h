@@ -7,8 +7,8 @@
 #include "data/column_names.h"
 #include "data/item_lists.h"
 #include "data/keyed_record.h"
-#include "kernels/scan.h"
 #include "data/typed_cell.h"
+#include "kernels/scan.h"
 
 namespace rowmill {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include <iterator>
 #include "base/interrupt.h"
 #include "base/random.h"
-#include <iterator>
 
 namespace rowmill {
 
@@ -55,7 +55,8 @@ RecordList DatasetSampler::Fetch(std::span<const RecordRange> ranges) const {
   for (const RecordRange range : ranges) {
     const uint64_t end = std::min(range.end, own_.end);
     for (uint64_t first = std::max(range.begin, own_.begin); first < end; first += kPart)
-      dataset_.Read({first, std::min(first + kPart, end)}, [&](const Record& record) { own.Add(record); });
+      dataset_.Read({first, std::min(first + kPart, end)},
+                    [&](const Record& record) { own.Add(record); });
   }
   return dataset_.Gather(own.list());
 }
@@ -71,7 +72,8 @@ RecordList DatasetSampler::Search(const RareValues& rare) {
          first < end && own.seeks_any(); first += kPart) {
       ThrowIfInterrupted();
       part.Clear();
-      dataset_.Read({first, std::min(first + kPart, end)}, [&](const Record& record) { part.Add(record); });
+      dataset_.Read({first, std::min(first + kPart, end)},
+                    [&](const Record& record) { part.Add(record); });
       own.Sift(part.list().records, found[thread]);
     }
   });

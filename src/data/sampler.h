@@ -66,7 +66,9 @@ class DatasetSampler final : public Sampler {
   void SetColumns(ColumnNames columns) override { dataset_.SetColumns(std::move(columns)); }
   RecordList FirstWithKeys() override;
   RecordList Search(const RareValues& rare) override;
-  void LearnNumberStyles(std::span<const Record> sample) override { dataset_.LearnNumberStyles(sample); }
+  void LearnNumberStyles(std::span<const Record> sample) override {
+    dataset_.LearnNumberStyles(sample);
+  }
 
  private:
   RecordList Fetch(std::span<const RecordRange> ranges) const;

@@ -4,17 +4,18 @@
 
 #include <array>
 
+#include <set>
 #include "base/error.h"
 #include "base/text.h"
 #include "data/file_layout.h"
-#include <set>
+#include "data/values.h"
 
 namespace rowmill {
 namespace {
 
 constexpr std::array<std::string_view, 11> kKindNames = {
-    "ignored", "label",  "categorical", "numeric", "numeric+categorical",
-    "list",    "values", "weight", "time", "time part", "cross"};
+    "ignored", "label", "categorical", "numeric", "numeric+categorical", "list", "values",
+    "weight",  "time",  "time part",   "cross"};
 
 template <class Predicate>
 void AppendColumns(const Schema& schema, std::vector<size_t>& out, const Predicate& wanted) {
@@ -28,6 +29,13 @@ bool IsScaled(const Column& column) {
          column.kind == ColumnKind::kWeight;
 }
 
+// The number as the user wrote it, 1.74, where the column has rounded it to 1.7400000095367432.
+double AsWritten(double number, const CellRules& rules) {
+  const auto narrow = static_cast<float>(number);
+  if (!rules.single_precision || narrow != number || std::isinf(number)) return number;
+  return ParseNumber(fmt::format("{}", narrow)).value();
+}
+
 Json ColumnToJson(const Column& column) {
   Json json = {{"name", column.name}, {"kind", NameOf(column.kind)}};
   if (IsScaled(column)) {
@@ -35,7 +43,10 @@ Json ColumnToJson(const Column& column) {
     json["center"] = column.scaling.center;
     json["scale"] = column.scaling.scale;
   }
-  if (column.kind == ColumnKind::kNumeric) json["edges"] = column.edges;
+  if (column.kind == ColumnKind::kNumeric) {
+    json["edges"] = Json::array();
+    for (const double edge : column.edges) json["edges"].push_back(AsWritten(edge, column.rules));
+  }
   if (column.kind == ColumnKind::kList) json["pooling"] = NameOf(column.pooling);
   if (column.is_derived()) json["parts"] = column.parts;
   if (column.kind == ColumnKind::kTimePart)
@@ -57,6 +68,7 @@ Column ColumnFromJson(const Json& json) {
   if (column.kind == ColumnKind::kNumeric) json.at("edges").get_to(column.edges);
   if (column.is_derived()) json.at("parts").get_to(column.parts);
   if (!column.is_derived()) column.rules = CellRules::FromJson(json.at("rules"));
+  for (double& edge : column.edges) edge = column.rules.Rounded(edge);
   column.time_part = Named<TimePart>(kTimePartNames, json.value("time_part", "hour"), "part");
   column.pooling = Named<Pooling>(kPoolingNames, json.value("pooling", "sum"), "pooling");
   column.is_optional = json.value("optional", false);
@@ -112,11 +124,7 @@ size_t WindowRecords(size_t values, size_t long_bytes) {
 std::string Column::ValueOf(Id id) const {
   if (kind == ColumnKind::kTimePart) return TextOfTimeKey(time_part, id.key);
   if (!has_number() || id.key == kMissingKey) return TextOf(id);
-  const auto text = [&](double number) {
-    const auto narrow = static_cast<float>(number);
-    return rules.single_precision && narrow == number ? fmt::format("{}", narrow)
-                                                      : fmt::format("{}", number);
-  };
+  const auto text = [&](double number) { return fmt::format("{}", AsWritten(number, rules)); };
   if (kind == ColumnKind::kBoth) return text(std::bit_cast<double>(id.key));
   const size_t range = std::min<size_t>(id.key, edges.size());
   return fmt::format("[{},{})", text(range == 0 ? -HUGE_VAL : edges[range - 1]),
@@ -172,7 +180,8 @@ ColumnNames Schema::Names() const {
       .from_header = from_header,
       .label = LabelColumn(),
       .format = format,
-      .is_label = [target = target](std::string_view cell) { return target.Parse(cell).has_value(); },
+      .is_label = [target =
+                       target](std::string_view cell) { return target.Parse(cell).has_value(); },
       .label_lookalikes = label_lookalikes,
       .decimal_mark = decimal_mark,
       .numbers_unnamed_features = numbers_unnamed_features};
@@ -187,7 +196,8 @@ ColumnNames Schema::Names() const {
   return names;
 }
 
-Reading Schema::ReadingWith(const ReadOptions& options, const std::vector<std::string>& also) const {
+Reading Schema::ReadingWith(const ReadOptions& options,
+                            const std::vector<std::string>& also) const {
   Reading reading{.options = options, .expected = Names()};
   std::vector<std::string> names = also;
   if (!group.empty()) names.push_back(group);
@@ -195,7 +205,9 @@ Reading Schema::ReadingWith(const ReadOptions& options, const std::vector<std::s
     if (columns[i].kind != ColumnKind::kIgnored || i == time) names.push_back(columns[i].name);
   }
   // Columns that go by their positions could have any names in a file.
-  const auto is_position = [](const std::string& name) { return std::ranges::all_of(name, IsDigit); };
+  const auto is_position = [](const std::string& name) {
+    return std::ranges::all_of(name, IsDigit);
+  };
   if (!from_header || std::ranges::any_of(names, is_position)) return reading;
 
   // A file's column may be behind several of the model's, such as user.age or pixels[3].

@@ -11,11 +11,11 @@
 
 #include "base/json_fwd.h"
 #include "base/math.h"
+#include "data/cell_rules.h"
 #include "data/column_names.h"
 #include "data/target.h"
-#include "table/key.h"
-#include "data/cell_rules.h"
 #include "data/times.h"
+#include "table/key.h"
 
 namespace rowmill {
 

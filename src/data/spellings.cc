@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "base/math.h"
 #include <utility>
+#include "base/math.h"
 
 namespace rowmill {
 

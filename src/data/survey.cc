@@ -146,8 +146,9 @@ ColumnNames SurveyColumns(std::span<const Record> records, std::span<const std::
   constexpr size_t kManyKeys = 1000;
   const auto lone = std::ranges::count(all, 1U, &Seen::records);
   if (count > 1 && static_cast<size_t>(lone) > std::max(kManyKeys, all.size() / 2)) {
-    throw InputError("{}: {} of its keys occur in only one record each. Write ids as values, not as keys",
-                     file.name, FormatCount(static_cast<uint64_t>(lone)));
+    throw InputError(
+        "{}: {} of its keys occur in only one record each. Write ids as values, not as keys",
+        file.name, FormatCount(static_cast<uint64_t>(lone)));
   }
   // The order of a TFRecord's map is an accident.
   if (file.format == Format::kTfRecord)

@@ -24,10 +24,11 @@ TableReader::TableReader(SourceFile& file, ReadOptions options, TableHints hints
       missing_numbers_(MissingWords::AmongNumbers(options_.missing)) {
   hints.holds_nodes = true;
   SniffedTable sniffed;
-  layout_ = file.table() != nullptr ? file.table()->layout
-                                    : file.text().Sniff([&](const FileStart& start) {
-                                        return (sniffed = SniffTable(start, options_, hints)).layout;
-                                      });
+  layout_ = file.table() != nullptr
+                ? file.table()->layout
+                : file.text().Sniff([&](const FileStart& start) {
+                    return (sniffed = SniffTable(start, options_, hints)).layout;
+                  });
   if (layout_ == nullptr) return;
   columns_ = layout_->columns;
   keeps_typed_.resize(columns().size());
@@ -84,7 +85,8 @@ void TableReader::SampleWholeFile() {
   uint64_t number = 0;
   ForEachRecord([&](const Record& record) {
     if (++number <= kSampledRows) return true;
-    if (drawn.size() < kSampledRows || Mix(number) < drawn.top().first) drawn.emplace(Mix(number), record.text);
+    if (drawn.size() < kSampledRows || Mix(number) < drawn.top().first)
+      drawn.emplace(Mix(number), record.text);
     if (drawn.size() > kSampledRows) drawn.pop();
     if (rare.empty()) return true;
     const size_t before = sample_.size();
@@ -106,8 +108,9 @@ void TableReader::SampleWholeFile() {
 size_t TableReader::Require(std::string_view column, std::string_view flag) const {
   if (const std::optional<size_t> found = Find(column)) return *found;
   throw InputError("{}: {} is '{}', but {}", name(), flag, Printable(column),
-                   has_header() ? "the columns are " + Printable(Join(columns(), ", "), 300)
-                                : fmt::format("the file has {} columns and no header", columns().size()));
+                   has_header()
+                       ? "the columns are " + Printable(Join(columns(), ", "), 300)
+                       : fmt::format("the file has {} columns and no header", columns().size()));
 }
 
 std::optional<size_t> TableReader::FindAny(std::initializer_list<std::string_view> names) const {

@@ -12,9 +12,9 @@
 
 #include "base/function_ref.h"
 #include "data/cell_rules.h"
+#include "data/keyed_record.h"
 #include "data/source_file.h"
 #include "data/text/table_layout.h"
-#include "data/keyed_record.h"
 
 namespace rowmill {
 
@@ -57,8 +57,8 @@ class TableReader {
   // Whether the column's sampled cells are numbers or missing, and not all missing.
   bool HoldsNumbers(size_t column) const;
 
-  // Lets a column's numbers come as typed cells, where the file has them so. All else comes as text,
-  // and a list as [a, b].
+  // Lets a column's numbers come as typed cells, where the file has them so. All else comes as
+  // text, and a list as [a, b].
   void KeepTyped(size_t column) { keeps_typed_[column] = true; }
 
   // Calls `visit` for each row. Cells are padded. A BadValue that it throws gets the file and line,

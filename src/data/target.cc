@@ -139,9 +139,11 @@ Target BinaryTarget(std::vector<LabelCount> words, std::span<const Record> recor
                         std::ranges::count(words, 0.0F, UsualLabel) != 0;
   if (has_both || words.empty() || (words.size() == 1 && UsualLabel(words[0]))) return {};
   if (words.size() == 1) {
-    throw BadRecord(records[words[0].first_row],
-                    fmt::format("all {} labels are '{}'. Check --label, or name the positive one with --positive",
-                                FormatCount(words[0].count), Printable(words[0].text)));
+    throw BadRecord(
+        records[words[0].first_row],
+        fmt::format(
+            "all {} labels are '{}'. Check --label, or name the positive one with --positive",
+            FormatCount(words[0].count), Printable(words[0].text)));
   }
   return TargetOfTwo(words[0], words[1], records);
 }
@@ -218,9 +220,8 @@ std::string Target::Complaint(std::string_view cell) const {
   const std::string start = fmt::format("the label is '{}', but must be", Printable(cell));
   if (task == Task::kRegression) return start + " a finite number";
   if (task == Task::kMulticlass) {
-    return fmt::format(
-        "{} one of the classes that the model has: {}",
-        start, Printable(Join(classes, ", "), 200));
+    return fmt::format("{} one of the classes that the model has: {}", start,
+                       Printable(Join(classes, ", "), 200));
   }
   return fmt::format(
       "{} binary: {}. If another column is the label, name it with --label; for another kind of "

@@ -8,11 +8,11 @@
 #include <bit>
 #include <cstring>
 
+#include "base/bytes.h"
 #include "base/text.h"
+#include "data/keyed_record.h"
 #include "data/text/byte_stream.h"
 #include "data/text/delimited.h"
-#include "data/keyed_record.h"
-#include "base/bytes.h"
 
 // tf.train.Example has six fields in all, and generated code would copy each into a map of strings.
 namespace rowmill {

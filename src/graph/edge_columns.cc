@@ -21,7 +21,8 @@ std::pair<std::string, std::string> SplitEnd(const std::string& flag) {
 }
 
 bool HasColumnFlags(const GraphInput& input) {
-  return !input.source.empty() || !input.target.empty() || !input.weight.empty() || !input.edge_type.empty();
+  return !input.source.empty() || !input.target.empty() || !input.weight.empty() ||
+         !input.edge_type.empty();
 }
 
 // A column of the sample.
@@ -39,9 +40,11 @@ struct SampledColumn {
 
   // Whether its integers could be drawn from the same entities as another column's.
   bool HasIdsOf(const SampledColumn& other) const {
-    const auto shared = std::ranges::count_if(values, [&](auto id) { return other.values.contains(id); });
+    const auto shared =
+        std::ranges::count_if(values, [&](auto id) { return other.values.contains(id); });
     const bool is_alike = most <= 2 * other.most && other.most <= 2 * most;
-    return are_integers && other.are_integers && (is_alike || (shared * 3 >= std::ssize(values) && most >= other.most));
+    return are_integers && other.are_integers &&
+           (is_alike || (shared * 3 >= std::ssize(values) && most >= other.most));
   }
 
   std::set<std::string_view> values;
@@ -61,7 +64,8 @@ bool HoldsWeights(const TableReader& table, size_t column) {
 // Of three columns that no name explains, the one that holds relations. It is text among numbers,
 // or has far fewer values than the entities have.
 std::optional<size_t> FindRelations(const TableReader& table, const GraphInput& input) {
-  if (table.columns().size() != 3 || !input.target.empty() || !input.weight.empty() || !input.edge_type.empty())
+  if (table.columns().size() != 3 || !input.target.empty() || !input.weight.empty() ||
+      !input.edge_type.empty())
     return std::nullopt;
   // A trained model's files are read as they were then.
   if (input.triples && input.earlier.exist()) return 1;
@@ -69,8 +73,9 @@ std::optional<size_t> FindRelations(const TableReader& table, const GraphInput& 
   const SampledColumn middle(table, 1);
   const SampledColumn last(table, 2);
   // OpenKE's files start with their count of triples, and put the relation last.
-  const bool is_counted = !table.has_header() && table.titles().size() == 1 && table.titles()[0].size() == 1 &&
-                          ParseNumber(table.titles()[0][0]) && last.are_integers;
+  const bool is_counted = !table.has_header() && table.titles().size() == 1 &&
+                          table.titles()[0].size() == 1 && ParseNumber(table.titles()[0][0]) &&
+                          last.are_integers;
   const bool ends_in_few = last.values.size() * 2 <= middle.values.size() &&
                            (middle.are_integers ? middle.HasIdsOf(first) : last.are_integers);
   if (ends_in_few && (is_counted || input.triples)) return 2;
@@ -81,9 +86,11 @@ std::optional<size_t> FindRelations(const TableReader& table, const GraphInput& 
     constexpr size_t kFewestEntities = 10;
     const bool is_few = middle.are_integers && middle.values.size() * 2 <= last.values.size() &&
                         last.values.size() >= kFewestEntities && !middle.HasIdsOf(first);
-    return is_few && last.HasIdsOf(first) && !input.earlier.exist() ? std::optional(1) : std::nullopt;
+    return is_few && last.HasIdsOf(first) && !input.earlier.exist() ? std::optional(1)
+                                                                    : std::nullopt;
   }
-  const bool is_between = table.HoldsNumbers(2) ? table.HoldsNumbers(0) : middle.values.size() <= last.values.size();
+  const bool is_between =
+      table.HoldsNumbers(2) ? table.HoldsNumbers(0) : middle.values.size() <= last.values.size();
   return is_between ? std::optional(1) : std::nullopt;
 }
 
@@ -91,7 +98,8 @@ std::optional<size_t> FindRelations(const TableReader& table, const GraphInput& 
 bool NumbersTheEdges(const TableReader& table, size_t column) {
   if (table.columns().size() < 3) return false;
   if (IsUnnamedIndex(table, column)) return true;
-  constexpr std::array<std::string_view, 7> kNames = {"id", "index", "row", "rowid", "edge", "edgeid", "linkid"};
+  constexpr std::array<std::string_view, 7> kNames = {"id",   "index",  "row",   "rowid",
+                                                      "edge", "edgeid", "linkid"};
   return std::ranges::count(kNames, Squeezed(table.columns()[column])) != 0 &&
          SampledColumn(table, column).values.size() == table.sample().size();
 }
@@ -100,8 +108,9 @@ bool NumbersTheEdges(const TableReader& table, size_t column) {
 // looks the same, unless it lists each edge from its lower end or from both.
 void RefuseIfRatings(const TableReader& table, const GraphInput& input) {
   constexpr size_t kFewestRows = 100;
-  if (table.has_header() || table.columns().size() < 3 || table.columns().size() > 4 || HasColumnFlags(input) ||
-      input.directed || input.earlier.exist() || table.sample().size() < kFewestRows) {
+  if (table.has_header() || table.columns().size() < 3 || table.columns().size() > 4 ||
+      HasColumnFlags(input) || input.directed || input.earlier.exist() ||
+      table.sample().size() < kFewestRows) {
     return;
   }
   const SampledColumn stars(table, 2);
@@ -115,10 +124,14 @@ void RefuseIfRatings(const TableReader& table, const GraphInput& input) {
   const auto is_as_in_graph = [&](const auto& pair) {
     return pair.first <= pair.second || pairs.contains({pair.second, pair.first});
   };
-  if (std::ranges::all_of(pairs, is_as_in_graph) && SampledColumn(table, 0).HasIdsOf(SampledColumn(table, 1))) return;
+  if (std::ranges::all_of(pairs, is_as_in_graph) &&
+      SampledColumn(table, 0).HasIdsOf(SampledColumn(table, 1)))
+    return;
   throw InputError(
-      "{}: this looks like users, items and ratings. If the first two columns count their ids apart, "
-      "give --source 1:user --target 2:item. If they are nodes of one kind, give --source 1 --target 2",
+      "{}: this looks like users, items and ratings. If the first two columns count their ids "
+      "apart, "
+      "give --source 1:user --target 2:item. If they are nodes of one kind, give --source 1 "
+      "--target 2",
       table.name());
 }
 
@@ -139,19 +152,21 @@ bool IsThing(const std::string& stem) {
 
 // As friend_id and other_user_id do beside user_id.
 bool NamesRoleOf(const std::string& stem, const std::string& other) {
-  constexpr std::array<std::string_view, 9> kRoles = {"friend", "follow", "trust",   "neighbo", "parent",
-                                                      "child",  "other",  "similar", "related"};
+  constexpr std::array<std::string_view, 9> kRoles = {
+      "friend", "follow", "trust", "neighbo", "parent", "child", "other", "similar", "related"};
   return stem.find(other) != stem.npos ||
          std::ranges::any_of(kRoles, [&](std::string_view role) { return stem.starts_with(role); });
 }
 
 // Empty unless both ends are named like user_id, and say what they are ids of.
 std::string RelationOf(const TableReader& table, const EdgeColumns& columns) {
-  constexpr std::array<std::string_view, 12> kEnds = {"",     "source", "target",   "src",    "dst",  "from",
-                                                      "to",   "node",   "fromnode", "tonode", "head", "tail"};
+  constexpr std::array<std::string_view, 12> kEnds = {"",         "source", "target", "src",
+                                                      "dst",      "from",   "to",     "node",
+                                                      "fromnode", "tonode", "head",   "tail"};
   for (const size_t column : {columns.source, columns.target}) {
     const std::string stem = StemOfColumn(table, column);
-    const bool is_id = Squeezed(table.columns()[column]).ends_with("id") || IsUser(stem) || IsThing(stem);
+    const bool is_id =
+        Squeezed(table.columns()[column]).ends_with("id") || IsUser(stem) || IsThing(stem);
     if (!table.has_header() || !is_id || std::ranges::count(kEnds, stem) != 0) return "";
   }
   return StemOfColumn(table, columns.source) + '-' + StemOfColumn(table, columns.target);
@@ -166,10 +181,12 @@ TableHints HintsForEdges(const GraphInput& input) {
   return hints;
 }
 
-EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input, EdgeFileFacts& facts) {
+EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input,
+                              EdgeFileFacts& facts) {
   const size_t count = table.columns().size();
   if (count < 2) {
-    throw InputError("{}: an edge needs two columns, and this file has one: '{}'. See --separator", table.name(),
+    throw InputError("{}: an edge needs two columns, and this file has one: '{}'. See --separator",
+                     table.name(),
                      Printable(table.sample().empty() ? table.columns()[0] : table.sample()[0][0]));
   }
   const auto choose = [&](const std::string& given, const char* flag,
@@ -195,7 +212,8 @@ EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input,
   const bool has_found_relations = is_unnamed && columns.type;
   if (!columns.type) RefuseIfRatings(table, input);
   // In item_id,brand_id, the items are where the edges start.
-  if (!source && input.target.empty() && target == 0U && count == 2 && input.earlier.relations_by_columns)
+  if (!source && input.target.empty() && target == 0U && count == 2 &&
+      input.earlier.relations_by_columns)
     source = std::exchange(target, std::nullopt);
 
   // The ends are otherwise the first columns with no other use.
@@ -209,14 +227,16 @@ EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input,
     }
   }
   if (!source || !target || source == target) {
-    throw InputError("{}: the two ends of an edge need two columns. Name them with --source and --target",
-                     table.name());
+    throw InputError(
+        "{}: the two ends of an edge need two columns. Name them with --source and --target",
+        table.name());
   }
   columns.source = *source;
   columns.target = *target;
   const bool borrows_triples = table.borrows_header() && input.triples;
-  facts.triples = columns.type && (has_found_relations || borrows_triples ||
-                                   (columns.source < columns.type && columns.type < columns.target));
+  facts.triples =
+      columns.type && (has_found_relations || borrows_triples ||
+                       (columns.source < columns.type && columns.type < columns.target));
   if (!table.has_header() && count == 3 && is_free(2) && !columns.weight && !columns.type) {
     if (HoldsWeights(table, 2)) columns.weight = 2;
     if (!table.HoldsNumbers(2)) columns.type = 2;
@@ -224,7 +244,8 @@ EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input,
   // Later files of this graph, however short, are then read in the same way.
   if (table.has_header()) facts.header = table.columns();
   if (has_found_relations && !table.has_header())
-    facts.header = columns.type == 1U ? TextRow{"head", "relation", "tail"} : TextRow{"head", "tail", "relation"};
+    facts.header = columns.type == 1U ? TextRow{"head", "relation", "tail"}
+                                      : TextRow{"head", "tail", "relation"};
 
   const auto name = [&](size_t i) {
     return table.has_header() ? Printable(table.columns()[i]) : "column " + table.columns()[i];
@@ -234,7 +255,8 @@ EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input,
   if (columns.type) note += ", of the type in " + name(*columns.type);
   if (columns.weight) note += ", with the weight in " + name(*columns.weight);
   const size_t unused = count - 2 - (columns.type ? 1 : 0) - (columns.weight ? 1 : 0);
-  if (unused != 0) note += fmt::format("; ignoring {} other column{}", unused, unused == 1 ? "" : "s");
+  if (unused != 0)
+    note += fmt::format("; ignoring {} other column{}", unused, unused == 1 ? "" : "s");
   facts.notes = table.notes();
   facts.notes.push_back(note);
   return columns;
@@ -257,7 +279,8 @@ void ChooseNodeTypes(const TableReader& table, const EdgeColumns& columns, const
   if (facts.source_type.empty() && facts.target_type.empty()) {
     facts.spells_out_types = is_spelt_out(columns.source) && is_spelt_out(columns.target);
     bool has_types = (IsUser(source) && IsThing(target)) || (IsThing(source) && IsUser(target));
-    if (input.earlier.relations_by_columns && !(facts.relation = RelationOf(table, columns)).empty()) {
+    if (input.earlier.relations_by_columns &&
+        !(facts.relation = RelationOf(table, columns)).empty()) {
       has_types = true;
       if (NamesRoleOf(target, source)) target = source;
       if (NamesRoleOf(source, target)) source = target;
@@ -267,13 +290,16 @@ void ChooseNodeTypes(const TableReader& table, const EdgeColumns& columns, const
       source = "row";
       target = "column";
     }
-    if (!has_types || input.earlier.has_plain_ids || (facts.spells_out_types && table.borrows_header())) return;
+    if (!has_types || input.earlier.has_plain_ids ||
+        (facts.spells_out_types && table.borrows_header()))
+      return;
   }
   if (facts.source_type.empty()) facts.source_type = source;
   if (facts.target_type.empty()) facts.target_type = target;
   facts.notes.back() += fmt::format("; ids become {}:ID and {}:ID", Printable(facts.source_type),
                                     Printable(facts.target_type));
-  if (!facts.relation.empty() && !columns.type) facts.notes.back() += ", in the relation " + Printable(facts.relation);
+  if (!facts.relation.empty() && !columns.type)
+    facts.notes.back() += ", in the relation " + Printable(facts.relation);
 }
 
 std::optional<std::string> RelationOfColumns(SourceFile& file, const GraphInput& input) {

@@ -21,7 +21,8 @@ struct EdgeColumns {
 TableHints HintsForEdges(const GraphInput& input);
 
 // Also fills in `facts`.
-EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input, EdgeFileFacts& facts);
+EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input,
+                              EdgeFileFacts& facts);
 
 // The types that --source and --target give, or that the columns' names suggest.
 void ChooseNodeTypes(const TableReader& table, const EdgeColumns& columns, const GraphInput& input,

@@ -6,13 +6,12 @@
 #include <set>
 
 #include "base/text.h"
-#include "graph/readers.h"
-#include "graph/node_cells.h"
 #include "graph/edge_columns.h"
+#include "graph/node_cells.h"
+#include "graph/readers.h"
 
 namespace rowmill {
 namespace {
-
 
 // The id behind a cell, in its type's own space if it has a type.
 Id IdIn(const std::string& type, std::string_view cell, std::string& scratch) {
@@ -36,12 +35,14 @@ void ReadEdgeList(SourceFile& file, const GraphInput& input,
   TableReader table(file, input.reading, HintsForEdges(input), input.earlier.columns);
   if (table.columns().empty()) return;
   EdgeFileFacts facts{.has_columns = true};
-  facts.is_oblong_matrix = is_matrix && table.titles().at(0).size() > 1 && table.titles()[0][0] != table.titles()[0][1];
+  facts.is_oblong_matrix =
+      is_matrix && table.titles().at(0).size() > 1 && table.titles()[0][0] != table.titles()[0][1];
   const EdgeColumns columns = ChooseEdgeColumns(table, input, facts);
   ChooseNodeTypes(table, columns, input, facts);
   begin(facts);
 
-  for (const size_t column : {columns.source, columns.target, columns.weight.value_or(columns.source)})
+  for (const size_t column :
+       {columns.source, columns.target, columns.weight.value_or(columns.source)})
     table.KeepTyped(column);
   std::string source;
   std::string target;
@@ -63,7 +64,8 @@ void ReadEdgeList(SourceFile& file, const GraphInput& input,
   } catch (const BadRecord& fault) {
     const std::string_view message = fault.what();
     if (table.has_header() || message.find(": found ") == message.npos) throw;
-    throw InputError("{}. If each line is a node and its neighbours, give --format adjacency", message);
+    throw InputError("{}. If each line is a node and its neighbours, give --format adjacency",
+                     message);
   }
 }
 
@@ -82,8 +84,10 @@ void ReadAdjacencyList(SourceFile& file, const GraphInput& input,
   const auto read = [&](TableReader::Cells cells) {
     EdgeText edge{.source = IdIn(facts.source_type, cells[0], source), .is_lone_node = true};
     for (const std::string_view cell : cells.subspan(1)) {
-      const bool is_list = IsBracketed(cell) || (cells.size() == 2 && cell.find_first_of(", ") != cell.npos);
-      for (const std::string_view neighbour : is_list ? ItemsOf(cell, MissingWords()) : std::vector{cell}) {
+      const bool is_list =
+          IsBracketed(cell) || (cells.size() == 2 && cell.find_first_of(", ") != cell.npos);
+      for (const std::string_view neighbour :
+           is_list ? ItemsOf(cell, MissingWords()) : std::vector{cell}) {
         if (neighbour.empty()) continue;
         edge.target = IdIn(facts.target_type, neighbour, target);
         edge.is_lone_node = false;
@@ -136,7 +140,8 @@ EdgeText ParseCitation(std::string_view line) {
 }
 
 bool IsNTriples(const SourceFile& file) {
-  const Dialect dialect{.framing = Dialect::kLines, .separator = " ", .line_end = file.start().line_end()};
+  const Dialect dialect{
+      .framing = Dialect::kLines, .separator = " ", .line_end = file.start().line_end()};
   RecordSplitter splitter(file.head(), dialect, 1, file.start().is_end);
   std::string_view record;
   uint64_t line = 0;
@@ -157,7 +162,8 @@ void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& ty
 void ReadEdgeFile(SourceFile& file, const GraphInput& input,
                   FunctionRef<void(const EdgeFileFacts&)> begin,
                   FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped) {
-  if (input.reading.format == "adjacency" || file.name().ends_with(".adjlist") || file.name().ends_with(".adjlist.gz"))
+  if (input.reading.format == "adjacency" || file.name().ends_with(".adjlist") ||
+      file.name().ends_with(".adjlist.gz"))
     return ReadAdjacencyList(file, input, begin, visit, skipped);
   const bool triples = IsNTriples(file);
   if (!triples && !file.head().starts_with("DIRECTED\t") &&
@@ -166,7 +172,8 @@ void ReadEdgeFile(SourceFile& file, const GraphInput& input,
   begin({.triples = triples,
          .notes = {file.name() + (triples ? ": N-Triples" : ": LINQS citations")}});
   const auto read = [&](const Record& line) {
-    if (triples || line.line > 2) visit(triples ? ParseTriple(line.text) : ParseCitation(line.text));
+    if (triples || line.line > 2)
+      visit(triples ? ParseTriple(line.text) : ParseCitation(line.text));
   };
   ForEachGraphLine(file, input.reading, read, skipped);
 }

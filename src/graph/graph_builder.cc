@@ -29,8 +29,7 @@ constexpr size_t kMaxNotes = 30;
 
 float Checked(double weight) {
   if (!(weight >= 0 && weight <= kMaxWeight))
-    throw BadValue("the weight is {}, but must be a number from 0 to {:g}", weight,
-                                 kMaxWeight);
+    throw BadValue("the weight is {}, but must be a number from 0 to {:g}", weight, kMaxWeight);
   return static_cast<float>(weight + 0.0);
 }
 
@@ -41,7 +40,7 @@ uint32_t Feature(const FeatureSpec& spec, bool may_add, std::vector<FeatureSpec>
   if (!may_add) return GraphBuilder::kUnwanted;
   if (features.size() == kMaxFeatures)
     throw BadValue("there are more than {} features, which is the limit",
-                                 FormatCount(kMaxFeatures));
+                   FormatCount(kMaxFeatures));
   features.push_back(spec);
   return static_cast<uint32_t>(features.size() - 1);
 }

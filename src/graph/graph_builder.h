@@ -13,10 +13,10 @@
 #include "base/error.h"
 #include "base/function_ref.h"
 #include "data/column_names.h"
+#include "data/record.h"
 #include "data/text_arena.h"
 #include "graph/graph_store.h"
 #include "table/deduplicator.h"
-#include "data/record.h"
 
 namespace rowmill {
 

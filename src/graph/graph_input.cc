@@ -6,16 +6,16 @@
 #include <list>
 #include <utility>
 
+#include <iterator>
+#include <set>
 #include "base/file_system.h"
 #include "base/output_file.h"
 #include "base/temporary_folder.h"
 #include "base/text.h"
-#include "graph/held_out_edges.h"
-#include "graph/readers.h"
-#include "graph/node_cells.h"
-#include <set>
-#include <iterator>
 #include "graph/edge_columns.h"
+#include "graph/held_out_edges.h"
+#include "graph/node_cells.h"
+#include "graph/readers.h"
 
 namespace rowmill {
 namespace {
@@ -33,7 +33,8 @@ enum class FileRole { kNone, kEdges, kNodes, kLabels, kSplit };
 FileRole RoleInFolder(const InputFile& file) {
   const std::string name = Lower(fs::path(file.path).filename().string());
   const auto has = [&](std::string_view part) { return name.find(part) != name.npos; };
-  if (name.starts_with("readme") || name.starts_with("license") || name == "meta") return FileRole::kNone;
+  if (name.starts_with("readme") || name.starts_with("license") || name == "meta")
+    return FileRole::kNone;
   if (name.starts_with("nodes") || has(".content") || has(".node.")) return FileRole::kNodes;
   if (name.starts_with("labels")) return FileRole::kLabels;
   return name.starts_with("split") || name.ends_with(".ids") ? FileRole::kSplit : FileRole::kEdges;
@@ -43,14 +44,18 @@ FileRole RoleInFolder(const InputFile& file) {
 class GraphFiles {
  public:
   explicit GraphFiles(const GraphInput& input)
-      : scratch_(input.reading.scratch), nodes(Find(input.nodes)), labels(Find(input.label_file)), splits(Find(input.split)) {
+      : scratch_(input.reading.scratch),
+        nodes(Find(input.nodes)),
+        labels(Find(input.label_file)),
+        splits(Find(input.split)) {
     for (const std::string& pattern : input.edges) {
       const bool is_folder = IsFolder(pattern);
       // A GraphSAGE graph's other files lie beside it.
       const size_t sage = pattern.rfind("-G.json");
-      std::vector<InputFile> files = Find({sage != pattern.npos && SystemFiles().Open(pattern) != nullptr
-                                               ? pattern.substr(0, sage) + "-*"
-                                               : pattern});
+      std::vector<InputFile> files =
+          Find({sage != pattern.npos && SystemFiles().Open(pattern) != nullptr
+                    ? pattern.substr(0, sage) + "-*"
+                    : pattern});
       (is_folder || sage != pattern.npos ? folders : lists).push_back(std::move(files));
     }
   }
@@ -61,7 +66,9 @@ class GraphFiles {
     for (InputFile& file : files) {
       if (!file.is_pipe) continue;
       if (!scratch_.empty()) SystemFiles().MakeFolders(scratch_);
-      const TemporaryFolder& folder = scratch_.empty() ? copies_.emplace_back() : copies_.emplace_back(JoinPath(scratch_, "rowmill-"));
+      const TemporaryFolder& folder = scratch_.empty()
+                                          ? copies_.emplace_back()
+                                          : copies_.emplace_back(JoinPath(scratch_, "rowmill-"));
       const std::string path =
           JoinPath(folder.path(),
                    file.path == "-" ? "standard input" : fs::path(file.path).filename().string());
@@ -249,7 +256,8 @@ bool HasSeveralRelations(const GraphFiles& files, const GraphInput& input) {
     }
   }
   const auto is_other = [](const InputFile& file) {
-    return file.path.find(".json") != std::string::npos || file.path.ends_with(".npy") || file.path.ends_with(".pt");
+    return file.path.find(".json") != std::string::npos || file.path.ends_with(".npy") ||
+           file.path.ends_with(".pt");
   };
   if (all.size() < 2 || std::ranges::any_of(all, is_other)) return false;
   std::set<std::string> relations;
@@ -262,7 +270,8 @@ bool HasSeveralRelations(const GraphFiles& files, const GraphInput& input) {
   return relations.size() > 1;
 }
 
-std::unique_ptr<GraphStore> LoadFiles(const GraphFiles& files, const GraphInput& input, BuildOptions options) {
+std::unique_ptr<GraphStore> LoadFiles(const GraphFiles& files, const GraphInput& input,
+                                      BuildOptions options) {
   HeldOutFilter held_out(input);
   if (!input.valid.empty() || !input.test.empty())
     options.leaves_out_edge = std::bind_front(&HeldOutFilter::LeavesOut, &held_out);
@@ -295,7 +304,9 @@ OptionList GraphInput::Files(bool with_labels) {
             {"split", &split, "FILES", "A node and train, val or test on each line"}});
   }
   OptionList how = reading.List();
-  std::erase_if(how, [](const Option& option) { return option.name == "missing" || option.name == "stream"; });
+  std::erase_if(how, [](const Option& option) {
+    return option.name == "missing" || option.name == "stream";
+  });
   Option& format = *std::ranges::find(how, "format", &Option::name);
   format.help = "adjacency: each line of --edges has a node and its neighbours. Default: detected";
   format.choices = {"adjacency"};

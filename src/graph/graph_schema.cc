@@ -43,10 +43,12 @@ std::vector<FeatureSpec> FeaturesFromJson(const Json& json) {
     const FeatureSpec& feature = features.emplace_back(
         FeatureSpec{entry.at("name"), static_cast<FeatureSpec::Kind>(kind - kKindNames.begin()),
                     entry.at("width"), entry.at("has_values"), entry.at("columns"),
-                    entry.value("column_widths", std::vector<size_t>()), entry.at("means"), entry.at("deviations")});
+                    entry.value("column_widths", std::vector<size_t>()), entry.at("means"),
+                    entry.at("deviations")});
     if (kind == kKindNames.end() || feature.means.size() != feature.width ||
         feature.deviations.size() != feature.width ||
-        (!feature.column_widths.empty() && feature.column_widths.size() != feature.columns.size())) {
+        (!feature.column_widths.empty() &&
+         feature.column_widths.size() != feature.columns.size())) {
       throw InputError("feature '{}' has an impossible shape", Printable(feature.name));
     }
   }
@@ -153,9 +155,9 @@ void GraphSummary::Add(const GraphSummary& other) {
     AddEach(other.*list, this->*list);
   for (const auto most : {&S::max_degree, &S::most_labels})
     this->*most = std::max(this->*most, other.*most);
-  for (const auto count :
-       {&S::stored_edges, &S::duplicates, &S::self_loops, &S::unlisted, &S::hidden_edges, &S::labelled_with_edges,
-        &S::edge_bytes, &S::node_bytes, &S::feature_bytes, &S::name_bytes}) {
+  for (const auto count : {&S::stored_edges, &S::duplicates, &S::self_loops, &S::unlisted,
+                           &S::hidden_edges, &S::labelled_with_edges, &S::edge_bytes,
+                           &S::node_bytes, &S::feature_bytes, &S::name_bytes}) {
     this->*count += other.*count;
   }
 }

@@ -179,13 +179,16 @@ class JsonGraphReader {
 void ReadEuler1(SourceFile& file, const GraphInput& input, GraphBuilder& graph,
                 JsonGraphReader& reader) {
   simdjson::dom::parser parser;
-  ForEachGraphLine(file, input.reading, [&](const Record& line) {
-    Value node;
-    if (const auto error = parser.parse(line.text.data(), line.text.size()).get(node);
-        error != simdjson::SUCCESS)
-      throw BadValue("this is not valid JSON: {}", simdjson::error_message(error));
-    reader.ReadEuler1(node);
-  }, [&] { graph.CountSkippedLine(); });
+  ForEachGraphLine(
+      file, input.reading,
+      [&](const Record& line) {
+        Value node;
+        if (const auto error = parser.parse(line.text.data(), line.text.size()).get(node);
+            error != simdjson::SUCCESS)
+          throw BadValue("this is not valid JSON: {}", simdjson::error_message(error));
+        reader.ReadEuler1(node);
+      },
+      [&] { graph.CountSkippedLine(); });
 }
 
 }  // namespace

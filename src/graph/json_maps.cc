@@ -51,7 +51,8 @@ const InputFile* FindEnding(const std::vector<InputFile>& files, const std::stri
 }
 
 // The id map gives each node its row of the matrix.
-void ReadFeatureMatrix(const InputFile& id_map, const InputFile& matrix, const std::string& encoding, GraphBuilder& graph) {
+void ReadFeatureMatrix(const InputFile& id_map, const InputFile& matrix,
+                       const std::string& encoding, GraphBuilder& graph) {
   SourceFile lines(id_map, encoding);
   const json::Document document(lines);
   const NpyFile rows(matrix.path);

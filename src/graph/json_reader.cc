@@ -9,7 +9,6 @@
 namespace rowmill::json {
 namespace {
 
-
 [[noreturn]] void Expected(std::string_view what, Value found) {
   throw BadValue("expected {}, and found {}", what, Printable(simdjson::minify(found)));
 }

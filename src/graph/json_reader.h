@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "graph/graph_builder.h"
 #include "data/source_file.h"
+#include "graph/graph_builder.h"
 
 // What the readers of JSON have in common. A value of the wrong kind is a BadValue.
 namespace rowmill::json {

@@ -55,7 +55,8 @@ bool ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& grap
     if (part) graph.SetPart(row, *part);
     for (size_t i = 0; i < cells.size(); ++i) {
       if (!node.IsOther(i) || i == split || i != only.value_or(i)) continue;
-      for (const std::string_view label : ItemsOf(cells[i], table.missing_ids())) graph.AddLabel(row, label);
+      for (const std::string_view label : ItemsOf(cells[i], table.missing_ids()))
+        graph.AddLabel(row, label);
     }
   };
   table.ForEachRow(read, [&] { graph.CountSkippedLine(); });

@@ -88,8 +88,7 @@ std::optional<size_t> FindSplitColumn(const TableReader& table) {
 
 Part ParsePart(std::string_view cell) {
   if (const std::optional<Part> part = PartNamed(cell)) return *part;
-  throw BadValue("the split is '{}', but must be train, val, test or none",
-                               Printable(cell));
+  throw BadValue("the split is '{}', but must be train, val, test or none", Printable(cell));
 }
 
 }  // namespace rowmill

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/graph_builder.h"
 #include "data/table_reader.h"
 #include "data/text/header.h"
+#include "graph/graph_builder.h"
 
 // The cells that node tables, label files and split files have in common.
 namespace rowmill {

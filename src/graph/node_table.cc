@@ -4,16 +4,15 @@
 #include <cmath>
 #include <set>
 
-#include "base/text.h"
-#include "graph/node_cells.h"
-#include "graph/readers.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/text.h"
 #include "data/column_checks.h"
+#include "graph/node_cells.h"
+#include "graph/readers.h"
 
 namespace rowmill {
 namespace {
-
 
 // Numeric columns that are this many, and this seldom other than 0, are a bag of words.
 constexpr size_t kManyColumns = 32;
@@ -221,7 +220,8 @@ class NodeTableReader {
       classes.push_back(places.emplace((*row)[*label_], places.size()).first->second);
     // Among so many columns, which are a bag of words, none could be picked out.
     constexpr size_t kMostChecked = 256;
-    for (size_t column = 0; column < std::min(is_free_.size(), kMostChecked) && !rows.empty(); ++column) {
+    for (size_t column = 0; column < std::min(is_free_.size(), kMostChecked) && !rows.empty();
+         ++column) {
       if (!is_free_[column]) continue;
       const bool is_numeric = table_.HoldsNumbers(column);
       std::vector<Key> values;
@@ -232,7 +232,8 @@ class NodeTableReader {
         if (is_numeric) numbers.push_back(std::isnan(number) ? 0 : static_cast<float>(number));
       }
       if (GivesClassAway(values, numbers, classes))
-        log::Warning("{}: column '{}' {}", table_.name(), Printable(table_.columns()[column]), kLeakWarning);
+        log::Warning("{}: column '{}' {}", table_.name(), Printable(table_.columns()[column]),
+                     kLeakWarning);
     }
   }
 
@@ -249,8 +250,11 @@ class NodeTableReader {
       const bool forced = IsNamedIn(input_.categorical, column);
       const std::optional<size_t> width = forced ? std::nullopt : VectorWidth(column);
       const bool is_id = Lower(name).ends_with("_id") || name.ends_with("Id") ||
-                         name.ends_with("ID") || Lower(name) == "id" || table_.declared(column) == DeclaredType::kId || table_.declared(column) == DeclaredType::kIds;
-      if (!width && !IsNamedIn(input_.numeric, column) && (forced || is_id || !table_.HoldsNumbers(column))) {
+                         name.ends_with("ID") || Lower(name) == "id" ||
+                         table_.declared(column) == DeclaredType::kId ||
+                         table_.declared(column) == DeclaredType::kIds;
+      if (!width && !IsNamedIn(input_.numeric, column) &&
+          (forced || is_id || !table_.HoldsNumbers(column))) {
         Add({.name = name,
              .kind =
                  !forced && IsUniqueToEachRow(column) ? FeatureSpec::kBinary : FeatureSpec::kSparse,
@@ -297,12 +301,13 @@ class NodeTableReader {
         Printable(table_.columns()[column]), Printable(cell));
   }
 
-  void ParseVector(size_t column, std::string_view cell, size_t width, std::vector<float>& out) const {
+  void ParseVector(size_t column, std::string_view cell, size_t width,
+                   std::vector<float>& out) const {
     if (table_.IsMissingNumber(cell)) return out.resize(out.size() + width, NAN);
     const auto items = IsBracketed(cell) ? ItemsOfVector(cell) : std::vector<std::string_view>();
     if (items.size() != width) {
-      throw BadValue("column '{}': '{}' is not a list of {} numbers", Printable(table_.columns()[column]),
-                     Printable(TextOfCell(cell)), width);
+      throw BadValue("column '{}': '{}' is not a list of {} numbers",
+                     Printable(table_.columns()[column]), Printable(TextOfCell(cell)), width);
     }
     for (const std::string_view item : items) out.push_back(NumberIn(column, item));
   }
@@ -323,7 +328,8 @@ class NodeTableReader {
     if (source.numbers || source.kind != FeatureSpec::kSparse) return;
     const std::string_view cell = cells[source.columns[0]];
     const bool is_spaced = table_.declared(source.columns[0]) == DeclaredType::kIds;
-    for (const std::string_view item : is_spaced ? Split(cell, ' ') : ItemsOf(cell, table_.missing_ids())) {
+    for (const std::string_view item :
+         is_spaced ? Split(cell, ' ') : ItemsOf(cell, table_.missing_ids())) {
       if (item.empty()) continue;
       const bool is_boolean = EqualsIgnoringCase(item, "true") || EqualsIgnoringCase(item, "false");
       source.ids.push_back(is_boolean ? IdOf(Lower(item)).key : IdOf(item).key);
@@ -342,7 +348,8 @@ class NodeTableReader {
     for (const Source& source : sources_)
       graph_.SetFeature(row, source.feature, {source.ids, source.values, cells[source.columns[0]]});
     if (!label_) return;
-    for (const std::string_view label : ItemsOf(cells[*label_], table_.missing_ids())) graph_.AddLabel(row, label);
+    for (const std::string_view label : ItemsOf(cells[*label_], table_.missing_ids()))
+      graph_.AddLabel(row, label);
   }
 
   const GraphInput& input_;
@@ -361,19 +368,19 @@ void ReadNamedValues(SourceFile& file, GraphBuilder& graph) {
   const uint32_t feature = graph.NodeFeature({"words", FeatureSpec::kSparse});
   const auto read = [&](const Record& line) {
     if (line.line <= 2) return;
-      const std::vector<std::string_view> cells = Split(line.text, '\t');
-      const GraphBuilder::Row row = graph.AddNode({NodeId(cells[0])});
-      std::vector<Key> ids;
-      std::vector<float> values;
-      for (const std::string_view cell : std::span(cells).subspan(1)) {
-        const std::string_view name = cell.substr(0, cell.find('='));
-        const std::string_view value = cell.substr(std::min(name.size() + 1, cell.size()));
-        if (name == "label") graph.AddLabel(row, value);
-        if (name == "label" || name == "summary") continue;
-        ids.push_back(IdOf(name).key);
-        values.push_back(static_cast<float>(ParseNumber(value).value_or(NAN)));
-      }
-      graph.SetFeature(row, feature, {ids, values});
+    const std::vector<std::string_view> cells = Split(line.text, '\t');
+    const GraphBuilder::Row row = graph.AddNode({NodeId(cells[0])});
+    std::vector<Key> ids;
+    std::vector<float> values;
+    for (const std::string_view cell : std::span(cells).subspan(1)) {
+      const std::string_view name = cell.substr(0, cell.find('='));
+      const std::string_view value = cell.substr(std::min(name.size() + 1, cell.size()));
+      if (name == "label") graph.AddLabel(row, value);
+      if (name == "label" || name == "summary") continue;
+      ids.push_back(IdOf(name).key);
+      values.push_back(static_cast<float>(ParseNumber(value).value_or(NAN)));
+    }
+    graph.SetFeature(row, feature, {ids, values});
   };
   ForEachGraphLine(file, {}, read, [] {});
 }

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "base/text.h"
-#include "graph/readers.h"
 #include "graph/node_cells.h"
+#include "graph/readers.h"
 
 namespace rowmill {
 namespace {
@@ -18,7 +18,9 @@ namespace fs = std::filesystem;
 // Its lines are cells between commas, with nothing to detect. A line of NaN is a missing label.
 class NumberedLines {
  public:
-  explicit NumberedLines(const InputFile& file) : lines_(file, "") { lines_.Start(Dialect::kLines); }
+  explicit NumberedLines(const InputFile& file) : lines_(file, "") {
+    lines_.Start(Dialect::kLines);
+  }
 
   const std::string& name() const { return lines_.name(); }
   // Calls visit(line number from 0, cells) for the next line, if there is one.

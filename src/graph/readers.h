@@ -6,9 +6,9 @@
 
 #include "base/function_ref.h"
 #include "data/input_files.h"
+#include "data/source_file.h"
 #include "graph/graph_builder.h"
 #include "graph/graph_input.h"
-#include "data/source_file.h"
 
 // One pass over one file, in each format. Faults are InputErrors that name the file and the place.
 namespace rowmill {
@@ -40,8 +40,8 @@ struct EdgeFileFacts {
 // For a file whose ids have no types, where the graph's have.
 [[noreturn]] void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& types);
 
-// Edge lists, adjacency lists, triples, N-Triples and LINQS citations. Calls `begin` once, before any `visit`, which
-// may throw a BadValue.
+// Edge lists, adjacency lists, triples, N-Triples and LINQS citations. Calls `begin` once, before
+// any `visit`, which may throw a BadValue.
 void ReadEdgeFile(SourceFile& file, const GraphInput& input,
                   FunctionRef<void(const EdgeFileFacts&)> begin,
                   FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped);

@@ -319,8 +319,7 @@ class VersionTwo : public Reader {
 }  // namespace
 
 JobFile ParseJobFile(const std::string& text, const std::string& path, Secrets secrets) {
-  const Field root =
-      Field::Parse(text, path);
+  const Field root = Field::Parse(text, path);
   const Field* roles = root.Find("taskRoles");
   if (root.Find("protocolVersion") != nullptr || (roles != nullptr && roles->is_map()))
     return VersionTwo(root, secrets).Read();

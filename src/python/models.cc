@@ -6,6 +6,8 @@
 #include <mutex>
 #include <tuple>
 
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/unique_ptr.h>
 #include "cli/job.h"
 #include "cli/program.h"
 #include "cli/results.h"
@@ -18,8 +20,6 @@
 #include "train/run_plan.h"
 #include "train/scorer.h"
 #include "train/solo_team.h"
-#include <nanobind/stl/unique_ptr.h>
-#include <nanobind/stl/string_view.h>
 
 namespace rowmill::python {
 namespace {
@@ -189,8 +189,9 @@ void BindModels(nb::module_& module) {
 
   module.def("describe_model", DescribeModel);
   module.def("is_url", IsUrl);
-  module.def("open_file", [](const std::string& path) { return SystemFiles().Open(path); }, WithoutGil(),
-             nb::sig("def open_file(path: str, /) -> ReadableFile | None"));
+  module.def(
+      "open_file", [](const std::string& path) { return SystemFiles().Open(path); }, WithoutGil(),
+      nb::sig("def open_file(path: str, /) -> ReadableFile | None"));
   nb::class_<ReadableFile>(module, "ReadableFile")
       .def_prop_ro("size", &ReadableFile::size)
       .def("read", [](const ReadableFile& file, uint64_t offset, size_t count) {

@@ -24,7 +24,9 @@ bool IsSameFile(const std::string& path, const InputFile& input) {
 bool IsPartOfModel(const std::string& path) {
   std::error_code ignored;
   const std::filesystem::path target =
-      IsUrl(path) ? std::filesystem::path(path) : std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+      IsUrl(path)
+          ? std::filesystem::path(path)
+          : std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
   const std::string name = target.filename();
   const bool has_our_name = name == SaveFolder::kManifest || name == SaveFolder::kTableIndex ||
                             name == "job.key" || ModelDirectory::IsKeptCheckpoint(name) ||

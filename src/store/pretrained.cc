@@ -6,8 +6,8 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "data/values.h"
 #include "data/table_reader.h"
+#include "data/values.h"
 #include "graph/npy_file.h"
 #include "store/shard_writer.h"
 
@@ -93,7 +93,8 @@ void ReadColumnar(SourceFile& file, Visit visit) {
   bool goes_on = true;
   const auto add = [&](std::string_view cell) {
     vector.push_back(static_cast<float>(ParseNumber(cell).value_or(NAN)));
-    if (!std::isfinite(vector.back())) throw BadValue("'{}' is not a finite number", Printable(TextOfCell(cell)));
+    if (!std::isfinite(vector.back()))
+      throw BadValue("'{}' is not a finite number", Printable(TextOfCell(cell)));
   };
   const auto read = [&](TableReader::Cells cells) {
     if (!goes_on) return;
@@ -101,14 +102,16 @@ void ReadColumnar(SourceFile& file, Visit visit) {
     for (const std::string_view cell : cells.subspan(1))
       std::ranges::for_each(IsBracketed(cell) ? ItemsOfVector(cell) : std::vector{cell}, add);
     if (vector.empty() || vector.size() != width.value_or(vector.size()))
-      throw BadValue("found {} numbers, expected {}", vector.size(), width ? std::to_string(*width) : "some");
+      throw BadValue("found {} numbers, expected {}", vector.size(),
+                     width ? std::to_string(*width) : "some");
     width = vector.size();
     goes_on = visit(std::string(cells[0]), vector);
   };
   table.ForEachRow(read, [] {});
 }
 
-void ReadText(const InputFile& input, const std::string& encoding, const std::string& column, Visit visit) {
+void ReadText(const InputFile& input, const std::string& encoding, const std::string& column,
+              Visit visit) {
   SourceFile file(input, encoding);
   if (file.table() != nullptr) return ReadColumnar(file, visit);
   const Layout layout = Sniff(input, encoding, column);
@@ -172,9 +175,8 @@ void ReadNpy(const std::string& path, const std::string& column, Visit visit) {
 }
 
 void Read(const PretrainedVectors& vectors, Visit visit) {
-  const std::string path = IsFolder(vectors.path)
-                               ? JoinPath(vectors.path, "vectors.npy")
-                               : vectors.path;
+  const std::string path =
+      IsFolder(vectors.path) ? JoinPath(vectors.path, "vectors.npy") : vectors.path;
   const std::vector<InputFile> files = FindInputFiles({path});
   if (files.size() != 1 || files[0].is_pipe)
     throw InputError("{}: --pretrained needs one file, and not a pipe", path);

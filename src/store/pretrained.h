@@ -12,8 +12,8 @@
 
 namespace rowmill {
 
-// A file of vectors that a table starts from: word2vec text, a table, or npy. docs/export.md has the
-// layouts, which include all that `export` writes.
+// A file of vectors that a table starts from: word2vec text, a table, or npy. docs/export.md has
+// the layouts, which include all that `export` writes.
 struct PretrainedVectors {
   std::string path;
   std::string encoding;

@@ -8,8 +8,8 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "data/values.h"
 #include "data/text/text_reader.h"
+#include "data/values.h"
 #include "kernels/elementwise.h"
 #include "model/graph/dense_math.h"
 

@@ -12,9 +12,9 @@ namespace rowmill {
 namespace {
 
 Peers PeersOf(Team& team) {
-  return {.rank = team.rank(),
-          .size = team.size(),
-          .all_gather = [&team](std::string mine) { return team.AllGather(std::move(mine)); }};
+  return {.rank = team.rank(), .size = team.size(), .all_gather = [&team](std::string mine) {
+            return team.AllGather(std::move(mine));
+          }};
 }
 
 // What is not read is not hashed either, so this must be the same when a run is resumed. It follows
@@ -46,12 +46,13 @@ ClickInput::ClickInput(std::vector<InputFile> files, const TrainOptions& options
 
   if (HasEndlessPipe(files_)) pipe_ = std::make_unique<PipePauses>(options.CheckpointSeconds(true));
   if (IsStream(files_, options.reading)) return;
-  dataset_ = std::make_unique<Dataset>(files_,
-                                       Dataset::Options{.reading = reading_,
-                                                        .peers = team.joins_late() ? Peers() : PeersOf(team),
-                                                        .lanes = lanes_,
-                                                        .may_drop_files = is_in_place_},
-                                       pool);
+  dataset_ = std::make_unique<Dataset>(
+      files_,
+      Dataset::Options{.reading = reading_,
+                       .peers = team.joins_late() ? Peers() : PeersOf(team),
+                       .lanes = lanes_,
+                       .may_drop_files = is_in_place_},
+      pool);
 }
 
 uint64_t ClickInput::fingerprint() const {
@@ -82,7 +83,8 @@ bool ClickInput::HasRecordsOf(const Manifest& checkpoint) const try {
 
 Sampler& ClickInput::OpenSampler(uint64_t fewest_records) {
   if (sampler_ != nullptr) return *sampler_;
-  if (dataset_ == nullptr) return *(sampler_ = std::make_unique<StreamSampler>(OpenReader(fewest_records)));
+  if (dataset_ == nullptr)
+    return *(sampler_ = std::make_unique<StreamSampler>(OpenReader(fewest_records)));
   const Peers& peers = dataset_->peers();
   const RecordRange own = RecordsOf(ShareOut(*dataset_, lanes_, lanes_, by_files_),
                                     LanesOf(peers.rank, peers.size, lanes_));

@@ -5,17 +5,18 @@
 #include <iterator>
 #include <utility>
 
+#include <unordered_set>
+#include <variant>
 #include "base/error.h"
+#include "base/interrupt.h"
+#include "base/log.h"
 #include "base/math.h"
 #include "base/text.h"
 #include "data/carried.h"
 #include "data/column_checks.h"
+#include "data/column_choices.h"
 #include "data/detect.h"
 #include "data/encoder.h"
-#include <unordered_set>
-#include <variant>
-#include "base/log.h"
-#include "data/column_choices.h"
 
 namespace rowmill {
 namespace {
@@ -70,6 +71,11 @@ void FinishNewRun(ClickPlan& plan) {
   }
 }
 
+// What has been read from a pipe cannot be read again, so it must be learnt before the run stops.
+std::unique_ptr<InterruptsDeferred> DeferInterruptsForPipe(const ClickPlan& plan) {
+  return plan.input->pipe() != nullptr ? std::make_unique<InterruptsDeferred>() : nullptr;
+}
+
 void PlanNewModel(ClickPlan& plan) {
   // The kinds of the columns stay with the model, so even a slow pipe must show some of them.
   constexpr uint64_t kFewestToDetect = 100;
@@ -79,6 +85,7 @@ void PlanNewModel(ClickPlan& plan) {
     pretrained.push_back(choice.substr(0, choice.find_first_of(":=")));
   Detection detection = Detect(plan.input->OpenSampler(kFewestToDetect), options.columns,
                                options.reading.missing, pretrained);
+  const auto deferred = DeferInterruptsForPipe(plan);
   options.model.Complete();
   plan.state.records = detection.records;
   std::ranges::move(ColumnWarnings(detection), std::back_inserter(plan.warnings));
@@ -95,8 +102,8 @@ void PlanNewModel(ClickPlan& plan) {
   FinishNewRun(plan);
 }
 
-// Whether the labels of a sample are as a model expects them where no negatives were dropped, and far
-// from how they would be at the rate that it was last trained with.
+// Whether the labels of a sample are as a model expects them where no negatives were dropped, and
+// far from how they would be at the rate that it was last trained with.
 bool LooksUnsampled(Sampler& sampler, const Manifest& model) {
   Batch batch;
   const RecordList sample = sampler.Draw(model.schema.WindowRecords());
@@ -117,7 +124,8 @@ void SetNegativeRate(ClickPlan& plan, std::optional<double> rate) {
   if (rate && target.task != Task::kBinary)
     throw InputError("--negative-rate is for a binary label, but the task is {}",
                      NameOf(target.task));
-  if (!rate && target.negative_rate != 1 && !LooksUnsampled(plan.input->OpenSampler(1), plan.manifest)) {
+  if (!rate && target.negative_rate != 1 &&
+      !LooksUnsampled(plan.input->OpenSampler(1), plan.manifest)) {
     throw InputError(
         "{}: the model was trained with --negative-rate {}. Give the rate of this run's data too, "
         "which is 1 if it has all its negatives",
@@ -164,7 +172,8 @@ void PlanFromModel(ClickPlan& plan, const ModelDirectory& source) {
 
 // An update learns only the files that are new to the model. If none is, there is nothing to do
 // under --resume. Without that, the user has asked for more epochs on the same files.
-void PlanUpdate(ClickPlan& plan, const ModelDirectory& out, const Manifest& in_use, const Team& team) {
+void PlanUpdate(ClickPlan& plan, const ModelDirectory& out, const Manifest& in_use,
+                const Team& team) {
   Dataset* dataset = plan.input->dataset();
   if (dataset == nullptr) return PlanFromModel(plan, out);
   const std::vector<uint64_t> all = FilesLearntBy(in_use);
@@ -175,23 +184,25 @@ void PlanUpdate(ClickPlan& plan, const ModelDirectory& out, const Manifest& in_u
     return PlanFromModel(plan, out);
   }
   if (!plan.options.resume) {
-    plan.description.emplace_back("the model has learnt these files before. --resume would skip them");
+    plan.description.emplace_back(
+        "the model has learnt these files before. --resume would skip them");
     return PlanFromModel(plan, out);
   }
   SkipFiles(*dataset, is_new, team);
-  if (!in_use.is_finished()) throw InputError("{}: none of the files is new to this model", out.path());
+  if (!in_use.is_finished())
+    throw InputError("{}: none of the files is new to this model", out.path());
   TrainOptions& options = plan.options;
   for (const Option& option : options.Recorded())
     std::visit([](auto* value) { *value = {}; }, option.target);
   plan.Resume(out, in_use, false, options, options.Recorded());
 }
 
-void PlanResumed(ClickPlan& plan, const ModelDirectory& out, Manifest checkpoint, const Team& team) {
+void PlanResumed(ClickPlan& plan, const ModelDirectory& out, Manifest checkpoint,
+                 const Team& team) {
   ClickInput& input = *plan.input;
   TrainState& state = plan.state;
   plan.Resume(out, std::move(checkpoint), false, plan.options, plan.options.Recorded());
-  plan.RequireSameInput(input.IsInputOf(state) && input.HasRecordsOf(plan.manifest),
-                        out.path());
+  plan.RequireSameInput(input.IsInputOf(state) && input.HasRecordsOf(plan.manifest), out.path());
   FindPretrained(plan);
   Dataset* dataset = input.dataset();
   if (dataset == nullptr) {
@@ -210,7 +221,8 @@ void PlanResumed(ClickPlan& plan, const ModelDirectory& out, Manifest checkpoint
   }
   const std::unordered_set<uint64_t> own(state.files.begin(), state.files.end());
   const bool is_done = state.finished && plan.options.is_in_place();
-  SkipFiles(*dataset, [&](uint64_t hash) { return !is_done && own.contains(hash); }, team);
+  SkipFiles(
+      *dataset, [&](uint64_t hash) { return !is_done && own.contains(hash); }, team);
 }
 
 void PlanHoldOut(ClickPlan& plan) {
@@ -221,17 +233,20 @@ void PlanHoldOut(ClickPlan& plan) {
   }
   const Schema& schema = plan.manifest.schema;
   const RecordList sample = plan.input->OpenSampler(1).Draw(schema.WindowRecords());
-  const HoldOutRule& rule = plan.state.hold_out.emplace(HoldOutRule::For(dataset->size(), schema, sample.records));
+  const HoldOutRule& rule =
+      plan.state.hold_out.emplace(HoldOutRule::For(dataset->size(), schema, sample.records));
   if (rule.from_time != kNoTime) {
-    plan.description.push_back("the held-out examples are from " + Moment{rule.from_time}.Text() + " on");
+    plan.description.push_back("the held-out examples are from " + Moment{rule.from_time}.Text() +
+                               " on");
   } else if (schema.time) {
-    plan.warnings.emplace_back("all examples have the same --time, so the held-out ones are drawn at random");
+    plan.warnings.emplace_back(
+        "all examples have the same --time, so the held-out ones are drawn at random");
   }
 }
 
 // A folder or a glob in --data easily takes in the files that are meant to judge the model.
 void LeaveOutOfData(const std::vector<InputFile>& scored, std::string_view flag,
- std::vector<InputFile>& data, ClickPlan& plan) {
+                    std::vector<InputFile>& data, ClickPlan& plan) {
   const auto is_scored = [&](const InputFile& file) {
     return !file.is_pipe && std::ranges::any_of(scored, [&](const InputFile& other) {
       return file.bytes == other.bytes && IsSamePath(file.path, other.path);
@@ -253,6 +268,7 @@ void LeaveOutOfData(const std::vector<InputFile>& scored, std::string_view flag,
 // A wrong file should not come to light only after the training.
 void RequireReadable(const std::vector<InputFile>& files, const ClickPlan& plan) {
   if (files.empty() || !CanReread(files)) return;
+  const auto deferred = DeferInterruptsForPipe(plan);
   RecordReader reader(files, plan.manifest.schema.ReadingWith(plan.options.reading));
   const RecordList first = reader.Peek(1024);
   const Encoder encoder(plan.manifest.schema, true);
@@ -268,7 +284,8 @@ void RequireReadable(const std::vector<InputFile>& files, const ClickPlan& plan)
 
 }  // namespace
 
-ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Team& team, ThreadPool& pool) {
+ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Team& team,
+                     ThreadPool& pool) {
   options.Check();
   RequireRoom(options, out);
   ClickPlan plan;  // With braces, GCC 12 destroys the base twice if a later member throws.
@@ -280,8 +297,9 @@ ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Team& team
     throw InputError("--valid is read after every epoch, so it cannot be a pipe");
   if (IsStream(data, options.reading) && options.steps.FixedEpochs() > 1U) {
     throw InputError("--epochs is {}, but {}", options.steps.epochs,
-                     options.reading.stream ? "--stream reads the input only once"
-                                            : "a pipe can be read only once. Save it to a file first");
+                     options.reading.stream
+                         ? "--stream reads the input only once"
+                         : "a pipe can be read only once. Save it to a file first");
   }
   if (IsStream(data, options.reading) && options.steps.shard == "files")
     throw InputError("--shard files needs files, not a pipe or --stream");
@@ -293,7 +311,8 @@ ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Team& team
   std::optional<Manifest> model = FindCheckpoint(options, out);
   if (model) RequireKind(*model, out.path(), false);
   if (!model && !options.init_from.empty()) model = ReadManifestOfKind(source, false);
-  plan.input = std::make_unique<ClickInput>(std::move(data), options, model ? &*model : nullptr, team, pool);
+  plan.input =
+      std::make_unique<ClickInput>(std::move(data), options, model ? &*model : nullptr, team, pool);
   ClickInput& input = *plan.input;
 
   const std::optional<Manifest> checkpoint =

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "data/input_files.h"
-#include "train/run_plan.h"
 #include "train/click_input.h"
+#include "train/run_plan.h"
 
 namespace rowmill {
 

@@ -20,7 +20,8 @@ class ClickWorkload final : public Workload {
   ClickWorkload(ClickPlan plan, Team& team, ThreadPool& pool, Device* device)
       : plan_(std::move(plan)),
         is_chief_(team.is_chief()),
-        own_lanes_(LanesOf(team.rank(), team.size(), static_cast<uint32_t>(plan_.options.steps.lanes.value()))),
+        own_lanes_(LanesOf(team.rank(), team.size(),
+                           static_cast<uint32_t>(plan_.options.steps.lanes.value()))),
         pool_(pool),
         device_(device),
         network_(plan_.manifest.architecture, pool, plan_.options.steps.ProductPrecision()),
@@ -168,7 +169,8 @@ TrainResult Train(const TrainOptions& options, Team& team, FileSystem& files, Th
                   const DeviceOptions& device) {
   const std::unique_ptr<Device> opened = OpenDevice(device, team.rank());
   const auto plan = [&](const ModelDirectory& out) {
-    return std::make_unique<ClickWorkload>(PlanClicks(options, out, team, pool), team, pool, opened.get());
+    return std::make_unique<ClickWorkload>(PlanClicks(options, out, team, pool), team, pool,
+                                           opened.get());
   };
   TrainResult result = RunLoop(options.out, plan, team, files, pool);
   if (opened != nullptr) result.device = opened->Report();

@@ -40,8 +40,9 @@ bool IsParentOf(const Manifest& run, const std::optional<Manifest>& model) {
 
 }  // namespace
 
-std::optional<Manifest> FindCheckpoint(const RunOptions& options, const ModelDirectory& out,
-                                       const std::function<bool(const TrainState&)>& has_same_input) {
+std::optional<Manifest> FindCheckpoint(
+    const RunOptions& options, const ModelDirectory& out,
+    const std::function<bool(const TrainState&)>& has_same_input) {
   std::optional<Manifest> in_use = out.ModelInUse();
   std::optional<Manifest> unfinished = out.Unfinished();
   // An update of a model that has since been rolled back or replaced leads nowhere.
@@ -55,7 +56,8 @@ std::optional<Manifest> FindCheckpoint(const RunOptions& options, const ModelDir
   if (!in_use && out.HasModel()) out.ReadManifest();  // For what is wrong with it.
 
   const auto fits = [&](const std::optional<Manifest>& manifest) {
-    return manifest && (!has_same_input || has_same_input(TrainState::FromJson(manifest->training)));
+    return manifest &&
+           (!has_same_input || has_same_input(TrainState::FromJson(manifest->training)));
   };
   if (fits(unfinished) && (unfinished.value().run.in_place || !options.is_in_place()))
     return unfinished;
@@ -137,7 +139,8 @@ void RunPlan::Resume(const ModelDirectory& out, Manifest checkpoint, bool of_gra
 void RunPlan::RequireSameInput(bool is_same, const std::string& folder) const {
   if (!is_same) {
     throw InputError(
-        "{}: the input has changed since this checkpoint was made, or --stream has. To go on from it on other data, "
+        "{}: the input has changed since this checkpoint was made, or --stream has. To go on from "
+        "it on other data, "
         "use --init-from; to start again, --overwrite",
         folder);
   }

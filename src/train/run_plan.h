@@ -6,12 +6,12 @@
 #include <utility>
 #include <vector>
 
+#include <functional>
 #include "store/manifest.h"
 #include "store/model_directory.h"
 #include "store/pretrained.h"
 #include "train/train_options.h"
 #include "train/train_state.h"
-#include <functional>
 
 namespace rowmill {
 
@@ -53,8 +53,9 @@ struct RunPlan {
 
 // The checkpoint in `out` that the run goes on from, if any. A run in place goes on only from one
 // of the same input, and otherwise starts from the model there, even with --resume.
-std::optional<Manifest> FindCheckpoint(const RunOptions& options, const ModelDirectory& out,
-                                       const std::function<bool(const TrainState&)>& has_same_input = {});
+std::optional<Manifest> FindCheckpoint(
+    const RunOptions& options, const ModelDirectory& out,
+    const std::function<bool(const TrainState&)>& has_same_input = {});
 // Throws an InputError if the run would replace a model without being told to.
 void RequireRoom(const RunOptions& options, const ModelDirectory& out);
 // Throws an InputError that names the right commands for a model of the other kind.

@@ -108,7 +108,8 @@ void Scorer::Predict(const std::vector<InputFile>& files, const std::vector<std:
 }
 
 Evaluation Scorer::Evaluate(const std::vector<InputFile>& files, bool with_losses) {
-  RecordReader reader(files, schema_.ReadingWith(reading_, std::vector(group_.empty() ? 0 : 1, group_)));
+  RecordReader reader(files,
+                      schema_.ReadingWith(reading_, std::vector(group_.empty() ? 0 : 1, group_)));
   Evaluation evaluation = Measure(reader, {target().task}, with_losses);
   if (evaluation.metrics.examples == 0)
     throw InputError("{}: there are no examples", files.front().name());

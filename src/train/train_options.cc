@@ -6,11 +6,11 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/file_system.h"
 #include "base/machine.h"
 #include "base/text.h"
 #include "data/values.h"
 #include "store/model_directory.h"
-#include "base/file_system.h"
 
 namespace rowmill {
 namespace {
@@ -222,9 +222,7 @@ MemoryPolicy MemoryOptions::Policy() const {
   return {memory_limit.empty() ? 0 : ParseSize(memory_limit, "--memory-limit"), spill};
 }
 
-bool RunOptions::is_in_place() const {
-  return !init_from.empty() && IsSamePath(init_from, out);
-}
+bool RunOptions::is_in_place() const { return !init_from.empty() && IsSamePath(init_from, out); }
 
 // A slow pipe might never get to the step of its next checkpoint.
 double RunOptions::CheckpointSeconds(bool from_pipe) const {
@@ -270,12 +268,12 @@ void RunOptions::CheckRun() const {
 
 OptionList TrainOptions::List() {
   OptionList list;
-  Append(
-      list, "Files",
-      {{"data", &data, "FILES", "What to train on: paths, s3:// URLs, globs, folders, or - for standard input"},
-       {"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
-       {"valid", &valid, "FILES", "Judge each epoch on these, instead of on held-out rows"},
-       {"test", &test, "FILES", "Score the finished model on these"}});
+  Append(list, "Files",
+         {{"data", &data, "FILES",
+           "What to train on: paths, s3:// URLs, globs, folders, or - for standard input"},
+          {"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
+          {"valid", &valid, "FILES", "Judge each epoch on these, instead of on held-out rows"},
+          {"test", &test, "FILES", "Score the finished model on these"}});
   Append(list, "Files", reading.List());
   Append(list, "", Recorded());
   Append(list, "Checkpoints", CheckpointList());

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "data/dataset/hold_out.h"
 #include "data/record.h"
 #include "model/metrics.h"
 #include "train/label_stats.h"
-#include "data/dataset/hold_out.h"
 
 namespace rowmill {
 

@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "base/function_ref.h"
-#include "data/text/pipe_pauses.h"
+#include "data/batch.h"
 #include "data/pass_options.h"
+#include "data/text/pipe_pauses.h"
 #include "train/report.h"
 #include "train/run_plan.h"
 #include "train/scorer.h"
 #include "train/stopping.h"
-#include "data/batch.h"
 
 namespace rowmill {
 

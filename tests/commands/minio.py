@@ -59,7 +59,7 @@ class Minio:
         return subprocess.Popen([*self.inside, *line], env=self.environment | variables, **pipes)
 
     def rowmill(self, *words, **variables):
-        return self.spawn(command(*words), **variables)
+        return self.spawn(command(*words, isolated=True), **variables)
 
     def python(self, code):
         process = self.spawn([sys.executable, "-c", CLIENT + code])

@@ -2,6 +2,7 @@ import contextlib
 import csv
 import json
 import os
+import re
 import socket
 import subprocess
 import time
@@ -24,8 +25,9 @@ OVERRIDABLE = {
 }
 
 
-def command(*words):
+def command(*words, isolated=False):
     """Of an OVERRIDABLE flag that is given twice, only the later value is passed on."""
+    assert isolated or not any(re.match("(s3|gs)://", str(word)) for word in words), "Use minio.py"
     line, rest = [BINARY], list(map(str, words))
     while rest:
         word = rest.pop(0)

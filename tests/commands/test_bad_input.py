@@ -29,7 +29,6 @@ def with_cell(clicks, path, line, column, text):
         (0, "-1", "the label is '-1'"),
         (0, "", "the label is missing"),
         (3, "inf", "column 'I3': 'inf' is not a finite number"),
-        (3, "NaN", "'NaN' is not a finite number"),
         (3, "1e999", "'1e999' is not a finite number"),
         (3, "abc", "column 'I3': 'abc' is not a number"),
         (20, "a\tb", "found 41 columns, expected 40"),

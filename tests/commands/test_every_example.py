@@ -132,7 +132,7 @@ def test_a_pipe_that_keeps_up_gives_the_model_of_its_file(tmp_path, out):
     data = write_ids(tmp_path / "data.csv", 0, 140_000)
     with pipe_into(out, "--checkpoint-seconds", 0.01) as process:
         process.communicate(gzip.compress(data.read_bytes(), 1))
-    expected = train(data, tmp_path / "file", *LR, "--epochs", 1)
+    expected = train(data, tmp_path / "file", *LR, "--stream")
     assert result_of("inspect", out)["digest"] == expected["digest"]
 
 

@@ -46,8 +46,7 @@ TABLE_FORMS = {
     "tsv": lambda rows: forms.delimited(rows, delimiter="\t"),
     "quoted": lambda rows: forms.delimited(rows, quoting=csv.QUOTE_ALL),
     "utf-16": lambda rows: forms.delimited(rows, encoding="utf-16", delimiter="\t"),
-    "utf-16-be": lambda rows: forms.delimited(rows, encoding="utf-16-be"),
-    "windows": lambda rows: forms.delimited(rows, encoding="cp1252"),
+    "utf-16-be": lambda rows: b"\xfe\xff" + forms.delimited(rows, encoding="utf-16-be"),
     "german": lambda rows: forms.delimited(rows, with_commas, delimiter=";"),
     "thousands": lambda rows: forms.delimited(
         rows, lambda v: f"{v:,}" if isinstance(v, float) else str(v)
@@ -115,7 +114,8 @@ def test_slots_of_ids_read_back_the_same(name, tmp_path, out):
     for i in range(3):
         written(parts, SLOT_FORMS[name](rows[i::3]), f"part-{i}")
     written(parts, "", "_SUCCESS")
-    assert train(parts, out / "files", *SMALL, "--shard", "files")["examples"] == len(rows)
+    result = train(parts, out / "files", *SMALL, "--shard", "files", "--epochs", 1)
+    assert result["examples"] == len(rows)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,9 @@ def write(path, text):
 def test_triples_of_numbers(heading, form, tmp_path, out):
     named = pd.DataFrame({"head": HEADS, "relation": RELATIONS, "tail": TAILS})
     plain = save(named, tmp_path / "plain.csv")
-    data = write(tmp_path / "data.txt", heading + "".join(form.format(*row) for row in named.values))
+    data = write(
+        tmp_path / "data.txt", heading + "".join(form.format(*row) for row in named.values)
+    )
     assert info(data) == info(plain)
     assert digest(out, data, "--model", "transe") == digest(out, plain, "--model", "transe")
 
@@ -50,7 +52,10 @@ def test_a_row_number_is_no_end_of_an_edge(tmp_path):
 
 
 def test_a_row_of_totals_is_no_edge(tmp_path):
-    assert info(write(tmp_path / "data.csv", "user_id,item_id\n1,1\n1,2\n2,2\nTotal,5\n"))["nodes"] == 4
+    assert (
+        info(write(tmp_path / "data.csv", "user_id,item_id\n1,1\n1,2\n2,2\nTotal,5\n"))["nodes"]
+        == 4
+    )
 
 
 def test_an_adjacency_list_gives_an_edge_for_each_neighbour(tmp_path, out):
@@ -67,7 +72,10 @@ def test_an_oblong_matrix_has_two_types(tmp_path):
 def test_ratings_without_a_header_are_asked_about(tmp_path):
     data = save(EDGES.assign(stars=RELATIONS + 2), tmp_path / "ratings.csv", header=False)
     assert "--source 1:user --target 2:item" in refusal("graph", "info", "--edges", data)
-    assert set(info(data, "--source", "1:user", "--target", "2:item")["node_types"]) == {"item", "user"}
+    assert set(info(data, "--source", "1:user", "--target", "2:item")["node_types"]) == {
+        "item",
+        "user",
+    }
     assert info(data, "--source", 1, "--target", 2)["nodes"] == 200
 
 

@@ -77,7 +77,9 @@ def test_ids_are_any_text_and_come_back_as_typed(tmp_path, out):
     ring = [
         (f'"{a}"' if "," in a else a, f'"{b}"') for a, b in zip(ids, ids[1:] + ids[:1], strict=True)
     ]
-    digest(out, write(tmp_path, "ring.csv", rows(ring, ",").encode("cp1252")))
+    digest(
+        out, write(tmp_path, "ring.csv", rows(ring, ",").encode("cp1252")), "--encoding", "cp1252"
+    )
     exported = rowmill("export", out, "--to", "tsv", "--out", "-").stdout
     assert sorted(line.split("\t")[0] for line in exported.splitlines()) == sorted(ids)
 

@@ -13,8 +13,9 @@ from support import BINARY, ROOT, rowmill, write_table
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FLAGS = (ROOT / "tests/interface/flags.txt").read_text()
-# Other tests run these with what they need: a scheduler, a device or a free port.
-NOT_RUN = re.compile(r"--on (slurm|kubernetes)|--device|--listen|--ps_hosts|tflite|\$|FLAGS")
+# Other tests run these with what they need: a scheduler, a device, a free port or an object store.
+# A store's client must never run here, where it could reach the network.
+NOT_RUN = re.compile(r"--on (slurm|kubernetes)|--device|--listen|--ps_hosts|tflite|://|\$|FLAGS")
 
 
 def commands(page):

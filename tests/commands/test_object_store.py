@@ -5,7 +5,7 @@ import pytest
 
 import minio
 from logs import QUICK, click_log, fit, save
-from support import finish, predictions, result_of, wait_until
+from support import command, finish, predictions, result_of, wait_until
 
 LOG = click_log(6000)
 FLAGS = [*QUICK, "--epochs", 2, "--json"]
@@ -45,14 +45,18 @@ def test_a_cluster_needs_no_shared_volume(store, local, tmp_path, out):
 
     scored = store.rowmill("predict", model, "--data", "s3://lake/in/log.parquet", "--json")
     assert np.array_equal(finish(scored)["predictions"], predictions(out, local / "log.csv"))
-    assert result_of("inspect", store.download("lake/cluster", tmp_path / "copy"))["digest"] == digest
+    assert (
+        result_of("inspect", store.download("lake/cluster", tmp_path / "copy"))["digest"] == digest
+    )
 
 
 def test_a_model_in_a_bucket_is_updated_and_rolled_back(store):
     model = "s3://lake/daily"
     line = ["train", "--out", model, "--epochs", 1, "--json", "--data"]
     first = finish(store.rowmill(*line, "s3://lake/in/parts/000*", *QUICK))
-    second = finish(store.rowmill(*line, "s3://lake/in/parts/00[01]*", "--init-from", model, "--resume"))
+    second = finish(
+        store.rowmill(*line, "s3://lake/in/parts/00[01]*", "--init-from", model, "--resume")
+    )
     assert (first["examples"], second["examples"]) == (100, 100)
     assert finish(store.rowmill("inspect", model, "--json"))["digest"] == second["digest"]
     finish(store.rowmill("rollback", model, "--json"))
@@ -67,6 +71,12 @@ def test_what_is_absent_or_forbidden_is_named(store, out):
     ]:
         run = store.rowmill("train", "--data", url, "--out", out, **variables)
         assert url in finish(run, status=2)
+
+
+def test_a_bucket_whose_region_cannot_be_looked_up_is_named(store):
+    unset = ["env", "-u", "AWS_ENDPOINT_URL", "-u", "AWS_REGION"]
+    run = store.spawn([*unset, *command("inspect", "s3://lake/in/log.csv", isolated=True)])
+    assert "s3://lake/in/log.csv" in finish(run, status=1)
 
 
 @pytest.mark.parametrize("comes_back", [True, False])

@@ -84,7 +84,8 @@ def test_storage_does_not_matter(clicks, tmp_path, out):
 
 def test_a_pipe_gets_one_pass(clicks, out):
     piped = train("-", out, *SMALL, input=clicks.read_text())
-    assert (piped["examples"], piped["digest"]) == (3000, digest(clicks, out, "--epochs", 1))
+    streamed = ["--epochs", 1, "--stream"]
+    assert (piped["examples"], piped["digest"]) == (3000, digest(clicks, out, *streamed))
     assert "only once" in refusal(
         "train", "--data", "-", "--out", out / "x", "--epochs", 2, input=""
     )

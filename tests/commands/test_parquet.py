@@ -87,7 +87,10 @@ def test_columns_that_a_model_does_not_use_are_not_read(tmp_path, out):
         file.seek(column.dictionary_page_offset)
         file.write(b"\xff" * column.total_compressed_size)
     assert result_of("predict", out, "--data", data)["predictions"] == scores(out, LOG)
-    assert fit(data, tmp_path / "other", "--ignore", "note")["digest"] == result_of("inspect", out)["digest"]
+    assert (
+        fit(data, tmp_path / "other", "--ignore", "note")["digest"]
+        == result_of("inspect", out)["digest"]
+    )
     assert refusal("train", "--data", data, "--out", tmp_path / "third").startswith(str(data))
 
 

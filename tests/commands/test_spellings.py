@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from http_client import serving
 from logs import click_log, fit, kinds, save, scores
 from support import predictions, refusal, result_of, rowmill
 
@@ -102,6 +103,8 @@ def test_the_width_of_a_float_does_not_matter(tmp_path, out):
     wide = narrow.astype({"price": np.float64})
     assert scores(out, wide, name="wide.parquet") == expected
     assert scores(out, wide) == scores(out, narrow) == expected
+    with serving(out) as client:
+        assert client.predict(wide[:50].to_dict("records"))["predictions"] == expected[:50]
 
 
 @pytest.mark.parametrize("word", ["None", "-", "<NA>", "NaN", "nan"])
@@ -169,7 +172,10 @@ def test_a_row_of_totals_is_no_example(model, tmp_path, out):
     plain = save(LOG, tmp_path / "plain.csv")
     data = tmp_path / "data.csv"
     data.write_text(plain.read_text() + f"{LOG.click.sum()},Total,,{LOG.price.sum():.2f}\n")
-    assert fit(data, out, "--label", "price")["digest"] == fit(plain, out, "--label", "price")["digest"]
+    assert (
+        fit(data, out, "--label", "price")["digest"]
+        == fit(plain, out, "--label", "price")["digest"]
+    )
     assert len(predictions(model, data)) == len(LOG)
 
 

@@ -208,8 +208,13 @@ def test_values_written_in_another_way_do_not_pass_in_silence(tmp_path, out):
     expected = rowmill("predict", out, "--data", tmp_path / "data")
     same = rowmill("predict", out, "--data", write("2024-01-{}", str))
     assert (same.stdout, same.stderr) == (expected.stdout, "")
-    other = rowmill("predict", out, "--data", write("{}/01/2024", str))
-    assert "column 'day' has only values that the model has not learnt" in other.stderr
+    assert "is not a time" in refusal("predict", out, "--data", write("{}/01/2024", str))
+    other = write("2024-01-{}", lambda _: "maybe").read_text().splitlines()
+    (tmp_path / "data").write_text(
+        "\n".join([other[0], *(f"{r}{i}" for i, r in enumerate(other[1:]))])
+    )
+    warning = rowmill("predict", out, "--data", tmp_path / "data").stderr
+    assert "column 'member' has only values that the model has not learnt" in warning
 
 
 def test_another_spelling_of_a_learnt_id_draws_a_warning(tmp_path, out):

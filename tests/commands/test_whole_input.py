@@ -65,7 +65,9 @@ def test_a_late_key_is_a_column(tmp_path):
 
 
 def test_a_late_class_is_a_class(large, tmp_path, out):
-    data = save(large.assign(city=large.city.where(large.index != LATE, "Rome")), tmp_path / "d.csv")
+    data = save(
+        large.assign(city=large.city.where(large.index != LATE, "Rome")), tmp_path / "d.csv"
+    )
     assert fit(data, out, "--label", "city", "--epochs", 1)["examples"] == len(large)
     assert "Rome" in json.dumps(result_of("inspect", data, "--label", "city")["target"])
 
@@ -158,7 +160,9 @@ def test_time_holds_out_the_latest_examples(tmp_path, out):
     frame["at"] = 1_700_000_000 + 60 * frame.index
     # In the last three tenths, the users are new ones.
     frame["user_id"] += 1000 * (frame.index >= 7000) * (frame.index // 100)
-    data = save(frame.sample(frac=1, random_state=0)[["click", "user_id", "at"]], tmp_path / "d.csv")
+    data = save(
+        frame.sample(frac=1, random_state=0)[["click", "user_id", "at"]], tmp_path / "d.csv"
+    )
     assert fit(data, out)["valid"]["auc"] > 0.58
     latest = fit(data, out, "--time", "at")["valid"]
     assert latest["examples"] == pytest.approx(2000, abs=100)

@@ -3,17 +3,17 @@
 #include <algorithm>
 
 #include "../unit/sim_disk.h"
+#include "base/text.h"
+#include "data/dataset/epochs.h"
 #include "data/detect.h"
 #include "data/record_source.h"
 #include "data/tfrecord.h"
+#include "data/times.h"
 #include "graph/census.h"
 #include "graph/graph_input.h"
 #include "jobs/job_file.h"
 #include "store/pretrained.h"
 #include "targets.h"
-#include "data/dataset/epochs.h"
-#include "data/times.h"
-#include "base/text.h"
 
 namespace rowmill::fuzz {
 namespace {
@@ -111,13 +111,20 @@ void ReadClicks(std::string_view input) {
 
   // And as for scoring.
   RecordReader reader(files, {.options = reading, .expected = schema.Names()});
-  RecordSource source(reader, schema, {.batch = 16, .skip_bad_lines = reading.skip_bad_lines}, pool);
+  RecordSource source(reader, schema, {.batch = 16, .skip_bad_lines = reading.skip_bad_lines},
+                      pool);
   CheckBatches(source, schema);
 }
 
 std::vector<std::string> CellSeeds() {
-  return {"2024-01-31T08:30:00.25+01:00", "2024/1/31 8:30", "1706689800123", "5.01e+02", "00501",
-          "1.234.567,50", "TRUE", "=1+1\t\"a\\n"};
+  return {"2024-01-31T08:30:00.25+01:00",
+          "2024/1/31 8:30",
+          "1706689800123",
+          "5.01e+02",
+          "00501",
+          "1.234.567,50",
+          "TRUE",
+          "=1+1\t\"a\\n"};
 }
 
 void ReadCell(std::string_view input) {

@@ -21,8 +21,8 @@ bool IsHarmless(std::string_view name) {
 }  // namespace
 
 std::span<const Target* const> Targets() {
-  static constexpr std::array kAll = {&kClicks, &kCell, &kGraph, &kVectors, &kJobFile,
-                                      &kModel,  &kHttp,  &kWire};
+  static constexpr std::array kAll = {&kClicks,  &kCell,  &kGraph, &kVectors,
+                                      &kJobFile, &kModel, &kHttp,  &kWire};
   return kAll;
 }
 

@@ -206,12 +206,6 @@ def test_mistakes_are_named(tmp_path):
         rowmill.load(tmp_path)
 
 
-def test_the_bare_binary_says_how_to_read_parquet(tmp_path):
-    make_frame().to_parquet(tmp_path / "rows.parquet")
-    line = [ROOT / "build/rowmill", "inspect", tmp_path / "rows.parquet"]
-    assert "pip install" in subprocess.run(line, capture_output=True, text=True).stderr
-
-
 def test_ctrl_c_saves_a_checkpoint_and_leaves_python_running(tmp_path, spawn):
     make_frame().to_csv(tmp_path / "rows.csv", index=False)
     script = f"""

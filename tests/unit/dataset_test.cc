@@ -37,8 +37,7 @@ TEST_F(DatasetTest, AnyRangeHasTheRecordsThatAStreamGives) {
     const Reading reading{.options = {.quote = "double"}};
     Lines expected;
     const RecordList streamed = RecordReader(files, reading).Peek(SIZE_MAX);
-    for (const Record& record : streamed.records)
-      expected.emplace_back(record.line, record.text);
+    for (const Record& record : streamed.records) expected.emplace_back(record.line, record.text);
 
     Dataset dataset(files, {.reading = reading}, pool_);
     ASSERT_EQ(dataset.size(), expected.size());

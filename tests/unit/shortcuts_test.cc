@@ -84,10 +84,10 @@ TEST(ShortcutTest, ABatchHasEachCellsKeyOnce) {
                                           "-3",  "a",     "é",    "abcdefgh", "abcdefghi"};
   using enum ColumnKind;
   Schema schema{{{"label", kLabel},
-                       {.name = "range", .kind = kNumeric, .edges = {1, 255, 1e7}},
-                       {"value", kBoth},
-                       {"id", kCategorical},
-                       {.name = "other", .kind = kCategorical, .shares = 3}}};
+                 {.name = "range", .kind = kNumeric, .edges = {1, 255, 1e7}},
+                 {"value", kBoth},
+                 {"id", kCategorical},
+                 {.name = "other", .kind = kCategorical, .shares = 3}}};
   for (Column& column : schema.columns) column.rules.missing = MissingWords::AmongIds({});
   const Encoder encoder(schema, true);
   FileLayout file;

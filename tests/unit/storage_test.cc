@@ -5,11 +5,11 @@
 #include <map>
 #include <set>
 
+#include <filesystem>
 #include "base/log.h"
 #include "sim_disk.h"
 #include "store/table_set.h"
 #include "support.h"
-#include <filesystem>
 
 namespace rowmill {
 namespace {

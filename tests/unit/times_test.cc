@@ -25,7 +25,9 @@ TEST(TimesTest, EverySpellingAgreesWithTheCLibrary) {
           fmt::format("{}123456789", seconds)}) {
       ASSERT_EQ(ParseTime(text), seconds) << text;
     }
-    const auto part = [&](TimePart which) { return TextOfTimeKey(which, KeyOfTime(which, seconds)); };
+    const auto part = [&](TimePart which) {
+      return TextOfTimeKey(which, KeyOfTime(which, seconds));
+    };
     ASSERT_EQ(part(TimePart::kHour), std::to_string(utc.tm_hour));
     ASSERT_EQ(part(TimePart::kWeekday), fmt::format("{:%A}", utc));
     ASSERT_EQ(part(TimePart::kDay), fmt::format("{:%F}", utc));

@@ -139,7 +139,8 @@ uint64_t ArrowValues::Unsigned(int64_t index) const {
 }
 
 int64_t ArrowValues::FirstItem(int64_t index) const {
-  return type_.kind == ArrowType::kFixedList ? (array_.offset + index) * type_.width : Integer(index);
+  return type_.kind == ArrowType::kFixedList ? (array_.offset + index) * type_.width
+                                             : Integer(index);
 }
 
 std::string_view ArrowValues::Text(int64_t index) const {

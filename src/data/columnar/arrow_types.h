@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include <bit>
 #include "base/bytes.h"
 #include "data/columnar/arrow_abi.h"
 #include "data/typed_cell.h"
-#include <bit>
 
 namespace rowmill {
 
@@ -79,7 +79,9 @@ class ArrowValues {
   // frames use for one.
   void AppendCell(int64_t index, std::string& out) const;
 
-  const char* Bytes(size_t buffer) const { return static_cast<const char*>(array_.buffers[buffer]); }
+  const char* Bytes(size_t buffer) const {
+    return static_cast<const char*>(array_.buffers[buffer]);
+  }
 
  private:
   bool Bit(size_t buffer, int64_t index) const {

@@ -115,7 +115,8 @@ std::shared_ptr<ColumnarTable> ColumnarTable::Open(const InputFile& input, const
 ColumnarReader::ColumnarReader(std::shared_ptr<const ColumnarTable> table, size_t first_group,
                                size_t end_group)
     : table_(std::move(table)), next_group_(first_group), end_group_(end_group) {
-  for (size_t group = first_group; group < end_group; ++group) all_rows_ += table_->group_sizes[group];
+  for (size_t group = first_group; group < end_group; ++group)
+    all_rows_ += table_->group_sizes[group];
 }
 
 bool ColumnarReader::Next(RecordChunk& chunk) {
@@ -132,8 +133,9 @@ bool ColumnarReader::Next(RecordChunk& chunk) {
     record.file = chunk.file.get();
     record.line = ++rows_read_;
     if (record.text.size() <= kMaxRecordBytes) continue;
-    throw BadFile(chunk.file->name, record.line,
-                  fmt::format("the row is larger than {}, which is the limit", FormatBytes(kMaxRecordBytes)));
+    throw BadFile(
+        chunk.file->name, record.line,
+        fmt::format("the row is larger than {}, which is the limit", FormatBytes(kMaxRecordBytes)));
   }
   chunk_rows_ = std::max<size_t>(kChunkBytes * count / chunk.bytes.size(), 16);
   return true;
@@ -169,7 +171,8 @@ bool ColumnarReader::NextBatch() {
 }
 
 double ColumnarReader::progress() const {
-  return static_cast<double>(rows_read_) / static_cast<double>(std::max({all_rows_, rows_read_, uint64_t{1}}));
+  return static_cast<double>(rows_read_) /
+         static_cast<double>(std::max({all_rows_, rows_read_, uint64_t{1}}));
 }
 
 void CheckStream(ArrowArrayStream& stream, int status, const std::string& source) {

@@ -9,7 +9,8 @@ void ParsePackedRow(const Record& record, KeyedRecord& out) {
   const FileLayout& file = *record.file;
   for (size_t column = 0; column < file.columns.names.size(); ++column) {
     const std::string_view cell = PackedCell(record.text.data(), column);
-    const bool is_list = LoadBytes<uint16_t>(&record.text[column * sizeof(uint64_t)]) == kPackedList;
+    const bool is_list =
+        LoadBytes<uint16_t>(&record.text[column * sizeof(uint64_t)]) == kPackedList;
     // A string's buffer is never under eight bytes.
     out.Open(file.columns.names[column], file.columns.shapes[column].is_list);
     if (!is_list && !cell.empty()) out.Add(Item::Of(cell));

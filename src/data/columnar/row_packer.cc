@@ -59,7 +59,8 @@ void AppendItem(std::string& out, const AppendId& append_id, const AppendItsValu
 
 // A pair whose value is null counts as absent.
 template <class AppendId>
-void AppendPair(const AppendId& append_id, const ArrowValues& values, int64_t index, std::string& out) {
+void AppendPair(const AppendId& append_id, const ArrowValues& values, int64_t index,
+                std::string& out) {
   const size_t start = out.size();
   AppendItem(out, append_id, [&] { values.AppendCell(index, out); });
   if (LoadBytes<uint32_t>(&out[start + sizeof(uint32_t)]) == 0) out.resize(start);
@@ -101,7 +102,9 @@ void AppendBelow(const ArrowValues& values, int64_t index, std::span<const size_
   const ArrowType& type = values.type();
   if (!type.is_nested() && form == PackedColumn::kCell) return values.AppendCell(index, out);
   // A null keeps its place in a list, which may be a vector.
-  if (!type.is_nested()) return AppendItem(out, [&] { values.AppendCell(index, out); }, [] {});
+  if (!type.is_nested())
+    return AppendItem(
+        out, [&] { values.AppendCell(index, out); }, [] {});
   if (values.IsNull(index)) return;
   if (path.empty() && form == PackedColumn::kPairs && type.kind == ArrowType::kMap)
     return AppendPairs(values, index, out);
@@ -212,7 +215,8 @@ bool RowPacker::PackPlain(const ArrowValues& values, int64_t first, size_t count
     const int64_t text_end = values.Integer(values.array().length);
     return pack([=](size_t row, uint64_t& word) {
       const int64_t begin = LoadBytes<Offset>(offsets + row * sizeof(Offset));
-      const auto size = static_cast<size_t>(LoadBytes<Offset>(offsets + (row + 1) * sizeof(Offset)) - begin);
+      const auto size =
+          static_cast<size_t>(LoadBytes<Offset>(offsets + (row + 1) * sizeof(Offset)) - begin);
       if (size > 8 || begin + 8 > text_end) return false;
       word = WordOfCell({text + begin, size});
       return IsPlainWord(word, size);
@@ -266,7 +270,8 @@ void RowPacker::Assemble(size_t count, RecordChunk& chunk) {
   }
 
   std::vector<size_t> sizes(count, head_bytes);
-  for (const TailEntry& entry : entries_) sizes[entry.row] += sizeof(uint32_t) + entry.end - entry.begin;
+  for (const TailEntry& entry : entries_)
+    sizes[entry.row] += sizeof(uint32_t) + entry.end - entry.begin;
   chunk.bytes.clear();
   chunk.bytes.resize(heads_.size() + tails_.size() + entries_.size() * sizeof(uint32_t));
   char* next = chunk.bytes.data();

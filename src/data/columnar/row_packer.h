@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "base/function_ref.h"
 #include "data/columnar/arrow_types.h"
 #include "data/record.h"
-#include <optional>
 
 namespace rowmill {
 

@@ -47,7 +47,8 @@ void BatchCache::Put(uint64_t step, const Batch& batch) {
   for (const KeyList& table : batch.tables) {
     AppendArray(table.keys, out);
     AppendValue<uint64_t>(keeps_names_ ? table.names.size() : 0, out);
-    for (size_t i = 0; keeps_names_ && i < table.names.size(); ++i) AppendArray(table.names[i], out);
+    for (size_t i = 0; keeps_names_ && i < table.names.size(); ++i)
+      AppendArray(table.names[i], out);
   }
   const bool is_short = HasShortPositions(batch);
   AppendValue<uint64_t>(batch.fields.size(), out);
@@ -68,7 +69,8 @@ void BatchCache::Put(uint64_t step, const Batch& batch) {
     // The run goes on without.
   }
   is_full_ = true;
-  log::InfoOnce("scratch space is short, so later epochs will parse the input again. See --scratch");
+  log::InfoOnce(
+      "scratch space is short, so later epochs will parse the input again. See --scratch");
 }
 
 void BatchCache::Get(uint64_t step, Batch& batch) const {

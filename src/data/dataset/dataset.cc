@@ -1,8 +1,8 @@
 #include "data/dataset/dataset.h"
 
 #include <algorithm>
-#include <set>
 #include <numeric>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -21,10 +21,12 @@ OpenedFile OpenForIndex(const InputFile& input, const Reading& reading) {
   if (const auto table = ColumnarTable::Open(input, reading))
     return {.input = input, .layout = table->layout, .table = table};
   TextReader reader(input, reading.options.encoding);
-  const auto layout = reader.Sniff([&](const FileStart& start) { return SniffLayout(start, reading); });
+  const auto layout =
+      reader.Sniff([&](const FileStart& start) { return SniffLayout(start, reading); });
   return {.input = input,
           .layout = layout,
-          .has_ranges = layout != nullptr && reader.is_as_stored() && layout->format != Format::kTfRecord};
+          .has_ranges =
+              layout != nullptr && reader.is_as_stored() && layout->format != Format::kTfRecord};
 }
 
 // In libsvm and MultiSlot every record has the same keys.
@@ -33,7 +35,8 @@ bool NamesItsKeys(const FileLayout& file) {
          file.format != Format::kLibsvm && file.format != Format::kMultiSlot;
 }
 
-[[noreturn]] void ThrowFault(const Dataset::File& file, const Piece& piece, const PieceIndex& index) {
+[[noreturn]] void ThrowFault(const Dataset::File& file, const Piece& piece,
+                             const PieceIndex& index) {
   if (index.fault_line)
     throw BadFile(file.input.name(), piece.lines_before + *index.fault_line, index.fault);
   if (index.is_input_fault) throw InputError("{}", index.fault);
@@ -61,7 +64,8 @@ void Dataset::Open(const std::vector<InputFile>& inputs) {
   Reading& reading = options_.reading;
   std::vector<OpenedFile> opened(inputs.size());
   size_t first = 0;
-  for (bool has_layout = reading.expected.has_value(); first < inputs.size() && !has_layout; ++first) {
+  for (bool has_layout = reading.expected.has_value(); first < inputs.size() && !has_layout;
+       ++first) {
     const auto& layout = (opened[first] = OpenForIndex(inputs[first], reading)).layout;
     has_layout = layout != nullptr;
     if (has_layout && layout->is_table()) reading.expected = layout->columns;
@@ -136,7 +140,8 @@ void Dataset::LearnNumberStyles(std::span<const Record> sample) {
     if (!has_marks.contains(&file)) continue;
     std::vector<std::vector<std::string>> rows;
     for (const std::string_view text : texts[&file]) rows.push_back(SplitCells(text, file.dialect));
-    file.numbers = SniffNumberStyle(rows, file, options_.reading.options.decimal, expected.decimal_mark);
+    file.numbers =
+        SniffNumberStyle(rows, file, options_.reading.options.decimal, expected.decimal_mark);
     MatchColumns(expected, file.first_line, file);
   }
 }
@@ -171,7 +176,8 @@ void Dataset::CutIntoPieces() {
         add({.file = i, .group = group}, bytes * static_cast<double>(sizes[group]) / rows);
     } else if (file.has_ranges) {
       // Each request to a store costs a round trip.
-      const uint64_t step = file.is_sought() ? piece_bytes : std::max<uint64_t>(piece_bytes, 1 << 20);
+      const uint64_t step =
+          file.is_sought() ? piece_bytes : std::max<uint64_t>(piece_bytes, 1 << 20);
       for (uint64_t at = file.layout->first_byte; at < file.input.bytes; at += step) {
         const uint64_t end = std::min(at + step, file.input.bytes);
         add({.file = i, .range = {at, end}}, static_cast<double>(end - at));
@@ -207,7 +213,8 @@ void Dataset::Index() {
       if (is_first) lines = file.layout->first_line;
       piece.lines_before = std::exchange(lines, lines + piece.index.lines);
       const PieceIndex* before = is_first || !file.has_ranges ? nullptr : &pieces_[i - 1].index;
-      if (before != nullptr && before->fault.empty() && before->bounds.end != piece.index.bounds.begin) {
+      if (before != nullptr && before->fault.empty() &&
+          before->bounds.end != piece.index.bounds.begin) {
         // Until the earlier pieces are settled, the end of the last may itself be wrong.
         if (!unscanned.empty() && unscanned.back() == i - 1) continue;
         piece.range.begin = before->bounds.end;
@@ -323,9 +330,10 @@ void Dataset::Read(RecordRange range, FunctionRef<void(const Record&)> visit) co
   for (auto piece = std::ranges::upper_bound(pieces_, range.begin, {}, &Piece::first_record) - 1;
        piece != pieces_.end() && piece->first_record < range.end; ++piece) {
     const uint64_t first = piece->first_record;
-    ReadPiece(files_[piece->file], *piece,
-              {std::max(range.begin, first) - first, std::min(range.end - first, piece->index.records)},
-              scratch_, buffer, visit);
+    ReadPiece(
+        files_[piece->file], *piece,
+        {std::max(range.begin, first) - first, std::min(range.end - first, piece->index.records)},
+        scratch_, buffer, visit);
   }
 }
 
@@ -345,8 +353,8 @@ RecordList Dataset::Gather(const RecordList& own) const {
         record.number = bytes.Value<uint64_t>();
         record.line = bytes.Value<uint64_t>();
         record.text = bytes.Text();
-        const auto file = std::ranges::upper_bound(files_, record.number, {},
-                                                   [](const File& each) { return each.records.begin; });
+        const auto file = std::ranges::upper_bound(
+            files_, record.number, {}, [](const File& each) { return each.records.begin; });
         record.file = file[-1].layout.get();
         stored.Add(record);
       }

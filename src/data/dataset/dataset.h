@@ -12,11 +12,11 @@
 #include <string>
 #include <vector>
 
+#include <span>
+#include <utility>
 #include "base/function_ref.h"
 #include "base/thread_pool.h"
 #include "data/dataset/piece.h"
-#include <span>
-#include <utility>
 
 namespace rowmill {
 

@@ -11,14 +11,16 @@
 namespace rowmill {
 namespace {
 
-// Short splits mix better, and long ones suit a disk, which a larger input is likelier to come from.
+// Short splits mix better, and long ones suit a disk, which a larger input is likelier to come
+// from.
 uint64_t SplitRecords(uint64_t records) {
   return std::clamp<uint64_t>(std::bit_floor(records >> 15), 128, 2048);
 }
 
 }  // namespace
 
-std::vector<LaneShare> ShareOut(const Dataset& dataset, uint64_t batch, uint32_t lanes, bool by_files) {
+std::vector<LaneShare> ShareOut(const Dataset& dataset, uint64_t batch, uint32_t lanes,
+                                bool by_files) {
   const std::vector<Dataset::File>& files = dataset.files();
   const auto start = [&](uint32_t lane) -> uint64_t {
     if (!by_files) return __uint128_t{dataset.size()} * LaneStart(batch, lane, lanes) / batch;
@@ -27,9 +29,10 @@ std::vector<LaneShare> ShareOut(const Dataset& dataset, uint64_t batch, uint32_t
   };
   std::vector<LaneShare> shares;
   for (uint32_t lane = 0; lane < lanes; ++lane) {
-    shares.push_back({.records = {start(lane), start(lane + 1)},
-                      .in_batch = by_files ? DivideUp(batch, lanes)
-                                           : LaneStart(batch, lane + 1, lanes) - LaneStart(batch, lane, lanes)});
+    shares.push_back(
+        {.records = {start(lane), start(lane + 1)},
+         .in_batch = by_files ? DivideUp(batch, lanes)
+                              : LaneStart(batch, lane + 1, lanes) - LaneStart(batch, lane, lanes)});
   }
   return shares;
 }
@@ -43,7 +46,8 @@ EpochOrder::EpochOrder(std::vector<LaneShare> shares, LaneRange own, uint64_t wi
                        uint64_t seed, uint64_t epoch)
     : shares_(std::move(shares)), own_(own), window_steps_(window_steps) {
   for (const LaneShare& share : shares_) {
-    if (share.in_batch != 0) steps_ = std::max(steps_, DivideUp(share.records.size(), share.in_batch));
+    if (share.in_batch != 0)
+      steps_ = std::max(steps_, DivideUp(share.records.size(), share.in_batch));
   }
   const uint64_t size = SplitRecords(shares_.back().records.end);
   for (uint32_t lane = own.begin; lane < own.end; ++lane) {

@@ -1,8 +1,8 @@
 // The order in which an epoch meets a dataset's records. It follows from the number of records, the
 // options and the seed alone, so any worker can go straight to any step.
 //
-// Each lane owns one range of the records, and every batch takes a share from each lane. A lane cuts
-// its range into splits and shuffles those. It reads them a window at a time, and shuffles the
+// Each lane owns one range of the records, and every batch takes a share from each lane. A lane
+// cuts its range into splits and shuffles those. It reads them a window at a time, and shuffles the
 // window's records. So a batch draws on hundreds of places from all over the input.
 
 #pragma once
@@ -23,7 +23,8 @@ struct LaneShare {
 };
 
 // With `by_files`, each lane gets whole files. Otherwise all lanes run out in the same step.
-std::vector<LaneShare> ShareOut(const Dataset& dataset, uint64_t batch, uint32_t lanes, bool by_files);
+std::vector<LaneShare> ShareOut(const Dataset& dataset, uint64_t batch, uint32_t lanes,
+                                bool by_files);
 
 // The records of some lanes together.
 RecordRange RecordsOf(const std::vector<LaneShare>& shares, LaneRange lanes);

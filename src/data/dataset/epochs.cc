@@ -61,7 +61,8 @@ class Epochs::Pass final : public Source {
     }
     next_window_ = is_needed ? windows_.Take() : nullptr;
     if (!is_needed) return;
-    window_job_ = epochs_.pool_.Start([this, number, window = next_window_.get()] { Read(number, *window); });
+    window_job_ =
+        epochs_.pool_.Start([this, number, window = next_window_.get()] { Read(number, *window); });
   }
 
   void Read(uint64_t number, Window& window) const {
@@ -101,7 +102,8 @@ class Epochs::Pass final : public Source {
     for (uint32_t i = 0; i < options_.own_lanes.size(); ++i) {
       const size_t share = order_.InBatch(options_.own_lanes.begin + i);
       const size_t end = window.lane_starts[i + 1];
-      const size_t first = std::min(window.lane_starts[i] + step % order_.window_steps() * share, end);
+      const size_t first =
+          std::min(window.lane_starts[i] + step % order_.window_steps() * share, end);
       records.insert(records.end(), all.data() + first, all.data() + std::min(first + share, end));
       batch.lane_starts.push_back(static_cast<uint32_t>(records.size()));
     }
@@ -112,7 +114,8 @@ class Epochs::Pass final : public Source {
   }
 
   void HoldOut(std::vector<Record>& records, uint64_t step, Batch& batch) const {
-    for (size_t i = batch.skipped.size(); i-- > 0;) records.erase(records.begin() + batch.skipped[i]);
+    for (size_t i = batch.skipped.size(); i-- > 0;)
+      records.erase(records.begin() + batch.skipped[i]);
     std::vector<uint64_t> numbers(records.size());
     std::ranges::transform(records, numbers.begin(), &Record::number);
     const std::vector<bool> chosen =

@@ -5,11 +5,11 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include <utility>
 #include "base/math.h"
 #include "base/random.h"
 #include "data/copies.h"
 #include "data/encoder.h"
-#include <utility>
 
 namespace rowmill {
 namespace {
@@ -85,7 +85,8 @@ void KeepBags(std::span<const uint32_t> kept, FieldIds& ids) {
   std::vector<uint32_t> items;
   Buffer<uint32_t> offsets = {0};
   for (const uint32_t example : kept) {
-    for (uint32_t at = ids.offsets[example]; at < ids.offsets[example + 1]; ++at) items.push_back(at);
+    for (uint32_t at = ids.offsets[example]; at < ids.offsets[example + 1]; ++at)
+      items.push_back(at);
     offsets.push_back(static_cast<uint32_t>(items.size()));
   }
   KeepRows(items, ids.positions);
@@ -95,7 +96,8 @@ void KeepBags(std::span<const uint32_t> kept, FieldIds& ids) {
 
 }  // namespace
 
-HoldOutRule HoldOutRule::For(uint64_t records, const Schema& schema, std::span<const Record> sample) {
+HoldOutRule HoldOutRule::For(uint64_t records, const Schema& schema,
+                             std::span<const Record> sample) {
   HoldOutRule rule{.by_features = RepeatsAreCopies(schema, sample, records),
                    .share = UsualShare(records, schema.WindowRecords())};
   if (schema.time) HoldOutLatest(schema, sample, rule);
@@ -104,7 +106,8 @@ HoldOutRule HoldOutRule::For(uint64_t records, const Schema& schema, std::span<c
 
 std::vector<bool> HoldOutRule::Choose(const Batch& batch, std::span<const Schema::Field> fields,
                                       std::span<const uint64_t> numbers, uint64_t seed) const {
-  const std::vector<uint64_t> hashes = by_features ? HashFeatures(batch, fields) : std::vector<uint64_t>();
+  const std::vector<uint64_t> hashes =
+      by_features ? HashFeatures(batch, fields) : std::vector<uint64_t>();
   const Random random(seed, Purpose::kHoldOut);
   std::vector<bool> chosen(batch.examples);
   for (size_t i = 0; i < chosen.size(); ++i) {
@@ -127,7 +130,8 @@ HoldOutRule HoldOutRule::FromJson(const Json& json) {
           .from_time = json.value("from_time", kNoTime)};
 }
 
-void DropExamples(const std::vector<bool>& dropped, std::span<const Schema::Field> fields, Batch& batch) {
+void DropExamples(const std::vector<bool>& dropped, std::span<const Schema::Field> fields,
+                  Batch& batch) {
   std::vector<uint32_t> kept;
   for (uint32_t i = 0; i < batch.examples; ++i) {
     if (!dropped[i]) kept.push_back(i);

@@ -14,8 +14,8 @@
 namespace rowmill {
 
 struct HoldOutRule {
-  // Examples with the same features go to the same side, so that a copy of a held-out example is not
-  // trained on. Where examples are alike by chance, as with few columns, each is drawn alone.
+  // Examples with the same features go to the same side, so that a copy of a held-out example is
+  // not trained on. Where examples are alike by chance, as with few columns, each is drawn alone.
   bool by_features = true;
   // Of the examples from this time on, or of all.
   double share = 0;
@@ -34,6 +34,7 @@ struct HoldOutRule {
 };
 
 // Takes examples out of a batch, and with them the keys that no other example has.
-void DropExamples(const std::vector<bool>& dropped, std::span<const Schema::Field> fields, Batch& batch);
+void DropExamples(const std::vector<bool>& dropped, std::span<const Schema::Field> fields,
+                  Batch& batch);
 
 }  // namespace rowmill

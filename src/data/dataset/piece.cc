@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include <span>
+#include <utility>
 #include "data/keyed_record.h"
 #include "data/record_reader.h"
 #include "kernels/scan.h"
-#include <span>
-#include <utility>
 
 namespace rowmill {
 namespace {
@@ -97,7 +97,8 @@ class PieceScanner {
   }
 
   void Spool(const Record& record) {
-    if (unwritten_.size() >= kWriteBytes && index_.blocks.back().bytes >= options_.block_bytes) Flush();
+    if (unwritten_.size() >= kWriteBytes && index_.blocks.back().bytes >= options_.block_bytes)
+      Flush();
     RecordBlock& block = BlockFor(record, unwritten_.size());
     AppendValue(SpooledHeader{.bytes = static_cast<uint32_t>(record.text.size()),
                               .line = static_cast<uint32_t>(record.line - block.first_line)},
@@ -123,7 +124,8 @@ class PieceScanner {
   size_t first_unwritten_ = 0;  // The first block whose offset is still within unwritten_.
 };
 
-void ReadSpooled(std::span<const RecordBlock> blocks, const ScratchFile& scratch, Buffer<char>& buffer,
+void ReadSpooled(std::span<const RecordBlock> blocks, const ScratchFile& scratch,
+                 Buffer<char>& buffer,
                  FunctionRef<void(std::string_view text, uint64_t line)> visit) {
   while (!blocks.empty()) {
     // Other threads' blocks may lie between them.
@@ -136,7 +138,8 @@ void ReadSpooled(std::span<const RecordBlock> blocks, const ScratchFile& scratch
     buffer.resize(std::max(buffer.size(), size + kernels::kScanPadding));
     scratch.Read(blocks[0].offset, {buffer.data(), size});
     for (const RecordBlock& block : blocks.first(count)) {
-      for (ByteReader bytes({&buffer[block.offset - blocks[0].offset], block.bytes}); !bytes.done();) {
+      for (ByteReader bytes({&buffer[block.offset - blocks[0].offset], block.bytes});
+           !bytes.done();) {
         const auto header = bytes.Value<SpooledHeader>();
         visit(bytes.Take(header.bytes), block.first_line + header.line);
       }

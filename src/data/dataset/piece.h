@@ -1,5 +1,5 @@
-// A piece is the part of a file that one thread indexes: a range of plain text, a Parquet row group,
-// or all of a file that can be read only from its start.
+// A piece is the part of a file that one thread indexes: a range of plain text, a Parquet row
+// group, or all of a file that can be read only from its start.
 
 #pragma once
 
@@ -11,11 +11,11 @@
 
 #include "base/bytes.h"
 #include "base/function_ref.h"
+#include "base/hash.h"
 #include "data/columnar/columnar_reader.h"
 #include "data/dataset/peers.h"
 #include "data/dataset/scratch_file.h"
 #include "data/text/text_reader.h"
-#include "base/hash.h"
 
 namespace rowmill {
 

@@ -38,7 +38,8 @@ void ScratchFile::Create() {
 
 uint64_t ScratchFile::FreeBytes() const {
   struct statfs facts {};
-  return fstatfs(file_.get(), &facts) == 0 ? facts.f_bavail * static_cast<uint64_t>(facts.f_bsize) : 0;
+  return fstatfs(file_.get(), &facts) == 0 ? facts.f_bavail * static_cast<uint64_t>(facts.f_bsize)
+                                           : 0;
 }
 
 void ScratchFile::ThrowFull(int error_number) const {
@@ -66,7 +67,8 @@ void ScratchFile::Read(uint64_t offset, std::span<char> out) const {
         pread(file_.get(), &out[done], out.size() - done, static_cast<off_t>(offset + done));
     if (got < 0 && errno == EINTR) continue;
     if (got <= 0)
-      throw Error("{}: cannot read a scratch file: {}", folder_, SystemMessage(got < 0 ? errno : EIO));
+      throw Error("{}: cannot read a scratch file: {}", folder_,
+                  SystemMessage(got < 0 ? errno : EIO));
     done += static_cast<size_t>(got);
   }
 }

@@ -13,13 +13,13 @@
 #include <string>
 #include <vector>
 
+#include <iconv.h>
 #include "base/clock.h"
 #include "base/descriptor.h"
-#include "base/interrupt.h"
-#include "data/tfrecord.h"
-#include <iconv.h>
 #include "base/file_system.h"
+#include "base/interrupt.h"
 #include "base/text.h"
+#include "data/tfrecord.h"
 
 namespace rowmill {
 namespace {
@@ -78,10 +78,12 @@ class FileStream final : public ByteStream {
 
 class ObjectStream final : public ByteStream {
  public:
-  ObjectStream(const InputFile& input, uint64_t offset) : object_(input.Open()), position_(offset) {}
+  ObjectStream(const InputFile& input, uint64_t offset)
+      : object_(input.Open()), position_(offset) {}
 
   size_t Read(std::span<char> out) override {
-    const size_t count = std::min(out.size(), object_->size() - std::min(position_, object_->size()));
+    const size_t count =
+        std::min(out.size(), object_->size() - std::min(position_, object_->size()));
     if (count != 0) object_->Read(position_, count, out.data());
     position_ += count;
     return count;

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "data/tfrecord.h"
-#include "kernels/scan.h"
 #include <cctype>
 #include <cstring>
 #include "data/text/byte_stream.h"
+#include "data/tfrecord.h"
+#include "kernels/scan.h"
 
 namespace rowmill {
 namespace {

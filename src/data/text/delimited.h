@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include <optional>
 #include "base/text.h"
 #include "data/byte_words.h"
-#include <optional>
 
 // The syntax of CSV and TSV. A quote is special only at the start of a cell, where it runs to its
 // partner, across separators and line ends. Within, a quote is doubled or follows a backslash.
@@ -71,8 +71,8 @@ class RecordSplitter {
  private:
   bool NextFrame(std::string_view& record, uint64_t& line);
   size_t EndOfQuotedRecord();
-  // Whether the line that ends at `end` and the next are rows, if the quote that joins them is text.
-  // Nothing if more text is needed to tell.
+  // Whether the line that ends at `end` and the next are rows, if the quote that joins them is
+  // text. Nothing if more text is needed to tell.
   std::optional<bool> AreTwoRows(size_t end) const;
   bool IsComment(std::string_view line) const;
   bool IsRecord(std::string_view line) const;

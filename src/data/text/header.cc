@@ -6,8 +6,8 @@
 #include <set>
 
 #include "base/text.h"
-#include "data/values.h"
 #include "data/cell_rules.h"
+#include "data/values.h"
 
 namespace rowmill {
 namespace {
@@ -30,7 +30,8 @@ std::string StemOf(std::string_view cell) {
 }
 
 // Above ids, a header has a word over numbers or numbered names, or it has familiar words.
-bool NamesGraphColumns(const TextRow& first, std::span<const TextRow> body, const TableHints& hints) {
+bool NamesGraphColumns(const TextRow& first, std::span<const TextRow> body,
+                       const TableHints& hints) {
   size_t known = 0;
   for (size_t column = 0; column < first.size(); ++column) {
     const std::string& cell = first[column];
@@ -50,15 +51,16 @@ bool NamesGraphColumns(const TextRow& first, std::span<const TextRow> body, cons
     if (filled != 0 && numbers == filled && !IsMissing(cell)) return true;
     if (filled >= 5 && with_digits == filled && !HasDigit(cell) && !IsMissing(cell)) return true;
     if (recurs) continue;
-    if (std::ranges::any_of(
-            hints.names, [&](const std::string& name) { return LooseName(name) == LooseName(cell); }))
+    if (std::ranges::any_of(hints.names, [&](const std::string& name) {
+          return LooseName(name) == LooseName(cell);
+        }))
       return true;
     const std::string word = Squeezed(cell);
     if (column == 0 && (word == "id" || word == "nodeid" || word == "node")) return true;
-    known +=
-        std::ranges::count(kGraphHeaderWords, stem) != 0 && (!stem.empty() || word.starts_with("id"))
-            ? 1
-            : 0;
+    known += std::ranges::count(kGraphHeaderWords, stem) != 0 &&
+                     (!stem.empty() || word.starts_with("id"))
+                 ? 1
+                 : 0;
   }
   return known >= 2;
 }
@@ -96,8 +98,8 @@ bool CountsFromZero(const TextRow& row) {
   return row.size() > 3;
 }
 
-bool NamesExampleColumns(const TextRow& first, std::span<const TextRow> body, const ColumnNames* expected,
-              std::string_view label_name) {
+bool NamesExampleColumns(const TextRow& first, std::span<const TextRow> body,
+                         const ColumnNames* expected, std::string_view label_name) {
   if (expected != nullptr && expected->from_header) {
     std::set<std::string> names;
     for (const std::string& name : expected->names) names.insert(LooseName(name));

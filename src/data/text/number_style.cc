@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/values.h"
 #include "data/cell_rules.h"
 #include "data/file_layout.h"
+#include "data/values.h"
 
 namespace rowmill {
 namespace {
@@ -116,9 +116,10 @@ NumberStyle SniffNumberStyle(std::span<const std::vector<std::string>> rows, con
                                                   : needs_comma || !two_ways.empty();
   NumberStyle style{comma ? ',' : '.'};
   for (const NumberTally& tally : tallies) {
-    style.columns.push_back(comma ? tally.Fits(tally.with_comma)
-                                  : tally.Fits(tally.with_point) &&
-                                        (tally.plain < tally.with_point || !chosen.empty() || known_mark == '.'));
+    style.columns.push_back(
+        comma ? tally.Fits(tally.with_comma)
+              : tally.Fits(tally.with_point) &&
+                    (tally.plain < tally.with_point || !chosen.empty() || known_mark == '.'));
   }
   if (std::ranges::count(style.columns, true) == 0) style.columns.clear();
   return style;

@@ -75,7 +75,9 @@ bool IsLikelier(const Attempt& a, const Attempt& b) {
   const auto is_never_text = [](const Attempt& x) { return x.dialect.separator[0] < ' '; };
   if (is_never_text(a) != is_never_text(b)) return is_never_text(a);
   // A spreadsheet separates by semicolons where its numbers have commas.
-  const auto cells = [](const Attempt& x) { return x.columns + (x.dialect.separator == ";" ? 2 : 0); };
+  const auto cells = [](const Attempt& x) {
+    return x.columns + (x.dialect.separator == ";" ? 2 : 0);
+  };
   return cells(a) > cells(b);
 }
 
@@ -117,7 +119,8 @@ Attempt WithBestSeparator(Dialect dialect, const FileStart& start, const TableHi
     if (Attempt other = with(separator); IsLikelier(other, best)) best = std::move(other);
   }
   // Colons and spaces also stand inside addresses and names, so they are tried last.
-  if (Attempt colons = with("::"); colons.columns > 1 && colons.agreement() > best.agreement() * (best.columns > 1))
+  if (Attempt colons = with("::");
+      colons.columns > 1 && colons.agreement() > best.agreement() * (best.columns > 1))
     return colons;
   const bool splits_numbers =
       hints.holds_nodes &&
@@ -126,7 +129,8 @@ Attempt WithBestSeparator(Dialect dialect, const FileStart& start, const TableHi
   if (is_split && !splits_numbers) return best;
   Attempt spaced = with(" ");
   const size_t least_tenths = hints.holds_nodes ? 2 : 9;
-  return spaced.columns > 1 && spaced.votes * 10 >= spaced.rows.size() * least_tenths ? spaced : best;
+  return spaced.columns > 1 && spaced.votes * 10 >= spaced.rows.size() * least_tenths ? spaced
+                                                                                      : best;
 }
 
 // How many rows show that their quotes were misread: by their number of cells, or by a cell that
@@ -138,8 +142,8 @@ size_t CountMisquoted(const Attempt& attempt) {
       return cell.starts_with('"') && cell.find("\\\"") != cell.npos &&
              attempt.texts[i].find(cell) != std::string_view::npos;
     };
-    count += attempt.rows[i].size() != attempt.columns ||
-             std::ranges::any_of(attempt.rows[i], is_uncut);
+    count +=
+        attempt.rows[i].size() != attempt.columns || std::ranges::any_of(attempt.rows[i], is_uncut);
   }
   return count;
 }
@@ -221,7 +225,8 @@ Top FindTop(const Attempt& attempt, const TableHints& hints, FunctionRef<bool(si
 // The last comment above the table, as in "# source target".
 std::optional<TextRow> CommentedHeader(const FileStart& start, const Attempt& attempt, size_t top,
                                        const TableHints& hints) {
-  std::string_view above = Trim(start.text.substr(0, attempt.texts[top].data() - start.text.data()));
+  std::string_view above =
+      Trim(start.text.substr(0, attempt.texts[top].data() - start.text.data()));
   above.remove_prefix(above.rfind(attempt.dialect.line_end) + 1);
   if (!above.starts_with('#') && !above.starts_with('%')) return std::nullopt;
   const TextRow names = SplitCells(Trim(above.substr(1)), attempt.dialect);
@@ -233,7 +238,8 @@ std::optional<TextRow> CommentedHeader(const FileStart& start, const Attempt& at
 
 // Positions, or Criteo's own names for its layout.
 ColumnNames NamesWithoutHeader(const Attempt& attempt, const TableHints& hints) {
-  const bool criteo = attempt.columns == 40 && attempt.dialect.separator == "\t" && !hints.holds_nodes;
+  const bool criteo =
+      attempt.columns == 40 && attempt.dialect.separator == "\t" && !hints.holds_nodes;
   ColumnNames columns;
   for (size_t i = 0; i < attempt.columns; ++i) {
     columns.Add(!criteo  ? std::to_string(i + 1)
@@ -263,9 +269,11 @@ bool EndsWithSeparator(const Attempt& attempt, const std::optional<TextRow>& hea
 // "Total" may also be the name of a brand.
 bool MayEndInTotals(const Attempt& attempt, bool is_whole) {
   const auto rows = std::span(attempt.rows).first(attempt.rows.size() - (is_whole ? 1 : 0));
-  return attempt.columns > 1 && std::ranges::none_of(rows.subspan(!rows.empty()), [](const TextRow& row) {
-    return std::ranges::any_of(row, [](const std::string& cell) { return EqualsIgnoringCase(cell, "total"); });
-  });
+  return attempt.columns > 1 &&
+         std::ranges::none_of(rows.subspan(!rows.empty()), [](const TextRow& row) {
+           return std::ranges::any_of(
+               row, [](const std::string& cell) { return EqualsIgnoringCase(cell, "total"); });
+         });
 }
 
 }  // namespace
@@ -285,7 +293,8 @@ ColumnNames NamesFromHeader(const TextRow& header) {
   return columns;
 }
 
-SniffedTable SniffTable(const FileStart& start, const ReadOptions& options, const TableHints& hints) {
+SniffedTable SniffTable(const FileStart& start, const ReadOptions& options,
+                        const TableHints& hints) {
   Attempt attempt = BestAttempt(start, options, hints);
   if (attempt.rows.empty() && start.text.find('"') == std::string_view::npos) return {};
   if (attempt.columns > kMaxColumns) {
@@ -317,7 +326,8 @@ SniffedTable SniffTable(const FileStart& start, const ReadOptions& options, cons
   if (first != 0) {
     const std::string_view last = attempt.texts[first - 1];
     const auto after = static_cast<size_t>(last.data() + last.size() - start.text.data());
-    const size_t end = std::min(start.text.find(file.dialect.line_end, after), start.text.size() - 1);
+    const size_t end =
+        std::min(start.text.find(file.dialect.line_end, after), start.text.size() - 1);
     file.first_byte += end + 1;
     file.first_line += std::ranges::count(start.text.substr(0, end + 1), file.dialect.line_end);
   }
@@ -356,7 +366,8 @@ SniffedTable SniffTable(const FileStart& start, const ReadOptions& options, cons
   if (has_marks) {
     file.numbers = SniffNumberStyle(body, file, options.decimal, known_mark);
     if (file.numbers.mark == ',' && options.decimal.empty() && known_mark != ',')
-      table.notes.push_back(start.name + ": numbers have a decimal comma. If not, give --decimal point");
+      table.notes.push_back(start.name +
+                            ": numbers have a decimal comma. If not, give --decimal point");
   }
   table.rows.assign(std::make_move_iterator(body.begin()), std::make_move_iterator(body.end()));
   return table;

@@ -38,7 +38,8 @@ struct SniffedTable {
   std::vector<std::string> notes;
 };
 
-SniffedTable SniffTable(const FileStart& start, const ReadOptions& options, const TableHints& hints);
+SniffedTable SniffTable(const FileStart& start, const ReadOptions& options,
+                        const TableHints& hints);
 
 // The columns of a header. Empty and repeated names become unique.
 ColumnNames NamesFromHeader(const TextRow& header);

@@ -87,7 +87,8 @@ FileStart TextReader::Head(size_t lines) {
   while (true) {
     std::string_view text(pending_.data(), pending_size_);
     const bool is_framed = StartsWithFrame(text);
-    const bool is_enough = is_framed || CountLines(text) >= lines || text.size() >= kMaxRecordBytes ||
+    const bool is_enough = is_framed || CountLines(text) >= lines ||
+                           text.size() >= kMaxRecordBytes ||
                            (text.size() >= 8 * kChunkBytes && CountLines(text) >= 8);
     if (is_end_ || is_enough || is_paused()) {
       const size_t mark = !is_framed && text.starts_with(kUtf8Mark) ? kUtf8Mark.size() : 0;
@@ -103,8 +104,9 @@ std::shared_ptr<FileLayout> TextReader::Sniff(
     std::shared_ptr<FileLayout> layout = sniff(Head());
     if (layout != nullptr || is_end_ || is_paused()) return layout;
     if (pending_size_ >= kMaxRecordBytes) {
-      throw BadFile(name_, 1, fmt::format("no record ends within the first {}, which is the limit",
-                                          FormatBytes(kMaxRecordBytes)));
+      throw BadFile(name_, 1,
+                    fmt::format("no record ends within the first {}, which is the limit",
+                                FormatBytes(kMaxRecordBytes)));
     }
     pending_size_ = Fill(pending_, pending_size_, 2 * pending_size_);
   }
@@ -136,7 +138,8 @@ bool TextReader::Next(RecordChunk& chunk) {
     if (offset_ >= end_ || (is_end_ && pending_size_ == 0) || (is_paused() && !is_first))
       return false;
     // A long record needs a larger chunk. A small file or range needs only a small one.
-    const uint64_t rest = std::min(end_ - offset_, stored_size_ == 0 ? kChunkBytes : stored_size_ * 8);
+    const uint64_t rest =
+        std::min(end_ - offset_, stored_size_ == 0 ? kChunkBytes : stored_size_ * 8);
     const size_t room = std::max(std::min<size_t>(rest + kOverhang, kChunkBytes),
                                  std::min(pending_size_ * 2, kMaxRecordBytes + kChunkBytes));
     chunk.bytes.clear();
@@ -173,7 +176,8 @@ void TextReader::Cut(std::string_view text, RecordChunk& chunk) {
   if (layout_->may_end_in_totals && !chunk.records.empty()) {
     const Record last = chunk.records.back();
     const auto start = static_cast<size_t>(last.text.data() - text.data());
-    if (text.find_first_not_of(dialect.separator + " \t\r\n", start + last.text.size()) == text.npos &&
+    if (text.find_first_not_of(dialect.separator + " \t\r\n", start + last.text.size()) ==
+            text.npos &&
         LooksLikeTotals(last.text, dialect)) {
       chunk.records.pop_back();
       if (is_end_) {

@@ -49,7 +49,8 @@ class TextReader final : public FileReader {
 
   // Shows `sniff` ever more of the start, until it finds a layout. Null if the file holds no
   // record, or if its pipe pauses before one.
-  std::shared_ptr<FileLayout> Sniff(FunctionRef<std::shared_ptr<FileLayout>(const FileStart&)> sniff);
+  std::shared_ptr<FileLayout> Sniff(
+      FunctionRef<std::shared_ptr<FileLayout>(const FileStart&)> sniff);
 
   // One of these comes next.
   void Start(std::shared_ptr<const FileLayout> layout);

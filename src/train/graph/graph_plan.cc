@@ -258,7 +258,8 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
                    own.Recorded());
   }
   for (const std::string& path : own.pretrained)
-    plan.pretrained.push_back({.path = path, .encoding = own.input.reading.encoding, .training_ids = NodesOf(graph)});
+    plan.pretrained.push_back(
+        {.path = path, .encoding = own.input.reading.encoding, .training_ids = NodesOf(graph)});
   if (!own.valid.empty()) plan.valid = graph.HeldOut(Part::kValid);
   if (!own.test.empty()) plan.test = graph.HeldOut(Part::kTest);
   if (!plan.manifest.graph) PlanFresh(graph, plan);
