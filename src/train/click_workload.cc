@@ -123,7 +123,8 @@ class ClickWorkload final : public Workload {
                                  .seed = static_cast<uint64_t>(steps.seed.value())},
                         .by_files = steps.shard == "files",
                         .hold_out = plan_.state.hold_out,
-                        .repeats = steps.FixedEpochs() != plan_.state.epoch + 1,
+                        .skips_repeats = !steps.FixedEpochs(),
+                        .has_later_epochs = steps.FixedEpochs() != plan_.state.epoch + 1,
                         .repeats_names = storage.min_count > 1 || storage.eviction.is_on()},
         pool_);
   }

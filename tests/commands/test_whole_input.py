@@ -46,6 +46,18 @@ def test_copies_of_a_held_out_row_are_not_trained_on(clicks, tmp_path, out):
     assert kinds(tmp_path / "logs") == kinds(clicks)
 
 
+def test_a_large_log_that_is_there_twice_is_learnt_once_in_an_epoch(tmp_path, out):
+    once, test, twice = (tmp_path / name for name in ("once.tsv", "test.tsv", "twice.tsv"))
+    rowmill("generate", "clicks", "--rows", 140_000, "--out", once)
+    rowmill("generate", "clicks", "--rows", 20_000, "--seed", 1, "--out", test)
+    twice.write_bytes(once.read_bytes() * 2)
+    expected, result = (fit(data, out, "--test", test) for data in (once, twice))
+    assert result["test"]["logloss"] == pytest.approx(expected["test"]["logloss"], abs=0.01)
+    assert result["examples"] < 140_000 * result["epochs"]
+    assert fit(twice, out, "--workers", 2)["digest"] == result["digest"]
+    assert fit(twice, out, "--epochs", 1)["examples"] == 280_000
+
+
 @pytest.mark.parametrize("filler", [np.nan, 0])
 def test_a_column_that_starts_late_has_its_kind(filler, large, tmp_path):
     frame = large.assign(price=large.price.where(large.index >= LATE, filler))

@@ -78,6 +78,8 @@ void Dataset::Open(const std::vector<InputFile>& inputs) {
       RefuseTableAfterKeyed(*file.layout);
     // Beside files with lists, one without is read as they are.
     if (!reading.expected && file.table != nullptr) file.layout->is_nested = true;
+    constexpr size_t kMostOpenFiles = 64;
+    if (file.is_sought() && opened.size() <= kMostOpenFiles) file.handle = file.input.Open();
     total_bytes_ += file.input.bytes;
     files_.push_back({std::move(file)});
   }
@@ -283,6 +285,13 @@ void Dataset::ListFirstWithKeys() {
         first_with_keys_.push_back(number);
     }
   }
+}
+
+std::vector<uint64_t> Dataset::SampledHashes() const {
+  std::vector<uint64_t> all;
+  for (const Piece& piece : pieces_)
+    all.insert(all.end(), piece.index.sampled_hashes.begin(), piece.index.sampled_hashes.end());
+  return all;
 }
 
 void Dataset::KeepFiles(FunctionRef<bool(const File&)> keeps) {

@@ -59,6 +59,9 @@ class Dataset {
   // Gives files whose start had no grouped numbers or decimal commas those that `sample` shows.
   void LearnNumberStyles(std::span<const Record> sample);
 
+  // See PieceIndex.
+  std::vector<uint64_t> SampledHashes() const;
+
   // Leaves the other files out, and numbers the records anew.
   void KeepFiles(FunctionRef<bool(const File&)> keeps);
 

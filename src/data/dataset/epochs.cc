@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/interrupt.h"
+#include "base/log.h"
 #include "base/math.h"
 #include "base/random.h"
 #include "base/recycler.h"
@@ -104,7 +105,11 @@ class Epochs::Pass final : public Source {
       const size_t end = window.lane_starts[i + 1];
       const size_t first =
           std::min(window.lane_starts[i] + step % order_.window_steps() * share, end);
-      records.insert(records.end(), all.data() + first, all.data() + std::min(first + share, end));
+      const std::optional<Repeats>& repeats = epochs_.repeats_;
+      std::copy_if(all.data() + first, all.data() + std::min(first + share, end),
+                   std::back_inserter(records), [&](const Record& record) {
+                     return !repeats || !repeats->is_repeat[record.number];
+                   });
       batch.lane_starts.push_back(static_cast<uint32_t>(records.size()));
     }
     // An idle worker has one empty lane.
@@ -160,8 +165,12 @@ Epochs::Epochs(Dataset& dataset, const Schema& schema, Options options, ThreadPo
       first_order_(shares_, options_.pass.own_lanes, window_steps_, options_.pass.seed, 0),
       is_small_(dataset.size() < schema.WindowRecords()),
       is_sifted_(first_order_.steps()) {
+  if (options_.skips_repeats && !is_small_) repeats_ = Repeats::Find(dataset);
+  if (repeats_ && dataset.peers().rank == 0)
+    log::Info("the examples are in the input {} times over, and an epoch takes each once",
+              repeats_->times);
   dataset.Hold(RecordsOf(shares_, options_.pass.own_lanes));
-  if (options_.repeats && !is_small_)
+  if (options_.has_later_epochs && !is_small_)
     cache_.emplace(dataset.scratch_folder(), first_order_.steps(), options_.repeats_names);
 }
 

@@ -14,6 +14,7 @@
 #include "data/dataset/dataset.h"
 #include "data/dataset/epoch_order.h"
 #include "data/dataset/hold_out.h"
+#include "data/dataset/repeats.h"
 #include "data/encoder.h"
 #include "data/pass_options.h"
 
@@ -28,8 +29,9 @@ class Epochs {
     PassOptions pass;
     bool by_files = false;
     std::optional<HoldOutRule> hold_out;
-    // Whether there may be a second epoch.
-    bool repeats = false;
+    // Whether to leave out Repeats. A small input has short epochs, and is not harmed by them.
+    bool skips_repeats = false;
+    bool has_later_epochs = false;
     // Whether a later epoch may have to make rows, as after an eviction.
     bool repeats_names = true;
   };
@@ -56,6 +58,7 @@ class Epochs {
   const uint64_t window_steps_;
   const EpochOrder first_order_;
   const bool is_small_;
+  std::optional<Repeats> repeats_;
   std::optional<BatchCache> cache_;
 
   // This worker's held-out records, and the steps of the first order in which it has sought them.

@@ -64,7 +64,9 @@ class PieceScanner {
           Spool(record);
         }
         if (options_.lists_keys) keys_.Add(record, index_.records, index_.new_keys);
-        index_.hash.Add(record.text);
+        const uint64_t hash = HashRecord(record.text);
+        index_.hash.AddHash(hash);
+        if (hash % PieceIndex::kSampledOneIn == 0) index_.sampled_hashes.push_back(hash);
         ++index_.records;
       }
     }
@@ -161,6 +163,7 @@ void PieceIndex::AppendTo(bool with_blocks, std::string& out) const {
   AppendValue(records, out);
   AppendValue(lines, out);
   AppendValue(hash, out);
+  AppendArray(sampled_hashes, out);
   AppendValue(bounds, out);
   AppendArray(std::span(blocks).first(with_blocks ? blocks.size() : 0), out);
   AppendValue(with_blocks ? held : RecordRange(), out);
@@ -175,6 +178,7 @@ PieceIndex PieceIndex::From(ByteReader& bytes) {
   index.records = bytes.Value<uint64_t>();
   index.lines = bytes.Value<uint64_t>();
   index.hash = bytes.Value<RecordsHash>();
+  bytes.Array(index.sampled_hashes);
   index.bounds = bytes.Value<TextRange>();
   bytes.Array(index.blocks);
   index.held = bytes.Value<RecordRange>();
@@ -240,9 +244,12 @@ void ReadPiece(const OpenedFile& file, const Piece& piece, RecordRange range,
 
   const size_t size = end[-1].offset + end[-1].bytes - first->offset;
   buffer.resize(std::max(buffer.size(), size + kernels::kScanPadding));
-  const std::unique_ptr<ReadableFile> stored = file.input.Open();
-  if (stored->size() < first->offset + size) RefuseChangedFile(file);
-  stored->Read(first->offset, size, buffer.data());
+  const std::shared_ptr<const ReadableFile> stored = file.handle ? file.handle : file.input.Open();
+  try {
+    stored->Read(first->offset, size, buffer.data());
+  } catch (const InputError&) {
+    RefuseChangedFile(file);  // It ends early.
+  }
   RecordsHash hash = first->hash_before;
   try {
     RecordSplitter splitter({buffer.data(), size}, file.layout->dialect, first->first_line, true);

@@ -26,16 +26,29 @@ struct OpenedFile {
   std::shared_ptr<const ColumnarTable> table;  // Null for text.
   // Whether a line can be found from any offset, as in text that is not compressed.
   bool has_ranges = false;
+  // Null where an input has too many files to keep them all open.
+  std::shared_ptr<const ReadableFile> handle;
 
   // Whether records are read where they lie. Those of other files are copied to scratch.
   bool is_sought() const { return has_ranges && !IsUrl(input.path); }
 };
 
+// XXH3 sets up its vector loop from 241 bytes on, which doubles the time for a usual line.
+inline uint64_t HashRecord(std::string_view record) {
+  constexpr size_t kPart = 128;
+  if (record.size() > 8 * kPart) return HashText(record);
+  uint64_t hash = 0;
+  for (; record.size() > kPart; record.remove_prefix(kPart))
+    hash = Mix(hash + HashText(record.substr(0, kPart)));
+  return hash + HashText(record);
+}
+
 // A hash of records in their order, to which those of the next piece can be joined. It is the same
 // however they were compressed, and whatever their line ends were.
 class RecordsHash {
  public:
-  void Add(std::string_view record) { value_ = value_ * kFactor + HashText(record); }
+  void Add(std::string_view record) { AddHash(HashRecord(record)); }
+  void AddHash(uint64_t of_record) { value_ = value_ * kFactor + of_record; }
   void Join(RecordsHash next, uint64_t its_records);
   uint64_t value() const { return value_; }
   bool operator==(const RecordsHash&) const = default;
@@ -65,9 +78,13 @@ struct PieceIndex {
     uint64_t record = 0;
   };
 
+  static constexpr uint64_t kSampledOneIn = 512;
+
   uint64_t records = 0;
   uint64_t lines = 0;
   RecordsHash hash;
+  // Of some records, chosen by their hashes, so that all copies of one are chosen with it.
+  std::vector<uint64_t> sampled_hashes;
   // Of a range of text: its first line, and the line after its last.
   TextRange bounds;
   // Ends with one that has no records. They cover `held`, and may have gaps between them.
