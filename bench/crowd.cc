@@ -48,23 +48,23 @@ struct Progress {
   std::atomic<double> longest_wait;
 };
 
-class Worker {
+class CrowdWorker {
  public:
-  Worker(Team& team, const Graph& graph, const std::atomic<Phase>& phase, Progress& progress)
-      : team_(team), graph_(graph), phase_(phase), progress_(progress) {}
+  CrowdWorker(Worker& worker, const Graph& graph, const std::atomic<Phase>& phase, Progress& progress)
+      : worker_(worker), graph_(graph), phase_(phase), progress_(progress) {}
 
   void Run() {
-    team_.Open({{.name = "nodes", .width = kWidth, .optimizer = {.rate = 0.05}}}, std::nullopt,
-               team_.size());
+    worker_.tables().Open({{.name = "nodes", .width = kWidth, .optimizer = {.rate = 0.05}}}, std::nullopt,
+               worker_.size());
     MakeEveryRow();
     for (int step = 0;; ++step) {
       progress_.is_warm = step >= 3;
       Sample();
-      if (Exchange().stop != 0) break;
+      if (Exchange().flags.stop) break;
       progress_.steps += phase_ == Phase::kMeasuring ? 1 : 0;
     }
-    team_.Settle();
-    team_.AllGather("");
+    worker_.tables().Flush();
+    worker_.AllGather("");
   }
 
  private:
@@ -72,9 +72,9 @@ class Worker {
   void MakeEveryRow() {
     constexpr size_t kAtOnce = kSeeds * kFanOut;
     batch_.keys.resize(kAtOnce);
-    for (Key first = 0; first < graph_.summary().nodes(); first += kAtOnce * team_.size()) {
+    for (Key first = 0; first < graph_.summary().nodes(); first += kAtOnce * worker_.size()) {
       for (size_t i = 0; i < kAtOnce; ++i)
-        batch_.keys[i] = (first + kAtOnce * team_.rank() + i) % graph_.summary().nodes();
+        batch_.keys[i] = (first + kAtOnce * worker_.rank() + i) % graph_.summary().nodes();
       Exchange();
     }
   }
@@ -91,17 +91,18 @@ class Worker {
     deduplicator_.Run(sample_.nodes, positions_.data(), batch_.keys);
   }
 
-  Tally Exchange() {
+  StepReport Exchange() {
     // The weights serve as their own gradients, as under weight decay.
     std::swap(gradients_, weights_);
     const Push push{
         .step = step_,
+        .keys = {&batch_, 1},  // Only their names travel, and they have none.
         .gradients = gradients_,
-        .tally = {.examples = 1, .stop = phase_ == Phase::kStopping ? 1U : 0U, .more = 1}};
+        .report = {.stats = {.examples = 1}, .flags = {.stop = phase_ == Phase::kStopping, .more = true}}};
     const Pull pull{.keys = {&batch_, 1}, .weights = &weights_};
-    Tally tally;
-    Ask([&] { tally = team_.Exchange(step_++ == 0 ? nullptr : &push, &pull); });
-    return tally;
+    StepReport report;
+    Ask([&] { report = worker_.tables().Exchange(step_++ == 0 ? nullptr : &push, &pull); });
+    return report;
   }
 
   void Ask(FunctionRef<void()> call) {
@@ -114,11 +115,11 @@ class Worker {
       progress_.longest_wait = std::max(progress_.longest_wait.load(), Now() - start);
   }
 
-  Team& team_;
+  Worker& worker_;
   const Graph& graph_;
   const std::atomic<Phase>& phase_;
   Progress& progress_;
-  Random random_{team_.rank(), Purpose::kGenerate};
+  Random random_{worker_.rank(), Purpose::kGenerate};
   uint64_t step_ = 0;
   Neighbours sample_;
   Deduplicator deduplicator_;
@@ -224,9 +225,9 @@ class Crowd {
  private:
   void Work(Node& node, TaskConfig config, Progress& progress) const {
     config.can_recover = false;  // A session that ends must fail the benchmark.
-    RunWorker(node, config, progress.stats, [&](Team& team, uint64_t, const Member& member) {
-      const GraphServers servers(node, member, config, progress.stats);
-      Worker(team, servers.graph(), phase_, progress).Run();
+    RunWorker(node, config, progress.stats, [&](ClusterWorker& worker) {
+      const GraphServers servers(node, worker.member(), config, progress.stats);
+      CrowdWorker(worker, servers.graph(), phase_, progress).Run();
     });
   }
 

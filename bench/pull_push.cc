@@ -44,8 +44,8 @@ std::vector<KeyList> RandomBatches() {
   return batches;
 }
 
-double RowsPerSecond(Team& team) {
-  team.Open({{.name = "bench", .width = kWidth, .optimizer = {.rate = 0.05}}}, std::nullopt, 1);
+double RowsPerSecond(Worker& worker) {
+  worker.tables().Open({{.name = "bench", .width = kWidth, .optimizer = {.rate = 0.05}}}, std::nullopt, 1);
   std::vector<MatrixBuffer> weights;
   std::vector<MatrixBuffer> gradients(1);
   gradients[0].Resize(kIds, kWidth);
@@ -54,10 +54,13 @@ double RowsPerSecond(Team& team) {
                   [&] { return static_cast<float>(random.Normal()); });
 
   uint64_t steps = 0;
+  // Of the keys of a push, only the names travel, and these have none.
+  const KeyList* pulled = nullptr;
   const auto step = [&](const KeyList& next) {
-    const Push push{.step = steps, .gradients = gradients};
+    const Push push{.step = steps, .keys = {pulled, 1}, .gradients = gradients};
     const Pull pull{.keys = {&next, 1}, .weights = &weights};
-    team.Exchange(steps++ == 0 ? nullptr : &push, &pull);
+    worker.tables().Exchange(steps++ == 0 ? nullptr : &push, &pull);
+    pulled = &next;
     return kIds;
   };
   KeyList fresh;
@@ -80,10 +83,10 @@ void Run(bool tls) {
     config.name.role = Role::kServer;
     RunServer(*MakeGrpcNode(options), config, addresses.PlaceOf(0), SystemFiles(), pool, stats);
   });
-  RunWorker(*MakeGrpcNode(options), config, stats, [](Team& team, uint64_t /*job*/) {
-    const double rate = RowsPerSecond(team);
+  RunWorker(*MakeGrpcNode(options), config, stats, [](Worker& worker) {
+    const double rate = RowsPerSecond(worker);
     fmt::print("{{\"rows_per_s\": {:.0f}, \"server_peak_memory_bytes\": {}}}\n", rate,
-               team.Tasks({}).back().peak_memory);
+               worker.Tasks({}).back().peak_memory);
   });
   Reap(true);
 }

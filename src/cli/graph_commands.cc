@@ -32,14 +32,14 @@ void GraphTrainCommand(CommandLine& line) {
 
   std::vector<std::vector<std::string>> inputs = options.input.Patterns();
   inputs.insert(inputs.end(), {options.valid, options.test});
-  job.Run(options.out, inputs, options.Shared(), [&](Team& team, ThreadPool& pool, uint64_t id) {
+  job.Run(options.out, inputs, options.Shared(), [&](Worker& worker, ThreadPool& pool, uint64_t id) {
     options.job = id;
     // What would be refused after the long read is refused before it.
     RequireRoom(options, ModelDirectory(SystemFiles(), options.out));
     for (const std::vector<std::string>& patterns : inputs) FindInputFiles(patterns);
-    const TrainResult result = TrainGraph(options, job.graph(), team, SystemFiles(), pool,
+    const TrainResult result = TrainGraph(options, job.graph(), worker, SystemFiles(), pool,
                                           [&] { return job.GraphServerReports(); });
-    if (!team.is_chief()) return;
+    if (!worker.is_chief()) return;
     Json json = ToJson(result);
     const GraphSummary& summary = job.graph().summary();
     json["skipped_lines"] = summary.skipped_lines;
@@ -82,15 +82,15 @@ void GraphPredictCommand(CommandLine& line) {
   options.as_json = to_stdout && line.json();
   const std::vector<std::vector<std::string>> inputs = {
       input.edges, input.nodes, ids.empty() ? std::vector<std::string>() : std::vector{ids}};
-  job.Run(folder, inputs, shared, [&](Team& team, ThreadPool& pool, uint64_t /*id*/) {
+  job.Run(folder, inputs, shared, [&](Worker& worker, ThreadPool& pool, uint64_t /*id*/) {
     for (const std::vector<std::string>& patterns : inputs)
       RequireReplaceable(path, FindInputFiles(patterns));
     if (!ids.empty()) options.ids = ReadIds(ids, input.reading.encoding);
     std::optional<OutputFile> out;
-    if (team.is_chief()) out.emplace(to_stdout ? "-" : path);
+    if (worker.is_chief()) out.emplace(to_stdout ? "-" : path);
     const Graph& graph = job.graph();
-    const Manifest manifest = OpenForScoring(directory, team);
-    GraphScorer scorer(manifest.graph.value(), graph, team, pool);
+    const Manifest manifest = OpenForScoring(directory, worker);
+    GraphScorer scorer(manifest.graph.value(), graph, worker, pool);
     // The last comma of a JSON list must go, so each is written with what follows it.
     std::string_view lead = options.as_json ? R"({"predictions":[)" : "";
     const uint64_t nodes = PredictNodes(scorer, options, [&](std::string_view text) {

@@ -18,7 +18,7 @@
 #include "data/input_files.h"
 #include "kernels/isa.h"
 #include "train/doctor.h"
-#include "train/solo_team.h"
+#include "store/worker.h"
 
 namespace rowmill {
 namespace {
@@ -155,14 +155,12 @@ void Job::RunAlone(Work work) const {
   WarnIfSlow(pool.size());
   TaskStats stats;
   const MetricsFile metrics(TaskName(), stats);
-  SoloTeam team(SystemFiles(), pool, memory_.Policy());
-  team.on_push = [&](const Push& push) {
-    stats.step = push.step;
-    stats.examples += push.tally.examples;
-    stats.loss += push.tally.loss;
-    stats.rows = team.status().rows;
+  LocalWorker worker(SystemFiles(), pool, memory_.Policy());
+  worker.tables().on_push = [&](const Push& push) {
+    stats.CountStep(push.step, push.report.stats);
+    stats.rows = worker.tables().status().rows;
   };
-  work(team, pool, 0);
+  work(worker, pool, 0);
 }
 
 void Job::Launch() const {
@@ -222,13 +220,13 @@ void Job::RunTask(const Placement& placement, const std::string& folder, Terms t
   if (placement.name == TaskName()) WarnIfSlow(pool.size());
   if (is_worker) {
     return RunWorker(
-        *task.node, config, task.stats, [&](RemoteTeam& team, uint64_t id, const Member& member) {
+        *task.node, config, task.stats, [&](ClusterWorker& worker) {
           std::optional<GraphServers> servers;
           graph_servers_ = config.graph_servers == 0
                                ? nullptr
-                               : &servers.emplace(*task.node, member, config, task.stats);
-          team.ForgetWaiting();  // For the graph servers to read their files.
-          work(team, pool, id);
+                               : &servers.emplace(*task.node, worker.member(), config, task.stats);
+          worker.ForgetWaiting();  // For the graph servers to read their files.
+          work(worker, pool, worker.job());
         });
   }
   const auto announce = [&](const std::string& address) {

@@ -14,7 +14,7 @@
 #include "cluster/cluster_options.h"
 #include "cluster/discovery.h"
 #include "cluster/graph_server.h"
-#include "train/team.h"
+#include "store/worker.h"
 #include "train/train_options.h"
 
 namespace rowmill {
@@ -25,7 +25,7 @@ class Job {
  public:
   enum Kind { kTraining, kScoring };
   // A worker's part. `id` stays the same if it is called again to recover from a failure.
-  using Work = FunctionRef<void(Team& team, ThreadPool& pool, uint64_t id)>;
+  using Work = FunctionRef<void(Worker& worker, ThreadPool& pool, uint64_t id)>;
 
   // For a command that works on a graph: reads some buckets of it.
   using GraphLoader = std::function<std::unique_ptr<Graph>(BucketRange)>;

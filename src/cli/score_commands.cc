@@ -38,11 +38,11 @@ void WithScorer(CommandLine& line, OptionList flags,
   if (data.empty()) throw InputError("--data is required: the files to score");
   ReadManifestOfKind(directory, false);
 
-  job.Run(directory.path(), {data}, shared, [&](Team& team, ThreadPool& pool, uint64_t /*id*/) {
+  job.Run(directory.path(), {data}, shared, [&](Worker& worker, ThreadPool& pool, uint64_t /*id*/) {
     const std::vector<InputFile> files = FindInputFiles(data);
-    const Manifest manifest = OpenForScoring(directory, team);
-    Scorer scorer(manifest, reading, team, pool);
-    use(scorer, files, team.is_chief());
+    const Manifest manifest = OpenForScoring(directory, worker);
+    Scorer scorer(manifest, reading, worker, pool);
+    use(scorer, files, worker.is_chief());
   });
 }
 

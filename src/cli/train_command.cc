@@ -19,10 +19,10 @@ void TrainCommand(CommandLine& line) {
   if (submission.is_wanted()) return submission.Run(flags);
 
   const std::vector<std::vector<std::string>> inputs = {options.data, options.valid, options.test};
-  job.Run(options.out, inputs, options.Shared(), [&](Team& team, ThreadPool& pool, uint64_t id) {
+  job.Run(options.out, inputs, options.Shared(), [&](Worker& worker, ThreadPool& pool, uint64_t id) {
     options.job = id;
-    const TrainResult result = Train(options, team, SystemFiles(), pool, device);
-    if (!team.is_chief()) return;
+    const TrainResult result = Train(options, worker, SystemFiles(), pool, device);
+    if (!worker.is_chief()) return;
     WarnOfSkipped(result.state.skipped);
     line.Print(ToJson(result), Summary(result, options.out));
   });

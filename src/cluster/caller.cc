@@ -6,19 +6,33 @@
 
 namespace rowmill {
 
-std::vector<Reader> Caller::Call(Op op, const std::vector<Message>& bodies, size_t reply_bytes) {
+void Caller::Join(const std::string& name, double timeout) {
+  std::vector<Message> bodies;
+  for (uint32_t server = 0; server < config_.servers; ++server) {
+    bodies.push_back(ToMessage(JoinRequest{.job = name,
+                                           .workers = config_.workers,
+                                           .timeout = timeout,
+                                           .buckets = BucketsOf(server, config_.servers),
+                                           .staleness = config_.staleness,
+                                           .isa = session_.isa}));
+  }
+  Call(CallOp::kJoin, bodies);
+}
+
+std::vector<Reader> Caller::Call(CallOp op, const std::vector<Message>& bodies, size_t reply_bytes) {
   ++sequence_;
   PatientCall call(node_, member_, config_, stats_);
   for (uint32_t server = 0; server < bodies.size(); ++server) {
     const Message ticket =
-        ToMessage(Ticket{session_.number, session_.server_incarnations.at(server),
-                         config_.name.index, session_.term, sequence_});
-    Message message = MakeRequest(op, ticket);
+        ToMessage(Ticket{.session = session_.number, .server_incarnation = session_.server_incarnations.at(server),
+ .rank = config_.name.index, .term = session_.term, .sequence = sequence_});
+    Message message = MakeRequest(Op::kCall, ticket);
+    message.Append(Writer().Put(op).Finish());
     message.Append(bodies[server]);
     call.Add({{Role::kServer, server},
               std::move(message),
               config_.patience.call(bodies[server].size() + reply_bytes),
-              MakeRequest(member_ == nullptr ? Op::kClientPoll : Op::kPoll, ticket)});
+              MakeRequest(Op::kPoll, ticket)});
   }
   return call.Await(keep_waiting_);
 }

@@ -27,10 +27,11 @@ class Caller {
         stats_(stats),
         keep_waiting_(std::move(keep_waiting)) {}
 
-  // Sends bodies[i] to server i, all at once, and returns the replies. `reply_bytes` is a guess
-  // that allows them time. Throws SessionOver, what a server reports, or an Error that names one
-  // that has been out of reach for the timeout.
-  std::vector<Reader> Call(Op op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
+  // Joins the job on every server. `name` and `timeout` are as in JoinRequest.
+  void Join(const std::string& name, double timeout);
+  // A ServerCall. Throws SessionOver, what a server reports, or an Error that names one that has
+  // been out of reach for the timeout.
+  std::vector<Reader> Call(CallOp op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
 
  private:
   Node& node_;

@@ -21,6 +21,7 @@ Client::Client(Node& node, TaskConfig config, std::function<void()> keep_waiting
       caller_(node_, config_,
               {.number = number_, .server_incarnations = std::vector<uint64_t>(config_.servers)},
               stats_, [this] { KeepWaiting(); }),
+      tables_(config_.servers, std::bind_front(&Client::Call, this)),
       give_up_at_(HUGE_VAL) {
   node_.RunNow([this] { Tick(node_.Now() + patience_.poll()); });
 }
@@ -43,25 +44,21 @@ void Client::KeepWaiting() const {
 }
 
 void Client::Join(const std::string& job, double seconds) {
-  std::vector<Message> bodies;
-  for (uint32_t server = 0; server < servers(); ++server) {
-    bodies.push_back(ToMessage(
-        JoinRequest{job, config_.workers, patience_.timeout, BucketsOf(server, servers())}));
-  }
+  const auto turn = TakeTurn();
   // Only requests read this, and none is under way.
   config_.patience.timeout = seconds;
-  Call(ClientOp::kJoin, bodies);
+  caller_.Join(job, patience_.timeout);
   config_.patience = patience_;
 }
 
-std::vector<std::string> Client::Meet(const std::string& mine) {
+std::vector<std::string> Client::AllGather(std::string mine) {
   // Every server must know that this worker is here. One is enough to pass the parts on.
-  std::vector<Message> bodies(servers(), Writer().PutString("").Finish());
-  bodies[0] = Writer().PutString(mine).Finish();
-  return Decode<std::vector<std::string>>(Call(ClientOp::kMeet, bodies)[0]);
+  std::vector<Message> bodies(servers(), Writer().Put(false).PutString("").Finish());
+  bodies[0] = Writer().Put(false).PutString(mine).Finish();
+  return Decode<std::vector<std::string>>(Call(CallOp::kGather, bodies)[0]);
 }
 
-void Client::Rest() { Call(ClientOp::kRest, Message()); }
+void Client::Rest() { Call(CallOp::kRest, std::vector<Message>(servers())); }
 
 void Client::Leave(const Outcome& outcome) {
   if (getpid() != process_) return;
@@ -69,21 +66,19 @@ void Client::Leave(const Outcome& outcome) {
   if (!turn || std::exchange(has_left_, true)) return;
   const bool is_awaited = config_.workers > 1 && outcome.kind == Outcome::kDone;
   give_up_at_ = node_.Now() + (is_awaited ? patience_.timeout : patience_.poll());
-  Writer body;
-  Encode(outcome, body.Put(ClientOp::kLeave));
   try {
-    caller_.Call(Op::kClientCall, std::vector(servers(), body.Finish()));
+    caller_.Call(CallOp::kLeave, std::vector(servers(), ToMessage(outcome)));
   } catch (const Error&) {
     // The servers will notice the silence.
   }
 }
 
-std::vector<Reader> Client::Call(ClientOp op, const Message& body) {
-  return Call(op, std::vector(servers(), body));
+std::vector<Reader> Client::Call(CallOp op, const std::vector<Message>& bodies, size_t reply_bytes) {
+  const auto turn = TakeTurn();
+  return caller_.Call(op, bodies, reply_bytes);
 }
 
-std::vector<Reader> Client::Call(ClientOp op, const std::vector<Message>& bodies,
-                                 size_t reply_bytes) {
+std::unique_lock<std::timed_mutex> Client::TakeTurn() {
   if (getpid() != process_) {
     throw Error(
         "a forked process cannot use its parent's connection to the servers. Make this call in the "
@@ -92,9 +87,7 @@ std::vector<Reader> Client::Call(ClientOp op, const std::vector<Message>& bodies
   std::unique_lock turn(turn_, std::defer_lock);
   while (!turn.try_lock_for(std::chrono::duration<double>(kSliceSeconds))) keep_waiting_();
   if (has_left_) throw Error("this process has left the job, and its servers with it");
-  std::vector<Message> requests;
-  for (const Message& body : bodies) requests.emplace_back(Writer().Put(op).Finish()).Append(body);
-  return caller_.Call(Op::kClientCall, requests, reply_bytes);
+  return turn;
 }
 
 }  // namespace rowmill

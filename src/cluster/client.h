@@ -7,23 +7,28 @@
 #include <string>
 #include <vector>
 
+#include "base/collective.h"
 #include "cluster/caller.h"
 #include "cluster/node.h"
 #include "cluster/protocol.h"
+#include "cluster/remote_table_store.h"
 
 namespace rowmill {
 
 // One worker of a job that runs its own loop, as its servers know it. It beats for as long as it
 // lives, so a slow worker is not taken for a dead one. Thread-safe: calls take turns.
-class Client {
+class Client final : public Collective {
  public:
   // It stops the node when it is destroyed. `keep_waiting` is called about ten times a second
   // during a wait, and may throw to give it up.
   Client(Node& node, TaskConfig config, std::function<void()> keep_waiting);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
-  ~Client() { node_.Stop(); }
+  ~Client() override { node_.Stop(); }
 
+  uint32_t rank() const override { return config_.name.index; }
+  uint32_t size() const override { return config_.workers; }
+  TableStore& tables() { return tables_; }
   uint32_t servers() const { return config_.servers; }
   const TaskStats& stats() const { return stats_; }
 
@@ -31,19 +36,19 @@ class Client {
   void Join(const std::string& job, double seconds);
   // Waits for every worker that has not left, and returns their parts by rank. No step waits for a
   // worker that is here.
-  std::vector<std::string> Meet(const std::string& mine);
+  std::vector<std::string> AllGather(std::string mine) override;
   // No step waits for this worker until it next pushes or meets the others.
   void Rest();
   // Comes last. It waits long for a silent server only if other workers need the word.
   void Leave(const Outcome& outcome);
 
-  // Sends bodies[i] to server i, and returns the replies.
-  std::vector<Reader> Call(ClientOp op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
+  // A ServerCall.
+  std::vector<Reader> Call(CallOp op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
 
  private:
   void Tick(double beat_at);
   void KeepWaiting() const;
-  std::vector<Reader> Call(ClientOp op, const Message& body);
+  std::unique_lock<std::timed_mutex> TakeTurn();
 
   Node& node_;
   TaskConfig config_;
@@ -55,6 +60,7 @@ class Client {
 
   std::timed_mutex turn_;
   Caller caller_;
+  RemoteTableStore tables_;
   bool has_left_ = false;
   double give_up_at_;
 };

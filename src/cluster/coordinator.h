@@ -33,6 +33,11 @@ class Coordinator {
   // Whether an async worker that restarts now could catch up from the last checkpoint.
   void SetCanCatchUp(bool can) { can_catch_up_ = can; }
   uint64_t TermOf(uint32_t rank) const { return tasks_.at(rank).term; }
+  // Whether the ticket is of this session, and from the process that now has its rank.
+  bool IsCurrent(const Ticket& ticket) const {
+    return ticket.session == session() && ticket.rank < config_.workers &&
+           ticket.term == TermOf(ticket.rank);
+  }
   bool ended() const { return outcome_.kind != Outcome::kNone; }
   // The job is over, and every task knows or is beyond reach.
   bool closed() const;

@@ -71,10 +71,7 @@ class GraphService {
         hash != 0 && hash != graph_->summary().content_hash)
       throw InputError("the graph's files have changed since the job began");
     if (!request.Get<bool>()) return graph_wire::Answer(*graph_, std::move(request));
-    return ToMessage(TaskReport{NameOf(Role::kGraphServer), getpid(), 0, stats_.rows,
-                                PeakMemoryBytes(), stats_.bytes_sent, stats_.bytes_received,
-                                stats_.serving_seconds,
-                                std::max(0.0, Now() - started_at_ - stats_.serving_seconds)});
+    return ToMessage(stats_.OfServer(Role::kGraphServer, Now() - started_at_));
   }
 
   Node& node_;

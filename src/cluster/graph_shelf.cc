@@ -46,7 +46,7 @@ std::unique_ptr<Graph> OpenOnServers(Client& client, const std::string& name, Gr
     bodies.push_back(
         Heading(known_as, true).PutString(options).Put(buckets.begin).Put(buckets.end).Finish());
   }
-  const auto content = client.Call(ClientOp::kGraphs, bodies)[0].Get<uint64_t>();
+  const auto content = client.Call(CallOp::kGraphs, bodies)[0].Get<uint64_t>();
   return std::make_unique<RemoteGraph>(client.servers(), [=, &client](const auto& requests) {
     // Replies are far larger than requests.
     constexpr size_t kGrowth = 64;
@@ -55,7 +55,7 @@ std::unique_ptr<Graph> OpenOnServers(Client& client, const std::string& name, Gr
       calls.push_back(Heading(known_as, false).Put(content).Put(!request.pieces.empty()).Finish());
       calls.back().Append(request);
     }
-    return client.Call(ClientOp::kGraphs, calls, kGrowth * calls[0].size());
+    return client.Call(CallOp::kGraphs, calls, kGrowth * calls[0].size());
   });
 }
 

@@ -11,8 +11,8 @@ JobHost::JobHost(std::unique_ptr<Node> node, const std::string& listen, int thre
     : node_(std::move(node)),
       pool_(threads),
       tables_(SystemFiles(), &pool_, memory),
-      server_(*node_, tables_, stats_) {
-  server_.on_job_end = [this](const Outcome& outcome) { outcome_ = outcome_.value_or(outcome); };
+      server_(*node_, config_, {.clients = &tables_}, stats_) {
+  server_.clients().on_job_end = [this](const Outcome& outcome) { outcome_ = outcome_.value_or(outcome); };
   address_ = node_->Listen(listen, [this](Message request, const Node::Respond& respond) {
     server_.Handle(std::move(request), respond);
   });
@@ -24,7 +24,7 @@ Outcome JobHost::AwaitEnd(double seconds, FunctionRef<void()> keep_waiting) {
   Outcome outcome{Outcome::kFailed, fmt::format("did not join within {:g} s", seconds)};
   const auto done = [&] {
     if (outcome_) outcome = *outcome_;
-    return outcome_ || (!server_.has_job() && node_->Now() > expected_by);
+    return outcome_ || (!server_.clients().has_job() && node_->Now() > expected_by);
   };
   AwaitInSlices(
       *node_, [] {}, done, keep_waiting);

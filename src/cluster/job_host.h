@@ -6,7 +6,7 @@
 
 #include "base/function_ref.h"
 #include "base/thread_pool.h"
-#include "cluster/client_server.h"
+#include "cluster/table_server.h"
 
 namespace rowmill {
 
@@ -30,7 +30,8 @@ class JobHost {
   ThreadPool pool_;
   TaskStats stats_;
   LocalTableStore tables_;
-  ClientServer server_;
+  const TaskConfig config_;
+  TableServer server_;
   std::string address_;
   std::optional<Outcome> outcome_;
 };

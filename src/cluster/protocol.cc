@@ -26,25 +26,34 @@ void Fields(Is<ShardInfo> auto& m, auto& f) {
 void Fields(Is<SavedTables> auto& m, auto& f) {
   f(m.folder, m.specs, m.snapshot.step, m.snapshot.shards);
 }
-void Fields(Is<SaveRequest> auto& m, auto& f) { f(m.folder, m.file, m.after, m.tracks_changes); }
+void Fields(Is<SaveRequest> auto& m, auto& f) { f(m.folder, m.file, m.after, m.tracks_changes, m.syncs_in_background); }
 void Fields(Is<TableStatus> auto& m, auto& f) {
   f(m.rows, m.evictable_rows, m.spilled_rows, m.reached_limit, m.unsynced_saves);
 }
 void Fields(Is<AgeCounts> auto& m, auto& f) {
   for (auto& bin : m.bins) f(bin);
 }
-void Fields(Is<Tally> auto& m, auto& f) {
-  f(m.examples, m.skipped, m.loss, m.labels.lowest, m.labels.highest, m.labels.chance_loss, m.stop,
-    m.checkpoint, m.more);
+void Fields(Is<StepStats> auto& m, auto& f) {
+  f(m.examples, m.skipped, m.loss, m.labels.lowest, m.labels.highest, m.labels.chance_loss);
+}
+void Fields(Is<StepReport> auto& m, auto& f) {
+  f(m.stats, m.flags.stop, m.flags.checkpoint, m.flags.more);
+}
+void Fields(Is<TableStore::EvictingTable> auto& m, auto& f) {
+  f(m.table, m.step, m.rows, m.eviction.after, m.eviction.max_rows);
+}
+void Fields(Is<TableStore::Reply> auto& m, auto& f) { f(m.report, m.status, m.evicting); }
+void Fields(Is<TableStore::Naming> auto& m, auto& f) { f(m.table, m.saved_as); }
+void Fields(Is<Initializer> auto& m, auto& f) {
+  f(m.seed, m.scale, m.random_width, m.is_normal, m.center);
 }
 void Fields(Is<Beat> auto& m, auto& f) {
   f(m.name, m.workers, m.incarnation, m.count, m.terms, m.isa, m.job, m.last_session,
     m.wants_session, m.outcome, m.news_seen);
 }
-void Fields(Is<OpenRequest> auto& m, auto& f) {
-  f(m.specs, m.from, m.keep, m.buckets, m.workers, m.lanes, m.staleness, m.isa);
+void Fields(Is<JoinRequest> auto& m, auto& f) {
+  f(m.job, m.workers, m.timeout, m.buckets, m.staleness, m.isa);
 }
-void Fields(Is<JoinRequest> auto& m, auto& f) { f(m.job, m.workers, m.timeout, m.buckets); }
 void Fields(Is<Schedule> auto& m, auto& f) {
   f(m.shape, m.warmup_steps, m.decay_steps, m.earlier_steps);
 }
@@ -89,18 +98,20 @@ T Decode(Reader& in) {
 ROWMILL_MESSAGE(Ticket);
 ROWMILL_MESSAGE(Beat);
 ROWMILL_MESSAGE(News);
-ROWMILL_MESSAGE(OpenRequest);
 ROWMILL_MESSAGE(SaveRequest);
 ROWMILL_MESSAGE(JoinRequest);
 ROWMILL_MESSAGE(Outcome);
-ROWMILL_MESSAGE(Optimizer);
-ROWMILL_MESSAGE(SavedTables);
-ROWMILL_MESSAGE(Tally);
+ROWMILL_MESSAGE(std::optional<Optimizer>);
+ROWMILL_MESSAGE(std::optional<Initializer>);
+ROWMILL_MESSAGE(std::optional<uint64_t>);
+ROWMILL_MESSAGE(std::optional<SavedTables>);
+ROWMILL_MESSAGE(StepReport);
+ROWMILL_MESSAGE(TableStore::Reply);
+ROWMILL_MESSAGE(std::vector<TableStore::Naming>);
+ROWMILL_MESSAGE(std::vector<uint64_t>);
 ROWMILL_MESSAGE(TaskReport);
-ROWMILL_MESSAGE(TableStatus);
 ROWMILL_MESSAGE(AgeCounts);
 ROWMILL_MESSAGE(std::optional<ShardInfo>);
-ROWMILL_MESSAGE(std::vector<ShardInfo>);
 ROWMILL_MESSAGE(std::vector<TableSpec>);
 ROWMILL_MESSAGE(std::vector<std::string>);
 

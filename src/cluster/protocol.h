@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -11,31 +12,33 @@
 #include "cluster/task.h"
 #include "store/snapshot.h"
 #include "store/snapshot_reader.h"
-#include "train/team.h"
+#include "store/worker.h"
 
 // What tasks say to each other. docs/cluster.md tells how it fits together.
 namespace rowmill {
 
-inline constexpr uint32_t kProtocol = 0x726d0001;
+inline constexpr uint32_t kProtocol = 0x726d0002;
 inline constexpr uint32_t kMaxWorkers = 4096;
 
+// The first byte of a request, after the protocol's number.
 enum class Op : uint8_t {
-  kBeat,
-  kPoll,
+  kBeat,        // To the coordinator.
+  kClientBeat,  // To every server, from a program that runs its own loop. See ClientJobs.
+  kCall,        // A ticket, a CallOp and its body.
+  kPoll,        // The ticket of a call that was answered "pending".
+};
+
+enum class CallOp : uint8_t {
+  kJoin,
   kGather,
-  kOpen,
-  kExchange,
-  kSave,
-  kReport,
-  kAwaitSave,
+  kRest,
+  kLeave,
+  kStep,  // An exchange with a step.
+  kPull,  // One without.
   kPrefetch,
-  kAges,
-  kEvict,
-  kDescribe,
-  // From programs that run their own loop. See ClientServer.
-  kClientBeat = 64,
-  kClientPoll,
-  kClientCall,
+  kTables,  // A TableOp.
+  kGraphs,
+  kReport,
 };
 
 // The first byte of every reply. The last two are followed by their text.
@@ -50,8 +53,9 @@ class SessionOver : public Error {
 // Leads every request but a beat. A worker has one request under way at each server, and numbers
 // them, so that one that is sent again is carried out once.
 struct Ticket {
-  uint64_t session = 0;
-  uint64_t server_incarnation = 0;  // So that no one works with a server that has lost its rows.
+  uint64_t session = 0;  // A client, which has no coordinator, gives a random number of its own.
+  // So that no one works with a server that has lost its rows. 0 for a client.
+  uint64_t server_incarnation = 0;
   uint32_t rank = 0;
   uint64_t term = 0;  // Rises when another process takes the rank.
   uint64_t sequence = 0;
@@ -100,27 +104,20 @@ struct News {
   std::string refusal;  // Why this task may not take part.
 };
 
-struct OpenRequest {
-  std::vector<TableSpec> specs;
-  std::optional<SavedTables> from;
-  // Use the tables that the server holds, instead of the two above.
-  bool keep = false;
-  BucketRange buckets;
-  uint32_t workers = 1;
-  uint32_t lanes = 1;
-  std::optional<uint64_t> staleness;
-  std::string isa;
-};
-
-// Follows the ticket of a client's call. The ticket's session is the client's own number.
-enum class ClientOp : uint8_t { kJoin, kMeet, kRest, kLeave, kStep, kTables, kGraphs };
-
+// A worker's first call to each server.
 struct JoinRequest {
-  std::string job;  // Tells the job from others that use the same server.
+  std::string job;  // Tells a client's job from others that use the same server.
   uint32_t workers = 1;
   double timeout = 0;
-  BucketRange buckets;  // What the job takes this server to hold.
+  BucketRange buckets;                // What the job takes this server to hold.
+  std::optional<uint64_t> staleness;  // As in TaskConfig.
+  std::string isa;                    // If all tasks must compute alike.
 };
+
+// Sends bodies[i] to server i, all at once, and returns the replies. `reply_bytes` is a guess that
+// allows them time.
+using ServerCall = std::function<std::vector<Reader>(CallOp op, const std::vector<Message>& bodies,
+                                                     size_t reply_bytes)>;
 
 // Defined for the structs above, and for the ones of lower layers that protocol.cc
 // lists. Decode throws a BadMessage.

@@ -1,49 +1,167 @@
 #include "cluster/remote_table_store.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
 #include <utility>
+
 #include "base/file_system.h"
 
 namespace rowmill {
 namespace {
 
-void PutNamings(std::span<const TableStore::Naming> tables, Writer& out) {
-  out.Put<uint64_t>(tables.size());
-  for (const auto& [table, saved_as] : tables) out.PutString(table).PutString(saved_as);
+// A server may have been started in another folder.
+std::optional<SavedTables> WithAbsolutePath(std::optional<SavedTables> saved) {
+  if (saved) saved->folder = AbsolutePath(saved->folder);
+  return saved;
+}
+
+void AddReply(TableStore::Reply more, TableStore::Reply& all) {
+  all.report.flags.stop |= more.report.flags.stop;  // Any server may have been asked to stop.
+  all.status += more.status;
+  for (TableStore::EvictingTable& table : more.evicting) {
+    const auto known = std::ranges::find(all.evicting, table.table, &TableStore::EvictingTable::table);
+    if (known == all.evicting.end()) continue;
+    known->step = std::max(known->step, table.step);
+    known->rows += table.rows;
+  }
+}
+
+// Puts one server's rows in the order of the fetch.
+void ReadRows(Reader& in, std::span<const uint32_t> positions, Matrix out) {
+  const size_t row_bytes = out.cols * sizeof(float);
+  if (positions.size() == out.rows && out.stride == out.cols)
+    return in.Read(out.data, out.rows * row_bytes);
+  for (const uint32_t position : positions) in.Read(out[position], row_bytes);
 }
 
 }  // namespace
 
-RemoteTableStore::Shares RemoteTableStore::Share(const KeyList& list) const {
-  const uint32_t servers = client_.servers();
-  Shares shares(servers);
-  if (servers == 1) {
-    shares[0].resize(list.keys.size());
-    std::iota(shares[0].begin(), shares[0].end(), 0);
-    return shares;
+void RemoteTableStore::Route(const KeyList& list, Shares& shares) const {
+  shares.resize(servers_);
+  if (servers_ == 1) {
+    shares[0].positions.resize(list.keys.size());
+    return std::iota(shares[0].positions.begin(), shares[0].positions.end(), 0);
   }
-  for (Buffer<uint32_t>& share : shares) share.reserve(list.keys.size() / servers * 9 / 8 + 16);
+  for (PulledKeys::Share& share : shares) {
+    share.positions.clear();
+    share.positions.reserve(list.keys.size() / servers_ * 9 / 8 + 16);
+  }
   for (uint32_t i = 0; i < list.keys.size(); ++i)
-    shares[ServerOf(list.keys[i], servers)].emplace_back() = i;
-  return shares;
+    shares[ServerOf(list.keys[i], servers_)].positions.emplace_back() = i;
 }
 
-std::vector<Reader> RemoteTableStore::Call(TableOp op, FunctionRef<void(uint32_t, Writer&)> write,
-                                           size_t reply_bytes) {
-  const bool is_step = op == TableOp::kPush && in_step_;
-  std::vector<Message> bodies;
-  for (uint32_t server = 0; server < client_.servers(); ++server) {
-    Writer out;
-    write(server, is_step ? out : out.Put(op));
-    bodies.push_back(out.Finish());
+std::vector<Reader> RemoteTableStore::Send(CallOp op, std::span<Writer> requests, size_t reply_bytes) {
+  std::vector<Message> bodies(servers_);
+  std::ranges::transform(requests, bodies.begin(), &Writer::Finish);
+  return call_(op, bodies, reply_bytes);
+}
+
+std::vector<Reader> RemoteTableStore::Call(TableOp op, WriteRequest write, size_t reply_bytes) {
+  std::vector<Writer> requests(servers_);
+  for (uint32_t server = 0; server < servers_; ++server) write(server, requests[server].Put(op));
+  return Send(CallOp::kTables, requests, reply_bytes);
+}
+
+TableStore::Reply RemoteTableStore::Exchange(const Step* step, std::span<const Fetch> fetches,
+                                             PullRecord* record) {
+  std::vector<Writer> requests(servers_);
+  for (Writer& request : requests) request.Put(record != nullptr);
+  if (step != nullptr) WriteStep(*step, record, requests);
+  PullRecord unrecorded;
+  PullRecord& routes = record != nullptr ? *record : unrecorded;
+  WriteFetches(fetches, routes, requests);
+  size_t reply_bytes = 0;
+  for (const Fetch& fetch : fetches) reply_bytes += fetch.out.rows * fetch.out.cols * sizeof(float);
+
+  std::vector<Reader> replies =
+      Send(step != nullptr ? CallOp::kStep : CallOp::kPull, requests, reply_bytes);
+  auto all = Decode<Reply>(replies[0]);
+  for (uint32_t server = 0; server < servers_; ++server) {
+    Reader& reply = replies[server];
+    if (server != 0) AddReply(Decode<Reply>(reply), all);
+    for (size_t i = 0; i < fetches.size(); ++i) {
+      PulledKeys::Share& share = routes[i].shares[server];
+      ReadRows(reply, share.positions, fetches[i].out);
+      share.is_new.resize(record != nullptr ? share.positions.size() : 0);
+      reply.Read(share.is_new.data(), share.is_new.size());
+    }
+    reply.ExpectEnd();
   }
-  return client_.Call(is_step ? ClientOp::kStep : ClientOp::kTables, bodies, reply_bytes);
+  return all;
+}
+
+void RemoteTableStore::WriteStep(const Step& step, const PullRecord* record,
+                                 std::span<Writer> out) const {
+  ROWMILL_CHECK(record == nullptr || step.updates.empty() || record->size() == step.updates.size());
+  for (uint32_t server = 0; server < servers_; ++server) {
+    // One server is enough to pass a request on to the other workers.
+    StepReport report = step.report;
+    if (server != 0) report.flags = {.more = report.flags.more};
+    Encode(report, out[server].Put(step.number));
+    out[server].Put(step.forgets_counts).Put<uint64_t>(step.updates.size());
+  }
+  Shares unrecorded;
+  Buffer<uint32_t> new_keys;
+  for (size_t i = 0; i < step.updates.size(); ++i) {
+    const Update& update = step.updates[i];
+    if (record == nullptr) Route(*update.list, unrecorded);
+    for (uint32_t server = 0; server < servers_; ++server) {
+      const auto& [positions, is_new] = (record != nullptr ? (*record)[i].shares : unrecorded)[server];
+      Encode(update.optimizer, out[server].PutString(update.table));
+      if (record == nullptr) {
+        PutKeys(*update.list, positions, out[server]);
+        PutDetails(*update.list, positions, out[server]);
+      } else {
+        new_keys.clear();
+        for (size_t k = 0; k < is_new.size(); ++k) {
+          if (is_new[k] != 0) new_keys.push_back(positions[k]);
+        }
+        PutDetails(*update.list, new_keys, out[server]);
+      }
+      PutRows(update.gradients, positions, out[server]);
+    }
+  }
+}
+
+void RemoteTableStore::WriteFetches(std::span<const Fetch> fetches, PullRecord& routes,
+                                    std::span<Writer> out) const {
+  routes.resize(fetches.size());
+  for (Writer& request : out) request.Put<uint64_t>(fetches.size());
+  for (size_t i = 0; i < fetches.size(); ++i) {
+    const Fetch& fetch = fetches[i];
+    Route(*fetch.list, routes[i].shares);
+    for (uint32_t server = 0; server < servers_; ++server) {
+      out[server].PutString(fetch.table).Put(fetch.absent == Absent::kZero).Put<uint64_t>(fetch.out.cols);
+      PutKeys(*fetch.list, routes[i].shares[server].positions, out[server]);
+    }
+  }
+}
+
+void RemoteTableStore::Prefetch(std::span<const Fetch> fetches) {
+  std::vector<Writer> requests(servers_);
+  PullRecord routes;
+  WriteFetches(fetches, routes, requests);
+  Send(CallOp::kPrefetch, requests);
 }
 
 void RemoteTableStore::Open(const TableSpec& spec, bool leads) {
   Call(TableOp::kOpen, [&](uint32_t, Writer& out) { Encode(std::vector{spec}, out.Put(leads)); });
+}
+
+void RemoteTableStore::Load(std::span<const Naming> tables, const TableIndex& from) {
+  Call(TableOp::kLoad, [&](uint32_t, Writer& out) {
+    Encode(std::vector(tables.begin(), tables.end()), out);
+    Encode(WithAbsolutePath(from.saved), out);
+    Encode(from.steps, out);
+  });
+}
+
+void RemoteTableStore::Reset(const std::vector<TableSpec>& specs,
+                             const std::optional<SavedTables>& from) {
+  Call(TableOp::kReset, [&](uint32_t, Writer& out) {
+    Encode(specs, out);
+    Encode(WithAbsolutePath(from), out);
+  });
 }
 
 void RemoteTableStore::Drop(const std::string& table) {
@@ -58,102 +176,38 @@ TableStore::Description RemoteTableStore::Describe(const std::string& table) {
     all.step = std::max(all.step, reply.Get<uint64_t>());
     all.spec = Decode<std::vector<TableSpec>>(reply).at(0);
   }
-  all.spec.name = table;
+  if (IsPrivateName(table)) all.spec.name = table;
   return all;
 }
 
-void RemoteTableStore::Pull(std::span<const Fetch> fetches) {
-  std::vector<Shares> shares;
-  size_t reply_bytes = 0;
-  for (const Fetch& fetch : fetches) {
-    shares.push_back(Share(*fetch.list));
-    reply_bytes += fetch.out.rows * fetch.out.cols * sizeof(float);
-  }
-  const auto write = [&](uint32_t server, Writer& out) {
-    out.Put<uint64_t>(fetches.size());
-    for (size_t i = 0; i < fetches.size(); ++i) {
-      const Fetch& fetch = fetches[i];
-      out.PutString(fetch.table).Put(fetch.absent == Absent::kZero).Put<uint64_t>(fetch.out.cols);
-      PutIds(*fetch.list, shares[i][server], false, out);
-    }
-  };
-  std::vector<Reader> replies = Call(TableOp::kPull, write, reply_bytes);
-  for (size_t i = 0; i < fetches.size(); ++i) {
-    const Matrix out = fetches[i].out;
-    const size_t row_bytes = out.cols * sizeof(float);
-    if (replies.size() == 1 && out.stride == out.cols) {
-      replies[0].Read(out.data, out.rows * row_bytes);
-      continue;
-    }
-    for (size_t server = 0; server < replies.size(); ++server) {
-      for (const uint32_t place : shares[i][server]) replies[server].Read(out[place], row_bytes);
-    }
-  }
+AgeCounts RemoteTableStore::Ages(std::span<const std::string> tables) {
+  const std::vector names(tables.begin(), tables.end());
+  AgeCounts ages;
+  for (Reader& reply : Call(TableOp::kAges, [&](uint32_t, Writer& out) { Encode(names, out); }))
+    ages += Decode<AgeCounts>(reply);
+  return ages;
 }
 
-void RemoteTableStore::Push(std::span<const Update> updates) {
-  std::vector<Shares> shares;
-  for (const Update& update : updates) {
-    Validate(update);
-    shares.push_back(Share(*update.list));
-  }
-  std::vector<Reader> replies = Call(TableOp::kPush, [&](uint32_t server, Writer& out) {
-    out.Put<uint64_t>(updates.size());
-    for (size_t i = 0; i < updates.size(); ++i) {
-      Encode(updates[i].optimizer, out.PutString(updates[i].table));
-      PutIds(*updates[i].list, shares[i][server], true, out);
-      PutRows(updates[i].gradients, shares[i][server], out);
-    }
-  });
-  Sweep(replies);
-}
-
-void RemoteTableStore::Sweep(std::span<Reader> replies) {
-  struct Standing {
-    uint64_t step = 0;
-    uint64_t rows = 0;
-    Eviction eviction;
-  };
-  std::map<std::string, Standing> tables;
-  for (Reader& reply : replies) {
-    while (reply.Get<bool>()) {
-      Standing& table = tables[reply.GetString()];
-      table.step = std::max(table.step, reply.Get<uint64_t>());
-      table.rows += reply.Get<uint64_t>();
-      table.eviction = {reply.Get<uint64_t>(), reply.Get<uint64_t>()};
-    }
-  }
-  for (const auto& entry : tables) {
-    const std::string& table = entry.first;
-    const auto& [step, rows, eviction] = entry.second;
-    if (!eviction.IsDue(step, rows)) continue;
-    const Age cutoff = eviction.Cutoff(rows, [&] {
-      AgeCounts ages;
-      for (Reader& reply :
-           Call(TableOp::kAges, [&](uint32_t, Writer& out) { out.PutString(table); }))
-        ages += Decode<AgeCounts>(reply);
-      return ages;
-    });
-    Call(TableOp::kEvict, [&](uint32_t, Writer& out) { out.PutString(table).Put(cutoff); });
-  }
+void RemoteTableStore::Evict(std::span<const std::string> tables, Age cutoff) {
+  const std::vector names(tables.begin(), tables.end());
+  Call(TableOp::kEvict, [&](uint32_t, Writer& out) { Encode(names, out.Put(cutoff)); });
 }
 
 void RemoteTableStore::Write(const std::string& table, const Edit& edit) {
   Validate(table, edit);
-  const Shares shares = edit.list == nullptr ? Shares() : Share(*edit.list);
+  Shares shares;
+  if (edit.list != nullptr) Route(*edit.list, shares);
   Call(TableOp::kWrite, [&](uint32_t server, Writer& out) {
-    out.PutString(table).Put(edit.initializer.has_value());
-    if (const auto& i = edit.initializer)
-      out.Put(i->seed).Put(i->scale).Put(i->random_width).Put(i->is_normal).Put(i->center);
-    out.Put(edit.optimizer.has_value());
-    if (edit.optimizer) Encode(*edit.optimizer, out);
-    out.Put(edit.step.has_value());
-    if (edit.step) out.Put(*edit.step);
+    Encode(edit.initializer, out.PutString(table));
+    Encode(edit.optimizer, out);
+    Encode(edit.step, out);
     out.Put(edit.list != nullptr);
     if (edit.list == nullptr) return;
-    PutIds(*edit.list, shares[server], true, out.Put(edit.drops_other_rows));
-    PutRows(edit.weights, shares[server], out);
-    PutRows(edit.state, shares[server], out);
+    const Buffer<uint32_t>& positions = shares[server].positions;
+    PutKeys(*edit.list, positions, out.Put(edit.drops_other_rows));
+    PutDetails(*edit.list, positions, out);
+    PutRows(edit.weights, positions, out);
+    PutRows(edit.state, positions, out);
   });
 }
 
@@ -165,8 +219,10 @@ TableStore::Contents RemoteTableStore::Read(const std::string& table, bool state
       description.rows * (sizeof(Key) + width * sizeof(float)));
   Contents contents;
   std::vector<size_t> starts = {0};
+  Buffer<Key> keys;
   for (Reader& reply : replies) {
-    GetIds(reply, contents.ids);
+    GetKeys(reply, keys);
+    contents.ids.AppendPacked(keys, reply.GetString());
     starts.push_back(contents.ids.size());
   }
   MatrixBuffer& rows = state ? contents.state : contents.weights;
@@ -179,27 +235,27 @@ TableStore::Contents RemoteTableStore::Read(const std::string& table, bool state
   return contents;
 }
 
+// If one server has no delta to give, all are asked again for the whole.
 std::vector<ShardInfo> RemoteTableStore::Save(std::span<const Naming> tables, SaveRequest request,
                                               uint64_t generation) {
-  return SaveOnServers(client_.servers(), std::move(request), generation,
-                       [&](const std::vector<Message>& requests) {
-                         return Call(TableOp::kSave, [&](uint32_t server, Writer& out) {
-                           PutNamings(tables, out);
-                           const std::string bytes = Flatten(requests[server]);
-                           std::ranges::copy(bytes, out.Extend<char>(bytes.size()).begin());
-                         });
-                       });
+  request.folder = AbsolutePath(request.folder);
+  const auto write = [&](uint32_t server, Writer& out) {
+    request.file = ShardFileName(generation, server);
+    Encode(std::vector(tables.begin(), tables.end()), out);
+    Encode(request, out);
+  };
+  for (;; request.after.clear()) {
+    std::vector<ShardInfo> shards;
+    for (Reader& reply : Call(TableOp::kSave, write)) {
+      if (auto shard = Decode<std::optional<ShardInfo>>(reply)) shards.push_back(std::move(*shard));
+    }
+    if (shards.size() == servers_) return shards;
+    if (request.after.empty()) throw BadMessage("a server has saved nothing");
+  }
 }
 
-// A server may have been started in another folder, so the path is made absolute.
-void RemoteTableStore::Load(std::span<const Naming> tables, const TableIndex& from) {
-  SavedTables saved = from.saved;
-  saved.folder = AbsolutePath(saved.folder);
-  Call(TableOp::kLoad, [&](uint32_t, Writer& out) {
-    PutNamings(tables, out);
-    Encode(saved, out);
-    for (const uint64_t step : from.steps) out.Put(step);
-  });
+void RemoteTableStore::AwaitSave() {
+  Call(TableOp::kAwaitSave, [](uint32_t, Writer&) {});
 }
 
 }  // namespace rowmill

@@ -1,43 +1,50 @@
+// Tables whose rows are spread over a job's servers by bucket.
+
 #pragma once
 
+#include <utility>
 #include <vector>
 
-#include "cluster/client.h"
+#include "cluster/protocol.h"
 #include "cluster/table_messages.h"
 #include "store/table_store.h"
 
 namespace rowmill {
 
-// Tables whose rows are spread over a client's servers by bucket. Each method is one call to every
-// server. If one fails part of the way, some servers may have carried it out.
+// Each method is one call to every server. If one fails part of the way, some servers may have
+// carried it out. It is as thread-safe as `call`.
 class RemoteTableStore final : public TableStore {
  public:
-  // If `in_step`, a push waits for one from every worker that is at work, and their sum is applied.
-  RemoteTableStore(Client& client, bool in_step) : client_(client), in_step_(in_step) {}
+  RemoteTableStore(uint32_t servers, ServerCall call) : servers_(servers), call_(std::move(call)) {}
 
   void Open(const TableSpec& spec, bool leads) override;
+  void Load(std::span<const Naming> tables, const TableIndex& from) override;
+  void Reset(const std::vector<TableSpec>& specs, const std::optional<SavedTables>& from) override;
   void Drop(const std::string& table) override;
   Description Describe(const std::string& table) override;
-  void Pull(std::span<const Fetch> fetches) override;
-  void Push(std::span<const Update> updates) override;
+  Reply Exchange(const Step* step, std::span<const Fetch> fetches, PullRecord* record) override;
+  void Prefetch(std::span<const Fetch> fetches) override;
+  AgeCounts Ages(std::span<const std::string> tables) override;
+  void Evict(std::span<const std::string> tables, Age cutoff) override;
   void Write(const std::string& table, const Edit& edit) override;
   Contents Read(const std::string& table, bool state) override;
   std::vector<ShardInfo> Save(std::span<const Naming> tables, SaveRequest request,
                               uint64_t generation) override;
-  void Load(std::span<const Naming> tables, const TableIndex& from) override;
+  void AwaitSave() override;
 
  private:
-  // For each server, the places of the keys that it holds.
-  using Shares = std::vector<Buffer<uint32_t>>;
+  using Shares = std::vector<PulledKeys::Share>;
+  using WriteRequest = FunctionRef<void(uint32_t server, Writer& out)>;
 
-  Shares Share(const KeyList& list) const;
-  std::vector<Reader> Call(TableOp op, FunctionRef<void(uint32_t server, Writer&)> write,
-                           size_t reply_bytes = 0);
-  // Makes the sweeps that the replies to a push leave to the client.
-  void Sweep(std::span<Reader> replies);
+  // Finds, for each server, the places of the keys that it holds.
+  void Route(const KeyList& list, Shares& shares) const;
+  std::vector<Reader> Call(TableOp op, WriteRequest write, size_t reply_bytes = 0);
+  std::vector<Reader> Send(CallOp op, std::span<Writer> requests, size_t reply_bytes = 0);
+  void WriteStep(const Step& step, const PullRecord* record, std::span<Writer> out) const;
+  void WriteFetches(std::span<const Fetch> fetches, PullRecord& routes, std::span<Writer> out) const;
 
-  Client& client_;
-  bool in_step_;
+  uint32_t servers_;
+  ServerCall call_;
 };
 
 }  // namespace rowmill

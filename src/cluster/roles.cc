@@ -1,7 +1,7 @@
 #include "cluster/roles.h"
 
 #include "cluster/member.h"
-#include "cluster/server.h"
+#include "cluster/table_server.h"
 #include "kernels/isa.h"
 
 namespace rowmill {
@@ -9,17 +9,17 @@ namespace {
 
 // Returns when the job has ended, or this worker's part in it.
 void WorkUntilDone(Node& node, Member& member, const TaskConfig& config, TaskStats& stats,
-                   FunctionRef<void(RemoteTeam&, uint64_t, const Member&)> work, bool& finished) {
+                   FunctionRef<void(ClusterWorker&)> work, bool& finished) {
   constexpr int kMostDisagreements = 3;
   int disagreements = 0;
   while (const std::optional<Session> session = member.JoinSession()) {
     if (session->isa != CurrentIsa()) PinIsa(session->isa);
     try {
       finished = false;
-      RemoteTeam team(node, member, config, *session, stats);
-      work(team, session->job, member);
+      ClusterWorker worker(node, member, config, *session, stats);
+      work(worker);
       finished = true;
-      if (team.is_chief()) return node.RunNow([&] { member.End(Outcome::kDone); });
+      if (worker.is_chief()) return node.RunNow([&] { member.End(Outcome::kDone); });
       // The chief may yet need everyone for another try.
       node.Await([] {}, [&] { return !member.in_session(); });
     } catch (const SessionOver&) {
@@ -33,13 +33,7 @@ void WorkUntilDone(Node& node, Member& member, const TaskConfig& config, TaskSta
 }  // namespace
 
 void RunWorker(Node& node, const TaskConfig& config, TaskStats& stats,
-               FunctionRef<void(RemoteTeam&, uint64_t)> work) {
-  RunWorker(node, config, stats,
-            [&](RemoteTeam& team, uint64_t job, const Member& /*member*/) { work(team, job); });
-}
-
-void RunWorker(Node& node, const TaskConfig& config, TaskStats& stats,
-               FunctionRef<void(RemoteTeam&, uint64_t, const Member&)> work) {
+               FunctionRef<void(ClusterWorker&)> work) {
   Member member(node, config);
   const StopGuard stop(node);
   bool finished = false;
@@ -54,8 +48,8 @@ void RunWorker(Node& node, const TaskConfig& config, TaskStats& stats,
 
 void RunServer(Node& node, const TaskConfig& config, const ServerPlace& place, FileSystem& files,
                ThreadPool& pool, TaskStats& stats) {
-  Shard shard(files, pool, config.memory);
-  Server server(node, config, shard, stats);
+  LocalTableStore tables(files, &pool, config.memory);
+  TableServer server(node, config, {.training = &tables}, stats);
   Member member(node, config);
   const StopGuard stop(node);
   if (config.name.index == 0) server.Coordinate(config);

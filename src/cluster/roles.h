@@ -6,8 +6,8 @@
 #include "base/file_system.h"
 #include "base/function_ref.h"
 #include "base/thread_pool.h"
+#include "cluster/cluster_worker.h"
 #include "cluster/node.h"
-#include "cluster/remote_team.h"
 #include "cluster/task.h"
 
 // The life of each kind of task. Each returns when its job has ended well, and stops the node. If
@@ -16,11 +16,7 @@ namespace rowmill {
 
 // Calls `work` once all tasks are there, and again after each restart of a task.
 void RunWorker(Node& node, const TaskConfig& config, TaskStats& stats,
-               FunctionRef<void(RemoteTeam& team, uint64_t job)> work);
-
-// The same for work that makes calls of its own within the session.
-void RunWorker(Node& node, const TaskConfig& config, TaskStats& stats,
-               FunctionRef<void(RemoteTeam& team, uint64_t job, const Member& member)> work);
+               FunctionRef<void(ClusterWorker& worker)> work);
 
 struct ServerPlace {
   std::string listen;

@@ -3,9 +3,8 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "cluster/client_server.h"
 #include "cluster/roles.h"
-#include "cluster/server.h"
+#include "cluster/table_server.h"
 #include "store/table_directory.h"
 
 namespace rowmill {
@@ -18,49 +17,54 @@ class StandingServer {
       : node_(node),
         config_(config),
         directory_(files, folder),
-        shard_(files, pool, config.memory),
-        server_(node, config, shard_, stats),
         files_(files),
+        model_(files, &pool, config.memory),
         tables_(files, &pool, config.memory),
-        clients_(node, tables_, stats) {
+        server_(node, config, {.training = &model_, .clients = &tables_}, stats) {
     if (const std::optional<SavedTables> saved = directory_.Read()) {
-      shard_.Open({.specs = saved->specs, .from = saved});
+      model_.Reset(saved->specs, saved);
+      stats.step = saved->snapshot.step;
       log::Info("restored {} rows from {}", FormatCount(rows()), folder);
     }
     stats.rows = rows();
-    stats.step = shard_.step();
-    saved_changes_ = shard_.changes();
     server_.admit = [this](const Beat& beat) { return Admit(beat); };
     RestoreNamedTables();
-    clients_.graphs().Remember(files, JoinPath(folder, "graphs.json"));
-    clients_.on_job_end = [this](const Outcome& /*outcome*/) { SaveSoon(); };
+    server_.graphs().Remember(files, JoinPath(folder, "graphs.json"));
+    server_.clients().on_job_end = [this](const Outcome& /*outcome*/) { SaveSoon(); };
   }
 
   void Start() {
     server_.Start();
-    clients_.Start();
     Tick();
   }
 
   void Handle(Message request, const Node::Respond& respond) {
-    ClientServer::IsFromClient(request) ? clients_.Handle(std::move(request), respond)
-                                        : server_.Handle(std::move(request), respond);
+    server_.Handle(std::move(request), respond);
   }
 
-  // Not while the shard is in use.
+  // Not while the tables are in use.
   void Save() {
     SaveNamedTables();
-    if (shard_.changes() == saved_changes_) return;
-    const ShardInfo info =
-        shard_.Save({directory_.path(), ShardFileName(directory_.NewGeneration(), 0)}).value();
-    shard_.tables().AwaitSave();
-    directory_.Commit(shard_.Specs(), {shard_.step(), {info}});
-    saved_changes_ = shard_.changes();
+    const uint64_t changes = model_.changes();
+    if (changes == saved_changes_) return;
+    std::vector<TableStore::Naming> tables;
+    std::vector<TableSpec> specs;
+    uint64_t step = 0;
+    for (const std::string& name : model_.Names()) {
+      const TableStore::Description table = model_.Describe(name);
+      tables.push_back({.table = name, .saved_as = table.spec.name});
+      specs.push_back(table.spec);
+      step = std::max(step, table.step);
+    }
+    const std::vector<ShardInfo> shards =
+        model_.Save(tables, {.folder = directory_.path()}, directory_.NewGeneration());
+    directory_.Commit(specs, {.step = step, .shards = shards});
+    saved_changes_ = changes;
     log::Info("saved {} rows in {}", FormatCount(rows()), directory_.path());
   }
 
  private:
-  uint64_t rows() { return shard_.tables().status().rows; }
+  uint64_t rows() { return model_.Status().rows; }
 
   void Tick() {
     if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
@@ -130,13 +134,11 @@ class StandingServer {
   Node& node_;
   const TaskConfig& config_;
   TableDirectory directory_;
-  Shard shard_;
-  Server server_;
-  uint64_t saved_changes_ = 0;
-  // For clients.
   FileSystem& files_;
-  LocalTableStore tables_;
-  ClientServer clients_;
+  LocalTableStore model_;   // Of the last job of built-in training.
+  LocalTableStore tables_;  // Of clients.
+  TableServer server_;
+  uint64_t saved_changes_ = 0;
   uint64_t saved_named_changes_ = 0;
 };
 

@@ -1,32 +1,24 @@
 #include "cluster/table_service.h"
 
 #include <algorithm>
-#include <deque>
-#include <map>
 #include <optional>
-#include <utility>
 
 #include "cluster/protocol.h"
 #include "cluster/table_messages.h"
-#include "table/gradient_sum.h"
 
 namespace rowmill {
 namespace {
 
-// One table's gradient in a step. It is copied only if a second worker adds to it.
-struct Pushed {
-  Optimizer optimizer;
-  IdList ids;
-  MatrixBuffer gradients;
-  std::optional<GradientSum> sum;
-
-  void Add(const Pushed& more) {
-    const size_t width = gradients.view().cols;
-    if (more.gradients.view().cols != width) throw BadMessage("the workers' widths differ");
-    if (!sum) sum.emplace(width).Add(ids.list(), gradients.view());
-    sum->Add(more.ids.list(), more.gradients.view());
+// A file's name must not lead out of the folder.
+std::optional<SavedTables> GetSavedTables(Reader& in) {
+  auto saved = Decode<std::optional<SavedTables>>(in);
+  if (!saved) return saved;
+  for (const ShardInfo& shard : saved->snapshot.shards) {
+    if (shard.rows.size() != saved->specs.size() || GenerationOf(shard.file) == 0)
+      throw BadMessage("the shards do not match the saved tables");
   }
-};
+  return saved;
+}
 
 }  // namespace
 
@@ -41,6 +33,12 @@ Message TableService::Execute(Reader& request) {
       }
       break;
     }
+    case TableOp::kLoad:
+      Load(request);
+      break;
+    case TableOp::kReset:
+      Reset(request);
+      break;
     case TableOp::kDrop:
       store_.Drop(GetTable(request));
       break;
@@ -49,17 +47,12 @@ Message TableService::Execute(Reader& request) {
       Encode(std::vector{spec}, reply.Put(rows).Put(step));
       break;
     }
-    case TableOp::kPull:
-      Pull(request, reply);
-      break;
-    case TableOp::kPush:
-      return Step({&request, 1});
     case TableOp::kAges:
-      Encode(store_.Ages(GetTable(request)), reply);
+      Encode(store_.Ages(GetTables(request)), reply);
       break;
     case TableOp::kEvict: {
-      const std::string table = GetTable(request);
-      store_.Evict(table, request.Get<Age>());
+      const auto cutoff = request.Get<Age>();
+      store_.Evict(GetTables(request), cutoff);
       break;
     }
     case TableOp::kWrite:
@@ -75,47 +68,13 @@ Message TableService::Execute(Reader& request) {
       Encode(store_.SaveShard(tables, save), reply);
       break;
     }
-    case TableOp::kLoad:
-      Load(request);
+    case TableOp::kAwaitSave:
+      store_.AwaitSave();
       break;
     default:
       throw BadMessage("no such operation");
   }
   return reply.Finish();
-}
-
-Message TableService::Step(std::span<Reader> pushes) {
-  std::map<std::string, Pushed> tables;
-  for (Reader& in : pushes) {
-    for (size_t count = in.GetCount(1); count > 0; --count) {
-      const std::string table = in.GetString();
-      Pushed pushed{GetOptimizer(in)};
-      GetIds(in, pushed.ids);
-      pushed.gradients = GetRows(in);
-      if (pushed.gradients.view().rows != pushed.ids.size() || pushed.gradients.view().cols == 0)
-        throw BadMessage("the gradients do not match the keys");
-      const auto found = tables.find(table);
-      found == tables.end() ? void(tables.emplace(table, std::move(pushed)))
-                            : found->second.Add(pushed);
-    }
-  }
-  std::vector<TableStore::Update> updates;
-  updates.reserve(tables.size());
-  for (const auto& [table, pushed] : tables) {
-    updates.push_back({ScopedName(job_, table), pushed.optimizer,
-                       &(pushed.sum ? pushed.sum->ids() : pushed.ids).list(),
-                       pushed.sum ? pushed.sum->values() : pushed.gradients.view()});
-  }
-  store_.Push(updates);
-
-  Writer reply;
-  for (const auto& [table, pushed] : tables) {
-    const auto [spec, rows, step] = store_.Describe(ScopedName(job_, table));
-    const Eviction& eviction = spec.storage.eviction;
-    if (store_.SweepsItself(eviction)) continue;
-    reply.Put(true).PutString(table).Put(step).Put(rows).Put(eviction.after).Put(eviction.max_rows);
-  }
-  return reply.Put(false).Finish();
 }
 
 void TableService::DropPrivateTables() {
@@ -124,46 +83,55 @@ void TableService::DropPrivateTables() {
   }
 }
 
-std::vector<TableStore::Naming> TableService::GetNamings(Reader& in) const {
-  std::vector<TableStore::Naming> tables;
-  for (size_t count = in.GetCount(1); count > 0; --count)
-    tables.push_back({GetTable(in), in.GetString()});
+std::string TableService::GetTable(Reader& in) const { return ScopedName(job_, in.GetString()); }
+
+std::vector<std::string> TableService::GetTables(Reader& in) const {
+  auto tables = Decode<std::vector<std::string>>(in);
+  for (std::string& table : tables) table = ScopedName(job_, table);
   return tables;
 }
 
-// The rows are gathered straight into the reply.
-void TableService::Pull(Reader& in, Writer& out) {
-  std::deque<IdList> ids;
-  std::vector<TableStore::Fetch> fetches;
-  for (size_t count = in.GetCount(1); count > 0; --count) {
-    const std::string table = GetTable(in);
-    const Absent absent = in.Get<bool>() ? Absent::kZero : Absent::kInitial;
-    const auto width = in.Get<uint64_t>();
-    if (width == 0 || width > TableSpec::kMaxWidth) throw BadMessage("the width is out of range");
-    GetIds(in, ids.emplace_back());
-    const size_t rows = ids.back().size();
-    fetches.push_back(
-        {table, &ids.back().list(), absent, {out.Extend<float>(rows * width).data(), rows, width}});
-  }
-  store_.Pull(fetches);
+std::vector<TableStore::Naming> TableService::GetNamings(Reader& in) const {
+  auto namings = Decode<std::vector<TableStore::Naming>>(in);
+  for (TableStore::Naming& naming : namings) naming.table = ScopedName(job_, naming.table);
+  return namings;
+}
+
+void TableService::Load(Reader& in) {
+  const std::vector<TableStore::Naming> tables = GetNamings(in);
+  const TableIndex index{.saved = GetSavedTables(in).value_or(SavedTables()),
+                         .steps = Decode<std::vector<uint64_t>>(in)};
+  if (index.steps.size() != index.saved.specs.size())
+    throw BadMessage("the steps do not match the saved tables");
+  store_.Load(tables, index);
+}
+
+void TableService::Reset(Reader& in) {
+  if (job_ != 0) throw InputError("other jobs may have tables here, so they cannot all be replaced");
+  const auto specs = Decode<std::vector<TableSpec>>(in);
+  const std::optional<SavedTables> from = GetSavedTables(in);
+  if (from && !std::ranges::equal(specs, from->specs, {}, &TableSpec::width, &TableSpec::width))
+    throw BadMessage("the saved tables do not match the new ones");
+  store_.Reset(specs, from);
+  steps_.StartAt(from ? from->snapshot.step : 0);
 }
 
 void TableService::Write(Reader& in) {
   const std::string table = GetTable(in);
-  TableStore::Edit edit;
-  if (in.Get<bool>()) {
-    edit.initializer = {in.Get<uint64_t>(), in.Get<float>(), in.Get<size_t>(), in.Get<bool>(),
-                        in.Get<float>()};
-  }
-  if (in.Get<bool>()) edit.optimizer = GetOptimizer(in);
-  if (in.Get<bool>()) edit.step = in.Get<uint64_t>();
+  TableStore::Edit edit{.initializer = Decode<std::optional<Initializer>>(in),
+                        .optimizer = GetOptimizer(in),
+                        .step = Decode<std::optional<uint64_t>>(in)};
   if (!in.Get<bool>()) return store_.Write(table, edit);
   edit.drops_other_rows = in.Get<bool>();
-  IdList ids;
-  GetIds(in, ids);
-  const MatrixBuffer weights = GetRows(in);
-  const MatrixBuffer state = GetRows(in);
-  edit.list = &ids.list();
+  KeyList list;
+  std::string names;
+  MatrixBuffer weights;
+  MatrixBuffer state;
+  GetKeys(in, list.keys);
+  GetDetails(in, list, names);
+  GetRows(in, weights);
+  GetRows(in, state);
+  edit.list = &list;
   edit.weights = weights.view();
   edit.state = state.view();
   store_.Write(table, edit);
@@ -175,21 +143,9 @@ void TableService::Read(Reader& in, Writer& out) {
   const TableStore::Contents contents = store_.Read(table, state);
   const Buffer<Key>& keys = contents.ids.list().keys;
   std::ranges::copy(keys, out.Put<uint64_t>(keys.size()).Extend<Key>(keys.size()).begin());
-  out.PutString(contents.ids.PackNames()).Put<uint64_t>(0);  // As GetIds reads them, uncounted.
+  out.PutString(contents.ids.PackNames());
   const ConstMatrix rows = (state ? contents.state : contents.weights).view();
   std::copy_n(rows.data, rows.rows * rows.cols, out.Extend<float>(rows.rows * rows.cols).data());
-}
-
-void TableService::Load(Reader& in) {
-  const std::vector<TableStore::Naming> tables = GetNamings(in);
-  TableIndex index{Decode<SavedTables>(in)};
-  const size_t count = index.saved.specs.size();
-  for (const ShardInfo& shard : index.saved.snapshot.shards) {
-    if (shard.rows.size() != count || GenerationOf(shard.file) == 0)
-      throw BadMessage("the shards do not match the saved tables");
-  }
-  while (index.steps.size() < count) index.steps.push_back(in.Get<uint64_t>());
-  store_.Load(tables, index);
 }
 
 }  // namespace rowmill

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
@@ -8,6 +10,8 @@
 #include <optional>
 #include <string>
 
+#include "base/machine.h"
+#include "store/worker.h"
 #include "table/key.h"
 #include "table/memory_policy.h"
 
@@ -59,6 +63,24 @@ struct TaskStats {
   std::atomic<double> loss{0};      // Summed over the examples.
   std::atomic<double> waiting_seconds{0};
   std::atomic<double> serving_seconds{0};
+
+  void CountStep(uint64_t number, const StepStats& own) {
+    step = number;
+    examples += own.examples;
+    loss += own.loss;
+  }
+
+  // For a server of tables or graphs that has run for so long.
+  TaskReport OfServer(Role role, double seconds) const {
+    return {.role = NameOf(role),
+            .pid = getpid(),
+            .rows = rows,
+            .peak_memory = PeakMemoryBytes(),
+            .bytes_sent = bytes_sent,
+            .bytes_received = bytes_received,
+            .busy_seconds = serving_seconds,
+            .waiting_seconds = std::max(0.0, seconds - serving_seconds)};
+  }
 };
 
 // One process of a job.

@@ -25,7 +25,7 @@ std::string Prepare(const JobSpec& job, const JobFolder& folder) {
   for (const std::string& argument : job.scheduler_arguments) {
     if (argument.starts_with('-')) continue;
     throw InputError(
-        "--scheduler-arg is '{}', but must be a flag of kubectl, such as --namespace=team",
+        "--scheduler-arg is '{}', but must be a flag of kubectl, such as --namespace=worker",
         Printable(argument));
   }
   return job.code_folder.empty() ? "" : PackCode(job.code_folder, folder.path());

@@ -11,7 +11,7 @@
 #include "data/format.h"
 #include "serve/api.h"
 #include "train/run_plan.h"
-#include "train/solo_team.h"
+#include "store/worker.h"
 
 namespace rowmill {
 namespace {
@@ -60,8 +60,8 @@ std::string Model::Train(const std::vector<std::string>& flags) {
     if (!machine.isa.empty())
       throw InputError("--isa would change every model in the process, so only the command has it");
     ThreadPool pool(machine.ThreadCount());
-    SoloTeam team(SystemFiles(), pool, memory.Policy());
-    const TrainResult result = rowmill::Train(options, team, SystemFiles(), pool);
+    LocalWorker worker(SystemFiles(), pool, memory.Policy());
+    const TrainResult result = rowmill::Train(options, worker, SystemFiles(), pool);
     WarnOfSkipped(result.state.skipped);
     return Dump(ToJson(result));
   });

@@ -8,7 +8,6 @@
 
 #include "cluster/client.h"
 #include "cluster/grpc_node.h"
-#include "cluster/remote_table_store.h"
 #include "python/bindings.h"
 
 namespace rowmill::python {
@@ -35,12 +34,11 @@ class ProcessOwned {
 
 // A worker's link to its job's servers.
 struct Link {
-  Link(const GrpcOptions& key, const TaskConfig& config, bool in_step)
-      : node(MakeGrpcNode(key)), client(*node, config, CheckSignals), tables(client, in_step) {}
+  Link(const GrpcOptions& key, const TaskConfig& config)
+      : node(MakeGrpcNode(key)), client(*node, config, CheckSignals) {}
 
   std::unique_ptr<Node> node;
   Client client;
-  RemoteTableStore tables;
 };
 
 using Connection = ProcessOwned<Link>;

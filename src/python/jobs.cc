@@ -80,10 +80,11 @@ void Connect(Connection* self, const GrpcOptions& key, AddressBook& book, uint32
   const TaskConfig config{.name = {Role::kWorker, rank},
                           .workers = workers,
                           .servers = servers,
+                          .staleness = in_step ? std::nullopt : std::optional<uint64_t>(INT64_MAX),
                           .patience = {timeout},
                           .address_of = [&book](uint32_t server) { return book.Find(server); },
                           .addresses_are_fixed = book.is_fixed()};
-  new (self) Connection(std::make_unique<Link>(key, config, in_step));
+  new (self) Connection(std::make_unique<Link>(key, config));
 }
 
 // Returns worker 0's last word.
@@ -107,7 +108,7 @@ void BindJobs(nb::module_& module) {
           },
           WithoutGil())
       .def(
-          "meet", [](Connection& c, const std::string& mine) { return c->client.Meet(mine); },
+          "meet", [](Connection& c, const std::string& mine) { return c->client.AllGather(mine); },
           WithoutGil())
       .def(
           "rest", [](Connection& c) { c->client.Rest(); }, WithoutGil())
@@ -117,7 +118,7 @@ void BindJobs(nb::module_& module) {
             c->client.Leave({failed ? Outcome::kFailed : Outcome::kDone, message});
           },
           WithoutGil())
-      .def_prop_ro("tables", [](Connection& c) -> TableStore& { return c->tables; })
+      .def_prop_ro("tables", [](Connection& c) -> TableStore& { return c->client.tables(); })
       .def_prop_ro("bytes_sent", [](Connection& c) { return c->client.stats().bytes_sent.load(); })
       .def_prop_ro("bytes_received",
                    [](Connection& c) { return c->client.stats().bytes_received.load(); });

@@ -19,7 +19,7 @@
 #include "train/report.h"
 #include "train/run_plan.h"
 #include "train/scorer.h"
-#include "train/solo_team.h"
+#include "store/worker.h"
 
 namespace rowmill::python {
 namespace {
@@ -46,10 +46,10 @@ class Training {
     Parse(line_, List());
     std::optional<std::string> json;
     job_.Run(options_.out, {options_.data, options_.valid, options_.test}, options_.Shared(),
-             [&](Team& team, ThreadPool& pool, uint64_t id) {
+             [&](Worker& worker, ThreadPool& pool, uint64_t id) {
                options_.job = id;
-               const TrainResult result = Train(options_, team, SystemFiles(), pool, device_);
-               if (team.is_chief()) WarnOfSkipped(result.state.skipped);
+               const TrainResult result = Train(options_, worker, SystemFiles(), pool, device_);
+               if (worker.is_chief()) WarnOfSkipped(result.state.skipped);
                json = Dump(ToJson(result));
              });
     return json;
@@ -77,16 +77,16 @@ struct ScoringOptions {
   }
 };
 
-Manifest OpenClickModel(const ModelDirectory& directory, Team& team) {
+Manifest OpenClickModel(const ModelDirectory& directory, Worker& worker) {
   ReadManifestOfKind(directory, false);
-  return OpenForScoring(directory, team);
+  return OpenForScoring(directory, worker);
 }
 
 // A model's weights in memory.
 class Predictor {
  public:
   explicit Predictor(const std::string& folder)
-      : manifest_(OpenClickModel({SystemFiles(), folder}, team_)) {}
+      : manifest_(OpenClickModel({SystemFiles(), folder}, worker_)) {}
 
   const Manifest& manifest() const { return manifest_; }
 
@@ -128,7 +128,7 @@ class Predictor {
       const std::lock_guard turn(mutex_);
       // Threads last only for the call, so a forked process can make one too.
       ThreadPool pool(MachineOptions{options.threads}.ThreadCount());
-      Scorer scorer(manifest_, options.reading, team_, pool);
+      Scorer scorer(manifest_, options.reading, worker_, pool);
       if (!options.group.empty()) scorer.GroupBy(options.group);
       use(scorer, FindInputFiles(options.data));
     });
@@ -136,7 +136,7 @@ class Predictor {
 
   std::mutex mutex_;
   ThreadPool alone_{1};
-  SoloTeam team_{SystemFiles(), alone_, ProcessMemory()};
+  LocalWorker worker_{SystemFiles(), alone_, ProcessMemory()};
   Manifest manifest_;
 };
 

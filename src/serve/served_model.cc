@@ -8,6 +8,7 @@
 #include "model/network.h"
 #include "model/prediction.h"
 #include "serve/limits.h"
+#include "table/memory_guard.h"
 
 namespace rowmill {
 namespace {
@@ -16,6 +17,12 @@ namespace {
 Json ShapeOf(const Manifest& manifest) {
   return {manifest.schema.ToJson(), manifest.architecture.ToJson(),
           ToJson(WithoutState(manifest.tables))};
+}
+
+std::vector<Table> EmptyTablesFor(const Manifest& manifest) {
+  const std::vector<TableSpec> specs = WithoutState(manifest.tables);
+  std::vector<Table> tables(specs.begin(), specs.end());
+  return tables;
 }
 
 }  // namespace
@@ -37,10 +44,15 @@ ServedModel::ServedModel(const ModelDirectory& directory, Manifest manifest, int
       fields_(manifest_.schema.Fields()),
       fields_of_table_(manifest_.schema.TableColumns().size()),
       loaders_(threads),
-      tables_(directory.files(), loaders_, {}) {
+      tables_(EmptyTablesFor(manifest_)) {
   for (size_t field = 0; field < fields_.size(); ++field)
     fields_of_table_[fields_[field].table].push_back(field);
-  tables_.Open(WithoutState(manifest_.tables), directory.Tables(manifest_));
+  const SnapshotReader reader(directory.files(), directory.Tables(manifest_));
+  MemoryGuard guard;
+  loaders_.ForEach(tables_.size(), [&](size_t table) {
+    tables_[table].set_step(manifest_.snapshot.step);
+    reader.Load(table, tables_[table], [&] { guard.RequireRoom({}); });
+  });
   idle_.push_back(TakeWorkspace());
 }
 
@@ -62,7 +74,7 @@ std::optional<Snapshot> ServedModel::DeltasTo(const Manifest& newer) const {
 void ServedModel::CatchUp(Manifest newer, const SnapshotReader& deltas) {
   is_whole_ = false;
   idle_.clear();  // They hold the dense weights.
-  tables_.ForEach([&](size_t table) { deltas.CatchUp(table, tables_[table]); });
+  loaders_.ForEach(tables_.size(), [&](size_t table) { deltas.CatchUp(table, tables_[table]); });
   manifest_ = std::move(newer);
   is_whole_ = true;
 }

@@ -8,12 +8,13 @@
 #include <string_view>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "data/encoder.h"
 #include "data/record.h"
 #include "serve/prediction_stats.h"
 #include "store/manifest.h"
 #include "store/model_directory.h"
-#include "store/table_set.h"
+#include "table/table.h"
 
 namespace rowmill {
 
@@ -60,7 +61,7 @@ class ServedModel {
   std::vector<Schema::Field> fields_;
   std::vector<std::vector<size_t>> fields_of_table_;
   ThreadPool loaders_;
-  TableSet tables_;
+  std::vector<Table> tables_;
   bool is_whole_ = true;
 
   // As many as have been needed at once.

@@ -1,39 +1,63 @@
 #include "store/local_table_store.h"
 
 #include <algorithm>
+#include <chrono>
 #include <memory>
+#include <numeric>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "base/math.h"
 #include "base/text.h"
 #include "store/shard_writer.h"
 
 namespace rowmill {
 namespace {
 
-AgeCounts AgesOf(const Table& table) {
-  AgeCounts ages;
-  if (table.spec().storage.eviction.is_on()) table.CountAges(ages);
-  return ages;
-}
-
 // With the index and the name.
 size_t RoughBytes(ConstMatrix rows) { return rows.rows * (rows.cols * 3 * sizeof(float) + 40); }
 
 }  // namespace
 
-void LocalTableStore::Entry::Locate(const Buffer<Key>& wanted) {
-  if (keys == wanted && arrangement == table.arrangement()) return;
-  arrangement = table.arrangement();
-  keys.resize(wanted.size());
-  rows.resize(wanted.size());
-  std::ranges::copy(wanted, keys.data());
-  try {
-    table.Fetch(keys, rows.data());
-  } catch (const Error&) {
-    keys.clear();
-    throw;
+void LocalTableStore::Entry::Pull(const Fetch& fetch, PulledKeys* recorded, ThreadPool* pool) {
+  const std::span<const Key> keys = fetch.list->keys;
+  PulledKeys& pulled = recorded != nullptr ? *recorded : last_pull;
+  pulled.version = 0;  // Until its rows have been found.
+  pulled.rows.resize(keys.size());
+  // A table with rows on disk changes as it is read, so it stays with one thread.
+  if (pool == nullptr || table.spilled() != 0) {
+    table.Fetch(keys, pulled.rows.data());
+    table.Pull(keys, pulled.rows.data(), fetch.absent, fetch.out);
+  } else {
+    pool->ForEach(DivideUp(keys.size(), Table::kKeysForAThread), [&](size_t piece) {
+      const size_t first = piece * Table::kKeysForAThread;
+      const auto part = keys.subspan(first, std::min(Table::kKeysForAThread, keys.size() - first));
+      table.Find(part, &pulled.rows[first]);
+      table.Pull(part, &pulled.rows[first], fetch.absent, fetch.out.Rows(first, part.size()));
+    });
   }
+  if (recorded == nullptr) {
+    if (fetch.absent == Absent::kZero) return;  // No push follows.
+    last_keys.resize(keys.size());
+    std::ranges::copy(keys, last_keys.data());
+  }
+  pulled.arrangement = table.arrangement();
+  pulled.version = version;
+}
+
+uint32_t* LocalTableStore::Entry::RowsOf(const Buffer<Key>& keys, PulledKeys* recorded) {
+  PulledKeys& pulled = recorded != nullptr ? *recorded : last_pull;
+  const bool has_keys = recorded != nullptr ? pulled.rows.size() == keys.size() : last_keys == keys;
+  // Since the pull, rows may have moved, or another worker may have made those that were absent.
+  const bool is_current =
+      has_keys && pulled.version >= first_version && pulled.arrangement == table.arrangement() &&
+      (pulled.version == version || std::ranges::count(pulled.rows, kernels::kNoRow) == 0);
+  if (is_current) return pulled.rows.data();
+  pulled.version = 0;
+  pulled.rows.resize(keys.size());
+  table.Fetch(keys, pulled.rows.data());
+  return pulled.rows.data();
 }
 
 LocalTableStore::Entry& LocalTableStore::Find(const std::string& table, size_t width) {
@@ -53,12 +77,17 @@ auto LocalTableStore::With(const std::string& table, const Use& use) {
   return use(entry);
 }
 
-LocalTableStore::Entry& LocalTableStore::Make(const TableSpec& spec) {
-  entries_.erase(spec.name);  // First, so that the old and the new are never in memory together.
-  Entry& entry = entries_.try_emplace(spec.name, spec).first->second;
+LocalTableStore::Entry& LocalTableStore::Make(const std::string& name, const TableSpec& spec) {
+  entries_.erase(name);  // First, so that the old and the new are never in memory together.
+  Entry& entry = entries_.try_emplace(name, spec, ++versions_).first->second;
   entry.table.Attach(guard_.disk());
-  NoteChange(spec.name);
   return entry;
+}
+
+void LocalTableStore::NoteChange(const std::string& name, Entry& entry) {
+  entry.version = ++versions_;
+  entry.ages.reset();
+  if (!IsPrivateName(name)) ++changes_;
 }
 
 std::vector<Table*> LocalTableStore::AllTables() {
@@ -68,17 +97,21 @@ std::vector<Table*> LocalTableStore::AllTables() {
   return tables;
 }
 
-// The guard needs all the tables to itself, so it is asked only once enough has passed through.
+void LocalTableStore::EnforceMemoryLimit() {
+  const std::unique_lock alone(gate_);
+  reached_limit_ = guard_.Relieve(AllTables());
+  allowance_ = static_cast<int64_t>(reached_limit_ == 0 ? guard_.slack() : 0);
+}
+
+// The guard needs all the tables to itself, so it is not asked for every call.
 void LocalTableStore::MakeRoom(size_t bytes, bool is_change) {
   if ((allowance_ -= static_cast<int64_t>(bytes)) > 0) return;
-  const std::unique_lock alone(gate_);
-  const uint64_t reached = guard_.Relieve(AllTables());
-  allowance_ = static_cast<int64_t>(reached == 0 ? guard_.slack() : 0);
-  if (reached != 0 && is_change) {
+  EnforceMemoryLimit();
+  if (const uint64_t limit = reached_limit_; limit != 0 && is_change) {
     throw Error(
         "the tables have reached the memory limit of {}, and were not changed. They can still be "
         "saved. Raise the limit, or give a folder to spill to",
-        FormatBytes(reached));
+        FormatBytes(limit));
   }
 }
 
@@ -102,13 +135,30 @@ void LocalTableStore::ForEach(size_t count, FunctionRef<void(size_t)> body) {
   for (size_t i = 0; i < count; ++i) body(i);
 }
 
+void LocalTableStore::ShareOut(size_t tables, FunctionRef<size_t(size_t)> keys_of,
+                               FunctionRef<void(size_t, ThreadPool*)> body) {
+  size_t most = SIZE_MAX;
+  if (pool_ != nullptr && pool_->size() > 1) {
+    size_t all = 0;
+    for (size_t i = 0; i < tables; ++i) all += keys_of(i);
+    most = std::max(all / 3 * 2, Table::kKeysForAThread);
+  }
+  // Last first, since a model's dense tables are the largest pieces of work.
+  ForEach(tables, [&](size_t task) {
+    if (const size_t i = tables - 1 - task; keys_of(i) <= most) body(i, nullptr);
+  });
+  for (size_t i = 0; i < tables && most != SIZE_MAX; ++i) {
+    if (keys_of(i) > most) pool_->ForEach(1, [&](size_t /*only*/) { body(i, pool_); });
+  }
+}
+
 void LocalTableStore::Open(const TableSpec& spec, bool leads) {
   const std::unique_lock alone(gate_);
   if (entries_.contains(spec.name)) {
     const Table& table = Find(spec.name, spec.width).table;
     if (!leads || table.step() != 0 || table.size() != 0) return;
   }
-  Make(spec);
+  NoteChange(spec.name, Make(spec.name, spec));
 }
 
 void LocalTableStore::Drop(const std::string& table) {
@@ -122,56 +172,140 @@ TableStore::Description LocalTableStore::Describe(const std::string& table) {
   });
 }
 
-void LocalTableStore::Pull(std::span<const Fetch> fetches) {
-  for (const Fetch& fetch : fetches) MakeRoom(RoughBytes(fetch.out), false);
-  const std::shared_lock using_tables(gate_);
-  ForEach(fetches.size(), [&](size_t i) {
-    const auto& [table, list, absent, out] = fetches[i];
-    ROWMILL_CHECK(out.rows == list->keys.size() && out.cols != 0);
-    Entry& entry = Find(table, out.cols);
-    const std::lock_guard lock(entry.mutex);
-    entry.Locate(list->keys);
-    entry.table.Pull(list->keys, entry.rows.data(), absent, out);
-  });
-}
-
-void LocalTableStore::Push(std::span<const Update> updates) {
-  for (const Update& update : updates) MakeRoom(RoughBytes(update.gradients), true);
-  const std::shared_lock using_tables(gate_);
-  for (const Update& update : updates) {
-    ROWMILL_CHECK(update.gradients.cols != 0);
-    Find(update.table, update.gradients.cols);
-    Validate(update);
+TableStore::Reply LocalTableStore::Exchange(const Step* step, std::span<const Fetch> fetches,
+                                            PullRecord* record) {
+  if (prefetch_) std::exchange(prefetch_, {}).Wait();
+  Reply reply;
+  bool has_pulled = false;
+  if (step != nullptr) {
+    for (const Update& update : step->number == 0 ? step->updates : std::span<const Update>())
+      MakeRoom(RoughBytes(update.gradients), true);
+    // A table is pulled from straight after its update, while it is in the cache, unless the pulled
+    // rows might then be spilled.
+    has_pulled = record != nullptr && guard_.disk() == nullptr &&
+                 std::ranges::equal(step->updates, fetches, {}, &Update::table, &Fetch::table);
+    reply.report = step->report;
+    Apply(*step, has_pulled ? fetches : std::span<const Fetch>(), record, reply);
   }
-  ForEach(updates.size(), [&](size_t i) {
-    const auto& [table, optimizer, list, gradients] = updates[i];
-    Entry& entry = Find(table);
+  if (step != nullptr && step->number != 0) {
+    EnforceMemoryLimit();
+    reply.report.flags.stop |= reached_limit_ != 0;
+  } else {
+    for (const Fetch& fetch : fetches) MakeRoom(RoughBytes(fetch.out), false);
+  }
+  if (!has_pulled) PullAll(fetches, record);
+  if (record != nullptr) reply.status = Status();
+  return reply;
+}
+
+void LocalTableStore::Apply(const Step& step, std::span<const Fetch> fetches, PullRecord* record,
+                            Reply& reply) {
+  const std::span<const Update> updates = step.updates;
+  ROWMILL_CHECK(record == nullptr || updates.empty() || record->size() == updates.size());
+  const std::shared_lock using_tables(gate_);
+  std::vector<Entry*> entries;
+  entries.reserve(updates.size());
+  for (const Update& update : updates) {
+    ROWMILL_CHECK(update.gradients.cols != 0 && update.gradients.rows == update.list->keys.size());
+    entries.push_back(&Find(update.table, update.gradients.cols));
+  }
+  std::mutex replying;
+  const auto keys_of = [&](size_t i) { return updates[i].gradients.rows; };
+  ShareOut(updates.size(), keys_of, [&](size_t i, ThreadPool* pool) {
+    const Update& update = updates[i];
+    Entry& entry = *entries[i];
+    Table& table = entry.table;
+    PulledKeys* recorded = record != nullptr ? &(*record)[i] : nullptr;
     const std::lock_guard lock(entry.mutex);
-    TableSpec spec = entry.table.spec();
-    spec.optimizer = optimizer;
-    entry.table.Respecify(std::move(spec));
-    entry.Locate(list->keys);
-    entry.table.Push(*list, entry.rows.data(), gradients, entry.table.step() + 1);
-    NoteChange(table);
+    if (update.optimizer) {
+      TableSpec spec = table.spec();
+      spec.optimizer = *update.optimizer;
+      table.Respecify(std::move(spec));
+    }
+    if (step.forgets_counts) table.ForgetCounts();
+    table.Push(*update.list, entry.RowsOf(update.list->keys, recorded), update.gradients,
+               step.number != 0 ? step.number : table.step() + 1, pool);
+    NoteChange(update.table, entry);
+    if (!fetches.empty()) entry.Pull(fetches[i], recorded, pool);
 
-    entry.ages.reset();
-    const uint64_t rows = entry.table.size();
-    const Eviction& eviction = entry.table.spec().storage.eviction;
-    if (SweepsItself(eviction) && eviction.IsDue(entry.table.step(), rows))
-      entry.table.Evict(eviction.Cutoff(rows, [&] { return AgesOf(entry.table); }));
+    const Eviction& eviction = table.spec().storage.eviction;
+    if (step.number != 0 || !eviction.is_on()) return;
+    const std::lock_guard one_at_a_time(replying);
+    reply.evicting.push_back(
+        {.table = update.table, .step = table.step(), .rows = table.size(), .eviction = eviction});
   });
 }
 
-AgeCounts LocalTableStore::Ages(const std::string& table) {
-  return With(table, [](Entry& entry) {
-    if (entry.ages == nullptr) entry.ages = std::make_unique<AgeCounts>(AgesOf(entry.table));
-    return *entry.ages;
+void LocalTableStore::PullAll(std::span<const Fetch> fetches, PullRecord* record) {
+  // A server pushes and pulls in separate calls. Keeping the entries keeps their memory.
+  if (record != nullptr && !fetches.empty()) record->resize(fetches.size());
+  const std::shared_lock using_tables(gate_);
+  const auto keys_of = [&](size_t i) { return fetches[i].out.rows; };
+  ShareOut(fetches.size(), keys_of, [&](size_t i, ThreadPool* pool) {
+    const Fetch& fetch = fetches[i];
+    ROWMILL_CHECK(fetch.out.rows == fetch.list->keys.size() && fetch.out.cols != 0);
+    Entry& entry = Find(fetch.table, fetch.out.cols);
+    const std::lock_guard lock(entry.mutex);
+    entry.Pull(fetch, record != nullptr ? &(*record)[i] : nullptr, pool);
   });
 }
 
-void LocalTableStore::Evict(const std::string& table, Age cutoff) {
-  With(table, [&](Entry& entry) {
-    if (entry.table.spec().storage.eviction.is_on()) entry.table.Evict(cutoff);
+void LocalTableStore::MergeLateSteps(const Fetch& seen, PulledKeys& pulled, Matrix gradients,
+                                     uint64_t step) {
+  const std::shared_lock using_tables(gate_);
+  Entry& entry = Find(seen.table, gradients.cols);
+  const std::lock_guard lock(entry.mutex);
+  const Buffer<Key>& keys = seen.list->keys;
+  entry.table.MergeLateSteps(keys, entry.RowsOf(keys, &pulled), seen.out, gradients, step);
+  pulled.arrangement = entry.table.arrangement();
+  pulled.version = entry.version;
+}
+
+void LocalTableStore::Prefetch(std::span<const Fetch> fetches) {
+  std::vector<std::pair<std::string, Buffer<Key>>> wanted;
+  for (const Fetch& fetch : fetches) wanted.emplace_back(fetch.table, fetch.list->keys);
+  auto bring_back = [this, wanted = std::move(wanted)] {
+    for (const auto& each : wanted)
+      With(each.first, [&](Entry& entry) { entry.table.Prefetch(each.second); });
+  };
+  if (pool_ == nullptr || pool_->size() == 1) return bring_back();
+  prefetch_ = pool_->Start(std::move(bring_back));
+}
+
+TableStatus LocalTableStore::Status() {
+  const std::shared_lock using_tables(gate_);
+  TableStatus status{.reached_limit = reached_limit_};
+  for (auto& [name, entry] : entries_) {
+    const std::lock_guard lock(entry.mutex);
+    const Table& table = entry.table;
+    if (!table.spec().is_dense()) status.rows += table.size();
+    if (table.spec().storage.eviction.is_on()) status.evictable_rows += table.size();
+    status.spilled_rows += table.spilled();
+  }
+  if (synced_.valid() && synced_.wait_for(std::chrono::seconds(0)) == std::future_status::timeout)
+    status.unsynced_saves = 1;
+  return status;
+}
+
+AgeCounts LocalTableStore::Ages(std::span<const std::string> tables) {
+  AgeCounts all;
+  std::mutex adding;
+  ForEach(tables.size(), [&](size_t i) {
+    With(tables[i], [&](Entry& entry) {
+      if (!entry.table.spec().storage.eviction.is_on()) return;
+      if (entry.ages == nullptr) entry.table.CountAges(*(entry.ages = std::make_unique<AgeCounts>()));
+      const std::lock_guard lock(adding);
+      all += *entry.ages;
+    });
+  });
+  return all;
+}
+
+void LocalTableStore::Evict(std::span<const std::string> tables, Age cutoff) {
+  ForEach(tables.size(), [&](size_t i) {
+    With(tables[i], [&](Entry& entry) {
+      if (entry.table.spec().storage.eviction.is_on()) entry.table.Evict(cutoff);
+    });
   });
 }
 
@@ -191,11 +325,8 @@ void LocalTableStore::Write(const std::string& table, const Edit& edit) {
   }
   entry.table.Respecify(std::move(spec));
   if (edit.step) entry.table.set_step(*edit.step);
-  entry.ages.reset();
-  NoteChange(table);
+  NoteChange(table, entry);
   if (edit.list == nullptr) return;
-  entry.keys.clear();
-  entry.rows.clear();
   if (edit.drops_other_rows) entry.table.KeepOnly(edit.list->keys);
   entry.table.Assign(*edit.list, edit.weights, edit.state);
 }
@@ -227,11 +358,13 @@ std::vector<ShardInfo> LocalTableStore::Save(std::span<const Naming> tables, Sav
 
 std::optional<ShardInfo> LocalTableStore::SaveShard(std::span<const Naming> tables,
                                                     const SaveRequest& request) {
+  if (request.syncs_in_background) synced_ = {};
   std::unique_lock alone(gate_);
   std::vector<Table*> listed;
   std::vector<std::string> names;
+  std::set<std::string_view> seen;
   for (const auto& [table, saved_as] : tables) {
-    if (std::ranges::count(listed, &Find(table).table) != 0)
+    if (!seen.insert(table).second)
       throw InputError("table '{}' is listed twice", Printable(table));
     listed.push_back(&Find(table).table);
     names.push_back(saved_as);
@@ -239,8 +372,16 @@ std::optional<ShardInfo> LocalTableStore::SaveShard(std::span<const Naming> tabl
   std::optional<WrittenShard> shard = rowmill::SaveShard(files_, listed, names, buckets_, request);
   if (!shard) return std::nullopt;
   alone.unlock();  // Other threads go on training while the disk works.
-  shard->synced.get();
+  if (request.syncs_in_background) {
+    synced_ = std::move(shard->synced);
+  } else {
+    shard->synced.get();
+  }
   return shard->info;
+}
+
+void LocalTableStore::AwaitSave() {
+  if (synced_.valid()) synced_.get();
 }
 
 void LocalTableStore::Load(std::span<const Naming> tables, const TableIndex& from) {
@@ -252,17 +393,52 @@ void LocalTableStore::Load(std::span<const Naming> tables, const TableIndex& fro
     if (spec == specs.end())
       throw InputError("{}: there is no table '{}'", from.saved.folder, Printable(saved_as));
     if (entries_.contains(table)) Find(table, spec->width);
+    if (std::ranges::count(tables, table, &Naming::table) > 1)
+      throw InputError("table '{}' is listed twice", Printable(table));
     places.push_back(static_cast<size_t>(spec - specs.begin()));
   }
   const SnapshotReader reader(files_, from.saved, buckets_);
+  std::vector<Table*> made;
   for (size_t i = 0; i < tables.size(); ++i) {
     TableSpec spec = specs[places[i]];
     spec.name = tables[i].table;
-    Table& table = Make(spec).table;
-    table.set_step(from.steps.at(places[i]));
-    const std::vector<Table*> all = AllTables();
-    reader.Load(places[i], table, [&] { guard_.RequireRoom(all); });
+    Entry& entry = Make(spec.name, spec);
+    entry.table.set_step(from.steps.at(places[i]));
+    NoteChange(spec.name, entry);
+    made.push_back(&entry.table);
   }
+  Fill(made, places, reader);
+}
+
+void LocalTableStore::Reset(const std::vector<TableSpec>& specs,
+                            const std::optional<SavedTables>& from) {
+  prefetch_ = {};
+  synced_ = {};
+  const std::unique_lock alone(gate_);
+  entries_.clear();
+  reached_limit_ = 0;
+  for (size_t i = 0; i < specs.size(); ++i)
+    Make(NameOfTableAt(i), specs[i]).table.set_step(from ? from->snapshot.step : 0);
+  if (!from) return;
+  std::vector<size_t> places(specs.size());
+  std::iota(places.begin(), places.end(), 0);
+  try {
+    Fill(AllTables(), places, SnapshotReader(files_, *from, buckets_));
+  } catch (const std::exception&) {
+    entries_.clear();  // Half a model must not be taken for a whole one.
+    throw;
+  }
+}
+
+void LocalTableStore::Fill(std::span<Table* const> tables, std::span<const size_t> places,
+                           const SnapshotReader& reader) {
+  const std::vector<Table*> all = AllTables();
+  const auto load = [&](size_t i) {
+    reader.Load(places[i], *tables[i], [&] { guard_.RequireRoom(all); });
+  };
+  if (guard_.disk() == nullptr) return ForEach(tables.size(), load);
+  // Making room may spill rows of any table.
+  for (size_t i = 0; i < tables.size(); ++i) load(i);
 }
 
 void LocalTableStore::HoldOnly(BucketRange buckets) {
@@ -272,7 +448,6 @@ void LocalTableStore::HoldOnly(BucketRange buckets) {
         "its tables were split among other servers. List the same servers in the same order");
   }
   buckets_ = buckets;
-  holds_all_ = buckets == BucketRange();
 }
 
 std::vector<std::string> LocalTableStore::Names() {
@@ -285,7 +460,11 @@ std::vector<std::string> LocalTableStore::Names() {
 
 void LocalTableStore::AfterFork(bool in_child) {
   // The lock remembers which thread took it, and the child's thread is another.
-  in_child ? void(std::construct_at(&gate_)) : gate_.unlock();
+  if (in_child) {
+    std::construct_at(&gate_);
+  } else {
+    gate_.unlock();
+  }
 }
 
 }  // namespace rowmill

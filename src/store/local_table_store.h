@@ -1,6 +1,9 @@
+// Tables in this process's memory: those of a run on one machine, or one server's buckets.
+
 #pragma once
 
 #include <atomic>
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,87 +18,119 @@
 
 namespace rowmill {
 
-// Tables in this process's memory. Calls on different tables run side by side.
+// Without a pool, calls on different tables run side by side. With one, the tables of each call are
+// shared out among its threads, and only one thread at a time may call.
 class LocalTableStore final : public TableStore {
  public:
-  // With a pool, the tables of one call are shared out among its threads. Only one thread at a time
-  // may then call.
   explicit LocalTableStore(FileSystem& files, ThreadPool* pool = nullptr,
                            const MemoryPolicy& memory = {})
       : files_(files), pool_(pool), guard_(memory) {}
 
   void Open(const TableSpec& spec, bool leads) override;
+  void Load(std::span<const Naming> tables, const TableIndex& from) override;
+  void Reset(const std::vector<TableSpec>& specs, const std::optional<SavedTables>& from) override;
   void Drop(const std::string& table) override;
   Description Describe(const std::string& table) override;
-  void Pull(std::span<const Fetch> fetches) override;
-  void Push(std::span<const Update> updates) override;
+  Reply Exchange(const Step* step, std::span<const Fetch> fetches, PullRecord* record) override;
+  void Prefetch(std::span<const Fetch> fetches) override;
+  AgeCounts Ages(std::span<const std::string> tables) override;
+  void Evict(std::span<const std::string> tables, Age cutoff) override;
   void Write(const std::string& table, const Edit& edit) override;
   Contents Read(const std::string& table, bool state) override;
   std::vector<ShardInfo> Save(std::span<const Naming> tables, SaveRequest request,
                               uint64_t generation) override;
-  void Load(std::span<const Naming> tables, const TableIndex& from) override;
+  void AwaitSave() override;
+
+  // For a store with a pool.
+  TableStatus Status();
+  std::vector<std::string> Names();
+  // Rises when a table that is not private changes, other than by Reset. It tells whether there is
+  // more to save.
+  uint64_t changes() const { return changes_; }
+
+  // These are for a server.
+
+  // Throws an InputError if it has tables that were split in another way.
+  void HoldOnly(BucketRange buckets);
+  // Nothing if a delta was asked for, and cannot be had.
+  std::optional<ShardInfo> SaveShard(std::span<const Naming> tables, const SaveRequest& request);
+  // Table::MergeLateSteps for the keys of a recorded fetch, which had the weights `seen`.
+  void MergeLateSteps(const Fetch& seen, PulledKeys& pulled, Matrix gradients, uint64_t step);
+  // Calls body(i) for each i below `count`, on the pool's threads if there is one.
+  void ForEach(size_t count, FunctionRef<void(size_t)> body);
+
+  // These are for the one store of a Python process.
 
   // Throws an InputError if it would move rows that may have been spilled.
   void Limit(const MemoryPolicy& memory);
   // For the end of a process that cannot destroy this. Later calls wait for ever.
   void Close();
-
-  // For a server. Throws an InputError if it has tables that were split in another way.
-  void HoldOnly(BucketRange buckets);
-  std::optional<ShardInfo> SaveShard(std::span<const Naming> tables, const SaveRequest& request);
-  // A server with only some buckets leaves the sweeps of a table with a budget to its clients. In
-  // `sync` each of them makes the same sweep, so the ages are those from before the first did.
-  bool SweepsItself(const Eviction& eviction) const { return eviction.max_rows == 0 || holds_all_; }
-  AgeCounts Ages(const std::string& table);
-  void Evict(const std::string& table, Age cutoff);
-  std::vector<std::string> Names();
-  // Rises when a table that is not private changes, and so tells whether there is more to save.
-  uint64_t changes() const { return changes_; }
-
   // For pthread_atfork, so that a child never inherits a table in the middle of a change.
   void BeforeFork() { gate_.lock(); }
   void AfterFork(bool in_child);
 
  private:
   struct Entry {
-    explicit Entry(const TableSpec& spec) : table(spec) {}
+    Entry(const TableSpec& spec, uint64_t now) : table(spec), first_version(now), version(now) {}
+
+    void Pull(const Fetch& fetch, PulledKeys* recorded, ThreadPool* pool);
+    // The keys' rows. They are looked up again only if those that a pull found may be out of date.
+    uint32_t* RowsOf(const Buffer<Key>& keys, PulledKeys* recorded);
 
     std::mutex mutex;
     Table table;
-    // The last keys that were looked up, and their rows. A push usually brings the same keys.
-    Buffer<Key> keys;
-    Buffer<uint32_t> rows;
-    uint64_t arrangement = 0;
+    // Versions rise with every change to any table, so one is never used twice.
+    const uint64_t first_version;
+    uint64_t version;
+    // The last pull that was not recorded, since a push usually brings the same keys.
+    Buffer<Key> last_keys;
+    PulledKeys last_pull;
     // From a step until the next change, once they have been asked for.
     std::unique_ptr<AgeCounts> ages;
-
-    // Sets `rows` to the rows of these keys.
-    void Locate(const Buffer<Key>& wanted);
   };
 
   // A width of 0 fits any table.
   Entry& Find(const std::string& table, size_t width = 0);
-  void NoteChange(const std::string& table) { changes_ += IsPrivateName(table) ? 0 : 1; }
   template <class Use>
   auto With(const std::string& table, const Use& use);
-  Entry& Make(const TableSpec& spec);
+  Entry& Make(const std::string& name, const TableSpec& spec);
+  void NoteChange(const std::string& name, Entry& entry);
   std::vector<Table*> AllTables();
-  // Before a call that may bring so many bytes into memory. Throws an Error if that is a change,
-  // and there is no room for it.
+  // Fills tables[i] from the save's table number places[i].
+  void Fill(std::span<Table* const> tables, std::span<const size_t> places,
+            const SnapshotReader& reader);
+
+  // Pulls each of `fetches`, if there are any, straight after the update of the same table.
+  void Apply(const Step& step, std::span<const Fetch> fetches, PullRecord* record, Reply& reply);
+  void PullAll(std::span<const Fetch> fetches, PullRecord* record);
+  // As ForEach, but a table with most of the keys is given the pool, since it would otherwise leave
+  // the other threads idle.
+  void ShareOut(size_t tables, FunctionRef<size_t(size_t)> keys_of,
+                FunctionRef<void(size_t, ThreadPool*)> body);
+
+  // Spills rows if memory is short. Sets reached_limit_.
+  void EnforceMemoryLimit();
+  // The same, once enough bytes have passed through. Throws an Error if they are for a change, and
+  // there is no room.
   void MakeRoom(size_t bytes, bool is_change);
-  void ForEach(size_t count, FunctionRef<void(size_t)> body);
 
   FileSystem& files_;
   ThreadPool* pool_;
-  std::atomic<uint64_t> changes_ = 0;
   // Shared by calls that use tables, each of which also locks its entry.
   std::shared_mutex gate_;
   std::map<std::string, Entry> entries_;
   BucketRange buckets_;
-  std::atomic<bool> holds_all_ = true;
+  std::atomic<uint64_t> versions_ = 0;
+  std::atomic<uint64_t> changes_ = 0;
+
   MemoryGuard guard_;
   // What calls may still add before the guard must look.
   std::atomic<int64_t> allowance_ = 0;
+  std::atomic<uint64_t> reached_limit_ = 0;
+
+  std::future<void> synced_;
+  // It runs while the model computes. It comes last, so that it ends before the tables do.
+  ThreadPool::Job prefetch_;
 };
 
 }  // namespace rowmill

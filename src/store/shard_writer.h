@@ -41,6 +41,8 @@ struct SaveRequest {
   std::vector<uint64_t> after;
   // Whether the next save may be a delta.
   bool tracks_changes = false;
+  // Lets a TableStore return once the file system has the rows, while the disk catches up.
+  bool syncs_in_background = false;
 };
 
 // StartShard for tables that are in use, under `names` if there are any. Nothing if a delta is

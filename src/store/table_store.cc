@@ -40,8 +40,26 @@ Snapshot LastSaveOf(const std::vector<TableSpec>& specs, const TableDirectory& d
 
 }  // namespace
 
-void Validate(const TableStore::Update& update) {
-  RequireRows(update.table, "gradient", update.list, update.gradients);
+std::string NameOfTableAt(size_t index) { return fmt::format("{:06}", index); }
+
+TableStatus& TableStatus::operator+=(const TableStatus& other) {
+  rows += other.rows;
+  evictable_rows += other.evictable_rows;
+  spilled_rows += other.spilled_rows;
+  reached_limit = std::max(reached_limit, other.reached_limit);
+  unsynced_saves += other.unsynced_saves;
+  return *this;
+}
+
+void TableStore::Push(std::span<const Update> updates) {
+  for (const Update& update : updates)
+    RequireRows(update.table, "gradient", update.list, update.gradients);
+  const Step step{.updates = updates};
+  for (const EvictingTable& each : Exchange(&step, {}, nullptr).evicting) {
+    if (!each.eviction.IsDue(each.step, each.rows)) continue;
+    const std::span table(&each.table, 1);
+    Evict(table, each.eviction.Cutoff(each.rows, [&] { return Ages(table); }));
+  }
 }
 
 void Validate(const std::string& table, const TableStore::Edit& edit) {

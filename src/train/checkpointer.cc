@@ -4,10 +4,10 @@
 
 namespace rowmill {
 
-Checkpointer::Checkpointer(ModelDirectory& out, Team& team, const RunOptions& options,
+Checkpointer::Checkpointer(ModelDirectory& out, Worker& worker, const RunOptions& options,
                            const Manifest::Run& run, std::function<void(bool)> on_commit)
     : out_(out),
-      team_(team),
+      worker_(worker),
       options_(options),
       is_in_place_(run.in_place),
       seconds_(options.CheckpointSeconds(run.from_pipe)),
@@ -25,41 +25,41 @@ Snapshot Checkpointer::Save(uint64_t step, Kind kind) {
   SaveRequest request{.folder = out_.path(), .tracks_changes = most != 0};
   if ((kind == kCheckpoint || is_in_place_) && last_.HasRoomForDelta(most))
     request.after = last_.LastChecksums();
-  last_ = last_.FollowedBy(step, team_.Save(request, team_.is_chief() ? out_.NewGeneration() : 0));
+  last_ = worker_.tables().Save(last_, step, request, worker_.is_chief() ? out_.NewGeneration() : 0);
   saved_at_ = Now();
   return last_;
 }
 
 void Checkpointer::Commit(const Manifest& manifest, bool can_catch_up) {
   CommitPending();
-  if (team_.is_chief()) pending_ = manifest;
+  if (worker_.is_chief()) pending_ = manifest;
   CommitPending();
-  team_.AwaitCommit(can_catch_up);
+  worker_.AwaitOthers(can_catch_up);
 }
 
 void Checkpointer::CommitSoon(const Manifest& manifest) {
-  if (team_.is_chief()) pending_ = manifest;
+  if (worker_.is_chief()) pending_ = manifest;
 }
 
 void Checkpointer::Poll() {
-  if (pending_ && team_.status().unsynced_saves == 0) CommitPending();
+  if (pending_ && worker_.tables().status().unsynced_saves == 0) CommitPending();
 }
 
 void Checkpointer::CommitPending() {
   if (!pending_) return;
   const Manifest manifest = std::exchange(pending_, std::nullopt).value();
-  team_.AwaitSave();
+  worker_.tables().AwaitSave();
   on_commit_(out_.Commit(manifest));
 }
 
 void Checkpointer::Withhold(const Manifest& manifest) {
   CommitPending();
-  if (team_.is_chief()) {
-    team_.AwaitSave();
+  if (worker_.is_chief()) {
+    worker_.tables().AwaitSave();
     out_.Withhold(manifest);
     on_commit_(false);
   }
-  team_.AwaitCommit(false);
+  worker_.AwaitOthers(false);
 }
 
 }  // namespace rowmill

@@ -6,30 +6,30 @@
 
 #include "base/clock.h"
 #include "store/model_directory.h"
-#include "train/team.h"
+#include "store/worker.h"
 #include "train/train_options.h"
 
 namespace rowmill {
 
-// Saves a team's tables, as deltas where it can, and commits each save once the disk has it. Every
+// Saves a model's tables, as deltas where it can, and commits each save once the disk has it. Every
 // worker makes the same calls of Save, Commit and Withhold.
 class Checkpointer {
  public:
   enum Kind { kCheckpoint, kModel };
 
   // The chief calls `on_commit` after each, and says whether the save is now the model in use.
-  Checkpointer(ModelDirectory& out, Team& team, const RunOptions& options, const Manifest::Run& run,
+  Checkpointer(ModelDirectory& out, Worker& worker, const RunOptions& options, const Manifest::Run& run,
                std::function<void(bool is_in_use)> on_commit);
 
   // Says that the tables were loaded from this snapshot in the folder, so deltas can follow it.
   void StartFrom(Snapshot snapshot);
 
   bool IsDueAfter(uint64_t step) const;
-  bool IsDueByTheClock() const { return team_.is_chief() && Now() > saved_at_ + seconds_; }
+  bool IsDueByTheClock() const { return worker_.is_chief() && Now() > saved_at_ + seconds_; }
 
   // A model is whole, so that NumPy can read it, unless the run adds to a model in place.
   Snapshot Save(uint64_t step, Kind kind);
-  // Makes the last save take effect. See Team::AwaitCommit for `can_catch_up`.
+  // Makes the last save take effect. See Worker::AwaitOthers for `can_catch_up`.
   void Commit(const Manifest& manifest, bool can_catch_up);
   // The same without waiting. It happens in a later call of any method. Not in async mode, where a
   // worker that restarts catches up from the manifest.
@@ -41,7 +41,7 @@ class Checkpointer {
 
  private:
   ModelDirectory& out_;
-  Team& team_;
+  Worker& worker_;
   const RunOptions& options_;
   const bool is_in_place_;
   const double seconds_;

@@ -11,12 +11,6 @@
 namespace rowmill {
 namespace {
 
-Peers PeersOf(Team& team) {
-  return {.rank = team.rank(), .size = team.size(), .all_gather = [&team](std::string mine) {
-            return team.AllGather(std::move(mine));
-          }};
-}
-
 // What is not read is not hashed either, so this must be the same when a run is resumed. It follows
 // the flags, which are saved, and not the columns that detection has left out.
 Reading ReadingForTraining(const TrainOptions& options) {
@@ -35,7 +29,7 @@ Reading ReadingForTraining(const TrainOptions& options) {
 }  // namespace
 
 ClickInput::ClickInput(std::vector<InputFile> files, const TrainOptions& options,
-                       const Manifest* model, Team& team, ThreadPool& pool)
+                       const Manifest* model, Worker& worker, ThreadPool& pool)
     : files_(std::move(files)), is_in_place_(options.is_in_place()), pool_(pool) {
   TrainOptions complete = options;
   if (model != nullptr) FillUnset(complete.Recorded(), model->options);
@@ -49,7 +43,7 @@ ClickInput::ClickInput(std::vector<InputFile> files, const TrainOptions& options
   dataset_ = std::make_unique<Dataset>(
       files_,
       Dataset::Options{.reading = reading_,
-                       .peers = team.joins_late() ? Peers() : PeersOf(team),
+                       .workers = worker.joins_late() ? &Collective::Alone() : &worker,
                        .lanes = lanes_,
                        .may_drop_files = is_in_place_},
       pool);
@@ -85,19 +79,19 @@ Sampler& ClickInput::OpenSampler(uint64_t fewest_records) {
   if (sampler_ != nullptr) return *sampler_;
   if (dataset_ == nullptr)
     return *(sampler_ = std::make_unique<StreamSampler>(OpenReader(fewest_records)));
-  const Peers& peers = dataset_->peers();
+  const Collective& workers = dataset_->workers();
   const RecordRange own = RecordsOf(ShareOut(*dataset_, lanes_, lanes_, by_files_),
-                                    LanesOf(peers.rank, peers.size, lanes_));
+                                    LanesOf(workers.rank(), workers.size(), lanes_));
   return *(sampler_ = std::make_unique<DatasetSampler>(*dataset_, own, pool_));
 }
 
-void ClickInput::Settle(const Schema& schema, Team& team) {
+void ClickInput::Settle(const Schema& schema, Worker& worker) {
   sampler_.reset();
   reading_.expected = schema.Names();
   if (reader_ != nullptr) reader_->SetColumns(schema.Names());
   if (dataset_ == nullptr) return;
   dataset_->SetColumns(schema.Names());
-  dataset_->set_peers(PeersOf(team));
+  dataset_->set_workers(worker);
 }
 
 RecordReader& ClickInput::OpenReader(uint64_t fewest_records) {

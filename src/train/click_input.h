@@ -12,7 +12,7 @@
 #include "data/sampler.h"
 #include "store/manifest.h"
 #include "store/pretrained_ids.h"
-#include "train/team.h"
+#include "store/worker.h"
 #include "train/train_options.h"
 #include "train/train_state.h"
 
@@ -23,7 +23,7 @@ class ClickInput {
  public:
   // `model` is the one that the run will go on from, if any. Indexes the files of a dataset.
   ClickInput(std::vector<InputFile> files, const TrainOptions& options, const Manifest* model,
-             Team& team, ThreadPool& pool);
+             Worker& worker, ThreadPool& pool);
 
   const std::vector<InputFile>& files() const { return files_; }
   // Null for a stream.
@@ -40,7 +40,7 @@ class ClickInput {
   // A pipe is not paused before `fewest_records`.
   Sampler& OpenSampler(uint64_t fewest_records);
   // Ends the planning.
-  void Settle(const Schema& schema, Team& team);
+  void Settle(const Schema& schema, Worker& worker);
 
   // For a stream. A pipe's goes on where it has paused.
   RecordReader& OpenReader(uint64_t fewest_records = 1);

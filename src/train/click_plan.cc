@@ -146,9 +146,9 @@ std::vector<uint64_t> FilesLearntBy(const Manifest& model) {
 }
 
 // Leaves only the files that are `wanted`, and has the chief name the others.
-void SkipFiles(Dataset& dataset, FunctionRef<bool(uint64_t hash)> is_wanted, const Team& team) {
+void SkipFiles(Dataset& dataset, FunctionRef<bool(uint64_t hash)> is_wanted, const Worker& worker) {
   dataset.KeepFiles([&](const Dataset::File& file) {
-    if (!is_wanted(file.hash) && team.is_chief())
+    if (!is_wanted(file.hash) && worker.is_chief())
       log::InfoOnce(file.input.name() + ": skipping it, since the model has learnt it already");
     return is_wanted(file.hash);
   });
@@ -173,14 +173,14 @@ void PlanFromModel(ClickPlan& plan, const ModelDirectory& source) {
 // An update learns only the files that are new to the model. If none is, there is nothing to do
 // under --resume. Without that, the user has asked for more epochs on the same files.
 void PlanUpdate(ClickPlan& plan, const ModelDirectory& out, const Manifest& in_use,
-                const Team& team) {
+                const Worker& worker) {
   Dataset* dataset = plan.input->dataset();
   if (dataset == nullptr) return PlanFromModel(plan, out);
   const std::vector<uint64_t> all = FilesLearntBy(in_use);
   const std::unordered_set<uint64_t> learnt(all.begin(), all.end());
   const auto is_new = [&](uint64_t hash) { return !learnt.contains(hash); };
   if (std::ranges::any_of(dataset->files(), is_new, &Dataset::File::hash)) {
-    SkipFiles(*dataset, is_new, team);
+    SkipFiles(*dataset, is_new, worker);
     return PlanFromModel(plan, out);
   }
   if (!plan.options.resume) {
@@ -188,7 +188,7 @@ void PlanUpdate(ClickPlan& plan, const ModelDirectory& out, const Manifest& in_u
         "the model has learnt these files before. --resume would skip them");
     return PlanFromModel(plan, out);
   }
-  SkipFiles(*dataset, is_new, team);
+  SkipFiles(*dataset, is_new, worker);
   if (!in_use.is_finished())
     throw InputError("{}: none of the files is new to this model", out.path());
   TrainOptions& options = plan.options;
@@ -198,7 +198,7 @@ void PlanUpdate(ClickPlan& plan, const ModelDirectory& out, const Manifest& in_u
 }
 
 void PlanResumed(ClickPlan& plan, const ModelDirectory& out, Manifest checkpoint,
-                 const Team& team) {
+                 const Worker& worker) {
   ClickInput& input = *plan.input;
   TrainState& state = plan.state;
   plan.Resume(out, std::move(checkpoint), false, plan.options, plan.options.Recorded());
@@ -222,7 +222,7 @@ void PlanResumed(ClickPlan& plan, const ModelDirectory& out, Manifest checkpoint
   const std::unordered_set<uint64_t> own(state.files.begin(), state.files.end());
   const bool is_done = state.finished && plan.options.is_in_place();
   SkipFiles(
-      *dataset, [&](uint64_t hash) { return !is_done && own.contains(hash); }, team);
+      *dataset, [&](uint64_t hash) { return !is_done && own.contains(hash); }, worker);
 }
 
 void PlanHoldOut(ClickPlan& plan) {
@@ -284,7 +284,7 @@ void RequireReadable(const std::vector<InputFile>& files, const ClickPlan& plan)
 
 }  // namespace
 
-ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Team& team,
+ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Worker& worker,
                      ThreadPool& pool) {
   options.Check();
   RequireRoom(options, out);
@@ -312,7 +312,7 @@ ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Team& team
   if (model) RequireKind(*model, out.path(), false);
   if (!model && !options.init_from.empty()) model = ReadManifestOfKind(source, false);
   plan.input =
-      std::make_unique<ClickInput>(std::move(data), options, model ? &*model : nullptr, team, pool);
+      std::make_unique<ClickInput>(std::move(data), options, model ? &*model : nullptr, worker, pool);
   ClickInput& input = *plan.input;
 
   const std::optional<Manifest> checkpoint =
@@ -320,16 +320,16 @@ ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Team& team
   // An update whose stream was mended since starts again from the model in use, so that nothing is
   // learnt twice.
   if (checkpoint && (!options.is_in_place() || input.HasRecordsOf(*checkpoint))) {
-    PlanResumed(plan, out, *checkpoint, team);
+    PlanResumed(plan, out, *checkpoint, worker);
   } else if (options.is_in_place()) {
-    PlanUpdate(plan, source, source.ReadManifest(), team);
+    PlanUpdate(plan, source, source.ReadManifest(), worker);
   } else if (!options.init_from.empty()) {
     PlanFromModel(plan, source);
   } else {
     PlanNewModel(plan);
   }
   PlanHoldOut(plan);
-  input.Settle(plan.manifest.schema, team);
+  input.Settle(plan.manifest.schema, worker);
 
   plan.manifest.options = ToJson(plan.options.Recorded());
   plan.manifest.run.from_pipe = input.pipe() != nullptr;

@@ -18,6 +18,6 @@ struct ClickPlan : RunPlan {
 
 // Settles the options, the schema and the model, and finds what it can of bad input before any
 // training. Every worker calls it.
-ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Team& team, ThreadPool& pool);
+ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Worker& worker, ThreadPool& pool);
 
 }  // namespace rowmill

@@ -17,15 +17,15 @@ namespace {
 class ClickWorkload final : public Workload {
  public:
   // Without a `device` it trains on the CPU. It always evaluates there.
-  ClickWorkload(ClickPlan plan, Team& team, ThreadPool& pool, Device* device)
+  ClickWorkload(ClickPlan plan, Worker& worker, ThreadPool& pool, Device* device)
       : plan_(std::move(plan)),
-        is_chief_(team.is_chief()),
-        own_lanes_(LanesOf(team.rank(), team.size(),
+        is_chief_(worker.is_chief()),
+        own_lanes_(LanesOf(worker.rank(), worker.size(),
                            static_cast<uint32_t>(plan_.options.steps.lanes.value()))),
         pool_(pool),
         device_(device),
         network_(plan_.manifest.architecture, pool, plan_.options.steps.ProductPrecision()),
-        scorer_(plan_.manifest, plan_.options.reading, team, pool) {
+        scorer_(plan_.manifest, plan_.options.reading, worker, pool) {
     if (device == nullptr) return;
     device->Load(plan_.manifest.architecture, plan_.options.steps.ProductPrecision());
     plan_.description.push_back("computing on " + device->Report().name);
@@ -166,14 +166,14 @@ class ClickWorkload final : public Workload {
 
 }  // namespace
 
-TrainResult Train(const TrainOptions& options, Team& team, FileSystem& files, ThreadPool& pool,
+TrainResult Train(const TrainOptions& options, Worker& worker, FileSystem& files, ThreadPool& pool,
                   const DeviceOptions& device) {
-  const std::unique_ptr<Device> opened = OpenDevice(device, team.rank());
+  const std::unique_ptr<Device> opened = OpenDevice(device, worker.rank());
   const auto plan = [&](const ModelDirectory& out) {
-    return std::make_unique<ClickWorkload>(PlanClicks(options, out, team, pool), team, pool,
+    return std::make_unique<ClickWorkload>(PlanClicks(options, out, worker, pool), worker, pool,
                                            opened.get());
   };
-  TrainResult result = RunLoop(options.out, plan, team, files, pool);
+  TrainResult result = RunLoop(options.out, plan, worker, files, pool);
   if (opened != nullptr) result.device = opened->Report();
   return result;
 }

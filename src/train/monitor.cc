@@ -14,10 +14,10 @@ constexpr double kFlushInterval = 5;
 }  // namespace
 
 void Monitor::Step(const TrainState& state, const Progress::Position& position,
-                   const Tally& tally) {
-  progress_.Step(position, tally.examples, tally.loss);
+                   const StepStats& stats) {
+  progress_.Step(position, stats.examples, stats.loss);
   // Often at first, then ever more seldom, so that the file stays small.
-  unlogged_ += tally;
+  unlogged_ += stats;
   if (state.steps % std::clamp<uint64_t>(std::bit_floor(state.steps / 64), 8, 1024) == 0)
     LogTraining(state.steps);
 }

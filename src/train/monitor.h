@@ -10,7 +10,7 @@
 #include "store/model_directory.h"
 #include "train/event_log.h"
 #include "train/progress.h"
-#include "train/team.h"
+#include "store/worker.h"
 #include "train/train_state.h"
 
 namespace rowmill {
@@ -21,7 +21,7 @@ class Monitor {
  public:
   Monitor(const ModelDirectory& out, uint64_t run) : events_(out.files(), out.path(), run) {}
 
-  void Step(const TrainState& state, const Progress::Position& position, const Tally& tally);
+  void Step(const TrainState& state, const Progress::Position& position, const StepStats& stats);
   // After each pass. `judged` is on the rows called `judged_on`.
   void Epoch(const TrainState& state, const std::optional<Metrics>& judged,
              std::string_view judged_on);
@@ -34,7 +34,7 @@ class Monitor {
 
   Progress progress_;
   EventLog events_;
-  Tally unlogged_;
+  StepStats unlogged_;
   double logged_at_ = Now();
   double flushed_at_ = Now();
 };

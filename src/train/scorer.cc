@@ -76,12 +76,12 @@ class UnknownIds {
 
 }  // namespace
 
-Scorer::Scorer(const Manifest& manifest, ReadOptions reading, Team& team, ThreadPool& pool)
+Scorer::Scorer(const Manifest& manifest, ReadOptions reading, Worker& worker, ThreadPool& pool)
     : manifest_(manifest),
       reading_(std::move(reading)),
       schema_(manifest.schema.WithMissing(reading_.missing)),
       group_(manifest.schema.group),
-      team_(team),
+      worker_(worker),
       pool_(pool),
       network_(manifest.architecture, pool) {}
 
@@ -163,7 +163,7 @@ void Scorer::Run(RecordStream& records, bool with_labels, const std::vector<std:
   ForEachBatch(records, with_labels, carried, [&](const Batch& batch) {
     network_.Predict(batch, weights_);
     // A last byte may ask everyone to stop, so that they do so after the same batch.
-    for (std::string& part : team_.AllGather(Pack(batch) + (InterruptRequested() ? '!' : '.'))) {
+    for (std::string& part : worker_.AllGather(Pack(batch) + (InterruptRequested() ? '!' : '.'))) {
       if (part.ends_with('!')) throw Interrupted("interrupted");
       part.pop_back();
       Unpack(part, !carried.empty(), visit);
@@ -173,16 +173,16 @@ void Scorer::Run(RecordStream& records, bool with_labels, const std::vector<std:
 
 void Scorer::PullDense() {
   const Pull dense{.absent = Absent::kZero, .weights = &weights_};
-  team_.Exchange(nullptr, &dense);
+  worker_.tables().Exchange(nullptr, &dense);
 }
 
 void Scorer::ForEachBatch(RecordStream& records, bool with_labels,
                           const std::vector<std::string>& carried,
                           FunctionRef<void(const Batch&)> visit) {
   RecordSource source(records, schema_,
-                      {.batch = kExamplesForEachWorker * team_.size(),
-                       .lanes = team_.size(),
-                       .own_lanes = {team_.rank(), team_.rank() + 1},
+                      {.batch = kExamplesForEachWorker * worker_.size(),
+                       .lanes = worker_.size(),
+                       .own_lanes = {worker_.rank(), worker_.rank() + 1},
                        .with_labels = with_labels,
                        .skip_bad_lines = reading_.skip_bad_lines,
                        .carried = carried},
@@ -190,13 +190,13 @@ void Scorer::ForEachBatch(RecordStream& records, bool with_labels,
   UnknownIds unknown(manifest_.schema);
   while (const Batch* batch = source.Next()) {
     const Pull rows{batch->tables, false, Absent::kZero, &weights_};
-    team_.Exchange(nullptr, &rows);
+    worker_.tables().Exchange(nullptr, &rows);
     unknown.Count(weights_);
-    if (team_.is_chief()) unknown.CheckSpelling(*batch, weights_, warned_tables_);
+    if (worker_.is_chief()) unknown.CheckSpelling(*batch, weights_, warned_tables_);
     ReportSkipped(*batch);
     visit(*batch);
   }
-  if (team_.is_chief()) unknown.Warn(warned_tables_);
+  if (worker_.is_chief()) unknown.Warn(warned_tables_);
 }
 
 std::string Scorer::Pack(const Batch& batch) const {
@@ -231,9 +231,9 @@ void Scorer::Unpack(std::string_view bytes, bool has_carried,
   }
 }
 
-Manifest OpenForScoring(const ModelDirectory& directory, Team& team) {
+Manifest OpenForScoring(const ModelDirectory& directory, Worker& worker) {
   return directory.Open([&](const Manifest& manifest) {
-    team.Open(WithoutState(manifest.tables), directory.Tables(manifest), team.size());
+    worker.tables().Open(WithoutState(manifest.tables), directory.Tables(manifest), worker.size());
   });
 }
 

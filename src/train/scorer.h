@@ -16,7 +16,7 @@
 #include "model/network.h"
 #include "store/manifest.h"
 #include "store/model_directory.h"
-#include "train/team.h"
+#include "store/worker.h"
 
 namespace rowmill {
 
@@ -35,12 +35,12 @@ struct Prediction {
   std::string_view kept;
 };
 
-// Runs the model in a team's tables over some records, without changing it. The workers share out
+// Runs the model in a worker's tables over some records, without changing it. The workers share out
 // each batch, and all of them see every result.
 class Scorer {
  public:
   // `manifest` must outlive this.
-  Scorer(const Manifest& manifest, ReadOptions reading, Team& team, ThreadPool& pool);
+  Scorer(const Manifest& manifest, ReadOptions reading, Worker& worker, ThreadPool& pool);
 
   const Target& target() const { return manifest_.schema.target; }
   // Measures AUC within the values of this column, and not of the model's own choice.
@@ -55,7 +55,7 @@ class Scorer {
   // For records from the training input, whose negatives may have been sampled.
   Evaluation Evaluate(RecordStream& records);
 
-  // Looks the records' rows up, and leaves the layers to `visit`. For a team of one.
+  // Looks the records' rows up, and leaves the layers to `visit`. For a worker that is alone.
   void LookUp(const std::vector<InputFile>& files, FunctionRef<void(const PackedStep&)> visit);
 
  private:
@@ -83,15 +83,15 @@ class Scorer {
   ReadOptions reading_;
   Schema schema_;  // With this command's --missing.
   std::string group_;
-  Team& team_;
+  Worker& worker_;
   ThreadPool& pool_;
   Network network_;
   std::vector<MatrixBuffer> weights_;
   std::set<size_t> warned_tables_;
 };
 
-// Loads a model's weights into `team`, leaving out the optimizer state.
-Manifest OpenForScoring(const ModelDirectory& directory, Team& team);
+// Loads a model's weights into `worker`, leaving out the optimizer state.
+Manifest OpenForScoring(const ModelDirectory& directory, Worker& worker);
 
 // Says which bad line was the first to be skipped in `batch`, the first few times.
 void ReportSkipped(const Batch& batch);

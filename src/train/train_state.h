@@ -9,7 +9,7 @@
 #include "data/dataset/hold_out.h"
 #include "data/record.h"
 #include "model/metrics.h"
-#include "train/label_stats.h"
+#include "store/label_stats.h"
 
 namespace rowmill {
 

@@ -37,26 +37,26 @@ using Phase = TrainState::Phase;
 
 class Trainer {
  public:
-  Trainer(Workload& workload, ModelDirectory& out, Team& team, ThreadPool& pool)
+  Trainer(Workload& workload, ModelDirectory& out, Worker& worker, ThreadPool& pool)
       : workload_(workload),
         plan_(workload.plan()),
         options_(workload.options()),
         manifest_(plan_.manifest),
         state_(plan_.state),
         out_(out),
-        team_(team),
+        worker_(worker),
         pool_(pool),
         stopping_(workload.StoppingFacts()),
         acceptance_(plan_, stopping_.has_validation(), options_.accept_worse),
         storage_(StorageOptions(options_.storage).Complete()),
         pipe_(workload.pipe()),
-        checkpointer_(out, team, options_, manifest_.run,
+        checkpointer_(out, worker, options_, manifest_.run,
                       [this](bool is_in_use) { AfterCommit(is_in_use); }),
         step_(manifest_.snapshot.step) {
     state_.job = options_.job;
     result_.resumed_from_step = plan_.resumed ? step_ : 0;
     result_.judged_on = stopping_.has_validation() ? "validation" : "held-out";
-    if (team.is_chief()) monitor_.emplace(out, manifest_.run.number);
+    if (worker.is_chief()) monitor_.emplace(out, manifest_.run.number);
     result_.report_path = ReportPath(out);
   }
 
@@ -86,13 +86,13 @@ class Trainer {
       checkpointer_.CommitPending();  // A bad line does not spoil the checkpoint before it.
       throw;
     }
-    result_.spilled_rows = team_.status().spilled_rows;
+    result_.spilled_rows = worker_.tables().status().spilled_rows;
     if (workload_.HasTest()) result_.test = Timed([&] { return workload_.Test(); });
     const bool reports =
         monitor_ && (!was_finished || out_.files().Open(result_.report_path) == nullptr);
     const ReportExtras extras = reports ? workload_.ForReport() : ReportExtras();
 
-    result_.tasks = team_.Tasks({.role = "worker",
+    result_.tasks = worker_.Tasks({.role = "worker",
                                  .pid = getpid(),
                                  .examples = own_examples_,
                                  .peak_memory = PeakMemoryBytes(),
@@ -107,23 +107,23 @@ class Trainer {
 
  private:
   void Announce() const {
-    if (!team_.is_chief()) return;
+    if (!worker_.is_chief()) return;
     if (state_.finished) return log::Info("{}: training has already finished", out_.path());
     for (const std::string& line : plan_.description) log::Info("{}", line);
     for (const std::string& warning : plan_.warnings) log::Warning("{}", warning);
     const auto batch = static_cast<uint64_t>(options_.steps.batch.value());
     const uint64_t examples =
-        DivideUp(std::min(batch, state_.records.value_or(batch)), std::min(team_.size(), lanes()));
+        DivideUp(std::min(batch, state_.records.value_or(batch)), std::min(worker_.size(), lanes()));
     DenseSize::Of(manifest_, examples, options_.job == 0).Announce();
     log::Info("{} {}: batch {}, {} thread{}",
               plan_.resumed ? fmt::format("resuming at step {} of", step_) : "training",
               manifest_.options.value("model", ""), options_.steps.batch.value(), pool_.size(),
               pool_.size() == 1 ? "" : "s");
-    if (team_.size() > lanes()) {
+    if (worker_.size() > lanes()) {
       log::Warning(
           "{} of the {} workers will idle, since a batch has only {} lanes. Raise --lanes, and "
           "--batch with it",
-          team_.size() - lanes(), team_.size(), lanes());
+          worker_.size() - lanes(), worker_.size(), lanes());
     }
   }
 
@@ -163,19 +163,19 @@ class Trainer {
   void Open(std::optional<SavedTables> from) {
     if (!from && !plan_.pretrained.empty()) {
       const std::string own =
-          team_.is_chief() ? Dump(SavePretrained(plan_.pretrained, manifest_.tables, out_).ToJson())
+          worker_.is_chief() ? Dump(SavePretrained(plan_.pretrained, manifest_.tables, out_).ToJson())
                            : "";
       from = {out_.path(), WithoutState(manifest_.tables),
-              Snapshot::FromJson(ParseShallow(team_.AllGather(own)[0]), manifest_.tables.size())};
+              Snapshot::FromJson(ParseShallow(worker_.AllGather(own)[0]), manifest_.tables.size())};
     }
-    team_.Open(manifest_.tables, from, lanes());
+    worker_.tables().Open(manifest_.tables, from, lanes());
   }
 
   void TrainOnePass() {
     do {
       const PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
                              .lanes = lanes(),
-                             .own_lanes = LanesOf(team_.rank(), team_.size(), lanes()),
+                             .own_lanes = LanesOf(worker_.rank(), worker_.size(), lanes()),
                              .shuffle_epoch = state_.epoch,
                              .seed = static_cast<uint64_t>(options_.steps.seed.value()),
                              .portion = stopping_.PortionOf(state_),
@@ -207,43 +207,43 @@ class Trainer {
     if (batch != nullptr) Exchange(nullptr, batch);
     while (batch != nullptr) {
       // Spilled rows are read for the next batch while this one is computed.
-      const bool looks_ahead = team_.status().spilled_rows != 0;
+      const bool looks_ahead = worker_.tables().status().spilled_rows != 0;
       const Batch* next = looks_ahead ? next_batch() : nullptr;
-      if (next != nullptr) team_.Prefetch(next->tables);
+      if (next != nullptr) worker_.tables().Prefetch(next->tables);
       Push push = Compute(*batch);
       if (!looks_ahead) next = next_batch();
-      push.tally.more = next != nullptr ? 1 : 0;
-      const Tally tally = Exchange(&push, next);
-      Advance(*batch, tally);
+      push.report.flags.more = next != nullptr;
+      const StepReport report = Exchange(&push, next);
+      Advance(*batch, report.stats);
       batch = next;
-      BetweenSteps(tally, batch);
+      BetweenSteps(report.flags, batch);
     }
   }
 
   bool IsOverBudget() const {
     const uint64_t budget = storage_.eviction.max_rows;
-    return budget != 0 && team_.status().evictable_rows > budget;
+    return budget != 0 && worker_.tables().status().evictable_rows > budget;
   }
 
   // In async mode the workers see different numbers of rows, and meet only at checkpoints. Their
   // sweeps are made there.
-  void BetweenSteps(const Tally& tally, const Batch* next) {
-    const bool is_async = team_.is_async();
+  void BetweenSteps(ControlFlags flags, const Batch* next) {
+    const bool is_async = worker_.is_async();
     const bool sweeps =
-        storage_.eviction.IsDue(step_, is_async ? 0 : team_.status().evictable_rows) ||
-        (is_async && tally.checkpoint != 0 && storage_.eviction.max_rows != 0);
+        storage_.eviction.IsDue(step_, is_async ? 0 : worker_.tables().status().evictable_rows) ||
+        (is_async && flags.checkpoint && storage_.eviction.max_rows != 0);
     if (sweeps) {
       Sweep();
       if (next != nullptr) Exchange(nullptr, next);
     }
-    if (tally.stop != 0) {
-      reached_limit_ = team_.status().reached_limit;
+    if (flags.stop) {
+      reached_limit_ = worker_.tables().status().reached_limit;
       throw Interrupted("interrupted");
     }
     checkpointer_.Poll();
     // A resumed run could not find a place within a window that a pause has cut short.
     if (is_paused()) return;
-    if (tally.checkpoint != 0 || checkpointer_.IsDueAfter(step_) || (sweeps && is_async)) {
+    if (flags.checkpoint || checkpointer_.IsDueAfter(step_) || (sweeps && is_async)) {
       SaveAndGoOn();
       // Validating a pipe's checkpoint has pulled other rows.
       if (pipe_ != nullptr && acceptance_.compares() && next != nullptr) Exchange(nullptr, next);
@@ -252,9 +252,9 @@ class Trainer {
 
   void Sweep() {
     const ScopedTimer timer(state_.time.tables);
-    Count(team_.Settle());
-    const uint64_t rows = team_.is_async() ? UINT64_MAX : team_.status().evictable_rows;
-    team_.Evict(team_.is_chief() ? storage_.eviction.Cutoff(rows, [&] { return team_.Ages(); })
+    Count(worker_.tables().Flush());
+    const uint64_t rows = worker_.is_async() ? UINT64_MAX : worker_.tables().status().evictable_rows;
+    worker_.tables().Evict(worker_.is_chief() ? storage_.eviction.Cutoff(rows, [&] { return worker_.tables().Ages(); })
                                  : kNoAge);
   }
 
@@ -272,53 +272,52 @@ class Trainer {
     const bool counts = storage_.min_count > 1;
     if (counts) CountOccurrences(batch, manifest_.architecture, counted_);
     const bool checkpoint_due =
-        checkpointer_.IsDueByTheClock() || (team_.is_async() && team_.is_chief() && IsOverBudget());
+        checkpointer_.IsDueByTheClock() || (worker_.is_async() && worker_.is_chief() && IsOverBudget());
     // An interrupted pipe ends by itself, once all that was read from it has been learnt.
-    const Tally tally{.examples = batch.examples,
+    const ControlFlags flags{.stop = pipe_ == nullptr && InterruptRequested(), .checkpoint = checkpoint_due};
+    const StepStats stats{.examples = batch.examples,
                       .skipped = batch.skipped.size(),
                       .loss = loss,
-                      .labels = workload_.LabelsOf(batch),
-                      .stop = pipe_ == nullptr && InterruptRequested(),
-                      .checkpoint = checkpoint_due};
+                      .labels = workload_.LabelsOf(batch)};
     const bool repeats_data =
         state_.epoch != 0 && state_.batch == 0 && state_.phase != Phase::kHeldOut;
     return {.step = step_ + 1,
             .keys = counts ? counted_ : batch.tables,
             .gradients = gradients_,
-            .tally = tally,
-            .forgets_counts = counts && team_.is_chief() && repeats_data};
+            .report = {.stats = stats, .flags = flags},
+            .forgets_counts = counts && worker_.is_chief() && repeats_data};
   }
 
-  Tally Exchange(const Push* push, const Batch* next) {
+  StepReport Exchange(const Push* push, const Batch* next) {
     const ScopedTimer timer(state_.time.tables);
-    if (next == nullptr) return team_.Exchange(push, nullptr);
+    if (next == nullptr) return worker_.tables().Exchange(push, nullptr);
     const Pull pull{.keys = next->tables, .weights = &weights_};
-    return team_.Exchange(push, &pull);
+    return worker_.tables().Exchange(push, &pull);
   }
 
-  void Count(const Tally& tally) {
-    if (tally.examples + tally.skipped == 0) return;
-    if (state_.examples == 0 && tally.examples != 0)
-      state_.first_loss = tally.loss / static_cast<double>(tally.examples);
-    state_.examples += tally.examples;
-    state_.labels += tally.labels;
-    state_.pass_loss += tally.loss;
-    state_.pass_skipped += tally.skipped;
-    state_.curve.Add(tally.examples, tally.loss);
+  void Count(const StepStats& stats) {
+    if (stats.examples + stats.skipped == 0) return;
+    if (state_.examples == 0 && stats.examples != 0)
+      state_.first_loss = stats.loss / static_cast<double>(stats.examples);
+    state_.examples += stats.examples;
+    state_.labels += stats.labels;
+    state_.pass_loss += stats.loss;
+    state_.pass_skipped += stats.skipped;
+    state_.curve.Add(stats.examples, stats.loss);
   }
 
-  void Advance(const Batch& batch, const Tally& tally) {
+  void Advance(const Batch& batch, const StepStats& stats) {
     ++step_;
     ++state_.steps;
     ++state_.batch;
     own_examples_ += batch.examples;
-    Count(tally);
+    Count(stats);
     if (batch.mark.records > state_.furthest.records) state_.furthest = batch.mark;
     ReportSkipped(batch);
     if (monitor_)
       monitor_->Step(
           state_, {state_.epoch, stopping_.PlannedEpochs(state_), batch.progress, state_.examples},
-          tally);
+          stats);
   }
 
   template <class Evaluate>
@@ -332,8 +331,8 @@ class Trainer {
   }
 
   void SettlePass() {
-    Count(team_.Settle());
-    if (team_.is_async() && storage_.eviction.max_rows != 0) Sweep();
+    Count(worker_.tables().Flush());
+    if (worker_.is_async() && storage_.eviction.max_rows != 0) Sweep();
   }
 
   Stopping::Verdict JudgePass() {
@@ -378,7 +377,7 @@ class Trainer {
     switch (verdict) {
       case kContinue:
         // Lets a restarted worker catch up with the others, instead of taking them all back.
-        if (team_.is_async()) Checkpoint();
+        if (worker_.is_async()) Checkpoint();
         return;
       case kSaveBestAndContinue:
         manifest_.best = Save(Checkpointer::kModel);
@@ -454,7 +453,7 @@ class Trainer {
   }
 
   void Checkpoint() {
-    Count(team_.Settle());
+    Count(worker_.tables().Flush());
     const Snapshot snapshot = Save(Checkpointer::kCheckpoint);
     if (pipe_ == nullptr) return Commit(snapshot);
     // A pipe's checkpoint goes into use, so it must be as acceptable as a finished model.
@@ -468,7 +467,7 @@ class Trainer {
 
   // The commit waits for a later step if it can. A pipe may not bring one.
   void SaveAndGoOn() {
-    if (team_.is_async() || pipe_ != nullptr) {
+    if (worker_.is_async() || pipe_ != nullptr) {
       Checkpoint();
     } else {
       checkpointer_.CommitSoon(ManifestOf(Save(Checkpointer::kCheckpoint)));
@@ -519,7 +518,7 @@ class Trainer {
   Manifest& manifest_;
   TrainState& state_;
   ModelDirectory& out_;
-  Team& team_;
+  Worker& worker_;
   ThreadPool& pool_;
   const Stopping stopping_;
   Acceptance acceptance_;
@@ -546,20 +545,20 @@ class Trainer {
 }  // namespace
 
 TrainResult RunLoop(const std::string& folder,
-                    FunctionRef<std::unique_ptr<Workload>(const ModelDirectory&)> plan, Team& team,
+                    FunctionRef<std::unique_ptr<Workload>(const ModelDirectory&)> plan, Worker& worker,
                     FileSystem& files, ThreadPool& pool) {
   const double started_at = Now();
   ModelDirectory out(files, folder);
   // A checkpoint must not change under the plan. A new folder is made only once the plan is sound.
   const bool lock_first = out.HasModel() || out.Unfinished();
-  if (team.is_chief() && lock_first) out.LockForWriting();
+  if (worker.is_chief() && lock_first) out.LockForWriting();
   const std::unique_ptr<Workload> workload = plan(out);
-  if (team.is_chief() && !lock_first) {
+  if (worker.is_chief() && !lock_first) {
     out.LockForWriting();
     if (out.HasModel()) throw InputError("{}: another run has just saved a model here", out.path());
   }
   workload->plan().PlaceIn(out, workload->options());
-  return Trainer(*workload, out, team, pool).Run(started_at);
+  return Trainer(*workload, out, worker, pool).Run(started_at);
 }
 
 }  // namespace rowmill

@@ -11,7 +11,7 @@
 #include "model/metrics.h"
 #include "store/model_directory.h"
 #include "train/device.h"
-#include "train/team.h"
+#include "store/worker.h"
 #include "train/train_options.h"
 #include "train/train_state.h"
 
@@ -41,14 +41,14 @@ struct TrainResult {
   }
 };
 
-// The training loop, as one worker of `team` runs it. Leaves a model and its report in `folder`.
+// The training loop, as each worker runs it. Leaves a model and its report in `folder`.
 // If the process is interrupted it saves a checkpoint and throws Interrupted.
 TrainResult RunLoop(const std::string& folder,
                     FunctionRef<std::unique_ptr<Workload>(const ModelDirectory& out)> plan,
-                    Team& team, FileSystem& files, ThreadPool& pool);
+                    Worker& worker, FileSystem& files, ThreadPool& pool);
 
 // The same for a click model.
-TrainResult Train(const TrainOptions& options, Team& team, FileSystem& files, ThreadPool& pool,
+TrainResult Train(const TrainOptions& options, Worker& worker, FileSystem& files, ThreadPool& pool,
                   const DeviceOptions& device = {});
 
 }  // namespace rowmill

@@ -40,7 +40,7 @@ class Workload {
   // For the chief alone: how its latest examples were predicted, just before each was learnt from.
   virtual std::optional<Metrics> Progressive() { return std::nullopt; }
 
-  // These use the weights in the team's tables.
+  // These use the weights in the worker's tables.
 
   // On the validation set if there is one, or else on what the last pass held out.
   virtual Evaluation Judge() = 0;
@@ -52,7 +52,7 @@ class Workload {
   // For the chief alone.
   virtual ReportExtras ForReport() = 0;
 
-  // Adds the processes that the team does not know of.
+  // Adds the processes that the worker does not know of.
   virtual void AddTasks(std::vector<TaskReport>& /*tasks*/) {}
 };
 

@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "data/format.h"
 #include "serve/api.h"
+#include "store/local_table_store.h"
 #include "store/export.h"
 #include "targets.h"
 #include "train/train_state.h"
@@ -62,7 +63,7 @@ void OpenModel(std::string_view input) {
   if (!manifest.is_for_serving) {
     TrainState::FromJson(manifest.training);
     ThreadPool pool(1);
-    TableSet(memory, pool, {}).Open(manifest.tables, directory.Tables(manifest));
+    LocalTableStore(memory, &pool).Reset(manifest.tables, directory.Tables(manifest));
   }
   if (!manifest.graph) {
     const ServedModel model(directory, manifest, 1);

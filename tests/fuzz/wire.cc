@@ -4,12 +4,11 @@
 #include <deque>
 
 #include "../unit/sim_disk.h"
-#include "cluster/client_server.h"
+#include "cluster/client.h"
 #include "cluster/graph_protocol.h"
 #include "cluster/remote_graph.h"
 #include "cluster/remote_table_store.h"
-#include "cluster/router.h"
-#include "cluster/server.h"
+#include "cluster/table_server.h"
 #include "graph/census.h"
 #include "graph/graph_input.h"
 #include "kernels/isa.h"
@@ -71,12 +70,11 @@ struct Servers {
 
   void Handle(Message request, const Node::Respond& respond) {
     constexpr size_t kOpAt = 4 + 1 + 4 * 8 + 4;  // After the version, the Op and the ticket.
-    if (kind == kTables || kind == kCoordinator) return server.Handle(std::move(request), respond);
     if (kind == kGraphs) return respond(graph_wire::Answer(SmallGraph(), Reader(request)));
     // That request names files to read, which must not be this machine's.
     const std::string bytes = Flatten(request);
-    if (bytes.size() <= kOpAt || static_cast<ClientOp>(bytes[kOpAt]) != ClientOp::kGraphs)
-      clients.Handle(std::move(request), respond);
+    if (bytes.size() <= kOpAt || static_cast<CallOp>(bytes[kOpAt]) != CallOp::kGraphs)
+      server.Handle(std::move(request), respond);
   }
 
   Kind kind;
@@ -88,10 +86,9 @@ struct Servers {
                     .address_of = [](uint32_t) { return "here"; },
                     .isa = CurrentIsa()};
   TaskStats stats;
-  Shard shard{files, pool};
-  Server server{node, config, shard, stats};
-  LocalTableStore store{files};
-  ClientServer clients{node, store, stats};
+  LocalTableStore model{files, &pool};
+  LocalTableStore named{files};
+  TableServer server{node, config, {.training = &model, .clients = &named}, stats};
 };
 
 const std::vector<TableSpec>& Specs() {
@@ -136,35 +133,35 @@ void Train(Servers& servers, std::optional<uint64_t> staleness) {
     ticket.session = servers.server.coordinator()->session();
     ticket.term = servers.server.coordinator()->TermOf(0);
   }
-  const auto ask = [&](Op op, const Message& body) {
+  const auto call = [&](CallOp op, const std::vector<Message>& bodies, size_t /*reply_bytes*/) {
     ++ticket.sequence;
-    Message request = MakeRequest(op, ToMessage(ticket));
-    request.Append(body);
+    Message request = MakeRequest(Op::kCall, ToMessage(ticket));
+    request.Append(Writer().Put(op).Finish());
+    request.Append(bodies[0]);
     Reader reply = Ask(servers, request);
     CheckReply(reply, "the server");
-    return reply;
+    return std::vector{reply};
   };
-  OpenRequest open{.specs = Specs(), .staleness = staleness};
-  ask(Op::kOpen, ToMessage(open));
-  Router router(Specs(), 1);
+  call(CallOp::kJoin, {ToMessage(JoinRequest{.timeout = 1, .staleness = staleness})}, 0);
+  RemoteTableStore store(1, call);
+  LocalWorker alone(servers.files, servers.pool);
+  ModelTables tables(alone, store);
+  tables.Open(Specs(), std::nullopt, 1);
   const KeyList keys = SomeKeys();
   std::vector<MatrixBuffer> weights;
-  const Pull pull{{&keys, 1}, true, Absent::kInitial, &weights};
+  const Pull pull{.keys = {&keys, 1}, .weights = &weights};
   for (uint64_t step = 0; step < 3; ++step) {
-    const Push push{step, {&keys, 1}, weights, {.examples = 1, .more = 1}};
-    Reader reply = ask(Op::kExchange, router.Split(step == 0 ? nullptr : &push, &pull)[0]);
-    Decode<Tally>(reply);
-    Decode<TableStatus>(reply);
-    router.Merge(0, reply, &pull);
+    const Push push{step, {&keys, 1}, weights, {.stats = {.examples = 1}, .flags = {.more = true}}};
+    tables.Exchange(step == 0 ? nullptr : &push, &pull);
   }
-  ask(Op::kPrefetch, router.SplitKeys({&keys, 1})[0]);
-  ask(Op::kEvict, Writer().Put<Age>(1).Finish());
-  for (const Op op : {Op::kAges, Op::kDescribe, Op::kReport}) ask(op, {});
-  Reader saved = ask(Op::kSave, ToMessage(SaveRequest{"model", ShardFileName(1, 0), {}, true}));
-  ask(Op::kAwaitSave, {});
-  open.from = {"model", Specs(), {2, {Decode<std::optional<ShardInfo>>(saved).value()}}};
-  ask(Op::kOpen, ToMessage(open));
-  if (servers.kind == kCoordinator) ask(Op::kGather, Writer().Put(true).PutString("x").Finish());
+  tables.Prefetch({&keys, 1});
+  tables.Ages();
+  tables.Evict(1);
+  const Snapshot saved = tables.Save({}, 2, {.folder = "/model", .tracks_changes = true}, 1);
+  tables.AwaitSave();
+  tables.Open(Specs(), {{"/model", Specs(), saved}}, 1);
+  call(CallOp::kReport, {{}}, 0);
+  call(CallOp::kGather, {Writer().Put(true).PutString("x").Finish()}, 0);
 }
 
 void UseTables(Servers& servers) {
@@ -172,7 +169,7 @@ void UseTables(Servers& servers) {
   config.name = {Role::kWorker, 0};
   Client client(servers.node, config, [] {});
   client.Join("job", 1);
-  RemoteTableStore store(client, true);
+  TableStore& store = client.tables();
   const TableSpec& spec = Specs()[0];
   const KeyList keys = SomeKeys();
   MatrixBuffer rows;
@@ -185,7 +182,7 @@ void UseTables(Servers& servers) {
   const std::vector<TableStore::Naming> names = {{spec.name, spec.name}};
   store.Load(names, {{"saved", {spec}, {3, store.Save(names, {"saved"}, 1)}}, {3}});
   store.Drop(spec.name);
-  client.Meet("here");
+  client.AllGather("here");
   client.Leave({Outcome::kDone});
 }
 

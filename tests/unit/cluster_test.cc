@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -11,9 +10,8 @@
 #include "cluster/discovery.h"
 #include "cluster/grpc_node.h"
 #include "cluster/pace.h"
-#include "cluster/roles.h"
-#include "cluster/router.h"
-#include "cluster/shard.h"
+#include "cluster/pace.h"
+#include "cluster/protocol.h"
 #include "support.h"
 
 namespace rowmill {
@@ -153,39 +151,6 @@ TEST(JobKeyTest, IsMadeOnceAndForItsOwnerAlone) {
   EXPECT_THAT([] { JobKey("short", "ROWMILL_KEY"); }, ThrowsWith("at least 16"));
 }
 
-TEST(ShardTest, ADamagedExchangeGetsAnErrorAndNeverACrash) {
-  ThreadPool pool(1);
-  Shard shard(SystemFiles(), pool);
-  const std::vector<TableSpec> specs = {{"ids", 3, 0, {}, {}, {.min_count = 2}}, {"layer", 2, 2}};
-  std::vector<KeyList> keys(1);
-  for (const Key key : std::vector<Key>{5, 9, 12}) keys[0].keys.push_back(key);
-  std::vector<MatrixBuffer> weights;
-  const Pull pull{keys, true, Absent::kInitial, &weights};
-  Random random = TestRandom(1);
-  int errors = 0;
-  for (int round = 0; round < 3000; ++round) {
-    shard.Open({.specs = specs, .buckets = {}});
-    Router router(specs, 1);
-    Reader reply(shard.Exchange(0, 1, Reader(router.Split(nullptr, &pull)[0]))[0].reply);
-    CheckReply(reply, "");
-    Decode<Tally>(reply);
-    Decode<TableStatus>(reply);
-    router.Merge(0, reply, &pull);
-    const Push push{1, keys, weights};
-    std::string bytes = Flatten(router.Split(&push, &pull)[0]);
-    bytes[random.Below(bytes.size())] = static_cast<char>(random.Next());
-    if (round % 4 == 0) bytes.resize(random.Below(bytes.size()));
-    try {
-      Reader answer(shard.Exchange(0, 2, Reader(Unflatten(bytes))).at(0).reply);
-      CheckReply(answer, "");
-    } catch (const Error& error) {
-      EXPECT_THAT(error.what(), testing::HasSubstr("bad message"));
-      ++errors;
-    }
-  }
-  EXPECT_GT(errors, 1000);
-}
-
 TEST(PaceTest, ReleasesThoseWhomALookAtEveryWorkerWould) {
   constexpr uint32_t kWorkers = 7;
   Pace pace(kWorkers, 5);
@@ -213,73 +178,6 @@ TEST(PaceTest, ReleasesThoseWhomALookAtEveryWorkerWould) {
   EXPECT_GT(late_releases, 100);
 }
 
-// A worker that talks straight to a shard, and pushes the rows that it pulled as their gradients.
-class DirectWorker {
- public:
-  DirectWorker(const TableSpec& spec, size_t count) : router_({spec}, 1) {
-    keys_.keys.resize(count);
-    std::iota(keys_.keys.begin(), keys_.keys.end(), 0);
-  }
-
-  // Step 0 only pulls. Returns the reply, as a server would keep it.
-  Message Step(Shard& shard, uint32_t rank, uint64_t step) {
-    const Push push{.step = step, .gradients = rows_, .tally = {.examples = 1, .more = 1}};
-    const Pull pull{.keys = {&keys_, 1}, .weights = &rows_};
-    const Reader request(router_.Split(step == 0 ? nullptr : &push, &pull)[0]);
-    Message message = shard.Exchange(rank, step, request).at(0).reply;
-    Reader reply(message);
-    CheckReply(reply, "");
-    Decode<Tally>(reply);
-    Decode<TableStatus>(reply);
-    router_.Merge(0, reply, &pull);
-    return message;
-  }
-
- private:
-  Router router_;
-  KeyList keys_;
-  std::vector<MatrixBuffer> rows_;
-};
-
-TEST(ShardTest, KeepsOneCopyOfEachAsyncWorkersRows) {
-  constexpr uint32_t kWorkers = 600;
-  constexpr size_t kKeys = 200;
-  const TableSpec spec{"ids", 16};
-  ThreadPool pool(1);
-  Shard shard(SystemFiles(), pool);
-  shard.Open({.specs = {spec}, .workers = kWorkers, .lanes = kWorkers, .staleness = 9});
-  DirectWorker worker(spec, kKeys);
-  std::vector<Message> replies(kWorkers);
-  const size_t before = mallinfo2().uordblks;
-  for (uint32_t rank = 0; rank < kWorkers; ++rank) {
-    for (const uint64_t step : {0, 1}) replies[rank] = worker.Step(shard, rank, step);
-  }
-  const size_t each = (mallinfo2().uordblks - before) / kWorkers;
-  if (each == 0) GTEST_SKIP() << "this allocator keeps no count";
-  EXPECT_LT(each, 2 * kKeys * spec.width * sizeof(float));
-}
-
-TEST(ShardTest, ThreadsThatShareATableReadWhatOneDoes) {
-  const TableSpec spec{.name = "ids", .width = 3, .initializer = {.scale = 1, .random_width = 3}};
-  ThreadPool pool(3);
-  Shard shard(SystemFiles(), pool);
-  shard.Open({.specs = {spec}});
-  DirectWorker maker(spec, 3000);
-  for (const uint64_t step : {0, 1}) maker.Step(shard, 0, step);
-
-  constexpr size_t kKeys = 7001;
-  std::vector<Key> keys(kKeys);
-  std::iota(keys.begin(), keys.end(), 0);
-  std::vector<uint32_t> rows(kKeys);
-  std::vector<float> weights(kKeys * spec.width);
-  shard.tables()[0].Find(keys, rows.data());
-  shard.tables()[0].Pull(keys, rows.data(), Absent::kInitial, {weights.data(), kKeys, spec.width});
-  std::string expected(reinterpret_cast<const char*>(weights.data()),
-                       weights.size() * sizeof(float));
-  expected += std::string(3000, '\0') + std::string(kKeys - 3000, '\1');
-  EXPECT_TRUE(Flatten(DirectWorker(spec, kKeys).Step(shard, 0, 0)).ends_with(expected));
-}
-
 // Real gRPC on loopback. The parameter is whether it uses TLS.
 class GrpcTest : public testing::TestWithParam<bool> {
  protected:
@@ -302,27 +200,6 @@ class GrpcTest : public testing::TestWithParam<bool> {
     return result.value();
   }
 
-  // Runs `work` as the only worker of a job on a standing server, and then stops the server.
-  static void WithStandingServer(const std::string& folder, FunctionRef<void(RemoteTeam&)> work) {
-    std::promise<std::string> announced;
-    std::atomic<bool> stop = false;
-    std::thread server([&] {
-      ThreadPool pool(2);
-      TaskStats stats;
-      RunStandingServer(
-          *MakeNode(), {.name = {Role::kServer, 0}, .isa = CurrentIsa()},
-          {"127.0.0.1:0", [&](const std::string& address) { announced.set_value(address); }},
-          folder, SystemFiles(), pool, stats, [&] { return stop.load(); });
-    });
-    TaskStats stats;
-    const std::string address = announced.get_future().get();
-    EXPECT_NO_THROW(RunWorker(
-        *MakeNode(),
-        {.address_of = [&](uint32_t) { return std::string(address); }, .isa = CurrentIsa()}, stats,
-        [&](RemoteTeam& team, uint64_t) { work(team); }));
-    stop = true;
-    server.join();
-  }
 };
 
 INSTANTIATE_TEST_SUITE_P(Transport, GrpcTest, testing::Bool(),
@@ -389,26 +266,6 @@ TEST_P(GrpcTest, AnswersHeldCallsAfterLettingGoOfAnExpiredOne) {
   EXPECT_FALSE(CallOnce(*client, address, "hold this", 0.05).reply);
   EXPECT_TRUE(CallOnce(*client, address, "answer all").reply);
   EXPECT_TRUE(patient.get().reply);
-}
-
-TEST_P(GrpcTest, AStandingServerKeepsItsTablesAcrossARestart) {
-  const TempFolder folder;
-  std::vector<KeyList> keys(1);
-  for (const Key key : std::vector<Key>{0, UINT64_MAX}) keys[0].keys.push_back(key);
-  std::vector<MatrixBuffer> rows;
-  const Pull pull{keys, false, Absent::kInitial, &rows};
-  const auto step = [&](Team& team, uint64_t number) {
-    team.Exchange(nullptr, &pull);
-    std::fill_n(rows[0].view().data, 4, 1.0F);
-    const Push push{number, keys, rows};
-    team.Exchange(&push, &pull);
-  };
-  WithStandingServer(folder.path(), [&](RemoteTeam& team) {
-    team.Open({{"t", 2, 0, {}, {.rule = kernels::Rule::kMomentum, .rate = 1}}}, std::nullopt, 1);
-    step(team, 1);
-  });
-  WithStandingServer(folder.path(), [&](RemoteTeam& team) { step(team, team.Attach(1).step + 1); });
-  EXPECT_THAT(std::span(rows[0].view().data, 4), testing::Each(testing::FloatEq(-2.9F)));
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "base/log.h"
-#include "cluster/client_server.h"
-#include "cluster/remote_table_store.h"
+#include "cluster/client.h"
+#include "cluster/table_server.h"
 #include "sim_world.h"
 #include "support.h"
 
@@ -38,10 +38,11 @@ class SimClients {
   static void Serve(SimProcess& process) {
     TaskStats stats;
     LocalTableStore tables(process.files());
-    ClientServer server(process, tables, stats);
+    const TaskConfig config;
+    TableServer server(process, config, {.clients = &tables}, stats);
     const StopGuard stop(process);
     std::optional<Outcome> ending;
-    server.on_job_end = [&](const Outcome& outcome) { ending = outcome; };
+    server.clients().on_job_end = [&](const Outcome& outcome) { ending = outcome; };
     process.Listen("", [&](Message request, const Node::Respond& respond) {
       server.Handle(std::move(request), respond);
     });
@@ -53,9 +54,10 @@ class SimClients {
     const TaskConfig config{.name = {Role::kWorker, rank},
                             .workers = kPushes.size(),
                             .servers = kServers,
+                            .staleness = in_step ? std::nullopt : std::optional<uint64_t>(INT64_MAX),
                             .address_of = NameOf};
     Client client(process, config, [] {});
-    RemoteTableStore store(client, in_step);
+    TableStore& store = client.tables();
     client.Join("job", Patience().start());
     store.Open({"#0", 1}, rank == 0);
 
@@ -63,7 +65,7 @@ class SimClients {
     std::iota(list.keys.begin(), list.keys.end(), 0);
     const std::vector<float> gradients(kKeys, -1);
     const TableStore::Update update{
-        "#0", {kernels::Rule::kSgd, 1}, &list, {gradients.data(), kKeys, 1}};
+        "#0", Optimizer{kernels::Rule::kSgd, 1}, &list, {gradients.data(), kKeys, 1}};
     const auto look = [&] {
       std::vector<float> rows(kKeys);
       const TableStore::Fetch fetch{"#0", &list, Absent::kZero, {rows.data(), kKeys, 1}};
@@ -74,7 +76,7 @@ class SimClients {
       store.Push({&update, 1});
       look();
     }
-    client.Meet("");
+    client.AllGather("");
     look();
     steps = store.Describe("#0").step;
     client.Leave({Outcome::kDone});

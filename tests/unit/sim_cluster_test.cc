@@ -8,7 +8,7 @@
 #include "sim_world.h"
 #include "store/model_directory.h"
 #include "support.h"
-#include "train/solo_team.h"
+#include "store/worker.h"
 #include "train/trainer.h"
 
 namespace rowmill {
@@ -60,11 +60,11 @@ class SimJob {
         return RunServer(process, config, {"", [](const std::string&) {}}, process.files(), pool,
                          stats);
       }
-      RunWorker(process, config, stats, [&](Team& team, uint64_t job) {
+      RunWorker(process, config, stats, [&](ClusterWorker& worker) {
         TrainOptions options = options_;
-        options.job = job;
-        TrainResult mine = Train(options, team, process.files(), pool);
-        if (team.is_chief()) result = std::move(mine);
+        options.job = worker.job();
+        TrainResult mine = Train(options, worker, process.files(), pool);
+        if (worker.is_chief()) result = std::move(mine);
       });
     });
   }
@@ -118,8 +118,8 @@ class SimClusterTest : public testing::Test {
   static TrainResult TrainAlone(const TrainOptions& options, SimDisk& disk) {
     SimFiles files(disk);
     ThreadPool pool(1);
-    SoloTeam team(files, pool);
-    return Train(options, team, files, pool);
+    LocalWorker worker(files, pool);
+    return Train(options, worker, files, pool);
   }
 
   static std::string DigestAlone(const TrainOptions& options) {
@@ -275,17 +275,23 @@ TEST_F(SimClusterTest, AsyncTrainsOnEveryRowOnceThroughFaults) {
   }
 }
 
+// With one server, since a worker that dies may have pushed to some of several and not to others.
 TEST_F(SimClusterTest, OneAsyncWorkerAppliesEachPushOnceHoweverOftenItIsSent) {
-  SimWorld world(3, {0.2, 0.5, 0});
-  SimJob job(world, options_, 1, 2, INT64_MAX);
-  job.StartAll();
-  world.AtCall(30, [&] {
-    job[TaskName()].Kill();
-    job.Start(TaskName());
-  });
-  ASSERT_TRUE(world.Run(kLongestJob));
-  ASSERT_GT(world.counts().lost, 1);
-  EXPECT_EQ(SavedDigest(world), DigestAlone(options_));
+  const std::string expected = DigestAlone(options_);
+  uint64_t lost = 0;
+  for (uint64_t call = 10; call < 30; ++call) {
+    SimWorld world(call, {.loss = 0.2, .duplication = 0.5});
+    SimJob job(world, options_, 1, 1, INT64_MAX);
+    job.StartAll();
+    world.AtCall(call, [&] {
+      job[TaskName()].Kill();
+      job.Start(TaskName());
+    });
+    ASSERT_TRUE(world.Run(kLongestJob));
+    EXPECT_EQ(SavedDigest(world), expected) << "killed at call " << call;
+    lost += world.counts().lost;
+  }
+  EXPECT_GT(lost, 20);
 }
 
 TEST_F(SimClusterTest, AsyncWorkersGoOnWhileOneIsAwayUpToTheStalenessBound) {
@@ -351,7 +357,7 @@ TEST_F(SimClusterTest, GarbledRequestsGetErrorsAndTheJobGoesOn) {
       Writer noise;
       for (uint64_t n = random.Below(12); n > 0; --n) noise.Put(random.Next() >> random.Below(64));
       const Message request =
-          i % 10 == 0 ? noise.Finish() : MakeRequest(static_cast<Op>(i % 10 - 1), noise.Finish());
+          i % 10 == 0 ? noise.Finish() : MakeRequest(static_cast<Op>(i % 5), noise.Finish());
       std::optional<CallResult> result;
       client.Await(
           [&] {

@@ -8,7 +8,9 @@
 #include <filesystem>
 #include "base/log.h"
 #include "sim_disk.h"
-#include "store/table_set.h"
+#include "store/shard_writer.h"
+#include "store/snapshot_reader.h"
+#include "table/memory_guard.h"
 #include "support.h"
 
 namespace rowmill {

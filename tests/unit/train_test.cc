@@ -8,7 +8,7 @@
 #include "train/acceptance.h"
 #include "train/doctor.h"
 #include "train/event_log.h"
-#include "train/solo_team.h"
+#include "store/worker.h"
 #include "train/stopping.h"
 #include "train/trainer.h"
 
@@ -84,8 +84,8 @@ class TrainTest : public testing::Test {
   TrainResult Run(const std::string& out, FileSystem& files) {
     options_.out = folder_.path() + "/" + out;
     ThreadPool pool(2);
-    SoloTeam team(files, pool);
-    return Train(options_, team, files, pool);
+    LocalWorker worker(files, pool);
+    return Train(options_, worker, files, pool);
   }
 
   // Breaks the run at every `stride`-th change to the disk in turn.

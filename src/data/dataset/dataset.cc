@@ -151,20 +151,20 @@ void Dataset::LearnNumberStyles(std::span<const Record> sample) {
 // No result depends on the sizes that are chosen here.
 void Dataset::CutIntoPieces() {
   const uint32_t lanes = options_.lanes;
-  const uint32_t workers = std::min(peers().size, lanes);
+  const uint32_t busy = std::min(workers().size(), lanes);
   std::vector<uint32_t> owner_of_lane(lanes);
-  for (uint32_t rank = 0; rank < workers; ++rank) {
-    const LaneRange own = LanesOf(rank, peers().size, lanes);
+  for (uint32_t rank = 0; rank < busy; ++rank) {
+    const LaneRange own = LanesOf(rank, workers().size(), lanes);
     std::fill(&owner_of_lane[own.begin], owner_of_lane.data() + own.end, rank);
   }
 
   // Records are not counted yet, so bytes must suggest who will train on a piece.
-  const uint64_t piece_bytes = std::clamp<uint64_t>(total_bytes_ / workers / 64, 1 << 10, 16 << 20);
+  const uint64_t piece_bytes = std::clamp<uint64_t>(total_bytes_ / busy / 64, 1 << 10, 16 << 20);
   double bytes_before = 0;
   const auto add = [&](const Piece& piece, double bytes) {
     const double middle = (bytes_before + bytes / 2) / static_cast<double>(total_bytes_ + 1);
     const uint32_t owner = owner_of_lane[std::min<size_t>(middle * lanes, lanes - 1)];
-    indexers_.push_back(files_[piece.file].is_sought() ? (owner + 1) % workers : owner);
+    indexers_.push_back(files_[piece.file].is_sought() ? (owner + 1) % busy : owner);
     pieces_.push_back(piece);
     bytes_before += bytes;
   };
@@ -232,7 +232,7 @@ void Dataset::Index() {
 void Dataset::Scan(const std::vector<size_t>& pieces) {
   std::vector<size_t> own;
   std::ranges::copy_if(pieces, std::back_inserter(own),
-                       [&](size_t i) { return indexers_[i] == peers().rank; });
+                       [&](size_t i) { return indexers_[i] == workers().rank(); });
   pool_.ForEach(own.size(), [&](size_t i) {
     Piece& piece = pieces_[own[i]];
     const File& file = files_[piece.file];
@@ -240,14 +240,14 @@ void Dataset::Scan(const std::vector<size_t>& pieces) {
     const bool keeps = !options_.may_drop_files || file.input.is_pipe;
     piece.index = ScanPiece(file, piece, OptionsFor(file, {0, keeps ? UINT64_MAX : 0}), scratch_);
   });
-  if (peers().size == 1) return;
+  if (workers().size() == 1) return;
 
   std::string mine;
   for (const size_t i : own) pieces_[i].index.AppendTo(files_[pieces_[i].file].is_sought(), mine);
-  const std::vector<std::string> parts = peers().all_gather(std::move(mine));
+  const std::vector<std::string> parts = workers().AllGather(std::move(mine));
   std::vector<ByteReader> readers(parts.begin(), parts.end());
   for (const size_t i : pieces) {
-    if (indexers_[i] != peers().rank) pieces_[i].index = PieceIndex::From(readers[indexers_[i]]);
+    if (indexers_[i] != workers().rank()) pieces_[i].index = PieceIndex::From(readers[indexers_[i]]);
   }
 }
 
@@ -348,7 +348,7 @@ void Dataset::Read(RecordRange range, FunctionRef<void(const Record&)> visit) co
 
 RecordList Dataset::Gather(const RecordList& own) const {
   RecordList all = own;
-  if (peers().size > 1) {
+  if (workers().size() > 1) {
     std::string mine;
     for (const Record& record : own.records) {
       AppendValue(record.number, mine);
@@ -356,7 +356,7 @@ RecordList Dataset::Gather(const RecordList& own) const {
       AppendArray(record.text, mine);
     }
     StoredRecords stored;
-    for (const std::string& part : peers().all_gather(std::move(mine))) {
+    for (const std::string& part : workers().AllGather(std::move(mine))) {
       for (ByteReader bytes(part); !bytes.done();) {
         Record record;
         record.number = bytes.Value<uint64_t>();

@@ -14,6 +14,7 @@
 
 #include <span>
 #include <utility>
+#include "base/collective.h"
 #include "base/function_ref.h"
 #include "base/thread_pool.h"
 #include "data/dataset/piece.h"
@@ -30,7 +31,7 @@ class Dataset {
 
   struct Options {
     Reading reading;
-    Peers peers;
+    Collective* workers = &Collective::Alone();
     // Decides which workers have work. See LanesOf.
     uint32_t lanes = 1;
     // Whether KeepFiles may drop most files, which then should not have been copied to scratch.
@@ -45,9 +46,9 @@ class Dataset {
   const std::vector<File>& files() const { return files_; }
   // Of all the files, also those that KeepFiles has dropped.
   uint64_t fingerprint() const { return fingerprint_; }
-  const Peers& peers() const { return options_.peers; }
+  Collective& workers() const { return *options_.workers; }
   // For a worker that had to index alone, once it has joined the others.
-  void set_peers(Peers peers) { options_.peers = std::move(peers); }
+  void set_workers(Collective& workers) { options_.workers = &workers; }
   const std::string& scratch_folder() const { return options_.reading.options.scratch; }
 
   // The expected columns, or else all that the tables have between them. Nothing if the files are

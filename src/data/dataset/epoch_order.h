@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/lanes.h"
-#include "data/dataset/peers.h"
+#include "data/dataset/record_range.h"
 
 namespace rowmill {
 

@@ -166,7 +166,7 @@ Epochs::Epochs(Dataset& dataset, const Schema& schema, Options options, ThreadPo
       is_small_(dataset.size() < schema.WindowRecords()),
       is_sifted_(first_order_.steps()) {
   if (options_.skips_repeats && !is_small_) repeats_ = Repeats::Find(dataset);
-  if (repeats_ && dataset.peers().rank == 0)
+  if (repeats_ && dataset.workers().is_chief())
     log::Info("the examples are in the input {} times over, and an epoch takes each once",
               repeats_->times);
   dataset.Hold(RecordsOf(shares_, options_.pass.own_lanes));
@@ -194,7 +194,7 @@ std::unique_ptr<Source> Epochs::Start(const PassOptions& pass) {
 
 RecordStream& Epochs::HeldOut() {
   // In async mode, one worker may have restarted alone.
-  const std::vector<std::string> lacks = dataset_.peers().all_gather(held_out_ ? "" : "lacks");
+  const std::vector<std::string> lacks = dataset_.workers().AllGather(held_out_ ? "" : "lacks");
   if (std::ranges::count(lacks, "") != std::ssize(lacks)) {
     // A run that was resumed has not been through every step.
     std::vector<uint64_t> unsifted;

@@ -13,7 +13,7 @@
 #include "base/function_ref.h"
 #include "base/hash.h"
 #include "data/columnar/columnar_reader.h"
-#include "data/dataset/peers.h"
+#include "data/dataset/record_range.h"
 #include "data/dataset/scratch_file.h"
 #include "data/text/text_reader.h"
 

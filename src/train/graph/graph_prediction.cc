@@ -64,7 +64,7 @@ void CheckChosenIds(GraphScorer& scorer, const std::vector<std::string>& ids,
     throw InputError("none of the ids in --ids, such as '{}', is in the graph or the model{}",
                      example, advice);
   }
-  if (!scorer.team().is_chief()) return;
+  if (!scorer.worker().is_chief()) return;
   log::Warning(
       "{} of the ids, such as '{}', are not in the graph, and so have no edges and no features{}",
       FormatCount(absent), example, advice);
@@ -130,7 +130,7 @@ uint64_t PredictNodes(GraphScorer& scorer, const GraphPredictOptions& options,
     return text;
   };
   const uint64_t size = options.ids ? chosen.size() : all.size();
-  ShareOut(scorer.team(), size, scorer.chunk(), compute, write);
+  ShareOut(scorer.worker(), size, scorer.chunk(), compute, write);
   return size;
 }
 

@@ -6,10 +6,10 @@
 
 namespace rowmill {
 
-GraphScorer::GraphScorer(const GraphModel& model, const Graph& graph, Team& team, ThreadPool& pool)
+GraphScorer::GraphScorer(const GraphModel& model, const Graph& graph, Worker& worker, ThreadPool& pool)
     : model_(model),
       graph_(graph),
-      team_(team),
+      worker_(worker),
       pool_(pool),
       maker_(model, graph),
       network_(model, pool) {}
@@ -23,7 +23,7 @@ size_t GraphScorer::chunk() const {
 ConstMatrix GraphScorer::Encode(std::span<const Key> nodes, size_t layers) {
   maker_.MakeForNodes(nodes, static_cast<size_t>(pool_.size()), layers, batch_);
   const Pull pull{batch_.tables, true, Absent::kZero, &weights_};
-  team_.Exchange(nullptr, &pull);
+  worker_.tables().Exchange(nullptr, &pull);
   result_.Resize(nodes.size(), model_.layers[layers - 1].outputs);
   network_.Encode(batch_, weights_, result_.view());
   return result_.view();
@@ -34,7 +34,7 @@ ConstMatrix GraphScorer::Rows(size_t table, std::span<const Key> keys) {
   Buffer<uint32_t> positions(keys.size());
   deduplicator_.Run(keys, positions.data(), lists[table].keys);
   const Pull pull{lists, false, Absent::kZero, &weights_};
-  team_.Exchange(nullptr, &pull);
+  worker_.tables().Exchange(nullptr, &pull);
   rows_.Resize(keys.size(), model_.tables[table].width);
   kernels::Pool(weights_[table].view(), {positions.data()}, rows_.view());
   return rows_.view();
@@ -74,12 +74,12 @@ ConstMatrix GraphScorer::Embeddings(std::span<const Key> nodes) {
   return result;
 }
 
-void ShareOut(Team& team, uint64_t size, size_t piece,
+void ShareOut(Worker& worker, uint64_t size, size_t piece,
               FunctionRef<std::string(uint64_t, size_t)> compute,
               FunctionRef<void(std::string_view)> consume) {
-  for (uint64_t round = 0; round < size; round += piece * team.size()) {
-    const uint64_t first = round + piece * team.rank();
-    for (const std::string& bytes : team.AllGather(
+  for (uint64_t round = 0; round < size; round += piece * worker.size()) {
+    const uint64_t first = round + piece * worker.rank();
+    for (const std::string& bytes : worker.AllGather(
              first < size ? compute(first, std::min<uint64_t>(piece, size - first)) : "")) {
       if (!bytes.empty()) consume(bytes);
     }

@@ -7,21 +7,21 @@
 #include "base/thread_pool.h"
 #include "model/graph/batch_maker.h"
 #include "model/graph/graph_network.h"
-#include "train/team.h"
+#include "store/worker.h"
 
 namespace rowmill {
 
-// Runs the graph model in a team's tables on some nodes, without changing it. A node's result
+// Runs the graph model in a model's tables on some nodes, without changing it. A node's result
 // depends on no other node in the call. Any worker may call it alone, and each result holds until
 // the next call.
 class GraphScorer {
  public:
   // All of these must outlive it.
-  GraphScorer(const GraphModel& model, const Graph& graph, Team& team, ThreadPool& pool);
+  GraphScorer(const GraphModel& model, const Graph& graph, Worker& worker, ThreadPool& pool);
 
   const GraphModel& model() const { return model_; }
   const Graph& graph() const { return graph_; }
-  Team& team() const { return team_; }
+  Worker& worker() const { return worker_; }
   // How many nodes to ask for at once.
   size_t chunk() const;
 
@@ -37,7 +37,7 @@ class GraphScorer {
 
   const GraphModel& model_;
   const Graph& graph_;
-  Team& team_;
+  Worker& worker_;
   ThreadPool& pool_;
   BatchMaker maker_;
   GraphNetwork network_;
@@ -50,7 +50,7 @@ class GraphScorer {
 
 // The workers take turns at the pieces [first, first + count) of [0, size). Every worker then gets
 // each piece's bytes, in order.
-void ShareOut(Team& team, uint64_t size, size_t piece,
+void ShareOut(Worker& worker, uint64_t size, size_t piece,
               FunctionRef<std::string(uint64_t first, size_t count)> compute,
               FunctionRef<void(std::string_view bytes)> consume);
 

@@ -25,17 +25,17 @@ constexpr uint64_t kShardBytes = 256 << 20;
 
 class GraphWorkload final : public Workload {
  public:
-  GraphWorkload(GraphPlan plan, const Graph& graph, Team& team, ThreadPool& pool,
+  GraphWorkload(GraphPlan plan, const Graph& graph, Worker& worker, ThreadPool& pool,
                 const std::function<std::vector<TaskReport>()>& graph_servers)
       : plan_(std::move(plan)),
         model_(plan_.manifest.graph.value()),
         graph_(graph),
-        team_(team),
+        worker_(worker),
         pool_(pool),
         graph_servers_(graph_servers),
         maker_(model_, graph.ForTraining()),
         network_(model_, pool, plan_.options.steps.ProductPrecision()),
-        scorer_(model_, graph, team, pool) {
+        scorer_(model_, graph, worker, pool) {
     // Waiting for graph servers keeps no core busy, so it does not count against --threads.
     if (graph.is_remote()) waiting_pool_.emplace(2);
   }
@@ -91,7 +91,7 @@ class GraphWorkload final : public Workload {
     Metrics links = plan_.test.edges.empty() ? Metrics()
                                              : ScoreLinks(scorer_, plan_.test, plan_.valid.edges,
                                                           QueriesFor(kTestedPairs));
-    if (!HasTestNodes(graph_.summary()) || !team_.is_chief()) return links;
+    if (!HasTestNodes(graph_.summary()) || !worker_.is_chief()) return links;
     Metrics labels = ScoreEmbeddings(scorer_);
     labels.own_figures.insert(labels.own_figures.end(), links.own_figures.begin(),
                               links.own_figures.end());
@@ -103,11 +103,11 @@ class GraphWorkload final : public Workload {
   // The workers take turns at runs of buckets, and each run becomes a shard.
   Snapshot SaveEmbeddings(const ModelDirectory& out) override {
     const uint64_t generation =
-        FromHex(team_.AllGather(ToHex(team_.is_chief() ? out.NewGeneration() : 0))[0]);
+        FromHex(worker_.AllGather(ToHex(worker_.is_chief() ? out.NewGeneration() : 0))[0]);
     const Census all(graph_, {});
     const uint64_t shards = std::clamp<uint64_t>(
         DivideUp(all.size() * model_.EmbeddingWidth() * sizeof(float), kShardBytes),
-        std::min(team_.size(), kBuckets), kBuckets);
+        std::min(worker_.size(), kBuckets), kBuckets);
     const auto write = [&](uint64_t shard, size_t /*count*/) {
       const BucketRange buckets{static_cast<uint32_t>(shard * kBuckets / shards),
                                 static_cast<uint32_t>((shard + 1) * kBuckets / shards)};
@@ -129,7 +129,7 @@ class GraphWorkload final : public Workload {
                       .ToJson());
     };
     Json snapshot = Snapshot().ToJson();
-    ShareOut(team_, shards, 1, write, [&](std::string_view text) {
+    ShareOut(worker_, shards, 1, write, [&](std::string_view text) {
       snapshot["shards"].push_back(ParseShallow(std::string(text)).at("shards").at(0));
     });
     return Snapshot::FromJson(snapshot, 1);
@@ -138,7 +138,7 @@ class GraphWorkload final : public Workload {
   ReportExtras ForReport() override { return {.picture = PictureOfEmbeddings(scorer_)}; }
 
   void AddTasks(std::vector<TaskReport>& tasks) override {
-    if (graph_servers_ && team_.is_chief())
+    if (graph_servers_ && worker_.is_chief())
       std::ranges::copy(graph_servers_(), std::back_inserter(tasks));
   }
 
@@ -150,7 +150,7 @@ class GraphWorkload final : public Workload {
   GraphPlan plan_;
   const GraphModel& model_;
   const Graph& graph_;
-  Team& team_;
+  Worker& worker_;
   ThreadPool& pool_;
   std::optional<ThreadPool> waiting_pool_;
   const std::function<std::vector<TaskReport>()>& graph_servers_;
@@ -161,14 +161,14 @@ class GraphWorkload final : public Workload {
 
 }  // namespace
 
-TrainResult TrainGraph(const GraphTrainOptions& options, const Graph& graph, Team& team,
+TrainResult TrainGraph(const GraphTrainOptions& options, const Graph& graph, Worker& worker,
                        FileSystem& files, ThreadPool& pool,
                        const std::function<std::vector<TaskReport>()>& graph_servers) {
   const auto plan = [&](const ModelDirectory& out) {
-    return std::make_unique<GraphWorkload>(PlanGraph(options, graph, out), graph, team, pool,
+    return std::make_unique<GraphWorkload>(PlanGraph(options, graph, out), graph, worker, pool,
                                            graph_servers);
   };
-  return RunLoop(options.out, plan, team, files, pool);
+  return RunLoop(options.out, plan, worker, files, pool);
 }
 
 }  // namespace rowmill

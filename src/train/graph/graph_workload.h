@@ -8,9 +8,9 @@
 
 namespace rowmill {
 
-// The training loop for a graph model, as one worker of `team` runs it. `graph` was loaded as
+// The training loop for a graph model, as each worker runs it. `graph` was loaded as
 // GraphLoading::ForTraining says. `graph_servers` reports on those that hold it, if any do.
-TrainResult TrainGraph(const GraphTrainOptions& options, const Graph& graph, Team& team,
+TrainResult TrainGraph(const GraphTrainOptions& options, const Graph& graph, Worker& worker,
                        FileSystem& files, ThreadPool& pool,
                        const std::function<std::vector<TaskReport>()>& graph_servers = {});
 

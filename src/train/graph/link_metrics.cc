@@ -247,13 +247,13 @@ class Ranker {
 
   // The workers share out the candidates.
   void Count() {
-    Team& team = scorer_.team();
+    Worker& worker = scorer_.worker();
     for (size_t first = 0, end = 0; first < queries_.size(); first = end) {
       const int32_t type = queries_[first].question.answer_type;
       while (end < queries_.size() && queries_[end].question.answer_type == type) ++end;
       const Census census(graph_, {Population::kNodes, type});
-      for (uint64_t rank = kCandidateBlock * team.rank(); rank < census.size();
-           rank += kCandidateBlock * team.size())
+      for (uint64_t rank = kCandidateBlock * worker.rank(); rank < census.size();
+           rank += kCandidateBlock * worker.size())
         CountIn(first, end,
                 census.Nodes(rank, std::min<uint64_t>(kCandidateBlock, census.size() - rank)));
     }
@@ -261,7 +261,7 @@ class Ranker {
       const size_t bytes = ranking.halves.size() * sizeof(uint64_t);
       std::vector<uint64_t> part(ranking.halves.size());
       const std::vector<std::string> parts =
-          team.AllGather({reinterpret_cast<const char*>(ranking.halves.data()), bytes});
+          worker.AllGather({reinterpret_cast<const char*>(ranking.halves.data()), bytes});
       std::ranges::fill(ranking.halves, 0);
       for (const std::string& text : parts) {
         text.copy(reinterpret_cast<char*>(part.data()), bytes);
@@ -306,7 +306,7 @@ class Ranker {
         }
       }
     }
-    if (unknown != 0 && scorer_.team().is_chief())
+    if (unknown != 0 && scorer_.worker().is_chief())
       log::InfoOnce(fmt::format(
           "{} of {} links have a node or a relation that the graph lacks, and count as missed",
           FormatCount(unknown), FormatCount(answers_.size())));
@@ -316,7 +316,7 @@ class Ranker {
     metrics.own_figures = {{"mrr", "MRR", reciprocals / links},
                            {"hits_at_10", "Hits@10", hits / links}};
     if (triples_) return metrics;
-    if (!repeats_.empty() && scorer_.team().is_chief())
+    if (!repeats_.empty() && scorer_.worker().is_chief())
       log::InfoOnce(fmt::format(
           "{} held-out links repeat earlier ones, which are never recommended, so recall counts "
           "them as missed",

@@ -169,7 +169,7 @@ Metrics ScoreClassifier(GraphScorer& scorer, Part part, uint64_t limit) {
     return bytes;
   };
   Tallies tallies;
-  ShareOut(scorer.team(), all.size(), scorer.chunk(), compute, [&](std::string_view bytes) {
+  ShareOut(scorer.worker(), all.size(), scorer.chunk(), compute, [&](std::string_view bytes) {
     for (Outcome outcome; bytes.size() >= sizeof outcome; bytes.remove_prefix(sizeof outcome)) {
       std::memcpy(&outcome, bytes.data(), sizeof outcome);
       tallies.Add(outcome);

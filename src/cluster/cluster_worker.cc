@@ -1,0 +1,45 @@
+#include "cluster/cluster_worker.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+namespace rowmill {
+
+ClusterWorker::ClusterWorker(Node& node, const Member& member, const TaskConfig& config,
+                             const Session& session, TaskStats& stats)
+    : member_(member),
+      config_(config),
+      session_(session),
+      stats_(stats),
+      caller_(node, member, config, session, stats),
+      store_(config.servers, std::bind_front(&Caller::Call, &caller_)) {
+  tables_.on_push = [this](const Push& push) { stats_.CountStep(push.step, push.report.stats); };
+  caller_.Join("", config.patience.timeout);
+}
+
+std::vector<std::string> ClusterWorker::Gather(const std::string& mine, bool can_catch_up) {
+  const Message body = Writer().Put(can_catch_up).PutString(mine).Finish();
+  auto parts = Decode<std::vector<std::string>>(
+      caller_.Call(CallOp::kGather, {body}, mine.size() * size())[0]);
+  if (parts.size() != size()) throw BadMessage("a gather has the wrong number of parts");
+  return parts;
+}
+
+std::vector<TaskReport> ClusterWorker::Tasks(TaskReport mine) {
+  std::vector<Reader> servers;
+  if (is_chief()) servers = caller_.Call(CallOp::kReport, std::vector<Message>(config_.servers));
+  mine.bytes_sent = stats_.bytes_sent;
+  mine.bytes_received = stats_.bytes_received;
+  mine.waiting_seconds = stats_.waiting_seconds - waited_before_;
+  mine.busy_seconds = std::max(0.0, mine.busy_seconds - mine.waiting_seconds);
+  std::vector<TaskReport> tasks;
+  for (std::string& part : AllGather(Flatten(ToMessage(mine)))) {
+    Reader reader(Unflatten(std::move(part)));
+    tasks.push_back(Decode<TaskReport>(reader));
+  }
+  for (Reader& reply : servers) tasks.push_back(Decode<TaskReport>(reply));
+  return tasks;
+}
+
+}  // namespace rowmill

@@ -1,0 +1,142 @@
+#include "store/model_tables.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/bytes.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "store/worker.h"
+
+namespace rowmill {
+
+void ModelTables::Open(std::vector<TableSpec> specs, const std::optional<SavedTables>& from,
+                       uint32_t lanes) {
+  specs_ = specs;
+  names_.resize(specs_.size());
+  dense_keys_.assign(specs_.size(), {});
+  for (size_t i = 0; i < specs_.size(); ++i) {
+    names_[i] = NameOfTableAt(i);
+    dense_keys_[i].keys.resize(specs_[i].dense_rows);
+    std::iota(dense_keys_[i].keys.begin(), dense_keys_[i].keys.end(), 0);
+  }
+  has_lanes_ = worker_.rank() < lanes;
+  status_ = {};
+  const bool is_first = !std::exchange(has_opened_, true);
+  if (is_first && worker_.joins_late()) return;
+
+  RequireSamePlan(from, lanes);
+  // In async mode every worker's push is a step of its own. Adam's steps do not shrink with the
+  // gradient, so the dense weights, which are in all of them, would move that many times as far.
+  for (TableSpec& spec : specs) {
+    if (worker_.is_async() && spec.is_dense() && spec.optimizer.rule == kernels::Rule::kAdam)
+      spec.optimizer.rate /= std::min(worker_.size(), lanes);
+  }
+  if (worker_.is_chief()) store_.Reset(specs, from);
+  // After a later Open, the tables are not as the last checkpoint has them.
+  worker_.AwaitOthers(/*can_catch_up=*/is_first);
+}
+
+void ModelTables::RequireSamePlan(const std::optional<SavedTables>& from, uint32_t lanes) {
+  if (worker_.size() == 1) return;
+  Json plan = {ToJson(specs_), lanes};
+  if (from) plan.insert(plan.end(), {ToJson(from->specs), from->snapshot.ToJson()});
+  const std::vector<std::string> plans = worker_.AllGather(ToHex(HashText(Dump(plan))));
+  for (uint32_t other = 1; other < plans.size(); ++other) {
+    if (plans[other] == plans[0]) continue;
+    throw PlansDiffer(
+        "worker {} would start from another model than worker 0. All tasks need the same files, "
+        "and the same --resume and --init-from",
+        other);
+  }
+}
+
+StepReport ModelTables::Exchange(const Push* push, const Pull* pull) {
+  fetches_.clear();
+  if (pull != nullptr) ListFetches(*pull);
+  if (push == nullptr && pull->absent == Absent::kZero) {
+    store_.Pull(fetches_);
+    return {};
+  }
+  TableStore::Step step;
+  if (push != nullptr) {
+    ListUpdates(*push);
+    step = {.updates = updates_,
+            .number = push->step,
+            .report = push->report,
+            .forgets_counts = push->forgets_counts};
+  }
+  const TableStore::Reply reply =
+      store_.Exchange(push != nullptr ? &step : nullptr, fetches_, &last_pull_);
+  status_ = reply.status;
+  if (push == nullptr) return {};
+  unflushed_ += push->report.stats;
+  if (on_push) on_push(*push);
+  return reply.report;
+}
+
+// An idle worker's zeros would be no harm to a sum, but would change the shape of the lane tree. In
+// async mode they would be a step of their own.
+void ModelTables::ListUpdates(const Push& push) {
+  updates_.clear();
+  if (!has_lanes_ || (worker_.is_async() && push.report.stats.examples == 0)) return;
+  for (size_t i = 0; i < specs_.size(); ++i) {
+    updates_.push_back(
+        {.table = names_[i], .list = &KeysOf(i, push.keys), .gradients = push.gradients[i].view()});
+  }
+}
+
+void ModelTables::ListFetches(const Pull& pull) {
+  pull.weights->resize(specs_.size());
+  for (size_t i = 0; i < specs_.size(); ++i) {
+    if (specs_[i].is_dense() ? !pull.dense : pull.keys.empty()) continue;
+    const KeyList& list = KeysOf(i, pull.keys);
+    MatrixBuffer& weights = (*pull.weights)[i];
+    weights.Resize(list.keys.size(), specs_[i].width);
+    fetches_.push_back(
+        {.table = names_[i], .list = &list, .absent = pull.absent, .out = weights.view()});
+  }
+}
+
+void ModelTables::Prefetch(std::span<const KeyList> keys) {
+  fetches_.clear();
+  for (size_t i = 0; i < keys.size(); ++i) fetches_.push_back({.table = names_[i], .list = &keys[i]});
+  store_.Prefetch(fetches_);
+}
+
+StepStats ModelTables::Flush() {
+  if (!worker_.is_async()) return {};
+  std::string mine;
+  AppendValue(std::exchange(unflushed_, {}), mine);
+  const std::vector<std::string> parts = worker_.AllGather(std::move(mine));
+  StepStats others;
+  for (uint32_t rank = 0; rank < parts.size(); ++rank) {
+    if (rank != worker_.rank()) others += ByteReader(parts[rank]).Value<StepStats>();
+  }
+  return others;
+}
+
+void ModelTables::Evict(Age cutoff) {
+  if (worker_.is_chief()) store_.Evict(names_, cutoff);
+  worker_.AwaitOthers(/*can_catch_up=*/false);
+}
+
+Snapshot ModelTables::Save(const Snapshot& last, uint64_t step, SaveRequest request,
+                           uint64_t generation) {
+  if (!worker_.is_chief())
+    return Snapshot::FromJson(ParseShallow(worker_.AllGather("")[0]), specs_.size());
+  std::vector<TableStore::Naming> tables;
+  tables.reserve(specs_.size());
+  for (size_t i = 0; i < specs_.size(); ++i)
+    tables.push_back({.table = names_[i], .saved_as = specs_[i].name});
+  request.syncs_in_background = true;
+  Snapshot snapshot = last.FollowedBy(step, store_.Save(tables, std::move(request), generation));
+  status_.unsynced_saves = 1;
+  worker_.AllGather(Dump(snapshot.ToJson()));
+  return snapshot;
+}
+
+}  // namespace rowmill

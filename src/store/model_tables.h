@@ -1,0 +1,102 @@
+// A model's tables, as the workers that train or score it use them together: by index, with the
+// sparse ones first, and all at one step.
+
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "store/table_store.h"
+
+namespace rowmill {
+
+class Worker;
+
+// The sum of this worker's lanes, for the rows that it last pulled for training.
+struct Push {
+  uint64_t step = 0;                        // Counted from 1.
+  std::span<const KeyList> keys;            // For each sparse table.
+  std::span<const MatrixBuffer> gradients;  // For each table.
+  StepReport report;
+  bool forgets_counts = false;  // See TableStore::Step.
+};
+
+struct Pull {
+  std::span<const KeyList> keys;  // For each sparse table, or empty for none.
+  bool dense = true;              // Whether to fetch the dense tables, whole.
+  // Absent::kInitial is for training, which fetches every table.
+  Absent absent = Absent::kInitial;
+  std::vector<MatrixBuffer>* weights = nullptr;  // Gets a matrix for each table that is fetched.
+};
+
+// The workers disagree about where they start. That heals if one of them read the manifest just
+// before a save took effect.
+class PlansDiffer : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// Every worker makes the same calls in the same order, unless a method says otherwise.
+class ModelTables {
+ public:
+  ModelTables(Worker& worker, TableStore& store) : worker_(worker), store_(store) {}
+
+  // Replaces all the tables, with empty ones or saved ones. Pushes will be sums over the workers'
+  // shares of `lanes`.
+  void Open(std::vector<TableSpec> specs, const std::optional<SavedTables>& from, uint32_t lanes);
+
+  // See TableStore::Exchange. Either may be null. In async mode the report counts only this
+  // worker's examples, and flags may be held back until all workers can meet them at one step.
+  StepReport Exchange(const Push* push, const Pull* pull);
+  // As of the last exchange of training.
+  const TableStatus& status() const { return status_; }
+  // Starts to bring back the spilled rows of the next pull, whose keys these are.
+  void Prefetch(std::span<const KeyList> keys);
+  // In async mode, waits for every worker's pushes so far, and returns what the others have counted
+  // since the last call.
+  StepStats Flush();
+
+  // For the chief alone: the ages of the rows that may be evicted.
+  AgeCounts Ages() { return store_.Ages(names_); }
+  // Drops those from the chief's `cutoff` on. The last pull must then be made again.
+  void Evict(Age cutoff);
+
+  // Saves the tables at `step`, and returns the snapshot that follows `last`. It does not wait for
+  // the disk. Only the chief's request and generation count.
+  Snapshot Save(const Snapshot& last, uint64_t step, SaveRequest request, uint64_t generation);
+  // For the chief alone. It takes no time once status() has no unsynced saves.
+  void AwaitSave() { store_.AwaitSave(); }
+
+  // Called after each push, if set.
+  std::function<void(const Push&)> on_push;
+
+ private:
+  void RequireSamePlan(const std::optional<SavedTables>& from, uint32_t lanes);
+  void ListUpdates(const Push& push);
+  void ListFetches(const Pull& pull);
+  const KeyList& KeysOf(size_t table, std::span<const KeyList> sparse) const {
+    return specs_[table].is_dense() ? dense_keys_[table] : sparse[table];
+  }
+
+  Worker& worker_;
+  TableStore& store_;
+  std::vector<TableSpec> specs_;
+  std::vector<std::string> names_;
+  std::vector<KeyList> dense_keys_;
+  bool has_lanes_ = true;
+  bool has_opened_ = false;
+
+  PullRecord last_pull_;
+  TableStatus status_;
+  StepStats unflushed_;
+  // Kept for their memory.
+  std::vector<TableStore::Update> updates_;
+  std::vector<TableStore::Fetch> fetches_;
+};
+
+}  // namespace rowmill

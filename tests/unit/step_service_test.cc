@@ -1,0 +1,98 @@
+// A server's exchanges, with workers that call it directly.
+
+#include "cluster/step_service.h"
+
+#include <malloc.h>
+
+#include <numeric>
+
+#include "cluster/remote_table_store.h"
+#include "support.h"
+
+namespace rowmill {
+namespace {
+
+// Pushes the rows that it pulled as their gradients.
+class DirectWorker {
+ public:
+  DirectWorker(StepService& service, size_t keys, size_t width)
+      : store_(1, [this, &service](CallOp op, const std::vector<Message>& bodies, size_t) {
+          const Reader request(Unflatten(tamper(Flatten(bodies[0]))));
+          last_reply = service.Exchange(rank, 1, op == CallOp::kStep, request).at(0).reply;
+          Reader reply(last_reply);
+          CheckReply(reply, "the server");
+          return std::vector{reply};
+        }) {
+    list_.keys.resize(keys);
+    std::iota(list_.keys.begin(), list_.keys.end(), 0);
+    rows_.Resize(keys, width);
+  }
+
+  // Step 0 only pulls.
+  void Step(uint64_t number) {
+    const std::string table = NameOfTableAt(0);
+    const TableStore::Update update{.table = table, .list = &list_, .gradients = rows_.view()};
+    const TableStore::Step step{
+        .updates = {&update, 1}, .number = number, .report = {.flags = {.more = true}}};
+    const TableStore::Fetch fetch{.table = table, .list = &list_, .out = rows_.view()};
+    store_.Exchange(number == 0 ? nullptr : &step, {&fetch, 1}, &record_);
+  }
+
+  uint32_t rank = 0;
+  std::function<std::string(std::string)> tamper = [](std::string request) { return request; };
+  Message last_reply;
+
+ private:
+  RemoteTableStore store_;
+  KeyList list_;
+  MatrixBuffer rows_;
+  PullRecord record_;
+};
+
+TEST(StepServiceTest, ADamagedExchangeGetsAnErrorAndNeverACrash) {
+  ThreadPool pool(1);
+  LocalTableStore store(SystemFiles(), &pool);
+  Random random = TestRandom(1);
+  int errors = 0;
+  for (int round = 0; round < 3000; ++round) {
+    store.Reset({{.name = "ids", .width = 3, .storage = {.min_count = 2}}}, std::nullopt);
+    StepService service(store, 0, {});
+    DirectWorker worker(service, 3, 3);
+    worker.Step(0);
+    worker.tamper = [&](std::string request) {
+      request[random.Below(request.size())] = static_cast<char>(random.Next());
+      if (round % 4 == 0) request.resize(random.Below(request.size()));
+      return request;
+    };
+    try {
+      worker.Step(1);
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), testing::ContainsRegex("bad message|table '"));
+      ++errors;
+    }
+  }
+  EXPECT_GT(errors, 1000);
+}
+
+TEST(StepServiceTest, KeepsOneCopyOfEachAsyncWorkersRows) {
+  constexpr uint32_t kWorkers = 600;
+  constexpr size_t kKeys = 200;
+  constexpr size_t kWidth = 16;
+  ThreadPool pool(1);
+  LocalTableStore store(SystemFiles(), &pool);
+  store.Reset({{.name = "ids", .width = kWidth}}, std::nullopt);
+  const size_t before = mallinfo2().uordblks;
+  StepService service(store, 0, {.workers = kWorkers, .staleness = 9});
+  DirectWorker worker(service, kKeys, kWidth);
+  std::vector<Message> replies;  // As a server keeps them.
+  for (; worker.rank < kWorkers; ++worker.rank) {
+    for (const uint64_t step : {0, 1}) worker.Step(step);
+    replies.push_back(worker.last_reply);
+  }
+  const size_t each = (mallinfo2().uordblks - before) / kWorkers;
+  if (each == 0) GTEST_SKIP() << "this allocator keeps no count";
+  EXPECT_LT(each, 2 * kKeys * kWidth * sizeof(float));
+}
+
+}  // namespace
+}  // namespace rowmill

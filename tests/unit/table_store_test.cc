@@ -1,0 +1,243 @@
+// The contract of TableStore. Each test runs on tables in this process, on servers over gRPC, and on
+// servers in a simulated network that loses, repeats and delays messages.
+
+#include "store/table_store.h"
+
+#include <future>
+#include <map>
+#include <numeric>
+#include <thread>
+
+#include "base/log.h"
+#include "cluster/grpc_node.h"
+#include "cluster/roles.h"
+#include "kernels/isa.h"
+#include "sim_world.h"
+#include "support.h"
+
+namespace rowmill {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+using testing::FloatEq;
+
+using Contract = FunctionRef<void(TableStore& store, FileSystem& files)>;
+constexpr uint32_t kStoreServers = 3;
+
+void OnLocalStore(Contract contract) {
+  LocalTableStore store(SystemFiles());
+  contract(store, SystemFiles());
+}
+
+void OnLocalStoreWithThreads(Contract contract) {
+  ThreadPool pool(3);
+  LocalTableStore store(SystemFiles(), &pool);
+  contract(store, SystemFiles());
+}
+
+void ServeOneJob(Node& node, TaskConfig config, uint32_t index, const ServerPlace& place,
+                 FileSystem& files) {
+  config.name = {Role::kServer, index};
+  ThreadPool pool(1);
+  TaskStats stats;
+  RunServer(node, config, place, files, pool, stats);
+}
+
+void WorkOneJob(Node& node, const TaskConfig& config, FileSystem& files, Contract contract) {
+  TaskStats stats;
+  RunWorker(node, config, stats, [&](ClusterWorker& worker) { contract(worker.store(), files); });
+}
+
+void OverGrpc(Contract contract) {
+  std::array<std::promise<std::string>, kStoreServers> announced;
+  std::vector<std::shared_future<std::string>> addresses(kStoreServers);
+  std::ranges::transform(announced, addresses.begin(), [](auto& each) { return each.get_future(); });
+  const TaskConfig config{.servers = kStoreServers,
+                          .address_of = [&](uint32_t server) { return addresses[server].get(); },
+                          .isa = CurrentIsa()};
+  std::array<std::jthread, kStoreServers> servers;
+  for (uint32_t i = 0; i < kStoreServers; ++i) {
+    servers[i] = std::jthread([&, i] {
+      const auto announce = [&](const std::string& address) { announced[i].set_value(address); };
+      EXPECT_NO_THROW(ServeOneJob(*MakeGrpcNode({}), config, i, {"127.0.0.1:0", announce}, SystemFiles()));
+    });
+  }
+  WorkOneJob(*MakeGrpcNode({}), config, SystemFiles(), contract);
+}
+
+void InTheSimulator(Contract contract) {
+  for (uint64_t seed = 0; seed < 5; ++seed) {
+    SimWorld world(seed, {.loss = 0.05, .duplication = 0.2, .slowness = 0.05});
+    const auto host = [](uint32_t i) { return TaskName{Role::kServer, i}.ToString(); };
+    const TaskConfig config{.servers = kStoreServers, .address_of = host, .isa = CurrentIsa()};
+    for (uint32_t i = 0; i < kStoreServers; ++i) {
+      world.Start(host(i), [&, i](SimProcess& process) {
+        ServeOneJob(process, config, i, {"", [](const std::string&) {}}, process.files());
+      });
+    }
+    const SimProcess& worker = world.Start("worker", [&](SimProcess& process) {
+      WorkOneJob(process, config, process.files(), contract);
+    });
+    ASSERT_TRUE(world.Run(3600));
+    ASSERT_EQ(worker.exit(), "") << "seed " << seed;
+  }
+}
+
+struct Place {
+  const char* name;
+  void (*run)(Contract);
+};
+
+class TableStoreTest : public testing::TestWithParam<Place> {
+ protected:
+  TableStoreTest() { log::SetLevel(log::Level::kError); }
+
+  static constexpr Optimizer kPlainSgd{.rule = kernels::Rule::kSgd, .rate = 1};
+  static constexpr Optimizer kMomentum{.rule = kernels::Rule::kMomentum, .rate = 1};
+
+  static KeyList KeysFrom(Key first, size_t count) {
+    KeyList list{.keys = Buffer<Key>(count)};
+    std::iota(list.keys.begin(), list.keys.end(), first);
+    return list;
+  }
+
+  // For tables of width 1.
+  static std::vector<float> RowsOf(TableStore& store, const std::string& table, const KeyList& list,
+                                   Absent absent = Absent::kZero) {
+    std::vector<float> rows(list.keys.size());
+    const TableStore::Fetch fetch{table, &list, absent, {rows.data(), rows.size(), 1}};
+    store.Pull({&fetch, 1});
+    return rows;
+  }
+
+  static void Descend(TableStore& store, const std::string& table, const KeyList& list, float by) {
+    const std::vector<float> gradients(list.keys.size(), by);
+    const TableStore::Update update{
+        .table = table, .list = &list, .gradients = {gradients.data(), gradients.size(), 1}};
+    store.Push({&update, 1});
+  }
+
+  TempFolder folder_;
+};
+
+INSTANTIATE_TEST_SUITE_P(Every, TableStoreTest,
+                         testing::Values(Place{"Local", OnLocalStore},
+                                         Place{"Threads", OnLocalStoreWithThreads},
+                                         Place{"Grpc", OverGrpc}, Place{"Sim", InTheSimulator}),
+                         [](const auto& place) { return place.param.name; });
+
+TEST_P(TableStoreTest, APullChangesNothingAndAPushStartsFromTheSeededRow) {
+  GetParam().run([](TableStore& store, FileSystem&) {
+    store.Open({.name = "t", .width = 1, .initializer = {7, 1, 1}, .optimizer = kPlainSgd}, true);
+    const KeyList keys = KeysFrom(0, 5000);  // Enough for threads to share the table.
+    std::vector<float> expected = RowsOf(store, "t", keys, Absent::kInitial);
+    EXPECT_NE(expected[0], expected[1]);
+    EXPECT_THAT(RowsOf(store, "t", keys), Each(0));
+    EXPECT_EQ(store.Describe("t").rows, 0);
+
+    Descend(store, "t", keys, 0.5);
+    for (float& weight : expected) weight -= 0.5F;
+    EXPECT_EQ(RowsOf(store, "t", keys), expected);
+    EXPECT_EQ(store.Describe("t").rows, 5000);
+    EXPECT_EQ(store.Describe("t").step, 1);
+  });
+}
+
+TEST_P(TableStoreTest, AnExchangePushesToItsLastPullAndThenSeesThatPush) {
+  GetParam().run([](TableStore& store, FileSystem&) {
+    store.Reset({{.name = "ids", .width = 1, .optimizer = kPlainSgd}}, std::nullopt);
+    const std::string table = NameOfTableAt(0);
+    KeyList first = KeysFrom(1, 3);
+    first.names = {"a", "b", "c"};
+    const KeyList second = KeysFrom(2, 3);
+    std::vector<float> rows(3);
+    const std::vector<float> gradients = {-1, -2, -3};
+    PullRecord record;
+    TableStore::Fetch fetch{.table = table, .list = &first, .out = {rows.data(), 3, 1}};
+    store.Exchange(nullptr, {&fetch, 1}, &record);
+    RowsOf(store, table, KeysFrom(50, 9));  // A pull that is not recorded leaves the record valid.
+
+    fetch.list = &second;
+    const TableStore::Update update{.table = table, .list = &first, .gradients = {gradients.data(), 3, 1}};
+    const TableStore::Step step{.updates = {&update, 1},
+                                .number = 1,
+                                .report = {.stats = {.examples = 9}, .flags = {.checkpoint = true}}};
+    const TableStore::Reply reply = store.Exchange(&step, {&fetch, 1}, &record);
+    EXPECT_THAT(rows, ElementsAre(2, 3, 0));
+    EXPECT_EQ(reply.report.stats.examples, 9);
+    EXPECT_TRUE(reply.report.flags.checkpoint && !reply.report.flags.stop);
+    EXPECT_EQ(reply.status.rows, 3);
+
+    const TableStore::Contents contents = store.Read(table, false);
+    std::map<std::string_view, float> by_name;
+    for (size_t i = 0; i < contents.ids.size(); ++i)
+      by_name[contents.ids[i].name] = contents.weights.view()[i][0];
+    EXPECT_EQ(by_name, (std::map<std::string_view, float>{{"a", 1}, {"b", 2}, {"c", 3}}));
+  });
+}
+
+TEST_P(TableStoreTest, AWrongRequestIsRefusedAndChangesNothing) {
+  GetParam().run([](TableStore& store, FileSystem&) {
+    store.Open({.name = "t", .width = 1, .optimizer = kPlainSgd}, true);
+    const KeyList keys = KeysFrom(0, 9);
+    EXPECT_THAT([&] { Descend(store, "other", keys, 1); }, ThrowsWith("no table 'other'"));
+    EXPECT_THAT([&] { Descend(store, "t", keys, NAN); }, ThrowsWith("not finite"));
+    EXPECT_THROW(store.Open({.name = "t", .width = 2}, false), InputError);
+    EXPECT_EQ(store.Describe("t").rows, 0);
+    store.Drop("t");
+    EXPECT_THROW(store.Describe("t"), InputError);
+  });
+}
+
+TEST_P(TableStoreTest, ARowBudgetHoldsForAllServersTogetherAndKeepsTheNewest) {
+  GetParam().run([](TableStore& store, FileSystem&) {
+    const Storage storage{.eviction = {.max_rows = 100}};
+    store.Open({.name = "#t", .width = 1, .optimizer = kPlainSgd, .storage = storage}, true);
+    for (Key first = 0; first < 300; first += 20) {
+      Descend(store, "#t", KeysFrom(first, 20), -1);
+      EXPECT_LE(store.Describe("#t").rows, 100);
+    }
+    EXPECT_THAT(RowsOf(store, "#t", KeysFrom(0, 200)), Each(0));
+    EXPECT_THAT(RowsOf(store, "#t", KeysFrom(220, 80)), Each(1));
+  });
+}
+
+TEST_P(TableStoreTest, AWriteReplacesRowsAndMayDropTheOthers) {
+  GetParam().run([](TableStore& store, FileSystem&) {
+    store.Open({.name = "t", .width = 1, .optimizer = kPlainSgd}, true);
+    const KeyList all = KeysFrom(0, 4);
+    const KeyList some = KeysFrom(2, 2);
+    Descend(store, "t", all, -1);
+    const std::vector<float> weights = {5, 6};
+    store.Write("t", {.step = 7, .list = &some, .weights = {weights.data(), 2, 1}, .drops_other_rows = true});
+    Descend(store, "t", all, -1);
+    EXPECT_THAT(RowsOf(store, "t", all), ElementsAre(1, 1, 6, 7));
+    EXPECT_EQ(store.Describe("t").step, 8);
+  });
+}
+
+TEST_P(TableStoreTest, SavedTablesComeBackWithTheirOptimizerState) {
+  GetParam().run([&](TableStore& store, FileSystem& files) {
+    const KeyList keys = KeysFrom(0, 40);
+    store.Open({.name = "t", .width = 1, .optimizer = kMomentum}, true);
+    Descend(store, "t", keys, 1);
+    const std::vector<TableStore::Naming> saving = {{.table = "t", .saved_as = "saved"}};
+    SaveTables(store, saving, files, folder_.path(), "", false);
+    const TableIndex index = ReadTableIndex(files, folder_.path()).value();
+
+    // The second step of momentum 0.9 is 1.9 times the first.
+    const std::vector<TableStore::Naming> loading = {{.table = "copy", .saved_as = "saved"}};
+    store.Load(loading, index);
+    Descend(store, "copy", keys, 1);
+    EXPECT_THAT(RowsOf(store, "copy", keys), Each(FloatEq(-2.9F)));
+
+    store.Reset(index.saved.specs, index.saved);
+    Descend(store, NameOfTableAt(0), keys, 1);
+    EXPECT_THAT(RowsOf(store, NameOfTableAt(0), keys), Each(FloatEq(-2.9F)));
+    EXPECT_THROW(store.Describe("copy"), InputError);
+  });
+}
+
+}  // namespace
+}  // namespace rowmill
