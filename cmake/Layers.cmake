@@ -1,5 +1,5 @@
 # Each layer may include only those before it. scripts/check_layers.py reads this list.
-set(ROWMILL_LAYERS base net kernels table data graph model store serve train cluster jobs cli)
+set(ROWMILL_LAYERS base net kernels table data graph model store serve train cluster api jobs cli)
 
 # Makes the library rowmill_NAME from every source in the current folder, except main.cc.
 # The remaining arguments go to target_link_libraries.

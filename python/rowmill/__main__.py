@@ -4,12 +4,10 @@ import signal
 import sys
 
 from rowmill import _core
-from rowmill._model import PROGRAM
 
 
 def main() -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # As in `rowmill predict ... | head`.
-    _core.set_own_program(PROGRAM)
     return _core.run_program(sys.argv[1:])
 
 

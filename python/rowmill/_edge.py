@@ -161,7 +161,7 @@ def convert(folder: str, data: list[str]) -> bytes:
     if model.has("pair_dots"):  # Before the data is read.
         raise _core.InputError(f"{folder}: {_NO_DOTS}")
     sample = _Sample()
-    _lookup.look_up(predictor, [f"--data={path}" for path in data], sample.add)
+    _lookup.look_up(predictor, {"data": data}, sample.add)
 
     graph = Graph()
     ops = Int8Operations(graph, _lookup.joined(sample.batches))

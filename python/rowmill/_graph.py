@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from rowmill import _core, _job
 from rowmill._core import Choice, InputError, Measure
 from rowmill._ids import Floats, Ids, Shape, as_array, as_integers, decode, encode
-from rowmill._options import Data, arguments, paths_of, publish
+from rowmill._options import Data, checked, paths_of, publish, takes
 from rowmill._samples import Bags, Keys, Neighbors, Sample, Subgraph, Walks, edge_values, spread
 
 Direction: TypeAlias = Literal["out", "in", "both"]
@@ -29,6 +29,7 @@ Types: TypeAlias = Type | Sequence[str | int]
 _T = TypeVar("_T")
 _DIRECTIONS = {"out": _core.Direction.OUT, "in": _core.Direction.IN, "both": _core.Direction.BOTH}
 _MEASURES = {"uniform": Measure.NODES, "weight": Measure.NODE_WEIGHTS, "degree": Measure.NOISE}
+_KEYWORDS = _core.graph_keywords()
 _FILES = ("edges", "nodes", "label_file", "split")
 
 
@@ -59,6 +60,7 @@ class Graph:
         self._is_multi_label: bool = facts["summary"]["most_labels"] > 1
 
     @classmethod
+    @takes(_KEYWORDS)
     def load(
         cls,
         edges: Data,
@@ -69,7 +71,7 @@ class Graph:
         distributed: bool | None = None,
         **options: Any,
     ) -> "Graph":
-        """Reads a graph as `rowmill graph info` does. `options` are its flags: `label_file=...`.
+        """Reads a graph as `rowmill graph info` does. The other keywords are its flags: `label_file=...`.
 
         edges: Files, a frame, or rows of source, target and perhaps weight.
         distributed: Whether the job's servers read the files, each keeping its share. By default
@@ -90,18 +92,18 @@ class Graph:
             if in_memory and distributed:
                 raise InputError("servers read a graph from files. Save it where they can see it")
             job = None if in_memory else _job.for_placing(distributed)
-            words = arguments(options, _core.graph_flags())
+            keywords = checked(options, _KEYWORDS)
             if not options["edges"]:
                 raise InputError("there are no edges")
             connection = job._connection if job else None
-            return cls(_core.load_graph(words, connection, name or ""), job is not None)
+            return cls(_core.load_graph(keywords, connection, name or ""), job is not None)
 
     @classmethod
     def open(cls, name: str) -> "Graph":
         """The graph that the job's servers have loaded under this name."""
         job = _job.for_placing(True)
         assert job is not None
-        return cls(_core.load_graph([], job._connection, name), True)
+        return cls(_core.load_graph({}, job._connection, name), True)
 
     def __repr__(self) -> str:
         kind = "directed" if self.directed else "undirected"

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Literal, NoReturn
 
-from rowmill import _core, _launch
+from rowmill import _core, _launch, _training
 from rowmill._launch import JaxStore, Ranks, TorchStore
 
 _lock = threading.RLock()
@@ -188,10 +188,8 @@ def _serve(key: _core.Key, address: str, timeout: float, options: dict[str, obje
     print(f"server listens on {host.address}", file=sys.stderr, flush=True)
     out = host.await_end(2 * timeout)
     del host
-    if out:  # The workers have gone on to `train`, whose servers speak another protocol.
-        from rowmill._model import run_task
-
-        run_task(options | {"out": out})
+    if out:  # The workers have gone on to `train`, which has a coordinator.
+        _training.run(options | {"out": out})
     sys.exit(0)
 
 

@@ -13,7 +13,7 @@ Inputs = dict[str, Floats]
 
 
 def look_up(
-    predictor: _core.Predictor, arguments: list[str], visit: Callable[[Inputs, Floats], None]
+    predictor: _core.Predictor, keywords: dict[str, object], visit: Callable[[Inputs, Floats], None]
 ) -> None:
     """Calls `visit` with each batch's inputs, of which some may have no columns, and with the
     dense weights."""
@@ -25,7 +25,7 @@ def look_up(
             step.pack(**packed)
             visit(arrays.pool(model, packed), packed["dense"])
 
-    predictor.look_up(arguments, pool)
+    predictor.look_up(keywords, pool)
 
 
 def joined(batches: Sequence[Mapping[str, Floats]]) -> Inputs:

@@ -4,24 +4,20 @@ import contextlib
 import json
 import os
 import shutil
-import signal
-import subprocess
-import sys
 import tempfile
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from rowmill import _arrow, _core, _job, _launch, _lookup
+from rowmill import _arrow, _core, _job, _launch, _lookup, _training
 from rowmill._ids import Floats
-from rowmill._options import Data, arguments, paths_of, publish
+from rowmill._options import Data, checked, paths_of, publish, takes
 from rowmill._saved_model import SavedModel, location_of, remove_with
 
-PROGRAM = [sys.executable, "-P", "-m", "rowmill"]
+_SCORING = _core.scoring_keywords()
 
 
 class Model:
@@ -62,15 +58,18 @@ class Model:
         """For a multiclass model, the label of each of `predict`'s columns. Else empty."""
         return self._predictor.classes
 
+    @takes(_SCORING)
     def predict(self, data: Data, **options: Any) -> Floats:
         """Returns each row's probability or number in input order, or a column for each class."""
         values = self._score(self._predictor.predict, data, options)
         return values if self.classes else values[:, 0]
 
+    @takes(_SCORING)
     def evaluate(self, data: Data, **options: Any) -> dict[str, Any]:
         """Returns what `rowmill evaluate --json` prints: `examples`, `auc`, `logloss` and so on."""
         return json.loads(self._score(self._predictor.evaluate, data, options))
 
+    @takes(_SCORING)
     def inputs(
         self, data: Data, *, tflite: str | os.PathLike[str] | None = None, **options: Any
     ) -> dict[str, NDArray[Any]]:
@@ -80,8 +79,8 @@ class Model:
         """
         batches: list[_lookup.Inputs] = []
 
-        def collect(words: list[str]) -> None:
-            _lookup.look_up(self._predictor, words, lambda batch, _: batches.append(batch))
+        def collect(keywords: dict[str, object]) -> None:
+            _lookup.look_up(self._predictor, keywords, lambda batch, _: batches.append(batch))
 
         self._score(collect, data, options)
         inputs = {name: values for name, values in _lookup.joined(batches).items() if values.size}
@@ -107,10 +106,12 @@ class Model:
             self._saved.write_to(copy)
             copy.rename(target)
 
-    def _score(self, run: Callable[[list[str]], Any], data: Data, options: dict[str, Any]) -> Any:
+    def _score(
+        self, run: Callable[[dict[str, object]], Any], data: Data, options: dict[str, Any]
+    ) -> Any:
         frames: list[_core.Frame] = []
         paths = paths_of(data, partial(publish, frames, True))
-        return run(arguments(options | {"data": paths}, _core.scoring_flags()))
+        return run(checked(options | {"data": paths}, _SCORING))
 
 
 def _unpickle(files: dict[str, bytes], result: dict[str, Any] | None) -> Model:
@@ -129,6 +130,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     return model
 
 
+@takes(_training.KEYWORDS)
 def train(
     data: Data,
     *,
@@ -137,12 +139,12 @@ def train(
     test: Data = None,
     **options: Any,
 ) -> Model:
-    """Trains a built-in model. `options` are the flags of `rowmill train`: `dense_lr=0.01`.
+    """Trains a built-in model. The keywords are the flags of `rowmill train`: `dense_lr=0.01`.
 
     Without `out` the model is in a temporary folder for as long as the result lives. Under a
     launcher this process is one task of the job, and a server exits when that ends.
     """
-    arguments(options, _core.training_flags())
+    checked(options, _training.KEYWORDS)
     job = _job.current()
     joined = job._train_options | {"mode": job.mode} if job and job._train_options else {}
     options = (joined or _launch.launch_flags()) | options
@@ -157,13 +159,16 @@ def train(
         if temporary:
             stack.callback(shutil.rmtree, temporary, ignore_errors=True)
         options["out"] = folder = os.fspath(out or temporary or "")
-        inputs = {"data": data, "valid": valid, "test": test}
         starts_tasks = options.keys() & {"workers", "servers"} or options.get("mode") == "async"
-        if starts_tasks and not placed:
-            with _exit_on(signal.SIGTERM), _exit_on(signal.SIGHUP):
-                result = _run_tasks(inputs, options)
-        else:
-            result = _run_here(inputs, options, not placed and str(options.get("epochs")) == "1")
+        one_pass = not placed and str(options.get("epochs")) == "1"
+        frames: list[_core.Frame] = []
+        with contextlib.ExitStack() as spilled:
+            for name, part in {"data": data, "valid": valid, "test": test}.items():
+                name_frame = partial(publish, frames, one_pass and name == "data")
+                if starts_tasks and not placed:
+                    name_frame = partial(_spill, spilled)
+                options[name] = paths_of(part, name_frame)
+            result = _training.run(options)
         model = Model(folder, json.loads(result))
         if temporary:
             stack.pop_all()
@@ -171,63 +176,9 @@ def train(
     return model
 
 
-def run_task(options: Mapping[str, Any]) -> str:
-    with _exit_on(signal.SIGTERM), _exit_on(signal.SIGHUP):
-        result = _core.train(arguments(options, _core.training_flags()))
-    if result is None:
-        sys.exit(0)
-    return result
-
-
-def _run_here(inputs: dict[str, Data], options: dict[str, Any], one_pass: bool) -> str:
-    frames: list[_core.Frame] = []
-    for name, data in inputs.items():
-        options[name] = paths_of(data, partial(publish, frames, one_pass and name == "data"))
-    return run_task(options)
-
-
-def _run_tasks(inputs: dict[str, Data], options: dict[str, Any]) -> str:
-    """Has the command start local processes. Frames reach them as Parquet."""
-    with tempfile.TemporaryDirectory(prefix="rowmill-") as folder:
-
-        def spill(frame: Any) -> str:
-            path = os.path.join(folder, f"{len(os.listdir(folder)):06}.parquet")
-            _arrow.write_parquet(frame, path)
-            return path
-
-        options |= {name: paths_of(data, spill) for name, data in inputs.items()}
-        command = [*PROGRAM, "train", "--json", *arguments(options, _core.training_flags())]
-        result, errors = Path(folder, "result"), []
-        with (
-            result.open("w") as output,
-            subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE) as child,
-        ):
-            try:
-                for line in child.stderr or []:
-                    text = line.decode(errors="replace")
-                    if text.startswith("error: "):
-                        errors.append(text.removeprefix("error: ").strip())
-                    else:
-                        sys.stderr.write(text)
-            except BaseException:
-                child.terminate()  # It saves a checkpoint first.
-                sys.stderr.write(child.communicate()[1].decode(errors="replace"))
-                raise
-        if child.returncode != 0:
-            kind = _core.InputError if child.returncode == 2 else _core.Error
-            raise kind(errors[0] if errors else f"training ended with status {child.returncode}")
-        return result.read_text()
-
-
-@contextlib.contextmanager
-def _exit_on(number: signal.Signals) -> Iterator[None]:
-    """Lets training save a checkpoint when it is told to stop, unless the script handles that."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(number) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(number, lambda *_: sys.exit(1))
-    try:
-        yield
-    finally:
-        signal.signal(number, signal.SIG_DFL)
+def _spill(stack: contextlib.ExitStack, frame: Any) -> str:
+    """Frames reach other processes as Parquet."""
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rowmill-"))
+    path = os.path.join(folder, "frame.parquet")
+    _arrow.write_parquet(frame, path)
+    return path

@@ -1,11 +1,15 @@
-"""Keyword arguments and data, as the command line that the engine parses."""
+"""Keyword arguments and data, as the engine takes them."""
 
 import difflib
+import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from inspect import Parameter
+from typing import Any, TypeAlias, TypeVar
 
 from rowmill import _arrow, _core
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 Data: TypeAlias = Any
 """A path, glob or folder; a pandas or Polars frame; any Arrow stream; or a list of those."""
@@ -22,33 +26,42 @@ def paths_of(data: Data, name_frame: Callable[[Any], str]) -> list[str]:
     return [os.fspath(p) if isinstance(p, str | os.PathLike) else name_frame(p) for p in parts]
 
 
-def _text(value: object) -> str:
+Keywords: TypeAlias = Sequence[tuple[str, str, str]]
+"""The name, type and help of each of the engine's options."""
+
+
+def _plain(value: object) -> object:
     if isinstance(value, Mapping):
-        return ",".join(f"{name}={item}" for name, item in value.items())
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return ",".join(map(str, value))
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+        return [f"{name}={item}" for name, item in value.items()]
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return list(value)
+    return value
 
 
-def arguments(options: Mapping[str, Any], flags: Sequence[tuple[str, str]]) -> list[str]:
-    """The command line that these keyword arguments stand for."""
-    known = {name.replace("-", "_"): (name, placeholder) for name, placeholder in flags}
-    words = []
-    for option, value in options.items():
-        if option not in known:
-            near = difflib.get_close_matches(option, known, 1)
-            raise TypeError(
-                f"there is no option {option!r}" + "".join(f". Is it {n!r}?" for n in near)
-            )
-        name, placeholder = known[option]
-        if value is None or (not placeholder and not value):
-            continue
-        if not placeholder:
-            words.append(f"--{name}")
-        elif placeholder == "FILES":
-            words += [f"--{name}={path}" for path in value]
-        elif option == "header" and isinstance(value, bool):
-            words.append(f"--header={'yes' if value else 'no'}")
-        elif text := _text(value):
-            words.append(f"--{name}={text}")
-    return words
+def checked(options: Mapping[str, Any], keywords: Keywords) -> dict[str, object]:
+    """The options that have a value, as single values or lists of them."""
+    known = [name for name, _, _ in keywords]
+    for option in options.keys() - known:
+        near = difflib.get_close_matches(option, known, 1)
+        raise TypeError(f"there is no option {option!r}" + "".join(f". Is it {n!r}?" for n in near))
+    return {name: _plain(value) for name, value in options.items() if value is not None}
+
+
+def takes(keywords: Keywords) -> Callable[[_Function], _Function]:
+    """Shows the engine's options in a function's signature and help, in place of `**options`."""
+
+    def decorate(function: _Function) -> _Function:
+        signature = inspect.signature(function)
+        own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        added = [each for each in keywords if each[0] not in signature.parameters]
+        parameters = [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind)
+            for name, kind, _ in added
+            for default in [False if kind == "bool" else None]
+        ]
+        function.__dict__["__signature__"] = signature.replace(parameters=own + parameters)
+        helps = "".join(f"\n{name}: {text}." for name, _, text in added)
+        function.__doc__ = f"{inspect.getdoc(function)}\n{helps}"
+        return function
+
+    return decorate

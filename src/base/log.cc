@@ -36,6 +36,11 @@ void SetLevel(Level level) {
   TheConsole().level = level;
 }
 
+bool IsQuiet() {
+  const std::lock_guard lock(TheConsole().mutex);
+  return TheConsole().level > Level::kInfo;
+}
+
 void Write(Level level, std::string_view message) {
   Console& console = TheConsole();
   const std::lock_guard lock(console.mutex);

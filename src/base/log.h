@@ -13,6 +13,7 @@ enum class Level { kInfo, kWarning, kError };
 
 // Drops messages below `level`.
 void SetLevel(Level level);
+bool IsQuiet();
 void Write(Level level, std::string_view message);
 // For what every pass over a file would say again.
 void InfoOnce(const std::string& message);

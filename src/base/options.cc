@@ -56,7 +56,69 @@ void Check(const Option& option, const std::vector<T>& values) {
   for (const T& value : values) Check(option, value);
 }
 
+std::optional<double> NumberIn(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  double value = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
+}
+
+void Parse(const Option& /*option*/, const std::string& text, std::string& target) { target = text; }
+
+void Parse(const Option& /*option*/, const std::string& /*text*/, bool& /*target*/) {
+  CheckFailed("an option that takes a value", __FILE__, __LINE__);
+}
+
+void Parse(const Option& option, const std::string& text, double& target) {
+  const std::optional<double> value = NumberIn(text);
+  if (!value) throw InputError("--{} is '{}', but must be a number", option.name, Printable(text));
+  target = *value;
+}
+
+// Also takes 1e6 and 1_000_000.
+void Parse(const Option& option, std::string text, int64_t& target) {
+  std::erase(text, '_');
+  const char* end = text.data() + text.size();
+  if (const auto [stop, error] = std::from_chars(text.data(), end, target);
+      error == std::errc() && stop == end)
+    return;
+  const double value = NumberIn(text).value_or(0.5);
+  if (value != std::floor(value) || std::abs(value) > 0x1p53)
+    throw InputError("--{} is '{}', but must be a whole number", option.name, Printable(text));
+  target = static_cast<int64_t>(value);
+}
+
+template <class T>
+void Parse(const Option& option, const std::string& text, std::optional<T>& target) {
+  Parse(option, text, target.emplace());
+}
+
+template <class T>
+void Parse(const Option& option, const std::string& text, std::vector<T>& target) {
+  const bool splits = option.items == Option::kValues;
+  for (const std::string_view item : splits ? Split(text, ',') : std::vector<std::string_view>{text})
+    Parse(option, std::string(Trim(item)), target.emplace_back());
+}
+
 }  // namespace
+
+Option Option::Files(std::string name, std::vector<std::string>* patterns, std::string help) {
+  return {.name = std::move(name),
+          .target = patterns,
+          .placeholder = "FILES",
+          .help = std::move(help),
+          .items = kInputFiles};
+}
+
+bool Option::is_list() const {
+  return std::holds_alternative<std::vector<std::string>*>(target) ||
+         std::holds_alternative<std::vector<int64_t>*>(target);
+}
+
+void Option::Assign(const std::string& text) const {
+  std::visit([&](auto* value) { Parse(*this, text, *value); }, target);
+}
 
 bool Option::is_set() const {
   return std::visit([](const auto* value) { return IsSet(*value); }, target);

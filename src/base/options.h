@@ -21,14 +21,23 @@ struct Option {
 
   std::string name;  // The flag, without its dashes.
   Target target;
-  std::string placeholder;  // "N", "FILES". Lists are split at commas, except FILES.
+  std::string placeholder;  // For --help: "N", "COLS".
   std::string help;
   double min = 0;  // Bounds on numbers, inclusive.
   double max = std::numeric_limits<double>::infinity();
   std::vector<std::string> choices;  // If any, the only strings allowed.
   std::string group;                 // The heading under which --help lists it.
+  // What a list holds. Only values are split at commas.
+  enum Items { kValues, kInputFiles, kWords } items = kValues;
+
+  // For paths, globs and folders to read.
+  static Option Files(std::string name, std::vector<std::string>* patterns, std::string help);
 
   bool is_set() const;
+  bool is_switch() const { return std::holds_alternative<bool*>(target); }
+  bool is_list() const;
+  // Sets the value from a user's text, or adds to a list. Not for a switch. Throws an InputError.
+  void Assign(const std::string& text) const;
 };
 
 using OptionList = std::vector<Option>;

@@ -1,16 +1,18 @@
+// One command's arguments, and its standard output.
+
 #pragma once
 
-#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/json_fwd.h"
+#include "api/front_end.h"
+#include "api/meeting_place.h"
 #include "base/options.h"
 
 namespace rowmill {
 
-// One command's arguments, and its standard output.
 class CommandLine {
  public:
   // Ends the process with this status, when all has been said.
@@ -18,29 +20,32 @@ class CommandLine {
     int status = 0;
   };
 
-  using Values = std::map<std::string, std::string>;  // By flag, without its dashes.
+  // The options of `given` count where the arguments have no others. It is empty but for the command's
+  // name, unless this process is a task of the local launcher.
+  CommandLine(Invocation given, std::string summary, std::vector<std::string> arguments,
+              FrontEnd front_end = {});
 
-  CommandLine(std::string command, std::string summary, std::vector<std::string> arguments);
-
-  // Fills in `options`, from --config first and the arguments over that, and validates them. The
-  // command takes one positional argument if `operand` names it; that is returned. A flag
-  // that takes one value is refused if the arguments, or the file, give it twice.
+  // Fills in `options`, from the arguments and then from --config, and validates them. The command
+  // takes one positional argument if `operand` names it; that is returned. A flag that takes one
+  // value is refused if the arguments, or the file, give it twice.
   std::string Parse(OptionList options, const std::string& operand = "");
 
-  const std::string& command() const { return command_; }
-  // The command and its arguments, with these values in place of any that those flags were given.
-  std::vector<std::string> WordsWith(const Values& values) const;
-  // After Parse, the value of a flag that takes one text. Empty if it has none.
-  std::string TextOf(const std::string& flag) const;
+  const std::string& command() const { return invocation_.command; }
+  // After Parse, it has all that the command was given.
+  const Invocation& invocation() const { return invocation_; }
+  const FrontEnd& front_end() const { return front_end_; }
   bool json() const { return json_; }
+
   // Prints one of the two, as --json says.
   void Print(const Json& json, std::string_view text) const;
+  // Prints a job's result, if it is the chief's. A local task leaves that to its launcher.
+  void Print(const std::optional<CommandResult>& result) const;
 
  private:
-  std::string command_;
+  Invocation invocation_;
   std::string summary_;
   std::vector<std::string> arguments_;
-  Values texts_;
+  FrontEnd front_end_;
   bool json_ = false;
 };
 

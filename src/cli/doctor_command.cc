@@ -4,7 +4,7 @@
 #include "base/build_info.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/results.h"
+#include "api/results.h"
 #include "kernels/isa.h"
 #include "train/doctor.h"
 #include "train/train_options.h"

@@ -25,7 +25,7 @@ void ExportCommand(CommandLine& line) {
   const ModelDirectory directory(SystemFiles(), line.Parse(flags, "DIR"));
   options.Check();
   if (options.is_of_layers()) {
-    const size_t bytes = ExportLayers(directory, options);
+    const size_t bytes = ExportLayers(directory, options, line.front_end().write_tflite);
     return PrintUnlessPiped(line, options.out, {{"bytes", bytes}},
                             fmt::format("wrote the dense layers to {}", options.out));
   }

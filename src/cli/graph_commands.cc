@@ -4,8 +4,8 @@
 #include "base/output_file.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/job.h"
-#include "cli/results.h"
+#include "api/job.h"
+#include "api/results.h"
 #include "cli/submission.h"
 #include "data/values.h"
 #include "graph/generate_graph.h"
@@ -20,44 +20,44 @@ namespace {
 
 void GraphTrainCommand(CommandLine& line) {
   GraphTrainOptions options;
-  Job job(line, Job::kTraining, [&](BucketRange buckets) {
-    return GraphLoading::ForTraining(options, SystemFiles()).Load(buckets);
-  });
+  JobOptions job_options{.has_graph = true};
   OptionList flags = options.List();
-  Append(flags, "", job.List());
+  Append(flags, "", job_options.List());
   Submission submission(line, {Role::kWorker, Role::kServer, Role::kGraphServer});
   line.Parse(submission.With(flags));
-  if (options.out.empty()) throw InputError("--out is required: the folder for the model");
+  options.RequireOut();
   if (submission.is_wanted()) return submission.Run(flags);
 
   std::vector<std::vector<std::string>> inputs = options.input.Patterns();
   inputs.insert(inputs.end(), {options.valid, options.test});
-  job.Run(options.out, inputs, options.Shared(), [&](Worker& worker, ThreadPool& pool, uint64_t id) {
+  const auto load_graph = [&](BucketRange buckets) {
+    return GraphLoading::ForTraining(options, SystemFiles()).Load(buckets);
+  };
+  Job job(job_options, {.invocation = line.invocation(), .folder = options.out, .inputs = inputs, .shared = options.Shared(), .load_graph = load_graph});
+  const auto work = [&](Worker& worker, ThreadPool& pool, uint64_t id) -> std::optional<CommandResult> {
     options.job = id;
     // What would be refused after the long read is refused before it.
     RequireRoom(options, ModelDirectory(SystemFiles(), options.out));
     for (const std::vector<std::string>& patterns : inputs) FindInputFiles(patterns);
     const TrainResult result = TrainGraph(options, job.graph(), worker, SystemFiles(), pool,
                                           [&] { return job.GraphServerReports(); });
-    if (!worker.is_chief()) return;
+    if (!worker.is_chief()) return std::nullopt;
     Json json = ToJson(result);
     const GraphSummary& summary = job.graph().summary();
     json["skipped_lines"] = summary.skipped_lines;
     json["held_out_edges"] = summary.held_out_edges + summary.hidden_edges;
     WarnOfSkipped(summary.skipped_lines);
-    line.Print(json, Summary(result, options.out));
-  });
+    return CommandResult{.json = json, .text = Summary(result, options.out)};
+  };
+  line.Print(job.Run(work));
 }
 
 void GraphPredictCommand(CommandLine& line) {
   GraphInput input;
   GraphPredictOptions options;
-  std::string folder;
   std::string ids;
   std::string path;
-  Job job(line, Job::kScoring, [&](BucketRange buckets) {
-    return GraphLoading::ForPrediction(input, ModelDirectory(SystemFiles(), folder)).Load(buckets);
-  });
+  JobOptions job_options{.kind = JobOptions::kScoring, .has_graph = true};
   OptionList shared;
   Append(
       shared, "Files",
@@ -73,8 +73,8 @@ void GraphPredictCommand(CommandLine& line) {
          {{"ids", &ids, "FILE", "Only these nodes, one on each line. Default: all"},
           {"out", &path, "FILE", "Write the lines here. Default: standard output"}});
   Append(flags, "", shared);
-  Append(flags, "", job.List());
-  folder = line.Parse(flags, "DIR");
+  Append(flags, "", job_options.List());
+  const std::string folder = line.Parse(flags, "DIR");
   const ModelDirectory directory(SystemFiles(), folder);
   GraphLoading::ForPrediction(input, directory);
 
@@ -82,7 +82,11 @@ void GraphPredictCommand(CommandLine& line) {
   options.as_json = to_stdout && line.json();
   const std::vector<std::vector<std::string>> inputs = {
       input.edges, input.nodes, ids.empty() ? std::vector<std::string>() : std::vector{ids}};
-  job.Run(folder, inputs, shared, [&](Worker& worker, ThreadPool& pool, uint64_t /*id*/) {
+  const auto load_graph = [&](BucketRange buckets) {
+    return GraphLoading::ForPrediction(input, directory).Load(buckets);
+  };
+  Job job(job_options, {.invocation = line.invocation(), .folder = folder, .inputs = inputs, .shared = shared, .load_graph = load_graph});
+  const auto work = [&](Worker& worker, ThreadPool& pool, uint64_t /*id*/) -> std::optional<CommandResult> {
     for (const std::vector<std::string>& patterns : inputs)
       RequireReplaceable(path, FindInputFiles(patterns));
     if (!ids.empty()) options.ids = ReadIds(ids, input.reading.encoding);
@@ -98,13 +102,15 @@ void GraphPredictCommand(CommandLine& line) {
       out->Write(std::exchange(lead, options.as_json ? "," : ""));
       out->Write(text.substr(0, text.size() - (options.as_json ? 1 : 0)));
     });
-    if (!out) return;
+    if (!out) return std::nullopt;
     if (options.as_json)
       out->Write(fmt::format("{}],\"nodes\":{}}}\n", lead == "," ? "" : lead, nodes));
     out->Finish();
     WarnOfSkipped(graph.summary().skipped_lines);
-    if (!to_stdout) line.Print({{"nodes", nodes}}, "");
-  });
+    if (to_stdout) return std::nullopt;
+    return CommandResult{.json = {{"nodes", nodes}}};
+  };
+  line.Print(job.Run(work));
 }
 
 // Adds a table of the types to `text`, and returns them as JSON.

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/inspect_data.h"
-#include "cli/results.h"
+#include "api/results.h"
 #include "store/model_directory.h"
 #include "train/train_state.h"
 

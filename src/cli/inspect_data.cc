@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/text.h"
-#include "cli/results.h"
+#include "api/results.h"
 #include "data/column_checks.h"
 #include "data/detect.h"
 #include "data/encoder.h"

@@ -58,9 +58,21 @@ std::string Usage() {
          "rowmill COMMAND --help\n";
 }
 
-void Dispatch(std::vector<std::string> arguments) {
+// `rowmill task`, which is how the local launcher starts its tasks.
+void RunLocalTask(const MeetingPlace& meeting_place, std::vector<std::string> arguments,
+                  const FrontEnd& front_end) {
+  const Invocation invocation = meeting_place.ReadInvocation();
+  CommandLine line(invocation, "", std::move(arguments), front_end);
+  for (const Command& command : AllCommands()) {
+    if (command.name == invocation.command) command.run(line);
+  }
+}
+
+void Dispatch(std::vector<std::string> arguments, const FrontEnd& front_end) {
   if (arguments.empty()) throw InputError("no command given\n{}", Trim(Usage()));
   if (arguments[0] == "--version") return fmt::print("rowmill {}\n", Version());
+  if (const auto meeting_place = MeetingPlace::OfThisTask(); meeting_place && arguments[0] == "task")
+    return RunLocalTask(*meeting_place, {arguments.begin() + 1, arguments.end()}, front_end);
   if (arguments[0] == "help") {
     arguments.erase(arguments.begin());
     arguments.emplace_back("--help");
@@ -71,7 +83,7 @@ void Dispatch(std::vector<std::string> arguments) {
         !std::equal(words.begin(), words.end(), arguments.begin()))
       continue;
     arguments.erase(arguments.begin(), arguments.begin() + std::ssize(words));
-    CommandLine line(std::string(command.name), std::string(command.summary), std::move(arguments));
+    CommandLine line({.command = std::string(command.name)}, std::string(command.summary), std::move(arguments), front_end);
     return command.run(line);
   }
   if (arguments.back() == "--help" || arguments.back() == "-h") return fmt::print("{}", Usage());
@@ -83,19 +95,27 @@ void Dispatch(std::vector<std::string> arguments) {
   throw InputError("'{}' is not a command\n{}", Printable(arguments[0]), Trim(Usage()));
 }
 
-int Fail(int status, std::string_view message) {
+int Fail(int status, const std::string& message) {
+  try {
+    if (const auto meeting_place = MeetingPlace::OfThisTask()) {
+      meeting_place->WriteFailure(status == 2, message);
+      return status;
+    }
+  } catch (const std::exception&) {
+    // The disk may be full, so the message is printed after all.
+  }
   log::Write(log::Level::kError, message);
   return status;
 }
 
 }  // namespace
 
-int RunProgram(std::vector<std::string> arguments) {
+int RunProgram(std::vector<std::string> arguments, const FrontEnd& front_end) {
   CatchInterrupts();
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error like a full disk.
   std::signal(SIGCHLD, SIG_DFL);  // If a parent left it ignored, no child could be waited for.
   try {
-    Dispatch(std::move(arguments));
+    Dispatch(std::move(arguments), front_end);
   } catch (const CommandLine::Exit& exit) {
     return exit.status;
   } catch (const InputError& error) {

@@ -3,9 +3,11 @@
 #include <string>
 #include <vector>
 
+#include "api/front_end.h"
+
 namespace rowmill {
 
 // The rowmill command. It takes over the process's signals, and returns the exit status.
-int RunProgram(std::vector<std::string> arguments);
+int RunProgram(std::vector<std::string> arguments, const FrontEnd& front_end = {});
 
 }  // namespace rowmill

@@ -7,8 +7,8 @@
 #include "base/output_file.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/job.h"
-#include "cli/results.h"
+#include "api/job.h"
+#include "api/results.h"
 #include "data/values.h"
 #include "store/output_guard.h"
 #include "train/run_plan.h"
@@ -20,13 +20,13 @@ namespace {
 // Parses the flags that both commands take, beside `flags`, and loads the model. Every worker then
 // calls `use`, and the chief alone reports.
 void WithScorer(CommandLine& line, OptionList flags,
-                FunctionRef<void(Scorer&, const std::vector<InputFile>&, bool is_chief)> use) {
+                FunctionRef<std::optional<CommandResult>(Scorer&, const std::vector<InputFile>&, bool is_chief)> use) {
   std::vector<std::string> data;
   ReadOptions reading;
-  Job job(line, Job::kScoring);
+  JobOptions job{.kind = JobOptions::kScoring};
   OptionList all;
   Append(all, "Files",
-         {{"data", &data, "FILES", "Paths, globs, folders, or - for standard input"}});
+         {Option::Files("data", &data, "Paths, globs, folders, or - for standard input")});
   // What is carried with the scores must be the same in every task.
   OptionList shared = reading.List();
   std::ranges::copy_if(flags, std::back_inserter(shared),
@@ -38,12 +38,13 @@ void WithScorer(CommandLine& line, OptionList flags,
   if (data.empty()) throw InputError("--data is required: the files to score");
   ReadManifestOfKind(directory, false);
 
-  job.Run(directory.path(), {data}, shared, [&](Worker& worker, ThreadPool& pool, uint64_t /*id*/) {
+  const auto work = [&](Worker& worker, ThreadPool& pool, uint64_t /*id*/) {
     const std::vector<InputFile> files = FindInputFiles(data);
     const Manifest manifest = OpenForScoring(directory, worker);
     Scorer scorer(manifest, reading, worker, pool);
-    use(scorer, files, worker.is_chief());
-  });
+    return use(scorer, files, worker.is_chief());
+  };
+  line.Print(Job(job, {.invocation = line.invocation(), .folder = directory.path(), .inputs = {data}, .shared = shared}).Run(work));
 }
 
 // Writes predictions as lines of tab-separated values, or as the elements of a JSON array.
@@ -126,15 +127,19 @@ void PredictCommand(CommandLine& line) {
   const OptionList flags = {
       {"out", &path, "FILE", "Write the predictions here. Default: standard output"},
       {"keep", &keep, "COLS", "Print these columns before each prediction"}};
-  WithScorer(line, flags, [&](Scorer& scorer, const std::vector<InputFile>& files, bool is_chief) {
-    if (!is_chief) return scorer.Predict(files, keep, [](const Prediction& /*prediction*/) {});
+  WithScorer(line, flags, [&](Scorer& scorer, const std::vector<InputFile>& files, bool is_chief) -> std::optional<CommandResult> {
+    if (!is_chief) {
+      scorer.Predict(files, keep, [](const Prediction& /*prediction*/) {});
+      return std::nullopt;
+    }
     const bool to_stdout = path.empty() || path == "-";
     RequireReplaceable(path, files);
     PredictionWriter writer(to_stdout ? "-" : path, to_stdout && line.json(), scorer.target(),
                             !keep.empty());
     scorer.Predict(files, keep, [&](const Prediction& prediction) { writer.Write(prediction); });
     const Json summary = writer.Finish();
-    if (!to_stdout) line.Print(summary, "");
+    if (to_stdout) return std::nullopt;
+    return CommandResult{.json = summary};
   });
 }
 
@@ -144,11 +149,8 @@ void EvaluateCommand(CommandLine& line) {
   WithScorer(line, {flag}, [&](Scorer& scorer, const std::vector<InputFile>& files, bool is_chief) {
     if (!group.empty()) scorer.GroupBy(group);
     const Evaluation evaluation = scorer.Evaluate(files);
-    if (!is_chief) return;
-    Json json = ToJson(evaluation.metrics);
-    json["skipped_lines"] = evaluation.skipped;
-    WarnOfSkipped(evaluation.skipped);
-    line.Print(json, Summary(evaluation.metrics) + '\n');
+    if (is_chief) WarnOfSkipped(evaluation.skipped);
+    return std::optional(CommandResult{.json = ToJson(evaluation), .text = Summary(evaluation.metrics) + '\n'});
   });
 }
 

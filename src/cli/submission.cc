@@ -13,7 +13,7 @@
 #include "cluster/discovery.h"
 #include "data/input_files.h"
 #include "jobs/job_file.h"
-#include "jobs/plain_files.h"
+#include "base/plain_files.h"
 
 namespace rowmill {
 namespace {
@@ -42,7 +42,7 @@ std::vector<std::string> Arguments(const Json& values) {
 void CheckInputs(const OptionList& flags) {
   for (const Option& flag : flags) {
     const auto* patterns = std::get_if<std::vector<std::string>*>(&flag.target);
-    if (flag.placeholder == "FILES" && patterns != nullptr &&
+    if (flag.items == Option::kInputFiles && patterns != nullptr &&
         !CanReread(FindInputFiles(**patterns)))
       throw InputError("every worker reads --{}, so in a job it cannot be a pipe", flag.name);
   }

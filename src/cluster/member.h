@@ -14,11 +14,12 @@ class PeerFailed : public Error {
  public:
   explicit PeerFailed(const Outcome& outcome)
       : Error("{}: {}", outcome.reporter.ToString(), outcome.message),
-        bad_input_(outcome.kind == Outcome::kBadInput) {}
-  bool bad_input() const { return bad_input_; }
+        outcome_(outcome) {}
+  bool bad_input() const { return outcome_.kind == Outcome::kBadInput; }
+  const std::string& cause() const { return outcome_.message; }
 
  private:
-  bool bad_input_;
+  Outcome outcome_;
 };
 
 // A task's side of the coordinator: it beats for as long as the task lives, whatever the main

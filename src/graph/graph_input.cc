@@ -295,13 +295,12 @@ std::unique_ptr<GraphStore> LoadFiles(const GraphFiles& files, const GraphInput&
 
 OptionList GraphInput::Files(bool with_labels) {
   OptionList list = {
-      {"edges", &edges, "FILES",
-       "Edge lists, triples, Euler's JSON, or a GraphSAGE, OGB or LINQS folder"},
-      {"nodes", &nodes, "FILES", "Tables with a node's id first, or JSON from nodes to features"}};
+      Option::Files("edges", &edges, "Edge lists, triples, Euler's JSON, or a GraphSAGE, OGB or LINQS folder"),
+      Option::Files("nodes", &nodes, "Tables with a node's id first, or JSON from nodes to features")};
   if (with_labels) {
     Append(list, "",
-           {{"label-file", &label_file, "FILES", "A node and its labels on each line"},
-            {"split", &split, "FILES", "A node and train, val or test on each line"}});
+           {Option::Files("label-file", &label_file, "A node and its labels on each line"),
+            Option::Files("split", &split, "A node and train, val or test on each line")});
   }
   OptionList how = reading.List();
   std::erase_if(how, [](const Option& option) {

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "jobs/process.h"
+#include "base/process.h"
 
 namespace rowmill {
 namespace {

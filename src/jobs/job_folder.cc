@@ -12,7 +12,7 @@
 #include "base/output_file.h"
 #include "jobs/code_folder.h"
 #include "jobs/json_fields.h"
-#include "jobs/plain_files.h"
+#include "base/plain_files.h"
 
 namespace rowmill {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-namespace rowmill {
+#include "base/process.h"
 
-using Variables = std::map<std::string, std::string>;
+namespace rowmill {
 
 // Every user of a machine can read a process's arguments, but only its owner its variables. So a
 // command that holds a secret travels in this variable, and the shell is given this line.

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/text.h"
-#include "jobs/plain_files.h"
+#include "base/plain_files.h"
 
 namespace rowmill {
 namespace {

@@ -13,12 +13,11 @@
 #include "base/machine.h"
 #include "cluster/discovery.h"
 #include "cluster/metrics_file.h"
-#include "cluster/own_program.h"
 #include "jobs/channel.h"
 #include "jobs/json_fields.h"
-#include "jobs/plain_files.h"
+#include "base/plain_files.h"
 #include "jobs/ports.h"
-#include "jobs/process.h"
+#include "base/process.h"
 #include "jobs/task_meter.h"
 
 namespace rowmill {
@@ -69,7 +68,7 @@ class Keeper {
                                                      : ProcessVariable(kVisibleGpus));
     variables[kMetricsFolderVariable] = meter.metrics_folder();
     // So that a command can say `rowmill` where it is not installed.
-    inherit("PATH") += ':' + std::filesystem::path(OwnProgram()[0]).parent_path().string();
+    inherit("PATH") += ':' + std::filesystem::path(OwnCommand({})[0]).parent_path().string();
 
     ports_.reset();
     const Figures start = meter.Read();

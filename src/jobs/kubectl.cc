@@ -1,6 +1,6 @@
 #include "jobs/kubectl.h"
 
-#include "jobs/process.h"
+#include "base/process.h"
 
 namespace rowmill {
 

@@ -1,6 +1,6 @@
 #include "jobs/log_follower.h"
 
-#include "jobs/plain_files.h"
+#include "base/plain_files.h"
 
 namespace rowmill {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "jobs/plain_files.h"
+#include "base/plain_files.h"
 
 namespace rowmill {
 

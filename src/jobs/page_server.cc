@@ -7,8 +7,8 @@
 
 #include "base/clock.h"
 #include "cluster/job_key.h"
-#include "jobs/plain_files.h"
-#include "jobs/process.h"
+#include "base/plain_files.h"
+#include "base/process.h"
 
 namespace rowmill {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "cluster/metrics_file.h"
 #include "data/values.h"
-#include "jobs/process.h"
+#include "base/process.h"
 
 namespace rowmill {
 namespace {

@@ -14,7 +14,7 @@
 #include "base/log.h"
 #include "jobs/kubectl.h"
 #include "jobs/manifests.h"
-#include "jobs/plain_files.h"
+#include "base/plain_files.h"
 #include "jobs/pod_probe.h"
 
 namespace rowmill {

@@ -11,7 +11,7 @@
 
 #include "base/clock.h"
 #include "base/machine.h"
-#include "jobs/process.h"
+#include "base/process.h"
 
 namespace rowmill {
 namespace {

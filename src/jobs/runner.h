@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "jobs/process.h"
+#include "base/process.h"
 #include "jobs/rules.h"
 #include "jobs/usage.h"
 

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "jobs/plain_files.h"
-#include "jobs/process.h"
+#include "base/plain_files.h"
+#include "base/process.h"
 #include "jobs/supervisor.h"
 
 namespace rowmill {

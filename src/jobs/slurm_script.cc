@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/values.h"
-#include "jobs/process.h"
+#include "base/process.h"
 
 namespace rowmill {
 namespace {

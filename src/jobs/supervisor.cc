@@ -11,7 +11,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "jobs/page.h"
-#include "jobs/plain_files.h"
+#include "base/plain_files.h"
 #include "jobs/rules.h"
 #include "jobs/usage_history.h"
 

@@ -17,8 +17,8 @@
 
 #include "base/error.h"
 #include "base/function_ref.h"
-#include "jobs/plain_files.h"
-#include "jobs/process.h"
+#include "base/plain_files.h"
+#include "base/process.h"
 
 namespace rowmill {
 namespace {

@@ -7,11 +7,10 @@
 #include "base/machine.h"
 #include "base/text.h"
 #include "cli/command_line.h"
-#include "cli/results.h"
+#include "api/train.h"
 #include "data/format.h"
 #include "serve/api.h"
 #include "train/run_plan.h"
-#include "store/worker.h"
 
 namespace rowmill {
 namespace {
@@ -48,22 +47,14 @@ Model::Model(const std::string& folder) {
 
 std::string Model::Train(const std::vector<std::string>& flags) {
   return Translated([&] {
-    TrainOptions options;
-    MachineOptions machine;
-    MemoryOptions memory;
-    OptionList list = options.List();
-    Append(list, "Machine", machine.List());
-    Append(list, "Machine", memory.List());
+    TrainRequest request;
+    OptionList list = request.training.List();
+    Append(list, "", request.job.MachineList());
     log::SetLevel(log::Level::kInfo);  // An earlier call may have been quiet.
-    CommandLine("train", "", flags).Parse(list);
-    if (options.out.empty()) throw InputError("--out is required: the folder for the model");
-    if (!machine.isa.empty())
+    CommandLine({.command = "train"}, "", flags).Parse(list);
+    if (!request.job.machine.isa.empty())
       throw InputError("--isa would change every model in the process, so only the command has it");
-    ThreadPool pool(machine.ThreadCount());
-    LocalWorker worker(SystemFiles(), pool, memory.Policy());
-    const TrainResult result = rowmill::Train(options, worker, SystemFiles(), pool);
-    WarnOfSkipped(result.state.skipped);
-    return Dump(ToJson(result));
+    return Dump(TrainHere(request).json);
   });
 }
 

@@ -15,6 +15,7 @@
 #include <string_view>
 #include <utility>
 
+#include "api/front_end.h"
 #include "base/function_ref.h"
 #include "kernels/matrix.h"
 #include "table/memory_policy.h"
@@ -27,6 +28,9 @@ using namespace nb::literals;
 
 // As rowmill.limit_memory last set it.
 MemoryPolicy ProcessMemory();
+
+// PyTorch, JAX and LiteRT, for the engine to call.
+FrontEnd PythonFrontEnd();
 
 void BindIds(nb::module_& module);
 void BindTables(nb::module_& module);

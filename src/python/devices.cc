@@ -103,10 +103,9 @@ void Pack(const PackedStep& step, const Rows& rows, const Out<float, 1>& dense,
 
 }  // namespace
 
-void BindDevices(nb::module_& module) {
-  TheDeviceOpener() = OpenTower;
-  TheTfliteWriter() = WriteTflite;
+FrontEnd PythonFrontEnd() { return {.open_device = OpenTower, .write_tflite = WriteTflite}; }
 
+void BindDevices(nb::module_& module) {
   // Lent for the length of a call.
   nb::class_<PackedStep>(module, "PackedStep")
       .def_prop_ro("examples", &PackedStep::examples)

@@ -6,9 +6,11 @@
 #include "graph/census.h"
 #include "graph/subgraph.h"
 #include "graph/walks.h"
+#include "base/log.h"
 #include "python/bindings.h"
 #include "python/connection.h"
-#include "python/options.h"
+#include "python/connection.h"
+#include "python/keywords.h"
 
 namespace rowmill::python {
 namespace {
@@ -61,11 +63,10 @@ Array<Key> ToRows(Buffer<Edge> edges) {
   return ToArray(data, {size, 3}, std::move(edges));
 }
 
-std::shared_ptr<Graph> Load(Arguments arguments, Connection* connection, const std::string& name) {
+std::shared_ptr<Graph> Load(const nb::dict& keywords, Connection* connection, const std::string& name) {
   GraphInput input;
-  const bool loads = !arguments.empty();
-  CommandLine line("graph info", "", std::move(arguments));
-  Parse(line, AllOptions(input));
+  const bool loads = keywords.size() != 0;
+  SetFromKeywords(AllOptions(input), keywords);
   std::shared_ptr<Graph> graph;
   if (connection == nullptr) {
     RunInterruptibly([&] { graph = LoadGraph(input); });
@@ -233,11 +234,11 @@ void BindGraphs(nb::module_& module) {
         });
         return Take(nodes);
       });
-  module.def("load_graph", Load, "arguments"_a, "connection"_a.none(), "name"_a,
+  module.def("load_graph", Load, "keywords"_a, "connection"_a.none(), "name"_a,
              nb::keep_alive<0, 2>());
-  module.def("graph_flags", [] {
+  module.def("graph_keywords", [] {
     GraphInput input;
-    return Describe(AllOptions(input));
+    return KeywordsOf(AllOptions(input));
   });
   module.def("skip_gram_pairs", Pairs);
 }

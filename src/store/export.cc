@@ -251,7 +251,7 @@ OptionList ExportOptions::List() {
        "alone"},
       {"columns", &columns, "COLS",
        "Only these columns' rows. For a graph model: nodes (default) or relations"},
-      {"data", &data, "FILES", "For tflite: rows like those that it will score, to calibrate on"},
+      Option::Files("data", &data, "For tflite: rows like those that it will score, to calibrate on"),
   };
 }
 

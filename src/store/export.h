@@ -27,15 +27,15 @@ struct ExportOptions {
 // the formats. Returns the number of rows.
 uint64_t Export(const ModelDirectory& directory, const ExportOptions& options);
 
-// Writes what a click model computes from its rows, without them. Returns the number of bytes.
-size_t ExportLayers(const ModelDirectory& directory, const ExportOptions& options);
-
-MatrixBuffer ReadDense(const SnapshotReader& reader, size_t table, const TableSpec& spec);
-
-// Only a front end that has LiteRT's schema can make a TFLite file. It says how: given the model's
-// folder and the FILES to calibrate on, it returns the file's bytes.
+// Given the model's folder and the files to calibrate on, returns a TFLite file's bytes. Only a front
+// end that has LiteRT's schema has one.
 using TfliteWriter =
     std::function<std::string(const std::string& folder, const std::vector<std::string>& data)>;
-TfliteWriter& TheTfliteWriter();
+
+// Writes what a click model computes from its rows, without them. Returns the number of bytes.
+size_t ExportLayers(const ModelDirectory& directory, const ExportOptions& options,
+                    const TfliteWriter& write_tflite);
+
+MatrixBuffer ReadDense(const SnapshotReader& reader, size_t table, const TableSpec& spec);
 
 }  // namespace rowmill

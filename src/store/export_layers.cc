@@ -19,30 +19,25 @@ std::string AsOnnx(const ModelDirectory& directory) {
   return ToOnnx(model.architecture, model.schema.target, dense);
 }
 
-std::string AsTflite(const ModelDirectory& directory, const std::vector<std::string>& data) {
-  if (!TheTfliteWriter()) {
+std::string AsTflite(const ModelDirectory& directory, const std::vector<std::string>& data, const TfliteWriter& write) {
+  if (!write) {
     throw InputError(
         "--to tflite needs the rowmill command that comes with the Python package, and this is the "
         "bare binary. In a checkout, run scripts/build python and use .venv/bin/rowmill");
   }
-  return TheTfliteWriter()(directory.path(), data);
+  return write(directory.path(), data);
 }
 
 }  // namespace
 
-TfliteWriter& TheTfliteWriter() {
-  static TfliteWriter writer;
-  return writer;
-}
-
-size_t ExportLayers(const ModelDirectory& directory, const ExportOptions& options) {
+size_t ExportLayers(const ModelDirectory& directory, const ExportOptions& options, const TfliteWriter& write_tflite) {
   if (directory.ReadManifest().graph) {
     throw InputError("{}: --to {} is for click models. A graph model exports its embeddings",
                      directory.path(), options.to);
   }
   OutputFile out(options.out);
   const std::string bytes =
-      options.to == "onnx" ? AsOnnx(directory) : AsTflite(directory, options.data);
+      options.to == "onnx" ? AsOnnx(directory) : AsTflite(directory, options.data, write_tflite);
   out.Write(bytes);
   out.Finish();
   return bytes.size();

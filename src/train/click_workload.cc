@@ -167,14 +167,13 @@ class ClickWorkload final : public Workload {
 }  // namespace
 
 TrainResult Train(const TrainOptions& options, Worker& worker, FileSystem& files, ThreadPool& pool,
-                  const DeviceOptions& device) {
-  const std::unique_ptr<Device> opened = OpenDevice(device, worker.rank());
+                  Device* device) {
   const auto plan = [&](const ModelDirectory& out) {
     return std::make_unique<ClickWorkload>(PlanClicks(options, out, worker, pool), worker, pool,
-                                           opened.get());
+                                           device);
   };
   TrainResult result = RunLoop(options.out, plan, worker, files, pool);
-  if (opened != nullptr) result.device = opened->Report();
+  if (device != nullptr) result.device = device->Report();
   return result;
 }
 

@@ -13,20 +13,15 @@ OptionList DeviceOptions::List() {
            .choices = {"cpu", "cuda", "tpu"}}};
 }
 
-DeviceOpener& TheDeviceOpener() {
-  static DeviceOpener opener;
-  return opener;
-}
-
-std::unique_ptr<Device> OpenDevice(const DeviceOptions& options, uint32_t rank) {
+std::unique_ptr<Device> OpenDevice(const DeviceOptions& options, uint32_t rank, const DeviceOpener& open) {
   if (options.name.empty() || options.name == "cpu") return nullptr;
-  if (!TheDeviceOpener()) {
+  if (!open) {
     throw InputError(
         "--device {} needs the rowmill command that comes with the Python package, and this is the "
         "bare binary. In a checkout, run scripts/build python and use .venv/bin/rowmill",
         options.name);
   }
-  return TheDeviceOpener()(options, rank);
+  return open(options, rank);
 }
 
 }  // namespace rowmill

@@ -50,12 +50,12 @@ class Device {
   virtual DeviceReport Report() const = 0;
 };
 
-// Null for the CPU. Throws an InputError if the device is absent. Workers of neighbouring ranks get
-// different GPUs, if their host has several.
-std::unique_ptr<Device> OpenDevice(const DeviceOptions& options, uint32_t rank);
-
-// Only a front end that can reach PyTorch and JAX has devices. It says how, before any training.
+// Throws an InputError if the device is absent. Workers of neighbouring ranks get different GPUs, if
+// their host has several. Only a front end that can reach PyTorch and JAX has one.
 using DeviceOpener = std::function<std::unique_ptr<Device>(const DeviceOptions&, uint32_t rank)>;
-DeviceOpener& TheDeviceOpener();
+
+// Null for the CPU.
+std::unique_ptr<Device> OpenDevice(const DeviceOptions& options, uint32_t rank,
+                                   const DeviceOpener& open);
 
 }  // namespace rowmill

@@ -251,15 +251,19 @@ OptionList RunOptions::CheckpointList() {
 OptionList RunOptions::SharedOf(OptionList list) {
   // Machines may mount the files elsewhere, and a task may be restarted with --resume.
   std::erase_if(list, [](const Option& option) {
-    return option.placeholder == "FILES" || option.placeholder == "DIR" ||
-           option.name == "resume" || option.name == "overwrite";
+    return option.items == Option::kInputFiles || option.name == "out" ||
+ option.name == "init-from" || option.name == "scratch" || option.name == "resume" || option.name == "overwrite";
   });
   return list;
 }
 
+void RunOptions::RequireOut() const {
+  if (out.empty()) throw InputError("--out is required: the folder for the model");
+}
+
 void RunOptions::CheckRun() const {
   steps.FixedEpochs();
-  if (out.empty()) throw InputError("--out is required: the folder for the model");
+  RequireOut();
   if (ModelDirectory::IsKeptCheckpoint(out))
     throw InputError("{}: --out must be a folder. To go on from a checkpoint, use --init-from",
                      out);
@@ -269,11 +273,10 @@ void RunOptions::CheckRun() const {
 OptionList TrainOptions::List() {
   OptionList list;
   Append(list, "Files",
-         {{"data", &data, "FILES",
-           "What to train on: paths, s3:// URLs, globs, folders, or - for standard input"},
+         {Option::Files("data", &data, "What to train on: paths, s3:// URLs, globs, folders, or - for standard input"),
           {"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
-          {"valid", &valid, "FILES", "Judge each epoch on these, instead of on held-out rows"},
-          {"test", &test, "FILES", "Score the finished model on these"}});
+          Option::Files("valid", &valid, "Judge each epoch on these, instead of on held-out rows"),
+          Option::Files("test", &test, "Score the finished model on these")});
   Append(list, "Files", reading.List());
   Append(list, "", Recorded());
   Append(list, "Checkpoints", CheckpointList());

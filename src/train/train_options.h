@@ -114,6 +114,7 @@ struct RunOptions {
   StepOptions steps;
   StorageOptions storage;
 
+  void RequireOut() const;
   // Whether --init-from is --out, so that the run adds to the model there.
   bool is_in_place() const;
   // Between checkpoints by the clock. Infinite if there are none.

@@ -47,8 +47,8 @@ TrainResult RunLoop(const std::string& folder,
                     FunctionRef<std::unique_ptr<Workload>(const ModelDirectory& out)> plan,
                     Worker& worker, FileSystem& files, ThreadPool& pool);
 
-// The same for a click model.
+// The same for a click model. Without a `device` it computes on the CPU.
 TrainResult Train(const TrainOptions& options, Worker& worker, FileSystem& files, ThreadPool& pool,
-                  const DeviceOptions& device = {});
+                  Device* device = nullptr);
 
 }  // namespace rowmill

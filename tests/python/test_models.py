@@ -1,6 +1,7 @@
 """The built-in models, from files, Parquet and frames."""
 
 import datetime
+import inspect
 import json
 import signal
 import subprocess
@@ -179,6 +180,22 @@ def test_local_workers_give_the_same_model():
     assert model.digest == digest(make_frame())
     with pytest.raises(rowmill.InputError, match="nope"):
         rowmill.train(make_frame(), workers=1, label="nope")
+
+
+def test_an_error_in_a_local_process_keeps_its_type_and_its_whole_text():
+    def message(**cluster):
+        with pytest.raises(rowmill.InputError) as caught:
+            rowmill.train(make_frame(), label="error: no\nsuch" + "x" * 40, **cluster)
+        return str(caught.value)
+
+    assert message(workers=2) == message()
+
+
+def test_the_options_are_in_the_signature():
+    parameters = inspect.signature(rowmill.train).parameters
+    assert parameters["dense_lr"].annotation == "float | None"
+    assert parameters["resume"].default is False
+    assert "dense_lr: " in rowmill.train.__doc__
 
 
 def test_mistakes_are_named(tmp_path):

@@ -2,9 +2,9 @@
 
 #include "cluster/metrics_server.h"
 #include "jobs/job_file.h"
-#include "jobs/plain_files.h"
+#include "base/plain_files.h"
 #include "jobs/pod_probe.h"
-#include "jobs/process.h"
+#include "base/process.h"
 #include "jobs/rules.h"
 #include "jobs/slurm_script.h"
 #include "jobs/usage_history.h"

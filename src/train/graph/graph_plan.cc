@@ -139,9 +139,8 @@ OptionList GraphTrainOptions::List() {
   Append(
       list, "Files",
       {{"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
-       {"valid", &valid, "FILES",
-        "Edges by whose ranks each epoch is judged. They are left out of training"},
-       {"test", &test, "FILES", "The same, to score the finished model: MRR, Hits@10 and recall"}});
+       Option::Files("valid", &valid, "Edges by whose ranks each epoch is judged. They are left out of training"),
+       Option::Files("test", &test, "The same, to score the finished model: MRR, Hits@10 and recall")});
   Append(list, "", Recorded());
   Append(list, "Checkpoints", CheckpointList());
   Reword(list, "epochs",

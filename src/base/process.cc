@@ -1,4 +1,4 @@
-#include "jobs/process.h"
+#include "base/process.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -12,13 +12,13 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <thread>
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "cluster/own_program.h"
-#include "jobs/plain_files.h"
+#include "base/plain_files.h"
 
 namespace rowmill {
 namespace {
@@ -46,10 +46,11 @@ bool SetUpChild(const Program& program, pid_t parent) {
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_DFL);
   int target = 0;
   for (const int source : {program.input, program.output, program.errors}) {
-    if (dup2(source < 0 ? open("/dev/null", O_RDWR | O_CLOEXEC) : source, target++) < 0)
-      return false;
+    const int opened = source < 0 ? open("/dev/null", O_RDWR | O_CLOEXEC) : source;
+    if (source != target && dup2(opened, target) < 0) return false;
+    ++target;
   }
-  return setsid() >= 0 && (program.folder.empty() || chdir(program.folder.c_str()) == 0);
+  return (program.shares_terminal || setsid() >= 0) && (program.folder.empty() || chdir(program.folder.c_str()) == 0);
 }
 
 // A file that lives in memory. Unlike a pipe it never fills, so nothing need read it meanwhile.
@@ -59,6 +60,11 @@ Descriptor MemoryFile(const std::string& contents = "") {
   file.Write(contents, "a temporary file");
   lseek(file.get(), 0, SEEK_SET);
   return file;
+}
+
+std::vector<std::string>& OwnProgram() {
+  static std::vector<std::string> words = {std::filesystem::read_symlink("/proc/self/exe")};
+  return words;
 }
 
 }  // namespace
@@ -103,12 +109,18 @@ Process::~Process() {
 
 const std::optional<ProcessExit>& Process::Poll() {
   int status = 0;
-  if (exit_ || waitpid(pid_, &status, WNOHANG) == 0) return exit_;
+  if (exit_ || waitpid(pid_, &status, WNOHANG | WUNTRACED | WCONTINUED) == 0) return exit_;
+  frozen_since_ = WIFSTOPPED(status) ? std::optional(Now()) : std::nullopt;
+  if (WIFSTOPPED(status) || WIFCONTINUED(status)) return exit_;
   if (WIFEXITED(status))
     return exit_ = {WEXITSTATUS(status), fmt::format("exited with status {}", WEXITSTATUS(status))};
   const int number = WTERMSIG(status);
   return exit_ = {128 + number,
-                  fmt::format("was killed by signal {} ({})", number, strsignal(number))};
+                  fmt::format("was killed by signal {} ({})", number, strsignal(number)), true};
+}
+
+void Process::Signal(int number) {
+  if (!Poll()) kill(pid_, number);
 }
 
 Capture::Capture(const std::vector<std::string>& arguments, const std::string& input,
@@ -130,6 +142,8 @@ std::string Capture::Output(double seconds) {
     throw Error("{} {}: {}", name_, exit.reason, Trim(ReadFrom(errors_, 0)));
   return ReadFrom(output_, 0);
 }
+
+void SetOwnProgram(std::vector<std::string> words) { OwnProgram() = std::move(words); }
 
 std::vector<std::string> OwnCommand(const std::vector<std::string>& arguments) {
   std::vector<std::string> command = OwnProgram();

@@ -1,15 +1,19 @@
+// Child processes.
+
 #pragma once
 
 #include <sys/types.h>
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/descriptor.h"
-#include "jobs/job_spec.h"
 
 namespace rowmill {
+
+using Variables = std::map<std::string, std::string>;
 
 struct Program {
   std::vector<std::string> arguments;  // The first is looked for on the PATH.
@@ -22,14 +26,16 @@ struct Program {
   int errors = -1;
   // Whether it is killed when the thread that started it ends, however that happens.
   bool dies_with_parent = true;
+  // Otherwise it gets a session of its own, and so only the signals that are meant for it.
+  bool shares_terminal = false;
 };
 
 struct ProcessExit {
   int status = 0;      // As a shell gives it: 128 more than a signal's number.
   std::string reason;  // "exited with status 3"
+  bool was_killed = false;
 };
 
-// A child, in a session of its own so that it gets only the signals that are meant for it.
 class Process {
  public:
   // Throws an Error if the program cannot be started.
@@ -42,11 +48,16 @@ class Process {
   pid_t pid() const { return pid_; }
   // Nothing while it runs.
   const std::optional<ProcessExit>& Poll();
+  // As of the last Poll: since when it has been stopped, as by SIGSTOP.
+  std::optional<double> frozen_since() const { return frozen_since_; }
+  // Does nothing once it has ended.
+  void Signal(int number);
   void Release() { is_released_ = true; }
 
  private:
   pid_t pid_;
   std::optional<ProcessExit> exit_;
+  std::optional<double> frozen_since_;
   bool is_released_ = false;
 };
 
@@ -74,6 +85,9 @@ class Capture {
   Process process_;
 };
 
+// For a process that is not the binary, such as `python -m rowmill`: the absolute path of the program
+// that starts the rowmill command, and then any arguments that come before the command's own.
+void SetOwnProgram(std::vector<std::string> words);
 // The command line that runs this rowmill with these arguments.
 std::vector<std::string> OwnCommand(const std::vector<std::string>& arguments);
 // As one word of a shell's command line.

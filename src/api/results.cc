@@ -1,4 +1,4 @@
-#include "cli/results.h"
+#include "api/results.h"
 
 #include <nlohmann/json.hpp>
 
@@ -16,6 +16,12 @@ Json ToJson(const Metrics& metrics) {
 
 std::string Summary(const Metrics& metrics) {
   return fmt::format("{} on {} examples", metrics.Describe(), FormatCount(metrics.examples));
+}
+
+Json ToJson(const Evaluation& evaluation) {
+  Json json = ToJson(evaluation.metrics);
+  json["skipped_lines"] = evaluation.skipped;
+  return json;
 }
 
 Json ToJson(const TrainResult& result) {

@@ -1,16 +1,27 @@
+// Results as the commands print them, and as Python and C++ programs get them.
+
 #pragma once
+
+#include <nlohmann/json.hpp>
 
 #include <string>
 
 #include "base/json_fwd.h"
-#include "model/metrics.h"
+#include "train/scorer.h"
 #include "train/trainer.h"
 
-// Pieces of output that several commands share.
 namespace rowmill {
+
+struct CommandResult {
+  Json json;
+  std::string text;
+  // Every worker of a cluster may have a result, and the chief's is the one to print.
+  bool is_chiefs = true;
+};
 
 Json ToJson(const Metrics& metrics);
 std::string Summary(const Metrics& metrics);
+Json ToJson(const Evaluation& evaluation);
 Json ToJson(const TrainResult& result);
 std::string Summary(const TrainResult& result, const std::string& out);
 

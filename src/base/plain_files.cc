@@ -1,4 +1,4 @@
-#include "jobs/plain_files.h"
+#include "base/plain_files.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,0 +1,263 @@
+#include "api/job.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "base/text.h"
+#include "cluster/address_book.h"
+#include "api/launcher.h"
+#include "cluster/roles.h"
+#include "cluster/task_process.h"
+#include "data/input_files.h"
+#include "kernels/isa.h"
+#include "train/doctor.h"
+#include "store/worker.h"
+
+namespace rowmill {
+namespace {
+
+std::string FingerprintOf(const std::vector<std::vector<std::string>>& inputs) {
+  uint64_t all = 0;
+  for (const std::vector<std::string>& patterns : inputs) {
+    const std::vector<InputFile> files = FindInputFiles(patterns);
+    if (!CanReread(files))
+      throw InputError("every worker reads the input, so in a cluster it cannot be a pipe");
+    all = Mix(all + FingerprintOfEnds(files));
+  }
+  return ToHex(all);
+}
+
+// The same for every way to write one path, whether or not the file exists yet.
+std::string ResolvedPath(const std::string& path) {
+  namespace fs = std::filesystem;
+  if (IsUrl(path)) return JoinPath(path, "");
+  std::error_code error;
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
+  if (error) return path;
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+std::string ListenAddress(const Placement& placement, const TaskOptions& options) {
+  const bool listed = !placement.server_addresses.empty();
+  Address address =
+      listed ? placement.server_addresses[placement.address_index()] : Address{"127.0.0.1"};
+  if (!options.listen.empty()) {
+    const bool has_port =
+        options.listen.find(':') != std::string::npos && !options.listen.ends_with(']');
+    const Address given = Address::Parse(
+        has_port ? options.listen : fmt::format("{}:{}", options.listen, address.port), "--listen");
+    // The other tasks choose TLS by the address that they were given.
+    if (listed && !options.insecure && given.is_loopback() != address.is_loopback()) {
+      throw InputError(
+          "--listen is {} and the job lists this server as {}. Both must be loopback, or neither",
+          given.ToString(), address.ToString());
+    }
+    return given.ToString();
+  }
+  if (!placement.spans_hosts) return address.ToString();
+  address.host = OwnNetworkAddress();
+  if (!address.host.empty()) return address.ToString();
+  log::Warning(
+      "the name {} gives no address that other hosts could reach, so this server listens on "
+      "loopback. Give one with --listen",
+      HostName());
+  return "127.0.0.1:0";
+}
+
+// What other tasks should dial for a server that listens on every interface.
+std::string Reachable(const std::string& bound) {
+  Address address = Address::Parse(bound, "--listen");
+  if (address.host == "0.0.0.0" || address.host == "::") address.host = HostName();
+  return address.ToString();
+}
+
+}  // namespace
+
+OptionList JobOptions::MachineList() {
+  OptionList list;
+  Append(list, "Machine", machine.List());
+  Append(list, "Machine", memory.List());
+  return list;
+}
+
+OptionList JobOptions::List() {
+  OptionList list = MachineList();
+  Append(list, "Cluster", cluster.List(kind == kTraining, has_graph));
+  return list;
+}
+
+std::optional<CommandResult> Job::Run(Work work) {
+  const ClusterOptions& cluster = options_.cluster;
+  PinIsa(options_.machine.isa);
+  options_.memory.Policy();  // So that one process reports a bad size, and not all.
+  if (cluster.staleness && cluster.mode != "async")
+    throw InputError("--staleness needs --mode async");
+  const std::optional<Placement> placement = Discover(cluster, ProcessVariable);
+  if (!placement) {
+    const bool has_tasks = cluster.workers || cluster.servers ||
+                           cluster.graph_servers.value_or(0) != 0 || cluster.mode == "async";
+    return has_tasks ? Launch() : RunAlone(work);
+  }
+  if (placement->is_spare) {
+    log::Info("this task has nothing to do: the workers evaluate the model themselves");
+    return std::nullopt;
+  }
+  try {
+    return RunTask(*placement, work);
+  } catch (const PeerFailed& failure) {
+    // The launcher reports one failure for all its tasks, which needs no task's name.
+    const std::string message = MeetingPlace::OfThisTask() ? failure.cause() : failure.what();
+    if (failure.bad_input()) throw InputError("{}", message);
+    throw Error("{}", message);
+  }
+}
+
+std::map<std::string, std::string> Job::ConfigFingerprint(const Placement& placement) const {
+  const auto& [invocation, folder, inputs, shared, load_graph] = description_;
+  const ClusterOptions& cluster = options_.cluster;
+  std::map<std::string, std::string> facts = {
+      {"command", std::string(Split(invocation.command, ' ')[0])},
+      {"number of workers", std::to_string(placement.workers)},
+      {"number of servers", std::to_string(placement.servers)},
+      {"number of graph servers", std::to_string(placement.graph_servers)}};
+  // A server may be started without the data and the options, as in TensorFlow scripts.
+  if (placement.name.role != Role::kServer || !inputs.front().empty()) {
+    const Json given = ToJson(shared);
+    for (const Option& option : shared)
+      facts["--" + option.name] = option.is_set() ? AsTyped(given[option.name]) : "not given";
+    facts["--mode"] = cluster.mode.empty() ? "sync" : cluster.mode;
+    facts["--staleness"] = cluster.staleness ? std::to_string(*cluster.staleness) : "not given";
+  }
+  if (placement.name.role != Role::kServer) facts["input's fingerprint"] = FingerprintOf(inputs);
+  if (placement.name.role != Role::kWorker) return facts;
+
+  // Where its results go tells a restarted worker from that of another job with the same options.
+  facts["model's folder"] = ResolvedPath(folder);
+  if (!is_training()) {
+    // Only the chief writes there, so the workers need not agree with each other.
+    const std::string out = invocation.options.value("out", "-");
+    facts["--out as " + placement.name.ToString()] = out == "-" ? "not given" : ResolvedPath(out);
+  }
+  return facts;
+}
+
+void Job::WarnIfSlow(int threads) const {
+  if (!is_training()) return;
+  for (const std::string& warning : Warnings(Setup::Current(), threads))
+    log::Warning("{}", warning);
+}
+
+std::optional<CommandResult> Job::RunAlone(Work work) const {
+  if (!options_.cluster.task.metrics.empty())
+    throw InputError("--metrics is for the tasks of a cluster. Add --workers 1");
+  ThreadPool pool(options_.machine.ThreadCount());
+  WarnIfSlow(pool.size());
+  TaskStats stats;
+  const MetricsFile metrics(TaskName(), stats);
+  LocalWorker worker(SystemFiles(), pool, options_.memory.Policy());
+  worker.tables().on_push = [&](const Push& push) {
+    stats.CountStep(push.step, push.report.stats);
+    stats.rows = worker.tables().status().rows;
+  };
+  return work(worker, pool, 0);
+}
+
+std::optional<CommandResult> Job::Launch() const {
+  const ClusterOptions& cluster = options_.cluster;
+  FingerprintOf(description_.inputs);  // So that one process reports a missing file, and not all.
+  const int64_t restarts = cluster.max_restarts.value_or(ClusterOptions::kDefaultRestarts);
+  LocalJob job{.invocation = description_.invocation,
+               .variables = {{kJobVariable, ToHex(HashText(JobKey::NewSecret()) | 1)}},
+               .workers = static_cast<uint32_t>(cluster.workers.value_or(1)),
+               .servers = static_cast<uint32_t>(cluster.servers.value_or(1)),
+               .graph_servers = static_cast<uint32_t>(cluster.graph_servers.value_or(0)),
+               .max_restarts = is_training() ? restarts : 0,
+               .patience = {cluster.task.timeout.value_or(Patience().timeout)}};
+  Json& options = job.invocation.options;
+  if (!cluster.workers && cluster.mode == "async") {
+    // On one machine, async means a worker for each thread, up to the default lanes.
+    job.workers = static_cast<uint32_t>(std::min(options_.machine.ThreadCount(), 8));
+    options["threads"] = 1;
+  }
+  options.update({{"workers", job.workers}, {"servers", job.servers}, {"quiet", log::IsQuiet()}});
+  if (cluster.task.key_file.empty() && ProcessVariable("ROWMILL_KEY").empty()) {
+    // A key in the model's folder would be published with the model.
+    job.variables["ROWMILL_KEY"] = JobKey::NewSecret();
+  } else {
+    FindKey(cluster.task, "");  // So that one process reports a bad key, and not all.
+  }
+  return RunLocalJob(job);
+}
+
+std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work) {
+  const ClusterOptions& cluster = options_.cluster;
+  auto fingerprint = ConfigFingerprint(placement);
+  const std::optional<MeetingPlace> meeting_place = MeetingPlace::OfThisTask();
+  AddressBook book(placement, meeting_place ? meeting_place->folder() : description_.folder);
+  TaskProcess task(cluster.task, description_.folder, placement.name, placement.local_rank);
+  TaskConfig& config = task.config;
+  config.workers = placement.workers;
+  config.servers = placement.servers;
+  config.graph_servers = placement.graph_servers;
+  if (config.graph_servers != 0 && !options_.has_graph)
+    throw InputError("the job has graph servers, but this command has no graph");
+  if (cluster.mode == "async") config.staleness = cluster.staleness.value_or(INT64_MAX);
+  config.address_of = [&book](uint32_t server) { return book.Find(server); };
+  config.addresses_are_fixed = book.is_fixed();
+  config.terms.merge(fingerprint);
+  if (const std::string job = ProcessVariable(kJobVariable); !job.empty())
+    config.job = FromHex(job);
+  config.memory = options_.memory.Policy();
+  config.can_recover = is_training();
+
+  // Workers and servers take turns, so each role may use all of a host's cores.
+  const bool is_worker = placement.name.role == Role::kWorker;
+  const uint32_t sharing =
+      std::min(placement.local_tasks, is_worker ? placement.workers : placement.servers);
+  ThreadPool pool(options_.machine.threads ? options_.machine.ThreadCount()
+                                   : std::max(1, UsableCores() / static_cast<int>(sharing)));
+  if (placement.name == TaskName()) WarnIfSlow(pool.size());
+  if (is_worker) {
+    std::optional<CommandResult> result;
+    RunWorker(*task.node, config, task.stats, [&](ClusterWorker& worker) {
+      std::optional<GraphServers> servers;
+      if (config.graph_servers != 0)
+        graph_servers_ = &servers.emplace(*task.node, worker.member(), config, task.stats);
+      worker.ForgetWaiting();  // For the graph servers to read their files.
+      result = work(worker, pool, worker.job());
+    });
+    if (result) result->is_chiefs = placement.name.index == 0;
+    return result;
+  }
+  const auto announce = [&](const std::string& address) {
+    book.Announce(placement.address_index(), Reachable(address));
+    if (meeting_place) return;
+    const bool tls = !cluster.task.insecure && !Address::Parse(address, "").is_loopback();
+    log::Info("{} listens on {}{}", placement.name.ToString(), address, tls ? " with TLS" : "");
+  };
+  const ServerPlace place{.listen = ListenAddress(placement, cluster.task), .announce = announce};
+  if (placement.name.role == Role::kGraphServer) {
+    RunGraphServer(*task.node, config, place, description_.load_graph, task.stats);
+  } else {
+    RunServer(*task.node, config, place, SystemFiles(), pool, task.stats);
+  }
+  return std::nullopt;
+}
+
+const Graph& Job::graph() {
+  if (graph_servers_ != nullptr) return graph_servers_->graph();
+  if (own_graph_ == nullptr) own_graph_ = description_.load_graph({});
+  return *own_graph_;
+}
+
+std::vector<TaskReport> Job::GraphServerReports() const {
+  return graph_servers_ != nullptr ? graph_servers_->Reports() : std::vector<TaskReport>();
+}
+
+}  // namespace rowmill

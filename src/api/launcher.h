@@ -1,0 +1,28 @@
+// Runs a job's tasks as child processes on this machine.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "api/meeting_place.h"
+#include "base/process.h"
+#include "cluster/task.h"
+
+namespace rowmill {
+
+struct LocalJob {
+  Invocation invocation;  // With --workers and --servers. Each task also gets its role and index.
+  Variables variables;
+  uint32_t workers = 1;
+  uint32_t servers = 1;
+  uint32_t graph_servers = 0;
+  int64_t max_restarts = 0;
+  Patience patience;
+};
+
+// Restarts a task that is killed or stays frozen. None outlives the calling thread, however that
+// ends. Returns the chief's result, if it has one, or throws the first task's failure.
+std::optional<CommandResult> RunLocalJob(const LocalJob& job);
+
+}  // namespace rowmill

@@ -1,0 +1,50 @@
+// The private folder through which the local launcher and its tasks talk. The launcher leaves the
+// command and its options there. The tasks leave their addresses, and the job's result or failure.
+
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <optional>
+#include <string>
+
+#include "api/results.h"
+
+namespace rowmill {
+
+// A command and all that it was given, so that another process can be given the same.
+struct Invocation {
+  std::string command;  // "graph train"
+  std::string operand;
+  Json options;  // By name, as ToJson gives them.
+};
+
+class MeetingPlace {
+ public:
+  static constexpr const char* kVariable = "ROWMILL_MEETING_PLACE";
+
+  explicit MeetingPlace(std::string folder) : folder_(std::move(folder)) {}
+  // Nothing unless the local launcher has started this process.
+  static std::optional<MeetingPlace> OfThisTask();
+
+  const std::string& folder() const { return folder_; }
+
+  void WriteInvocation(const Invocation& invocation) const;
+  Invocation ReadInvocation() const;
+
+  void WriteResult(const CommandResult& result) const;
+  std::optional<CommandResult> ReadResult() const;
+
+  // Of several tasks' failures, the first is kept.
+  void WriteFailure(bool is_bad_input, const std::string& message) const;
+  // Throws it as an InputError or an Error, if there is one.
+  void RethrowFailure() const;
+
+ private:
+  void Write(const char* name, const Json& value) const;
+  std::optional<Json> Read(const char* name) const;
+
+  std::string folder_;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,47 @@
+// A click model in this process's memory, which scores files and frames.
+
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "store/worker.h"
+#include "train/scorer.h"
+
+namespace rowmill {
+
+struct ScoringOptions {
+  std::vector<std::string> data;
+  ReadOptions reading;
+  std::string group;
+  std::optional<int64_t> threads;
+
+  OptionList List();
+};
+
+// Thread-safe: calls take turns.
+class Predictor {
+ public:
+  Predictor(const std::string& folder, const MemoryPolicy& memory);
+
+  const Manifest& manifest() const { return manifest_; }
+
+  // The outputs of each example, in input order.
+  std::vector<float> Predict(const ScoringOptions& options);
+  Evaluation Evaluate(const ScoringOptions& options);
+  // See Scorer::LookUp.
+  void LookUp(const ScoringOptions& options, FunctionRef<void(const PackedStep&)> visit);
+
+ private:
+  void Score(const ScoringOptions& options,
+             FunctionRef<void(Scorer&, const std::vector<InputFile>&)> use);
+
+  std::mutex mutex_;
+  ThreadPool alone_{1};
+  LocalWorker worker_;
+  Manifest manifest_;
+};
+
+}  // namespace rowmill

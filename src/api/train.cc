@@ -1,0 +1,44 @@
+#include "api/train.h"
+
+#include "train/trainer.h"
+
+namespace rowmill {
+namespace {
+
+CommandResult TrainAs(Worker& worker, const TrainRequest& request, const FrontEnd& front_end,
+                      ThreadPool& pool) {
+  const auto device = OpenDevice(request.device, worker.rank(), front_end.open_device);
+  const TrainResult result = Train(request.training, worker, SystemFiles(), pool, device.get());
+  if (worker.is_chief()) WarnOfSkipped(result.state.skipped);
+  return {.json = ToJson(result), .text = Summary(result, request.training.out)};
+}
+
+}  // namespace
+
+OptionList TrainRequest::List() {
+  OptionList list = training.List();
+  Append(list, "Machine", device.List());
+  Append(list, "", job.List());
+  return list;
+}
+
+std::optional<CommandResult> RunTraining(TrainRequest request, const FrontEnd& front_end) {
+  TrainOptions& options = request.training;
+  options.RequireOut();
+  Job job(request.job, {.invocation = {.command = "train", .options = ToJson(request.List())},
+                        .folder = options.out,
+                        .inputs = {options.data, options.valid, options.test},
+                        .shared = options.Shared()});
+  return job.Run([&](Worker& worker, ThreadPool& pool, uint64_t id) {
+    options.job = id;
+    return std::optional(TrainAs(worker, request, front_end, pool));
+  });
+}
+
+CommandResult TrainHere(const TrainRequest& request) {
+  ThreadPool pool(request.job.machine.ThreadCount());
+  LocalWorker worker(SystemFiles(), pool, request.job.memory.Policy());
+  return TrainAs(worker, request, {}, pool);
+}
+
+}  // namespace rowmill
