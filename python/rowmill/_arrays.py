@@ -62,11 +62,14 @@ class Arrays:
         np.maximum.at(maxima, bags, items)
         return maxima
 
-    # The operations of an architecture's layers.
+    # The primitive operations.
 
     add = staticmethod(operator.add)
     subtract = staticmethod(operator.sub)
     multiply = staticmethod(operator.mul)
+
+    def inverse_root(self, x: Tensor) -> Tensor:
+        return x**-0.5
 
     def columns(self, x: Tensor, first: int, width: int) -> Tensor:
         return x[:, first : first + width]
@@ -111,7 +114,7 @@ class Arrays:
             "numbers": step["numbers"],
             "first_order": by_field[:, :, dim:].sum(1),
         }
-        if model.has("id_pairs"):
+        if "squares" in model.input_widths:
             squares = singles * singles
             if model.has_lists:
                 squares = squares + self.bag_sums(items * items, bags, bag_count + 1)[:-1]

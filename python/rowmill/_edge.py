@@ -19,10 +19,11 @@ from rowmill._ids import Floats
 from rowmill._tflite import Graph, Grid
 
 _CALIBRATION_ROWS = 16_384
-_NO_DOTS = (
-    "the dot products of dlrm need BATCH_MATMUL, which an Edge TPU does not have. Export it --to "
-    "onnx, or train another --model"
-)
+_LACKING = {
+    "pair_dots": "the dot products of dlrm need BATCH_MATMUL, which an Edge TPU does not have. Export "
+    "it --to onnx, or train another --model",
+    "inverse_root": "--layer-norm cannot be computed in int8. Export the model --to onnx",
+}
 
 
 class Piece(NamedTuple):
@@ -126,7 +127,10 @@ class Int8Operations:
         return self.affine(x, ones, np.zeros(width, np.float32), False)
 
     def pair_dots(self, x: Pieces, width: int) -> Pieces:
-        raise _core.InputError(_NO_DOTS)
+        raise _core.InputError(_LACKING["pair_dots"])
+
+    def inverse_root(self, x: Pieces) -> Pieces:
+        raise _core.InputError(_LACKING["inverse_root"])
 
 
 def _bounds(x: Pieces) -> list[int]:
@@ -158,8 +162,9 @@ def convert(folder: str, data: list[str]) -> bytes:
     """The engine calls this for `rowmill export --to tflite`."""
     predictor = _core.Predictor(folder)
     model = Architecture(predictor.architecture)
-    if model.has("pair_dots"):  # Before the data is read.
-        raise _core.InputError(f"{folder}: {_NO_DOTS}")
+    for operation in model.program:  # Before the data is read.
+        if operation.type in _LACKING:
+            raise _core.InputError(f"{folder}: {_LACKING[operation.type]}")
     sample = _Sample()
     _lookup.look_up(predictor, {"data": data}, sample.add)
 

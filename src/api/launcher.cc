@@ -50,7 +50,7 @@ class Launcher {
 
   void Start(Child& child) const {
     const auto [role, index] = child.name;
-    Program program{
+    ProcessOptions program{
         .arguments = OwnCommand({"task", "--job_name", role == Role::kWorker ? "worker" : "ps", "--task_index",
                         std::to_string(index + (role == Role::kGraphServer ? job_.servers : 0))}),
         .variables = job_.variables,

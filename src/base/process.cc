@@ -40,7 +40,7 @@ std::vector<std::string> EnvironmentWith(const Variables& variables, const std::
 }
 
 // Runs between fork and exec, so it may not allocate.
-bool SetUpChild(const Program& program, pid_t parent) {
+bool SetUpChild(const ProcessOptions& program, pid_t parent) {
   if (program.dies_with_parent && (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent))
     return false;
   for (const int number : {SIGPIPE, SIGXFSZ}) std::signal(number, SIG_DFL);
@@ -77,7 +77,7 @@ Pipe::Pipe() {
   writer = Descriptor(ends[1]);
 }
 
-Process::Process(const Program& program) {
+Process::Process(const ProcessOptions& program) {
   std::vector<std::string> arguments = program.arguments;
   std::vector<std::string> environment = EnvironmentWith(program.variables, program.withheld);
   const std::vector<char*> argv = Pointers(arguments);

@@ -15,7 +15,7 @@ namespace rowmill {
 
 using Variables = std::map<std::string, std::string>;
 
-struct Program {
+struct ProcessOptions {
   std::vector<std::string> arguments;  // The first is looked for on the PATH.
   Variables variables;                 // Over this process's own.
   std::string withheld;                // It inherits no variable that starts so, unless empty.
@@ -39,7 +39,7 @@ struct ProcessExit {
 class Process {
  public:
   // Throws an Error if the program cannot be started.
-  explicit Process(const Program& program);
+  explicit Process(const ProcessOptions& program);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   // Kills it, unless it has ended or been released.
@@ -70,7 +70,7 @@ struct Pipe {
 // A program whose output is collected.
 class Capture {
  public:
-  // `withheld` is as in Program.
+  // `withheld` is as in ProcessOptions.
   explicit Capture(const std::vector<std::string>& arguments, const std::string& input = "",
                    const std::string& withheld = "");
 

@@ -248,7 +248,7 @@ class PodRunner final : public Runner {
                                       "--follow"};
     if (struct stat file{}; resume && stat(path.c_str(), &file) == 0 && file.st_size != 0)
       words.push_back(fmt::format("--since-time={:%FT%TZ}", fmt::gmtime(file.st_mtime)));
-    watches_[task].log = std::make_unique<Process>(Program{.arguments = Kubectl(job_, words),
+    watches_[task].log = std::make_unique<Process>(ProcessOptions{.arguments = Kubectl(job_, words),
                                                            .output = OpenForAppending(path).get(),
                                                            .errors = STDERR_FILENO});
   }

@@ -1,3 +1,5 @@
+// A model as data, which is saved with it.
+
 #pragma once
 
 #include <cstddef>
@@ -9,18 +11,7 @@
 
 namespace rowmill {
 
-// docs/models.md defines each.
-enum class LayerType {
-  kInput,
-  kFirstOrder,
-  kLinear,
-  kPairSum,
-  kIdPairs,
-  kPairDots,
-  kConcat,
-  kCross,
-  kSum
-};
+struct LayerKind;
 
 // Some columns of an earlier layer's output.
 struct Slice {
@@ -32,13 +23,12 @@ struct Slice {
 };
 
 struct LayerSpec {
-  LayerType type = LayerType::kInput;
+  const LayerKind* kind = nullptr;  // One of layer_kinds.h.
   size_t width = 0;
   std::vector<Slice> inputs;
-  // For kLinear. Its table has a row for each input, then the bias.
-  std::string table;
+  std::string table;  // The name of its parameters, if it has any.
   bool relu = false;
-  // For kSum, one for each column.
+  // Numbers that are not learnt: what a sum adds to each column, or the rate of a dropout.
   std::vector<double> constant;
 };
 
@@ -50,8 +40,8 @@ struct FieldSpec {
   bool operator==(const FieldSpec&) const = default;
 };
 
-// A model as data: enough for any back end to compute it from the tables. The tables are the sparse
-// ones, then those of the linear layers, in order. The last layer gives the outputs.
+// Enough for any back end to compute a model from its tables. Those are the sparse ones, and then the
+// layers' parameters, in order. The last layer gives the outputs.
 struct Architecture {
   std::vector<FieldSpec> fields;
   // A sparse table's row is a vector of so many weights, followed by one for each output if there

@@ -10,11 +10,12 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "data/values.h"
+#include "model/layer_kinds.h"
 
 namespace rowmill {
 namespace {
 
-constexpr int64_t kBottomWidth = 64;  // DLRM's hidden layer for the numbers.
+constexpr size_t kBottomWidth = 64;  // DLRM's hidden layer for the numbers.
 constexpr double kMaxDim = 4096;
 constexpr float kVectorScale = 0.01F;
 constexpr size_t kMaxLayerWeights = size_t{1} << 28;
@@ -31,7 +32,7 @@ class Builder {
         outputs_(schema.target.outputs()),
         range_fields_(static_cast<size_t>(
             std::ranges::count(schema.columns, ColumnKind::kNumeric, &Column::kind))),
-        input_(Add({LayerType::kInput, model_.vectors_width() + model_.numbers})) {}
+        input_(Add({&kInputLayer, model_.vectors_width() + model_.numbers})) {}
 
   size_t dim() const { return model_.dim; }
   size_t outputs() const { return outputs_; }
@@ -55,17 +56,24 @@ class Builder {
           "choose --model fm",
           table, input.width, width, FormatCount(kMaxLayerWeights));
     }
-    return Add({LayerType::kLinear, width, {input}, std::move(table), relu});
+    return Add({&kLinearLayer, width, {input}, std::move(table), relu});
   }
 
-  Slice Tower(Slice input, std::span<const int64_t> widths, std::string_view name) {
-    for (size_t i = 0; i < widths.size(); ++i) {
-      input = Linear(input, static_cast<size_t>(widths[i]), fmt::format("{}.{}", name, i), true);
+  // The tower that --hidden describes.
+  Slice Deep(Slice input, const ModelOptions& options) {
+    for (size_t i = 0; i < options.hidden.size(); ++i) {
+      const auto width = static_cast<size_t>(options.hidden[i]);
+      input = Linear(input, width, fmt::format("tower.{}", i), true);
+      if (options.layer_norm) {
+        input = Add({.kind = &kLayerNormLayer, .width = width, .inputs = {input}, .table = fmt::format("tower.{}.norm", i)});
+      }
+      if (options.dropout > 0)
+        input = Add({.kind = &kDropoutLayer, .width = width, .inputs = {input}, .constant = {*options.dropout}});
     }
     return input;
   }
 
-  Slice Concat(Slice a, Slice b) { return Add({LayerType::kConcat, a.width + b.width, {a, b}}); }
+  Slice Concat(Slice a, Slice b) { return Add({&kConcatLayer, a.width + b.width, {a, b}}); }
 
   Slice Output(Slice input) { return Linear(input, outputs_, "output"); }
 
@@ -73,14 +81,14 @@ class Builder {
   // vectors' columns in their own way.
   Slice Pairs() {
     if (outputs_ > 1)
-      return Linear(Add({LayerType::kIdPairs, dim(), {vectors()}}), outputs_, "pairs");
+      return Linear(Add({&kIdPairsLayer, dim(), {vectors()}}), outputs_, "pairs");
     const bool has_lists =
         std::ranges::count(model_.fields, FieldSpec::Reduction::kSum, &FieldSpec::reduction) != 0;
-    return Add({has_lists ? LayerType::kIdPairs : LayerType::kPairSum, 1, {vectors()}});
+    return Add({has_lists ? &kIdPairsLayer : &kPairSumLayer, 1, {vectors()}});
   }
 
   Architecture Finish(std::vector<Slice> terms, std::vector<double> constant) {
-    Add({.type = LayerType::kSum,
+    Add({.kind = &kSumLayer,
          .width = outputs_,
          .inputs = std::move(terms),
          .constant = std::move(constant)});
@@ -96,12 +104,12 @@ class Builder {
 
 // LR, with a factorisation machine's pairs, a tower, or both.
 std::vector<Slice> WideFamily(Builder& b, const ModelOptions& options) {
-  std::vector<Slice> terms = {b.Add({LayerType::kFirstOrder, b.outputs()}),
+  std::vector<Slice> terms = {b.Add({&kFirstOrderLayer, b.outputs()}),
                               b.Linear(b.numbers(), b.outputs(), "wide")};
   if (options.model == "fm" || options.model == "deepfm") terms.push_back(b.Pairs());
   if (options.has_tower()) {
     const Slice input = options.model == "deepfm" ? b.values_and_numbers() : b.input();
-    terms.push_back(b.Output(b.Tower(input, options.hidden, "tower")));
+    terms.push_back(b.Output(b.Deep(input, options)));
   }
   return terms;
 }
@@ -112,9 +120,9 @@ Slice Dcn(Builder& b, const ModelOptions& options) {
   Slice x = x0;
   for (int64_t i = 0; i < options.cross_layers; ++i) {
     x = b.Add(
-        {LayerType::kCross, x0.width, {x0, b.Linear(x, x0.width, fmt::format("cross.{}", i)), x}});
+        {&kCrossLayer, x0.width, {x0, b.Linear(x, x0.width, fmt::format("cross.{}", i)), x}});
   }
-  return b.Output(b.Concat(x, b.Tower(x0, options.hidden, "tower")));
+  return b.Output(b.Concat(x, b.Deep(x0, options)));
 }
 
 Slice Dlrm(Builder& b, const ModelOptions& options) {
@@ -122,12 +130,12 @@ Slice Dlrm(Builder& b, const ModelOptions& options) {
     throw InputError(
         "dlrm learns from pairs of columns, and this input has only one. Choose another --model");
   }
-  const auto dim = static_cast<int64_t>(b.dim());
-  const Slice bottom = b.Tower(b.numbers(), std::array{kBottomWidth, dim}, "bottom");
+  const Slice hidden = b.Linear(b.numbers(), kBottomWidth, "bottom.0", true);
+  const Slice bottom = b.Linear(hidden, b.dim(), "bottom.1", true);
   const Slice stack = b.Concat(bottom, b.vectors());
-  const size_t count = stack.width / static_cast<size_t>(dim);
-  const Slice dots = b.Add({LayerType::kPairDots, count * (count - 1) / 2, {stack}});
-  return b.Output(b.Tower(b.Concat(bottom, dots), options.hidden, "tower"));
+  const size_t count = stack.width / b.dim();
+  const Slice dots = b.Add({&kPairDotsLayer, count * (count - 1) / 2, {stack}});
+  return b.Output(b.Deep(b.Concat(bottom, dots), options));
 }
 
 std::vector<size_t> TableDims(const ModelOptions& options, const Schema& schema) {
@@ -159,6 +167,8 @@ OptionList ModelOptions::List() {
       {"hidden", &hidden, "N,N,...", "The widths of the tower's layers. Default: 400,400,400", 1,
        65536},
       {"cross-layers", &cross_layers, "N", "How many cross layers dcn has. Default: 2", 1, 16},
+      {"layer-norm", &layer_norm, "", "Normalise the output of each of the tower's layers"},
+      {"dropout", &dropout, "P", "In training, drop this share of each of those. Default: 0", 0, 0.95},
   };
 }
 
@@ -167,6 +177,8 @@ void ModelOptions::Complete() {
   if (!dim) dim = 16;
   if (hidden.empty()) hidden = {400, 400, 400};
   if (!cross_layers) cross_layers = 2;
+  if (!has_tower() && (layer_norm || dropout > 0))
+    throw InputError("{} has no tower, so it cannot take --layer-norm or --dropout", model);
 }
 
 Architecture DescribeClickModel(const ModelOptions& options, const Schema& schema,
@@ -205,9 +217,9 @@ std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema&
     tables.back().optimizer.vector_width = dim;
   }
   for (const LayerSpec& layer : architecture.layers) {
-    if (layer.type != LayerType::kLinear) continue;
-    const size_t rows = layer.inputs[0].width + 1;
-    const Initializer random{next_seed(), 1 / std::sqrt(static_cast<float>(rows)), layer.width};
+    if (layer.kind->parameters == nullptr) continue;
+    const auto [rows, range] = layer.kind->parameters(layer);
+    const Initializer random{next_seed(), range, range == 0 ? 0 : layer.width};
     TableSpec& table =
         tables.emplace_back(TableSpec{layer.table, layer.width, rows, random, dense});
     if (layer.table != "wide") continue;

@@ -18,6 +18,8 @@ struct ModelOptions {
   std::vector<int64_t> hidden;
   std::optional<int64_t> cross_layers;
   std::vector<std::string> column_dim;
+  bool layer_norm = false;
+  std::optional<double> dropout;
 
   OptionList List();
   // Gives every unset option its default.

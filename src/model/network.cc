@@ -9,6 +9,8 @@
 #include "base/math.h"
 #include "kernels/elementwise.h"
 #include "kernels/rows.h"
+#include "model/layer_kinds.h"
+#include "model/linear.h"
 #include "table/lane_sum.h"
 
 namespace rowmill {
@@ -26,13 +28,13 @@ bool GathersVectors(const Architecture& model, kernels::Precision precision) {
   });
   return std::ranges::any_of(model.layers, [&](const LayerSpec& layer) {
     const auto reads_vectors = [&](Slice input) { return ReadsVectors(model, input); };
-    if (layer.type == LayerType::kPairSum) {
+    if (layer.kind == &kPairSumLayer) {
       const Slice input = layer.inputs[0];
       return !all_plain || !reads_vectors(input) || input.first != 0 ||
              input.width != model.vectors_width();
     }
     return std::ranges::any_of(layer.inputs, reads_vectors) &&
-           !(all_plain && layer.type == LayerType::kLinear &&
+           !(all_plain && layer.kind == &kLinearLayer &&
              CanReadTables(model, layer, precision));
   });
 }
@@ -83,17 +85,16 @@ Network::Network(Architecture architecture, ThreadPool& pool, kernels::Precision
   for (size_t i = 0; i < model_.layers.size(); ++i) {
     const LayerSpec& spec = model_.layers[i];
     floats_per_example += spec.width;
-    if (spec.type != LayerType::kLinear) {
-      layers_.push_back(MakeLayer(model_, i, gathers_));
-      continue;
-    }
-    auto linear = std::make_unique<Linear>(model_, i, fields_of_table_.size() + linears_.size(),
-                                           precision, gathers_);
-    for (size_t part = 0; part < linear->gradient_parts(); ++part)
-      gradient_parts_.push_back({linear.get(), part});
-    dense_weights += spec.inputs[0].width * spec.width;
-    linears_.push_back(linear.get());
-    layers_.push_back(std::move(linear));
+    Layer* layer = layers_.emplace_back(spec.kind->make({.model = model_,
+                                                         .index = i,
+                                                         .table = fields_of_table_.size() + with_parameters_.size(),
+                                                         .precision = precision,
+                                                         .gathers = gathers_})).get();
+    if (spec.kind->parameters == nullptr) continue;
+    for (size_t part = 0; part < layer->gradient_parts(); ++part)
+      gradient_parts_.push_back({.layer = layer, .part = part});
+    dense_weights += spec.kind->parameters(spec).rows * spec.width;
+    with_parameters_.push_back(layer);
   }
   if (!gathers_) floats_per_example -= model_.vectors_width();
   activations_.values.resize(layers_.size());
@@ -108,19 +109,20 @@ Network::Network(Architecture architecture, ThreadPool& pool, kernels::Precision
 }
 
 void Network::Predict(const Batch& batch, std::span<const MatrixBuffer> weights) {
-  ForEachChunk(batch, weights, [&](const Chunk& chunk) { Forward(chunk); });
+  ForEachChunk(batch, weights, nullptr, [&](const Chunk& chunk) { Forward(chunk); });
 }
 
-double Network::Train(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
+double Network::Train(const Batch& batch, std::span<const MatrixBuffer> weights, const TrainingStep& step,
                       std::vector<MatrixBuffer>& gradients) {
   Pack(weights, true);
   for (size_t i = 0; i < layers_.size(); ++i) {
     activations_.gradients[i].Resize(batch.examples, PaddedWidth(model_.layers[i].width));
   }
   losses_.resize(batch.examples);
-  ForEachChunk(batch, weights, [&](const Chunk& chunk) {
+  ForEachChunk(batch, weights, &step, [&](const Chunk& chunk) {
     Forward(chunk);
-    Backward(chunk, scale);
+    ComputeLoss(chunk);
+    Backward(chunk);
   });
   const double loss = std::accumulate(losses_.begin(), losses_.end(), 0.0);
   const bool finite = SumGradients({batch, weights, activations_, 0, batch.examples}, gradients);
@@ -128,15 +130,15 @@ double Network::Train(const Batch& batch, std::span<const MatrixBuffer> weights,
 }
 
 void Network::Pack(std::span<const MatrixBuffer> weights, bool for_backward) {
-  pool_.ForEach(linears_.size() * (for_backward ? 2 : 1), [&](size_t task) {
-    Linear& layer = *linears_[task % linears_.size()];
+  pool_.ForEach(with_parameters_.size() * (for_backward ? 2 : 1), [&](size_t task) {
+    Layer& layer = *with_parameters_[task % with_parameters_.size()];
     const ConstMatrix matrix = weights[layer.table()].view();
-    task < linears_.size() ? layer.PackForForward(matrix) : layer.PackForBackward(matrix);
+    task < with_parameters_.size() ? layer.PrepareForward(matrix) : layer.PrepareBackward(matrix);
   });
 }
 
 void Network::ForEachChunk(const Batch& batch, std::span<const MatrixBuffer> weights,
-                           FunctionRef<void(const Chunk&)> body) {
+const TrainingStep* step, FunctionRef<void(const Chunk&)> body) {
   for (size_t i = 0; i < layers_.size(); ++i) {
     activations_.values[i].Resize(batch.examples, PaddedWidth(model_.layers[i].width));
     layers_[i]->Resize(batch.examples);
@@ -146,7 +148,7 @@ void Network::ForEachChunk(const Batch& batch, std::span<const MatrixBuffer> wei
       RoundUp(DivideUp(batch.examples, chunk_examples_), static_cast<size_t>(pool_.size()));
   const size_t size = RoundUp(DivideUp(batch.examples, chunks), kernels::kTileRows);
   pool_.ForEach(DivideUp(batch.examples, size), [&](size_t i) {
-    body({batch, weights, activations_, i * size, std::min(size, batch.examples - i * size)});
+    body({batch, weights, activations_, i * size, std::min(size, batch.examples - i * size), step});
   });
 }
 
@@ -154,7 +156,7 @@ void Network::Forward(const Chunk& chunk) {
   for (const auto& layer : layers_) layer->Forward(chunk);
 }
 
-void Network::Backward(const Chunk& chunk, float scale) {
+void Network::ComputeLoss(const Chunk& chunk) {
   // Of the input, only the vectors' gradient is ever read.
   for (size_t i = gathers_ ? 0 : 1; i < layers_.size(); ++i)
     kernels::Zero(activations_.gradients[i].view().Rows(chunk.first, chunk.count));
@@ -165,8 +167,11 @@ void Network::Backward(const Chunk& chunk, float scale) {
     const float weight = batch.weights.empty() ? 1 : batch.weights[i];
     losses_[i] =
         weight * model_.objective({outputs[i], outputs.cols}, batch.labels.view()[i][0], slopes);
-    for (float& slope : slopes) slope *= weight * scale;
+    for (float& slope : slopes) slope *= weight * chunk.step->scale;
   }
+}
+
+void Network::Backward(const Chunk& chunk) {
   for (size_t i = layers_.size(); i-- > 0;) layers_[i]->Backward(chunk);
 }
 
@@ -188,7 +193,7 @@ bool Network::SumGradients(const Chunk& whole_batch, std::vector<MatrixBuffer>& 
       return check(layer->Gradient(part, whole_batch, gradients[layer->table()].view()));
     }
     for (const size_t field : fields_of_table_[task]) {
-      for (Linear* layer : linears_)
+      for (Layer* layer : with_parameters_)
         check(layer->FieldGradient(field, whole_batch, gradients[layer->table()].view()));
     }
     const Matrix out = gradients[task].view();

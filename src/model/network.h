@@ -9,8 +9,7 @@
 #include "data/batch.h"
 #include "kernels/matrix.h"
 #include "model/architecture.h"
-#include "model/layers.h"
-#include "model/linear.h"
+#include "model/layer.h"
 
 namespace rowmill {
 
@@ -27,8 +26,8 @@ class Network {
   void Predict(const Batch& batch, std::span<const MatrixBuffer> weights);
 
   // Returns the sum of the examples' weighted losses, and sets `gradients`, shaped like `weights`,
-  // to the gradient of that sum times `scale`. Returns NaN if any of that is not finite.
-  double Train(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
+  // to the gradient of that sum times the step's scale. Returns NaN if any of that is not finite.
+  double Train(const Batch& batch, std::span<const MatrixBuffer> weights, const TrainingStep& step,
                std::vector<MatrixBuffer>& gradients);
 
   // A row for each example of the last batch.
@@ -36,22 +35,24 @@ class Network {
 
  private:
   struct GradientPart {
-    const Linear* layer;
+    const Layer* layer;
     size_t part;
   };
 
   void Pack(std::span<const MatrixBuffer> weights, bool for_backward);
   void ForEachChunk(const Batch& batch, std::span<const MatrixBuffer> weights,
-                    FunctionRef<void(const Chunk&)> body);
+const TrainingStep* step, FunctionRef<void(const Chunk&)> body);
   void Forward(const Chunk& chunk);
-  void Backward(const Chunk& chunk, float scale);
+  // Sets the gradient of the logits, and clears those of the other layers.
+  void ComputeLoss(const Chunk& chunk);
+  void Backward(const Chunk& chunk);
   // False if any is not finite.
   bool SumGradients(const Chunk& whole_batch, std::vector<MatrixBuffer>& gradients);
 
   const Architecture model_;
   ThreadPool& pool_;
   std::vector<std::unique_ptr<Layer>> layers_;
-  std::vector<Linear*> linears_;
+  std::vector<Layer*> with_parameters_;
   std::vector<GradientPart> gradient_parts_;
   std::vector<std::vector<size_t>> fields_of_table_;
   const bool gathers_;

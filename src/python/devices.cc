@@ -1,7 +1,6 @@
 // What the engine asks of Python: a device to train on, and a writer of TFLite models.
 
-#include <nlohmann/json.hpp>
-
+#include "model/program.h"
 #include "python/bindings.h"
 #include "store/export.h"
 #include "train/device.h"
@@ -45,7 +44,7 @@ class PythonDevice final : public Device {
 
   void Load(const Architecture& model, kernels::Precision precision) override {
     InPython(
-        [&] { tower_.attr("load")(Dump(model.ToJson()), precision == kernels::Precision::kBf16); });
+        [&] { tower_.attr("load")(DescribeForFrameworks(model), precision == kernels::Precision::kBf16); });
   }
 
   Result Train(const PackedStep& step, float scale) override {

@@ -123,7 +123,7 @@ void BindModels(nb::module_& module) {
       .def("__init__", [](Predictor* self, const std::string& folder) { new (self) Predictor(folder, ProcessMemory()); }, WithoutGil())
       .def_prop_ro("classes", [](const Predictor& p) { return p.manifest().schema.target.classes; })
       .def_prop_ro("architecture",
-                   [](const Predictor& p) { return Dump(p.manifest().architecture.ToJson()); })
+                   [](const Predictor& p) { return DescribeForFrameworks(p.manifest().architecture); })
       .def_prop_ro("label_scale",
                    [](const Predictor& p) {
                      const Target& target = p.manifest().schema.target;

@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/build_info.h"
 #include "base/error.h"
 #include "base/protobuf.h"
+#include "model/program.h"
 
 namespace rowmill {
 namespace {
@@ -100,51 +102,64 @@ class OnnxGraph {
   size_t tensors_ = 0;
 };
 
-// Adds an architecture's layers to a graph.
+// Adds a program's operations to a graph. Not every runtime takes an empty matrix, so a value without
+// columns has no tensor.
 class Translator {
  public:
-  Translator(const Architecture& model, std::span<const MatrixBuffer> dense, OnnxGraph& graph)
-      : model_(model), dim_(static_cast<int64_t>(model.dim)), dense_(dense), graph_(graph) {}
+  Translator(const Program& program, std::span<const MatrixBuffer> dense, OnnxGraph& graph)
+      : program_(program), dense_(dense), graph_(graph) {}
 
   // Returns the logits.
   Name Run() {
-    for (const LayerSpec& layer : model_.layers) values_.push_back(Translate(layer));
+    for (const Operation& operation : program_.operations())
+      values_.push_back(operation.width == 0 ? "" : Translate(operation));
     return values_.back();
   }
 
  private:
-  Name Translate(const LayerSpec& layer) {
-    if (layer.type == LayerType::kLinear) return Linear(layer);
+  Name Translate(const Operation& operation) {
     std::vector<Name> in;
-    for (const Slice& slice : layer.inputs) {
-      if (slice.width != 0) in.push_back(Columns(slice));
+    for (const ValueId input : operation.inputs) in.push_back(values_[input]);
+    switch (operation.type) {
+      case Operation::kInput:
+        return last_input_ = graph_.Input(operation.name, operation.width);
+      case Operation::kParameters:
+        return NextParameters(operation.count);
+      case Operation::kColumns:
+        return Columns(in[0], operation.count, operation.width);
+      case Operation::kConcat:
+        std::erase(in, "");
+        return graph_.Node("Concat", in, OnnxGraph::Attribute("axis", 1));
+      case Operation::kAdd:
+        return graph_.Node("Add", in);
+      case Operation::kSubtract:
+        return graph_.Node("Sub", in);
+      case Operation::kMultiply:
+        return graph_.Node("Mul", in);
+      case Operation::kAffine:
+        return operation.relu ? graph_.Node("Relu", {Affine(in)}) : Affine(in);
+      case Operation::kRescale:
+        return Rescale(in[0], operation);
+      case Operation::kFold:
+        return graph_.Node("ReduceSum", {AsBlocks(in[0], operation.width), graph_.List({1})},
+                           OnnxGraph::Attribute("keepdims", 0));
+      case Operation::kPairDots:
+        return PairDots(AsBlocks(in[0], operation.count),
+                        static_cast<int64_t>(program_.WidthOf(operation.inputs[0]) / operation.count));
+      case Operation::kInverseRoot:
+        return graph_.Node("Reciprocal", {graph_.Node("Sqrt", in)});
     }
-    switch (layer.type) {
-      case LayerType::kInput:
-        if (model_.dim != 0) in.push_back(Input("vectors", model_.vectors_width()));
-        if (model_.numbers != 0) in.push_back(Input("numbers", model_.numbers));
-        return in.empty() ? "" : Concat(in);
-      case LayerType::kFirstOrder:
-        return Input("first_order", layer.width);
-      case LayerType::kPairSum:
-        return Pairs(in[0], SumOfVectors(Square(in[0])), layer.width);
-      case LayerType::kIdPairs:
-        return Pairs(in[0], Input("squares", model_.dim), layer.width);
-      case LayerType::kPairDots:
-        return PairDots(in[0], static_cast<int64_t>(layer.inputs[0].width) / dim_);
-      case LayerType::kConcat:
-        return Concat(in);
-      case LayerType::kCross:
-        return graph_.Node("Add", {graph_.Node("Mul", {in[0], in[1]}), in[2]});
-      case LayerType::kSum:
-        return Sum(in, layer.constant);
-      case LayerType::kLinear:
-        break;
-    }
-    CheckFailed("a known type of layer", __FILE__, __LINE__);
+    CheckFailed("a known type of operation", __FILE__, __LINE__);
   }
 
-  Name Input(const Name& name, size_t width) { return last_input_ = graph_.Input(name, width); }
+  Name NextParameters(size_t rows) {
+    if (rows == 0) return "";
+    if (next_row_ == dense_.front().view().rows) {
+      dense_ = dense_.subspan(1);
+      next_row_ = 0;
+    }
+    return graph_.Constant(dense_.front().view().Rows(std::exchange(next_row_, next_row_ + rows), rows));
+  }
 
   Name Columns(const Name& value, size_t first, size_t width) {
     const auto start = static_cast<int64_t>(first);
@@ -153,50 +168,25 @@ class Translator {
                   graph_.List({1})});
   }
 
-  Name Columns(const Slice& slice) {
-    const Name& whole = values_[slice.layer];
-    return slice.width == model_.layers[slice.layer].width
-               ? whole
-               : Columns(whole, slice.first, slice.width);
+  Name Affine(const std::vector<Name>& in) {
+    if (!in[0].empty()) return graph_.Node("Gemm", in);
+    // The result is the bias alone. Any column times zero gives it a row for each example.
+    const Name zeros = graph_.Node("Mul", {Columns(last_input_, 0, 1), graph_.Constant(0.0)});
+    return graph_.Node("Add", {zeros, in[2]});
   }
 
-  Name Concat(const std::vector<Name>& parts) {
-    return graph_.Node("Concat", parts, OnnxGraph::Attribute("axis", 1));
+  Name Rescale(const Name& x, const Operation& operation) {
+    const std::vector<float> shift(operation.shift.begin(), operation.shift.end());
+    return graph_.Node("Add", {graph_.Node("Mul", {x, graph_.Constant(operation.factor)}),
+                               graph_.Constant({shift.data(), 1, shift.size()})});
   }
-
-  Name Linear(const LayerSpec& layer) {
-    const ConstMatrix table = dense_[linear_layers_++].view();
-    const size_t inputs = layer.inputs[0].width;
-    const Name bias = graph_.Constant(table.Rows(inputs, 1));
-    // Not every runtime takes an empty matrix. Any column times zero has the shape that is needed.
-    const auto zeros = [&] {
-      return graph_.Node("Mul", {Columns(last_input_, 0, 1), graph_.Constant(0.0)});
-    };
-    const Name out = inputs == 0
-                         ? graph_.Node("Add", {zeros(), bias})
-                         : graph_.Node("Gemm", {Columns(layer.inputs[0]),
-                                                graph_.Constant(table.Rows(0, inputs)), bias});
-    return layer.relu ? graph_.Node("Relu", {out}) : out;
-  }
-
-  Name Square(const Name& x) { return graph_.Node("Mul", {x, x}); }
 
   // In a shape, 0 keeps the size that the input has.
-  Name AsVectors(const Name& x) { return graph_.Node("Reshape", {x, graph_.List({0, -1, dim_})}); }
-
-  Name SumOfVectors(const Name& x) {
-    return graph_.Node("ReduceSum", {AsVectors(x), graph_.List({1})},
-                       OnnxGraph::Attribute("keepdims", 0));
+  Name AsBlocks(const Name& x, size_t width) {
+    return graph_.Node("Reshape", {x, graph_.List({0, -1, static_cast<int64_t>(width)})});
   }
 
-  Name Pairs(const Name& vectors, const Name& squares, size_t width) {
-    Name twice = graph_.Node("Sub", {Square(SumOfVectors(vectors)), squares});
-    if (width == 1) twice = graph_.Node("ReduceSum", {twice, graph_.List({1})});
-    return graph_.Node("Mul", {twice, graph_.Constant(0.5)});
-  }
-
-  Name PairDots(const Name& x, int64_t count) {
-    const Name vectors = AsVectors(x);
+  Name PairDots(const Name& vectors, int64_t count) {
     const Name turned =
         graph_.Node("Transpose", {vectors}, OnnxGraph::Attribute("perm", {0, 2, 1}));
     const Name all = graph_.Node("Flatten", {graph_.Node("MatMul", {vectors, turned})});
@@ -208,20 +198,12 @@ class Translator {
                        OnnxGraph::Attribute("axis", 1));
   }
 
-  Name Sum(const std::vector<Name>& terms, const std::vector<double>& constant) {
-    const std::vector<float> row(constant.begin(), constant.end());
-    Name sum = graph_.Constant({row.data(), 1, row.size()});
-    for (const Name& term : terms) sum = graph_.Node("Add", {sum, term});
-    return sum;
-  }
-
-  const Architecture& model_;
-  const int64_t dim_;
-  std::span<const MatrixBuffer> dense_;
+  const Program& program_;
+  std::span<const MatrixBuffer> dense_;  // The tables that have not been used up.
+  size_t next_row_ = 0;
   OnnxGraph& graph_;
   std::vector<Name> values_;
   Name last_input_;
-  size_t linear_layers_ = 0;
 };
 
 void AddPredictions(const Name& logits, const Target& target, OnnxGraph& graph) {
@@ -240,7 +222,7 @@ void AddPredictions(const Name& logits, const Target& target, OnnxGraph& graph) 
 std::string ToOnnx(const Architecture& model, const Target& target,
                    std::span<const MatrixBuffer> dense) {
   OnnxGraph graph;
-  AddPredictions(Translator(model, dense, graph).Run(), target, graph);
+  AddPredictions(Translator(Program::Of(model), dense, graph).Run(), target, graph);
   std::string file = Integer(1, kFileVersion) + Bytes(2, "rowmill") + Bytes(3, Version()) +
                      Bytes(7, graph.fields()) + Bytes(8, Bytes(1, "") + Integer(2, kOperatorSet));
   if (!target.classes.empty())

@@ -10,7 +10,7 @@
 namespace rowmill {
 
 // The bytes of an ONNX model that takes a batch's pooled rows and numbers to what `predict` prints.
-// `dense` has the table of each linear layer. docs/export.md describes the inputs.
+// `dense` has the layers' parameters. docs/export.md describes the inputs.
 std::string ToOnnx(const Architecture& model, const Target& target,
                    std::span<const MatrixBuffer> dense);
 

@@ -11,7 +11,7 @@
 #include "data/text/text_reader.h"
 #include "data/values.h"
 #include "kernels/elementwise.h"
-#include "model/graph/dense_math.h"
+#include "model/dense_math.h"
 
 namespace rowmill {
 namespace {

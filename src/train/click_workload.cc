@@ -27,6 +27,10 @@ class ClickWorkload final : public Workload {
         network_(plan_.manifest.architecture, pool, plan_.options.steps.ProductPrecision()),
         scorer_(plan_.manifest, plan_.options.reading, worker, pool) {
     if (device == nullptr) return;
+    for (const LayerSpec& layer : plan_.manifest.architecture.layers) {
+      if (layer.kind->is_random)
+        throw InputError("a model with {} trains only on --device cpu", layer.kind->name);
+    }
     device->Load(plan_.manifest.architecture, plan_.options.steps.ProductPrecision());
     plan_.description.push_back("computing on " + device->Report().name);
   }
@@ -63,11 +67,11 @@ class ClickWorkload final : public Workload {
     if (!reader.is_paused()) plan_.input->CloseReader();
   }
 
-  double Train(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
+  double Train(const Batch& batch, std::span<const MatrixBuffer> weights, const TrainingStep& step,
                std::vector<MatrixBuffer>& gradients) override {
     if (device_ != nullptr && batch.examples != 0)
-      return TrainOnDevice(batch, weights, scale, gradients);
-    const double loss = network_.Train(batch, weights, scale, gradients);
+      return TrainOnDevice(batch, weights, step.scale, gradients);
+    const double loss = network_.Train(batch, weights, step, gradients);
     if (is_chief_) Remember(batch, network_.logits());
     return loss;
   }

@@ -70,6 +70,17 @@ std::vector<Point> LossCurve::Points() const {
   return points;
 }
 
+void TrainState::Count(const StepStats& stats) {
+  if (stats.examples + stats.skipped == 0) return;
+  if (examples == 0 && stats.examples != 0)
+    first_loss = stats.loss / static_cast<double>(stats.examples);
+  examples += stats.examples;
+  labels += stats.labels;
+  pass_loss += stats.loss;
+  pass_skipped += stats.skipped;
+  curve.Add(stats.examples, stats.loss);
+}
+
 Json TrainState::ToJson() const {
   Json json;
   ForEachPlainMember(*this, [&](const char* name, const auto& member) { json[name] = member; });

@@ -9,7 +9,7 @@
 #include "data/dataset/hold_out.h"
 #include "data/record.h"
 #include "model/metrics.h"
-#include "store/label_stats.h"
+#include "store/step_report.h"
 
 namespace rowmill {
 
@@ -96,6 +96,9 @@ struct TrainState {
   std::vector<EpochRecord> history;
   LossCurve curve;
   TimeSpent time;
+
+  // Adds a step, or what Flush has found.
+  void Count(const StepStats& stats);
 
   Json ToJson() const;
   static TrainState FromJson(const Json& json);

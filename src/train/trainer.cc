@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "base/clock.h"
@@ -16,26 +15,16 @@
 #include "train/checkpointer.h"
 #include "train/model_size.h"
 #include "train/monitor.h"
-#include "train/workload.h"
+#include "train/step_loop.h"
+#include "train/table_limits.h"
 
 namespace rowmill {
 namespace {
 
-// The batch's keys, with how often each occurs. A graph's batch has no fields, so there each counts
-// once.
-void CountOccurrences(const Batch& batch, const Architecture& model, std::vector<KeyList>& tables) {
-  tables = batch.tables;
-  for (size_t field = 0; field < batch.fields.size(); ++field) {
-    KeyList& list = tables[model.fields[field].table];
-    list.counts.resize(list.keys.size(), 0);
-    for (const uint32_t position : batch.fields[field].bags().Positions(batch.examples))
-      ++list.counts[position];
-  }
-}
-
 using Phase = TrainState::Phase;
 
-class Trainer {
+// Takes a run through its epochs: it validates each, decides when to stop, and puts the model in use.
+class Trainer final : private StepHook {
  public:
   Trainer(Workload& workload, ModelDirectory& out, Worker& worker, ThreadPool& pool)
       : workload_(workload),
@@ -48,7 +37,6 @@ class Trainer {
         pool_(pool),
         stopping_(workload.StoppingFacts()),
         acceptance_(plan_, stopping_.has_validation(), options_.accept_worse),
-        storage_(StorageOptions(options_.storage).Complete()),
         pipe_(workload.pipe()),
         checkpointer_(out, worker, options_, manifest_.run,
                       [this](bool is_in_use) { AfterCommit(is_in_use); }),
@@ -180,7 +168,7 @@ class Trainer {
                              .seed = static_cast<uint64_t>(options_.steps.seed.value()),
                              .portion = stopping_.PortionOf(state_),
                              .first_batch = state_.batch};
-      workload_.MakePass(pass, [&](Source& source) { TrainOn(source); });
+      workload_.MakePass(pass, [&](Source& source) { loop_.Run(source); });
     } while (SaveAtPause());
   }
 
@@ -198,126 +186,43 @@ class Trainer {
     return true;
   }
 
-  void TrainOn(Source& source) {
-    const auto next_batch = [&] {
-      const ScopedTimer timer(state_.time.reading);
-      return source.Next();
-    };
-    const Batch* batch = next_batch();
-    if (batch != nullptr) Exchange(nullptr, batch);
-    while (batch != nullptr) {
-      // Spilled rows are read for the next batch while this one is computed.
-      const bool looks_ahead = worker_.tables().status().spilled_rows != 0;
-      const Batch* next = looks_ahead ? next_batch() : nullptr;
-      if (next != nullptr) worker_.tables().Prefetch(next->tables);
-      Push push = Compute(*batch);
-      if (!looks_ahead) next = next_batch();
-      push.report.flags.more = next != nullptr;
-      const StepReport report = Exchange(&push, next);
-      Advance(*batch, report.stats);
-      batch = next;
-      BetweenSteps(report.flags, batch);
+  // Counts each step, and shows the progress.
+  struct ProgressHook final : StepHook {
+    explicit ProgressHook(Trainer& owner) : trainer(owner) {}
+
+    void AfterStep(FinishedStep& finished) override {
+      TrainState& state = trainer.state_;
+      const Batch& batch = finished.batch;
+      ++state.steps;
+      ++state.batch;
+      state.Count(finished.report.stats);
+      trainer.own_examples_ += batch.examples;
+      if (batch.mark.records > state.furthest.records) state.furthest = batch.mark;
+      ReportSkipped(batch);
+      if (!trainer.monitor_) return;
+      trainer.monitor_->Step(state, {state.epoch, trainer.stopping_.PlannedEpochs(state), batch.progress, state.examples},
+          finished.report.stats);
     }
+
+    Trainer& trainer;
+  };
+
+  // The trainer's own hook stops the run, and saves its checkpoints.
+  void BeforePush(const Batch& /*batch*/, Push& push) override {
+    // An interrupted pipe ends by itself, once all that was read from it has been learnt.
+    push.report.flags.stop = pipe_ == nullptr && InterruptRequested();
+    push.report.flags.checkpoint |= checkpointer_.IsDueByTheClock();
   }
 
-  bool IsOverBudget() const {
-    const uint64_t budget = storage_.eviction.max_rows;
-    return budget != 0 && worker_.tables().status().evictable_rows > budget;
-  }
-
-  // In async mode the workers see different numbers of rows, and meet only at checkpoints. Their
-  // sweeps are made there.
-  void BetweenSteps(ControlFlags flags, const Batch* next) {
-    const bool is_async = worker_.is_async();
-    const bool sweeps =
-        storage_.eviction.IsDue(step_, is_async ? 0 : worker_.tables().status().evictable_rows) ||
-        (is_async && flags.checkpoint && storage_.eviction.max_rows != 0);
-    if (sweeps) {
-      Sweep();
-      if (next != nullptr) Exchange(nullptr, next);
-    }
-    if (flags.stop) {
+  void AfterStep(FinishedStep& finished) override {
+    if (finished.report.flags.stop) {
       reached_limit_ = worker_.tables().status().reached_limit;
       throw Interrupted("interrupted");
     }
     checkpointer_.Poll();
     // A resumed run could not find a place within a window that a pause has cut short.
     if (is_paused()) return;
-    if (flags.checkpoint || checkpointer_.IsDueAfter(step_) || (sweeps && is_async)) {
-      SaveAndGoOn();
-      // Validating a pipe's checkpoint has pulled other rows.
-      if (pipe_ != nullptr && acceptance_.compares() && next != nullptr) Exchange(nullptr, next);
-    }
-  }
-
-  void Sweep() {
-    const ScopedTimer timer(state_.time.tables);
-    Count(worker_.tables().Flush());
-    const uint64_t rows = worker_.is_async() ? UINT64_MAX : worker_.tables().status().evictable_rows;
-    worker_.tables().Evict(worker_.is_chief() ? storage_.eviction.Cutoff(rows, [&] { return worker_.tables().Ages(); })
-                                 : kNoAge);
-  }
-
-  Push Compute(const Batch& batch) {
-    const ScopedTimer timer(state_.time.computing);
-    // Every example weighs the same, in a short last batch too.
-    const float scale = 1 / static_cast<float>(options_.steps.batch.value());
-    const double loss = workload_.Train(batch, weights_, scale, gradients_);
-    if (std::isnan(loss)) {
-      throw Error(
-          "training has diverged: at step {} the loss or a gradient is not finite. Lower --lr or "
-          "--dense-lr, or set --clip",
-          step_ + 1);
-    }
-    const bool counts = storage_.min_count > 1;
-    if (counts) CountOccurrences(batch, manifest_.architecture, counted_);
-    const bool checkpoint_due =
-        checkpointer_.IsDueByTheClock() || (worker_.is_async() && worker_.is_chief() && IsOverBudget());
-    // An interrupted pipe ends by itself, once all that was read from it has been learnt.
-    const ControlFlags flags{.stop = pipe_ == nullptr && InterruptRequested(), .checkpoint = checkpoint_due};
-    const StepStats stats{.examples = batch.examples,
-                      .skipped = batch.skipped.size(),
-                      .loss = loss,
-                      .labels = workload_.LabelsOf(batch)};
-    const bool repeats_data =
-        state_.epoch != 0 && state_.batch == 0 && state_.phase != Phase::kHeldOut;
-    return {.step = step_ + 1,
-            .keys = counts ? counted_ : batch.tables,
-            .gradients = gradients_,
-            .report = {.stats = stats, .flags = flags},
-            .forgets_counts = counts && worker_.is_chief() && repeats_data};
-  }
-
-  StepReport Exchange(const Push* push, const Batch* next) {
-    const ScopedTimer timer(state_.time.tables);
-    if (next == nullptr) return worker_.tables().Exchange(push, nullptr);
-    const Pull pull{.keys = next->tables, .weights = &weights_};
-    return worker_.tables().Exchange(push, &pull);
-  }
-
-  void Count(const StepStats& stats) {
-    if (stats.examples + stats.skipped == 0) return;
-    if (state_.examples == 0 && stats.examples != 0)
-      state_.first_loss = stats.loss / static_cast<double>(stats.examples);
-    state_.examples += stats.examples;
-    state_.labels += stats.labels;
-    state_.pass_loss += stats.loss;
-    state_.pass_skipped += stats.skipped;
-    state_.curve.Add(stats.examples, stats.loss);
-  }
-
-  void Advance(const Batch& batch, const StepStats& stats) {
-    ++step_;
-    ++state_.steps;
-    ++state_.batch;
-    own_examples_ += batch.examples;
-    Count(stats);
-    if (batch.mark.records > state_.furthest.records) state_.furthest = batch.mark;
-    ReportSkipped(batch);
-    if (monitor_)
-      monitor_->Step(
-          state_, {state_.epoch, stopping_.PlannedEpochs(state_), batch.progress, state_.examples},
-          stats);
+    if (finished.report.flags.checkpoint || checkpointer_.IsDueAfter(step_)) SaveAndGoOn();
   }
 
   template <class Evaluate>
@@ -330,13 +235,8 @@ class Trainer {
     return Timed([&] { return workload_.Judge(); }).metrics;
   }
 
-  void SettlePass() {
-    Count(worker_.tables().Flush());
-    if (worker_.is_async() && storage_.eviction.max_rows != 0) Sweep();
-  }
-
   Stopping::Verdict JudgePass() {
-    SettlePass();
+    limits_.AfterPass();
     ValidateProgressively();
     const uint64_t examples =
         state_.examples - (state_.history.empty() ? 0 : state_.history.back().examples);
@@ -406,7 +306,7 @@ class Trainer {
   }
 
   void EndHeldOutPass() {
-    SettlePass();
+    limits_.AfterPass();
     state_.concluded = true;
   }
 
@@ -453,7 +353,7 @@ class Trainer {
   }
 
   void Checkpoint() {
-    Count(worker_.tables().Flush());
+    state_.Count(worker_.tables().Flush());
     const Snapshot snapshot = Save(Checkpointer::kCheckpoint);
     if (pipe_ == nullptr) return Commit(snapshot);
     // A pipe's checkpoint goes into use, so it must be as acceptable as a finished model.
@@ -522,7 +422,6 @@ class Trainer {
   ThreadPool& pool_;
   const Stopping stopping_;
   Acceptance acceptance_;
-  const Storage storage_;
   PipePauses* const pipe_;  // Null unless the input is a pipe.
   Checkpointer checkpointer_;
 
@@ -535,9 +434,10 @@ class Trainer {
   uint64_t own_examples_ = 0;
   uint64_t reached_limit_ = 0;
   double validated_at_ = 0;
-  std::vector<KeyList> counted_;
-  std::vector<MatrixBuffer> weights_;
-  std::vector<MatrixBuffer> gradients_;
+
+  ProgressHook progress_{*this};
+  TableLimits limits_{workload_, worker_, step_};
+  StepLoop loop_{workload_, worker_, step_, {&progress_, &limits_, this}};
 
   TrainResult result_;
 };

@@ -30,7 +30,7 @@ class Workload {
   // Calls `train` with the source of one pass, or of a pipe's records up to its next pause.
   virtual void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) = 0;
   // As Network::Train, for a batch from such a source.
-  virtual double Train(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
+  virtual double Train(const Batch& batch, std::span<const MatrixBuffer> weights, const TrainingStep& step,
                        std::vector<MatrixBuffer>& gradients) = 0;
   // Of such a batch. A model without a label for each example has none.
   virtual LabelStats LabelsOf(const Batch& /*batch*/) const { return {}; }

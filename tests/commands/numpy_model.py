@@ -87,6 +87,12 @@ def score_from_export(folder, rows):
                 every = [np.vstack(row) for row in vectors]
                 y = np.array([(v[:, None] * v)[np.tril_indices(len(v), -1)].sum(0) for v in every])
                 y = y.sum(1, keepdims=True) if layer["width"] == 1 else y
+            case "layer_norm":
+                scale, shift = np.load(folder / f"dense.{layer['table']}.npy")
+                centred = x[0] - x[0].mean(1, keepdims=True)
+                y = centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5) * (1 + scale) + shift
+            case "dropout":
+                y = x[0]
             case "concat":
                 y = np.hstack(x)
             case "cross":

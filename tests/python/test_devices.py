@@ -51,12 +51,18 @@ def train(data, **options):
         ("deepfm", "binary", PLAIN),
         ("lr", "binary", NO_NUMBERS),
         ("dlrm", "binary", NO_NUMBERS),
+        ("dcn", "binary", PLAIN | {"layer_norm": True}),
     ],
 )
 def test_loss_and_gradients_are_the_native_ones(model, task, columns, tmp_path):
     start = agreement.trained(tmp_path, model, task, columns)
     errors = agreement.differences(tmp_path, start, task, [{"device": each} for each in DEVICES])
     assert all(error < 1e-4 for error in errors), errors
+
+
+def test_dropout_is_refused_and_not_left_out(rows):
+    with pytest.raises(rowmill.InputError, match="dropout trains only on --device cpu"):
+        train(rows, dropout=0.5, device="cuda")
 
 
 @pytest.mark.parametrize("model", ["deepfm", "dlrm"])

@@ -18,6 +18,7 @@ CASES = [
     ("fm", "multiclass", LISTS),
     ("lr", "binary", NO_NUMBERS),
     ("dlrm", "binary", NO_NUMBERS),
+    ("deepfm", "binary", PLAIN | {"layer_norm": True, "dropout": 0.2}),
 ]
 
 

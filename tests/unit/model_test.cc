@@ -5,6 +5,7 @@
 #include "model/click_models.h"
 #include "model/loss.h"
 #include "model/metrics.h"
+#include "model/layer_kinds.h"
 #include "model/network.h"
 #include "support.h"
 
@@ -31,9 +32,13 @@ class NetworkTest : public testing::TestWithParam<std::tuple<std::string, Task, 
       schema.columns.push_back({.name = "d", .kind = kList, .pooling = Pooling::kMax});
       schema.columns.push_back({.name = "e", .kind = kList});
     }
-    const ModelOptions options =
+    ModelOptions options =
         is_plain ? ModelOptions{model, 16, {16, 4}, 1}
                  : ModelOptions{model, 3, {5, 4}, 2, {task == Task::kBinary ? "b=2" : "e=2"}};
+    // Dropout is left to a test of its own, since scoring does without it.
+    options.layer_norm = options.has_tower() && task == Task::kMulticlass;
+    // Among a few ReLUs all may be zero, where normalising is too steep for finite differences.
+    if (options.layer_norm) options.hidden = {14, 12};
     architecture_ = DescribeClickModel(options, schema, std::vector(schema.target.outputs(), 0.3));
     for (const TableSpec& table : TablesFor(architecture_, schema, 0, {}, {})) {
       Randomise(weights_.emplace_back(), table.is_dense() ? table.dense_rows : kDistinct,
@@ -87,7 +92,7 @@ class NetworkTest : public testing::TestWithParam<std::tuple<std::string, Task, 
   std::vector<float> Gradients(int threads) {
     ThreadPool pool(threads);
     std::vector<MatrixBuffer> gradients;
-    Network(architecture_, pool).Train(batch_, weights_, 1, gradients);
+    Network(architecture_, pool).Train(batch_, weights_, {}, gradients);
     std::vector<float> flat;
     for (const MatrixBuffer& table : gradients)
       flat.insert(flat.end(), table.view().data, table.view()[table.view().rows]);
@@ -150,13 +155,39 @@ TEST_P(NetworkTest, GradientsMatchCentralDifferences) {
   }
 }
 
+// The same step draws the same masks, so the loss of training is a smooth function too.
+TEST_P(NetworkTest, DropoutsGradientIsThatOfItsOwnMask) {
+  std::vector<LayerSpec>& layers = architecture_.layers;
+  const Slice logits{.layer = layers.size() - 1, .width = layers.back().width};
+  layers.push_back({.kind = &kDropoutLayer, .width = logits.width, .inputs = {logits}, .constant = {0.5}});
+  ThreadPool pool(1);
+  Network network(architecture_, pool);
+  std::vector<MatrixBuffer> gradients;
+  float& bias = weights_.back().view()[weights_.back().view().rows - 1][0];
+  const auto loss_after = [&](float change) {
+    bias += change;
+    return network.Train(batch_, weights_, {}, gradients);
+  };
+  constexpr float kStep = 0x1p-7F;
+  const double up = loss_after(kStep);
+  const double down = loss_after(-2 * kStep);
+  loss_after(kStep);
+  const double slope = gradients.back().view()[weights_.back().view().rows - 1][0];
+  EXPECT_NEAR((up - down) / (2 * kStep), slope, 2e-3 * (1 + std::abs(slope)));
+
+  const ConstMatrix outputs = network.logits();
+  size_t dropped = 0;
+  for (size_t i = 0; i < kExamples; ++i) dropped += outputs[i][0] == 0 ? 1 : 0;
+  EXPECT_THAT(dropped, testing::AllOf(testing::Gt(1), testing::Lt(kExamples - 1)));
+}
+
 TEST_P(NetworkTest, GradientsDoNotDependOnThreads) { EXPECT_EQ(Gradients(1), Gradients(3)); }
 
 TEST_P(NetworkTest, ANonFiniteWeightIsReported) {
   weights_.back().view()[0][0] = INFINITY;
   ThreadPool pool(1);
   std::vector<MatrixBuffer> gradients;
-  EXPECT_TRUE(std::isnan(Network(architecture_, pool).Train(batch_, weights_, 1, gradients)));
+  EXPECT_TRUE(std::isnan(Network(architecture_, pool).Train(batch_, weights_, {}, gradients)));
 }
 
 TEST_P(NetworkTest, ItsDescriptionSurvivesSavingAndABadOneIsRefused) {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "model/graph/dense_math.h"
+#include "model/dense_math.h"
 #include "model/graph/graph_batch.h"
 #include "model/graph/graph_model.h"
 

@@ -58,9 +58,9 @@ class GraphWorkload final : public Workload {
     train(source);
   }
 
-  double Train(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
+  double Train(const Batch& batch, std::span<const MatrixBuffer> weights, const TrainingStep& step,
                std::vector<MatrixBuffer>& gradients) override {
-    return network_.Train(static_cast<const GraphBatch&>(batch), weights, scale, gradients);
+    return network_.Train(static_cast<const GraphBatch&>(batch), weights, step.scale, gradients);
   }
 
   LabelStats LabelsOf(const Batch& batch) const override {

@@ -1,4 +1,4 @@
-#include "model/graph/dense_math.h"
+#include "model/dense_math.h"
 
 #include <algorithm>
 #include <array>
@@ -33,27 +33,39 @@ kernels::PackedMatrix& Scratch(size_t rows, size_t cols,
 
 }  // namespace
 
-void DenseLayer::Pack(ConstMatrix weights, kernels::Precision precision, bool for_backward) {
-  const ConstMatrix matrix = weights.Rows(0, weights.rows - 1);
-  bias_ = weights[matrix.rows];
+void DenseLayer::PackForward(ConstMatrix table, kernels::Precision precision) {
+  const ConstMatrix matrix = table.Rows(0, table.rows - 1);
+  bias_.assign(table[matrix.rows], table[matrix.rows] + table.cols);
   precision_ = kernels::PrecisionFor(precision, matrix.cols);
-  if (precision_ == kernels::Precision::kInt16) {
-    int16_forward_.Pack(matrix);
-    if (for_backward) int16_backward_.PackTransposed(matrix);
-    return;
-  }
+  if (precision_ == kernels::Precision::kInt16) return int16_forward_.Pack(matrix);
   forward_.Resize(matrix.rows, matrix.cols, precision_);
   forward_.Pack(matrix);
-  if (!for_backward) return;
-  backward_.Resize(matrix.cols, matrix.rows, precision_);
+}
+
+void DenseLayer::PackBackward(ConstMatrix table, kernels::Precision precision) {
+  const ConstMatrix matrix = table.Rows(0, table.rows - 1);
+  precision = kernels::PrecisionFor(precision, matrix.cols);
+  if (precision == kernels::Precision::kInt16) return int16_backward_.PackTransposed(matrix);
+  backward_.Resize(matrix.cols, matrix.rows, precision);
   backward_.PackTransposed(matrix);
+}
+
+void DenseLayer::Pack(ConstMatrix table, kernels::Precision precision, bool for_backward) {
+  PackForward(table, precision);
+  if (for_backward) PackBackward(table, precision);
+}
+
+void DenseLayer::AddInputGradient(ConstMatrix out_gradient, Matrix in_gradient) const {
+  if (precision_ == kernels::Precision::kInt16)
+    return kernels::AddProduct(out_gradient, int16_backward_, in_gradient);
+  kernels::AddProduct(out_gradient, backward_, in_gradient);
 }
 
 void DenseLayer::Forward(ConstMatrix in, bool relu, Matrix out) const {
   if (precision_ == kernels::Precision::kInt16)
-    return kernels::Affine(in, int16_forward_, bias_, relu, out);
+    return kernels::Affine(in, int16_forward_, bias_.data(), relu, out);
   ForEachChunk(in.rows, [&](size_t first, size_t count) {
-    kernels::Affine(in.Rows(first, count), forward_, bias_, relu, out.Rows(first, count));
+    kernels::Affine(in.Rows(first, count), forward_, bias_.data(), relu, out.Rows(first, count));
   });
 }
 
@@ -68,7 +80,7 @@ void DenseLayer::Backward(ConstMatrix in, ConstMatrix out_gradient, Matrix table
                                          table_gradient.Rows(0, in.cols));
       kernels::AddRows(gradient, table_gradient[in.cols]);
       if (in_gradient.data != nullptr)
-        kernels::AddProduct(gradient, int16_backward_, in_gradient.Rows(first, count));
+        AddInputGradient(gradient, in_gradient.Rows(first, count));
     });
   }
   thread_local MatrixBuffer buffer;
@@ -79,7 +91,7 @@ void DenseLayer::Backward(ConstMatrix in, ConstMatrix out_gradient, Matrix table
     kernels::Add(part, table_gradient.Rows(0, in.cols));
     kernels::AddRows(gradient, table_gradient[in.cols]);
     if (in_gradient.data != nullptr)
-      kernels::AddProduct(gradient, backward_, in_gradient.Rows(first, count));
+      AddInputGradient(gradient, in_gradient.Rows(first, count));
   });
 }
 
@@ -126,7 +138,8 @@ void Dropout(double share, Random random, Matrix values) {
   const auto threshold = static_cast<uint8_t>(share * 256);
   if (threshold == 0) return;
   const float scale = 256 / static_cast<float>(256 - threshold);
-  std::vector<uint64_t> words(DivideUp(values.cols, 8));
+  thread_local std::vector<uint64_t> words;
+  words.resize(DivideUp(values.cols, 8));
   const auto* draws = reinterpret_cast<const uint8_t*>(words.data());
   for (size_t row = 0; row < values.rows; ++row) {
     for (uint64_t& word : words) word = random.Next();

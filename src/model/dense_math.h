@@ -1,29 +1,34 @@
+// The dense pieces that click and graph models share, for some examples on one thread.
+
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 #include "base/random.h"
 #include "kernels/gemm.h"
 #include "kernels/int16_gemm.h"
 #include "kernels/matrix.h"
 
-// The dense pieces of graph models, for one lane on one thread.
 namespace rowmill {
 
 // x W + b, from a table whose last row is b.
 class DenseLayer {
  public:
-  // `weights` must last until the next call.
-  void Pack(ConstMatrix weights, kernels::Precision precision, bool for_backward);
+  // Whenever the table has changed. The first two may run at once.
+  void PackForward(ConstMatrix table, kernels::Precision precision);
+  void PackBackward(ConstMatrix table, kernels::Precision precision);
+  void Pack(ConstMatrix table, kernels::Precision precision, bool for_backward);
 
   void Forward(ConstMatrix in, bool relu, Matrix out) const;
+  void AddInputGradient(ConstMatrix out_gradient, Matrix in_gradient) const;
   // Sets the table's gradient. Adds to `in_gradient`, unless that is null.
   void Backward(ConstMatrix in, ConstMatrix out_gradient, Matrix table_gradient,
                 Matrix in_gradient) const;
 
  private:
   kernels::Precision precision_ = kernels::Precision::kFp32;
-  const float* bias_ = nullptr;
+  std::vector<float> bias_;
   kernels::PackedMatrix forward_;
   kernels::PackedMatrix backward_;
   kernels::Int16Matrix int16_forward_;  // In place of those two.

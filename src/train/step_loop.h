@@ -1,0 +1,55 @@
+// The loop of training. All that is not in this picture is a hook.
+//
+//   Source ──batch──▶ Workload: forward, loss, backward ──push──▶ ModelTables: update
+//                          ▲                                           │
+//                          └─────────── pull the next batch's rows ◀───┘
+
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "store/model_tables.h"
+#include "train/workload.h"
+
+namespace rowmill {
+
+struct FinishedStep {
+  const Batch& batch;
+  StepReport report;  // Of all the workers.
+  // A hook sets this if the rows that were pulled for the next step no longer hold.
+  bool must_pull_again = false;
+};
+
+class StepHook {
+ public:
+  virtual ~StepHook() = default;
+
+  // May add to what this worker says with its gradients.
+  virtual void BeforePush(const Batch& /*batch*/, Push& /*push*/) {}
+  virtual void AfterStep(FinishedStep& /*step*/) {}
+};
+
+class StepLoop {
+ public:
+  // `step` is that of the weights in the tables, which the loop advances. Hooks are called in order.
+  StepLoop(Workload& workload, Worker& worker, uint64_t& step, std::vector<StepHook*> hooks);
+
+  // Takes a step on each of the source's batches.
+  void Run(Source& source);
+
+ private:
+  const Batch* Next(Source& source);
+  Push Compute(const Batch& batch);
+  StepReport Exchange(const Push* push, const Batch* next);
+
+  Workload& workload_;
+  Worker& worker_;
+  uint64_t& step_;
+  const std::vector<StepHook*> hooks_;
+  TrainState& state_;
+  std::vector<MatrixBuffer> weights_;
+  std::vector<MatrixBuffer> gradients_;
+};
+
+}  // namespace rowmill

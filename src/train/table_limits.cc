@@ -1,0 +1,66 @@
+#include "train/table_limits.h"
+
+#include "base/clock.h"
+
+namespace rowmill {
+
+TableLimits::TableLimits(Workload& workload, Worker& worker, const uint64_t& step)
+    : worker_(worker),
+      step_(step),
+      model_(workload.plan().manifest.architecture),
+      state_(workload.plan().state),
+      storage_(StorageOptions(workload.options().storage).Complete()) {}
+
+void TableLimits::BeforePush(const Batch& batch, Push& push) {
+  // In async mode the workers see different numbers of rows, and meet only at checkpoints. So the
+  // chief asks for one when the tables are over their budget, and the sweep is made there.
+  const uint64_t budget = storage_.eviction.max_rows;
+  push.report.flags.checkpoint |= worker_.is_async() && worker_.is_chief() && budget != 0 &&
+                                  worker_.tables().status().evictable_rows > budget;
+  if (storage_.min_count <= 1) return;
+  CountOccurrences(batch);
+  push.keys = counted_;
+  const bool repeats_data =
+      state_.epoch != 0 && state_.batch == 0 && state_.phase != TrainState::Phase::kHeldOut;
+  push.forgets_counts = worker_.is_chief() && repeats_data;
+}
+
+// A graph's batch has no fields, so there each key counts once.
+void TableLimits::CountOccurrences(const Batch& batch) {
+  counted_ = batch.tables;
+  for (size_t field = 0; field < batch.fields.size(); ++field) {
+    KeyList& list = counted_[model_.fields[field].table];
+    list.counts.resize(list.keys.size(), 0);
+    for (const uint32_t position : batch.fields[field].bags().Positions(batch.examples))
+      ++list.counts[position];
+  }
+}
+
+void TableLimits::AfterStep(FinishedStep& finished) {
+  const Eviction& eviction = storage_.eviction;
+  bool& checkpoint = finished.report.flags.checkpoint;
+  const bool is_due = worker_.is_async()
+                          ? eviction.IsDue(step_, 0) || (checkpoint && eviction.max_rows != 0)
+                          : eviction.IsDue(step_, worker_.tables().status().evictable_rows);
+  if (!is_due) return;
+  Sweep();
+  finished.must_pull_again = true;
+  // An async worker that restarts could not catch up across a sweep.
+  checkpoint |= worker_.is_async();
+}
+
+void TableLimits::AfterPass() {
+  state_.Count(worker_.tables().Flush());
+  if (worker_.is_async() && storage_.eviction.max_rows != 0) Sweep();
+}
+
+void TableLimits::Sweep() {
+  const ScopedTimer timer(state_.time.tables);
+  ModelTables& tables = worker_.tables();
+  state_.Count(tables.Flush());
+  const uint64_t rows = worker_.is_async() ? UINT64_MAX : tables.status().evictable_rows;
+  const auto ages = [&] { return tables.Ages(); };
+  tables.Evict(worker_.is_chief() ? storage_.eviction.Cutoff(rows, ages) : kNoAge);
+}
+
+}  // namespace rowmill

@@ -1,0 +1,34 @@
+// The hook that bounds the tables: it counts ids for their admission, and evicts old rows.
+
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "train/step_loop.h"
+
+namespace rowmill {
+
+class TableLimits final : public StepHook {
+ public:
+  // `step` is the loop's.
+  TableLimits(Workload& workload, Worker& worker, const uint64_t& step);
+
+  void BeforePush(const Batch& batch, Push& push) override;
+  void AfterStep(FinishedStep& finished) override;
+  // Waits for every worker's pushes, and in async mode brings the tables within their budget.
+  void AfterPass();
+
+ private:
+  void CountOccurrences(const Batch& batch);
+  void Sweep();
+
+  Worker& worker_;
+  const uint64_t& step_;
+  const Architecture& model_;
+  TrainState& state_;
+  const Storage storage_;
+  std::vector<KeyList> counted_;
+};
+
+}  // namespace rowmill
