@@ -6,7 +6,7 @@ lookup to find. `keys` has 64 bits for each, needs none, and reaches the same no
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,20 @@ from numpy.typing import NDArray
 from rowmill import _core
 from rowmill._ids import Floats, as_integers
 
-if TYPE_CHECKING:
-    from rowmill._graph import Graph
+
+class _Graph(Protocol):
+    """What a sample asks of the graph that it came from."""
+
+    node_types: list[str]
+    edge_types: list[str]
+    classes: list[str]
+    node_features: dict[str, str]
+
+    def _ids_of(self, keys: Any, /) -> NDArray[Any]: ...
+    def features(self, nodes: Any, name: Any = ..., /) -> Any: ...
+    def labels(self, nodes: Any, /) -> NDArray[Any]: ...
+    def types(self, nodes: Any, /) -> NDArray[Any]: ...
+
 
 Keys: TypeAlias = NDArray[np.uint64]
 Integers: TypeAlias = NDArray[np.int64]
@@ -32,7 +44,7 @@ class Bags(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Nodes:
-    graph: "Graph" = field(repr=False)
+    graph: _Graph = field(repr=False)
     keys: Keys
 
     @cached_property

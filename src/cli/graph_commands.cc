@@ -211,9 +211,11 @@ void SimilarCommand(CommandLine& line) {
   for (const auto& [id, matches] : FindSimilar(directory, options)) {
     Json nearest = Json::array();
     for (const Similar::Match& match : matches) {
-      line.json() ? nearest.push_back({{"id", match.id}, {"cosine", match.cosine}})
-                  : void(text += fmt::format("{}\t{}\t{:.6f}\n", EscapeTsv(id), EscapeTsv(match.id),
-                                             match.cosine));
+      if (line.json()) {
+nearest.push_back({{"id", match.id}, {"cosine", match.cosine}});
+} else {
+text += fmt::format("{}\t{}\t{:.6f}\n", EscapeTsv(id), EscapeTsv(match.id), match.cosine);
+}
     }
     all.push_back({{"id", id}, {"nearest", std::move(nearest)}});
   }

@@ -158,8 +158,10 @@ void Submission::Run(const OptionList& flags) {
   const std::optional<EndedJob> ended = Launch(line_, job, options_);
   if (!ended) return;
   const JobStatus& status = ended->status;
-  if (status.state == State::kSucceeded)
-    return line_.json() ? line_.Print(ResultOf(*ended), "") : void();
+  if (status.state == State::kSucceeded) {
+if (line_.json()) line_.Print(ResultOf(*ended), "");
+return;
+}
   const auto failed = std::ranges::find(status.tasks, status.failed_task, &TaskStatus::name);
   if (failed != status.tasks.end() && failed->exit_status == job.hopeless_status)
     throw InputError("{}", FailureReport(ended->folder, status));

@@ -205,10 +205,16 @@ void RemoteGraph::LookUp(const NodeQuery& query, std::span<const Key> nodes, Nod
   auto parts = route.Call<NodeData>(transport_, GraphOp::kLookUp, query, nodes);
   route.MergeFixed(parts, &NodeData::types, query.types ? 1 : 0, out.types);
   route.MergeFixed(parts, &NodeData::degrees, query.degrees ? 1 : 0, out.degrees);
-  query.names ? route.MergeFeature(parts, &NodeData::names, nullptr, out.names)
-              : void(out.names = {});
-  query.labels ? route.MergeFeature(parts, &NodeData::labels, nullptr, out.labels)
-               : void(out.labels = {});
+  if (query.names) {
+route.MergeFeature(parts, &NodeData::names, nullptr, out.names);
+} else {
+out.names = {};
+}
+  if (query.labels) {
+route.MergeFeature(parts, &NodeData::labels, nullptr, out.labels);
+} else {
+out.labels = {};
+}
   route.MergeFeatures(parts, query.features, schema_.node_features, out);
 }
 

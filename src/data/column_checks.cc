@@ -266,7 +266,11 @@ std::optional<std::string> SpellingWarning(const Column& column, const KeyList& 
     const std::string_view text = values.names[i];
     if (text.size() < kShortestWord) continue;
     const bool has_row = std::any_of(rows[i], rows[i + 1], [](float w) { return w != 0; });
-    has_row ? void(learnt.emplace(Loosely(text), text)) : unknown.push_back(text);
+    if (has_row) {
+learnt.emplace(Loosely(text), text);
+} else {
+unknown.push_back(text);
+}
   }
   for (const std::string_view text : unknown) {
     const auto twin = learnt.find(Loosely(text));

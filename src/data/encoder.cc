@@ -96,7 +96,10 @@ struct Encoder::Scratch {
 
   void MergeNames(size_t count, Buffer<std::string_view>& merged) const {
     merged.resize(count);
-    if (count == keys.size()) return void(std::copy_n(names.data(), count, merged.data()));
+    if (count == keys.size()) {
+std::copy_n(names.data(), count, merged.data());
+return;
+}
     for (size_t i = 0; i < count; ++i) merged[i] = names[deduplicator.occurrences()[i]];
   }
 

@@ -103,8 +103,11 @@ class Flattener {
     if (token.starts_with('"')) {
       // A string is read even where its token would do, or the parser might take it for a key.
       std::string_view text = token.substr(1, token.size() - 2);
-      has_escapes_ ? void(text = Keep(Checked(value.get_string())))
-                   : Check(value.get_raw_json_string().error());
+      if (has_escapes_) {
+text = Keep(Checked(value.get_string()));
+} else {
+Check(value.get_raw_json_string().error());
+}
       const bool padded = !text.empty() && (text.front() <= ' ' || text.back() <= ' ');
       out_.Add(Item::Of(padded ? Trim(text) : text));
     } else if (token == "null") {

@@ -19,7 +19,11 @@ size_t SortPlain(Adjacency& edges, Adjacency::Range row, size_t to, Merged merge
   edges.neighbours.With([&](auto* keys) {
     std::sort(keys + row.begin, keys + row.end);
     for (size_t i = row.begin, first = to; i < row.end; ++i) {
-      to != first&& keys[to - 1] == keys[i] ? merged(keys[i]) : void(keys[to++] = keys[i]);
+      if (to != first && keys[to - 1] == keys[i]) {
+merged(keys[i]);
+} else {
+keys[to++] = keys[i];
+}
     }
   });
   return to;

@@ -69,8 +69,11 @@ void FeatureColumn::Set(size_t row, const FeatureValue& value) {
     extents_.resize(std::max(row + 1, rows_), 0);
   }
   extents_[row] = entries_ << kCountBits | count;
-  binary ? void(std::ranges::copy(value.bytes, Extend<char>(bytes_, entries_, count)))
-         : void(std::ranges::copy(value.ids, Extend<Key>(ids_, entries_, count)));
+  if (binary) {
+std::ranges::copy(value.bytes, Extend<char>(bytes_, entries_, count));
+} else {
+std::ranges::copy(value.ids, Extend<Key>(ids_, entries_, count));
+}
   if (spec_.has_values) {
     float* to = Extend<float>(values_, entries_, count);
     value.values.empty() ? std::fill_n(to, count, 1.0F)

@@ -309,7 +309,10 @@ void GraphBuilder::SetFeature(Row row, uint32_t feature, const FeatureValue& val
                    Printable(spec.name), value.values.size(), spec.width);
   }
   Learn(value, spec);
-  if (filling_) return row == kNoRow ? void() : graph_.node_features[feature].Set(row, value);
+  if (filling_) {
+if (row != kNoRow) graph_.node_features[feature].Set(row, value);
+return;
+}
   if (spec.kind != FeatureSpec::kDense) return;
   moments_[feature].resize(spec.width);
   for (size_t i = 0; i < value.values.size(); ++i) {

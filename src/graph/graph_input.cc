@@ -108,13 +108,19 @@ class Pass {
     RequireEarlierIdTypes();
     for (const InputFile& input_file : nodes_) {
       SourceFile file(input_file, input_.reading.encoding);
-      IsJson(file) ? ReadFeatureMap(file, graph)
-                   : void(has_label_ |= ReadNodeTable(file, input, graph));
+      if (IsJson(file)) {
+ReadFeatureMap(file, graph);
+} else {
+has_label_ |= ReadNodeTable(file, input, graph);
+}
     }
     for (const InputFile& input_file : labels_) {
       SourceFile file(input_file, input_.reading.encoding);
-      IsJson(file) ? ReadLabelMap(file, graph)
-                   : void(has_label_ |= ReadLabelFile(file, input, graph));
+      if (IsJson(file)) {
+ReadLabelMap(file, graph);
+} else {
+has_label_ |= ReadLabelFile(file, input, graph);
+}
     }
     for (const InputFile& input_file : splits_) {
       SourceFile file(input_file, input_.reading.encoding);
@@ -140,7 +146,10 @@ class Pass {
 
   void ReadEdges(const InputFile& input_file) {
     SourceFile file(input_file, input_.reading.encoding);
-    if (IsJson(file)) return void(has_label_ |= ReadJsonGraph(file, input_, graph_));
+    if (IsJson(file)) {
+has_label_ |= ReadJsonGraph(file, input_, graph_);
+return;
+}
     uint32_t source_type = GraphBuilder::kUntyped;
     uint32_t target_type = GraphBuilder::kUntyped;
     bool spells_out_types = false;

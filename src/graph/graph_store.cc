@@ -189,8 +189,16 @@ void GraphStore::LookUp(const NodeQuery& query, std::span<const Key> nodes, Node
             ? 0
             : static_cast<float>(std::min(rows_.DegreeOf(rows[i], query.direction), kLargest));
   }
-  query.names ? rows_.names.Gather(rows, out.names) : void(out.names = {});
-  query.labels ? rows_.labels.Gather(rows, out.labels) : void(out.labels = {});
+  if (query.names) {
+rows_.names.Gather(rows, out.names);
+} else {
+out.names = {};
+}
+  if (query.labels) {
+rows_.labels.Gather(rows, out.labels);
+} else {
+out.labels = {};
+}
   Gather(rows_.node_features, query.features, rows, out.features);
 }
 

@@ -23,12 +23,19 @@ FeatureSpec::Kind KindOfLists(const json::Document& document) {
   std::vector<double> items;
   document.ForEachMember([&](std::string_view /*node*/, Value list) {
     words |= list.is_object() || list.is_string();
-    if (!list.is_array()) return void(vectors |= list.is_number());
+    if (!list.is_array()) {
+vectors |= list.is_number();
+return;
+}
     items.clear();
     for (const Value item : json::ArrayOf(list)) {
       words |= item.is_string();
       const double number = item.is_number() ? json::NumberOf(item) : -1;
-      number >= 0 && number == std::floor(number) ? items.push_back(number) : void(vectors = true);
+      if (number >= 0 && number == std::floor(number)) {
+items.push_back(number);
+} else {
+vectors = true;
+}
     }
     const size_t size = json::ArrayOf(list).size();
     ragged |= size != 0 && size != length.value_or(size);

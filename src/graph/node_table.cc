@@ -125,7 +125,11 @@ class NodeTableReader {
         continue;
       }
       const auto found = places.find(LooseName(name));
-      found != places.end() ? columns.push_back(found->second) : void(missing = &name);
+      if (found != places.end()) {
+columns.push_back(found->second);
+} else {
+missing = &name;
+}
     }
     if (columns.empty()) return;
     if (missing != nullptr)

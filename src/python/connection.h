@@ -22,7 +22,11 @@ class ProcessOwned {
   ProcessOwned& operator=(const ProcessOwned&) = delete;
   ~ProcessOwned() {
     const nb::gil_scoped_release released;
-    getpid() == process_ ? value_.reset() : void(std::ignore = value_.release());
+    if (getpid() == process_) {
+value_.reset();
+} else {
+std::ignore = value_.release();
+}
   }
 
   T* operator->() const { return value_.get(); }

@@ -35,7 +35,10 @@ void Deduplicator::Run(std::span<const Key> keys, uint32_t* positions, Buffer<Ke
       kernels::NumberFirsts({positions, keys.size()}, occurrences_.data(), scratch_.data());
   distinct.resize(count);
   Key* const out = distinct.data();
-  if (count == keys.size()) return void(std::ranges::copy(keys, out));
+  if (count == keys.size()) {
+std::ranges::copy(keys, out);
+return;
+}
 #pragma GCC unroll 8
   for (size_t i = 0; i < count; ++i) out[i] = keys[occurrences[i]];
 }

@@ -55,7 +55,10 @@ uint64_t MemoryGuard::Relieve(std::span<Table* const> tables) {
 }
 
 void MemoryGuard::RequireRoom(std::span<Table* const> tables) {
-  if (disk_ != nullptr) return void(Relieve(tables));
+  if (disk_ != nullptr) {
+Relieve(tables);
+return;
+}
   if (ResidentBytes() > limit_) throw Error("{}", Advice(limit_));
 }
 

@@ -13,7 +13,10 @@ namespace {
 // Copies rows whose last `tail` columns stay last. What lies before them is cut short or padded
 // with zeros.
 void CopyRows(ConstMatrix from, Matrix to, size_t tail) {
-  if (from.cols == to.cols) return void(std::copy_n(from.data, from.rows * from.cols, to.data));
+  if (from.cols == to.cols) {
+std::copy_n(from.data, from.rows * from.cols, to.data);
+return;
+}
   const size_t head = std::min(from.cols, to.cols) - tail;
   for (size_t row = 0; row < from.rows; ++row) {
     float* const end = to[row] + to.cols - tail;

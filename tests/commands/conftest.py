@@ -1,10 +1,13 @@
 """These tests run the built command as a user would."""
 
+import os
+import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from support import ROOT, rowmill, write_table
+from support import ROOT, command, rowmill, write_table
 
 
 @pytest.fixture(scope="session")
@@ -39,3 +42,21 @@ def out(tmp_path) -> Path:
 def without_locks():
     """A command prefix under which every flock succeeds, as on a second host of an NFS share."""
     return ["strace", "-f", "--seccomp-bpf", "-qq", "-etrace=flock", "-einject=flock:retval=0"]
+
+
+@pytest.fixture
+def spawn():
+    """Starts commands, each in a process group that ends with the test."""
+    processes = []
+
+    def one(*words, prefix=(), **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        line = [*map(str, prefix), *command(*words)]
+        processes.append(subprocess.Popen(line, start_new_session=True, **pipes | options))
+        return processes[-1]
+
+    yield one
+    for process in processes:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()

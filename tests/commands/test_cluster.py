@@ -17,7 +17,6 @@ import pytest
 from support import (
     SMALL,
     children,
-    command,
     digest,
     finish,
     free_port,
@@ -44,22 +43,6 @@ def short_digest(clicks, tmp_path_factory):
 @pytest.fixture(scope="module")
 def long_digest(clicks, tmp_path_factory):
     return train(clicks, tmp_path_factory.mktemp("long"), *LONG)["digest"]
-
-
-@pytest.fixture
-def spawn():
-    """Starts processes that are killed at the end of the test if they are still there."""
-    processes = []
-
-    def one(*words, prefix=(), **options):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        processes.append(subprocess.Popen([*prefix, *command(*words)], **(pipes | options)))
-        return processes[-1]
-
-    yield one
-    for process in processes:
-        process.kill()
-        process.communicate()
 
 
 def is_alive(pid):

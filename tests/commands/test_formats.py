@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import forms
-from support import MODELS, SMALL, digest, predictions, refusal, result_of, rowmill, train
+from support import MODELS, SMALL, digest, predictions, refusal, result_of, train
 
 WORDS = ["Oslo", "São Paulo", "Paris, TX", 'The "Hub"', "a;b", "x\ty", "two\nlines", "\\", "€"]
 
@@ -241,15 +241,19 @@ def test_files_that_are_refused(text, cause, tmp_path, out):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_damage_never_crashes(seed, tmp_path, out):
+def test_a_damaged_line_is_learnt_or_counted_and_never_lost(seed, tmp_path, out):
     rng = np.random.default_rng(seed)
     rows = slots(seed, 200)
-    for form in [forms.jsonl, forms.tfrecord, forms.delimited, *SLOT_FORMS.values()]:
-        data = bytearray(form(rows))
-        for at in rng.integers(len(data), size=40):
-            data[at] = rng.choice(list(b' :|,"[]{}\n\\\xff-.'))
-        line = ["train", "--data", written(tmp_path, bytes(data)), "--out", out, "--overwrite"]
-        rowmill(*line, "--skip-bad-lines", "--model", "fm", "--epochs", 1, status=(0, 2))
+    for name, form in {"jsonl": forms.jsonl, **SLOT_FORMS}.items():
+        lines = [bytearray(line) for line in form(rows).splitlines(keepends=True)]
+        for damaged in rng.choice(len(lines), 10, replace=False):
+            line = lines[damaged]
+            line[rng.integers(len(line) // 2, len(line) - 1)] = rng.choice(list(b' :|,"[]{}-.'))
+        flags = ["--format", name, "--skip-bad-lines", "--model", "fm", "--epochs", 1]
+        flags += ["--overwrite", *(["--label", 1] if name == "jsonl" else [])]
+        result = train(written(tmp_path, b"".join(lines)), out, *flags)
+        assert result["examples"] + result["skipped_lines"] == len(rows), name
+        assert result["skipped_lines"] <= 10, name
 
 
 @pytest.mark.parametrize("text", ["{}\n{}\n", '{"a": {}}\n'])

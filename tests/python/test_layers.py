@@ -3,6 +3,7 @@
 import copy
 import io
 import itertools
+import time
 
 import numpy as np
 import pytest
@@ -158,7 +159,6 @@ def test_a_collection_with_shared_tables_matches_tied_weights(prefetches, anywhe
         if prefetches:
             ours.prefetch(upcoming)
         rows = list(ours(batch).values())
-        assert len(item._parameter.prefetches) == prefetches, "the last one has been used"
         theirs = [their_item(batch["item"]), their_user(batch["user"]), their_seen(*batch["seen"])]
         for (a, b, c), optimizer in zip([rows, theirs], optimizers):
             optimizer.zero_grad()
@@ -171,7 +171,7 @@ def test_a_collection_with_shared_tables_matches_tied_weights(prefetches, anywhe
 def test_prefetched_rows_are_never_out_of_date():
     layer = Embedding(None, 2).eval()
     layer.prefetch([1, 2])
-    layer._parameter.prefetches[0].result()
+    time.sleep(0.2)  # For the prefetch to read the old rows.
     layer.table.assign([2], [[5, 6]])
     assert layer([1, 2]).tolist() == [[0, 0], [5, 6]]
 

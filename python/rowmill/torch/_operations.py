@@ -204,3 +204,6 @@ def _norm(norm: Any, gradient: Gradient, weight: Weight) -> Tensor:
             f"takes it. Use what that returns, with a max_norm of {math.inf} if it must not clip"
         )
     return result.to(weight.device, weight.dtype)
+
+
+TableTensor._carry_out = staticmethod(carry_out)

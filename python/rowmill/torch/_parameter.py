@@ -3,7 +3,7 @@
 import weakref
 import zlib
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -14,10 +14,6 @@ from rowmill._storage import Storage
 from rowmill._table import Table
 from rowmill.torch._gradient import Gradient
 
-if TYPE_CHECKING:
-    from rowmill.torch._lookup import Prefetch
-    from rowmill.torch._optimizer import Optimizer
-
 _MOST_PREFETCHES = 4
 _MOST_WATCHED = 8
 _SAMPLED_ROWS = 4096
@@ -25,6 +21,10 @@ _SAMPLED_ROWS = 4096
 _LARGEST_MATRIX = 2**28
 
 Arrival = tuple[_core.Ids, Floats]
+
+
+class _Optimizer(Protocol):
+    def _divide_parameters(self) -> None: ...
 
 
 class _WatchedCopy:
@@ -62,8 +62,8 @@ class TableParameter:
     def _reset(self) -> None:
         """Sets what a copy does not inherit."""
         self.gradient = Gradient(self.table.dim)
-        self.prefetches: deque[Prefetch] = deque(maxlen=_MOST_PREFETCHES)
-        self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self.prefetches: deque[Any] = deque(maxlen=_MOST_PREFETCHES)  # `_lookup.py` owns these.
+        self.optimizers: weakref.WeakSet[_Optimizer] = weakref.WeakSet()
         # By backward pass, since a reentrant checkpoint runs one pass inside another.
         self.arrivals: dict[int, list[Arrival]] = {}
         self._watched: deque[_WatchedCopy] = deque(maxlen=_MOST_WATCHED)

@@ -52,15 +52,14 @@ class TableTensor(Tensor):
     _form: Tensor
     _is_detached: bool
     _weight: "Weight"
+    _carry_out: ClassVar[Callable[..., Any]]  # From `_operations.py`, which builds on this module.
 
     @classmethod
     @_callers.not_compiled
     def __torch_function__(
         cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        from rowmill.torch._operations import carry_out  # It imports this module.
-
-        return carry_out(func, args, kwargs or {})
+        return TableTensor._carry_out(func, args, kwargs or {})
 
     def _view(self, select: Callable[[Tensor], Tensor] | None, like: Tensor) -> "TableTensor":
         """A view of the same source, with the shape and the type of `like`."""
