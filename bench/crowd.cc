@@ -166,20 +166,20 @@ class Crowd {
       config.name = {Role::kServer, i};
       servers_.push_back(StartChild([&] {
         ThreadPool pool(1);
-        RunServer(*MakeGrpcNode(options), config, addresses.PlaceOf(i), SystemFiles(), pool, stats);
+        RunServer(*MakeGrpcTransport(options), config, addresses.PlaceOf(i), SystemFiles(), pool, stats);
       }));
       config.name = {Role::kGraphServer, i};
       graph_servers_.push_back(StartChild([&] {
         const auto load = [&](BucketRange buckets) -> std::unique_ptr<Graph> {
           return LoadGraph({.edges = {edges}}, {.buckets = buckets});
         };
-        RunGraphServer(*MakeGrpcNode(options), config, addresses.PlaceOf(kServers + i), load,
+        RunGraphServer(*MakeGrpcTransport(options), config, addresses.PlaceOf(kServers + i), load,
                        stats);
       }));
     }
     for (uint32_t i = 0; i < workers; ++i) {
       config.name = {Role::kWorker, i};
-      StartChild([&] { Work(*MakeGrpcNode(options), config, progress_[i]); });
+      StartChild([&] { Work(*MakeGrpcTransport(options), config, progress_[i]); });
     }
   }
 
@@ -223,10 +223,10 @@ class Crowd {
   }
 
  private:
-  void Work(Node& node, TaskConfig config, Progress& progress) const {
+  void Work(Transport& transport, TaskConfig config, Progress& progress) const {
     config.can_recover = false;  // A session that ends must fail the benchmark.
-    RunWorker(node, config, progress.stats, [&](ClusterWorker& worker) {
-      const GraphServers servers(node, worker.member(), config, progress.stats);
+    RunWorker(transport, config, progress.stats, [&](ClusterWorker& worker) {
+      const GraphServers servers(transport, worker.coordinator(), config, progress.stats);
       CrowdWorker(worker, servers.graph(), phase_, progress).Run();
     });
   }

@@ -39,7 +39,7 @@ class Batches {
 
  private:
   const Graph& graph_;
-  const Census nodes_;
+  const GlobalSampler nodes_;
   const Permutation order_;
   const std::array<Hop, 2> hops_ = {Hop{{NeighbourQuery::kWithoutReplacement, 25}},
                                     Hop{{NeighbourQuery::kWithoutReplacement, 10}}};
@@ -64,8 +64,8 @@ void Touch(const Buffer<uint32_t>& array, const Buffer<uint32_t>& places, Buffer
 // The samples' traffic and nothing else: it reads each node's offset and each chosen neighbour
 // from plain arrays, and is told their places. Node ids must be small integers.
 double Limit(const Graph& graph, Batches& batches) {
-  const Census census(graph, {});
-  Buffer<Key> ids(std::ranges::max(census.Nodes(0, census.size())) + 1);
+  const GlobalSampler global_sampler(graph, {});
+  Buffer<Key> ids(std::ranges::max(global_sampler.Nodes(0, global_sampler.size())) + 1);
   std::iota(ids.begin(), ids.end(), 0);
   Neighbours all;
   graph.FindNeighbours({}, ids, {}, all);

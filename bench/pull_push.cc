@@ -81,9 +81,9 @@ void Run(bool tls) {
   StartChild([&] {
     ThreadPool pool(UsableCores());  // As `rowmill train` gives a server.
     config.name.role = Role::kServer;
-    RunServer(*MakeGrpcNode(options), config, addresses.PlaceOf(0), SystemFiles(), pool, stats);
+    RunServer(*MakeGrpcTransport(options), config, addresses.PlaceOf(0), SystemFiles(), pool, stats);
   });
-  RunWorker(*MakeGrpcNode(options), config, stats, [](Worker& worker) {
+  RunWorker(*MakeGrpcTransport(options), config, stats, [](Worker& worker) {
     const double rate = RowsPerSecond(worker);
     fmt::print("{{\"rows_per_s\": {:.0f}, \"server_peak_memory_bytes\": {}}}\n", rate,
                worker.Tasks({}).back().peak_memory);

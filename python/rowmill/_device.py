@@ -12,7 +12,7 @@ from rowmill import _core
 from rowmill._architecture import Architecture
 from rowmill._arrays import Layout, step_layout
 from rowmill._ids import Floats
-from rowmill._room import Room
+from rowmill._padded_shapes import PaddedShapes
 
 _FRAMEWORKS = {"cuda": ("torch", "torch"), "tpu": ("jax", "'jax[tpu]'")}
 
@@ -26,12 +26,12 @@ class Tower(ABC):
     def __init__(self, name: str, multiple: int = 128) -> None:
         self.name = name
         self.bytes_sent = self.bytes_received = 0
-        self._room = Room(multiple)
+        self._shapes = PaddedShapes(multiple)
         self._host: dict[str, NDArray[Any]] = {}
 
     @property
     def compilations(self) -> int:
-        return self._room.changes
+        return self._shapes.changes
 
     def load(self, architecture: str, bf16: bool) -> None:
         self._model, self._bf16 = Architecture(architecture), bf16
@@ -44,8 +44,8 @@ class Tower(ABC):
             needs["items"] = max(step.items, step.examples)
         else:
             limits["rows"] = 1 + step.examples * self._model.fields
-        if self._room.fit(needs, limits):
-            self._host = self._compile(step_layout(self._model, **self._room.sizes))
+        if self._shapes.fit(needs, limits):
+            self._host = self._compile(step_layout(self._model, **self._shapes.sizes))
         step.pack(**self._host)
         self._host["weights"] *= scale
         loss, *arrays = self._run(step.rows)

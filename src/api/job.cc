@@ -178,7 +178,7 @@ std::optional<CommandResult> Job::Launch() const {
                .servers = static_cast<uint32_t>(cluster.servers.value_or(1)),
                .graph_servers = static_cast<uint32_t>(cluster.graph_servers.value_or(0)),
                .max_restarts = is_training() ? restarts : 0,
-               .patience = {cluster.task.timeout.value_or(Patience().timeout)}};
+               .timeouts = {cluster.task.timeout.value_or(Timeouts().timeout)}};
   Json& options = job.invocation.options;
   if (!cluster.workers && cluster.mode == "async") {
     // On one machine, async means a worker for each thread, up to the default lanes.
@@ -210,7 +210,7 @@ std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work)
   if (cluster.mode == "async") config.staleness = cluster.staleness.value_or(INT64_MAX);
   config.address_of = [&book](uint32_t server) { return book.Find(server); };
   config.addresses_are_fixed = book.is_fixed();
-  config.terms.merge(fingerprint);
+  config.config_fingerprint.merge(fingerprint);
   if (const std::string job = ProcessVariable(kJobVariable); !job.empty())
     config.job = FromHex(job);
   config.memory = options_.memory.Policy();
@@ -225,10 +225,10 @@ std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work)
   if (placement.name == TaskName()) WarnIfSlow(pool.size());
   if (is_worker) {
     std::optional<CommandResult> result;
-    RunWorker(*task.node, config, task.stats, [&](ClusterWorker& worker) {
+    RunWorker(*task.transport, config, task.stats, [&](ClusterWorker& worker) {
       std::optional<GraphServers> servers;
       if (config.graph_servers != 0)
-        graph_servers_ = &servers.emplace(*task.node, worker.member(), config, task.stats);
+        graph_servers_ = &servers.emplace(*task.transport, worker.coordinator(), config, task.stats);
       worker.ForgetWaiting();  // For the graph servers to read their files.
       result = work(worker, pool, worker.job());
     });
@@ -243,9 +243,9 @@ std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work)
   };
   const ServerPlace place{.listen = ListenAddress(placement, cluster.task), .announce = announce};
   if (placement.name.role == Role::kGraphServer) {
-    RunGraphServer(*task.node, config, place, description_.load_graph, task.stats);
+    RunGraphServer(*task.transport, config, place, description_.load_graph, task.stats);
   } else {
-    RunServer(*task.node, config, place, SystemFiles(), pool, task.stats);
+    RunServer(*task.transport, config, place, SystemFiles(), pool, task.stats);
   }
   return std::nullopt;
 }

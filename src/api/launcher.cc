@@ -63,7 +63,7 @@ class Launcher {
   }
 
   void Watch(Child& child) {
-    const double limit = job_.patience.notice();
+    const double limit = job_.timeouts.notice();
     if (std::optional<ProcessExit> exit = child.process->Poll()) {
       child.process.reset();
       exit->reason = child.name.ToString() + ' ' + exit->reason;
@@ -80,7 +80,7 @@ class Launcher {
     if (exit.was_killed) return Restart(child, exit.reason);
     if (exit.status == 0 && child.name != TaskName()) return;
     ending_ = exit;
-    leave_at_ = Now() + job_.patience.poll();
+    leave_at_ = Now() + job_.timeouts.poll();
   }
 
   void Restart(Child& child, const std::string& reason) {

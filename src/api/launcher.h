@@ -18,7 +18,7 @@ struct LocalJob {
   uint32_t servers = 1;
   uint32_t graph_servers = 0;
   int64_t max_restarts = 0;
-  Patience patience;
+  Timeouts timeouts;
 };
 
 // Restarts a task that is killed or stays frozen. None outlives the calling thread, however that

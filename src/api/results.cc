@@ -50,7 +50,7 @@ Json ToJson(const TrainResult& result) {
                {"resumed_from_step", result.resumed_from_step},
                {"tasks", std::move(tasks)}};
   if (result.state.best_epoch != 0) json["best_epoch"] = result.state.best_epoch;
-  if (result.judged) json["valid"] = ToJson(*result.judged);
+  if (result.validation) json["valid"] = ToJson(*result.validation);
   if (result.progressive) json["progressive"] = ToJson(*result.progressive);
   if (result.test) json["test"] = ToJson(*result.test);
   if (const std::optional<DeviceReport>& device = result.device) {
@@ -69,7 +69,7 @@ std::string Summary(const TrainResult& result, const std::string& out) {
            fmt::format("{} examples in {} epoch{}, {} ({} a second)",
                        FormatCount(result.state.examples), epochs, epochs == 1 ? "" : "s",
                        FormatDuration(result.seconds), FormatRate(result.ExamplesPerSecond())));
-  if (result.judged) text += Line(result.judged_on, Summary(*result.judged));
+  if (result.validation) text += Line(result.validated_on, Summary(*result.validation));
   if (result.test) text += Line("test", Summary(*result.test));
   text +=
       Line("model", fmt::format("{} ({} rows, digest {})", out, FormatCount(result.manifest.Rows()),

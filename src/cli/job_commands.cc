@@ -128,9 +128,9 @@ void SuperviseCommand(CommandLine& line) {
     throw CommandLine::Exit{1};
 }
 
-void KeepCommand(CommandLine& line) {
+void AgentCommand(CommandLine& line) {
   line.Parse({});
-  KeepTask();
+  RunTaskAgent();
 }
 
 }  // namespace
@@ -144,7 +144,7 @@ std::vector<Command> JobCommands() {
           {"job stop", "Stop the job in DIR, and wait until it has ended", StopCommand},
           {"job supervise", "(internal) Run the tasks of a job that launch has described",
            SuperviseCommand},
-          {"job keep", "(internal) Run and measure one of those tasks", KeepCommand}};
+          {"job agent", "(internal) Run and measure one of those tasks", AgentCommand}};
 }
 
 }  // namespace rowmill

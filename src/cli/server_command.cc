@@ -26,11 +26,11 @@ void ServerCommand(CommandLine& line) {
   PinIsa(machine.isa);
 
   TaskProcess task(options, folder, {Role::kServer, 0}, 0);
-  task.config.terms["number of servers"] = "1";
+  task.config.config_fingerprint["number of servers"] = "1";
   task.config.memory = memory.Policy();
   ThreadPool pool(machine.ThreadCount());
   const auto announce = [](const std::string& address) { log::Info("listening on {}", address); };
-  RunStandingServer(*task.node, task.config,
+  RunStandingServer(*task.transport, task.config,
                     {options.listen.empty() ? "127.0.0.1:0" : options.listen, announce}, folder,
                     SystemFiles(), pool, task.stats, [] { return InterruptRequested(); });
   line.Print({{"rows", task.stats.rows.load()}, {"step", task.stats.step.load()}}, "");

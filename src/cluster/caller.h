@@ -15,13 +15,13 @@ namespace rowmill {
 // Makes a worker's requests within one session, each until it is answered. For the main thread.
 class Caller {
  public:
-  Caller(Node& node, const Member& member, const TaskConfig& config, const Session& session,
+  Caller(Transport& transport, const CoordinatorClient& coordinator, const TaskConfig& config, const Session& session,
          TaskStats& stats)
-      : node_(node), member_(&member), config_(config), session_(session), stats_(stats) {}
+      : transport_(transport), coordinator_(&coordinator), config_(config), session_(session), stats_(stats) {}
   // For a client, whose session is its own. `keep_waiting` is as for AwaitInSlices.
-  Caller(Node& node, const TaskConfig& config, const Session& session, TaskStats& stats,
+  Caller(Transport& transport, const TaskConfig& config, const Session& session, TaskStats& stats,
          std::function<void()> keep_waiting)
-      : node_(node),
+      : transport_(transport),
         config_(config),
         session_(session),
         stats_(stats),
@@ -34,8 +34,8 @@ class Caller {
   std::vector<Reader> Call(CallOp op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
 
  private:
-  Node& node_;
-  const Member* member_ = nullptr;
+  Transport& transport_;
+  const CoordinatorClient* coordinator_ = nullptr;
   const TaskConfig& config_;
   const Session session_;
   TaskStats& stats_;
@@ -45,9 +45,9 @@ class Caller {
 
 inline constexpr double kSliceSeconds = 0.1;
 
-// Node::Await, which also calls `keep_waiting` on this thread about once a slice, provided that
+// Transport::Await, which also calls `keep_waiting` on this thread about once a slice, provided that
 // callbacks run as often. That may throw to give up, as on Ctrl-C.
-void AwaitInSlices(Node& node, FunctionRef<void()> start, FunctionRef<bool()> done,
+void AwaitInSlices(Transport& transport, FunctionRef<void()> start, FunctionRef<bool()> done,
                    FunctionRef<void()> keep_waiting);
 
 }  // namespace rowmill

@@ -11,44 +11,44 @@
 
 namespace rowmill {
 
-Client::Client(Node& node, TaskConfig config, std::function<void()> keep_waiting)
-    : node_(node),
+Client::Client(Transport& transport, TaskConfig config, std::function<void()> keep_waiting)
+    : transport_(transport),
       config_(std::move(config)),
-      patience_(config_.patience),
+      timeouts_(config_.timeouts),
       keep_waiting_(std::move(keep_waiting)),
       process_(getpid()),
       number_(HashText(JobKey::NewSecret())),
-      caller_(node_, config_,
+      caller_(transport_, config_,
               {.number = number_, .server_incarnations = std::vector<uint64_t>(config_.servers)},
               stats_, [this] { KeepWaiting(); }),
       tables_(config_.servers, std::bind_front(&Client::Call, this)),
       give_up_at_(HUGE_VAL) {
-  node_.RunNow([this] { Tick(node_.Now() + patience_.poll()); });
+  transport_.RunNow([this] { Tick(transport_.Now() + timeouts_.poll()); });
 }
 
-void Client::Tick(double beat_at) {
-  if (node_.Now() >= beat_at) {
-    beat_at = node_.Now() + patience_.poll();
-    const Message beat = MakeRequest(Op::kClientBeat, Writer().Put(number_).Finish());
+void Client::Tick(double heartbeat_at) {
+  if (transport_.Now() >= heartbeat_at) {
+    heartbeat_at = transport_.Now() + timeouts_.poll();
+    const Message heartbeat = MakeRequest(Op::kClientHeartbeat, Writer().Put(number_).Finish());
     for (uint32_t server = 0; server < config_.servers; ++server) {
       const std::string address = config_.address_of(server);
-      if (!address.empty()) node_.Call(address, beat, patience_.call(), [](const CallResult&) {});
+      if (!address.empty()) transport_.Call(address, heartbeat, timeouts_.call(), [](const CallResult&) {});
     }
   }
-  node_.After(kSliceSeconds, [this, beat_at] { Tick(beat_at); });
+  transport_.After(kSliceSeconds, [this, heartbeat_at] { Tick(heartbeat_at); });
 }
 
 void Client::KeepWaiting() const {
-  if (node_.Now() > give_up_at_) throw Error("no answer from the servers");
+  if (transport_.Now() > give_up_at_) throw Error("no answer from the servers");
   keep_waiting_();
 }
 
 void Client::Join(const std::string& job, double seconds) {
   const auto turn = TakeTurn();
   // Only requests read this, and none is under way.
-  config_.patience.timeout = seconds;
-  caller_.Join(job, patience_.timeout);
-  config_.patience = patience_;
+  config_.timeouts.timeout = seconds;
+  caller_.Join(job, timeouts_.timeout);
+  config_.timeouts = timeouts_;
 }
 
 std::vector<std::string> Client::AllGather(std::string mine) {
@@ -62,10 +62,10 @@ void Client::Rest() { Call(CallOp::kRest, std::vector<Message>(servers())); }
 
 void Client::Leave(const Outcome& outcome) {
   if (getpid() != process_) return;
-  const std::unique_lock turn(turn_, std::chrono::duration<double>(patience_.call()));
+  const std::unique_lock turn(turn_, std::chrono::duration<double>(timeouts_.call()));
   if (!turn || std::exchange(has_left_, true)) return;
   const bool is_awaited = config_.workers > 1 && outcome.kind == Outcome::kDone;
-  give_up_at_ = node_.Now() + (is_awaited ? patience_.timeout : patience_.poll());
+  give_up_at_ = transport_.Now() + (is_awaited ? timeouts_.timeout : timeouts_.poll());
   try {
     caller_.Call(CallOp::kLeave, std::vector(servers(), ToMessage(outcome)));
   } catch (const Error&) {

@@ -15,16 +15,16 @@
 
 namespace rowmill {
 
-// One worker of a job that runs its own loop, as its servers know it. It beats for as long as it
+// One worker of a job that runs its own loop, as its servers know it. It sends heartbeats for as long as it
 // lives, so a slow worker is not taken for a dead one. Thread-safe: calls take turns.
 class Client final : public Collective {
  public:
-  // It stops the node when it is destroyed. `keep_waiting` is called about ten times a second
+  // It stops the transport when it is destroyed. `keep_waiting` is called about ten times a second
   // during a wait, and may throw to give it up.
-  Client(Node& node, TaskConfig config, std::function<void()> keep_waiting);
+  Client(Transport& transport, TaskConfig config, std::function<void()> keep_waiting);
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
-  ~Client() override { node_.Stop(); }
+  ~Client() override { transport_.Stop(); }
 
   uint32_t rank() const override { return config_.name.index; }
   uint32_t size() const override { return config_.workers; }
@@ -46,13 +46,13 @@ class Client final : public Collective {
   std::vector<Reader> Call(CallOp op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
 
  private:
-  void Tick(double beat_at);
+  void Tick(double heartbeat_at);
   void KeepWaiting() const;
   std::unique_lock<std::timed_mutex> TakeTurn();
 
-  Node& node_;
+  Transport& transport_;
   TaskConfig config_;
-  const Patience patience_;
+  const Timeouts timeouts_;
   const std::function<void()> keep_waiting_;
   const pid_t process_;
   const uint64_t number_;

@@ -18,10 +18,10 @@ constexpr double kTimeoutsForTheLiving = 30;
 
 void ClientJobs::Hear(uint64_t client) {
   const auto session = sessions_.find(client);
-  if (session != sessions_.end()) session->second.worker().heard_at = server_.node.Now();
+  if (session != sessions_.end()) session->second.worker().heard_at = server_.transport.Now();
 }
 
-void ClientJobs::Handle(Op op, Ticket ticket, Reader body, const Node::Respond& respond) {
+void ClientJobs::Handle(Op op, Ticket ticket, Reader body, const Transport::Respond& respond) {
   Reader call = body;
   const auto wish = op == Op::kCall ? call.Get<CallOp>() : CallOp::kTables;
   const auto known = sessions_.find(ticket.session);
@@ -37,9 +37,9 @@ void ClientJobs::Handle(Op op, Ticket ticket, Reader body, const Node::Respond& 
   const ClientSession session =
       known != sessions_.end() ? known->second : Admit(ticket, Decode<JoinRequest>(call));
   if (session.worker().is_gone) throw Error("this worker was given up for lost");
-  session.worker().heard_at = server_.node.Now();
+  session.worker().heard_at = server_.transport.Now();
   ticket.rank = session.rank;
-  ticket.term = session.worker().term;
+  ticket.epoch = session.worker().epoch;
   session.job->served->Handle(op, ticket, std::move(body), respond);
 }
 
@@ -49,18 +49,18 @@ ClientJobs::ClientSession ClientJobs::Admit(const Ticket& ticket, const JoinRequ
     throw Error("it has {} clients, the most it takes", kMaxClients);
   // A job whose places have all been taken is an earlier run of this one.
   auto job = std::ranges::find_if(jobs_, [&](const ClientJob& other) {
-    return other.served->terms().job == request.job && other.workers.size() == request.workers &&
+    return other.served->settings().job == request.job && other.workers.size() == request.workers &&
            !other.has_failed() && std::ranges::count(other.workers, 0, &Presence::client) != 0 &&
            !other.workers[ticket.rank].is_gone;
   });
   if (job == jobs_.end()) {
     auto served = std::make_shared<ServedJob>(server_, ++jobs_begun_, request);
-    std::vector<Presence> workers(request.workers, {.heard_at = server_.node.Now()});
+    std::vector<Presence> workers(request.workers, {.heard_at = server_.transport.Now()});
     job = jobs_.insert(job, {.served = std::move(served), .workers = std::move(workers)});
   }
   const ClientSession session{.job = &*job, .rank = ticket.rank};
   sessions_.erase(session.worker().client);
-  session.worker() = {.client = ticket.session, .term = session.worker().term + 1};
+  session.worker() = {.client = ticket.session, .epoch = session.worker().epoch + 1};
   return sessions_[ticket.session] = session;
 }
 
@@ -80,23 +80,23 @@ void ClientJobs::Fail(ClientJob& job, Outcome outcome) {
 }
 
 void ClientJobs::Tick() {
-  const double now = server_.node.Now();
+  const double now = server_.transport.Now();
   const double since_tick = now - std::exchange(ticked_at_, now);
   std::erase_if(jobs_, [&](ClientJob& job) {
-    Watch(job, Patience{job.served->terms().timeout}.asleep(since_tick, kSliceSeconds));
+    Watch(job, Timeouts{job.served->settings().timeout}.asleep(since_tick, kSliceSeconds));
     if (!std::ranges::all_of(job.workers, &Presence::is_gone)) return false;
     for (const Presence& worker : job.workers) sessions_.erase(worker.client);
     job.served->End();
     on_job_end(job.outcome);
     return true;
   });
-  server_.node.After(kSliceSeconds, [this] { Tick(); });
+  server_.transport.After(kSliceSeconds, [this] { Tick(); });
 }
 
 void ClientJobs::Watch(ClientJob& job, double asleep) {
-  const double now = server_.node.Now();
-  const Patience patience{job.served->terms().timeout};
-  job.served->SayPending(patience.poll());
+  const double now = server_.transport.Now();
+  const Timeouts timeouts{job.served->settings().timeout};
+  job.served->SayPending(timeouts.poll());
   double longest_wait = 0;
   std::optional<TaskName> awaited;
   for (uint32_t rank = 0; rank < job.workers.size(); ++rank) {
@@ -104,7 +104,7 @@ void ClientJobs::Watch(ClientJob& job, double asleep) {
     const TaskName name{Role::kWorker, rank};
     if (worker.is_gone) continue;
     worker.heard_at += asleep;
-    const double limit = worker.client == 0 ? patience.start() : patience.timeout;
+    const double limit = worker.client == 0 ? timeouts.start() : timeouts.timeout;
     if (now > worker.heard_at + limit) {
       worker.is_gone = true;
       const char* what = worker.client == 0 ? "did not join within" : "lost: no word for";
@@ -115,13 +115,13 @@ void ClientJobs::Watch(ClientJob& job, double asleep) {
       awaited = name;
     }
   }
-  if (!awaited || longest_wait < patience.timeout) return;
+  if (!awaited || longest_wait < timeouts.timeout) return;
   const std::string cause = fmt::format(
       "the others have waited {:.0f} s for its step or save. If it has run out of data, put the "
       "rowmill optimizer in its Join",
       longest_wait);
   if (!std::exchange(job.has_warned, true)) log::Warning("{}: {}", awaited->ToString(), cause);
-  if (longest_wait > kTimeoutsForTheLiving * patience.timeout)
+  if (longest_wait > kTimeoutsForTheLiving * timeouts.timeout)
     Fail(job, {Outcome::kFailed, cause, *awaited});
 }
 

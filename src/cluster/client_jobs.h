@@ -24,7 +24,7 @@ class ClientJobs {
   void Start() { Tick(); }
   void Hear(uint64_t client);
   // Passes a call on to the client's job. `body` follows the ticket.
-  void Handle(Op op, Ticket ticket, Reader body, const Node::Respond& respond);
+  void Handle(Op op, Ticket ticket, Reader body, const Transport::Respond& respond);
   bool has_job() const { return !jobs_.empty(); }
 
   // Called once no worker of a job is left, with the first failure or else worker 0's last word.
@@ -33,7 +33,7 @@ class ClientJobs {
  private:
   struct Presence {
     uint64_t client = 0;  // 0 until the worker joins.
-    uint64_t term = 0;    // Rises when another client takes its place.
+    uint64_t epoch = 0;    // Rises when another client takes its place.
     double heard_at = 0;
     bool is_gone = false;
   };
@@ -61,7 +61,7 @@ class ClientJobs {
 
   const ServerResources server_;
   uint64_t jobs_begun_ = 0;
-  double ticked_at_ = server_.node.Now();
+  double ticked_at_ = server_.transport.Now();
   std::list<ClientJob> jobs_;
   std::map<uint64_t, ClientSession> sessions_;  // By client.
 };

@@ -6,16 +6,16 @@
 
 namespace rowmill {
 
-ClusterWorker::ClusterWorker(Node& node, const Member& member, const TaskConfig& config,
+ClusterWorker::ClusterWorker(Transport& transport, const CoordinatorClient& coordinator, const TaskConfig& config,
                              const Session& session, TaskStats& stats)
-    : member_(member),
+    : coordinator_(coordinator),
       config_(config),
       session_(session),
       stats_(stats),
-      caller_(node, member, config, session, stats),
+      caller_(transport, coordinator, config, session, stats),
       store_(config.servers, std::bind_front(&Caller::Call, &caller_)) {
   tables_.on_push = [this](const Push& push) { stats_.CountStep(push.step, push.report.stats); };
-  caller_.Join("", config.patience.timeout);
+  caller_.Join("", config.timeouts.timeout);
 }
 
 std::vector<std::string> ClusterWorker::Gather(const std::string& mine, bool can_catch_up) {

@@ -16,7 +16,7 @@ namespace rowmill {
 class ClusterWorker final : public Worker {
  public:
   // Joins the session on every server.
-  ClusterWorker(Node& node, const Member& member, const TaskConfig& config, const Session& session,
+  ClusterWorker(Transport& transport, const CoordinatorClient& coordinator, const TaskConfig& config, const Session& session,
                 TaskStats& stats);
 
   uint32_t rank() const override { return config_.name.index; }
@@ -32,14 +32,14 @@ class ClusterWorker final : public Worker {
   // It stays the same when the work is begun again in a later session.
   uint64_t job() const { return session_.job; }
   TableStore& store() { return store_; }
-  const Member& member() const { return member_; }
+  const CoordinatorClient& coordinator() const { return coordinator_; }
   // Leaves the waiting so far out of Tasks, whose report is of a run that has yet to begin.
   void ForgetWaiting() { waited_before_ = stats_.waiting_seconds; }
 
  private:
   std::vector<std::string> Gather(const std::string& mine, bool can_catch_up);
 
-  const Member& member_;
+  const CoordinatorClient& coordinator_;
   const TaskConfig& config_;
   const Session session_;
   TaskStats& stats_;

@@ -14,29 +14,29 @@
 namespace rowmill {
 
 // Knows who is in a job, and whether it is over. It lives in server 0 and keeps nothing that the
-// tasks' beats cannot tell it again, so it may restart like any other task.
+// tasks' heartbeats cannot tell it again, so it may restart like any other task.
 //
 // A session begins when all the tasks are there, and ends when one of them is replaced. A task that
 // is merely silent is waited for, until the timeout fails the job.
 class Coordinator {
  public:
   // `on_change` is called when a session begins or ends, or a worker is replaced within one.
-  Coordinator(Node& node, const TaskConfig& config, std::function<void()> on_change);
+  Coordinator(Transport& transport, const TaskConfig& config, std::function<void()> on_change);
 
-  void Hear(const Beat& beat, Node::Respond respond);
-  // For a task in this very process, which sends no beats: this one stands for good.
-  void Vouch(const Beat& beat);
-  // Call it every Patience::poll().
+  void Hear(const Heartbeat& heartbeat, Transport::Respond respond);
+  // For a task in this very process, which sends no heartbeats: this one stands for good.
+  void Vouch(const Heartbeat& heartbeat);
+  // Call it every Timeouts::poll().
   void Tick();
 
   uint64_t session() const { return session_.number; }
   // Whether an async worker that restarts now could catch up from the last checkpoint.
   void SetCanCatchUp(bool can) { can_catch_up_ = can; }
-  uint64_t TermOf(uint32_t rank) const { return tasks_.at(rank).term; }
+  uint64_t EpochOf(uint32_t rank) const { return tasks_.at(rank).epoch; }
   // Whether the ticket is of this session, and from the process that now has its rank.
   bool IsCurrent(const Ticket& ticket) const {
     return ticket.session == session() && ticket.rank < config_.workers &&
-           ticket.term == TermOf(ticket.rank);
+           ticket.epoch == EpochOf(ticket.rank);
   }
   bool ended() const { return outcome_.kind != Outcome::kNone; }
   // The job is over, and every task knows or is beyond reach.
@@ -45,18 +45,18 @@ class Coordinator {
  private:
   struct Task {
     TaskName name;
-    std::optional<Beat> beat;  // The latest.
+    std::optional<Heartbeat> heartbeat;  // The latest.
     double heard_at = 0;
     bool named_as_silent = false;
-    uint64_t term = 0;
+    uint64_t epoch = 0;
     bool joins_late = false;
     bool vouched_for = false;
-    Node::Respond held;
+    Transport::Respond held;
   };
 
   Task* Find(TaskName name);
-  // Empty if the beat's sender may take part.
-  std::string Refusal(const Beat& beat, const Task* task);
+  // Empty if the heartbeat's sender may take part.
+  std::string Refusal(const Heartbeat& heartbeat, const Task* task);
   void Replace(Task& task);
   void BeginSessionIfReady();
   void EndSession();
@@ -64,10 +64,10 @@ class Coordinator {
   void Tell(Task& task);
   void TellAll();
 
-  Node& node_;
+  Transport& transport_;
   const TaskConfig config_;
   std::function<void()> on_change_;
-  std::map<std::string, std::string> terms_;
+  std::map<std::string, std::string> config_fingerprint_;
   std::vector<Task> tasks_;  // Workers, then servers, then graph servers.
   uint64_t version_;
   uint64_t last_session_ = 0;

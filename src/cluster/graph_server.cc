@@ -15,11 +15,11 @@ namespace {
 
 constexpr uint32_t kGraphProtocol = kProtocol ^ 0x4700;
 
-// Answers requests, off the thread that beats. For callbacks.
+// Answers requests, off the thread that sends heartbeats. For callbacks.
 class GraphService {
  public:
-  GraphService(Node& node, const TaskConfig& config, TaskStats& stats)
-      : node_(node), config_(config), stats_(stats) {}
+  GraphService(Transport& transport, const TaskConfig& config, TaskStats& stats)
+      : transport_(transport), config_(config), stats_(stats) {}
 
   void Serve(std::unique_ptr<Graph> graph) {
     graph_ = std::move(graph);
@@ -28,12 +28,12 @@ class GraphService {
     for (Early& early : std::exchange(early_, {})) Begin(std::move(early.request), early.respond);
   }
 
-  void Handle(Message request, const Node::Respond& respond) {
+  void Handle(Message request, const Transport::Respond& respond) {
     stats_.bytes_received += request.size();
     if (graph_ != nullptr) return Begin(std::move(request), respond);
     // Told "pending" at once, a crowd would ask so often that the graph could hardly be read.
     if (early_.empty()) {
-      node_.After(config_.patience.poll(), [this] {
+      transport_.After(config_.timeouts.poll(), [this] {
         for (const Early& early : std::exchange(early_, {}))
           early.respond(MakeReply(Status::kPending));
       });
@@ -45,10 +45,10 @@ class GraphService {
   // A request that has come before the graph is loaded.
   struct Early {
     Message request;
-    Node::Respond respond;
+    Transport::Respond respond;
   };
 
-  void Begin(Message request, const Node::Respond& respond) {
+  void Begin(Message request, const Transport::Respond& respond) {
     const auto reply = std::make_shared<Message>();
     const auto work = [this, reply, request = std::move(request)] {
       const double start = Now();
@@ -60,7 +60,7 @@ class GraphService {
       stats_.serving_seconds += Now() - start;
       stats_.bytes_sent += reply->size();
     };
-    node_.Offload(work, [reply, respond] { respond(std::move(*reply)); });
+    transport_.Offload(work, [reply, respond] { respond(std::move(*reply)); });
   }
 
   Message Answer(Reader request) const {
@@ -74,7 +74,7 @@ class GraphService {
     return ToMessage(stats_.OfServer(Role::kGraphServer, Now() - started_at_));
   }
 
-  Node& node_;
+  Transport& transport_;
   const TaskConfig& config_;
   TaskStats& stats_;
   const double started_at_ = Now();
@@ -84,26 +84,26 @@ class GraphService {
 
 }  // namespace
 
-void RunGraphServer(Node& node, const TaskConfig& config, const ServerPlace& place,
+void RunGraphServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
                     FunctionRef<std::unique_ptr<Graph>(BucketRange)> load, TaskStats& stats) {
-  GraphService service(node, config, stats);
-  Member member(node, config);
-  const StopGuard stop(node);
-  place.announce(node.Listen(place.listen, [&](Message request, const Node::Respond& respond) {
+  GraphService service(transport, config, stats);
+  CoordinatorClient coordinator(transport, config);
+  const StopGuard stop(transport);
+  place.announce(transport.Listen(place.listen, [&](Message request, const Transport::Respond& respond) {
     service.Handle(std::move(request), respond);
   }));
-  node.RunNow([&] { member.Start(); });
-  member.EndIfItThrows([&] {
+  transport.RunNow([&] { coordinator.Start(); });
+  coordinator.EndIfItThrows([&] {
     std::unique_ptr<Graph> graph = load(BucketsOf(config.name.index, config.graph_servers));
-    node.RunNow([&] { service.Serve(std::move(graph)); });
+    transport.RunNow([&] { service.Serve(std::move(graph)); });
   });
-  member.Leave();
+  coordinator.Leave();
 }
 
-GraphServers::GraphServers(Node& node, const Member& member, const TaskConfig& config,
+GraphServers::GraphServers(Transport& transport, const CoordinatorClient& coordinator, const TaskConfig& config,
                            TaskStats& stats)
-    : node_(node),
-      member_(member),
+    : transport_(transport),
+      coordinator_(coordinator),
       config_(config),
       stats_(stats),
       graph_(
@@ -122,7 +122,7 @@ std::vector<TaskReport> GraphServers::Reports() const {
 
 std::vector<Reader> GraphServers::Call(bool for_report,
                                        const std::vector<Message>& requests) const {
-  PatientCall call(node_, &member_, config_, stats_);
+  RetriedCall call(transport_, &coordinator_, config_, stats_);
   std::vector<uint32_t> asked;
   for (uint32_t server = 0; server < requests.size(); ++server) {
     if (!for_report && requests[server].pieces.empty()) continue;
@@ -130,7 +130,7 @@ std::vector<Reader> GraphServers::Call(bool for_report,
         Writer().Put(kGraphProtocol).Put(server).Put(content_hash_).Put(for_report).Finish();
     message.Append(requests[server]);
     // Replies are far larger than requests, and the first of a kind may need a pass over the graph.
-    const double seconds = config_.patience.call(64 * message.size()) + config_.patience.notice();
+    const double seconds = config_.timeouts.call(64 * message.size()) + config_.timeouts.notice();
     call.Add({{Role::kGraphServer, server}, std::move(message), seconds});
     asked.push_back(server);
   }
@@ -141,7 +141,7 @@ std::vector<Reader> GraphServers::Call(bool for_report,
   return replies;
 }
 
-std::vector<Reader> GraphServers::AwaitInBackground(PatientCall& call) const {
+std::vector<Reader> GraphServers::AwaitInBackground(RetriedCall& call) const {
   call.DoNotCountAsWaiting();
   background_.Advance(1);
   try {
@@ -162,7 +162,7 @@ void GraphServers::AwaitThread(FunctionRef<void()> wait) const {
 
 double GraphServers::BackgroundClock::Advance(int calls) {
   const std::lock_guard lock(mutex_);
-  const double now = node_.Now();
+  const double now = transport_.Now();
   if (calls_ != 0) seconds_ += now - advanced_at_;
   advanced_at_ = now;
   calls_ += calls;

@@ -16,7 +16,7 @@
 namespace rowmill {
 
 // As RunServer. It joins the job first, and asks callers to wait while `load` runs.
-void RunGraphServer(Node& node, const TaskConfig& config, const ServerPlace& place,
+void RunGraphServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
                     FunctionRef<std::unique_ptr<Graph>(BucketRange)> load, TaskStats& stats);
 
 // A worker's connection to them, for one session. Any thread may use it, and any call may throw
@@ -24,7 +24,7 @@ void RunGraphServer(Node& node, const TaskConfig& config, const ServerPlace& pla
 class GraphServers {
  public:
   // Waits until they have loaded the graph.
-  GraphServers(Node& node, const Member& member, const TaskConfig& config, TaskStats& stats);
+  GraphServers(Transport& transport, const CoordinatorClient& coordinator, const TaskConfig& config, TaskStats& stats);
 
   const Graph& graph() const { return graph_; }
   std::vector<TaskReport> Reports() const;
@@ -33,13 +33,13 @@ class GraphServers {
   // Runs while some other thread than the worker's own is in a call. Thread-safe.
   class BackgroundClock {
    public:
-    explicit BackgroundClock(Node& node) : node_(node) {}
+    explicit BackgroundClock(Transport& transport) : transport_(transport) {}
 
     // Adds 1 or -1 to the calls that are under way, or 0. Returns the seconds so far.
     double Advance(int calls);
 
    private:
-    Node& node_;
+    Transport& transport_;
     std::mutex mutex_;
     int calls_ = 0;
     double advanced_at_ = 0;
@@ -47,16 +47,16 @@ class GraphServers {
   };
 
   std::vector<Reader> Call(bool for_report, const std::vector<Message>& requests) const;
-  std::vector<Reader> AwaitInBackground(PatientCall& call) const;
+  std::vector<Reader> AwaitInBackground(RetriedCall& call) const;
   void AwaitThread(FunctionRef<void()> wait) const;
 
-  Node& node_;
-  const Member& member_;
+  Transport& transport_;
+  const CoordinatorClient& coordinator_;
   const TaskConfig& config_;
   TaskStats& stats_;
   uint64_t content_hash_ = 0;  // Once it is known. A server that restarts must come to the same.
   const std::thread::id own_thread_ = std::this_thread::get_id();
-  mutable BackgroundClock background_{node_};
+  mutable BackgroundClock background_{transport_};
   RemoteGraph graph_;
 };
 

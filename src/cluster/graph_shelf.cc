@@ -59,7 +59,7 @@ std::unique_ptr<Graph> OpenOnServers(Client& client, const std::string& name, Gr
   });
 }
 
-void GraphShelf::Remember(FileSystem& files, std::string path) try {
+void GraphRegistry::Remember(FileSystem& files, std::string path) try {
   files_ = &files;
   notes_path_ = std::move(path);
   const auto file = files.Open(notes_path_);
@@ -69,7 +69,7 @@ void GraphShelf::Remember(FileSystem& files, std::string path) try {
   throw InputError("{}: cannot be restored: {}", notes_path_, error.what());
 }
 
-Message GraphShelf::Execute(uint64_t job, Reader& request) {
+Message GraphRegistry::Execute(uint64_t job, Reader& request) {
   const std::string name = ScopedName(job, request.GetString());
   if (request.Get<bool>()) {
     const std::string options = request.GetString();
@@ -84,7 +84,7 @@ Message GraphShelf::Execute(uint64_t job, Reader& request) {
   return request.Get<bool>() ? graph_wire::Answer(*found->second.graph, request) : Message();
 }
 
-void GraphShelf::Load(const std::string& name, const std::string& options, BucketRange buckets) {
+void GraphRegistry::Load(const std::string& name, const std::string& options, BucketRange buckets) {
   if (buckets.begin > buckets.end || buckets.end > kBuckets)
     throw BadMessage("the buckets are out of range");
   const auto found = entries_.find(name);
@@ -120,7 +120,7 @@ void GraphShelf::Load(const std::string& name, const std::string& options, Bucke
   if (files_ != nullptr && !IsPrivateName(name)) WriteNotes();
 }
 
-void GraphShelf::WriteNotes() const {
+void GraphRegistry::WriteNotes() const {
   Json notes = Json::object();
   for (const auto& [name, entry] : entries_) {
     if (!IsPrivateName(name)) notes[name] = ParseShallow(entry.recipe);
@@ -128,7 +128,7 @@ void GraphShelf::WriteNotes() const {
   files_->WriteAtomically(notes_path_, Dump(notes, 1) + '\n');
 }
 
-void GraphShelf::DropPrivateGraphs(uint64_t job) {
+void GraphRegistry::DropPrivateGraphs(uint64_t job) {
   std::erase_if(entries_,
                 [&](const auto& entry) { return entry.first.starts_with(ScopedName(job, "#")); });
 }

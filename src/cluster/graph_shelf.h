@@ -22,7 +22,7 @@ OptionList AllOptions(GraphInput& input);
 std::unique_ptr<Graph> OpenOnServers(Client& client, const std::string& name, GraphInput* input);
 
 // One server's graphs, by name. One thread at a time may use it.
-class GraphShelf {
+class GraphRegistry {
  public:
   // From now on notes in this file how each named graph was loaded. Those that it lists already are
   // loaded again when they are next asked for.

@@ -101,13 +101,13 @@ void AllowManyConnections() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-class GrpcNode final : public Node {
+class GrpcTransport final : public Transport {
  public:
-  explicit GrpcNode(GrpcOptions options)
+  explicit GrpcTransport(GrpcOptions options)
       : options_(std::move(options)), queue_(builder_.AddCompletionQueue()) {
     offload_thread_ = std::thread([this] { RunOffloaded(); });
   }
-  ~GrpcNode() override { GrpcNode::Stop(); }
+  ~GrpcTransport() override { GrpcTransport::Stop(); }
 
   double Now() const override { return rowmill::Now(); }
 
@@ -465,7 +465,7 @@ class GrpcNode final : public Node {
 
 }  // namespace
 
-std::unique_ptr<Node> MakeGrpcNode(GrpcOptions options) {
+std::unique_ptr<Transport> MakeGrpcTransport(GrpcOptions options) {
   // The system's resolver knows the cluster's names. gRPC's failures reach the user through ours.
   setenv("GRPC_DNS_RESOLVER", "native", 0);
   if (std::getenv("GRPC_VERBOSITY") == nullptr)
@@ -474,7 +474,7 @@ std::unique_ptr<Node> MakeGrpcNode(GrpcOptions options) {
   // one.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   AllowManyConnections();
-  return std::make_unique<GrpcNode>(std::move(options));
+  return std::make_unique<GrpcTransport>(std::move(options));
 }
 
 }  // namespace rowmill

@@ -19,6 +19,6 @@ struct GrpcOptions {
 };
 
 // The real clock and network. This is the only code that sees gRPC.
-std::unique_ptr<Node> MakeGrpcNode(GrpcOptions options);
+std::unique_ptr<Transport> MakeGrpcTransport(GrpcOptions options);
 
 }  // namespace rowmill

@@ -6,28 +6,28 @@
 
 namespace rowmill {
 
-JobHost::JobHost(std::unique_ptr<Node> node, const std::string& listen, int threads,
+JobHost::JobHost(std::unique_ptr<Transport> transport, const std::string& listen, int threads,
                  const MemoryPolicy& memory)
-    : node_(std::move(node)),
+    : transport_(std::move(transport)),
       pool_(threads),
       tables_(SystemFiles(), &pool_, memory),
-      server_(*node_, config_, {.clients = &tables_}, stats_) {
+      server_(*transport_, config_, {.clients = &tables_}, stats_) {
   server_.clients().on_job_end = [this](const Outcome& outcome) { outcome_ = outcome_.value_or(outcome); };
-  address_ = node_->Listen(listen, [this](Message request, const Node::Respond& respond) {
+  address_ = transport_->Listen(listen, [this](Message request, const Transport::Respond& respond) {
     server_.Handle(std::move(request), respond);
   });
-  node_->RunNow([this] { server_.Start(); });
+  transport_->RunNow([this] { server_.Start(); });
 }
 
 Outcome JobHost::AwaitEnd(double seconds, FunctionRef<void()> keep_waiting) {
-  const double expected_by = node_->Now() + seconds;
+  const double expected_by = transport_->Now() + seconds;
   Outcome outcome{Outcome::kFailed, fmt::format("did not join within {:g} s", seconds)};
   const auto done = [&] {
     if (outcome_) outcome = *outcome_;
-    return outcome_ || (!server_.clients().has_job() && node_->Now() > expected_by);
+    return outcome_ || (!server_.clients().has_job() && transport_->Now() > expected_by);
   };
   AwaitInSlices(
-      *node_, [] {}, done, keep_waiting);
+      *transport_, [] {}, done, keep_waiting);
   return outcome;
 }
 

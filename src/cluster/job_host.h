@@ -14,11 +14,11 @@ namespace rowmill {
 // that also holds a share of the rows.
 class JobHost {
  public:
-  JobHost(std::unique_ptr<Node> node, const std::string& listen, int threads,
+  JobHost(std::unique_ptr<Transport> transport, const std::string& listen, int threads,
           const MemoryPolicy& memory = {});
   JobHost(const JobHost&) = delete;
   JobHost& operator=(const JobHost&) = delete;
-  ~JobHost() { node_->Stop(); }
+  ~JobHost() { transport_->Stop(); }
 
   const std::string& address() const { return address_; }
   // Returns when no worker is left, or if none has come within `seconds`. `keep_waiting` is as for
@@ -26,7 +26,7 @@ class JobHost {
   Outcome AwaitEnd(double seconds, FunctionRef<void()> keep_waiting);
 
  private:
-  const std::unique_ptr<Node> node_;
+  const std::unique_ptr<Transport> transport_;
   ThreadPool pool_;
   TaskStats stats_;
   LocalTableStore tables_;

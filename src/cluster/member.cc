@@ -9,65 +9,65 @@
 
 namespace rowmill {
 
-Member::Member(Node& node, const TaskConfig& config)
-    : node_(node),
+CoordinatorClient::CoordinatorClient(Transport& transport, const TaskConfig& config)
+    : transport_(transport),
       config_(config),
-      beat_{.name = config.name,
+      heartbeat_{.name = config.name,
             .workers = config.workers,
             .incarnation = config.incarnation,
-            .terms = config.terms,
+            .config_fingerprint = config.config_fingerprint,
             .isa = config.isa,
             .job = config.job},
-      heard_at_(node.Now()) {}
+      heard_at_(transport.Now()) {}
 
-// Only the latest beat counts. Its reply, or its failure, leads to the next.
-void Member::Send() {
+// Only the latest heartbeat counts. Its reply, or its failure, leads to the next.
+void CoordinatorClient::Send() {
   if (left_) return;
-  sent_at_ = node_.Now();
-  const uint64_t count = ++beat_.count;
-  beat_.outcome = outcome_;
-  beat_.news_seen = news_.version;
+  sent_at_ = transport_.Now();
+  const uint64_t count = ++heartbeat_.count;
+  heartbeat_.outcome = outcome_;
+  heartbeat_.version_seen = last_reply_.version;
   const auto done = [this, count, reported_end = ended()](const CallResult& result) {
-    if (count != beat_.count) return;
+    if (count != heartbeat_.count) return;
     result.reply ? OnReply(result, reported_end) : OnFailure(result);
   };
   const std::string address = config_.address_of(0);
   if (address.empty()) return done({.failure = "it has not started"});
-  node_.Call(address, MakeRequest(Op::kBeat, ToMessage(beat_)), config_.patience.call(), done);
+  transport_.Call(address, MakeRequest(Op::kHeartbeat, ToMessage(heartbeat_)), config_.timeouts.call(), done);
 }
 
-void Member::OnReply(const CallResult& result, bool reported_end) {
+void CoordinatorClient::OnReply(const CallResult& result, bool reported_end) {
   try {
     Reader reply(result.reply.value());
     if (CheckReply(reply, "server 0") == Status::kPending)
       return OnFailure({.failure = "it is busy with another job"});
-    news_ = Decode<News>(reply);
+    last_reply_ = Decode<HeartbeatReply>(reply);
   } catch (const Error& error) {
     return Abandon(Outcome::kBadInput, error.what());
   }
-  if (!news_.refusal.empty()) {
+  if (!last_reply_.refusal.empty()) {
     return Abandon(Outcome::kBadInput, fmt::format("{} was refused: {}", config_.name.ToString(),
-                                                   Printable(news_.refusal, 500)));
+                                                   Printable(last_reply_.refusal, 500)));
   }
-  heard_at_ = node_.Now();
+  heard_at_ = transport_.Now();
   ever_heard_ = true;
   named_as_silent_ = false;
-  if (news_.session.number != 0) beat_.job = news_.session.job;
-  if (news_.outcome.kind != Outcome::kNone && outcome_.kind != Outcome::kDone) {
+  if (last_reply_.session.number != 0) heartbeat_.job = last_reply_.session.job;
+  if (last_reply_.outcome.kind != Outcome::kNone && outcome_.kind != Outcome::kDone) {
     if (!ended()) ended_at_ = heard_at_;
-    outcome_ = news_.outcome;
+    outcome_ = last_reply_.outcome;
   }
   left_ = reported_end;
   // With no session there is nothing to save, so there is no reason to stay.
-  if (InterruptRequested() && news_.session.number == 0 && !ended())
+  if (InterruptRequested() && last_reply_.session.number == 0 && !ended())
     return End(Outcome::kFailed, "interrupted");
   Send();
 }
 
-void Member::OnFailure(const CallResult& result) {
-  const Patience& patience = config_.patience;
-  heard_at_ += patience.asleep(node_.Now() - sent_at_, patience.call());
-  const double silence = node_.Now() - heard_at_;
+void CoordinatorClient::OnFailure(const CallResult& result) {
+  const Timeouts& timeouts = config_.timeouts;
+  heard_at_ += timeouts.asleep(transport_.Now() - sent_at_, timeouts.call());
+  const double silence = transport_.Now() - heard_at_;
   const std::string address = config_.address_of(0);
   const std::string coordinator = address.empty() ? "server 0" : "server 0 at " + address;
   if (result.wrong_key && config_.addresses_are_fixed) {
@@ -78,60 +78,60 @@ void Member::OnFailure(const CallResult& result) {
   }
   if (ended()) {
     // The coordinator leaves once all have heard. The one who ends the job must get through first.
-    const bool known = news_.outcome.kind != Outcome::kNone;
-    const double wait = known                             ? patience.poll() / 4
-                        : outcome_.kind == Outcome::kDone ? patience.timeout
-                                                          : patience.notice();
-    left_ = node_.Now() > ended_at_ + wait;
-  } else if (InterruptRequested() && (!ever_heard_ || silence > patience.notice())) {
+    const bool known = last_reply_.outcome.kind != Outcome::kNone;
+    const double wait = known                             ? timeouts.poll() / 4
+                        : outcome_.kind == Outcome::kDone ? timeouts.timeout
+                                                          : timeouts.notice();
+    left_ = transport_.Now() > ended_at_ + wait;
+  } else if (InterruptRequested() && (!ever_heard_ || silence > timeouts.notice())) {
     return Abandon(Outcome::kFailed, "interrupted");
-  } else if (const double limit = ever_heard_ ? patience.timeout : patience.start();
+  } else if (const double limit = ever_heard_ ? timeouts.timeout : timeouts.start();
              silence > limit) {
     lost_coordinator_ = true;
     return Abandon(Outcome::kFailed, fmt::format("{} {}: no word for {:g} s ({})",
                                                  ever_heard_ ? "lost" : "cannot reach", coordinator,
                                                  limit, result.failure));
-  } else if (silence > patience.notice() && !std::exchange(named_as_silent_, true)) {
+  } else if (silence > timeouts.notice() && !std::exchange(named_as_silent_, true)) {
     log::Warning("{}: no word from {} for {:.0f} s ({}); waiting for it", config_.name.ToString(),
                  coordinator, silence, result.failure);
   }
-  node_.After(patience.retry(silence), [this, count = beat_.count] {
-    if (count == beat_.count) Send();
+  transport_.After(timeouts.retry(silence), [this, count = heartbeat_.count] {
+    if (count == heartbeat_.count) Send();
   });
 }
 
-void Member::End(Outcome::Kind kind, std::string message) {
+void CoordinatorClient::End(Outcome::Kind kind, std::string message) {
   if (ended()) return;
   outcome_ = {kind, std::move(message), config_.name};
-  ended_at_ = node_.Now();
+  ended_at_ = transport_.Now();
   Send();
 }
 
-void Member::Abandon(Outcome::Kind kind, std::string message) {
+void CoordinatorClient::Abandon(Outcome::Kind kind, std::string message) {
   left_ = true;
   End(kind, std::move(message));
 }
 
-std::optional<Session> Member::JoinSession() {
+std::optional<Session> CoordinatorClient::JoinSession() {
   std::optional<Session> session;
   const auto ask = [&] {
-    beat_.wants_session = true;
+    heartbeat_.wants_session = true;
     Send();
   };
-  node_.Await(ask, [&] {
-    if (ended() || news_.session.number <= beat_.last_session) return ended();
-    session = news_.session;
+  transport_.Await(ask, [&] {
+    if (ended() || last_reply_.session.number <= heartbeat_.last_session) return ended();
+    session = last_reply_.session;
     Saw(session->number);
-    beat_.wants_session = false;
+    heartbeat_.wants_session = false;
     Send();
     return true;
   });
   return session;
 }
 
-void Member::EndIfItThrows(FunctionRef<void()> work) {
+void CoordinatorClient::EndIfItThrows(FunctionRef<void()> work) {
   const auto fail = [&](Outcome::Kind kind, const char* message) {
-    node_.RunNow([&] { End(kind, message); });
+    transport_.RunNow([&] { End(kind, message); });
   };
   try {
     work();
@@ -144,9 +144,9 @@ void Member::EndIfItThrows(FunctionRef<void()> work) {
   }
 }
 
-void Member::Leave() {
+void CoordinatorClient::Leave() {
   Outcome outcome;
-  node_.Await([] {},
+  transport_.Await([] {},
               [&] {
                 outcome = outcome_;
                 return left_;

@@ -22,22 +22,22 @@ class PeerFailed : public Error {
   Outcome outcome_;
 };
 
-// A task's side of the coordinator: it beats for as long as the task lives, whatever the main
+// A task's side of the coordinator: it sends heartbeats for as long as the task lives, whatever the main
 // thread is busy with, and learns of sessions and of the job's end from the replies.
-class Member {
+class CoordinatorClient {
  public:
-  Member(Node& node, const TaskConfig& config);
+  CoordinatorClient(Transport& transport, const TaskConfig& config);
 
   // These are for callbacks.
 
   void Start() { Send(); }
   // Whether the session that was last joined still runs.
-  bool in_session() const { return !ended() && news_.session.number == beat_.last_session; }
+  bool in_session() const { return !ended() && last_reply_.session.number == heartbeat_.last_session; }
   bool ended() const { return outcome_.kind != Outcome::kNone; }
   // Ends the job, unless it has ended already.
   void End(Outcome::Kind kind, std::string message = "");
   // A server tells of the sessions it has seen, so that a new coordinator numbers its own higher.
-  void Saw(uint64_t session) { beat_.last_session = std::max(beat_.last_session, session); }
+  void Saw(uint64_t session) { heartbeat_.last_session = std::max(heartbeat_.last_session, session); }
 
   // These are for the main thread.
 
@@ -58,10 +58,10 @@ class Member {
   // Ends this task's part without telling anyone.
   void Abandon(Outcome::Kind kind, std::string message);
 
-  Node& node_;
+  Transport& transport_;
   const TaskConfig& config_;
-  Beat beat_;
-  News news_;
+  Heartbeat heartbeat_;
+  HeartbeatReply last_reply_;
   Outcome outcome_;
   double heard_at_;
   double sent_at_ = 0;

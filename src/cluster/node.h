@@ -20,14 +20,14 @@ struct CallResult {
 // that tests can run it over a simulated network, in simulated time.
 //
 // Callbacks run one at a time, and so need no locks. Only they may call After, Call and Offload.
-class Node {
+class Transport {
  public:
   using Callback = std::function<void()>;
   // May be called later, or never.
   using Respond = std::function<void(Message)>;
   using Handler = std::function<void(Message request, Respond respond)>;
 
-  virtual ~Node() = default;
+  virtual ~Transport() = default;
 
   // Seconds on a clock that never goes back.
   virtual double Now() const = 0;
@@ -52,16 +52,16 @@ class Node {
   virtual void Stop() = 0;
 };
 
-// Stops a node before the objects that its callbacks use are destroyed. Declare it after them.
+// Stops a transport before the objects that its callbacks use are destroyed. Declare it after them.
 class StopGuard {
  public:
-  explicit StopGuard(Node& node) : node_(node) {}
+  explicit StopGuard(Transport& transport) : transport_(transport) {}
   StopGuard(const StopGuard&) = delete;
   StopGuard& operator=(const StopGuard&) = delete;
-  ~StopGuard() { node_.Stop(); }
+  ~StopGuard() { transport_.Stop(); }
 
  private:
-  Node& node_;
+  Transport& transport_;
 };
 
 }  // namespace rowmill

@@ -11,10 +11,10 @@ namespace rowmill {
 
 // The step that each worker has reached, and who waits for the slowest to reach which. No method
 // looks at every worker, so a request costs a server the same in a job of any size.
-class Pace {
+class StalenessClock {
  public:
-  Pace() = default;
-  Pace(uint32_t workers, uint64_t step) : workers_(workers, {step}), counts_{{step, workers}} {}
+  StalenessClock() = default;
+  StalenessClock(uint32_t workers, uint64_t step) : workers_(workers, {step}), counts_{{step, workers}} {}
 
   uint64_t StepOf(uint32_t rank) const { return workers_[rank].step; }
   uint64_t slowest() const { return counts_.begin()->first; }

@@ -14,7 +14,7 @@ namespace rowmill {
 
 // Requests to several servers at once, each sent again until it is answered. Any thread may make
 // one.
-class PatientCall {
+class RetriedCall {
  public:
   struct Request {
     TaskName server;
@@ -25,9 +25,9 @@ class PatientCall {
     std::optional<Message> poll;
   };
 
-  // `member` is null for a client, which has no session to lose.
-  PatientCall(Node& node, const Member* member, const TaskConfig& config, TaskStats& stats)
-      : node_(node), member_(member), config_(config), stats_(stats) {}
+  // `coordinator` is null for a client, which has no session to lose.
+  RetriedCall(Transport& transport, const CoordinatorClient* coordinator, const TaskConfig& config, TaskStats& stats)
+      : transport_(transport), coordinator_(coordinator), config_(config), stats_(stats) {}
 
   void Add(Request request);
   // For a call from a background thread, while the task's own may well be computing.
@@ -39,8 +39,8 @@ class PatientCall {
  private:
   class Attempts;
 
-  Node& node_;
-  const Member* member_;
+  Transport& transport_;
+  const CoordinatorClient* coordinator_;
   const TaskConfig& config_;
   TaskStats& stats_;
   bool counts_as_waiting_ = true;

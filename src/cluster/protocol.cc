@@ -11,14 +11,14 @@ namespace rowmill {
 namespace wire {
 
 void Fields(Is<Ticket> auto& m, auto& f) {
-  f(m.session, m.server_incarnation, m.rank, m.term, m.sequence);
+  f(m.session, m.server_incarnation, m.rank, m.epoch, m.sequence);
 }
 void Fields(Is<TaskName> auto& m, auto& f) { f(m.role, m.index); }
 void Fields(Is<Outcome> auto& m, auto& f) { f(m.kind, m.message, m.reporter); }
 void Fields(Is<Session> auto& m, auto& f) {
-  f(m.number, m.job, m.isa, m.server_incarnations, m.term, m.joins_late);
+  f(m.number, m.job, m.isa, m.server_incarnations, m.epoch, m.joins_late);
 }
-void Fields(Is<News> auto& m, auto& f) { f(m.version, m.session, m.outcome, m.refusal); }
+void Fields(Is<HeartbeatReply> auto& m, auto& f) { f(m.version, m.session, m.outcome, m.refusal); }
 void Fields(Is<BucketRange> auto& m, auto& f) { f(m.begin, m.end); }
 void Fields(Is<ShardInfo> auto& m, auto& f) {
   f(m.file, m.bytes, m.checksum, m.buckets, m.rows, m.digest, m.is_delta);
@@ -47,9 +47,9 @@ void Fields(Is<TableStore::Naming> auto& m, auto& f) { f(m.table, m.saved_as); }
 void Fields(Is<Initializer> auto& m, auto& f) {
   f(m.seed, m.scale, m.random_width, m.is_normal, m.center);
 }
-void Fields(Is<Beat> auto& m, auto& f) {
-  f(m.name, m.workers, m.incarnation, m.count, m.terms, m.isa, m.job, m.last_session,
-    m.wants_session, m.outcome, m.news_seen);
+void Fields(Is<Heartbeat> auto& m, auto& f) {
+  f(m.name, m.workers, m.incarnation, m.count, m.config_fingerprint, m.isa, m.job, m.last_session,
+    m.wants_session, m.outcome, m.version_seen);
 }
 void Fields(Is<JoinRequest> auto& m, auto& f) {
   f(m.job, m.workers, m.timeout, m.buckets, m.staleness, m.isa);
@@ -96,8 +96,8 @@ T Decode(Reader& in) {
   template T Decode(Reader&)
 // NOLINTEND(bugprone-macro-parentheses)
 ROWMILL_MESSAGE(Ticket);
-ROWMILL_MESSAGE(Beat);
-ROWMILL_MESSAGE(News);
+ROWMILL_MESSAGE(Heartbeat);
+ROWMILL_MESSAGE(HeartbeatReply);
 ROWMILL_MESSAGE(SaveRequest);
 ROWMILL_MESSAGE(JoinRequest);
 ROWMILL_MESSAGE(Outcome);

@@ -22,8 +22,8 @@ inline constexpr uint32_t kMaxWorkers = 4096;
 
 // The first byte of a request, after the protocol's number.
 enum class Op : uint8_t {
-  kBeat,        // To the coordinator.
-  kClientBeat,  // To every server, from a program that runs its own loop. See ClientJobs.
+  kHeartbeat,        // To the coordinator.
+  kClientHeartbeat,  // To every server, from a program that runs its own loop. See ClientJobs.
   kCall,        // A ticket, a CallOp and its body.
   kPoll,        // The ticket of a call that was answered "pending".
 };
@@ -50,14 +50,14 @@ class SessionOver : public Error {
   SessionOver() : Error("a task was restarted") {}
 };
 
-// Leads every request but a beat. A worker has one request under way at each server, and numbers
+// Leads every request but a heartbeat. A worker has one request under way at each server, and numbers
 // them, so that one that is sent again is carried out once.
 struct Ticket {
   uint64_t session = 0;  // A client, which has no coordinator, gives a random number of its own.
   // So that no one works with a server that has lost its rows. 0 for a client.
   uint64_t server_incarnation = 0;
   uint32_t rank = 0;
-  uint64_t term = 0;  // Rises when another process takes the rank.
+  uint64_t epoch = 0;  // Rises when another process takes the rank.
   uint64_t sequence = 0;
 };
 
@@ -77,27 +77,27 @@ struct Session {
   std::string isa;
   std::vector<uint64_t> server_incarnations;
   // For the worker that is told.
-  uint64_t term = 0;
+  uint64_t epoch = 0;
   bool joins_late = false;
 };
 
 // A task's whole state, which it keeps sending to the coordinator.
-struct Beat {
+struct Heartbeat {
   TaskName name;
   uint32_t workers = 0;
   uint64_t incarnation = 0;
   uint64_t count = 0;
-  std::map<std::string, std::string> terms;
+  std::map<std::string, std::string> config_fingerprint;
   std::string isa;
   uint64_t job = 0;
   uint64_t last_session = 0;
   bool wants_session = false;
   Outcome outcome;
-  // The version of the last News. The reply is held back while that is current.
-  uint64_t news_seen = 0;
+  // The version of the last HeartbeatReply. The reply is held back while that is current.
+  uint64_t version_seen = 0;
 };
 
-struct News {
+struct HeartbeatReply {
   uint64_t version = 0;
   Session session;
   Outcome outcome;

@@ -10,12 +10,12 @@
 #include "cluster/node.h"
 #include "cluster/task.h"
 
-// The life of each kind of task. Each returns when its job has ended well, and stops the node. If
+// The life of each kind of task. Each returns when its job has ended well, and stops the transport. If
 // the job failed, they throw the task's own error, or PeerFailed.
 namespace rowmill {
 
 // Calls `work` once all tasks are there, and again after each restart of a task.
-void RunWorker(Node& node, const TaskConfig& config, TaskStats& stats,
+void RunWorker(Transport& transport, const TaskConfig& config, TaskStats& stats,
                FunctionRef<void(ClusterWorker& worker)> work);
 
 struct ServerPlace {
@@ -24,12 +24,12 @@ struct ServerPlace {
   std::function<void(const std::string&)> announce;
 };
 
-void RunServer(Node& node, const TaskConfig& config, const ServerPlace& place, FileSystem& files,
+void RunServer(Transport& transport, const TaskConfig& config, const ServerPlace& place, FileSystem& files,
                ThreadPool& pool, TaskStats& stats);
 
 // Serves one job after another, as their only server, until `should_stop`. Its tables are restored
 // from `folder` at the start, and saved there after each job that changed them and at the end.
-void RunStandingServer(Node& node, const TaskConfig& config, const ServerPlace& place,
+void RunStandingServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
                        const std::string& folder, FileSystem& files, ThreadPool& pool,
                        TaskStats& stats, FunctionRef<bool()> should_stop);
 

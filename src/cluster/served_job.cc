@@ -10,34 +10,34 @@
 namespace rowmill {
 namespace {
 
-JoinRequest Checked(JoinRequest terms) {
-  if (terms.workers == 0 || terms.workers > kMaxWorkers || !(terms.timeout > 0) ||
-      terms.buckets.begin > terms.buckets.end || terms.buckets.end > kBuckets) {
+JoinRequest Checked(JoinRequest settings) {
+  if (settings.workers == 0 || settings.workers > kMaxWorkers || !(settings.timeout > 0) ||
+      settings.buckets.begin > settings.buckets.end || settings.buckets.end > kBuckets) {
     throw BadMessage("the workers, timeout or buckets are out of range");
   }
-  return terms;
+  return settings;
 }
 
-void ReplyPending(Node::Respond& held) {
+void ReplyPending(Transport::Respond& held) {
   if (held) std::exchange(held, nullptr)(MakeReply(Status::kPending));
 }
 
 }  // namespace
 
-ServedJob::ServedJob(const ServerResources& server, uint64_t number, JoinRequest terms)
+ServedJob::ServedJob(const ServerResources& server, uint64_t number, JoinRequest settings)
     : server_(server),
       number_(number),
-      terms_(Checked(std::move(terms))),
-      steps_(server.tables, number, terms_),
+      settings_(Checked(std::move(settings))),
+      steps_(server.tables, number, settings_),
       tables_(server.tables, number, steps_),
-      slots_(terms_.workers) {}
+      slots_(settings_.workers) {}
 
-void ServedJob::Handle(Op op, const Ticket& ticket, Reader body, const Node::Respond& respond) {
+void ServedJob::Handle(Op op, const Ticket& ticket, Reader body, const Transport::Respond& respond) {
   if (ticket.rank >= slots_.size()) throw BadMessage("no such worker");
   Slot& slot = slots_[ticket.rank];
-  const double now = server_.node.Now();
+  const double now = server_.transport.Now();
   const auto order =
-      std::tie(ticket.term, ticket.sequence) <=> std::tie(slot.ticket.term, slot.ticket.sequence);
+      std::tie(ticket.epoch, ticket.sequence) <=> std::tie(slot.ticket.epoch, slot.ticket.sequence);
   if (std::is_lt(order)) throw SessionOver();  // No one waits for this any more.
   // Of two copies, either may be the one that the worker still waits for.
   ReplyPending(slot.held);
@@ -73,14 +73,14 @@ void ServedJob::Begin(uint32_t rank, Reader body) {
   };
 
   const auto op = body.Get<CallOp>();
-  slot.needs_others = op == CallOp::kGather || (op == CallOp::kStep && !terms_.staleness);
+  slot.needs_others = op == CallOp::kGather || (op == CallOp::kStep && !settings_.staleness);
   if (slot.needs_others && failure_) return DeliverFailure(rank);
   switch (op) {
     case CallOp::kJoin:
       return offload([this](Reader& in) {
-        const auto terms = Checked(Decode<JoinRequest>(in));
-        if (!terms.isa.empty() && terms.isa != CurrentIsa()) PinIsa(terms.isa);
-        server_.tables.HoldOnly(terms.buckets);
+        const auto settings = Checked(Decode<JoinRequest>(in));
+        if (!settings.isa.empty() && settings.isa != CurrentIsa()) PinIsa(settings.isa);
+        server_.tables.HoldOnly(settings.buckets);
         return Message();
       });
     case CallOp::kGather:
@@ -106,7 +106,7 @@ void ServedJob::Begin(uint32_t rank, Reader body) {
       return offload([this](Reader& in) { return server_.graphs.Execute(number_, in); });
     case CallOp::kReport:
       return Deliver(answer(ToMessage(
-          server_.stats.OfServer(Role::kServer, server_.node.Now() - server_.started_at))));
+          server_.stats.OfServer(Role::kServer, server_.transport.Now() - server_.started_at))));
     default:
       throw BadMessage("no such operation");
   }
@@ -132,9 +132,9 @@ void ServedJob::CompleteGather(bool can_catch_up) {
   }
 }
 
-void ServedJob::ForgetPartsOfEarlierTerms(FunctionRef<uint64_t(uint32_t)> term_of) {
+void ServedJob::ForgetPartsOfEarlierEpochs(FunctionRef<uint64_t(uint32_t)> epoch_of) {
   std::erase_if(parts_, [&](const auto& part) {
-    return slots_[part.first].ticket.term != term_of(part.first);
+    return slots_[part.first].ticket.epoch != epoch_of(part.first);
   });
 }
 
@@ -146,7 +146,7 @@ void ServedJob::SetAway(uint32_t rank, bool is_away) {
 
 void ServedJob::SayPending(double seconds) {
   for (Slot& slot : slots_) {
-    if (server_.node.Now() >= slot.held_at + seconds) ReplyPending(slot.held);
+    if (server_.transport.Now() >= slot.held_at + seconds) ReplyPending(slot.held);
   }
 }
 
@@ -197,7 +197,7 @@ void ServedJob::Offload(uint32_t rank, std::function<std::vector<Answer>()> work
     server_.stats.rows = server_.tables.Status().rows;
     server_.stats.step = steps_.step();
   };
-  server_.node.Offload(std::move(run), [self = shared_from_this(), answers] {
+  server_.transport.Offload(std::move(run), [self = shared_from_this(), answers] {
     for (Answer& answer : *answers) self->Deliver(std::move(answer));
   });
 }

@@ -24,10 +24,10 @@ namespace rowmill {
 
 // What the jobs on a server share. All of it outlives them.
 struct ServerResources {
-  Node& node;
+  Transport& transport;
   TaskStats& stats;
   LocalTableStore& tables;
-  GraphShelf& graphs;
+  GraphRegistry& graphs;
   double started_at = 0;
 };
 
@@ -35,19 +35,19 @@ struct ServerResources {
 class ServedJob : public std::enable_shared_from_this<ServedJob> {
  public:
   // `number` tells clients' jobs apart, and is 0 for built-in training. Throws a BadMessage if the
-  // terms are out of range.
-  ServedJob(const ServerResources& server, uint64_t number, JoinRequest terms);
+  // settings are out of range.
+  ServedJob(const ServerResources& server, uint64_t number, JoinRequest settings);
 
-  const JoinRequest& terms() const { return terms_; }
+  const JoinRequest& settings() const { return settings_; }
 
   // `body` follows the ticket.
-  void Handle(Op op, const Ticket& ticket, Reader body, const Node::Respond& respond);
+  void Handle(Op op, const Ticket& ticket, Reader body, const Transport::Respond& respond);
   // To the workers whose calls have been held for so long.
   void SayPending(double seconds);
   // Called when a gather is complete, with what its last worker said of catching up.
   std::function<void(bool can_catch_up)> on_gathered = [](bool /*can_catch_up*/) {};
   // A part from a process that has been replaced must not complete a gather.
-  void ForgetPartsOfEarlierTerms(FunctionRef<uint64_t(uint32_t rank)> term_of);
+  void ForgetPartsOfEarlierEpochs(FunctionRef<uint64_t(uint32_t rank)> epoch_of);
 
   // These are for jobs of clients.
 
@@ -68,7 +68,7 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
     double arrived_at = 0;
     bool needs_others = false;
     std::optional<Message> reply;
-    Node::Respond held;
+    Transport::Respond held;
     double held_at = 0;
   };
 
@@ -83,7 +83,7 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
 
   const ServerResources server_;
   const uint64_t number_;
-  const JoinRequest terms_;
+  const JoinRequest settings_;
   // These two are for offloaded work.
   StepService steps_;
   TableService tables_;

@@ -12,22 +12,22 @@ namespace {
 
 class StandingServer {
  public:
-  StandingServer(Node& node, const TaskConfig& config, const std::string& folder, FileSystem& files,
+  StandingServer(Transport& transport, const TaskConfig& config, const std::string& folder, FileSystem& files,
                  ThreadPool& pool, TaskStats& stats)
-      : node_(node),
+      : transport_(transport),
         config_(config),
         directory_(files, folder),
         files_(files),
         model_(files, &pool, config.memory),
         tables_(files, &pool, config.memory),
-        server_(node, config, {.training = &model_, .clients = &tables_}, stats) {
+        server_(transport, config, {.training = &model_, .clients = &tables_}, stats) {
     if (const std::optional<SavedTables> saved = directory_.Read()) {
       model_.Reset(saved->specs, saved);
       stats.step = saved->snapshot.step;
       log::Info("restored {} rows from {}", FormatCount(rows()), folder);
     }
     stats.rows = rows();
-    server_.admit = [this](const Beat& beat) { return Admit(beat); };
+    server_.admit = [this](const Heartbeat& heartbeat) { return Admit(heartbeat); };
     RestoreNamedTables();
     server_.graphs().Remember(files, JoinPath(folder, "graphs.json"));
     server_.clients().on_job_end = [this](const Outcome& /*outcome*/) { SaveSoon(); };
@@ -38,7 +38,7 @@ class StandingServer {
     Tick();
   }
 
-  void Handle(Message request, const Node::Respond& respond) {
+  void Handle(Message request, const Transport::Respond& respond) {
     server_.Handle(std::move(request), respond);
   }
 
@@ -68,7 +68,7 @@ class StandingServer {
 
   void Tick() {
     if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
-    node_.After(std::min(0.1, config_.patience.poll()), [this] { Tick(); });
+    transport_.After(std::min(0.1, config_.timeouts.poll()), [this] { Tick(); });
   }
 
   std::string NamedFolder() const { return JoinPath(directory_.path(), "named"); }
@@ -96,17 +96,17 @@ class StandingServer {
     log::Info("saved {} named tables in {}", named.size(), NamedFolder());
   }
 
-  // The first worker to come states the job. This server takes part without beating to itself.
-  bool Admit(const Beat& beat) {
+  // The first worker to come states the job. This server takes part without sending itself heartbeats.
+  bool Admit(const Heartbeat& heartbeat) {
     if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
     if (server_.coordinator() != nullptr)
-      return !server_.coordinator()->ended() || beat.last_session != 0 ||
-             beat.outcome.kind != Outcome::kNone;
-    if (beat.outcome.kind != Outcome::kNone) return false;
-    if (beat.workers == 0 || beat.workers > kMaxWorkers)
+      return !server_.coordinator()->ended() || heartbeat.last_session != 0 ||
+             heartbeat.outcome.kind != Outcome::kNone;
+    if (heartbeat.outcome.kind != Outcome::kNone) return false;
+    if (heartbeat.workers == 0 || heartbeat.workers > kMaxWorkers)
       throw BadMessage("the number of workers is out of range");
     TaskConfig job = config_;
-    job.workers = beat.workers;
+    job.workers = heartbeat.workers;
     server_.Coordinate(job);
     server_.coordinator()->Vouch({.name = config_.name,
                                   .incarnation = config_.incarnation,
@@ -128,10 +128,10 @@ class StandingServer {
         log::Warning("{}. The tables are still in memory", error.what());
       }
     };
-    node_.Offload(save, [] {});
+    transport_.Offload(save, [] {});
   }
 
-  Node& node_;
+  Transport& transport_;
   const TaskConfig& config_;
   TableDirectory directory_;
   FileSystem& files_;
@@ -144,16 +144,16 @@ class StandingServer {
 
 }  // namespace
 
-void RunStandingServer(Node& node, const TaskConfig& config, const ServerPlace& place,
+void RunStandingServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
                        const std::string& folder, FileSystem& files, ThreadPool& pool,
                        TaskStats& stats, FunctionRef<bool()> should_stop) {
-  StandingServer standing(node, config, folder, files, pool, stats);
+  StandingServer standing(transport, config, folder, files, pool, stats);
   {
-    const StopGuard stop(node);
-    place.announce(node.Listen(place.listen, [&](Message request, const Node::Respond& respond) {
+    const StopGuard stop(transport);
+    place.announce(transport.Listen(place.listen, [&](Message request, const Transport::Respond& respond) {
       standing.Handle(std::move(request), respond);
     }));
-    node.Await([&] { standing.Start(); }, should_stop);
+    transport.Await([&] { standing.Start(); }, should_stop);
   }
   standing.Save();
 }

@@ -19,26 +19,26 @@ T& ItemAt(std::deque<T>& items, size_t index) {
 
 }  // namespace
 
-StepService::StepService(LocalTableStore& store, uint64_t job, const JoinRequest& terms)
+StepService::StepService(LocalTableStore& store, uint64_t job, const JoinRequest& settings)
     : store_(store),
       job_(job),
-      buckets_(terms.buckets),
-      staleness_(terms.staleness),
-      workers_(terms.workers),
-      gradients_(staleness_ ? 1 : terms.workers),
-      pace_(terms.workers, 0) {}
+      buckets_(settings.buckets),
+      staleness_(settings.staleness),
+      workers_(settings.workers),
+      gradients_(staleness_ ? 1 : settings.workers),
+      clock_(settings.workers, 0) {}
 
 void StepService::StartAt(uint64_t step) {
   for (uint32_t rank = 0; rank < workers_.size(); ++rank) Withdraw(rank);
   step_ = step;
-  pace_ = Pace(static_cast<uint32_t>(workers_.size()), step);
+  clock_ = StalenessClock(static_cast<uint32_t>(workers_.size()), step);
   stop_at_ = checkpoint_at_ = 0;
 }
 
 void StepService::Withdraw(uint32_t rank) {
   if (!std::exchange(workers_[rank].waiting, std::nullopt)) return;
   --waiting_;
-  pace_.Unhold(rank);
+  clock_.Unhold(rank);
 }
 
 std::vector<Answer> StepService::SetAway(uint32_t rank, bool is_away) {
@@ -63,7 +63,7 @@ std::vector<Answer> StepService::Exchange(uint32_t rank, uint64_t request, bool 
                .is_recorded = is_recorded,
                .fetches = std::move(body)};
   // An async worker that has restarted repeats steps until it has caught up with its former self.
-  const uint64_t last = staleness_ ? pace_.StepOf(rank) : step_;
+  const uint64_t last = staleness_ ? clock_.StepOf(rank) : step_;
   if (step.number > last + 1 || (!staleness_ && step.number != 0 && step.number != last + 1))
     throw BadMessage(fmt::format("step {} cannot follow step {}", step.number, last));
   step.report.flags.stop |= InterruptRequested();
@@ -145,9 +145,9 @@ void StepService::StepTogether(std::vector<Answer>& answers) {
 void StepService::StepAlone(uint32_t rank, std::vector<Answer>& answers) {
   Waiting& step = workers_[rank].waiting.value();
   if (step.number == 0) return answers.push_back(AnswerWaiting(rank, ApplyOne(rank)));
-  if (step.number > pace_.StepOf(rank)) {
+  if (step.number > clock_.StepOf(rank)) {
     step.report = ApplyOne(rank).report;
-    pace_.Reach(rank, step.number);
+    clock_.Reach(rank, step.number);
   }
   // No worker is past the next step, so all can meet there.
   const ControlFlags flags = step.report.flags;
@@ -156,8 +156,8 @@ void StepService::StepAlone(uint32_t rank, std::vector<Answer>& answers) {
 
   // At the end of a pass, each waits for the slowest.
   const uint64_t lead = flags.more ? staleness_.value() : 0;
-  pace_.Hold(rank, step.number - std::min(lead, step.number));
-  while (const std::optional<uint32_t> due = pace_.Release()) {
+  clock_.Hold(rank, step.number - std::min(lead, step.number));
+  while (const std::optional<uint32_t> due = clock_.Release()) {
     const Waiting& waiting = workers_[*due].waiting.value();
     TableStore::Reply reply{.report = waiting.report};
     reply.report.flags.stop = waiting.number == stop_at_;

@@ -31,7 +31,7 @@ struct Answer {
 class StepService {
  public:
   // `job` is for ScopedName.
-  StepService(LocalTableStore& store, uint64_t job, const JoinRequest& terms);
+  StepService(LocalTableStore& store, uint64_t job, const JoinRequest& settings);
 
   std::vector<Answer> Exchange(uint32_t rank, uint64_t request, bool has_step, Reader body);
   void Prefetch(Reader& body);
@@ -100,7 +100,7 @@ class StepService {
   std::deque<MergedUpdate> merged_;
 
   // These are for async mode. All workers will stop, or save a checkpoint, at the same step.
-  Pace pace_;
+  StalenessClock clock_;
   uint64_t stop_at_ = 0;
   uint64_t checkpoint_at_ = 0;
 };

@@ -4,17 +4,17 @@
 
 namespace rowmill {
 
-TableServer::TableServer(Node& node, const TaskConfig& config, Stores stores, TaskStats& stats)
-    : node_(node),
+TableServer::TableServer(Transport& transport, const TaskConfig& config, Stores stores, TaskStats& stats)
+    : transport_(transport),
       config_(config),
       stats_(stats),
-      started_at_(node.Now()),
+      started_at_(transport.Now()),
       training_store_(stores.training) {
   if (stores.clients != nullptr) clients_.emplace(ResourcesWith(*stores.clients));
 }
 
 ServerResources TableServer::ResourcesWith(LocalTableStore& tables) {
-  return {.node = node_, .stats = stats_, .tables = tables, .graphs = graphs_, .started_at = started_at_};
+  return {.transport = transport_, .stats = stats_, .tables = tables, .graphs = graphs_, .started_at = started_at_};
 }
 
 void TableServer::Start() {
@@ -25,13 +25,13 @@ void TableServer::Start() {
 void TableServer::Tick() {
   if (training_ != nullptr) training_->SayPending(0);
   if (coordinator_) coordinator_->Tick();
-  node_.After(config_.patience.poll(), [this] { Tick(); });
+  transport_.After(config_.timeouts.poll(), [this] { Tick(); });
 }
 
 void TableServer::Coordinate(const TaskConfig& job) {
-  coordinator_.emplace(node_, job, [this] {
+  coordinator_.emplace(transport_, job, [this] {
     if (training_ == nullptr) return;
-    training_->ForgetPartsOfEarlierTerms([&](uint32_t rank) { return coordinator_->TermOf(rank); });
+    training_->ForgetPartsOfEarlierEpochs([&](uint32_t rank) { return coordinator_->EpochOf(rank); });
   });
 }
 
@@ -40,9 +40,9 @@ void TableServer::StopCoordinating() {
   training_.reset();
 }
 
-void TableServer::Handle(Message request, const Node::Respond& respond) {
+void TableServer::Handle(Message request, const Transport::Respond& respond) {
   stats_.bytes_received += request.size();
-  const Node::Respond counted = [this, respond](Message reply) {
+  const Transport::Respond counted = [this, respond](Message reply) {
     stats_.bytes_sent += reply.size();
     respond(std::move(reply));
   };
@@ -57,11 +57,11 @@ void TableServer::Handle(Message request, const Node::Respond& respond) {
   }
 }
 
-void TableServer::Dispatch(Op op, Reader body, const Node::Respond& respond) {
+void TableServer::Dispatch(Op op, Reader body, const Transport::Respond& respond) {
   switch (op) {
-    case Op::kBeat:
-      return HearBeat(Decode<Beat>(body), respond);
-    case Op::kClientBeat:
+    case Op::kHeartbeat:
+      return HearHeartbeat(Decode<Heartbeat>(body), respond);
+    case Op::kClientHeartbeat:
       RequireClients().Hear(body.Get<uint64_t>());
       return respond(MakeReply(Status::kOk));
     case Op::kCall:
@@ -80,18 +80,18 @@ ClientJobs& TableServer::RequireClients() {
   return *clients_;
 }
 
-void TableServer::HearBeat(const Beat& beat, const Node::Respond& respond) {
+void TableServer::HearHeartbeat(const Heartbeat& heartbeat, const Transport::Respond& respond) {
   // A script's `ps` task serves its clients first, and then becomes a task of `train`.
-  if (training_store_ == nullptr || !admit(beat)) return respond(MakeReply(Status::kPending));
+  if (training_store_ == nullptr || !admit(heartbeat)) return respond(MakeReply(Status::kPending));
   if (!coordinator_) {
     throw InputError("this is {}. The tasks list the servers in different orders",
                      config_.name.ToString());
   }
-  coordinator_->Hear(beat, respond);
+  coordinator_->Hear(heartbeat, respond);
 }
 
 void TableServer::HandleTraining(Op op, const Ticket& ticket, Reader body,
-                                 const Node::Respond& respond) {
+                                 const Transport::Respond& respond) {
   if (training_store_ == nullptr || ticket.server_incarnation != config_.incarnation ||
       ticket.session < session_ || (coordinator_ && !coordinator_->IsCurrent(ticket))) {
     throw SessionOver();

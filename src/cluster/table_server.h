@@ -27,36 +27,36 @@ class TableServer {
     LocalTableStore* clients = nullptr;
   };
 
-  TableServer(Node& node, const TaskConfig& config, Stores stores, TaskStats& stats);
+  TableServer(Transport& transport, const TaskConfig& config, Stores stores, TaskStats& stats);
 
   void Start();
   // Never throws: a bad request gets an error for its reply.
-  void Handle(Message request, const Node::Respond& respond);
+  void Handle(Message request, const Transport::Respond& respond);
 
   // Makes this server the coordinator of a job of built-in training.
   void Coordinate(const TaskConfig& job);
   void StopCoordinating();
   Coordinator* coordinator() { return coordinator_ ? &*coordinator_ : nullptr; }
   uint64_t session() const { return session_; }
-  // Called with each beat before it is heard. If it returns false, the sender is asked to wait.
-  std::function<bool(const Beat&)> admit = [](const Beat& /*beat*/) { return true; };
+  // Called with each heartbeat before it is heard. If it returns false, the sender is asked to wait.
+  std::function<bool(const Heartbeat&)> admit = [](const Heartbeat& /*heartbeat*/) { return true; };
 
   ClientJobs& clients() { return clients_.value(); }
-  GraphShelf& graphs() { return graphs_; }
+  GraphRegistry& graphs() { return graphs_; }
 
  private:
   ServerResources ResourcesWith(LocalTableStore& tables);
   void Tick();
-  void Dispatch(Op op, Reader body, const Node::Respond& respond);
-  void HearBeat(const Beat& beat, const Node::Respond& respond);
-  void HandleTraining(Op op, const Ticket& ticket, Reader body, const Node::Respond& respond);
+  void Dispatch(Op op, Reader body, const Transport::Respond& respond);
+  void HearHeartbeat(const Heartbeat& heartbeat, const Transport::Respond& respond);
+  void HandleTraining(Op op, const Ticket& ticket, Reader body, const Transport::Respond& respond);
   ClientJobs& RequireClients();
 
-  Node& node_;
+  Transport& transport_;
   const TaskConfig& config_;
   TaskStats& stats_;
   const double started_at_;
-  GraphShelf graphs_;
+  GraphRegistry graphs_;
   std::optional<ClientJobs> clients_;
 
   LocalTableStore* const training_store_;

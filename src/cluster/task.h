@@ -32,7 +32,7 @@ struct TaskName {
 };
 
 // Every wait in a cluster follows from one number: how long a task may be away.
-struct Patience {
+struct Timeouts {
   double timeout = 60;
 
   // How long a request is held before the caller is told to ask again.
@@ -91,7 +91,7 @@ struct TaskConfig {
   uint32_t graph_servers = 0;
   // Set in async mode: how many steps a worker may be ahead of the slowest.
   std::optional<uint64_t> staleness;
-  Patience patience;
+  Timeouts timeouts;
 
   // Where a server is now, or nothing if that is not yet known. Server 0 coordinates the job.
   // The graph servers are numbered on from the others.
@@ -100,7 +100,7 @@ struct TaskConfig {
   bool addresses_are_fixed = true;
 
   // What must be equal on all tasks that state it: the version, options and input.
-  std::map<std::string, std::string> terms;
+  std::map<std::string, std::string> config_fingerprint;
   std::string isa;
   // Tells this process from those that held its place before. Later ones have larger numbers.
   uint64_t incarnation = 1;

@@ -34,8 +34,8 @@ TaskProcess::TaskProcess(const TaskOptions& options, const std::string& folder, 
     : metrics_file(name, stats) {
   std::signal(SIGPIPE, SIG_IGN);  // A peer that hangs up is an error to handle.
   config.name = name;
-  config.patience.timeout = options.timeout.value_or(config.patience.timeout);
-  config.terms["version"] = Version();
+  config.timeouts.timeout = options.timeout.value_or(config.timeouts.timeout);
+  config.config_fingerprint["version"] = Version();
   config.isa = CurrentIsa();
   config.incarnation = static_cast<uint64_t>(
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count());
@@ -48,7 +48,7 @@ TaskProcess::TaskProcess(const TaskOptions& options, const std::string& folder, 
     if (address.port != 0) address.port += static_cast<uint16_t>(local_rank);
     metrics.emplace(address, name, stats);
   }
-  node = MakeGrpcNode({FindKey(options, folder)});
+  transport = MakeGrpcTransport({FindKey(options, folder)});
 }
 
 }  // namespace rowmill

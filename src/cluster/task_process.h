@@ -17,17 +17,17 @@ namespace rowmill {
 // under --insecure.
 std::optional<JobKey> FindKey(const TaskOptions& options, const std::string& folder);
 
-// What every real task has: a node with the job's key, and counters that it serves if asked to.
+// What every real task has: a transport with the job's key, and counters that it serves if asked to.
 struct TaskProcess {
   // `local_rank` is added to the port for metrics.
   TaskProcess(const TaskOptions& options, const std::string& folder, TaskName name,
               uint32_t local_rank);
 
-  TaskConfig config;  // With the name, patience, version, instruction set and incarnation.
+  TaskConfig config;  // With the name, timeouts, version, instruction set and incarnation.
   TaskStats stats;
   MetricsFile metrics_file;
   std::optional<MetricsServer> metrics;
-  std::unique_ptr<Node> node;
+  std::unique_ptr<Transport> transport;
 };
 
 }  // namespace rowmill

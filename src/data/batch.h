@@ -41,8 +41,8 @@ struct Batch {
   MatrixBuffer numbers;
   std::vector<FieldIds> fields;
   std::vector<KeyList> tables;  // Fields may share one.
-  // For each record, skipped ones included: see CarriedColumns. Empty if none were asked for.
-  std::vector<std::string> carried;
+  // For each record, skipped ones included: see PassThroughColumns. Empty if none were asked for.
+  std::vector<std::string> pass_through;
 
   // Bad records that were left out, by their place among this process's records.
   std::vector<uint32_t> skipped;

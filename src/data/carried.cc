@@ -8,7 +8,7 @@
 
 namespace rowmill {
 
-void CarriedColumns::FindPlaces(const FileLayout& file) {
+void PassThroughColumns::FindPlaces(const FileLayout& file) {
   places_.clear();
   for (const std::string& name : names_) {
     std::optional<size_t> place = file.columns.Find(name);
@@ -23,7 +23,7 @@ void CarriedColumns::FindPlaces(const FileLayout& file) {
   file_ = &file;
 }
 
-std::string CarriedColumns::KeyedValue(const std::string& name) const {
+std::string PassThroughColumns::KeyedValue(const std::string& name) const {
   const std::optional<size_t> known = known_.Find(name);
   const std::string wanted = FoldName(known ? known_.names[*known] : name);
   std::string value;
@@ -35,7 +35,7 @@ std::string CarriedColumns::KeyedValue(const std::string& name) const {
   return value;
 }
 
-std::string CarriedColumns::Of(const Record& record) {
+std::string PassThroughColumns::Of(const Record& record) {
   if (record.file != file_) FindPlaces(*record.file);
   std::vector<std::string> values(names_.size());
   if (file_->format == Format::kDelimited) {

@@ -12,10 +12,10 @@ namespace rowmill {
 
 // Reads columns that go along with the examples and not into the model, such as the id that
 // `predict` prints. They need not be columns that the model knows.
-class CarriedColumns {
+class PassThroughColumns {
  public:
   // A name is looked for in each file's own columns, and then in the `known` ones.
-  CarriedColumns(std::span<const std::string> names, const ColumnNames& known)
+  PassThroughColumns(std::span<const std::string> names, const ColumnNames& known)
       : names_(names), known_(known) {}
 
   // The record's values, escaped and separated by tabs. Throws an InputError if its file lacks one

@@ -27,7 +27,7 @@ struct PassOptions {
   // So many batches were trained on before a checkpoint.
   uint64_t first_batch = 0;
   // The columns for Batch::carried.
-  std::vector<std::string> carried;
+  std::vector<std::string> pass_through;
 };
 
 }  // namespace rowmill

@@ -93,10 +93,10 @@ void RecordSource::Build(const Window& window, size_t first, Batch& batch) const
   const std::span<const Record> records = all.subspan(first + begin, batch.lane_starts.back());
   if (own.size() == 0) batch.lane_starts.push_back(0);  // An idle worker has one empty lane.
   encoder_.EncodeFromWindow(records, all, options_.skip_bad_lines, batch);
-  if (options_.carried.empty()) return;
-  CarriedColumns carried(options_.carried, encoder_.columns());
-  batch.carried.clear();
-  for (const Record& record : records) batch.carried.push_back(carried.Of(record));
+  if (options_.pass_through.empty()) return;
+  PassThroughColumns pass_through(options_.pass_through, encoder_.columns());
+  batch.pass_through.clear();
+  for (const Record& record : records) batch.pass_through.push_back(pass_through.Of(record));
 }
 
 }  // namespace rowmill

@@ -13,12 +13,12 @@
 
 namespace rowmill {
 
-Census::Census(const Graph& graph, const Population& population)
+GlobalSampler::GlobalSampler(const Graph& graph, const Population& population)
     : graph_(graph), population_(population), lengths_(graph.Measure(population)), ends_(kBuckets) {
   std::partial_sum(lengths_.begin(), lengths_.end(), ends_.begin());
 }
 
-Spot Census::At(double point) const {
+Spot GlobalSampler::At(double point) const {
   if (total() == 0) {
     const auto& types =
         population_.of_edges() ? graph_.schema().edge_types : graph_.schema().node_types;
@@ -42,7 +42,7 @@ Spot Census::At(double point) const {
   return {bucket, offset < lengths_[bucket] ? offset : std::nextafter(lengths_[bucket], 0.0)};
 }
 
-Buffer<Edge> Census::Sample(size_t count, Random random) const {
+Buffer<Edge> GlobalSampler::Sample(size_t count, Random random) const {
   if (count > Graph::kMaxResult)
     throw InputError("one request may give at most {} samples", FormatCount(Graph::kMaxResult));
   std::vector<Spot> spots(count);
@@ -52,7 +52,7 @@ Buffer<Edge> Census::Sample(size_t count, Random random) const {
   return picked;
 }
 
-Buffer<Key> Census::Nodes(uint64_t first, size_t count) const {
+Buffer<Key> GlobalSampler::Nodes(uint64_t first, size_t count) const {
   std::vector<Spot> spots(count);
   for (size_t i = 0; i < count; ++i) spots[i] = AtRank(first + i);
   Buffer<Edge> picked;
@@ -95,9 +95,9 @@ void SampleNegatives(const Graph& graph, const NegativeQuery& query, std::span<c
   }
 
   for (auto& [type, places] : places_by_type) {
-    const Census census(graph, {query.measure, type});
+    const GlobalSampler global_sampler(graph, {query.measure, type});
     for (int attempt = 0; attempt < kTries && !places.empty(); ++attempt) {
-      Buffer<Edge> pairs = census.Sample(places.size(), Random(random.Next(), Purpose::kNegatives));
+      Buffer<Edge> pairs = global_sampler.Sample(places.size(), Random(random.Next(), Purpose::kNegatives));
       for (size_t i = 0; i < places.size(); ++i)
         pairs[i] = {sources[places[i] / query.count], pairs[i].source};
       EdgeData found;

@@ -12,10 +12,10 @@ namespace rowmill {
 
 // A population as a client sees it: the length of each bucket's stretch, and nothing else. Each
 // draw chooses its own bucket, so samples are exact, and unordered, on any number of servers.
-class Census {
+class GlobalSampler {
  public:
   // `graph` must outlive this.
-  Census(const Graph& graph, const Population& population);
+  GlobalSampler(const Graph& graph, const Population& population);
 
   const Population& population() const { return population_; }
   double total() const { return ends_.back(); }

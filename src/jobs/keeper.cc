@@ -26,12 +26,12 @@ namespace {
 constexpr double kShortestInterval = 0.25;
 constexpr double kLongestInterval = 1;
 
-class Keeper {
+class TaskAgent {
  public:
-  Keeper() = default;
-  Keeper(const Keeper&) = delete;
-  Keeper& operator=(const Keeper&) = delete;
-  ~Keeper() { KillDescendants(); }
+  TaskAgent() = default;
+  TaskAgent(const TaskAgent&) = delete;
+  TaskAgent& operator=(const TaskAgent&) = delete;
+  ~TaskAgent() { KillDescendants(); }
 
   void Serve() {
     for (Listen(0); !is_stopping(); Listen(run_ ? 0 : 1)) {
@@ -118,12 +118,12 @@ class Keeper {
 
 }  // namespace
 
-void KeepTask() {
-  prctl(PR_SET_NAME, "task-keeper");  // So that it is there to clean up after `killall rowmill`.
+void RunTaskAgent() {
+  prctl(PR_SET_NAME, "task-agent");  // So that it is there to clean up after `killall rowmill`.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, [](int /*number*/) {});  // It only cuts a wait short.
   AdoptOrphans();
-  Keeper().Serve();
+  TaskAgent().Serve();
 }
 
 }  // namespace rowmill

@@ -7,11 +7,11 @@
 
 namespace rowmill {
 
-// A keeper is the process that stands over one task, on the task's host. It talks to the job's
+// An agent is the process that stands over one task, on the task's host. It talks to the job's
 // supervisor on its standard input and output, which srun carries between hosts. Each message is an
 // object with one key.
 //
-//   supervisor        keeper
+//   supervisor        agent
 //   reserve      ->   ready, with its host and ports
 //   run          ->   started, then reading each second, then exited. `run` may come again.
 //   stop         ->   ends the task in good order, and itself
@@ -48,7 +48,7 @@ struct RunOrder {
   }
 };
 
-// Makes this process a keeper, until it is told to stop.
-void KeepTask();
+// Makes this process an agent, until it is told to stop.
+void RunTaskAgent();
 
 }  // namespace rowmill

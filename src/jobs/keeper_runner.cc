@@ -21,7 +21,7 @@ constexpr double kStartPatience = 300;
 constexpr double kStopPatience = 15;  // Beyond the job's grace.
 
 std::vector<std::string> KeeperCommand(const RoleSpec& role) {
-  std::vector<std::string> command = OwnCommand({"job", "keep"});
+  std::vector<std::string> command = OwnCommand({"job", "agent"});
   command.insert(command.begin(), role.step.begin(), role.step.end());
   return command;
 }
@@ -34,7 +34,7 @@ void AllowLinksTo(size_t tasks) {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// One keeper, as the supervisor sees it.
+// One agent, as the supervisor sees it.
 struct Link {
   explicit Link(TaskSpec spec, Pipe orders = {}, Pipe reports = {})
       : task(spec),
@@ -48,18 +48,18 @@ struct Link {
   TaskSpec task;
   Process process;
   Channel channel;
-  Json ready;            // Null until the keeper has sent it.
+  Json ready;            // Null until the agent has sent it.
   bool is_owed = false;  // Whether an `exited` is still to come.
 };
 
-class KeeperRunner final : public Runner {
+class AgentRunner final : public Runner {
  public:
-  KeeperRunner(const JobSpec& job, const JobFolder& folder, std::vector<Variables> variables)
+  AgentRunner(const JobSpec& job, const JobFolder& folder, std::vector<Variables> variables)
       : job_(job), folder_(folder), variables_(std::move(variables)) {
-    AdoptOrphans();  // For the task of a keeper that is killed.
+    AdoptOrphans();  // For the task of an agent that is killed.
   }
 
-  ~KeeperRunner() override {
+  ~AgentRunner() override {
     links_.clear();
     KillDescendants();
   }
@@ -102,7 +102,7 @@ class KeeperRunner final : public Runner {
 
   void Stop() override {
     for (Link& link : links_) link.channel.Send({{"stop", true}});
-    // A keeper that is not ready has no task, and may be waiting for Slurm.
+    // An agent that is not ready has no task, and may be waiting for Slurm.
     const auto is_gone = [](Link& link) { return link.ready.is_null() || link.process.Poll(); };
     const double deadline = Now() + job_.grace_seconds + kStopPatience;
     while (!std::ranges::all_of(links_, is_gone) && Now() < deadline) {
@@ -133,7 +133,7 @@ class KeeperRunner final : public Runner {
         link.channel.is_closed() ? link.process.Poll() : std::nullopt;
     if (!exit) return;
     const std::string cause = fmt::format(
-        "its {} {}", link.task.role->step.empty() ? "keeper" : "job step", exit->reason);
+        "its {} {}", link.task.role->step.empty() ? "agent" : "job step", exit->reason);
     if (addresses_.empty()) throw Error("{} could not be started: {}", link.task.name(), cause);
     if (std::exchange(link.is_owed, false))
       events.push_back({task, TaskEvent::Exited{std::nullopt, "was lost: " + cause, false}});
@@ -173,9 +173,9 @@ class KeeperRunner final : public Runner {
 
 }  // namespace
 
-std::unique_ptr<Runner> MakeKeeperRunner(const JobSpec& job, const JobFolder& folder,
+std::unique_ptr<Runner> MakeAgentRunner(const JobSpec& job, const JobFolder& folder,
                                          std::vector<Variables> variables) {
-  return std::make_unique<KeeperRunner>(job, folder, std::move(variables));
+  return std::make_unique<AgentRunner>(job, folder, std::move(variables));
 }
 
 }  // namespace rowmill

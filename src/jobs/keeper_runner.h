@@ -9,10 +9,10 @@
 
 namespace rowmill {
 
-// Runs each task under a keeper (keeper.h), which is a child of this process, or of the srun that
+// Runs each task under an agent (task_agent.h), which is a child of this process, or of the srun that
 // its role's step names. `variables` are by task number, and the job's own win over them. No
 // descendant of this process outlives the runner, and the arguments must.
-std::unique_ptr<Runner> MakeKeeperRunner(const JobSpec& job, const JobFolder& folder,
+std::unique_ptr<Runner> MakeAgentRunner(const JobSpec& job, const JobFolder& folder,
                                          std::vector<Variables> variables);
 
 }  // namespace rowmill

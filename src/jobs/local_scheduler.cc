@@ -97,7 +97,7 @@ class Local final : public Scheduler {
 
   std::unique_ptr<Runner> MakeRunner(const JobSpec& job, const JobFolder& folder,
                                      const JobStatus& /*status*/) const override {
-    return MakeKeeperRunner(job, folder, ShareOutGpus(job));
+    return MakeAgentRunner(job, folder, ShareOutGpus(job));
   }
 };
 

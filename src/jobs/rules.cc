@@ -8,7 +8,7 @@
 namespace rowmill {
 namespace {
 
-std::optional<Verdict> JudgeRole(const RoleSpec& role, std::span<const TaskStatus> tasks) {
+std::optional<Verdict> DecideForRole(const RoleSpec& role, std::span<const TaskStatus> tasks) {
   const auto count = [&](State state) {
     return std::ranges::count(tasks, state, &TaskStatus::state);
   };
@@ -31,10 +31,10 @@ std::optional<Verdict> JudgeRole(const RoleSpec& role, std::span<const TaskStatu
 
 }  // namespace
 
-std::optional<Verdict> Judge(const JobSpec& job, const JobStatus& status) {
+std::optional<Verdict> Decide(const JobSpec& job, const JobStatus& status) {
   std::span<const TaskStatus> rest = status.tasks;
   for (const RoleSpec& role : job.roles) {
-    if (std::optional<Verdict> verdict = JudgeRole(role, rest.first(role.count))) return verdict;
+    if (std::optional<Verdict> verdict = DecideForRole(role, rest.first(role.count))) return verdict;
     rest = rest.subspan(role.count);
   }
   if (!std::ranges::all_of(status.tasks, IsOver, &TaskStatus::state)) return std::nullopt;

@@ -22,7 +22,7 @@ struct Verdict {
 
 // Nothing while the attempt goes on. To be asked after each task's end, for the first verdict
 // stands.
-std::optional<Verdict> Judge(const JobSpec& job, const JobStatus& status);
+std::optional<Verdict> Decide(const JobSpec& job, const JobStatus& status);
 
 // Whether a task that has just failed runs again by itself.
 bool RetriesTask(const RoleSpec& role, const TaskStatus& task);

@@ -136,7 +136,7 @@ class Slurm final : public Scheduler {
       variables.emplace_back();
       if (task.role->resources.gpus == 0) variables.back()[kVisibleGpus] = "";
     }
-    return MakeKeeperRunner(job, folder, std::move(variables));
+    return MakeAgentRunner(job, folder, std::move(variables));
   }
 
   // Slurm changes a job's state before it signals the tasks, and signals them in no fixed order.

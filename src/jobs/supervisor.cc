@@ -93,7 +93,7 @@ class Supervisor {
   }
 
   std::optional<Verdict> Watch() {
-    verdict_ = Judge(job_, status_);
+    verdict_ = Decide(job_, status_);
     while (!verdict_) {
       if (folder_.IsStopRequested()) return Stopped();
       const std::vector<TaskEvent> events = runner_->Poll();
@@ -142,7 +142,7 @@ class Supervisor {
                    ++task.retries, role.task_retries);
       return runner_->Rerun(number);
     }
-    verdict_ = Judge(job_, status_);
+    verdict_ = Decide(job_, status_);
     if (task.state == State::kFailed && (!verdict_ || verdict_->task != task.name))
       log::Warning("{} {}", task.name, exit.reason);
   }

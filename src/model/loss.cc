@@ -15,17 +15,17 @@ double Softmax(std::span<const float> logits, std::span<float> probabilities) {
 }
 
 double Objective::operator()(std::span<const float> outputs, float label,
-                             std::span<float> slopes) const {
+                             std::span<float> logit_gradients) const {
   if (task == Task::kMulticlass) {
     const auto right = static_cast<size_t>(label);
-    const double loss = Softmax(outputs, slopes) - outputs[right];
-    slopes[right] -= 1;
+    const double loss = Softmax(outputs, logit_gradients) - outputs[right];
+    logit_gradients[right] -= 1;
     return loss;
   }
   const double error = static_cast<double>(outputs[0]) - label;
   const Loss loss = task == Task::kBinary ? LogisticLoss(outputs[0] + offset, label)
                                           : Loss{error * error / 2, error};
-  slopes[0] = static_cast<float>(loss.slope);
+  logit_gradients[0] = static_cast<float>(loss.slope);
   return loss.value;
 }
 

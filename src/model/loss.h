@@ -36,8 +36,8 @@ struct Objective {
   // among the examples at hand.
   double offset = 0;
 
-  // One example's loss. Sets `slopes` to its gradient with respect to `outputs`.
-  double operator()(std::span<const float> outputs, float label, std::span<float> slopes) const;
+  // One example's loss. Sets `logit_gradients` to its gradient with respect to `outputs`.
+  double operator()(std::span<const float> outputs, float label, std::span<float> logit_gradients) const;
 };
 
 }  // namespace rowmill

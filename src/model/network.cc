@@ -163,11 +163,11 @@ void Network::ComputeLoss(const Chunk& chunk) {
   const Batch& batch = chunk.batch;
   const ConstMatrix outputs = logits();
   for (size_t i = chunk.first; i < chunk.first + chunk.count; ++i) {
-    const std::span slopes(activations_.gradients.back().view()[i], outputs.cols);
+    const std::span logit_gradients(activations_.gradients.back().view()[i], outputs.cols);
     const float weight = batch.weights.empty() ? 1 : batch.weights[i];
     losses_[i] =
-        weight * model_.objective({outputs[i], outputs.cols}, batch.labels.view()[i][0], slopes);
-    for (float& slope : slopes) slope *= weight * chunk.step->scale;
+        weight * model_.objective({outputs[i], outputs.cols}, batch.labels.view()[i][0], logit_gradients);
+    for (float& slope : logit_gradients) slope *= weight * chunk.step->scale;
   }
 }
 

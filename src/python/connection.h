@@ -39,9 +39,9 @@ std::ignore = value_.release();
 // A worker's link to its job's servers.
 struct Link {
   Link(const GrpcOptions& key, const TaskConfig& config)
-      : node(MakeGrpcNode(key)), client(*node, config, CheckSignals) {}
+      : transport(MakeGrpcTransport(key)), client(*transport, config, CheckSignals) {}
 
-  std::unique_ptr<Node> node;
+  std::unique_ptr<Transport> transport;
   Client client;
 };
 

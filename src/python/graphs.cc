@@ -222,15 +222,15 @@ void BindGraphs(nb::module_& module) {
            [](const Graph& graph, const Population& population, size_t count, uint64_t seed) {
              Buffer<Edge> picked;
              Unlocked([&] {
-               picked = Census(graph, population).Sample(count, Random(seed, Purpose::kGraphStep));
+               picked = GlobalSampler(graph, population).Sample(count, Random(seed, Purpose::kGraphStep));
              });
              return ToRows(std::move(picked));
            })
       .def("all_nodes", [](const Graph& graph, const Population& population) {
         Buffer<Key> nodes;
         Unlocked([&] {
-          const Census census(graph, population);
-          nodes = census.Nodes(0, census.size());
+          const GlobalSampler global_sampler(graph, population);
+          nodes = global_sampler.Nodes(0, global_sampler.size());
         });
         return Take(nodes);
       });

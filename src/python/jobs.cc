@@ -81,7 +81,7 @@ void Connect(Connection* self, const GrpcOptions& key, AddressBook& book, uint32
                           .workers = workers,
                           .servers = servers,
                           .staleness = in_step ? std::nullopt : std::optional<uint64_t>(INT64_MAX),
-                          .patience = {timeout},
+                          .timeouts = {timeout},
                           .address_of = [&book](uint32_t server) { return book.Find(server); },
                           .addresses_are_fixed = book.is_fixed()};
   new (self) Connection(std::make_unique<Link>(key, config));
@@ -128,7 +128,7 @@ void BindJobs(nb::module_& module) {
           "__init__",
           [](Host* self, const GrpcOptions& key, const std::string& listen, int threads) {
             new (self) Host(
-                std::make_unique<JobHost>(MakeGrpcNode(key), listen, threads, ProcessMemory()));
+                std::make_unique<JobHost>(MakeGrpcTransport(key), listen, threads, ProcessMemory()));
           },
           "key"_a, "listen"_a, "threads"_a)
       .def_prop_ro("address", [](const Host& host) { return host->address(); })

@@ -67,7 +67,7 @@ void BindSpecs(nb::module_& module) {
       .def_ro("min_count", &Storage::min_count)
       .def_prop_ro("evict_after", [](const Storage& storage) { return storage.eviction.after; })
       .def_prop_ro("max_rows", [](const Storage& storage) { return storage.eviction.max_rows; });
-  module.attr("max_min_count") = CountSketch::kMaxCount;
+  module.attr("max_min_count") = AdmissionCounter::kMaxCount;
 
   nb::class_<TableSpec>(module, "TableSpec")
       .def(nb::init<std::string, size_t, size_t, Initializer, Optimizer, Storage>(), "name"_a,

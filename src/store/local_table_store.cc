@@ -99,7 +99,7 @@ std::vector<Table*> LocalTableStore::AllTables() {
 
 void LocalTableStore::EnforceMemoryLimit() {
   const std::unique_lock alone(gate_);
-  reached_limit_ = guard_.Relieve(AllTables());
+  reached_limit_ = guard_.EnforceLimit(AllTables());
   allowance_ = static_cast<int64_t>(reached_limit_ == 0 ? guard_.slack() : 0);
 }
 

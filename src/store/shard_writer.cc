@@ -92,7 +92,7 @@ class ShardWriter {
                [this](const RowPiece& piece) { Append(piece.last_steps); });
     }
     if (spec.storage.min_count > 1) {
-      using Entries = std::span<const CountSketch::Entry>;
+      using Entries = std::span<const AdmissionCounter::Entry>;
       uint64_t entries = 0;
       table.scan_counts([&](Entries some) { entries += some.size(); });
       add("counts", {"U64", {entries}},

@@ -164,7 +164,7 @@ void SnapshotReader::Scan(size_t table, RowParts parts, RowVisitor visit) const 
 
 RowStream SnapshotReader::Stream(size_t table) const {
   const auto scan_counts = [this, table](CountVisitor visit) {
-    CountSketch counts;
+    AdmissionCounter counts;
     for (const Shard& shard : shards_)
       ReadCounts(shard, table, [&](std::span<const uint64_t> entries) { counts.Restore(entries); });
     counts.Scan(false, visit);
@@ -249,10 +249,10 @@ void SnapshotReader::ReadList(const Shard& shard, size_t table, std::string_view
 }
 
 void SnapshotReader::ReadCounts(const Shard& shard, size_t table, CountVisitor visit) const {
-  ReadList(shard, table, "counts", [&](std::span<const CountSketch::Entry> entries) {
-    std::vector<CountSketch::Entry> own(entries.begin(), entries.end());
+  ReadList(shard, table, "counts", [&](std::span<const AdmissionCounter::Entry> entries) {
+    std::vector<AdmissionCounter::Entry> own(entries.begin(), entries.end());
     std::erase_if(
-        own, [&](auto entry) { return !buckets_.contains(CountSketch::BucketOfEntry(entry)); });
+        own, [&](auto entry) { return !buckets_.contains(AdmissionCounter::BucketOfEntry(entry)); });
     visit(own);
   });
 }

@@ -9,7 +9,7 @@ namespace {
 constexpr uint32_t kChanged = 1 << 9;
 constexpr uint32_t kCount = kChanged - 1;
 constexpr uint32_t kFingerprint = ~(kChanged | kCount);
-static_assert(CountSketch::kMaxCount <= kCount);
+static_assert(AdmissionCounter::kMaxCount <= kCount);
 
 uint32_t FingerprintOf(Key key) {
   return std::max(static_cast<uint32_t>(Mix(key) >> 32) & kFingerprint, 2 * kChanged);
@@ -30,19 +30,19 @@ uint32_t& Probe(std::vector<uint32_t>& slots, uint32_t fingerprint) {
 
 }  // namespace
 
-uint32_t& CountSketch::SlotOf(Bucket& bucket, uint32_t fingerprint) {
+uint32_t& AdmissionCounter::SlotOf(Bucket& bucket, uint32_t fingerprint) {
   if (size_t{bucket.used} * 4 >= bucket.slots.size() * 3) Rebuild(bucket);
   uint32_t& slot = Probe(bucket.slots, fingerprint);
   bucket.used += slot == 0 ? 1 : 0;
   return slot |= fingerprint;
 }
 
-void CountSketch::Set(Bucket& bucket, uint32_t& slot, uint32_t count, bool changed) {
+void AdmissionCounter::Set(Bucket& bucket, uint32_t& slot, uint32_t count, bool changed) {
   bucket.counting += (count != 0 ? 1 : 0) - ((slot & kCount) != 0 ? 1 : 0);
   slot = (slot & kFingerprint) | (changed ? kChanged : 0) | count;
 }
 
-void CountSketch::Rebuild(Bucket& bucket) {
+void AdmissionCounter::Rebuild(Bucket& bucket) {
   std::vector<uint32_t> old = std::move(bucket.slots);
   slot_count_ -= old.size();
   std::erase_if(old, [](uint32_t slot) { return (slot & ~kFingerprint) == 0; });
@@ -52,7 +52,7 @@ void CountSketch::Rebuild(Bucket& bucket) {
   for (const uint32_t slot : old) Probe(bucket.slots, slot & kFingerprint) = slot;
 }
 
-void CountSketch::Forget(Bucket& bucket) {
+void AdmissionCounter::Forget(Bucket& bucket) {
   tracks_changes_ = false;
   while (bucket.counting > kMostInBucket * 3 / 4) {
     for (uint32_t& slot : bucket.slots) Set(bucket, slot, (slot & kCount) / 2, false);
@@ -60,7 +60,7 @@ void CountSketch::Forget(Bucket& bucket) {
   Rebuild(bucket);
 }
 
-void CountSketch::Admit(const KeyList& list, uint32_t enough, Buffer<uint32_t>& places) {
+void AdmissionCounter::Admit(const KeyList& list, uint32_t enough, Buffer<uint32_t>& places) {
   if (places.empty()) return;
   buckets_.resize(kBuckets);
   const auto bucket_at = [&](uint32_t place) -> Bucket& {
@@ -94,11 +94,11 @@ void CountSketch::Admit(const KeyList& list, uint32_t enough, Buffer<uint32_t>& 
   }
 }
 
-void CountSketch::Clear() {
+void AdmissionCounter::Clear() {
   if (!buckets_.empty()) *this = {};
 }
 
-void CountSketch::Restore(std::span<const Entry> entries) {
+void AdmissionCounter::Restore(std::span<const Entry> entries) {
   for (const Entry entry : entries) {
     const uint32_t fingerprint = static_cast<uint32_t>(entry) & kFingerprint;
     if (BucketOfEntry(entry) >= kBuckets || fingerprint == 0) continue;
@@ -108,7 +108,7 @@ void CountSketch::Restore(std::span<const Entry> entries) {
   }
 }
 
-void CountSketch::Scan(bool only_changed, FunctionRef<void(std::span<const Entry>)> visit) const {
+void AdmissionCounter::Scan(bool only_changed, FunctionRef<void(std::span<const Entry>)> visit) const {
   constexpr size_t kPiece = 1 << 15;
   std::vector<Entry> entries;
   for (uint64_t bucket = 0; bucket < buckets_.size(); ++bucket) {
@@ -122,7 +122,7 @@ void CountSketch::Scan(bool only_changed, FunctionRef<void(std::span<const Entry
   }
 }
 
-void CountSketch::TrackChanges(bool on) {
+void AdmissionCounter::TrackChanges(bool on) {
   tracks_changes_ = on;
   for (Bucket& bucket : buckets_) {
     for (uint32_t& slot : bucket.slots) slot &= ~kChanged;

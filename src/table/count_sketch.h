@@ -13,7 +13,7 @@ namespace rowmill {
 // Counts the ids that have no row yet, in about 7 bytes each. An id is known by 32 bits of its
 // hash, so two rarely share a count and are admitted early. Each bucket is counted apart, and no
 // result depends on the order of the keys within a step, so any number of servers counts alike.
-class CountSketch {
+class AdmissionCounter {
  public:
   static constexpr uint32_t kMaxCount = 500;
   // A bucket that counts more ids halves its counts, and so forgets those that it has seen once.

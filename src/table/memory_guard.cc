@@ -36,7 +36,7 @@ MemoryGuard::MemoryGuard(const MemoryPolicy& policy) {
   disk_ = std::make_shared<DiskTier>(policy.spill, limit_);
 }
 
-uint64_t MemoryGuard::Relieve(std::span<Table* const> tables) {
+uint64_t MemoryGuard::EnforceLimit(std::span<Table* const> tables) {
   constexpr double kSecondsBetweenChecks = 0.25;
   const uint64_t bytes = BytesOf(tables);
   if (reached_ == 0 && bytes < bytes_at_check_ + slack() &&
@@ -56,7 +56,7 @@ uint64_t MemoryGuard::Relieve(std::span<Table* const> tables) {
 
 void MemoryGuard::RequireRoom(std::span<Table* const> tables) {
   if (disk_ != nullptr) {
-Relieve(tables);
+EnforceLimit(tables);
 return;
 }
   if (ResidentBytes() > limit_) throw Error("{}", Advice(limit_));

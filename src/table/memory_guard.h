@@ -18,13 +18,13 @@ class MemoryGuard {
 
   // For Table::Attach. Null if nothing may be spilled.
   const std::shared_ptr<DiskTier>& disk() const { return disk_; }
-  // How far the tables may grow between two calls of Relieve.
+  // How far the tables may grow between two calls of EnforceLimit.
   uint64_t slack() const { return limit_ / 128; }
 
   // For after each step, and cheap unless the tables have grown. If memory is short, spills the
   // coldest rows. If it cannot, returns the limit that has been reached, and
   // otherwise 0. Also ends the tracking of changes once a delta would not be worth it.
-  uint64_t Relieve(std::span<Table* const> tables);
+  uint64_t EnforceLimit(std::span<Table* const> tables);
 
   // The same while saved rows are being loaded, but throws an Error at the limit. If nothing may be
   // spilled it does not look at the tables, and any thread may call it.

@@ -36,7 +36,7 @@ struct RowPiece {
 };
 
 using RowVisitor = FunctionRef<void(const RowPiece&)>;
-using CountVisitor = FunctionRef<void(std::span<const CountSketch::Entry>)>;
+using CountVisitor = FunctionRef<void(std::span<const AdmissionCounter::Entry>)>;
 
 // What a save writes of one table: all of it, or what has changed since the last save.
 struct RowStream {

@@ -73,7 +73,7 @@ class Table {
   // optimizer's initial state. Without `last_steps`, they count as just touched.
   void Restore(const KeyList& list, ConstMatrix weights, ConstMatrix state,
                std::span<const uint32_t> last_steps = {});
-  void RestoreCounts(std::span<const CountSketch::Entry> entries) { counts_.Restore(entries); }
+  void RestoreCounts(std::span<const AdmissionCounter::Entry> entries) { counts_.Restore(entries); }
   void Reserve(size_t rows);
 
   // Overwrites rows, first making those that are absent. Either matrix may have no columns, and
@@ -130,7 +130,7 @@ class Table {
   void Reformat(const TableSpec& spec, bool spills);
   void WriteOut(const RowSet& leaving, DiskWriter& writer) const;
   void Drop(const RowSet& leaving);
-  void CloseRanks(const RowSet& leaving);
+  void Compact(const RowSet& leaving);
   // Drops the spilled rows for which `leaves` holds.
   void DropSpilled(FunctionRef<bool(Key key, const float* row)> leaves);
   // A row that comes back leaves its old copy on the disk. This passes over those.
@@ -147,7 +147,7 @@ class Table {
   Region rows_;
   RowNames names_;
 
-  CountSketch counts_;
+  AdmissionCounter counts_;
   std::unique_ptr<DiskTable> disk_;
   size_t spilled_ = 0;
   std::optional<ChangeLog> changes_;

@@ -124,7 +124,7 @@ std::vector<TableSpec> TableSpecsFromJson(const Json& json) {
         entry.contains("storage") ? StorageFromJson(entry["storage"]) : Storage()});
     if (spec.width == 0 || spec.width > TableSpec::kMaxWidth ||
         spec.dense_rows > TableSpec::kMaxDenseRows || spec.initializer.random_width > spec.width ||
-        spec.storage.min_count > CountSketch::kMaxCount ||
+        spec.storage.min_count > AdmissionCounter::kMaxCount ||
         (spec.is_dense() && spec.storage != Storage())) {
       throw InputError("table '{}' has an impossible shape", Printable(spec.name));
     }

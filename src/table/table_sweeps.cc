@@ -147,7 +147,7 @@ void Table::Spill(std::vector<Table*> tables, Age least_coldness) {
   writer.Commit();
   for (size_t i = 0; i < tables.size(); ++i) {
     tables[i]->spilled_ += leaving[i].size();
-    if (!leaving[i].empty()) tables[i]->CloseRanks(leaving[i]);
+    if (!leaving[i].empty()) tables[i]->Compact(leaving[i]);
   }
 }
 
@@ -178,10 +178,10 @@ void Table::Drop(const RowSet& leaving) {
         changes_->NoteReplacing(key, format_, all_rows()[row]);
     });
   }
-  CloseRanks(leaving);
+  Compact(leaving);
 }
 
-void Table::CloseRanks(const RowSet& leaving) {
+void Table::Compact(const RowSet& leaving) {
   const Matrix rows = all_rows();
   const Removal removal(leaving, rows.rows);
   const size_t row_bytes = format_.stride * sizeof(float);

@@ -85,7 +85,7 @@ Sampler& ClickInput::OpenSampler(uint64_t fewest_records) {
   return *(sampler_ = std::make_unique<DatasetSampler>(*dataset_, own, pool_));
 }
 
-void ClickInput::Settle(const Schema& schema, Worker& worker) {
+void ClickInput::FixColumns(const Schema& schema, Worker& worker) {
   sampler_.reset();
   reading_.expected = schema.Names();
   if (reader_ != nullptr) reader_->SetColumns(schema.Names());

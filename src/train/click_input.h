@@ -40,7 +40,7 @@ class ClickInput {
   // A pipe is not paused before `fewest_records`.
   Sampler& OpenSampler(uint64_t fewest_records);
   // Ends the planning.
-  void Settle(const Schema& schema, Worker& worker);
+  void FixColumns(const Schema& schema, Worker& worker);
 
   // For a stream. A pipe's goes on where it has paused.
   RecordReader& OpenReader(uint64_t fewest_records = 1);

@@ -273,7 +273,7 @@ void RequireReadable(const std::vector<InputFile>& files, const ClickPlan& plan)
   const RecordList first = reader.Peek(1024);
   const Encoder encoder(plan.manifest.schema, true);
   const std::string& group = plan.manifest.schema.group;
-  if (!group.empty()) CarriedColumns({&group, 1}, encoder.columns()).Of(first.records.front());
+  if (!group.empty()) PassThroughColumns({&group, 1}, encoder.columns()).Of(first.records.front());
   Batch batch;
   try {
     for (const Record& record : first.records) encoder.Encode({&record, 1}, batch);
@@ -329,7 +329,7 @@ ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Worker& wo
     PlanNewModel(plan);
   }
   PlanHoldOut(plan);
-  input.Settle(plan.manifest.schema, worker);
+  input.FixColumns(plan.manifest.schema, worker);
 
   plan.manifest.options = ToJson(plan.options.Recorded());
   plan.manifest.run.from_pipe = input.pipe() != nullptr;

@@ -14,10 +14,10 @@
 namespace rowmill {
 namespace {
 
-class ClickWorkload final : public Workload {
+class ClickTask final : public TrainingTask {
  public:
   // Without a `device` it trains on the CPU. It always evaluates there.
-  ClickWorkload(ClickPlan plan, Worker& worker, ThreadPool& pool, Device* device)
+  ClickTask(ClickPlan plan, Worker& worker, ThreadPool& pool, Device* device)
       : plan_(std::move(plan)),
         is_chief_(worker.is_chief()),
         own_lanes_(LanesOf(worker.rank(), worker.size(),
@@ -95,7 +95,7 @@ class ClickWorkload final : public Workload {
   PipePauses* pipe() override { return plan_.input->pipe(); }
   std::optional<Metrics> Progressive() override { return ForReport().recent; }
 
-  Evaluation Judge() override {
+  Evaluation Validate() override {
     if (!plan_.valid.empty()) return {scorer_.Evaluate(plan_.valid, true).metrics};
     return scorer_.Evaluate(epochs().HeldOut());
   }
@@ -173,7 +173,7 @@ class ClickWorkload final : public Workload {
 TrainResult Train(const TrainOptions& options, Worker& worker, FileSystem& files, ThreadPool& pool,
                   Device* device) {
   const auto plan = [&](const ModelDirectory& out) {
-    return std::make_unique<ClickWorkload>(PlanClicks(options, out, worker, pool), worker, pool,
+    return std::make_unique<ClickTask>(PlanClicks(options, out, worker, pool), worker, pool,
                                            device);
   };
   TrainResult result = RunLoop(options.out, plan, worker, files, pool);

@@ -35,17 +35,17 @@ void Monitor::LogTraining(uint64_t step) {
   flushed_at_ = now;
 }
 
-void Monitor::Epoch(const TrainState& state, const std::optional<Metrics>& judged,
-                    std::string_view judged_on) {
+void Monitor::Epoch(const TrainState& state, const std::optional<Metrics>& validation,
+                    std::string_view validated_on) {
   LogTraining(state.steps);
   std::string line =
       fmt::format("epoch {}: {} examples so far, {} examples/s, loss {:.4f}", state.epoch,
                   FormatCount(state.examples),
                   FormatRate(static_cast<double>(state.examples) / state.time.training()),
                   state.history.back().loss);
-  if (judged) {
-    line += fmt::format("; {} {}", judged_on, judged->Describe());
-    Scored(state.steps, judged_on, *judged);
+  if (validation) {
+    line += fmt::format("; {} {}", validated_on, validation->Describe());
+    Scored(state.steps, validated_on, *validation);
   }
   log::Info("{}", line);
 }

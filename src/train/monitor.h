@@ -23,8 +23,8 @@ class Monitor {
 
   void Step(const TrainState& state, const Progress::Position& position, const StepStats& stats);
   // After each pass. `judged` is on the rows called `judged_on`.
-  void Epoch(const TrainState& state, const std::optional<Metrics>& judged,
-             std::string_view judged_on);
+  void Epoch(const TrainState& state, const std::optional<Metrics>& validation,
+             std::string_view validated_on);
   void Scored(uint64_t step, std::string_view rows, const Metrics& metrics);
 
   EventLog& events() { return events_; }

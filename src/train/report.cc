@@ -64,15 +64,15 @@ std::string Figures(const TrainResult& result, const Metrics& metrics, const std
 
 std::string LossCard(const TrainResult& result) {
   const TrainState& state = result.state;
-  Series judged{result.judged_on, "two", {}, true};
+  Series validation{result.validated_on, "two", {}, true};
   for (const EpochRecord& epoch : state.history) {
-    if (epoch.judged_loss)
-      judged.points.push_back({static_cast<double>(epoch.examples), *epoch.judged_loss});
+    if (epoch.validation_loss)
+      validation.points.push_back({static_cast<double>(epoch.examples), *epoch.validation_loss});
   }
-  if (result.manifest.graph && !result.manifest.graph->is_supervised()) judged.name += ", 1 - MRR";
+  if (result.manifest.graph && !result.manifest.graph->is_supervised()) validation.name += ", 1 - MRR";
   std::string note = "Each example is scored before it is learnt from.";
   if (state.best_epoch != 0) {
-    note = fmt::format("Epoch {} had the best {} loss{}.", state.best_epoch, result.judged_on,
+    note = fmt::format("Epoch {} had the best {} loss{}.", state.best_epoch, result.validated_on,
                        state.phase == TrainState::Phase::kRefit
                            ? ", so training began again, on all rows, for that long"
                        : state.phase == TrainState::Phase::kHeldOut
@@ -81,7 +81,7 @@ std::string LossCard(const TrainResult& result) {
   }
   return Card(
       "Loss", note,
-      LineChart({{"training", "one", state.curve.Points()}, judged}, "examples seen",
+      LineChart({{"training", "one", state.curve.Points()}, validation}, "examples seen",
                 result.manifest.graph                                     ? "loss"
                 : result.manifest.schema.target.task == Task::kRegression ? "squared loss, scaled"
                                                                           : "log-loss",
@@ -210,9 +210,9 @@ std::string ReportPath(const SaveFolder& folder) {
 
 std::string RenderReport(const TrainResult& result, const ReportExtras& extras) {
   const Metrics& metrics = result.test     ? *result.test
-                           : result.judged ? *result.judged
+                           : result.validation ? *result.validation
                                            : extras.recent;
-  const std::string rows = result.test ? "test" : result.judged ? result.judged_on : "training";
+  const std::string rows = result.test ? "test" : result.validation ? result.validated_on : "training";
   const Manifest& manifest = result.manifest;
   std::string html(kHead);
   html += fmt::format(

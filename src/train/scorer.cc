@@ -103,7 +103,7 @@ void Scorer::Predict(const std::vector<InputFile>& files, const std::vector<std:
   std::vector<float> values(target().outputs());
   Run(reader, false, keep, [&](const Score& score) {
     ToPrediction(target(), score.outputs, values);
-    emit({values, score.carried});
+    emit({values, score.pass_through});
   });
 }
 
@@ -132,7 +132,7 @@ Evaluation Scorer::Measure(RecordStream& records, Objective objective, bool with
     } else if (kernels::AllFinite(score.outputs)) {
       const double loss =
           scores.Add(score.outputs, score.label, score.weight,
-                     grouped ? std::optional(IdOf(score.carried).key) : std::nullopt);
+                     grouped ? std::optional(IdOf(score.pass_through).key) : std::nullopt);
       labels.Add(score.label);
       if (with_losses) losses.push_back(static_cast<float>(loss));
     } else {
@@ -156,17 +156,17 @@ void Scorer::LookUp(const std::vector<InputFile>& files,
   });
 }
 
-void Scorer::Run(RecordStream& records, bool with_labels, const std::vector<std::string>& carried,
+void Scorer::Run(RecordStream& records, bool with_labels, const std::vector<std::string>& pass_through,
                  FunctionRef<void(const Score&)> visit) {
   PullDense();
   network_.SetDenseWeights(weights_);
-  ForEachBatch(records, with_labels, carried, [&](const Batch& batch) {
+  ForEachBatch(records, with_labels, pass_through, [&](const Batch& batch) {
     network_.Predict(batch, weights_);
     // A last byte may ask everyone to stop, so that they do so after the same batch.
     for (std::string& part : worker_.AllGather(Pack(batch) + (InterruptRequested() ? '!' : '.'))) {
       if (part.ends_with('!')) throw Interrupted("interrupted");
       part.pop_back();
-      Unpack(part, !carried.empty(), visit);
+      Unpack(part, !pass_through.empty(), visit);
     }
   });
 }
@@ -177,7 +177,7 @@ void Scorer::PullDense() {
 }
 
 void Scorer::ForEachBatch(RecordStream& records, bool with_labels,
-                          const std::vector<std::string>& carried,
+                          const std::vector<std::string>& pass_through,
                           FunctionRef<void(const Batch&)> visit) {
   RecordSource source(records, schema_,
                       {.batch = kExamplesForEachWorker * worker_.size(),
@@ -185,7 +185,7 @@ void Scorer::ForEachBatch(RecordStream& records, bool with_labels,
                        .own_lanes = {worker_.rank(), worker_.rank() + 1},
                        .with_labels = with_labels,
                        .skip_bad_lines = reading_.skip_bad_lines,
-                       .carried = carried},
+                       .pass_through = pass_through},
                       pool_);
   UnknownIds unknown(manifest_.schema);
   while (const Batch* batch = source.Next()) {
@@ -213,21 +213,21 @@ std::string Scorer::Pack(const Batch& batch) const {
       std::copy_n(outputs[i++], outputs.cols, &floats[kLeadingFloats]);
     }
     bytes.append(reinterpret_cast<const char*>(floats.data()), floats.size() * sizeof(float));
-    if (!batch.carried.empty()) (bytes += batch.carried[record]) += '\0';
+    if (!batch.pass_through.empty()) (bytes += batch.pass_through[record]) += '\0';
   }
   return bytes;
 }
 
-void Scorer::Unpack(std::string_view bytes, bool has_carried,
+void Scorer::Unpack(std::string_view bytes, bool has_pass_through,
                     FunctionRef<void(const Score&)> visit) const {
   std::vector<float> floats(kLeadingFloats + target().outputs());
   const size_t size = floats.size() * sizeof(float);
   while (bytes.size() >= size) {
     std::memcpy(floats.data(), bytes.data(), size);
     bytes.remove_prefix(size);
-    const std::string_view carried = bytes.substr(0, has_carried ? bytes.find('\0') : 0);
-    if (has_carried) bytes.remove_prefix(std::min(carried.size() + 1, bytes.size()));
-    visit({std::span(floats).subspan(kLeadingFloats), floats[0], floats[1], carried});
+    const std::string_view pass_through = bytes.substr(0, has_pass_through ? bytes.find('\0') : 0);
+    if (has_pass_through) bytes.remove_prefix(std::min(pass_through.size() + 1, bytes.size()));
+    visit({std::span(floats).subspan(kLeadingFloats), floats[0], floats[1], pass_through});
   }
 }
 

@@ -31,7 +31,7 @@ struct Evaluation {
 struct Prediction {
   // The probability, the number, or each class's probability. NaN for a record that was skipped.
   std::span<const float> values;
-  // The kept columns, as CarriedColumns gives them.
+  // The kept columns, as PassThroughColumns gives them.
   std::string_view kept;
 };
 
@@ -63,20 +63,20 @@ class Scorer {
     std::span<const float> outputs;
     float label = 0;  // NaN if the record was skipped.
     float weight = 1;
-    std::string_view carried;
+    std::string_view pass_through;
   };
 
   Reading ReadingEveryRow(const std::vector<std::string>& keep) const;
   Evaluation Measure(RecordStream& records, Objective objective, bool with_losses);
-  void Run(RecordStream& records, bool with_labels, const std::vector<std::string>& carried,
+  void Run(RecordStream& records, bool with_labels, const std::vector<std::string>& pass_through,
            FunctionRef<void(const Score&)> visit);
   // Fetches the dense weights into weights_.
   void PullDense();
   // Visits this worker's batches, with their rows in weights_.
   void ForEachBatch(RecordStream& records, bool with_labels,
-                    const std::vector<std::string>& carried, FunctionRef<void(const Batch&)> visit);
+                    const std::vector<std::string>& pass_through, FunctionRef<void(const Batch&)> visit);
   std::string Pack(const Batch& batch) const;
-  void Unpack(std::string_view bytes, bool has_carried,
+  void Unpack(std::string_view bytes, bool has_pass_through,
               FunctionRef<void(const Score&)> visit) const;
 
   const Manifest& manifest_;

@@ -7,8 +7,8 @@
 
 namespace rowmill {
 
-StepLoop::StepLoop(Workload& workload, Worker& worker, uint64_t& step, std::vector<StepHook*> hooks)
-    : workload_(workload), worker_(worker), step_(step), hooks_(std::move(hooks)), state_(workload.plan().state) {}
+StepLoop::StepLoop(TrainingTask& task, Worker& worker, uint64_t& step, std::vector<StepHook*> hooks)
+    : task_(task), worker_(worker), step_(step), hooks_(std::move(hooks)), state_(task.plan().state) {}
 
 void StepLoop::Run(Source& source) {
   const Batch* batch = Next(source);
@@ -39,14 +39,14 @@ const Batch* StepLoop::Next(Source& source) {
 
 Push StepLoop::Compute(const Batch& batch) {
   const ScopedTimer timer(state_.time.computing);
-  const StepOptions& options = workload_.options().steps;
+  const StepOptions& options = task_.options().steps;
   const auto lanes = static_cast<uint32_t>(options.lanes.value());
   // Every example weighs the same, in a short last batch too.
   const TrainingStep step{
       .scale = 1 / static_cast<float>(options.batch.value()),
       .random = Random(static_cast<uint64_t>(options.seed.value()), Purpose::kDropout, step_),
       .first_lane = LanesOf(worker_.rank(), worker_.size(), lanes).begin};
-  const double loss = workload_.Train(batch, weights_, step, gradients_);
+  const double loss = task_.Train(batch, weights_, step, gradients_);
   if (std::isnan(loss)) {
     throw Error(
         "training has diverged: at step {} the loss or a gradient is not finite. Lower --lr or "
@@ -56,7 +56,7 @@ Push StepLoop::Compute(const Batch& batch) {
   const StepStats stats{.examples = batch.examples,
                         .skipped = batch.skipped.size(),
                         .loss = loss,
-                        .labels = workload_.LabelsOf(batch)};
+                        .labels = task_.LabelsOf(batch)};
   return {.step = step_ + 1, .keys = batch.tables, .gradients = gradients_, .report = {.stats = stats}};
 }
 

@@ -1,6 +1,6 @@
 // The loop of training. All that is not in this picture is a hook.
 //
-//   Source ──batch──▶ Workload: forward, loss, backward ──push──▶ ModelTables: update
+//   Source ──batch──▶ TrainingTask: forward, loss, backward ──push──▶ ModelTables: update
 //                          ▲                                           │
 //                          └─────────── pull the next batch's rows ◀───┘
 
@@ -33,7 +33,7 @@ class StepHook {
 class StepLoop {
  public:
   // `step` is that of the weights in the tables, which the loop advances. Hooks are called in order.
-  StepLoop(Workload& workload, Worker& worker, uint64_t& step, std::vector<StepHook*> hooks);
+  StepLoop(TrainingTask& task, Worker& worker, uint64_t& step, std::vector<StepHook*> hooks);
 
   // Takes a step on each of the source's batches.
   void Run(Source& source);
@@ -43,7 +43,7 @@ class StepLoop {
   Push Compute(const Batch& batch);
   StepReport Exchange(const Push* push, const Batch* next);
 
-  Workload& workload_;
+  TrainingTask& task_;
   Worker& worker_;
   uint64_t& step_;
   const std::vector<StepHook*> hooks_;

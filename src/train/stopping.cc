@@ -37,7 +37,7 @@ Portion Stopping::PortionOf(const TrainState& state) const {
                                                                  : Portion::kAll;
 }
 
-Stopping::Verdict Stopping::Judge(TrainState& state) const {
+Stopping::Verdict Stopping::Decide(TrainState& state) const {
   if (const auto planned = PlannedEpochs(state)) {
     return state.epoch >= *planned ? Verdict::kKeepLast : Verdict::kContinue;
   }
@@ -47,7 +47,7 @@ Stopping::Verdict Stopping::Judge(TrainState& state) const {
   for (uint64_t epoch = 1; epoch <= state.history.size(); ++epoch) {
     // The constant term wanders from step to step. Where it stood says nothing about a second run.
     const EpochRecord& record = state.history[epoch - 1];
-    const double loss = record.judged_loss.value_or(0) - (refits_ ? record.judged_bias_loss : 0);
+    const double loss = record.validation_loss.value_or(0) - (refits_ ? record.validation_bias_loss : 0);
     if (loss < best) std::tie(best, state.best_epoch) = std::pair(loss, epoch);
     if (loss < std::min(last_clear_best * (1 - kLeastGain), last_clear_best - kLeastStep))
       std::tie(last_clear_best, last_clear_gain) = std::pair(loss, epoch);

@@ -44,7 +44,7 @@ class Stopping {
     kRefit,
   };
   // After each pass, once it is in the history. Updates best_epoch.
-  Verdict Judge(TrainState& state) const;
+  Verdict Decide(TrainState& state) const;
 
  private:
   std::optional<uint64_t> planned_;

@@ -4,12 +4,12 @@
 
 namespace rowmill {
 
-TableLimits::TableLimits(Workload& workload, Worker& worker, const uint64_t& step)
+TableLimits::TableLimits(TrainingTask& task, Worker& worker, const uint64_t& step)
     : worker_(worker),
       step_(step),
-      model_(workload.plan().manifest.architecture),
-      state_(workload.plan().state),
-      storage_(StorageOptions(workload.options().storage).Complete()) {}
+      model_(task.plan().manifest.architecture),
+      state_(task.plan().state),
+      storage_(StorageOptions(task.options().storage).Complete()) {}
 
 void TableLimits::BeforePush(const Batch& batch, Push& push) {
   // In async mode the workers see different numbers of rows, and meet only at checkpoints. So the

@@ -12,7 +12,7 @@ namespace rowmill {
 class TableLimits final : public StepHook {
  public:
   // `step` is the loop's.
-  TableLimits(Workload& workload, Worker& worker, const uint64_t& step);
+  TableLimits(TrainingTask& task, Worker& worker, const uint64_t& step);
 
   void BeforePush(const Batch& batch, Push& push) override;
   void AfterStep(FinishedStep& finished) override;

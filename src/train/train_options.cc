@@ -125,7 +125,7 @@ Optimizer OptimizerOptions::Dense() const {
 OptionList StorageOptions::List() {
   return {
       {"min-count", &min_count, "N", "Make an id's row once it has been seen N times. Default: 1",
-       1, CountSketch::kMaxCount},
+       1, AdmissionCounter::kMaxCount},
       {"evict-after", &evict_after, "STEPS",
        "Drop the rows that no step has used for this long. Default: 0, never", 0, 1 << 30},
       {"max-rows", &max_rows, "N",

@@ -102,8 +102,8 @@ Json TrainState::ToJson() const {
   for (const EpochRecord& record : history) {
     Json entry = {{"examples", record.examples},
                   {"loss", record.loss},
-                  {"judged_bias_loss", record.judged_bias_loss}};
-    if (record.judged_loss) entry["judged_loss"] = *record.judged_loss;
+                  {"judged_bias_loss", record.validation_bias_loss}};
+    if (record.validation_loss) entry["judged_loss"] = *record.validation_loss;
     json["history"].push_back(std::move(entry));
   }
   for (const auto& span : curve.spans) json["curve"].push_back({span.examples, span.loss});
@@ -133,7 +133,7 @@ TrainState TrainState::FromJson(const Json& json) try {
     state.history.push_back(
         {entry.at("examples"), entry.at("loss"), {}, entry.at("judged_bias_loss")});
     if (entry.contains("judged_loss"))
-      state.history.back().judged_loss = entry["judged_loss"].get<double>();
+      state.history.back().validation_loss = entry["judged_loss"].get<double>();
   }
   for (const Json& span : json.at("curve")) state.curve.spans.push_back({span.at(0), span.at(1)});
   return state;

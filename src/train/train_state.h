@@ -31,8 +31,8 @@ struct EpochRecord {
   uint64_t examples = 0;  // Since the start of the run.
   double loss = 0;
   // On the held-out or validation rows, if there are any.
-  std::optional<double> judged_loss;
-  double judged_bias_loss = 0;
+  std::optional<double> validation_loss;
+  double validation_bias_loss = 0;
 };
 
 // Where the seconds went.

@@ -26,24 +26,24 @@ using Phase = TrainState::Phase;
 // Takes a run through its epochs: it validates each, decides when to stop, and puts the model in use.
 class Trainer final : private StepHook {
  public:
-  Trainer(Workload& workload, ModelDirectory& out, Worker& worker, ThreadPool& pool)
-      : workload_(workload),
-        plan_(workload.plan()),
-        options_(workload.options()),
+  Trainer(TrainingTask& task, ModelDirectory& out, Worker& worker, ThreadPool& pool)
+      : task_(task),
+        plan_(task.plan()),
+        options_(task.options()),
         manifest_(plan_.manifest),
         state_(plan_.state),
         out_(out),
         worker_(worker),
         pool_(pool),
-        stopping_(workload.StoppingFacts()),
+        stopping_(task.StoppingFacts()),
         acceptance_(plan_, stopping_.has_validation(), options_.accept_worse),
-        pipe_(workload.pipe()),
+        pipe_(task.pipe()),
         checkpointer_(out, worker, options_, manifest_.run,
                       [this](bool is_in_use) { AfterCommit(is_in_use); }),
         step_(manifest_.snapshot.step) {
     state_.job = options_.job;
     result_.resumed_from_step = plan_.resumed ? step_ : 0;
-    result_.judged_on = stopping_.has_validation() ? "validation" : "held-out";
+    result_.validated_on = stopping_.has_validation() ? "validation" : "held-out";
     if (worker.is_chief()) monitor_.emplace(out, manifest_.run.number);
     result_.report_path = ReportPath(out);
   }
@@ -57,7 +57,7 @@ class Trainer final : private StepHook {
     try {
       while (!state_.concluded) {
         TrainOnePass();
-        state_.phase == Phase::kHeldOut ? EndHeldOutPass() : Follow(JudgePass());
+        state_.phase == Phase::kHeldOut ? EndHeldOutPass() : Follow(ValidatePass());
       }
       if (!was_finished) Finish();
     } catch (const Interrupted&) {
@@ -75,17 +75,17 @@ class Trainer final : private StepHook {
       throw;
     }
     result_.spilled_rows = worker_.tables().status().spilled_rows;
-    if (workload_.HasTest()) result_.test = Timed([&] { return workload_.Test(); });
+    if (task_.HasTest()) result_.test = Timed([&] { return task_.Test(); });
     const bool reports =
         monitor_ && (!was_finished || out_.files().Open(result_.report_path) == nullptr);
-    const ReportExtras extras = reports ? workload_.ForReport() : ReportExtras();
+    const ReportExtras extras = reports ? task_.ForReport() : ReportExtras();
 
     result_.tasks = worker_.Tasks({.role = "worker",
                                  .pid = getpid(),
                                  .examples = own_examples_,
                                  .peak_memory = PeakMemoryBytes(),
                                  .busy_seconds = Now() - started_at});
-    workload_.AddTasks(result_.tasks);
+    task_.AddTasks(result_.tasks);
     result_.manifest = manifest_;
     result_.state = state_;
     if (reports) WriteReport(extras);
@@ -168,7 +168,7 @@ class Trainer final : private StepHook {
                              .seed = static_cast<uint64_t>(options_.steps.seed.value()),
                              .portion = stopping_.PortionOf(state_),
                              .first_batch = state_.batch};
-      workload_.MakePass(pass, [&](Source& source) { loop_.Run(source); });
+      task_.MakePass(pass, [&](Source& source) { loop_.Run(source); });
     } while (SaveAtPause());
   }
 
@@ -232,43 +232,43 @@ class Trainer final : private StepHook {
   }
 
   Metrics Validate() {
-    return Timed([&] { return workload_.Judge(); }).metrics;
+    return Timed([&] { return task_.Validate(); }).metrics;
   }
 
-  Stopping::Verdict JudgePass() {
+  Stopping::Verdict ValidatePass() {
     limits_.AfterPass();
     ValidateProgressively();
     const uint64_t examples =
         state_.examples - (state_.history.empty() ? 0 : state_.history.back().examples);
     if (examples == 0)
-      throw InputError("{}: there are no examples to train on", workload_.InputName());
-    std::optional<Metrics> judged;
+      throw InputError("{}: there are no examples to train on", task_.InputName());
+    std::optional<Metrics> validation;
     uint64_t skipped = state_.pass_skipped;
     LabelStats labels = state_.labels;
     uint64_t labelled = examples;
     if (stopping_.has_validation() || stopping_.PortionOf(state_) == Portion::kNotHeldOut) {
-      const Evaluation evaluation = Timed([&] { return workload_.Judge(); });
-      judged = evaluation.metrics;
+      const Evaluation evaluation = Timed([&] { return task_.Validate(); });
+      validation = evaluation.metrics;
       skipped += evaluation.skipped;
       labels += evaluation.labels;  // Those of held-out examples are part of the input.
-      labelled += stopping_.has_validation() ? 0 : judged->examples;
+      labelled += stopping_.has_validation() ? 0 : validation->examples;
     }
     if (state_.history.empty())
-      acceptance_.RequireVariedLabels(labels, labelled, workload_.InputName());
+      acceptance_.RequireVariedLabels(labels, labelled, task_.InputName());
 
     state_.history.push_back({state_.examples, state_.pass_loss / static_cast<double>(examples)});
-    if (judged) {
-      state_.history.back().judged_loss = judged->loss;
-      state_.history.back().judged_bias_loss = judged->bias_loss;
+    if (validation) {
+      state_.history.back().validation_loss = validation->loss;
+      state_.history.back().validation_bias_loss = validation->bias_loss;
     }
     state_.skipped = std::max(state_.skipped, skipped);
     ++state_.epoch;
     state_.batch = state_.pass_skipped = 0;
     state_.pass_loss = 0;
-    if (monitor_) monitor_->Epoch(state_, judged, result_.judged_on);
-    const Stopping::Verdict verdict = stopping_.Judge(state_);
-    if (judged && (state_.best_epoch == 0 || state_.best_epoch == state_.epoch))
-      result_.judged = judged;
+    if (monitor_) monitor_->Epoch(state_, validation, result_.validated_on);
+    const Stopping::Verdict verdict = stopping_.Decide(state_);
+    if (validation && (state_.best_epoch == 0 || state_.best_epoch == state_.epoch))
+      result_.validation = validation;
     return verdict;
   }
 
@@ -286,8 +286,8 @@ class Trainer final : private StepHook {
         return EndSearch();
       case kKeepBest:
         if (monitor_) log::Info("keeping epoch {}", state_.best_epoch);
-        if (stopping_.ends_with_held_out() || acceptance_.compares() || workload_.HasTest() ||
-            workload_.HasEmbeddings()) {
+        if (stopping_.ends_with_held_out() || acceptance_.compares() || task_.HasTest() ||
+            task_.HasEmbeddings()) {
           GoBackTo(Best());
         }
         if (!stopping_.ends_with_held_out()) final_weights_ = manifest_.best;
@@ -381,7 +381,7 @@ class Trainer final : private StepHook {
   bool ValidateProgressively() {
     if (!monitor_ || !state_.history.empty() || own_examples_ == 0) return false;
     validated_at_ = Now();
-    result_.progressive = workload_.Progressive();
+    result_.progressive = task_.Progressive();
     if (result_.progressive) monitor_->Scored(state_.steps, "progressive", *result_.progressive);
     return result_.progressive.has_value();
   }
@@ -390,7 +390,7 @@ class Trainer final : private StepHook {
   void Finish() {
     acceptance_.RequireNoDivergence();
     const auto objection =
-        acceptance_.Deterioration([&] { return result_.judged ? *result_.judged : Validate(); });
+        acceptance_.Deterioration([&] { return result_.validation ? *result_.validation : Validate(); });
     const Snapshot snapshot = final_weights_ ? *final_weights_ : Save(Checkpointer::kModel);
     if (objection) {
       checkpointer_.Withhold(ManifestOf(snapshot));
@@ -399,8 +399,8 @@ class Trainer final : private StepHook {
           "--accept-worse",
           out_.path(), *objection);
     }
-    if (workload_.HasEmbeddings())
-      manifest_.embeddings = Timed([&] { return workload_.SaveEmbeddings(out_); });
+    if (task_.HasEmbeddings())
+      manifest_.embeddings = Timed([&] { return task_.SaveEmbeddings(out_); });
     state_.finished = true;
     Commit(snapshot);
   }
@@ -412,7 +412,7 @@ class Trainer final : private StepHook {
                                  IndexPathIn(out_.files(), out_.path()));
   }
 
-  Workload& workload_;
+  TrainingTask& task_;
   RunPlan& plan_;
   const RunOptions& options_;
   Manifest& manifest_;
@@ -436,8 +436,8 @@ class Trainer final : private StepHook {
   double validated_at_ = 0;
 
   ProgressHook progress_{*this};
-  TableLimits limits_{workload_, worker_, step_};
-  StepLoop loop_{workload_, worker_, step_, {&progress_, &limits_, this}};
+  TableLimits limits_{task_, worker_, step_};
+  StepLoop loop_{task_, worker_, step_, {&progress_, &limits_, this}};
 
   TrainResult result_;
 };
@@ -445,20 +445,20 @@ class Trainer final : private StepHook {
 }  // namespace
 
 TrainResult RunLoop(const std::string& folder,
-                    FunctionRef<std::unique_ptr<Workload>(const ModelDirectory&)> plan, Worker& worker,
+                    FunctionRef<std::unique_ptr<TrainingTask>(const ModelDirectory&)> plan, Worker& worker,
                     FileSystem& files, ThreadPool& pool) {
   const double started_at = Now();
   ModelDirectory out(files, folder);
   // A checkpoint must not change under the plan. A new folder is made only once the plan is sound.
   const bool lock_first = out.HasModel() || out.Unfinished();
   if (worker.is_chief() && lock_first) out.LockForWriting();
-  const std::unique_ptr<Workload> workload = plan(out);
+  const std::unique_ptr<TrainingTask> task = plan(out);
   if (worker.is_chief() && !lock_first) {
     out.LockForWriting();
     if (out.HasModel()) throw InputError("{}: another run has just saved a model here", out.path());
   }
-  workload->plan().PlaceIn(out, workload->options());
-  return Trainer(*workload, out, worker, pool).Run(started_at);
+  task->plan().PlaceIn(out, task->options());
+  return Trainer(*task, out, worker, pool).Run(started_at);
 }
 
 }  // namespace rowmill

@@ -17,7 +17,7 @@
 
 namespace rowmill {
 
-class Workload;
+class TrainingTask;
 
 struct TrainResult {
   Manifest manifest;
@@ -26,8 +26,8 @@ struct TrainResult {
   double seconds = 0;  // Of this call.
   std::optional<Metrics> test;
   // At the epoch that was chosen, on the held-out or validation rows.
-  std::optional<Metrics> judged;
-  std::string judged_on;
+  std::optional<Metrics> validation;
+  std::string validated_on;
   // Of the last examples of the first pass, each before it was learnt from.
   std::optional<Metrics> progressive;
   uint64_t spilled_rows = 0;
@@ -44,7 +44,7 @@ struct TrainResult {
 // The training loop, as each worker runs it. Leaves a model and its report in `folder`.
 // If the process is interrupted it saves a checkpoint and throws Interrupted.
 TrainResult RunLoop(const std::string& folder,
-                    FunctionRef<std::unique_ptr<Workload>(const ModelDirectory& out)> plan,
+                    FunctionRef<std::unique_ptr<TrainingTask>(const ModelDirectory& out)> plan,
                     Worker& worker, FileSystem& files, ThreadPool& pool);
 
 // The same for a click model. Without a `device` it computes on the CPU.

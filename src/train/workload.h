@@ -18,9 +18,9 @@ namespace rowmill {
 
 // What the training loop needs to know of a kind of model and its data: click files, or a graph.
 // Every worker makes the same calls in the same order, unless a method says otherwise.
-class Workload {
+class TrainingTask {
  public:
-  virtual ~Workload() = default;
+  virtual ~TrainingTask() = default;
 
   virtual RunPlan& plan() = 0;
   virtual const RunOptions& options() const = 0;  // Complete.
@@ -43,7 +43,7 @@ class Workload {
   // These use the weights in the worker's tables.
 
   // On the validation set if there is one, or else on what the last pass held out.
-  virtual Evaluation Judge() = 0;
+  virtual Evaluation Validate() = 0;
   virtual bool HasTest() const = 0;
   // Only the chief's result counts.
   virtual Metrics Test() = 0;

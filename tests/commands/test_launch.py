@@ -246,7 +246,7 @@ def parent_of(pid):
 
 
 @pytest.mark.parametrize(
-    "how", ["success", "failure", "Ctrl-C", "launcher", "group", "supervisor", "keeper"]
+    "how", ["success", "failure", "Ctrl-C", "launcher", "group", "supervisor", "agent"]
 )
 def test_nothing_outlives_the_job(how, user, tmp_path):
     stubborn = f"trap '' TERM INT HUP; (setsid {FOREVER} &); {FOREVER} & echo up; {after('end')}"
@@ -259,18 +259,18 @@ def test_nothing_outlives_the_job(how, user, tmp_path):
     for task in ("a-0", "b-0"):
         user.wait_for_line(task, "up")
     wait_until(lambda: by_name(user.job("status"), "pid")["a-0"])
-    keeper = parent_of(by_name(user.job("status"), "pid")["a-0"])
+    agent = parent_of(by_name(user.job("status"), "pid")["a-0"])
     assert len(processes_with(user.mark)) >= 10
     if how in ("success", "failure"):
         (tmp_path / "end").touch()
     elif how in ("Ctrl-C", "group"):
         os.killpg(launcher.pid, signal.SIGINT if how == "Ctrl-C" else signal.SIGKILL)
     else:
-        victims = {"launcher": launcher.pid, "supervisor": parent_of(keeper), "keeper": keeper}
+        victims = {"launcher": launcher.pid, "supervisor": parent_of(agent), "agent": agent}
         os.kill(victims[how], signal.SIGKILL)
     user.finish(launcher, {"success": 0, "launcher": -9, "group": -9}.get(how, 1))
     wait_until(lambda: not processes_with(user.mark), seconds=30)
-    states = {"success": "succeeded", "failure": "failed", "keeper": "failed"}
+    states = {"success": "succeeded", "failure": "failed", "agent": "failed"}
     assert user.job("status")["state"] == states.get(how, "stopped")
     assert (user.logs / "job.html").exists()
 

@@ -194,8 +194,8 @@ void ReadGraph(std::string_view input) {
                                 .reading = {.skip_bad_lines = input.size() % 2 == 0},
                                 .directed = input.size() % 3 == 0},
                                {.standardise = input.size() % 5 == 0});
-  const Census census(*graph, {});
-  const Buffer<Key> nodes = census.Nodes(0, std::min<size_t>(census.size(), 100));
+  const GlobalSampler global_sampler(*graph, {});
+  const Buffer<Key> nodes = global_sampler.Nodes(0, std::min<size_t>(global_sampler.size(), 100));
   NodeQuery everything{.types = true, .names = true, .labels = true, .degrees = true};
   while (everything.features.size() < graph->schema().node_features.size())
     everything.features.push_back(static_cast<uint32_t>(everything.features.size()));

@@ -26,7 +26,7 @@ void Record(const Message& request, std::string& input) {
 }
 
 // Time stands still, and a call goes straight to `handler`.
-class StillNode final : public Node {
+class StillTransport final : public Transport {
  public:
   double Now() const override { return 0; }
   void After(double /*seconds*/, Callback /*callback*/) override {}
@@ -68,7 +68,7 @@ struct Servers {
   }
   ~Servers() { PinIsa(""); }
 
-  void Handle(Message request, const Node::Respond& respond) {
+  void Handle(Message request, const Transport::Respond& respond) {
     constexpr size_t kOpAt = 4 + 1 + 4 * 8 + 4;  // After the version, the Op and the ticket.
     if (kind == kGraphs) return respond(graph_wire::Answer(SmallGraph(), Reader(request)));
     // That request names files to read, which must not be this machine's.
@@ -81,14 +81,14 @@ struct Servers {
   SimDisk disk;
   SimFiles files{disk};
   ThreadPool pool{1};
-  StillNode node;
+  StillTransport transport;
   TaskConfig config{.name = {Role::kServer, 0},
                     .address_of = [](uint32_t) { return "here"; },
                     .isa = CurrentIsa()};
   TaskStats stats;
   LocalTableStore model{files, &pool};
   LocalTableStore named{files};
-  TableServer server{node, config, {.training = &model, .clients = &named}, stats};
+  TableServer server{transport, config, {.training = &model, .clients = &named}, stats};
 };
 
 const std::vector<TableSpec>& Specs() {
@@ -108,7 +108,7 @@ KeyList SomeKeys() {
 std::string Conversation(Kind kind, void (*talk)(Servers&)) {
   Servers servers(kind);
   std::string input(1, static_cast<char>(kind));
-  servers.node.Listen("here", [&](const Message& request, const Node::Respond& respond) {
+  servers.transport.Listen("here", [&](const Message& request, const Transport::Respond& respond) {
     Record(request, input);
     servers.Handle(request, respond);
   });
@@ -119,7 +119,7 @@ std::string Conversation(Kind kind, void (*talk)(Servers&)) {
 Reader Ask(Servers& servers, const Message& request) {
   Message reply;
   const auto keep = [&](const CallResult& result) { reply = result.reply.value(); };
-  servers.node.RunNow([&] { servers.node.Call("here", request, 1, keep); });
+  servers.transport.RunNow([&] { servers.transport.Call("here", request, 1, keep); });
   return Reader(reply);
 }
 
@@ -127,11 +127,11 @@ void Train(Servers& servers, std::optional<uint64_t> staleness) {
   Ticket ticket{.session = 1, .server_incarnation = 1};
   if (servers.kind == kCoordinator) {
     for (const Role role : {Role::kServer, Role::kWorker}) {
-      const Beat beat{{role, 0}, 1, 1, 1, {{"a", "b"}}, CurrentIsa(), 0, 0, true, {}, UINT64_MAX};
-      Ask(servers, MakeRequest(Op::kBeat, ToMessage(beat)));
+      const Heartbeat heartbeat{{role, 0}, 1, 1, 1, {{"a", "b"}}, CurrentIsa(), 0, 0, true, {}, UINT64_MAX};
+      Ask(servers, MakeRequest(Op::kHeartbeat, ToMessage(heartbeat)));
     }
     ticket.session = servers.server.coordinator()->session();
-    ticket.term = servers.server.coordinator()->TermOf(0);
+    ticket.epoch = servers.server.coordinator()->EpochOf(0);
   }
   const auto call = [&](CallOp op, const std::vector<Message>& bodies, size_t /*reply_bytes*/) {
     ++ticket.sequence;
@@ -167,7 +167,7 @@ void Train(Servers& servers, std::optional<uint64_t> staleness) {
 void UseTables(Servers& servers) {
   TaskConfig config = servers.config;
   config.name = {Role::kWorker, 0};
-  Client client(servers.node, config, [] {});
+  Client client(servers.transport, config, [] {});
   client.Join("job", 1);
   TableStore& store = client.tables();
   const TableSpec& spec = Specs()[0];
@@ -190,7 +190,7 @@ void Sample(Servers& servers) {
   const RemoteGraph graph(1, [&](const std::vector<Message>& requests) {
     return std::vector{Ask(servers, requests[0])};
   });
-  const Buffer<Key> nodes = Census(graph, {}).Nodes(0, 3);
+  const Buffer<Key> nodes = GlobalSampler(graph, {}).Nodes(0, 3);
   Neighbours found;
   for (const auto choice : {NeighbourQuery::kHeaviest, NeighbourQuery::kWithoutReplacement})
     graph.FindNeighbours({choice, 2, Direction::kBoth, true, {1}}, nodes, nodes, found);
@@ -198,7 +198,7 @@ void Sample(Servers& servers) {
   graph.LookUp({true, true, true, true, Direction::kIn, {0, 1}}, nodes, data);
   EdgeData edges;
   graph.FindEdges(
-      {}, Census(graph, {Population::kEdgeWeights}).Sample(2, Random(1, Purpose::kGenerate)),
+      {}, GlobalSampler(graph, {Population::kEdgeWeights}).Sample(2, Random(1, Purpose::kGenerate)),
       edges);
 }
 
@@ -215,7 +215,7 @@ void Serve(std::string_view input) {
     const size_t size = static_cast<uint8_t>(input[0]) | static_cast<uint8_t>(input[1]) << 8;
     const std::string request(input.substr(2, size));
     input.remove_prefix(2 + request.size());
-    servers.node.RunNow([&] { servers.Handle(Unflatten(request), [](const Message&) {}); });
+    servers.transport.RunNow([&] { servers.Handle(Unflatten(request), [](const Message&) {}); });
   }
 }
 

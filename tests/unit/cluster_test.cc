@@ -151,24 +151,24 @@ TEST(JobKeyTest, IsMadeOnceAndForItsOwnerAlone) {
   EXPECT_THAT([] { JobKey("short", "ROWMILL_KEY"); }, ThrowsWith("at least 16"));
 }
 
-TEST(PaceTest, ReleasesThoseWhomALookAtEveryWorkerWould) {
+TEST(StalenessClockTest, ReleasesThoseWhomALookAtEveryWorkerWould) {
   constexpr uint32_t kWorkers = 7;
-  Pace pace(kWorkers, 5);
+  StalenessClock clock(kWorkers, 5);
   std::vector<uint64_t> steps(kWorkers, 5);
   std::map<uint32_t, uint64_t> holds;
   Random random = TestRandom(1);
   int late_releases = 0;
   for (int round = 0; round < 3000; ++round) {
     const auto rank = static_cast<uint32_t>(random.Below(kWorkers));
-    if (!holds.contains(rank)) pace.Reach(rank, ++steps[rank]);
-    pace.Hold(rank, holds[rank] = steps[rank] - random.Below(3));
+    if (!holds.contains(rank)) clock.Reach(rank, ++steps[rank]);
+    clock.Hold(rank, holds[rank] = steps[rank] - random.Below(3));
     if (round % 10 == 0) {
-      pace.Unhold(rank);
+      clock.Unhold(rank);
       holds.erase(rank);
     }
     const uint64_t slowest = std::ranges::min(steps);
-    ASSERT_EQ(pace.slowest(), slowest);
-    while (const std::optional<uint32_t> due = pace.Release()) {
+    ASSERT_EQ(clock.slowest(), slowest);
+    while (const std::optional<uint32_t> due = clock.Release()) {
       ASSERT_LE(holds.at(*due), slowest);
       holds.erase(*due);
       late_releases += *due != rank ? 1 : 0;
@@ -183,17 +183,17 @@ class GrpcTest : public testing::TestWithParam<bool> {
  protected:
   GrpcTest() { log::SetLevel(log::Level::kError); }
 
-  static std::unique_ptr<Node> MakeNode(const char* secret = "the key of this job") {
-    return MakeGrpcNode({secret == nullptr ? std::nullopt : std::optional(JobKey(secret, "")),
+  static std::unique_ptr<Transport> MakeTransport(const char* secret = "the key of this job") {
+    return MakeGrpcTransport({secret == nullptr ? std::nullopt : std::optional(JobKey(secret, "")),
                          GetParam(), 100'000});
   }
 
-  static CallResult CallOnce(Node& node, const std::string& address, const std::string& text,
+  static CallResult CallOnce(Transport& transport, const std::string& address, const std::string& text,
                              double timeout = 60) {
     std::optional<CallResult> result;
-    node.Await(
+    transport.Await(
         [&] {
-          node.Call(address, Unflatten(text), timeout,
+          transport.Call(address, Unflatten(text), timeout,
                     [&](CallResult r) { result = std::move(r); });
         },
         [&] { return result.has_value(); });
@@ -206,16 +206,16 @@ INSTANTIATE_TEST_SUITE_P(Transport, GrpcTest, testing::Bool(),
                          [](const auto& tls) { return tls.param ? "tls" : "plain"; });
 
 TEST_P(GrpcTest, CarriesMessagesOfManyFramesForHoldersOfTheKeyOnly) {
-  const auto server = MakeNode();
+  const auto server = MakeTransport();
   int served = 0;
   const std::string address =
-      server->Listen("127.0.0.1:0", [&](const Message& request, const Node::Respond& respond) {
+      server->Listen("127.0.0.1:0", [&](const Message& request, const Transport::Respond& respond) {
         ++served;
         if (Flatten(request) != "ignore this") respond(request);
       });
   server->Await([] {}, [] { return true; });
 
-  const auto client = MakeNode();
+  const auto client = MakeTransport();
   Random random = TestRandom(1);
   for (const size_t size : {0, 1, 100'000, 1'234'567}) {
     std::string text(size, '\0');
@@ -223,14 +223,14 @@ TEST_P(GrpcTest, CarriesMessagesOfManyFramesForHoldersOfTheKeyOnly) {
     const CallResult result = CallOnce(*client, address, text);
     ASSERT_TRUE(result.reply && Flatten(*result.reply) == text) << size << ": " << result.failure;
   }
-  EXPECT_TRUE(CallOnce(*MakeNode("the key of another job"), address, "hello").wrong_key);
-  EXPECT_FALSE(CallOnce(*MakeNode(nullptr), address, "hello").reply);
+  EXPECT_TRUE(CallOnce(*MakeTransport("the key of another job"), address, "hello").wrong_key);
+  EXPECT_FALSE(CallOnce(*MakeTransport(nullptr), address, "hello").reply);
   server->Await([&] { EXPECT_EQ(served, 4); }, [] { return true; });
   EXPECT_EQ(CallOnce(*client, address, "ignore this", 0.05).failure, "deadline exceeded");
 
   server->Stop();
   EXPECT_FALSE(CallOnce(*client, address, "hello").reply);
-  EXPECT_EQ(MakeNode()->Listen(address, {}), address) << "the port is free at once";
+  EXPECT_EQ(MakeTransport()->Listen(address, {}), address) << "the port is free at once";
 }
 
 TEST_P(GrpcTest, ServesMoreWorkersThanTheShellsLimitOnOpenFiles) {
@@ -238,29 +238,29 @@ TEST_P(GrpcTest, ServesMoreWorkersThanTheShellsLimitOnOpenFiles) {
   ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
   limit.rlim_cur = 32;
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
-  const auto server = MakeNode();
+  const auto server = MakeTransport();
   const std::string address = server->Listen(
       "127.0.0.1:0",
-      [](const Message& request, const Node::Respond& respond) { respond(request); });
+      [](const Message& request, const Transport::Respond& respond) { respond(request); });
   server->RunNow([] {});
-  std::vector<std::unique_ptr<Node>> workers(limit.rlim_cur);
-  for (std::unique_ptr<Node>& worker : workers) {
-    const CallResult result = CallOnce(*(worker = MakeNode()), address, "hello", 20);
+  std::vector<std::unique_ptr<Transport>> workers(limit.rlim_cur);
+  for (std::unique_ptr<Transport>& worker : workers) {
+    const CallResult result = CallOnce(*(worker = MakeTransport()), address, "hello", 20);
     ASSERT_TRUE(result.reply) << result.failure;
   }
 }
 
 TEST_P(GrpcTest, AnswersHeldCallsAfterLettingGoOfAnExpiredOne) {
-  const auto server = MakeNode();
-  std::vector<Node::Respond> held;
+  const auto server = MakeTransport();
+  std::vector<Transport::Respond> held;
   const std::string address =
-      server->Listen("127.0.0.1:0", [&](const Message& request, const Node::Respond& respond) {
+      server->Listen("127.0.0.1:0", [&](const Message& request, const Transport::Respond& respond) {
         held.push_back(respond);
         if (Flatten(request) != "answer all") return;
-        for (const Node::Respond& each : std::exchange(held, {})) each(request);
+        for (const Transport::Respond& each : std::exchange(held, {})) each(request);
       });
   server->RunNow([] {});
-  const auto client = MakeNode();
+  const auto client = MakeTransport();
   auto patient = std::async([&] { return CallOnce(*client, address, "hold this"); });
   server->Await([] {}, [&] { return !held.empty(); });
   EXPECT_FALSE(CallOnce(*client, address, "hold this", 0.05).reply);

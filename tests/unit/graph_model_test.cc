@@ -24,7 +24,7 @@ class Trial {
 
   void Sample(LaneRange own, uint32_t lanes) {
     maker_.MakeStep({.batch = 11, .lanes = lanes, .own_lanes = own, .shuffle_epoch = 0},
-                    Census(*graph_, ExamplesOf(model_, Portion::kAll)), 0, batch);
+                    GlobalSampler(*graph_, ExamplesOf(model_, Portion::kAll)), 0, batch);
     FillWeights();
   }
   double Train() { return network_.Train(batch, weights, 1, gradients); }
@@ -155,7 +155,7 @@ TEST_P(GraphModelTest, SurvivesItsJsonAndGivesEachNodeTheSameInAnyCompany) {
   EXPECT_EQ(ToJson(GraphModel::FromJson(trial.model().ToJson()).tables),
             ToJson(trial.model().tables));
   if (trial.model().layers.empty()) return;
-  const Buffer<Key> nodes = Census(trial.graph(), {}).Nodes(0, 40);
+  const Buffer<Key> nodes = GlobalSampler(trial.graph(), {}).Nodes(0, 40);
   std::vector<float> apart;
   for (const Key& node : nodes)
     std::ranges::copy(trial.Encode({&node, 1}), std::back_inserter(apart));

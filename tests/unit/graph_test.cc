@@ -145,7 +145,7 @@ INSTANTIATE_TEST_SUITE_P(Servers, SamplerTest, testing::Values(0, 1, 3));
 TEST_P(SamplerTest, NodesGoByWeightOrDegreeWithinTheirType) {
   const auto count = [&](const Population& population) {
     Counts counts;
-    for (const Edge& node : Census(*graph_, population).Sample(kDraws, TestRandom(1)))
+    for (const Edge& node : GlobalSampler(*graph_, population).Sample(kDraws, TestRandom(1)))
       ++counts[{node.source}];
     return counts;
   };
@@ -163,7 +163,7 @@ TEST_P(SamplerTest, EdgesGoByWeightWithinTheirType) {
                                       {Population::kEdgeWeights, 2},
                                       {Population::kEdges, 0}}) {
     Counts counts;
-    for (const Edge& edge : Census(*graph_, population).Sample(kDraws, TestRandom(2)))
+    for (const Edge& edge : GlobalSampler(*graph_, population).Sample(kDraws, TestRandom(2)))
       ++counts[{edge.source, edge.target, static_cast<Key>(edge.type)}];
     Chances chances;
     for (const Listed& edge : kEdges) {
@@ -288,10 +288,10 @@ TEST_P(SamplerTest, ImpossibleRequestsFailAtOnce) {
   NodeData data;
   EXPECT_THAT(
       [&] {
-        Census(*graph_, {Population::kEdges, 3}).Sample(1, TestRandom(0));
+        GlobalSampler(*graph_, {Population::kEdges, 3}).Sample(1, TestRandom(0));
       },
       ThrowsWith("no edges of type 'unused'"));
-  EXPECT_THAT([&] { Census(*graph_, {Population::kNodes, 2}); }, ThrowsWith("no node type 2"));
+  EXPECT_THAT([&] { GlobalSampler(*graph_, {Population::kNodes, 2}); }, ThrowsWith("no node type 2"));
   EXPECT_THAT([&] { graph_->FindNeighbours({.types = {4}}, {}, {}, found); },
               ThrowsWith("no edge type 4"));
   EXPECT_THAT(
@@ -314,7 +314,7 @@ std::vector<std::string> Transcript(const Graph& graph) {
   const auto note_feature = [&](const FeatureValues& f) {
     note(f.offsets, f.ids, f.values, f.bytes);
   };
-  const Census all(graph, {});
+  const GlobalSampler all(graph, {});
   Buffer<Key> nodes = all.Nodes(0, all.size());
   nodes.push_back(12345);
   NodeData data;
@@ -325,7 +325,7 @@ std::vector<std::string> Transcript(const Graph& graph) {
        {data.names, data.labels, data.features[0], data.features[1], data.features[2]})
     note_feature(feature);
 
-  const Buffer<Edge> edges = Census(graph, {Population::kEdgeWeights}).Sample(50, TestRandom(1));
+  const Buffer<Edge> edges = GlobalSampler(graph, {Population::kEdgeWeights}).Sample(50, TestRandom(1));
   EdgeData found;
   graph.FindEdges({0}, edges, found);
   note(edges, found.types);

@@ -50,7 +50,7 @@ TEST(RulesTest, TheFirstThresholdThatIsReachedDecides) {
     std::iota(running.begin(), running.end(), 0);
     std::optional<State> expected;
     while (!expected) {
-      ASSERT_FALSE(Judge(job, status)) << "seed " << seed;
+      ASSERT_FALSE(Decide(job, status)) << "seed " << seed;
       std::swap(running[random.Below(running.size())], running.back());
       TaskStatus& task = status.tasks[running.back()];
       running.pop_back();
@@ -63,7 +63,7 @@ TEST(RulesTest, TheFirstThresholdThatIsReachedDecides) {
         ++endings["all ended"];
       }
     }
-    ASSERT_EQ(Judge(job, status).value_or(Verdict{State::kRunning}).state, expected)
+    ASSERT_EQ(Decide(job, status).value_or(Verdict{State::kRunning}).state, expected)
         << "seed " << seed;
   }
   EXPECT_EQ(endings.size(), 3);

@@ -43,7 +43,7 @@ class SimClients {
     const StopGuard stop(process);
     std::optional<Outcome> ending;
     server.clients().on_job_end = [&](const Outcome& outcome) { ending = outcome; };
-    process.Listen("", [&](Message request, const Node::Respond& respond) {
+    process.Listen("", [&](Message request, const Transport::Respond& respond) {
       server.Handle(std::move(request), respond);
     });
     process.Await([&] { server.Start(); }, [&] { return ending.has_value(); });
@@ -58,7 +58,7 @@ class SimClients {
                             .address_of = NameOf};
     Client client(process, config, [] {});
     TableStore& store = client.tables();
-    client.Join("job", Patience().start());
+    client.Join("job", Timeouts().start());
     store.Open({"#0", 1}, rank == 0);
 
     KeyList list{Buffer<Key>(kKeys)};

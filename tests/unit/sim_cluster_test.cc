@@ -48,11 +48,11 @@ class SimJob {
   }
 
   // As a scheduler would: the same command each time, with no memory of earlier runs.
-  void Start(TaskName task, std::map<std::string, std::string> terms = {{"--dim", "2"}}) {
+  void Start(TaskName task, std::map<std::string, std::string> config_fingerprint = {{"--dim", "2"}}) {
     TaskConfig config = config_;
     config.name = task;
     config.incarnation = ++incarnations_;
-    config.terms = std::move(terms);
+    config.config_fingerprint = std::move(config_fingerprint);
     world_.Start(task.ToString(), [this, config](SimProcess& process) {
       ThreadPool pool(1);
       TaskStats stats;

@@ -129,7 +129,7 @@ double SimWorld::Delay() {
 }
 
 void SimWorld::Transmit(const std::string& from, const std::string& to,
-                        const Node::Callback& arrive) {
+                        const Transport::Callback& arrive) {
   const Link link = std::minmax(from, to);
   if (cut_until_[link] > now_) return;
   auto& [earlier, later] = last_losses_.try_emplace(link, -HUGE_VAL, -HUGE_VAL).first->second;

@@ -20,7 +20,7 @@ class SimWorld;
 
 // A process in simulated time. Its main function has a thread of its own, but runs only when the
 // world hands it the turn, so a seed decides everything.
-class SimProcess final : public Node {
+class SimProcess final : public Transport {
  public:
   using Main = std::function<void(SimProcess&)>;
 
@@ -98,8 +98,8 @@ class SimWorld {
   // A host's address is its name. Its earlier process, if any, has ended.
   SimProcess& Start(const std::string& host, SimProcess::Main main);
   SimProcess& On(const std::string& host) { return *hosts_.at(host); }
-  void At(double time, Node::Callback action) { events_.emplace(time, std::move(action)); }
-  void AtCall(uint64_t number, Node::Callback action) {
+  void At(double time, Transport::Callback action) { events_.emplace(time, std::move(action)); }
+  void AtCall(uint64_t number, Transport::Callback action) {
     triggers_.emplace(number, std::move(action));
   }
   void Cut(const std::string& a, const std::string& b, double seconds) {
@@ -115,15 +115,15 @@ class SimWorld {
 
   double Delay();
   // Calls `arrive` later, once, twice or never.
-  void Transmit(const std::string& from, const std::string& to, const Node::Callback& arrive);
+  void Transmit(const std::string& from, const std::string& to, const Transport::Callback& arrive);
 
   Random random_;
   Faults faults_;
   Counts counts_;
   double now_ = 0;
   SimDisk disk_;
-  std::multimap<double, Node::Callback> events_;
-  std::multimap<uint64_t, Node::Callback> triggers_;
+  std::multimap<double, Transport::Callback> events_;
+  std::multimap<uint64_t, Transport::Callback> triggers_;
   std::map<Link, double> cut_until_;
   std::map<Link, std::pair<double, double>> last_losses_;
   std::deque<SimProcess> processes_;

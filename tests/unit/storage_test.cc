@@ -31,7 +31,7 @@ TEST(AgeCountsTest, KeepsAsManyAsFitToWithinThreePercentOfTheAge) {
   }
 }
 
-std::set<Key> Admitted(CountSketch& sketch, const std::vector<Key>& keys, uint32_t enough) {
+std::set<Key> Admitted(AdmissionCounter& sketch, const std::vector<Key>& keys, uint32_t enough) {
   KeyList list;
   list.keys.assign(keys.begin(), keys.end());
   Buffer<uint32_t> places(keys.size());
@@ -43,8 +43,8 @@ std::set<Key> Admitted(CountSketch& sketch, const std::vector<Key>& keys, uint32
 }
 
 // The keys are all of one bucket, so that it fills, and fingerprints collide.
-TEST(CountSketchTest, AFullBucketForgetsRareIdsWhateverTheirOrder) {
-  CountSketch forward, backward;
+TEST(AdmissionCounterTest, AFullBucketForgetsRareIdsWhateverTheirOrder) {
+  AdmissionCounter forward, backward;
   Key next = 0;
   const auto fresh_key = [&] {
     while (BucketOf(++next) != 0) {
@@ -59,10 +59,10 @@ TEST(CountSketchTest, AFullBucketForgetsRareIdsWhateverTheirOrder) {
     const std::set<Key> admitted = Admitted(forward, keys, 2);
     ASSERT_EQ(Admitted(backward, {keys.rbegin(), keys.rend()}, 2), admitted);
     early += admitted.size();
-    for (CountSketch* sketch : {&forward, &backward}) {
+    for (AdmissionCounter* sketch : {&forward, &backward}) {
       ASSERT_THAT(Admitted(*sketch, {frequent}, 100), testing::IsEmpty());
     }
-    ASSERT_LT(forward.bytes(), 9 * (CountSketch::kMostInBucket + keys.size()));
+    ASSERT_LT(forward.bytes(), 9 * (AdmissionCounter::kMostInBucket + keys.size()));
   }
   EXPECT_GT(early, 0);
   EXPECT_LT(early, 60'000 / 200);

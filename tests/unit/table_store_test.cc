@@ -36,17 +36,17 @@ void OnLocalStoreWithThreads(Contract contract) {
   contract(store, SystemFiles());
 }
 
-void ServeOneJob(Node& node, TaskConfig config, uint32_t index, const ServerPlace& place,
+void ServeOneJob(Transport& transport, TaskConfig config, uint32_t index, const ServerPlace& place,
                  FileSystem& files) {
   config.name = {Role::kServer, index};
   ThreadPool pool(1);
   TaskStats stats;
-  RunServer(node, config, place, files, pool, stats);
+  RunServer(transport, config, place, files, pool, stats);
 }
 
-void WorkOneJob(Node& node, const TaskConfig& config, FileSystem& files, Contract contract) {
+void WorkOneJob(Transport& transport, const TaskConfig& config, FileSystem& files, Contract contract) {
   TaskStats stats;
-  RunWorker(node, config, stats, [&](ClusterWorker& worker) { contract(worker.store(), files); });
+  RunWorker(transport, config, stats, [&](ClusterWorker& worker) { contract(worker.store(), files); });
 }
 
 void OverGrpc(Contract contract) {
@@ -60,10 +60,10 @@ void OverGrpc(Contract contract) {
   for (uint32_t i = 0; i < kStoreServers; ++i) {
     servers[i] = std::jthread([&, i] {
       const auto announce = [&](const std::string& address) { announced[i].set_value(address); };
-      EXPECT_NO_THROW(ServeOneJob(*MakeGrpcNode({}), config, i, {"127.0.0.1:0", announce}, SystemFiles()));
+      EXPECT_NO_THROW(ServeOneJob(*MakeGrpcTransport({}), config, i, {"127.0.0.1:0", announce}, SystemFiles()));
     });
   }
-  WorkOneJob(*MakeGrpcNode({}), config, SystemFiles(), contract);
+  WorkOneJob(*MakeGrpcTransport({}), config, SystemFiles(), contract);
 }
 
 void InTheSimulator(Contract contract) {

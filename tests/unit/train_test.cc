@@ -246,7 +246,7 @@ TEST(StoppingTest, LargeInputStopsAtTheFirstEpochThatGainsNothing) {
   for (const double loss : {0.5, 0.45, 0.46}) {
     state.history.push_back({0, 0, loss});
     ++state.epoch;
-    verdicts.push_back(stopping.Judge(state));
+    verdicts.push_back(stopping.Decide(state));
   }
   using enum Stopping::Verdict;
   EXPECT_THAT(verdicts,

@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from rowmill import _core, _job
 from rowmill._core import InputError
 from rowmill._ids import Floats
-from rowmill._room import Room
+from rowmill._padded_shapes import PaddedShapes
 from rowmill._table import Table
 from rowmill.jax._batch import Bag, Batch, MaskUse
 from rowmill.jax._share import Feature, Form, Share
@@ -55,7 +55,7 @@ class Feeder:
         self._job = _job.current() if self.mesh.is_multi_process else None
         if self.mesh.is_multi_process:
             self._require_shared_tables()
-        self._room = Room()
+        self._shapes = PaddedShapes()
         self._mask_use = MaskUse()
         self._awaiting: Share | None = None
 
@@ -94,7 +94,7 @@ class Feeder:
                     return
                 ahead = background.submit(prepare)
                 self._awaiting = share if training else None
-                arrays = self._pull(share, training), share.padded(form, self._room.sizes)
+                arrays = self._pull(share, training), share.padded(form, self._shapes.sizes)
                 rows, (mask, columns, features) = jax.tree.map(self._to_devices, arrays)
                 yield rows, Batch(mask, columns, features, self._sharding, self._mask_use)
 
@@ -111,7 +111,7 @@ class Feeder:
             if other != form:
                 raise InputError(f"the processes' columns differ: {form} and {other}")
         needs = {name: max(each[name] for _, each in busy) for name in busy[0][1]}
-        self._room.fit(needs, share.limits(form))
+        self._shapes.fit(needs, share.limits(form))
         return form
 
     def _to_devices(self, local: Any) -> Array:
@@ -126,7 +126,7 @@ class Feeder:
             requests.setdefault(table._store, []).append((table._id, ids, not training, rows))
         for store, fetches in requests.items():
             store.pull(fetches)
-        return {name: share.spread(name, rows, self._room.sizes) for name, rows in pulled.items()}
+        return {name: share.spread(name, rows, self._shapes.sizes) for name, rows in pulled.items()}
 
     def push(self, gradients: Mapping[str, Array]) -> None:
         """Takes each table's optimizer step, given the gradient of the last batch's `rows`.
@@ -141,7 +141,7 @@ class Feeder:
                 "has learnt from. Leave it out of the loss: jnp.mean(losses, where=batch.mask)"
             )
         shapes = {
-            name: (self.mesh.size * self._room.sizes[f"rows {name}"], table.dim)
+            name: (self.mesh.size * self._shapes.sizes[f"rows {name}"], table.dim)
             for name, table in self._tables.items()
         }
         if not isinstance(gradients, Mapping) or shapes != jax.tree.map(np.shape, dict(gradients)):

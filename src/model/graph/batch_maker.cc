@@ -26,7 +26,7 @@ struct LaneShare {
   uint64_t first;
   size_t count;
 
-  LaneShare(const PassOptions& pass, const Census& examples, uint64_t step, uint32_t lane)
+  LaneShare(const PassOptions& pass, const GlobalSampler& examples, uint64_t step, uint32_t lane)
       : stream(Random(pass.seed, Purpose::kGraphStep, pass.shuffle_epoch.value(), step).At(lane)) {
     const size_t all = std::min<uint64_t>(pass.batch, examples.size() - step * pass.batch);
     first = step * pass.batch + LaneStart(all, lane, pass.lanes);
@@ -51,7 +51,7 @@ Population ExamplesOf(const GraphModel& model, Portion portion) {
 }
 
 BatchMaker::BatchMaker(const GraphModel& model, const Graph& graph) : model_(model), graph_(graph) {
-  if (model.family == Family::kNetwork) surroundings_.emplace(model, graph);
+  if (model.family == Family::kNetwork) neighbourhoods_.emplace(model, graph);
   std::string name;
   for (Relation relation = 0; relation < 2 * std::max<size_t>(graph.schema().edge_types.size(), 1);
        ++relation) {
@@ -61,7 +61,7 @@ BatchMaker::BatchMaker(const GraphModel& model, const Graph& graph) : model_(mod
   }
 }
 
-const Census& BatchMaker::CensusOf(const Population& population) {
+const GlobalSampler& BatchMaker::CensusOf(const Population& population) {
   return censuses_.try_emplace(population, graph_, population).first->second;
 }
 
@@ -72,7 +72,7 @@ void BatchMaker::Begin(size_t lanes, GraphBatch& batch) const {
   for (TableUses& uses : batch.uses) uses.Clear();
 }
 
-void BatchMaker::PickAhead(const PassOptions& pass, const Census& examples, uint64_t step) {
+void BatchMaker::PickAhead(const PassOptions& pass, const GlobalSampler& examples, uint64_t step) {
   const Permutation order(examples.size(),
                           Random(pass.seed, Purpose::kShuffle, pass.shuffle_epoch.value()));
   // Where the examples have weights, an epoch draws as many as there are, each by its weight.
@@ -80,7 +80,7 @@ void BatchMaker::PickAhead(const PassOptions& pass, const Census& examples, uint
   const bool of_edges = weighted.of_edges();
   weighted.measure = of_edges ? Population::kEdgeWeights : Population::kNodeWeights;
   const bool by_weight = of_edges ? graph_.schema().weighted : graph_.summary().has_node_weights;
-  const Census& census = by_weight ? CensusOf(weighted) : examples;
+  const GlobalSampler& global_sampler = by_weight ? CensusOf(weighted) : examples;
   std::vector<Spot> spots;
   Buffer<uint64_t> draws;
   const size_t wanted = graph_.is_remote() ? kExamplesAhead : 1;
@@ -89,12 +89,12 @@ void BatchMaker::PickAhead(const PassOptions& pass, const Census& examples, uint
       const LaneShare share(pass, examples, step, lane);
       Random random(share.stream, Purpose::kShuffle);
       for (size_t i = 0; i < share.count; ++i) {
-        spots.push_back(by_weight ? census.Draw(random) : census.AtRank(order(share.first + i)));
+        spots.push_back(by_weight ? global_sampler.Draw(random) : global_sampler.AtRank(order(share.first + i)));
         draws.push_back(Random(share.stream, Purpose::kWalk).At(i));
       }
     }
   }
-  census.Pick(spots, picked_);
+  global_sampler.Pick(spots, picked_);
   next_example_ = 0;
   picked_until_ = step;
 
@@ -107,7 +107,7 @@ void BatchMaker::PickAhead(const PassOptions& pass, const Census& examples, uint
   Walk(graph_, query, Sources(picked_), draws, walks_);
 }
 
-void BatchMaker::MakeStep(const PassOptions& pass, const Census& examples, uint64_t step,
+void BatchMaker::MakeStep(const PassOptions& pass, const GlobalSampler& examples, uint64_t step,
                           GraphBatch& batch) {
   if (step == pass.first_batch || step == picked_until_) PickAhead(pass, examples, step);
   Begin(pass.own_lanes.size(), batch);
@@ -129,7 +129,7 @@ void BatchMaker::MakeStep(const PassOptions& pass, const Census& examples, uint6
     AddNegatives(batch);
   }
   next_example_ += batch.examples;
-  if (surroundings_) surroundings_->Gather(model_.layers.size(), true, batch);
+  if (neighbourhoods_) neighbourhoods_->Gather(model_.layers.size(), true, batch);
   Finish(true, batch);
 }
 
@@ -147,7 +147,7 @@ void BatchMaker::MakeForNodes(std::span<const Key> nodes, size_t lanes, size_t l
     lane.first_seed = static_cast<size_t>(start(i) - nodes.data());
     lane.stream = 0;
   }
-  surroundings_.value().Gather(layers, false, batch);
+  neighbourhoods_.value().Gather(layers, false, batch);
   Finish(false, batch);
 }
 
@@ -251,7 +251,7 @@ void BatchMaker::AddNegatives(GraphBatch& batch) {
     const auto pool_of = [&](int32_t type) -> Pool& {
       const auto found = std::ranges::find(pools, type, &Pool::type);
       if (found != pools.end()) return *found;
-      const Census& noise = CensusOf({Population::kNoise, type});
+      const GlobalSampler& noise = CensusOf({Population::kNoise, type});
       Wanted& list = wanted[type];
       for (size_t n = 0; n < shared; ++n) list.spots.push_back(noise.Draw(random));
       list.places.emplace_back(&lane, lane.nodes.size());
@@ -309,7 +309,7 @@ void BatchMaker::AddNegatives(GraphBatch& batch) {
 
 // A lane's triples share false entities, drawn evenly, for both their ends.
 void BatchMaker::AddTriples(GraphBatch& batch) {
-  const Census& entities = CensusOf({});
+  const GlobalSampler& entities = CensusOf({});
   const auto negatives = static_cast<size_t>(model_.options.negatives.value());
   std::vector<Spot> spots;
   for (const GraphLane& lane : batch.lanes) {

@@ -28,14 +28,14 @@ class BatchMaker {
   const Graph& graph() const { return graph_; }
 
   // For each step of a pass in turn, from its first_batch.
-  void MakeStep(const PassOptions& pass, const Census& examples, uint64_t step, GraphBatch& batch);
+  void MakeStep(const PassOptions& pass, const GlobalSampler& examples, uint64_t step, GraphBatch& batch);
   // For a network's first `layers` layers, outside training. The nodes are cut into `lanes`.
   void MakeForNodes(std::span<const Key> nodes, size_t lanes, size_t layers, GraphBatch& batch);
 
  private:
   void Begin(size_t lanes, GraphBatch& batch) const;
   // Finds the examples of this step and some after it, and their walks.
-  void PickAhead(const PassOptions& pass, const Census& examples, uint64_t step);
+  void PickAhead(const PassOptions& pass, const GlobalSampler& examples, uint64_t step);
   // These take the examples from next_example_ on.
   void AddLabelledNodes(GraphBatch& batch);
   void AddWalks(GraphBatch& batch);
@@ -45,12 +45,12 @@ class BatchMaker {
   void AddNegatives(GraphBatch& batch);
 
   void Finish(bool with_names, GraphBatch& batch);
-  const Census& CensusOf(const Population& population);
+  const GlobalSampler& CensusOf(const Population& population);
 
   const GraphModel& model_;
   const Graph& graph_;
-  std::optional<Surroundings> surroundings_;
-  std::map<Population, Census> censuses_;
+  std::optional<NeighbourhoodSampler> neighbourhoods_;
+  std::map<Population, GlobalSampler> censuses_;
   std::map<Key, std::string> relation_names_;
   std::vector<Key> relation_keys_;
 

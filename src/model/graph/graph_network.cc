@@ -40,13 +40,13 @@ kernels::PairSide SideOf(const LaneContext& context, size_t table, size_t first_
 }  // namespace
 
 double LabelLoss(bool multi_label, std::span<const float> logits, std::span<const Key> labels,
-                 std::span<float> slopes) {
+                 std::span<float> logit_gradients) {
   if (!multi_label)
-    return Objective{Task::kMulticlass}(logits, static_cast<float>(labels[0]), slopes);
+    return Objective{Task::kMulticlass}(logits, static_cast<float>(labels[0]), logit_gradients);
   double sum = 0;
   for (size_t i = 0; i < logits.size(); ++i) {
     const Loss loss = LogisticLoss(logits[i], std::ranges::binary_search(labels, i) ? 1 : 0);
-    slopes[i] = static_cast<float>(loss.slope);
+    logit_gradients[i] = static_cast<float>(loss.slope);
     sum += loss.value;
   }
   return sum;
@@ -152,11 +152,11 @@ double GraphNetwork::TrainNetwork(NodeEncoder& encoder, const LaneContext& conte
   const Matrix gradient = encoder.OutputGradient();
   double loss = 0;
   if (model_.is_supervised()) {
-    std::vector<float> slopes(outputs.cols);
+    std::vector<float> logit_gradients(outputs.cols);
     for (size_t i = 0; i < lane.examples; ++i) {
       loss += LabelLoss(model_.multi_label, {outputs[seeds[i]], outputs.cols},
-                        context.batch.seed_data.labels.IdsOf(lane.first_seed + i), slopes);
-      for (size_t c = 0; c < slopes.size(); ++c) gradient[seeds[i]][c] += slopes[c] * scale;
+                        context.batch.seed_data.labels.IdsOf(lane.first_seed + i), logit_gradients);
+      for (size_t c = 0; c < logit_gradients.size(); ++c) gradient[seeds[i]][c] += logit_gradients[c] * scale;
     }
   } else {
     const uint32_t* partners = seeds + lane.anchors;

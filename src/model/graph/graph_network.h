@@ -11,9 +11,9 @@
 namespace rowmill {
 
 // One node's loss for its logits: softmax cross-entropy, or with several labels for a node, the
-// sum of a logistic loss for each class. Sets `slopes` to its gradient.
+// sum of a logistic loss for each class. Sets `logit_gradients` to its gradient.
 double LabelLoss(bool multi_label, std::span<const float> logits, std::span<const Key> labels,
-                 std::span<float> slopes);
+                 std::span<float> logit_gradients);
 
 // Computes a graph model on the CPU, as Network does a click model. Threads share out the lanes.
 class GraphNetwork {

@@ -2,7 +2,7 @@
 
 namespace rowmill {
 
-GraphSource::GraphSource(BatchMaker& maker, const Census& examples, const PassOptions& pass,
+GraphSource::GraphSource(BatchMaker& maker, const GlobalSampler& examples, const PassOptions& pass,
                          ThreadPool& pool)
     : maker_(maker), examples_(examples), pass_(pass), pool_(pool), next_(pass.first_batch) {
   StartNext();

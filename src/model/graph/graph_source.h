@@ -11,7 +11,7 @@ namespace rowmill {
 class GraphSource final : public Source {
  public:
   // All of these must outlive it. The maker is this source's alone until then.
-  GraphSource(BatchMaker& maker, const Census& examples, const PassOptions& pass, ThreadPool& pool);
+  GraphSource(BatchMaker& maker, const GlobalSampler& examples, const PassOptions& pass, ThreadPool& pool);
 
   const GraphBatch* Next() override;
 
@@ -19,7 +19,7 @@ class GraphSource final : public Source {
   void StartNext();
 
   BatchMaker& maker_;
-  const Census& examples_;
+  const GlobalSampler& examples_;
   PassOptions pass_;
   ThreadPool& pool_;
   uint64_t next_;

@@ -96,7 +96,7 @@ void WeighByRelation(const Subgraph& graph, GraphLane& lane) {
 
 }  // namespace
 
-Surroundings::Surroundings(const GraphModel& model, const Graph& graph)
+NeighbourhoodSampler::NeighbourhoodSampler(const GraphModel& model, const Graph& graph)
     : model_(model),
       graph_(graph),
       query_{.degrees = model.convolution == kGcn, .direction = model.direction} {
@@ -123,7 +123,7 @@ Surroundings::Surroundings(const GraphModel& model, const Graph& graph)
     relation_keys_.push_back(RelationId(graph.schema(), relation, name).key);
 }
 
-std::vector<Hop> Surroundings::Hops(size_t layers, bool training) const {
+std::vector<Hop> NeighbourhoodSampler::Hops(size_t layers, bool training) const {
   std::vector<Hop> hops;
   for (size_t i = 0; i < layers; ++i) {
     const int64_t count =
@@ -138,7 +138,7 @@ std::vector<Hop> Surroundings::Hops(size_t layers, bool training) const {
   return hops;
 }
 
-void Surroundings::Gather(size_t layers, bool training, GraphBatch& batch) {
+void NeighbourhoodSampler::Gather(size_t layers, bool training, GraphBatch& batch) {
   std::vector<SubgraphSampler::Seeds> seeds;
   seeds.reserve(batch.lanes.size());
   for (const GraphLane& lane : batch.lanes)
@@ -173,7 +173,7 @@ void Surroundings::Gather(size_t layers, bool training, GraphBatch& batch) {
   }
 }
 
-void Surroundings::SumFeatures(size_t lane, GraphBatch& batch) const {
+void NeighbourhoodSampler::SumFeatures(size_t lane, GraphBatch& batch) const {
   GraphLane& own = batch.lanes[lane];
   const Subgraph& graph = batch.subgraphs[lane];
   const bool with_self = model_.convolution == kMean;
@@ -196,7 +196,7 @@ void Surroundings::SumFeatures(size_t lane, GraphBatch& batch) const {
   own.summed = summed;
 }
 
-void Surroundings::LookUp(GraphBatch& batch) {
+void NeighbourhoodSampler::LookUp(GraphBatch& batch) {
   if (!query_.degrees && query_.features.empty()) return;
   nodes_.clear();
   for (size_t i = 0; i < batch.lanes.size(); ++i) {
@@ -209,7 +209,7 @@ void Surroundings::LookUp(GraphBatch& batch) {
   JoinDenseFeatures(batch);
 }
 
-void Surroundings::JoinDenseFeatures(GraphBatch& batch) const {
+void NeighbourhoodSampler::JoinDenseFeatures(GraphBatch& batch) const {
   const std::vector<FeatureSpec>& specs = graph_.schema().node_features;
   size_t first = 0;
   for (size_t i = 0; i < query_.features.size(); ++i) {
@@ -227,7 +227,7 @@ void Surroundings::JoinDenseFeatures(GraphBatch& batch) const {
 
 // All sparse features share a table. Each one's values are scaled to length 1, and then dropped
 // out.
-void Surroundings::AddSparseFeatures(size_t lane, bool training, GraphBatch& batch) const {
+void NeighbourhoodSampler::AddSparseFeatures(size_t lane, bool training, GraphBatch& batch) const {
   const double dropout = training ? model_.options.dropout.value() : 0;
   Random random(batch.lanes[lane].stream, Purpose::kDropout);
   std::vector<std::pair<const FeatureValues*, uint64_t>> features;
@@ -257,7 +257,7 @@ void Surroundings::AddSparseFeatures(size_t lane, bool training, GraphBatch& bat
 }
 
 // A layer uses the relations that reach a node whose output is needed.
-void Surroundings::AddRelations(size_t lane, GraphBatch& batch) {
+void NeighbourhoodSampler::AddRelations(size_t lane, GraphBatch& batch) {
   const Subgraph& graph = batch.subgraphs[lane];
   GraphLane& own = batch.lanes[lane];
   WeighByRelation(graph, own);

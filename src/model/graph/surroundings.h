@@ -10,10 +10,10 @@ namespace rowmill {
 class GraphStore;
 
 // Gathers what a network reads around some seeds: subgraphs, features, and the weights of messages.
-class Surroundings {
+class NeighbourhoodSampler {
  public:
   // Both must outlive this. Throws an InputError unless the graph has the model's features.
-  Surroundings(const GraphModel& model, const Graph& graph);
+  NeighbourhoodSampler(const GraphModel& model, const Graph& graph);
 
   // For the first `layers` layers, around each lane's `nodes`. Fills the batch's `uses`. Outside
   // training a node's surroundings depend on its lane's stream and on nothing else in the batch.

@@ -90,7 +90,7 @@ EarlierEdges EdgesOfTraining(const GraphSchema& trained) {
 TrainingIds NodesOf(const Graph& graph) {
   return [&graph](FunctionRef<bool(const KeyList&)> visit) {
     constexpr uint64_t kPiece = 4096;
-    const Census all(graph, {});
+    const GlobalSampler all(graph, {});
     NodeData data;
     for (uint64_t first = 0; first < all.size(); first += kPiece) {
       KeyList list{all.Nodes(first, std::min(kPiece, all.size() - first))};
@@ -267,7 +267,7 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   RequireGraphToFit(graph, plan);
   plan.warnings = UnusedInputs(graph, model, options);
 
-  const uint64_t examples = Census(graph.ForTraining(), ExamplesOf(model, Portion::kAll)).size();
+  const uint64_t examples = GlobalSampler(graph.ForTraining(), ExamplesOf(model, Portion::kAll)).size();
   if (!resumes) {
     if (examples < kFewExamples) plan.state.records = examples;
     ApplyRatesToLayers(model, options.optimizers, plan);

@@ -71,7 +71,7 @@ void CheckChosenIds(GraphScorer& scorer, const std::vector<std::string>& ids,
 }
 
 // A model that reads nothing but the nodes' own vectors would give every node the same answer.
-void RequireKnownNode(GraphScorer& scorer, const Census& all, std::span<const Key> chosen) {
+void RequireKnownNode(GraphScorer& scorer, const GlobalSampler& all, std::span<const Key> chosen) {
   const GraphModel& model = scorer.model();
   if (model.dense_width + model.sparse_width != 0 || HasVectorForAny(scorer, chosen)) return;
   for (uint64_t first = 0; first < all.size(); first += scorer.chunk()) {
@@ -104,7 +104,7 @@ uint64_t PredictNodes(GraphScorer& scorer, const GraphPredictOptions& options,
                       FunctionRef<void(std::string_view)> write) {
   const GraphModel& model = scorer.model();
   const Graph& graph = scorer.graph();
-  const Census all(graph, {});
+  const GlobalSampler all(graph, {});
   Buffer<Key> chosen;
   if (options.ids) {
     for (const std::string& id : *options.ids) chosen.push_back(IdOf(id).key);

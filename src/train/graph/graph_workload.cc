@@ -23,9 +23,9 @@ constexpr uint64_t kFewestQueries = 500;
 // A worker holds about this much of the embeddings before it writes a shard.
 constexpr uint64_t kShardBytes = 256 << 20;
 
-class GraphWorkload final : public Workload {
+class GraphTask final : public TrainingTask {
  public:
-  GraphWorkload(GraphPlan plan, const Graph& graph, Worker& worker, ThreadPool& pool,
+  GraphTask(GraphPlan plan, const Graph& graph, Worker& worker, ThreadPool& pool,
                 const std::function<std::vector<TaskReport>()>& graph_servers)
       : plan_(std::move(plan)),
         model_(plan_.manifest.graph.value()),
@@ -53,7 +53,7 @@ class GraphWorkload final : public Workload {
   }
 
   void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) override {
-    const Census examples(graph_.ForTraining(), ExamplesOf(model_, pass.portion));
+    const GlobalSampler examples(graph_.ForTraining(), ExamplesOf(model_, pass.portion));
     GraphSource source(maker_, examples, pass, waiting_pool_ ? *waiting_pool_ : pool_);
     train(source);
   }
@@ -75,7 +75,7 @@ class GraphWorkload final : public Workload {
     return stats;
   }
 
-  Evaluation Judge() override {
+  Evaluation Validate() override {
     if (!model_.is_supervised())
       return {ScoreLinks(scorer_, plan_.valid, {}, QueriesFor(kJudgedPairs))};
     return {
@@ -104,7 +104,7 @@ class GraphWorkload final : public Workload {
   Snapshot SaveEmbeddings(const ModelDirectory& out) override {
     const uint64_t generation =
         FromHex(worker_.AllGather(ToHex(worker_.is_chief() ? out.NewGeneration() : 0))[0]);
-    const Census all(graph_, {});
+    const GlobalSampler all(graph_, {});
     const uint64_t shards = std::clamp<uint64_t>(
         DivideUp(all.size() * model_.EmbeddingWidth() * sizeof(float), kShardBytes),
         std::min(worker_.size(), kBuckets), kBuckets);
@@ -165,7 +165,7 @@ TrainResult TrainGraph(const GraphTrainOptions& options, const Graph& graph, Wor
                        FileSystem& files, ThreadPool& pool,
                        const std::function<std::vector<TaskReport>()>& graph_servers) {
   const auto plan = [&](const ModelDirectory& out) {
-    return std::make_unique<GraphWorkload>(PlanGraph(options, graph, out), graph, worker, pool,
+    return std::make_unique<GraphTask>(PlanGraph(options, graph, out), graph, worker, pool,
                                            graph_servers);
   };
   return RunLoop(options.out, plan, worker, files, pool);

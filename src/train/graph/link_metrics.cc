@@ -251,11 +251,11 @@ class Ranker {
     for (size_t first = 0, end = 0; first < queries_.size(); first = end) {
       const int32_t type = queries_[first].question.answer_type;
       while (end < queries_.size() && queries_[end].question.answer_type == type) ++end;
-      const Census census(graph_, {Population::kNodes, type});
-      for (uint64_t rank = kCandidateBlock * worker.rank(); rank < census.size();
+      const GlobalSampler global_sampler(graph_, {Population::kNodes, type});
+      for (uint64_t rank = kCandidateBlock * worker.rank(); rank < global_sampler.size();
            rank += kCandidateBlock * worker.size())
         CountIn(first, end,
-                census.Nodes(rank, std::min<uint64_t>(kCandidateBlock, census.size() - rank)));
+                global_sampler.Nodes(rank, std::min<uint64_t>(kCandidateBlock, global_sampler.size() - rank)));
     }
     for (Ranking& ranking : rankings_) {
       const size_t bytes = ranking.halves.size() * sizeof(uint64_t);

@@ -110,7 +110,7 @@ Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer
   std::iota(all.begin(), all.end(), 0);
   std::array<MatrixBuffer, 3> buffers;
   const Matrix logits = Sized(buffers[0], inputs.rows, classes);
-  const Matrix slopes = Sized(buffers[1], inputs.rows, classes);
+  const Matrix logit_gradients = Sized(buffers[1], inputs.rows, classes);
   const Matrix gradient = Sized(buffers[2], weights.rows, classes);
   DenseLayer layer;
   for (uint64_t step = 1; step <= kSteps; ++step) {
@@ -118,8 +118,8 @@ Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer
     layer.Forward(inputs, false, logits);
     for (size_t i = 0; i < inputs.rows; ++i)
       LabelLoss(multi_label, {logits[i], classes}, train.data.labels.IdsOf(i),
-                {slopes[i], classes});
-    layer.Backward(inputs, slopes, gradient, {});
+                {logit_gradients[i], classes});
+    layer.Backward(inputs, logit_gradients, gradient, {});
     kernels::Add(weights, gradient.Rows(0, inputs.cols));
     kernels::Apply(adam.At(step, classes), gradient, all.data(), rows);
   }
@@ -139,12 +139,12 @@ std::vector<Key> PredictedClasses(bool multi_label, std::span<const float> logit
 
 // Buckets are hash ranges, so evenly spaced ranks are a fair sample.
 Buffer<Key> SomeNodes(const Graph& graph, const Population& population, uint64_t limit) {
-  const Census census(graph, population);
-  std::vector<Spot> spots(std::min(limit, census.size()));
+  const GlobalSampler global_sampler(graph, population);
+  std::vector<Spot> spots(std::min(limit, global_sampler.size()));
   for (size_t i = 0; i < spots.size(); ++i)
-    spots[i] = census.AtRank(static_cast<uint64_t>(__uint128_t{i} * census.size() / spots.size()));
+    spots[i] = global_sampler.AtRank(static_cast<uint64_t>(__uint128_t{i} * global_sampler.size() / spots.size()));
   Buffer<Edge> picked;
-  census.Pick(spots, picked);
+  global_sampler.Pick(spots, picked);
   Buffer<Key> nodes(picked.size());
   std::ranges::transform(picked, nodes.begin(), &Edge::source);
   return nodes;
@@ -158,11 +158,11 @@ Metrics ScoreClassifier(GraphScorer& scorer, Part part, uint64_t limit) {
     NodeData data;
     scorer.graph().LookUp({.labels = true}, nodes, data);
     const ConstMatrix logits = scorer.Logits(nodes);
-    std::vector<float> slopes(logits.cols);
+    std::vector<float> logit_gradients(logits.cols);
     std::string bytes;
     for (size_t i = 0; i < count; ++i) {
       const std::span row(logits[i], logits.cols);
-      const Outcome outcome = Outcome::Of(LabelLoss(multi_label, row, data.labels.IdsOf(i), slopes),
+      const Outcome outcome = Outcome::Of(LabelLoss(multi_label, row, data.labels.IdsOf(i), logit_gradients),
                                           PredictedClasses(multi_label, row), data.labels.IdsOf(i));
       bytes.append(reinterpret_cast<const char*>(&outcome), sizeof outcome);
     }
@@ -192,14 +192,14 @@ Metrics ScoreEmbeddings(GraphScorer& scorer) {
   layer.Forward(test.vectors.view(), false, logits);
 
   Tallies tallies;
-  std::vector<float> slopes(classes);
+  std::vector<float> logit_gradients(classes);
   std::vector<Key> order(classes);
   for (size_t i = 0; i < logits.rows; ++i) {
     const std::span<const Key> labels = test.data.labels.IdsOf(i);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::partial_sort(order, order.begin() + std::ssize(labels), {},
                               [&](Key c) { return std::pair(-logits[i][c], c); });
-    tallies.Add(Outcome::Of(LabelLoss(multi_label, {logits[i], classes}, labels, slopes),
+    tallies.Add(Outcome::Of(LabelLoss(multi_label, {logits[i], classes}, labels, logit_gradients),
                             std::span(order).first(labels.size()), labels));
   }
   return tallies.Summarise();

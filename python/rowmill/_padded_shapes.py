@@ -7,7 +7,7 @@ from collections.abc import Mapping
 _HEADROOM = (1.5, 3, 8)
 
 
-class Room:
+class PaddedShapes:
     """Sizes only grow, all at once, and by more each time. Nothing is ever cut off to fit."""
 
     def __init__(self, multiple: int = 128) -> None:
