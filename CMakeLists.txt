@@ -20,12 +20,12 @@ endforeach()
 
 # A wheel has the extension alone.
 if(NOT SKBUILD)
-  add_subdirectory(src/library)
+  add_subdirectory(bindings/cpp)
   include(cmake/Install.cmake)
 endif()
 
 if(ROWMILL_PYTHON)
-  add_subdirectory(src/python)
+  add_subdirectory(bindings/python)
 endif()
 
 if(ROWMILL_TESTS)

@@ -17,15 +17,15 @@
 #include <numeric>
 #include <thread>
 
-#include "base/clock.h"
 #include "base/json_fwd.h"
+#include "base/os/clock.h"
 #include "base/random.h"
-#include "cluster/graph_server.h"
-#include "cluster/grpc_node.h"
-#include "graph/graph_input.h"
+#include "cluster/graphs/graph_server.h"
+#include "cluster/rpc/grpc_transport.h"
+#include "graph/load/graph_input.h"
 #include "kernels/isa.h"
 #include "processes.h"
-#include "table/deduplicator.h"
+#include "table/keys/deduplicator.h"
 
 namespace rowmill {
 namespace {
@@ -50,12 +50,13 @@ struct Progress {
 
 class CrowdWorker {
  public:
-  CrowdWorker(Worker& worker, const Graph& graph, const std::atomic<Phase>& phase, Progress& progress)
+  CrowdWorker(Worker& worker, const Graph& graph, const std::atomic<Phase>& phase,
+              Progress& progress)
       : worker_(worker), graph_(graph), phase_(phase), progress_(progress) {}
 
   void Run() {
-    worker_.tables().Open({{.name = "nodes", .width = kWidth, .optimizer = {.rate = 0.05}}}, std::nullopt,
-               worker_.size());
+    worker_.tables().Open({{.name = "nodes", .width = kWidth, .optimizer = {.rate = 0.05}}},
+                          std::nullopt, worker_.size());
     MakeEveryRow();
     for (int step = 0;; ++step) {
       progress_.is_warm = step >= 3;
@@ -94,11 +95,11 @@ class CrowdWorker {
   StepReport Exchange() {
     // The weights serve as their own gradients, as under weight decay.
     std::swap(gradients_, weights_);
-    const Push push{
-        .step = step_,
-        .keys = {&batch_, 1},  // Only their names travel, and they have none.
-        .gradients = gradients_,
-        .report = {.stats = {.examples = 1}, .flags = {.stop = phase_ == Phase::kStopping, .more = true}}};
+    const Push push{.step = step_,
+                    .keys = {&batch_, 1},  // Only their names travel, and they have none.
+                    .gradients = gradients_,
+                    .report = {.stats = {.examples = 1},
+                               .flags = {.stop = phase_ == Phase::kStopping, .more = true}}};
     const Pull pull{.keys = {&batch_, 1}, .weights = &weights_};
     StepReport report;
     Ask([&] { report = worker_.tables().Exchange(step_++ == 0 ? nullptr : &push, &pull); });
@@ -166,7 +167,8 @@ class Crowd {
       config.name = {Role::kServer, i};
       servers_.push_back(StartChild([&] {
         ThreadPool pool(1);
-        RunServer(*MakeGrpcTransport(options), config, addresses.PlaceOf(i), SystemFiles(), pool, stats);
+        RunServer(*MakeGrpcTransport(options), config, addresses.PlaceOf(i), SystemFiles(), pool,
+                  stats);
       }));
       config.name = {Role::kGraphServer, i};
       graph_servers_.push_back(StartChild([&] {

@@ -8,10 +8,10 @@
 #include <numeric>
 #include <vector>
 
-#include "base/machine.h"
-#include "graph/census.h"
-#include "graph/graph_input.h"
-#include "graph/subgraph.h"
+#include "base/os/machine.h"
+#include "graph/load/graph_input.h"
+#include "graph/sample/global_sampler.h"
+#include "graph/sample/subgraph.h"
 #include "measure.h"
 
 namespace rowmill {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/clock.h"
+#include "base/os/clock.h"
 
 namespace rowmill {
 

@@ -17,11 +17,11 @@
 #include <utility>
 #include <vector>
 
-#include "base/descriptor.h"
-#include "base/machine.h"
+#include "base/os/descriptor.h"
+#include "base/os/machine.h"
 #include "base/random.h"
-#include "cluster/grpc_node.h"
 #include "cluster/roles.h"
+#include "cluster/rpc/grpc_transport.h"
 #include "kernels/isa.h"
 #include "measure.h"
 #include "processes.h"
@@ -45,7 +45,8 @@ std::vector<KeyList> RandomBatches() {
 }
 
 double RowsPerSecond(Worker& worker) {
-  worker.tables().Open({{.name = "bench", .width = kWidth, .optimizer = {.rate = 0.05}}}, std::nullopt, 1);
+  worker.tables().Open({{.name = "bench", .width = kWidth, .optimizer = {.rate = 0.05}}},
+                       std::nullopt, 1);
   std::vector<MatrixBuffer> weights;
   std::vector<MatrixBuffer> gradients(1);
   gradients[0].Resize(kIds, kWidth);
@@ -81,7 +82,8 @@ void Run(bool tls) {
   StartChild([&] {
     ThreadPool pool(UsableCores());  // As `rowmill train` gives a server.
     config.name.role = Role::kServer;
-    RunServer(*MakeGrpcTransport(options), config, addresses.PlaceOf(0), SystemFiles(), pool, stats);
+    RunServer(*MakeGrpcTransport(options), config, addresses.PlaceOf(0), SystemFiles(), pool,
+              stats);
   });
   RunWorker(*MakeGrpcTransport(options), config, stats, [](Worker& worker) {
     const double rate = RowsPerSecond(worker);

@@ -6,10 +6,10 @@
 #include <cmath>
 #include <exception>
 
-#include "base/clock.h"
 #include "base/log.h"
-#include "data/detect.h"
-#include "data/record_source.h"
+#include "base/os/clock.h"
+#include "data/batch/record_source.h"
+#include "data/detect/detect.h"
 
 namespace rowmill {
 namespace {

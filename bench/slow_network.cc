@@ -21,8 +21,8 @@
 #include <cstring>
 #include <deque>
 
-#include "base/clock.h"
-#include "base/descriptor.h"
+#include "base/os/clock.h"
+#include "base/os/descriptor.h"
 #include "processes.h"
 
 namespace rowmill {

@@ -13,12 +13,12 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/file_system.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/random.h"
+#include "io/file_system.h"
 #include "kernels/rows.h"
 #include "measure.h"
-#include "table/deduplicator.h"
+#include "table/keys/deduplicator.h"
 #include "table/lane_sum.h"
 #include "table/table.h"
 

@@ -1,12 +1,21 @@
-# Each layer may include only those before it. scripts/check_layers.py reads this list.
-set(ROWMILL_LAYERS base net kernels table data graph model store serve train cluster api jobs cli)
+# A layer is a folder of src/ and a static library. It names the layers that it uses, which come
+# before it in this list, and scripts/check_layers.py holds its includes to those.
+set(ROWMILL_LAYERS base io net kernels table data graph nn models checkpoint store eval export
+                   serve train cluster api jobs cli)
 
+# rowmill_layer(NAME [USES layer...] [PUBLIC library...] [PRIVATE library...])
 # Makes the library rowmill_NAME from every source in the current folder, except main.cc.
-# The remaining arguments go to target_link_libraries.
 function(rowmill_layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;PUBLIC;PRIVATE")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
   add_library(rowmill_${name} STATIC ${sources})
   target_include_directories(rowmill_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(rowmill_${name} ${ARGN})
+  foreach(used IN LISTS layer_USES)
+    if(NOT TARGET rowmill_${used})
+      message(FATAL_ERROR "${name} uses ${used}, which does not come before it in ROWMILL_LAYERS")
+    endif()
+    target_link_libraries(rowmill_${name} PUBLIC rowmill_${used})
+  endforeach()
+  target_link_libraries(rowmill_${name} PUBLIC ${layer_PUBLIC} PRIVATE ${layer_PRIVATE})
 endfunction()

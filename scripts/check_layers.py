@@ -1,12 +1,14 @@
-"""Checks that each layer includes only itself and the layers before it.
+"""Checks that each layer includes only itself and the layers that its CMakeLists.txt names.
 
-All layers share one include root, so the compiler would not notice an upward include.
+All layers share one include root, so the compiler would not notice an include of another.
 """
 
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
 
 # Libraries that one layer alone may see.
 CONFINED = {
@@ -17,28 +19,24 @@ CONFINED = {
     "CLI": "cli",
     "grpc": "cluster",
     "grpcpp": "cluster",
-    "nanobind": "python",
+    "rocksdb": "table",
 }
 
 
-def faults(root: Path) -> Iterator[str]:
-    declaration = re.search(
-        r"set\(ROWMILL_LAYERS (.*?)\)", (root / "cmake/Layers.cmake").read_text()
-    )
-    assert declaration is not None
-    layers = [*declaration[1].split(), "arrow_plugin", "library", "python"]  # Shared objects.
-    for path in sorted(path for path in (root / "src").rglob("*") if path.suffix in (".h", ".cc")):
-        layer = path.relative_to(root / "src").parts[0]
-        allowed = layers[: layers.index(layer) + 1] if layer in layers else []
+def faults(layer: Path) -> Iterator[str]:
+    declaration = re.search(r"USES ([a-z_\s]*)", (layer / "CMakeLists.txt").read_text())
+    allowed = {layer.name, *(declaration[1].split() if declaration else [])}
+    for path in sorted(path for path in layer.rglob("*") if path.suffix in (".h", ".cc")):
         for number, line in enumerate(path.read_text().splitlines(), 1):
             include = re.match(r'#include (["<])([^/">]*)', line)
             if include is None:
                 continue
             quote, folder = include.groups()
-            ours = quote == '"' or folder in layers
-            if (ours and folder not in allowed) or CONFINED.get(folder, layer) != layer:
-                yield f"{path.relative_to(root)}:{number}: layer {layer} may not include {folder}"
+            is_undeclared = quote == '"' and folder not in allowed
+            if is_undeclared or CONFINED.get(folder, layer.name) != layer.name:
+                yield f"{path.relative_to(ROOT)}:{number}: {layer.name} may not include {folder}"
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(faults(Path(__file__).resolve().parent.parent)) or None)
+    layers = sorted(path.parent for path in ROOT.glob("src/*/CMakeLists.txt"))
+    sys.exit("\n".join(fault for layer in layers for fault in faults(layer)) or None)

@@ -4,7 +4,7 @@ include(GoogleTest)
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(rowmill_fuzz_targets STATIC ${sources})
-target_link_libraries(rowmill_fuzz_targets PUBLIC rowmill_jobs rowmill_serve)
+target_link_libraries(rowmill_fuzz_targets PUBLIC rowmill_api rowmill_jobs rowmill_serve)
 rowmill_optimise_less(rowmill_fuzz_targets -O1)
 target_compile_definitions(rowmill_fuzz_targets PRIVATE
   ROWMILL_STORED="${CMAKE_CURRENT_SOURCE_DIR}/stored/format-1")

@@ -13,7 +13,7 @@ Layout = dict[str, tuple[tuple[int, ...], type[np.generic]]]
 
 
 def step_layout(model: Architecture, examples: int, items: int, rows: int) -> Layout:
-    """The arrays of src/train/packed_step.h, with room for so many of each."""
+    """The arrays of src/nn/packed_step.h, with room for so many of each."""
     return {
         "dense": ((sum(model.dense_sizes),), np.float32),
         "positions": ((model.fields, examples), np.int32),

@@ -1,2 +1,3 @@
-rowmill_layer(api PUBLIC rowmill_cluster rowmill_train)
+# The typed calls that the command, Python and C++ share.
+rowmill_layer(api USES base io kernels data store eval export train cluster)
 rowmill_optimise_less(rowmill_api -O1)

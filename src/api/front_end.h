@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "store/export.h"
+#include "export/export.h"
 #include "train/device.h"
 
 namespace rowmill {

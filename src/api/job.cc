@@ -6,18 +6,18 @@
 #include <filesystem>
 #include <utility>
 
+#include "api/launcher.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/text.h"
-#include "cluster/address_book.h"
-#include "api/launcher.h"
+#include "cluster/membership/address_book.h"
 #include "cluster/roles.h"
 #include "cluster/task_process.h"
-#include "data/input_files.h"
+#include "data/source/input_files.h"
 #include "kernels/isa.h"
-#include "train/doctor.h"
 #include "store/worker.h"
+#include "train/doctor.h"
 
 namespace rowmill {
 namespace {
@@ -220,15 +220,17 @@ std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work)
   const bool is_worker = placement.name.role == Role::kWorker;
   const uint32_t sharing =
       std::min(placement.local_tasks, is_worker ? placement.workers : placement.servers);
-  ThreadPool pool(options_.machine.threads ? options_.machine.ThreadCount()
-                                   : std::max(1, UsableCores() / static_cast<int>(sharing)));
+  ThreadPool pool(options_.machine.threads
+                      ? options_.machine.ThreadCount()
+                      : std::max(1, UsableCores() / static_cast<int>(sharing)));
   if (placement.name == TaskName()) WarnIfSlow(pool.size());
   if (is_worker) {
     std::optional<CommandResult> result;
     RunWorker(*task.transport, config, task.stats, [&](ClusterWorker& worker) {
       std::optional<GraphServers> servers;
       if (config.graph_servers != 0)
-        graph_servers_ = &servers.emplace(*task.transport, worker.coordinator(), config, task.stats);
+        graph_servers_ =
+            &servers.emplace(*task.transport, worker.coordinator(), config, task.stats);
       worker.ForgetWaiting();  // For the graph servers to read their files.
       result = work(worker, pool, worker.job());
     });

@@ -1,5 +1,5 @@
-// Where a command's work runs: in this process, in local processes that it starts, or as one task of
-// a cluster.
+// Where a command's work runs: in this process, in local processes that it starts, or as one task
+// of a cluster.
 
 #pragma once
 
@@ -16,8 +16,8 @@
 #include "base/options.h"
 #include "base/thread_pool.h"
 #include "cluster/cluster_options.h"
-#include "cluster/discovery.h"
-#include "cluster/graph_server.h"
+#include "cluster/graphs/graph_server.h"
+#include "cluster/membership/discovery.h"
 #include "train/train_options.h"
 
 namespace rowmill {
@@ -48,7 +48,8 @@ class Job {
     std::function<std::unique_ptr<Graph>(BucketRange)> load_graph;
   };
   // A worker's part. `id` stays the same if it is called again to recover from a failure.
-  using Work = FunctionRef<std::optional<CommandResult>(Worker& worker, ThreadPool& pool, uint64_t id)>;
+  using Work =
+      FunctionRef<std::optional<CommandResult>(Worker& worker, ThreadPool& pool, uint64_t id)>;
 
   Job(JobOptions options, Description description)
       : options_(std::move(options)), description_(std::move(description)) {}

@@ -8,11 +8,11 @@
 #include <memory>
 #include <utility>
 
-#include "base/clock.h"
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "base/log.h"
-#include "base/temporary_folder.h"
+#include "base/os/clock.h"
+#include "base/os/interrupt.h"
+#include "base/os/temporary_folder.h"
 
 namespace rowmill {
 namespace {
@@ -29,8 +29,8 @@ class Launcher {
     meeting_place_.WriteInvocation(job_.invocation);
     for (Child& child : children_) Start(child);
     const auto is_running = [](const Child& child) { return child.process != nullptr; };
-    for (bool has_forwarded = false; Now() < leave_at_ && std::ranges::any_of(children_, is_running);
-         Sleep(0.005)) {
+    for (bool has_forwarded = false;
+         Now() < leave_at_ && std::ranges::any_of(children_, is_running); Sleep(0.005)) {
       const bool forwards = InterruptRequested() && !std::exchange(has_forwarded, true);
       for (Child& child : children_) {
         if (forwards && is_running(child)) child.process->Signal(SIGTERM);
@@ -51,8 +51,9 @@ class Launcher {
   void Start(Child& child) const {
     const auto [role, index] = child.name;
     ProcessOptions program{
-        .arguments = OwnCommand({"task", "--job_name", role == Role::kWorker ? "worker" : "ps", "--task_index",
-                        std::to_string(index + (role == Role::kGraphServer ? job_.servers : 0))}),
+        .arguments = OwnCommand(
+            {"task", "--job_name", role == Role::kWorker ? "worker" : "ps", "--task_index",
+             std::to_string(index + (role == Role::kGraphServer ? job_.servers : 0))}),
         .variables = job_.variables,
         .input = STDIN_FILENO,
         .output = STDOUT_FILENO,

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "api/meeting_place.h"
-#include "base/process.h"
+#include "base/os/process.h"
 #include "cluster/task.h"
 
 namespace rowmill {

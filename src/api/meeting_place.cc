@@ -4,9 +4,9 @@
 
 #include <filesystem>
 
-#include "base/file_system.h"
-#include "base/plain_files.h"
-#include "cluster/discovery.h"
+#include "base/os/plain_files.h"
+#include "cluster/membership/discovery.h"
+#include "io/file_system.h"
 
 namespace rowmill {
 
@@ -15,7 +15,8 @@ std::optional<MeetingPlace> MeetingPlace::OfThisTask() {
   return folder.empty() ? std::nullopt : std::optional(MeetingPlace(folder));
 }
 
-// As CBOR, since a path need not be UTF-8. A link makes the file whole at once, and only if it is new.
+// As CBOR, since a path need not be UTF-8. A link makes the file whole at once, and only if it is
+// new.
 void MeetingPlace::Write(const char* name, const Json& value) const {
   std::string bytes;
   Json::to_cbor(value, bytes);
@@ -41,7 +42,9 @@ void MeetingPlace::WriteInvocation(const Invocation& invocation) const {
 Invocation MeetingPlace::ReadInvocation() const {
   const std::optional<Json> json = Read("invocation");
   if (!json) throw Error("{}: the launcher has left no command here", folder_);
-  return {.command = json->at("command"), .operand = json->at("operand"), .options = json->at("options")};
+  return {.command = json->at("command"),
+          .operand = json->at("operand"),
+          .options = json->at("options")};
 }
 
 void MeetingPlace::WriteResult(const CommandResult& result) const {

@@ -39,7 +39,8 @@ Evaluation Predictor::Evaluate(const ScoringOptions& options) {
 }
 
 void Predictor::LookUp(const ScoringOptions& options, FunctionRef<void(const PackedStep&)> visit) {
-  Score(options, [&](Scorer& scorer, const std::vector<InputFile>& files) { scorer.LookUp(files, visit); });
+  Score(options,
+        [&](Scorer& scorer, const std::vector<InputFile>& files) { scorer.LookUp(files, visit); });
 }
 
 void Predictor::Score(const ScoringOptions& options,

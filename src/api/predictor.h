@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "eval/scorer.h"
 #include "store/worker.h"
-#include "train/scorer.h"
 
 namespace rowmill {
 

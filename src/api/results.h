@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/json_fwd.h"
-#include "train/scorer.h"
+#include "eval/scorer.h"
 #include "train/trainer.h"
 
 namespace rowmill {

@@ -1,4 +1,5 @@
 # All that links to Arrow, as a library that is loaded only when a file needs it.
+# It links to no layer, and for their headers alone it USES base io.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(rowmill_arrow MODULE ${sources})
 target_include_directories(rowmill_arrow PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "base/arrow_library.h"
+#include "io/arrow_library.h"
 
 namespace rowmill {
 

@@ -1,3 +1,4 @@
+// The version of this program, and how it was built.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// The errors that rowmill throws, and checks of its own invariants.
 #pragma once
 
 #include <fmt/core.h>

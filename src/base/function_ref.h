@@ -1,3 +1,4 @@
+// Passes a callable without copying it.
 #pragma once
 
 #include <type_traits>

@@ -1,3 +1,4 @@
+// Keys, checksums and digests in saved models depend on these functions. They must never change.
 #pragma once
 
 #define XXH_INLINE_ALL
@@ -7,7 +8,6 @@
 #include <cstdint>
 #include <string_view>
 
-// Keys, checksums and digests in saved models depend on these functions. They must never change.
 namespace rowmill {
 
 // A bijection in which every input bit affects every output bit (SplitMix64's finaliser).

@@ -1,3 +1,4 @@
+// The project's JSON type, and safe ways to parse and print it.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>

@@ -1,3 +1,4 @@
+// Divides a batch into lanes, so that sums do not depend on the number of threads or workers.
 #pragma once
 
 #include <bit>

@@ -1,3 +1,4 @@
+// Messages for a person, on standard error. Thread-safe.
 #pragma once
 
 #include <fmt/core.h>
@@ -6,7 +7,6 @@
 #include <string_view>
 #include <utility>
 
-// Messages for a person, on standard error. Thread-safe.
 namespace rowmill::log {
 
 enum class Level { kInfo, kWarning, kError };

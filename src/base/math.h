@@ -1,3 +1,5 @@
+// Elementary functions built from basic arithmetic alone, so that they give the same bits on every
+// machine and C library. Relative error is below 1e-11.
 #pragma once
 
 #include <algorithm>
@@ -7,8 +9,6 @@
 #include <cstdint>
 #include <numbers>
 
-// Elementary functions built from basic arithmetic alone, so that they give the same bits on every
-// machine and C library. Relative error is below 1e-11.
 namespace rowmill {
 
 constexpr size_t DivideUp(size_t n, size_t divisor) { return (n + divisor - 1) / divisor; }

@@ -1,3 +1,4 @@
+// Large blocks of memory, and vectors that are made of them.
 #pragma once
 
 #include <cstddef>

@@ -64,7 +64,9 @@ std::optional<double> NumberIn(std::string_view text) {
   return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
 }
 
-void Parse(const Option& /*option*/, const std::string& text, std::string& target) { target = text; }
+void Parse(const Option& /*option*/, const std::string& text, std::string& target) {
+  target = text;
+}
 
 void Parse(const Option& /*option*/, const std::string& /*text*/, bool& /*target*/) {
   CheckFailed("an option that takes a value", __FILE__, __LINE__);
@@ -97,7 +99,8 @@ void Parse(const Option& option, const std::string& text, std::optional<T>& targ
 template <class T>
 void Parse(const Option& option, const std::string& text, std::vector<T>& target) {
   const bool splits = option.items == Option::kValues;
-  for (const std::string_view item : splits ? Split(text, ',') : std::vector<std::string_view>{text})
+  for (const std::string_view item :
+       splits ? Split(text, ',') : std::vector<std::string_view>{text})
     Parse(option, std::string(Trim(item)), target.emplace_back());
 }
 

@@ -1,3 +1,4 @@
+// Describes settings once, for flags, config files and Python's keywords.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Random numbers that are the same on any number of threads.
 #pragma once
 
 #include <cstddef>

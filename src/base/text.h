@@ -1,3 +1,4 @@
+// Small functions on strings.
 #pragma once
 
 #include <cstdint>

@@ -4,8 +4,8 @@
 #include <system_error>
 #include <utility>
 
-#include "base/clock.h"
 #include "base/error.h"
+#include "base/os/clock.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>

@@ -1,3 +1,4 @@
+// Runs parallel loops and background work.
 #pragma once
 
 #include <atomic>

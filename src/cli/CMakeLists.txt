@@ -1,4 +1,6 @@
-rowmill_layer(cli PUBLIC rowmill_api rowmill_jobs rowmill_serve PRIVATE CLI11::CLI11)
+# From flags to the calls of api/.
+rowmill_layer(cli USES base io net kernels data graph checkpoint eval export serve train cluster api jobs
+  PRIVATE CLI11::CLI11)
 rowmill_optimise_less(rowmill_cli -O1)
 
 add_executable(rowmill main.cc)

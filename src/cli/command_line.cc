@@ -7,9 +7,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/output_file.h"
 #include "base/text.h"
 #include "cli/config_file.h"
+#include "io/output_file.h"
 
 namespace rowmill {
 namespace {
@@ -113,7 +113,8 @@ std::string CommandLine::Parse(OptionList options, const std::string& operand) {
 
 void CommandLine::Print(const std::optional<CommandResult>& result) const {
   if (!result || !result->is_chiefs) return;
-  if (const auto meeting_place = MeetingPlace::OfThisTask()) return meeting_place->WriteResult(*result);
+  if (const auto meeting_place = MeetingPlace::OfThisTask())
+    return meeting_place->WriteResult(*result);
   Print(result->json, result->text);
 }
 

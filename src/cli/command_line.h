@@ -20,8 +20,8 @@ class CommandLine {
     int status = 0;
   };
 
-  // The options of `given` count where the arguments have no others. It is empty but for the command's
-  // name, unless this process is a task of the local launcher.
+  // The options of `given` count where the arguments have no others. It is empty but for the
+  // command's name, unless this process is a task of the local launcher.
   CommandLine(Invocation given, std::string summary, std::vector<std::string> arguments,
               FrontEnd front_end = {});
 

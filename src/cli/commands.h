@@ -1,8 +1,8 @@
+// Each parses its arguments, does its work and prints its result. Failures are exceptions.
 #pragma once
 
 #include "cli/command_line.h"
 
-// Each parses its arguments, does its work and prints its result. Failures are exceptions.
 namespace rowmill {
 
 struct Command {

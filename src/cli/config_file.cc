@@ -15,38 +15,39 @@
 namespace rowmill {
 namespace {
 
-  // The library's time grows with the file's size times its values, and its memory with the square
-  // of a table's name. docs/training.md states these limits.
-  std::string ReadBounded(const std::string& path) {
+// The library's time grows with the file's size times its values, and its memory with the square
+// of a table's name. docs/training.md states these limits.
+std::string ReadBounded(const std::string& path) {
   std::ifstream input(path, std::ios::binary);
-  if (!input || std::filesystem::is_directory(path)) throw InputError("{}: cannot read this config file", path);
-    constexpr size_t kMaxBytes = 1 << 20;
-    constexpr size_t kMaxWords = 20'000;
-    std::string text(kMaxBytes + 1, '\0');
-    text.resize(static_cast<size_t>(input.read(text.data(), std::ssize(text)).gcount()));
-    size_t words = 0;
-    for (bool after_space = true; const unsigned char c : text) {
-      const bool is_space = std::isspace(c) != 0;
-      if (c == ',' || (after_space && !is_space)) ++words;
-      after_space = is_space;
-    }
-    if (text.size() > kMaxBytes || words > kMaxWords) {
-      throw InputError(
-          "{}: a config file may have {}, and {} words and commas. Name many files by a glob", path,
-          FormatBytes(kMaxBytes), FormatCount(kMaxWords));
-    }
-
-    if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
-    for (size_t number = 1; const std::string_view each : Split(text, '\n')) {
-      const std::string line = CLI::detail::trim_copy(std::string(each));
-      if (line.starts_with('[') && line.ends_with(']')) {
-        throw InputError("{}:{}: a config file has no tables, such as {}. Write FLAG = VALUE", path,
-                         number, Printable(line));
-      }
-      ++number;
-    }
-    return text;
+  if (!input || std::filesystem::is_directory(path))
+    throw InputError("{}: cannot read this config file", path);
+  constexpr size_t kMaxBytes = 1 << 20;
+  constexpr size_t kMaxWords = 20'000;
+  std::string text(kMaxBytes + 1, '\0');
+  text.resize(static_cast<size_t>(input.read(text.data(), std::ssize(text)).gcount()));
+  size_t words = 0;
+  for (bool after_space = true; const unsigned char c : text) {
+    const bool is_space = std::isspace(c) != 0;
+    if (c == ',' || (after_space && !is_space)) ++words;
+    after_space = is_space;
   }
+  if (text.size() > kMaxBytes || words > kMaxWords) {
+    throw InputError(
+        "{}: a config file may have {}, and {} words and commas. Name many files by a glob", path,
+        FormatBytes(kMaxBytes), FormatCount(kMaxWords));
+  }
+
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  for (size_t number = 1; const std::string_view each : Split(text, '\n')) {
+    const std::string line = CLI::detail::trim_copy(std::string(each));
+    if (line.starts_with('[') && line.ends_with(']')) {
+      throw InputError("{}:{}: a config file has no tables, such as {}. Write FLAG = VALUE", path,
+                       number, Printable(line));
+    }
+    ++number;
+  }
+  return text;
+}
 
 void SetFromItem(const Option& option, const std::vector<std::string>& texts) {
   if (!option.is_list()) RequireOneValue(option.name, texts);

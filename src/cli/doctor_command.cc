@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "api/results.h"
 #include "base/build_info.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "api/results.h"
 #include "kernels/isa.h"
 #include "train/doctor.h"
 #include "train/train_options.h"

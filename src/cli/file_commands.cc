@@ -1,11 +1,11 @@
 #include "base/log.h"
 #include "base/text.h"
+#include "checkpoint/output_guard.h"
 #include "cli/commands.h"
 #include "data/generate_clicks.h"
-#include "store/export.h"
-#include "store/output_guard.h"
-#include "store/rewrite.h"
-#include "train/report.h"
+#include "export/export.h"
+#include "export/rewrite.h"
+#include "train/report/report.h"
 
 namespace rowmill {
 namespace {

@@ -1,19 +1,19 @@
 #include <algorithm>
 
-#include "base/log.h"
-#include "base/output_file.h"
-#include "base/text.h"
-#include "cli/commands.h"
 #include "api/job.h"
 #include "api/results.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "checkpoint/output_guard.h"
+#include "cli/commands.h"
 #include "cli/submission.h"
-#include "data/values.h"
+#include "data/cells/values.h"
+#include "eval/graph_prediction.h"
+#include "eval/scorer.h"
+#include "export/similar.h"
 #include "graph/generate_graph.h"
-#include "store/output_guard.h"
-#include "store/similar.h"
-#include "train/graph/graph_prediction.h"
-#include "train/graph/graph_workload.h"
-#include "train/scorer.h"
+#include "io/output_file.h"
+#include "train/graph/graph_task.h"
 
 namespace rowmill {
 namespace {
@@ -33,8 +33,13 @@ void GraphTrainCommand(CommandLine& line) {
   const auto load_graph = [&](BucketRange buckets) {
     return GraphLoading::ForTraining(options, SystemFiles()).Load(buckets);
   };
-  Job job(job_options, {.invocation = line.invocation(), .folder = options.out, .inputs = inputs, .shared = options.Shared(), .load_graph = load_graph});
-  const auto work = [&](Worker& worker, ThreadPool& pool, uint64_t id) -> std::optional<CommandResult> {
+  Job job(job_options, {.invocation = line.invocation(),
+                        .folder = options.out,
+                        .inputs = inputs,
+                        .shared = options.Shared(),
+                        .load_graph = load_graph});
+  const auto work = [&](Worker& worker, ThreadPool& pool,
+                        uint64_t id) -> std::optional<CommandResult> {
     options.job = id;
     // What would be refused after the long read is refused before it.
     RequireRoom(options, ModelDirectory(SystemFiles(), options.out));
@@ -85,8 +90,13 @@ void GraphPredictCommand(CommandLine& line) {
   const auto load_graph = [&](BucketRange buckets) {
     return GraphLoading::ForPrediction(input, directory).Load(buckets);
   };
-  Job job(job_options, {.invocation = line.invocation(), .folder = folder, .inputs = inputs, .shared = shared, .load_graph = load_graph});
-  const auto work = [&](Worker& worker, ThreadPool& pool, uint64_t /*id*/) -> std::optional<CommandResult> {
+  Job job(job_options, {.invocation = line.invocation(),
+                        .folder = folder,
+                        .inputs = inputs,
+                        .shared = shared,
+                        .load_graph = load_graph});
+  const auto work = [&](Worker& worker, ThreadPool& pool,
+                        uint64_t /*id*/) -> std::optional<CommandResult> {
     for (const std::vector<std::string>& patterns : inputs)
       RequireReplaceable(path, FindInputFiles(patterns));
     if (!ids.empty()) options.ids = ReadIds(ids, input.reading.encoding);
@@ -212,10 +222,10 @@ void SimilarCommand(CommandLine& line) {
     Json nearest = Json::array();
     for (const Similar::Match& match : matches) {
       if (line.json()) {
-nearest.push_back({{"id", match.id}, {"cosine", match.cosine}});
-} else {
-text += fmt::format("{}\t{}\t{:.6f}\n", EscapeTsv(id), EscapeTsv(match.id), match.cosine);
-}
+        nearest.push_back({{"id", match.id}, {"cosine", match.cosine}});
+      } else {
+        text += fmt::format("{}\t{}\t{:.6f}\n", EscapeTsv(id), EscapeTsv(match.id), match.cosine);
+      }
     }
     all.push_back({{"id", id}, {"nearest", std::move(nearest)}});
   }

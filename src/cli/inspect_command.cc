@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "base/folder_lease.h"
+#include "api/results.h"
 #include "base/text.h"
+#include "checkpoint/model_directory.h"
 #include "cli/commands.h"
 #include "cli/inspect_data.h"
-#include "api/results.h"
-#include "store/model_directory.h"
+#include "io/folder_lease.h"
 #include "train/train_state.h"
 
 namespace rowmill {

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "base/interrupt.h"
-#include "base/log.h"
-#include "base/machine.h"
-#include "base/text.h"
 #include "api/results.h"
-#include "data/column_checks.h"
-#include "data/detect.h"
-#include "data/encoder.h"
-#include "train/click_input.h"
+#include "base/log.h"
+#include "base/os/interrupt.h"
+#include "base/os/machine.h"
+#include "base/text.h"
+#include "data/batch/encoder.h"
+#include "data/detect/column_checks.h"
+#include "data/detect/detect.h"
+#include "train/click/click_input.h"
 
 namespace rowmill {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "cli/command_line.h"
-#include "data/data_options.h"
-#include "data/schema.h"
+#include "data/schema/schema.h"
+#include "data/source/data_options.h"
 
 namespace rowmill {
 

@@ -6,14 +6,14 @@
 #include <iterator>
 
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "base/log.h"
+#include "base/os/interrupt.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/launch.h"
-#include "jobs/job_file.h"
-#include "jobs/keeper.h"
-#include "jobs/page_server.h"
+#include "jobs/monitor/page_server.h"
+#include "jobs/schedulers/task_agent.h"
+#include "jobs/spec/job_file.h"
 #include "jobs/supervisor.h"
 
 namespace rowmill {

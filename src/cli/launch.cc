@@ -5,9 +5,9 @@
 #include <cstdio>
 
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "base/log.h"
-#include "jobs/page_server.h"
+#include "base/os/interrupt.h"
+#include "jobs/monitor/page_server.h"
 
 namespace rowmill {
 namespace {

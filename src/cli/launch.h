@@ -1,13 +1,13 @@
+// A job as its user sees it in a terminal.
 #pragma once
 
 #include <optional>
 
 #include "cli/command_line.h"
-#include "jobs/job_view.h"
-#include "jobs/launch_options.h"
-#include "jobs/log_follower.h"
+#include "jobs/monitor/job_view.h"
+#include "jobs/monitor/log_follower.h"
+#include "jobs/spec/launch_options.h"
 
-// A job as its user sees it in a terminal.
 namespace rowmill {
 
 struct EndedJob {

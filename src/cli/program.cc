@@ -8,9 +8,9 @@
 
 #include "base/build_info.h"
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "base/log.h"
-#include "base/machine.h"
+#include "base/os/interrupt.h"
+#include "base/os/machine.h"
 #include "base/text.h"
 #include "cli/commands.h"
 
@@ -71,7 +71,8 @@ void RunLocalTask(const MeetingPlace& meeting_place, std::vector<std::string> ar
 void Dispatch(std::vector<std::string> arguments, const FrontEnd& front_end) {
   if (arguments.empty()) throw InputError("no command given\n{}", Trim(Usage()));
   if (arguments[0] == "--version") return fmt::print("rowmill {}\n", Version());
-  if (const auto meeting_place = MeetingPlace::OfThisTask(); meeting_place && arguments[0] == "task")
+  if (const auto meeting_place = MeetingPlace::OfThisTask();
+      meeting_place && arguments[0] == "task")
     return RunLocalTask(*meeting_place, {arguments.begin() + 1, arguments.end()}, front_end);
   if (arguments[0] == "help") {
     arguments.erase(arguments.begin());
@@ -83,7 +84,8 @@ void Dispatch(std::vector<std::string> arguments, const FrontEnd& front_end) {
         !std::equal(words.begin(), words.end(), arguments.begin()))
       continue;
     arguments.erase(arguments.begin(), arguments.begin() + std::ssize(words));
-    CommandLine line({.command = std::string(command.name)}, std::string(command.summary), std::move(arguments), front_end);
+    CommandLine line({.command = std::string(command.name)}, std::string(command.summary),
+                     std::move(arguments), front_end);
     return command.run(line);
   }
   if (arguments.back() == "--help" || arguments.back() == "-h") return fmt::print("{}", Usage());

@@ -1,3 +1,4 @@
+// The entry point of the command.
 #pragma once
 
 #include <string>

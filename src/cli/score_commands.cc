@@ -4,23 +4,25 @@
 #include <cmath>
 #include <iterator>
 
-#include "base/output_file.h"
-#include "base/text.h"
-#include "cli/commands.h"
 #include "api/job.h"
 #include "api/results.h"
-#include "data/values.h"
-#include "store/output_guard.h"
+#include "base/text.h"
+#include "checkpoint/output_guard.h"
+#include "cli/commands.h"
+#include "data/cells/values.h"
+#include "eval/scorer.h"
+#include "io/output_file.h"
 #include "train/run_plan.h"
-#include "train/scorer.h"
 
 namespace rowmill {
 namespace {
 
 // Parses the flags that both commands take, beside `flags`, and loads the model. Every worker then
 // calls `use`, and the chief alone reports.
-void WithScorer(CommandLine& line, OptionList flags,
-                FunctionRef<std::optional<CommandResult>(Scorer&, const std::vector<InputFile>&, bool is_chief)> use) {
+void WithScorer(
+    CommandLine& line, OptionList flags,
+    FunctionRef<std::optional<CommandResult>(Scorer&, const std::vector<InputFile>&, bool is_chief)>
+        use) {
   std::vector<std::string> data;
   ReadOptions reading;
   JobOptions job{.kind = JobOptions::kScoring};
@@ -44,7 +46,11 @@ void WithScorer(CommandLine& line, OptionList flags,
     Scorer scorer(manifest, reading, worker, pool);
     return use(scorer, files, worker.is_chief());
   };
-  line.Print(Job(job, {.invocation = line.invocation(), .folder = directory.path(), .inputs = {data}, .shared = shared}).Run(work));
+  line.Print(Job(job, {.invocation = line.invocation(),
+                       .folder = directory.path(),
+                       .inputs = {data},
+                       .shared = shared})
+                 .Run(work));
 }
 
 // Writes predictions as lines of tab-separated values, or as the elements of a JSON array.
@@ -127,20 +133,23 @@ void PredictCommand(CommandLine& line) {
   const OptionList flags = {
       {"out", &path, "FILE", "Write the predictions here. Default: standard output"},
       {"keep", &keep, "COLS", "Print these columns before each prediction"}};
-  WithScorer(line, flags, [&](Scorer& scorer, const std::vector<InputFile>& files, bool is_chief) -> std::optional<CommandResult> {
-    if (!is_chief) {
-      scorer.Predict(files, keep, [](const Prediction& /*prediction*/) {});
-      return std::nullopt;
-    }
-    const bool to_stdout = path.empty() || path == "-";
-    RequireReplaceable(path, files);
-    PredictionWriter writer(to_stdout ? "-" : path, to_stdout && line.json(), scorer.target(),
-                            !keep.empty());
-    scorer.Predict(files, keep, [&](const Prediction& prediction) { writer.Write(prediction); });
-    const Json summary = writer.Finish();
-    if (to_stdout) return std::nullopt;
-    return CommandResult{.json = summary};
-  });
+  WithScorer(line, flags,
+             [&](Scorer& scorer, const std::vector<InputFile>& files,
+                 bool is_chief) -> std::optional<CommandResult> {
+               if (!is_chief) {
+                 scorer.Predict(files, keep, [](const Prediction& /*prediction*/) {});
+                 return std::nullopt;
+               }
+               const bool to_stdout = path.empty() || path == "-";
+               RequireReplaceable(path, files);
+               PredictionWriter writer(to_stdout ? "-" : path, to_stdout && line.json(),
+                                       scorer.target(), !keep.empty());
+               scorer.Predict(files, keep,
+                              [&](const Prediction& prediction) { writer.Write(prediction); });
+               const Json summary = writer.Finish();
+               if (to_stdout) return std::nullopt;
+               return CommandResult{.json = summary};
+             });
 }
 
 void EvaluateCommand(CommandLine& line) {
@@ -150,7 +159,8 @@ void EvaluateCommand(CommandLine& line) {
     if (!group.empty()) scorer.GroupBy(group);
     const Evaluation evaluation = scorer.Evaluate(files);
     if (is_chief) WarnOfSkipped(evaluation.skipped);
-    return std::optional(CommandResult{.json = ToJson(evaluation), .text = Summary(evaluation.metrics) + '\n'});
+    return std::optional(
+        CommandResult{.json = ToJson(evaluation), .text = Summary(evaluation.metrics) + '\n'});
   });
 }
 

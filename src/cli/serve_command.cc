@@ -5,8 +5,8 @@
 #include <csignal>
 #include <thread>
 
-#include "base/interrupt.h"
 #include "base/log.h"
+#include "base/os/interrupt.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "kernels/isa.h"

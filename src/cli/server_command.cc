@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include "base/interrupt.h"
 #include "base/log.h"
+#include "base/os/interrupt.h"
 #include "cli/commands.h"
 #include "cluster/roles.h"
 #include "cluster/task_process.h"

@@ -6,14 +6,14 @@
 
 #include "base/build_info.h"
 #include "base/error.h"
-#include "base/file_system.h"
 #include "base/log.h"
+#include "base/os/plain_files.h"
 #include "base/text.h"
 #include "cli/launch.h"
-#include "cluster/discovery.h"
-#include "data/input_files.h"
-#include "jobs/job_file.h"
-#include "base/plain_files.h"
+#include "cluster/membership/discovery.h"
+#include "data/source/input_files.h"
+#include "io/file_system.h"
+#include "jobs/spec/job_file.h"
 
 namespace rowmill {
 namespace {
@@ -159,9 +159,9 @@ void Submission::Run(const OptionList& flags) {
   if (!ended) return;
   const JobStatus& status = ended->status;
   if (status.state == State::kSucceeded) {
-if (line_.json()) line_.Print(ResultOf(*ended), "");
-return;
-}
+    if (line_.json()) line_.Print(ResultOf(*ended), "");
+    return;
+  }
   const auto failed = std::ranges::find(status.tasks, status.failed_task, &TaskStatus::name);
   if (failed != status.tasks.end() && failed->exit_status == job.hopeless_status)
     throw InputError("{}", FailureReport(ended->folder, status));

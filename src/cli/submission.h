@@ -1,3 +1,4 @@
+// Runs a training command under a scheduler.
 #pragma once
 
 #include <string>
@@ -6,7 +7,7 @@
 #include "base/options.h"
 #include "cli/command_line.h"
 #include "cluster/task.h"
-#include "jobs/launch_options.h"
+#include "jobs/spec/launch_options.h"
 
 namespace rowmill {
 

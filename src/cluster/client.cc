@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/hash.h"
-#include "cluster/job_key.h"
+#include "cluster/rpc/job_key.h"
 
 namespace rowmill {
 
@@ -32,7 +32,8 @@ void Client::Tick(double heartbeat_at) {
     const Message heartbeat = MakeRequest(Op::kClientHeartbeat, Writer().Put(number_).Finish());
     for (uint32_t server = 0; server < config_.servers; ++server) {
       const std::string address = config_.address_of(server);
-      if (!address.empty()) transport_.Call(address, heartbeat, timeouts_.call(), [](const CallResult&) {});
+      if (!address.empty())
+        transport_.Call(address, heartbeat, timeouts_.call(), [](const CallResult&) {});
     }
   }
   transport_.After(kSliceSeconds, [this, heartbeat_at] { Tick(heartbeat_at); });
@@ -73,7 +74,8 @@ void Client::Leave(const Outcome& outcome) {
   }
 }
 
-std::vector<Reader> Client::Call(CallOp op, const std::vector<Message>& bodies, size_t reply_bytes) {
+std::vector<Reader> Client::Call(CallOp op, const std::vector<Message>& bodies,
+                                 size_t reply_bytes) {
   const auto turn = TakeTurn();
   return caller_.Call(op, bodies, reply_bytes);
 }

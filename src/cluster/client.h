@@ -1,3 +1,4 @@
+// Joins a user's own training loop to a job's servers.
 #pragma once
 
 #include <sys/types.h>
@@ -8,15 +9,15 @@
 #include <vector>
 
 #include "base/collective.h"
-#include "cluster/caller.h"
-#include "cluster/node.h"
-#include "cluster/protocol.h"
-#include "cluster/remote_table_store.h"
+#include "cluster/rpc/caller.h"
+#include "cluster/rpc/protocol.h"
+#include "cluster/rpc/transport.h"
+#include "cluster/tables/remote_table_store.h"
 
 namespace rowmill {
 
-// One worker of a job that runs its own loop, as its servers know it. It sends heartbeats for as long as it
-// lives, so a slow worker is not taken for a dead one. Thread-safe: calls take turns.
+// One worker of a job that runs its own loop, as its servers know it. It sends heartbeats for as
+// long as it lives, so a slow worker is not taken for a dead one. Thread-safe: calls take turns.
 class Client final : public Collective {
  public:
   // It stops the transport when it is destroyed. `keep_waiting` is called about ten times a second

@@ -1,6 +1,6 @@
 #include "cluster/cluster_options.h"
 
-#include "cluster/protocol.h"
+#include "cluster/rpc/protocol.h"
 
 namespace rowmill {
 

@@ -1,3 +1,4 @@
+// The settings of a job's tasks.
 #pragma once
 
 #include <cstdint>

@@ -6,8 +6,8 @@
 
 namespace rowmill {
 
-ClusterWorker::ClusterWorker(Transport& transport, const CoordinatorClient& coordinator, const TaskConfig& config,
-                             const Session& session, TaskStats& stats)
+ClusterWorker::ClusterWorker(Transport& transport, const CoordinatorClient& coordinator,
+                             const TaskConfig& config, const Session& session, TaskStats& stats)
     : coordinator_(coordinator),
       config_(config),
       session_(session),

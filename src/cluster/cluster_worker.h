@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "cluster/caller.h"
-#include "cluster/remote_table_store.h"
+#include "cluster/rpc/caller.h"
+#include "cluster/tables/remote_table_store.h"
 #include "store/worker.h"
 
 namespace rowmill {
@@ -16,8 +16,8 @@ namespace rowmill {
 class ClusterWorker final : public Worker {
  public:
   // Joins the session on every server.
-  ClusterWorker(Transport& transport, const CoordinatorClient& coordinator, const TaskConfig& config, const Session& session,
-                TaskStats& stats);
+  ClusterWorker(Transport& transport, const CoordinatorClient& coordinator,
+                const TaskConfig& config, const Session& session, TaskStats& stats);
 
   uint32_t rank() const override { return config_.name.index; }
   uint32_t size() const override { return config_.workers; }

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "cluster/caller.h"
+#include "cluster/rpc/caller.h"
 
 namespace rowmill {
 
@@ -12,7 +12,9 @@ JobHost::JobHost(std::unique_ptr<Transport> transport, const std::string& listen
       pool_(threads),
       tables_(SystemFiles(), &pool_, memory),
       server_(*transport_, config_, {.clients = &tables_}, stats_) {
-  server_.clients().on_job_end = [this](const Outcome& outcome) { outcome_ = outcome_.value_or(outcome); };
+  server_.clients().on_job_end = [this](const Outcome& outcome) {
+    outcome_ = outcome_.value_or(outcome);
+  };
   address_ = transport_->Listen(listen, [this](Message request, const Transport::Respond& respond) {
     server_.Handle(std::move(request), respond);
   });

@@ -1,3 +1,4 @@
+// Runs a table server inside a user's process.
 #pragma once
 
 #include <memory>
@@ -6,7 +7,7 @@
 
 #include "base/function_ref.h"
 #include "base/thread_pool.h"
-#include "cluster/table_server.h"
+#include "cluster/tables/table_server.h"
 
 namespace rowmill {
 

@@ -4,12 +4,12 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "base/clock.h"
 #include "base/error.h"
-#include "base/file_system.h"
-#include "base/output_file.h"
-#include "cluster/discovery.h"
+#include "base/os/clock.h"
+#include "cluster/membership/discovery.h"
 #include "cluster/metrics_server.h"
+#include "io/file_system.h"
+#include "io/output_file.h"
 
 namespace rowmill {
 namespace {

@@ -1,3 +1,4 @@
+// Writes a task's metrics where its supervisor can read them.
 #pragma once
 
 #include <thread>

@@ -1,7 +1,7 @@
 #include "cluster/metrics_server.h"
 
 #include "base/log.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "net/prometheus.h"
 
 namespace rowmill {

@@ -1,3 +1,4 @@
+// Shows a task's metrics to Prometheus.
 #pragma once
 
 #include <optional>

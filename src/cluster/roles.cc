@@ -1,15 +1,15 @@
 #include "cluster/roles.h"
 
-#include "cluster/member.h"
-#include "cluster/table_server.h"
+#include "cluster/membership/coordinator_client.h"
+#include "cluster/tables/table_server.h"
 #include "kernels/isa.h"
 
 namespace rowmill {
 namespace {
 
 // Returns when the job has ended, or this worker's part in it.
-void WorkUntilDone(Transport& transport, CoordinatorClient& coordinator, const TaskConfig& config, TaskStats& stats,
-                   FunctionRef<void(ClusterWorker&)> work, bool& finished) {
+void WorkUntilDone(Transport& transport, CoordinatorClient& coordinator, const TaskConfig& config,
+                   TaskStats& stats, FunctionRef<void(ClusterWorker&)> work, bool& finished) {
   constexpr int kMostDisagreements = 3;
   int disagreements = 0;
   while (const std::optional<Session> session = coordinator.JoinSession()) {
@@ -37,7 +37,8 @@ void RunWorker(Transport& transport, const TaskConfig& config, TaskStats& stats,
   CoordinatorClient coordinator(transport, config);
   const StopGuard stop(transport);
   bool finished = false;
-  coordinator.EndIfItThrows([&] { WorkUntilDone(transport, coordinator, config, stats, work, finished); });
+  coordinator.EndIfItThrows(
+      [&] { WorkUntilDone(transport, coordinator, config, stats, work, finished); });
   try {
     coordinator.Leave();
   } catch (const Error&) {
@@ -46,24 +47,26 @@ void RunWorker(Transport& transport, const TaskConfig& config, TaskStats& stats,
   }
 }
 
-void RunServer(Transport& transport, const TaskConfig& config, const ServerPlace& place, FileSystem& files,
-               ThreadPool& pool, TaskStats& stats) {
+void RunServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
+               FileSystem& files, ThreadPool& pool, TaskStats& stats) {
   LocalTableStore tables(files, &pool, config.memory);
   TableServer server(transport, config, {.training = &tables}, stats);
   CoordinatorClient coordinator(transport, config);
   const StopGuard stop(transport);
   if (config.name.index == 0) server.Coordinate(config);
-  place.announce(transport.Listen(place.listen, [&](Message request, const Transport::Respond& respond) {
-    server.Handle(std::move(request), respond);
-    coordinator.Saw(server.session());
-  }));
+  place.announce(
+      transport.Listen(place.listen, [&](Message request, const Transport::Respond& respond) {
+        server.Handle(std::move(request), respond);
+        coordinator.Saw(server.session());
+      }));
   const auto start = [&] {
     server.Start();
     coordinator.Start();
   };
   transport.Await(start, [&] {
-    return coordinator.ended() && (server.coordinator() == nullptr || !server.coordinator()->ended() ||
-                              server.coordinator()->closed());
+    return coordinator.ended() &&
+           (server.coordinator() == nullptr || !server.coordinator()->ended() ||
+            server.coordinator()->closed());
   });
   coordinator.Leave();
 }

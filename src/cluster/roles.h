@@ -1,17 +1,17 @@
+// The life of each kind of task. Each returns when its job has ended well, and stops the transport.
+// If the job failed, they throw the task's own error, or PeerFailed.
 #pragma once
 
 #include <cstdint>
 #include <string>
 
-#include "base/file_system.h"
 #include "base/function_ref.h"
 #include "base/thread_pool.h"
 #include "cluster/cluster_worker.h"
-#include "cluster/node.h"
+#include "cluster/rpc/transport.h"
 #include "cluster/task.h"
+#include "io/file_system.h"
 
-// The life of each kind of task. Each returns when its job has ended well, and stops the transport. If
-// the job failed, they throw the task's own error, or PeerFailed.
 namespace rowmill {
 
 // Calls `work` once all tasks are there, and again after each restart of a task.
@@ -24,8 +24,8 @@ struct ServerPlace {
   std::function<void(const std::string&)> announce;
 };
 
-void RunServer(Transport& transport, const TaskConfig& config, const ServerPlace& place, FileSystem& files,
-               ThreadPool& pool, TaskStats& stats);
+void RunServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
+               FileSystem& files, ThreadPool& pool, TaskStats& stats);
 
 // Serves one job after another, as their only server, until `should_stop`. Its tables are restored
 // from `folder` at the start, and saved there after each job that changed them and at the end.

@@ -1,3 +1,4 @@
+// What a task knows of itself: its role, its timeouts and its counters.
 #pragma once
 
 #include <unistd.h>
@@ -10,10 +11,10 @@
 #include <optional>
 #include <string>
 
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "store/worker.h"
-#include "table/key.h"
-#include "table/memory_policy.h"
+#include "table/keys/key.h"
+#include "table/spill/memory_policy.h"
 
 namespace rowmill {
 

@@ -6,10 +6,10 @@
 
 #include "base/build_info.h"
 #include "base/error.h"
-#include "base/file_system.h"
 #include "base/text.h"
-#include "cluster/discovery.h"
-#include "cluster/grpc_node.h"
+#include "cluster/membership/discovery.h"
+#include "cluster/rpc/grpc_transport.h"
+#include "io/file_system.h"
 #include "kernels/isa.h"
 
 namespace rowmill {

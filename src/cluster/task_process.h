@@ -1,3 +1,4 @@
+// Sets up a process as one task of a job.
 #pragma once
 
 #include <memory>
@@ -5,10 +6,10 @@
 #include <string>
 
 #include "cluster/cluster_options.h"
-#include "cluster/job_key.h"
 #include "cluster/metrics_file.h"
 #include "cluster/metrics_server.h"
-#include "cluster/node.h"
+#include "cluster/rpc/job_key.h"
+#include "cluster/rpc/transport.h"
 #include "cluster/task.h"
 
 namespace rowmill {
@@ -17,7 +18,8 @@ namespace rowmill {
 // under --insecure.
 std::optional<JobKey> FindKey(const TaskOptions& options, const std::string& folder);
 
-// What every real task has: a transport with the job's key, and counters that it serves if asked to.
+// What every real task has: a transport with the job's key, and counters that it serves if asked
+// to.
 struct TaskProcess {
   // `local_rank` is added to the port for metrics.
   TaskProcess(const TaskOptions& options, const std::string& folder, TaskName name,

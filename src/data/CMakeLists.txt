@@ -1,2 +1,3 @@
-rowmill_layer(data PUBLIC rowmill_table
+# From input files to batches of examples.
+rowmill_layer(data USES base io kernels table
   PRIVATE FastFloat::fast_float PkgConfig::isal PkgConfig::zstd simdjson::simdjson)

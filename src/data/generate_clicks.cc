@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "base/interrupt.h"
 #include "base/math.h"
+#include "base/os/interrupt.h"
 #include "base/random.h"
 
 namespace rowmill {

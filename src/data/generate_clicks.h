@@ -1,8 +1,9 @@
+// Makes synthetic click data for the demo and the benchmarks.
 #pragma once
 
 #include <cstdint>
 
-#include "base/output_file.h"
+#include "io/output_file.h"
 
 namespace rowmill {
 

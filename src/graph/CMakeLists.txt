@@ -1,1 +1,2 @@
-rowmill_layer(graph PUBLIC rowmill_data PRIVATE simdjson::simdjson)
+# Loads, stores and samples graphs.
+rowmill_layer(graph USES base io kernels table data PRIVATE simdjson::simdjson)

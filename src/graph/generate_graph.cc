@@ -6,11 +6,11 @@
 #include <iterator>
 #include <vector>
 
-#include "base/file_system.h"
-#include "base/generated_files.h"
-#include "base/interrupt.h"
-#include "base/output_file.h"
-#include "graph/census.h"
+#include "base/os/interrupt.h"
+#include "graph/sample/global_sampler.h"
+#include "io/file_system.h"
+#include "io/generated_files.h"
+#include "io/output_file.h"
 
 namespace rowmill {
 namespace {

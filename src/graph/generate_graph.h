@@ -1,3 +1,4 @@
+// Makes a synthetic graph for the benchmarks.
 #pragma once
 
 #include <cstdint>

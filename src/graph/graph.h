@@ -1,3 +1,4 @@
+// The interface through which models query a graph.
 #pragma once
 
 #include <compare>
@@ -9,7 +10,7 @@
 #include "base/function_ref.h"
 #include "base/memory.h"
 #include "graph/graph_schema.h"
-#include "table/key.h"
+#include "table/keys/key.h"
 
 namespace rowmill {
 
@@ -129,7 +130,7 @@ struct Spot {
 // arguments, and costs one request to each server. Unknown nodes have no edges and no features.
 // An impossible request throws an InputError. Thread-safe.
 //
-// These are the primitives. census.h, subgraph.h and walks.h build the samplers on them.
+// These are the primitives. global_sampler.h, subgraph.h and walks.h build the samplers on them.
 class Graph {
  public:
   // Of the neighbours or the feature entries that one call returns.

@@ -1,3 +1,4 @@
+// The types and the features of a graph.
 #pragma once
 
 #include <array>

@@ -1,4 +1,5 @@
-rowmill_layer(jobs PUBLIC rowmill_cluster PRIVATE PkgConfig::yaml OpenSSL::Crypto)
+# Runs and watches a job under a scheduler.
+rowmill_layer(jobs USES base io net data cluster PRIVATE PkgConfig::yaml OpenSSL::Crypto)
 rowmill_optimise_less(rowmill_jobs -O1)
 
 foreach(kind html css js)

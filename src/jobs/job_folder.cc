@@ -8,11 +8,11 @@
 #include <filesystem>
 
 #include "base/error.h"
-#include "base/file_system.h"
-#include "base/output_file.h"
-#include "jobs/code_folder.h"
-#include "jobs/json_fields.h"
-#include "base/plain_files.h"
+#include "base/os/plain_files.h"
+#include "io/file_system.h"
+#include "io/output_file.h"
+#include "jobs/spec/code_folder.h"
+#include "jobs/spec/json_fields.h"
 
 namespace rowmill {
 namespace {

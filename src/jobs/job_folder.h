@@ -1,12 +1,13 @@
+// The files in which a job keeps its status and its logs.
 #pragma once
 
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/descriptor.h"
-#include "jobs/job_spec.h"
+#include "base/os/descriptor.h"
 #include "jobs/job_status.h"
+#include "jobs/spec/job_spec.h"
 
 namespace rowmill {
 

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "jobs/json_fields.h"
+#include "jobs/spec/json_fields.h"
 
 namespace rowmill {
 namespace {

@@ -1,3 +1,4 @@
+// The state of a job and of each of its tasks.
 #pragma once
 
 #include <cstdint>
@@ -6,8 +7,8 @@
 #include <vector>
 
 #include "base/json_fwd.h"
-#include "jobs/job_spec.h"
-#include "jobs/usage.h"
+#include "jobs/monitor/usage.h"
+#include "jobs/spec/job_spec.h"
 
 namespace rowmill {
 

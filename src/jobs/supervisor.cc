@@ -6,14 +6,14 @@
 #include <cmath>
 #include <csignal>
 
-#include "base/clock.h"
 #include "base/error.h"
-#include "base/interrupt.h"
 #include "base/log.h"
-#include "jobs/page.h"
-#include "base/plain_files.h"
-#include "jobs/rules.h"
-#include "jobs/usage_history.h"
+#include "base/os/clock.h"
+#include "base/os/interrupt.h"
+#include "base/os/plain_files.h"
+#include "jobs/monitor/page.h"
+#include "jobs/monitor/usage_history.h"
+#include "jobs/spec/rules.h"
 
 namespace rowmill {
 namespace {

@@ -1,9 +1,10 @@
+// Runs a job to its end, and retries it where its rules say so.
 #pragma once
 
 #include "jobs/job_folder.h"
-#include "jobs/job_spec.h"
 #include "jobs/job_status.h"
-#include "jobs/scheduler.h"
+#include "jobs/schedulers/scheduler.h"
+#include "jobs/spec/job_spec.h"
 
 namespace rowmill {
 

@@ -1,4 +1,5 @@
-rowmill_layer(kernels PUBLIC rowmill_base PRIVATE PkgConfig::hwy)
+# The SIMD code.
+rowmill_layer(kernels USES base PRIVATE PkgConfig::hwy)
 # The matrix kernels keep vectors in arrays, which sizeless vector types do not allow.
 target_compile_definitions(rowmill_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

@@ -1,3 +1,4 @@
+// Losses that tell true pairs of vectors from false ones.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,6 @@
 #include "kernels/matrix.h"
 #include "kernels/rows.h"
 
-// Losses that tell true pairs of vectors from false ones.
 namespace rowmill::kernels {
 
 // Vector i is values[rows[i]], and its gradient is added to gradients[slots[i]].

@@ -1,10 +1,10 @@
+// Finding the repeats in a list, with no branch that depends on which they are.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
-// Finding the repeats in a list, with no branch that depends on which they are.
 namespace rowmill::kernels {
 
 // Sets firsts[i] to the first place in `keys` that holds keys[i]. Overwrites `scratch`, which has

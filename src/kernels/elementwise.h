@@ -1,10 +1,10 @@
+// Operations on matrices of one shape.
 #pragma once
 
 #include <span>
 
 #include "kernels/matrix.h"
 
-// Operations on matrices of one shape.
 namespace rowmill::kernels {
 
 void Zero(Matrix out);

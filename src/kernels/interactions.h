@@ -1,14 +1,14 @@
+// Dot products between the vectors of one example. Each row of `vectors` is a run of vectors of
+// `dim` floats. Backward passes add to `vector_gradients`.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
-#include "kernels/id_products.h"
+#include "kernels/dense/id_products.h"
 #include "kernels/matrix.h"
 
-// Dot products between the vectors of one example. Each row of `vectors` is a run of vectors of
-// `dim` floats. Backward passes add to `vector_gradients`.
 namespace rowmill::kernels {
 
 // A factorisation machine's term: out[i][0] = the sum of the dot products of all pairs. Also sets

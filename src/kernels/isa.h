@@ -1,9 +1,9 @@
+// Every kernel is compiled for several instruction sets, and one is chosen when the program runs.
 #pragma once
 
 #include <string>
 #include <vector>
 
-// Every kernel is compiled for several instruction sets, and one is chosen when the program runs.
 namespace rowmill {
 
 // Those that this CPU has, best first: avx512, avx2, sse4, neon, scalar.

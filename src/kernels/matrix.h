@@ -1,3 +1,4 @@
+// The matrices that kernels take.
 #pragma once
 
 #include <concepts>

@@ -1,3 +1,5 @@
+// Moving wide rows along a graph's edges. Each sum runs in the order of its bag and stays in
+// registers, and no column meets another, so the vector width changes no bit.
 #pragma once
 
 #include <cstddef>
@@ -6,8 +8,6 @@
 #include "kernels/matrix.h"
 #include "kernels/rows.h"
 
-// Moving wide rows along a graph's edges. Each sum runs in the order of its bag and stays in
-// registers, and no column meets another, so the vector width changes no bit.
 namespace rowmill::kernels {
 
 // out[i] = the sum of the rows in bag i, times their factors. The bags have offsets and factors.

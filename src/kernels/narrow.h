@@ -1,3 +1,5 @@
+// Weights that are stored in fewer than 32 bits. They lie at the start of each row of `table`,
+// whose floats are then only a unit of size. Null `rows` stand for 0, 1, 2 and so on.
 #pragma once
 
 #include <cstddef>
@@ -5,8 +7,6 @@
 
 #include "kernels/matrix.h"
 
-// Weights that are stored in fewer than 32 bits. They lie at the start of each row of `table`,
-// whose floats are then only a unit of size. Null `rows` stand for 0, 1, 2 and so on.
 namespace rowmill::kernels {
 
 // An int8 row is a bf16 scale, followed by each weight as a multiple of it.

@@ -1,3 +1,4 @@
+// Moving embedding rows between a table, a batch's distinct rows and its examples.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +7,6 @@
 
 #include "kernels/matrix.h"
 
-// Moving embedding rows between a table, a batch's distinct rows and its examples.
 namespace rowmill::kernels {
 
 inline constexpr uint32_t kNoRow = UINT32_MAX;

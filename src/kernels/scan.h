@@ -1,3 +1,4 @@
+// Finds the delimiters and the quotes in text.
 #pragma once
 
 #include <cstddef>

@@ -1,10 +1,10 @@
+// Drawing small subsets, several at a time.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <span>
 
-// Drawing small subsets, several at a time.
 namespace rowmill::kernels {
 
 // A number for each of the subsets that are drawn together.

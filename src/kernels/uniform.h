@@ -1,3 +1,4 @@
+// Draws the initial weights of new rows.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// Applies an optimizer's step to rows.
 #pragma once
 
 #include <cstdint>

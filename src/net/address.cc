@@ -8,7 +8,7 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/text.h"
 
 namespace rowmill {

@@ -1,3 +1,4 @@
+// A host and a port.
 #pragma once
 
 #include <cstdint>

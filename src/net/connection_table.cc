@@ -6,7 +6,7 @@
 #include <cmath>
 #include <utility>
 
-#include "base/clock.h"
+#include "base/os/clock.h"
 
 namespace rowmill {
 

@@ -1,3 +1,4 @@
+// Tracks the open connections of an HTTP server.
 #pragma once
 
 #include <atomic>

@@ -1,3 +1,4 @@
+// Decompresses the body of a request.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// The limits of an HTTP server.
 #pragma once
 
 #include <cstddef>

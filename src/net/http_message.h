@@ -1,3 +1,4 @@
+// An HTTP request, its response and its errors.
 #pragma once
 
 #include <cstddef>

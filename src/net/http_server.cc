@@ -21,9 +21,9 @@
 #include <utility>
 #include <vector>
 
-#include "base/clock.h"
 #include "base/function_ref.h"
 #include "base/log.h"
+#include "base/os/clock.h"
 #include "base/text.h"
 #include "net/connection_table.h"
 #include "net/content_encoding.h"

@@ -1,3 +1,4 @@
+// The HTTP server behind `serve`, metrics and the job page.
 #pragma once
 
 #include <functional>

@@ -1,9 +1,10 @@
+// Opens a server's socket.
 #pragma once
 
 #include <cstddef>
 #include <string_view>
 
-#include "base/descriptor.h"
+#include "base/os/descriptor.h"
 #include "net/address.h"
 
 namespace rowmill {

@@ -1,3 +1,4 @@
+// Formats metrics for Prometheus.
 #pragma once
 
 #include <cstdint>

@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 
 #include "base/error.h"
-#include "base/file_system.h"
 #include "base/text.h"
+#include "io/file_system.h"
 
 namespace rowmill {
 

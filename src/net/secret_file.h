@@ -1,3 +1,4 @@
+// Reads a secret from a file.
 #pragma once
 
 #include <string>

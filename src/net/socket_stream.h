@@ -1,3 +1,4 @@
+// Reads and writes a connection.
 #pragma once
 
 #include <openssl/types.h>

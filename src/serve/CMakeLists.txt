@@ -1,2 +1,4 @@
-rowmill_layer(serve PUBLIC rowmill_net rowmill_store PRIVATE OpenSSL::Crypto simdjson::simdjson)
+# Answers prediction requests over HTTP.
+rowmill_layer(serve USES base net kernels table data nn checkpoint
+  PRIVATE OpenSSL::Crypto simdjson::simdjson)
 rowmill_optimise_less(rowmill_serve -O2)

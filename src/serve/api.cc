@@ -12,8 +12,8 @@
 
 #include "base/function_ref.h"
 #include "base/text.h"
-#include "data/file_layout.h"
-#include "data/values.h"
+#include "data/cells/values.h"
+#include "data/source/file_layout.h"
 #include "kernels/scan.h"
 #include "serve/limits.h"
 

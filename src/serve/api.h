@@ -1,3 +1,5 @@
+// JSON in and JSON out, as docs/serving.md defines them. A bad request throws an InputError that
+// names the field.
 #pragma once
 
 #include <span>
@@ -7,8 +9,6 @@
 
 #include "serve/served_model.h"
 
-// JSON in and JSON out, as docs/serving.md defines them. A bad request throws an InputError that
-// names the field.
 namespace rowmill {
 
 // Each row is a JSON object or, for a model trained on sparse text, a line of that. They are padded

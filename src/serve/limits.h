@@ -1,8 +1,8 @@
+// What bounds the work that one request can ask for. docs/serving.md states them.
 #pragma once
 
 #include <cstddef>
 
-// What bounds the work that one request can ask for. docs/serving.md states them.
 namespace rowmill {
 
 // Rows to predict, or ids to look up.

@@ -4,8 +4,8 @@
 #include <exception>
 #include <utility>
 
-#include "base/clock.h"
 #include "base/log.h"
+#include "base/os/clock.h"
 
 namespace rowmill {
 

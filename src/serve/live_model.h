@@ -1,3 +1,4 @@
+// Reloads the served model when its folder changes.
 #pragma once
 
 #include <atomic>
@@ -8,8 +9,8 @@
 #include <string>
 
 #include "base/function_ref.h"
+#include "checkpoint/model_directory.h"
 #include "serve/served_model.h"
-#include "store/model_directory.h"
 
 namespace rowmill {
 

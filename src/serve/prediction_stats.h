@@ -1,3 +1,4 @@
+// Watches a served model's input and output.
 #pragma once
 
 #include <cstdint>

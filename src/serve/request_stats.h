@@ -1,3 +1,4 @@
+// Counts requests and their latency.
 #pragma once
 
 #include <array>

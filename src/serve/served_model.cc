@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "base/text.h"
-#include "model/network.h"
-#include "model/prediction.h"
+#include "nn/network.h"
+#include "nn/prediction.h"
 #include "serve/limits.h"
-#include "table/memory_guard.h"
+#include "table/spill/memory_guard.h"
 
 namespace rowmill {
 namespace {

@@ -1,3 +1,4 @@
+// Predicts from a loaded checkpoint.
 #pragma once
 
 #include <cstddef>
@@ -9,11 +10,11 @@
 #include <vector>
 
 #include "base/thread_pool.h"
-#include "data/encoder.h"
-#include "data/record.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/model_directory.h"
+#include "data/batch/encoder.h"
+#include "data/source/record.h"
 #include "serve/prediction_stats.h"
-#include "store/manifest.h"
-#include "store/model_directory.h"
 #include "table/table.h"
 
 namespace rowmill {

@@ -5,8 +5,8 @@
 
 #include <utility>
 
-#include "base/clock.h"
-#include "base/machine.h"
+#include "base/os/clock.h"
+#include "base/os/machine.h"
 #include "base/text.h"
 #include "serve/api.h"
 

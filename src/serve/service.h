@@ -1,3 +1,4 @@
+// The routes of `rowmill serve`.
 #pragma once
 
 #include <string>

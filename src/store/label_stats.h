@@ -1,3 +1,4 @@
+// Summarises the labels that a run has seen.
 #pragma once
 
 #include <algorithm>

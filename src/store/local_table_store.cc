@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/math.h"
 #include "base/text.h"
-#include "store/shard_writer.h"
+#include "checkpoint/shard_writer.h"
 
 namespace rowmill {
 namespace {
@@ -293,7 +293,8 @@ AgeCounts LocalTableStore::Ages(std::span<const std::string> tables) {
   ForEach(tables.size(), [&](size_t i) {
     With(tables[i], [&](Entry& entry) {
       if (!entry.table.spec().storage.eviction.is_on()) return;
-      if (entry.ages == nullptr) entry.table.CountAges(*(entry.ages = std::make_unique<AgeCounts>()));
+      if (entry.ages == nullptr)
+        entry.table.CountAges(*(entry.ages = std::make_unique<AgeCounts>()));
       const std::lock_guard lock(adding);
       all += *entry.ages;
     });

@@ -14,7 +14,7 @@
 
 #include "base/thread_pool.h"
 #include "store/table_store.h"
-#include "table/memory_guard.h"
+#include "table/spill/memory_guard.h"
 
 namespace rowmill {
 

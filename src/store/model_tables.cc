@@ -103,7 +103,8 @@ void ModelTables::ListFetches(const Pull& pull) {
 
 void ModelTables::Prefetch(std::span<const KeyList> keys) {
   fetches_.clear();
-  for (size_t i = 0; i < keys.size(); ++i) fetches_.push_back({.table = names_[i], .list = &keys[i]});
+  for (size_t i = 0; i < keys.size(); ++i)
+    fetches_.push_back({.table = names_[i], .list = &keys[i]});
   store_.Prefetch(fetches_);
 }
 

@@ -10,12 +10,12 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file_system.h"
+#include "checkpoint/shard_writer.h"
+#include "checkpoint/table_directory.h"
+#include "io/file_system.h"
 #include "kernels/matrix.h"
-#include "store/shard_writer.h"
 #include "store/step_report.h"
-#include "store/table_directory.h"
-#include "table/id_list.h"
+#include "table/keys/id_list.h"
 
 namespace rowmill {
 

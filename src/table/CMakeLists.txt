@@ -1,1 +1,2 @@
-rowmill_layer(table PUBLIC rowmill_kernels PRIVATE PkgConfig::rocksdb)
+# Embedding tables, and the interface through which a worker reaches them.
+rowmill_layer(table USES base io kernels PRIVATE PkgConfig::rocksdb)

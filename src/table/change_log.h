@@ -1,3 +1,4 @@
+// Tracks what a delta checkpoint must hold.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Chooses the rows that a table drops.
 #pragma once
 
 #include <array>

@@ -1,3 +1,4 @@
+// Accumulates sparse gradients.
 #pragma once
 
 #include <cstddef>
@@ -5,8 +6,8 @@
 
 #include "base/memory.h"
 #include "kernels/matrix.h"
-#include "table/id_list.h"
-#include "table/key_index.h"
+#include "table/keys/id_list.h"
+#include "table/keys/key_index.h"
 
 namespace rowmill {
 

@@ -1,3 +1,4 @@
+// Sums the gradients of lanes in a fixed order.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// The optimizers and their learning-rate schedules.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// The memory layout of a row.
 #pragma once
 
 #include <algorithm>

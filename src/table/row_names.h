@@ -1,3 +1,4 @@
+// Keeps the ids of rows, for export.
 #pragma once
 
 #include <algorithm>

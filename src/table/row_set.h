@@ -1,3 +1,4 @@
+// A bit set of rows.
 #pragma once
 
 #include <bit>

@@ -1,3 +1,4 @@
+// The form in which rows pass between tables and files, whatever either stores.
 #pragma once
 
 #include <cstddef>
@@ -10,11 +11,10 @@
 #include "base/function_ref.h"
 #include "base/hash.h"
 #include "kernels/matrix.h"
-#include "table/count_sketch.h"
-#include "table/key_list.h"
+#include "table/admission_counter.h"
+#include "table/keys/key_list.h"
 #include "table/table_spec.h"
 
-// The form in which rows pass between tables and files, whatever either stores.
 namespace rowmill {
 
 // Which parts of the rows a reader needs. The others may be left empty.

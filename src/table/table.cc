@@ -12,7 +12,7 @@
 #include "base/thread_pool.h"
 #include "kernels/rows.h"
 #include "kernels/update.h"
-#include "table/deduplicator.h"
+#include "table/keys/deduplicator.h"
 
 namespace rowmill {
 namespace {

@@ -1,3 +1,4 @@
+// An embedding table that grows as it meets new ids.
 #pragma once
 
 #include <cstddef>
@@ -10,15 +11,15 @@
 
 #include "base/memory.h"
 #include "kernels/matrix.h"
+#include "table/admission_counter.h"
 #include "table/change_log.h"
-#include "table/count_sketch.h"
-#include "table/disk_tier.h"
 #include "table/eviction.h"
-#include "table/key_index.h"
-#include "table/key_list.h"
+#include "table/keys/key_index.h"
+#include "table/keys/key_list.h"
 #include "table/row_format.h"
 #include "table/row_names.h"
 #include "table/row_stream.h"
+#include "table/spill/disk_tier.h"
 #include "table/table_spec.h"
 
 namespace rowmill {

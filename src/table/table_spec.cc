@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "kernels/uniform.h"
-#include "table/count_sketch.h"
+#include "table/admission_counter.h"
 
 namespace rowmill {
 

@@ -1,3 +1,4 @@
+// The width, the initializer and the storage of a table.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +12,7 @@
 #include "kernels/matrix.h"
 #include "kernels/narrow.h"
 #include "table/eviction.h"
-#include "table/key.h"
+#include "table/keys/key.h"
 #include "table/optimizer.h"
 
 namespace rowmill {

@@ -1,3 +1,4 @@
+// Keeps a worse model from replacing the one in use.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +7,7 @@
 #include <utility>
 
 #include "base/function_ref.h"
-#include "model/metrics.h"
+#include "eval/metrics.h"
 #include "train/run_plan.h"
 
 namespace rowmill {

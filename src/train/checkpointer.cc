@@ -25,7 +25,8 @@ Snapshot Checkpointer::Save(uint64_t step, Kind kind) {
   SaveRequest request{.folder = out_.path(), .tracks_changes = most != 0};
   if ((kind == kCheckpoint || is_in_place_) && last_.HasRoomForDelta(most))
     request.after = last_.LastChecksums();
-  last_ = worker_.tables().Save(last_, step, request, worker_.is_chief() ? out_.NewGeneration() : 0);
+  last_ =
+      worker_.tables().Save(last_, step, request, worker_.is_chief() ? out_.NewGeneration() : 0);
   saved_at_ = Now();
   return last_;
 }

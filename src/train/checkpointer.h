@@ -1,11 +1,12 @@
+// Takes a run's checkpoints.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <optional>
 
-#include "base/clock.h"
-#include "store/model_directory.h"
+#include "base/os/clock.h"
+#include "checkpoint/model_directory.h"
 #include "store/worker.h"
 #include "train/train_options.h"
 
@@ -18,8 +19,8 @@ class Checkpointer {
   enum Kind { kCheckpoint, kModel };
 
   // The chief calls `on_commit` after each, and says whether the save is now the model in use.
-  Checkpointer(ModelDirectory& out, Worker& worker, const RunOptions& options, const Manifest::Run& run,
-               std::function<void(bool is_in_use)> on_commit);
+  Checkpointer(ModelDirectory& out, Worker& worker, const RunOptions& options,
+               const Manifest::Run& run, std::function<void(bool is_in_use)> on_commit);
 
   // Says that the tables were loaded from this snapshot in the folder, so deltas can follow it.
   void StartFrom(Snapshot snapshot);

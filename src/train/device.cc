@@ -13,7 +13,8 @@ OptionList DeviceOptions::List() {
            .choices = {"cpu", "cuda", "tpu"}}};
 }
 
-std::unique_ptr<Device> OpenDevice(const DeviceOptions& options, uint32_t rank, const DeviceOpener& open) {
+std::unique_ptr<Device> OpenDevice(const DeviceOptions& options, uint32_t rank,
+                                   const DeviceOpener& open) {
   if (options.name.empty() || options.name == "cpu") return nullptr;
   if (!open) {
     throw InputError(

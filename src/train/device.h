@@ -1,3 +1,4 @@
+// The interface to an accelerator.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,7 @@
 #include <string>
 
 #include "base/options.h"
-#include "kernels/gemm.h"
+#include "kernels/dense/gemm.h"
 #include "kernels/matrix.h"
 
 namespace rowmill {
@@ -50,8 +51,8 @@ class Device {
   virtual DeviceReport Report() const = 0;
 };
 
-// Throws an InputError if the device is absent. Workers of neighbouring ranks get different GPUs, if
-// their host has several. Only a front end that can reach PyTorch and JAX has one.
+// Throws an InputError if the device is absent. Workers of neighbouring ranks get different GPUs,
+// if their host has several. Only a front end that can reach PyTorch and JAX has one.
 using DeviceOpener = std::function<std::unique_ptr<Device>(const DeviceOptions&, uint32_t rank)>;
 
 // Null for the CPU.

@@ -6,12 +6,12 @@
 #include <numeric>
 
 #include "base/build_info.h"
-#include "base/clock.h"
 #include "base/function_ref.h"
-#include "base/machine.h"
 #include "base/memory.h"
+#include "base/os/clock.h"
+#include "base/os/machine.h"
 #include "base/random.h"
-#include "kernels/gemm.h"
+#include "kernels/dense/gemm.h"
 #include "kernels/isa.h"
 #include "kernels/update.h"
 #include "table/optimizer.h"

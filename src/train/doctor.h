@@ -1,3 +1,4 @@
+// The checks of `rowmill doctor`.
 #pragma once
 
 #include <string>

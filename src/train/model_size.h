@@ -1,9 +1,10 @@
+// Estimates a model's memory before training.
 #pragma once
 
 #include <cstdint>
 #include <string>
 
-#include "store/manifest.h"
+#include "checkpoint/manifest.h"
 
 namespace rowmill {
 

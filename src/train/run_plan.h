@@ -1,3 +1,4 @@
+// Decides between a new run, an update and a resumption.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +8,9 @@
 #include <vector>
 
 #include <functional>
-#include "store/manifest.h"
-#include "store/model_directory.h"
-#include "store/pretrained.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/model_directory.h"
+#include "checkpoint/pretrained.h"
 #include "train/train_options.h"
 #include "train/train_state.h"
 

@@ -3,12 +3,16 @@
 #include <cmath>
 #include <utility>
 
-#include "base/clock.h"
+#include "base/os/clock.h"
 
 namespace rowmill {
 
 StepLoop::StepLoop(TrainingTask& task, Worker& worker, uint64_t& step, std::vector<StepHook*> hooks)
-    : task_(task), worker_(worker), step_(step), hooks_(std::move(hooks)), state_(task.plan().state) {}
+    : task_(task),
+      worker_(worker),
+      step_(step),
+      hooks_(std::move(hooks)),
+      state_(task.plan().state) {}
 
 void StepLoop::Run(Source& source) {
   const Batch* batch = Next(source);
@@ -57,7 +61,8 @@ Push StepLoop::Compute(const Batch& batch) {
                         .skipped = batch.skipped.size(),
                         .loss = loss,
                         .labels = task_.LabelsOf(batch)};
-  return {.step = step_ + 1, .keys = batch.tables, .gradients = gradients_, .report = {.stats = stats}};
+  return {
+      .step = step_ + 1, .keys = batch.tables, .gradients = gradients_, .report = {.stats = stats}};
 }
 
 StepReport StepLoop::Exchange(const Push* push, const Batch* next) {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "store/model_tables.h"
-#include "train/workload.h"
+#include "train/training_task.h"
 
 namespace rowmill {
 
@@ -32,7 +32,8 @@ class StepHook {
 
 class StepLoop {
  public:
-  // `step` is that of the weights in the tables, which the loop advances. Hooks are called in order.
+  // `step` is that of the weights in the tables, which the loop advances. Hooks are called in
+  // order.
   StepLoop(TrainingTask& task, Worker& worker, uint64_t& step, std::vector<StepHook*> hooks);
 
   // Takes a step on each of the source's batches.

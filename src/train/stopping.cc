@@ -47,7 +47,8 @@ Stopping::Verdict Stopping::Decide(TrainState& state) const {
   for (uint64_t epoch = 1; epoch <= state.history.size(); ++epoch) {
     // The constant term wanders from step to step. Where it stood says nothing about a second run.
     const EpochRecord& record = state.history[epoch - 1];
-    const double loss = record.validation_loss.value_or(0) - (refits_ ? record.validation_bias_loss : 0);
+    const double loss =
+        record.validation_loss.value_or(0) - (refits_ ? record.validation_bias_loss : 0);
     if (loss < best) std::tie(best, state.best_epoch) = std::pair(loss, epoch);
     if (loss < std::min(last_clear_best * (1 - kLeastGain), last_clear_best - kLeastStep))
       std::tie(last_clear_best, last_clear_gain) = std::pair(loss, epoch);

@@ -1,9 +1,10 @@
+// Early stopping.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
-#include "data/pass_options.h"
+#include "data/batch/pass_options.h"
 #include "train/train_state.h"
 
 namespace rowmill {

@@ -1,6 +1,6 @@
 #include "train/table_limits.h"
 
-#include "base/clock.h"
+#include "base/os/clock.h"
 
 namespace rowmill {
 

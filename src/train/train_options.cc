@@ -6,11 +6,11 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/file_system.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
 #include "base/text.h"
-#include "data/values.h"
-#include "store/model_directory.h"
+#include "checkpoint/model_directory.h"
+#include "data/cells/values.h"
+#include "io/file_system.h"
 
 namespace rowmill {
 namespace {
@@ -252,7 +252,8 @@ OptionList RunOptions::SharedOf(OptionList list) {
   // Machines may mount the files elsewhere, and a task may be restarted with --resume.
   std::erase_if(list, [](const Option& option) {
     return option.items == Option::kInputFiles || option.name == "out" ||
- option.name == "init-from" || option.name == "scratch" || option.name == "resume" || option.name == "overwrite";
+           option.name == "init-from" || option.name == "scratch" || option.name == "resume" ||
+           option.name == "overwrite";
   });
   return list;
 }
@@ -273,7 +274,9 @@ void RunOptions::CheckRun() const {
 OptionList TrainOptions::List() {
   OptionList list;
   Append(list, "Files",
-         {Option::Files("data", &data, "What to train on: paths, s3:// URLs, globs, folders, or - for standard input"),
+         {Option::Files(
+              "data", &data,
+              "What to train on: paths, s3:// URLs, globs, folders, or - for standard input"),
           {"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
           Option::Files("valid", &valid, "Judge each epoch on these, instead of on held-out rows"),
           Option::Files("test", &test, "Score the finished model on these")});

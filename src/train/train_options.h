@@ -1,3 +1,4 @@
+// The settings of training.
 #pragma once
 
 #include <cstdint>
@@ -6,11 +7,11 @@
 #include <vector>
 
 #include "base/options.h"
-#include "data/data_options.h"
-#include "kernels/gemm.h"
-#include "model/click_models.h"
-#include "table/memory_policy.h"
+#include "data/source/data_options.h"
+#include "kernels/dense/gemm.h"
+#include "models/ranking/click_models.h"
 #include "table/optimizer.h"
+#include "table/spill/memory_policy.h"
 
 namespace rowmill {
 

@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "data/task.h"
-#include "store/snapshot.h"
+#include "checkpoint/snapshot.h"
+#include "data/schema/task.h"
 
 namespace rowmill {
 namespace {

@@ -1,3 +1,4 @@
+// The position and the history of a run.
 #pragma once
 
 #include <cstdint>
@@ -7,8 +8,8 @@
 
 #include "base/json_fwd.h"
 #include "data/dataset/hold_out.h"
-#include "data/record.h"
-#include "model/metrics.h"
+#include "data/source/record.h"
+#include "eval/metrics.h"
 #include "store/step_report.h"
 
 namespace rowmill {

@@ -5,16 +5,16 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/clock.h"
-#include "base/interrupt.h"
 #include "base/log.h"
-#include "base/machine.h"
 #include "base/math.h"
+#include "base/os/clock.h"
+#include "base/os/interrupt.h"
+#include "base/os/machine.h"
 #include "base/text.h"
 #include "train/acceptance.h"
 #include "train/checkpointer.h"
 #include "train/model_size.h"
-#include "train/monitor.h"
+#include "train/report/monitor.h"
 #include "train/step_loop.h"
 #include "train/table_limits.h"
 
@@ -23,7 +23,8 @@ namespace {
 
 using Phase = TrainState::Phase;
 
-// Takes a run through its epochs: it validates each, decides when to stop, and puts the model in use.
+// Takes a run through its epochs: it validates each, decides when to stop, and puts the model in
+// use.
 class Trainer final : private StepHook {
  public:
   Trainer(TrainingTask& task, ModelDirectory& out, Worker& worker, ThreadPool& pool)
@@ -81,10 +82,10 @@ class Trainer final : private StepHook {
     const ReportExtras extras = reports ? task_.ForReport() : ReportExtras();
 
     result_.tasks = worker_.Tasks({.role = "worker",
-                                 .pid = getpid(),
-                                 .examples = own_examples_,
-                                 .peak_memory = PeakMemoryBytes(),
-                                 .busy_seconds = Now() - started_at});
+                                   .pid = getpid(),
+                                   .examples = own_examples_,
+                                   .peak_memory = PeakMemoryBytes(),
+                                   .busy_seconds = Now() - started_at});
     task_.AddTasks(result_.tasks);
     result_.manifest = manifest_;
     result_.state = state_;
@@ -100,8 +101,8 @@ class Trainer final : private StepHook {
     for (const std::string& line : plan_.description) log::Info("{}", line);
     for (const std::string& warning : plan_.warnings) log::Warning("{}", warning);
     const auto batch = static_cast<uint64_t>(options_.steps.batch.value());
-    const uint64_t examples =
-        DivideUp(std::min(batch, state_.records.value_or(batch)), std::min(worker_.size(), lanes()));
+    const uint64_t examples = DivideUp(std::min(batch, state_.records.value_or(batch)),
+                                       std::min(worker_.size(), lanes()));
     DenseSize::Of(manifest_, examples, options_.job == 0).Announce();
     log::Info("{} {}: batch {}, {} thread{}",
               plan_.resumed ? fmt::format("resuming at step {} of", step_) : "training",
@@ -151,8 +152,9 @@ class Trainer final : private StepHook {
   void Open(std::optional<SavedTables> from) {
     if (!from && !plan_.pretrained.empty()) {
       const std::string own =
-          worker_.is_chief() ? Dump(SavePretrained(plan_.pretrained, manifest_.tables, out_).ToJson())
-                           : "";
+          worker_.is_chief()
+              ? Dump(SavePretrained(plan_.pretrained, manifest_.tables, out_).ToJson())
+              : "";
       from = {out_.path(), WithoutState(manifest_.tables),
               Snapshot::FromJson(ParseShallow(worker_.AllGather(own)[0]), manifest_.tables.size())};
     }
@@ -200,7 +202,9 @@ class Trainer final : private StepHook {
       if (batch.mark.records > state.furthest.records) state.furthest = batch.mark;
       ReportSkipped(batch);
       if (!trainer.monitor_) return;
-      trainer.monitor_->Step(state, {state.epoch, trainer.stopping_.PlannedEpochs(state), batch.progress, state.examples},
+      trainer.monitor_->Step(
+          state,
+          {state.epoch, trainer.stopping_.PlannedEpochs(state), batch.progress, state.examples},
           finished.report.stats);
     }
 
@@ -240,8 +244,7 @@ class Trainer final : private StepHook {
     ValidateProgressively();
     const uint64_t examples =
         state_.examples - (state_.history.empty() ? 0 : state_.history.back().examples);
-    if (examples == 0)
-      throw InputError("{}: there are no examples to train on", task_.InputName());
+    if (examples == 0) throw InputError("{}: there are no examples to train on", task_.InputName());
     std::optional<Metrics> validation;
     uint64_t skipped = state_.pass_skipped;
     LabelStats labels = state_.labels;
@@ -389,8 +392,8 @@ class Trainer final : private StepHook {
   // Puts the model in use, or throws if it must not be.
   void Finish() {
     acceptance_.RequireNoDivergence();
-    const auto objection =
-        acceptance_.Deterioration([&] { return result_.validation ? *result_.validation : Validate(); });
+    const auto objection = acceptance_.Deterioration(
+        [&] { return result_.validation ? *result_.validation : Validate(); });
     const Snapshot snapshot = final_weights_ ? *final_weights_ : Save(Checkpointer::kModel);
     if (objection) {
       checkpointer_.Withhold(ManifestOf(snapshot));
@@ -445,8 +448,8 @@ class Trainer final : private StepHook {
 }  // namespace
 
 TrainResult RunLoop(const std::string& folder,
-                    FunctionRef<std::unique_ptr<TrainingTask>(const ModelDirectory&)> plan, Worker& worker,
-                    FileSystem& files, ThreadPool& pool) {
+                    FunctionRef<std::unique_ptr<TrainingTask>(const ModelDirectory&)> plan,
+                    Worker& worker, FileSystem& files, ThreadPool& pool) {
   const double started_at = Now();
   ModelDirectory out(files, folder);
   // A checkpoint must not change under the plan. A new folder is made only once the plan is sound.

@@ -1,3 +1,4 @@
+// Trains a model from its plan to its report.
 #pragma once
 
 #include <cstdint>
@@ -6,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "base/file_system.h"
 #include "base/thread_pool.h"
-#include "model/metrics.h"
-#include "store/model_directory.h"
-#include "train/device.h"
+#include "checkpoint/model_directory.h"
+#include "eval/metrics.h"
+#include "io/file_system.h"
 #include "store/worker.h"
+#include "train/device.h"
 #include "train/train_options.h"
 #include "train/train_state.h"
 

@@ -4,15 +4,15 @@
 
 #include "../unit/sim_disk.h"
 #include "base/text.h"
+#include "checkpoint/pretrained.h"
+#include "data/batch/record_source.h"
+#include "data/cells/times.h"
 #include "data/dataset/epochs.h"
-#include "data/detect.h"
-#include "data/record_source.h"
-#include "data/tfrecord.h"
-#include "data/times.h"
-#include "graph/census.h"
-#include "graph/graph_input.h"
-#include "jobs/job_file.h"
-#include "store/pretrained.h"
+#include "data/detect/detect.h"
+#include "data/formats/tfrecord.h"
+#include "graph/load/graph_input.h"
+#include "graph/sample/global_sampler.h"
+#include "jobs/spec/job_file.h"
 #include "targets.h"
 
 namespace rowmill::fuzz {

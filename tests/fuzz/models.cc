@@ -7,10 +7,10 @@
 
 #include "../unit/sim_disk.h"
 #include "base/hash.h"
-#include "data/format.h"
+#include "data/formats/format.h"
+#include "export/export.h"
 #include "serve/api.h"
 #include "store/local_table_store.h"
-#include "store/export.h"
 #include "targets.h"
 #include "train/train_state.h"
 

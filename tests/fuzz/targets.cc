@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/temporary_folder.h"
+#include "base/os/temporary_folder.h"
 
 namespace rowmill::fuzz {
 namespace {

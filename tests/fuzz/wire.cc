@@ -5,12 +5,12 @@
 
 #include "../unit/sim_disk.h"
 #include "cluster/client.h"
-#include "cluster/graph_protocol.h"
-#include "cluster/remote_graph.h"
-#include "cluster/remote_table_store.h"
-#include "cluster/table_server.h"
-#include "graph/census.h"
-#include "graph/graph_input.h"
+#include "cluster/graphs/graph_protocol.h"
+#include "cluster/graphs/remote_graph.h"
+#include "cluster/tables/remote_table_store.h"
+#include "cluster/tables/table_server.h"
+#include "graph/load/graph_input.h"
+#include "graph/sample/global_sampler.h"
 #include "kernels/isa.h"
 #include "targets.h"
 
@@ -127,7 +127,8 @@ void Train(Servers& servers, std::optional<uint64_t> staleness) {
   Ticket ticket{.session = 1, .server_incarnation = 1};
   if (servers.kind == kCoordinator) {
     for (const Role role : {Role::kServer, Role::kWorker}) {
-      const Heartbeat heartbeat{{role, 0}, 1, 1, 1, {{"a", "b"}}, CurrentIsa(), 0, 0, true, {}, UINT64_MAX};
+      const Heartbeat heartbeat{{role, 0}, 1, 1,    1,  {{"a", "b"}}, CurrentIsa(),
+                                0,         0, true, {}, UINT64_MAX};
       Ask(servers, MakeRequest(Op::kHeartbeat, ToMessage(heartbeat)));
     }
     ticket.session = servers.server.coordinator()->session();

@@ -6,9 +6,9 @@
 
 #include "base/json_fwd.h"
 #include "base/lanes.h"
-#include "base/machine.h"
 #include "base/math.h"
 #include "base/memory.h"
+#include "base/os/machine.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 #include "support.h"

@@ -7,11 +7,10 @@
 #include <thread>
 
 #include "base/log.h"
-#include "cluster/discovery.h"
-#include "cluster/grpc_node.h"
-#include "cluster/pace.h"
-#include "cluster/pace.h"
-#include "cluster/protocol.h"
+#include "cluster/membership/discovery.h"
+#include "cluster/rpc/grpc_transport.h"
+#include "cluster/rpc/protocol.h"
+#include "cluster/tables/staleness_clock.h"
 #include "support.h"
 
 namespace rowmill {
@@ -185,21 +184,20 @@ class GrpcTest : public testing::TestWithParam<bool> {
 
   static std::unique_ptr<Transport> MakeTransport(const char* secret = "the key of this job") {
     return MakeGrpcTransport({secret == nullptr ? std::nullopt : std::optional(JobKey(secret, "")),
-                         GetParam(), 100'000});
+                              GetParam(), 100'000});
   }
 
-  static CallResult CallOnce(Transport& transport, const std::string& address, const std::string& text,
-                             double timeout = 60) {
+  static CallResult CallOnce(Transport& transport, const std::string& address,
+                             const std::string& text, double timeout = 60) {
     std::optional<CallResult> result;
     transport.Await(
         [&] {
           transport.Call(address, Unflatten(text), timeout,
-                    [&](CallResult r) { result = std::move(r); });
+                         [&](CallResult r) { result = std::move(r); });
         },
         [&] { return result.has_value(); });
     return result.value();
   }
-
 };
 
 INSTANTIATE_TEST_SUITE_P(Transport, GrpcTest, testing::Bool(),

@@ -8,7 +8,7 @@
 #include <set>
 
 #include "data/dataset/epochs.h"
-#include "data/record_reader.h"
+#include "data/source/record_reader.h"
 #include "support.h"
 
 namespace rowmill {

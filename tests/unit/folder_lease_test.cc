@@ -1,4 +1,4 @@
-#include "base/folder_lease.h"
+#include "io/folder_lease.h"
 
 #include <atomic>
 #include <chrono>

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/gemm.h"
+#include "kernels/dense/gemm.h"
 #include "support.h"
 
 namespace rowmill::kernels {

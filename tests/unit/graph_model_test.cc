@@ -6,8 +6,8 @@
 #include "graph_support.h"
 #include "kernels/contrast.h"
 #include "kernels/messages.h"
-#include "model/graph/batch_maker.h"
-#include "model/graph/graph_network.h"
+#include "models/graph/batch_maker.h"
+#include "models/graph/graph_network.h"
 
 namespace rowmill {
 namespace {

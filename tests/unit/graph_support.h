@@ -4,10 +4,10 @@
 #include <memory>
 #include <vector>
 
-#include "cluster/graph_protocol.h"
-#include "cluster/remote_graph.h"
+#include "cluster/graphs/graph_protocol.h"
+#include "cluster/graphs/remote_graph.h"
 #include "cluster/task.h"
-#include "graph/graph_builder.h"
+#include "graph/load/graph_builder.h"
 #include "support.h"
 
 namespace rowmill {

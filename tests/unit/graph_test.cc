@@ -2,12 +2,12 @@
 #include <numeric>
 #include <set>
 
-#include "cluster/protocol.h"
-#include "graph/census.h"
-#include "graph/even_choice.h"
-#include "graph/graph_input.h"
-#include "graph/subgraph.h"
-#include "graph/walks.h"
+#include "cluster/rpc/protocol.h"
+#include "graph/load/graph_input.h"
+#include "graph/sample/global_sampler.h"
+#include "graph/sample/subgraph.h"
+#include "graph/sample/walks.h"
+#include "graph/storage/even_choice.h"
 #include "graph_support.h"
 
 namespace rowmill {
@@ -291,7 +291,11 @@ TEST_P(SamplerTest, ImpossibleRequestsFailAtOnce) {
         GlobalSampler(*graph_, {Population::kEdges, 3}).Sample(1, TestRandom(0));
       },
       ThrowsWith("no edges of type 'unused'"));
-  EXPECT_THAT([&] { GlobalSampler(*graph_, {Population::kNodes, 2}); }, ThrowsWith("no node type 2"));
+  EXPECT_THAT(
+      [&] {
+        GlobalSampler(*graph_, {Population::kNodes, 2});
+      },
+      ThrowsWith("no node type 2"));
   EXPECT_THAT([&] { graph_->FindNeighbours({.types = {4}}, {}, {}, found); },
               ThrowsWith("no edge type 4"));
   EXPECT_THAT(
@@ -325,7 +329,8 @@ std::vector<std::string> Transcript(const Graph& graph) {
        {data.names, data.labels, data.features[0], data.features[1], data.features[2]})
     note_feature(feature);
 
-  const Buffer<Edge> edges = GlobalSampler(graph, {Population::kEdgeWeights}).Sample(50, TestRandom(1));
+  const Buffer<Edge> edges =
+      GlobalSampler(graph, {Population::kEdgeWeights}).Sample(50, TestRandom(1));
   EdgeData found;
   graph.FindEdges({0}, edges, found);
   note(edges, found.types);

@@ -15,7 +15,7 @@
 #include <string>
 #include <thread>
 
-#include "base/descriptor.h"
+#include "base/os/descriptor.h"
 
 namespace rowmill {
 namespace {

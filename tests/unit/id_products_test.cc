@@ -1,4 +1,4 @@
-#include "kernels/id_products.h"
+#include "kernels/dense/id_products.h"
 
 #include <deque>
 

@@ -1,4 +1,4 @@
-#include "kernels/int16_gemm.h"
+#include "kernels/dense/int16_gemm.h"
 
 #include <algorithm>
 #include <cmath>

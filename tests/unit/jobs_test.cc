@@ -1,13 +1,13 @@
 #include <numeric>
 
+#include "base/os/plain_files.h"
+#include "base/os/process.h"
 #include "cluster/metrics_server.h"
-#include "jobs/job_file.h"
-#include "base/plain_files.h"
-#include "jobs/pod_probe.h"
-#include "base/process.h"
-#include "jobs/rules.h"
-#include "jobs/slurm_script.h"
-#include "jobs/usage_history.h"
+#include "jobs/monitor/pod_probe.h"
+#include "jobs/monitor/usage_history.h"
+#include "jobs/schedulers/slurm_script.h"
+#include "jobs/spec/job_file.h"
+#include "jobs/spec/rules.h"
 #include "support.h"
 
 namespace rowmill {

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <functional>
 
+#include "kernels/dense/gemm.h"
 #include "kernels/elementwise.h"
-#include "kernels/gemm.h"
 #include "kernels/interactions.h"
 #include "kernels/rows.h"
 #include "kernels/scan.h"

@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "model/click_models.h"
-#include "model/loss.h"
-#include "model/metrics.h"
-#include "model/layer_kinds.h"
-#include "model/network.h"
+#include "eval/metrics.h"
+#include "models/ranking/click_models.h"
+#include "nn/layer_kinds.h"
+#include "nn/loss.h"
+#include "nn/network.h"
 #include "support.h"
 
 namespace rowmill {
@@ -159,7 +159,8 @@ TEST_P(NetworkTest, GradientsMatchCentralDifferences) {
 TEST_P(NetworkTest, DropoutsGradientIsThatOfItsOwnMask) {
   std::vector<LayerSpec>& layers = architecture_.layers;
   const Slice logits{.layer = layers.size() - 1, .width = layers.back().width};
-  layers.push_back({.kind = &kDropoutLayer, .width = logits.width, .inputs = {logits}, .constant = {0.5}});
+  layers.push_back(
+      {.kind = &kDropoutLayer, .width = logits.width, .inputs = {logits}, .constant = {0.5}});
   ThreadPool pool(1);
   Network network(architecture_, pool);
   std::vector<MatrixBuffer> gradients;

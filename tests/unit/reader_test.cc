@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 
-#include "data/cells.h"
-#include "data/detect.h"
-#include "data/record_reader.h"
+#include "data/cells/cells.h"
+#include "data/cells/values.h"
+#include "data/detect/detect.h"
+#include "data/source/record_reader.h"
 #include "data/text/number_style.h"
-#include "data/values.h"
 #include "support.h"
 
 namespace rowmill {

@@ -5,9 +5,9 @@
 #include <set>
 
 #include "base/text.h"
-#include "data/encoder.h"
-#include "data/file_layout.h"
-#include "data/values.h"
+#include "data/batch/encoder.h"
+#include "data/cells/values.h"
+#include "data/source/file_layout.h"
 #include "kernels/scan.h"
 #include "support.h"
 

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "cluster/client.h"
-#include "cluster/table_server.h"
+#include "cluster/tables/table_server.h"
 #include "sim_world.h"
 #include "support.h"
 
@@ -51,11 +51,12 @@ class SimClients {
   }
 
   void Work(SimProcess& process, uint32_t rank, bool in_step) {
-    const TaskConfig config{.name = {Role::kWorker, rank},
-                            .workers = kPushes.size(),
-                            .servers = kServers,
-                            .staleness = in_step ? std::nullopt : std::optional<uint64_t>(INT64_MAX),
-                            .address_of = NameOf};
+    const TaskConfig config{
+        .name = {Role::kWorker, rank},
+        .workers = kPushes.size(),
+        .servers = kServers,
+        .staleness = in_step ? std::nullopt : std::optional<uint64_t>(INT64_MAX),
+        .address_of = NameOf};
     Client client(process, config, [] {});
     TableStore& store = client.tables();
     client.Join("job", Timeouts().start());

@@ -4,11 +4,11 @@
 #include <fmt/format.h>
 
 #include "base/log.h"
+#include "checkpoint/model_directory.h"
 #include "cluster/roles.h"
 #include "sim_world.h"
-#include "store/model_directory.h"
-#include "support.h"
 #include "store/worker.h"
+#include "support.h"
 #include "train/trainer.h"
 
 namespace rowmill {
@@ -48,7 +48,8 @@ class SimJob {
   }
 
   // As a scheduler would: the same command each time, with no memory of earlier runs.
-  void Start(TaskName task, std::map<std::string, std::string> config_fingerprint = {{"--dim", "2"}}) {
+  void Start(TaskName task,
+             std::map<std::string, std::string> config_fingerprint = {{"--dim", "2"}}) {
     TaskConfig config = config_;
     config.name = task;
     config.incarnation = ++incarnations_;

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/file_system.h"
+#include "io/file_system.h"
 
 namespace rowmill {
 

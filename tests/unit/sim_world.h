@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "base/random.h"
-#include "cluster/node.h"
+#include "cluster/rpc/transport.h"
 #include "sim_disk.h"
 
 namespace rowmill {

@@ -1,12 +1,12 @@
 // A server's exchanges, with workers that call it directly.
 
-#include "cluster/step_service.h"
+#include "cluster/tables/step_service.h"
 
 #include <malloc.h>
 
 #include <numeric>
 
-#include "cluster/remote_table_store.h"
+#include "cluster/tables/remote_table_store.h"
 #include "support.h"
 
 namespace rowmill {

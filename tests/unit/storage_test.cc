@@ -7,11 +7,11 @@
 
 #include <filesystem>
 #include "base/log.h"
+#include "checkpoint/shard_writer.h"
+#include "checkpoint/snapshot_reader.h"
 #include "sim_disk.h"
-#include "store/shard_writer.h"
-#include "store/snapshot_reader.h"
-#include "table/memory_guard.h"
 #include "support.h"
+#include "table/spill/memory_guard.h"
 
 namespace rowmill {
 namespace {

@@ -1,5 +1,5 @@
-// The contract of TableStore. Each test runs on tables in this process, on servers over gRPC, and on
-// servers in a simulated network that loses, repeats and delays messages.
+// The contract of TableStore. Each test runs on tables in this process, on servers over gRPC, and
+// on servers in a simulated network that loses, repeats and delays messages.
 
 #include "store/table_store.h"
 
@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "base/log.h"
-#include "cluster/grpc_node.h"
 #include "cluster/roles.h"
+#include "cluster/rpc/grpc_transport.h"
 #include "kernels/isa.h"
 #include "sim_world.h"
 #include "support.h"
@@ -44,15 +44,18 @@ void ServeOneJob(Transport& transport, TaskConfig config, uint32_t index, const 
   RunServer(transport, config, place, files, pool, stats);
 }
 
-void WorkOneJob(Transport& transport, const TaskConfig& config, FileSystem& files, Contract contract) {
+void WorkOneJob(Transport& transport, const TaskConfig& config, FileSystem& files,
+                Contract contract) {
   TaskStats stats;
-  RunWorker(transport, config, stats, [&](ClusterWorker& worker) { contract(worker.store(), files); });
+  RunWorker(transport, config, stats,
+            [&](ClusterWorker& worker) { contract(worker.store(), files); });
 }
 
 void OverGrpc(Contract contract) {
   std::array<std::promise<std::string>, kStoreServers> announced;
   std::vector<std::shared_future<std::string>> addresses(kStoreServers);
-  std::ranges::transform(announced, addresses.begin(), [](auto& each) { return each.get_future(); });
+  std::ranges::transform(announced, addresses.begin(),
+                         [](auto& each) { return each.get_future(); });
   const TaskConfig config{.servers = kStoreServers,
                           .address_of = [&](uint32_t server) { return addresses[server].get(); },
                           .isa = CurrentIsa()};
@@ -60,7 +63,8 @@ void OverGrpc(Contract contract) {
   for (uint32_t i = 0; i < kStoreServers; ++i) {
     servers[i] = std::jthread([&, i] {
       const auto announce = [&](const std::string& address) { announced[i].set_value(address); };
-      EXPECT_NO_THROW(ServeOneJob(*MakeGrpcTransport({}), config, i, {"127.0.0.1:0", announce}, SystemFiles()));
+      EXPECT_NO_THROW(
+          ServeOneJob(*MakeGrpcTransport({}), config, i, {"127.0.0.1:0", announce}, SystemFiles()));
     });
   }
   WorkOneJob(*MakeGrpcTransport({}), config, SystemFiles(), contract);
@@ -159,10 +163,12 @@ TEST_P(TableStoreTest, AnExchangePushesToItsLastPullAndThenSeesThatPush) {
     RowsOf(store, table, KeysFrom(50, 9));  // A pull that is not recorded leaves the record valid.
 
     fetch.list = &second;
-    const TableStore::Update update{.table = table, .list = &first, .gradients = {gradients.data(), 3, 1}};
-    const TableStore::Step step{.updates = {&update, 1},
-                                .number = 1,
-                                .report = {.stats = {.examples = 9}, .flags = {.checkpoint = true}}};
+    const TableStore::Update update{
+        .table = table, .list = &first, .gradients = {gradients.data(), 3, 1}};
+    const TableStore::Step step{
+        .updates = {&update, 1},
+        .number = 1,
+        .report = {.stats = {.examples = 9}, .flags = {.checkpoint = true}}};
     const TableStore::Reply reply = store.Exchange(&step, {&fetch, 1}, &record);
     EXPECT_THAT(rows, ElementsAre(2, 3, 0));
     EXPECT_EQ(reply.report.stats.examples, 9);
@@ -210,7 +216,9 @@ TEST_P(TableStoreTest, AWriteReplacesRowsAndMayDropTheOthers) {
     const KeyList some = KeysFrom(2, 2);
     Descend(store, "t", all, -1);
     const std::vector<float> weights = {5, 6};
-    store.Write("t", {.step = 7, .list = &some, .weights = {weights.data(), 2, 1}, .drops_other_rows = true});
+    store.Write(
+        "t",
+        {.step = 7, .list = &some, .weights = {weights.data(), 2, 1}, .drops_other_rows = true});
     Descend(store, "t", all, -1);
     EXPECT_THAT(RowsOf(store, "t", all), ElementsAre(1, 1, 6, 7));
     EXPECT_EQ(store.Describe("t").step, 8);

@@ -7,7 +7,7 @@
 #include "base/thread_pool.h"
 #include "kernels/rows.h"
 #include "support.h"
-#include "table/deduplicator.h"
+#include "table/keys/deduplicator.h"
 #include "table/lane_sum.h"
 
 namespace rowmill {

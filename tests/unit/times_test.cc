@@ -1,4 +1,4 @@
-#include "data/times.h"
+#include "data/cells/times.h"
 
 #include <fmt/chrono.h>
 

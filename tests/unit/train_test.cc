@@ -1,14 +1,14 @@
 #include <fmt/format.h>
 
 #include "base/log.h"
-#include "store/model_directory.h"
-#include "store/rewrite.h"
-#include "store/shard_writer.h"
+#include "checkpoint/model_directory.h"
+#include "checkpoint/shard_writer.h"
+#include "export/rewrite.h"
+#include "store/worker.h"
 #include "support.h"
 #include "train/acceptance.h"
 #include "train/doctor.h"
-#include "train/event_log.h"
-#include "store/worker.h"
+#include "train/report/event_log.h"
 #include "train/stopping.h"
 #include "train/trainer.h"
 

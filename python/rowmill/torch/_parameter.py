@@ -24,6 +24,10 @@ Arrival = tuple[_core.Ids, Floats]
 
 
 class _Optimizer(Protocol):
+    _is_joining: bool
+
+    def _divide_with(self, other: torch.optim.Optimizer) -> None: ...
+
     def _divide_parameters(self) -> None: ...
 
 

@@ -1,3 +1,4 @@
+// Exchanges columns with Arrow without linking to it.
 #pragma once
 
 #include <cstdint>

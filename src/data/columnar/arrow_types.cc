@@ -9,8 +9,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/keyed_record.h"
-#include "data/times.h"
+#include "data/cells/times.h"
+#include "data/formats/keyed_record.h"
 
 namespace rowmill {
 namespace {

@@ -9,8 +9,8 @@
 
 #include <bit>
 #include "base/bytes.h"
+#include "data/cells/typed_cell.h"
 #include "data/columnar/arrow_abi.h"
-#include "data/typed_cell.h"
 
 namespace rowmill {
 

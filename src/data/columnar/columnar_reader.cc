@@ -6,9 +6,9 @@
 #include <numeric>
 #include <utility>
 
-#include "base/interrupt.h"
+#include "base/os/interrupt.h"
 #include "base/text.h"
-#include "data/keyed_record.h"
+#include "data/formats/keyed_record.h"
 #include "data/text/table_layout.h"
 #include "data/text/text_reader.h"
 

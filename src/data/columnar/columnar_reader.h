@@ -7,10 +7,10 @@
 #include <optional>
 #include <vector>
 
-#include "base/arrow_library.h"
 #include "data/columnar/row_packer.h"
-#include "data/file_layout.h"
-#include "data/input_files.h"
+#include "data/source/file_layout.h"
+#include "data/source/input_files.h"
+#include "io/arrow_library.h"
 
 namespace rowmill {
 

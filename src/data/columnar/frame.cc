@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/interrupt.h"
+#include "base/os/interrupt.h"
 #include "data/columnar/columnar_reader.h"
 
 namespace rowmill {

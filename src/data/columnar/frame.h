@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "base/arrow_library.h"
 #include "data/columnar/arrow_abi.h"
-#include "data/input_files.h"
+#include "data/source/input_files.h"
+#include "io/arrow_library.h"
 
 namespace rowmill {
 

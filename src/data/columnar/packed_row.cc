@@ -1,7 +1,7 @@
 #include "data/columnar/packed_row.h"
 
-#include "data/file_layout.h"
-#include "data/keyed_record.h"
+#include "data/formats/keyed_record.h"
+#include "data/source/file_layout.h"
 
 namespace rowmill {
 

@@ -11,8 +11,8 @@
 #include <string_view>
 
 #include "base/bytes.h"
-#include "data/byte_words.h"
-#include "data/record.h"
+#include "data/cells/byte_words.h"
+#include "data/source/record.h"
 
 namespace rowmill {
 

@@ -6,9 +6,9 @@
 #include <span>
 #include <utility>
 
-#include "data/column_names.h"
+#include "data/cells/spellings.h"
 #include "data/columnar/packed_row.h"
-#include "data/spellings.h"
+#include "data/schema/column_names.h"
 #include "kernels/scan.h"
 
 namespace rowmill {

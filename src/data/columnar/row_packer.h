@@ -10,7 +10,7 @@
 #include <optional>
 #include "base/function_ref.h"
 #include "data/columnar/arrow_types.h"
-#include "data/record.h"
+#include "data/source/record.h"
 
 namespace rowmill {
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "data/batch.h"
+#include "data/batch/batch.h"
 #include "data/dataset/scratch_file.h"
 
 namespace rowmill {

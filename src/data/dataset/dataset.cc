@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "base/math.h"
 #include "base/text.h"
-#include "data/record_reader.h"
+#include "data/source/record_reader.h"
 
 namespace rowmill {
 namespace {
@@ -247,7 +247,8 @@ void Dataset::Scan(const std::vector<size_t>& pieces) {
   const std::vector<std::string> parts = workers().AllGather(std::move(mine));
   std::vector<ByteReader> readers(parts.begin(), parts.end());
   for (const size_t i : pieces) {
-    if (indexers_[i] != workers().rank()) pieces_[i].index = PieceIndex::From(readers[indexers_[i]]);
+    if (indexers_[i] != workers().rank())
+      pieces_[i].index = PieceIndex::From(readers[indexers_[i]]);
   }
 }
 

@@ -4,12 +4,12 @@
 #include <numeric>
 #include <utility>
 
-#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/math.h"
+#include "base/os/interrupt.h"
 #include "base/random.h"
 #include "base/recycler.h"
-#include "data/batch_queue.h"
+#include "data/batch/batch_queue.h"
 
 namespace rowmill {
 

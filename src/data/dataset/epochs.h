@@ -10,13 +10,13 @@
 #include <vector>
 
 #include "base/thread_pool.h"
+#include "data/batch/encoder.h"
+#include "data/batch/pass_options.h"
 #include "data/dataset/batch_cache.h"
 #include "data/dataset/dataset.h"
 #include "data/dataset/epoch_order.h"
 #include "data/dataset/hold_out.h"
 #include "data/dataset/repeats.h"
-#include "data/encoder.h"
-#include "data/pass_options.h"
 
 namespace rowmill {
 

@@ -8,8 +8,8 @@
 #include <utility>
 #include "base/math.h"
 #include "base/random.h"
-#include "data/copies.h"
-#include "data/encoder.h"
+#include "data/batch/encoder.h"
+#include "data/detect/copies.h"
 
 namespace rowmill {
 namespace {

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "base/json_fwd.h"
-#include "data/batch.h"
-#include "data/record.h"
-#include "data/schema.h"
+#include "data/batch/batch.h"
+#include "data/schema/schema.h"
+#include "data/source/record.h"
 
 namespace rowmill {
 

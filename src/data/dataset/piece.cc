@@ -5,8 +5,8 @@
 
 #include <span>
 #include <utility>
-#include "data/keyed_record.h"
-#include "data/record_reader.h"
+#include "data/formats/keyed_record.h"
+#include "data/source/record_reader.h"
 #include "kernels/scan.h"
 
 namespace rowmill {

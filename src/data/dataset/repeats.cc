@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "base/interrupt.h"
 #include "base/math.h"
+#include "base/os/interrupt.h"
 
 namespace rowmill {
 namespace {

@@ -9,8 +9,8 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/file_system.h"
-#include "base/machine.h"
+#include "base/os/machine.h"
+#include "io/file_system.h"
 
 namespace rowmill {
 

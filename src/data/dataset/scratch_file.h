@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/descriptor.h"
 #include "base/error.h"
+#include "base/os/descriptor.h"
 
 namespace rowmill {
 

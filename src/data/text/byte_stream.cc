@@ -14,12 +14,12 @@
 #include <vector>
 
 #include <iconv.h>
-#include "base/clock.h"
-#include "base/descriptor.h"
-#include "base/file_system.h"
-#include "base/interrupt.h"
+#include "base/os/clock.h"
+#include "base/os/descriptor.h"
+#include "base/os/interrupt.h"
 #include "base/text.h"
-#include "data/tfrecord.h"
+#include "data/formats/tfrecord.h"
+#include "io/file_system.h"
 
 namespace rowmill {
 namespace {

@@ -1,3 +1,4 @@
+// Reads the bytes of a file or a pipe.
 #pragma once
 
 #include <atomic>
@@ -8,7 +9,7 @@
 #include <span>
 
 #include "base/error.h"
-#include "data/input_files.h"
+#include "data/source/input_files.h"
 #include "data/text/pipe_pauses.h"
 
 namespace rowmill {

@@ -4,8 +4,8 @@
 
 #include <cctype>
 #include <cstring>
+#include "data/formats/tfrecord.h"
 #include "data/text/byte_stream.h"
-#include "data/tfrecord.h"
 #include "kernels/scan.h"
 
 namespace rowmill {

@@ -1,3 +1,5 @@
+// The syntax of CSV and TSV. A quote is special only at the start of a cell, where it runs to its
+// partner, across separators and line ends. Within, a quote is doubled or follows a backslash.
 #pragma once
 
 #include <algorithm>
@@ -10,10 +12,8 @@
 
 #include <optional>
 #include "base/text.h"
-#include "data/byte_words.h"
+#include "data/cells/byte_words.h"
 
-// The syntax of CSV and TSV. A quote is special only at the start of a cell, where it runs to its
-// partner, across separators and line ends. Within, a quote is doubled or follows a backslash.
 namespace rowmill {
 
 inline constexpr size_t kMaxRecordBytes = size_t{64} << 20;

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "base/text.h"
-#include "data/cell_rules.h"
-#include "data/values.h"
+#include "data/cells/cell_rules.h"
+#include "data/cells/values.h"
 
 namespace rowmill {
 namespace {

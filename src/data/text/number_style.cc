@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/cell_rules.h"
-#include "data/file_layout.h"
-#include "data/values.h"
+#include "data/cells/cell_rules.h"
+#include "data/cells/values.h"
+#include "data/source/file_layout.h"
 
 namespace rowmill {
 namespace {

@@ -1,3 +1,4 @@
+// Numbers as spreadsheets write them for people: 1,234.5 or 1.234,5 or 1 234,5.
 #pragma once
 
 #include <optional>
@@ -6,7 +7,6 @@
 #include <string_view>
 #include <vector>
 
-// Numbers as spreadsheets write them for people: 1,234.5 or 1.234,5 or 1 234,5.
 namespace rowmill {
 
 // The cell with a decimal point and no grouping, if it is a number whose decimal mark is `mark`.

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "base/clock.h"
-#include "base/interrupt.h"
+#include "base/os/clock.h"
+#include "base/os/interrupt.h"
 
 namespace rowmill {
 

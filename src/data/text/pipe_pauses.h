@@ -1,3 +1,4 @@
+// Notices when a pipe has gone quiet.
 #pragma once
 
 #include <atomic>

@@ -12,9 +12,9 @@
 #include "base/error.h"
 #include "base/function_ref.h"
 #include "base/text.h"
+#include "data/cells/values.h"
 #include "data/text/byte_stream.h"
 #include "data/text/header.h"
-#include "data/values.h"
 
 namespace rowmill {
 namespace {

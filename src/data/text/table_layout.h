@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "data/file_layout.h"
+#include "data/source/file_layout.h"
 
 namespace rowmill {
 

@@ -4,11 +4,11 @@
 #include <cstring>
 #include <utility>
 
-#include "base/interrupt.h"
 #include "base/log.h"
+#include "base/os/interrupt.h"
 #include "base/text.h"
-#include "data/keyed_record.h"
-#include "data/tfrecord.h"
+#include "data/formats/keyed_record.h"
+#include "data/formats/tfrecord.h"
 #include "kernels/scan.h"
 
 namespace rowmill {

@@ -8,9 +8,9 @@
 #include <string_view>
 
 #include "base/function_ref.h"
-#include "data/file_layout.h"
-#include "data/input_files.h"
-#include "data/record.h"
+#include "data/source/file_layout.h"
+#include "data/source/input_files.h"
+#include "data/source/record.h"
 #include "data/text/byte_stream.h"
 
 namespace rowmill {

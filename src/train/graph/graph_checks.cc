@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/values.h"
+#include "data/cells/values.h"
 
 namespace rowmill {
 namespace {

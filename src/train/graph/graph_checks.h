@@ -1,3 +1,5 @@
+// What graph train refuses, because it would be ignored or would give a figure without meaning.
+// These throw an InputError.
 #pragma once
 
 #include <string>
@@ -5,8 +7,6 @@
 
 #include "train/graph/graph_plan.h"
 
-// What graph train refuses, because it would be ignored or would give a figure without meaning.
-// These throw an InputError.
 namespace rowmill {
 
 // For any run, once the plan has its model and its held-out edges.

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "model/graph/batch_maker.h"
+#include "models/graph/batch_maker.h"
 #include "train/graph/graph_checks.h"
 
 namespace rowmill {
@@ -136,11 +136,12 @@ void ApplyRatesToLayers(const GraphModel& model, const OptimizerOptions& given, 
 OptionList GraphTrainOptions::List() {
   OptionList list;
   Append(list, "Files", input.Files(true));
-  Append(
-      list, "Files",
-      {{"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
-       Option::Files("valid", &valid, "Edges by whose ranks each epoch is judged. They are left out of training"),
-       Option::Files("test", &test, "The same, to score the finished model: MRR, Hits@10 and recall")});
+  Append(list, "Files",
+         {{"out", &out, "DIR", "Where the model, its checkpoints and its report go"},
+          Option::Files("valid", &valid,
+                        "Edges by whose ranks each epoch is judged. They are left out of training"),
+          Option::Files("test", &test,
+                        "The same, to score the finished model: MRR, Hits@10 and recall")});
   Append(list, "", Recorded());
   Append(list, "Checkpoints", CheckpointList());
   Reword(list, "epochs",
@@ -267,7 +268,8 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   RequireGraphToFit(graph, plan);
   plan.warnings = UnusedInputs(graph, model, options);
 
-  const uint64_t examples = GlobalSampler(graph.ForTraining(), ExamplesOf(model, Portion::kAll)).size();
+  const uint64_t examples =
+      GlobalSampler(graph.ForTraining(), ExamplesOf(model, Portion::kAll)).size();
   if (!resumes) {
     if (examples < kFewExamples) plan.state.records = examples;
     ApplyRatesToLayers(model, options.optimizers, plan);

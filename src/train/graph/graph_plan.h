@@ -1,7 +1,8 @@
+// Plans the training of a graph model.
 #pragma once
 
-#include "graph/graph_input.h"
-#include "model/graph/graph_model.h"
+#include "graph/load/graph_input.h"
+#include "models/graph/graph_model.h"
 #include "train/run_plan.h"
 
 namespace rowmill {

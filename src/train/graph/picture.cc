@@ -5,7 +5,7 @@
 #include <map>
 
 #include "base/text.h"
-#include "train/graph/node_metrics.h"
+#include "eval/node_metrics.h"
 
 namespace rowmill {
 namespace {

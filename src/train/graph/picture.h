@@ -1,9 +1,10 @@
+// Projects embeddings for the report.
 #pragma once
 
 #include <vector>
 
-#include "train/chart.h"
-#include "train/graph/graph_scorer.h"
+#include "eval/graph_scorer.h"
+#include "train/report/chart.h"
 
 namespace rowmill {
 

@@ -1,0 +1,88 @@
+// The extension rowmill._core. It only translates: python/rowmill holds the public interface.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "api/front_end.h"
+#include "base/function_ref.h"
+#include "kernels/matrix.h"
+#include "table/spill/memory_policy.h"
+
+namespace rowmill::python {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+// As rowmill.limit_memory last set it.
+MemoryPolicy ProcessMemory();
+
+// PyTorch, JAX and LiteRT, for the engine to call.
+FrontEnd PythonFrontEnd();
+
+void BindIds(nb::module_& module);
+void BindTables(nb::module_& module);
+void BindJobs(nb::module_& module);
+void BindModels(nb::module_& module);
+void BindDevices(nb::module_& module);
+void BindGraphs(nb::module_& module);
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// Borrowed arguments.
+template <class T>
+using Vector = nb::ndarray<nb::numpy, const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Rows = nb::ndarray<nb::numpy, float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using ConstRows = nb::ndarray<nb::numpy, const float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+
+template <class T>
+std::span<const T> View(const Vector<T>& array) {
+  return {array.data(), array.size()};
+}
+inline Matrix View(const Rows& array) { return {array.data(), array.shape(0), array.shape(1)}; }
+inline ConstMatrix View(const ConstRows& array) {
+  return {array.data(), array.shape(0), array.shape(1)};
+}
+inline std::string_view View(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+template <class T>
+using Array = nb::ndarray<nb::numpy, T>;
+
+// Hands `owner` to a new array, whose elements are at `data` within it.
+template <class T, class Owner>
+Array<T> ToArray(T* data, std::initializer_list<size_t> shape, Owner owner) {
+  const nb::capsule capsule(new Owner(std::move(owner)),
+                            [](void* kept) noexcept { delete static_cast<Owner*>(kept); });
+  return Array<T>(data, shape, capsule);
+}
+
+template <class T>
+Array<T> CopyToArray(std::span<const T> values) {
+  Buffer<T> copy(values.size());
+  std::ranges::copy(values, copy.data());
+  T* data = copy.data();
+  return ToArray(data, {values.size()}, std::move(copy));
+}
+
+inline nb::bytes ToBytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
+
+// Runs Python's signal handlers, and throws what they raise. For a thread without the GIL.
+void CheckSignals();
+
+// Runs `work`, which polls InterruptRequested, without the GIL. If a signal handler raises, as on
+// Ctrl-C, it asks `work` to stop, and throws that exception once it has.
+void RunInterruptibly(FunctionRef<void()> work);
+
+}  // namespace rowmill::python

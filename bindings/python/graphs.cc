@@ -1,0 +1,248 @@
+// Graphs and their samplers. Results are flat arrays by name, which python/rowmill gives shape.
+
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+#include "bindings.h"
+#include "cluster/graphs/graph_registry.h"
+#include "connection.h"
+#include "graph/sample/global_sampler.h"
+#include "graph/sample/subgraph.h"
+#include "graph/sample/walks.h"
+#include "keywords.h"
+
+namespace rowmill::python {
+namespace {
+
+using Arrays = nb::typed<nb::dict, nb::str, nb::any>;
+using Types = std::vector<uint32_t>;
+
+template <class T, class Allocator>
+Array<T> Take(std::vector<T, Allocator>& values) {
+  T* data = values.data();
+  const size_t size = values.size();
+  return ToArray(data, {size}, std::move(values));
+}
+
+// As Python's dict(name=value, ...).
+template <class... Keywords>
+nb::dict Dict(Keywords&&... keywords) {
+  return nb::cast<nb::dict>(nb::dict().type()(std::forward<Keywords>(keywords)...));
+}
+
+template <class Work>
+void Unlocked(const Work& work) {
+  const nb::gil_scoped_release released;
+  work();
+}
+
+// One for each place, so that a node which repeats is sampled anew.
+Buffer<uint64_t> Draws(size_t count, const Random& random) {
+  Buffer<uint64_t> draws(count);
+  for (size_t i = 0; i < count; ++i) draws[i] = random.At(i);
+  return draws;
+}
+
+Arrays ToArrays(Neighbours& found) {
+  return Arrays(Dict("offsets"_a = Take(found.offsets), "keys"_a = Take(found.nodes),
+                     "weights"_a = Take(found.weights), "relations"_a = Take(found.relations)));
+}
+
+Arrays ToArrays(FeatureValues& values) {
+  return Arrays(Dict("offsets"_a = Take(values.offsets), "ids"_a = Take(values.ids),
+                     "values"_a = Take(values.values),
+                     "bytes"_a = ToBytes({values.bytes.data(), values.bytes.size()})));
+}
+
+// A row of source, target and type for each.
+Array<Key> ToRows(Buffer<Edge> edges) {
+  static_assert(sizeof(Edge) == 3 * sizeof(Key));
+  auto* data = reinterpret_cast<Key*>(edges.data());
+  const size_t size = edges.size();
+  return ToArray(data, {size, 3}, std::move(edges));
+}
+
+std::shared_ptr<Graph> Load(const nb::dict& keywords, Connection* connection,
+                            const std::string& name) {
+  GraphInput input;
+  const bool loads = keywords.size() != 0;
+  SetFromKeywords(AllOptions(input), keywords);
+  std::shared_ptr<Graph> graph;
+  if (connection == nullptr) {
+    RunInterruptibly([&] { graph = LoadGraph(input); });
+  } else {
+    Unlocked([&] { graph = OpenOnServers((*connection)->client, name, loads ? &input : nullptr); });
+  }
+  for (const std::string& text : Describe(graph->schema(), graph->summary())) {
+    if (loads) log::Info("{}", text);
+  }
+  return graph;
+}
+
+Arrays FindNeighbours(const Graph& graph, const NeighbourQuery& query, const IdList& nodes,
+                      uint64_t seed) {
+  Neighbours found;
+  Unlocked([&] {
+    graph.FindNeighbours(query, nodes.list().keys,
+                         Draws(nodes.size(), Random(seed, Purpose::kNeighbours)), found);
+  });
+  return ToArrays(found);
+}
+
+Arrays Negatives(const Graph& graph, const IdList& sources, uint32_t count, const Population& from,
+                 bool exclude_neighbours, uint64_t seed) {
+  Neighbours found;
+  Unlocked([&] {
+    SampleNegatives(graph, {count, from.measure, from.type, exclude_neighbours},
+                    sources.list().keys, Random(seed, Purpose::kNegatives), found);
+  });
+  return ToArrays(found);
+}
+
+Arrays SampleSubgraph(const Graph& graph, const IdList& seeds,
+                      const std::vector<std::tuple<NeighbourQuery, uint32_t>>& queries,
+                      uint64_t seed) {
+  Subgraph out;
+  Unlocked([&] {
+    std::vector<Hop> hops;
+    hops.reserve(queries.size());
+    for (const auto& [query, layer_size] : queries) hops.push_back({query, layer_size});
+    const SubgraphSampler::Seeds group{seeds.list().keys, Random(seed, Purpose::kNeighbours)};
+    thread_local SubgraphSampler sampler;
+    sampler.Sample(graph, hops, {&group, 1}, {&out, 1});
+  });
+  return Arrays(Dict("keys"_a = Take(out.nodes), "hop_ends"_a = Take(out.hop_ends),
+                     "seeds"_a = Take(out.seeds), "offsets"_a = Take(out.offsets),
+                     "positions"_a = Take(out.positions), "weights"_a = Take(out.weights),
+                     "relations"_a = Take(out.relations), "importance"_a = Take(out.importance)));
+}
+
+Arrays TakeWalks(const Graph& graph, const IdList& starts, const WalkQuery& query, uint64_t seed) {
+  Walks walks;
+  Unlocked([&] {
+    Walk(graph, query, starts.list().keys, Draws(starts.size(), Random(seed, Purpose::kWalk)),
+         walks);
+  });
+  return Arrays(Dict("keys"_a = Take(walks.nodes), "lengths"_a = Take(walks.lengths)));
+}
+
+Array<Key> Pairs(const Vector<Key>& nodes, const Vector<uint32_t>& lengths, size_t window) {
+  Buffer<Edge> pairs;
+  Unlocked([&] {
+    pairs = SkipGramPairs({nodes.size() / std::max<size_t>(lengths.size(), 1),
+                           {nodes.data(), nodes.data() + nodes.size()},
+                           {lengths.data(), lengths.data() + lengths.size()}},
+                          window);
+  });
+  return ToRows(std::move(pairs));
+}
+
+nb::typed<nb::list, Arrays> ToList(std::vector<FeatureValues>& features) {
+  nb::list list;
+  for (FeatureValues& values : features) list.append(ToArrays(values));
+  return nb::typed<nb::list, Arrays>(list);
+}
+
+Arrays LookUp(const Graph& graph, const IdList& nodes, bool types, bool names, bool labels,
+              std::optional<Direction> degrees, Types features) {
+  NodeData data;
+  Unlocked([&] {
+    graph.LookUp({types, names, labels, degrees.has_value(), degrees.value_or(Direction::kOut),
+                  std::move(features)},
+                 nodes.list().keys, data);
+  });
+  return Arrays(Dict("types"_a = Take(data.types), "degrees"_a = Take(data.degrees),
+                     "names"_a = ToArrays(data.names), "labels"_a = ToArrays(data.labels),
+                     "features"_a = ToList(data.features)));
+}
+
+Arrays FindEdges(const Graph& graph, const IdList& sources, const IdList& targets,
+                 const Vector<int64_t>& types, const Types& features) {
+  ROWMILL_CHECK(sources.size() == types.size() && targets.size() == types.size());
+  EdgeData data;
+  Unlocked([&] {
+    Buffer<Edge> edges(types.size());
+    for (size_t i = 0; i < edges.size(); ++i)
+      edges[i] = {sources[i].key, targets[i].key, types.data()[i]};
+    graph.FindEdges(features, edges, data);
+  });
+  return Arrays(Dict("types"_a = Take(data.types), "features"_a = ToList(data.features)));
+}
+
+void BindQueries(nb::module_& module) {
+  nb::enum_<Direction>(module, "Direction")
+      .value("OUT", Direction::kOut)
+      .value("IN", Direction::kIn)
+      .value("BOTH", Direction::kBoth);
+  nb::enum_<NeighbourQuery::Choice>(module, "Choice")
+      .value("ALL", NeighbourQuery::kAll)
+      .value("HEAVIEST", NeighbourQuery::kHeaviest)
+      .value("WITH_REPLACEMENT", NeighbourQuery::kWithReplacement)
+      .value("WITHOUT_REPLACEMENT", NeighbourQuery::kWithoutReplacement);
+  nb::enum_<Population::Measure>(module, "Measure")
+      .value("NODES", Population::kNodes)
+      .value("NODE_WEIGHTS", Population::kNodeWeights)
+      .value("NOISE", Population::kNoise)
+      .value("EDGES", Population::kEdges)
+      .value("EDGE_WEIGHTS", Population::kEdgeWeights);
+  nb::class_<NeighbourQuery>(module, "NeighbourQuery")
+      .def(nb::init<NeighbourQuery::Choice, uint32_t, Direction, bool, Types>());
+  nb::class_<Population>(module, "Population")
+      .def(nb::init<Population::Measure, int32_t, uint8_t>());
+  nb::class_<WalkQuery>(module, "WalkQuery")
+      .def(nb::init<uint32_t, Direction, bool, double, double, std::vector<Types>>());
+  module.attr("max_graph_result") = Graph::kMaxResult;
+  module.def("split_bits", [] {
+    return nb::typed<nb::dict, nb::str, int>(
+        Dict("train"_a = Population::Of({Part::kTrain, Part::kSpare}).parts,
+             "val"_a = Population::Of({Part::kValid}).parts,
+             "test"_a = Population::Of({Part::kTest}).parts));
+  });
+}
+
+}  // namespace
+
+void BindGraphs(nb::module_& module) {
+  BindQueries(module);
+  nb::class_<Graph>(module, "Graph")
+      .def("describe",
+           [](const Graph& graph) {
+             Json json = graph.schema().ToJson();
+             json["summary"] = graph.summary().ToJson();
+             return Dump(json);
+           })
+      .def("find_neighbours", FindNeighbours)
+      .def("negatives", Negatives)
+      .def("sample_subgraph", SampleSubgraph)
+      .def("walk", TakeWalks)
+      .def("look_up", LookUp, "nodes"_a, nb::kw_only(), "types"_a = false, "names"_a = false,
+           "labels"_a = false, "degrees"_a = nb::none(), "features"_a = Types())
+      .def("find_edges", FindEdges)
+      .def(
+          "sample",
+          [](const Graph& graph, const Population& population, size_t count, uint64_t seed) {
+            Buffer<Edge> picked;
+            Unlocked([&] {
+              picked =
+                  GlobalSampler(graph, population).Sample(count, Random(seed, Purpose::kGraphStep));
+            });
+            return ToRows(std::move(picked));
+          })
+      .def("all_nodes", [](const Graph& graph, const Population& population) {
+        Buffer<Key> nodes;
+        Unlocked([&] {
+          const GlobalSampler global_sampler(graph, population);
+          nodes = global_sampler.Nodes(0, global_sampler.size());
+        });
+        return Take(nodes);
+      });
+  module.def("load_graph", Load, "keywords"_a, "connection"_a.none(), "name"_a,
+             nb::keep_alive<0, 2>());
+  module.def("graph_keywords", [] {
+    GraphInput input;
+    return KeywordsOf(AllOptions(input));
+  });
+  module.def("skip_gram_pairs", Pairs);
+}
+
+}  // namespace rowmill::python

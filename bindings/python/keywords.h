@@ -1,0 +1,22 @@
+// Python's keyword arguments, as the engine's options.
+
+#pragma once
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "base/options.h"
+#include "bindings.h"
+
+namespace rowmill::python {
+
+// Sets the options from keywords such as dense_lr=0.01, and then from the file that `config` names.
+// Python has checked the names, and left out None. `quiet` sets the level of the log.
+void SetFromKeywords(OptionList options, const nb::dict& keywords);
+
+// Each keyword's name, type and help.
+using KeywordList = std::vector<std::tuple<std::string, std::string, std::string>>;
+KeywordList KeywordsOf(const OptionList& options);
+
+}  // namespace rowmill::python

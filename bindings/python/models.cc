@@ -1,0 +1,150 @@
+// The command, and the built-in models.
+
+#include <nanobind/stl/function.h>
+#include <nlohmann/json.hpp>
+
+#include <tuple>
+
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/unique_ptr.h>
+#include "api/predictor.h"
+#include "api/train.h"
+#include "base/os/process.h"
+#include "bindings.h"
+#include "cli/program.h"
+#include "data/columnar/frame.h"
+#include "keywords.h"
+#include "nn/packed_step.h"
+#include "train/report/report.h"
+
+namespace rowmill::python {
+namespace {
+
+ArrowArrayStream& StreamIn(nb::handle capsule) {
+  void* stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
+  if (stream == nullptr) throw nb::python_error();
+  return *static_cast<ArrowArrayStream*>(stream);
+}
+
+// Returns the result as JSON, or nothing in a task that is not a worker.
+std::optional<std::string> TrainWith(const nb::dict& keywords) {
+  TrainRequest request;
+  SetFromKeywords(request.List(), keywords);
+  std::optional<CommandResult> result;
+  RunInterruptibly([&] { result = RunTraining(request, PythonFrontEnd()); });
+  return result ? std::optional(Dump(result->json)) : std::nullopt;
+}
+
+ScoringOptions ScoringOptionsFrom(const nb::dict& keywords) {
+  ScoringOptions options;
+  SetFromKeywords(options.List(), keywords);
+  return options;
+}
+
+Array<float> Predict(Predictor& predictor, const nb::dict& keywords) {
+  const ScoringOptions options = ScoringOptionsFrom(keywords);
+  std::vector<float> values;
+  RunInterruptibly([&] { values = predictor.Predict(options); });
+  const size_t outputs = predictor.manifest().schema.target.outputs();
+  float* data = values.data();
+  const size_t rows = values.size() / outputs;
+  return ToArray(data, {rows, outputs}, std::move(values));
+}
+
+std::string Evaluate(Predictor& predictor, const nb::dict& keywords) {
+  const ScoringOptions options = ScoringOptionsFrom(keywords);
+  Evaluation evaluation;
+  RunInterruptibly([&] { evaluation = predictor.Evaluate(options); });
+  return Dump(ToJson(evaluation));
+}
+
+void LookUpInputs(Predictor& predictor, const nb::dict& keywords,
+                  const std::function<void(const PackedStep*)>& visit) {
+  const ScoringOptions options = ScoringOptionsFrom(keywords);
+  RunInterruptibly(
+      [&] { predictor.LookUp(options, [&](const PackedStep& step) { visit(&step); }); });
+}
+
+// The model's digest, its manifest's text, and the paths of its other files.
+std::tuple<std::string, nb::bytes, std::vector<std::string>> DescribeModel(
+    const std::string& path) {
+  const ModelDirectory directory(SystemFiles(), path);
+  const Manifest manifest = directory.ReadManifest();
+  std::vector<std::string> paths;
+  for (const ShardInfo& shard : manifest.Shards())
+    paths.push_back(JoinPath(directory.path(), shard.file));
+  if (!directory.is_kept_checkpoint()) paths.push_back(ReportPath(directory));
+  return {manifest.snapshot.Digest(), ToBytes(manifest.Serialise()), paths};
+}
+
+std::shared_ptr<Frame> PublishFrame(nb::handle capsule, bool keeps) {
+  ArrowArrayStream& stream = StreamIn(capsule);
+  std::shared_ptr<Frame> frame;
+  RunInterruptibly([&] { frame = Frame::Publish(stream, keeps); });
+  return frame;
+}
+
+// A stream's producer may have threads that need the GIL in order to end.
+struct PublishedFrame {
+  ~PublishedFrame() {
+    const nb::gil_scoped_release released;
+    frame.reset();
+  }
+
+  std::shared_ptr<Frame> frame;
+};
+
+}  // namespace
+
+void BindModels(nb::module_& module) {
+  module.def("set_own_program", SetOwnProgram);
+  module.def(
+      "run_program",
+      [](std::vector<std::string> arguments) {
+        return RunProgram(std::move(arguments), PythonFrontEnd());
+      },
+      WithoutGil());
+
+  nb::class_<PublishedFrame>(module, "Frame")
+      .def("__init__", [](PublishedFrame* self, nb::handle capsule,
+                          bool keeps) { new (self) PublishedFrame{PublishFrame(capsule, keeps)}; })
+      .def_prop_ro("name", [](const PublishedFrame& self) { return self.frame->name(); });
+
+  module.def("training_keywords", [] { return KeywordsOf(TrainRequest().List()); });
+  module.def("scoring_keywords", [] { return KeywordsOf(ScoringOptions().List()); });
+  module.def("train", TrainWith);
+
+  module.def("describe_model", DescribeModel);
+  module.def("is_url", IsUrl);
+  module.def(
+      "open_file", [](const std::string& path) { return SystemFiles().Open(path); }, WithoutGil(),
+      nb::sig("def open_file(path: str, /) -> ReadableFile | None"));
+  nb::class_<ReadableFile>(module, "ReadableFile")
+      .def_prop_ro("size", &ReadableFile::size)
+      .def("read", [](const ReadableFile& file, uint64_t offset, size_t count) {
+        std::string bytes(count, '\0');
+        RunInterruptibly([&] { file.Read(offset, count, bytes.data()); });
+        return ToBytes(bytes);
+      });
+  nb::class_<Predictor>(module, "Predictor")
+      .def(
+          "__init__",
+          [](Predictor* self, const std::string& folder) {
+            new (self) Predictor(folder, ProcessMemory());
+          },
+          WithoutGil())
+      .def_prop_ro("classes", [](const Predictor& p) { return p.manifest().schema.target.classes; })
+      .def_prop_ro(
+          "architecture",
+          [](const Predictor& p) { return DescribeForFrameworks(p.manifest().architecture); })
+      .def_prop_ro("label_scale",
+                   [](const Predictor& p) {
+                     const Target& target = p.manifest().schema.target;
+                     return std::tuple(target.center, target.spread);
+                   })
+      .def("look_up", LookUpInputs)
+      .def("predict", Predict)
+      .def("evaluate", Evaluate);
+}
+
+}  // namespace rowmill::python

@@ -1,0 +1,94 @@
+#include <chrono>
+#include <exception>
+#include <future>
+
+#include "base/build_info.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "base/os/interrupt.h"
+#include "base/text.h"
+#include "bindings.h"
+#include "table/keys/lookup.h"
+
+namespace rowmill::python {
+namespace {
+
+// The classes live as long as the process.
+struct Exceptions {
+  PyObject* error = nullptr;
+  PyObject* input_error = nullptr;
+};
+
+void Translate(const std::exception_ptr& thrown, void* payload) {
+  const auto* classes = static_cast<const Exceptions*>(payload);
+  const auto raise = [](PyObject* type, const std::exception& error) {
+    PyErr_SetString(type, AsUtf8(error.what()).c_str());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const IdOutOfRange& error) {
+    raise(PyExc_IndexError, error);
+  } catch (const InputError& error) {
+    raise(classes->input_error, error);
+  } catch (const Error& error) {
+    raise(classes->error, error);
+  }
+}
+
+void BindExceptions(nb::module_& module) {
+  static Exceptions classes;
+  classes.error = PyErr_NewExceptionWithDoc(
+      "_core.Error", "A failure of the machine or the run: a lost server, a full disk.",
+      PyExc_RuntimeError, nullptr);
+  const nb::tuple bases = nb::make_tuple(nb::handle(classes.error), nb::handle(PyExc_ValueError));
+  classes.input_error = PyErr_NewExceptionWithDoc(
+      "_core.InputError", "The caller's options, values or files are wrong.", bases.ptr(), nullptr);
+  for (PyObject* type : {classes.error, classes.input_error}) {
+    const nb::handle handle(type);
+    handle.attr("__module__") = module.attr("__name__");
+    module.attr(handle.attr("__name__")) = handle;
+  }
+  nb::register_exception_translator(Translate, &classes);
+}
+
+}  // namespace
+
+void CheckSignals() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+void RunInterruptibly(FunctionRef<void()> work) {
+  const nb::gil_scoped_release released;
+  std::future<void> result = std::async(std::launch::async, work);
+  try {
+    while (result.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready)
+      CheckSignals();
+  } catch (const nb::python_error&) {
+    SetInterruptRequested(true);
+    try {
+      result.get();
+    } catch (const std::exception& error) {
+      log::Info("{}", error.what());  // It says what was saved.
+    }
+    SetInterruptRequested(false);
+    throw;
+  }
+  result.get();
+}
+
+}  // namespace rowmill::python
+
+NB_MODULE(_core, module) {
+  using namespace rowmill::python;
+  // Objects that a program still holds when it exits are no fault of ours.
+  nb::set_leak_warnings(false);
+  module.attr("version") = std::string(rowmill::Version());
+  BindExceptions(module);
+  BindIds(module);
+  BindTables(module);
+  BindJobs(module);
+  BindDevices(module);
+  BindModels(module);
+  BindGraphs(module);
+}

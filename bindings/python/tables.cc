@@ -1,0 +1,205 @@
+// Stores of tables, and their saves.
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <tuple>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/options.h"
+#include "bindings.h"
+#include "store/local_table_store.h"
+
+namespace rowmill::python {
+namespace {
+
+using Namings = std::vector<std::tuple<std::string, std::string>>;
+
+// Never destroyed: a thread may still be using it when the process exits.
+LocalTableStore& TheLocalStore() {
+  static auto* store = new LocalTableStore(SystemFiles());
+  return *store;
+}
+
+std::vector<TableStore::Naming> ToNamings(const Namings& pairs) {
+  std::vector<TableStore::Naming> namings;
+  for (const auto& [table, saved_as] : pairs) namings.push_back({table, saved_as});
+  return namings;
+}
+
+void BindSpecs(nb::module_& module) {
+  nb::class_<Initializer>(module, "Initializer")
+      .def(nb::init<uint64_t, float, size_t, bool, float>(), "seed"_a, "scale"_a, "width"_a,
+           "is_normal"_a, "center"_a)
+      .def_ro("seed", &Initializer::seed)
+      .def_ro("scale", &Initializer::scale)
+      .def_ro("is_normal", &Initializer::is_normal)
+      .def_ro("center", &Initializer::center);
+
+  nb::class_<Optimizer>(module, "Optimizer")
+      .def(
+          "__init__",
+          [](Optimizer* self, const std::string& name, double rate) {
+            new (self) Optimizer{Optimizer::RuleNamed(name), rate};
+          },
+          "name"_a, "rate"_a)
+      .def_prop_ro("name", &Optimizer::name)
+      .def_ro("rate", &Optimizer::rate)
+      .def_rw("clip", &Optimizer::clip)
+      .def_rw("weight_decay", &Optimizer::weight_decay)
+      .def_rw("epsilon", &Optimizer::epsilon)
+      .def_rw("initial_accumulator", &Optimizer::initial_accumulator)
+      .def_rw("beta1", &Optimizer::beta1)
+      .def_rw("beta2", &Optimizer::beta2)
+      .def_rw("l1", &Optimizer::l1)
+      .def_rw("l2", &Optimizer::l2);
+
+  nb::class_<Storage>(module, "Storage")
+      .def(
+          "__init__",
+          [](Storage* self, const std::string& row_type, uint32_t min_count, uint64_t evict_after,
+             uint64_t max_rows) {
+            new (self) Storage{Storage::TypeNamed(row_type), min_count, {evict_after, max_rows}};
+          },
+          "row_type"_a, "min_count"_a, "evict_after"_a, "max_rows"_a)
+      .def_prop_ro("row_type", &Storage::type_name)
+      .def_ro("min_count", &Storage::min_count)
+      .def_prop_ro("evict_after", [](const Storage& storage) { return storage.eviction.after; })
+      .def_prop_ro("max_rows", [](const Storage& storage) { return storage.eviction.max_rows; });
+  module.attr("max_min_count") = AdmissionCounter::kMaxCount;
+
+  nb::class_<TableSpec>(module, "TableSpec")
+      .def(nb::init<std::string, size_t, size_t, Initializer, Optimizer, Storage>(), "name"_a,
+           "width"_a, "dense_rows"_a, "initializer"_a, "optimizer"_a, "storage"_a)
+      .def_ro("storage", &TableSpec::storage)
+      .def_ro("name", &TableSpec::name)
+      .def_ro("width", &TableSpec::width)
+      .def_ro("initializer", &TableSpec::initializer)
+      .def_ro("optimizer", &TableSpec::optimizer);
+  module.attr("max_width") = TableSpec::kMaxWidth;
+
+  nb::class_<TableStore::Description>(module, "Description")
+      .def_ro("spec", &TableStore::Description::spec)
+      .def_ro("rows", &TableStore::Description::rows)
+      .def_ro("step", &TableStore::Description::step);
+
+  nb::class_<TableIndex>(module, "TableIndex")
+      .def(
+          "__init__",
+          [](TableIndex* self, const std::string& folder) {
+            std::optional<TableIndex> index = ReadTableIndex(SystemFiles(), folder);
+            if (!index) throw InputError("{}: there are no saved tables here", folder);
+            new (self) TableIndex(std::move(*index));
+          },
+          WithoutGil())
+      .def_prop_ro("specs", [](const TableIndex& index) { return index.saved.specs; })
+      .def("read_attachment", [](const TableIndex& index) {
+        std::string bytes;
+        RunInterruptibly([&] { bytes = ReadAttachment(SystemFiles(), index); });
+        return ToBytes(bytes);
+      });
+}
+
+void Pull(TableStore& store,
+          const std::vector<std::tuple<std::string, const IdList*, bool, Rows>>& requests) {
+  std::vector<TableStore::Fetch> fetches;
+  fetches.reserve(requests.size());
+  for (const auto& [table, ids, zeros, out] : requests)
+    fetches.push_back({table, &ids->list(), zeros ? Absent::kZero : Absent::kInitial, View(out)});
+  store.Pull(fetches);
+}
+
+void Push(
+    TableStore& store,
+    const std::vector<std::tuple<std::string, Optimizer, const IdList*, ConstRows>>& requests) {
+  std::vector<TableStore::Update> updates;
+  updates.reserve(requests.size());
+  for (const auto& [table, optimizer, ids, gradients] : requests)
+    updates.push_back({table, optimizer, &ids->list(), View(gradients)});
+  store.Push(updates);
+}
+
+void Write(TableStore& store, const std::string& table, const IdList* ids,
+           const std::optional<ConstRows>& weights, const std::optional<ConstRows>& state,
+           const std::optional<Initializer>& initializer, const std::optional<Optimizer>& optimizer,
+           std::optional<uint64_t> step, bool drops_other_rows) {
+  store.Write(table, {initializer, optimizer, step, ids == nullptr ? nullptr : &ids->list(),
+                      weights ? View(*weights) : ConstMatrix(),
+                      state ? View(*state) : ConstMatrix(), drops_other_rows});
+}
+
+std::tuple<std::shared_ptr<IdList>, Array<float>> Read(TableStore& store, const std::string& table,
+                                                       bool state) {
+  TableStore::Contents contents = [&] {
+    const nb::gil_scoped_release released;
+    return store.Read(table, state);
+  }();
+  MatrixBuffer& buffer = state ? contents.state : contents.weights;
+  const Matrix rows = buffer.view();
+  return {std::make_shared<IdList>(std::move(contents.ids)),
+          ToArray(rows.data, {rows.rows, rows.cols}, std::move(buffer))};
+}
+
+MemoryPolicy process_memory;  // Under the GIL.
+
+void LimitMemory(const std::string& limit, const std::string& spill) {
+  const MemoryPolicy memory{limit.empty() ? 0 : ParseSize(limit, "the limit"), spill};
+  {
+    const nb::gil_scoped_release released;
+    TheLocalStore().Limit(memory);
+  }
+  process_memory = memory;
+  // After the interpreter's own exit handlers, which may still save. A forked child leaves the
+  // folder to its parent.
+  static const pid_t owner = getpid();
+  static const bool is_registered = Py_AtExit([] {
+                                      if (getpid() == owner && !process_memory.spill.empty())
+                                        TheLocalStore().Close();
+                                    }) == 0;
+  if (!is_registered) log::Warning("the folder of spilled rows will stay until the next run");
+}
+
+}  // namespace
+
+MemoryPolicy ProcessMemory() {
+  const nb::gil_scoped_acquire gil;
+  return process_memory;
+}
+
+void BindTables(nb::module_& module) {
+  BindSpecs(module);
+  nb::class_<TableStore>(module, "Store")
+      .def("open", &TableStore::Open, "spec"_a, "leads"_a, WithoutGil())
+      .def("drop", &TableStore::Drop, WithoutGil())
+      .def("describe", &TableStore::Describe, WithoutGil())
+      .def("pull", Pull, "requests"_a.noconvert(), WithoutGil())
+      .def("push", Push, WithoutGil())
+      .def("write", Write, "table"_a, "ids"_a = nb::none(), nb::kw_only(), "weights"_a = nb::none(),
+           "state"_a = nb::none(), "initializer"_a = nb::none(), "optimizer"_a = nb::none(),
+           "step"_a = nb::none(), "drops_other_rows"_a = false, WithoutGil())
+      .def("read", Read, "table"_a, "state"_a)
+      .def(
+          "save",
+          [](TableStore& store, const Namings& tables, const std::string& folder,
+             const nb::bytes& attachment, bool delta) {
+            const std::string_view bytes = View(attachment);
+            const nb::gil_scoped_release released;
+            SaveTables(store, ToNamings(tables), SystemFiles(), folder, bytes, delta);
+          },
+          "tables"_a, "folder"_a, "attachment"_a = nb::bytes(""), "delta"_a = false)
+      .def(
+          "load",
+          [](TableStore& store, const Namings& tables, const TableIndex& index) {
+            store.Load(ToNamings(tables), index);
+          },
+          WithoutGil());
+
+  module.def(
+      "local_store", []() -> TableStore& { return TheLocalStore(); }, nb::rv_policy::reference);
+  module.def("limit_memory", LimitMemory, "limit"_a, "spill"_a);
+  pthread_atfork([] { TheLocalStore().BeforeFork(); }, [] { TheLocalStore().AfterFork(false); },
+                 [] { TheLocalStore().AfterFork(true); });
+}
+
+}  // namespace rowmill::python

@@ -1,0 +1,134 @@
+#include "checkpoint/manifest.h"
+
+#include <algorithm>
+
+#include "base/build_info.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "checkpoint/migration.h"
+#include "models/ranking/click_models.h"
+
+namespace rowmill {
+namespace {
+
+// Of the compact text, so that reformatting the file does no harm.
+std::string ChecksumOf(const Json& json) { return ToHex(HashText(Dump(json))); }
+
+// The shapes that the saved tables must have.
+std::vector<TableSpec> ClickTables(const Architecture& model, const Schema& schema) {
+  if (model.fields != FieldsOf(schema) || model.table_dims.size() != schema.TableColumns().size() ||
+      model.numbers != schema.NumberColumns().size() ||
+      model.objective.task != schema.target.task || model.outputs() != schema.target.outputs()) {
+    throw InputError("its columns and layers do not match");
+  }
+  return TablesFor(model, schema, 0, {}, {});
+}
+
+Manifest FromJson(Json json) {
+  const std::string checksum = json.at("checksum");
+  json.erase("checksum");
+  if (checksum != ChecksumOf(json)) throw InputError("the file fails its checksum");
+  MigrateManifest(json);
+
+  Manifest manifest{.options = json.at("options"), .tables = TableSpecsFromJson(json.at("tables"))};
+  if (json.contains("graph")) {
+    manifest.graph = GraphModel::FromJson(json["graph"]);
+  } else {
+    manifest.schema = Schema::FromJson(json.at("schema"));
+    manifest.architecture = Architecture::FromJson(json.at("architecture"));
+  }
+  manifest.snapshot = Snapshot::FromJson(json.at("snapshot"), manifest.tables.size());
+  if (json.contains("best"))
+    manifest.best = Snapshot::FromJson(json["best"], manifest.tables.size());
+  if (json.contains("embeddings")) manifest.embeddings = Snapshot::FromJson(json["embeddings"], 1);
+  manifest.training = json.at("training");
+  manifest.is_for_serving = json.value("for_serving", false);
+  const Json& run = json.at("run");
+  manifest.run = {.number = run.at("number"),
+                  .parent = run.at("parent"),
+                  .in_place = run.at("in_place"),
+                  .from_pipe = run.at("from_pipe")};
+  if (json.contains("keep_checkpoints"))
+    manifest.keep_checkpoints = std::max<uint64_t>(json["keep_checkpoints"].get<uint64_t>(), 1);
+  manifest.format_version = json.at("format_version");
+  if (!manifest.training.at("finished").is_boolean() ||
+      !manifest.training.at("steps").is_number_unsigned()) {
+    throw InputError("its record of its training is not valid");
+  }
+
+  const auto shape = [](const TableSpec& table) {
+    return std::pair(table.width, table.dense_rows);
+  };
+  const std::vector<TableSpec> expected =
+      manifest.graph ? manifest.graph->tables : ClickTables(manifest.architecture, manifest.schema);
+  if (!std::ranges::equal(manifest.tables, expected, {}, shape, shape))
+    throw InputError("its layers and tables do not match");
+  return manifest;
+}
+
+}  // namespace
+
+std::vector<ShardInfo> Manifest::Shards() const {
+  std::vector<ShardInfo> shards = snapshot.shards;
+  for (const std::optional<Snapshot>& other : {best, embeddings}) {
+    if (other) shards.insert(shards.end(), other->shards.begin(), other->shards.end());
+  }
+  return shards;
+}
+
+uint64_t Manifest::Rows() const {
+  uint64_t rows = 0;
+  for (size_t i = 0; i < tables.size(); ++i) rows += tables[i].is_dense() ? 0 : snapshot.RowsOf(i);
+  return rows;
+}
+
+std::string_view Manifest::KindOf(size_t table) const {
+  if (tables[table].is_dense()) return "dense";
+  return graph ? "sparse" : NameOf(schema.columns[schema.TableColumns()[table]].kind);
+}
+
+std::string Manifest::Serialise() const {
+  Json json = {{"format", "rowmill"},
+               {"format_version", kFormatVersion},
+               {"written_by", Version()},
+               {"options", options}};
+  if (graph) {
+    json["graph"] = graph->ToJson();
+  } else {
+    json["schema"] = schema.ToJson();
+    json["architecture"] = architecture.ToJson();
+  }
+  json["tables"] = ToJson(tables);
+  json["snapshot"] = snapshot.ToJson();
+  json["training"] = training;
+  json["run"] = {{"number", run.number},
+                 {"parent", run.parent},
+                 {"in_place", run.in_place},
+                 {"from_pipe", run.from_pipe}};
+  if (keep_checkpoints) json["keep_checkpoints"] = *keep_checkpoints;
+  if (best) json["best"] = best->ToJson();
+  if (embeddings) json["embeddings"] = embeddings->ToJson();
+  if (is_for_serving) json["for_serving"] = true;
+  json["checksum"] = ChecksumOf(json);
+  return Dump(json, 1) + '\n';
+}
+
+Manifest Manifest::Parse(const std::string& text, const std::string& path) {
+  int64_t version = 0;
+  try {
+    Json json = ParseShallow(text);
+    if (!json.is_object() || json.value("format", "") != "rowmill")
+      throw InputError("it is not a rowmill manifest");
+    version = json.at("format_version");
+    if (version <= kFormatVersion) return FromJson(std::move(json));
+  } catch (const InputError& error) {
+    throw InputError("{}: the model is damaged: {}", path, error.what());
+  } catch (const Json::exception& error) {
+    throw InputError("{}: the model is damaged: {}", path, error.what());
+  }
+  throw InputError(
+      "{}: the model has format version {}, and rowmill {} reads up to {}. Upgrade rowmill", path,
+      version, Version(), kFormatVersion);
+}
+
+}  // namespace rowmill

@@ -1,0 +1,80 @@
+// The description of a saved model.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/json_fwd.h"
+#include "checkpoint/snapshot.h"
+#include "data/schema/schema.h"
+#include "models/graph/graph_model.h"
+#include "nn/architecture.h"
+#include "table/table_spec.h"
+
+namespace rowmill {
+
+// Everything in a model directory but the weights. docs/model-format.md describes the file.
+struct Manifest {
+  static constexpr int kFormatVersion = 2;
+
+  // The run that wrote the manifest. One that is resumed is still the same run.
+  struct Run {
+    uint64_t number = 0;  // Among the runs into its folder.
+    // The digest of the model that it started from. Empty if it started afresh.
+    std::string parent;
+    // Whether that was the model in use in its own folder.
+    bool in_place = false;
+    bool from_pipe = false;
+  };
+
+  // The options that the weights depend on, with their defaults filled in.
+  Json options = Json::object();
+  // A click model has these two.
+  Schema schema;
+  Architecture architecture;
+  std::vector<TableSpec> tables;
+  Snapshot snapshot;
+  // While training goes on, the snapshot that it will return to: its best epoch so far, or the
+  // weights that a refit starts from.
+  std::optional<Snapshot> best;
+  // The training loop's own record of how far it has come.
+  Json training = Json::object();
+  // A graph model has this instead. Once a network has finished training, it also has every node's
+  // embedding, as a snapshot of one table.
+  std::optional<GraphModel> graph;
+  std::optional<Snapshot> embeddings;
+  // An export with narrow rows and no optimizer state, which cannot be trained further.
+  bool is_for_serving = false;
+  Run run;
+  // How many models and checkpoints its folder keeps, if the user has chosen.
+  std::optional<uint64_t> keep_checkpoints;
+  // Of the file that it was read from. It is always written in the current one.
+  int format_version = kFormatVersion;
+
+  bool is_finished() const { return training.value("finished", false); }
+  // Whether it may replace a model in use. A pipe never finishes, so each of its checkpoints may.
+  bool is_usable() const { return is_finished() || run.from_pipe; }
+  // Of two manifests in one folder, the later has the greater.
+  std::pair<uint64_t, uint64_t> Order() const {
+    return {run.number, training.value("steps", uint64_t{0})};
+  }
+
+  // Those of all its snapshots.
+  std::vector<ShardInfo> Shards() const;
+  // The rows of the sparse tables.
+  uint64_t Rows() const;
+  // What a table holds, for a person.
+  std::string_view KindOf(size_t table) const;
+
+  // The text carries its own checksum.
+  std::string Serialise() const;
+  // Throws an InputError that names `path` if the text is damaged or of a newer format.
+  static Manifest Parse(const std::string& text, const std::string& path);
+};
+
+}  // namespace rowmill

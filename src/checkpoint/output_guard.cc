@@ -1,0 +1,51 @@
+#include "checkpoint/output_guard.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/error.h"
+#include "checkpoint/model_directory.h"
+
+namespace rowmill {
+namespace {
+
+bool IsSameFile(const std::string& path, const InputFile& input) {
+  if (IsUrl(path)) return path == input.path;
+  struct stat written {};
+  struct stat read {};
+  if (stat(path.c_str(), &written) != 0 || !S_ISREG(written.st_mode)) return false;
+  if ((input.path == "-" ? fstat(STDIN_FILENO, &read) : stat(input.path.c_str(), &read)) != 0)
+    return false;
+  return written.st_dev == read.st_dev && written.st_ino == read.st_ino;
+}
+
+bool IsPartOfModel(const std::string& path) {
+  std::error_code ignored;
+  const std::filesystem::path target =
+      IsUrl(path)
+          ? std::filesystem::path(path)
+          : std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+  const std::string name = target.filename();
+  const bool has_our_name = name == SaveFolder::kManifest || name == SaveFolder::kTableIndex ||
+                            name == "job.key" || ModelDirectory::IsKeptCheckpoint(name) ||
+                            GenerationOf(name) != 0;
+  const SaveFolder folder(SystemFiles(), target.parent_path());
+  return has_our_name &&
+         (folder.HasOwnIndex(SaveFolder::kManifest) || folder.HasOwnIndex(SaveFolder::kTableIndex));
+}
+
+}  // namespace
+
+void RequireReplaceable(const std::string& path, const std::vector<InputFile>& inputs) {
+  if (path.empty() || path == "-") return;
+  for (const InputFile& input : inputs) {
+    if (IsSameFile(path, input))
+      throw InputError("{}: this is an input file, and would be overwritten", path);
+  }
+  if (IsPartOfModel(path))
+    throw InputError("{}: this is part of a model, and would be overwritten", path);
+}
+
+}  // namespace rowmill

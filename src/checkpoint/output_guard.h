@@ -1,0 +1,15 @@
+// Keeps a command's output from overwriting what the user cannot get back.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "data/source/input_files.h"
+
+namespace rowmill {
+
+// A file that --out names is replaced, as by any tool. This throws an InputError for the two kinds
+// that never are: one of the command's `inputs`, and a part of any model.
+void RequireReplaceable(const std::string& path, const std::vector<InputFile>& inputs = {});
+
+}  // namespace rowmill

@@ -1,0 +1,296 @@
+#include "checkpoint/snapshot_reader.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "checkpoint/shard_writer.h"
+#include "kernels/rows.h"
+
+namespace rowmill {
+namespace {
+
+constexpr size_t kPieceBytes = 256 << 10;
+
+// Reads a tensor of names, each of which ends in a zero byte.
+class NameReader {
+ public:
+  NameReader(const ReadableFile& file, const Tensor& tensor)
+      : file_(file), offset_(tensor.offset), end_(tensor.offset + tensor.bytes()) {}
+
+  // False if there are too few. The names hold until the next call.
+  bool Next(std::span<std::string_view> names) {
+    text_.erase(0, used_);
+    for (auto whole = static_cast<size_t>(std::ranges::count(text_, '\0')); whole < names.size();) {
+      const size_t more = std::min<uint64_t>(kPieceBytes / 4, end_ - offset_);
+      if (more == 0) return false;
+      text_.resize(text_.size() + more);
+      char* added = text_.data() + text_.size() - more;
+      file_.Read(std::exchange(offset_, offset_ + more), more, added);
+      whole += static_cast<size_t>(std::count(added, added + more, '\0'));
+    }
+    used_ = 0;
+    for (std::string_view& name : names) {
+      name = text_.data() + used_;
+      used_ += name.size() + 1;
+    }
+    return true;
+  }
+
+ private:
+  const ReadableFile& file_;
+  uint64_t offset_;
+  uint64_t end_;
+  std::string text_;
+  size_t used_ = 0;
+};
+
+// A piece of a table as it was read, from which some rows are then dropped.
+struct Piece {
+  KeyList list;
+  MatrixBuffer weights;
+  MatrixBuffer state;
+  Buffer<uint32_t> last_steps;
+
+  template <class Keeps>
+  void Keep(const Keeps& keeps) {
+    size_t kept = 0;
+    for (size_t i = 0; i < list.keys.size(); ++i) {
+      if (!keeps(i) || kept++ == i) continue;
+      list.keys[kept - 1] = list.keys[i];
+      if (!list.names.empty()) list.names[kept - 1] = list.names[i];
+      if (!last_steps.empty()) last_steps[kept - 1] = last_steps[i];
+      for (const Matrix part : {weights.view(), state.view()})
+        std::copy_n(part[i], part.cols, part[kept - 1]);
+    }
+    list.keys.resize(kept);
+    list.names.resize(std::min(kept, list.names.size()));
+    last_steps.resize(std::min(kept, last_steps.size()));
+    weights.KeepRows(kept);
+    state.KeepRows(kept);
+  }
+};
+
+void AddNew(std::span<const Key> keys, KeyIndex& index) {
+  std::vector<uint32_t> found(keys.size());
+  index.Find(keys, found.data());
+  std::vector<Key> added;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (found[i] == kernels::kNoRow) added.push_back(keys[i]);
+  }
+  index.Append(added);
+}
+
+}  // namespace
+
+SnapshotReader::SnapshotReader(FileSystem& files, SavedTables saved, BucketRange buckets)
+    : saved_(std::move(saved)), buckets_(buckets) {
+  for (const ShardInfo& info : saved_.snapshot.shards) {
+    if (!info.buckets.overlaps(buckets)) continue;
+    const std::string path = JoinPath(saved_.folder, info.file);
+    shards_.push_back({path, &info, files.Open(path)});
+    if (shards_.back().file == nullptr)
+      throw MissingShard("{}: this part of the model is missing", path);
+  }
+  for (Shard& shard : shards_) {
+    try {
+      Verify(shard);
+    } catch (const InputError& error) {
+      throw InputError("{}: the model is damaged: {}", shard.path, error.what());
+    }
+  }
+}
+
+void SnapshotReader::Verify(Shard& shard) const {
+  const uint64_t size = shard.file->size();
+  if (size != shard.info->bytes) {
+    throw InputError("the file has {} bytes, expected {}", FormatCount(size),
+                     FormatCount(shard.info->bytes));
+  }
+  Checksum checksum;
+  std::vector<char> piece(std::min<uint64_t>(kPieceBytes, size));
+  for (uint64_t offset = 0; offset < size; offset += piece.size()) {
+    const size_t bytes = std::min<uint64_t>(piece.size(), size - offset);
+    shard.file->Read(offset, bytes, piece.data());
+    checksum.Add(piece.data(), bytes);
+  }
+  if (checksum.value() != shard.info->checksum) throw InputError("the file fails its checksum");
+
+  shard.tensors = ReadSafetensorsHeader(*shard.file);
+  for (size_t table = 0; table < saved_.specs.size(); ++table) {
+    const TableSpec& spec = saved_.specs[table];
+    const auto has = [&](std::string_view part, std::string_view dtype,
+                         const std::vector<uint64_t>& shape) {
+      const Tensor& tensor = shard.tensors[TensorName(spec, part)];
+      return tensor.dtype == dtype &&
+             (shape.empty() ? tensor.shape.size() == 1 : tensor.shape == shape);
+    };
+    const bool is_delta = shard.info->is_delta;
+    const uint64_t rows = is_delta ? shard.tensors[TensorName(spec, "keys")].bytes() / sizeof(Key)
+                                   : static_cast<uint64_t>(shard.info->rows[table]);
+    const Storage& storage = spec.storage;
+    if (!has("keys", "U64", {rows}) ||
+        !has("weights", TensorType(storage.type), {rows, spec.width}) ||
+        !has("state", "F32", {rows, spec.state_width()}) || !has("names", "U8", {}) ||
+        (storage.type == kernels::RowType::kInt8 && !has("scales", "BF16", {rows})) ||
+        (storage.eviction.is_on() && !has("last_steps", "U32", {rows})) ||
+        (storage.min_count > 1 && !has("counts", "U64", {})) ||
+        (is_delta && !has("removed", "U64", {}))) {
+      throw InputError("table '{}' is not as the manifest describes it", Printable(spec.name));
+    }
+  }
+}
+
+void SnapshotReader::Read(size_t table, bool with_state, RowVisitor visit) const {
+  Scan(table, {.keys = true, .names = true, .weights = true, .state = with_state}, visit);
+}
+
+// Newest first, so that the first word on each key is the last.
+void SnapshotReader::Scan(size_t table, RowParts parts, RowVisitor visit) const {
+  KeyIndex replaced;
+  for (size_t i = shards_.size(); i-- > 0;) {
+    const Shard& shard = shards_[i];
+    if (!shard.info->is_delta) continue;
+    ReadShard(shard, table, parts, &replaced, visit);
+    for (const char* part : {"keys", "removed"})
+      ReadList(shard, table, part, [&](std::span<const Key> keys) { AddNew(keys, replaced); });
+  }
+  for (const Shard& shard : shards_) {
+    if (!shard.info->is_delta)
+      ReadShard(shard, table, parts, replaced.size() == 0 ? nullptr : &replaced, visit);
+  }
+}
+
+RowStream SnapshotReader::Stream(size_t table) const {
+  const auto scan_counts = [this, table](CountVisitor visit) {
+    AdmissionCounter counts;
+    for (const Shard& shard : shards_)
+      ReadCounts(shard, table, [&](std::span<const uint64_t> entries) { counts.Restore(entries); });
+    counts.Scan(false, visit);
+  };
+  return {saved_.specs[table],
+          [this, table](RowParts parts, RowVisitor visit) { Scan(table, parts, visit); },
+          scan_counts};
+}
+
+void SnapshotReader::ReadShard(const Shard& shard, size_t table, RowParts parts,
+                               const KeyIndex* replaced, RowVisitor visit) const {
+  const TableSpec& spec = saved_.specs[table];
+  const auto tensor = [&](std::string_view part) -> const Tensor& {
+    return shard.tensors.at(TensorName(spec, part));
+  };
+  const uint64_t rows = tensor("keys").shape[0];
+  const size_t piece_rows = kPieceBytes / sizeof(float) / (spec.width + 16) + 1;
+  const RowFormat format(spec);
+  NameReader names(*shard.file, tensor("names"));
+  Piece piece;
+  MatrixBuffer stored;
+  Buffer<char> bytes;
+  Buffer<uint32_t> found;
+  for (uint64_t first = 0; first < rows; first += piece_rows) {
+    const size_t count = std::min<uint64_t>(piece_rows, rows - first);
+    const auto read = [&](std::string_view part, void* out) {
+      const size_t row_bytes = tensor(part).bytes() / rows;
+      shard.file->Read(tensor(part).offset + first * row_bytes, count * row_bytes, out);
+    };
+    // Puts each row's bytes of `part` this far into its row of `stored`.
+    const auto read_stored = [&](std::string_view part, size_t at) {
+      const size_t row_bytes = tensor(part).bytes() / rows;
+      bytes.resize(count * row_bytes);
+      read(part, bytes.data());
+      for (size_t i = 0; i < count; ++i)
+        std::copy_n(&bytes[i * row_bytes], row_bytes,
+                    reinterpret_cast<char*>(stored.view()[i]) + at);
+    };
+    piece.list.keys.resize(count);
+    read("keys", piece.list.keys.data());
+    piece.list.names.resize(parts.names ? count : 0);
+    if (!names.Next(piece.list.names))
+      throw InputError("{}: the model is damaged: names are missing", shard.path);
+    piece.weights.Resize(count, parts.weights ? spec.width : 0);
+    if (parts.weights && format.is_narrow()) {
+      const size_t scale_bytes = kernels::StoredBytes(format.type, 0);
+      stored.Resize(count, format.state_at);
+      if (scale_bytes != 0) read_stored("scales", 0);
+      read_stored("weights", scale_bytes);
+      kernels::Widen(format.type, stored.view(), nullptr, piece.weights.view());
+    } else if (parts.weights) {
+      read("weights", piece.weights.view().data);
+    }
+    piece.state.Resize(count, parts.state ? spec.state_width() : 0);
+    if (parts.state) read("state", piece.state.view().data);
+    piece.last_steps.resize(parts.last_steps && spec.storage.eviction.is_on() ? count : 0);
+    if (!piece.last_steps.empty()) read("last_steps", piece.last_steps.data());
+
+    if (buckets_ != BucketRange())
+      piece.Keep([&](size_t i) { return buckets_.contains(BucketOf(piece.list.keys[i])); });
+    if (replaced != nullptr) {
+      found.resize(piece.list.keys.size());
+      replaced->Find(piece.list.keys, found.data());
+      piece.Keep([&](size_t i) { return found[i] == kernels::kNoRow; });
+    }
+    visit({piece.list.keys.size(), piece.list, piece.weights.view(), piece.state.view(),
+           piece.last_steps});
+  }
+}
+
+void SnapshotReader::ReadList(const Shard& shard, size_t table, std::string_view part,
+                              FunctionRef<void(std::span<const uint64_t>)> visit) const {
+  const auto tensor = shard.tensors.find(TensorName(saved_.specs[table], part));
+  const uint64_t size = tensor == shard.tensors.end() ? 0 : tensor->second.bytes() / sizeof(Key);
+  Buffer<uint64_t> values;
+  for (uint64_t first = 0; first < size; first += values.size()) {
+    values.resize(std::min<uint64_t>(kPieceBytes / sizeof(Key), size - first));
+    shard.file->Read(tensor->second.offset + first * sizeof(Key), values.size() * sizeof(Key),
+                     values.data());
+    visit(values);
+  }
+}
+
+void SnapshotReader::ReadCounts(const Shard& shard, size_t table, CountVisitor visit) const {
+  ReadList(shard, table, "counts", [&](std::span<const AdmissionCounter::Entry> entries) {
+    std::vector<AdmissionCounter::Entry> own(entries.begin(), entries.end());
+    std::erase_if(own, [&](auto entry) {
+      return !buckets_.contains(AdmissionCounter::BucketOfEntry(entry));
+    });
+    visit(own);
+  });
+}
+
+void SnapshotReader::Load(size_t table, Table& into, FunctionRef<void()> after_piece) const {
+  ROWMILL_CHECK(into.size() == 0);
+  if (!into.can_spill())
+    into.Reserve(saved_.snapshot.RowsOf(table) * (buckets_.end - buckets_.begin) / kBuckets);
+  CatchUp(table, into, after_piece);
+  if (into.spec().IsSavedLike(saved_.specs[table]) && !saved_.snapshot.shards.empty())
+    into.TrackChanges(SaveMark{saved_.snapshot.shards.back().checksum, table});
+}
+
+void SnapshotReader::CatchUp(size_t table, Table& into, FunctionRef<void()> after_piece) const {
+  const TableSpec& saved = saved_.specs[table];
+  ROWMILL_CHECK(into.spec().width == saved.width);
+  into.TrackChanges(std::nullopt);
+  const RowParts parts{.keys = true,
+                       .names = true,
+                       .weights = true,
+                       .state = into.spec().HasStateLike(saved),
+                       .last_steps = true};
+  for (const Shard& shard : shards_) {
+    std::vector<Key> removed;
+    ReadList(shard, table, "removed", [&](std::span<const Key> keys) {
+      removed.insert(removed.end(), keys.begin(), keys.end());
+    });
+    if (!removed.empty()) into.Remove(removed);
+    ReadShard(shard, table, parts, nullptr, [&](const RowPiece& rows) {
+      shard.info->is_delta ? into.Assign(rows.list, rows.weights, rows.state, rows.last_steps)
+                           : into.Restore(rows.list, rows.weights, rows.state, rows.last_steps);
+      after_piece();
+    });
+    if (into.spec().storage.min_count == 1) continue;
+    ReadCounts(shard, table,
+               [&](std::span<const uint64_t> entries) { into.RestoreCounts(entries); });
+  }
+}
+
+}  // namespace rowmill

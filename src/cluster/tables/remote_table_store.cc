@@ -1,0 +1,267 @@
+#include "cluster/tables/remote_table_store.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "io/file_system.h"
+
+namespace rowmill {
+namespace {
+
+// A server may have been started in another folder.
+std::optional<SavedTables> WithAbsolutePath(std::optional<SavedTables> saved) {
+  if (saved) saved->folder = AbsolutePath(saved->folder);
+  return saved;
+}
+
+void AddReply(TableStore::Reply more, TableStore::Reply& all) {
+  all.report.flags.stop |= more.report.flags.stop;  // Any server may have been asked to stop.
+  all.status += more.status;
+  for (TableStore::EvictingTable& table : more.evicting) {
+    const auto known =
+        std::ranges::find(all.evicting, table.table, &TableStore::EvictingTable::table);
+    if (known == all.evicting.end()) continue;
+    known->step = std::max(known->step, table.step);
+    known->rows += table.rows;
+  }
+}
+
+// Puts one server's rows in the order of the fetch.
+void ReadRows(Reader& in, std::span<const uint32_t> positions, Matrix out) {
+  const size_t row_bytes = out.cols * sizeof(float);
+  if (positions.size() == out.rows && out.stride == out.cols)
+    return in.Read(out.data, out.rows * row_bytes);
+  for (const uint32_t position : positions) in.Read(out[position], row_bytes);
+}
+
+}  // namespace
+
+void RemoteTableStore::Route(const KeyList& list, Shares& shares) const {
+  shares.resize(servers_);
+  if (servers_ == 1) {
+    shares[0].positions.resize(list.keys.size());
+    return std::iota(shares[0].positions.begin(), shares[0].positions.end(), 0);
+  }
+  for (PulledKeys::Share& share : shares) {
+    share.positions.clear();
+    share.positions.reserve(list.keys.size() / servers_ * 9 / 8 + 16);
+  }
+  for (uint32_t i = 0; i < list.keys.size(); ++i)
+    shares[ServerOf(list.keys[i], servers_)].positions.emplace_back() = i;
+}
+
+std::vector<Reader> RemoteTableStore::Send(CallOp op, std::span<Writer> requests,
+                                           size_t reply_bytes) {
+  std::vector<Message> bodies(servers_);
+  std::ranges::transform(requests, bodies.begin(), &Writer::Finish);
+  return call_(op, bodies, reply_bytes);
+}
+
+std::vector<Reader> RemoteTableStore::Call(TableOp op, WriteRequest write, size_t reply_bytes) {
+  std::vector<Writer> requests(servers_);
+  for (uint32_t server = 0; server < servers_; ++server) write(server, requests[server].Put(op));
+  return Send(CallOp::kTables, requests, reply_bytes);
+}
+
+TableStore::Reply RemoteTableStore::Exchange(const Step* step, std::span<const Fetch> fetches,
+                                             PullRecord* record) {
+  std::vector<Writer> requests(servers_);
+  for (Writer& request : requests) request.Put(record != nullptr);
+  if (step != nullptr) WriteStep(*step, record, requests);
+  PullRecord unrecorded;
+  PullRecord& routes = record != nullptr ? *record : unrecorded;
+  WriteFetches(fetches, routes, requests);
+  size_t reply_bytes = 0;
+  for (const Fetch& fetch : fetches) reply_bytes += fetch.out.rows * fetch.out.cols * sizeof(float);
+
+  std::vector<Reader> replies =
+      Send(step != nullptr ? CallOp::kStep : CallOp::kPull, requests, reply_bytes);
+  auto all = Decode<Reply>(replies[0]);
+  for (uint32_t server = 0; server < servers_; ++server) {
+    Reader& reply = replies[server];
+    if (server != 0) AddReply(Decode<Reply>(reply), all);
+    for (size_t i = 0; i < fetches.size(); ++i) {
+      PulledKeys::Share& share = routes[i].shares[server];
+      ReadRows(reply, share.positions, fetches[i].out);
+      share.is_new.resize(record != nullptr ? share.positions.size() : 0);
+      reply.Read(share.is_new.data(), share.is_new.size());
+    }
+    reply.ExpectEnd();
+  }
+  return all;
+}
+
+void RemoteTableStore::WriteStep(const Step& step, const PullRecord* record,
+                                 std::span<Writer> out) const {
+  ROWMILL_CHECK(record == nullptr || step.updates.empty() || record->size() == step.updates.size());
+  for (uint32_t server = 0; server < servers_; ++server) {
+    // One server is enough to pass a request on to the other workers.
+    StepReport report = step.report;
+    if (server != 0) report.flags = {.more = report.flags.more};
+    Encode(report, out[server].Put(step.number));
+    out[server].Put(step.forgets_counts).Put<uint64_t>(step.updates.size());
+  }
+  Shares unrecorded;
+  Buffer<uint32_t> new_keys;
+  for (size_t i = 0; i < step.updates.size(); ++i) {
+    const Update& update = step.updates[i];
+    if (record == nullptr) Route(*update.list, unrecorded);
+    for (uint32_t server = 0; server < servers_; ++server) {
+      const auto& [positions, is_new] =
+          (record != nullptr ? (*record)[i].shares : unrecorded)[server];
+      Encode(update.optimizer, out[server].PutString(update.table));
+      if (record == nullptr) {
+        PutKeys(*update.list, positions, out[server]);
+        PutDetails(*update.list, positions, out[server]);
+      } else {
+        new_keys.clear();
+        for (size_t k = 0; k < is_new.size(); ++k) {
+          if (is_new[k] != 0) new_keys.push_back(positions[k]);
+        }
+        PutDetails(*update.list, new_keys, out[server]);
+      }
+      PutRows(update.gradients, positions, out[server]);
+    }
+  }
+}
+
+void RemoteTableStore::WriteFetches(std::span<const Fetch> fetches, PullRecord& routes,
+                                    std::span<Writer> out) const {
+  routes.resize(fetches.size());
+  for (Writer& request : out) request.Put<uint64_t>(fetches.size());
+  for (size_t i = 0; i < fetches.size(); ++i) {
+    const Fetch& fetch = fetches[i];
+    Route(*fetch.list, routes[i].shares);
+    for (uint32_t server = 0; server < servers_; ++server) {
+      out[server]
+          .PutString(fetch.table)
+          .Put(fetch.absent == Absent::kZero)
+          .Put<uint64_t>(fetch.out.cols);
+      PutKeys(*fetch.list, routes[i].shares[server].positions, out[server]);
+    }
+  }
+}
+
+void RemoteTableStore::Prefetch(std::span<const Fetch> fetches) {
+  std::vector<Writer> requests(servers_);
+  PullRecord routes;
+  WriteFetches(fetches, routes, requests);
+  Send(CallOp::kPrefetch, requests);
+}
+
+void RemoteTableStore::Open(const TableSpec& spec, bool leads) {
+  Call(TableOp::kOpen, [&](uint32_t, Writer& out) { Encode(std::vector{spec}, out.Put(leads)); });
+}
+
+void RemoteTableStore::Load(std::span<const Naming> tables, const TableIndex& from) {
+  Call(TableOp::kLoad, [&](uint32_t, Writer& out) {
+    Encode(std::vector(tables.begin(), tables.end()), out);
+    Encode(WithAbsolutePath(from.saved), out);
+    Encode(from.steps, out);
+  });
+}
+
+void RemoteTableStore::Reset(const std::vector<TableSpec>& specs,
+                             const std::optional<SavedTables>& from) {
+  Call(TableOp::kReset, [&](uint32_t, Writer& out) {
+    Encode(specs, out);
+    Encode(WithAbsolutePath(from), out);
+  });
+}
+
+void RemoteTableStore::Drop(const std::string& table) {
+  Call(TableOp::kDrop, [&](uint32_t, Writer& out) { out.PutString(table); });
+}
+
+TableStore::Description RemoteTableStore::Describe(const std::string& table) {
+  Description all;
+  for (Reader& reply :
+       Call(TableOp::kDescribe, [&](uint32_t, Writer& out) { out.PutString(table); })) {
+    all.rows += reply.Get<uint64_t>();
+    all.step = std::max(all.step, reply.Get<uint64_t>());
+    all.spec = Decode<std::vector<TableSpec>>(reply).at(0);
+  }
+  if (IsPrivateName(table)) all.spec.name = table;
+  return all;
+}
+
+AgeCounts RemoteTableStore::Ages(std::span<const std::string> tables) {
+  const std::vector names(tables.begin(), tables.end());
+  AgeCounts ages;
+  for (Reader& reply : Call(TableOp::kAges, [&](uint32_t, Writer& out) { Encode(names, out); }))
+    ages += Decode<AgeCounts>(reply);
+  return ages;
+}
+
+void RemoteTableStore::Evict(std::span<const std::string> tables, Age cutoff) {
+  const std::vector names(tables.begin(), tables.end());
+  Call(TableOp::kEvict, [&](uint32_t, Writer& out) { Encode(names, out.Put(cutoff)); });
+}
+
+void RemoteTableStore::Write(const std::string& table, const Edit& edit) {
+  Validate(table, edit);
+  Shares shares;
+  if (edit.list != nullptr) Route(*edit.list, shares);
+  Call(TableOp::kWrite, [&](uint32_t server, Writer& out) {
+    Encode(edit.initializer, out.PutString(table));
+    Encode(edit.optimizer, out);
+    Encode(edit.step, out);
+    out.Put(edit.list != nullptr);
+    if (edit.list == nullptr) return;
+    const Buffer<uint32_t>& positions = shares[server].positions;
+    PutKeys(*edit.list, positions, out.Put(edit.drops_other_rows));
+    PutDetails(*edit.list, positions, out);
+    PutRows(edit.weights, positions, out);
+    PutRows(edit.state, positions, out);
+  });
+}
+
+TableStore::Contents RemoteTableStore::Read(const std::string& table, bool state) {
+  const Description description = Describe(table);
+  const size_t width = state ? description.spec.state_width() : description.spec.width;
+  std::vector<Reader> replies = Call(
+      TableOp::kRead, [&](uint32_t, Writer& out) { out.PutString(table).Put(state); },
+      description.rows * (sizeof(Key) + width * sizeof(float)));
+  Contents contents;
+  std::vector<size_t> starts = {0};
+  Buffer<Key> keys;
+  for (Reader& reply : replies) {
+    GetKeys(reply, keys);
+    contents.ids.AppendPacked(keys, reply.GetString());
+    starts.push_back(contents.ids.size());
+  }
+  MatrixBuffer& rows = state ? contents.state : contents.weights;
+  rows.Resize(starts.back(), width);
+  for (size_t server = 0; server < replies.size(); ++server) {
+    replies[server].Read(rows.view()[starts[server]],
+                         (starts[server + 1] - starts[server]) * width * sizeof(float));
+    replies[server].ExpectEnd();
+  }
+  return contents;
+}
+
+// If one server has no delta to give, all are asked again for the whole.
+std::vector<ShardInfo> RemoteTableStore::Save(std::span<const Naming> tables, SaveRequest request,
+                                              uint64_t generation) {
+  request.folder = AbsolutePath(request.folder);
+  const auto write = [&](uint32_t server, Writer& out) {
+    request.file = ShardFileName(generation, server);
+    Encode(std::vector(tables.begin(), tables.end()), out);
+    Encode(request, out);
+  };
+  for (;; request.after.clear()) {
+    std::vector<ShardInfo> shards;
+    for (Reader& reply : Call(TableOp::kSave, write)) {
+      if (auto shard = Decode<std::optional<ShardInfo>>(reply)) shards.push_back(std::move(*shard));
+    }
+    if (shards.size() == servers_) return shards;
+    if (request.after.empty()) throw BadMessage("a server has saved nothing");
+  }
+}
+
+void RemoteTableStore::AwaitSave() {
+  Call(TableOp::kAwaitSave, [](uint32_t, Writer&) {});
+}
+
+}  // namespace rowmill

@@ -1,0 +1,214 @@
+#include "cluster/tables/served_job.h"
+
+#include <compare>
+#include <tuple>
+#include <utility>
+
+#include "base/os/clock.h"
+#include "kernels/isa.h"
+
+namespace rowmill {
+namespace {
+
+JoinRequest Checked(JoinRequest settings) {
+  if (settings.workers == 0 || settings.workers > kMaxWorkers || !(settings.timeout > 0) ||
+      settings.buckets.begin > settings.buckets.end || settings.buckets.end > kBuckets) {
+    throw BadMessage("the workers, timeout or buckets are out of range");
+  }
+  return settings;
+}
+
+void ReplyPending(Transport::Respond& held) {
+  if (held) std::exchange(held, nullptr)(MakeReply(Status::kPending));
+}
+
+}  // namespace
+
+ServedJob::ServedJob(const ServerResources& server, uint64_t number, JoinRequest settings)
+    : server_(server),
+      number_(number),
+      settings_(Checked(std::move(settings))),
+      steps_(server.tables, number, settings_),
+      tables_(server.tables, number, steps_),
+      slots_(settings_.workers) {}
+
+void ServedJob::Handle(Op op, const Ticket& ticket, Reader body,
+                       const Transport::Respond& respond) {
+  if (ticket.rank >= slots_.size()) throw BadMessage("no such worker");
+  Slot& slot = slots_[ticket.rank];
+  const double now = server_.transport.Now();
+  const auto order =
+      std::tie(ticket.epoch, ticket.sequence) <=> std::tie(slot.ticket.epoch, slot.ticket.sequence);
+  if (std::is_lt(order)) throw SessionOver();  // No one waits for this any more.
+  // Of two copies, either may be the one that the worker still waits for.
+  ReplyPending(slot.held);
+  if (std::is_eq(order)) {
+    if (slot.reply) return respond(*slot.reply);
+    slot.held = respond;
+    slot.held_at = now;
+    return;
+  }
+  if (op == Op::kPoll) throw BadMessage("there is no such call to poll for");
+
+  slot = {
+      .ticket = ticket, .request = ++requests_, .arrived_at = now, .held = respond, .held_at = now};
+  parts_.erase(ticket.rank);
+  try {
+    Begin(ticket.rank, std::move(body));
+  } catch (const std::exception&) {
+    Deliver({ticket.rank, slot.request, ErrorReply()});
+  }
+}
+
+void ServedJob::Begin(uint32_t rank, Reader body) {
+  Slot& slot = slots_[rank];
+  const uint64_t request = slot.request;
+  const auto answer = [=](const Message& result) {
+    return Answer{rank, request, MakeReply(Status::kOk, result)};
+  };
+  // For a call that waits for no one. It takes the place of any step that the worker has given up.
+  const auto offload = [&](auto work) {
+    Offload(rank, [=, this]() mutable {
+      steps_.Withdraw(rank);
+      return std::vector{answer(work(body))};
+    });
+  };
+
+  const auto op = body.Get<CallOp>();
+  slot.needs_others = op == CallOp::kGather || (op == CallOp::kStep && !settings_.staleness);
+  if (slot.needs_others && failure_) return DeliverFailure(rank);
+  switch (op) {
+    case CallOp::kJoin:
+      return offload([this](Reader& in) {
+        const auto settings = Checked(Decode<JoinRequest>(in));
+        if (!settings.isa.empty() && settings.isa != CurrentIsa()) PinIsa(settings.isa);
+        server_.tables.HoldOnly(settings.buckets);
+        return Message();
+      });
+    case CallOp::kGather:
+      return Gather(rank, body);
+    case CallOp::kRest:
+      SetAway(rank, true);
+      return Deliver(answer({}));
+    case CallOp::kStep:
+    case CallOp::kPull:
+      return Offload(rank, [=, this]() mutable {
+        return steps_.Exchange(rank, request, op == CallOp::kStep, std::move(body));
+      });
+    case CallOp::kPrefetch:
+      // The worker goes on at once. Should this fail, so will the pull that it is for.
+      Deliver(answer({}));
+      return Offload(rank, [=, this]() mutable {
+        steps_.Prefetch(body);
+        return std::vector<Answer>();
+      });
+    case CallOp::kTables:
+      return offload([this](Reader& in) { return tables_.Execute(in); });
+    case CallOp::kGraphs:
+      return offload([this](Reader& in) { return server_.graphs.Execute(number_, in); });
+    case CallOp::kReport:
+      return Deliver(answer(ToMessage(
+          server_.stats.OfServer(Role::kServer, server_.transport.Now() - server_.started_at))));
+    default:
+      throw BadMessage("no such operation");
+  }
+}
+
+void ServedJob::Gather(uint32_t rank, Reader& body) {
+  const bool can_catch_up = body.Get<bool>();
+  parts_.emplace(rank, body.GetString());
+  SetAway(rank, true);
+  CompleteGather(can_catch_up);
+}
+
+void ServedJob::CompleteGather(bool can_catch_up) {
+  if (parts_.empty() || parts_.size() + departed_ < slots_.size()) return;
+  auto gathered = std::exchange(parts_, {});
+  std::vector<std::string> parts(slots_.size());
+  for (auto& [rank, part] : gathered) parts[rank] = std::move(part);
+  on_gathered(can_catch_up);
+  const Message reply = MakeReply(Status::kOk, ToMessage(parts));
+  for (const auto& [rank, part] : gathered) {
+    SetAway(rank, false);
+    Deliver({rank, slots_[rank].request, reply});
+  }
+}
+
+void ServedJob::ForgetPartsOfEarlierEpochs(FunctionRef<uint64_t(uint32_t)> epoch_of) {
+  std::erase_if(parts_, [&](const auto& part) {
+    return slots_[part.first].ticket.epoch != epoch_of(part.first);
+  });
+}
+
+// The workers of built-in training all take every step, so none of them is ever away.
+void ServedJob::SetAway(uint32_t rank, bool is_away) {
+  if (number_ == 0 || failure_) return;
+  Offload(rank, [=, this] { return steps_.SetAway(rank, is_away); });
+}
+
+void ServedJob::SayPending(double seconds) {
+  for (Slot& slot : slots_) {
+    if (server_.transport.Now() >= slot.held_at + seconds) ReplyPending(slot.held);
+  }
+}
+
+std::optional<double> ServedJob::WaitingSince(uint32_t rank) const {
+  const Slot& slot = slots_[rank];
+  return slot.needs_others && !slot.reply ? std::optional(slot.arrived_at) : std::nullopt;
+}
+
+void ServedJob::Leave(uint32_t rank) {
+  ++departed_;
+  parts_.erase(rank);
+  SetAway(rank, true);
+  CompleteGather(false);
+}
+
+void ServedJob::Fail(std::string cause) {
+  failure_ = std::move(cause);
+  parts_.clear();
+  for (uint32_t rank = 0; rank < slots_.size(); ++rank) {
+    if (WaitingSince(rank)) DeliverFailure(rank);
+  }
+}
+
+void ServedJob::DeliverFailure(uint32_t rank) {
+  const Message cause = Writer().PutString(failure_.value()).Finish();
+  Deliver({rank, slots_[rank].request, MakeReply(Status::kError, cause)});
+}
+
+void ServedJob::End() {
+  Offload(0, [this] {
+    tables_.DropPrivateTables();
+    server_.graphs.DropPrivateGraphs(number_);
+    return std::vector<Answer>();
+  });
+}
+
+void ServedJob::Offload(uint32_t rank, std::function<std::vector<Answer>()> work) {
+  const auto answers = std::make_shared<std::vector<Answer>>();
+  auto run = [this, answers, rank, request = slots_[rank].request, work = std::move(work)] {
+    const double start = Now();
+    try {
+      *answers = work();
+    } catch (const std::exception&) {
+      *answers = {{rank, request, ErrorReply()}};
+    }
+    server_.stats.serving_seconds += Now() - start;
+    if (number_ != 0) return;
+    server_.stats.rows = server_.tables.Status().rows;
+    server_.stats.step = steps_.step();
+  };
+  server_.transport.Offload(std::move(run), [self = shared_from_this(), answers] {
+    for (Answer& answer : *answers) self->Deliver(std::move(answer));
+  });
+}
+
+void ServedJob::Deliver(Answer answer) {
+  Slot& slot = slots_[answer.rank];
+  if (slot.request != answer.request || slot.reply) return;
+  slot.reply = std::move(answer.reply);
+  if (slot.held) std::exchange(slot.held, nullptr)(*slot.reply);
+}
+
+}  // namespace rowmill

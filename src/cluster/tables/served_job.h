@@ -1,0 +1,98 @@
+// One job on one server: it carries out each of its workers' calls once, and gathers for them.
+//
+// Work on the tables is offloaded, so that a slow save never makes the server look dead. A call
+// that takes long is answered "pending", and the worker polls for the result. The last reply to
+// each worker is kept, so a call that arrives again is answered without being carried out again.
+
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cluster/graphs/graph_registry.h"
+#include "cluster/rpc/protocol.h"
+#include "cluster/rpc/transport.h"
+#include "cluster/tables/step_service.h"
+#include "cluster/tables/table_service.h"
+
+namespace rowmill {
+
+// What the jobs on a server share. All of it outlives them.
+struct ServerResources {
+  Transport& transport;
+  TaskStats& stats;
+  LocalTableStore& tables;
+  GraphRegistry& graphs;
+  double started_at = 0;
+};
+
+// All methods are for callbacks. Offloaded work keeps the job alive.
+class ServedJob : public std::enable_shared_from_this<ServedJob> {
+ public:
+  // `number` tells clients' jobs apart, and is 0 for built-in training. Throws a BadMessage if the
+  // settings are out of range.
+  ServedJob(const ServerResources& server, uint64_t number, JoinRequest settings);
+
+  const JoinRequest& settings() const { return settings_; }
+
+  // `body` follows the ticket.
+  void Handle(Op op, const Ticket& ticket, Reader body, const Transport::Respond& respond);
+  // To the workers whose calls have been held for so long.
+  void SayPending(double seconds);
+  // Called when a gather is complete, with what its last worker said of catching up.
+  std::function<void(bool can_catch_up)> on_gathered = [](bool /*can_catch_up*/) {};
+  // A part from a process that has been replaced must not complete a gather.
+  void ForgetPartsOfEarlierEpochs(FunctionRef<uint64_t(uint32_t rank)> epoch_of);
+
+  // These are for jobs of clients.
+
+  // Since when the worker has waited for the others, in a step or a gather.
+  std::optional<double> WaitingSince(uint32_t rank) const;
+  // No one waits for this worker any more.
+  void Leave(uint32_t rank);
+  // Whoever waits for other workers, now or later, gets this error.
+  void Fail(std::string cause);
+  // Drops the job's private tables and graphs.
+  void End();
+
+ private:
+  // A worker's latest call.
+  struct Slot {
+    Ticket ticket;
+    uint64_t request = 0;
+    double arrived_at = 0;
+    bool needs_others = false;
+    std::optional<Message> reply;
+    Transport::Respond held;
+    double held_at = 0;
+  };
+
+  void Begin(uint32_t rank, Reader body);
+  void Gather(uint32_t rank, Reader& body);
+  void CompleteGather(bool can_catch_up);
+  void SetAway(uint32_t rank, bool is_away);
+  // Runs `work` beside the callbacks, and delivers its answers, or its failure to `rank`.
+  void Offload(uint32_t rank, std::function<std::vector<Answer>()> work);
+  void Deliver(Answer answer);
+  void DeliverFailure(uint32_t rank);
+
+  const ServerResources server_;
+  const uint64_t number_;
+  const JoinRequest settings_;
+  // These two are for offloaded work.
+  StepService steps_;
+  TableService tables_;
+
+  uint64_t requests_ = 0;
+  std::vector<Slot> slots_;
+  std::map<uint32_t, std::string> parts_;  // Of the workers whose latest call is a gather.
+  uint32_t departed_ = 0;
+  std::optional<std::string> failure_;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,163 @@
+#include <algorithm>
+#include <optional>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "checkpoint/table_directory.h"
+#include "cluster/roles.h"
+#include "cluster/tables/table_server.h"
+
+namespace rowmill {
+namespace {
+
+class StandingServer {
+ public:
+  StandingServer(Transport& transport, const TaskConfig& config, const std::string& folder,
+                 FileSystem& files, ThreadPool& pool, TaskStats& stats)
+      : transport_(transport),
+        config_(config),
+        directory_(files, folder),
+        files_(files),
+        model_(files, &pool, config.memory),
+        tables_(files, &pool, config.memory),
+        server_(transport, config, {.training = &model_, .clients = &tables_}, stats) {
+    if (const std::optional<SavedTables> saved = directory_.Read()) {
+      model_.Reset(saved->specs, saved);
+      stats.step = saved->snapshot.step;
+      log::Info("restored {} rows from {}", FormatCount(rows()), folder);
+    }
+    stats.rows = rows();
+    server_.admit = [this](const Heartbeat& heartbeat) { return Admit(heartbeat); };
+    RestoreNamedTables();
+    server_.graphs().Remember(files, JoinPath(folder, "graphs.json"));
+    server_.clients().on_job_end = [this](const Outcome& /*outcome*/) { SaveSoon(); };
+  }
+
+  void Start() {
+    server_.Start();
+    Tick();
+  }
+
+  void Handle(Message request, const Transport::Respond& respond) {
+    server_.Handle(std::move(request), respond);
+  }
+
+  // Not while the tables are in use.
+  void Save() {
+    SaveNamedTables();
+    const uint64_t changes = model_.changes();
+    if (changes == saved_changes_) return;
+    std::vector<TableStore::Naming> tables;
+    std::vector<TableSpec> specs;
+    uint64_t step = 0;
+    for (const std::string& name : model_.Names()) {
+      const TableStore::Description table = model_.Describe(name);
+      tables.push_back({.table = name, .saved_as = table.spec.name});
+      specs.push_back(table.spec);
+      step = std::max(step, table.step);
+    }
+    const std::vector<ShardInfo> shards =
+        model_.Save(tables, {.folder = directory_.path()}, directory_.NewGeneration());
+    directory_.Commit(specs, {.step = step, .shards = shards});
+    saved_changes_ = changes;
+    log::Info("saved {} rows in {}", FormatCount(rows()), directory_.path());
+  }
+
+ private:
+  uint64_t rows() { return model_.Status().rows; }
+
+  void Tick() {
+    if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
+    transport_.After(std::min(0.1, config_.timeouts.poll()), [this] { Tick(); });
+  }
+
+  std::string NamedFolder() const { return JoinPath(directory_.path(), "named"); }
+
+  void RestoreNamedTables() {
+    const std::optional<TableIndex> index = ReadTableIndex(files_, NamedFolder());
+    if (!index) return;
+    std::vector<TableStore::Naming> all;
+    for (const TableSpec& spec : index->saved.specs) all.push_back({spec.name, spec.name});
+    tables_.HoldOnly(index->saved.snapshot.shards.at(0).buckets);
+    tables_.Load(all, *index);
+    saved_named_changes_ = tables_.changes();
+    log::Info("restored {} named tables from {}", all.size(), NamedFolder());
+  }
+
+  void SaveNamedTables() {
+    const uint64_t changes = tables_.changes();
+    std::vector<TableStore::Naming> named;
+    for (const std::string& name : tables_.Names()) {
+      if (!IsPrivateName(name)) named.push_back({name, name});
+    }
+    if (changes == saved_named_changes_ || named.empty()) return;
+    SaveTables(tables_, named, files_, NamedFolder(), "", true);
+    saved_named_changes_ = changes;
+    log::Info("saved {} named tables in {}", named.size(), NamedFolder());
+  }
+
+  // The first worker to come states the job. This server takes part without sending itself
+  // heartbeats.
+  bool Admit(const Heartbeat& heartbeat) {
+    if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
+    if (server_.coordinator() != nullptr)
+      return !server_.coordinator()->ended() || heartbeat.last_session != 0 ||
+             heartbeat.outcome.kind != Outcome::kNone;
+    if (heartbeat.outcome.kind != Outcome::kNone) return false;
+    if (heartbeat.workers == 0 || heartbeat.workers > kMaxWorkers)
+      throw BadMessage("the number of workers is out of range");
+    TaskConfig job = config_;
+    job.workers = heartbeat.workers;
+    server_.Coordinate(job);
+    server_.coordinator()->Vouch({.name = config_.name,
+                                  .incarnation = config_.incarnation,
+                                  .isa = config_.isa,
+                                  .last_session = server_.session()});
+    return true;
+  }
+
+  void EndJob() {
+    server_.StopCoordinating();
+    SaveSoon();
+  }
+
+  void SaveSoon() {
+    const auto save = [this] {
+      try {
+        Save();
+      } catch (const std::exception& error) {
+        log::Warning("{}. The tables are still in memory", error.what());
+      }
+    };
+    transport_.Offload(save, [] {});
+  }
+
+  Transport& transport_;
+  const TaskConfig& config_;
+  TableDirectory directory_;
+  FileSystem& files_;
+  LocalTableStore model_;   // Of the last job of built-in training.
+  LocalTableStore tables_;  // Of clients.
+  TableServer server_;
+  uint64_t saved_changes_ = 0;
+  uint64_t saved_named_changes_ = 0;
+};
+
+}  // namespace
+
+void RunStandingServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
+                       const std::string& folder, FileSystem& files, ThreadPool& pool,
+                       TaskStats& stats, FunctionRef<bool()> should_stop) {
+  StandingServer standing(transport, config, folder, files, pool, stats);
+  {
+    const StopGuard stop(transport);
+    place.announce(
+        transport.Listen(place.listen, [&](Message request, const Transport::Respond& respond) {
+          standing.Handle(std::move(request), respond);
+        }));
+    transport.Await([&] { standing.Start(); }, should_stop);
+  }
+  standing.Save();
+}
+
+}  // namespace rowmill

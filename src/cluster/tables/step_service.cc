@@ -1,0 +1,286 @@
+#include "cluster/tables/step_service.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/os/interrupt.h"
+#include "cluster/tables/table_messages.h"
+#include "kernels/elementwise.h"
+
+namespace rowmill {
+namespace {
+
+// Items are made as they are read, so a false count runs out of message before it runs out of
+// memory.
+template <class T>
+T& ItemAt(std::deque<T>& items, size_t index) {
+  return index < items.size() ? items[index] : items.emplace_back();
+}
+
+}  // namespace
+
+StepService::StepService(LocalTableStore& store, uint64_t job, const JoinRequest& settings)
+    : store_(store),
+      job_(job),
+      buckets_(settings.buckets),
+      staleness_(settings.staleness),
+      workers_(settings.workers),
+      gradients_(staleness_ ? 1 : settings.workers),
+      clock_(settings.workers, 0) {}
+
+void StepService::StartAt(uint64_t step) {
+  for (uint32_t rank = 0; rank < workers_.size(); ++rank) Withdraw(rank);
+  step_ = step;
+  clock_ = StalenessClock(static_cast<uint32_t>(workers_.size()), step);
+  stop_at_ = checkpoint_at_ = 0;
+}
+
+void StepService::Withdraw(uint32_t rank) {
+  if (!std::exchange(workers_[rank].waiting, std::nullopt)) return;
+  --waiting_;
+  clock_.Unhold(rank);
+}
+
+std::vector<Answer> StepService::SetAway(uint32_t rank, bool is_away) {
+  Withdraw(rank);
+  if (std::exchange(workers_[rank].is_away, is_away)) --away_;
+  if (is_away) ++away_;
+  std::vector<Answer> answers;
+  if (!staleness_) StepTogether(answers);
+  return answers;
+}
+
+std::vector<Answer> StepService::Exchange(uint32_t rank, uint64_t request, bool has_step,
+                                          Reader body) {
+  Withdraw(rank);
+  const bool is_recorded = body.Get<bool>();
+  if (!has_step) return {{rank, request, Pull(rank, is_recorded, {}, body)}};
+
+  Waiting step{.request = request,
+               .number = body.Get<uint64_t>(),
+               .report = Decode<StepReport>(body),
+               .forgets_counts = body.Get<bool>(),
+               .is_recorded = is_recorded,
+               .fetches = std::move(body)};
+  // An async worker that has restarted repeats steps until it has caught up with its former self.
+  const uint64_t last = staleness_ ? clock_.StepOf(rank) : step_;
+  if (step.number > last + 1 || (!staleness_ && step.number != 0 && step.number != last + 1))
+    throw BadMessage(fmt::format("step {} cannot follow step {}", step.number, last));
+  step.report.flags.stop |= InterruptRequested();
+  ReadUpdates(rank, step);
+
+  WorkerState& worker = workers_[rank];
+  worker.waiting = std::move(step);
+  ++waiting_;
+  if (std::exchange(worker.is_away, false)) --away_;
+  std::vector<Answer> answers;
+  if (staleness_) {
+    StepAlone(rank, answers);
+  } else {
+    StepTogether(answers);
+  }
+  return answers;
+}
+
+void StepService::ReadUpdates(uint32_t rank, Waiting& step) {
+  WorkerState& worker = workers_[rank];
+  Pulled& pulled = worker.pulled;
+  Reader& in = step.fetches;
+  const size_t count = in.GetCount(1);
+  if (step.is_recorded && count != 0 && count != pulled.fetches.size())
+    throw BadMessage("a push does not match the pull before it");
+  Buffer<uint32_t> new_keys;
+  for (size_t i = 0; i < count; ++i) {
+    TableStore::Update& update = step.updates.emplace_back();
+    update.table = ScopedName(job_, in.GetString());
+    update.optimizer = GetOptimizer(in);
+    Keys& keys = step.is_recorded ? pulled.keys[i] : ItemAt(worker.pushed_keys, i);
+    if (step.is_recorded) {
+      const Buffer<uint32_t>& rows = pulled.record[i].rows;
+      new_keys.clear();
+      for (uint32_t k = 0; k < rows.size(); ++k) {
+        if (rows[k] == kernels::kNoRow) new_keys.push_back(k);
+      }
+      GetDetails(in, new_keys, keys.list, keys.names);
+    } else {
+      GetKeys(in, keys.list.keys);
+      GetDetails(in, keys.list, keys.names);
+    }
+    MatrixBuffer& gradients = ItemAt(gradients_[staleness_ ? 0 : rank], i);
+    GetRows(in, gradients);
+    update.list = &keys.list;
+    update.gradients = gradients.view();
+
+    const auto [rows, cols] = std::pair(update.gradients.rows, update.gradients.cols);
+    if (rows != keys.list.keys.size() || cols == 0)
+      throw BadMessage("the gradients do not match the keys");
+    if (step.is_recorded &&
+        (update.table != pulled.fetches[i].table || cols != pulled.fetches[i].out.cols)) {
+      throw BadMessage("a push does not match the pull before it");
+    }
+    if (!kernels::AllFinite({update.gradients.data, rows * cols}))
+      throw BadMessage("a gradient is not finite");
+  }
+}
+
+void StepService::StepTogether(std::vector<Answer>& answers) {
+  if (waiting_ == 0 || waiting_ + away_ < workers_.size()) return;
+  std::vector<uint32_t> ranks;
+  for (uint32_t rank = 0; rank < workers_.size(); ++rank) {
+    if (workers_[rank].waiting) ranks.push_back(rank);
+  }
+  TableStore::Reply reply;
+  try {
+    reply = Apply(ranks);
+  } catch (const std::exception&) {
+    for (const uint32_t rank : ranks) {
+      answers.push_back({rank, workers_[rank].waiting.value().request, ErrorReply()});
+      Withdraw(rank);
+    }
+    return;
+  }
+  for (const uint32_t rank : ranks) answers.push_back(AnswerWaiting(rank, reply));
+}
+
+void StepService::StepAlone(uint32_t rank, std::vector<Answer>& answers) {
+  Waiting& step = workers_[rank].waiting.value();
+  if (step.number == 0) return answers.push_back(AnswerWaiting(rank, ApplyOne(rank)));
+  if (step.number > clock_.StepOf(rank)) {
+    step.report = ApplyOne(rank).report;
+    clock_.Reach(rank, step.number);
+  }
+  // No worker is past the next step, so all can meet there.
+  const ControlFlags flags = step.report.flags;
+  if (flags.stop && step.number > stop_at_) stop_at_ = step_ + 1;
+  if (flags.checkpoint && step.number > checkpoint_at_) checkpoint_at_ = step_ + 1;
+
+  // At the end of a pass, each waits for the slowest.
+  const uint64_t lead = flags.more ? staleness_.value() : 0;
+  clock_.Hold(rank, step.number - std::min(lead, step.number));
+  while (const std::optional<uint32_t> due = clock_.Release()) {
+    const Waiting& waiting = workers_[*due].waiting.value();
+    TableStore::Reply reply{.report = waiting.report};
+    reply.report.flags.stop = waiting.number == stop_at_;
+    reply.report.flags.checkpoint = waiting.number == checkpoint_at_;
+    answers.push_back(AnswerWaiting(*due, reply));
+  }
+}
+
+TableStore::Reply StepService::ApplyOne(uint32_t rank) {
+  const Waiting& step = workers_[rank].waiting.value();
+  Pulled& pulled = workers_[rank].pulled;
+  // Other workers have taken steps since this one's pull.
+  if (step.is_recorded && step.number != 0 && staleness_ && workers_.size() > 1) {
+    store_.ForEach(step.updates.size(), [&](size_t i) {
+      store_.MergeLateSteps(pulled.fetches[i], pulled.record[i], gradients_[0][i].view(),
+                            step.number);
+    });
+  }
+  const TableStore::Step own{.updates = step.updates,
+                             .number = step.number,
+                             .report = step.report,
+                             .forgets_counts = step.forgets_counts};
+  TableStore::Reply reply = store_.Exchange(&own, {}, step.is_recorded ? &pulled.record : nullptr);
+  step_ = std::max(step_, step.number);
+  return reply;
+}
+
+TableStore::Reply StepService::Apply(const std::vector<uint32_t>& ranks) {
+  if (ranks.size() == 1) return ApplyOne(ranks[0]);
+  TableStore::Step all{.number = workers_[ranks[0]].waiting.value().number};
+  std::map<std::string_view, size_t> places;
+  std::vector<std::vector<TableStore::Update>> parts;
+  for (const uint32_t rank : ranks) {
+    const Waiting& step = workers_[rank].waiting.value();
+    all.report += step.report;
+    all.forgets_counts |= step.forgets_counts;
+    for (const TableStore::Update& update : step.updates) {
+      const auto [place, is_first] = places.try_emplace(update.table, parts.size());
+      if (is_first) parts.emplace_back();
+      parts[place->second].push_back(update);
+      if (update.gradients.cols != parts[place->second][0].gradients.cols)
+        throw BadMessage("the workers' widths differ");
+    }
+  }
+  merged_.resize(std::max(merged_.size(), parts.size()));
+  std::vector<TableStore::Update> sums(parts.size());
+  store_.ForEach(parts.size(), [&](size_t task) {
+    const size_t i = parts.size() - 1 - task;  // Dense tables come last, and take longest.
+    sums[i] = parts[i].size() == 1 ? parts[i][0] : merged_[i].Of(parts[i]);
+  });
+  all.updates = sums;
+  TableStore::Reply reply = store_.Exchange(&all, {}, nullptr);
+  step_ = std::max(step_, all.number);
+  return reply;
+}
+
+Answer StepService::AnswerWaiting(uint32_t rank, const TableStore::Reply& reply) {
+  Waiting step = std::exchange(workers_[rank].waiting, std::nullopt).value();
+  --waiting_;
+  try {
+    return {rank, step.request, Pull(rank, step.is_recorded, reply, step.fetches)};
+  } catch (const Error&) {
+    // One worker's fault does not cost the others their answers.
+    return {rank, step.request, ErrorReply()};
+  }
+}
+
+void StepService::ReadFetches(Reader& body, std::vector<TableStore::Fetch>& fetches,
+                              std::deque<Keys>& keys) const {
+  for (size_t i = 0, count = body.GetCount(1); i < count; ++i) {
+    TableStore::Fetch& fetch = fetches.emplace_back();
+    fetch.table = ScopedName(job_, body.GetString());
+    fetch.absent = body.Get<bool>() ? Absent::kZero : Absent::kInitial;
+    fetch.out.cols = body.Get<uint64_t>();
+    KeyList& list = ItemAt(keys, i).list;
+    GetKeys(body, list.keys);
+    fetch.list = &list;
+    const auto is_own = [&](Key key) { return buckets_.contains(BucketOf(key)); };
+    if (buckets_ != BucketRange() && !std::ranges::all_of(list.keys, is_own))
+      throw BadMessage("a key belongs to another server");
+  }
+  body.ExpectEnd();
+}
+
+// The rows are gathered straight into the reply.
+Message StepService::Pull(uint32_t rank, bool is_recorded, TableStore::Reply head, Reader& body) {
+  Pulled unrecorded;
+  Pulled& pulled = is_recorded ? workers_[rank].pulled : unrecorded;
+  // Should this pull fail, no push may follow it.
+  std::vector<TableStore::Fetch> fetches = std::exchange(pulled.fetches, {});
+  fetches.clear();
+  pulled.reply = {};
+  ReadFetches(body, fetches, pulled.keys);
+
+  if (is_recorded) head.status = store_.Status();
+  for (TableStore::EvictingTable& each : head.evicting) {
+    if (IsPrivateName(each.table)) each.table.erase(0, ScopedName(job_, "#").size() - 1);
+  }
+  Writer reply;
+  Encode(head, reply.Put(Status::kOk));
+  std::vector<std::span<uint8_t>> is_new;
+  for (TableStore::Fetch& fetch : fetches) {
+    const size_t rows = fetch.list->keys.size();
+    const size_t width = fetch.out.cols;
+    if (width == 0 || width > TableSpec::kMaxWidth) throw BadMessage("the width is out of range");
+    fetch.out = {reply.Extend<float>(rows * width).data(), rows, width};
+    is_new.push_back(reply.Extend<uint8_t>(is_recorded ? rows : 0));
+  }
+  store_.Exchange(nullptr, fetches, is_recorded ? &pulled.record : nullptr);
+  if (!is_recorded) return reply.Finish();
+  for (size_t i = 0; i < fetches.size(); ++i) {
+    std::ranges::transform(pulled.record[i].rows, is_new[i].begin(),
+                           [](uint32_t row) { return row == kernels::kNoRow; });
+  }
+  pulled.fetches = std::move(fetches);
+  return pulled.reply = reply.Finish();
+}
+
+void StepService::Prefetch(Reader& body) {
+  Pulled next;
+  ReadFetches(body, next.fetches, next.keys);
+  store_.Prefetch(next.fetches);
+}
+
+}  // namespace rowmill

@@ -1,0 +1,108 @@
+// A server's side of one job's exchanges: it decides when the workers' gradients are applied, and
+// when each worker gets its next rows. table_messages.h has the layout.
+//
+// In sync mode a step is taken on the sum of all workers' gradients, once the last has come. In
+// async mode each worker's are applied as they arrive, and its reply is held back only while it is
+// too far ahead of the slowest.
+
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cluster/rpc/protocol.h"
+#include "cluster/tables/merged_update.h"
+#include "cluster/tables/staleness_clock.h"
+#include "store/local_table_store.h"
+
+namespace rowmill {
+
+// A reply to the request that a server has numbered `request`.
+struct Answer {
+  uint32_t rank = 0;
+  uint64_t request = 0;
+  Message reply;
+};
+
+// One thread at a time may use it. Methods return the answers that are now due.
+class StepService {
+ public:
+  // `job` is for ScopedName.
+  StepService(LocalTableStore& store, uint64_t job, const JoinRequest& settings);
+
+  std::vector<Answer> Exchange(uint32_t rank, uint64_t request, bool has_step, Reader body);
+  void Prefetch(Reader& body);
+  // No step waits for a worker that is away. Its next step brings it back.
+  std::vector<Answer> SetAway(uint32_t rank, bool is_away);
+  // Forgets a step that the worker no longer waits for, if there is one.
+  void Withdraw(uint32_t rank);
+
+  // For tables that have been replaced by those of this step.
+  void StartAt(uint64_t step);
+  // The latest numbered step that any worker has taken.
+  uint64_t step() const { return step_; }
+
+ private:
+  // The keys of one fetch or update, with the text that their names point into.
+  struct Keys {
+    KeyList list;
+    std::string names;
+  };
+  // A step that has arrived and has not been answered.
+  struct Waiting {
+    uint64_t request = 0;
+    uint64_t number = 0;
+    StepReport report;
+    bool forgets_counts = false;
+    bool is_recorded = false;
+    std::vector<TableStore::Update> updates;
+    Reader fetches;
+  };
+  // A worker's last recorded pull. Its weights lie in `reply`, which the server keeps in any case.
+  struct Pulled {
+    std::vector<TableStore::Fetch> fetches;
+    std::deque<Keys> keys;
+    PullRecord record;
+    Message reply;
+  };
+  struct WorkerState {
+    std::optional<Waiting> waiting;
+    std::deque<Keys> pushed_keys;  // Those of a step that is not recorded.
+    Pulled pulled;
+    bool is_away = false;
+  };
+
+  void ReadUpdates(uint32_t rank, Waiting& step);
+  void ReadFetches(Reader& body, std::vector<TableStore::Fetch>& fetches,
+                   std::deque<Keys>& keys) const;
+
+  void StepTogether(std::vector<Answer>& answers);
+  void StepAlone(uint32_t rank, std::vector<Answer>& answers);
+  // Takes one step on the sum of these workers' gradients.
+  TableStore::Reply Apply(const std::vector<uint32_t>& ranks);
+  TableStore::Reply ApplyOne(uint32_t rank);
+  Answer AnswerWaiting(uint32_t rank, const TableStore::Reply& reply);
+  Message Pull(uint32_t rank, bool is_recorded, TableStore::Reply head, Reader& body);
+
+  LocalTableStore& store_;
+  const uint64_t job_;
+  const BucketRange buckets_;
+  const std::optional<uint64_t> staleness_;
+  std::vector<WorkerState> workers_;
+  uint32_t waiting_ = 0;
+  uint32_t away_ = 0;
+  uint64_t step_ = 0;
+  // For each update, of each worker. In async mode none waits to be applied, so all share one set.
+  std::vector<std::deque<MatrixBuffer>> gradients_;
+  std::deque<MergedUpdate> merged_;
+
+  // These are for async mode. All workers will stop, or save a checkpoint, at the same step.
+  StalenessClock clock_;
+  uint64_t stop_at_ = 0;
+  uint64_t checkpoint_at_ = 0;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,62 @@
+// The pieces of what RemoteTableStore says to a server's TableService and StepService.
+//
+// An exchange is:
+//   whether it is recorded
+//   for CallOp::kStep: the step's number, its report, whether to forget counts, and the updates
+//     an update: the table, an optional optimizer, the ids, and the gradients. Of the ids of a
+//     recorded pull it has only the names and counts of those that had no row.
+//   the fetches: each the table, whether absent keys read as zeros, the width, and the keys
+// Its reply is a TableStore::Reply, then each fetch's weights and, if recorded, which keys had no
+// row.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "cluster/rpc/message.h"
+#include "kernels/matrix.h"
+#include "store/table_store.h"
+
+namespace rowmill {
+
+// One for each of TableStore's methods but Exchange and Prefetch.
+enum class TableOp : uint8_t {
+  kOpen,
+  kLoad,
+  kReset,
+  kDrop,
+  kDescribe,
+  kAges,
+  kEvict,
+  kWrite,
+  kRead,
+  kSave,
+  kAwaitSave,
+};
+
+// What the server calls the thing that its job number `job` calls `name`.
+inline std::string ScopedName(uint64_t job, const std::string& name) {
+  return IsPrivateName(name) ? fmt::format("#{}{}", job, name) : name;
+}
+
+// The writers take the entries at `positions`. The readers throw a BadMessage.
+
+void PutKeys(const KeyList& list, std::span<const uint32_t> positions, Writer& out);
+void GetKeys(Reader& in, Buffer<Key>& keys);
+
+// Names and counts, of which a list may have none.
+void PutDetails(const KeyList& list, std::span<const uint32_t> positions, Writer& out);
+// Sets those of the keys at `positions`. The list's names then point into `text`.
+void GetDetails(Reader& in, std::span<const uint32_t> positions, KeyList& list, std::string& text);
+// The same for all of its keys.
+void GetDetails(Reader& in, KeyList& list, std::string& text);
+
+void PutRows(ConstMatrix rows, std::span<const uint32_t> positions, Writer& out);
+void GetRows(Reader& in, MatrixBuffer& rows);
+
+std::optional<Optimizer> GetOptimizer(Reader& in);
+
+}  // namespace rowmill

@@ -1,0 +1,119 @@
+#include "cluster/tables/table_server.h"
+
+#include <utility>
+
+namespace rowmill {
+
+TableServer::TableServer(Transport& transport, const TaskConfig& config, Stores stores,
+                         TaskStats& stats)
+    : transport_(transport),
+      config_(config),
+      stats_(stats),
+      started_at_(transport.Now()),
+      training_store_(stores.training) {
+  if (stores.clients != nullptr) clients_.emplace(ResourcesWith(*stores.clients));
+}
+
+ServerResources TableServer::ResourcesWith(LocalTableStore& tables) {
+  return {.transport = transport_,
+          .stats = stats_,
+          .tables = tables,
+          .graphs = graphs_,
+          .started_at = started_at_};
+}
+
+void TableServer::Start() {
+  if (training_store_ != nullptr) Tick();
+  if (clients_) clients_->Start();
+}
+
+void TableServer::Tick() {
+  if (training_ != nullptr) training_->SayPending(0);
+  if (coordinator_) coordinator_->Tick();
+  transport_.After(config_.timeouts.poll(), [this] { Tick(); });
+}
+
+void TableServer::Coordinate(const TaskConfig& job) {
+  coordinator_.emplace(transport_, job, [this] {
+    if (training_ == nullptr) return;
+    training_->ForgetPartsOfEarlierEpochs(
+        [&](uint32_t rank) { return coordinator_->EpochOf(rank); });
+  });
+}
+
+void TableServer::StopCoordinating() {
+  coordinator_.reset();
+  training_.reset();
+}
+
+void TableServer::Handle(Message request, const Transport::Respond& respond) {
+  stats_.bytes_received += request.size();
+  const Transport::Respond counted = [this, respond](Message reply) {
+    stats_.bytes_sent += reply.size();
+    respond(std::move(reply));
+  };
+  try {
+    Reader body(std::move(request));
+    if (body.Get<uint32_t>() != kProtocol)
+      throw InputError("the request is not from this version of rowmill");
+    const auto op = body.Get<Op>();
+    Dispatch(op, std::move(body), counted);
+  } catch (const std::exception&) {
+    counted(ErrorReply());
+  }
+}
+
+void TableServer::Dispatch(Op op, Reader body, const Transport::Respond& respond) {
+  switch (op) {
+    case Op::kHeartbeat:
+      return HearHeartbeat(Decode<Heartbeat>(body), respond);
+    case Op::kClientHeartbeat:
+      RequireClients().Hear(body.Get<uint64_t>());
+      return respond(MakeReply(Status::kOk));
+    case Op::kCall:
+    case Op::kPoll: {
+      const auto ticket = Decode<Ticket>(body);
+      if (ticket.server_incarnation != 0)
+        return HandleTraining(op, ticket, std::move(body), respond);
+      return RequireClients().Handle(op, ticket, std::move(body), respond);
+    }
+    default:
+      throw BadMessage("no such operation");
+  }
+}
+
+ClientJobs& TableServer::RequireClients() {
+  if (!clients_) throw InputError("this server is a task of rowmill train, and takes no clients");
+  return *clients_;
+}
+
+void TableServer::HearHeartbeat(const Heartbeat& heartbeat, const Transport::Respond& respond) {
+  // A script's `ps` task serves its clients first, and then becomes a task of `train`.
+  if (training_store_ == nullptr || !admit(heartbeat)) return respond(MakeReply(Status::kPending));
+  if (!coordinator_) {
+    throw InputError("this is {}. The tasks list the servers in different orders",
+                     config_.name.ToString());
+  }
+  coordinator_->Hear(heartbeat, respond);
+}
+
+void TableServer::HandleTraining(Op op, const Ticket& ticket, Reader body,
+                                 const Transport::Respond& respond) {
+  if (training_store_ == nullptr || ticket.server_incarnation != config_.incarnation ||
+      ticket.session < session_ || (coordinator_ && !coordinator_->IsCurrent(ticket))) {
+    throw SessionOver();
+  }
+  if (ticket.session > session_ || training_ == nullptr) {
+    Reader call = body;
+    if (op != Op::kCall || call.Get<CallOp>() != CallOp::kJoin) throw SessionOver();
+    training_ =
+        std::make_shared<ServedJob>(ResourcesWith(*training_store_), 0, Decode<JoinRequest>(call));
+    training_->on_gathered = [this](bool can_catch_up) {
+      if (coordinator_) coordinator_->SetCanCatchUp(can_catch_up);
+    };
+    session_ = ticket.session;
+  }
+  training_->Handle(op, ticket, std::move(body), respond);
+}
+
+}  // namespace rowmill

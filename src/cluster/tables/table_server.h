@@ -1,0 +1,69 @@
+// The server that holds tables. It decides which job a request belongs to, and passes it on.
+//
+//   request ─▶ TableServer ─┬─ built-in training: the session that the Coordinator has begun ─┐
+//                           └─ a program's own loop: one of the ClientJobs ───────────────────┴─▶
+//              ServedJob (replays, gathers) ─▶ StepService, TableService ─▶ LocalTableStore
+
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "cluster/membership/client_jobs.h"
+#include "cluster/membership/coordinator.h"
+#include "cluster/tables/served_job.h"
+
+namespace rowmill {
+
+// All methods are for callbacks.
+class TableServer {
+ public:
+  // Built-in training replaces all of its store's tables, so clients have another. A server refuses
+  // the kind of job for which it has none.
+  struct Stores {
+    LocalTableStore* training = nullptr;
+    LocalTableStore* clients = nullptr;
+  };
+
+  TableServer(Transport& transport, const TaskConfig& config, Stores stores, TaskStats& stats);
+
+  void Start();
+  // Never throws: a bad request gets an error for its reply.
+  void Handle(Message request, const Transport::Respond& respond);
+
+  // Makes this server the coordinator of a job of built-in training.
+  void Coordinate(const TaskConfig& job);
+  void StopCoordinating();
+  Coordinator* coordinator() { return coordinator_ ? &*coordinator_ : nullptr; }
+  uint64_t session() const { return session_; }
+  // Called with each heartbeat before it is heard. If it returns false, the sender is asked to
+  // wait.
+  std::function<bool(const Heartbeat&)> admit = [](const Heartbeat& /*heartbeat*/) { return true; };
+
+  ClientJobs& clients() { return clients_.value(); }
+  GraphRegistry& graphs() { return graphs_; }
+
+ private:
+  ServerResources ResourcesWith(LocalTableStore& tables);
+  void Tick();
+  void Dispatch(Op op, Reader body, const Transport::Respond& respond);
+  void HearHeartbeat(const Heartbeat& heartbeat, const Transport::Respond& respond);
+  void HandleTraining(Op op, const Ticket& ticket, Reader body, const Transport::Respond& respond);
+  ClientJobs& RequireClients();
+
+  Transport& transport_;
+  const TaskConfig& config_;
+  TaskStats& stats_;
+  const double started_at_;
+  GraphRegistry graphs_;
+  std::optional<ClientJobs> clients_;
+
+  LocalTableStore* const training_store_;
+  std::optional<Coordinator> coordinator_;
+  uint64_t session_ = 0;
+  std::shared_ptr<ServedJob> training_;  // Of that session.
+};
+
+}  // namespace rowmill

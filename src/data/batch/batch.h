@@ -1,0 +1,70 @@
+// A batch of encoded examples, and the interface of whatever yields batches.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/memory.h"
+#include "data/cells/text_arena.h"
+#include "data/source/record.h"
+#include "kernels/matrix.h"
+#include "kernels/rows.h"
+#include "table/keys/key_list.h"
+
+namespace rowmill {
+
+// The ids of one field, as positions among its table's distinct keys. See kernels::Bags.
+struct FieldIds {
+  Buffer<uint32_t> positions;
+  Buffer<uint32_t> offsets;  // Empty if each example has exactly one id.
+  Buffer<float> factors;     // Empty if all are 1.
+
+  kernels::Bags bags() const {
+    return {positions.data(), offsets.empty() ? nullptr : offsets.data(),
+            factors.empty() ? nullptr : factors.data()};
+  }
+};
+
+inline constexpr int64_t kNoTime = INT64_MIN;
+
+// This process's lanes of one step, ready for the model.
+struct Batch {
+  size_t examples = 0;
+  // Lane i of this process is the examples [lane_starts[i], lane_starts[i + 1]).
+  std::vector<uint32_t> lane_starts;
+  MatrixBuffer labels;    // A row for each example; no columns if labels were not asked for.
+  Buffer<float> weights;  // How much each example counts. Empty if all count 1.
+  // With labels, if the schema has a time: seconds since 1970, or kNoTime.
+  Buffer<int64_t> times;
+  MatrixBuffer numbers;
+  std::vector<FieldIds> fields;
+  std::vector<KeyList> tables;  // Fields may share one.
+  // For each record, skipped ones included: see PassThroughColumns. Empty if none were asked for.
+  std::vector<std::string> pass_through;
+
+  // Bad records that were left out, by their place among this process's records.
+  std::vector<uint32_t> skipped;
+  std::string first_fault;
+
+  // The share of the pass done after this step, or a negative number if that is unknown.
+  double progress = -1;
+  // How far the input had to be read for this step.
+  InputMark mark;
+
+  // What the names in `tables` point into.
+  std::shared_ptr<const void> records;
+  TextArena arena;
+};
+
+// One pass over some examples. Every process of a job gets the same number of batches.
+class Source {
+ public:
+  virtual ~Source() = default;
+  // Null after the last. A batch stays valid until the second call after its own.
+  virtual const Batch* Next() = 0;
+};
+
+}  // namespace rowmill

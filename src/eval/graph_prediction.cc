@@ -1,0 +1,137 @@
+#include "eval/graph_prediction.h"
+
+#include <fmt/compile.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <iterator>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/os/interrupt.h"
+#include "base/text.h"
+#include "data/cells/values.h"
+#include "eval/node_metrics.h"
+
+namespace rowmill {
+namespace {
+
+void AppendNode(const GraphModel& model, const GraphPredictOptions& options, const std::string& id,
+                std::span<const float> row, std::string& text) {
+  text += options.as_json ? R"({"id":)" + Dump(id) : EscapeTsv(id);
+  if (model.is_supervised() && !options.embeddings) {
+    std::vector<std::string> classes;
+    for (const Key number : PredictedClasses(model.multi_label, row))
+      classes.push_back(model.schema.classes[number]);
+    if (options.as_json)
+      text +=
+          model.multi_label ? R"(,"classes":)" + Dump(classes) : R"(,"class":)" + Dump(classes[0]);
+    for (size_t i = 0; i < std::max<size_t>(classes.size(), 1) && !options.as_json; ++i)
+      text += '\t' + (classes.empty() ? "" : EscapeTsv(classes[i]));
+  } else {
+    for (size_t i = 0; i < row.size(); ++i) {
+      text += !options.as_json ? "\t" : i == 0 ? R"(,"embedding":[)" : ",";
+      fmt::format_to(std::back_inserter(text), FMT_COMPILE("{}"), row[i]);
+    }
+    if (options.as_json) text += ']';
+  }
+  text += options.as_json ? "}," : "\n";
+}
+
+bool HasVectorForAny(GraphScorer& scorer, std::span<const Key> nodes) {
+  if (scorer.model().nodes_table == GraphModel::kNoTable) return false;
+  for (size_t first = 0; first < nodes.size(); first += scorer.chunk()) {
+    const ConstMatrix rows =
+        scorer.Rows(scorer.model().nodes_table,
+                    nodes.subspan(first, std::min(scorer.chunk(), nodes.size() - first)));
+    for (size_t i = 0; i < rows.rows; ++i) {
+      if (std::any_of(rows[i], rows[i] + rows.cols, [](float x) { return x != 0; })) return true;
+    }
+  }
+  return false;
+}
+
+void CheckChosenIds(GraphScorer& scorer, const std::vector<std::string>& ids,
+                    std::span<const Key> nodes) {
+  NodeData data;
+  scorer.graph().LookUp({.types = true}, nodes, data);
+  const auto first = std::ranges::find(data.types, kNoType);
+  if (first == data.types.end()) return;
+  const auto absent = static_cast<uint64_t>(std::ranges::count(data.types, kNoType));
+  const std::string example = Printable(ids[static_cast<size_t>(first - data.types.begin())]);
+  const char* advice = scorer.model().schema.typed_ids ? ". This graph's ids are TYPE:ID" : "";
+  if (absent == ids.size() && !HasVectorForAny(scorer, nodes)) {
+    throw InputError("none of the ids in --ids, such as '{}', is in the graph or the model{}",
+                     example, advice);
+  }
+  if (!scorer.worker().is_chief()) return;
+  log::Warning(
+      "{} of the ids, such as '{}', are not in the graph, and so have no edges and no features{}",
+      FormatCount(absent), example, advice);
+}
+
+// A model that reads nothing but the nodes' own vectors would give every node the same answer.
+void RequireKnownNode(GraphScorer& scorer, const GlobalSampler& all, std::span<const Key> chosen) {
+  const GraphModel& model = scorer.model();
+  if (model.dense_width + model.sparse_width != 0 || HasVectorForAny(scorer, chosen)) return;
+  for (uint64_t first = 0; first < all.size(); first += scorer.chunk()) {
+    ThrowIfInterrupted();
+    const size_t count = std::min<uint64_t>(scorer.chunk(), all.size() - first);
+    if (HasVectorForAny(scorer, all.Nodes(first, count))) return;
+  }
+  throw InputError(
+      "the model knows none of this graph's {} nodes, and has no features to go by. Write the ids "
+      "as in training, or learn them with graph train --init-from",
+      FormatCount(all.size()));
+}
+
+// R-GCN passes no message along an edge of a type that it has not learnt.
+void RequireKnownEdgeType(const GraphModel& model, const GraphSchema& schema) {
+  const std::vector<std::string>& known = model.schema.edge_types;
+  if (model.convolution != GraphModel::Convolution::kRelations || known == schema.edge_types ||
+      std::ranges::find_first_of(known, schema.edge_types) != known.end())
+    return;
+  const auto listed = [](const std::vector<std::string>& types) {
+    return types.empty() ? "no types" : "the types " + Printable(Join(types, ", "), 300);
+  };
+  throw InputError("these edges have {}, and the model's have {}. See --edge-type",
+                   listed(schema.edge_types), listed(known));
+}
+
+}  // namespace
+
+uint64_t PredictNodes(GraphScorer& scorer, const GraphPredictOptions& options,
+                      FunctionRef<void(std::string_view)> write) {
+  const GraphModel& model = scorer.model();
+  const Graph& graph = scorer.graph();
+  const GlobalSampler all(graph, {});
+  Buffer<Key> chosen;
+  if (options.ids) {
+    for (const std::string& id : *options.ids) chosen.push_back(IdOf(id).key);
+    CheckChosenIds(scorer, *options.ids, chosen);
+  }
+  RequireKnownNode(scorer, all, chosen);
+  RequireKnownEdgeType(model, graph.schema());
+  const auto compute = [&](uint64_t first, size_t count) {
+    ThrowIfInterrupted();
+    const Buffer<Key> nodes =
+        options.ids ? Buffer<Key>(&chosen[first], &chosen[first] + count) : all.Nodes(first, count);
+    NodeData data;
+    if (!options.ids) graph.LookUp({.names = true}, nodes, data);
+    const ConstMatrix rows = model.is_supervised() && !options.embeddings
+                                 ? scorer.Logits(nodes)
+                                 : scorer.Embeddings(nodes);
+    std::string text;
+    for (size_t i = 0; i < count; ++i)
+      AppendNode(
+          model, options,
+          options.ids ? (*options.ids)[first + i] : TextOf({nodes[i], data.names.BytesOf(i)}),
+          {rows[i], rows.cols}, text);
+    return text;
+  };
+  const uint64_t size = options.ids ? chosen.size() : all.size();
+  ShareOut(scorer.worker(), size, scorer.chunk(), compute, write);
+  return size;
+}
+
+}  // namespace rowmill

@@ -1,0 +1,90 @@
+#include "eval/graph_scorer.h"
+
+#include <algorithm>
+
+#include "kernels/elementwise.h"
+
+namespace rowmill {
+
+GraphScorer::GraphScorer(const GraphModel& model, const Graph& graph, Worker& worker,
+                         ThreadPool& pool)
+    : model_(model),
+      graph_(graph),
+      worker_(worker),
+      pool_(pool),
+      maker_(model, graph),
+      network_(model, pool) {}
+
+// In a small graph the surroundings of many nodes overlap, and so are computed once.
+size_t GraphScorer::chunk() const {
+  constexpr uint64_t kFewNodes = 200'000;
+  return model_.layers.empty() || graph_.summary().nodes() < kFewNodes ? 8192 : 256;
+}
+
+ConstMatrix GraphScorer::Encode(std::span<const Key> nodes, size_t layers) {
+  maker_.MakeForNodes(nodes, static_cast<size_t>(pool_.size()), layers, batch_);
+  const Pull pull{batch_.tables, true, Absent::kZero, &weights_};
+  worker_.tables().Exchange(nullptr, &pull);
+  result_.Resize(nodes.size(), model_.layers[layers - 1].outputs);
+  network_.Encode(batch_, weights_, result_.view());
+  return result_.view();
+}
+
+ConstMatrix GraphScorer::Rows(size_t table, std::span<const Key> keys) {
+  std::vector<KeyList> lists(model_.sparse_tables);
+  Buffer<uint32_t> positions(keys.size());
+  deduplicator_.Run(keys, positions.data(), lists[table].keys);
+  const Pull pull{lists, false, Absent::kZero, &weights_};
+  worker_.tables().Exchange(nullptr, &pull);
+  rows_.Resize(keys.size(), model_.tables[table].width);
+  kernels::Pool(weights_[table].view(), {positions.data()}, rows_.view());
+  return rows_.view();
+}
+
+ConstMatrix GraphScorer::Embeddings(std::span<const Key> nodes) {
+  if (!model_.layers.empty()) return Encode(nodes, model_.EmbeddingLayers());
+  result_.Resize(nodes.size(), model_.id_width);
+  const Matrix result = result_.view();
+  kernels::Copy(Rows(model_.nodes_table, nodes), result);
+  const auto is_unseen = [&](const float* row) {
+    return std::all_of(row, row + result.cols, [](float x) { return x == 0; });
+  };
+  std::vector<size_t> places;
+  Buffer<Key> unseen;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (!is_unseen(result[i])) continue;
+    places.push_back(i);
+    unseen.push_back(nodes[i]);
+  }
+  if (unseen.empty()) return result;
+
+  constexpr uint32_t kEnough = 64;
+  Neighbours around;
+  graph_.FindNeighbours({NeighbourQuery::kWithoutReplacement, kEnough, Direction::kBoth}, unseen,
+                        unseen, around);
+  const ConstMatrix rows = Rows(model_.nodes_table, around.nodes);
+  for (size_t i = 0; i < places.size(); ++i) {
+    float* mean = result[places[i]];
+    float known = 0;
+    for (size_t at = around.offsets[i]; at < around.offsets[i + 1]; ++at) {
+      if (is_unseen(rows[at])) continue;
+      ++known;
+      for (size_t c = 0; c < result.cols; ++c) mean[c] += (rows[at][c] - mean[c]) / known;
+    }
+  }
+  return result;
+}
+
+void ShareOut(Worker& worker, uint64_t size, size_t piece,
+              FunctionRef<std::string(uint64_t, size_t)> compute,
+              FunctionRef<void(std::string_view)> consume) {
+  for (uint64_t round = 0; round < size; round += piece * worker.size()) {
+    const uint64_t first = round + piece * worker.rank();
+    for (const std::string& bytes : worker.AllGather(
+             first < size ? compute(first, std::min<uint64_t>(piece, size - first)) : "")) {
+      if (!bytes.empty()) consume(bytes);
+    }
+  }
+}
+
+}  // namespace rowmill

@@ -1,0 +1,58 @@
+// Scores nodes with a trained graph model.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "models/graph/batch_maker.h"
+#include "models/graph/graph_network.h"
+#include "store/worker.h"
+
+namespace rowmill {
+
+// Runs the graph model in a model's tables on some nodes, without changing it. A node's result
+// depends on no other node in the call. Any worker may call it alone, and each result holds until
+// the next call.
+class GraphScorer {
+ public:
+  // All of these must outlive it.
+  GraphScorer(const GraphModel& model, const Graph& graph, Worker& worker, ThreadPool& pool);
+
+  const GraphModel& model() const { return model_; }
+  const Graph& graph() const { return graph_; }
+  Worker& worker() const { return worker_; }
+  // How many nodes to ask for at once.
+  size_t chunk() const;
+
+  // For a classifier.
+  ConstMatrix Logits(std::span<const Key> nodes) { return Encode(nodes, model_.layers.size()); }
+  // Where the model only has a table of nodes, one that it lacks gets its known neighbours' mean.
+  ConstMatrix Embeddings(std::span<const Key> nodes);
+  // Zeros for keys without a row.
+  ConstMatrix Rows(size_t table, std::span<const Key> keys);
+
+ private:
+  ConstMatrix Encode(std::span<const Key> nodes, size_t layers);
+
+  const GraphModel& model_;
+  const Graph& graph_;
+  Worker& worker_;
+  ThreadPool& pool_;
+  BatchMaker maker_;
+  GraphNetwork network_;
+  GraphBatch batch_;
+  std::vector<MatrixBuffer> weights_;
+  MatrixBuffer rows_;
+  MatrixBuffer result_;
+  Deduplicator deduplicator_;
+};
+
+// The workers take turns at the pieces [first, first + count) of [0, size). Every worker then gets
+// each piece's bytes, in order.
+void ShareOut(Worker& worker, uint64_t size, size_t piece,
+              FunctionRef<std::string(uint64_t first, size_t count)> compute,
+              FunctionRef<void(std::string_view bytes)> consume);
+
+}  // namespace rowmill

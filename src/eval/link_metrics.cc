@@ -1,0 +1,376 @@
+#include "eval/link_metrics.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <numeric>
+#include <set>
+#include <tuple>
+#include <unordered_map>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "kernels/elementwise.h"
+#include "models/graph/triple_loss.h"
+
+namespace rowmill {
+namespace {
+
+using Family = GraphModel::Family;
+
+constexpr size_t kQueryBlock = 96;
+constexpr size_t kCandidateBlock = 2048;
+constexpr double kTop = 10;
+
+// Asks which nodes of some type are linked to one node.
+struct Question {
+  int32_t answer_type = kAnyType;
+  int64_t relation = kAnyType;  // For triples.
+  bool for_tail = true;
+  Key node = 0;
+
+  auto operator<=>(const Question&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+struct Query {
+  Question question;
+  bool answerable = true;  // Not if the graph lacks its node or relation.
+  std::vector<Key> answers;
+  size_t first_answer = 0;  // Among all queries'.
+};
+
+// The model's score for a candidate is the dot product of their vectors, whose last entry is 1 for
+// the query and a bias for the candidate.
+class Ranker {
+ public:
+  explicit Ranker(GraphScorer& scorer)
+      : scorer_(scorer),
+        model_(scorer.model()),
+        graph_(scorer.graph()),
+        triples_(model_.family == Family::kTriples),
+        width_(model_.EmbeddingWidth()) {}
+
+  Metrics Run(const HeldOutEdges& held_out, const std::vector<Edge>& also_true,
+              uint64_t most_queries) {
+    MakeQueries(held_out.edges, most_queries);
+    ForEachQuestion(held_out.repeats,
+                    [&](const Question& question, Key answer, bool /*has_node*/,
+                        bool /*has_answer*/) { repeats_.emplace(question.node, answer); });
+    Exclude(also_true);
+    MakeQueryVectors();
+    ScoreAnswers();
+    Count();
+    return Summarise();
+  }
+
+ private:
+  // Triples and undirected edges are asked from both ends, but a user's item only from the user.
+  template <class Visit>
+  void ForEachQuestion(const std::vector<Edge>& edges, const Visit& visit) const {
+    Buffer<Key> ends;
+    for (const Edge& edge : edges) ends.insert(ends.end(), {edge.source, edge.target});
+    NodeData data;
+    graph_.LookUp({.types = true}, ends, data);
+    const bool typed = graph_.schema().node_types.size() > 1;
+    for (size_t i = 0; i < edges.size(); ++i) {
+      const Edge& edge = edges[i];
+      const int32_t source = data.types[2 * i];
+      const int32_t target = data.types[2 * i + 1];
+      const int64_t relation = triples_ ? edge.type : kAnyType;
+      const bool known = !triples_ || edge.type != kNoType;
+      visit(Question{typed ? target : kAnyType, relation, true, edge.source}, edge.target,
+            known && source != kNoType, target != kNoType);
+      if ((triples_ || !graph_.schema().directed) &&
+          (!typed || (source == target && source != kNoType)))
+        visit(Question{typed ? source : kAnyType, relation, !triples_, edge.target}, edge.source,
+              known && target != kNoType, source != kNoType);
+    }
+  }
+
+  void MakeQueries(const std::vector<Edge>& edges, uint64_t most) {
+    std::map<Question, Query> all;
+    ForEachQuestion(edges,
+                    [&](const Question& question, Key answer, bool has_node, bool has_answer) {
+                      Query& query = all.try_emplace(question, Query{question}).first->second;
+                      query.answerable = has_node;
+                      query.answers.push_back(answer);
+                      if (!has_answer) unknown_answers_.push_back(answer);
+                    });
+    std::ranges::sort(unknown_answers_);
+    if (all.size() > most)
+      log::InfoOnce(fmt::format("ranking for {} of the {} queries, evenly chosen",
+                                FormatCount(most), FormatCount(all.size())));
+    uint64_t seen = 0;
+    for (auto& [question, query] : all) {
+      if (queries_.size() * all.size() > seen++ * most) continue;
+      std::ranges::sort(query.answers);
+      query.answers.erase(std::unique(query.answers.begin(), query.answers.end()),
+                          query.answers.end());
+      query.first_answer = answers_.size();
+      answers_.insert(answers_.end(), query.answers.begin(), query.answers.end());
+      queries_.push_back(std::move(query));
+    }
+  }
+
+  void Exclude(const std::vector<Edge>& also_true) {
+    const auto question_of = [](const Query& query) { return query.question; };
+    ForEachQuestion(also_true, [&](const Question& question, Key answer, bool /*has_node*/,
+                                   bool /*has_answer*/) {
+      const auto found = std::ranges::lower_bound(queries_, question, {}, question_of);
+      if (found != queries_.end() && found->question == question)
+        excluded_[answer].push_back(static_cast<uint32_t>(found - queries_.begin()));
+    });
+    // Queries with one relation and direction lie together.
+    Neighbours linked;
+    for (size_t first = 0, end = 0; first < queries_.size(); first = end) {
+      const Question& lead = queries_[first].question;
+      Buffer<Key> nodes;
+      for (; end < queries_.size() && nodes.size() < kCandidateBlock &&
+             queries_[end].question.relation == lead.relation &&
+             queries_[end].question.for_tail == lead.for_tail;
+           ++end) {
+        nodes.push_back(queries_[end].question.node);
+      }
+      NeighbourQuery query{.direction = lead.for_tail ? Direction::kOut : Direction::kIn};
+      if (lead.relation != kAnyType) query.types = {static_cast<uint32_t>(lead.relation)};
+      graph_.FindNeighbours(query, nodes, {}, linked);
+      for (size_t i = 0; i < nodes.size(); ++i) {
+        const auto number = static_cast<uint32_t>(first + i);
+        for (size_t at = linked.offsets[i]; at < linked.offsets[i + 1]; ++at)
+          excluded_[linked.nodes[at]].push_back(number);
+        for (const Key answer : queries_[number].answers) excluded_[answer].push_back(number);
+        if (!triples_) excluded_[nodes[i]].push_back(number);
+      }
+    }
+  }
+
+  void EmbedInto(std::span<const Key> nodes, Matrix out) {
+    for (size_t first = 0; first < nodes.size(); first += scorer_.chunk()) {
+      const size_t count = std::min(scorer_.chunk(), nodes.size() - first);
+      kernels::Copy(scorer_.Embeddings(nodes.subspan(first, count)),
+                    out.Rows(first, count).Cols(0, width_));
+    }
+  }
+
+  void MakeQueryVectors() {
+    Buffer<Key> nodes;
+    Buffer<Key> relations;
+    std::string name;
+    for (const Query& query : queries_) {
+      nodes.push_back(query.question.node);
+      if (triples_)
+        relations.push_back(
+            RelationId(graph_.schema(),
+                       static_cast<Relation>(2 * std::max<int64_t>(query.question.relation, 0)),
+                       name)
+                .key);
+    }
+    vectors_ = Sized(vector_buffer_, queries_.size(), width_ + 1);
+    EmbedInto(nodes, vectors_);
+    const ConstMatrix rows =
+        triples_ ? scorer_.Rows(model_.relations_table, relations) : ConstMatrix();
+    for (size_t i = 0; i < queries_.size(); ++i) {
+      if (triples_)
+        MakeQuery(model_.options.model == "transe", queries_[i].question.for_tail, vectors_[i],
+                  rows[i], width_, vectors_[i]);
+      vectors_[i][width_] = 1;
+    }
+  }
+
+  // Also sets degrees_.
+  Matrix CandidateVectors(std::span<const Key> nodes) {
+    const Matrix out = Sized(candidate_buffer_, nodes.size(), width_ + 1);
+    if (model_.family != Family::kWalks) EmbedInto(nodes, out);
+    if (model_.contexts_table != GraphModel::kNoTable) {
+      const ConstMatrix contexts = scorer_.Rows(model_.contexts_table, nodes);
+      kernels::Copy(contexts, out.Cols(width_ - contexts.cols, contexts.cols));
+    }
+    NodeData data;
+    graph_.LookUp({.degrees = true, .direction = Direction::kBoth}, nodes, data);
+    degrees_ = std::move(data.degrees);
+    // The nearest point has the largest q.e - |e|^2 / 2. A pair's dot product was trained to be its
+    // log-odds against a false partner, so the chance of being drawn as one is added back, once for
+    // each of LINE's halves.
+    const double noise_power = model_.family == Family::kLine ? 1.5 : 0.75;
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      out[i][width_] = !triples_ ? static_cast<float>(noise_power * Log(degrees_[i] + 1e-6))
+                       : model_.options.model == "transe" ? -Dot(out[i], out[i], width_) / 2
+                                                          : 0;
+    }
+    return out;
+  }
+
+  // By the same kernel as the candidates, so that equal vectors tie.
+  void ScoreAnswers() {
+    const ConstMatrix vectors = CandidateVectors(answers_);
+    rankings_[0].scores.assign(answers_.size(), 0);
+    rankings_[1].scores.assign(degrees_.begin(), degrees_.end());
+    for (size_t i = 0; i < queries_.size(); ++i) {
+      const size_t count = queries_[i].answers.size();
+      AddProductWithTransposed(vectors_.Rows(i, 1), vectors.Rows(queries_[i].first_answer, count),
+                               {&rankings_[0].scores[queries_[i].first_answer], 1, count});
+    }
+    for (Ranking& ranking : rankings_) ranking.halves.assign(answers_.size(), 0);
+  }
+
+  void CountIn(size_t first_query, size_t end_query, std::span<const Key> candidates) {
+    const ConstMatrix vectors = CandidateVectors(candidates);
+    kernels::PackedMatrix packed;
+    packed.Resize(vectors.cols, vectors.rows);
+    packed.PackTransposed(vectors);
+    std::vector<std::pair<uint32_t, uint32_t>> left_out;
+    for (uint32_t i = 0; i < candidates.size(); ++i) {
+      const auto found = excluded_.find(candidates[i]);
+      if (found == excluded_.end()) continue;
+      for (const uint32_t query : found->second) left_out.emplace_back(query, i);
+    }
+    std::ranges::sort(left_out);
+    for (size_t first = first_query; first < end_query; first += kQueryBlock) {
+      const Matrix scores =
+          Zeroed(score_buffer_, std::min(kQueryBlock, end_query - first), candidates.size());
+      kernels::AddProduct(vectors_.Rows(first, scores.rows), packed, scores);
+      for (size_t i = 0; i < scores.rows; ++i) {
+        const Query& query = queries_[first + i];
+        for (size_t r = 0; r < (triples_ ? 1 : 2); ++r) {
+          if (r == 1) std::ranges::copy(degrees_, scores[i]);
+          const auto number = static_cast<uint32_t>(first + i);
+          for (auto at = std::ranges::lower_bound(left_out, std::pair(number, 0U));
+               at != left_out.end() && at->first == number; ++at)
+            scores[i][at->second] = -HUGE_VALF;
+          for (size_t answer = query.first_answer;
+               answer < query.first_answer + query.answers.size(); ++answer)
+            rankings_[r].Count(answer, {scores[i], scores.cols});
+        }
+      }
+    }
+  }
+
+  // The workers share out the candidates.
+  void Count() {
+    Worker& worker = scorer_.worker();
+    for (size_t first = 0, end = 0; first < queries_.size(); first = end) {
+      const int32_t type = queries_[first].question.answer_type;
+      while (end < queries_.size() && queries_[end].question.answer_type == type) ++end;
+      const GlobalSampler global_sampler(graph_, {Population::kNodes, type});
+      for (uint64_t rank = kCandidateBlock * worker.rank(); rank < global_sampler.size();
+           rank += kCandidateBlock * worker.size())
+        CountIn(first, end,
+                global_sampler.Nodes(
+                    rank, std::min<uint64_t>(kCandidateBlock, global_sampler.size() - rank)));
+    }
+    for (Ranking& ranking : rankings_) {
+      const size_t bytes = ranking.halves.size() * sizeof(uint64_t);
+      std::vector<uint64_t> part(ranking.halves.size());
+      const std::vector<std::string> parts =
+          worker.AllGather({reinterpret_cast<const char*>(ranking.halves.data()), bytes});
+      std::ranges::fill(ranking.halves, 0);
+      for (const std::string& text : parts) {
+        text.copy(reinterpret_cast<char*>(part.data()), bytes);
+        std::ranges::transform(part, ranking.halves, ranking.halves.begin(), std::plus());
+      }
+    }
+  }
+
+  Metrics Summarise() const {
+    double reciprocals = 0;
+    double hits = 0;
+    // A node's recall is over all its answers, of whatever type.
+    std::map<Key, std::array<double, 3>> recalls;
+    size_t unknown = 0;
+    std::vector<float> losses(answers_.size(), 1);
+    for (const Query& query : queries_) {
+      std::array<double, 3>& recall = recalls[query.question.node];
+      recall[2] += static_cast<double>(query.answers.size());
+      for (size_t r = 0; r < (triples_ ? 1 : 2); ++r) {
+        std::vector<std::tuple<double, float, Key>> ranks;
+        for (size_t i = query.first_answer; i < query.first_answer + query.answers.size(); ++i) {
+          if (!query.answerable || std::ranges::binary_search(unknown_answers_, answers_[i]))
+            continue;
+          const double rank = 1 + static_cast<double>(rankings_[r].halves[i]) / 2;
+          ranks.emplace_back(rank, -rankings_[r].scores[i], answers_[i]);
+          if (r == 0) losses[i] = static_cast<float>(1 - 1 / rank);
+        }
+        std::ranges::sort(ranks);
+        // In a list of recommendations, the better answers take up places too. What the node was
+        // linked to before is not on the list.
+        double better = 0;
+        for (const auto& [rank, score, answer] : ranks) {
+          if (repeats_.contains({query.question.node, answer})) continue;
+          recall[r] += rank + better <= kTop ? 1 : 0;
+          ++better;
+        }
+        if (r == 1) continue;
+        unknown += query.answers.size() - ranks.size();
+        for (const auto& [rank, score, answer] : ranks) {
+          reciprocals += 1 / rank;
+          hits += rank <= kTop ? 1 : 0;
+        }
+      }
+    }
+    if (unknown != 0 && scorer_.worker().is_chief())
+      log::InfoOnce(fmt::format(
+          "{} of {} links have a node or a relation that the graph lacks, and count as missed",
+          FormatCount(unknown), FormatCount(answers_.size())));
+    const auto links = static_cast<double>(answers_.size());
+    Metrics metrics{
+        .examples = answers_.size(), .loss = 1 - reciprocals / links, .losses = std::move(losses)};
+    metrics.own_figures = {{"mrr", "MRR", reciprocals / links},
+                           {"hits_at_10", "Hits@10", hits / links}};
+    if (triples_) return metrics;
+    if (!repeats_.empty() && scorer_.worker().is_chief())
+      log::InfoOnce(fmt::format(
+          "{} held-out links repeat earlier ones, which are never recommended, so recall counts "
+          "them as missed",
+          FormatCount(repeats_.size())));
+    std::array<double, 2> means{};
+    for (const auto& [node, recall] : recalls) {
+      for (size_t r = 0; r < 2; ++r)
+        means[r] += recall[r] / recall[2] / static_cast<double>(recalls.size());
+    }
+    metrics.own_figures.push_back({"recall_at_10", "recall@10", means[0]});
+    metrics.own_figures.push_back({"popularity_recall_at_10", "by popularity", means[1]});
+    return metrics;
+  }
+
+  // By the model, and by degree.
+  struct Ranking {
+    // For each answer: its score, and twice the number of candidates above it. A tie is half.
+    std::vector<float> scores;
+    std::vector<uint64_t> halves;
+
+    void Count(size_t answer, std::span<const float> candidates) {
+      const float own = scores[answer];
+      uint32_t count = 0;
+      for (const float score : candidates)
+        count += static_cast<uint32_t>(!(score <= own)) + static_cast<uint32_t>(!(score < own));
+      halves[answer] += count;
+    }
+  };
+
+  GraphScorer& scorer_;
+  const GraphModel& model_;
+  const Graph& graph_;
+  bool triples_;
+  size_t width_;
+  std::vector<Query> queries_;  // Sorted by question.
+  Buffer<Key> answers_;
+  std::vector<Key> unknown_answers_;
+  std::set<std::pair<Key, Key>> repeats_;  // A question's node, and an answer.
+  // The queries for which each node is no candidate.
+  std::unordered_map<Key, std::vector<uint32_t>> excluded_;
+  Matrix vectors_;
+  MatrixBuffer vector_buffer_;
+  MatrixBuffer candidate_buffer_;
+  MatrixBuffer score_buffer_;
+  Buffer<float> degrees_;
+  std::array<Ranking, 2> rankings_;
+};
+
+}  // namespace
+
+Metrics ScoreLinks(GraphScorer& scorer, const HeldOutEdges& held_out,
+                   const std::vector<Edge>& also_true, uint64_t most_queries) {
+  return Ranker(scorer).Run(held_out, also_true, most_queries);
+}
+
+}  // namespace rowmill

@@ -1,0 +1,157 @@
+#include "eval/metrics.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "base/text.h"
+
+namespace rowmill {
+
+std::vector<Metrics::Figure> Metrics::Figures() const {
+  if (!own_figures.empty()) return own_figures;
+  if (task == Task::kRegression)
+    return {{"rmse", "RMSE", rmse}, {"mae", "MAE", mae}, {"r2", "R2", r2}};
+  if (task == Task::kMulticlass)
+    return {{"accuracy", "accuracy", accuracy}, {"logloss", "log-loss", loss}};
+  std::vector<Figure> figures = {{"auc", "AUC", auc}, {"logloss", "log-loss", loss}};
+  if (is_grouped) figures.push_back({"group_auc", "group AUC", group_auc});
+  return figures;
+}
+
+std::string Metrics::Describe() const {
+  std::vector<std::string> parts;
+  for (const auto& [key, name, value] : Figures()) {
+    parts.push_back(!value                      ? name + " undefined (the labels do not vary)"
+                    : task == Task::kRegression ? fmt::format("{} {:.5g}", name, *value)
+                                                : fmt::format("{} {:.4f}", name, *value));
+  }
+  return Join(parts, ", ");
+}
+
+double Scores::Add(std::span<const float> outputs, float label, float weight,
+                   std::optional<uint64_t> group) {
+  slopes_.resize(outputs.size());
+  weight_ += weight;
+  const double loss = weight * objective_(outputs, label, slopes_);
+  loss_ += loss;
+  if (group) groups_.push_back(*group);
+  if (objective_.task == Task::kMulticlass) {
+    const auto best = static_cast<size_t>(std::ranges::max_element(outputs) - outputs.begin());
+    const float right = best == static_cast<size_t>(label) ? 1 : 0;
+    examples_.push_back({slopes_[best] + right, right, weight});
+    return loss;
+  }
+  const bool binary = objective_.task == Task::kBinary;
+  const double slope = slopes_[0];
+  slope_ += weight * slope;
+  curvature_ += weight * (binary ? (slope + label) * (1 - slope - label) : 1);
+  examples_.push_back(
+      {binary ? Probability(static_cast<float>(outputs[0] + objective_.offset)) : outputs[0], label,
+       weight});
+  return loss;
+}
+
+Metrics Scores::Summarise() {
+  Metrics metrics{objective_.task, examples_.size()};
+  if (!(weight_ > 0)) return metrics;
+  metrics.loss = loss_ / weight_;
+  // One Newton step. It can overshoot where predictions are near 0 or 1.
+  metrics.bias_loss = std::min(slope_ * slope_ / (2 * curvature_ + 1), loss_ / 4) / weight_;
+  metrics.is_grouped = !groups_.empty();
+  if (metrics.is_grouped) metrics.group_auc = GroupAuc();
+
+  std::ranges::sort(examples_, std::greater(), &Example::prediction);
+  metrics.calibration = Calibration();
+  if (objective_.task == Task::kBinary) {
+    metrics.positives = static_cast<uint64_t>(std::ranges::count(examples_, 1.0F, &Example::label));
+    metrics.auc = Auc(examples_, &metrics.roc);
+  } else if (objective_.task == Task::kRegression) {
+    SummariseErrors(metrics);
+  } else {
+    for (const Example& example : examples_) metrics.accuracy += example.label * example.weight;
+    metrics.accuracy /= weight_;
+  }
+  return metrics;
+}
+
+std::optional<double> Scores::Auc(std::span<const Example> sorted, std::vector<Point>* roc) {
+  constexpr double kRocStep = 0.005;
+  Point all;  // Negatives and positives.
+  for (const Example& example : sorted) (example.label > 0 ? all.y : all.x) += example.weight;
+  if (all.x == 0 || all.y == 0) return std::nullopt;
+  if (roc != nullptr) roc->push_back({});
+  double ordered_pairs = 0;
+  Point seen;
+  for (size_t i = 0; i < sorted.size();) {
+    const Point before = seen;
+    for (const float top = sorted[i].prediction; i < sorted.size() && !(sorted[i].prediction < top);
+         ++i)
+      (sorted[i].label > 0 ? seen.y : seen.x) += sorted[i].weight;
+    ordered_pairs += (seen.x - before.x) * (seen.y + before.y) / 2;
+    const Point corner{seen.x / all.x, seen.y / all.y};
+    if (roc != nullptr &&
+        (i == sorted.size() || corner.x + corner.y >= roc->back().x + roc->back().y + kRocStep)) {
+      roc->push_back(corner);
+    }
+  }
+  return ordered_pairs / (all.x * all.y);
+}
+
+std::vector<Point> Scores::Calibration() const {
+  const double share = weight_ / (examples_.size() < 5000 ? 10 : 20);
+  std::vector<Point> points;
+  Point sums;
+  double weight = 0;
+  for (size_t i = examples_.size(); i-- > 0;) {
+    const Example& example = examples_[i];
+    sums = {sums.x + example.prediction * example.weight, sums.y + example.label * example.weight};
+    weight += example.weight;
+    const bool ends =
+        i == 0 || (weight >= share && examples_[i - 1].prediction != example.prediction);
+    if (!ends || weight == 0) continue;
+    points.push_back({center_ + spread_ * sums.x / weight, center_ + spread_ * sums.y / weight});
+    sums = {};
+    weight = 0;
+  }
+  return points;
+}
+
+std::optional<double> Scores::GroupAuc() const {
+  std::vector<size_t> order(examples_.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, std::greater(),
+                    [&](size_t i) { return std::pair(groups_[i], examples_[i].prediction); });
+  double sum = 0;
+  double all = 0;
+  std::vector<Example> members;
+  for (size_t i = 0; i < order.size(); members.clear()) {
+    double weight = 0;
+    for (const uint64_t group = groups_[order[i]]; i < order.size() && groups_[order[i]] == group;
+         ++i)
+      weight += members.emplace_back(examples_[order[i]]).weight;
+    if (const std::optional<double> auc = Auc(members, nullptr)) {
+      sum += weight * *auc;
+      all += weight;
+    }
+  }
+  return all > 0 ? std::optional(sum / all) : std::nullopt;
+}
+
+void Scores::SummariseErrors(Metrics& metrics) const {
+  const auto mean_of = [&](const auto& function) {
+    double sum = 0;
+    for (const Example& example : examples_) sum += example.weight * double{function(example)};
+    return sum / weight_;
+  };
+  const double mean = mean_of([](const Example& e) { return e.label; });
+  const double variance = mean_of([&](const Example& e) { return Power(e.label - mean, 2); });
+  metrics.rmse = spread_ * std::sqrt(2 * metrics.loss);
+  metrics.mae =
+      spread_ * mean_of([](const Example& e) { return std::abs(e.prediction - e.label); });
+  if (variance > 1e-12) metrics.r2 = 1 - 2 * metrics.loss / variance;
+}
+
+}  // namespace rowmill

@@ -1,0 +1,105 @@
+// Accumulates loss, AUC, calibration and the other figures of a model.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "nn/loss.h"
+
+namespace rowmill {
+
+struct Point {
+  double x = 0;
+  double y = 0;
+};
+
+// Examples count by their weights in all but the counts.
+struct Metrics {
+  // One figure, under its key in JSON and its name in print.
+  struct Figure {
+    std::string key;
+    std::string name;
+    std::optional<double> value;
+  };
+
+  Task task = Task::kBinary;
+  uint64_t examples = 0;
+  // The mean of what training lowers. Unless the task is regression, that is the log-loss.
+  double loss = 0;
+  // Each example's loss times its weight, in their order. A validation set always has these.
+  std::vector<float> losses;
+  // About how much of that a better constant term would remove.
+  double bias_loss = 0;
+  // Mean prediction against mean label, for equal shares of the examples. With several classes, the
+  // highest probability against how often it is right.
+  std::vector<Point> calibration;
+
+  // For kBinary.
+  uint64_t positives = 0;
+  std::optional<double> auc;  // Needs both labels.
+  // False against true positive rate, thinned to a few hundred points.
+  std::vector<Point> roc;
+  // The mean AUC of the groups that have both labels, each counting by its size.
+  bool is_grouped = false;
+  std::optional<double> group_auc;
+
+  // For kRegression, in the label's units.
+  double rmse = 0;
+  double mae = 0;
+  std::optional<double> r2;  // Needs labels that differ.
+
+  // For kMulticlass.
+  double accuracy = 0;
+
+  // A graph model's figures, which stand in for all of the above but `examples` and `loss`.
+  std::vector<Figure> own_figures;
+
+  // Those that suit the task, the most telling first.
+  std::vector<Figure> Figures() const;
+  // "AUC 0.7512, log-loss 0.4650"
+  std::string Describe() const;
+};
+
+// Exact metrics, at twelve bytes for each example and eight more for its group. Equal predictions
+// count as ties.
+class Scores {
+ public:
+  // A regression's label is `center` plus `spread` times what the model sees.
+  explicit Scores(Objective objective = {}, double center = 0, double spread = 1)
+      : objective_(objective), center_(center), spread_(spread) {}
+
+  // Either every example has a group, or none. Returns the loss times the weight.
+  double Add(std::span<const float> outputs, float label, float weight = 1,
+             std::optional<uint64_t> group = std::nullopt);
+  Metrics Summarise();
+
+ private:
+  struct Example {
+    float prediction = 0;
+    float label = 0;
+    float weight = 1;
+  };
+
+  // These take examples by falling prediction.
+  static std::optional<double> Auc(std::span<const Example> sorted, std::vector<Point>* roc);
+  std::vector<Point> Calibration() const;
+  std::optional<double> GroupAuc() const;
+  void SummariseErrors(Metrics& metrics) const;
+
+  Objective objective_;
+  double center_;
+  double spread_;
+  std::vector<Example> examples_;
+  std::vector<uint64_t> groups_;
+  std::vector<float> slopes_;
+  // Weighted sums.
+  double weight_ = 0;
+  double loss_ = 0;
+  double slope_ = 0;
+  double curvature_ = 0;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,28 @@
+// Scoring by the labels of nodes.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "eval/graph_scorer.h"
+#include "eval/metrics.h"
+
+namespace rowmill {
+
+// The classes that a classifier's logits stand for: the highest, or with several labels for a node,
+// those more likely than not.
+std::vector<Key> PredictedClasses(bool multi_label, std::span<const float> logits);
+
+// A classifier's accuracy and micro-F1 on at most `limit` of the nodes in `part`. All workers call
+// it.
+Metrics ScoreClassifier(GraphScorer& scorer, Part part, uint64_t limit);
+
+// The same for the test nodes of a model that only gives embeddings: a logistic regression is
+// fitted to the training nodes' embeddings. As is usual there, a node with k labels is given its k
+// likeliest. One worker calls it.
+Metrics ScoreEmbeddings(GraphScorer& scorer);
+
+// At most `limit` of a population's nodes, the same ones each time.
+Buffer<Key> SomeNodes(const Graph& graph, const Population& population, uint64_t limit);
+
+}  // namespace rowmill

@@ -1,0 +1,250 @@
+#include "eval/scorer.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <cstring>
+#include <string>
+#include <utility>
+
+#include "base/log.h"
+#include "base/os/interrupt.h"
+#include "base/text.h"
+#include "data/batch/record_source.h"
+#include "data/detect/column_checks.h"
+#include "data/source/record_reader.h"
+#include "kernels/elementwise.h"
+#include "nn/packed_step.h"
+#include "nn/prediction.h"
+
+namespace rowmill {
+namespace {
+
+constexpr size_t kExamplesForEachWorker = 1024;
+
+// A packed score is its label, its weight, its outputs and then any carried text with a zero byte.
+constexpr size_t kLeadingFloats = 2;
+
+// Warns of a column none of whose ids has a row, as when dates are written in another way.
+class UnknownIds {
+ public:
+  explicit UnknownIds(const Schema& schema)
+      : schema_(schema), columns_(schema.TableColumns()), counts_(columns_.size()) {}
+
+  void Count(std::span<const MatrixBuffer> weights) {
+    for (size_t table = 0; table < columns_.size(); ++table) {
+      if (counts_[table] == kKnown) continue;
+      const ConstMatrix rows = weights[table].view();
+      const bool any = std::any_of(rows[0], rows[rows.rows], [](float w) { return w != 0; });
+      counts_[table] = any ? kKnown : counts_[table] + rows.rows;
+    }
+  }
+
+  // One batch is enough to show a habit of spelling.
+  void CheckSpelling(const Batch& batch, std::span<const MatrixBuffer> weights,
+                     std::set<size_t>& warned) {
+    if (std::exchange(spelling_checked_, true)) return;
+    for (size_t table = 0; table < columns_.size(); ++table) {
+      const auto warning = SpellingWarning(schema_.columns[columns_[table]], batch.tables[table],
+                                           weights[table].view());
+      if (warning && warned.insert(table).second) log::Warning("{}", *warning);
+    }
+  }
+
+  // Adds those that it has not yet been warned of to `warned`.
+  void Warn(std::set<size_t>& warned) const {
+    constexpr size_t kFewest = 5;
+    for (size_t table = 0; table < columns_.size(); ++table) {
+      const Column& column = schema_.columns[columns_[table]];
+      if (!column.has_ids() || counts_[table] < kFewest || counts_[table] == kKnown ||
+          !warned.insert(table).second) {
+        continue;
+      }
+      log::Warning("column '{}' has only values that the model has not learnt",
+                   Printable(column.name));
+    }
+  }
+
+ private:
+  static constexpr size_t kKnown = SIZE_MAX;
+
+  const Schema& schema_;
+  std::vector<size_t> columns_;
+  std::vector<size_t> counts_;
+  bool spelling_checked_ = false;
+};
+
+}  // namespace
+
+Scorer::Scorer(const Manifest& manifest, ReadOptions reading, Worker& worker, ThreadPool& pool)
+    : manifest_(manifest),
+      reading_(std::move(reading)),
+      schema_(manifest.schema.WithMissing(reading_.missing)),
+      group_(manifest.schema.group),
+      worker_(worker),
+      pool_(pool),
+      network_(manifest.architecture, pool) {}
+
+void Scorer::GroupBy(std::string column) {
+  if (target().task != Task::kBinary)
+    throw InputError("--group is for AUC, but the task is {}", NameOf(target().task));
+  group_ = std::move(column);
+}
+
+Reading Scorer::ReadingEveryRow(const std::vector<std::string>& keep) const {
+  Reading reading = schema_.ReadingWith(reading_, keep);
+  reading.keeps_empty_rows = true;
+  return reading;
+}
+
+void Scorer::Predict(const std::vector<InputFile>& files, const std::vector<std::string>& keep,
+                     FunctionRef<void(const Prediction&)> emit) {
+  RecordReader reader(files, ReadingEveryRow(keep));
+  std::vector<float> values(target().outputs());
+  Run(reader, false, keep, [&](const Score& score) {
+    ToPrediction(target(), score.outputs, values);
+    emit({values, score.pass_through});
+  });
+}
+
+Evaluation Scorer::Evaluate(const std::vector<InputFile>& files, bool with_losses) {
+  RecordReader reader(files,
+                      schema_.ReadingWith(reading_, std::vector(group_.empty() ? 0 : 1, group_)));
+  Evaluation evaluation = Measure(reader, {target().task}, with_losses);
+  if (evaluation.metrics.examples == 0)
+    throw InputError("{}: there are no examples", files.front().name());
+  return evaluation;
+}
+
+Evaluation Scorer::Evaluate(RecordStream& records) {
+  return Measure(records, manifest_.architecture.objective, false);
+}
+
+Evaluation Scorer::Measure(RecordStream& records, Objective objective, bool with_losses) {
+  Scores scores(objective, target().center, target().spread);
+  uint64_t skipped = 0;
+  LabelStats labels;
+  std::vector<float> losses;
+  const bool grouped = !group_.empty();
+  Run(records, true, std::vector(grouped ? 1 : 0, group_), [&](const Score& score) {
+    if (std::isnan(score.label)) {
+      ++skipped;
+    } else if (kernels::AllFinite(score.outputs)) {
+      const double loss =
+          scores.Add(score.outputs, score.label, score.weight,
+                     grouped ? std::optional(IdOf(score.pass_through).key) : std::nullopt);
+      labels.Add(score.label);
+      if (with_losses) losses.push_back(static_cast<float>(loss));
+    } else {
+      throw Error(
+          "the model has diverged: a prediction is not finite. Lower --lr or --dense-lr, or set "
+          "--clip");
+    }
+  });
+  Evaluation evaluation{.metrics = scores.Summarise(), .skipped = skipped, .labels = labels};
+  evaluation.metrics.losses = std::move(losses);
+  return evaluation;
+}
+
+void Scorer::LookUp(const std::vector<InputFile>& files,
+                    FunctionRef<void(const PackedStep&)> visit) {
+  RecordReader reader(files, ReadingEveryRow({}));
+  PullDense();
+  ForEachBatch(reader, false, {}, [&](const Batch& batch) {
+    ThrowIfInterrupted();
+    visit(PackedStep(manifest_.architecture, batch, weights_, pool_));
+  });
+}
+
+void Scorer::Run(RecordStream& records, bool with_labels,
+                 const std::vector<std::string>& pass_through,
+                 FunctionRef<void(const Score&)> visit) {
+  PullDense();
+  network_.SetDenseWeights(weights_);
+  ForEachBatch(records, with_labels, pass_through, [&](const Batch& batch) {
+    network_.Predict(batch, weights_);
+    // A last byte may ask everyone to stop, so that they do so after the same batch.
+    for (std::string& part : worker_.AllGather(Pack(batch) + (InterruptRequested() ? '!' : '.'))) {
+      if (part.ends_with('!')) throw Interrupted("interrupted");
+      part.pop_back();
+      Unpack(part, !pass_through.empty(), visit);
+    }
+  });
+}
+
+void Scorer::PullDense() {
+  const Pull dense{.absent = Absent::kZero, .weights = &weights_};
+  worker_.tables().Exchange(nullptr, &dense);
+}
+
+void Scorer::ForEachBatch(RecordStream& records, bool with_labels,
+                          const std::vector<std::string>& pass_through,
+                          FunctionRef<void(const Batch&)> visit) {
+  RecordSource source(records, schema_,
+                      {.batch = kExamplesForEachWorker * worker_.size(),
+                       .lanes = worker_.size(),
+                       .own_lanes = {worker_.rank(), worker_.rank() + 1},
+                       .with_labels = with_labels,
+                       .skip_bad_lines = reading_.skip_bad_lines,
+                       .pass_through = pass_through},
+                      pool_);
+  UnknownIds unknown(manifest_.schema);
+  while (const Batch* batch = source.Next()) {
+    const Pull rows{batch->tables, false, Absent::kZero, &weights_};
+    worker_.tables().Exchange(nullptr, &rows);
+    unknown.Count(weights_);
+    if (worker_.is_chief()) unknown.CheckSpelling(*batch, weights_, warned_tables_);
+    ReportSkipped(*batch);
+    visit(*batch);
+  }
+  if (worker_.is_chief()) unknown.Warn(warned_tables_);
+}
+
+std::string Scorer::Pack(const Batch& batch) const {
+  const ConstMatrix outputs = network_.logits();
+  const ConstMatrix labels = batch.labels.view();
+  std::vector<float> floats(kLeadingFloats + outputs.cols);
+  std::string bytes;
+  for (size_t record = 0, i = 0; record < batch.examples + batch.skipped.size(); ++record) {
+    if (std::ranges::binary_search(batch.skipped, record)) {
+      std::ranges::fill(floats, NAN);
+    } else {
+      floats[0] = labels.cols != 0 ? labels[i][0] : 0;
+      floats[1] = batch.weights.empty() ? 1 : batch.weights[i];
+      std::copy_n(outputs[i++], outputs.cols, &floats[kLeadingFloats]);
+    }
+    bytes.append(reinterpret_cast<const char*>(floats.data()), floats.size() * sizeof(float));
+    if (!batch.pass_through.empty()) (bytes += batch.pass_through[record]) += '\0';
+  }
+  return bytes;
+}
+
+void Scorer::Unpack(std::string_view bytes, bool has_pass_through,
+                    FunctionRef<void(const Score&)> visit) const {
+  std::vector<float> floats(kLeadingFloats + target().outputs());
+  const size_t size = floats.size() * sizeof(float);
+  while (bytes.size() >= size) {
+    std::memcpy(floats.data(), bytes.data(), size);
+    bytes.remove_prefix(size);
+    const std::string_view pass_through = bytes.substr(0, has_pass_through ? bytes.find('\0') : 0);
+    if (has_pass_through) bytes.remove_prefix(std::min(pass_through.size() + 1, bytes.size()));
+    visit({std::span(floats).subspan(kLeadingFloats), floats[0], floats[1], pass_through});
+  }
+}
+
+Manifest OpenForScoring(const ModelDirectory& directory, Worker& worker) {
+  return directory.Open([&](const Manifest& manifest) {
+    worker.tables().Open(WithoutState(manifest.tables), directory.Tables(manifest), worker.size());
+  });
+}
+
+void ReportSkipped(const Batch& batch) {
+  constexpr int kMostReports = 5;
+  static std::atomic<int> reports = 0;
+  if (!batch.skipped.empty() && reports < kMostReports) {
+    ++reports;
+    log::InfoOnce("skipping " + batch.first_fault);
+  }
+}
+
+}  // namespace rowmill

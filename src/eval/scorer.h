@@ -1,0 +1,101 @@
+// Evaluates a click model, or predicts with it.
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "base/thread_pool.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/model_directory.h"
+#include "data/source/data_options.h"
+#include "data/source/input_files.h"
+#include "data/source/record.h"
+#include "eval/metrics.h"
+#include "nn/network.h"
+#include "store/worker.h"
+
+namespace rowmill {
+
+class PackedStep;
+
+struct Evaluation {
+  Metrics metrics;
+  uint64_t skipped = 0;
+  LabelStats labels;
+};
+
+struct Prediction {
+  // The probability, the number, or each class's probability. NaN for a record that was skipped.
+  std::span<const float> values;
+  // The kept columns, as PassThroughColumns gives them.
+  std::string_view kept;
+};
+
+// Runs the model in a worker's tables over some records, without changing it. The workers share out
+// each batch, and all of them see every result.
+class Scorer {
+ public:
+  // `manifest` must outlive this.
+  Scorer(const Manifest& manifest, ReadOptions reading, Worker& worker, ThreadPool& pool);
+
+  const Target& target() const { return manifest_.schema.target; }
+  // Measures AUC within the values of this column, and not of the model's own choice.
+  void GroupBy(std::string column);
+
+  // Calls `emit` for each record in input order.
+  void Predict(const std::vector<InputFile>& files, const std::vector<std::string>& keep,
+               FunctionRef<void(const Prediction&)> emit);
+
+  // `with_losses` asks for Metrics::losses.
+  Evaluation Evaluate(const std::vector<InputFile>& files, bool with_losses = false);
+  // For records from the training input, whose negatives may have been sampled.
+  Evaluation Evaluate(RecordStream& records);
+
+  // Looks the records' rows up, and leaves the layers to `visit`. For a worker that is alone.
+  void LookUp(const std::vector<InputFile>& files, FunctionRef<void(const PackedStep&)> visit);
+
+ private:
+  struct Score {
+    std::span<const float> outputs;
+    float label = 0;  // NaN if the record was skipped.
+    float weight = 1;
+    std::string_view pass_through;
+  };
+
+  Reading ReadingEveryRow(const std::vector<std::string>& keep) const;
+  Evaluation Measure(RecordStream& records, Objective objective, bool with_losses);
+  void Run(RecordStream& records, bool with_labels, const std::vector<std::string>& pass_through,
+           FunctionRef<void(const Score&)> visit);
+  // Fetches the dense weights into weights_.
+  void PullDense();
+  // Visits this worker's batches, with their rows in weights_.
+  void ForEachBatch(RecordStream& records, bool with_labels,
+                    const std::vector<std::string>& pass_through,
+                    FunctionRef<void(const Batch&)> visit);
+  std::string Pack(const Batch& batch) const;
+  void Unpack(std::string_view bytes, bool has_pass_through,
+              FunctionRef<void(const Score&)> visit) const;
+
+  const Manifest& manifest_;
+  ReadOptions reading_;
+  Schema schema_;  // With this command's --missing.
+  std::string group_;
+  Worker& worker_;
+  ThreadPool& pool_;
+  Network network_;
+  std::vector<MatrixBuffer> weights_;
+  std::set<size_t> warned_tables_;
+};
+
+// Loads a model's weights into `worker`, leaving out the optimizer state.
+Manifest OpenForScoring(const ModelDirectory& directory, Worker& worker);
+
+// Says which bad line was the first to be skipped in `batch`, the first few times.
+void ReportSkipped(const Batch& batch);
+
+}  // namespace rowmill

@@ -1,0 +1,303 @@
+#include "export/export.h"
+
+#include <fmt/compile.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <iterator>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "base/error.h"
+#include "base/math.h"
+#include "base/os/interrupt.h"
+#include "checkpoint/output_guard.h"
+#include "data/cells/values.h"
+#include "io/file_system.h"
+#include "io/output_file.h"
+#include "kernels/elementwise.h"
+
+namespace rowmill {
+namespace {
+
+// A word2vec token holds no white space.
+std::string EscapeToken(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    escaped += byte <= ' ' || c == '%' ? fmt::format("%{:02X}", byte) : std::string(1, c);
+  }
+  return escaped;
+}
+
+std::string NpyHeader(uint64_t rows, size_t width) {
+  constexpr std::string_view kMagic("\x93NUMPY\x01\x00", 8);
+  std::string text =
+      fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}", rows, width);
+  text.resize(RoundUp(kMagic.size() + 2 + text.size() + 1, 64) - kMagic.size() - 2, ' ');
+  text.back() = '\n';
+  return std::string(kMagic) + static_cast<char>(text.size() & 0xff) +
+         static_cast<char>(text.size() >> 8) + text;
+}
+
+std::string_view BytesOf(std::span<const float> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+std::string DenseFileName(const TableSpec& table) {
+  return "dense." + std::filesystem::path(table.name).filename().string() + ".npy";
+}
+
+bool HoldsAnExport(const std::string& folder) try {
+  const auto file = SystemFiles().Open(JoinPath(folder, "model.json"));
+  if (file == nullptr) return false;
+  const Json model = ParseShallow(ReadAll(*file));
+  return model.contains("graph") ? model["graph"].contains("id_width")
+                                 : model.at("architecture").contains("table_dims");
+} catch (const std::exception&) {
+  return false;
+}
+
+// For a file that the user has not named, where no earlier export can have left it.
+void RequireAbsent(const std::string& path) {
+  if (SystemFiles().Open(path) == nullptr) return;
+  throw InputError("{}: the export would replace this file. Move it, or choose another --out",
+                   path);
+}
+
+// One table's part in an export.
+struct Sheet {
+  const SnapshotReader* reader = nullptr;
+  size_t table = 0;
+  uint64_t rows = 0;
+  size_t width = 0;                // Of its vectors.
+  const Column* column = nullptr;  // In a click model.
+};
+
+class Exporter {
+ public:
+  Exporter(const ModelDirectory& directory, Manifest manifest,
+           const std::vector<std::string>& columns)
+      : manifest_(std::move(manifest)), reader_(directory.files(), directory.Tables(manifest_)) {
+    manifest_.graph ? AddGraphSheet(directory, columns) : AddColumns(columns);
+    for (const Sheet& sheet : sheets_) {
+      rows_ += sheet.rows;
+      width_ = std::max(width_, sheet.width);
+    }
+  }
+
+  uint64_t rows() const { return rows_; }
+
+  void WriteTsv(const std::string& path) const {
+    OutputFile out(path);
+    ForEachRow([&](const Sheet& sheet, const std::string& value, std::span<const float> row) {
+      WriteLine(TsvName(sheet, value), '\t', row, out);
+    });
+    out.Finish();
+  }
+
+  void WriteWord2vec(const std::string& path) const {
+    OutputFile out(path);
+    out.Write(fmt::format("{} {}\n", rows_, width_));
+    ForEachRow([&](const Sheet& sheet, const std::string& value, std::span<const float> row) {
+      const bool stands_alone = sheet.column == nullptr || (sheets_.size() == 1 && !value.empty());
+      WriteLine(EscapeToken(stands_alone ? value : sheet.column->name + '=' + value), ' ', row,
+                out);
+    });
+    out.Finish();
+  }
+
+  // STEM.npy and STEM.ids.tsv
+  void WriteVectors(const std::string& stem) const {
+    OutputFile vectors(stem + ".npy");
+    OutputFile ids(stem + ".ids.tsv");
+    vectors.Write(NpyHeader(rows_, width_));
+    ForEachRow([&](const Sheet& sheet, const std::string& value, std::span<const float> row) {
+      vectors.Write(BytesOf(row.first(width_)));
+      ids.Write(TsvName(sheet, value) + '\n');
+    });
+    ids.Finish();
+    vectors.Finish();
+  }
+
+  // For a click model, all that is needed to compute it elsewhere.
+  void WriteFolder(const std::string& folder) const {
+    std::vector<std::string> names = {"model.json", "vectors.npy", "vectors.ids.tsv"};
+    if (FirstOrderWidth() != 0) names.emplace_back("first_order.npy");
+    for (const TableSpec& table : manifest_.tables) {
+      if (table.is_dense()) names.push_back(DenseFileName(table));
+    }
+    const bool is_new = !HoldsAnExport(folder);
+    for (const std::string& name : names) {
+      if (is_new) RequireAbsent(JoinPath(folder, name));
+    }
+    OutputFile description(JoinPath(folder, "model.json"));
+    const Json model = manifest_.graph ? Json{{"graph", manifest_.graph->ToJson()}}
+                                       : Json{{"schema", manifest_.schema.ToJson()},
+                                              {"architecture", manifest_.architecture.ToJson()}};
+    description.Write(Dump(model, 1) + '\n');
+    // A new folder gets this first, so that an export that is cut short is known for ours.
+    if (is_new) description.Finish();
+
+    WriteVectors(JoinPath(folder, "vectors"));
+    if (const size_t width = FirstOrderWidth(); width != 0) {
+      OutputFile weights(JoinPath(folder, "first_order.npy"));
+      weights.Write(NpyHeader(rows_, width));
+      ForEachRow([&](const Sheet& /*sheet*/, const std::string& /*value*/,
+                     std::span<const float> row) { weights.Write(BytesOf(row.last(width))); });
+      weights.Finish();
+    }
+    for (size_t table = 0; table < manifest_.tables.size(); ++table) {
+      if (manifest_.tables[table].is_dense()) WriteDense(table, folder);
+    }
+    description.Finish();
+  }
+
+ private:
+  void AddColumns(const std::vector<std::string>& names) {
+    const Schema& schema = manifest_.schema;
+    const std::vector<size_t> columns = schema.TableColumns();
+    const auto add = [&](size_t table) {
+      if (!names.empty() && std::ranges::count(sheets_, table, &Sheet::table) != 0) return;
+      // A model without vectors has its weights exported in their place.
+      const size_t dim = manifest_.architecture.table_dims[table];
+      sheets_.push_back({&reader_, table, manifest_.snapshot.RowsOf(table),
+                         dim != 0 ? dim : manifest_.tables[table].width,
+                         &schema.columns[columns[table]]});
+    };
+    for (const std::string& name : names) add(schema.TableNamed(name, "columns"));
+    for (size_t table = 0; names.empty() && table < columns.size(); ++table) add(table);
+  }
+
+  void AddGraphSheet(const ModelDirectory& directory, const std::vector<std::string>& names) {
+    const GraphModel& model = manifest_.graph.value();
+    const bool relations = names == std::vector<std::string>{"relations"} &&
+                           model.relations_table != GraphModel::kNoTable;
+    if (!relations && !names.empty() && names != std::vector<std::string>{"nodes"})
+      throw InputError(
+          "for a graph model, --columns is nodes or, for transe and distmult, relations");
+    const SavedTables saved = directory.NodeVectors(manifest_);
+    if (!model.layers.empty()) embeddings_.emplace(directory.files(), saved);
+    const size_t table = relations ? model.relations_table : 0;
+    sheets_.push_back({embeddings_ ? &*embeddings_ : &reader_, table, saved.snapshot.RowsOf(table),
+                       saved.specs[table].width});
+  }
+
+  size_t FirstOrderWidth() const {
+    return manifest_.graph ? 0 : manifest_.architecture.first_order_width();
+  }
+
+  static std::string TsvName(const Sheet& sheet, const std::string& value) {
+    return (sheet.column == nullptr ? "" : EscapeTsv(sheet.column->name) + '\t') + EscapeTsv(value);
+  }
+
+  // Calls visit(sheet, value, row). The row is a vector, padded to width_, then any first-order
+  // weights.
+  template <class Visit>
+  void ForEachRow(const Visit& visit) const {
+    const size_t first_order = FirstOrderWidth();
+    for (const Sheet& sheet : sheets_) {
+      std::vector<float> row(width_ + first_order);
+      sheet.reader->Read(sheet.table, false, [&](const RowPiece& rows) {
+        ThrowIfInterrupted();
+        for (size_t i = 0; i < rows.weights.rows; ++i) {
+          std::copy_n(rows.weights[i], sheet.width, row.data());
+          std::copy_n(rows.weights[i] + rows.weights.cols - first_order, first_order,
+                      row.data() + width_);
+          const Id id{rows.list.keys[i], rows.list.names[i]};
+          visit(sheet, sheet.column == nullptr ? TextOf(id) : sheet.column->ValueOf(id), row);
+        }
+      });
+    }
+  }
+
+  void WriteLine(std::string line, char separator, std::span<const float> row,
+                 OutputFile& out) const {
+    for (const float weight : row.first(width_))
+      fmt::format_to(std::back_inserter(line), FMT_COMPILE("{}{}"), separator, weight);
+    out.Write(line += '\n');
+  }
+
+  void WriteDense(size_t table, const std::string& folder) const {
+    const TableSpec& spec = manifest_.tables[table];
+    const MatrixBuffer matrix = ReadDense(reader_, table, spec);
+    OutputFile out(JoinPath(folder, DenseFileName(spec)));
+    out.Write(NpyHeader(spec.dense_rows, spec.width));
+    out.Write(BytesOf({matrix.view().data, spec.dense_rows * spec.width}));
+    out.Finish();
+  }
+
+  const Manifest manifest_;
+  const SnapshotReader reader_;
+  std::optional<SnapshotReader> embeddings_;
+  std::vector<Sheet> sheets_;
+  size_t width_ = 0;
+  uint64_t rows_ = 0;
+};
+
+}  // namespace
+
+OptionList ExportOptions::List() {
+  return {
+      {.name = "to",
+       .target = &to,
+       .placeholder = "FORMAT",
+       .help = "The rows as tsv, npy or word2vec; serving, a model with 8-bit rows; or the dense "
+               "layers as onnx, or as int8 tflite",
+       .choices = {"tsv", "npy", "word2vec", "serving", "onnx", "tflite"}},
+      {"out", &out, "PATH",
+       "The file to write. For npy, a folder for the whole model, or NAME.npy for the vectors "
+       "alone"},
+      {"columns", &columns, "COLS",
+       "Only these columns' rows. For a graph model: nodes (default) or relations"},
+      Option::Files("data", &data,
+                    "For tflite: rows like those that it will score, to calibrate on"),
+  };
+}
+
+void ExportOptions::Check() const {
+  if (to.empty() || out.empty()) throw InputError("--to and --out are required");
+  if (to == "npy" && out == "-")
+    throw InputError("--to npy writes several files, so --out must be a folder or NAME.npy");
+  if (to == "tflite" && data.empty())
+    throw InputError("--to tflite needs --data: rows to calibrate the int8 ranges on");
+  if (to != "tflite" && !data.empty()) throw InputError("--data is only for --to tflite");
+  if (is_of_layers() && !columns.empty())
+    throw InputError("--columns chooses rows, and --to {} writes none", to);
+  RequireReplaceable(out, FindInputFiles(data));
+}
+
+MatrixBuffer ReadDense(const SnapshotReader& reader, size_t table, const TableSpec& spec) {
+  MatrixBuffer matrix;
+  matrix.Resize(spec.dense_rows, spec.width);
+  kernels::Zero(matrix.view());
+  reader.Read(table, false, [&](const RowPiece& rows) {
+    for (size_t i = 0; i < rows.weights.rows; ++i) {
+      const Key row = rows.list.keys[i];
+      if (row < spec.dense_rows) std::copy_n(rows.weights[i], spec.width, matrix.view()[row]);
+    }
+  });
+  return matrix;
+}
+
+uint64_t Export(const ModelDirectory& directory, const ExportOptions& options) {
+  std::optional<Exporter> opened;
+  directory.Open(
+      [&](const Manifest& manifest) { opened.emplace(directory, manifest, options.columns); });
+  const Exporter& exporter = opened.value();
+  if (options.to == "tsv") {
+    exporter.WriteTsv(options.out);
+  } else if (options.to == "word2vec") {
+    exporter.WriteWord2vec(options.out);
+  } else if (options.out.ends_with(".npy")) {
+    const std::string stem = options.out.substr(0, options.out.size() - 4);
+    if (SystemFiles().Open(options.out) == nullptr) RequireAbsent(stem + ".ids.tsv");
+    exporter.WriteVectors(stem);
+  } else {
+    exporter.WriteFolder(options.out);
+  }
+  return exporter.rows();
+}
+
+}  // namespace rowmill

@@ -1,0 +1,102 @@
+#include "export/rewrite.h"
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "base/os/interrupt.h"
+#include "checkpoint/shard_writer.h"
+#include "kernels/narrow.h"
+
+namespace rowmill {
+namespace {
+
+// Gives the weights the values that they will have when they are read back, for the digest's sake.
+void ScanRounded(const RowStream& saved, const TableSpec& spec, RowParts parts, RowVisitor visit) {
+  const RowFormat format(spec);
+  MatrixBuffer stored;
+  MatrixBuffer rounded;
+  saved.scan(parts, [&](RowPiece rows) {
+    ThrowIfInterrupted();
+    if (parts.weights && format.type != saved.spec.storage.type) {
+      stored.Resize(rows.count, format.state_at);
+      rounded.Resize(rows.count, format.width);
+      kernels::Narrow(format.type, rows.weights, nullptr, nullptr, stored.view());
+      kernels::Widen(format.type, stored.view(), nullptr, rounded.view());
+      rows.weights = rounded.view();
+    }
+    visit(rows);
+  });
+}
+
+// Writes what `reader` has as one shard of tables like `specs`.
+std::vector<ShardInfo> Rewrite(const SnapshotReader& reader, const std::vector<TableSpec>& specs,
+                               const SaveFolder& folder) {
+  std::vector<RowStream> streams;
+  for (const TableSpec& spec : specs) {
+    const RowStream saved = reader.Stream(streams.size());
+    const auto scan = [saved, &spec](RowParts parts, RowVisitor visit) {
+      ScanRounded(saved, spec, parts, visit);
+    };
+    streams.push_back({spec, scan, saved.scan_counts});
+  }
+  return {WriteShard(folder.files(), folder.path(), ShardFileName(folder.NewGeneration(), 0),
+                     streams, {})};
+}
+
+}  // namespace
+
+Manifest Compact(ModelDirectory& model) {
+  if (model.is_kept_checkpoint())
+    throw InputError("{}: only the latest checkpoint is compacted. Give the folder", model.path());
+  model.ReadManifest();  // So that a wrong path makes no folder.
+  model.LockForWriting();
+  Manifest manifest = model.ReadManifest();
+  if (std::ranges::none_of(manifest.snapshot.shards, &ShardInfo::is_delta)) return manifest;
+  const Snapshot whole{
+      manifest.snapshot.step,
+      Rewrite(SnapshotReader(model.files(), model.Tables(manifest)), manifest.tables, model)};
+  if (whole.Digest() != manifest.snapshot.Digest()) {
+    model.files().Remove(JoinPath(model.path(), whole.shards[0].file));
+    throw InputError("{}: the model is damaged: its deltas do not add up to its digest",
+                     model.path());
+  }
+  manifest.snapshot = whole;
+  model.CommitCompacted(manifest);
+  return manifest;
+}
+
+Manifest ExportForServing(const ModelDirectory& model, const std::string& out) {
+  std::optional<SnapshotReader> reader;
+  Manifest manifest =
+      model.Open([&](const Manifest& m) { reader.emplace(model.files(), model.Tables(m)); });
+  if (manifest.graph)
+    throw InputError("{}: this is a graph model, and only click models are served", model.path());
+  ModelDirectory target(model.files(), out);
+  if (out.empty() || out == "-" || target.is_kept_checkpoint())
+    throw InputError("--to serving needs a folder in --out");
+  target.RequireWritable();
+  if (target.HasModel() && !target.ReadManifest().is_for_serving)
+    throw InputError("{}: there is a model here that was not exported. Choose another folder", out);
+  if (target.HasModel() && !manifest.is_usable()) {
+    throw InputError("{}: an unfinished model does not replace the one here. Choose another folder",
+                     out);
+  }
+  target.LockForWriting();
+
+  manifest.tables = WithoutState(manifest.tables);
+  for (TableSpec& spec : manifest.tables) {
+    // A row of one or two weights is no larger in 16 bits, which need no scale.
+    if (!spec.is_dense())
+      spec.storage.type = spec.width > 2 ? kernels::RowType::kInt8 : kernels::RowType::kFp16;
+  }
+  manifest.snapshot.shards = Rewrite(reader.value(), manifest.tables, target);
+  manifest.best.reset();
+  manifest.is_for_serving = true;
+  manifest.run = {.number = target.NewRunNumber(), .from_pipe = manifest.run.from_pipe};
+  manifest.keep_checkpoints = 1;
+  target.Commit(manifest);
+  return manifest;
+}
+
+}  // namespace rowmill

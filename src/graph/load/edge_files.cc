@@ -1,0 +1,194 @@
+// Files with an edge on each line.
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <set>
+
+#include "base/text.h"
+#include "graph/load/edge_columns.h"
+#include "graph/load/node_cells.h"
+#include "graph/load/readers.h"
+
+namespace rowmill {
+namespace {
+
+// The id behind a cell, in its type's own space if it has a type.
+Id IdIn(const std::string& type, std::string_view cell, std::string& scratch) {
+  Id plain;
+  if (!IsTyped(cell)) {
+    plain = NodeId(cell);
+  } else if (const TypedCell typed = TypedCell::Of(cell); typed.is_integer() && typed.value >= 0) {
+    plain.key = static_cast<Key>(typed.value);
+  } else {
+    plain = IdOf(scratch = typed.Text());
+  }
+  if (type.empty()) return plain;
+  scratch = type + ':' + TextOf(plain);
+  return IdOf(scratch);
+}
+
+void ReadEdgeList(SourceFile& file, const GraphInput& input,
+                  FunctionRef<void(const EdgeFileFacts&)> begin,
+                  FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped) {
+  const bool is_matrix = file.head().starts_with("%%MatrixMarket");
+  TableReader table(file, input.reading, HintsForEdges(input), input.earlier.columns);
+  if (table.columns().empty()) return;
+  EdgeFileFacts facts{.has_columns = true};
+  facts.is_oblong_matrix =
+      is_matrix && table.titles().at(0).size() > 1 && table.titles()[0][0] != table.titles()[0][1];
+  const EdgeColumns columns = ChooseEdgeColumns(table, input, facts);
+  ChooseNodeTypes(table, columns, input, facts);
+  begin(facts);
+
+  for (const size_t column :
+       {columns.source, columns.target, columns.weight.value_or(columns.source)})
+    table.KeepTyped(column);
+  std::string source;
+  std::string target;
+  const auto read = [&](TableReader::Cells cells) {
+    EdgeText edge{.source = IdIn(facts.source_type, cells[columns.source], source),
+                  .target = IdIn(facts.target_type, cells[columns.target], target),
+                  .type = columns.type ? cells[*columns.type] : facts.relation};
+    if (columns.type && edge.type.empty()) throw BadValue("the edge's type is empty");
+    if (columns.weight && !table.IsMissingNumber(cells[*columns.weight])) {
+      const std::optional<double> weight = table.ParseIn(*columns.weight, cells[*columns.weight]);
+      if (!weight)
+        throw BadValue("the weight '{}' is not a number", Printable(cells[*columns.weight]));
+      edge.weight = *weight;
+    }
+    visit(edge);
+  };
+  try {
+    table.ForEachRow(read, skipped);
+  } catch (const BadRecord& fault) {
+    const std::string_view message = fault.what();
+    if (table.has_header() || message.find(": found ") == message.npos) throw;
+    throw InputError("{}. If each line is a node and its neighbours, give --format adjacency",
+                     message);
+  }
+}
+
+void ReadAdjacencyList(SourceFile& file, const GraphInput& input,
+                       FunctionRef<void(const EdgeFileFacts&)> begin,
+                       FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped) {
+  TableReader table(file, input.reading, {.is_ragged = true});
+  if (table.columns().empty()) return;
+  EdgeFileFacts facts{.notes = table.notes(), .has_columns = true};
+  facts.notes.push_back(table.name() + ": a node and its neighbours on each line");
+  if (table.columns().size() > 1) ChooseNodeTypes(table, {}, input, facts);
+  begin(facts);
+
+  std::string source;
+  std::string target;
+  const auto read = [&](TableReader::Cells cells) {
+    EdgeText edge{.source = IdIn(facts.source_type, cells[0], source), .is_lone_node = true};
+    for (const std::string_view cell : cells.subspan(1)) {
+      const bool is_list =
+          IsBracketed(cell) || (cells.size() == 2 && cell.find_first_of(", ") != cell.npos);
+      for (const std::string_view neighbour :
+           is_list ? ItemsOf(cell, MissingWords()) : std::vector{cell}) {
+        if (neighbour.empty()) continue;
+        edge.target = IdIn(facts.target_type, neighbour, target);
+        edge.is_lone_node = false;
+        visit(edge);
+      }
+    }
+    if (edge.is_lone_node) visit(edge);
+  };
+  table.ForEachRow(read, skipped);
+}
+
+// Takes an IRI, without its brackets, or a blank node or a literal as it is written.
+std::string_view TakeTerm(std::string_view& rest) {
+  rest = Trim(rest);
+  size_t end = 0;
+  if (rest.starts_with('<')) {
+    end = rest.find('>');
+    if (end == rest.npos || end == 1) throw BadValue("'{}' is not an IRI", Printable(rest));
+    const std::string_view iri = rest.substr(1, end - 1);
+    rest.remove_prefix(end + 1);
+    return iri;
+  }
+  if (rest.starts_with('"')) {
+    for (end = 1; end < rest.size() && rest[end] != '"'; ++end) end += rest[end] == '\\' ? 1 : 0;
+    if (end >= rest.size()) throw BadValue("a literal's quote is never closed");
+  } else if (!rest.starts_with("_:")) {
+    throw BadValue("expected <IRI>, _:name or \"text\", and found '{}'", Printable(rest));
+  }
+  end = std::min(rest.find_first_of(" \t", end), rest.size());
+  if (end == rest.size() && rest.ends_with('.')) --end;
+  const std::string_view term = rest.substr(0, end);
+  rest.remove_prefix(end);
+  return term;
+}
+
+EdgeText ParseTriple(std::string_view line) {
+  const std::string_view subject = TakeTerm(line);
+  const std::string_view predicate = TakeTerm(line);
+  const std::string_view object = TakeTerm(line);
+  if (!Trim(line).starts_with('.')) throw BadValue("a triple must end with a full stop");
+  return {IdOf(subject), IdOf(object), predicate};
+}
+
+// Edge number, paper:ID, a bar, paper:ID.
+EdgeText ParseCitation(std::string_view line) {
+  const std::vector<std::string_view> cells = Split(line, '\t');
+  if (cells.size() != 4) throw BadValue("found {} columns, expected 4", cells.size());
+  const auto id = [](std::string_view cell) { return NodeId(cell.substr(cell.find(':') + 1)); };
+  return {id(cells[1]), id(cells[3])};
+}
+
+bool IsNTriples(const SourceFile& file) {
+  const Dialect dialect{
+      .framing = Dialect::kLines, .separator = " ", .line_end = file.start().line_end()};
+  RecordSplitter splitter(file.head(), dialect, 1, file.start().is_end);
+  std::string_view record;
+  uint64_t line = 0;
+  return splitter.Next(record, line) && (record.starts_with('<') || record.starts_with("_:")) &&
+         record.find('<', 1) != record.npos &&
+         (record.ends_with('.') || record.find(" . #") != record.npos);
+}
+
+}  // namespace
+
+void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& types) {
+  throw InputError(
+      "{}: its ids have no types, but must be of the types {}. Give it the header of the edges "
+      "that are trained on, or say --source COL:TYPE and --target COL:TYPE",
+      file, Printable(Join(types, ", "), 300));
+}
+
+void ReadEdgeFile(SourceFile& file, const GraphInput& input,
+                  FunctionRef<void(const EdgeFileFacts&)> begin,
+                  FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped) {
+  if (input.reading.format == "adjacency" || file.name().ends_with(".adjlist") ||
+      file.name().ends_with(".adjlist.gz"))
+    return ReadAdjacencyList(file, input, begin, visit, skipped);
+  const bool triples = IsNTriples(file);
+  if (!triples && !file.head().starts_with("DIRECTED\t") &&
+      !file.head().starts_with("UNDIRECTED\t"))
+    return ReadEdgeList(file, input, begin, visit, skipped);
+  begin({.triples = triples,
+         .notes = {file.name() + (triples ? ": N-Triples" : ": LINQS citations")}});
+  const auto read = [&](const Record& line) {
+    if (triples || line.line > 2)
+      visit(triples ? ParseTriple(line.text) : ParseCitation(line.text));
+  };
+  ForEachGraphLine(file, input.reading, read, skipped);
+}
+
+void ForEachGraphLine(SourceFile& file, const ReadOptions& options,
+                      FunctionRef<void(const Record&)> visit, FunctionRef<void()> skipped) {
+  file.text().ForEachLine(Dialect::kLines, [&](const Record& line) {
+    try {
+      visit(line);
+    } catch (const BadValue& fault) {
+      if (!options.skip_bad_lines) throw BadRecord(line, fault.what());
+      skipped();
+    }
+    return true;
+  });
+}
+
+}  // namespace rowmill

@@ -1,0 +1,365 @@
+// The two passes over the input. graph_layout.cc has what happens between and after them.
+
+#include "graph/load/graph_builder.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <tuple>
+#include <utility>
+
+#include "base/os/interrupt.h"
+#include "base/text.h"
+#include "data/cells/values.h"
+#include "kernels/rows.h"
+
+namespace rowmill {
+namespace {
+
+using kernels::kNoRow;
+
+constexpr size_t kQueue = 4096;
+constexpr size_t kPrefetchAhead = 16;
+constexpr size_t kMaxFeatures = 100'000;
+constexpr size_t kMaxNotes = 30;
+
+[[noreturn]] void ThrowChanged() {
+  throw InputError("the graph's files changed while they were being read");
+}
+
+float Checked(double weight) {
+  if (!(weight >= 0 && weight <= kMaxWeight))
+    throw BadValue("the weight is {}, but must be a number from 0 to {:g}", weight, kMaxWeight);
+  return static_cast<float>(weight + 0.0);
+}
+
+uint32_t Feature(const FeatureSpec& spec, bool may_add, std::vector<FeatureSpec>& features) {
+  const auto found = std::ranges::find_if(
+      features, [&](const FeatureSpec& f) { return f.kind == spec.kind && f.name == spec.name; });
+  if (found != features.end()) return static_cast<uint32_t>(found - features.begin());
+  if (!may_add) return GraphBuilder::kUnwanted;
+  if (features.size() == kMaxFeatures)
+    throw BadValue("there are more than {} features, which is the limit",
+                   FormatCount(kMaxFeatures));
+  features.push_back(spec);
+  return static_cast<uint32_t>(features.size() - 1);
+}
+
+}  // namespace
+
+uint32_t GraphBuilder::Names::Number(std::string_view name) {
+  if (const auto found = numbers_.find(name); found != numbers_.end()) return found->second;
+  // 2.0 is 2. Both spellings lead to one number.
+  const std::string plain = TextOf(IdOf(name));
+  if (const auto found = numbers_.find(plain); found != numbers_.end()) return found->second;
+  if (frozen_) throw BadValue("'{}' is not one of the model's {}", Printable(name), what_);
+  if (numbers_.size() == limit_)
+    throw InputError("there are more than {} {}, which is the limit. The last is '{}'",
+                     FormatCount(limit_), what_, Printable(name));
+  names_.push_back(plain);
+  return numbers_.emplace(plain, numbers_.size()).first->second;
+}
+
+std::vector<std::string> GraphBuilder::Names::Sorted() const {
+  std::vector<std::string> names = names_;
+  std::ranges::sort(names, {}, [](const std::string& name) {
+    const Id id = IdOf(name);
+    return std::tuple(!id.name.empty(), id.name, id.key);
+  });
+  return names;
+}
+
+std::vector<std::string> GraphBuilder::Names::Freeze() {
+  names_ = Sorted();
+  for (uint32_t i = 0; i < names_.size(); ++i) numbers_[names_[i]] = i;
+  frozen_ = true;
+  return names_;
+}
+
+GraphBuilder::GraphBuilder(const BuildOptions& options) : options_(options) {
+  graph_.schema.directed = options.directed;
+  if (!options.trained) return;
+  graph_.schema.node_features = options.trained->node_features;
+  for (const std::string& name : options.trained->classes) classes_.Number(name);
+  if (!options.trained->classes.empty()) classes_.Freeze();
+}
+
+GraphRows GraphBuilder::Build(const BuildOptions& options, FunctionRef<void(GraphBuilder&)> read) {
+  GraphBuilder builder(options);
+  read(builder);
+  builder.Flush();
+  builder.FreezeSchema();
+  builder.SortNodes();
+  builder.Allocate();
+
+  const uint64_t hash = std::exchange(builder.graph_.summary.content_hash, 0);
+  builder.filling_ = true;
+  builder.edges_ = builder.records_ = 0;
+  read(builder);
+  builder.Flush();
+  if (hash != builder.graph_.summary.content_hash) ThrowChanged();
+  builder.FinishEdges();
+  builder.FinishLabels();
+  builder.Summarise();
+  return std::move(builder.graph_);
+}
+
+uint32_t GraphBuilder::NodeTypeOf(std::string_view typed_id) {
+  const size_t colon = typed_id.find(':');
+  if (colon == typed_id.npos) throw BadValue("this graph's ids have types, so write it as TYPE:ID");
+  return NodeType(typed_id.substr(0, colon));
+}
+
+bool GraphBuilder::Ignores(std::string_view name) {
+  const bool is_ignored = std::ranges::count(options_.ignored, name) != 0;
+  if (is_ignored && !IsColumnFound(name)) SetColumnFound(name);
+  return is_ignored;
+}
+
+uint32_t GraphBuilder::NodeFeature(const FeatureSpec& spec) {
+  if (!options_.trained && Ignores(spec.name)) return kUnwanted;
+  const uint32_t feature =
+      Feature(spec, !filling_ && !options_.trained, graph_.schema.node_features);
+  features_seen_.resize(graph_.schema.node_features.size());
+  moments_.resize(features_seen_.size());
+  if (feature != kUnwanted) features_seen_[feature] = true;
+  if (feature == kUnwanted && !filling_ && !Ignores(spec.name))
+    Note(fmt::format("ignoring the feature {}, which the model lacks", Printable(spec.name)));
+  return feature;
+}
+
+uint32_t GraphBuilder::EdgeFeature(const FeatureSpec& spec) {
+  return Feature(spec, !filling_, graph_.schema.edge_features);
+}
+
+void GraphBuilder::SetDirected(std::string_view file) {
+  // Not a BadValue, which may be skipped: the second pass would then differ from the first.
+  if (!graph_.schema.directed && edges_ != 0)
+    throw InputError("{}: these edges are directed, and those before them are not. Add --directed",
+                     file);
+  graph_.schema.directed = true;
+}
+
+void GraphBuilder::AddEdgeHeader(const std::vector<std::string>& header) {
+  std::vector<std::string>& common = graph_.schema.edge_columns;
+  if (!std::exchange(has_edge_list_, true)) common = header;
+  if (common != header) common.clear();
+}
+
+bool GraphBuilder::LeavesOut(Key source, Key target, uint32_t type) {
+  const std::unordered_set<Key>& nodes = options_.nodes_left_out;
+  if (!nodes.empty() && (nodes.contains(source) || nodes.contains(target))) return true;
+  return options_.leaves_out_edge &&
+         options_.leaves_out_edge(*this, source, target, edge_types_.NameOf(type));
+}
+
+void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type, double weight) {
+  const float stored = Checked(weight);
+  ++edges_;
+  last_edge_is_here_ = false;
+  if (stored == 0 && options_.drops_weightless_edges) {
+    graph_.summary.weightless_edges += filling_ ? 0 : 1;
+    AddNode(source, false);
+    AddNode(target, false);
+    return;
+  }
+  if (LeavesOut(source.id.key, target.id.key, type)) return;
+  Absorb(Mix(source.id.key) + target.id.key + (uint64_t{std::bit_cast<uint32_t>(stored)} << 32));
+  if (!filling_) {
+    graph_.schema.weighted |= stored != 1;
+    graph_.schema.has_names |= !source.id.name.empty() || !target.id.name.empty();
+    largest_key_ = std::max({largest_key_, source.id.key, target.id.key});
+  }
+  const auto record = static_cast<uint32_t>(records_);
+  const auto short_type = static_cast<uint16_t>(type);
+  const bool has_source = Owns(source.id.key);
+  const bool has_target = Owns(target.id.key);
+  const bool directed = graph_.schema.directed;
+  if (has_source) Queue(source.id, {target.id.key, stored, record, source.type, short_type, 0});
+  if (has_target) {
+    const uint8_t side = directed ? 1 : source.id.key == target.id.key ? kNoSide : 0;
+    Queue(target.id,
+          {source.id.key, directed ? stored : -stored, record, target.type, short_type, side});
+  }
+  last_edge_is_here_ = has_source || has_target;
+  records_ += last_edge_is_here_ ? 1 : 0;
+  if (queued_.size() >= kQueue) Flush();
+}
+
+void GraphBuilder::Queue(const Id& id, const End& end) {
+  queued_keys_.emplace_back() = id.key;
+  queued_.emplace_back() = end;
+  if (!filling_) queued_names_.emplace_back() = id.name.empty() ? id.name : arena_.Copy(id.name);
+}
+
+void GraphBuilder::Flush() {
+  ThrowIfInterrupted();
+  const size_t count = queued_.size();
+  rows_.resize(count);
+  graph_.index.Find(queued_keys_, rows_.data());
+  Buffer<Key> absent;
+  std::vector<uint32_t> places;
+  for (uint32_t i = 0; i < count; ++i) {
+    if (rows_[i] != kNoRow) continue;
+    absent.push_back(queued_keys_[i]);
+    places.push_back(i);
+  }
+  if (!absent.empty()) {
+    Buffer<Key> fresh;
+    Buffer<uint32_t> positions(absent.size());
+    deduplicator_.Run(absent, positions.data(), fresh);
+    for (size_t i = 0; i < places.size(); ++i)
+      rows_[places[i]] = static_cast<Row>(keys_.size() + positions[i]);
+    AppendNodes(fresh,
+                [&](size_t i) { return queued_names_[places[deduplicator_.occurrences()[i]]]; });
+  }
+
+  // First each end's place, then the ends: two loops whose cache misses overlap.
+  Buffer<uint64_t>& slots = queued_keys_;
+  counts_[1].resize(graph_.schema.directed ? counts_[0].size() : 0, 0);
+  for (size_t i = 0; i < count; ++i) {
+    if (i + kPrefetchAhead < count)
+      Prefetch(&counts_[queued_[i + kPrefetchAhead].side & 1][rows_[i + kPrefetchAhead]]);
+    if (queued_[i].side != kNoSide) slots[i] = counts_[queued_[i].side][rows_[i]]++;
+  }
+  const std::array sides = {&graph_.out, graph_.in ? &*graph_.in : nullptr};
+  for (size_t i = 0; i < count && filling_; ++i) {
+    if (i + kPrefetchAhead < count && queued_[i + kPrefetchAhead].side != kNoSide)
+      Prefetch(
+          sides[queued_[i + kPrefetchAhead].side]->neighbours.address(slots[i + kPrefetchAhead]));
+    const End& end = queued_[i];
+    if (end.node_type != kUntyped) graph_.types[rows_[i]] = static_cast<uint16_t>(end.node_type);
+    if (end.side == kNoSide) continue;
+    Adjacency& edges = *sides[end.side];
+    if (slots[i] >= edges.neighbours.size()) ThrowChanged();
+    edges.neighbours.Set(slots[i], end.other);
+    if (!edges.types.empty()) edges.types[slots[i]] = end.type;
+    if (!edges.weights.empty()) edges.weights[slots[i]] = end.weight;
+    if (!edges.records.empty()) edges.records[slots[i]] = end.record;
+  }
+  queued_.clear();
+  queued_keys_.clear();
+  queued_names_.clear();
+  arena_.Clear();
+}
+
+void GraphBuilder::AppendNodes(std::span<const Key> keys,
+                               FunctionRef<std::string_view(size_t)> name_of) {
+  if (filling_) ThrowChanged();
+  const size_t first = keys_.size();
+  if (first + keys.size() >= kNoRow)
+    throw InputError("one process holds at most {} nodes. Add --graph-servers",
+                     FormatCount(kNoRow - 1));
+  graph_.index.Append(keys);
+  keys_.insert(keys_.end(), keys.begin(), keys.end());
+  counts_[0].resize(keys_.size(), 0);
+  for (size_t i = 0; i < keys.size(); ++i) graph_.names.Set(first + i, {.bytes = name_of(i)});
+}
+
+GraphBuilder::Row GraphBuilder::AddNode(const Node& node, bool listed) {
+  const Key key = node.id.key;
+  if (options_.nodes_left_out.contains(key)) return kNoRow;
+  Absorb(key);
+  lists_nodes_ |= listed;
+  graph_.schema.has_names |= !node.id.name.empty();
+  largest_key_ = std::max(largest_key_, key);
+  if (!Owns(key)) return kNoRow;
+  Row row = kNoRow;
+  graph_.index.Find({&key, 1}, &row);
+  if (row == kNoRow) {
+    row = static_cast<Row>(keys_.size());
+    AppendNodes({&key, 1}, [&](size_t /*i*/) { return node.id.name; });
+  }
+  if (!filling_) return row;
+  if (listed) listed_[row] = true;
+  if (node.type != kUntyped) graph_.types[row] = static_cast<uint16_t>(node.type);
+  return row;
+}
+
+void GraphBuilder::SetWeight(Row row, double weight) {
+  if (Ignores("node_weight")) return;
+  const float stored = Checked(weight);
+  if (stored != 1) {
+    graph_.summary.has_node_weights = true;
+    Absorb(std::bit_cast<uint32_t>(stored));
+  }
+  if (filling_ && row != kNoRow && !graph_.weights.empty()) graph_.weights[row] = stored;
+}
+
+void GraphBuilder::Learn(const FeatureValue& value, FeatureSpec& spec) {
+  const auto is_bad = [&](float x) {
+    return spec.kind == FeatureSpec::kDense ? std::isinf(x) : !std::isfinite(x);
+  };
+  if (std::ranges::any_of(value.values, is_bad))
+    throw BadValue("feature '{}' has a number that is not finite, or too large for a float",
+                   Printable(spec.name));
+  Absorb(HashBytes(value.values.data(), value.values.size_bytes(),
+                   HashBytes(value.ids.data(), value.ids.size_bytes())));
+  if (filling_) return;
+  if (spec.kind == FeatureSpec::kDense) spec.width = std::max(spec.width, value.values.size());
+  if (spec.kind == FeatureSpec::kSparse)
+    spec.has_values |= std::ranges::any_of(value.values, [](float x) { return x != 1; });
+}
+
+void GraphBuilder::SetFeature(Row row, uint32_t feature, const FeatureValue& value) {
+  if (feature == kUnwanted) return;
+  FeatureSpec& spec = graph_.schema.node_features[feature];
+  if (options_.trained && spec.kind == FeatureSpec::kDense && value.values.size() > spec.width) {
+    throw BadValue("feature '{}' has {} numbers, but the model was trained with {}",
+                   Printable(spec.name), value.values.size(), spec.width);
+  }
+  Learn(value, spec);
+  if (filling_) {
+    if (row != kNoRow) graph_.node_features[feature].Set(row, value);
+    return;
+  }
+  if (spec.kind != FeatureSpec::kDense) return;
+  moments_[feature].resize(spec.width);
+  for (size_t i = 0; i < value.values.size(); ++i) {
+    const double x = value.values[i];
+    if (std::isnan(x)) continue;
+    Moments& moments = moments_[feature][i];
+    const double distance = x - moments.mean;
+    moments.mean += distance / ++moments.count;
+    moments.squares += distance * (x - moments.mean);
+  }
+}
+
+void GraphBuilder::SetEdgeFeature(uint32_t feature, const FeatureValue& value) {
+  if (feature == kUnwanted) ThrowChanged();
+  Learn(value, graph_.schema.edge_features[feature]);
+  if (!filling_ || !last_edge_is_here_) return;
+  if (records_ > edge_records_) ThrowChanged();
+  graph_.edge_features[feature].Set(records_ - 1, value);
+}
+
+void GraphBuilder::AddLabel(Row row, std::string_view label) {
+  if (options_.ignore_labels) return;
+  if (classes_.is_full() && classes_.Lacks(label) && ParseNumber(label)) {
+    throw InputError(
+        "the labels are more than {} different numbers, such as {}, and a graph model learns only "
+        "classes. Group them into ranges, or leave the column out with --ignore",
+        FormatCount(GraphSchema::kMaxClasses), Printable(label));
+  }
+  const uint32_t number = classes_.Number(label);
+  Absorb(IdOf(label).key);
+  if (filling_ && row != kNoRow) labels_.emplace_back(row, number);
+}
+
+void GraphBuilder::SetPart(Row row, Part part) {
+  has_split_ = true;
+  Absorb(static_cast<uint64_t>(part));
+  if (!filling_ || row == kNoRow || graph_.parts.empty() || part == Part::kNone) return;
+  Part& known = graph_.parts[row];
+  if (known != Part::kNone && known != part)
+    throw BadValue("an earlier line puts this node in another part of the split. Keep one of them");
+  known = part;
+}
+
+void GraphBuilder::Note(std::string note) {
+  std::vector<std::string>& notes = graph_.summary.notes;
+  if (!filling_ && notes.size() < kMaxNotes && std::ranges::count(notes, note) == 0)
+    notes.push_back(std::move(note));
+}
+
+}  // namespace rowmill

@@ -1,0 +1,204 @@
+// Builds a GraphStore from what the readers find.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <vector>
+
+#include "base/error.h"
+#include "base/function_ref.h"
+#include "data/cells/text_arena.h"
+#include "data/schema/column_names.h"
+#include "data/source/record.h"
+#include "graph/storage/graph_store.h"
+#include "table/keys/deduplicator.h"
+
+namespace rowmill {
+
+class GraphBuilder;
+
+struct BuildOptions {
+  BucketRange buckets;
+  bool directed = false;
+  // Stores dense node features as distances from their means, in deviations.
+  bool standardise = false;
+  // A trained model's. Its node features and their statistics then stand, and so do its classes,
+  // unless labels are ignored.
+  std::optional<GraphSchema> trained;
+  bool ignore_labels = false;
+  // The names of node features to leave out. "node_weight" stands for the nodes' weights.
+  std::vector<std::string> ignored;
+  // To a model, an edge of weight 0 is no edge. Its nodes are kept.
+  bool drops_weightless_edges = false;
+  // Whether LoadGraph also makes the part that training may see, if the format holds nodes out.
+  bool for_training = false;
+
+  // These are left out as if the input had never listed them, and a node's edges with it. An edge
+  // is asked about in both passes, with the name of its type.
+  std::function<bool(GraphBuilder& graph, Key source, Key target, std::string_view type)>
+      leaves_out_edge;
+  std::unordered_set<Key> nodes_left_out;
+};
+
+// What readers tell of a graph. Each goes over its input twice and says the same both times: first
+// the builder learns the nodes, the sizes and the names, then it fills arrays of just the right
+// size. So loading needs little more memory than the graph, and a server keeps only its buckets.
+//
+// Methods throw a BadValue for a value that no graph can hold. The reader adds its place.
+class GraphBuilder {
+ public:
+  static constexpr uint32_t kUntyped = UINT32_MAX;
+  // For a feature that the trained model does not know.
+  static constexpr uint32_t kUnwanted = UINT32_MAX;
+
+  struct Node {
+    Id id;
+    uint32_t type = kUntyped;
+  };
+  // A node's row, or kNoRow if it belongs to other buckets.
+  using Row = uint32_t;
+
+  // Calls `read` twice.
+  static GraphRows Build(const BuildOptions& options, FunctionRef<void(GraphBuilder&)> read);
+
+  const GraphSchema& schema() const { return graph_.schema; }
+  bool ignores_labels() const { return options_.ignore_labels; }
+  std::vector<std::string> NodeTypeNames() const { return node_types_.Sorted(); }
+  bool is_for_trained_model() const { return options_.trained.has_value(); }
+  bool is_first_pass() const { return !filling_; }
+
+  // These numbers hold for one pass.
+  uint32_t NodeType(std::string_view name) { return node_types_.Number(name); }
+  uint32_t NodeTypeOf(std::string_view typed_id);  // TYPE:ID
+  uint32_t EdgeType(std::string_view name) { return edge_types_.Number(name); }
+  // A feature is known by its name and kind. A dense one grows to its longest value.
+  uint32_t NodeFeature(const FeatureSpec& spec);
+  uint32_t EdgeFeature(const FeatureSpec& spec);
+
+  // What the format implies. Say it before the first edge.
+  void SetDirected(std::string_view file);
+  void SetFromTriples() { graph_.schema.from_triples = true; }
+  void SetRelationsByColumns() { graph_.schema.relations_by_columns = true; }
+  void SetTypedIds() { graph_.schema.typed_ids = true; }
+  // For each edge list. It is empty if the list has none.
+  void AddEdgeHeader(const std::vector<std::string>& header);
+
+  void AddEdge(const Node& source, const Node& target, uint32_t type = 0, double weight = 1);
+  // Of the last edge.
+  void SetEdgeFeature(uint32_t feature, const FeatureValue& value);
+
+  // `listed` is false if the node is only mentioned, as in a label file.
+  Row AddNode(const Node& node, bool listed = true);
+  void SetWeight(Row row, double weight);
+  void SetFeature(Row row, uint32_t feature, const FeatureValue& value);
+  void AddLabel(Row row, std::string_view label);
+  void SetPart(Row row, Part part);
+  // For a node that training must not see at all.
+  void HoldOut(Key node) { graph_.held_out_nodes.insert(node); }
+
+  // For the names in --numeric, --categorical and --ignore, each of which must occur in some file.
+  void SetColumnFound(std::string_view name) { found_columns_.emplace(name); }
+  bool IsColumnFound(std::string_view name) const { return found_columns_.contains(name); }
+
+  // Tells the user how something was read.
+  void Note(std::string note);
+  void CountSkippedLine() { graph_.summary.skipped_lines += filling_ ? 0 : 1; }
+
+ private:
+  // Numbers names as they come, and once frozen, in sorted order.
+  class Names {
+   public:
+    Names(size_t limit, const char* what) : limit_(limit), what_(what) {}
+    uint32_t Number(std::string_view name);
+    bool is_full() const { return !frozen_ && names_.size() == limit_; }
+    bool Lacks(std::string_view name) const { return !numbers_.contains(TextOf(IdOf(name))); }
+    // Empty if there are no names.
+    std::string_view NameOf(uint32_t number) const {
+      return number < names_.size() ? names_[number] : std::string_view();
+    }
+    std::vector<std::string> Sorted() const;
+    std::vector<std::string> Freeze();
+
+   private:
+    TextMap<uint32_t> numbers_;
+    std::vector<std::string> names_;
+    size_t limit_;
+    const char* what_;
+    bool frozen_ = false;
+  };
+  // An edge, as one of its ends stores it.
+  struct End {
+    Key other;
+    float weight;
+    uint32_t record;
+    uint32_t node_type;
+    uint16_t type;
+    uint8_t side;  // 1 at the target, or kNoSide for the second end of an undirected self-loop.
+  };
+  struct Moments {
+    double count = 0;
+    double mean = 0;
+    double squares = 0;
+  };
+  static constexpr uint8_t kNoSide = 2;
+
+  explicit GraphBuilder(const BuildOptions& options);
+
+  bool Owns(Key key) const { return options_.buckets.contains(BucketOf(key)); }
+  void Absorb(uint64_t value) {
+    graph_.summary.content_hash = Mix(graph_.summary.content_hash + value);
+  }
+  bool Ignores(std::string_view name);
+  bool LeavesOut(Key source, Key target, uint32_t type);
+  void Learn(const FeatureValue& value, FeatureSpec& spec);
+  void Queue(const Id& id, const End& end);
+  void Flush();
+  void AppendNodes(std::span<const Key> keys, FunctionRef<std::string_view(size_t)> name_of);
+  void FreezeSchema();
+  void SortNodes();
+  void Allocate();
+  void FinishEdges();
+  void FinishLabels();
+  void Summarise();
+
+  const BuildOptions& options_;
+  GraphRows graph_;
+  bool filling_ = false;  // The second pass.
+  Names node_types_{GraphSchema::kMaxTypes, "node types"};
+  Names edge_types_{GraphSchema::kMaxTypes, "edge types"};
+  Names classes_{GraphSchema::kMaxClasses, "classes"};
+  std::vector<std::vector<Moments>> moments_;  // For each node feature.
+  std::vector<bool> features_seen_;
+  Key largest_key_ = 0;
+  uint64_t edges_ = 0;         // In this pass.
+  uint64_t records_ = 0;       // The edges with an end here, in this pass.
+  uint64_t edge_records_ = 0;  // The same, in the whole first pass.
+  bool last_edge_is_here_ = false;
+  std::set<std::string, std::less<>> found_columns_;
+  bool has_split_ = false;
+  bool lists_nodes_ = false;
+  bool has_edge_list_ = false;
+
+  // For each row. In the first pass the counts are degrees, and then they are where the next edge
+  // goes.
+  Buffer<Key> keys_;
+  std::array<Buffer<uint64_t>, 2> counts_;
+  std::vector<bool> listed_;
+  std::vector<std::pair<Row, uint32_t>> labels_;
+
+  // Ends wait here, so that their lookups overlap.
+  Buffer<Key> queued_keys_;
+  Buffer<std::string_view> queued_names_;
+  Buffer<End> queued_;
+  TextArena arena_;
+  Buffer<Row> rows_;
+  Deduplicator deduplicator_;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,363 @@
+#include "graph/load/graph_input.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <list>
+#include <utility>
+
+#include <iterator>
+#include <set>
+#include "base/os/temporary_folder.h"
+#include "base/text.h"
+#include "graph/load/edge_columns.h"
+#include "graph/load/held_out_edges.h"
+#include "graph/load/node_cells.h"
+#include "graph/load/readers.h"
+#include "io/file_system.h"
+#include "io/output_file.h"
+
+namespace rowmill {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool IsJson(const SourceFile& file) {
+  return Trim(file.head()).starts_with('{') || file.name().ends_with(".json") ||
+         file.name().ends_with(".json.gz");
+}
+
+enum class FileRole { kNone, kEdges, kNodes, kLabels, kSplit };
+
+// In a folder of no known layout, a file's name tells its role.
+FileRole RoleInFolder(const InputFile& file) {
+  const std::string name = Lower(fs::path(file.path).filename().string());
+  const auto has = [&](std::string_view part) { return name.find(part) != name.npos; };
+  if (name.starts_with("readme") || name.starts_with("license") || name == "meta")
+    return FileRole::kNone;
+  if (name.starts_with("nodes") || has(".content") || has(".node.")) return FileRole::kNodes;
+  if (name.starts_with("labels")) return FileRole::kLabels;
+  return name.starts_with("split") || name.ends_with(".ids") ? FileRole::kSplit : FileRole::kEdges;
+}
+
+// The input's files by role. Pipes are copied, since everything is read twice.
+class GraphFiles {
+ public:
+  explicit GraphFiles(const GraphInput& input)
+      : scratch_(input.reading.scratch),
+        nodes(Find(input.nodes)),
+        labels(Find(input.label_file)),
+        splits(Find(input.split)) {
+    for (const std::string& pattern : input.edges) {
+      const bool is_folder = IsFolder(pattern);
+      // A GraphSAGE graph's other files lie beside it.
+      const size_t sage = pattern.rfind("-G.json");
+      std::vector<InputFile> files =
+          Find({sage != pattern.npos && SystemFiles().Open(pattern) != nullptr
+                    ? pattern.substr(0, sage) + "-*"
+                    : pattern});
+      (is_folder || sage != pattern.npos ? folders : lists).push_back(std::move(files));
+    }
+  }
+
+ private:
+  std::vector<InputFile> Find(const std::vector<std::string>& patterns) {
+    std::vector<InputFile> files = FindInputFiles(patterns);
+    for (InputFile& file : files) {
+      if (!file.is_pipe) continue;
+      if (!scratch_.empty()) SystemFiles().MakeFolders(scratch_);
+      const TemporaryFolder& folder = scratch_.empty()
+                                          ? copies_.emplace_back()
+                                          : copies_.emplace_back(JoinPath(scratch_, "rowmill-"));
+      const std::string path =
+          JoinPath(folder.path(),
+                   file.path == "-" ? "standard input" : fs::path(file.path).filename().string());
+      const std::unique_ptr<ByteStream> stream = OpenStoredBytes(file, 0);
+      OutputFile copy(path);
+      std::vector<char> piece(size_t{1} << 18);
+      for (size_t got = 0; (got = stream->Read(piece)) != 0;) copy.Write({piece.data(), got});
+      copy.Finish();
+      file = {path, false, fs::file_size(path)};
+    }
+    return files;
+  }
+
+  std::string scratch_;
+  std::list<TemporaryFolder> copies_;
+
+ public:
+  std::vector<InputFile> nodes;
+  std::vector<InputFile> labels;
+  std::vector<InputFile> splits;
+  std::vector<std::vector<InputFile>> folders;
+  std::vector<std::vector<InputFile>> lists;
+};
+
+// One pass over everything. Edges come first, since they say whether ids have types.
+class Pass {
+ public:
+  Pass(const GraphFiles& files, const GraphInput& input, GraphBuilder& graph)
+      : input_(input),
+        graph_(graph),
+        nodes_(files.nodes),
+        labels_(files.labels),
+        splits_(files.splits) {
+    for (const std::vector<InputFile>& folder : files.folders) ReadFolder(folder);
+    for (const std::vector<InputFile>& list : files.lists)
+      std::ranges::for_each(list, [&](const InputFile& file) { ReadEdges(file); });
+    RequireEarlierIdTypes();
+    for (const InputFile& input_file : nodes_) {
+      SourceFile file(input_file, input_.reading.encoding);
+      if (IsJson(file)) {
+        ReadFeatureMap(file, graph);
+      } else {
+        has_label_ |= ReadNodeTable(file, input, graph);
+      }
+    }
+    for (const InputFile& input_file : labels_) {
+      SourceFile file(input_file, input_.reading.encoding);
+      if (IsJson(file)) {
+        ReadLabelMap(file, graph);
+      } else {
+        has_label_ |= ReadLabelFile(file, input, graph);
+      }
+    }
+    for (const InputFile& input_file : splits_) {
+      SourceFile file(input_file, input_.reading.encoding);
+      ReadSplitFile(file, input, graph);
+    }
+    if (!input.label.empty() && !has_label_ && !graph.ignores_labels()) ThrowNoLabel();
+    // A trained model's flags were for the files that it was trained on.
+    if (!graph.is_for_trained_model()) RequireUseOfColumnFlags();
+  }
+
+ private:
+  // What the flags give comes first.
+  void ReadFolder(const std::vector<InputFile>& files) {
+    if (ReadGraphSageFolder(files, input_, graph_) || ReadOgbFolder(files, input_, graph_)) return;
+    for (const InputFile& file : files) {
+      const FileRole role = RoleInFolder(file);
+      if (role == FileRole::kEdges) ReadEdges(file);
+      if (role == FileRole::kNodes && input_.nodes.empty()) nodes_.push_back(file);
+      if (role == FileRole::kLabels && input_.label_file.empty()) labels_.push_back(file);
+      if (role == FileRole::kSplit && input_.split.empty()) splits_.push_back(file);
+    }
+  }
+
+  void ReadEdges(const InputFile& input_file) {
+    SourceFile file(input_file, input_.reading.encoding);
+    if (IsJson(file)) {
+      has_label_ |= ReadJsonGraph(file, input_, graph_);
+      return;
+    }
+    uint32_t source_type = GraphBuilder::kUntyped;
+    uint32_t target_type = GraphBuilder::kUntyped;
+    bool spells_out_types = false;
+    const auto begin = [&](const EdgeFileFacts& facts) {
+      for (const std::string& note : facts.notes) graph_.Note(note);
+      graph_.AddEdgeHeader(facts.header);
+      has_edge_columns_ |= facts.has_columns;
+      if (!facts.has_typed_ids()) untyped_file_ = file.name();
+      if (facts.triples) {
+        graph_.SetFromTriples();
+        graph_.SetDirected(file.name());
+      }
+      if (facts.has_typed_ids()) graph_.SetTypedIds();
+      if (!facts.relation.empty()) graph_.SetRelationsByColumns();
+      spells_out_types = facts.spells_out_types && facts.source_type.empty();
+      if (facts.source_type.empty()) return;
+      source_type = graph_.NodeType(facts.source_type);
+      target_type = graph_.NodeType(facts.target_type);
+    };
+    const auto add = [&](const EdgeText& edge) {
+      if (spells_out_types) source_type = graph_.NodeTypeOf(edge.source.name);
+      if (edge.is_lone_node) {
+        graph_.AddNode({edge.source, source_type}, false);
+        return;
+      }
+      if (spells_out_types) target_type = graph_.NodeTypeOf(edge.target.name);
+      graph_.AddEdge({edge.source, source_type}, {edge.target, target_type},
+                     edge.type.empty() ? 0 : graph_.EdgeType(edge.type), edge.weight);
+    };
+    ReadEdgeFile(file, input_, begin, add, [&] { graph_.CountSkippedLine(); });
+  }
+
+  // Otherwise a trained model would know none of the nodes, or take users for items.
+  void RequireEarlierIdTypes() const {
+    const EarlierEdges& earlier = input_.earlier;
+    const bool typed = graph_.schema().typed_ids;
+    // Lists with different headers may have mixed plain ids with typed ones in training too.
+    if (!earlier.id_types.empty() && !untyped_file_.empty() && (!typed || !earlier.columns.empty()))
+      ThrowUntypedIds(untyped_file_, earlier.id_types);
+    if (!typed) return;
+    const std::vector<std::string> types = graph_.NodeTypeNames();
+    const auto includes = [](const std::vector<std::string>& all, const auto& some) {
+      return std::ranges::all_of(
+          some, [&](const std::string& type) { return std::ranges::count(all, type) != 0; });
+    };
+    if (earlier.has_plain_ids) {
+      throw InputError(
+          "{}: its ids have the types {}, and the model's have none. Leave :TYPE out of --source "
+          "and --target",
+          input_.edges.front(), Printable(Join(types, ", "), 300));
+    }
+    if (includes(types, earlier.id_types) || includes(earlier.id_types, types)) return;
+    throw InputError(
+        "{}: its ids have the types {}, and the model's have {}. Say --source COL:TYPE and "
+        "--target COL:TYPE",
+        input_.edges.front(), Printable(Join(types, ", "), 300),
+        Printable(Join(earlier.id_types, ", "), 300));
+  }
+
+  void RequireUseOfColumnFlags() const {
+    const bool has_edge_columns =
+        has_edge_columns_ || !input_.valid.empty() || !input_.test.empty();
+    for (const auto& [flag, column] : {std::pair("source", &input_.source),
+                                       {"target", &input_.target},
+                                       {"weight", &input_.weight},
+                                       {"edge-type", &input_.edge_type}}) {
+      if (column->empty() || has_edge_columns) continue;
+      throw InputError("--{} is '{}', but {} is not a table of edges with columns. Leave it out",
+                       flag, Printable(*column), input_.edges.front());
+    }
+    for (const auto& [flag, names] : {std::pair("numeric", &input_.numeric),
+                                      {"categorical", &input_.categorical},
+                                      {"ignore", &input_.ignore}}) {
+      for (const std::string& name : *names) {
+        const bool is_label =
+            names == &input_.categorical && FoldName(name) == FoldName(input_.LabelName());
+        if (graph_.IsColumnFound(name) || is_label) continue;
+        throw InputError("--{} names '{}', but no table in --nodes has such a column", flag,
+                         Printable(name));
+      }
+    }
+  }
+
+  [[noreturn]] void ThrowNoLabel() const {
+    for (const auto* files : {&labels_, &nodes_}) {
+      for (const InputFile& input_file : *files) {
+        SourceFile file(input_file, input_.reading.encoding);
+        if (!IsJson(file)) TableReader(file, input_.reading).Require(input_.label, "--label");
+      }
+    }
+    throw InputError("--label is '{}', but there is no node table in --nodes to find it in",
+                     Printable(input_.label));
+  }
+
+  const GraphInput& input_;
+  GraphBuilder& graph_;
+  std::vector<InputFile> nodes_;
+  std::vector<InputFile> labels_;
+  std::vector<InputFile> splits_;
+  bool has_label_ = false;
+  bool has_edge_columns_ = false;
+  std::string untyped_file_;  // An edge list whose ids have no types.
+};
+
+// As when buys.csv has users and items, and brands.csv items and brands.
+bool HasSeveralRelations(const GraphFiles& files, const GraphInput& input) {
+  std::vector<InputFile> all;
+  for (const auto* groups : {&files.folders, &files.lists}) {
+    for (const std::vector<InputFile>& group : *groups) {
+      std::ranges::copy_if(group, std::back_inserter(all), [&](const InputFile& file) {
+        return groups == &files.lists || RoleInFolder(file) == FileRole::kEdges;
+      });
+    }
+  }
+  const auto is_other = [](const InputFile& file) {
+    return file.path.find(".json") != std::string::npos || file.path.ends_with(".npy") ||
+           file.path.ends_with(".pt");
+  };
+  if (all.size() < 2 || std::ranges::any_of(all, is_other)) return false;
+  std::set<std::string> relations;
+  for (const InputFile& input_file : all) {
+    SourceFile file(input_file, input.reading.encoding);
+    const std::optional<std::string> relation = IsJson(file) ? "" : RelationOfColumns(file, input);
+    if (relation == "") return false;
+    if (relation) relations.insert(*relation);
+  }
+  return relations.size() > 1;
+}
+
+std::unique_ptr<GraphStore> LoadFiles(const GraphFiles& files, const GraphInput& input,
+                                      BuildOptions options) {
+  HeldOutFilter held_out(input);
+  if (!input.valid.empty() || !input.test.empty())
+    options.leaves_out_edge = std::bind_front(&HeldOutFilter::LeavesOut, &held_out);
+  const auto read = [&](GraphBuilder& graph) { const Pass pass(files, input, graph); };
+  GraphRows rows = GraphBuilder::Build(options, read);
+  held_out.Finish(rows);
+  if (options.buckets == BucketRange() && rows.summary.nodes() + rows.summary.held_out_edges == 0)
+    throw InputError("{}: there are no edges", input.edges.front());
+
+  options.nodes_left_out = std::exchange(rows.held_out_nodes, {});
+  std::unique_ptr<GraphStore> for_training;
+  if (options.for_training && !options.nodes_left_out.empty()) {
+    options.trained = rows.schema;  // Both graphs then have the same classes and features.
+    for_training = std::make_unique<GraphStore>(GraphBuilder::Build(options, read));
+    rows.summary.hidden_edges = rows.summary.edges() - for_training->summary().edges();
+  }
+  return std::make_unique<GraphStore>(std::move(rows), std::move(for_training));
+}
+
+}  // namespace
+
+OptionList GraphInput::Files(bool with_labels) {
+  OptionList list = {
+      Option::Files("edges", &edges,
+                    "Edge lists, triples, Euler's JSON, or a GraphSAGE, OGB or LINQS folder"),
+      Option::Files("nodes", &nodes,
+                    "Tables with a node's id first, or JSON from nodes to features")};
+  if (with_labels) {
+    Append(list, "",
+           {Option::Files("label-file", &label_file, "A node and its labels on each line"),
+            Option::Files("split", &split, "A node and train, val or test on each line")});
+  }
+  OptionList how = reading.List();
+  std::erase_if(how, [](const Option& option) {
+    return option.name == "missing" || option.name == "stream";
+  });
+  Option& format = *std::ranges::find(how, "format", &Option::name);
+  format.help = "adjacency: each line of --edges has a node and its neighbours. Default: detected";
+  format.choices = {"adjacency"};
+  Append(list, "", std::move(how));
+  return list;
+}
+
+bool GraphInput::LabelIsCategorical() const {
+  return std::ranges::count(categorical, FoldName(LabelName()), FoldName) != 0;
+}
+
+OptionList GraphInput::Columns() {
+  return {
+      {"source", &source, "COL[:TYPE]",
+       "Where an edge starts. Ids of different types never collide"},
+      {"target", &target, "COL[:TYPE]",
+       "Where it ends. Default: a column so named, or the next one"},
+      {"weight", &weight, "COL",
+       "The edge's weight. Default: a column named weight, or a third without a name"},
+      {"edge-type", &edge_type, "COL", "The edge's type. Default: a column named type or relation"},
+      {"directed", &directed, "", "Edges lead one way only"},
+      {"label", &label, "COL", "The node table's column of labels. Default: one named label"},
+      {"numeric", &numeric, "COLS", "Read these node columns as numbers"},
+      {"categorical", &categorical, "COLS", "Read these node columns, or the label, as categories"},
+      {"ignore", &ignore, "COLS", "Leave these node columns or features out"},
+      {"missing", &reading.missing, "WORDS",
+       "The words for a missing value, in place of NA, NULL, ? and their like"},
+  };
+}
+
+std::unique_ptr<GraphStore> LoadGraph(const GraphInput& input, BuildOptions options) {
+  if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
+  options.directed |= input.directed;
+  options.ignored = input.ignore;
+  const GraphFiles files(input);
+  if (!input.earlier.exist() && HasSeveralRelations(files, input)) {
+    GraphInput related = input;
+    related.earlier.relations_by_columns = true;
+    return LoadFiles(files, related, std::move(options));
+  }
+  return LoadFiles(files, input, std::move(options));
+}
+
+}  // namespace rowmill

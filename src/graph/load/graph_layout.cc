@@ -1,0 +1,179 @@
+// What GraphBuilder does between and after its two passes.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "base/random.h"
+#include "base/text.h"
+#include "data/cells/values.h"
+#include "graph/load/graph_builder.h"
+
+namespace rowmill {
+namespace {
+
+constexpr uint64_t kSpareOneIn = 10;
+
+// Turns degrees into each row's first place, and makes room for that many edges.
+Adjacency Allocated(const GraphSchema& schema, Key largest_key, Buffer<uint64_t>& counts) {
+  const uint64_t total = std::reduce(counts.begin(), counts.end());
+  std::exclusive_scan(counts.begin(), counts.end(), counts.begin(), uint64_t{0});
+  Adjacency edges{{counts.size() + 1, total}, {total, largest_key}};
+  for (size_t row = 0; row <= counts.size(); ++row)
+    edges.offsets.Set(row, row < counts.size() ? counts[row] : total);
+  edges.types.resize(schema.edge_types.size() > 1 ? total : 0);
+  edges.weights.resize(schema.weighted ? total : 0);
+  edges.records.resize(schema.edge_features.empty() ? 0 : total);
+  return edges;
+}
+
+}  // namespace
+
+void GraphBuilder::FreezeSchema() {
+  GraphSchema& schema = graph_.schema;
+  schema.node_types = node_types_.Freeze();
+  schema.edge_types = edge_types_.Freeze();
+  schema.classes = classes_.Freeze();
+  TextMap<std::string_view> spellings;
+  for (const std::string& name : schema.classes) {
+    const auto [other, is_new] = spellings.emplace(CanonicalLabel(name), name);
+    if (!is_new)
+      Note(fmt::format(
+          "the labels '{}' and '{}' are two classes, since they are written differently",
+          Printable(other->second), Printable(name)));
+  }
+  features_seen_.resize(schema.node_features.size());
+  for (size_t f = 0; f < schema.node_features.size(); ++f) {
+    FeatureSpec& spec = schema.node_features[f];
+    if (!features_seen_[f] && spec.kind != FeatureSpec::kBinary) {
+      throw InputError(
+          "the model was trained with the node feature '{}', and this graph has none. Give its "
+          "file in --nodes",
+          Printable(spec.columns.empty() ? spec.name : spec.columns.front()));
+    }
+    if (options_.trained) continue;
+    moments_[f].resize(spec.width);
+    for (const Moments& moments : moments_[f]) {
+      spec.means.push_back(static_cast<float>(moments.mean));
+      spec.deviations.push_back(
+          static_cast<float>(std::sqrt(moments.squares / std::max(moments.count, 1.0))));
+    }
+  }
+  for (FeatureSpec& spec : schema.edge_features) {
+    spec.means.assign(spec.width, 0);
+    spec.deviations.assign(spec.width, 1);
+  }
+}
+
+void GraphBuilder::SortNodes() {
+  graph_.index = NodeIndex();
+  const size_t count = keys_.size();
+  std::vector<uint32_t>& starts = graph_.bucket_starts;
+  starts.assign(kBuckets + 1, 0);
+  for (const Key key : keys_) ++starts[BucketOf(key) + 1];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  Buffer<uint32_t> order(count);
+  std::vector<uint32_t> next = starts;
+  for (uint32_t row = 0; row < count; ++row) order[next[BucketOf(keys_[row])]++] = row;
+  for (uint32_t bucket = 0; bucket < kBuckets; ++bucket)
+    std::ranges::sort(order.data() + starts[bucket], order.data() + starts[bucket + 1], {},
+                      [&](uint32_t row) { return keys_[row]; });
+
+  counts_[1].resize(graph_.schema.directed ? count : 0, 0);
+  for (Buffer<uint64_t>* values : {&keys_, counts_.data(), &counts_[1]}) {
+    Buffer<uint64_t> moved(values->size());
+    for (size_t row = 0; row < moved.size(); ++row) moved[row] = (*values)[order[row]];
+    *values = std::move(moved);
+  }
+  graph_.names.Reorder(order);
+  graph_.index = NodeIndex(keys_, largest_key_);
+  graph_.keys = NarrowArray(count, largest_key_);
+  for (size_t row = 0; row < count; ++row) graph_.keys.Set(row, keys_[row]);
+  keys_ = Buffer<Key>();
+}
+
+void GraphBuilder::Allocate() {
+  const GraphSchema& schema = graph_.schema;
+  const size_t count = graph_.keys.size();
+  graph_.out = Allocated(schema, largest_key_, counts_[0]);
+  if (schema.directed) graph_.in = Allocated(schema, largest_key_, counts_[1]);
+  graph_.types.assign(schema.node_types.empty() ? 0 : count, 0);
+  graph_.weights.assign(graph_.summary.has_node_weights ? count : 0, 1);
+  graph_.parts.assign(schema.classes.empty() ? 0 : count, Part::kNone);
+  listed_.resize(count);
+  for (const FeatureSpec& spec : schema.node_features)
+    graph_.node_features.emplace_back(spec, count, options_.standardise);
+  edge_records_ = records_;
+  if (!schema.edge_features.empty() && records_ >= UINT32_MAX)
+    throw InputError("one process holds at most {} edges with features. Add --graph-servers",
+                     FormatCount(UINT32_MAX));
+  for (const FeatureSpec& spec : schema.edge_features)
+    graph_.edge_features.emplace_back(spec, records_);
+}
+
+void GraphBuilder::FinishEdges() {
+  counts_ = {};
+  graph_.out.Sort([&](size_t row, Key neighbour) {
+    graph_.summary.duplicates += graph_.in || graph_.keys[row] <= neighbour ? 1 : 0;
+  });
+  if (graph_.in) graph_.in->Sort([](size_t /*row*/, Key /*neighbour*/) {});
+}
+
+void GraphBuilder::FinishLabels() {
+  std::ranges::sort(labels_);
+  graph_.labels = FeatureColumn({.kind = FeatureSpec::kSparse}, graph_.keys.size());
+  std::vector<Key> classes;
+  auto next = labels_.begin();
+  for (size_t row = 0; row < graph_.parts.size(); ++row) {
+    for (classes.clear(); next != labels_.end() && next->first == row; ++next) {
+      if (classes.empty() || classes.back() != next->second) classes.push_back(next->second);
+    }
+    graph_.labels.Set(row, {.ids = classes});
+    graph_.summary.most_labels = std::max<uint64_t>(graph_.summary.most_labels, classes.size());
+    Part& part = graph_.parts[row];
+    if (!has_split_) part = Part::kTrain;
+    if (!has_split_ && Random(0, Purpose::kHoldOut).At(graph_.keys[row]) % kSpareOneIn == 0)
+      part = Part::kSpare;
+    if (classes.empty()) part = Part::kNone;
+    ++graph_.summary.parts[static_cast<size_t>(part)];
+  }
+}
+
+void GraphBuilder::Summarise() {
+  GraphSummary& summary = graph_.summary;
+  const Adjacency& out = graph_.out;
+  summary.nodes_by_type.resize(std::max<size_t>(graph_.schema.node_types.size(), 1));
+  summary.edges_by_type.resize(std::max<size_t>(graph_.schema.edge_types.size(), 1));
+  for (size_t row = 0; row < graph_.keys.size(); ++row) {
+    const Key key = graph_.keys[row];
+    const Adjacency::Range edges = out.RangeOf(row);
+    for (size_t i = edges.begin; i < edges.end; ++i) {
+      summary.edges_by_type[out.TypeAt(i)] += graph_.in || key <= out.neighbours[i] ? 1 : 0;
+      summary.self_loops += key == out.neighbours[i] ? 1 : 0;
+    }
+    const uint64_t degree = edges.size() + (graph_.in ? graph_.in->RangeOf(row).size() : 0);
+    const auto digits = static_cast<size_t>(std::bit_width(degree));
+    summary.degrees.resize(std::max(summary.degrees.size(), digits + 1));
+    ++summary.degrees[digits];
+    ++summary.nodes_by_type[graph_.TypeOf(row)];
+    summary.max_degree = std::max(summary.max_degree, degree);
+    summary.stored_edges += degree;
+    if (degree != 0 && !graph_.parts.empty() && graph_.parts[row] != Part::kNone)
+      ++summary.labelled_with_edges;
+    summary.unlisted += lists_nodes_ && !listed_[row] && degree != 0 ? 1 : 0;
+  }
+  summary.edge_bytes = out.bytes() + (graph_.in ? graph_.in->bytes() : 0);
+  summary.node_bytes = graph_.index.bytes() + graph_.keys.bytes() + out.offsets.bytes() +
+                       (graph_.in ? graph_.in->offsets.bytes() : 0) +
+                       graph_.types.size() * sizeof(uint16_t) +
+                       graph_.weights.size() * sizeof(float);
+  summary.name_bytes = graph_.names.bytes();
+  summary.feature_bytes = graph_.labels.bytes() + graph_.parts.size();
+  for (const auto* columns : {&graph_.node_features, &graph_.edge_features}) {
+    for (const FeatureColumn& column : *columns) summary.feature_bytes += column.bytes();
+  }
+}
+
+}  // namespace rowmill

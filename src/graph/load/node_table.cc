@@ -1,0 +1,400 @@
+// Tables with a node on each line: its id, its features, and perhaps its label and split.
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "data/detect/column_checks.h"
+#include "graph/load/node_cells.h"
+#include "graph/load/readers.h"
+
+namespace rowmill {
+namespace {
+
+// Numeric columns that are this many, and this seldom other than 0, are a bag of words.
+constexpr size_t kManyColumns = 32;
+constexpr double kSparseShare = 0.1;
+// Fewer rows cannot show that a column is unique to each.
+constexpr size_t kEnoughRows = 20;
+
+class NodeTableReader {
+ public:
+  NodeTableReader(SourceFile& file, const GraphInput& input, GraphBuilder& graph)
+      : input_(input),
+        graph_(graph),
+        table_(file, input.reading, {.names = HintedNames(input, graph)}),
+        is_free_(table_.columns().size(), true) {}
+
+  bool Read() {
+    NodeColumn node(table_, graph_);
+    for (size_t i = 0; i < is_free_.size(); ++i) is_free_[i] = node.IsOther(i);
+    for (const std::string& note : table_.notes()) graph_.Note(note);
+    const bool has_named_label = FindRoles();
+    for (const FeatureSpec& known : std::vector(graph_.schema().node_features)) Adopt(known);
+    if (graph_.is_for_trained_model()) {
+      NoteNewColumns();
+    } else {
+      Detect();
+    }
+    table_.ForEachRow([&](TableReader::Cells cells) { ReadRow(node.Read(cells), cells); },
+                      [&] { graph_.CountSkippedLine(); });
+    return has_named_label;
+  }
+
+ private:
+  struct Source {
+    uint32_t feature = 0;
+    FeatureSpec::Kind kind = FeatureSpec::kDense;
+    bool numbers = false;
+    std::vector<size_t> columns;
+    std::vector<Key> column_keys;
+    std::vector<size_t> widths;  // As in FeatureSpec.
+    // Of the current row.
+    std::vector<Key> ids;
+    std::vector<float> values;
+  };
+
+  static std::vector<std::string> HintedNames(const GraphInput& input, const GraphBuilder& graph) {
+    std::vector<std::string> names = {input.label};
+    for (const FeatureSpec& feature : graph.schema().node_features) {
+      if (!feature.columns.empty()) names.push_back(feature.columns.front());
+    }
+    return names;
+  }
+
+  // LINQS: an id, word counts and a class, without a header.
+  bool IsLinqs() const {
+    constexpr size_t kFewestWords = 8;
+    const size_t count = table_.columns().size();
+    if (table_.has_header() || count < 3 || table_.HoldsNumbers(count - 1)) return false;
+    for (size_t i = 1; i + 1 < count; ++i) {
+      if (!table_.HoldsNumbers(i)) return false;
+    }
+    return count - 2 >= kFewestWords || table_.name().find(".content") != std::string::npos;
+  }
+
+  bool FindRoles() {
+    const std::optional<size_t> named =
+        input_.label.empty() ? std::nullopt : table_.Find(input_.label);
+    label_ = input_.label.empty() ? table_.FindAny({"label", "labels"}) : named;
+    if (input_.label.empty() && IsLinqs()) label_ = table_.columns().size() - 1;
+    // A trained model's label may be gone, and a feature have taken its position.
+    if (graph_.ignores_labels()) label_.reset();
+    split_ = FindSplitColumn(table_);
+    weight_ = table_.FindAny({"nodeweight"});
+    type_ = graph_.schema().typed_ids ? std::nullopt : table_.FindAny({"nodetype"});
+    for (std::optional<size_t>* role : {&label_, &split_, &weight_, &type_}) {
+      if (!*role) continue;
+      is_free_[**role] = false;
+      if (*role != named && IsNamedIn(input_.ignore, **role)) role->reset();
+    }
+    for (const auto* names : {&input_.numeric, &input_.categorical, &input_.ignore}) {
+      for (const std::string& name : *names) {
+        if (table_.Find(name)) graph_.SetColumnFound(name);
+      }
+    }
+    for (const std::string& name : input_.ignore) {
+      if (const std::optional<size_t> column = table_.Find(name)) is_free_[*column] = false;
+    }
+    if (label_)
+      graph_.Note(fmt::format("{}: the label is column {}", table_.name(),
+                              Printable(table_.columns()[*label_])));
+    // A label file has the last word, but the column is still no feature.
+    if (!input_.label_file.empty()) label_.reset();
+    if (!input_.split.empty()) split_.reset();
+    return named.has_value();
+  }
+
+  // Columns keep the meaning that an earlier file, an earlier pass or a trained model gave them.
+  void Adopt(const FeatureSpec& spec) {
+    TextMap<size_t> exact;
+    TextMap<size_t> places;
+    for (size_t i = 0; i < is_free_.size(); ++i) {
+      if (!is_free_[i]) continue;
+      exact.emplace(table_.columns()[i], i);
+      places.emplace(LooseName(table_.columns()[i]), i);
+    }
+    std::vector<size_t> columns;
+    const std::string* missing = nullptr;
+    for (const std::string& name : spec.columns) {
+      if (const auto same = exact.find(name); same != exact.end()) {
+        columns.push_back(same->second);
+        continue;
+      }
+      const auto found = places.find(LooseName(name));
+      if (found != places.end()) {
+        columns.push_back(found->second);
+      } else {
+        missing = &name;
+      }
+    }
+    if (columns.empty()) return;
+    if (missing != nullptr)
+      throw InputError("{}: the column '{}' is missing", table_.name(), Printable(*missing));
+    for (const size_t column : columns) RequireKind(column, HoldsNumbers(spec));
+    Add(spec, std::move(columns));
+  }
+
+  static bool HoldsNumbers(const FeatureSpec& spec) {
+    return spec.kind == FeatureSpec::kDense || spec.columns.size() > 1;
+  }
+
+  void RequireKind(size_t column, bool numbers) const {
+    if (!graph_.is_for_trained_model()) return;
+    const bool numeric = IsNamedIn(input_.numeric, column);
+    if (numbers == numeric || (!numeric && !IsNamedIn(input_.categorical, column))) return;
+    throw InputError(
+        "{}: the column '{}' is in --{}, but the model was trained with it as {}. Leave the flag "
+        "out, or train a new model",
+        table_.name(), Printable(table_.columns()[column]), numeric ? "numeric" : "categorical",
+        numbers ? "numbers" : "words");
+  }
+
+  void NoteNewColumns() {
+    std::vector<std::string> names;
+    for (size_t column = 0; column < is_free_.size(); ++column) {
+      if (is_free_[column]) names.push_back(table_.columns()[column]);
+    }
+    if (names.empty()) return;
+    graph_.Note(fmt::format("{}: ignoring the columns that the model lacks: {}", table_.name(),
+                            Printable(Join(names, ", "), 300)));
+  }
+
+  void Add(const FeatureSpec& spec, std::vector<size_t> columns) {
+    Source source{graph_.NodeFeature(spec), spec.kind, HoldsNumbers(spec), std::move(columns)};
+    source.widths = spec.column_widths;
+    for (const size_t column : source.columns) {
+      is_free_[column] = false;
+      if (source.numbers) table_.KeepTyped(column);
+    }
+    for (const std::string& name : spec.columns)
+      source.column_keys.push_back(IdOf(FoldName(name)).key);
+    sources_.push_back(std::move(source));
+  }
+
+  bool IsNamedIn(const std::vector<std::string>& names, size_t column) const {
+    return std::ranges::any_of(
+        names, [&](const std::string& name) { return table_.Find(name) == column; });
+  }
+
+  // Names, and ids from elsewhere, would only let a model learn its training nodes by heart.
+  bool IsUniqueToEachRow(size_t column) const {
+    std::set<std::string_view> values;
+    for (const TableReader::Row& row : table_.sample()) {
+      if (IsBracketed(row[column])) return false;
+      values.insert(row[column]);
+    }
+    return table_.sample().size() >= kEnoughRows &&
+           values.size() * 10 >= table_.sample().size() * 9;
+  }
+
+  // How many numbers a column's cells hold, if they are all vectors such as [0.5, 2]. Lists of
+  // integers are ids.
+  std::optional<size_t> VectorWidth(size_t column) const {
+    std::optional<size_t> width;
+    bool has_fractions = IsNamedIn(input_.numeric, column);
+    for (const TableReader::Row& row : table_.sample()) {
+      if (table_.IsMissingNumber(row[column])) continue;
+      if (!IsBracketed(row[column])) return std::nullopt;
+      const std::vector<std::string_view> items = ItemsOfVector(row[column]);
+      if (items.empty() || items.size() != width.value_or(items.size())) return std::nullopt;
+      width = items.size();
+      for (const std::string_view item : items) {
+        if (!table_.IsMissingNumber(item) && !ParseNumber(item)) return std::nullopt;
+        has_fractions |= item.find_first_of(".e") != item.npos;
+      }
+    }
+    return has_fractions ? width : std::nullopt;
+  }
+
+  void WarnOfLeaks() const {
+    if (!label_) return;
+    std::vector<const TableReader::Row*> rows;
+    for (const TableReader::Row& row : table_.sample()) {
+      if (!table_.missing_ids().Has(row[*label_])) rows.push_back(&row);
+    }
+    Random(0, Purpose::kShuffle).Shuffle(std::span(rows));
+    TextMap<float> places;
+    std::vector<float> classes;
+    classes.reserve(rows.size());
+    for (const auto* row : rows)
+      classes.push_back(places.emplace((*row)[*label_], places.size()).first->second);
+    // Among so many columns, which are a bag of words, none could be picked out.
+    constexpr size_t kMostChecked = 256;
+    for (size_t column = 0; column < std::min(is_free_.size(), kMostChecked) && !rows.empty();
+         ++column) {
+      if (!is_free_[column]) continue;
+      const bool is_numeric = table_.HoldsNumbers(column);
+      std::vector<Key> values;
+      std::vector<float> numbers;
+      for (const auto* row : rows) {
+        values.push_back(IdOf((*row)[column]).key);
+        const double number = table_.ParseIn(column, (*row)[column]).value_or(0);
+        if (is_numeric) numbers.push_back(std::isnan(number) ? 0 : static_cast<float>(number));
+      }
+      if (GivesClassAway(values, numbers, classes))
+        log::Warning("{}: column '{}' {}", table_.name(), Printable(table_.columns()[column]),
+                     kLeakWarning);
+    }
+  }
+
+  void Detect() {
+    if (std::ranges::count(is_free_, true) == 0) return;
+    table_.SampleWholeFile();
+    WarnOfLeaks();
+    FeatureSpec numbers;
+    std::vector<size_t> numeric;
+    size_t non_zeros = 0;
+    for (size_t column = 0; column < is_free_.size(); ++column) {
+      if (!is_free_[column]) continue;
+      const std::string& name = table_.columns()[column];
+      const bool forced = IsNamedIn(input_.categorical, column);
+      const std::optional<size_t> width = forced ? std::nullopt : VectorWidth(column);
+      const bool is_id = Lower(name).ends_with("_id") || name.ends_with("Id") ||
+                         name.ends_with("ID") || Lower(name) == "id" ||
+                         table_.declared(column) == DeclaredType::kId ||
+                         table_.declared(column) == DeclaredType::kIds;
+      if (!width && !IsNamedIn(input_.numeric, column) &&
+          (forced || is_id || !table_.HoldsNumbers(column))) {
+        Add({.name = name,
+             .kind =
+                 !forced && IsUniqueToEachRow(column) ? FeatureSpec::kBinary : FeatureSpec::kSparse,
+             .columns = {name}},
+            {column});
+        continue;
+      }
+      numeric.push_back(column);
+      numbers.columns.push_back(name);
+      numbers.column_widths.push_back(width.value_or(0));
+      for (const TableReader::Row& row : table_.sample())
+        non_zeros += table_.ParseIn(column, row[column]).value_or(0) != 0 ? 1 : 0;
+    }
+    if (numeric.empty()) return;
+    const auto has_name = [&](const FeatureSpec& other) { return other.name == numbers.name; };
+    numbers.name = "numbers";
+    for (int copy = 2; std::ranges::any_of(graph_.schema().node_features, has_name); ++copy)
+      numbers.name = fmt::format("numbers{}", copy);
+    const bool has_vectors = std::ranges::max(numbers.column_widths) != 0;
+    if (!has_vectors) numbers.column_widths.clear();
+    const bool sparse =
+        !has_vectors && numeric.size() >= kManyColumns &&
+        static_cast<double>(non_zeros) <
+            kSparseShare * static_cast<double>(numeric.size() * table_.sample().size());
+    numbers.kind = sparse ? FeatureSpec::kSparse : FeatureSpec::kDense;
+    numbers.width = sparse ? 0 : numeric.size();
+    Add(numbers, std::move(numeric));
+  }
+
+  float NumberIn(size_t column, std::string_view cell) const {
+    if (table_.IsMissingNumber(cell)) return NAN;
+    if (IsSmallInteger(cell)) return static_cast<float>(ShortCell(cell).integer());
+    if (table_.HasPlainNumbers(column)) {
+      // Without a branch on the sign, which could not be predicted.
+      const auto minus = static_cast<size_t>(cell[0] == '-');
+      if (const std::optional<double> size = ShortCell(cell.substr(minus)).decimal())
+        return static_cast<float>(*size * (1 - 2 * static_cast<double>(minus)) + 0.0);
+    }
+    if (const std::optional<double> number = table_.ParseIn(column, cell))
+      return static_cast<float>(*number);
+    throw BadValue(
+        "column '{}': '{}' is not a number. If the column holds categories, name it in "
+        "--categorical",
+        Printable(table_.columns()[column]), Printable(cell));
+  }
+
+  void ParseVector(size_t column, std::string_view cell, size_t width,
+                   std::vector<float>& out) const {
+    if (table_.IsMissingNumber(cell)) return out.resize(out.size() + width, NAN);
+    const auto items = IsBracketed(cell) ? ItemsOfVector(cell) : std::vector<std::string_view>();
+    if (items.size() != width) {
+      throw BadValue("column '{}': '{}' is not a list of {} numbers",
+                     Printable(table_.columns()[column]), Printable(TextOfCell(cell)), width);
+    }
+    for (const std::string_view item : items) out.push_back(NumberIn(column, item));
+  }
+
+  void Parse(TableReader::Cells cells, Source& source) const {
+    source.ids.clear();
+    source.values.clear();
+    for (size_t i = 0; i < source.columns.size() && source.numbers; ++i) {
+      if (i < source.widths.size() && source.widths[i] != 0) {
+        ParseVector(source.columns[i], cells[source.columns[i]], source.widths[i], source.values);
+        continue;
+      }
+      const float number = NumberIn(source.columns[i], cells[source.columns[i]]);
+      if (source.kind == FeatureSpec::kSparse && (number == 0 || std::isnan(number))) continue;
+      if (source.kind == FeatureSpec::kSparse) source.ids.push_back(source.column_keys[i]);
+      source.values.push_back(number);
+    }
+    if (source.numbers || source.kind != FeatureSpec::kSparse) return;
+    const std::string_view cell = cells[source.columns[0]];
+    const bool is_spaced = table_.declared(source.columns[0]) == DeclaredType::kIds;
+    for (const std::string_view item :
+         is_spaced ? Split(cell, ' ') : ItemsOf(cell, table_.missing_ids())) {
+      if (item.empty()) continue;
+      const bool is_boolean = EqualsIgnoringCase(item, "true") || EqualsIgnoringCase(item, "false");
+      source.ids.push_back(is_boolean ? IdOf(Lower(item)).key : IdOf(item).key);
+    }
+  }
+
+  // Parses all before it stores any, so that a line that is skipped leaves nothing behind.
+  void ReadRow(GraphBuilder::Node node, TableReader::Cells cells) {
+    for (Source& source : sources_) Parse(cells, source);
+    const Part part = split_ ? ParsePart(cells[*split_]) : Part::kNone;
+    const float weight = weight_ ? NumberIn(*weight_, cells[*weight_]) : NAN;
+    if (type_) node.type = graph_.NodeType(cells[*type_]);
+    const GraphBuilder::Row row = graph_.AddNode(node);
+    if (!std::isnan(weight)) graph_.SetWeight(row, weight);
+    if (split_) graph_.SetPart(row, part);
+    for (const Source& source : sources_)
+      graph_.SetFeature(row, source.feature, {source.ids, source.values, cells[source.columns[0]]});
+    if (!label_) return;
+    for (const std::string_view label : ItemsOf(cells[*label_], table_.missing_ids()))
+      graph_.AddLabel(row, label);
+  }
+
+  const GraphInput& input_;
+  GraphBuilder& graph_;
+  TableReader table_;
+  std::vector<bool> is_free_;
+  std::optional<size_t> label_;
+  std::optional<size_t> split_;
+  std::optional<size_t> weight_;
+  std::optional<size_t> type_;
+  std::vector<Source> sources_;
+};
+
+// LINQS Pubmed: two lines of heading, then an id and name=value cells.
+void ReadNamedValues(SourceFile& file, GraphBuilder& graph) {
+  const uint32_t feature = graph.NodeFeature({"words", FeatureSpec::kSparse});
+  const auto read = [&](const Record& line) {
+    if (line.line <= 2) return;
+    const std::vector<std::string_view> cells = Split(line.text, '\t');
+    const GraphBuilder::Row row = graph.AddNode({NodeId(cells[0])});
+    std::vector<Key> ids;
+    std::vector<float> values;
+    for (const std::string_view cell : std::span(cells).subspan(1)) {
+      const std::string_view name = cell.substr(0, cell.find('='));
+      const std::string_view value = cell.substr(std::min(name.size() + 1, cell.size()));
+      if (name == "label") graph.AddLabel(row, value);
+      if (name == "label" || name == "summary") continue;
+      ids.push_back(IdOf(name).key);
+      values.push_back(static_cast<float>(ParseNumber(value).value_or(NAN)));
+    }
+    graph.SetFeature(row, feature, {ids, values});
+  };
+  ForEachGraphLine(file, {}, read, [] {});
+}
+
+}  // namespace
+
+bool ReadNodeTable(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+  if (!file.head().starts_with("NODE\t")) return NodeTableReader(file, input, graph).Read();
+  ReadNamedValues(file, graph);
+  return input.label == "label";
+}
+
+}  // namespace rowmill

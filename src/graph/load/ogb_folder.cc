@@ -1,0 +1,205 @@
+// The Open Graph Benchmark's raw CSV files, in which a line's number is its node or edge.
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+#include <optional>
+
+#include "base/text.h"
+#include "graph/load/node_cells.h"
+#include "graph/load/readers.h"
+
+namespace rowmill {
+namespace {
+
+using Cells = std::vector<std::string_view>;
+namespace fs = std::filesystem;
+
+// Its lines are cells between commas, with nothing to detect. A line of NaN is a missing label.
+class NumberedLines {
+ public:
+  explicit NumberedLines(const InputFile& file) : lines_(file, "") {
+    lines_.Start(Dialect::kLines);
+  }
+
+  const std::string& name() const { return lines_.name(); }
+  // Calls visit(line number from 0, cells) for the next line, if there is one.
+  bool Next(FunctionRef<void(uint64_t, const Cells&)> visit) {
+    Record line;
+    if (!lines_.Next(line)) return false;
+    try {
+      RequireText(line);
+      visit(line.line - 1, Split(line.text, ','));
+    } catch (const BadValue& fault) {
+      throw BadRecord(line, fault.what());
+    }
+    return true;
+  }
+  void ForEach(FunctionRef<void(uint64_t, const Cells&)> visit) {
+    while (Next(visit)) continue;
+  }
+
+ private:
+  TextReader lines_;
+};
+
+std::vector<float> Numbers(const Cells& cells) {
+  std::vector<float> numbers;
+  for (const std::string_view cell : cells) {
+    const std::optional<double> number = IsMissing(cell) ? NAN : ParseNumber(Trim(cell));
+    if (!number) throw BadValue("'{}' is not a number", Printable(cell));
+    numbers.push_back(static_cast<float>(*number));
+  }
+  return numbers;
+}
+
+class OgbReader {
+ public:
+  OgbReader(const std::vector<InputFile>& files, const GraphInput& input, GraphBuilder& graph)
+      : input_(input), graph_(graph) {
+    for (const InputFile& file : files) {
+      const std::string name = fs::path(file.path).filename();
+      if (name.ends_with(".csv") || name.ends_with(".csv.gz"))
+        files_.push_back(
+            {name.substr(0, name.find('.')), fs::path(file.path).parent_path(), &file});
+    }
+  }
+
+  bool IsOgb() const {
+    const auto has = [&](std::string_view name) {
+      return std::ranges::count(files_, name, &File::name) != 0;
+    };
+    return has("edge") && (has("num-node-list") || has("num-node-dict") || has("num-edge-list"));
+  }
+
+  void Read() {
+    typed_ = std::ranges::any_of(files_, [](const File& file) {
+      return file.folder.parent_path().filename() == "relations";
+    });
+    if (typed_) graph_.SetTypedIds();
+    graph_.Note(fmt::format("{}: an OGB folder", files_.front().folder.parent_path().string()));
+    std::optional<fs::path> split;
+    for (const File& file : files_) {
+      // In a typed graph, the folder that holds a file of nodes is named after their type.
+      const std::string type = typed_ ? file.folder.filename().string() : "";
+      if (file.name == "num-node-list") ReadNodeCount(file);
+      if (file.name == "edge") ReadEdges(file);
+      if (file.name == "node-feat") ReadFeatures(file, type);
+      if (file.name == "node-label" && input_.label_file.empty()) ReadLabels(file, type);
+      if ((file.name != "train" && file.name != "valid" && file.name != "test") ||
+          !input_.split.empty())
+        continue;
+      const fs::path folder = typed_ ? file.folder.parent_path() : file.folder;
+      if (folder != split.value_or(folder)) continue;  // The first of several splits.
+      split = folder;
+      const Part part = file.name == "train"   ? Part::kTrain
+                        : file.name == "valid" ? Part::kValid
+                                               : Part::kTest;
+      NumberedLines(*file.input).ForEach([&](uint64_t /*line*/, const Cells& cells) {
+        graph_.SetPart(graph_.AddNode(NodeOf(type, NodeId(cells[0]), source_), false), part);
+      });
+    }
+  }
+
+ private:
+  struct File {
+    std::string name;  // Without its endings.
+    fs::path folder;
+    const InputFile* input;
+  };
+
+  GraphBuilder::Node NodeOf(const std::string& type, Id id, std::string& scratch) {
+    if (type.empty()) return {id};
+    scratch = type + ':' + TextOf(id);
+    return {IdOf(scratch), graph_.NodeType(type)};
+  }
+
+  void ReadNodeCount(const File& file) {
+    NumberedLines(*file.input).ForEach([&](uint64_t line, const Cells& cells) {
+      const Id count = NodeId(cells[0]);
+      if (line != 0)
+        throw BadValue("this data set is many small graphs, and rowmill trains on one");
+      if (!count.name.empty() || count.key > UINT32_MAX)
+        throw BadValue("'{}' is not a number of nodes", Printable(cells[0]));
+      for (Key node = 0; node < count.key; ++node) graph_.AddNode({{node}});
+    });
+  }
+
+  // A typed graph's edges are in a folder named SOURCE___RELATION___TARGET.
+  void ReadEdges(const File& file) {
+    const std::string folder = file.folder.filename();
+    const size_t first = folder.find("___");
+    const size_t last = folder.rfind("___");
+    if (typed_ && first == last)
+      throw InputError("{}: the folder's name must be SOURCE___RELATION___TARGET",
+                       file.folder.string());
+    const std::string source = typed_ ? folder.substr(0, first) : "";
+    const std::string target = typed_ ? folder.substr(last + 3) : "";
+    const uint32_t type = typed_ ? graph_.EdgeType(folder.substr(first + 3, last - first - 3)) : 0;
+    // Each of these has a line for each edge.
+    std::optional<NumberedLines> features;
+    std::optional<NumberedLines> relations;
+    std::optional<NumberedLines> weights;
+    for (const File& other : files_) {
+      if (other.folder != file.folder) continue;
+      if (other.name == "edge-feat") features.emplace(*other.input);
+      if (other.name == "edge_reltype" && !typed_) relations.emplace(*other.input);
+      if (other.name == "edge_weight") weights.emplace(*other.input);
+    }
+    const auto take = [](std::optional<NumberedLines>& lines, const auto& use) {
+      if (lines && !lines->Next([&](uint64_t /*line*/, const Cells& values) { use(values); }))
+        throw BadValue("{} has no line for this edge", lines->name());
+    };
+    NumberedLines(*file.input).ForEach([&](uint64_t /*line*/, const Cells& cells) {
+      if (cells.size() != 2) throw BadValue("found {} columns, expected 2", cells.size());
+      uint32_t own_type = type;
+      double weight = 1;
+      take(relations, [&](const Cells& values) { own_type = graph_.EdgeType(values[0]); });
+      take(weights, [&](const Cells& values) { weight = Numbers(values)[0]; });
+      graph_.AddEdge(NodeOf(source, NodeId(cells[0]), source_),
+                     NodeOf(target, NodeId(cells[1]), target_), own_type, weight);
+      take(features, [&](const Cells& values) {
+        graph_.SetEdgeFeature(graph_.EdgeFeature({"features"}), {.values = Numbers(values)});
+      });
+    });
+  }
+
+  void ReadFeatures(const File& file, const std::string& type) {
+    const uint32_t feature = graph_.NodeFeature({type.empty() ? "features" : type + " features"});
+    NumberedLines(*file.input).ForEach([&](uint64_t node, const Cells& cells) {
+      graph_.SetFeature(graph_.AddNode(NodeOf(type, {node}, source_)), feature,
+                        {.values = Numbers(cells)});
+    });
+  }
+
+  // One class, or a 0 or 1 for each.
+  void ReadLabels(const File& file, const std::string& type) {
+    NumberedLines(*file.input).ForEach([&](uint64_t node, const Cells& cells) {
+      const std::vector<float> labels = Numbers(cells);
+      const GraphBuilder::Row row = graph_.AddNode(NodeOf(type, {node}, source_), false);
+      if (labels.size() == 1 && labels[0] >= 0) graph_.AddLabel(row, cells[0]);
+      for (size_t i = 0; i < labels.size() && labels.size() > 1; ++i) {
+        if (labels[i] > 0) graph_.AddLabel(row, std::to_string(i));
+      }
+    });
+  }
+
+  const GraphInput& input_;
+  GraphBuilder& graph_;
+  std::vector<File> files_;
+  bool typed_ = false;
+  std::string source_;
+  std::string target_;
+};
+
+}  // namespace
+
+bool ReadOgbFolder(const std::vector<InputFile>& files, const GraphInput& input,
+                   GraphBuilder& graph) {
+  OgbReader reader(files, input, graph);
+  if (!reader.IsOgb()) return false;
+  reader.Read();
+  return true;
+}
+
+}  // namespace rowmill

@@ -1,0 +1,135 @@
+#include "graph/storage/adjacency.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <tuple>
+#include <vector>
+
+#include "base/os/interrupt.h"
+
+namespace rowmill {
+namespace {
+
+using Merged = FunctionRef<void(Key)>;
+
+// These sort one row, write it from `to` on, and return where it ends.
+
+size_t SortPlain(Adjacency& edges, Adjacency::Range row, size_t to, Merged merged) {
+  edges.neighbours.With([&](auto* keys) {
+    std::sort(keys + row.begin, keys + row.end);
+    for (size_t i = row.begin, first = to; i < row.end; ++i) {
+      if (to != first && keys[to - 1] == keys[i]) {
+        merged(keys[i]);
+      } else {
+        keys[to++] = keys[i];
+      }
+    }
+  });
+  return to;
+}
+
+size_t SortRich(Adjacency& edges, Adjacency::Range row, size_t to, Merged merged) {
+  struct Entry {
+    uint32_t type;
+    Key neighbour;
+    size_t place;  // Keeps repeats in the order of the input.
+    float weight;
+    uint32_t record;
+  };
+  thread_local std::vector<Entry> entries;
+  entries.clear();
+  for (size_t i = row.begin; i < row.end; ++i) {
+    entries.push_back({edges.TypeAt(i), edges.neighbours[i], i,
+                       edges.weights.empty() ? 1 : edges.weights[i],
+                       edges.records.empty() ? 0 : edges.records[i]});
+  }
+  std::ranges::sort(entries, {},
+                    [](const Entry& e) { return std::tie(e.type, e.neighbour, e.place); });
+  for (size_t i = 0; i < entries.size(); ++to) {
+    const Entry& first = entries[i];
+    double forward = 0;
+    double backward = 0;
+    for (; i < entries.size() && entries[i].type == first.type &&
+           entries[i].neighbour == first.neighbour;
+         ++i) {
+      (std::signbit(entries[i].weight) ? backward : forward) += std::abs(entries[i].weight);
+      if (&entries[i] != &first) merged(first.neighbour);
+    }
+    edges.neighbours.Set(to, first.neighbour);
+    if (!edges.types.empty()) edges.types[to] = static_cast<uint16_t>(first.type);
+    if (!edges.records.empty()) edges.records[to] = first.record;
+    if (edges.weights.empty()) continue;
+    edges.weights[to] = static_cast<float>(
+        std::min<double>(std::max(forward, backward), std::numeric_limits<float>::max()));
+  }
+  return to;
+}
+
+template <class T>
+void Truncate(Buffer<T>& values, size_t size) {
+  if (values.size() <= size) return;
+  values.resize(size);
+  values.shrink_to_fit();
+}
+
+}  // namespace
+
+Adjacency::Range Adjacency::Narrow(Range row, uint32_t type) const {
+  if (types.empty()) return type == 0 ? row : Range{row.begin, row.begin};
+  const auto [first, last] =
+      std::equal_range(types.data() + row.begin, types.data() + row.end, type);
+  return {static_cast<size_t>(first - types.data()), static_cast<size_t>(last - types.data())};
+}
+
+size_t Adjacency::AtWeight(Range row, Range part, double offset) const {
+  if (weights.empty()) return std::min(part.begin + static_cast<size_t>(offset), part.end - 1);
+  const double* sums = running_weights.data();
+  // Rounding must not lead past the last edge that has some weight.
+  const double point =
+      std::min(WeightBefore(row, part.begin) + offset, std::nextafter(sums[part.end - 1], 0.0));
+  return static_cast<size_t>(std::upper_bound(sums + part.begin, sums + part.end - 1, point) -
+                             sums);
+}
+
+std::optional<size_t> Adjacency::Find(size_t row, Key neighbour, int64_t type) const {
+  for (Range rest = RangeOf(row); rest.size() != 0;) {
+    const Range run = Narrow(rest, type < 0 ? TypeAt(rest.begin) : static_cast<uint32_t>(type));
+    const size_t at = neighbours.With([&](const auto* keys) {
+      return static_cast<size_t>(std::lower_bound(keys + run.begin, keys + run.end, neighbour) -
+                                 keys);
+    });
+    if (at != run.end && neighbours[at] == neighbour) return at;
+    rest.begin = type < 0 ? run.end : rest.end;
+  }
+  return std::nullopt;
+}
+
+void Adjacency::Sort(FunctionRef<void(size_t, Key)> merged) {
+  const auto sort = types.empty() && weights.empty() && records.empty() ? SortPlain : SortRich;
+  size_t end = 0;
+  for (size_t row = 0; row + 1 < offsets.size(); ++row) {
+    if (row % 4096 == 0) ThrowIfInterrupted();
+    const Range unsorted = RangeOf(row);
+    offsets.Set(row, end);
+    end = sort(*this, unsorted, end, [&](Key neighbour) { merged(row, neighbour); });
+  }
+  offsets.Set(offsets.size() - 1, end);
+  neighbours.Truncate(end);
+  Truncate(types, end);
+  Truncate(weights, end);
+  Truncate(records, end);
+
+  running_weights.resize(weights.size());
+  for (size_t row = 0; row + 1 < offsets.size() && !weights.empty(); ++row) {
+    double sum = 0;
+    for (size_t i = offsets[row]; i < offsets[row + 1]; ++i) running_weights[i] = sum += weights[i];
+  }
+}
+
+size_t Adjacency::bytes() const {
+  return neighbours.bytes() + types.size() * sizeof(uint16_t) +
+         weights.size() * (sizeof(float) + sizeof(double)) + records.size() * sizeof(uint32_t);
+}
+
+}  // namespace rowmill

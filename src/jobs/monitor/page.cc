@@ -1,0 +1,47 @@
+#include "jobs/monitor/page.h"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "base/os/plain_files.h"
+
+namespace rowmill {
+
+// Defined by the build, from page/assets.cc.in.
+extern const char* const kPageMarkup;
+extern const char* const kPageStyle;
+extern const char* const kPageScript;
+
+std::vector<PageFile> PageFiles(const JobFolder& folder, const JobStatus& status) {
+  const size_t limit =
+      std::min<size_t>(256 << 10, (16 << 20) / std::max<size_t>(status.tasks.size(), 1));
+  std::vector<PageFile> files = {{"usage", folder.UsagePath(), 64 << 20},
+                                 {"events", folder.EventsPath(), 256 << 10}};
+  for (const TaskStatus& task : status.tasks) {
+    for (const Stream stream : {Stream::kOutput, Stream::kErrors})
+      files.push_back(
+          {JobFolder::LogName(task.name, stream), folder.LogPath(task.name, stream), limit});
+  }
+  return files;
+}
+
+std::string PageSnapshot(const JobFolder& folder, const JobStatus& status) {
+  Json files = Json::array();
+  for (const auto& [name, path, limit] : PageFiles(folder, status)) {
+    const uint64_t start = StartOfLastLines(path, SIZE_MAX, limit);
+    files.push_back({{"name", name}, {"start", start}, {"text", ReadFrom(path, start, limit)}});
+  }
+  return Dump({{"status", ToJson(status)}, {"files", std::move(files)}});
+}
+
+std::string JobPage(const std::string& snapshot) {
+  // Without a '<', no log line can end the element that holds the data.
+  std::string data;
+  for (const char c : snapshot) c == '<' ? data.append("\\u003c") : data.append(1, c);
+  return fmt::format(fmt::runtime(kPageMarkup), fmt::arg("style", kPageStyle),
+                     fmt::arg("data", data), fmt::arg("script", kPageScript));
+}
+
+}  // namespace rowmill

@@ -1,0 +1,16 @@
+// Measures a pod from inside, through `kubectl exec`. That needs only a shell in the image, and no
+// metrics server in the cluster.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "jobs/monitor/usage.h"
+
+namespace rowmill {
+
+std::string ProbeScript();
+// A reading, from that script's output.
+Figures ParseProbe(std::string_view output);
+
+}  // namespace rowmill

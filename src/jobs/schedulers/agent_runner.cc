@@ -1,0 +1,181 @@
+#include "jobs/schedulers/agent_runner.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "base/error.h"
+#include "base/os/clock.h"
+#include "jobs/schedulers/channel.h"
+#include "jobs/schedulers/process_tree.h"
+#include "jobs/schedulers/task_agent.h"
+#include "jobs/spec/json_fields.h"
+#include "jobs/spec/pai_variables.h"
+
+namespace rowmill {
+namespace {
+
+constexpr double kStartPatience = 300;
+constexpr double kStopPatience = 15;  // Beyond the job's grace.
+
+std::vector<std::string> AgentCommandLine(const RoleSpec& role) {
+  std::vector<std::string> command = OwnCommand({"job", "agent"});
+  command.insert(command.begin(), role.step.begin(), role.step.end());
+  return command;
+}
+
+// The usual limit of 1024 open files would stop a job at 500 tasks.
+void AllowLinksTo(size_t tasks) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = std::clamp<rlim_t>(2 * tasks + 64, limit.rlim_cur, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// One agent, as the supervisor sees it.
+struct Link {
+  explicit Link(TaskSpec spec, Pipe orders = {}, Pipe reports = {})
+      : task(spec),
+        process({.arguments = AgentCommandLine(*task.role),
+                 .input = orders.reader.get(),
+                 .output = reports.writer.get(),
+                 .errors = STDERR_FILENO,
+                 .dies_with_parent = false}),
+        channel(std::move(reports.reader), std::move(orders.writer)) {}
+
+  TaskSpec task;
+  Process process;
+  Channel channel;
+  Json ready;            // Null until the agent has sent it.
+  bool is_owed = false;  // Whether an `exited` is still to come.
+};
+
+class AgentRunner final : public Runner {
+ public:
+  AgentRunner(const JobSpec& job, const JobFolder& folder, std::vector<Variables> variables)
+      : job_(job), folder_(folder), variables_(std::move(variables)) {
+    AdoptOrphans();  // For the task of an agent that is killed.
+  }
+
+  ~AgentRunner() override {
+    links_.clear();
+    KillDescendants();
+  }
+
+  void Start() override {
+    AllowLinksTo(variables_.size());
+    for (const TaskSpec& task : job_.Tasks()) {
+      const ReserveOrder order{task.name(), task.role->ports, !task.role->step.empty()};
+      links_.emplace_back(task).channel.Send({{"reserve", order}});
+      channels_.push_back(&links_.back().channel);
+    }
+  }
+
+  std::vector<TaskEvent> Poll() override {
+    Channel::Wait(channels_, 0.1);
+    std::vector<TaskEvent> events;
+    for (size_t task = 0; task < links_.size(); ++task) Hear(task, events);
+    if (addresses_.empty()) RunWhenAllAreReady();
+    return events;
+  }
+
+  void Rerun(size_t number) override {
+    Link& link = links_[number];
+    const std::string name = link.task.name();
+    RunOrder order{.command = link.task.role->command,
+                   .variables = shared_,
+                   .folder = job_.code_folder.empty() ? job_.launch_folder : folder_.CodePath(),
+                   .output_path = folder_.LogPath(name, Stream::kOutput),
+                   .errors_path = folder_.LogPath(name, Stream::kErrors),
+                   .grace_seconds = job_.grace_seconds};
+    order.variables.merge(
+        OwnVariables(*link.task.role, std::to_string(link.task.index), addresses_[number]));
+    order.variables.merge(Variables(variables_[number]));
+    if (!job_.code_folder.empty()) order.variables.emplace("PAI_CODE_DIR", order.folder);
+    if (job_.commands_are_secret)
+      order.variables[kSecretCommandVariable] = std::exchange(order.command, kRunSecretCommand);
+    link.channel.Send({{"run", order}});
+    link.is_owed = true;
+  }
+
+  void Stop() override {
+    for (Link& link : links_) link.channel.Send({{"stop", true}});
+    // An agent that is not ready has no task, and may be waiting for Slurm.
+    const auto is_gone = [](Link& link) { return link.ready.is_null() || link.process.Poll(); };
+    const double deadline = Now() + job_.grace_seconds + kStopPatience;
+    while (!std::ranges::all_of(links_, is_gone) && Now() < deadline) {
+      Channel::Wait(channels_, 0.01);
+      for (Link& link : links_) {
+        while (link.channel.Receive()) continue;
+      }
+    }
+  }
+
+ private:
+  void Hear(size_t task, std::vector<TaskEvent>& events) {
+    Link& link = links_[task];
+    while (const std::optional<Json> message = link.channel.Receive()) {
+      if (message->contains("ready")) link.ready = message->at("ready");
+      if (message->contains("started")) {
+        events.push_back({task, TaskEvent::Started{link.ready.at("host"),
+                                                   message->at("started").get<int64_t>()}});
+      }
+      if (message->contains("reading"))
+        events.push_back({task, message->at("reading").get<Figures>()});
+      if (!message->contains("exited")) continue;
+      const Json& exit = message->at("exited");
+      events.push_back({task, TaskEvent::Exited{exit.at("status").get<int>(), exit.at("reason")}});
+      link.is_owed = false;
+    }
+    const std::optional<ProcessExit> exit =
+        link.channel.is_closed() ? link.process.Poll() : std::nullopt;
+    if (!exit) return;
+    const std::string cause =
+        fmt::format("its {} {}", link.task.role->step.empty() ? "agent" : "job step", exit->reason);
+    if (addresses_.empty()) throw Error("{} could not be started: {}", link.task.name(), cause);
+    if (std::exchange(link.is_owed, false))
+      events.push_back({task, TaskEvent::Exited{std::nullopt, "was lost: " + cause, false}});
+  }
+
+  // Every task must know where every other is before any can start.
+  void RunWhenAllAreReady() {
+    const auto late =
+        std::ranges::find_if(links_, [](const Link& link) { return link.ready.is_null(); });
+    if (late != links_.end()) {
+      if (Now() < started_at_ + kStartPatience) return;
+      throw Error("{} was not started in {} s", late->task.name(), kStartPatience);
+    }
+    const bool spans_hosts = std::ranges::any_of(links_, [&](const Link& link) {
+      return link.ready.at("host") != links_[0].ready.at("host");
+    });
+    for (const Link& link : links_) {
+      addresses_.push_back(
+          {spans_hosts ? link.ready.at("address").get<std::string>() : "127.0.0.1"});
+      link.ready.at("ports").get_to(addresses_.back().ports);
+      if (addresses_.back().host.empty())
+        throw Error("{} has no address that other hosts could reach", link.ready.value("host", ""));
+    }
+    shared_ = SharedVariables(job_, addresses_);
+    for (size_t task = 0; task < links_.size(); ++task) Rerun(task);
+  }
+
+  const JobSpec& job_;
+  const JobFolder& folder_;
+  std::vector<Variables> variables_;
+  double started_at_ = Now();
+  std::deque<Link> links_;
+  std::vector<Channel*> channels_;
+  std::vector<TaskAddress> addresses_;  // Empty until all are known.
+  Variables shared_;
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> MakeAgentRunner(const JobSpec& job, const JobFolder& folder,
+                                        std::vector<Variables> variables) {
+  return std::make_unique<AgentRunner>(job, folder, std::move(variables));
+}
+
+}  // namespace rowmill

@@ -1,0 +1,110 @@
+// A job's images need not hold rowmill, and its user may not be allowed to give a pod rights over
+// other pods. So the supervisor stays on the machine that submitted the job, in the background, and
+// any command that finds it gone starts another.
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "jobs/schedulers/kubectl.h"
+#include "jobs/schedulers/manifests.h"
+#include "jobs/schedulers/pod_runner.h"
+#include "jobs/schedulers/scheduler.h"
+#include "jobs/spec/code_folder.h"
+
+namespace rowmill {
+namespace {
+
+// Returns the job's packed code, if it has any.
+std::string Prepare(const JobSpec& job, const JobFolder& folder) {
+  for (const RoleSpec& role : job.roles) {
+    if (Trim(role.image).empty())
+      throw InputError("role {} has no image. Name one in the job's file, or with --image",
+                       role.name);
+  }
+  for (const std::string& argument : job.scheduler_arguments) {
+    if (argument.starts_with('-')) continue;
+    throw InputError(
+        "--scheduler-arg is '{}', but must be a flag of kubectl, such as --namespace=worker",
+        Printable(argument));
+  }
+  return job.code_folder.empty() ? "" : PackCode(job.code_folder, folder.path());
+}
+
+// The job must stay within reach when its user turns kubectl to another cluster or namespace.
+void PinContext(JobSpec& job) {
+  const Json config =
+      Json::parse(RunKubectl(job, {"config", "view", "--output=json"}), nullptr, false);
+  const auto is_chosen = [](const std::string& argument) {
+    return argument.starts_with("--context") || argument.starts_with("--kubeconfig");
+  };
+  if (!config.is_object() || std::ranges::any_of(job.scheduler_arguments, is_chosen)) return;
+  const std::string current = config.value("current-context", "");
+  for (const Json& context : config.value("contexts", Json())) {
+    if (context.value("name", "") != current) continue;
+    // The user's own flags come later, and win.
+    job.scheduler_arguments.insert(
+        job.scheduler_arguments.begin(),
+        {"--context=" + current,
+         "--namespace=" + context.at("context").value("namespace", "default")});
+  }
+}
+
+class Kubernetes final : public Scheduler {
+ public:
+  bool has_containers() const override { return true; }
+
+  std::string Describe(JobSpec job, const JobFolder& folder) const override {
+    return Manifests(job, 1, Prepare(job, folder));
+  }
+
+  // The first attempt starts here, so that a refusal reaches the user.
+  void Submit(JobSpec job, const JobFolder& folder, bool /*detach*/) const override {
+    const std::string code = Prepare(job, folder);
+    Manifests(job, 1, code);  // For its errors, before anything is changed.
+    PinContext(job);
+    folder.Create(job, code);
+    const Descriptor lock = folder.TryLockSpec();
+    JobStatus status = folder.ReadStatus();
+    status.state = State::kRunning;
+    status.attempt = 1;
+    Attempting(folder, [&] {
+      const std::unique_ptr<Runner> runner = MakePodRunner(job, folder, status);
+      try {
+        runner->Start();
+      } catch (const Error&) {
+        try {
+          runner->Stop();  // Some of the objects may have been accepted.
+        } catch (const Error&) {
+          // Then none was, and the refusal says why.
+        }
+        throw;
+      }
+    });
+    folder.WriteStatus(status);
+    StartSupervisor(folder, lock, true);
+  }
+
+  JobStatus Check(const JobFolder& folder) const override {
+    const Descriptor unsupervised = folder.TryLockSpec();
+    JobStatus status = folder.ReadStatus();
+    if (!IsOver(status.state)) StartSupervisor(folder, unsupervised, true);
+    return status;
+  }
+
+  double check_interval() const override { return 5; }
+
+  std::unique_ptr<Runner> MakeRunner(const JobSpec& job, const JobFolder& folder,
+                                     const JobStatus& status) const override {
+    return MakePodRunner(job, folder, status);
+  }
+};
+
+}  // namespace
+
+const Scheduler& KubernetesScheduler() {
+  static const Kubernetes kubernetes;
+  return kubernetes;
+}
+
+}  // namespace rowmill

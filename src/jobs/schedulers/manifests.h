@@ -1,0 +1,25 @@
+// Writes the Kubernetes objects of a job.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "jobs/spec/job_spec.h"
+
+namespace rowmill {
+
+// The label that all of an attempt's objects have, and the one that gives a role's number.
+inline constexpr const char* kAttemptLabel = "rowmill/attempt";
+inline constexpr const char* kRoleLabel = "rowmill/role";
+inline constexpr const char* kTaskContainer = "task";
+
+// That label's value. Each attempt has its own objects, so a pod on a dead node holds up nothing.
+std::string AttemptName(const JobSpec& job, int64_t attempt);
+
+// YAML for a headless Service and an Indexed Job for each role, with ConfigMaps for `packed_code`
+// and a Secret for secret commands. The images need only a shell.
+std::string Manifests(const JobSpec& job, int64_t attempt, const std::string& packed_code);
+// The kinds in those manifests, as kubectl takes them.
+std::string ManifestKinds(const JobSpec& job);
+
+}  // namespace rowmill

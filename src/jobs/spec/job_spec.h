@@ -1,0 +1,140 @@
+// The roles, commands and resources of a job.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/os/process.h"
+
+namespace rowmill {
+
+// Every user of a machine can read a process's arguments, but only its owner its variables. So a
+// command that holds a secret travels in this variable, and the shell is given this line.
+inline constexpr const char* kSecretCommandVariable = "ROWMILL_COMMAND";
+inline constexpr const char* kRunSecretCommand =
+    R"(eval "unset ROWMILL_COMMAND; $ROWMILL_COMMAND")";
+
+// What each task of a role asks for.
+struct Resources {
+  int64_t cpus = 1;
+  int64_t memory_mb = 100;
+  int64_t gpus = 0;
+  int64_t shared_memory_mb = 64;
+
+  bool operator==(const Resources&) const = default;
+  static void Fields(auto& self, auto visit) {
+    visit("cpus", self.cpus);
+    visit("memory_mb", self.memory_mb);
+    visit("gpus", self.gpus);
+    visit("shared_memory_mb", self.shared_memory_mb);
+  }
+};
+
+struct PortRequest {
+  std::string label;
+  int64_t count = 1;
+  int64_t first = 0;  // 0 for any ports, in no order.
+
+  static void Fields(auto& self, auto visit) {
+    visit("label", self.label);
+    visit("count", self.count);
+    visit("first", self.first);
+  }
+};
+
+struct RoleSpec {
+  std::string name;
+  int64_t count = 1;
+  std::string command;  // For bash.
+  std::string image;
+  Resources resources;
+  std::vector<PortRequest> ports;
+  // So many of the role's tasks decide for the whole job. Empty if no number does.
+  std::optional<int64_t> failures_to_fail = 1;
+  std::optional<int64_t> successes_to_succeed;
+  // How often a task that fails is run again by itself, before its failure counts.
+  int64_t task_retries = 0;
+  // Under Slurm, the command that starts one task inside the job's allocation.
+  std::vector<std::string> step;
+
+  // Adds `http` and `ssh`, which OpenPAI gives every task.
+  void AddStandardPorts();
+
+  static void Fields(auto& self, auto visit) {
+    visit("name", self.name);
+    visit("count", self.count);
+    visit("command", self.command);
+    visit("image", self.image);
+    visit("resources", self.resources);
+    visit("ports", self.ports);
+    visit("failures_to_fail", self.failures_to_fail);
+    visit("successes_to_succeed", self.successes_to_succeed);
+    visit("task_retries", self.task_retries);
+    visit("step", self.step);
+  }
+};
+
+struct TaskSpec {
+  const RoleSpec* role;
+  int64_t index;
+
+  std::string name() const { return role->name + '-' + std::to_string(index); }
+};
+
+// A job, whether it came from a file or from flags, and how it is to be run.
+struct JobSpec {
+  static constexpr int64_t kMaxTasks = 8192;
+  static constexpr int64_t kRetryForever = -1;
+  static constexpr int64_t kRerunForever = -2;  // After a success too.
+
+  std::string name;
+  std::vector<RoleSpec> roles;
+  Variables variables;
+  // How often the whole job is run again after a failure.
+  int64_t retries = 0;
+  // A task's exit status that no retry would change.
+  std::optional<int> hopeless_status;
+  // A folder that tasks get a copy of, and start in.
+  std::string code_folder;
+  bool commands_are_secret = false;
+
+  std::string id;  // 16 hex digits, new for each launch.
+  std::string user;
+  std::string launch_folder;  // Where tasks start, without a code folder or a container.
+  double grace_seconds = 0;   // From SIGTERM to SIGKILL.
+  std::string scheduler;
+  std::vector<std::string> scheduler_arguments;
+  std::vector<std::string> volumes;
+
+  // Role by role. A task's number is its place in this list, which points into `roles`.
+  std::vector<TaskSpec> Tasks() const;
+  // What all the tasks ask for together.
+  Resources Total() const;
+
+  static void Fields(auto& self, auto visit) {
+    visit("name", self.name);
+    visit("roles", self.roles);
+    visit("variables", self.variables);
+    visit("retries", self.retries);
+    visit("hopeless_status", self.hopeless_status);
+    visit("code_folder", self.code_folder);
+    visit("commands_are_secret", self.commands_are_secret);
+    visit("id", self.id);
+    visit("user", self.user);
+    visit("launch_folder", self.launch_folder);
+    visit("grace_seconds", self.grace_seconds);
+    visit("scheduler", self.scheduler);
+    visit("scheduler_arguments", self.scheduler_arguments);
+    visit("volumes", self.volumes);
+  }
+};
+
+// As indented JSON, in which no line holds only a user's text.
+std::string Serialize(const JobSpec& job);
+// `source` is for the error message.
+JobSpec ParseJobSpec(const std::string& text, const std::string& source);
+
+}  // namespace rowmill

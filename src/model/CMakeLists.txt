@@ -1,1 +1,0 @@
-rowmill_layer(model PUBLIC rowmill_graph)

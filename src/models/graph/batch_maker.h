@@ -1,0 +1,67 @@
+// Makes the batches of a graph model.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+
+#include "data/batch/record_source.h"
+#include "graph/sample/global_sampler.h"
+#include "graph/sample/walks.h"
+#include "models/graph/graph_batch.h"
+#include "models/graph/graph_model.h"
+#include "models/graph/neighbourhood_sampler.h"
+
+namespace rowmill {
+
+// What an epoch goes through once: labelled nodes for a classifier, edges for LINE and for triples,
+// and all nodes, as the starts of walks, for the others.
+Population ExamplesOf(const GraphModel& model, Portion portion);
+
+// Samples a graph model's batches. A lane's contents depend on the seed, the epoch, the step and
+// the lane's number, and not on where the graph is. One thread at a time.
+class BatchMaker {
+ public:
+  // Both must outlive this.
+  BatchMaker(const GraphModel& model, const Graph& graph);
+
+  const Graph& graph() const { return graph_; }
+
+  // For each step of a pass in turn, from its first_batch.
+  void MakeStep(const PassOptions& pass, const GlobalSampler& examples, uint64_t step,
+                GraphBatch& batch);
+  // For a network's first `layers` layers, outside training. The nodes are cut into `lanes`.
+  void MakeForNodes(std::span<const Key> nodes, size_t lanes, size_t layers, GraphBatch& batch);
+
+ private:
+  void Begin(size_t lanes, GraphBatch& batch) const;
+  // Finds the examples of this step and some after it, and their walks.
+  void PickAhead(const PassOptions& pass, const GlobalSampler& examples, uint64_t step);
+  // These take the examples from next_example_ on.
+  void AddLabelledNodes(GraphBatch& batch);
+  void AddWalks(GraphBatch& batch);
+  void AddLinks(GraphBatch& batch);
+  void AddTriples(GraphBatch& batch);
+  // Adds false partners, and makes `pairs` from true_pairs_.
+  void AddNegatives(GraphBatch& batch);
+
+  void Finish(bool with_names, GraphBatch& batch);
+  const GlobalSampler& CensusOf(const Population& population);
+
+  const GraphModel& model_;
+  const Graph& graph_;
+  std::optional<NeighbourhoodSampler> neighbourhoods_;
+  std::map<Population, GlobalSampler> censuses_;
+  std::map<Key, std::string> relation_names_;
+  std::vector<Key> relation_keys_;
+
+  Buffer<Edge> picked_;
+  Walks walks_;
+  size_t next_example_ = 0;
+  uint64_t picked_until_ = 0;              // A step.
+  std::vector<WeightedLists> true_pairs_;  // For each lane.
+  Deduplicator deduplicator_;
+};
+
+}  // namespace rowmill

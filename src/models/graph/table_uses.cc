@@ -1,0 +1,73 @@
+#include "models/graph/table_uses.h"
+
+#include <algorithm>
+
+#include "kernels/elementwise.h"
+
+namespace rowmill {
+
+void TableUses::Add(std::span<const Key> keys) {
+  keys_.resize(keys_.size() + keys.size());
+  std::ranges::copy(keys, keys_.end() - std::ssize(keys));
+}
+
+void TableUses::Plan(Deduplicator& deduplicator, Buffer<Key>& distinct) {
+  rows_.resize(keys_.size());
+  slots_.resize(keys_.size());
+  chains_.resize(keys_.size());
+  deduplicator.Run(keys_, rows_.data(), distinct);
+  const LaneRange all{0, static_cast<uint32_t>(lane_starts_.size() - 1)};
+  additions_by_depth_.resize(all.depth());
+  for (std::vector<Addition>& additions : additions_by_depth_) additions.clear();
+
+  uint32_t seen = 0;  // Keys are numbered as they first appear.
+  auto spare = static_cast<uint32_t>(distinct.size());
+  first_starts_.assign(1, seen);
+  spare_starts_.assign(1, spare);
+  for (uint32_t lane = 0; lane < all.end; ++lane) {
+    for (size_t use = lane_starts_[lane]; use < lane_starts_[lane + 1]; ++use) {
+      const uint32_t row = rows_[use];
+      if (row == seen) chains_[seen++] = {lane, row, row};
+      uint32_t& latest = chains_[row].latest;
+      if (chains_[latest].lane != lane) {
+        // This lane leads the right half of the smallest subtree that it shares with the last one.
+        // Its sum goes to whichever lane leads the left half.
+        LaneRange shared = all;
+        size_t depth = 0;
+        for (; (lane < shared.right().begin) == (chains_[latest].lane < shared.right().begin);
+             ++depth)
+          shared = lane < shared.right().begin ? shared.left() : shared.right();
+        uint32_t leader = latest;
+        while (leader != row && chains_[chains_[leader].earlier].lane >= shared.begin)
+          leader = chains_[leader].earlier;
+        additions_by_depth_[depth].push_back({spare, leader});
+        chains_[spare] = {lane, latest, 0};
+        latest = spare++;
+      }
+      slots_[use] = latest;
+    }
+    first_starts_.push_back(seen);
+    spare_starts_.push_back(spare);
+  }
+  slot_count_ = spare;
+}
+
+std::array<Matrix, 2> TableUses::RowsOf(size_t lane, Matrix gradients) const {
+  const auto run = [&](const std::vector<uint32_t>& starts) {
+    return gradients.Rows(starts[lane], starts[lane + 1] - starts[lane]);
+  };
+  return {run(first_starts_), run(spare_starts_)};
+}
+
+bool TableUses::Merge(Matrix gradients) const {
+  bool finite = true;
+  for (size_t depth = additions_by_depth_.size(); depth-- > 0;) {
+    for (const auto [from, to] : additions_by_depth_[depth]) {
+      kernels::Add(gradients.Rows(from, 1), gradients.Rows(to, 1));
+      finite &= kernels::AllFinite({gradients[to], gradients.cols});
+    }
+  }
+  return finite;
+}
+
+}  // namespace rowmill

@@ -1,0 +1,242 @@
+#include "models/ranking/click_models.h"
+
+#include <algorithm>
+#include <cmath>
+#include <span>
+#include <utility>
+
+#include "base/error.h"
+#include "base/math.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "data/cells/values.h"
+#include "nn/layer_kinds.h"
+
+namespace rowmill {
+namespace {
+
+constexpr size_t kBottomWidth = 64;  // DLRM's hidden layer for the numbers.
+constexpr double kMaxDim = 4096;
+constexpr float kVectorScale = 0.01F;
+constexpr size_t kMaxLayerWeights = size_t{1} << 28;
+
+// Adds layers to an architecture. Each method returns the new layer's whole output.
+class Builder {
+ public:
+  Builder(const Schema& schema, const std::vector<size_t>& table_dims)
+      : model_{FieldsOf(schema),
+               table_dims,
+               std::ranges::max(table_dims),
+               schema.NumberColumns().size(),
+               {schema.target.task, -Log(schema.target.negative_rate)}},
+        outputs_(schema.target.outputs()),
+        range_fields_(static_cast<size_t>(
+            std::ranges::count(schema.columns, ColumnKind::kNumeric, &Column::kind))),
+        input_(Add({&kInputLayer, model_.vectors_width() + model_.numbers})) {}
+
+  size_t dim() const { return model_.dim; }
+  size_t outputs() const { return outputs_; }
+  Slice input() const { return input_; }
+  Slice vectors() const { return input_.Sub(0, model_.vectors_width()); }
+  Slice numbers() const { return input_.Sub(vectors().width, model_.numbers); }
+  // A tower beside a first-order part reads a numeric column as its number alone.
+  Slice values_and_numbers() const {
+    return input_.Sub(range_fields_ * model_.dim, input_.width - range_fields_ * model_.dim);
+  }
+
+  Slice Add(LayerSpec layer) {
+    model_.layers.push_back(std::move(layer));
+    return {model_.layers.size() - 1, 0, model_.layers.back().width};
+  }
+
+  Slice Linear(Slice input, size_t width, std::string table, bool relu = false) {
+    if (input.width >= TableSpec::kMaxDenseRows || input.width * width > kMaxLayerWeights) {
+      throw InputError(
+          "layer '{}' would have {} x {} weights, and the limit is {}. Lower --dim or --hidden, or "
+          "choose --model fm",
+          table, input.width, width, FormatCount(kMaxLayerWeights));
+    }
+    return Add({&kLinearLayer, width, {input}, std::move(table), relu});
+  }
+
+  // The tower that --hidden describes.
+  Slice Deep(Slice input, const ModelOptions& options) {
+    for (size_t i = 0; i < options.hidden.size(); ++i) {
+      const auto width = static_cast<size_t>(options.hidden[i]);
+      input = Linear(input, width, fmt::format("tower.{}", i), true);
+      if (options.layer_norm) {
+        input = Add({.kind = &kLayerNormLayer,
+                     .width = width,
+                     .inputs = {input},
+                     .table = fmt::format("tower.{}.norm", i)});
+      }
+      if (options.dropout > 0)
+        input = Add({.kind = &kDropoutLayer,
+                     .width = width,
+                     .inputs = {input},
+                     .constant = {*options.dropout}});
+    }
+    return input;
+  }
+
+  Slice Concat(Slice a, Slice b) { return Add({&kConcatLayer, a.width + b.width, {a, b}}); }
+
+  Slice Output(Slice input) { return Linear(input, outputs_, "output"); }
+
+  // A factorisation machine's term. One number cannot tell classes apart, so they each weigh the
+  // vectors' columns in their own way.
+  Slice Pairs() {
+    if (outputs_ > 1) return Linear(Add({&kIdPairsLayer, dim(), {vectors()}}), outputs_, "pairs");
+    const bool has_lists =
+        std::ranges::count(model_.fields, FieldSpec::Reduction::kSum, &FieldSpec::reduction) != 0;
+    return Add({has_lists ? &kIdPairsLayer : &kPairSumLayer, 1, {vectors()}});
+  }
+
+  Architecture Finish(std::vector<Slice> terms, std::vector<double> constant) {
+    Add({.kind = &kSumLayer,
+         .width = outputs_,
+         .inputs = std::move(terms),
+         .constant = std::move(constant)});
+    return std::move(model_);
+  }
+
+ private:
+  Architecture model_;
+  size_t outputs_;
+  size_t range_fields_;
+  Slice input_;
+};
+
+// LR, with a factorisation machine's pairs, a tower, or both.
+std::vector<Slice> WideFamily(Builder& b, const ModelOptions& options) {
+  std::vector<Slice> terms = {b.Add({&kFirstOrderLayer, b.outputs()}),
+                              b.Linear(b.numbers(), b.outputs(), "wide")};
+  if (options.model == "fm" || options.model == "deepfm") terms.push_back(b.Pairs());
+  if (options.has_tower()) {
+    const Slice input = options.model == "deepfm" ? b.values_and_numbers() : b.input();
+    terms.push_back(b.Output(b.Deep(input, options)));
+  }
+  return terms;
+}
+
+// DCNv2's parallel form, with full-rank cross layers.
+Slice Dcn(Builder& b, const ModelOptions& options) {
+  const Slice x0 = b.input();
+  Slice x = x0;
+  for (int64_t i = 0; i < options.cross_layers; ++i) {
+    x = b.Add({&kCrossLayer, x0.width, {x0, b.Linear(x, x0.width, fmt::format("cross.{}", i)), x}});
+  }
+  return b.Output(b.Concat(x, b.Deep(x0, options)));
+}
+
+Slice Dlrm(Builder& b, const ModelOptions& options) {
+  if (b.vectors().width == b.dim() && b.numbers().width == 0) {
+    throw InputError(
+        "dlrm learns from pairs of columns, and this input has only one. Choose another --model");
+  }
+  const Slice hidden = b.Linear(b.numbers(), kBottomWidth, "bottom.0", true);
+  const Slice bottom = b.Linear(hidden, b.dim(), "bottom.1", true);
+  const Slice stack = b.Concat(bottom, b.vectors());
+  const size_t count = stack.width / b.dim();
+  const Slice dots = b.Add({&kPairDotsLayer, count * (count - 1) / 2, {stack}});
+  return b.Output(b.Deep(b.Concat(bottom, dots), options));
+}
+
+std::vector<size_t> TableDims(const ModelOptions& options, const Schema& schema) {
+  std::vector<size_t> dims(schema.TableColumns().size(), static_cast<size_t>(options.dim.value()));
+  for (const std::string_view choice : options.column_dim) {
+    const size_t equals = choice.rfind('=');
+    const double dim = ParseNumber(choice.substr(equals + 1)).value_or(0);
+    if (equals == choice.npos || !(dim >= 1 && dim <= kMaxDim) || dim != std::floor(dim)) {
+      throw InputError("--column-dim is '{}', but must be like user=32, with a width from 1 to {}",
+                       Printable(choice), kMaxDim);
+    }
+    dims[schema.TableNamed(choice.substr(0, equals), "column-dim")] = static_cast<size_t>(dim);
+  }
+  if (options.model == "lr") std::ranges::fill(dims, 0);
+  return dims;
+}
+
+}  // namespace
+
+OptionList ModelOptions::List() {
+  return {
+      {.name = "model",
+       .target = &model,
+       .placeholder = "NAME",
+       .help = "deepfm (default), lr, fm, wide-deep, dcn or dlrm",
+       .choices = {"deepfm", "lr", "fm", "wide-deep", "dcn", "dlrm"}},
+      {"dim", &dim, "N", "The width of an id's vector. Default: 16", 1, kMaxDim},
+      {"column-dim", &column_dim, "COL=N,...", "Another width for these columns"},
+      {"hidden", &hidden, "N,N,...", "The widths of the tower's layers. Default: 400,400,400", 1,
+       65536},
+      {"cross-layers", &cross_layers, "N", "How many cross layers dcn has. Default: 2", 1, 16},
+      {"layer-norm", &layer_norm, "", "Normalise the output of each of the tower's layers"},
+      {"dropout", &dropout, "P", "In training, drop this share of each of those. Default: 0", 0,
+       0.95},
+  };
+}
+
+void ModelOptions::Complete() {
+  if (model.empty()) model = "deepfm";
+  if (!dim) dim = 16;
+  if (hidden.empty()) hidden = {400, 400, 400};
+  if (!cross_layers) cross_layers = 2;
+  if (!has_tower() && (layer_norm || dropout > 0))
+    throw InputError("{} has no tower, so it cannot take --layer-norm or --dropout", model);
+}
+
+Architecture DescribeClickModel(const ModelOptions& options, const Schema& schema,
+                                std::vector<double> priors) {
+  Builder builder(schema, TableDims(options, schema));
+  std::vector<Slice> terms = options.model == "dcn"    ? std::vector{Dcn(builder, options)}
+                             : options.model == "dlrm" ? std::vector{Dlrm(builder, options)}
+                                                       : WideFamily(builder, options);
+  return builder.Finish(std::move(terms), std::move(priors));
+}
+
+std::vector<FieldSpec> FieldsOf(const Schema& schema) {
+  using enum FieldSpec::Reduction;
+  const auto is_list = [&](size_t i) { return schema.columns[i].kind == ColumnKind::kList; };
+  std::vector<FieldSpec> fields;
+  for (const auto& [index, table] : schema.Fields()) {
+    const Column& column = schema.columns[index];
+    const bool ragged = is_list(index) || std::ranges::any_of(column.parts, is_list);
+    fields.push_back({table, !ragged ? kOne : column.pooling == Pooling::kMax ? kMax : kSum});
+  }
+  return fields;
+}
+
+std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema& schema,
+                                 uint64_t seed, const Optimizer& sparse, const Optimizer& dense) {
+  std::vector<TableSpec> tables;
+  // By place and not by name, so that a header does not change the model.
+  const auto next_seed = [&] { return Random(seed, Purpose::kInitialRow).At(tables.size()); };
+  for (const size_t column : schema.TableColumns()) {
+    const size_t dim = architecture.table_dims[tables.size()];
+    tables.push_back({schema.columns[column].name,
+                      dim + architecture.first_order_width(),
+                      0,
+                      {next_seed(), kVectorScale, dim},
+                      sparse});
+    tables.back().optimizer.vector_width = dim;
+  }
+  for (const LayerSpec& layer : architecture.layers) {
+    if (layer.kind->parameters == nullptr) continue;
+    const auto [rows, range] = layer.kind->parameters(layer);
+    const Initializer random{next_seed(), range, range == 0 ? 0 : layer.width};
+    TableSpec& table =
+        tables.emplace_back(TableSpec{layer.table, layer.width, rows, random, dense});
+    if (layer.table != "wide") continue;
+    // The numbers' own weights belong to the linear model. They move in every step, so they are
+    // slowed down, the more so the more ids there are to do the explaining.
+    const double share =
+        static_cast<double>(architecture.numbers) / static_cast<double>(architecture.fields.size());
+    table.initializer = {};
+    table.optimizer = sparse;
+    table.optimizer.rate *= std::max(0.1, share * share);
+  }
+  return tables;
+}
+
+}  // namespace rowmill

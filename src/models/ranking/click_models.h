@@ -1,0 +1,42 @@
+// Describes each click model as tables and layers.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/options.h"
+#include "data/schema/schema.h"
+#include "nn/architecture.h"
+#include "table/table_spec.h"
+
+namespace rowmill {
+
+struct ModelOptions {
+  std::string model;
+  std::optional<int64_t> dim;
+  std::vector<int64_t> hidden;
+  std::optional<int64_t> cross_layers;
+  std::vector<std::string> column_dim;
+  bool layer_norm = false;
+  std::optional<double> dropout;
+
+  OptionList List();
+  // Gives every unset option its default.
+  void Complete();
+  bool has_tower() const { return model != "lr" && model != "fm"; }
+};
+
+// `options` are complete. The untrained model gives about `priors`, one for each output.
+Architecture DescribeClickModel(const ModelOptions& options, const Schema& schema,
+                                std::vector<double> priors);
+
+// How the network pools each of the schema's fields.
+std::vector<FieldSpec> FieldsOf(const Schema& schema);
+
+// The tables that `architecture` needs, each with its first values and one of the two optimizers.
+std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema& schema,
+                                 uint64_t seed, const Optimizer& sparse, const Optimizer& dense);
+
+}  // namespace rowmill

@@ -1,0 +1,100 @@
+#include "nn/architecture.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "nn/layer_kinds.h"
+
+namespace rowmill {
+namespace {
+
+constexpr std::array<std::string_view, 3> kReductionNames = {"one", "sum", "max"};
+
+// Whether `layer` can follow the layers that `model` has so far.
+bool Fits(const Architecture& model, const LayerSpec& layer) {
+  for (const Slice& input : layer.inputs) {
+    if (input.layer >= model.layers.size()) return false;
+    const size_t available = model.layers[input.layer].width;
+    if (input.first > available || input.width > available - input.first) return false;
+  }
+  return model.layers.empty() == (layer.kind == &kInputLayer) && layer.kind->fits(model, layer);
+}
+
+const LayerKind* KindNamed(const std::string& name) {
+  const auto* found = std::ranges::find(kLayerKinds, name, &LayerKind::name);
+  if (found == kLayerKinds.end()) throw InputError("unknown layer type '{}'", Printable(name));
+  return *found;
+}
+
+}  // namespace
+
+size_t Architecture::first_order_width() const {
+  const auto found = std::ranges::find(layers, &kFirstOrderLayer, &LayerSpec::kind);
+  return found != layers.end() ? found->width : 0;
+}
+
+Json Architecture::ToJson() const {
+  Json list = Json::array();
+  for (const LayerSpec& layer : layers) {
+    Json entry = {{"type", layer.kind->name}, {"width", layer.width}, {"inputs", Json::array()}};
+    for (const Slice& input : layer.inputs) {
+      entry["inputs"].push_back(
+          {{"layer", input.layer}, {"first", input.first}, {"width", input.width}});
+    }
+    if (layer.kind->parameters != nullptr) entry["table"] = layer.table;
+    if (layer.kind == &kLinearLayer) entry["relu"] = layer.relu;
+    if (!layer.constant.empty()) entry["constant"] = layer.constant;
+    list.push_back(std::move(entry));
+  }
+  Json field_list = Json::array();
+  for (const auto& [table, reduction] : fields) {
+    field_list.push_back(
+        {{"table", table}, {"reduction", kReductionNames[static_cast<size_t>(reduction)]}});
+  }
+  return {{"fields", std::move(field_list)},
+          {"table_dims", table_dims},
+          {"dim", dim},
+          {"numbers", numbers},
+          {"task", NameOf(objective.task)},
+          {"training_offset", objective.offset},
+          {"layers", std::move(list)}};
+}
+
+Architecture Architecture::FromJson(const Json& json) {
+  Architecture model{
+      .table_dims = json.at("table_dims").get<std::vector<size_t>>(),
+      .dim = json.at("dim"),
+      .numbers = json.at("numbers"),
+      .objective = {Named<Task>(kTaskNames, json.at("task").get<std::string>(), "task"),
+                    json.at("training_offset")}};
+  for (const Json& entry : json.at("fields")) {
+    const std::string reduction = entry.at("reduction");
+    const FieldSpec field{entry.at("table"),
+                          Named<FieldSpec::Reduction>(kReductionNames, reduction, "reduction")};
+    if (field.table >= model.table_dims.size() || model.table_dims[field.table] > model.dim)
+      throw InputError("field {} does not fit its table", model.fields.size());
+    model.fields.push_back(field);
+  }
+  for (const Json& entry : json.at("layers")) {
+    LayerSpec layer{.kind = KindNamed(entry.at("type")),
+                    .width = entry.at("width"),
+                    .table = entry.value("table", ""),
+                    .relu = entry.value("relu", false),
+                    .constant = entry.value("constant", std::vector<double>())};
+    for (const Json& input : entry.at("inputs")) {
+      layer.inputs.push_back({input.at("layer"), input.at("first"), input.at("width")});
+    }
+    if (!Fits(model, layer))
+      throw InputError("layer {} does not fit its inputs", model.layers.size());
+    model.layers.push_back(std::move(layer));
+  }
+  if (model.layers.size() < 2) throw InputError("the model has no layers");
+  return model;
+}
+
+}  // namespace rowmill

@@ -1,0 +1,161 @@
+#include "nn/dense_math.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "kernels/elementwise.h"
+#include "kernels/messages.h"
+
+namespace rowmill {
+namespace {
+
+// So many rows stay in the second-level cache while every panel of the other matrix passes by.
+constexpr size_t kChunkRows = 22 * kernels::kTileRows;
+
+template <size_t kRows = kChunkRows, class Visit>
+void ForEachChunk(size_t rows, const Visit& visit) {
+  for (size_t first = 0; first < rows; first += kRows) visit(first, std::min(kRows, rows - first));
+}
+
+void AddPackedProduct(ConstMatrix a, const kernels::PackedMatrix& b, Matrix out) {
+  ForEachChunk(a.rows, [&](size_t first, size_t count) {
+    kernels::AddProduct(a.Rows(first, count), b, out.Rows(first, count));
+  });
+}
+
+kernels::PackedMatrix& Scratch(size_t rows, size_t cols,
+                               kernels::Precision precision = kernels::Precision::kFp32) {
+  thread_local kernels::PackedMatrix packed;
+  packed.Resize(rows, cols, precision);
+  return packed;
+}
+
+}  // namespace
+
+void DenseLayer::PackForward(ConstMatrix table, kernels::Precision precision) {
+  const ConstMatrix matrix = table.Rows(0, table.rows - 1);
+  bias_.assign(table[matrix.rows], table[matrix.rows] + table.cols);
+  precision_ = kernels::PrecisionFor(precision, matrix.cols);
+  if (precision_ == kernels::Precision::kInt16) return int16_forward_.Pack(matrix);
+  forward_.Resize(matrix.rows, matrix.cols, precision_);
+  forward_.Pack(matrix);
+}
+
+void DenseLayer::PackBackward(ConstMatrix table, kernels::Precision precision) {
+  const ConstMatrix matrix = table.Rows(0, table.rows - 1);
+  precision = kernels::PrecisionFor(precision, matrix.cols);
+  if (precision == kernels::Precision::kInt16) return int16_backward_.PackTransposed(matrix);
+  backward_.Resize(matrix.cols, matrix.rows, precision);
+  backward_.PackTransposed(matrix);
+}
+
+void DenseLayer::Pack(ConstMatrix table, kernels::Precision precision, bool for_backward) {
+  PackForward(table, precision);
+  if (for_backward) PackBackward(table, precision);
+}
+
+void DenseLayer::AddInputGradient(ConstMatrix out_gradient, Matrix in_gradient) const {
+  if (precision_ == kernels::Precision::kInt16)
+    return kernels::AddProduct(out_gradient, int16_backward_, in_gradient);
+  kernels::AddProduct(out_gradient, backward_, in_gradient);
+}
+
+void DenseLayer::Forward(ConstMatrix in, bool relu, Matrix out) const {
+  if (precision_ == kernels::Precision::kInt16)
+    return kernels::Affine(in, int16_forward_, bias_.data(), relu, out);
+  ForEachChunk(in.rows, [&](size_t first, size_t count) {
+    kernels::Affine(in.Rows(first, count), forward_, bias_.data(), relu, out.Rows(first, count));
+  });
+}
+
+void DenseLayer::Backward(ConstMatrix in, ConstMatrix out_gradient, Matrix table_gradient,
+                          Matrix in_gradient) const {
+  // A chunk at a time, so that the gradient is read from memory once.
+  kernels::Zero(table_gradient);
+  if (precision_ == kernels::Precision::kInt16) {
+    return ForEachChunk<kernels::kInt16Block>(in.rows, [&](size_t first, size_t count) {
+      const ConstMatrix gradient = out_gradient.Rows(first, count);
+      kernels::AddTransposedInt16Product(in.Rows(first, count), gradient,
+                                         table_gradient.Rows(0, in.cols));
+      kernels::AddRows(gradient, table_gradient[in.cols]);
+      if (in_gradient.data != nullptr) AddInputGradient(gradient, in_gradient.Rows(first, count));
+    });
+  }
+  thread_local MatrixBuffer buffer;
+  const Matrix part = Sized(buffer, in.cols, out_gradient.cols);
+  ForEachChunk(in.rows, [&](size_t first, size_t count) {
+    const ConstMatrix gradient = out_gradient.Rows(first, count);
+    TransposedProduct(in.Rows(first, count), gradient, part, precision_);
+    kernels::Add(part, table_gradient.Rows(0, in.cols));
+    kernels::AddRows(gradient, table_gradient[in.cols]);
+    if (in_gradient.data != nullptr) AddInputGradient(gradient, in_gradient.Rows(first, count));
+  });
+}
+
+void AddProduct(ConstMatrix a, ConstMatrix b, Matrix out) {
+  kernels::PackedMatrix& packed = Scratch(b.rows, b.cols);
+  packed.Pack(b);
+  AddPackedProduct(a, packed, out);
+}
+
+void AddProductWithTransposed(ConstMatrix a, ConstMatrix b, Matrix out) {
+  kernels::PackedMatrix& packed = Scratch(b.cols, b.rows);
+  packed.PackTransposed(b);
+  AddPackedProduct(a, packed, out);
+}
+
+void TransposedProduct(ConstMatrix a, ConstMatrix b, Matrix out, kernels::Precision precision) {
+  kernels::PackedMatrix& packed = Scratch(b.rows, b.cols, precision);
+  packed.Pack(b);
+  const std::array<uint32_t, 2> one_lane = {0, static_cast<uint32_t>(a.rows)};
+  for (size_t first = 0; first < a.cols; first += kernels::kTransposedCols) {
+    const size_t count = std::min(kernels::kTransposedCols, a.cols - first);
+    kernels::TransposedProduct(a.Cols(first, count), packed, one_lane, out.Rows(first, count));
+  }
+}
+
+Matrix Sized(MatrixBuffer& buffer, size_t rows, size_t cols) {
+  buffer.Resize(rows, RoundUp(cols, kCacheLine / sizeof(float)));
+  return buffer.view().Cols(0, cols);
+}
+
+Matrix Zeroed(MatrixBuffer& buffer, size_t rows, size_t cols) {
+  const Matrix matrix = Sized(buffer, rows, cols);
+  kernels::Zero(buffer.view());
+  return matrix;
+}
+
+void Relu(Matrix values) {
+  for (size_t row = 0; row < values.rows; ++row) {
+    for (float& value : std::span(values[row], values.cols)) value = value <= 0 ? 0 : value;
+  }
+}
+
+void Dropout(double share, Random random, Matrix values) {
+  const auto threshold = static_cast<uint8_t>(share * 256);
+  if (threshold == 0) return;
+  const float scale = 256 / static_cast<float>(256 - threshold);
+  thread_local std::vector<uint64_t> words;
+  words.resize(DivideUp(values.cols, 8));
+  const auto* draws = reinterpret_cast<const uint8_t*>(words.data());
+  for (size_t row = 0; row < values.rows; ++row) {
+    for (uint64_t& word : words) word = random.Next();
+    float* out = values[row];
+    for (size_t i = 0; i < values.cols; ++i)
+      out[i] *= static_cast<float>(draws[i] >= threshold) * scale;
+  }
+}
+
+float Dot(const float* a, const float* b, size_t size) {
+  // Separate sums, which the compiler may keep in a vector without changing their order.
+  std::array<float, 8> sums{};
+  size_t i = 0;
+  for (; i + sums.size() <= size; i += sums.size()) {
+    for (size_t j = 0; j < sums.size(); ++j) sums[j] += a[i + j] * b[i + j];
+  }
+  for (; i < size; ++i) sums[0] += a[i] * b[i];
+  return ((sums[0] + sums[4]) + (sums[1] + sums[5])) + ((sums[2] + sums[6]) + (sums[3] + sums[7]));
+}
+
+}  // namespace rowmill

@@ -1,0 +1,54 @@
+// The dense pieces that click and graph models share, for some examples on one thread.
+
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "base/random.h"
+#include "kernels/dense/gemm.h"
+#include "kernels/dense/int16_gemm.h"
+#include "kernels/matrix.h"
+
+namespace rowmill {
+
+// x W + b, from a table whose last row is b.
+class DenseLayer {
+ public:
+  // Whenever the table has changed. The first two may run at once.
+  void PackForward(ConstMatrix table, kernels::Precision precision);
+  void PackBackward(ConstMatrix table, kernels::Precision precision);
+  void Pack(ConstMatrix table, kernels::Precision precision, bool for_backward);
+
+  void Forward(ConstMatrix in, bool relu, Matrix out) const;
+  void AddInputGradient(ConstMatrix out_gradient, Matrix in_gradient) const;
+  // Sets the table's gradient. Adds to `in_gradient`, unless that is null.
+  void Backward(ConstMatrix in, ConstMatrix out_gradient, Matrix table_gradient,
+                Matrix in_gradient) const;
+
+ private:
+  kernels::Precision precision_ = kernels::Precision::kFp32;
+  std::vector<float> bias_;
+  kernels::PackedMatrix forward_;
+  kernels::PackedMatrix backward_;
+  kernels::Int16Matrix int16_forward_;  // In place of those two.
+  kernels::Int16Matrix int16_backward_;
+};
+
+// out += a b
+void AddProduct(ConstMatrix a, ConstMatrix b, Matrix out);
+// out += a transpose(b)
+void AddProductWithTransposed(ConstMatrix a, ConstMatrix b, Matrix out);
+// out = transpose(a) b
+void TransposedProduct(ConstMatrix a, ConstMatrix b, Matrix out,
+                       kernels::Precision precision = kernels::Precision::kFp32);
+
+// Resizes `buffer`, and returns it with rows that start on cache lines.
+Matrix Sized(MatrixBuffer& buffer, size_t rows, size_t cols);
+Matrix Zeroed(MatrixBuffer& buffer, size_t rows, size_t cols);
+void Relu(Matrix values);
+// Zeroes a share of the entries, and scales the rest up. Its backward pass is itself.
+void Dropout(double share, Random random, Matrix values);
+float Dot(const float* a, const float* b, size_t size);
+
+}  // namespace rowmill

@@ -1,0 +1,29 @@
+// Every kind of layer. docs/models.md defines them. A new one is a file with its LayerKind, and its
+// name in the two places below.
+
+#pragma once
+
+#include <array>
+
+#include "nn/layer.h"
+
+namespace rowmill {
+
+extern const LayerKind kInputLayer;
+extern const LayerKind kFirstOrderLayer;
+extern const LayerKind kLinearLayer;
+extern const LayerKind kPairSumLayer;
+extern const LayerKind kIdPairsLayer;
+extern const LayerKind kPairDotsLayer;
+extern const LayerKind kConcatLayer;
+extern const LayerKind kCrossLayer;
+extern const LayerKind kSumLayer;
+extern const LayerKind kDropoutLayer;
+extern const LayerKind kLayerNormLayer;
+
+inline constexpr std::array kLayerKinds = {&kInputLayer,   &kFirstOrderLayer, &kLinearLayer,
+                                           &kPairSumLayer, &kIdPairsLayer,    &kPairDotsLayer,
+                                           &kConcatLayer,  &kCrossLayer,      &kSumLayer,
+                                           &kDropoutLayer, &kLayerNormLayer};
+
+}  // namespace rowmill

@@ -1,0 +1,53 @@
+// Dropout: in training, zeroes a share of its input at random and scales the rest up.
+
+#include "kernels/elementwise.h"
+#include "nn/dense_math.h"
+#include "nn/layer_kinds.h"
+
+namespace rowmill {
+namespace {
+
+class DropoutLayer final : public Layer {
+ public:
+  using Layer::Layer;
+
+  void Forward(const Chunk& chunk) override {
+    kernels::Copy(chunk.Value(spec_.inputs[0]), chunk.Value(output_));
+    if (chunk.step != nullptr) Drop(chunk, chunk.Value(output_));
+  }
+
+  void Backward(const Chunk& chunk) override {
+    Drop(chunk, chunk.Gradient(output_));
+    kernels::Add(chunk.Gradient(output_), chunk.Gradient(spec_.inputs[0]));
+  }
+
+ private:
+  // Each example's mask follows from its lane and its place there, so both passes draw the same.
+  void Drop(const Chunk& chunk, Matrix values) const {
+    const std::vector<uint32_t>& starts = chunk.batch.lane_starts;
+    for (size_t row = 0; row < chunk.count; ++row) {
+      const size_t example = chunk.first + row;
+      const auto lane =
+          static_cast<size_t>(std::ranges::upper_bound(starts, example) - starts.begin() - 1);
+      const Random of_lane =
+          chunk.step->random.For(output_.layer).For(chunk.step->first_lane + lane);
+      Dropout(spec_.constant[0], of_lane.For(example - starts[lane]), values.Rows(row, 1));
+    }
+  }
+};
+
+}  // namespace
+
+const LayerKind kDropoutLayer{
+    .name = "dropout",
+    .fits =
+        [](const Architecture& /*model*/, const LayerSpec& layer) {
+          return KeepsWidth(layer, 1) && layer.constant.size() == 1 && layer.constant[0] >= 0 &&
+                 layer.constant[0] < 1;
+        },
+    .make = MakeLayer<DropoutLayer>,
+    .lower = [](const Architecture& /*model*/, const LayerSpec& /*layer*/,
+                const std::vector<ValueId>& inputs, Program& /*program*/) { return inputs[0]; },
+    .is_random = true};
+
+}  // namespace rowmill

@@ -1,0 +1,32 @@
+#include "nn/loss.h"
+
+namespace rowmill {
+
+double Softmax(std::span<const float> logits, std::span<float> probabilities) {
+  const double top = std::ranges::max(logits);
+  double sum = 0;
+  for (size_t i = 0; i < logits.size(); ++i) {
+    const double power = Exp(logits[i] - top);
+    probabilities[i] = static_cast<float>(power);
+    sum += power;
+  }
+  for (float& probability : probabilities) probability = static_cast<float>(probability / sum);
+  return std::isnan(sum) ? sum : top + Log(sum);
+}
+
+double Objective::operator()(std::span<const float> outputs, float label,
+                             std::span<float> logit_gradients) const {
+  if (task == Task::kMulticlass) {
+    const auto right = static_cast<size_t>(label);
+    const double loss = Softmax(outputs, logit_gradients) - outputs[right];
+    logit_gradients[right] -= 1;
+    return loss;
+  }
+  const double error = static_cast<double>(outputs[0]) - label;
+  const Loss loss = task == Task::kBinary ? LogisticLoss(outputs[0] + offset, label)
+                                          : Loss{error * error / 2, error};
+  logit_gradients[0] = static_cast<float>(loss.slope);
+  return loss.value;
+}
+
+}  // namespace rowmill

@@ -1,0 +1,24 @@
+// Turns logits into predictions.
+#pragma once
+
+#include <span>
+
+#include "data/schema/target.h"
+#include "nn/loss.h"
+
+namespace rowmill {
+
+// From an example's outputs to what a user is told: the probability, the number, or each class's
+// probability.
+inline void ToPrediction(const Target& target, std::span<const float> outputs,
+                         std::span<float> values) {
+  if (target.task == Task::kMulticlass) {
+    Softmax(outputs, values);
+  } else if (target.task == Task::kBinary) {
+    values[0] = Probability(outputs[0]);
+  } else {
+    values[0] = static_cast<float>(target.center + target.spread * outputs[0]);
+  }
+}
+
+}  // namespace rowmill

@@ -1,0 +1,108 @@
+#include "nn/program.h"
+
+#include <nlohmann/json.hpp>
+
+#include <array>
+#include <utility>
+
+#include "nn/layer.h"
+
+namespace rowmill {
+
+Program Program::Of(const Architecture& model) {
+  Program program;
+  std::vector<ValueId> outputs;
+  for (const LayerSpec& layer : model.layers) {
+    std::vector<ValueId> inputs;
+    for (const Slice& slice : layer.inputs)
+      inputs.push_back(program.Columns(outputs[slice.layer], slice.first, slice.width));
+    outputs.push_back(layer.kind->lower(model, layer, inputs, program));
+  }
+  return program;
+}
+
+ValueId Program::Append(Operation operation) {
+  operations_.push_back(std::move(operation));
+  return operations_.size() - 1;
+}
+
+ValueId Program::Input(std::string name, size_t width) {
+  return Append({.type = Operation::kInput, .width = width, .name = std::move(name)});
+}
+
+ValueId Program::Parameters(size_t rows, size_t width) {
+  return Append({.type = Operation::kParameters, .width = width, .count = rows});
+}
+
+ValueId Program::Columns(ValueId x, size_t first, size_t width) {
+  if (width == WidthOf(x)) return x;
+  return Append({.type = Operation::kColumns, .inputs = {x}, .width = width, .count = first});
+}
+
+ValueId Program::Concat(std::vector<ValueId> parts) {
+  size_t width = 0;
+  for (const ValueId part : parts) width += WidthOf(part);
+  return Append({.type = Operation::kConcat, .inputs = std::move(parts), .width = width});
+}
+
+ValueId Program::Elementwise(Operation::Type type, ValueId a, ValueId b) {
+  return Append({.type = type, .inputs = {a, b}, .width = WidthOf(a)});
+}
+
+ValueId Program::Affine(ValueId x, ValueId weights, ValueId bias, bool relu) {
+  return Append({.type = Operation::kAffine,
+                 .inputs = {x, weights, bias},
+                 .width = WidthOf(bias),
+                 .relu = relu});
+}
+
+ValueId Program::Rescale(ValueId x, double factor, std::vector<double> shift) {
+  shift.resize(WidthOf(x));
+  return Append({.type = Operation::kRescale,
+                 .inputs = {x},
+                 .width = WidthOf(x),
+                 .factor = factor,
+                 .shift = std::move(shift)});
+}
+
+ValueId Program::Fold(ValueId x, size_t width) {
+  return Append({.type = Operation::kFold, .inputs = {x}, .width = width});
+}
+
+ValueId Program::PairDots(ValueId x, size_t block) {
+  const size_t blocks = WidthOf(x) / block;
+  return Append({.type = Operation::kPairDots,
+                 .inputs = {x},
+                 .width = blocks * (blocks - 1) / 2,
+                 .count = block});
+}
+
+ValueId Program::InverseRoot(ValueId x) {
+  return Append({.type = Operation::kInverseRoot, .inputs = {x}, .width = WidthOf(x)});
+}
+
+Json Program::ToJson() const {
+  constexpr std::array kNames = {"input",   "parameters", "columns",   "concat",
+                                 "add",     "subtract",   "multiply",  "affine",
+                                 "rescale", "fold",       "pair_dots", "inverse_root"};
+  Json list = Json::array();
+  for (const Operation& each : operations_) {
+    list.push_back({{"type", kNames[each.type]},
+                    {"inputs", each.inputs},
+                    {"width", each.width},
+                    {"name", each.name},
+                    {"size", each.count},
+                    {"relu", each.relu},
+                    {"factor", each.factor},
+                    {"shift", each.shift}});
+  }
+  return list;
+}
+
+std::string DescribeForFrameworks(const Architecture& model) {
+  Json json = model.ToJson();
+  json["program"] = Program::Of(model).ToJson();
+  return Dump(json);
+}
+
+}  // namespace rowmill

@@ -1,0 +1,82 @@
+// A model's layers as a list of a few primitive operations. Each layer is lowered to them once.
+// ONNX, PyTorch, JAX and TFLite each supply the primitives, and know nothing of any layer.
+
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "base/json_fwd.h"
+
+namespace rowmill {
+
+struct Architecture;
+
+// A value is a matrix with a row for each example, and goes by the index of the operation that
+// gives it. It may have no columns.
+using ValueId = size_t;
+
+struct Operation {
+  enum Type {
+    kInput,       // The one called `name`. docs/export.md lists them.
+    kParameters,  // The next `count` rows of the dense tables, which are taken in order.
+    kColumns,     // From column `count` on.
+    kConcat,
+    // These three go element by element. The second input may also be one row of parameters, or one
+    // column, which is then repeated.
+    kAdd,
+    kSubtract,
+    kMultiply,
+    kAffine,    // x W + b, and then ReLU if `relu` is set. W and b are parameters.
+    kRescale,   // Times `factor`, plus a `shift` for each column.
+    kFold,      // The sum of a row's blocks, each as wide as the result.
+    kPairDots,  // The dot product of each pair of a row's blocks, which are `count` wide.
+    kInverseRoot,
+  };
+
+  Type type = kInput;
+  std::vector<ValueId> inputs;
+  size_t width = 0;
+  std::string name;
+  size_t count = 0;
+  bool relu = false;
+  double factor = 1;
+  std::vector<double> shift;
+};
+
+// The methods append an operation, and return its value.
+class Program {
+ public:
+  // Its last value is the logits, as they are when scoring.
+  static Program Of(const Architecture& model);
+
+  const std::vector<Operation>& operations() const { return operations_; }
+  size_t WidthOf(ValueId value) const { return operations_[value].width; }
+  Json ToJson() const;
+
+  ValueId Input(std::string name, size_t width);
+  ValueId Parameters(size_t rows, size_t width);
+  ValueId Columns(ValueId x, size_t first, size_t width);
+  ValueId Concat(std::vector<ValueId> parts);
+  ValueId Add(ValueId a, ValueId b) { return Elementwise(Operation::kAdd, a, b); }
+  ValueId Subtract(ValueId a, ValueId b) { return Elementwise(Operation::kSubtract, a, b); }
+  ValueId Multiply(ValueId a, ValueId b) { return Elementwise(Operation::kMultiply, a, b); }
+  ValueId Affine(ValueId x, ValueId weights, ValueId bias, bool relu);
+  // Without a `shift`, it adds zeros.
+  ValueId Rescale(ValueId x, double factor, std::vector<double> shift = {});
+  ValueId Fold(ValueId x, size_t width);
+  ValueId PairDots(ValueId x, size_t block);
+  ValueId InverseRoot(ValueId x);
+
+ private:
+  ValueId Append(Operation operation);
+  ValueId Elementwise(Operation::Type type, ValueId a, ValueId b);
+
+  std::vector<Operation> operations_;
+};
+
+// The architecture with its program, as python/rowmill/_architecture.py reads it.
+std::string DescribeForFrameworks(const Architecture& model);
+
+}  // namespace rowmill

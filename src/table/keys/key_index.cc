@@ -1,0 +1,129 @@
+#include "table/keys/key_index.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/math.h"
+
+namespace rowmill {
+
+template <class Visit>
+void KeyIndex::ForEachHome(std::span<const Key> keys, const Visit& visit) const {
+  constexpr size_t kAhead = 128;
+  std::array<size_t, kAhead> homes;
+  const auto look_ahead = [&](size_t i) {
+    if (i >= keys.size()) return;
+    homes[i % kAhead] = HomeOf(keys[i]);
+    Prefetch(lines() + homes[i % kAhead]);
+  };
+  for (size_t i = 0; i < std::min(kAhead, keys.size()); ++i) look_ahead(i);
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const size_t home = homes[i % kAhead];
+    look_ahead(i + kAhead);
+    visit(i, home);
+  }
+}
+
+void KeyIndex::Find(std::span<const Key> keys, uint32_t* rows) const {
+  static_assert(kernels::kNoRow == uint32_t{0} - 1);
+  // Sets rows[i] from one line, and returns whether the key may lie further on.
+  const auto search = [&](size_t i, const Line& line) {
+    const Key key = keys[i];
+    uint32_t found = 0;
+    // Backwards, since the empty entries come last and match key 0.
+#pragma GCC unroll 5
+    for (size_t e = kEntries; e-- > 0;) {
+      uint32_t row = line.rows_plus_one[e];
+      asm("" : "+r"(row));  // Once it is loaded, the choice is a conditional move and no branch.
+      found = line.keys[e] == key ? row : found;
+    }
+    rows[i] = found - 1;
+    return (found | (line.count ^ kEntries)) == 0;
+  };
+
+  // Up to a third of new keys find their line full. They wait while the next line is fetched.
+  struct Waiting {
+    size_t i;
+    size_t line;
+  };
+  std::array<Waiting, 256> waiting;
+  size_t count = 0;
+  const auto go_on = [&](size_t i, size_t line) {
+    const size_t goes_on = search(i, lines()[line]) ? 1 : 0;
+    Prefetch(lines() + line + goes_on);
+    waiting[count] = {i, line};
+    count += goes_on;
+  };
+  const auto serve_waiting = [&] {
+    for (const auto [i, line] : std::span(waiting).first(std::exchange(count, 0)))
+      go_on(i, After(line));
+  };
+  ForEachHome(keys, [&](size_t i, size_t home) {
+    go_on(i, home);
+    while (count == waiting.size()) serve_waiting();
+  });
+  while (count != 0) serve_waiting();
+}
+
+// At most three quarters full.
+size_t KeyIndex::LinesFor(size_t keys) { return DivideUp(keys * 4, kEntries * 3); }
+
+void KeyIndex::Reserve(size_t count) {
+  const size_t needed = LinesFor(count);
+  if (needed <= line_count_) return;
+  // Memory matters only once the index is large.
+  const bool large = bytes() >= 4 * kHugePage;
+  Rebuild(std::max(needed, large ? line_count_ * 3 / 2 : line_count_ * 2));
+}
+
+void KeyIndex::Append(std::span<const Key> keys) {
+  Reserve(size_ + keys.size());
+  ForEachHome(keys, [&](size_t i, size_t home) {
+    Place(keys[i], home, static_cast<uint32_t>(size_ + i + 1));
+  });
+  size_ += keys.size();
+}
+
+void KeyIndex::KeysOfRows(uint32_t first, std::span<Key> keys) const {
+  Key unwanted = 0;
+  for (const Line& line : std::span(lines(), line_count_)) {
+    for (size_t e = 0; e < kEntries; ++e) {
+      const uint32_t i = line.rows_plus_one[e] - 1 - first;
+      *(i < keys.size() ? &keys[i] : &unwanted) = line.keys[e];
+    }
+  }
+}
+
+// It keeps room for the rows that will take the others' places.
+void KeyIndex::Remove(const Removal& removal) {
+  size_ = removal.rows_after();
+  Rebuild(std::clamp(LinesFor(size_ + size_ / 2), kFirstLines, line_count_), &removal);
+}
+
+void KeyIndex::Place(Key key, size_t home, uint32_t row_plus_one) {
+  while (lines()[home].count == kEntries) home = After(home);
+  Line& line = lines()[home];
+  line.keys[line.count] = key;
+  line.rows_plus_one[line.count++] = row_plus_one;
+}
+
+// Homes keep their order at any size, so the old lines are read and the new ones written from
+// front to back, and the old memory is given up on the way: the two never exist whole at once.
+void KeyIndex::Rebuild(size_t line_count, const Removal* removal) {
+  Region old = std::exchange(memory_, Region(line_count * sizeof(Line)));
+  const size_t old_count = std::exchange(line_count_, line_count);
+  for (size_t at = 0; at < old_count; ++at) {
+    if (at * sizeof(Line) % kHugePage == 0) old.Release(at * sizeof(Line));
+    const Line& line = old.as<Line>()[at];
+    for (size_t e = 0; e < line.count; ++e) {
+      size_t row = line.rows_plus_one[e] - 1;
+      if (removal != nullptr) {
+        if (removal->takes(row)) continue;
+        row = removal->NewNumber(row);
+      }
+      Place(line.keys[e], HomeOf(line.keys[e]), static_cast<uint32_t>(row + 1));
+    }
+  }
+}
+
+}  // namespace rowmill

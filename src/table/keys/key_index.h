@@ -1,0 +1,69 @@
+// The hash index of a table.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/memory.h"
+#include "kernels/rows.h"
+#include "table/keys/key.h"
+#include "table/row_set.h"
+
+namespace rowmill {
+
+// A hash map from keys to row numbers. A lookup reads one cache line of five entries without a
+// branch, and goes on to the next line only if that one is full. A large index costs 17 to 26
+// bytes for each key.
+class KeyIndex {
+ public:
+  KeyIndex() { Rebuild(kFirstLines); }
+
+  size_t size() const { return size_; }
+  size_t bytes() const { return line_count_ * sizeof(Line); }
+
+  // Sets rows[i] to the row of keys[i], or to kNoRow.
+  void Find(std::span<const Key> keys, uint32_t* rows) const;
+  // Makes room for `count` keys in all.
+  void Reserve(size_t count);
+  // The keys are new and distinct. They get the next row numbers, in order.
+  void Append(std::span<const Key> keys);
+  // Sets keys[i] to the key of row first + i. Reads the whole index.
+  void KeysOfRows(uint32_t first, std::span<Key> keys) const;
+  // Calls visit(key, row) for each, in no particular order.
+  template <class Visit>
+  void ForEach(const Visit& visit) const {
+    for (const Line& line : std::span(lines(), line_count_)) {
+      for (size_t e = 0; e < line.count; ++e) visit(line.keys[e], line.rows_plus_one[e] - 1);
+    }
+  }
+  void Remove(const Removal& removal);
+
+ private:
+  static constexpr size_t kEntries = 5;
+  static constexpr size_t kFirstLines = 64;
+
+  // All zeros is an empty line.
+  struct alignas(kCacheLine) Line {
+    std::array<Key, kEntries> keys;
+    std::array<uint32_t, kEntries> rows_plus_one;
+    uint32_t count;
+  };
+
+  Line* lines() const { return memory_.as<Line>(); }
+  size_t HomeOf(Key key) const { return ScaleTo(Mix(key), line_count_); }
+  size_t After(size_t line) const { return line + 1 == line_count_ ? 0 : line + 1; }
+  void Place(Key key, size_t home, uint32_t row_plus_one);
+  static size_t LinesFor(size_t keys);
+  void Rebuild(size_t line_count, const Removal* removal = nullptr);
+  // Calls visit(i, home of keys[i]) once that line has been prefetched.
+  template <class Visit>
+  void ForEachHome(std::span<const Key> keys, const Visit& visit) const;
+
+  Region memory_;
+  size_t line_count_ = 0;
+  size_t size_ = 0;
+};
+
+}  // namespace rowmill

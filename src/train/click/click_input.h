@@ -1,0 +1,69 @@
+// What a click run trains on. Files are indexed as a dataset and shuffled as a whole. A pipe, or
+// files under --stream, are a stream that is read once.
+
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "checkpoint/manifest.h"
+#include "checkpoint/pretrained_ids.h"
+#include "data/dataset/dataset.h"
+#include "data/detect/sampler.h"
+#include "data/source/record_reader.h"
+#include "store/worker.h"
+#include "train/train_options.h"
+#include "train/train_state.h"
+
+namespace rowmill {
+
+// Every worker makes the same calls, unless it joins late and so plans alone.
+class ClickInput {
+ public:
+  // `model` is the one that the run will go on from, if any. Indexes the files of a dataset.
+  ClickInput(std::vector<InputFile> files, const TrainOptions& options, const Manifest* model,
+             Worker& worker, ThreadPool& pool);
+
+  const std::vector<InputFile>& files() const { return files_; }
+  // Null for a stream.
+  Dataset* dataset() const { return dataset_.get(); }
+  // Null unless the input is a pipe.
+  PipePauses* pipe() const { return pipe_.get(); }
+
+  uint64_t fingerprint() const;
+  // Whether a checkpoint was trained on this input, as far as its fingerprint tells.
+  bool IsInputOf(const TrainState& state) const;
+  // Whether the files also begin with the records that it has read as a stream.
+  bool HasRecordsOf(const Manifest& checkpoint) const;
+
+  // A pipe is not paused before `fewest_records`.
+  Sampler& OpenSampler(uint64_t fewest_records);
+  // Ends the planning.
+  void FixColumns(const Schema& schema, Worker& worker);
+
+  // For a stream. A pipe's goes on where it has paused.
+  RecordReader& OpenReader(uint64_t fewest_records = 1);
+  void CloseReader() { reader_.reset(); }
+
+  // For the chief alone. A pipe gives only its leading records.
+  TrainingIds IdsOfTable(const Schema& schema, size_t table);
+
+ private:
+  std::vector<InputFile> files_;
+  Reading reading_;
+  uint32_t lanes_;
+  bool by_files_;
+  bool is_in_place_;
+  ThreadPool& pool_;
+  std::unique_ptr<PipePauses> pipe_;
+  std::unique_ptr<Dataset> dataset_;
+  std::unique_ptr<RecordReader> reader_;
+  std::unique_ptr<Sampler> sampler_;
+};
+
+inline bool IsStream(const std::vector<InputFile>& files, const ReadOptions& options) {
+  return options.stream || HasEndlessPipe(files);
+}
+
+}  // namespace rowmill

@@ -1,0 +1,342 @@
+#include "train/click/click_plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+#include <utility>
+
+#include <unordered_set>
+#include <variant>
+#include "base/error.h"
+#include "base/log.h"
+#include "base/math.h"
+#include "base/os/interrupt.h"
+#include "base/text.h"
+#include "data/batch/encoder.h"
+#include "data/batch/pass_through.h"
+#include "data/detect/column_checks.h"
+#include "data/detect/detect.h"
+#include "data/schema/column_choices.h"
+
+namespace rowmill {
+namespace {
+
+// COL and TYPE of COL:TYPE, unless all of it is a column's name.
+std::pair<std::string, std::string> SplitColumnAndType(const std::string& name,
+                                                       const Schema& schema) {
+  const size_t colon = name.rfind(':');
+  if (colon == name.npos || schema.Names().Find(name)) return {name, ""};
+  return {name.substr(0, colon), name.substr(colon + 1)};
+}
+
+void FindPretrained(ClickPlan& plan) {
+  const Schema& schema = plan.manifest.schema;
+  for (const std::string& choice : plan.options.pretrained) {
+    const size_t equals = choice.find('=');
+    if (equals == choice.npos)
+      throw InputError("--pretrained is '{}', but must be like user=vectors.txt",
+                       Printable(choice));
+    const auto [name, type] = SplitColumnAndType(choice.substr(0, equals), schema);
+    const size_t table = schema.TableNamed(name, "pretrained");
+    const Column& column = schema.columns[schema.TableColumns()[table]];
+    if (!column.has_ids())
+      throw InputError("--pretrained names '{}', which holds no ids. Add it to --categorical",
+                       Printable(column.name));
+    plan.pretrained.push_back({.path = choice.substr(equals + 1),
+                               .encoding = plan.options.reading.encoding,
+                               .table = table,
+                               .column = column.name,
+                               .type = type,
+                               .training_ids = plan.input->IdsOfTable(schema, table)});
+  }
+}
+
+// Completes the options and makes the tables, once the schema and the architecture are known.
+void FinishNewRun(ClickPlan& plan) {
+  const auto [sparse, dense] = plan.Begin(plan.options, plan.input->fingerprint());
+  Manifest& manifest = plan.manifest;
+  manifest.tables =
+      TablesFor(manifest.architecture, manifest.schema,
+                static_cast<uint64_t>(plan.options.steps.seed.value()), sparse, dense);
+  for (const PretrainedVectors& vectors : plan.pretrained) {
+    if (!plan.options.freeze) break;
+    Optimizer& optimizer = manifest.tables[vectors.table].optimizer;
+    optimizer.vector_rate = 0;
+    // Rows of which nothing learns need no state.
+    if (manifest.architecture.first_order_width() == 0) optimizer = {kernels::Rule::kSgd, 0};
+  }
+  plan.SetStorage(plan.options);
+  if (const Dataset* dataset = plan.input->dataset()) {
+    for (const Dataset::File& file : dataset->files()) plan.state.files.push_back(file.hash);
+  }
+}
+
+// What has been read from a pipe cannot be read again, so it must be learnt before the run stops.
+std::unique_ptr<InterruptsDeferred> DeferInterruptsForPipe(const ClickPlan& plan) {
+  return plan.input->pipe() != nullptr ? std::make_unique<InterruptsDeferred>() : nullptr;
+}
+
+void PlanNewModel(ClickPlan& plan) {
+  // The kinds of the columns stay with the model, so even a slow pipe must show some of them.
+  constexpr uint64_t kFewestToDetect = 100;
+  TrainOptions& options = plan.options;
+  std::vector<std::string> pretrained;
+  for (const std::string& choice : options.pretrained)
+    pretrained.push_back(choice.substr(0, choice.find_first_of(":=")));
+  Detection detection = Detect(plan.input->OpenSampler(kFewestToDetect), options.columns,
+                               options.reading.missing, pretrained);
+  const auto deferred = DeferInterruptsForPipe(plan);
+  options.model.Complete();
+  plan.state.records = detection.records;
+  std::ranges::move(ColumnWarnings(detection), std::back_inserter(plan.warnings));
+  plan.manifest.schema = std::move(detection.schema);
+  FindPretrained(plan);
+  // A pretrained column is as wide as its vectors.
+  ModelOptions model = options.model;
+  for (const PretrainedVectors& vectors : plan.pretrained) {
+    if (model.model == "lr")
+      throw InputError("lr has no vectors, so it cannot take --pretrained ones");
+    model.column_dim.push_back(fmt::format("{}={}", vectors.column, vectors.Width()));
+  }
+  plan.manifest.architecture = DescribeClickModel(model, plan.manifest.schema, detection.priors);
+  FinishNewRun(plan);
+}
+
+// Whether the labels of a sample are as a model expects them where no negatives were dropped, and
+// far from how they would be at the rate that it was last trained with.
+bool LooksUnsampled(Sampler& sampler, const Manifest& model) {
+  Batch batch;
+  const RecordList sample = sampler.Draw(model.schema.WindowRecords());
+  Encoder(model.schema, true).EncodeSkippingBad(sample.records, batch);
+  double positives = 0;
+  for (size_t i = 0; i < batch.examples; ++i) positives += batch.labels.view()[i][0];
+  const double negatives = static_cast<double>(batch.examples) - positives;
+  const double shift =
+      Log((positives + 1) / (negatives + 1)) - model.architecture.layers.back().constant.at(0);
+  const double standard_error = std::sqrt(1 / (positives + 1) + 1 / (negatives + 1));
+  const double if_sampled = -Log(model.schema.target.negative_rate);
+  return std::abs(shift) < if_sampled / 4 && if_sampled > 6 * standard_error;
+}
+
+// The rate describes this run's data, so it does not carry over from the model.
+void SetNegativeRate(ClickPlan& plan, std::optional<double> rate) {
+  Target& target = plan.manifest.schema.target;
+  if (rate && target.task != Task::kBinary)
+    throw InputError("--negative-rate is for a binary label, but the task is {}",
+                     NameOf(target.task));
+  if (!rate && target.negative_rate != 1 &&
+      !LooksUnsampled(plan.input->OpenSampler(1), plan.manifest)) {
+    throw InputError(
+        "{}: the model was trained with --negative-rate {}. Give the rate of this run's data too, "
+        "which is 1 if it has all its negatives",
+        plan.options.init_from, target.negative_rate);
+  }
+  plan.options.columns.negative_rate = rate;
+  target.negative_rate = rate.value_or(1);
+  plan.manifest.architecture.objective.offset = -Log(target.negative_rate);
+}
+
+// The files that a model has learnt, oldest first.
+std::vector<uint64_t> FilesLearntBy(const Manifest& model) {
+  constexpr size_t kMostRemembered = 100'000;
+  TrainState state = TrainState::FromJson(model.training);
+  std::vector<uint64_t>& all = state.earlier_files;
+  if (state.finished) all.insert(all.end(), state.files.begin(), state.files.end());
+  return {all.end() - static_cast<ptrdiff_t>(std::min(all.size(), kMostRemembered)), all.end()};
+}
+
+// Leaves only the files that are `wanted`, and has the chief name the others.
+void SkipFiles(Dataset& dataset, FunctionRef<bool(uint64_t hash)> is_wanted, const Worker& worker) {
+  dataset.KeepFiles([&](const Dataset::File& file) {
+    if (!is_wanted(file.hash) && worker.is_chief())
+      log::InfoOnce(file.input.name() + ": skipping it, since the model has learnt it already");
+    return is_wanted(file.hash);
+  });
+}
+
+void PlanFromModel(ClickPlan& plan, const ModelDirectory& source) {
+  // These two describe this run's data, so they do not carry over from the model.
+  TrainOptions& options = plan.options;
+  const std::optional<double> negative_rate = std::exchange(options.columns.negative_rate, {});
+  const std::string time = std::exchange(options.columns.time, "");
+  plan.StartFrom(source, false, options, options.Structural(), options.Recorded());
+  plan.state.earlier_files = FilesLearntBy(plan.manifest);
+  Schema& schema = plan.manifest.schema = plan.manifest.schema.WithMissing(options.reading.missing);
+  if (!time.empty()) options.columns.time = time;
+  ChooseTime(options.columns.time, schema);
+  FindPretrained(plan);
+  plan.state.records = plan.input->OpenSampler(1).CountIfBelow(schema.WindowRecords());
+  SetNegativeRate(plan, negative_rate);
+  FinishNewRun(plan);
+}
+
+// An update learns only the files that are new to the model. If none is, there is nothing to do
+// under --resume. Without that, the user has asked for more epochs on the same files.
+void PlanUpdate(ClickPlan& plan, const ModelDirectory& out, const Manifest& in_use,
+                const Worker& worker) {
+  Dataset* dataset = plan.input->dataset();
+  if (dataset == nullptr) return PlanFromModel(plan, out);
+  const std::vector<uint64_t> all = FilesLearntBy(in_use);
+  const std::unordered_set<uint64_t> learnt(all.begin(), all.end());
+  const auto is_new = [&](uint64_t hash) { return !learnt.contains(hash); };
+  if (std::ranges::any_of(dataset->files(), is_new, &Dataset::File::hash)) {
+    SkipFiles(*dataset, is_new, worker);
+    return PlanFromModel(plan, out);
+  }
+  if (!plan.options.resume) {
+    plan.description.emplace_back(
+        "the model has learnt these files before. --resume would skip them");
+    return PlanFromModel(plan, out);
+  }
+  SkipFiles(*dataset, is_new, worker);
+  if (!in_use.is_finished())
+    throw InputError("{}: none of the files is new to this model", out.path());
+  TrainOptions& options = plan.options;
+  for (const Option& option : options.Recorded())
+    std::visit([](auto* value) { *value = {}; }, option.target);
+  plan.Resume(out, in_use, false, options, options.Recorded());
+}
+
+void PlanResumed(ClickPlan& plan, const ModelDirectory& out, Manifest checkpoint,
+                 const Worker& worker) {
+  ClickInput& input = *plan.input;
+  TrainState& state = plan.state;
+  plan.Resume(out, std::move(checkpoint), false, plan.options, plan.options.Recorded());
+  plan.RequireSameInput(input.IsInputOf(state) && input.HasRecordsOf(plan.manifest), out.path());
+  FindPretrained(plan);
+  Dataset* dataset = input.dataset();
+  if (dataset == nullptr) {
+    if (input.pipe() != nullptr) input.OpenReader(state.furthest.records);
+    return;
+  }
+  if (state.is_of_format_1 && !state.finished) {
+    // Its epoch starts again, in the dataset's order.
+    state.is_of_format_1 = false;
+    state.fingerprint = input.fingerprint();
+    state.furthest = {};
+    state.batch = 0;
+  }
+  if (state.files.empty()) {
+    for (const Dataset::File& file : dataset->files()) state.files.push_back(file.hash);
+  }
+  const std::unordered_set<uint64_t> own(state.files.begin(), state.files.end());
+  const bool is_done = state.finished && plan.options.is_in_place();
+  SkipFiles(
+      *dataset, [&](uint64_t hash) { return !is_done && own.contains(hash); }, worker);
+}
+
+void PlanHoldOut(ClickPlan& plan) {
+  const Dataset* dataset = plan.input->dataset();
+  if (dataset == nullptr || plan.state.hold_out || plan.state.concluded || !plan.valid.empty() ||
+      plan.options.steps.FixedEpochs()) {
+    return;
+  }
+  const Schema& schema = plan.manifest.schema;
+  const RecordList sample = plan.input->OpenSampler(1).Draw(schema.WindowRecords());
+  const HoldOutRule& rule =
+      plan.state.hold_out.emplace(HoldOutRule::For(dataset->size(), schema, sample.records));
+  if (rule.from_time != kNoTime) {
+    plan.description.push_back("the held-out examples are from " + Moment{rule.from_time}.Text() +
+                               " on");
+  } else if (schema.time) {
+    plan.warnings.emplace_back(
+        "all examples have the same --time, so the held-out ones are drawn at random");
+  }
+}
+
+// A folder or a glob in --data easily takes in the files that are meant to judge the model.
+void LeaveOutOfData(const std::vector<InputFile>& scored, std::string_view flag,
+                    std::vector<InputFile>& data, ClickPlan& plan) {
+  const auto is_scored = [&](const InputFile& file) {
+    return !file.is_pipe && std::ranges::any_of(scored, [&](const InputFile& other) {
+      return file.bytes == other.bytes && IsSamePath(file.path, other.path);
+    });
+  };
+  if (std::ranges::all_of(data, is_scored)) {
+    plan.warnings.push_back(
+        fmt::format("--{} is the training data, so its scores say nothing of new data", flag));
+    return;
+  }
+  for (const InputFile& file : data) {
+    if (is_scored(file))
+      plan.description.push_back(
+          fmt::format("{} is in --{}, so it is not learnt", file.name(), flag));
+  }
+  std::erase_if(data, is_scored);
+}
+
+// A wrong file should not come to light only after the training.
+void RequireReadable(const std::vector<InputFile>& files, const ClickPlan& plan) {
+  if (files.empty() || !CanReread(files)) return;
+  const auto deferred = DeferInterruptsForPipe(plan);
+  RecordReader reader(files, plan.manifest.schema.ReadingWith(plan.options.reading));
+  const RecordList first = reader.Peek(1024);
+  const Encoder encoder(plan.manifest.schema, true);
+  const std::string& group = plan.manifest.schema.group;
+  if (!group.empty()) PassThroughColumns({&group, 1}, encoder.columns()).Of(first.records.front());
+  Batch batch;
+  try {
+    for (const Record& record : first.records) encoder.Encode({&record, 1}, batch);
+  } catch (const BadRecord&) {
+    if (!plan.options.reading.skip_bad_lines) throw;
+  }
+}
+
+}  // namespace
+
+ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Worker& worker,
+                     ThreadPool& pool) {
+  options.Check();
+  RequireRoom(options, out);
+  ClickPlan plan;  // With braces, GCC 12 destroys the base twice if a later member throws.
+  plan.options = options;
+  std::vector<InputFile> data = FindInputFiles(options.data);
+  plan.valid = FindInputFiles(options.valid);
+  plan.test = FindInputFiles(options.test);
+  if (!CanReread(plan.valid))
+    throw InputError("--valid is read after every epoch, so it cannot be a pipe");
+  if (IsStream(data, options.reading) && options.steps.FixedEpochs() > 1U) {
+    throw InputError("--epochs is {}, but {}", options.steps.epochs,
+                     options.reading.stream
+                         ? "--stream reads the input only once"
+                         : "a pipe can be read only once. Save it to a file first");
+  }
+  if (IsStream(data, options.reading) && options.steps.shard == "files")
+    throw InputError("--shard files needs files, not a pipe or --stream");
+  LeaveOutOfData(plan.valid, "valid", data, plan);
+  LeaveOutOfData(plan.test, "test", data, plan);
+
+  // Files are matched to the columns of whichever model the run goes on from.
+  const ModelDirectory source(out.files(), options.init_from);
+  std::optional<Manifest> model = FindCheckpoint(options, out);
+  if (model) RequireKind(*model, out.path(), false);
+  if (!model && !options.init_from.empty()) model = ReadManifestOfKind(source, false);
+  plan.input = std::make_unique<ClickInput>(std::move(data), options, model ? &*model : nullptr,
+                                            worker, pool);
+  ClickInput& input = *plan.input;
+
+  const std::optional<Manifest> checkpoint =
+      FindCheckpoint(options, out, [&](const TrainState& state) { return input.IsInputOf(state); });
+  // An update whose stream was mended since starts again from the model in use, so that nothing is
+  // learnt twice.
+  if (checkpoint && (!options.is_in_place() || input.HasRecordsOf(*checkpoint))) {
+    PlanResumed(plan, out, *checkpoint, worker);
+  } else if (options.is_in_place()) {
+    PlanUpdate(plan, source, source.ReadManifest(), worker);
+  } else if (!options.init_from.empty()) {
+    PlanFromModel(plan, source);
+  } else {
+    PlanNewModel(plan);
+  }
+  PlanHoldOut(plan);
+  input.FixColumns(plan.manifest.schema, worker);
+
+  plan.manifest.options = ToJson(plan.options.Recorded());
+  plan.manifest.run.from_pipe = input.pipe() != nullptr;
+  std::ranges::move(Describe(plan.manifest.schema), std::back_inserter(plan.description));
+  RequireReadable(plan.valid, plan);
+  RequireReadable(plan.test, plan);
+  return plan;
+}
+
+}  // namespace rowmill

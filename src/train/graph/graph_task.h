@@ -1,0 +1,18 @@
+// Trains a graph model.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "train/graph/graph_plan.h"
+#include "train/trainer.h"
+
+namespace rowmill {
+
+// The training loop for a graph model, as each worker runs it. `graph` was loaded as
+// GraphLoading::ForTraining says. `graph_servers` reports on those that hold it, if any do.
+TrainResult TrainGraph(const GraphTrainOptions& options, const Graph& graph, Worker& worker,
+                       FileSystem& files, ThreadPool& pool,
+                       const std::function<std::vector<TaskReport>()>& graph_servers = {});
+
+}  // namespace rowmill

@@ -1,0 +1,43 @@
+// Reports a run while it trains.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/os/clock.h"
+
+#include "checkpoint/model_directory.h"
+#include "eval/metrics.h"
+#include "store/worker.h"
+#include "train/report/event_log.h"
+#include "train/report/progress.h"
+#include "train/train_state.h"
+
+namespace rowmill {
+
+// Shows a run to the person who started it, as it goes: the progress bar, a line for each epoch,
+// and TensorBoard events. Only the chief has one.
+class Monitor {
+ public:
+  Monitor(const ModelDirectory& out, uint64_t run) : events_(out.files(), out.path(), run) {}
+
+  void Step(const TrainState& state, const Progress::Position& position, const StepStats& stats);
+  // After each pass. `judged` is on the rows called `judged_on`.
+  void Epoch(const TrainState& state, const std::optional<Metrics>& validation,
+             std::string_view validated_on);
+  void Scored(uint64_t step, std::string_view rows, const Metrics& metrics);
+
+  EventLog& events() { return events_; }
+
+ private:
+  void LogTraining(uint64_t step);
+
+  Progress progress_;
+  EventLog events_;
+  StepStats unlogged_;
+  double logged_at_ = Now();
+  double flushed_at_ = Now();
+};
+
+}  // namespace rowmill

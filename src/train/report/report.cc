@@ -1,0 +1,237 @@
+#include "train/report/report.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "base/build_info.h"
+#include "base/text.h"
+#include "kernels/narrow.h"
+#include "train/report/chart.h"
+
+namespace rowmill {
+namespace {
+
+// Tells a report from a page of the user's.
+constexpr std::string_view kTitle = "<title>rowmill report</title>";
+constexpr std::string_view kHead = R"(<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>rowmill report</title><style>
+:root{--page:#f6f7f9;--card:#fff;--ink:#1c2430;--soft:#5d6878;--line:#e2e6ec;--one:#2563c9;--two:#d9680f}
+@media(prefers-color-scheme:dark){:root{--page:#14181e;--card:#1d232b;--ink:#e6eaf0;--soft:#9aa5b4;--line:#313a46;--one:#6ba3f5;--two:#f5a05a}}
+body{margin:0 auto;max-width:1180px;padding:24px;background:var(--page);color:var(--ink);font:15px/1.45 system-ui,sans-serif}
+h1{font-size:24px;margin:0}h2{font-size:16px;margin:0}p{color:var(--soft);margin:2px 0 12px}
+.figures,.cards{display:grid;gap:14px;margin-top:14px}
+.figures{grid-template-columns:repeat(auto-fit,minmax(150px,1fr))}
+.cards{grid-template-columns:repeat(auto-fit,minmax(min(440px,100%),1fr))}
+.figures div,section{background:var(--card);border:1px solid var(--line);border-radius:8px;padding:14px 16px;overflow-x:auto}
+.wide{grid-column:1/-1}.figures div{color:var(--soft)}.figures b{display:block;font-size:24px;color:var(--ink)}
+svg text{fill:var(--soft);stroke:none;font-size:12px}.grid{stroke:var(--line)}polyline{fill:none;stroke-width:1.8;stroke-linejoin:round}
+.one{stroke:var(--one);fill:var(--one)}.two{stroke:var(--two);fill:var(--two)}.guide{stroke:var(--soft);stroke-dasharray:4 4;opacity:.6}
+.c0{fill:#2f6fde}.c1{fill:#e8801a}.c2{fill:#23a05a}.c3{fill:#d9364a}.c4{fill:#9159d6}.c5{fill:#17b1c4}.c6{fill:#e069b5}.c7{fill:#b5a616}.c8{fill:#96613d}.rest{fill:#8b95a3;opacity:.6}
+table{width:100%;border-collapse:collapse;font-size:13.5px;font-variant-numeric:tabular-nums}
+td,th{padding:3px 12px 3px 0;text-align:right;white-space:nowrap}th{color:var(--soft);font-weight:500}
+td:first-child,th:first-child{text-align:left}.bar{width:28%;padding-right:0}.bar div{height:10px;background:var(--one);border-radius:2px}
+code{font-size:13px;overflow-wrap:anywhere}code span{white-space:nowrap}
+</style></head><body>
+)";
+
+std::string Card(std::string_view title, std::string_view note, std::string_view html,
+                 bool wide = false) {
+  return fmt::format("<section{}><h2>{}</h2><p>{}</p>{}</section>\n",
+                     wide ? R"( class="wide")" : "", title, EscapeHtml(note), html);
+}
+
+std::string Figures(const TrainResult& result, const Metrics& metrics, const std::string& rows) {
+  std::vector<std::pair<std::string, std::string>> figures;
+  for (const auto& [key, name, value] : metrics.Figures()) {
+    if (result.manifest.graph && metrics.examples == 0) break;
+    figures.emplace_back(value && metrics.examples != 0 ? fmt::format("{:.4f}", *value) : "none",
+                         fmt::format("{} {}", rows, name));
+  }
+  figures.insert(figures.end(), {{FormatRate(result.ExamplesPerSecond()), "examples a second"},
+                                 {FormatCount(result.state.examples),
+                                  fmt::format("examples in {} epoch{}", result.state.history.size(),
+                                              result.state.history.size() == 1 ? "" : "s")},
+                                 {FormatCount(result.manifest.Rows()), "table rows"}});
+  std::string html = R"(<div class="figures">)";
+  for (const auto& [value, name] : figures)
+    html += fmt::format("<div><b>{}</b>{}</div>", value, name);
+  return html + "</div>\n";
+}
+
+std::string LossCard(const TrainResult& result) {
+  const TrainState& state = result.state;
+  Series validation{result.validated_on, "two", {}, true};
+  for (const EpochRecord& epoch : state.history) {
+    if (epoch.validation_loss)
+      validation.points.push_back({static_cast<double>(epoch.examples), *epoch.validation_loss});
+  }
+  if (result.manifest.graph && !result.manifest.graph->is_supervised())
+    validation.name += ", 1 - MRR";
+  std::string note = "Each example is scored before it is learnt from.";
+  if (state.best_epoch != 0) {
+    note = fmt::format("Epoch {} had the best {} loss{}.", state.best_epoch, result.validated_on,
+                       state.phase == TrainState::Phase::kRefit
+                           ? ", so training began again, on all rows, for that long"
+                       : state.phase == TrainState::Phase::kHeldOut
+                           ? ", and then learnt from the held-out rows"
+                           : ", and was kept");
+  }
+  return Card(
+      "Loss", note,
+      LineChart({{"training", "one", state.curve.Points()}, validation}, "examples seen",
+                result.manifest.graph                                     ? "loss"
+                : result.manifest.schema.target.task == Task::kRegression ? "squared loss, scaled"
+                                                                          : "log-loss",
+                false));
+}
+
+std::string QualityCards(const Metrics& metrics, const std::string& rows) {
+  const bool regression = metrics.task == Task::kRegression;
+  const bool classes = metrics.task == Task::kMulticlass;
+  double low = regression && !metrics.calibration.empty() ? metrics.calibration[0].x : 0;
+  double top = low;
+  for (const Point& p : metrics.calibration) {
+    low = std::min({low, p.x, p.y});
+    top = std::max({top, p.x, p.y});
+  }
+  const std::string examples = fmt::format("{} {} examples", FormatCount(metrics.examples), rows);
+  std::string calibration =
+      Card("Calibration", fmt::format("Each point is an equal share of {}.", examples),
+           LineChart({{"model", "one", metrics.calibration, true},
+                      {"perfect", "guide", {{low, low}, {top, top}}}},
+                     classes ? "highest probability" : "mean prediction",
+                     regression ? "mean label"
+                     : classes  ? "share right"
+                                : "share positive",
+                     !regression));
+  if (metrics.task != Task::kBinary) return calibration;
+  return Card("ROC",
+              fmt::format("On {}, {} of them positive.", examples, FormatCount(metrics.positives)),
+              LineChart({{"model", "one", metrics.roc}, {"chance", "guide", {{0, 0}, {1, 1}}}},
+                        "false positive rate", "true positive rate", true)) +
+         calibration;
+}
+
+std::string TimeCard(const TimeSpent& time, bool of_graph) {
+  const double total = time.training() + time.evaluating + time.saving;
+  std::vector<Bar> bars;
+  for (const auto& [name, seconds] :
+       {std::pair{of_graph ? "starting" : "starting and detecting columns", time.starting},
+        {of_graph ? "sampling" : "reading and parsing", time.reading},
+        {"forward and backward passes", time.computing},
+        {"table lookups and updates", time.tables},
+        {"evaluating", time.evaluating},
+        {"saving", time.saving}}) {
+    bars.push_back(
+        {name, seconds, {FormatDuration(seconds), fmt::format("{:.0f}%", 100 * seconds / total)}});
+  }
+  return Card(
+      "Where the time went",
+      fmt::format("{} counts only while training waits for it.", of_graph ? "Sampling" : "Reading"),
+      BarTable({"", "time", "share"}, bars));
+}
+
+std::string PictureCard(const std::vector<Series>& picture) {
+  size_t nodes = 0;
+  for (const Series& group : picture) nodes += group.points.size();
+  return Card("Embeddings",
+              fmt::format("{} nodes, laid out by t-SNE: near here is near in the model.",
+                          FormatCount(nodes)),
+              ScatterChart(picture));
+}
+
+std::string TablesCard(const Manifest& manifest) {
+  constexpr size_t kShown = 14;
+
+  std::vector<Bar> bars;
+  double total = 0;
+  for (size_t i = 0; i < manifest.tables.size(); ++i) {
+    const TableSpec& table = manifest.tables[i];
+    const uint64_t rows = manifest.snapshot.RowsOf(i);
+    const uint64_t bytes = rows * (kernels::StoredBytes(table.storage.type, table.width) +
+                                   table.state_width() * sizeof(float));
+
+    bars.push_back({Printable(table.name, 24),
+                    static_cast<double>(bytes),
+                    {std::string(manifest.KindOf(i)), FormatCount(rows), FormatBytes(bytes)}});
+    total += bars.back().value;
+  }
+  std::ranges::stable_sort(bars, std::greater(), &Bar::value);
+  const std::vector<std::string> headings = {"table", "kind", "rows", "size"};
+  const auto cut = bars.begin() + static_cast<ptrdiff_t>(std::min(kShown, bars.size()));
+  std::string html = BarTable(headings, {bars.begin(), cut});
+  if (cut != bars.end()) {
+    html += fmt::format("<details><summary>{} smaller tables</summary>{}</details>",
+                        bars.end() - cut, BarTable(headings, {cut, bars.end()}));
+  }
+  return Card("Table sizes",
+              FormatBytes(static_cast<uint64_t>(total)) + " of weights and optimizer state.", html);
+}
+
+std::string TasksCard(const std::vector<TaskReport>& tasks) {
+  std::vector<Bar> bars;
+  bars.reserve(tasks.size());
+  for (const TaskReport& task : tasks) {
+    bars.push_back(
+        {task.role,
+         task.busy_seconds,
+         {FormatCount(task.examples), FormatCount(task.rows), FormatBytes(task.peak_memory),
+          FormatBytes(task.bytes_sent), FormatBytes(task.bytes_received),
+          FormatDuration(task.busy_seconds), FormatDuration(task.waiting_seconds)}});
+  }
+  return Card("Processes", "Since each last started. The bar is the time computing.",
+              BarTable({"role", "examples", "rows", "peak memory", "sent", "received", "computing",
+                        "waiting"},
+                       bars),
+              true);
+}
+
+std::string OptionsCard(const Json& options) {
+  std::string html = "<code>";
+  for (const auto& [name, value] : options.items()) {
+    html += fmt::format("<span>--{} {}</span> ", EscapeHtml(name),
+                        value.is_boolean() ? "" : EscapeHtml(AsTyped(value)));
+  }
+  return Card("Options", "With the data, these decide the model.", html + "</code>");
+}
+
+}  // namespace
+
+std::string ReportPath(const SaveFolder& folder) {
+  for (std::string name = "report.html";; name.insert(0, "rowmill-")) {
+    const std::string path = JoinPath(folder.path(), name);
+    const auto file = folder.files().Open(path);
+    if (file == nullptr || ReadStart(*file, 512).find(kTitle) != std::string::npos) return path;
+  }
+}
+
+std::string RenderReport(const TrainResult& result, const ReportExtras& extras) {
+  const Metrics& metrics = result.test         ? *result.test
+                           : result.validation ? *result.validation
+                                               : extras.recent;
+  const std::string rows = result.test         ? "test"
+                           : result.validation ? result.validated_on
+                                               : "training";
+  const Manifest& manifest = result.manifest;
+  std::string html(kHead);
+  html += fmt::format(
+      "<h1>{} for {}</h1><p>rowmill {} on {} &middot; step {} &middot; digest {}</p>\n",
+      EscapeHtml(manifest.options.value("model", "")),
+      manifest.graph
+          ? "a graph"
+          : EscapeHtml(Printable(manifest.schema.columns[manifest.schema.LabelColumn()].name)),
+      Version(), EscapeHtml(result.state.isa), FormatCount(manifest.snapshot.step),
+      manifest.snapshot.Digest());
+  html += Figures(result, metrics, rows);
+  html += R"(<div class="cards">)" + LossCard(result) +
+          (manifest.graph ? PictureCard(extras.picture) : QualityCards(metrics, rows)) +
+          TablesCard(manifest) + TimeCard(result.state.time, manifest.graph.has_value()) +
+          OptionsCard(manifest.options) + TasksCard(result.tasks);
+  return html + "</div></body></html>\n";
+}
+
+}  // namespace rowmill

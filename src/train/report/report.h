@@ -1,0 +1,27 @@
+// Writes the HTML report.
+#pragma once
+
+#include <string>
+
+#include "checkpoint/save_folder.h"
+#include "eval/metrics.h"
+#include "train/report/chart.h"
+#include "train/trainer.h"
+
+namespace rowmill {
+
+struct ReportExtras {
+  // Of the last examples trained on.
+  Metrics recent;
+  // Some nodes' embeddings in two dimensions, by label.
+  std::vector<Series> picture;
+};
+
+// A self-contained page about a finished run. Its figures and plots use the test rows, or else the
+// rows that judged the epochs, or else the recent ones.
+std::string RenderReport(const TrainResult& result, const ReportExtras& extras);
+
+// report.html in the folder, or another name if the user has a file of that one.
+std::string ReportPath(const SaveFolder& folder);
+
+}  // namespace rowmill

@@ -1,0 +1,60 @@
+// The interface between the training loop and a kind of model.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "data/batch/batch.h"
+#include "data/batch/pass_options.h"
+#include "data/text/pipe_pauses.h"
+#include "eval/scorer.h"
+#include "train/report/report.h"
+#include "train/run_plan.h"
+#include "train/stopping.h"
+
+namespace rowmill {
+
+// What the training loop needs to know of a kind of model and its data: click files, or a graph.
+// Every worker makes the same calls in the same order, unless a method says otherwise.
+class TrainingTask {
+ public:
+  virtual ~TrainingTask() = default;
+
+  virtual RunPlan& plan() = 0;
+  virtual const RunOptions& options() const = 0;  // Complete.
+  virtual Stopping::Facts StoppingFacts() const = 0;
+  virtual std::string InputName() const = 0;
+
+  // Calls `train` with the source of one pass, or of a pipe's records up to its next pause.
+  virtual void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) = 0;
+  // As Network::Train, for a batch from such a source.
+  virtual double Train(const Batch& batch, std::span<const MatrixBuffer> weights,
+                       const TrainingStep& step, std::vector<MatrixBuffer>& gradients) = 0;
+  // Of such a batch. A model without a label for each example has none.
+  virtual LabelStats LabelsOf(const Batch& /*batch*/) const { return {}; }
+
+  // Null unless the input is a pipe.
+  virtual PipePauses* pipe() { return nullptr; }
+  // For the chief alone: how its latest examples were predicted, just before each was learnt from.
+  virtual std::optional<Metrics> Progressive() { return std::nullopt; }
+
+  // These use the weights in the worker's tables.
+
+  // On the validation set if there is one, or else on what the last pass held out.
+  virtual Evaluation Validate() = 0;
+  virtual bool HasTest() const = 0;
+  // Only the chief's result counts.
+  virtual Metrics Test() = 0;
+  virtual bool HasEmbeddings() const { return false; }
+  virtual Snapshot SaveEmbeddings(const ModelDirectory& /*out*/) { return {}; }
+  // For the chief alone.
+  virtual ReportExtras ForReport() = 0;
+
+  // Adds the processes that the worker does not know of.
+  virtual void AddTasks(std::vector<TaskReport>& /*tasks*/) {}
+};
+
+}  // namespace rowmill
