@@ -20,8 +20,8 @@ from rowmill._tflite import Graph, Grid
 
 _CALIBRATION_ROWS = 16_384
 _LACKING = {
-    "pair_dots": "the dot products of dlrm need BATCH_MATMUL, which an Edge TPU does not have. Export "
-    "it --to onnx, or train another --model",
+    "pair_dots": "the dot products of dlrm need BATCH_MATMUL, which an Edge TPU does not have. "
+    "Export it --to onnx, or train another --model",
     "inverse_root": "--layer-norm cannot be computed in int8. Export the model --to onnx",
 }
 

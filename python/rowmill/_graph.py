@@ -71,7 +71,9 @@ class Graph:
         distributed: bool | None = None,
         **options: Any,
     ) -> "Graph":
-        """Reads a graph as `rowmill graph info` does. The other keywords are its flags: `label_file=...`.
+        """Reads a graph as `rowmill graph info` does.
+
+        The other keywords are its flags, such as `label_file=...`.
 
         edges: Files, a frame, or rows of source, target and perhaps weight.
         distributed: Whether the job's servers read the files, each keeping its share. By default
