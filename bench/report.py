@@ -101,4 +101,4 @@ def write(results: Sequence[Row | Race], page: Path) -> None:
     page.write_text("\n".join(lines))
     races = [cells_of(lines[at]) for at in places(lines, RACES)]
     if races := [cells for cells in races if len(cells) == len(RACES)]:
-        page.with_suffix(".svg").write_text(chart(races))
+        (page.parent / "images/performance.svg").write_text(chart(races))

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "../unit/sim_disk.h"
+#include "../unit/sim/sim_disk.h"
 #include "base/text.h"
 #include "checkpoint/pretrained.h"
 #include "data/batch/record_source.h"

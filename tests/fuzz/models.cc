@@ -5,7 +5,7 @@
 #include <deque>
 #include <filesystem>
 
-#include "../unit/sim_disk.h"
+#include "../unit/sim/sim_disk.h"
 #include "base/hash.h"
 #include "data/formats/format.h"
 #include "export/export.h"

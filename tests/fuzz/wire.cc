@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "../unit/sim_disk.h"
+#include "../unit/sim/sim_disk.h"
 #include "cluster/client.h"
 #include "cluster/graphs/graph_protocol.h"
 #include "cluster/graphs/remote_graph.h"

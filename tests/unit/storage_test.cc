@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "checkpoint/shard_writer.h"
 #include "checkpoint/snapshot_reader.h"
-#include "sim_disk.h"
+#include "sim/sim_disk.h"
 #include "support.h"
 #include "table/spill/memory_guard.h"
 

@@ -12,7 +12,7 @@
 #include "cluster/roles.h"
 #include "cluster/rpc/grpc_transport.h"
 #include "kernels/isa.h"
-#include "sim_world.h"
+#include "sim/sim_world.h"
 #include "support.h"
 
 namespace rowmill {

@@ -104,10 +104,15 @@ class TrainTest : public testing::Test {
         EXPECT_THAT(error.what(), testing::HasSubstr("No space"));
       }
       if (!files.failed()) break;
+      const bool was_finished = ModelDirectory(sound, options_.out).HasModel() &&
+                                ModelDirectory(sound, options_.out).ReadManifest().is_finished();
       const TrainResult again = Run(out, sound);
       ASSERT_EQ(again.manifest.snapshot.Digest(), whole.manifest.snapshot.Digest())
           << "after " << allowed;
       ASSERT_EQ(again.state.examples, whole.state.examples);
+      if (whole.validation && !was_finished) {
+        ASSERT_EQ(again.validation.value_or(Metrics()).Describe(), whole.validation->Describe());
+      }
       resumed += again.resumed_from_step != 0 ? 1 : 0;
     }
     EXPECT_GT(resumed, 3);

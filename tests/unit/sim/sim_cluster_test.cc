@@ -1,12 +1,8 @@
-// The real workers, servers and training loop, over a simulated network and disk. ROWMILL_SCHEDULES
-// sets how many seeds run, and ROWMILL_FIRST_SCHEDULE the first, to replay a failure.
+// Training click models on a simulated cluster.
 
 #include <fmt/format.h>
 
-#include "base/log.h"
-#include "checkpoint/model_directory.h"
-#include "cluster/roles.h"
-#include "sim_world.h"
+#include "sim/sim_job.h"
 #include "store/worker.h"
 #include "support.h"
 #include "train/trainer.h"
@@ -14,79 +10,12 @@
 namespace rowmill {
 namespace {
 
-constexpr double kForever = 1e9;
-constexpr double kLongestJob = 3600;
 constexpr size_t kRows = 240;
-
-uint64_t FromEnvironment(const char* name, uint64_t otherwise) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? otherwise : std::stoull(value);
-}
-
-class SimJob {
- public:
-  SimJob(SimWorld& world, TrainOptions options, uint32_t workers, uint32_t servers,
-         std::optional<uint64_t> staleness = {})
-      : world_(world),
-        options_(std::move(options)),
-        config_{.workers = workers,
-                .servers = servers,
-                .staleness = staleness,
-                .address_of =
-                    [](uint32_t i) {
-                      return TaskName{Role::kServer, i}.ToString();
-                    },
-                .isa = CurrentIsa()} {
-    // Only a survivor can tell a restarted task that the checkpoint is its own job's.
-    options_.resume = workers + servers <= 3;
-    for (uint32_t i = 0; i < workers; ++i) tasks.push_back({Role::kWorker, i});
-    for (uint32_t i = 0; i < servers; ++i) tasks.push_back({Role::kServer, i});
-  }
-
-  void StartAll() {
-    for (const TaskName task : tasks) Start(task);
-  }
-
-  // As a scheduler would: the same command each time, with no memory of earlier runs.
-  void Start(TaskName task,
-             std::map<std::string, std::string> config_fingerprint = {{"--dim", "2"}}) {
-    TaskConfig config = config_;
-    config.name = task;
-    config.incarnation = ++incarnations_;
-    config.config_fingerprint = std::move(config_fingerprint);
-    world_.Start(task.ToString(), [this, config](SimProcess& process) {
-      ThreadPool pool(1);
-      TaskStats stats;
-      if (config.name.role == Role::kServer) {
-        return RunServer(process, config, {"", [](const std::string&) {}}, process.files(), pool,
-                         stats);
-      }
-      RunWorker(process, config, stats, [&](ClusterWorker& worker) {
-        TrainOptions options = options_;
-        options.job = worker.job();
-        TrainResult mine = Train(options, worker, process.files(), pool);
-        if (worker.is_chief()) result = std::move(mine);
-      });
-    });
-  }
-
-  SimProcess& operator[](TaskName task) { return world_.On(task.ToString()); }
-
-  std::vector<TaskName> tasks;
-  std::optional<TrainResult> result;
-
- private:
-  SimWorld& world_;
-  TrainOptions options_;
-  TaskConfig config_;
-  uint64_t incarnations_ = 0;
-};
 
 class SimClusterTest : public testing::Test {
  protected:
   SimClusterTest() {
-    log::SetLevel(std::getenv("ROWMILL_FIRST_SCHEDULE") != nullptr ? log::Level::kInfo
-                                                                   : log::Level::kError);
+    LogOnlyWhenReplaying();
     Random random = TestRandom(1);
     for (const size_t rows : {kRows - 43, size_t{40}, size_t{3}}) {
       std::string text = "label,user,x\n";
@@ -98,7 +27,7 @@ class SimClusterTest : public testing::Test {
       options_.data.push_back(folder_.Write(fmt::format("{}.csv", rows), text));
       if (rows == 40) options_.test = {folder_.Write("test.csv", text)};
     }
-    options_.out = "/model";
+    options_.out = kSimModel;
     options_.model.model = "deepfm";
     options_.model.dim = 2;
     options_.model.hidden = {3};
@@ -126,48 +55,6 @@ class SimClusterTest : public testing::Test {
   static std::string DigestAlone(const TrainOptions& options) {
     SimDisk disk;
     return TrainAlone(options, disk).manifest.snapshot.Digest();
-  }
-
-  // Of a finished model whose files are whole. Empty if there is none.
-  std::string SavedDigest(SimWorld& world) const {
-    SimFiles files(world.disk());
-    const ModelDirectory directory(files, options_.out);
-    if (!directory.HasModel()) return "";
-    const Manifest manifest = directory.ReadManifest();
-    const SnapshotReader verified(files, directory.Tables(manifest));
-    return TrainState::FromJson(manifest.training).finished ? manifest.snapshot.Digest() : "";
-  }
-
-  // Up to three faults at random calls. If they are not to heal, the first is for good.
-  void ScheduleFaults(SimWorld& world, SimJob& job, Random& random, bool heal,
-                      bool& struck_after_the_end) const {
-    for (uint64_t fault = 0, count = 1 + random.Below(3); fault < count; ++fault) {
-      const TaskName victim = job.tasks[random.Below(job.tasks.size())];
-      const TaskName other =
-          job.tasks[job.tasks.size() - 1 - random.Below(job.tasks.back().index + 1)];
-      const double seconds = heal || fault != 0 ? random.Uniform() * 10 : kForever;
-      const uint64_t kind = random.Below(4);
-      const int changes = static_cast<int>(random.Below(30));
-      const auto restart = [&, victim, seconds] {
-        struck_after_the_end = struck_after_the_end || !SavedDigest(world).empty();
-        world.At(world.now() + seconds, [&job, victim] { job.Start(victim); });
-      };
-      world.AtCall(1 + random.Below(35 * job.tasks.size()),
-                   [&, victim, other, seconds, kind, changes, restart] {
-                     SimProcess& process = job[victim];
-                     if (!process.running() || process.frozen_until() > world.now()) return;
-                     if (kind == 0) {
-                       process.Kill();
-                       restart();
-                     } else if (kind == 1) {
-                       process.KillWhileSaving(changes, restart);
-                     } else {
-                       struck_after_the_end = struck_after_the_end || !SavedDigest(world).empty();
-                       kind == 2 ? process.FreezeFor(seconds)
-                                 : world.Cut(victim.ToString(), other.ToString(), seconds);
-                     }
-                   });
-    }
   }
 
   TempFolder folder_;

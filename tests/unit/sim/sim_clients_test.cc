@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "cluster/client.h"
 #include "cluster/tables/table_server.h"
-#include "sim_world.h"
+#include "sim/sim_world.h"
 #include "support.h"
 
 namespace rowmill {

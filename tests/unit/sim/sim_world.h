@@ -12,7 +12,7 @@
 
 #include "base/random.h"
 #include "cluster/rpc/transport.h"
-#include "sim_disk.h"
+#include "sim/sim_disk.h"
 
 namespace rowmill {
 

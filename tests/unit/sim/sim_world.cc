@@ -1,4 +1,4 @@
-#include "sim_world.h"
+#include "sim/sim_world.h"
 
 #include <algorithm>
 #include <cmath>
@@ -108,6 +108,8 @@ std::string SimProcess::Listen(const std::string& /*address*/, Handler handler) 
 }
 
 void SimProcess::Await(FunctionRef<void()> start, FunctionRef<bool()> done) {
+  // A background job may have kept the first Killed for later, and let the main function go on.
+  if (killed_ && std::uncaught_exceptions() == 0) throw Killed();
   start();
   if (done()) return;
   awaited_ = &done;

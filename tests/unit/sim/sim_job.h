@@ -1,0 +1,57 @@
+// The real workers, servers and training loop, over a simulated network and disk. ROWMILL_SCHEDULES
+// sets how many seeds run, and ROWMILL_FIRST_SCHEDULE the first, to replay a failure.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "cluster/task.h"
+#include "sim/sim_world.h"
+#include "train/graph/graph_plan.h"
+#include "train/trainer.h"
+
+namespace rowmill {
+
+inline constexpr double kLongestJob = 3600;
+inline constexpr const char* kSimModel = "/model";  // Where jobs save, on the simulated disk.
+
+uint64_t FromEnvironment(const char* name, uint64_t otherwise);
+void LogOnlyWhenReplaying();
+
+class SimJob {
+ public:
+  using Options = std::variant<TrainOptions, GraphTrainOptions>;
+
+  SimJob(SimWorld& world, Options options, uint32_t workers, uint32_t servers,
+         std::optional<uint64_t> staleness = {}, uint32_t graph_servers = 0);
+
+  void StartAll();
+  // As a scheduler would: the same command each time, with no memory of earlier runs.
+  void Start(TaskName task,
+             std::map<std::string, std::string> config_fingerprint = {{"--dim", "2"}});
+
+  SimProcess& operator[](TaskName task) { return world_.On(task.ToString()); }
+
+  std::vector<TaskName> tasks;
+  std::optional<TrainResult> result;
+
+ private:
+  void Run(SimProcess& process, const TaskConfig& config);
+
+  SimWorld& world_;
+  Options options_;
+  TaskConfig config_;
+  uint64_t incarnations_ = 0;
+};
+
+// Of a finished model whose files are whole. Empty if there is none.
+std::string SavedDigest(SimWorld& world);
+
+// Up to three faults at random calls. If they are not to heal, the first is for good.
+void ScheduleFaults(SimWorld& world, SimJob& job, Random& random, bool heal,
+                    bool& struck_after_the_end);
+
+}  // namespace rowmill
