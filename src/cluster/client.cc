@@ -59,7 +59,7 @@ std::vector<std::string> Client::AllGather(std::string mine) {
   return Decode<std::vector<std::string>>(Call(CallOp::kGather, bodies)[0]);
 }
 
-void Client::Rest() { Call(CallOp::kRest, std::vector<Message>(servers())); }
+void Client::Rest() { Call(CallOp::kMarkAway, std::vector<Message>(servers())); }
 
 void Client::Leave(const Outcome& outcome) {
   if (getpid() != process_) return;

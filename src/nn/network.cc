@@ -61,8 +61,11 @@ class TableGradients final : public LaneGradients {
  private:
   Chunk Lanes(LaneRange lanes) const {
     const std::vector<uint32_t>& starts = all_.batch.lane_starts;
-    return {all_.batch, all_.weights, all_.activations, starts[lanes.begin],
-            starts[lanes.end] - starts[lanes.begin]};
+    return {.batch = all_.batch,
+            .weights = all_.weights,
+            .activations = all_.activations,
+            .first = starts[lanes.begin],
+            .count = starts[lanes.end] - starts[lanes.begin]};
   }
 
   std::span<const std::unique_ptr<Layer>> layers_;
@@ -105,9 +108,12 @@ Network::Network(Architecture architecture, ThreadPool& pool, kernels::Precision
   // A chunk's activations should fit in the second-level cache, unless the weights do not: then
   // longer chunks spread the cost of reading those.
   constexpr size_t kCacheFloats = 32 << 10;
-  chunk_examples_ = dense_weights > 4 * kCacheFloats
-                        ? 132
-                        : std::clamp<size_t>(kCacheFloats / floats_per_example, 24, 264);
+  constexpr size_t kShortestChunk = 24;
+  constexpr size_t kLongestChunk = 264;
+  constexpr size_t kChunkForLargeWeights = 132;
+  chunk_examples_ = dense_weights > 4 * kCacheFloats ? kChunkForLargeWeights
+                                                     : std::clamp(kCacheFloats / floats_per_example,
+                                                                  kShortestChunk, kLongestChunk);
 }
 
 void Network::Predict(const Batch& batch, std::span<const MatrixBuffer> weights) {
@@ -116,7 +122,7 @@ void Network::Predict(const Batch& batch, std::span<const MatrixBuffer> weights)
 
 double Network::Train(const Batch& batch, std::span<const MatrixBuffer> weights,
                       const TrainingStep& step, std::vector<MatrixBuffer>& gradients) {
-  Pack(weights, true);
+  Pack(weights, /*for_backward=*/true);
   for (size_t i = 0; i < layers_.size(); ++i) {
     activations_.gradients[i].Resize(batch.examples, PaddedWidth(model_.layers[i].width));
   }
@@ -127,7 +133,9 @@ double Network::Train(const Batch& batch, std::span<const MatrixBuffer> weights,
     Backward(chunk);
   });
   const double loss = std::accumulate(losses_.begin(), losses_.end(), 0.0);
-  const bool finite = SumGradients({batch, weights, activations_, 0, batch.examples}, gradients);
+  const bool finite = SumGradients(
+      {.batch = batch, .weights = weights, .activations = activations_, .count = batch.examples},
+      gradients);
   return finite && std::isfinite(loss) ? loss : std::nan("");
 }
 
@@ -150,7 +158,12 @@ void Network::ForEachChunk(const Batch& batch, std::span<const MatrixBuffer> wei
       RoundUp(DivideUp(batch.examples, chunk_examples_), static_cast<size_t>(pool_.size()));
   const size_t size = RoundUp(DivideUp(batch.examples, chunks), kernels::kTileRows);
   pool_.ForEach(DivideUp(batch.examples, size), [&](size_t i) {
-    body({batch, weights, activations_, i * size, std::min(size, batch.examples - i * size), step});
+    body({.batch = batch,
+          .weights = weights,
+          .activations = activations_,
+          .first = i * size,
+          .count = std::min(size, batch.examples - i * size),
+          .step = step});
   });
 }
 
@@ -159,7 +172,7 @@ void Network::Forward(const Chunk& chunk) {
 }
 
 void Network::ComputeLoss(const Chunk& chunk) {
-  // Of the input, only the vectors' gradient is ever read.
+  // The input layer's gradient is read only if it has gathered the vectors.
   for (size_t i = gathers_ ? 0 : 1; i < layers_.size(); ++i)
     kernels::Zero(activations_.gradients[i].view().Rows(chunk.first, chunk.count));
   const Batch& batch = chunk.batch;

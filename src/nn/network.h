@@ -23,7 +23,9 @@ class Network {
           kernels::Precision precision = kernels::Precision::kFp32);
 
   // Predict uses the dense weights last given here or to Train.
-  void SetDenseWeights(std::span<const MatrixBuffer> weights) { Pack(weights, false); }
+  void SetDenseWeights(std::span<const MatrixBuffer> weights) {
+    Pack(weights, /*for_backward=*/false);
+  }
   void Predict(const Batch& batch, std::span<const MatrixBuffer> weights);
 
   // Returns the sum of the examples' weighted losses, and sets `gradients`, shaped like `weights`,

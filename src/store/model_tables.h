@@ -50,8 +50,9 @@ class ModelTables {
   // shares of `lanes`.
   void Open(std::vector<TableSpec> specs, const std::optional<SavedTables>& from, uint32_t lanes);
 
-  // See TableStore::Exchange. Either may be null. In async mode the report counts only this
-  // worker's examples, and flags may be held back until all workers can meet them at one step.
+  // See TableStore::Exchange. One of the two may be null, but not both. In async mode the report
+  // counts only this worker's examples, and flags may be held back until all workers can meet them
+  // at one step.
   StepReport Exchange(const Push* push, const Pull* pull);
   // As of the last exchange of training.
   const TableStatus& status() const { return status_; }

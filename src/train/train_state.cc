@@ -40,6 +40,50 @@ void ForEachPlainMember(State& s, const Visit& visit) {
   visit("seconds_saving", s.time.saving);
 }
 
+template <class M, class Visit>
+void ForEachPlainMetric(M& metrics, const Visit& visit) {
+  visit("task", metrics.task);
+  visit("examples", metrics.examples);
+  visit("loss", metrics.loss);
+  visit("bias_loss", metrics.bias_loss);
+  visit("positives", metrics.positives);
+  visit("rmse", metrics.rmse);
+  visit("mae", metrics.mae);
+  visit("accuracy", metrics.accuracy);
+}
+
+Json OrNull(std::optional<double> value) { return value ? Json(*value) : Json(); }
+
+std::optional<double> UnlessNull(const Json& json) {
+  return json.is_null() ? std::nullopt : std::optional(json.get<double>());
+}
+
+// All but the loss of each example. Validation sets have no groups.
+Json SaveMetrics(const Metrics& metrics) {
+  Json json = {{"auc", OrNull(metrics.auc)}, {"r2", OrNull(metrics.r2)}};
+  ForEachPlainMetric(metrics, [&](const char* name, const auto& member) { json[name] = member; });
+  json["calibration"] = json["roc"] = json["figures"] = Json::array();
+  for (const auto& [x, y] : metrics.calibration) json["calibration"].push_back({x, y});
+  for (const auto& [x, y] : metrics.roc) json["roc"].push_back({x, y});
+  for (const auto& [key, name, value] : metrics.own_figures)
+    json["figures"].push_back({{"key", key}, {"name", name}, {"value", OrNull(value)}});
+  return json;
+}
+
+Metrics LoadMetrics(const Json& json) {
+  Metrics metrics{.auc = UnlessNull(json.at("auc")), .r2 = UnlessNull(json.at("r2"))};
+  ForEachPlainMetric(metrics,
+                     [&](const char* name, auto& member) { json.at(name).get_to(member); });
+  for (const Json& at : json.at("calibration")) metrics.calibration.push_back({at.at(0), at.at(1)});
+  for (const Json& at : json.at("roc")) metrics.roc.push_back({at.at(0), at.at(1)});
+  for (const Json& figure : json.at("figures")) {
+    metrics.own_figures.push_back({.key = figure.at("key"),
+                                   .name = figure.at("name"),
+                                   .value = UnlessNull(figure.at("value"))});
+  }
+  return metrics;
+}
+
 }  // namespace
 
 void LossCurve::Add(uint64_t examples, double loss) {
@@ -98,6 +142,7 @@ Json TrainState::ToJson() const {
   if (hold_out) json["hold_out"] = hold_out->ToJson();
   for (const uint64_t hash : files) json["files"].push_back(ToHex(hash));
   for (const uint64_t hash : earlier_files) json["earlier_files"].push_back(ToHex(hash));
+  if (best_validation && !finished) json["best_validation"] = SaveMetrics(*best_validation);
   json["history"] = json["curve"] = Json::array();
   for (const EpochRecord& record : history) {
     Json entry = {{"examples", record.examples},
@@ -129,9 +174,12 @@ TrainState TrainState::FromJson(const Json& json) try {
   for (const Json& hash : json.value("files", Json::array())) state.files.push_back(FromHex(hash));
   for (const Json& hash : json.value("earlier_files", Json::array()))
     state.earlier_files.push_back(FromHex(hash));
+  if (json.contains("best_validation"))
+    state.best_validation = LoadMetrics(json["best_validation"]);
   for (const Json& entry : json.at("history")) {
-    state.history.push_back(
-        {entry.at("examples"), entry.at("loss"), {}, entry.at("judged_bias_loss")});
+    state.history.push_back({.examples = entry.at("examples"),
+                             .loss = entry.at("loss"),
+                             .validation_bias_loss = entry.at("judged_bias_loss")});
     if (entry.contains("judged_loss"))
       state.history.back().validation_loss = entry["judged_loss"].get<double>();
   }

@@ -79,8 +79,10 @@ struct TrainState {
   uint64_t batch = 0;
   // In a pipe, `batch` counts from its last pause, before which there were so many records.
   uint64_t records_before_pause = 0;
-  // The epoch with the best judged loss, counted from 1.
+  // The epoch with the best validation loss, counted from 1.
   uint64_t best_epoch = 0;
+  // That epoch's figures, or the last one's if none is chosen. Saved only until the run finishes.
+  std::optional<Metrics> best_validation;
   Phase phase = Phase::kSearch;
   // Whether the last step has been taken, and whether the model was then accepted.
   bool concluded = false;

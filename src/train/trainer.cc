@@ -63,7 +63,7 @@ class Trainer final : private StepHook {
       if (!was_finished) Finish();
     } catch (const Interrupted&) {
       if (state_.steps == steps_at_start) throw;
-      const InterruptsDeferred stopping;
+      const InterruptsDeferred no_interrupts;
       Checkpoint();
       throw Interrupted("{}. Step {} is saved in {}; {} to go on",
                         reached_limit_ != 0 ? MemoryGuard::Advice(reached_limit_) : "interrupted",
@@ -86,7 +86,8 @@ class Trainer final : private StepHook {
                                    .examples = own_examples_,
                                    .peak_memory = PeakMemoryBytes(),
                                    .busy_seconds = Now() - started_at});
-    task_.AddTasks(result_.tasks);
+    task_.AddProcessReports(result_.tasks);
+    result_.validation = state_.best_validation;
     result_.manifest = manifest_;
     result_.state = state_;
     if (reports) WriteReport(extras);
@@ -176,7 +177,8 @@ class Trainer final : private StepHook {
 
   bool is_paused() const { return pipe_ != nullptr && pipe_->is_paused(); }
 
-  // False if the source has ended because the input has.
+  // If the pipe has paused, saves a checkpoint, resumes reading and returns true. Returns false at
+  // the end of the input.
   bool SaveAtPause() {
     if (!is_paused()) return false;
     state_.records_before_pause = state_.furthest.records;
@@ -202,10 +204,12 @@ class Trainer final : private StepHook {
       if (batch.mark.records > state.furthest.records) state.furthest = batch.mark;
       ReportSkipped(batch);
       if (!trainer.monitor_) return;
-      trainer.monitor_->Step(
-          state,
-          {state.epoch, trainer.stopping_.PlannedEpochs(state), batch.progress, state.examples},
-          finished.report.stats);
+      trainer.monitor_->Step(state,
+                             {.epoch = state.epoch,
+                              .epochs = trainer.stopping_.PlannedEpochs(state),
+                              .share = batch.progress,
+                              .examples = state.examples},
+                             finished.report.stats);
     }
 
     Trainer& trainer;
@@ -259,7 +263,8 @@ class Trainer final : private StepHook {
     if (state_.history.empty())
       acceptance_.RequireVariedLabels(labels, labelled, task_.InputName());
 
-    state_.history.push_back({state_.examples, state_.pass_loss / static_cast<double>(examples)});
+    state_.history.push_back(
+        {.examples = state_.examples, .loss = state_.pass_loss / static_cast<double>(examples)});
     if (validation) {
       state_.history.back().validation_loss = validation->loss;
       state_.history.back().validation_bias_loss = validation->bias_loss;
@@ -271,7 +276,7 @@ class Trainer final : private StepHook {
     if (monitor_) monitor_->Epoch(state_, validation, result_.validated_on);
     const Stopping::Verdict verdict = stopping_.Decide(state_);
     if (validation && (state_.best_epoch == 0 || state_.best_epoch == state_.epoch))
-      result_.validation = validation;
+      state_.best_validation = validation;
     return verdict;
   }
 
@@ -360,7 +365,7 @@ class Trainer final : private StepHook {
     const Snapshot snapshot = Save(Checkpointer::kCheckpoint);
     if (pipe_ == nullptr) return Commit(snapshot);
     // A pipe's checkpoint goes into use, so it must be as acceptable as a finished model.
-    const InterruptsDeferred until_the_pipe_stops;
+    const InterruptsDeferred no_interrupts;
     pipe_->CheckpointSaved();
     const auto objection = acceptance_.ObjectionSoFar([&] { return Validate(); });
     if (!objection) return Commit(snapshot);
@@ -368,7 +373,8 @@ class Trainer final : private StepHook {
     checkpointer_.Withhold(ManifestOf(snapshot));
   }
 
-  // The commit waits for a later step if it can. A pipe may not bring one.
+  // Sync training from files commits at a later step, once the save is on disk. Async runs and
+  // pipes, which may bring no later step, commit at once.
   void SaveAndGoOn() {
     if (worker_.is_async() || pipe_ != nullptr) {
       Checkpoint();
@@ -392,8 +398,10 @@ class Trainer final : private StepHook {
   // Puts the model in use, or throws if it must not be.
   void Finish() {
     acceptance_.RequireNoDivergence();
+    // A checkpoint does not keep each example's loss, which the comparison needs.
+    const std::optional<Metrics>& known = state_.best_validation;
     const auto objection = acceptance_.Deterioration(
-        [&] { return result_.validation ? *result_.validation : Validate(); });
+        [&] { return known && !known->losses.empty() ? *known : Validate(); });
     const Snapshot snapshot = final_weights_ ? *final_weights_ : Save(Checkpointer::kModel);
     if (objection) {
       checkpointer_.Withhold(ManifestOf(snapshot));
@@ -447,9 +455,9 @@ class Trainer final : private StepHook {
 
 }  // namespace
 
-TrainResult RunLoop(const std::string& folder,
-                    FunctionRef<std::unique_ptr<TrainingTask>(const ModelDirectory&)> plan,
-                    Worker& worker, FileSystem& files, ThreadPool& pool) {
+TrainResult PlanAndTrain(const std::string& folder,
+                         FunctionRef<std::unique_ptr<TrainingTask>(const ModelDirectory&)> plan,
+                         Worker& worker, FileSystem& files, ThreadPool& pool) {
   const double started_at = Now();
   ModelDirectory out(files, folder);
   // A checkpoint must not change under the plan. A new folder is made only once the plan is sound.

@@ -42,13 +42,14 @@ struct TrainResult {
   }
 };
 
-// The training loop, as each worker runs it. Leaves a model and its report in `folder`.
+// Plans a run and takes it through all its epochs, on each worker. Leaves a model and its report in
+// `folder`.
 // If the process is interrupted it saves a checkpoint and throws Interrupted.
-TrainResult RunLoop(const std::string& folder,
-                    FunctionRef<std::unique_ptr<TrainingTask>(const ModelDirectory& out)> plan,
-                    Worker& worker, FileSystem& files, ThreadPool& pool);
+TrainResult PlanAndTrain(const std::string& folder,
+                         FunctionRef<std::unique_ptr<TrainingTask>(const ModelDirectory& out)> plan,
+                         Worker& worker, FileSystem& files, ThreadPool& pool);
 
-// The same for a click model. Without a `device` it computes on the CPU.
+// The same for a click model, in click/click_task.cc. Without a `device` it computes on the CPU.
 TrainResult Train(const TrainOptions& options, Worker& worker, FileSystem& files, ThreadPool& pool,
                   Device* device = nullptr);
 

@@ -54,7 +54,7 @@ class TrainingTask {
   virtual ReportExtras ForReport() = 0;
 
   // Adds the processes that the worker does not know of.
-  virtual void AddTasks(std::vector<TaskReport>& /*tasks*/) {}
+  virtual void AddProcessReports(std::vector<TaskReport>& /*tasks*/) {}
 };
 
 }  // namespace rowmill

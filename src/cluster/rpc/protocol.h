@@ -31,7 +31,7 @@ enum class Op : uint8_t {
 enum class CallOp : uint8_t {
   kJoin,
   kGather,
-  kRest,
+  kMarkAway,
   kLeave,
   kStep,  // An exchange with a step.
   kPull,  // One without.

@@ -87,7 +87,7 @@ void ServedJob::Begin(uint32_t rank, Reader body) {
       });
     case CallOp::kGather:
       return Gather(rank, body);
-    case CallOp::kRest:
+    case CallOp::kMarkAway:
       SetAway(rank, true);
       return Deliver(answer({}));
     case CallOp::kStep:
@@ -134,7 +134,7 @@ void ServedJob::CompleteGather(bool can_catch_up) {
   }
 }
 
-void ServedJob::ForgetPartsOfEarlierEpochs(FunctionRef<uint64_t(uint32_t)> epoch_of) {
+void ServedJob::DropGatherPartsOfReplacedWorkers(FunctionRef<uint64_t(uint32_t)> epoch_of) {
   std::erase_if(parts_, [&](const auto& part) {
     return slots_[part.first].ticket.epoch != epoch_of(part.first);
   });
@@ -142,7 +142,7 @@ void ServedJob::ForgetPartsOfEarlierEpochs(FunctionRef<uint64_t(uint32_t)> epoch
 
 // The workers of built-in training all take every step, so none of them is ever away.
 void ServedJob::SetAway(uint32_t rank, bool is_away) {
-  if (number_ == 0 || failure_) return;
+  if (number_ == kBuiltInTraining || failure_) return;
   Offload(rank, [=, this] { return steps_.SetAway(rank, is_away); });
 }
 
@@ -195,7 +195,7 @@ void ServedJob::Offload(uint32_t rank, std::function<std::vector<Answer>()> work
       *answers = {{rank, request, ErrorReply()}};
     }
     server_.stats.serving_seconds += Now() - start;
-    if (number_ != 0) return;
+    if (number_ != kBuiltInTraining) return;
     server_.stats.rows = server_.tables.Status().rows;
     server_.stats.step = steps_.step();
   };

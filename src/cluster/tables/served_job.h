@@ -31,10 +31,13 @@ struct ServerResources {
   double started_at = 0;
 };
 
-// All methods are for callbacks. Offloaded work keeps the job alive.
+// Call its methods only from the transport's callbacks, which run one at a time. Offloaded work
+// keeps the job alive.
 class ServedJob : public std::enable_shared_from_this<ServedJob> {
  public:
-  // `number` tells clients' jobs apart, and is 0 for built-in training. Throws a BadMessage if the
+  static constexpr uint64_t kBuiltInTraining = 0;
+
+  // `number` tells clients' jobs apart, or is kBuiltInTraining. Throws a BadMessage if the
   // settings are out of range.
   ServedJob(const ServerResources& server, uint64_t number, JoinRequest settings);
 
@@ -42,12 +45,12 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
 
   // `body` follows the ticket.
   void Handle(Op op, const Ticket& ticket, Reader body, const Transport::Respond& respond);
-  // To the workers whose calls have been held for so long.
+  // Replies "pending" to every call that has been held for at least `seconds`.
   void SayPending(double seconds);
   // Called when a gather is complete, with what its last worker said of catching up.
   std::function<void(bool can_catch_up)> on_gathered = [](bool /*can_catch_up*/) {};
   // A part from a process that has been replaced must not complete a gather.
-  void ForgetPartsOfEarlierEpochs(FunctionRef<uint64_t(uint32_t rank)> epoch_of);
+  void DropGatherPartsOfReplacedWorkers(FunctionRef<uint64_t(uint32_t rank)> epoch_of);
 
   // These are for jobs of clients.
 

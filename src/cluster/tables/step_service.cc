@@ -11,6 +11,9 @@
 namespace rowmill {
 namespace {
 
+// The number of a step whose tables each count their own. See TableStore::Step.
+constexpr uint64_t kUnnumbered = 0;
+
 // Items are made as they are read, so a false count runs out of message before it runs out of
 // memory.
 template <class T>
@@ -62,10 +65,11 @@ std::vector<Answer> StepService::Exchange(uint32_t rank, uint64_t request, bool 
                .report = Decode<StepReport>(body),
                .forgets_counts = body.Get<bool>(),
                .is_recorded = is_recorded,
-               .fetches = std::move(body)};
+               .body = std::move(body)};
   // An async worker that has restarted repeats steps until it has caught up with its former self.
   const uint64_t last = staleness_ ? clock_.StepOf(rank) : step_;
-  if (step.number > last + 1 || (!staleness_ && step.number != 0 && step.number != last + 1))
+  if (step.number > last + 1 ||
+      (!staleness_ && step.number != kUnnumbered && step.number != last + 1))
     throw BadMessage(fmt::format("step {} cannot follow step {}", step.number, last));
   step.report.flags.stop |= InterruptRequested();
   ReadUpdates(rank, step);
@@ -86,7 +90,7 @@ std::vector<Answer> StepService::Exchange(uint32_t rank, uint64_t request, bool 
 void StepService::ReadUpdates(uint32_t rank, Waiting& step) {
   WorkerState& worker = workers_[rank];
   Pulled& pulled = worker.pulled;
-  Reader& in = step.fetches;
+  Reader& in = step.body;
   const size_t count = in.GetCount(1);
   if (step.is_recorded && count != 0 && count != pulled.fetches.size())
     throw BadMessage("a push does not match the pull before it");
@@ -145,12 +149,12 @@ void StepService::StepTogether(std::vector<Answer>& answers) {
 
 void StepService::StepAlone(uint32_t rank, std::vector<Answer>& answers) {
   Waiting& step = workers_[rank].waiting.value();
-  if (step.number == 0) return answers.push_back(AnswerWaiting(rank, ApplyOne(rank)));
+  if (step.number == kUnnumbered) return answers.push_back(AnswerWaiting(rank, ApplyOne(rank)));
   if (step.number > clock_.StepOf(rank)) {
     step.report = ApplyOne(rank).report;
     clock_.Reach(rank, step.number);
   }
-  // No worker is past the next step, so all can meet there.
+  // No worker has taken step_ + 1 yet, so all can stop or checkpoint at that step.
   const ControlFlags flags = step.report.flags;
   if (flags.stop && step.number > stop_at_) stop_at_ = step_ + 1;
   if (flags.checkpoint && step.number > checkpoint_at_) checkpoint_at_ = step_ + 1;
@@ -171,7 +175,7 @@ TableStore::Reply StepService::ApplyOne(uint32_t rank) {
   const Waiting& step = workers_[rank].waiting.value();
   Pulled& pulled = workers_[rank].pulled;
   // Other workers have taken steps since this one's pull.
-  if (step.is_recorded && step.number != 0 && staleness_ && workers_.size() > 1) {
+  if (step.is_recorded && step.number != kUnnumbered && staleness_ && workers_.size() > 1) {
     store_.ForEach(step.updates.size(), [&](size_t i) {
       store_.MergeLateSteps(pulled.fetches[i], pulled.record[i], gradients_[0][i].view(),
                             step.number);
@@ -219,8 +223,8 @@ Answer StepService::AnswerWaiting(uint32_t rank, const TableStore::Reply& reply)
   Waiting step = std::exchange(workers_[rank].waiting, std::nullopt).value();
   --waiting_;
   try {
-    return {rank, step.request, Pull(rank, step.is_recorded, reply, step.fetches)};
-  } catch (const Error&) {
+    return {rank, step.request, Pull(rank, step.is_recorded, reply, step.body)};
+  } catch (const std::exception&) {
     // One worker's fault does not cost the others their answers.
     return {rank, step.request, ErrorReply()};
   }

@@ -35,7 +35,7 @@ class StepService {
 
   std::vector<Answer> Exchange(uint32_t rank, uint64_t request, bool has_step, Reader body);
   void Prefetch(Reader& body);
-  // No step waits for a worker that is away. Its next step brings it back.
+  // In sync mode, no step waits for a worker that is away. Its next step brings it back.
   std::vector<Answer> SetAway(uint32_t rank, bool is_away);
   // Forgets a step that the worker no longer waits for, if there is one.
   void Withdraw(uint32_t rank);
@@ -59,7 +59,7 @@ class StepService {
     bool forgets_counts = false;
     bool is_recorded = false;
     std::vector<TableStore::Update> updates;
-    Reader fetches;
+    Reader body;  // The updates until they are read, and then the fetches.
   };
   // A worker's last recorded pull. Its weights lie in `reply`, which the server keeps in any case.
   struct Pulled {

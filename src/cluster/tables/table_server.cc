@@ -36,7 +36,7 @@ void TableServer::Tick() {
 void TableServer::Coordinate(const TaskConfig& job) {
   coordinator_.emplace(transport_, job, [this] {
     if (training_ == nullptr) return;
-    training_->ForgetPartsOfEarlierEpochs(
+    training_->DropGatherPartsOfReplacedWorkers(
         [&](uint32_t rank) { return coordinator_->EpochOf(rank); });
   });
 }
@@ -106,8 +106,8 @@ void TableServer::HandleTraining(Op op, const Ticket& ticket, Reader body,
   if (ticket.session > session_ || training_ == nullptr) {
     Reader call = body;
     if (op != Op::kCall || call.Get<CallOp>() != CallOp::kJoin) throw SessionOver();
-    training_ =
-        std::make_shared<ServedJob>(ResourcesWith(*training_store_), 0, Decode<JoinRequest>(call));
+    training_ = std::make_shared<ServedJob>(ResourcesWith(*training_store_),
+                                            ServedJob::kBuiltInTraining, Decode<JoinRequest>(call));
     training_->on_gathered = [this](bool can_catch_up) {
       if (coordinator_) coordinator_->SetCanCatchUp(can_catch_up);
     };

@@ -17,11 +17,11 @@
 
 namespace rowmill {
 
-// All methods are for callbacks.
+// Call its methods only from the transport's callbacks, which run one at a time.
 class TableServer {
  public:
-  // Built-in training replaces all of its store's tables, so clients have another. A server refuses
-  // the kind of job for which it has none.
+  // Built-in training replaces all of its store's tables, so clients use a separate store.
+  // If a store is null, the server refuses that kind of job.
   struct Stores {
     LocalTableStore* training = nullptr;
     LocalTableStore* clients = nullptr;

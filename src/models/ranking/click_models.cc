@@ -24,11 +24,12 @@ constexpr size_t kMaxLayerWeights = size_t{1} << 28;
 class Builder {
  public:
   Builder(const Schema& schema, const std::vector<size_t>& table_dims)
-      : model_{FieldsOf(schema),
-               table_dims,
-               std::ranges::max(table_dims),
-               schema.NumberColumns().size(),
-               {schema.target.task, -Log(schema.target.negative_rate)}},
+      : model_{.fields = FieldsOf(schema),
+               .table_dims = table_dims,
+               .dim = std::ranges::max(table_dims),
+               .numbers = schema.NumberColumns().size(),
+               .objective = {.task = schema.target.task,
+                             .offset = -Log(schema.target.negative_rate)}},
         outputs_(schema.target.outputs()),
         range_fields_(static_cast<size_t>(
             std::ranges::count(schema.columns, ColumnKind::kNumeric, &Column::kind))),
@@ -39,31 +40,36 @@ class Builder {
   Slice input() const { return input_; }
   Slice vectors() const { return input_.Sub(0, model_.vectors_width()); }
   Slice numbers() const { return input_.Sub(vectors().width, model_.numbers); }
-  // A tower beside a first-order part reads a numeric column as its number alone.
-  Slice values_and_numbers() const {
+  // DeepFM's tower skips the vectors of the numeric columns' ranges, which come first.
+  Slice input_without_ranges() const {
     return input_.Sub(range_fields_ * model_.dim, input_.width - range_fields_ * model_.dim);
   }
 
   Slice Add(LayerSpec layer) {
     model_.layers.push_back(std::move(layer));
-    return {model_.layers.size() - 1, 0, model_.layers.back().width};
+    return {.layer = model_.layers.size() - 1, .first = 0, .width = model_.layers.back().width};
   }
 
   Slice Linear(Slice input, size_t width, std::string table, bool relu = false) {
     if (input.width >= TableSpec::kMaxDenseRows || input.width * width > kMaxLayerWeights) {
       throw InputError(
-          "layer '{}' would have {} x {} weights, and the limit is {}. Lower --dim or --hidden, or "
-          "choose --model fm",
-          table, input.width, width, FormatCount(kMaxLayerWeights));
+          "layer '{}' would have {} x {} weights, and the limit is {}, from fewer than {} inputs. "
+          "Lower --dim or --hidden, or choose --model fm",
+          table, input.width, width, FormatCount(kMaxLayerWeights),
+          FormatCount(TableSpec::kMaxDenseRows));
     }
-    return Add({&kLinearLayer, width, {input}, std::move(table), relu});
+    return Add({.kind = &kLinearLayer,
+                .width = width,
+                .inputs = {input},
+                .table = std::move(table),
+                .relu = relu});
   }
 
   // The tower that --hidden describes.
   Slice Deep(Slice input, const ModelOptions& options) {
     for (size_t i = 0; i < options.hidden.size(); ++i) {
       const auto width = static_cast<size_t>(options.hidden[i]);
-      input = Linear(input, width, fmt::format("tower.{}", i), true);
+      input = Linear(input, width, fmt::format("tower.{}", i), /*relu=*/true);
       if (options.layer_norm) {
         input = Add({.kind = &kLayerNormLayer,
                      .width = width,
@@ -113,7 +119,7 @@ std::vector<Slice> WideFamily(Builder& b, const ModelOptions& options) {
                               b.Linear(b.numbers(), b.outputs(), "wide")};
   if (options.model == "fm" || options.model == "deepfm") terms.push_back(b.Pairs());
   if (options.has_tower()) {
-    const Slice input = options.model == "deepfm" ? b.values_and_numbers() : b.input();
+    const Slice input = options.model == "deepfm" ? b.input_without_ranges() : b.input();
     terms.push_back(b.Output(b.Deep(input, options)));
   }
   return terms;
@@ -134,8 +140,8 @@ Slice Dlrm(Builder& b, const ModelOptions& options) {
     throw InputError(
         "dlrm learns from pairs of columns, and this input has only one. Choose another --model");
   }
-  const Slice hidden = b.Linear(b.numbers(), kBottomWidth, "bottom.0", true);
-  const Slice bottom = b.Linear(hidden, b.dim(), "bottom.1", true);
+  const Slice hidden = b.Linear(b.numbers(), kBottomWidth, "bottom.0", /*relu=*/true);
+  const Slice bottom = b.Linear(hidden, b.dim(), "bottom.1", /*relu=*/true);
   const Slice stack = b.Concat(bottom, b.vectors());
   const size_t count = stack.width / b.dim();
   const Slice dots = b.Add({&kPairDotsLayer, count * (count - 1) / 2, {stack}});
@@ -172,8 +178,8 @@ OptionList ModelOptions::List() {
        65536},
       {"cross-layers", &cross_layers, "N", "How many cross layers dcn has. Default: 2", 1, 16},
       {"layer-norm", &layer_norm, "", "Normalise the output of each of the tower's layers"},
-      {"dropout", &dropout, "P", "In training, drop this share of each of those. Default: 0", 0,
-       0.95},
+      {"dropout", &dropout, "P", "In training, drop this share of the tower's outputs. Default: 0",
+       0, 0.95},
   };
 }
 
@@ -214,19 +220,23 @@ std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema&
   const auto next_seed = [&] { return Random(seed, Purpose::kInitialRow).At(tables.size()); };
   for (const size_t column : schema.TableColumns()) {
     const size_t dim = architecture.table_dims[tables.size()];
-    tables.push_back({schema.columns[column].name,
-                      dim + architecture.first_order_width(),
-                      0,
-                      {next_seed(), kVectorScale, dim},
-                      sparse});
+    tables.push_back(
+        {.name = schema.columns[column].name,
+         .width = dim + architecture.first_order_width(),
+         .initializer = {.seed = next_seed(), .scale = kVectorScale, .random_width = dim},
+         .optimizer = sparse});
     tables.back().optimizer.vector_width = dim;
   }
   for (const LayerSpec& layer : architecture.layers) {
     if (layer.kind->parameters == nullptr) continue;
     const auto [rows, range] = layer.kind->parameters(layer);
-    const Initializer random{next_seed(), range, range == 0 ? 0 : layer.width};
-    TableSpec& table =
-        tables.emplace_back(TableSpec{layer.table, layer.width, rows, random, dense});
+    const Initializer random{
+        .seed = next_seed(), .scale = range, .random_width = range == 0 ? 0 : layer.width};
+    TableSpec& table = tables.emplace_back(TableSpec{.name = layer.table,
+                                                     .width = layer.width,
+                                                     .dense_rows = rows,
+                                                     .initializer = random,
+                                                     .optimizer = dense});
     if (layer.table != "wide") continue;
     // The numbers' own weights belong to the linear model. They move in every step, so they are
     // slowed down, the more so the more ids there are to do the explaining.

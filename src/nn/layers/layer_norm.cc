@@ -10,15 +10,15 @@
 namespace rowmill {
 namespace {
 
-constexpr float kVarianceFloor = 1e-5F;
+constexpr float kEpsilon = 1e-5F;
 
 class LayerNorm final : public Layer {
  public:
   using Layer::Layer;
 
   void Resize(size_t examples) override {
-    normal_.Resize(examples, spec_.width);
-    inverse_spreads_.resize(examples);
+    normalised_.Resize(examples, spec_.width);
+    inverse_deviations_.resize(examples);
   }
 
   void PrepareForward(ConstMatrix parameters) override {
@@ -31,12 +31,12 @@ class LayerNorm final : public Layer {
     const ConstMatrix in = chunk.Value(spec_.inputs[0]);
     const Matrix out = chunk.Value(output_);
     for (size_t row = 0; row < chunk.count; ++row) {
-      float* normal = normal_.view()[chunk.first + row];
+      float* normal = normalised_.view()[chunk.first + row];
       const float mean = MeanOf([&](size_t c) { return in[row][c]; });
       for (size_t c = 0; c < in.cols; ++c) normal[c] = in[row][c] - mean;
       const float variance = MeanOf([&](size_t c) { return normal[c] * normal[c]; });
-      const float inverse = inverse_spreads_[chunk.first + row] =
-          1 / std::sqrt(variance + kVarianceFloor);
+      const float inverse = inverse_deviations_[chunk.first + row] =
+          1 / std::sqrt(variance + kEpsilon);
       for (size_t c = 0; c < in.cols; ++c) {
         normal[c] *= inverse;
         out[row][c] = normal[c] * scales_[c] + shifts_[c];
@@ -49,11 +49,11 @@ class LayerNorm final : public Layer {
     const ConstMatrix gradient = chunk.Gradient(output_);
     const Matrix back = chunk.Gradient(spec_.inputs[0]);
     for (size_t row = 0; row < chunk.count; ++row) {
-      const float* normal = normal_.view()[chunk.first + row];
+      const float* normal = normalised_.view()[chunk.first + row];
       const auto of_normal = [&](size_t c) { return gradient[row][c] * scales_[c]; };
       const float mean = MeanOf(of_normal);
       const float along = MeanOf([&](size_t c) { return of_normal(c) * normal[c]; });
-      const float inverse = inverse_spreads_[chunk.first + row];
+      const float inverse = inverse_deviations_[chunk.first + row];
       for (size_t c = 0; c < back.cols; ++c)
         back[row][c] += (of_normal(c) - mean - along * normal[c]) * inverse;
     }
@@ -63,7 +63,7 @@ class LayerNorm final : public Layer {
 
   Matrix Gradient(size_t /*part*/, const Chunk& whole_batch, Matrix out) const override {
     const std::vector<uint32_t>& starts = whole_batch.batch.lane_starts;
-    SumLanes(LaneSums(whole_batch.Gradient(output_), normal_.view(), starts),
+    SumLanes(LaneSums(whole_batch.Gradient(output_), normalised_.view(), starts),
              static_cast<uint32_t>(starts.size() - 1), out);
     return out;
   }
@@ -72,12 +72,12 @@ class LayerNorm final : public Layer {
   class LaneSums final : public LaneGradients {
    public:
     LaneSums(ConstMatrix gradient, ConstMatrix normal, std::span<const uint32_t> starts)
-        : gradient_(gradient), normal_(normal), starts_(starts) {}
+        : gradient_(gradient), normalised_(normal), starts_(starts) {}
 
     void AddLane(uint32_t lane, Matrix sums) const override {
       for (size_t row = starts_[lane]; row < starts_[lane + 1]; ++row) {
         for (size_t c = 0; c < sums.cols; ++c) {
-          sums[0][c] += gradient_[row][c] * normal_[row][c];
+          sums[0][c] += gradient_[row][c] * normalised_[row][c];
           sums[1][c] += gradient_[row][c];
         }
       }
@@ -90,7 +90,7 @@ class LayerNorm final : public Layer {
 
    private:
     ConstMatrix gradient_;
-    ConstMatrix normal_;
+    ConstMatrix normalised_;
     std::span<const uint32_t> starts_;
   };
 
@@ -103,8 +103,8 @@ class LayerNorm final : public Layer {
 
   std::vector<float> scales_;
   std::vector<float> shifts_;
-  MatrixBuffer normal_;
-  std::vector<float> inverse_spreads_;
+  MatrixBuffer normalised_;
+  std::vector<float> inverse_deviations_;
 };
 
 ValueId LowerLayerNorm(const Architecture& /*model*/, const LayerSpec& layer,
@@ -113,7 +113,7 @@ ValueId LowerLayerNorm(const Architecture& /*model*/, const LayerSpec& layer,
     return program.Rescale(program.Fold(x, 1), 1 / static_cast<double>(layer.width), {plus});
   };
   const ValueId centred = program.Subtract(inputs[0], mean_of(inputs[0], 0));
-  const ValueId variance = mean_of(program.Multiply(centred, centred), kVarianceFloor);
+  const ValueId variance = mean_of(program.Multiply(centred, centred), kEpsilon);
   const ValueId normal = program.Multiply(centred, program.InverseRoot(variance));
   const ValueId scaled =
       program.Add(normal, program.Multiply(normal, program.Parameters(1, layer.width)));

@@ -176,7 +176,7 @@ TrainResult Train(const TrainOptions& options, Worker& worker, FileSystem& files
     return std::make_unique<ClickTask>(PlanClicks(options, out, worker, pool), worker, pool,
                                        device);
   };
-  TrainResult result = RunLoop(options.out, plan, worker, files, pool);
+  TrainResult result = PlanAndTrain(options.out, plan, worker, files, pool);
   if (device != nullptr) result.device = device->Report();
   return result;
 }

@@ -137,7 +137,7 @@ class GraphTask final : public TrainingTask {
 
   ReportExtras ForReport() override { return {.picture = PictureOfEmbeddings(scorer_)}; }
 
-  void AddTasks(std::vector<TaskReport>& tasks) override {
+  void AddProcessReports(std::vector<TaskReport>& tasks) override {
     if (graph_servers_ && worker_.is_chief())
       std::ranges::copy(graph_servers_(), std::back_inserter(tasks));
   }
@@ -168,7 +168,7 @@ TrainResult TrainGraph(const GraphTrainOptions& options, const Graph& graph, Wor
     return std::make_unique<GraphTask>(PlanGraph(options, graph, out), graph, worker, pool,
                                        graph_servers);
   };
-  return RunLoop(options.out, plan, worker, files, pool);
+  return PlanAndTrain(options.out, plan, worker, files, pool);
 }
 
 }  // namespace rowmill
