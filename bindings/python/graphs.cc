@@ -62,10 +62,10 @@ Array<Key> ToRows(Buffer<Edge> edges) {
   return ToArray(data, {size, 3}, std::move(edges));
 }
 
-std::shared_ptr<Graph> Load(const nb::dict& keywords, Connection* connection,
+std::shared_ptr<Graph> Load(const KeywordArguments& keywords, Connection* connection,
                             const std::string& name) {
   GraphInput input;
-  const bool loads = keywords.size() != 0;
+  const bool loads = !keywords.empty();
   SetFromKeywords(AllOptions(input), keywords);
   std::shared_ptr<Graph> graph;
   if (connection == nullptr) {

@@ -47,7 +47,7 @@ void Set(const Option& option, nb::handle value) {
 
 }  // namespace
 
-void SetFromKeywords(OptionList options, const nb::dict& keywords) {
+void SetFromKeywords(OptionList options, const KeywordArguments& keywords) {
   bool quiet = false;
   std::string config;
   options.insert(options.end(), {QuietOption(&quiet), ConfigOption(&config)});

@@ -11,9 +11,11 @@
 
 namespace rowmill::python {
 
+using KeywordArguments = nb::typed<nb::dict, nb::str, nb::any>;
+
 // Sets the options from keywords such as dense_lr=0.01, and then from the file that `config` names.
 // Python has checked the names, and left out None. `quiet` sets the level of the log.
-void SetFromKeywords(OptionList options, const nb::dict& keywords);
+void SetFromKeywords(OptionList options, const KeywordArguments& keywords);
 
 // Each keyword's name, type and help.
 using KeywordList = std::vector<std::tuple<std::string, std::string, std::string>>;

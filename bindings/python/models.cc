@@ -27,7 +27,7 @@ ArrowArrayStream& StreamIn(nb::handle capsule) {
 }
 
 // Returns the result as JSON, or nothing in a task that is not a worker.
-std::optional<std::string> TrainWith(const nb::dict& keywords) {
+std::optional<std::string> TrainWith(const KeywordArguments& keywords) {
   TrainRequest request;
   SetFromKeywords(request.List(), keywords);
   std::optional<CommandResult> result;
@@ -35,13 +35,13 @@ std::optional<std::string> TrainWith(const nb::dict& keywords) {
   return result ? std::optional(Dump(result->json)) : std::nullopt;
 }
 
-ScoringOptions ScoringOptionsFrom(const nb::dict& keywords) {
+ScoringOptions ScoringOptionsFrom(const KeywordArguments& keywords) {
   ScoringOptions options;
   SetFromKeywords(options.List(), keywords);
   return options;
 }
 
-Array<float> Predict(Predictor& predictor, const nb::dict& keywords) {
+Array<float> Predict(Predictor& predictor, const KeywordArguments& keywords) {
   const ScoringOptions options = ScoringOptionsFrom(keywords);
   std::vector<float> values;
   RunInterruptibly([&] { values = predictor.Predict(options); });
@@ -51,14 +51,14 @@ Array<float> Predict(Predictor& predictor, const nb::dict& keywords) {
   return ToArray(data, {rows, outputs}, std::move(values));
 }
 
-std::string Evaluate(Predictor& predictor, const nb::dict& keywords) {
+std::string Evaluate(Predictor& predictor, const KeywordArguments& keywords) {
   const ScoringOptions options = ScoringOptionsFrom(keywords);
   Evaluation evaluation;
   RunInterruptibly([&] { evaluation = predictor.Evaluate(options); });
   return Dump(ToJson(evaluation));
 }
 
-void LookUpInputs(Predictor& predictor, const nb::dict& keywords,
+void LookUpInputs(Predictor& predictor, const KeywordArguments& keywords,
                   const std::function<void(const PackedStep*)>& visit) {
   const ScoringOptions options = ScoringOptionsFrom(keywords);
   RunInterruptibly(

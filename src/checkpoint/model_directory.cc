@@ -211,7 +211,8 @@ void ModelDirectory::Prune(size_t earlier) const {
 
   // The checkpoints of one long run must not push out the models that a rollback needs.
   std::vector<Kept> all = KeptCheckpoints();
-  std::ranges::stable_partition(all, [](const Kept& kept) { return kept.manifest.is_usable(); });
+  std::stable_partition(all.begin(), all.end(),
+                        [](const Kept& kept) { return kept.manifest.is_usable(); });
   for (const Kept& kept : all) {
     if (earlier == 0 || (in_use && kept.manifest.Order() == in_use->Order())) {
       files().Remove(JoinPath(path(), kept.name));
@@ -229,7 +230,8 @@ Manifest ModelDirectory::RollBack(std::optional<uint64_t> step) {
   // A damaged model is one more reason to go back.
   const std::optional<Manifest> in_use = ModelInUse();
   std::vector<Kept> all = KeptCheckpoints();
-  std::ranges::stable_partition(all, [](const Kept& kept) { return kept.manifest.is_usable(); });
+  std::stable_partition(all.begin(), all.end(),
+                        [](const Kept& kept) { return kept.manifest.is_usable(); });
   const auto found = std::ranges::find_if(all, [&](const Kept& kept) {
     return step ? kept.manifest.snapshot.step == *step
                 : !in_use || kept.manifest.Order() < in_use->Order();

@@ -39,8 +39,9 @@ void PretrainedIds::CountMatches(const TrainingIds& training_ids, const Reading*
       if (key == kMissingKey || !seen.insert(key).second) continue;
       if (training_id_count_++ == 0)
         first_training_id_ = TextOf({key, list.names.empty() ? "" : list.names[i]});
-      for (const auto& [same, reading] :
-           std::ranges::equal_range(keys_, key, {}, &std::pair<Key, uint32_t>::first)) {
+      for (auto at = std::ranges::lower_bound(keys_, std::pair(key, 0U));
+           at != keys_.end() && at->first == key; ++at) {
+        const uint32_t reading = at->second;
         ++readings_[reading].matches;
         has_match |= only == nullptr || reading == 0 || only == &readings_[reading];
       }

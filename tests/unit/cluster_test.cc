@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/log.h"
+#include "base/os/process.h"
 #include "cluster/membership/discovery.h"
 #include "cluster/rpc/grpc_transport.h"
 #include "cluster/rpc/protocol.h"
@@ -15,8 +16,6 @@
 
 namespace rowmill {
 namespace {
-
-using Variables = std::map<std::string, std::string>;
 
 // Such as "worker 1 of 2+1 at a:1".
 std::string Place(const Variables& variables, const ClusterOptions& options = {}) {

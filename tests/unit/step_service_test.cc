@@ -76,14 +76,14 @@ TEST(StepServiceTest, ADamagedExchangeGetsAnErrorAndNeverACrash) {
 
 TEST(StepServiceTest, KeepsOneCopyOfEachAsyncWorkersRows) {
   constexpr uint32_t kWorkers = 600;
-  constexpr size_t kKeys = 200;
+  constexpr size_t kPulledKeys = 200;
   constexpr size_t kWidth = 16;
   ThreadPool pool(1);
   LocalTableStore store(SystemFiles(), &pool);
   store.Reset({{.name = "ids", .width = kWidth}}, std::nullopt);
   const size_t before = mallinfo2().uordblks;
   StepService service(store, 0, {.workers = kWorkers, .staleness = 9});
-  DirectWorker worker(service, kKeys, kWidth);
+  DirectWorker worker(service, kPulledKeys, kWidth);
   std::vector<Message> replies;  // As a server keeps them.
   for (; worker.rank < kWorkers; ++worker.rank) {
     for (const uint64_t step : {0, 1}) worker.Step(step);
@@ -91,7 +91,7 @@ TEST(StepServiceTest, KeepsOneCopyOfEachAsyncWorkersRows) {
   }
   const size_t each = (mallinfo2().uordblks - before) / kWorkers;
   if (each == 0) GTEST_SKIP() << "this allocator keeps no count";
-  EXPECT_LT(each, 2 * kKeys * kWidth * sizeof(float));
+  EXPECT_LT(each, 2 * kPulledKeys * kWidth * sizeof(float));
 }
 
 }  // namespace

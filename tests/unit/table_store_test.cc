@@ -88,12 +88,12 @@ void InTheSimulator(Contract contract) {
   }
 }
 
-struct Place {
+struct StoreUnderTest {
   const char* name;
   void (*run)(Contract);
 };
 
-class TableStoreTest : public testing::TestWithParam<Place> {
+class TableStoreTest : public testing::TestWithParam<StoreUnderTest> {
  protected:
   TableStoreTest() { log::SetLevel(log::Level::kError); }
 
@@ -126,9 +126,10 @@ class TableStoreTest : public testing::TestWithParam<Place> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Every, TableStoreTest,
-                         testing::Values(Place{"Local", OnLocalStore},
-                                         Place{"Threads", OnLocalStoreWithThreads},
-                                         Place{"Grpc", OverGrpc}, Place{"Sim", InTheSimulator}),
+                         testing::Values(StoreUnderTest{"Local", OnLocalStore},
+                                         StoreUnderTest{"Threads", OnLocalStoreWithThreads},
+                                         StoreUnderTest{"Grpc", OverGrpc},
+                                         StoreUnderTest{"Sim", InTheSimulator}),
                          [](const auto& place) { return place.param.name; });
 
 TEST_P(TableStoreTest, APullChangesNothingAndAPushStartsFromTheSeededRow) {

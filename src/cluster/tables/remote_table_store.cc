@@ -15,10 +15,10 @@ std::optional<SavedTables> WithAbsolutePath(std::optional<SavedTables> saved) {
   return saved;
 }
 
-void AddReply(TableStore::Reply more, TableStore::Reply& all) {
+void AddReply(const TableStore::Reply& more, TableStore::Reply& all) {
   all.report.flags.stop |= more.report.flags.stop;  // Any server may have been asked to stop.
   all.status += more.status;
-  for (TableStore::EvictingTable& table : more.evicting) {
+  for (const TableStore::EvictingTable& table : more.evicting) {
     const auto known =
         std::ranges::find(all.evicting, table.table, &TableStore::EvictingTable::table);
     if (known == all.evicting.end()) continue;

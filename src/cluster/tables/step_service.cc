@@ -64,8 +64,8 @@ std::vector<Answer> StepService::Exchange(uint32_t rank, uint64_t request, bool 
                .number = body.Get<uint64_t>(),
                .report = Decode<StepReport>(body),
                .forgets_counts = body.Get<bool>(),
-               .is_recorded = is_recorded,
-               .body = std::move(body)};
+               .is_recorded = is_recorded};
+  step.body = std::move(body);
   // An async worker that has restarted repeats steps until it has caught up with its former self.
   const uint64_t last = staleness_ ? clock_.StepOf(rank) : step_;
   if (step.number > last + 1 ||

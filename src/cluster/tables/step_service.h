@@ -59,7 +59,7 @@ class StepService {
     bool forgets_counts = false;
     bool is_recorded = false;
     std::vector<TableStore::Update> updates;
-    Reader body;  // The updates until they are read, and then the fetches.
+    Reader body{Message()};  // The updates until they are read, and then the fetches.
   };
   // A worker's last recorded pull. Its weights lie in `reply`, which the server keeps in any case.
   struct Pulled {

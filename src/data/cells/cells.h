@@ -49,7 +49,8 @@ class Cells {
     std::string_view operator()(size_t row) const {
       if (places != nullptr && places[row] != nullptr) {
         const size_t place = places[row][column];
-        return place == SIZE_MAX ? std::string_view(texts[row], 0) : PackedCell(texts[row], place);
+        return place == SIZE_MAX ? std::string_view(texts[row], texts[row])
+                                 : PackedCell(texts[row], place);
       }
       const uint32_t* start = starts + row * stride;
       return {texts[row] + start[0], start[1] - start[0] - 1};

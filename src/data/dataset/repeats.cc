@@ -16,7 +16,9 @@ struct Occurrence {
   uint64_t hash = 0;
   uint64_t number = 0;
 
-  auto operator<=>(const Occurrence&) const = default;
+  bool operator<(const Occurrence& other) const {
+    return std::pair(hash, number) < std::pair(other.hash, other.number);
+  }
 };
 
 // Every record's hash, kept in scratch, and divided by hash into parts that each fit in memory.
@@ -43,7 +45,7 @@ class HashedRecords {
         scratch_.Read(offset,
                       {reinterpret_cast<char*>(&all[all.size() - kRecordsInBlock]), kBlockBytes});
       }
-      std::ranges::sort(all);
+      std::sort(all.begin(), all.end());
       for (auto first = all.begin(); first != all.end();) {
         const auto end = std::find_if(first, all.end(),
                                       [&](Occurrence other) { return other.hash != first->hash; });

@@ -203,7 +203,7 @@ std::string OptionsCard(const Json& options) {
 
 std::string ReportPath(const SaveFolder& folder) {
   for (std::string name = "report.html";; name.insert(0, "rowmill-")) {
-    const std::string path = JoinPath(folder.path(), name);
+    std::string path = JoinPath(folder.path(), name);
     const auto file = folder.files().Open(path);
     if (file == nullptr || ReadStart(*file, 512).find(kTitle) != std::string::npos) return path;
   }
