@@ -250,7 +250,7 @@ def test_a_damaged_line_is_learnt_or_counted_and_never_lost(seed, tmp_path, out)
             line = lines[damaged]
             line[rng.integers(len(line) // 2, len(line) - 1)] = rng.choice(list(b' :|,"[]{}-.'))
         flags = ["--format", name, "--skip-bad-lines", "--model", "fm", "--epochs", 1]
-        flags += ["--overwrite", *(["--label", 1] if name == "jsonl" else [])]
+        flags += ["--overwrite", *(["--label", 1] if name.startswith(("jsonl", "paddle")) else [])]
         result = train(written(tmp_path, b"".join(lines)), out, *flags)
         assert result["examples"] + result["skipped_lines"] == len(rows), name
         assert result["skipped_lines"] <= 10, name
