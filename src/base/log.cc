@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
@@ -27,7 +28,20 @@ Console& TheConsole() {
 }
 
 // One write for each message, so that processes sharing a terminal do not mix their lines.
-void Emit(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+// Whatever reads the messages may have gone. The SIGPIPE of that must not end a run or its last
+// checkpoint, so it is held back and discarded.
+void Emit(const std::string& text) {
+  sigset_t broken_pipe;
+  sigset_t before;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
+  if (std::fwrite(text.data(), 1, text.size(), stderr) != text.size()) {
+    const timespec no_wait{};
+    sigtimedwait(&broken_pipe, nullptr, &no_wait);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
 
 }  // namespace
 

@@ -15,8 +15,6 @@ std::atomic<int> deferrals{0};
 // Launchers often deliver one request twice, to the process and to its group. Only a signal that
 // comes later is a person insisting.
 void OnSignal(int number) {
-  // The same signal may have ended whatever reads our messages. That must not stop the checkpoint.
-  std::signal(SIGPIPE, SIG_IGN);
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC, &now);
   time_t first = -1;

@@ -96,6 +96,13 @@ def test_a_stopped_first_run_is_saved_and_says_that_it_is_unfinished(how, days, 
         assert "this model is unfinished" in rowmill(words[0], out, *words[1:]).stderr
 
 
+def test_a_run_goes_on_when_nothing_reads_its_messages(days, out):
+    with start("train", "--data", days[0], "--out", out, *FM[:3], 40) as process:
+        process.stderr.close()
+        assert process.wait() == 0
+    assert "unfinished" not in rowmill("evaluate", out, "--data", days[1]).stderr
+
+
 def test_nohup_outlives_the_terminal(days, out):
     line = ["nohup", *command("train", "--data", days[0], "--out", out, *FM[:3], 40)]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
