@@ -1,6 +1,8 @@
 #include "data/detect/column_checks.h"
 
 #include <algorithm>
+#include <array>
+#include <ctime>
 #include <numeric>
 #include <unordered_set>
 
@@ -95,6 +97,29 @@ std::optional<std::string_view> Spoiler(const KeyList& values) {
     if (!spoiler && !ParseNumber(text)) spoiler = text;
   }
   return quantities > 2 * others + 1 ? spoiler : std::nullopt;
+}
+
+bool IsDateWithYearLast(std::string_view text) {
+  constexpr std::array kFormats = {"%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y",
+                                   "%m-%d-%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"};
+  const std::string whole(text);
+  return std::ranges::any_of(kFormats, [&](const char* format) {
+    std::tm parts{};  // Its years count from 1900.
+    return strptime(whole.c_str(), format, &parts) != nullptr && parts.tm_year >= 0 &&
+           parts.tm_year < 300;
+  });
+}
+
+// A value of a column of dates that cannot be read as times.
+std::optional<std::string_view> UnreadDate(const KeyList& values) {
+  constexpr size_t kLooked = 32;
+  std::optional<std::string_view> date;
+  for (size_t i = 0; i < std::min(values.names.size(), kLooked); ++i) {
+    if (values.names[i].empty()) continue;
+    if (!IsDateWithYearLast(values.names[i])) return std::nullopt;
+    date = date.value_or(values.names[i]);
+  }
+  return date;
 }
 
 // Without letter case, a final full stop, or the differences between Unicode's ways to write a
@@ -238,6 +263,11 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
       warn(std::string(kLeakWarning));
     } else if (detection.schema.columns[index].kind == ColumnKind::kTime) {
       continue;  // The model gets its hour and weekday, so how it is spelt does not matter.
+    } else if (const auto date = column.has_ids() ? UnreadDate(values) : std::nullopt) {
+      warn(fmt::format(
+          "looks like dates, but is read as ids, since '{}' does not start with its year. "
+          "Write dates as 2024-01-31 for the model to learn from the hour and the weekday",
+          Printable(*date)));
     } else if (const auto spoiler = column.has_ids() ? Spoiler(values) : std::nullopt) {
       warn(fmt::format("looks like numbers, but is read as ids, since '{}' is not a plain number",
                        Printable(*spoiler)));

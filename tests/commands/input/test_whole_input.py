@@ -167,6 +167,14 @@ def test_a_time_gives_its_hour_and_is_not_extrapolated(tmp_path, out):
     assert scores(out, later.assign(at=dates), name="typed.parquet") == predicted.tolist()
 
 
+@pytest.mark.parametrize("form", ["{}/03/2024", "3/{}/2024 8:30", "{}.03.2024", "Mar {}, 2024"])
+def test_dates_that_end_in_their_year_are_not_taken_for_ids_in_silence(form, tmp_path):
+    lines = [f"{i % 2}\t{form.format(1 + i % 27)}\t1.2.{i % 5}\n" for i in range(200)]
+    (tmp_path / "data.tsv").write_text("label\tday\tversion\n" + "".join(lines))
+    (warning,) = result_of("inspect", tmp_path / "data.tsv")["warnings"]
+    assert "'day' looks like dates, but is read as ids" in warning
+
+
 def test_time_holds_out_the_latest_examples(tmp_path, out):
     frame = click_log(10_000)
     frame["at"] = 1_700_000_000 + 60 * frame.index
