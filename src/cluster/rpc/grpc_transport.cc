@@ -175,7 +175,7 @@ class GrpcTransport final : public Transport {
   void Await(FunctionRef<void()> start, FunctionRef<bool()> done) override {
     std::unique_lock lock(mutex_);
     // Not before now: a queue that a server shares may be polled only once that has started.
-    if (!loop_thread_.joinable()) loop_thread_ = std::thread([this] { PlanAndTrain(); });
+    if (!loop_thread_.joinable()) loop_thread_ = std::thread([this] { RunLoop(); });
     start();
     if (done()) return;
     Waiter waiter{done};
@@ -187,7 +187,7 @@ class GrpcTransport final : public Transport {
     constexpr double kGraceSeconds = 1;  // For the last replies to leave.
     std::unique_lock lock(mutex_);
     if (std::exchange(stopped_, true)) return;
-    if (!loop_thread_.joinable()) loop_thread_ = std::thread([this] { PlanAndTrain(); });
+    if (!loop_thread_.joinable()) loop_thread_ = std::thread([this] { RunLoop(); });
     for (const auto& alarm : alarms_) alarm->Cancel();
     for (const auto& call : outgoing_) call->context.TryCancel();
     for (const auto& call : std::exchange(unanswered_, {}))
@@ -251,7 +251,7 @@ class GrpcTransport final : public Transport {
     return new Operation(std::move(operation));
   }
 
-  void PlanAndTrain() {
+  void RunLoop() {
     void* tag = nullptr;
     for (bool ok = false; queue_->Next(&tag, &ok);) {
       const std::lock_guard lock(mutex_);
