@@ -74,6 +74,7 @@ for overflows in (False, True, False):
     rows = (weights() - before)[:12].view(3, 4)
     torch.testing.assert_close(rows, rows[:1] * torch.tensor([[1], [4], [2]]))
 print(weights().tolist())
+torch.distributed.destroy_process_group()  # Gloo's threads may otherwise abort the exit.
 """
 
 
