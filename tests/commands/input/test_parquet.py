@@ -18,8 +18,10 @@ LOG = click_log(3000)
 def test_one_digest_with_text(compression, tmp_path, out):
     data = save(LOG, tmp_path / "data.parquet", compression=compression, row_group_size=700)
     assert result_of("inspect", data)["format"] == "parquet"
-    expected = fit(save(LOG, tmp_path / "data.csv"), out)["digest"]
-    assert fit(data, out)["digest"] == fit(data, out, "--workers", 4)["digest"] == expected
+    text = save(LOG, tmp_path / "data.csv")
+    assert fit(data, out)["digest"] == fit(text, out)["digest"]
+    shared = fit(data, out, "--epochs", 2, "--workers", 4)
+    assert shared["digest"] == fit(text, out, "--epochs", 2)["digest"]
 
 
 def test_one_day_follows_a_folder_of_days(tmp_path, out):
