@@ -9,8 +9,7 @@ namespace rowmill {
 
 Json ToJson(const Metrics& metrics) {
   Json json = {{"examples", metrics.examples}};
-  for (const auto& [key, name, value] : metrics.Figures())
-    json[key] = value ? Json(*value) : Json();
+  for (const auto& [key, name, value] : metrics.Figures()) json[key] = value;
   return json;
 }
 

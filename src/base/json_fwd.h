@@ -7,6 +7,7 @@
 #include <concepts>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -38,6 +39,21 @@ requires(!std::same_as<T, bool>) struct JsonConversion<T> : nlohmann::adl_serial
                                         &json);
     }
     nlohmann::adl_serializer<T>::from_json(json, out);
+  }
+};
+
+// An empty optional is null, in both directions.
+template <class T>
+struct JsonConversion<std::optional<T>> {
+  template <class Value>
+  static void to_json(Value& json, const std::optional<T>& value) {  // NOLINT(*-identifier-naming)
+    json = value ? Value(*value) : Value();
+  }
+
+  template <class Value>
+  static void from_json(const Value& json, std::optional<T>& out) {  // NOLINT(*-identifier-naming)
+    out.reset();
+    if (!json.is_null()) json.get_to(out.emplace());
   }
 };
 
