@@ -15,8 +15,8 @@ std::optional<MeetingPlace> MeetingPlace::OfThisTask() {
   return folder.empty() ? std::nullopt : std::optional(MeetingPlace(folder));
 }
 
-// As CBOR, since a path need not be UTF-8. A link makes the file whole at once, and only if it is
-// new.
+// The file is CBOR, since a path need not be UTF-8. It gets its name through a hard link, so that
+// it appears whole and never replaces another task's.
 void MeetingPlace::Write(const char* name, const Json& value) const {
   std::string bytes;
   Json::to_cbor(value, bytes);
@@ -27,34 +27,19 @@ void MeetingPlace::Write(const char* name, const Json& value) const {
   std::filesystem::remove(draft);
 }
 
-std::optional<Json> MeetingPlace::Read(const char* name) const {
+Json MeetingPlace::Read(const char* name) const {
   const std::string bytes = ReadFrom(JoinPath(folder_, name));
-  if (bytes.empty()) return std::nullopt;
-  return std::make_optional<Json>(Json::from_cbor(bytes));
-}
-
-void MeetingPlace::WriteInvocation(const Invocation& invocation) const {
-  Write("invocation", {{"command", invocation.command},
-                       {"operand", invocation.operand},
-                       {"options", invocation.options}});
+  return bytes.empty() ? Json() : Json::from_cbor(bytes);
 }
 
 Invocation MeetingPlace::ReadInvocation() const {
-  const std::optional<Json> json = Read("invocation");
-  if (!json) throw Error("{}: the launcher has left no command here", folder_);
-  return {.command = json->at("command"),
-          .operand = json->at("operand"),
-          .options = json->at("options")};
-}
-
-void MeetingPlace::WriteResult(const CommandResult& result) const {
-  Write("result", {{"json", result.json}, {"text", result.text}});
+  const Json json = Read("invocation");
+  if (json.is_null()) throw Error("{}: the launcher has left no command here", folder_);
+  return json.get<Invocation>();
 }
 
 std::optional<CommandResult> MeetingPlace::ReadResult() const {
-  const std::optional<Json> json = Read("result");
-  if (!json) return std::nullopt;
-  return CommandResult{.json = json->at("json"), .text = json->at("text")};
+  return Read("result").get<std::optional<CommandResult>>();
 }
 
 void MeetingPlace::WriteFailure(bool is_bad_input, const std::string& message) const {
@@ -62,10 +47,10 @@ void MeetingPlace::WriteFailure(bool is_bad_input, const std::string& message) c
 }
 
 void MeetingPlace::RethrowFailure() const {
-  const std::optional<Json> json = Read("failure");
-  if (!json) return;
-  const std::string message = json->at("message");
-  if (json->at("is_bad_input")) throw InputError("{}", message);
+  const Json json = Read("failure");
+  if (json.is_null()) return;
+  const std::string message = json.at("message");
+  if (json.at("is_bad_input")) throw InputError("{}", message);
   throw Error("{}", message);
 }
 

@@ -3,12 +3,11 @@
 
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include <optional>
 #include <string>
 
 #include "api/results.h"
+#include "base/json_fields.h"
 
 namespace rowmill {
 
@@ -18,6 +17,7 @@ struct Invocation {
   std::string operand;
   Json options;  // By name, as ToJson gives them.
 };
+ROWMILL_JSON_FIELDS(Invocation, command, operand, options)
 
 class MeetingPlace {
  public:
@@ -29,10 +29,10 @@ class MeetingPlace {
 
   const std::string& folder() const { return folder_; }
 
-  void WriteInvocation(const Invocation& invocation) const;
+  void WriteInvocation(const Invocation& invocation) const { Write("invocation", invocation); }
   Invocation ReadInvocation() const;
 
-  void WriteResult(const CommandResult& result) const;
+  void WriteResult(const CommandResult& result) const { Write("result", result); }
   std::optional<CommandResult> ReadResult() const;
 
   // Of several tasks' failures, the first is kept.
@@ -42,7 +42,8 @@ class MeetingPlace {
 
  private:
   void Write(const char* name, const Json& value) const;
-  std::optional<Json> Read(const char* name) const;
+  // Null if there is no such file.
+  Json Read(const char* name) const;
 
   std::string folder_;
 };

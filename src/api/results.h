@@ -2,11 +2,9 @@
 
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include <string>
 
-#include "base/json_fwd.h"
+#include "base/json_fields.h"
 #include "eval/scorer.h"
 #include "train/trainer.h"
 
@@ -18,6 +16,7 @@ struct CommandResult {
   // Every worker of a cluster may have a result, and the chief's is the one to print.
   bool is_chiefs = true;
 };
+ROWMILL_JSON_FIELDS(CommandResult, json, text)
 
 Json ToJson(const Metrics& metrics);
 std::string Summary(const Metrics& metrics);

@@ -12,7 +12,6 @@
 #include "io/file_system.h"
 #include "io/output_file.h"
 #include "jobs/spec/code_folder.h"
-#include "jobs/spec/json_fields.h"
 
 namespace rowmill {
 namespace {
@@ -110,7 +109,7 @@ JobStatus JobFolder::ReadStatus() const try {
 }
 
 void JobFolder::WriteStatus(const JobStatus& status) const {
-  Replace(Private(kStatus), Dump(ToJson(status)));
+  Replace(Private(kStatus), Dump(status));
 }
 
 void JobFolder::WritePage(std::string_view page) const try {

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "jobs/spec/json_fields.h"
 
 namespace rowmill {
 namespace {
@@ -47,8 +46,6 @@ void JobStatus::End(State end, std::string why) {
   reason = std::move(why);
   ended_at = WallTime();
 }
-
-Json ToJson(const JobStatus& status) { return status; }
 
 double WallTime() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();

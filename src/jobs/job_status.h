@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/json_fwd.h"
+#include "base/json_fields.h"
 #include "jobs/monitor/usage.h"
 #include "jobs/spec/job_spec.h"
 
@@ -32,21 +32,9 @@ struct TaskStatus {
   int64_t restarts = 0;  // Over the whole job.
   int64_t retries = 0;   // Of this task alone, in this attempt.
   Figures usage;
-
-  static void Fields(auto& self, auto visit) {
-    visit("name", self.name);
-    visit("role", self.role);
-    visit("index", self.index);
-    visit("state", self.state);
-    visit("reason", self.reason);
-    visit("exit_status", self.exit_status);
-    visit("host", self.host);
-    visit("pid", self.pid);
-    visit("restarts", self.restarts);
-    visit("retries", self.retries);
-    visit("usage", self.usage);
-  }
 };
+ROWMILL_JSON_FIELDS(TaskStatus, name, role, index, state, reason, exit_status, host, pid, restarts,
+                    retries, usage)
 
 // This is also what --json prints.
 struct JobStatus {
@@ -68,24 +56,10 @@ struct JobStatus {
   // Marks the tasks that have not ended as stopped.
   void StopTasks();
   void End(State end, std::string why);
-
-  static void Fields(auto& self, auto visit) {
-    visit("name", self.name);
-    visit("scheduler", self.scheduler);
-    visit("scheduler_id", self.scheduler_id);
-    visit("state", self.state);
-    visit("reason", self.reason);
-    visit("failed_task", self.failed_task);
-    visit("bottleneck", self.bottleneck);
-    visit("attempt", self.attempt);
-    visit("retries", self.retries);
-    visit("submitted_at", self.submitted_at);
-    visit("ended_at", self.ended_at);
-    visit("tasks", self.tasks);
-  }
 };
+ROWMILL_JSON_FIELDS(JobStatus, name, scheduler, scheduler_id, state, reason, failed_task,
+                    bottleneck, attempt, retries, submitted_at, ended_at, tasks)
 
-Json ToJson(const JobStatus& status);
 // Seconds since 1970, which hosts agree on.
 double WallTime();
 

@@ -98,7 +98,7 @@ JobStatus JobView::Stop() {
 }
 
 Json ToJson(const JobStatus& status, const JobFolder& folder) {
-  Json json = ToJson(status);
+  Json json = status;
   json["logs"] = folder.path();
   return json;
 }

@@ -33,7 +33,7 @@ std::string PageSnapshot(const JobFolder& folder, const JobStatus& status) {
     const uint64_t start = StartOfLastLines(path, SIZE_MAX, limit);
     files.push_back({{"name", name}, {"start", start}, {"text", ReadFrom(path, start, limit)}});
   }
-  return Dump({{"status", ToJson(status)}, {"files", std::move(files)}});
+  return Dump({{"status", status}, {"files", std::move(files)}});
 }
 
 std::string JobPage(const std::string& snapshot) {

@@ -61,7 +61,7 @@ HttpResponse PageServer::Answer(const HttpRequest& request) {
   if (path == "/file") return FileResponse(files_, request);
   if (path == "/status") {
     wanted_until_ = Now() + kViewerPatience;
-    return {.type = "application/json", .body = Dump(ToJson(Status()))};
+    return {.type = "application/json", .body = Dump(Status())};
   }
   if (path != "/snapshot") throw HttpError(404, "there is no such page");
   std::string snapshot = PageSnapshot(folder_, Status());

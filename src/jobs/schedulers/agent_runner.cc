@@ -11,7 +11,6 @@
 #include "jobs/schedulers/channel.h"
 #include "jobs/schedulers/process_tree.h"
 #include "jobs/schedulers/task_agent.h"
-#include "jobs/spec/json_fields.h"
 #include "jobs/spec/pai_variables.h"
 
 namespace rowmill {
@@ -48,8 +47,8 @@ struct Link {
   TaskSpec task;
   Process process;
   Channel channel;
-  Json ready;            // Null until the agent has sent it.
-  bool is_owed = false;  // Whether an `exited` is still to come.
+  std::optional<ReadyReport> ready;
+  bool is_running = false;  // From a `run` until its `exited`.
 };
 
 class AgentRunner final : public Runner {
@@ -76,7 +75,7 @@ class AgentRunner final : public Runner {
   std::vector<TaskEvent> Poll() override {
     Channel::Wait(channels_, 0.1);
     std::vector<TaskEvent> events;
-    for (size_t task = 0; task < links_.size(); ++task) Hear(task, events);
+    for (size_t task = 0; task < links_.size(); ++task) Receive(task, events);
     if (addresses_.empty()) RunWhenAllAreReady();
     return events;
   }
@@ -97,13 +96,13 @@ class AgentRunner final : public Runner {
     if (job_.commands_are_secret)
       order.variables[kSecretCommandVariable] = std::exchange(order.command, kRunSecretCommand);
     link.channel.Send({{"run", order}});
-    link.is_owed = true;
+    link.is_running = true;
   }
 
   void Stop() override {
     for (Link& link : links_) link.channel.Send({{"stop", true}});
     // An agent that is not ready has no task, and may be waiting for Slurm.
-    const auto is_gone = [](Link& link) { return link.ready.is_null() || link.process.Poll(); };
+    const auto is_gone = [](Link& link) { return !link.ready || link.process.Poll(); };
     const double deadline = Now() + job_.grace_seconds + kStopPatience;
     while (!std::ranges::all_of(links_, is_gone) && Now() < deadline) {
       Channel::Wait(channels_, 0.01);
@@ -114,20 +113,19 @@ class AgentRunner final : public Runner {
   }
 
  private:
-  void Hear(size_t task, std::vector<TaskEvent>& events) {
+  void Receive(size_t task, std::vector<TaskEvent>& events) {
     Link& link = links_[task];
     while (const std::optional<Json> message = link.channel.Receive()) {
-      if (message->contains("ready")) link.ready = message->at("ready");
-      if (message->contains("started")) {
-        events.push_back({task, TaskEvent::Started{link.ready.at("host"),
+      if (message->contains("ready")) link.ready = message->at("ready").get<ReadyReport>();
+      if (message->contains("started"))
+        events.push_back({task, TaskEvent::Started{link.ready.value().host,
                                                    message->at("started").get<int64_t>()}});
-      }
       if (message->contains("reading"))
         events.push_back({task, message->at("reading").get<Figures>()});
       if (!message->contains("exited")) continue;
       const Json& exit = message->at("exited");
       events.push_back({task, TaskEvent::Exited{exit.at("status").get<int>(), exit.at("reason")}});
-      link.is_owed = false;
+      link.is_running = false;
     }
     const std::optional<ProcessExit> exit =
         link.channel.is_closed() ? link.process.Poll() : std::nullopt;
@@ -135,27 +133,24 @@ class AgentRunner final : public Runner {
     const std::string cause =
         fmt::format("its {} {}", link.task.role->step.empty() ? "agent" : "job step", exit->reason);
     if (addresses_.empty()) throw Error("{} could not be started: {}", link.task.name(), cause);
-    if (std::exchange(link.is_owed, false))
+    if (std::exchange(link.is_running, false))
       events.push_back({task, TaskEvent::Exited{std::nullopt, "was lost: " + cause, false}});
   }
 
   // Every task must know where every other is before any can start.
   void RunWhenAllAreReady() {
-    const auto late =
-        std::ranges::find_if(links_, [](const Link& link) { return link.ready.is_null(); });
+    const auto late = std::ranges::find_if(links_, [](const Link& link) { return !link.ready; });
     if (late != links_.end()) {
       if (Now() < started_at_ + kStartPatience) return;
       throw Error("{} was not started in {} s", late->task.name(), kStartPatience);
     }
-    const bool spans_hosts = std::ranges::any_of(links_, [&](const Link& link) {
-      return link.ready.at("host") != links_[0].ready.at("host");
-    });
+    const bool spans_hosts = std::ranges::any_of(
+        links_, [&](const Link& link) { return link.ready->host != links_[0].ready->host; });
     for (const Link& link : links_) {
-      addresses_.push_back(
-          {spans_hosts ? link.ready.at("address").get<std::string>() : "127.0.0.1"});
-      link.ready.at("ports").get_to(addresses_.back().ports);
-      if (addresses_.back().host.empty())
-        throw Error("{} has no address that other hosts could reach", link.ready.value("host", ""));
+      const auto& [host, address, ports] = *link.ready;
+      if (spans_hosts && address.empty())
+        throw Error("{} has no address that other hosts could reach", host);
+      addresses_.push_back({spans_hosts ? address : "127.0.0.1", ports});
     }
     shared_ = SharedVariables(job_, addresses_);
     for (size_t task = 0; task < links_.size(); ++task) Rerun(task);

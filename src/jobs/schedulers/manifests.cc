@@ -144,8 +144,6 @@ class ManifestWriter {
   }
 
  private:
-  using Ports = std::map<std::string, std::vector<uint16_t>>;
-
   Json Labels() const { return {{kAttemptLabel, name_}}; }
 
   void Add(const char* version, const char* kind, const std::string& name, const char* key,
@@ -156,13 +154,13 @@ class ManifestWriter {
                                {key, std::move(body)}});
   }
 
-  Ports ChoosePorts(const RoleSpec& role) {
+  PortsByLabel ChoosePorts(const RoleSpec& role) {
     const auto is_fixed = [&](int64_t port) {
       return std::ranges::any_of(role.ports, [&](const PortRequest& request) {
         return request.first != 0 && port >= request.first && port < request.first + request.count;
       });
     };
-    Ports ports;
+    PortsByLabel ports;
     for (const PortRequest& request : role.ports) {
       for (int64_t i = 0; i < request.count; ++i) {
         int64_t port = request.first + i;
@@ -280,7 +278,7 @@ class ManifestWriter {
   const JobSpec& job_;
   const std::string name_;
   std::vector<std::string> role_names_;
-  std::vector<Ports> role_ports_;
+  std::vector<PortsByLabel> role_ports_;
   int64_t ports_chosen_ = 0;
   Variables shared_;
   Json code_parts_ = Json::array();

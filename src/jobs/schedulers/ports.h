@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -17,14 +16,14 @@ class PortReservation {
   // Where a fixed range is taken, it warns in the name of `task` and picks other ports.
   PortReservation(const std::vector<PortRequest>& requests, const std::string& task);
 
-  const std::map<std::string, std::vector<uint16_t>>& by_label() const { return by_label_; }
+  const PortsByLabel& by_label() const { return by_label_; }
 
  private:
   enum class Choice : uint8_t { kFixed, kAny };
 
   bool Take(int64_t port, const std::string& label, Choice choice);
 
-  std::map<std::string, std::vector<uint16_t>> by_label_;
+  PortsByLabel by_label_;
   std::vector<Descriptor> sockets_;
 };
 

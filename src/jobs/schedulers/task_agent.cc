@@ -18,7 +18,6 @@
 #include "jobs/monitor/task_meter.h"
 #include "jobs/schedulers/channel.h"
 #include "jobs/schedulers/ports.h"
-#include "jobs/spec/json_fields.h"
 
 namespace rowmill {
 namespace {
@@ -53,10 +52,10 @@ class TaskAgent {
 
   void Reserve(const ReserveOrder& order) {
     ports_.emplace(order.ports, order.task);
-    channel_.Send({{"ready",
-                    {{"host", HostName()},
-                     {"address", order.may_span_hosts ? AddressForOtherHosts() : ""},
-                     {"ports", ports_->by_label()}}}});
+    const ReadyReport ready{.host = HostName(),
+                            .address = order.may_span_hosts ? AddressForOtherHosts() : "",
+                            .ports = ports_->by_label()};
+    channel_.Send({{"ready", ready}});
   }
 
   void Run(RunOrder order) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json_fields.h"
 #include "jobs/spec/job_spec.h"
 
 namespace rowmill {
@@ -23,13 +24,15 @@ struct ReserveOrder {
   std::string task;
   std::vector<PortRequest> ports;
   bool may_span_hosts = false;
-
-  static void Fields(auto& self, auto visit) {
-    visit("task", self.task);
-    visit("ports", self.ports);
-    visit("may_span_hosts", self.may_span_hosts);
-  }
 };
+ROWMILL_JSON_FIELDS(ReserveOrder, task, ports, may_span_hosts)
+
+struct ReadyReport {
+  std::string host;
+  std::string address;  // For other hosts. Empty if the job cannot span hosts, or there is none.
+  PortsByLabel ports;
+};
+ROWMILL_JSON_FIELDS(ReadyReport, host, address, ports)
 
 struct RunOrder {
   std::string command;
@@ -38,16 +41,8 @@ struct RunOrder {
   std::string output_path;
   std::string errors_path;
   double grace_seconds = 0;
-
-  static void Fields(auto& self, auto visit) {
-    visit("command", self.command);
-    visit("variables", self.variables);
-    visit("folder", self.folder);
-    visit("output_path", self.output_path);
-    visit("errors_path", self.errors_path);
-    visit("grace_seconds", self.grace_seconds);
-  }
 };
+ROWMILL_JSON_FIELDS(RunOrder, command, variables, folder, output_path, errors_path, grace_seconds)
 
 // Makes this process an agent, until it is told to stop.
 void RunTaskAgent();

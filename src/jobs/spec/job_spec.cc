@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "jobs/spec/json_fields.h"
 
 namespace rowmill {
 

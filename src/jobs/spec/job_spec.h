@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json_fields.h"
 #include "base/os/process.h"
 
 namespace rowmill {
@@ -25,25 +26,17 @@ struct Resources {
   int64_t shared_memory_mb = 64;
 
   bool operator==(const Resources&) const = default;
-  static void Fields(auto& self, auto visit) {
-    visit("cpus", self.cpus);
-    visit("memory_mb", self.memory_mb);
-    visit("gpus", self.gpus);
-    visit("shared_memory_mb", self.shared_memory_mb);
-  }
 };
+ROWMILL_JSON_FIELDS(Resources, cpus, memory_mb, gpus, shared_memory_mb)
 
 struct PortRequest {
   std::string label;
   int64_t count = 1;
   int64_t first = 0;  // 0 for any ports, in no order.
-
-  static void Fields(auto& self, auto visit) {
-    visit("label", self.label);
-    visit("count", self.count);
-    visit("first", self.first);
-  }
 };
+ROWMILL_JSON_FIELDS(PortRequest, label, count, first)
+
+using PortsByLabel = std::map<std::string, std::vector<uint16_t>>;
 
 struct RoleSpec {
   std::string name;
@@ -62,20 +55,9 @@ struct RoleSpec {
 
   // Adds `http` and `ssh`, which OpenPAI gives every task.
   void AddStandardPorts();
-
-  static void Fields(auto& self, auto visit) {
-    visit("name", self.name);
-    visit("count", self.count);
-    visit("command", self.command);
-    visit("image", self.image);
-    visit("resources", self.resources);
-    visit("ports", self.ports);
-    visit("failures_to_fail", self.failures_to_fail);
-    visit("successes_to_succeed", self.successes_to_succeed);
-    visit("task_retries", self.task_retries);
-    visit("step", self.step);
-  }
 };
+ROWMILL_JSON_FIELDS(RoleSpec, name, count, command, image, resources, ports, failures_to_fail,
+                    successes_to_succeed, task_retries, step)
 
 struct TaskSpec {
   const RoleSpec* role;
@@ -113,24 +95,10 @@ struct JobSpec {
   std::vector<TaskSpec> Tasks() const;
   // What all the tasks ask for together.
   Resources Total() const;
-
-  static void Fields(auto& self, auto visit) {
-    visit("name", self.name);
-    visit("roles", self.roles);
-    visit("variables", self.variables);
-    visit("retries", self.retries);
-    visit("hopeless_status", self.hopeless_status);
-    visit("code_folder", self.code_folder);
-    visit("commands_are_secret", self.commands_are_secret);
-    visit("id", self.id);
-    visit("user", self.user);
-    visit("launch_folder", self.launch_folder);
-    visit("grace_seconds", self.grace_seconds);
-    visit("scheduler", self.scheduler);
-    visit("scheduler_arguments", self.scheduler_arguments);
-    visit("volumes", self.volumes);
-  }
 };
+ROWMILL_JSON_FIELDS(JobSpec, name, roles, variables, retries, hopeless_status, code_folder,
+                    commands_are_secret, id, user, launch_folder, grace_seconds, scheduler,
+                    scheduler_arguments, volumes)
 
 // As indented JSON, in which no line holds only a user's text.
 std::string Serialize(const JobSpec& job);

@@ -1,8 +1,6 @@
 // The PAI_* variables, by which a task knows itself and finds the others.
 #pragma once
 
-#include <cstdint>
-#include <map>
 #include <string>
 #include <vector>
 
@@ -12,7 +10,7 @@ namespace rowmill {
 
 struct TaskAddress {
   std::string host;
-  std::map<std::string, std::vector<uint16_t>> ports;  // By label.
+  PortsByLabel ports;
 };
 
 // Those that are the same for all tasks, followed by the job's own. `addresses` is by task number.
