@@ -9,7 +9,6 @@
 #include <nanobind/stl/unique_ptr.h>
 #include "api/predictor.h"
 #include "api/train.h"
-#include "base/os/process.h"
 #include "bindings.h"
 #include "cli/program.h"
 #include "data/columnar/frame.h"
@@ -26,12 +25,28 @@ ArrowArrayStream& StreamIn(nb::handle capsule) {
   return *static_cast<ArrowArrayStream*>(stream);
 }
 
+// The front end whose tasks are started by this interpreter. Needs the GIL.
+FrontEnd InterpreterFrontEnd() {
+  const nb::object python = nb::module_::import_("sys").attr("executable");
+  FrontEnd front_end = PythonFrontEnd();
+  front_end.program = {nb::bool_(python) ? nb::cast<std::string>(python) : "python3", "-P", "-m",
+                       "rowmill"};
+  return front_end;
+}
+
+int RunCommand(std::vector<std::string> arguments) {
+  const FrontEnd front_end = InterpreterFrontEnd();
+  const nb::gil_scoped_release released;
+  return RunProgram(std::move(arguments), front_end);
+}
+
 // Returns the result as JSON, or nothing in a task that is not a worker.
 std::optional<std::string> TrainWith(const KeywordArguments& keywords) {
   TrainRequest request;
   SetFromKeywords(request.List(), keywords);
+  const FrontEnd front_end = InterpreterFrontEnd();
   std::optional<CommandResult> result;
-  RunInterruptibly([&] { result = RunTraining(request, PythonFrontEnd()); });
+  RunInterruptibly([&] { result = RunTraining(request, front_end); });
   return result ? std::optional(Dump(result->json)) : std::nullopt;
 }
 
@@ -97,13 +112,7 @@ struct PublishedFrame {
 }  // namespace
 
 void BindModels(nb::module_& module) {
-  module.def("set_own_program", SetOwnProgram);
-  module.def(
-      "run_program",
-      [](std::vector<std::string> arguments) {
-        return RunProgram(std::move(arguments), PythonFrontEnd());
-      },
-      WithoutGil());
+  module.def("run_program", RunCommand);
 
   nb::class_<PublishedFrame>(module, "Frame")
       .def("__init__", [](PublishedFrame* self, nb::handle capsule,

@@ -12,9 +12,6 @@ from rowmill._options import checked
 
 KEYWORDS = _core.training_keywords()
 
-# The local launcher and the schedulers start more of this program.
-_core.set_own_program([sys.executable or "python3", "-P", "-m", "rowmill"])
-
 
 def run(options: Mapping[str, Any]) -> str:
     """Returns the result as JSON. A server exits instead, when its job has ended."""

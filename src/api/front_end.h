@@ -1,6 +1,9 @@
-// What only the Python package can do for the engine. The bare binary has none of it.
+// What the engine needs from the program that hosts it: the bare binary, or Python.
 
 #pragma once
+
+#include <string>
+#include <vector>
 
 #include "export/export.h"
 #include "train/device.h"
@@ -8,6 +11,10 @@
 namespace rowmill {
 
 struct FrontEnd {
+  // The command line that starts another rowmill, such as `python -m rowmill`. Its first word is an
+  // absolute path.
+  std::vector<std::string> program;
+  // Only the Python package has these.
   DeviceOpener open_device;
   TfliteWriter write_tflite;
 };

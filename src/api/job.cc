@@ -119,7 +119,7 @@ std::optional<CommandResult> Job::Run(Work work) {
 }
 
 std::map<std::string, std::string> Job::ConfigFingerprint(const Placement& placement) const {
-  const auto& [invocation, folder, inputs, shared, load_graph] = description_;
+  const auto& [program, invocation, folder, inputs, shared, load_graph] = description_;
   const ClusterOptions& cluster = options_.cluster;
   std::map<std::string, std::string> facts = {
       {"command", std::string(Split(invocation.command, ' ')[0])},
@@ -172,7 +172,8 @@ std::optional<CommandResult> Job::Launch() const {
   const ClusterOptions& cluster = options_.cluster;
   FingerprintOf(description_.inputs);  // So that one process reports a missing file, and not all.
   const int64_t restarts = cluster.max_restarts.value_or(ClusterOptions::kDefaultRestarts);
-  LocalJob job{.invocation = description_.invocation,
+  LocalJob job{.program = description_.program,
+               .invocation = description_.invocation,
                .variables = {{kJobVariable, ToHex(HashText(JobKey::NewSecret()) | 1)}},
                .workers = static_cast<uint32_t>(cluster.workers.value_or(1)),
                .servers = static_cast<uint32_t>(cluster.servers.value_or(1)),

@@ -39,8 +39,10 @@ struct JobOptions {
 class Job {
  public:
   struct Description {
-    Invocation invocation;  // For local processes.
-    std::string folder;     // The model's.
+    // What local processes run: FrontEnd::program, and the command.
+    std::vector<std::string> program;
+    Invocation invocation;
+    std::string folder;  // The model's.
     // All tasks must have the same files in each of these lists, and the same `shared` options.
     std::vector<std::vector<std::string>> inputs;
     OptionList shared;

@@ -51,7 +51,8 @@ class Launcher {
   void Start(Child& child) const {
     const auto [role, index] = child.name;
     ProcessOptions program{
-        .arguments = OwnCommand(
+        .arguments = WithArguments(
+            job_.program,
             {"task", "--job_name", role == Role::kWorker ? "worker" : "ps", "--task_index",
              std::to_string(index + (role == Role::kGraphServer ? job_.servers : 0))}),
         .variables = job_.variables,

@@ -12,6 +12,7 @@
 namespace rowmill {
 
 struct LocalJob {
+  std::vector<std::string> program;
   Invocation invocation;  // With --workers and --servers. Each task also gets its role and index.
   Variables variables;
   uint32_t workers = 1;

@@ -25,7 +25,8 @@ OptionList TrainRequest::List() {
 std::optional<CommandResult> RunTraining(TrainRequest request, const FrontEnd& front_end) {
   TrainOptions& options = request.training;
   options.RequireOut();
-  Job job(request.job, {.invocation = {.command = "train", .options = ToJson(request.List())},
+  Job job(request.job, {.program = front_end.program,
+                        .invocation = {.command = "train", .options = ToJson(request.List())},
                         .folder = options.out,
                         .inputs = {options.data, options.valid, options.test},
                         .shared = options.Shared()});

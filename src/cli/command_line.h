@@ -34,6 +34,7 @@ class CommandLine {
   // After Parse, it has all that the command was given.
   const Invocation& invocation() const { return invocation_; }
   const FrontEnd& front_end() const { return front_end_; }
+  const std::vector<std::string>& program() const { return front_end_.program; }
   bool json() const { return json_; }
 
   // Prints one of the two, as --json says.

@@ -33,7 +33,8 @@ void GraphTrainCommand(CommandLine& line) {
   const auto load_graph = [&](BucketRange buckets) {
     return GraphLoading::ForTraining(options, SystemFiles()).Load(buckets);
   };
-  Job job(job_options, {.invocation = line.invocation(),
+  Job job(job_options, {.program = line.program(),
+                        .invocation = line.invocation(),
                         .folder = options.out,
                         .inputs = inputs,
                         .shared = options.Shared(),
@@ -90,7 +91,8 @@ void GraphPredictCommand(CommandLine& line) {
   const auto load_graph = [&](BucketRange buckets) {
     return GraphLoading::ForPrediction(input, directory).Load(buckets);
   };
-  Job job(job_options, {.invocation = line.invocation(),
+  Job job(job_options, {.program = line.program(),
+                        .invocation = line.invocation(),
                         .folder = folder,
                         .inputs = inputs,
                         .shared = shared,

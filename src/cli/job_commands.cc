@@ -25,7 +25,7 @@ void PrintStatus(const CommandLine& line, const JobFolder& folder, const JobStat
 
 JobView ParseJob(CommandLine& line, OptionList flags = {}) {
   for (Option& flag : flags) flag.group = "Options";
-  return JobView(JobFolder(line.Parse(std::move(flags), "DIR")));
+  return JobView(JobFolder(line.Parse(std::move(flags), "DIR")), line.program());
 }
 
 void LaunchCommand(CommandLine& line) {
@@ -37,7 +37,7 @@ void LaunchCommand(CommandLine& line) {
       ReadJobFile(path, options.dry_run ? Secrets::kHidden : Secrets::kFilledIn);
   if (options.dry_run && job.commands_are_secret)
     log::Warning("{}: --dry-run does not fill in $secrets", path);
-  options.ApplyTo(job);
+  options.ApplyTo(job, line.program());
   if (!Scheduler::Named(job.scheduler).has_containers())
     unused.insert(unused.begin(), for_containers.begin(), for_containers.end());
   if (!unused.empty()) {
@@ -130,7 +130,7 @@ void SuperviseCommand(CommandLine& line) {
 
 void AgentCommand(CommandLine& line) {
   line.Parse({});
-  RunTaskAgent();
+  RunTaskAgent(line.program().front());
 }
 
 }  // namespace

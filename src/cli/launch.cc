@@ -12,8 +12,8 @@
 namespace rowmill {
 namespace {
 
-void RequireNoLiveJob(const JobFolder& folder) {
-  if (!folder.HasJob() || IsOver(JobView(folder).Status().state)) return;
+void RequireNoLiveJob(const CommandLine& line, const JobFolder& folder) {
+  if (!folder.HasJob() || IsOver(JobView(folder, line.program()).Status().state)) return;
   throw InputError(
       "{0} holds a job that is not over. Give another --logs, or: rowmill job stop {0}",
       ShellQuoted(folder.path()));
@@ -60,7 +60,7 @@ std::optional<EndedJob> Launch(const CommandLine& line, const JobSpec& job,
     line.Print({{"scheduler", job.scheduler}, {"text", text}}, text);
     return std::nullopt;
   }
-  RequireNoLiveJob(folder);
+  RequireNoLiveJob(line, folder);
   if (options.detach) {
     scheduler.Submit(job, folder, true);
     log::Info("submitted. See: rowmill job status|logs|page|stop {}", ShellQuoted(folder.path()));
@@ -76,7 +76,7 @@ std::optional<EndedJob> Launch(const CommandLine& line, const JobSpec& job,
   if (!submitted.scheduler_id.empty())
     log::Info("on {} as {}", job.scheduler, submitted.scheduler_id);
   log::Info("logs: {}\npage: {}", folder.path(), page.url());
-  JobView view(folder);
+  JobView view(folder, line.program());
   JobStatus status = Follow(line, view, page);
   page.Show(status);
   page.LetViewerFinish();

@@ -9,6 +9,6 @@
 namespace rowmill {
 
 // The rowmill command. It takes over the process's signals, and returns the exit status.
-int RunProgram(std::vector<std::string> arguments, const FrontEnd& front_end = {});
+int RunProgram(std::vector<std::string> arguments, const FrontEnd& front_end);
 
 }  // namespace rowmill

@@ -46,7 +46,8 @@ void WithScorer(
     Scorer scorer(manifest, reading, worker, pool);
     return use(scorer, files, worker.is_chief());
   };
-  line.Print(Job(job, {.invocation = line.invocation(),
+  line.Print(Job(job, {.program = line.program(),
+                       .invocation = line.invocation(),
                        .folder = directory.path(),
                        .inputs = {data},
                        .shared = shared})

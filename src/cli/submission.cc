@@ -134,7 +134,7 @@ JobSpec Submission::Describe(const OptionList& flags, const std::string& program
 
 void Submission::Run(const OptionList& flags) {
   const bool in_image = print_job_ || Scheduler::Named(options_.on).has_containers();
-  JobSpec job = Describe(flags, in_image ? "rowmill" : ShellCommand(OwnCommand({})));
+  JobSpec job = Describe(flags, in_image ? "rowmill" : ShellCommand(line_.program()));
   if (print_job_) {
     // A file is launched many times, so nothing tells a retry from a new job but --resume.
     if (!ToJson(flags).contains("resume")) job.retries = 0;
@@ -151,7 +151,7 @@ void Submission::Run(const OptionList& flags) {
   if (in_image && options_.volumes.empty() && !saves_to_store)
     log::Warning("every pod must see the data and --out, but no --volume is given");
   options_.grace = options_.grace.value_or(kDefaultGrace);
-  options_.ApplyTo(job);
+  options_.ApplyTo(job, line_.program());
   // With this, a later attempt knows its job's checkpoints from an older model in the same folder.
   job.variables[kJobVariable] = job.id;
 

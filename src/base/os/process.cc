@@ -12,7 +12,6 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
-#include <filesystem>
 #include <thread>
 
 #include "base/error.h"
@@ -61,11 +60,6 @@ Descriptor MemoryFile(const std::string& contents = "") {
   file.Write(contents, "a temporary file");
   lseek(file.get(), 0, SEEK_SET);
   return file;
-}
-
-std::vector<std::string>& OwnProgram() {
-  static std::vector<std::string> words = {std::filesystem::read_symlink("/proc/self/exe")};
-  return words;
 }
 
 }  // namespace
@@ -144,10 +138,8 @@ std::string Capture::Output(double seconds) {
   return ReadFrom(output_, 0);
 }
 
-void SetOwnProgram(std::vector<std::string> words) { OwnProgram() = std::move(words); }
-
-std::vector<std::string> OwnCommand(const std::vector<std::string>& arguments) {
-  std::vector<std::string> command = OwnProgram();
+std::vector<std::string> WithArguments(std::vector<std::string> command,
+                                       const std::vector<std::string>& arguments) {
   command.insert(command.end(), arguments.begin(), arguments.end());
   return command;
 }

@@ -85,12 +85,9 @@ class Capture {
   Process process_;
 };
 
-// For a process that is not the binary, such as `python -m rowmill`: the absolute path of the
-// program that starts the rowmill command, and then any arguments that come before the command's
-// own.
-void SetOwnProgram(std::vector<std::string> words);
-// The command line that runs this rowmill with these arguments.
-std::vector<std::string> OwnCommand(const std::vector<std::string>& arguments);
+// `command`, followed by `arguments`.
+std::vector<std::string> WithArguments(std::vector<std::string> command,
+                                       const std::vector<std::string>& arguments);
 // As one word of a shell's command line.
 std::string ShellQuoted(const std::string& text);
 std::string ShellCommand(const std::vector<std::string>& words);

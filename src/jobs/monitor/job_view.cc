@@ -56,17 +56,19 @@ std::string LastLines(const std::string& path) {
 
 }  // namespace
 
-JobView::JobView(JobFolder folder)
+JobView::JobView(JobFolder folder, std::vector<std::string> program)
     : folder_(std::move(folder)),
       job_(folder_.ReadSpec()),
-      scheduler_(Scheduler::Named(job_.scheduler)) {}
+      scheduler_(Scheduler::Named(job_.scheduler)) {
+  job_.program = std::move(program);
+}
 
 JobStatus JobView::Status() {
   JobStatus status = folder_.ReadStatus();
   if (IsOver(status.state)) return status;
   if (Now() >= check_at_) {
     try {
-      checked_ = scheduler_.Check(folder_);
+      checked_ = scheduler_.Check(job_, folder_);
       answered_at_ = Now();
     } catch (const Error&) {
       if (answered_at_ == 0 || Now() > answered_at_ + kViewOutageSeconds) throw;

@@ -13,8 +13,9 @@ namespace rowmill {
 // A job that has been submitted, by this process or another.
 class JobView {
  public:
-  // Throws an InputError if the folder holds no job.
-  explicit JobView(JobFolder folder);
+  // Throws an InputError if the folder holds no job. A supervisor that has gone is started again
+  // with `program`, since the rowmill that submitted the job may have been moved.
+  JobView(JobFolder folder, std::vector<std::string> program);
 
   const JobFolder& folder() const { return folder_; }
   // Cheap enough to call ten times a second: the scheduler is asked only now and then.

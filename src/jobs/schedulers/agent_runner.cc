@@ -19,12 +19,6 @@ namespace {
 constexpr double kStartPatience = 300;
 constexpr double kStopPatience = 15;  // Beyond the job's grace.
 
-std::vector<std::string> AgentCommandLine(const RoleSpec& role) {
-  std::vector<std::string> command = OwnCommand({"job", "agent"});
-  command.insert(command.begin(), role.step.begin(), role.step.end());
-  return command;
-}
-
 // The usual limit of 1024 open files would stop a job at 500 tasks.
 void AllowLinksTo(size_t tasks) {
   rlimit limit{};
@@ -35,9 +29,9 @@ void AllowLinksTo(size_t tasks) {
 
 // One agent, as the supervisor sees it.
 struct Link {
-  explicit Link(TaskSpec spec, Pipe orders = {}, Pipe reports = {})
+  Link(TaskSpec spec, const std::vector<std::string>& agent, Pipe orders = {}, Pipe reports = {})
       : task(spec),
-        process({.arguments = AgentCommandLine(*task.role),
+        process({.arguments = WithArguments(task.role->step, agent),
                  .input = orders.reader.get(),
                  .output = reports.writer.get(),
                  .errors = STDERR_FILENO,
@@ -65,9 +59,10 @@ class AgentRunner final : public Runner {
 
   void Start() override {
     AllowLinksTo(variables_.size());
+    const std::vector<std::string> agent = WithArguments(job_.program, {"job", "agent"});
     for (const TaskSpec& task : job_.Tasks()) {
       const ReserveOrder order{task.name(), task.role->ports, !task.role->step.empty()};
-      links_.emplace_back(task).channel.Send({{"reserve", order}});
+      links_.emplace_back(task, agent).channel.Send({{"reserve", order}});
       channels_.push_back(&links_.back().channel);
     }
   }

@@ -5,10 +5,7 @@
 namespace rowmill {
 
 std::vector<std::string> Kubectl(const JobSpec& job, const std::vector<std::string>& words) {
-  std::vector<std::string> command = {"kubectl"};
-  command.insert(command.end(), job.scheduler_arguments.begin(), job.scheduler_arguments.end());
-  command.insert(command.end(), words.begin(), words.end());
-  return command;
+  return WithArguments(WithArguments({"kubectl"}, job.scheduler_arguments), words);
 }
 
 std::string RunKubectl(const JobSpec& job, const std::vector<std::string>& words,

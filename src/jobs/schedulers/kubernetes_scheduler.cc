@@ -82,13 +82,13 @@ class Kubernetes final : public Scheduler {
       }
     });
     folder.WriteStatus(status);
-    StartSupervisor(folder, lock, true);
+    StartSupervisor(job, folder, lock, true);
   }
 
-  JobStatus Check(const JobFolder& folder) const override {
+  JobStatus Check(const JobSpec& job, const JobFolder& folder) const override {
     const Descriptor unsupervised = folder.TryLockSpec();
     JobStatus status = folder.ReadStatus();
-    if (!IsOver(status.state)) StartSupervisor(folder, unsupervised, true);
+    if (!IsOver(status.state)) StartSupervisor(job, folder, unsupervised, true);
     return status;
   }
 

@@ -82,10 +82,10 @@ class Local final : public Scheduler {
   void Submit(JobSpec job, const JobFolder& folder, bool detach) const override {
     CompareWithMachine(job);
     folder.Create(job);
-    StartSupervisor(folder, folder.TryLockSpec(), detach);
+    StartSupervisor(job, folder, folder.TryLockSpec(), detach);
   }
 
-  JobStatus Check(const JobFolder& folder) const override {
+  JobStatus Check(const JobSpec& /*job*/, const JobFolder& folder) const override {
     const Descriptor unsupervised = folder.TryLockSpec();
     JobStatus status = folder.ReadStatus();
     if (unsupervised && !IsOver(status.state)) {

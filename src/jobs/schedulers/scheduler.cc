@@ -26,10 +26,10 @@ void Scheduler::Attempting(const JobFolder& folder, FunctionRef<void()> submit) 
   throw;
 }
 
-void Scheduler::StartSupervisor(const JobFolder& folder, const Descriptor& locked_spec,
-                                bool detach) {
+void Scheduler::StartSupervisor(const JobSpec& job, const JobFolder& folder,
+                                const Descriptor& locked_spec, bool detach) {
   if (!locked_spec) return;  // Another command has just started one.
-  Process({.arguments = OwnCommand({"job", "supervise", folder.path()}),
+  Process({.arguments = WithArguments(job.program, {"job", "supervise", folder.path()}),
            .input = locked_spec.get(),
            .errors = OpenForAppending(folder.EventsPath()).get(),
            .dies_with_parent = !detach})

@@ -38,7 +38,7 @@ class Scheduler {
 
   // The folder's status, put right if the supervisor has not yet come or has gone. It may ask the
   // cluster, and should be called no more often than `check_interval` seconds.
-  virtual JobStatus Check(const JobFolder& folder) const = 0;
+  virtual JobStatus Check(const JobSpec& job, const JobFolder& folder) const = 0;
   virtual double check_interval() const { return 0.2; }
   // Ends a job that has no supervisor to heed a request to stop.
   virtual void Cancel(const JobStatus& /*status*/) const {}
@@ -54,7 +54,8 @@ class Scheduler {
   // If `submit` throws, the job is recorded as failed.
   static void Attempting(const JobFolder& folder, FunctionRef<void()> submit);
   // Starts a supervisor on this machine, which holds the lock until it ends.
-  static void StartSupervisor(const JobFolder& folder, const Descriptor& locked_spec, bool detach);
+  static void StartSupervisor(const JobSpec& job, const JobFolder& folder,
+                              const Descriptor& locked_spec, bool detach);
 };
 
 const Scheduler& LocalScheduler();

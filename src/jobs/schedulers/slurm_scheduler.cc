@@ -98,7 +98,7 @@ class Slurm final : public Scheduler {
     });
   }
 
-  JobStatus Check(const JobFolder& folder) const override {
+  JobStatus Check(const JobSpec& /*job*/, const JobFolder& folder) const override {
     JobStatus status = folder.ReadStatus();
     if (status.scheduler_id.empty() && WallTime() < status.submitted_at + kCommandPatience)
       return status;

@@ -164,7 +164,8 @@ std::string BatchScript(const SlurmPlan& plan, const std::string& folder) {
   return fmt::format(
       "#!/bin/bash\n{}\n# Starts each task with its role's step, and applies the job's rules.\n"
       "exec {} <<'JOB'\n{}JOB\n",
-      plan.directives, ShellCommand(OwnCommand({"job", "supervise", folder})), Serialize(plan.job));
+      plan.directives, ShellCommand(WithArguments(plan.job.program, {"job", "supervise", folder})),
+      Serialize(plan.job));
 }
 
 }  // namespace rowmill

@@ -27,7 +27,7 @@ constexpr double kLongestInterval = 1;
 
 class TaskAgent {
  public:
-  TaskAgent() = default;
+  explicit TaskAgent(std::string own_folder) : own_folder_(std::move(own_folder)) {}
   TaskAgent(const TaskAgent&) = delete;
   TaskAgent& operator=(const TaskAgent&) = delete;
   ~TaskAgent() { KillDescendants(); }
@@ -60,14 +60,12 @@ class TaskAgent {
 
   void Run(RunOrder order) {
     Variables& variables = order.variables;
-    const auto inherit = [&](const std::string& name) -> std::string& {
-      return variables.emplace(name, ProcessVariable(name)).first->second;
+    const auto value_for_task = [&](const std::string& name) {
+      return variables.contains(name) ? variables[name] : ProcessVariable(name);
     };
-    TaskMeter meter(variables.contains(kVisibleGpus) ? variables[kVisibleGpus]
-                                                     : ProcessVariable(kVisibleGpus));
+    TaskMeter meter(value_for_task(kVisibleGpus));
     variables[kMetricsFolderVariable] = meter.metrics_folder();
-    // So that a command can say `rowmill` where it is not installed.
-    inherit("PATH") += ':' + std::filesystem::path(OwnCommand({})[0]).parent_path().string();
+    variables["PATH"] = value_for_task("PATH") + ':' + own_folder_;
 
     ports_.reset();
     const Figures start = meter.Read();
@@ -109,6 +107,7 @@ class TaskAgent {
     return exit;
   }
 
+  const std::string own_folder_;
   Channel channel_{Descriptor(STDIN_FILENO), Descriptor(STDOUT_FILENO)};
   std::optional<PortReservation> ports_;
   std::optional<RunOrder> run_;
@@ -117,12 +116,12 @@ class TaskAgent {
 
 }  // namespace
 
-void RunTaskAgent() {
+void RunTaskAgent(const std::string& executable) {
   prctl(PR_SET_NAME, "task-agent");  // So that it is there to clean up after `killall rowmill`.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, [](int /*number*/) {});  // It only cuts a wait short.
   AdoptOrphans();
-  TaskAgent().Serve();
+  TaskAgent(std::filesystem::path(executable).parent_path()).Serve();
 }
 
 }  // namespace rowmill

@@ -83,7 +83,8 @@ struct JobSpec {
   std::string code_folder;
   bool commands_are_secret = false;
 
-  std::string id;  // 16 hex digits, new for each launch.
+  std::string id;                    // 16 hex digits, new for each launch.
+  std::vector<std::string> program;  // Starts rowmill, for the supervisor and the agents.
   std::string user;
   std::string launch_folder;  // Where tasks start, without a code folder or a container.
   double grace_seconds = 0;   // From SIGTERM to SIGKILL.
@@ -97,7 +98,7 @@ struct JobSpec {
   Resources Total() const;
 };
 ROWMILL_JSON_FIELDS(JobSpec, name, roles, variables, retries, hopeless_status, code_folder,
-                    commands_are_secret, id, user, launch_folder, grace_seconds, scheduler,
+                    commands_are_secret, id, program, user, launch_folder, grace_seconds, scheduler,
                     scheduler_arguments, volumes)
 
 // As indented JSON, in which no line holds only a user's text.

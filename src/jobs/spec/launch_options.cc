@@ -68,7 +68,8 @@ OptionList LaunchOptions::List() {
   };
 }
 
-void LaunchOptions::ApplyTo(JobSpec& job) const {
+void LaunchOptions::ApplyTo(JobSpec& job, const std::vector<std::string>& program) const {
+  job.program = program;
   job.scheduler = on.empty() ? "local" : on;
   job.id = JobKey::NewSecret().substr(0, 16);
   const passwd* user = getpwuid(geteuid());

@@ -27,8 +27,8 @@ struct LaunchOptions {
   OptionList List();
   static Option PagePort(std::optional<int64_t>* port);
 
-  // Fills in the part of the job that these decide.
-  void ApplyTo(JobSpec& job) const;
+  // Fills in the part of the job that these decide. `program` starts rowmill on this machine.
+  void ApplyTo(JobSpec& job, const std::vector<std::string>& program) const;
   // --logs, or a new folder named after the job. Nothing is made yet.
   JobFolder FolderFor(const JobSpec& job) const;
 };
