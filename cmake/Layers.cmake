@@ -1,7 +1,7 @@
 # A layer is a folder of src/ and a static library. It names the layers that it uses, which come
 # before it in this list, and scripts/check_layers.py holds its includes to those.
 set(ROWMILL_LAYERS base io net kernels table data graph nn models checkpoint store eval export
-                   serve train cluster api jobs cli)
+                   serve train cluster jobs api cli)
 
 # rowmill_layer(NAME [USES layer...] [PUBLIC library...] [PRIVATE library...])
 # Makes the library rowmill_NAME from every source in the current folder, except main.cc.

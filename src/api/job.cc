@@ -175,25 +175,29 @@ std::optional<CommandResult> Job::Launch() const {
   LocalJob job{.program = description_.program,
                .invocation = description_.invocation,
                .variables = {{kJobVariable, ToHex(HashText(JobKey::NewSecret()) | 1)}},
-               .workers = static_cast<uint32_t>(cluster.workers.value_or(1)),
-               .servers = static_cast<uint32_t>(cluster.servers.value_or(1)),
-               .graph_servers = static_cast<uint32_t>(cluster.graph_servers.value_or(0)),
                .max_restarts = is_training() ? restarts : 0,
                .timeouts = {cluster.task.timeout.value_or(Timeouts().timeout)}};
   Json& options = job.invocation.options;
+  int64_t workers = cluster.workers.value_or(1);
+  const int64_t servers = cluster.servers.value_or(1);
   if (!cluster.workers && cluster.mode == "async") {
     // On one machine, async means a worker for each thread, up to the default lanes.
-    job.workers = static_cast<uint32_t>(std::min(options_.machine.ThreadCount(), 8));
+    workers = std::min(options_.machine.ThreadCount(), 8);
     options["threads"] = 1;
   }
-  options.update({{"workers", job.workers}, {"servers", job.servers}, {"quiet", log::IsQuiet()}});
+  options.update({{"workers", workers}, {"servers", servers}, {"quiet", log::IsQuiet()}});
+  for (const auto& [role, count] : {std::pair{Role::kServer, servers},
+                                    {Role::kGraphServer, cluster.graph_servers.value_or(0)},
+                                    {Role::kWorker, workers}}) {
+    for (uint32_t index = 0; index < count; ++index) job.tasks.push_back({role, index});
+  }
   if (cluster.task.key_file.empty() && ProcessVariable("ROWMILL_KEY").empty()) {
     // A key in the model's folder would be published with the model.
     job.variables["ROWMILL_KEY"] = JobKey::NewSecret();
   } else {
     FindKey(cluster.task, "");  // So that one process reports a bad key, and not all.
   }
-  return RunLocalJob(job);
+  return RunLocalJob(std::move(job));
 }
 
 std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work) {

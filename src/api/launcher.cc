@@ -8,104 +8,114 @@
 #include <memory>
 #include <utility>
 
-#include "base/error.h"
 #include "base/log.h"
 #include "base/os/clock.h"
 #include "base/os/interrupt.h"
 #include "base/os/temporary_folder.h"
+#include "jobs/task_events.h"
 
 namespace rowmill {
 namespace {
 
-class Launcher {
+// Runs the tasks as children that share this process's terminal.
+class ChildRunner final : public Runner {
  public:
-  explicit Launcher(const LocalJob& job) : job_(job) {
-    for (uint32_t i = 0; i < job.servers; ++i) children_.push_back({{Role::kServer, i}});
-    for (uint32_t i = 0; i < job.graph_servers; ++i) children_.push_back({{Role::kGraphServer, i}});
-    for (uint32_t i = 0; i < job.workers; ++i) children_.push_back({{Role::kWorker, i}});
+  explicit ChildRunner(const LocalJob& job) : job_(job), children_(job.tasks.size()) {}
+
+  void Start() override {
+    for (size_t task = 0; task < children_.size(); ++task) Rerun(task);
   }
 
-  std::optional<CommandResult> Run() {
-    meeting_place_.WriteInvocation(job_.invocation);
-    for (Child& child : children_) Start(child);
-    const auto is_running = [](const Child& child) { return child.process != nullptr; };
-    for (bool has_forwarded = false;
-         Now() < leave_at_ && std::ranges::any_of(children_, is_running); Sleep(0.005)) {
-      const bool forwards = InterruptRequested() && !std::exchange(has_forwarded, true);
-      for (Child& child : children_) {
-        if (forwards && is_running(child)) child.process->Signal(SIGTERM);
-        if (is_running(child)) Watch(child);
-      }
+  std::vector<TaskEvent> Poll() override {
+    Sleep(0.005);
+    const bool forwards = InterruptRequested() && !std::exchange(has_forwarded_, true);
+    std::vector<TaskEvent> events;
+    for (size_t task = 0; task < children_.size(); ++task) {
+      if (children_[task] == nullptr) continue;
+      if (forwards) children_[task]->Signal(SIGTERM);
+      KillIfFrozen(task);
+      const std::optional<ProcessExit> exit = children_[task]->Poll();
+      if (!exit) continue;
+      children_[task].reset();
+      events.push_back({task, TaskEvent::Exited{.status = exit->status,
+                                                .reason = exit->reason,
+                                                .was_killed = exit->was_killed,
+                                                .can_run_again = !InterruptRequested()}});
     }
-    if (ending_ && ending_->status == 0) return meeting_place_.ReadResult();
-    meeting_place_.RethrowFailure();
-    throw Error("{}", ending_ ? ending_->reason : "the tasks have ended without a result");
+    return events;
   }
 
- private:
-  struct Child {
-    TaskName name;
-    std::unique_ptr<Process> process;
-  };
-
-  void Start(Child& child) const {
-    const auto [role, index] = child.name;
-    ProcessOptions program{
-        .arguments = WithArguments(
-            job_.program,
-            {"task", "--job_name", role == Role::kWorker ? "worker" : "ps", "--task_index",
-             std::to_string(index + (role == Role::kGraphServer ? job_.servers : 0))}),
+  void Rerun(size_t task) override {
+    const auto [role, index] = job_.tasks[task];
+    // Among the `ps` tasks, the graph servers come after the others.
+    const auto first = role == Role::kGraphServer
+                           ? std::ranges::count(job_.tasks, Role::kServer, &TaskName::role)
+                           : 0;
+    children_[task] = std::make_unique<Process>(ProcessOptions{
+        .arguments = WithArguments(job_.program,
+                                   {"task", "--job_name", role == Role::kWorker ? "worker" : "ps",
+                                    "--task_index", std::to_string(first + index)}),
         .variables = job_.variables,
         .input = STDIN_FILENO,
         .output = STDOUT_FILENO,
         .errors = STDERR_FILENO,
-        .shares_terminal = true};
-    program.variables[MeetingPlace::kVariable] = folder_.path();
-    child.process = std::make_unique<Process>(program);
+        .shares_terminal = true});
   }
 
-  void Watch(Child& child) {
+  // Tasks hear from each other that the job is over, and get a moment to exit by themselves.
+  void Stop() override {
+    const double deadline = Now() + job_.timeouts.poll();
+    const auto is_running = [](const auto& child) { return child != nullptr; };
+    while (Now() < deadline && std::ranges::any_of(children_, is_running)) Poll();
+    children_.clear();
+  }
+
+ private:
+  void KillIfFrozen(size_t task) {
+    Process& child = *children_[task];
     const double limit = job_.timeouts.notice();
-    if (std::optional<ProcessExit> exit = child.process->Poll()) {
-      child.process.reset();
-      exit->reason = child.name.ToString() + ' ' + exit->reason;
-      if (!ending_) OnExit(child, *exit);
-    } else if (Now() > child.process->frozen_since().value_or(HUGE_VAL) + limit) {
-      log::Warning("{} has been frozen for {:.0f} s", child.name.ToString(), limit);
-      child.process->Signal(SIGKILL);
-      while (!child.process->Poll()) Sleep(0.005);
-    }
-  }
-
-  // The chief's success is the job's, and so is the first failure. The others follow by themselves.
-  void OnExit(Child& child, const ProcessExit& exit) {
-    if (exit.was_killed) return Restart(child, exit.reason);
-    if (exit.status == 0 && child.name != TaskName()) return;
-    ending_ = exit;
-    leave_at_ = Now() + job_.timeouts.poll();
-  }
-
-  void Restart(Child& child, const std::string& reason) {
-    if (InterruptRequested() || restarts_ == job_.max_restarts) {
-      if (restarts_ == 0) throw Error("{}", reason);
-      throw Error("{}, after {} restarts. Add --resume to go on from the last checkpoint", reason,
-                  restarts_);
-    }
-    log::Warning("{}; restarting it ({} of {})", reason, ++restarts_, job_.max_restarts);
-    Start(child);
+    if (Now() <= child.frozen_since().value_or(HUGE_VAL) + limit) return;
+    log::Warning("{} has been frozen for {:.0f} s", job_.tasks[task].ToString(), limit);
+    child.Signal(SIGKILL);
+    while (!child.Poll()) Sleep(0.005);
   }
 
   const LocalJob& job_;
-  const TemporaryFolder folder_;
-  const MeetingPlace meeting_place_{folder_.path()};
-  std::vector<Child> children_;  // Any that still run are killed before the folder goes.
-  int64_t restarts_ = 0;
-  std::optional<ProcessExit> ending_;
-  double leave_at_ = HUGE_VAL;
+  std::vector<std::unique_ptr<Process>> children_;  // Null for a task that has exited.
+  bool has_forwarded_ = false;
 };
 
 }  // namespace
 
-std::optional<CommandResult> RunLocalJob(const LocalJob& job) { return Launcher(job).Run(); }
+std::optional<CommandResult> RunLocalJob(LocalJob job) {
+  const TemporaryFolder folder;
+  const MeetingPlace meeting_place(folder.path());
+  meeting_place.WriteInvocation(job.invocation);
+  job.variables[MeetingPlace::kVariable] = folder.path();
+
+  // Each task is a role of its own. The chief's success is the job's, and so is any task's failure.
+  JobSpec rules{.killed_task_retries = job.max_restarts};
+  JobStatus status;
+  for (const TaskName& task : job.tasks) {
+    rules.roles.push_back({.name = task.ToString()});
+    if (task == TaskName()) rules.roles.back().successes_to_succeed = 1;
+    status.tasks.push_back({.name = task.ToString(), .role = task.ToString()});
+  }
+
+  ChildRunner runner(job);  // It kills the tasks that are left before the folder is removed.
+  runner.Start();
+  std::optional<Verdict> verdict;
+  while (!verdict) verdict = ApplyEvents(runner.Poll(), rules, status, runner);
+  // A task that was killed has told nobody, so the others would not exit.
+  if (verdict->exit_status > ProcessExit::kSignalBase) {
+    if (status.TaskRetries() == 0) throw Error("{}", verdict->reason);
+    throw Error("{}, after {} restarts. Add --resume to go on from the last checkpoint",
+                verdict->reason, status.TaskRetries());
+  }
+  runner.Stop();
+  if (verdict->state == State::kSucceeded) return meeting_place.ReadResult();
+  meeting_place.RethrowFailure();
+  throw Error("{}", verdict->reason);
+}
 
 }  // namespace rowmill

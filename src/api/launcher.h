@@ -4,6 +4,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "api/meeting_place.h"
 #include "base/os/process.h"
@@ -15,15 +17,14 @@ struct LocalJob {
   std::vector<std::string> program;
   Invocation invocation;  // With --workers and --servers. Each task also gets its role and index.
   Variables variables;
-  uint32_t workers = 1;
-  uint32_t servers = 1;
-  uint32_t graph_servers = 0;
+  std::vector<TaskName> tasks;
   int64_t max_restarts = 0;
   Timeouts timeouts;
 };
 
-// Restarts a task that is killed or stays frozen. None outlives the calling thread, however that
-// ends. Returns the chief's result, if it has one, or throws the first task's failure.
-std::optional<CommandResult> RunLocalJob(const LocalJob& job);
+// Restarts a task that is killed or stays frozen, by the rules in jobs/spec/rules.h. No task
+// outlives the calling thread, however that ends. Returns the chief's result, if it has one, or
+// throws the first task's failure.
+std::optional<CommandResult> RunLocalJob(LocalJob job);
 
 }  // namespace rowmill

@@ -1,5 +1,5 @@
 # From flags to the calls of api/.
-rowmill_layer(cli USES base io net kernels data graph checkpoint eval export serve train cluster api jobs
+rowmill_layer(cli USES base io net kernels data graph checkpoint eval export serve train cluster jobs api
   PRIVATE CLI11::CLI11)
 rowmill_optimise_less(rowmill_cli -O1)
 

@@ -32,6 +32,12 @@ JobStatus JobStatus::Of(const JobSpec& job) {
   return status;
 }
 
+int64_t JobStatus::TaskRetries() const {
+  int64_t total = 0;
+  for (const TaskStatus& task : tasks) total += task.retries;
+  return total;
+}
+
 void JobStatus::StopTasks() {
   for (TaskStatus& task : tasks) {
     if (IsOver(task.state)) continue;

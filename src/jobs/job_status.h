@@ -53,6 +53,8 @@ struct JobStatus {
 
   // For a job that has just been submitted.
   static JobStatus Of(const JobSpec& job);
+  // Of all the tasks together, in this attempt.
+  int64_t TaskRetries() const;
   // Marks the tasks that have not ended as stopped.
   void StopTasks();
   void End(State end, std::string why);

@@ -13,7 +13,7 @@
 #include "base/os/plain_files.h"
 #include "jobs/monitor/page.h"
 #include "jobs/monitor/usage_history.h"
-#include "jobs/spec/rules.h"
+#include "jobs/task_events.h"
 
 namespace rowmill {
 namespace {
@@ -25,7 +25,8 @@ class Supervisor {
  public:
   Supervisor(const JobSpec& job, const JobFolder& folder, const Scheduler& scheduler)
       : job_(job), folder_(folder), scheduler_(scheduler) {
-    if (status_.tasks.size() != tasks_.size()) throw Error("{} holds another job", folder.path());
+    if (status_.tasks.size() != job.Tasks().size())
+      throw Error("{} holds another job", folder.path());
   }
 
   State Run() {
@@ -55,7 +56,8 @@ class Supervisor {
   }
 
  private:
-  // Nothing if this supervisor must leave.
+  // Starts the tasks, or with `adopt` takes over those that an earlier supervisor has left running.
+  // Returns nothing if a signal or the scheduler ends this supervisor first.
   std::optional<Verdict> Attempt(bool adopt) {
     if (InterruptRequested()) return std::nullopt;
     if (!adopt && folder_.IsStopRequested()) return Stopped();
@@ -93,61 +95,26 @@ class Supervisor {
   }
 
   std::optional<Verdict> Watch() {
-    verdict_ = Decide(job_, status_);
-    while (!verdict_) {
+    std::optional<Verdict> verdict = Decide(job_, status_);
+    while (!verdict) {
       if (folder_.IsStopRequested()) return Stopped();
       const std::vector<TaskEvent> events = runner_->Poll();
       if (InterruptRequested()) return std::nullopt;
-      for (const TaskEvent& event : events) {
-        if (!verdict_) std::visit([&](const auto& what) { Take(event.task, what); }, event.what);
-      }
+      for (const TaskEvent& event : events) RecordUsage(event);
+      verdict = ApplyEvents(events, job_, status_, *runner_);
       is_saved_ &= events.empty();
       if (!is_saved_ && Now() > saved_at_ + kSaveInterval) Save();
     }
-    return verdict_;
+    return verdict;
   }
 
-  void Take(size_t number, const TaskEvent::Waiting& waiting) {
-    TaskStatus& task = status_.tasks[number];
-    if (std::exchange(task.reason, waiting.reason) != waiting.reason && !waiting.reason.empty())
-      log::Info("{} is waiting: {}", task.name, waiting.reason);
-  }
-
-  void Take(size_t number, const TaskEvent::Started& started) {
-    TaskStatus& task = status_.tasks[number];
-    task.state = State::kRunning;
-    task.reason.clear();
-    task.exit_status.reset();
-    task.host = started.host;
-    task.pid = started.pid;
-    history_.Reset(number);
-  }
-
-  void Take(size_t number, const Figures& reading) try {
-    usage_file_.Write(history_.Add(number, reading, WallTime()), folder_.UsagePath());
+  void RecordUsage(const TaskEvent& event) try {
+    if (std::holds_alternative<TaskEvent::Started>(event.what)) history_.Reset(event.task);
+    if (const auto* reading = std::get_if<Figures>(&event.what))
+      usage_file_.Write(history_.Add(event.task, *reading, WallTime()), folder_.UsagePath());
   } catch (const Error& error) {
     log::InfoOnce(fmt::format("{}. The job goes on without its charts", error.what()));
   }
-
-  void Take(size_t number, const TaskEvent::Exited& exit) {
-    TaskStatus& task = status_.tasks[number];
-    const RoleSpec& role = *tasks_[number].role;
-    task.state = exit.status == 0 ? State::kSucceeded : State::kFailed;
-    task.reason = exit.reason;
-    task.exit_status = exit.status;
-    if (task.state == State::kFailed && exit.can_run_again && RetriesTask(role, task)) {
-      task.state = State::kWaiting;
-      ++task.restarts;
-      log::Warning("{} {}; running it again (retry {} of {})", task.name, exit.reason,
-                   ++task.retries, role.task_retries);
-      return runner_->Rerun(number);
-    }
-    verdict_ = Decide(job_, status_);
-    if (task.state == State::kFailed && (!verdict_ || verdict_->task != task.name))
-      log::Warning("{} {}", task.name, exit.reason);
-  }
-
-  void Take(size_t /*number*/, const Verdict& verdict) { verdict_ = verdict; }
 
   static Verdict Stopped() { return {State::kStopped, "it was asked to stop"}; }
 
@@ -186,12 +153,10 @@ class Supervisor {
   const JobSpec& job_;
   const JobFolder& folder_;
   const Scheduler& scheduler_;
-  const std::vector<TaskSpec> tasks_ = job_.Tasks();
   JobStatus status_ = folder_.ReadStatus();
   UsageHistory history_{status_};
   const Descriptor usage_file_ = OpenForAppending(folder_.UsagePath());
   std::unique_ptr<Runner> runner_;
-  std::optional<Verdict> verdict_;
   double saved_at_ = 0;
   bool is_saved_ = true;
 };

@@ -7,7 +7,7 @@
 #include "jobs/monitor/usage_history.h"
 #include "jobs/schedulers/slurm_script.h"
 #include "jobs/spec/job_file.h"
-#include "jobs/spec/rules.h"
+#include "jobs/task_events.h"
 #include "support.h"
 
 namespace rowmill {
@@ -85,6 +85,29 @@ TEST(RulesTest, RetriesFollowTheCountAndTheKindOfFailure) {
   EXPECT_EQ(retries(2, 2), "---f-");
   EXPECT_EQ(retries(JobSpec::kRetryForever, 99), "-c-f-");
   EXPECT_EQ(retries(JobSpec::kRerunForever, 99), "cccf-");
+}
+
+struct RecordingRunner final : Runner {
+  void Start() override {}
+  std::vector<TaskEvent> Poll() override { return {}; }
+  void Rerun(size_t task) override { reruns.push_back(task); }
+  void Stop() override {}
+
+  std::vector<size_t> reruns;
+};
+
+TEST(RulesTest, KilledTasksShareOneBudgetThatOtherFailuresCannotUse) {
+  const JobSpec job{.roles = {{.name = "a", .count = 3}}, .killed_task_retries = 2};
+  const TaskEvent::Exited killed{.status = 137, .was_killed = true};
+  RecordingRunner runner;
+  JobStatus status = JobStatus::Of(job);
+  EXPECT_FALSE(ApplyEvents({{0, killed}, {1, killed}}, job, status, runner));
+  EXPECT_EQ(ApplyEvents({{2, killed}}, job, status, runner).value().task, "a-2");
+
+  status = JobStatus::Of(job);
+  const TaskEvent::Exited failed{.status = 1};
+  EXPECT_EQ(ApplyEvents({{2, failed}, {0, killed}}, job, status, runner).value().task, "a-2");
+  EXPECT_THAT(runner.reruns, ElementsAre(0, 1));
 }
 
 TEST(JobFileTest, DamagedFilesAreReadOrRefusedWithALine) {

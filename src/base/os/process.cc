@@ -110,8 +110,9 @@ const std::optional<ProcessExit>& Process::Poll() {
   if (WIFEXITED(status))
     return exit_ = {WEXITSTATUS(status), fmt::format("exited with status {}", WEXITSTATUS(status))};
   const int number = WTERMSIG(status);
-  return exit_ = {128 + number,
-                  fmt::format("was killed by signal {} ({})", number, strsignal(number)), true};
+  return exit_ = {.status = ProcessExit::kSignalBase + number,
+                  .reason = fmt::format("was killed by signal {} ({})", number, strsignal(number)),
+                  .was_killed = true};
 }
 
 void Process::Signal(int number) {

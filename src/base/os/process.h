@@ -31,7 +31,9 @@ struct ProcessOptions {
 };
 
 struct ProcessExit {
-  int status = 0;      // As a shell gives it: 128 more than a signal's number.
+  static constexpr int kSignalBase = 128;
+
+  int status = 0;      // As a shell gives it: for a signal, kSignalBase plus its number.
   std::string reason;  // "exited with status 3"
   bool was_killed = false;
 };

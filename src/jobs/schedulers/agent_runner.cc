@@ -118,8 +118,10 @@ class AgentRunner final : public Runner {
       if (message->contains("reading"))
         events.push_back({task, message->at("reading").get<Figures>()});
       if (!message->contains("exited")) continue;
-      const Json& exit = message->at("exited");
-      events.push_back({task, TaskEvent::Exited{exit.at("status").get<int>(), exit.at("reason")}});
+      const auto exit = message->at("exited").get<ProcessExit>();
+      events.push_back(
+          {task, TaskEvent::Exited{
+                     .status = exit.status, .reason = exit.reason, .was_killed = exit.was_killed}});
       link.is_running = false;
     }
     const std::optional<ProcessExit> exit =
@@ -129,7 +131,8 @@ class AgentRunner final : public Runner {
         fmt::format("its {} {}", link.task.role->step.empty() ? "agent" : "job step", exit->reason);
     if (addresses_.empty()) throw Error("{} could not be started: {}", link.task.name(), cause);
     if (std::exchange(link.is_running, false))
-      events.push_back({task, TaskEvent::Exited{std::nullopt, "was lost: " + cause, false}});
+      events.push_back(
+          {task, TaskEvent::Exited{.reason = "was lost: " + cause, .can_run_again = false}});
   }
 
   // Every task must know where every other is before any can start.

@@ -1,4 +1,4 @@
-// The interface through which the supervisor starts and stops tasks.
+// The interface through which a job's tasks are started and stopped.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,6 @@
 #include <variant>
 #include <vector>
 
-#include "base/os/process.h"
 #include "jobs/monitor/usage.h"
 #include "jobs/spec/rules.h"
 
@@ -24,6 +23,7 @@ struct TaskEvent {
   struct Exited {
     std::optional<int> status;  // Empty if the task was lost.
     std::string reason;
+    bool was_killed = false;  // By a signal.
     bool can_run_again = true;
   };
 
@@ -42,7 +42,7 @@ class Runner {
   virtual std::vector<TaskEvent> Poll() = 0;
   // Runs a task that has exited again, at the same address.
   virtual void Rerun(size_t task) = 0;
-  // Returns when no task is left. Throws an Error if it cannot reach them.
+  // Ends the tasks, and returns when none is left. Throws an Error if it cannot reach them.
   virtual void Stop() = 0;
 };
 

@@ -88,7 +88,7 @@ class TaskAgent {
     }
     const ProcessExit exit = EndAll(task, order.grace_seconds);
     channel_.Send({{"reading", meter.Read()}});
-    channel_.Send({{"exited", {{"status", exit.status}, {"reason", exit.reason}}}});
+    channel_.Send({{"exited", exit}});
   }
 
   // Ends the task, or what it has left running.
@@ -101,7 +101,8 @@ class TaskAgent {
       ReapOrphans(task.pid());
       if (Descendants().empty()) break;
     }
-    ProcessExit exit = task.Poll().value_or(ProcessExit{128 + SIGKILL, "had to be killed"});
+    ProcessExit exit =
+        task.Poll().value_or(ProcessExit{ProcessExit::kSignalBase + SIGKILL, "had to be killed"});
     task.Release();
     KillDescendants();
     return exit;

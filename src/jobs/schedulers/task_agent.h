@@ -44,6 +44,8 @@ struct RunOrder {
 };
 ROWMILL_JSON_FIELDS(RunOrder, command, variables, folder, output_path, errors_path, grace_seconds)
 
+ROWMILL_JSON_FIELDS(ProcessExit, status, reason, was_killed)
+
 // Makes this process an agent, until it is told to stop. The task finds the folder of `executable`
 // at the end of its PATH, so that its command can say `rowmill` where that is not installed.
 void RunTaskAgent(const std::string& executable);

@@ -77,6 +77,8 @@ struct JobSpec {
   Variables variables;
   // How often the whole job is run again after a failure.
   int64_t retries = 0;
+  // How often, over all tasks, one that a signal has killed is run again by itself.
+  int64_t killed_task_retries = 0;
   // A task's exit status that no retry would change.
   std::optional<int> hopeless_status;
   // A folder that tasks get a copy of, and start in.
@@ -97,9 +99,9 @@ struct JobSpec {
   // What all the tasks ask for together.
   Resources Total() const;
 };
-ROWMILL_JSON_FIELDS(JobSpec, name, roles, variables, retries, hopeless_status, code_folder,
-                    commands_are_secret, id, program, user, launch_folder, grace_seconds, scheduler,
-                    scheduler_arguments, volumes)
+ROWMILL_JSON_FIELDS(JobSpec, name, roles, variables, retries, killed_task_retries, hopeless_status,
+                    code_folder, commands_are_secret, id, program, user, launch_folder,
+                    grace_seconds, scheduler, scheduler_arguments, volumes)
 
 // As indented JSON, in which no line holds only a user's text.
 std::string Serialize(const JobSpec& job);

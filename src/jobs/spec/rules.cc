@@ -18,7 +18,10 @@ std::optional<Verdict> DecideForRole(const RoleSpec& role, std::span<const TaskS
     std::string reason = fmt::format("{} {}", task.name, task.reason);
     if (failed > 1)
       reason = fmt::format("{} tasks of role {} failed. {}", failed, role.name, reason);
-    return Verdict{State::kFailed, reason, task.name, task.exit_status};
+    return Verdict{.state = State::kFailed,
+                   .reason = reason,
+                   .task = task.name,
+                   .exit_status = task.exit_status};
   }
   const int64_t succeeded = count(State::kSucceeded);
   if (role.successes_to_succeed && succeeded >= *role.successes_to_succeed) {
@@ -46,8 +49,11 @@ std::optional<Verdict> Decide(const JobSpec& job, const JobStatus& status) {
       fmt::format("every task has ended, and the job allows the {} that failed", failed)};
 }
 
-bool RetriesTask(const RoleSpec& role, const TaskStatus& task) {
-  return task.retries < role.task_retries;
+RetryBudget BudgetFor(const TaskStatus& task, bool was_killed, const JobSpec& job,
+                      const JobStatus& status) {
+  if (was_killed && job.killed_task_retries != 0)
+    return {status.TaskRetries(), job.killed_task_retries};
+  return {task.retries, std::ranges::find(job.roles, task.role, &RoleSpec::name)->task_retries};
 }
 
 Retry RetryAfter(const Verdict& verdict, const JobSpec& job, int64_t retries) {

@@ -1,4 +1,5 @@
-// OpenPAI's rules for when a job is over and when it runs again. Every scheduler gets these.
+// The rules for when a job is over, and when it or one of its tasks runs again. They are OpenPAI's,
+// and hold under every scheduler and under the local launcher.
 #pragma once
 
 #include <optional>
@@ -20,12 +21,16 @@ struct Verdict {
   bool is_disruption = false;
 };
 
-// Nothing while the attempt goes on. To be asked after each task's end, for the first verdict
-// stands.
+// Nothing while the attempt goes on. Call it after each task's end: the first verdict counts.
 std::optional<Verdict> Decide(const JobSpec& job, const JobStatus& status);
 
-// Whether a task that has just failed runs again by itself.
-bool RetriesTask(const RoleSpec& role, const TaskStatus& task);
+struct RetryBudget {
+  int64_t used = 0;
+  int64_t allowed = 0;
+};
+// A task that has just failed runs again by itself unless this budget is used up.
+RetryBudget BudgetFor(const TaskStatus& task, bool was_killed, const JobSpec& job,
+                      const JobStatus& status);
 
 enum class Retry { kNo, kCounted, kFree };
 // `retries` is how many counted ones there have been.
