@@ -3,13 +3,16 @@
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
+#include <fstream>
 #include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/config_file.h"
+#include "cluster/membership/discovery.h"
 #include "io/output_file.h"
+#include "jobs/spec/job_spec.h"
 
 namespace rowmill {
 namespace {
@@ -116,6 +119,10 @@ void CommandLine::Print(const std::optional<CommandResult>& result) const {
   if (const auto meeting_place = MeetingPlace::OfThisTask())
     return meeting_place->WriteResult(*result);
   Print(result->json, result->text);
+  const std::string path = ProcessVariable(kResultFileVariable);
+  // In place, since a pod's file is a mount point and cannot be replaced.
+  if (!path.empty() && !(std::ofstream(path) << Dump(result->json) << '\n' << std::flush))
+    throw Error("{}: cannot write the job's result: {}", path, SystemMessage(errno));
 }
 
 void CommandLine::Print(const Json& json, std::string_view text) const {

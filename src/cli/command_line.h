@@ -39,7 +39,8 @@ class CommandLine {
 
   // Prints one of the two, as --json says.
   void Print(const Json& json, std::string_view text) const;
-  // Prints a job's result, if it is the chief's. A local task leaves that to its launcher.
+  // Prints a job's result, if it is the chief's. A local task leaves that to its launcher, and a
+  // task under --on also writes it to the job's result file.
   void Print(const std::optional<CommandResult>& result) const;
 
  private:

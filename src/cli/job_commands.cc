@@ -45,11 +45,11 @@ void LaunchCommand(CommandLine& line) {
                  Printable(Join(unused, ", "), 1000));
   }
 
-  const std::optional<EndedJob> ended = Launch(line, job, options);
-  if (!ended) return;
-  PrintStatus(line, ended->folder, ended->status);
-  if (ended->status.state != State::kSucceeded)
-    throw Error("{}", FailureReport(ended->folder, ended->status));
+  const JobFolder folder = options.FolderFor(job);
+  const std::optional<JobStatus> status = Launch(line, job, folder, options);
+  if (!status) return;
+  PrintStatus(line, folder, *status);
+  if (status->state != State::kSucceeded) throw Error("{}", FailureReport(folder, *status));
 }
 
 void StatusCommand(CommandLine& line) {

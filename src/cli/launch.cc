@@ -50,10 +50,9 @@ JobStatus Follow(const CommandLine& line, JobView& view, PageServer& page) {
 
 }  // namespace
 
-std::optional<EndedJob> Launch(const CommandLine& line, const JobSpec& job,
-                               const LaunchOptions& options) {
+std::optional<JobStatus> Launch(const CommandLine& line, const JobSpec& job,
+                                const JobFolder& folder, const LaunchOptions& options) {
   const Scheduler& scheduler = Scheduler::Named(job.scheduler);
-  const JobFolder folder = options.FolderFor(job);
   if (options.dry_run) {
     Serialize(job);  // For its errors.
     const std::string text = scheduler.Describe(job, folder);
@@ -80,7 +79,7 @@ std::optional<EndedJob> Launch(const CommandLine& line, const JobSpec& job,
   JobStatus status = Follow(line, view, page);
   page.Show(status);
   page.LetViewerFinish();
-  return EndedJob{folder, std::move(status)};
+  return status;
 }
 
 void PrintLogLine(const LogLine& line, bool with_prefix, bool may_use_output) {

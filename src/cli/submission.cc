@@ -48,15 +48,10 @@ void CheckInputs(const OptionList& flags) {
   }
 }
 
-// The chief's last line of JSON. On Kubernetes, its other output is in the same file.
-Json ResultOf(const EndedJob& job) {
-  const std::string path = job.folder.LogPath(job.status.tasks[0].name, Stream::kOutput);
-  const std::string text = ReadFrom(path, StartOfLastLines(path, 100, 16 << 20));
-  Json result;
-  for (const std::string_view line : Split(text, '\n')) {
-    if (Json json = Json::parse(line, nullptr, false); json.is_object()) result = std::move(json);
-  }
-  if (result.is_null()) throw Error("the job succeeded, but {} does not hold its result", path);
+Json ReadResult(const JobFolder& folder) {
+  Json result = Json::parse(ReadFrom(folder.ResultPath()), nullptr, false);
+  if (!result.is_object())
+    throw Error("the job succeeded, but {} does not hold its result", folder.ResultPath());
   return result;
 }
 
@@ -154,18 +149,20 @@ void Submission::Run(const OptionList& flags) {
   options_.ApplyTo(job, line_.program());
   // With this, a later attempt knows its job's checkpoints from an older model in the same folder.
   job.variables[kJobVariable] = job.id;
+  const JobFolder folder = options_.FolderFor(job);
+  if (line_.json()) job.variables[kResultFileVariable] = folder.ResultPath();
 
-  const std::optional<EndedJob> ended = Launch(line_, job, options_);
+  const std::optional<JobStatus> ended = Launch(line_, job, folder, options_);
   if (!ended) return;
-  const JobStatus& status = ended->status;
+  const JobStatus& status = *ended;
   if (status.state == State::kSucceeded) {
-    if (line_.json()) line_.Print(ResultOf(*ended), "");
+    if (line_.json()) line_.Print(ReadResult(folder), "");
     return;
   }
   const auto failed = std::ranges::find(status.tasks, status.failed_task, &TaskStatus::name);
   if (failed != status.tasks.end() && failed->exit_status == job.hopeless_status)
-    throw InputError("{}", FailureReport(ended->folder, status));
-  throw Error("{}", FailureReport(ended->folder, status));
+    throw InputError("{}", FailureReport(folder, status));
+  throw Error("{}", FailureReport(folder, status));
 }
 
 }  // namespace rowmill

@@ -123,6 +123,8 @@ void JobFolder::WritePage(std::string_view page) const try {
   throw Error("{}: cannot write: {}", PagePath(), error.code().message());
 }
 
+void JobFolder::WriteResult(std::string_view json) const { Replace(ResultPath(), json); }
+
 void JobFolder::WriteSchedulerId(const std::string& id) const {
   Replace(Private(kSchedulerId), id);
 }
@@ -157,6 +159,7 @@ std::vector<std::string> JobFolder::LogPaths(const JobStatus& status) const {
 
 std::string JobFolder::EventsPath() const { return JoinPath(path_, "job-events.log"); }
 std::string JobFolder::UsagePath() const { return Private("usage.jsonl"); }
+std::string JobFolder::ResultPath() const { return Private("result.json"); }
 std::string JobFolder::PagePath() const { return JoinPath(path_, "job.html"); }
 std::string JobFolder::CodePath() const { return JoinPath(path_, "staged-code"); }
 

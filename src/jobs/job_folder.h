@@ -31,6 +31,7 @@ class JobFolder {
   JobStatus ReadStatus() const;
   void WriteStatus(const JobStatus& status) const;
   void WritePage(std::string_view page) const;
+  void WriteResult(std::string_view json) const;
 
   // Kept apart from the status, since the launcher learns it when the supervisor may have started.
   void WriteSchedulerId(const std::string& id) const;
@@ -45,6 +46,8 @@ class JobFolder {
   // What the supervisor and the scheduler have said.
   std::string EventsPath() const;
   std::string UsagePath() const;
+  // See kResultFileVariable.
+  std::string ResultPath() const;
   std::string PagePath() const;
   std::string CodePath() const;
   // The same as one file, for tasks that cannot see this folder.

@@ -54,6 +54,7 @@ def expand(text, variables):
 class Kubernetes:
     def __init__(self, folder, port, token):
         self.folder, self.url, self.token = folder, f"https://127.0.0.1:{port}", token
+        self.message_bytes = 4096  # What a kubelet keeps of a termination message.
         path = os.pathsep.join([str(folder / "bin"), os.environ["PATH"]])
         self.prefix = [
             "env",
@@ -123,6 +124,8 @@ class Node(threading.Thread):
         elif (code := process.poll()) is not None:
             code = code if code >= 0 else 128 - code
             end = {"exitCode": code, "finishedAt": time.strftime("%FT%TZ", time.gmtime())}
+            message = self.cluster.folder / "pods" / name / "dev/termination-log"
+            end["message"] = message.read_text()[-self.cluster.message_bytes :]
             self.report(pod, "Failed" if code else "Succeeded", terminated=end)
         elif is_deleted and name not in self.terminated:
             self.terminated.add(name)
@@ -144,8 +147,9 @@ class Node(threading.Thread):
 
     def start_pod(self, pod):
         spec, root = pod["spec"], self.cluster.folder / "pods" / pod["metadata"]["name"]
-        for folder in ("rowmill/code", "rowmill/packed"):
+        for folder in ("rowmill/code", "rowmill/packed", "dev"):
             (root / folder).mkdir(parents=True)
+        (root / "dev/termination-log").touch()
         for volume in spec["volumes"]:
             for source in volume["projected"]["sources"] if volume["name"] == "packed" else []:
                 data = self.cluster.call(f"configmaps/{source['configMap']['name']}")["binaryData"]
@@ -156,7 +160,8 @@ class Node(threading.Thread):
         assert service["selector"].items() <= pod["metadata"]["labels"].items()
 
         def here(text):
-            text = re.sub(r"(?<![\w/-])/(rowmill/|tmp/rowmill-metrics)", rf"{root}/\1", text)
+            own = "rowmill/|tmp/rowmill-metrics|dev/termination-log"
+            text = re.sub(rf"(?<![\w/-])/({own})", rf"{root}/\1", text)
             return re.sub(rf"[\w-]+\.{spec['subdomain']}", lambda m: self.address_of(m[0]), text)
 
         with (root / "log").open("w") as log:

@@ -268,6 +268,9 @@ class ManifestWriter {
     for (const auto& [name, value] : shared_) variables[name] = Literal(value);
     const std::string index = "$(JOB_COMPLETION_INDEX)";
     variables.merge(OwnVariables(role, index, AddressOf(number, index)));
+    // A pod cannot see the job's folder, so the runner copies the result there.
+    if (variables.contains(kResultFileVariable))
+      variables[kResultFileVariable] = kTerminationMessagePath;
     variables.emplace(kMetricsFolderVariable, "/tmp/rowmill-metrics");
     if (!job_.code_folder.empty()) variables.emplace("PAI_CODE_DIR", kCodePath);
     if (role.resources.gpus == 0) variables.emplace(kVisibleGpus, "");

@@ -12,6 +12,8 @@ namespace rowmill {
 inline constexpr const char* kAttemptLabel = "rowmill/attempt";
 inline constexpr const char* kRoleLabel = "rowmill/role";
 inline constexpr const char* kTaskContainer = "task";
+// Kubernetes puts this file of a container that has ended into the pod's status.
+inline constexpr const char* kTerminationMessagePath = "/dev/termination-log";
 
 // That label's value. Each attempt has its own objects, so a pod on a dead node holds up nothing.
 std::string AttemptName(const JobSpec& job, int64_t attempt);

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "base/os/clock.h"
 #include "base/os/plain_files.h"
+#include "base/text.h"
 #include "jobs/monitor/pod_probe.h"
 #include "jobs/schedulers/kubectl.h"
 #include "jobs/schedulers/manifests.h"
@@ -59,6 +60,7 @@ struct Pod {
     if (IsDeleted(json)) disruption = kDeleted;
     const Json& state = At(json, "/status/containerStatuses/0/state");
     ended_at = TextAt(state, "/terminated/finishedAt");
+    termination_message = Trim(TextAt(state, "/terminated/message"));
     has_started = state.contains("running") || state.contains("terminated");
     waiting = Explained(At(json, "/status/initContainerStatuses/0/state/waiting"));
     if (waiting.empty()) waiting = Explained(At(state, "/waiting"));
@@ -86,6 +88,7 @@ struct Pod {
   std::string waiting;
   std::string disruption;
   std::optional<TaskEvent::Exited> exit;
+  std::string termination_message;
   std::string ended_at;  // In UTC, so that the texts sort.
 };
 
@@ -236,8 +239,21 @@ class PodRunner final : public Runner {
     }
     if (pod.exit) {
       FinishLog(watch);
+      if (job_.variables.contains(kResultFileVariable)) CopyResult(task, pod.termination_message);
     } else if (!pod.has_started) {
       events.push_back({task, TaskEvent::Waiting{pod.waiting}});
+    }
+  }
+
+  // Kubernetes keeps 4 KiB of a termination message, which the result of a job with many tasks
+  // exceeds. The chief also prints its result, so the part that is left finds the whole in its log.
+  void CopyResult(size_t task, const std::string& message) const {
+    if (message.empty()) return;
+    if (Json::accept(message)) return folder_.WriteResult(message);
+    const std::string path = folder_.LogPath(status_.tasks[task].name, Stream::kOutput);
+    const std::string tail = ReadFrom(path, StartOfLastLines(path, 100, 16 << 20));
+    for (const std::string_view line : Split(tail, '\n')) {
+      if (line.find(message) != line.npos) folder_.WriteResult(line);
     }
   }
 

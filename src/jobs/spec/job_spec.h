@@ -18,6 +18,9 @@ inline constexpr const char* kSecretCommandVariable = "ROWMILL_COMMAND";
 inline constexpr const char* kRunSecretCommand =
     R"(eval "unset ROWMILL_COMMAND; $ROWMILL_COMMAND")";
 
+// Names the file in which the chief of a training job leaves its result, as one line of JSON.
+inline constexpr const char* kResultFileVariable = "ROWMILL_RESULT_FILE";
+
 // What each task of a role asks for.
 struct Resources {
   int64_t cpus = 1;

@@ -242,6 +242,14 @@ def test_train_needs_no_job_file(user, clicks, tmp_path):
     assert [task["role"] for task in result["tasks"]] == ["worker", "worker", "server"]
 
 
+def test_a_result_may_outgrow_a_termination_message(kubernetes, monkeypatch, clicks, tmp_path):
+    monkeypatch.setattr(kubernetes, "message_bytes", 100)
+    with User(tmp_path, kubernetes.prefix, "kubernetes") as user:
+        line = ["train", "--data", clicks, "--out", tmp_path / "model", *TRAINING, "--json"]
+        result = json.loads(user.run(*line, "--on", "kubernetes").stdout)
+    assert result["step"] == saved_step(tmp_path / "model")
+
+
 def test_a_job_that_slurm_requeues_halfway_gives_the_same_model(slurm, data, tmp_path):
     with User(tmp_path, slurm.prefix, "slurm") as user:
         job = training_job(tmp_path, data, LONG_TRAINING)
