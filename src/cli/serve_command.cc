@@ -1,12 +1,10 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <chrono>
-#include <csignal>
-#include <thread>
 
 #include "base/log.h"
 #include "base/os/interrupt.h"
+#include "base/os/process.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "kernels/isa.h"
@@ -62,7 +60,6 @@ void ServeCommand(CommandLine& line) {
   if (tls_certificate.empty() != tls_key.empty())
     throw InputError("give both --tls-cert and --tls-key, or neither");
   if (!tls_key.empty()) options.tls.emplace(tls_certificate, tls_key);
-  std::signal(SIGPIPE, SIG_IGN);  // Whatever reads the log may go away.
 
   LiveModel model(directory, options.threads);
   RequestStats stats;
@@ -76,7 +73,7 @@ void ServeCommand(CommandLine& line) {
                 FormatCount(options.limits.connections));
     }
     while (!InterruptRequested()) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      Sleep(0.1);
       model.Refresh();
     }
   }
