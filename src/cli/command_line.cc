@@ -79,7 +79,7 @@ CommandLine::CommandLine(Invocation given, std::string summary, std::vector<std:
 
 std::string CommandLine::Parse(OptionList options, const std::string& operand) {
   bool quiet = false;
-  Append(options, "Options",
+  Append(options, "",
          {{"json", &json_, "", "Print the result as one JSON object"},
           {"quiet", &quiet, "", "Print no progress, only warnings and errors"}});
   CLI::App app(summary_, "rowmill " + command());
@@ -90,8 +90,10 @@ std::string CommandLine::Parse(OptionList options, const std::string& operand) {
   Bind(app, config_flag)->type_name(config_flag.placeholder);
   if (!operand.empty() && invocation_.operand.empty())
     app.add_option(operand, invocation_.operand)->required()->group("");
-  for (const Option& option : options)
-    Bind(app, option)->type_name(option.placeholder)->group(option.group);
+  for (const Option& option : options) {
+    CLI::Option* flag = Bind(app, option)->type_name(option.placeholder);
+    if (!option.group.empty()) flag->group(option.group);
+  }
 
   try {
     std::vector<std::string> reversed(arguments_.rbegin(), arguments_.rend());

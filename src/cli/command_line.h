@@ -27,7 +27,8 @@ class CommandLine {
 
   // Fills in `options`, from the arguments and then from --config, and validates them. The command
   // takes one positional argument if `operand` names it; that is returned. A flag that takes one
-  // value is refused if the arguments, or the file, give it twice.
+  // value is refused if the arguments, or the file, give it twice. The help lists a flag that has
+  // no group under "Options".
   std::string Parse(OptionList options, const std::string& operand = "");
 
   const std::string& command() const { return invocation_.command; }

@@ -13,9 +13,7 @@ namespace rowmill {
 
 void DoctorCommand(CommandLine& line) {
   MachineOptions machine;
-  OptionList flags;
-  Append(flags, "Options", machine.List());
-  line.Parse(flags);
+  line.Parse(machine.List());
   PinIsa(machine.isa);
 
   const Setup setup = Setup::Current();

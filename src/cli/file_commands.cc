@@ -20,9 +20,7 @@ void PrintUnlessPiped(const CommandLine& line, const std::string& out, const Jso
 
 void ExportCommand(CommandLine& line) {
   ExportOptions options;
-  OptionList flags;
-  Append(flags, "Options", options.List());
-  const ModelDirectory directory(SystemFiles(), line.Parse(flags, "DIR"));
+  const ModelDirectory directory(SystemFiles(), line.Parse(options.List(), "DIR"));
   options.Check();
   if (options.is_of_layers()) {
     const size_t bytes = ExportLayers(directory, options, line.front_end().write_tflite);
@@ -46,10 +44,9 @@ void CompactCommand(CommandLine& line) {
 
 void RollbackCommand(CommandLine& line) {
   std::optional<int64_t> step;
-  OptionList flags;
-  Append(flags, "Options",
-         {{"to", &step, "STEP", "The step of a kept model. Default: the one before that in use"}});
-  ModelDirectory directory(SystemFiles(), line.Parse(flags, "DIR"));
+  const Option to{"to", &step, "STEP",
+                  "The step of a kept model. Default: the one before that in use"};
+  ModelDirectory directory(SystemFiles(), line.Parse({to}, "DIR"));
   if (directory.is_kept_checkpoint())
     throw InputError("{}: give the model's folder, and the step in --to", directory.path());
   const std::optional<Manifest> before = directory.ModelInUse();
@@ -65,12 +62,9 @@ void GenerateClicksCommand(CommandLine& line) {
   std::optional<int64_t> rows;
   std::optional<int64_t> seed;
   std::string path;
-  OptionList flags;
-  Append(flags, "Options",
-         {{"rows", &rows, "N", "How many lines to write", 1},
-          {"out", &path, "FILE", "Where to write them, or - for standard output"},
-          {"seed", &seed, "N", "Another seed gives other rows of the same task. Default: 0"}});
-  line.Parse(flags);
+  line.Parse({{"rows", &rows, "N", "How many lines to write", 1},
+              {"out", &path, "FILE", "Where to write them, or - for standard output"},
+              {"seed", &seed, "N", "Another seed gives other rows of the same task. Default: 0"}});
   if (!rows || path.empty()) throw InputError("--rows and --out are required");
   RequireReplaceable(path);
   OutputFile out(path);

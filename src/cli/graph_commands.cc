@@ -215,9 +215,7 @@ void GraphInfoCommand(CommandLine& line) {
 
 void SimilarCommand(CommandLine& line) {
   SimilarOptions options;
-  OptionList flags;
-  Append(flags, "Options", options.List());
-  const ModelDirectory directory(SystemFiles(), line.Parse(flags, "DIR"));
+  const ModelDirectory directory(SystemFiles(), line.Parse(options.List(), "DIR"));
   Json all = Json::array();
   std::string text;
   for (const auto& [id, matches] : FindSimilar(directory, options)) {
@@ -241,15 +239,12 @@ void GenerateGraphCommand(CommandLine& line) {
   std::optional<int64_t> classes;
   std::optional<int64_t> seed;
   std::string folder;
-  OptionList flags;
-  Append(flags, "Options",
-         {{"nodes", &nodes, "N", "How many nodes", 2, 1e15},
-          {"edges", &edges, "N", "How many edges to write. A few repeat", 1},
-          {"out", &folder, "DIR", "Gets edges.tsv and nodes.tsv, and can be given as --edges"},
-          {"features", &features, "N", "Numbers for each node. Default: 16", 0, 10000},
-          {"classes", &classes, "N", "Default: 8", 2, 1000},
-          {"seed", &seed, "N", "Default: 0"}});
-  line.Parse(flags);
+  line.Parse({{"nodes", &nodes, "N", "How many nodes", 2, 1e15},
+              {"edges", &edges, "N", "How many edges to write. A few repeat", 1},
+              {"out", &folder, "DIR", "Gets edges.tsv and nodes.tsv, and can be given as --edges"},
+              {"features", &features, "N", "Numbers for each node. Default: 16", 0, 10000},
+              {"classes", &classes, "N", "Default: 8", 2, 1000},
+              {"seed", &seed, "N", "Default: 0"}});
   if (!nodes || !edges || folder.empty())
     throw InputError("--nodes, --edges and --out are required");
   GraphRecipe recipe{static_cast<uint64_t>(*nodes), static_cast<uint64_t>(*edges)};

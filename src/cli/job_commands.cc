@@ -24,7 +24,6 @@ void PrintStatus(const CommandLine& line, const JobFolder& folder, const JobStat
 }
 
 JobView ParseJob(CommandLine& line, OptionList flags = {}) {
-  for (Option& flag : flags) flag.group = "Options";
   return JobView(JobFolder(line.Parse(std::move(flags), "DIR")), line.program());
 }
 

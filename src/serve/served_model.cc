@@ -29,10 +29,8 @@ std::vector<Table> EmptyTablesFor(const Manifest& manifest) {
 
 // What one prediction at a time needs.
 struct ServedModel::Workspace {
-  explicit Workspace(const Architecture& architecture) : network(architecture, pool) {}
-
   ThreadPool pool{1};
-  Network network;
+  std::unique_ptr<Network> network;  // Null until it has the dense weights.
   Batch batch;
   Buffer<uint32_t> rows;
   std::vector<MatrixBuffer> weights;
@@ -53,10 +51,8 @@ ServedModel::ServedModel(const ModelDirectory& directory, Manifest manifest, int
     tables_[table].set_step(manifest_.snapshot.step);
     reader.Load(table, tables_[table], [&] { guard.RequireRoom({}); });
   });
-  idle_.push_back(TakeWorkspace());
+  TakeWorkspace();  // So that the first request finds one ready.
 }
-
-ServedModel::~ServedModel() = default;
 
 std::optional<Snapshot> ServedModel::DeltasTo(const Manifest& newer) const {
   const std::vector<ShardInfo>& held = manifest_.snapshot.shards;
@@ -73,7 +69,7 @@ std::optional<Snapshot> ServedModel::DeltasTo(const Manifest& newer) const {
 
 void ServedModel::CatchUp(Manifest newer, const SnapshotReader& deltas) {
   is_whole_ = false;
-  idle_.clear();  // They hold the dense weights.
+  workspaces_ = {};  // They hold the dense weights.
   loaders_.ForEach(tables_.size(), [&](size_t table) { deltas.CatchUp(table, tables_[table]); });
   manifest_ = std::move(newer);
   is_whole_ = true;
@@ -81,11 +77,7 @@ void ServedModel::CatchUp(Manifest newer, const SnapshotReader& deltas) {
 
 std::vector<float> ServedModel::Predict(std::span<const Record> records,
                                         InputCounts* counts) const {
-  const auto give_back = [this](Workspace* used) {
-    const std::lock_guard lock(mutex_);
-    idle_.emplace_back(used);
-  };
-  const std::unique_ptr<Workspace, decltype(give_back)> work(TakeWorkspace().release(), give_back);
+  const std::shared_ptr<Workspace> work = TakeWorkspace();
   const Target& target = manifest_.schema.target;
   const size_t outputs = target.outputs();
   std::vector<float> values(records.size() * outputs);
@@ -96,9 +88,9 @@ std::vector<float> ServedModel::Predict(std::span<const Record> records,
       Pull(table, batch.tables[table].keys, work->rows, work->weights[table]);
       if (counts != nullptr) CountInputs(batch, table, work->rows, *counts);
     }
-    work->network.Predict(batch, work->weights);
+    work->network->Predict(batch, work->weights);
     for (size_t i = 0; i < batch.examples; ++i) {
-      ToPrediction(target, {work->network.logits()[i], outputs},
+      ToPrediction(target, {work->network->logits()[i], outputs},
                    {&values[(first + i) * outputs], outputs});
     }
   }
@@ -130,20 +122,18 @@ ServedModel::Embeddings ServedModel::Embed(std::string_view column,
   return embeddings;
 }
 
-std::unique_ptr<ServedModel::Workspace> ServedModel::TakeWorkspace() const {
-  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
-    std::unique_ptr<Workspace> work = std::move(idle_.back());
-    idle_.pop_back();
-    return work;
-  }
-  auto work = std::make_unique<Workspace>(manifest_.architecture);
+std::shared_ptr<ServedModel::Workspace> ServedModel::TakeWorkspace() const {
+  std::shared_ptr<Workspace> work = workspaces_.Take();
+  if (work->network != nullptr) return work;
   work->weights.resize(tables_.size());
   for (size_t table = 0; table < tables_.size(); ++table) {
     std::vector<Key> keys(manifest_.tables[table].dense_rows);
     std::iota(keys.begin(), keys.end(), 0);
     Pull(table, keys, work->rows, work->weights[table]);
   }
-  work->network.SetDenseWeights(work->weights);
+  auto network = std::make_unique<Network>(manifest_.architecture, work->pool);
+  network->SetDenseWeights(work->weights);
+  work->network = std::move(network);
   return work;
 }
 

@@ -3,12 +3,12 @@
 
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "base/recycler.h"
 #include "base/thread_pool.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/model_directory.h"
@@ -25,7 +25,6 @@ class ServedModel {
  public:
   // Loads the manifest's snapshot on so many threads. Throws MissingShard if it has been replaced.
   ServedModel(const ModelDirectory& directory, Manifest manifest, int threads);
-  ~ServedModel();
 
   // The deltas that lead from this checkpoint to `newer`, if nothing else lies between them.
   std::optional<Snapshot> DeltasTo(const Manifest& newer) const;
@@ -49,7 +48,7 @@ class ServedModel {
  private:
   struct Workspace;
 
-  std::unique_ptr<Workspace> TakeWorkspace() const;
+  std::shared_ptr<Workspace> TakeWorkspace() const;
   // `rows` has the row numbers of the table's keys in the batch.
   void CountInputs(const Batch& batch, size_t table, const Buffer<uint32_t>& rows,
                    InputCounts& counts) const;
@@ -64,10 +63,7 @@ class ServedModel {
   ThreadPool loaders_;
   std::vector<Table> tables_;
   bool is_whole_ = true;
-
-  // As many as have been needed at once.
-  mutable std::mutex mutex_;
-  mutable std::vector<std::unique_ptr<Workspace>> idle_;
+  mutable Recycler<Workspace> workspaces_;
 };
 
 }  // namespace rowmill

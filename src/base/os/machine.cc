@@ -11,19 +11,13 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/os/plain_files.h"
 #include "base/text.h"
 
 namespace rowmill {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Empty if the file cannot be read.
-std::string Contents(const fs::path& path) {
-  std::ostringstream text;
-  text << std::ifstream(path).rdbuf();
-  return text.str();
-}
 
 // The value of the first `name: value` line.
 std::string Property(const fs::path& path, std::string_view name) {
@@ -36,8 +30,8 @@ std::string Property(const fs::path& path, std::string_view name) {
 
 // Reads either cgroup version's files.
 std::optional<double> QuotaIn(const fs::path& folder) {
-  std::istringstream text(Contents(folder / "cpu.max") + Contents(folder / "cpu.cfs_quota_us") +
-                          Contents(folder / "cpu.cfs_period_us"));
+  std::istringstream text(ReadFrom(folder / "cpu.max") + ReadFrom(folder / "cpu.cfs_quota_us") +
+                          ReadFrom(folder / "cpu.cfs_period_us"));
   double quota = 0;
   double period = 0;
   if (text >> quota >> period && quota > 0 && period > 0) return quota / period;
@@ -46,10 +40,10 @@ std::optional<double> QuotaIn(const fs::path& folder) {
 
 std::optional<ContainerUse> MemoryIn(const fs::path& folder) {
   ContainerUse use;
-  std::istringstream limit(Contents(folder / "memory.max") +
-                           Contents(folder / "memory.limit_in_bytes"));
+  std::istringstream limit(ReadFrom(folder / "memory.max") +
+                           ReadFrom(folder / "memory.limit_in_bytes"));
   if (!(limit >> use.limit) || use.limit >= uint64_t{1} << 62) return std::nullopt;
-  std::istringstream statistics(Contents(folder / "memory.stat"));
+  std::istringstream statistics(ReadFrom(folder / "memory.stat"));
   std::string name;
   for (uint64_t bytes = 0; statistics >> name >> bytes;) {
     if (name == "anon" || name == "total_rss") use.used = bytes;
@@ -89,7 +83,7 @@ std::optional<ContainerUse> CgroupMemory(const std::string& root, const std::str
 }
 
 std::optional<ContainerUse> ContainerMemory() {
-  return CgroupMemory("/sys/fs/cgroup", Contents("/proc/self/cgroup"));
+  return CgroupMemory("/sys/fs/cgroup", ReadFrom("/proc/self/cgroup"));
 }
 
 int UsableCores() {
@@ -97,14 +91,14 @@ int UsableCores() {
   int cores = sched_getaffinity(0, sizeof set, &set) == 0
                   ? CPU_COUNT(&set)
                   : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  if (const auto quota = CgroupQuota("/sys/fs/cgroup", Contents("/proc/self/cgroup"))) {
+  if (const auto quota = CgroupQuota("/sys/fs/cgroup", ReadFrom("/proc/self/cgroup"))) {
     cores = std::min(cores, static_cast<int>(std::lround(*quota)));
   }
   return std::max(cores, 1);
 }
 
 std::string HugePageMode() {
-  const std::string modes = Contents("/sys/kernel/mm/transparent_hugepage/enabled");
+  const std::string modes = ReadFrom("/sys/kernel/mm/transparent_hugepage/enabled");
   const size_t open = modes.find('[');
   if (open == std::string::npos) return "unavailable";
   return modes.substr(open + 1, modes.find(']') - open - 1);
@@ -144,7 +138,7 @@ uint64_t PeakMemoryBytes() {
 }
 
 std::vector<std::string> ProcessStat(pid_t pid) {
-  const std::string stat = Contents("/proc/" + std::to_string(pid) + "/stat");
+  const std::string stat = ReadFrom("/proc/" + std::to_string(pid) + "/stat");
   const size_t name_end = stat.rfind(") ");
   if (name_end == std::string::npos) return {};
   const std::vector<std::string_view> fields =
@@ -154,7 +148,7 @@ std::vector<std::string> ProcessStat(pid_t pid) {
 
 std::string ProcessIdSpace() {
   std::error_code ignored;
-  return Contents("/proc/sys/kernel/random/boot_id") + HostName() +
+  return ReadFrom("/proc/sys/kernel/random/boot_id") + HostName() +
          fs::read_symlink("/proc/self/ns/pid", ignored).string();
 }
 

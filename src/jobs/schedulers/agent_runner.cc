@@ -1,6 +1,5 @@
 #include "jobs/schedulers/agent_runner.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,20 +11,13 @@
 #include "jobs/schedulers/process_tree.h"
 #include "jobs/schedulers/task_agent.h"
 #include "jobs/spec/pai_variables.h"
+#include "net/listening_socket.h"
 
 namespace rowmill {
 namespace {
 
 constexpr double kStartPatience = 300;
 constexpr double kStopPatience = 15;  // Beyond the job's grace.
-
-// The usual limit of 1024 open files would stop a job at 500 tasks.
-void AllowLinksTo(size_t tasks) {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = std::clamp<rlim_t>(2 * tasks + 64, limit.rlim_cur, limit.rlim_max);
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 // One agent, as the supervisor sees it.
 struct Link {
@@ -58,7 +50,8 @@ class AgentRunner final : public Runner {
   }
 
   void Start() override {
-    AllowLinksTo(variables_.size());
+    // Each agent takes two pipes, so the usual limit of 1024 files would stop a job at 500 tasks.
+    AllowConnections(2 * variables_.size());
     const std::vector<std::string> agent = WithArguments(job_.program, {"job", "agent"});
     for (const TaskSpec& task : job_.Tasks()) {
       const ReserveOrder order{task.name(), task.role->ports, !task.role->step.empty()};

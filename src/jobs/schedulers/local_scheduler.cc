@@ -1,7 +1,5 @@
 // Tasks as processes of this machine.
 
-#include <unistd.h>
-
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os/machine.h"
@@ -54,7 +52,7 @@ void CompareWithMachine(const JobSpec& job) {
     log::Warning("the job asks for {} CPUs and this machine has {}, so its tasks will share them",
                  total.cpus, UsableCores());
   }
-  const auto memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  const uint64_t memory = MachineMemoryBytes();
   if (const auto asked = static_cast<uint64_t>(total.memory_mb) << 20; asked > memory) {
     log::Warning("the job asks for {} of memory and this machine has {}", FormatBytes(asked),
                  FormatBytes(memory));

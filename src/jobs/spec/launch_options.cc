@@ -21,17 +21,11 @@ namespace {
 constexpr double kDefaultGrace = 10;
 
 // "8G", "8Gi" and "8GB" are all 8192. Nothing without a unit.
-std::optional<double> Megabytes(std::string_view text) {
-  const size_t end = text.find_first_not_of("0123456789.");
-  if (end == text.npos) return std::nullopt;
-  const std::string unit = Lower(text.substr(end));
-  const size_t power = std::string_view("kmgt").find(unit[0]);
-  const std::string_view rest = std::string_view(unit).substr(1);
-  const std::optional<double> number = ParseNumber(text.substr(0, end));
-  if (!number || power == text.npos ||
-      !(rest.empty() || rest == "i" || rest == "b" || rest == "ib"))
-    return std::nullopt;
-  return std::ceil(*number * std::pow(1024, static_cast<double>(power) - 1));
+std::optional<double> Megabytes(std::string_view text) try {
+  if (Lower(text).find_first_of("kmgt") == std::string::npos) return std::nullopt;
+  return std::ceil(static_cast<double>(ParseSize(text, "")) / (1 << 20));
+} catch (const InputError&) {
+  return std::nullopt;  // The caller's message shows the whole form of the flag.
 }
 
 }  // namespace
