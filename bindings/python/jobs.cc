@@ -87,7 +87,7 @@ void Connect(Connection* self, const GrpcOptions& key, AddressBook& book, uint32
   new (self) Connection(std::make_unique<Link>(key, config));
 }
 
-// Returns worker 0's last word.
+// Returns the message with which worker 0 left the job.
 std::string AwaitEnd(const Host& host, double seconds) {
   const Outcome outcome = host->AwaitEnd(seconds, &CheckSignals);
   if (outcome.kind > Outcome::kDone) throw PeerFailed(outcome);

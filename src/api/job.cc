@@ -137,7 +137,7 @@ std::map<std::string, std::string> Job::ConfigFingerprint(const Placement& place
   if (placement.name.role != Role::kServer) facts["input's fingerprint"] = FingerprintOf(inputs);
   if (placement.name.role != Role::kWorker) return facts;
 
-  // Where its results go tells a restarted worker from that of another job with the same options.
+  // The folder tells a restarted worker from a worker of another job with the same options.
   facts["model's folder"] = ResolvedPath(folder);
   if (!is_training()) {
     // Only the chief writes there, so the workers need not agree with each other.

@@ -32,7 +32,7 @@ struct JobOptions {
   ClusterOptions cluster;
 
   OptionList List();
-  // Those that are about this process alone.
+  // Only the options of this process, without those of a cluster.
   OptionList MachineList();
 };
 

@@ -15,7 +15,7 @@ namespace rowmill {
 
 class CommandLine {
  public:
-  // Ends the process with this status, when all has been said.
+  // Ends the process with this status, and prints no error message.
   struct Exit {
     int status = 0;
   };

@@ -42,7 +42,7 @@ void GraphTrainCommand(CommandLine& line) {
   const auto work = [&](Worker& worker, ThreadPool& pool,
                         uint64_t id) -> std::optional<CommandResult> {
     options.job = id;
-    // What would be refused after the long read is refused before it.
+    // Reading the graph may take long, so the folder and the files are checked first.
     RequireRoom(options, ModelDirectory(SystemFiles(), options.out));
     for (const std::vector<std::string>& patterns : inputs) FindInputFiles(patterns);
     const TrainResult result = TrainGraph(options, job.graph(), worker, SystemFiles(), pool,

@@ -94,7 +94,8 @@ void LogsCommand(CommandLine& line) {
   Json lines = Json::array();
   const auto print = [&](const LogLine& text) {
     if (!line.json())
-      return PrintLogLine({text.task, Stream::kOutput, text.text}, tasks.size() > 1, true);
+      return PrintLogLine({.task = text.task, .stream = Stream::kOutput, .text = text.text},
+                          tasks.size() > 1, true);
     lines.push_back({{"task", text.task},
                      {"stream", text.stream == Stream::kOutput ? "stdout" : "stderr"},
                      {"text", text.text}});

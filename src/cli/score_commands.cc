@@ -29,7 +29,7 @@ void WithScorer(
   OptionList all;
   Append(all, "Files",
          {Option::Files("data", &data, "Paths, globs, folders, or - for standard input")});
-  // What is carried with the scores must be the same in every task.
+  // Every task must have the same --keep or --group, and read the input in the same way.
   OptionList shared = reading.List();
   std::ranges::copy_if(flags, std::back_inserter(shared),
                        [](const Option& flag) { return flag.name != "out"; });

@@ -38,7 +38,7 @@ std::vector<std::string> Arguments(const Json& values) {
   return words;
 }
 
-// A mistyped name should not have to wait its turn in a queue.
+// Finds a mistyped file name now, and not after the job has waited in a queue.
 void CheckInputs(const OptionList& flags) {
   for (const Option& flag : flags) {
     const auto* patterns = std::get_if<std::vector<std::string>*>(&flag.target);

@@ -113,7 +113,7 @@ void JobFolder::WriteStatus(const JobStatus& status) const {
 }
 
 void JobFolder::WritePage(std::string_view page) const try {
-  // It holds the logs, so it is made out of sight and is no easier to read than they are.
+  // The page holds the logs, so it is written in the private folder and gets their permissions.
   const std::string draft = Private(fmt::format("page-{}.html", getpid()));
   Replace(draft, page);
   if (ReadSpec().commands_are_secret)

@@ -37,7 +37,8 @@ class JobFolder {
   void WriteSchedulerId(const std::string& id) const;
   void RequestStop() const;
   bool IsStopRequested() const;
-  // The job's description, locked for as long as any process has it open. Empty if one has.
+  // Opens and locks the job's description. The lock lasts while any process holds the descriptor.
+  // Empty if the file is locked already.
   Descriptor TryLockSpec() const;
 
   const std::string& path() const { return path_; }

@@ -28,7 +28,7 @@ void from_json(const Json& json, State& state) {
 JobStatus JobStatus::Of(const JobSpec& job) {
   JobStatus status{.name = job.name, .scheduler = job.scheduler, .submitted_at = WallTime()};
   for (const TaskSpec& task : job.Tasks())
-    status.tasks.push_back({task.name(), task.role->name, task.index});
+    status.tasks.push_back({.name = task.name(), .role = task.role->name, .index = task.index});
   return status;
 }
 

@@ -12,7 +12,7 @@
 
 namespace rowmill {
 
-// Of a job or a task. One that is stopped was ended from outside, and is not judged by how it left.
+// Of a job or a task. kStopped means that it was ended from outside, whatever its exit status.
 enum class State { kWaiting, kRunning, kSucceeded, kFailed, kStopped };
 
 constexpr bool IsOver(State state) { return state != State::kWaiting && state != State::kRunning; }

@@ -12,7 +12,7 @@ namespace rowmill {
 // The text is read before the model, so a save in between is seen as a change.
 LiveModel::LiveModel(const ModelDirectory& directory, int threads)
     : directory_(directory), loaded_text_(ManifestText()) {
-  directory_.Open([&](const Manifest& manifest) { TakeUp(manifest, threads); });
+  directory_.Open([&](const Manifest& manifest) { Load(manifest, threads); });
 }
 
 LiveModel::Lease LiveModel::Use() const {
@@ -32,14 +32,15 @@ void LiveModel::Refresh() {
   try {
     text = ManifestText();
     if (text == loaded_text_ || (text == failed_text_ && start < retry_at_)) return;
-    // On one thread: the other cores are the requests'.
-    directory_.Open([&](const Manifest& manifest) { TakeUp(manifest, 1); });
+    // Loading takes one thread, and leaves the other cores to the requests.
+    directory_.Open([&](const Manifest& manifest) { Load(manifest, 1); });
     log::Info("serving step {}, digest {}", checkpoint_.step, checkpoint_.digest);
     loaded_text_ = std::move(text);
     last_fault_.clear();
     ++reloads_;
   } catch (const std::exception& error) {
-    // A folder that is being copied in mends itself. One that is damaged should not take a core.
+    // A later try succeeds if the folder was being copied. The pause keeps the tries at a damaged
+    // one from taking a whole core.
     failed_text_ = std::move(text);
     retry_at_ = Now() + std::max(1.0, 10 * (Now() - start));
     ++failed_reloads_;
@@ -48,7 +49,7 @@ void LiveModel::Refresh() {
   }
 }
 
-void LiveModel::TakeUp(const Manifest& manifest, int threads) {
+void LiveModel::Load(const Manifest& manifest, int threads) {
   if (manifest.graph) {
     throw InputError("{}: this is a graph model, and serve takes click models. Use rowmill export",
                      directory_.path());
@@ -56,19 +57,21 @@ void LiveModel::TakeUp(const Manifest& manifest, int threads) {
   if (const auto deltas = model_ != nullptr ? model_->DeltasTo(manifest) : std::nullopt) {
     // This verifies the files, so only a failing machine can stop the change halfway.
     const SnapshotReader reader(directory_.files(), {directory_.path(), manifest.tables, *deltas});
-    return Alone([&] { model_->CatchUp(manifest, reader); });
+    return ChangeExclusively([&] { model_->CatchUp(manifest, reader); });
   }
   auto other = std::make_unique<ServedModel>(directory_, manifest, threads);
-  Alone([&] { model_.swap(other); });
+  ChangeExclusively([&] { model_.swap(other); });
 }
 
-void LiveModel::Alone(FunctionRef<void()> change) {
+void LiveModel::ChangeExclusively(FunctionRef<void()> change) {
   const std::lock_guard closing(turnstile_);
   const std::lock_guard alone(in_use_);
   change();
   const Manifest& manifest = model_->manifest();
   const std::lock_guard lock(checkpoint_mutex_);
-  checkpoint_ = {manifest.snapshot.step, manifest.snapshot.Digest(), manifest.Rows()};
+  checkpoint_ = {.step = manifest.snapshot.step,
+                 .digest = manifest.snapshot.Digest(),
+                 .rows = manifest.Rows()};
 }
 
 std::string LiveModel::ManifestText() const {

@@ -31,7 +31,7 @@ class LiveModel {
     uint64_t rows = 0;
   };
 
-  // Throws unless there is a model to load, which `threads` do. `directory` must outlive this.
+  // Loads the model on so many threads, or throws if there is none. `directory` must outlive this.
   LiveModel(const ModelDirectory& directory, int threads);
 
   // Thread-safe, as are the counts.
@@ -47,9 +47,9 @@ class LiveModel {
 
  private:
   std::string ManifestText() const;
-  void TakeUp(const Manifest& manifest, int threads);
+  void Load(const Manifest& manifest, int threads);
   // Calls `change` once the leases have ended, and holds back new ones meanwhile.
-  void Alone(FunctionRef<void()> change);
+  void ChangeExclusively(FunctionRef<void()> change);
 
   const ModelDirectory& directory_;
   std::string loaded_text_;

@@ -28,7 +28,7 @@ class ServedModel {
 
   // The deltas that lead from this checkpoint to `newer`, if nothing else lies between them.
   std::optional<Snapshot> DeltasTo(const Manifest& newer) const;
-  // Takes those on. If that fails some rows are newer than others, and no deltas lead on from here.
+  // Applies them. If that fails, some rows are newer than others and DeltasTo finds no more deltas.
   void CatchUp(Manifest newer, const SnapshotReader& deltas);
 
   const Manifest& manifest() const { return manifest_; }

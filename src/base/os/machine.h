@@ -40,7 +40,8 @@ uint64_t PeakMemoryBytes();
 
 // The fields of /proc/PID/stat that follow the name. None if there is no such process.
 std::vector<std::string> ProcessStat(pid_t pid);
-// Is the same for two processes only if they know each other by the same ids.
+// Names this boot, host and PID namespace. Processes for which it is equal can use each other's
+// ids.
 std::string ProcessIdSpace();
 
 }  // namespace rowmill

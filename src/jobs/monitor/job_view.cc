@@ -76,7 +76,8 @@ JobStatus JobView::Status() {
     // Often at first, while someone is likely to be looking.
     check_at_ = Now() + std::min(scheduler_.check_interval(), 0.5 + (Now() - opened_at_) / 10);
   }
-  // What the scheduler said stands until a supervisor has news.
+  // The scheduler's answer is used while it has the job queued or ended, unless a supervisor has
+  // started another attempt since.
   const bool is_news = checked_.state == State::kRunning || checked_.attempt < status.attempt;
   return is_news ? status : checked_;
 }

@@ -37,6 +37,8 @@ class LogFollower {
     std::string path;
     uint64_t offset = 0;
     std::string unfinished;
+
+    LogLine Line(std::string_view text) const;
   };
 
   static bool ReadPiece(File& file, FunctionRef<void(const LogLine&)> take);

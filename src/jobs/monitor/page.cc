@@ -17,12 +17,14 @@ extern const char* const kPageScript;
 std::vector<PageFile> PageFiles(const JobFolder& folder, const JobStatus& status) {
   const size_t limit =
       std::min<size_t>(256 << 10, (16 << 20) / std::max<size_t>(status.tasks.size(), 1));
-  std::vector<PageFile> files = {{"usage", folder.UsagePath(), 64 << 20},
-                                 {"events", folder.EventsPath(), 256 << 10}};
+  std::vector<PageFile> files = {
+      {.name = "usage", .path = folder.UsagePath(), .limit = 64 << 20},
+      {.name = "events", .path = folder.EventsPath(), .limit = 256 << 10}};
   for (const TaskStatus& task : status.tasks) {
     for (const Stream stream : {Stream::kOutput, Stream::kErrors})
-      files.push_back(
-          {JobFolder::LogName(task.name, stream), folder.LogPath(task.name, stream), limit});
+      files.push_back({.name = JobFolder::LogName(task.name, stream),
+                       .path = folder.LogPath(task.name, stream),
+                       .limit = limit});
   }
   return files;
 }

@@ -13,7 +13,7 @@
 namespace rowmill {
 namespace {
 
-constexpr double kViewerPatience = 3;
+constexpr double kViewerTimeout = 3;
 
 HttpResponse FileResponse(const std::vector<PageFile>& files, const HttpRequest& request) {
   const auto file = std::ranges::find(files, request.Parameter("name"), &PageFile::name);
@@ -60,7 +60,7 @@ HttpResponse PageServer::Answer(const HttpRequest& request) {
   if (path == "/") return {.type = "text/html; charset=utf-8", .body = JobPage()};
   if (path == "/file") return FileResponse(files_, request);
   if (path == "/status") {
-    wanted_until_ = Now() + kViewerPatience;
+    wanted_until_ = Now() + kViewerTimeout;
     return {.type = "application/json", .body = Dump(Status())};
   }
   if (path != "/snapshot") throw HttpError(404, "there is no such page");
@@ -80,7 +80,7 @@ JobStatus PageServer::Status() const {
 }
 
 void PageServer::LetViewerFinish() const {
-  for (const double deadline = Now() + kViewerPatience;
+  for (const double deadline = Now() + kViewerTimeout;
        Now() < std::min(deadline, wanted_until_.load());)
     Sleep(0.02);
 }

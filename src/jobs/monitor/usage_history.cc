@@ -17,7 +17,7 @@ constexpr double kPointsPerAge = 300;
 std::string UsageHistory::Add(size_t number, const Figures& reading, double wall_time) {
   Task& task = tasks_[number];
   if (!task.latest) {
-    task = {reading, reading, wall_time, wall_time};
+    task = {.latest = reading, .charted = reading, .first_at = wall_time, .charted_at = wall_time};
     return "";
   }
   Figures& before = *task.latest;

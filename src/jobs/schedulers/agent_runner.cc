@@ -16,8 +16,8 @@
 namespace rowmill {
 namespace {
 
-constexpr double kStartPatience = 300;
-constexpr double kStopPatience = 15;  // Beyond the job's grace.
+constexpr double kStartTimeout = 300;
+constexpr double kStopTimeout = 15;  // Beyond the job's grace.
 
 // One agent, as the supervisor sees it.
 struct Link {
@@ -54,7 +54,9 @@ class AgentRunner final : public Runner {
     AllowConnections(2 * variables_.size());
     const std::vector<std::string> agent = WithArguments(job_.program, {"job", "agent"});
     for (const TaskSpec& task : job_.Tasks()) {
-      const ReserveOrder order{task.name(), task.role->ports, !task.role->step.empty()};
+      const ReserveOrder order{.task = task.name(),
+                               .ports = task.role->ports,
+                               .may_span_hosts = !task.role->step.empty()};
       links_.emplace_back(task, agent).channel.Send({{"reserve", order}});
       channels_.push_back(&links_.back().channel);
     }
@@ -91,7 +93,7 @@ class AgentRunner final : public Runner {
     for (Link& link : links_) link.channel.Send({{"stop", true}});
     // An agent that is not ready has no task, and may be waiting for Slurm.
     const auto is_gone = [](Link& link) { return !link.ready || link.process.Poll(); };
-    const double deadline = Now() + job_.grace_seconds + kStopPatience;
+    const double deadline = Now() + job_.grace_seconds + kStopTimeout;
     while (!std::ranges::all_of(links_, is_gone) && Now() < deadline) {
       Channel::Wait(channels_, 0.01);
       for (Link& link : links_) {
@@ -132,8 +134,8 @@ class AgentRunner final : public Runner {
   void RunWhenAllAreReady() {
     const auto late = std::ranges::find_if(links_, [](const Link& link) { return !link.ready; });
     if (late != links_.end()) {
-      if (Now() < started_at_ + kStartPatience) return;
-      throw Error("{} was not started in {} s", late->task.name(), kStartPatience);
+      if (Now() < started_at_ + kStartTimeout) return;
+      throw Error("{} was not started in {} s", late->task.name(), kStartTimeout);
     }
     const bool spans_hosts = std::ranges::any_of(
         links_, [&](const Link& link) { return link.ready->host != links_[0].ready->host; });

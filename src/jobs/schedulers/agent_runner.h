@@ -12,7 +12,7 @@ namespace rowmill {
 
 // Runs each task under an agent (task_agent.h), which is a child of this process, or of the srun
 // that its role's step names. `variables` are by task number, and the job's own win over them. No
-// descendant of this process outlives the runner, and the arguments must.
+// descendant of this process outlives the runner. `job` and `folder` must outlive it.
 std::unique_ptr<Runner> MakeAgentRunner(const JobSpec& job, const JobFolder& folder,
                                         std::vector<Variables> variables);
 

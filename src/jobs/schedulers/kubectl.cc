@@ -10,8 +10,8 @@ std::vector<std::string> Kubectl(const JobSpec& job, const std::vector<std::stri
 
 std::string RunKubectl(const JobSpec& job, const std::vector<std::string>& words,
                        const std::string& input) {
-  constexpr double kPatience = 120;
-  return Capture(Kubectl(job, words), input).Output(kPatience);
+  constexpr double kTimeout = 120;
+  return Capture(Kubectl(job, words), input).Output(kTimeout);
 }
 
 }  // namespace rowmill

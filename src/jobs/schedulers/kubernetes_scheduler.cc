@@ -68,7 +68,7 @@ class Kubernetes final : public Scheduler {
     JobStatus status = folder.ReadStatus();
     status.state = State::kRunning;
     status.attempt = 1;
-    Attempting(folder, [&] {
+    SubmitOrRecordFailure(folder, [&] {
       const std::unique_ptr<Runner> runner = MakePodRunner(job, folder, status);
       try {
         runner->Start();
@@ -76,7 +76,7 @@ class Kubernetes final : public Scheduler {
         try {
           runner->Stop();  // Some of the objects may have been accepted.
         } catch (const Error&) {
-          // Then none was, and the refusal says why.
+          // The cluster cannot be reached, so it has accepted none. The first error says why.
         }
         throw;
       }

@@ -21,12 +21,12 @@
 namespace rowmill {
 namespace {
 
-constexpr double kOutagePatience = 300;
+constexpr double kOutageTimeout = 300;
 constexpr double kPodStopSeconds = 30;  // Beyond the job's grace.
-constexpr double kPodPatience = 20;
-constexpr double kLogPatience = 10;
+constexpr double kPodTimeout = 20;
+constexpr double kLogTimeout = 10;
 constexpr double kProbeInterval = 5;
-constexpr double kProbePatience = 30;
+constexpr double kProbeTimeout = 30;
 constexpr int kProbesAtOnce = 4;
 constexpr const char* kDeleted = "it was deleted";
 
@@ -120,7 +120,7 @@ class PodRunner final : public Runner {
     } catch (const Error& error) {
       if (!failing_since_) log::Warning("{}; trying again", error.what());
       failing_since_ = failing_since_.value_or(Now());
-      if (Now() > *failing_since_ + kOutagePatience)
+      if (Now() > *failing_since_ + kOutageTimeout)
         throw Interrupted("the cluster is out of reach. The job goes on unwatched");
     }
     return events;
@@ -215,7 +215,7 @@ class PodRunner final : public Runner {
                              .reason = fmt::format("the pod of {} was taken away ({})", known.name,
                                                    pod == nullptr ? kDeleted : pod->disruption),
                              .is_disruption = true};
-      } else if (Now() > started_at_ + kPodPatience) {
+      } else if (Now() > started_at_ + kPodTimeout) {
         events.push_back({task, TaskEvent::Waiting{"Kubernetes has not made its pod"}});
       }
     }
@@ -230,11 +230,12 @@ class PodRunner final : public Runner {
     const bool is_new = status_.tasks[task].state == State::kWaiting;
     if (pod.has_started) {
       if (is_new) events.push_back({task, TaskEvent::Started{pod.node}});
-      // A stream that ends just before its pod is seen to has not been cut.
+      // A log stream may end shortly before the pod is listed as ended. That is not a broken
+      // stream.
       const std::optional<ProcessExit> end = watch.log ? watch.log->Poll() : std::nullopt;
       if (!end) watch.log_alive_at = Now();
       const bool was_cut =
-          end && (pod.exit ? end->status != 0 : Now() > watch.log_alive_at + kLogPatience);
+          end && (pod.exit ? end->status != 0 : Now() > watch.log_alive_at + kLogTimeout);
       if (!watch.log || was_cut) CopyLog(task, !is_new);
     }
     if (pod.exit) {
@@ -271,7 +272,7 @@ class PodRunner final : public Runner {
   }
 
   static void FinishLog(Watch& watch) {
-    for (const double deadline = Now() + kLogPatience;
+    for (const double deadline = Now() + kLogTimeout;
          watch.log && !watch.log->Poll() && Now() < deadline;)
       Sleep(0.01);
     watch = {};
@@ -282,7 +283,7 @@ class PodRunner final : public Runner {
     for (size_t task = 0; task < watches_.size(); ++task) {
       Watch& watch = watches_[task];
       if (!watch.probe) continue;
-      if (!watch.probe->is_finished() && Now() < watch.probed_at + kProbePatience) {
+      if (!watch.probe->is_finished() && Now() < watch.probed_at + kProbeTimeout) {
         ++running;
         continue;
       }

@@ -25,9 +25,11 @@ std::optional<Descendant> Examine(pid_t pid) {
   const auto number = [&](int field) { return std::strtoll(fields[field].data(), nullptr, 10); };
   int64_t ticks = 0;
   for (int field = kFirstTime; field <= kLastTime; ++field) ticks += number(field);
-  return Descendant{pid, static_cast<pid_t>(number(kParent)),
-                    static_cast<double>(ticks) / static_cast<double>(sysconf(_SC_CLK_TCK)),
-                    static_cast<uint64_t>(number(kResidentPages) * sysconf(_SC_PAGESIZE))};
+  return Descendant{
+      .pid = pid,
+      .parent = static_cast<pid_t>(number(kParent)),
+      .cpu_seconds = static_cast<double>(ticks) / static_cast<double>(sysconf(_SC_CLK_TCK)),
+      .resident_bytes = static_cast<uint64_t>(number(kResidentPages) * sysconf(_SC_PAGESIZE))};
 }
 
 }  // namespace
@@ -63,8 +65,8 @@ void SignalDescendants(int number) {
 
 void KillDescendants() {
   // A process that is stuck in a driver cannot die until that returns.
-  constexpr double kPatience = 10;
-  for (const double deadline = Now() + kPatience; Now() < deadline; Sleep(0.005)) {
+  constexpr double kTimeout = 10;
+  for (const double deadline = Now() + kTimeout; Now() < deadline; Sleep(0.005)) {
     pid_t reaped = 0;
     do {
       reaped = waitpid(-1, nullptr, WNOHANG);

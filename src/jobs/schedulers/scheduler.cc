@@ -17,7 +17,7 @@ const Scheduler& Scheduler::Named(const std::string& name) {
 
 std::vector<std::string> Scheduler::Names() { return {"local", "slurm", "kubernetes"}; }
 
-void Scheduler::Attempting(const JobFolder& folder, FunctionRef<void()> submit) try {
+void Scheduler::SubmitOrRecordFailure(const JobFolder& folder, FunctionRef<void()> submit) try {
   submit();
 } catch (const Error& error) {
   JobStatus status = folder.ReadStatus();

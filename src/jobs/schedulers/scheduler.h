@@ -52,7 +52,7 @@ class Scheduler {
 
  protected:
   // If `submit` throws, the job is recorded as failed.
-  static void Attempting(const JobFolder& folder, FunctionRef<void()> submit);
+  static void SubmitOrRecordFailure(const JobFolder& folder, FunctionRef<void()> submit);
   // Starts a supervisor on this machine, which holds the lock until it ends.
   static void StartSupervisor(const JobSpec& job, const JobFolder& folder,
                               const Descriptor& locked_spec, bool detach);

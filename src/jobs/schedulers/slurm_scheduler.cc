@@ -16,7 +16,7 @@
 namespace rowmill {
 namespace {
 
-constexpr double kCommandPatience = 120;
+constexpr double kCommandTimeout = 120;
 constexpr std::array kEndStates = {"BOOT_FAIL", "CANCELLED",     "COMPLETED", "DEADLINE", "FAILED",
                                    "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"};
 
@@ -33,7 +33,7 @@ std::string RunOnJob(std::vector<std::string> command, const char* filters, cons
   const std::vector<std::string_view> parts = Split(id, ';');
   if (parts.size() > 1) command.insert(command.begin() + 1, fmt::format("--clusters={}", parts[1]));
   command.emplace_back(parts[0]);
-  return Capture(command, "", filters).Output(kCommandPatience);
+  return Capture(command, "", filters).Output(kCommandTimeout);
 }
 
 QueueEntry Query(const std::string& id) try {
@@ -85,11 +85,11 @@ class Slurm final : public Scheduler {
   void Submit(JobSpec job, const JobFolder& folder, bool /*detach*/) const override {
     const std::string script = ScriptFor(job, folder);
     folder.Create(job);
-    Attempting(folder, [&] {
+    SubmitOrRecordFailure(folder, [&] {
       const std::string id = Capture({"sbatch", "--parsable", "--open-mode=append",
                                       "--output=" + AsOutputName(folder.EventsPath())},
                                      script)
-                                 .Output(kCommandPatience);
+                                 .Output(kCommandTimeout);
       // A site's wrapper may talk first.
       const std::string_view last = Trim(id).substr(Trim(id).find_last_of(" \n") + 1);
       if (last.empty() || !IsDigit(last[0]))
@@ -100,7 +100,7 @@ class Slurm final : public Scheduler {
 
   JobStatus Check(const JobSpec& /*job*/, const JobFolder& folder) const override {
     JobStatus status = folder.ReadStatus();
-    if (status.scheduler_id.empty() && WallTime() < status.submitted_at + kCommandPatience)
+    if (status.scheduler_id.empty() && WallTime() < status.submitted_at + kCommandTimeout)
       return status;
     const QueueEntry entry =
         status.scheduler_id.empty() ? QueueEntry() : Query(status.scheduler_id);

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/math.h"
 #include "base/os/process.h"
 #include "base/text.h"
 #include "data/cells/values.h"
@@ -19,8 +20,6 @@ struct Component {
   int64_t tasks = 0;
   std::vector<RoleSpec*> roles;
 };
-
-int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // Those for all roles, and those that start with "ROLE:" for this one.
 std::vector<std::string> ArgumentsFor(const JobSpec& job, const RoleSpec& role) {
@@ -46,9 +45,9 @@ std::vector<Component> Components(JobSpec& job, const SlurmCluster& cluster) {
   for (RoleSpec& role : job.roles) {
     // Steps get whole cores, and would wait for each other if the job had fewer.
     const Resources each{
-        DivideUp(role.resources.cpus, cluster.threads_per_core) * cluster.threads_per_core,
-        cluster.counts_memory ? role.resources.memory_mb : 0,
-        cluster.counts_gpus ? role.resources.gpus : 0, 0};
+        .cpus = static_cast<int64_t>(RoundUp(role.resources.cpus, cluster.threads_per_core)),
+        .memory_mb = cluster.counts_memory ? role.resources.memory_mb : 0,
+        .gpus = cluster.counts_gpus ? role.resources.gpus : 0};
     const std::vector<std::string> arguments = ArgumentsFor(job, role);
     auto same = std::ranges::find_if(components, [&](const Component& component) {
       return component.each == each && component.arguments == arguments;
@@ -90,7 +89,7 @@ std::string AskFor(const Component& component) {
 }
 
 std::string AskForOneNode(const std::vector<Component>& components) {
-  Resources total{0, 0, 0, 0};
+  Resources total = Resources::None();
   std::vector<std::string> arguments;
   for (const Component& component : components) {
     total.cpus += component.tasks * component.each.cpus;

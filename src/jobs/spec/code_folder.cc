@@ -47,7 +47,7 @@ std::vector<fs::path> List(const std::string& from, const std::string& logs) {
 void CopyCode(const std::string& from, const std::string& to, const std::string& logs) try {
   const std::vector<fs::path> paths = List(from, logs);
   fs::create_directories(to);
-  // Its files may be private only through the folders that they lie in.
+  // The originals may be private only because a folder above them is, so the copy is private too.
   fs::permissions(to, fs::perms::owner_all);
   for (const fs::path& path : paths) {
     const bool is_folder = fs::is_directory(fs::symlink_status(from / path));

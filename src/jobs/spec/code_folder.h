@@ -1,4 +1,4 @@
-// A job's codeDir, as it was at the launch. Version control and logs are left out: any `.git`,
+// Copies or packs a job's codeDir at the launch. Version control and logs are left out: any `.git`,
 // `rowmill-logs`, and the folder `logs`.
 #pragma once
 

@@ -3,8 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
-#include <atomic>
 #include <cctype>
 #include <filesystem>
 
@@ -46,9 +44,11 @@ class Reader {
 
   JobFile Finish(const Field& roles) {
     if (job_.roles.empty()) roles.Fail("is empty, but a job needs a role");
-    // So that a vendor's keys are named one by one.
+    // With `extras` itself read, the warning names each unused key in it.
     if (const Field* extras = root_.Given("extras")) extras->Entries();
-    return {std::move(job_), root_.Unread(), std::move(for_containers_)};
+    return {.job = std::move(job_),
+            .unused = root_.Unread(),
+            .for_containers = std::move(for_containers_)};
   }
 
  protected:
@@ -156,8 +156,9 @@ class VersionOne : public Reader {
       for (const Field& port : ports->Items()) {
         const int64_t count = port.IntegerOr("portNumber", 1, 1, kMaxPorts);
         AddPorts(port,
-                 {NameIn(port.Required("label"), "._~"), count,
-                  port.IntegerOr("beginAt", 0, 0, 65536 - count)},
+                 {.label = NameIn(port.Required("label"), "._~"),
+                  .count = count,
+                  .first = port.IntegerOr("beginAt", 0, 0, 65536 - count)},
                  role);
       }
     }
@@ -219,9 +220,10 @@ class VersionTwo : public Reader {
       role.image = Named("prerequisites", *image, "dockerimage").Required("uri").Text();
 
     const Field& resources = field.Required("resourcePerInstance");
-    role.resources = {resources.Required("cpu").Integer(1, kMaxCount),
-                      resources.Required("memoryMB").Integer(1, kMaxMegabytes),
-                      resources.IntegerOr("gpu", 0, 0, kMaxCount), 512};
+    role.resources = {.cpus = resources.Required("cpu").Integer(1, kMaxCount),
+                      .memory_mb = resources.Required("memoryMB").Integer(1, kMaxMegabytes),
+                      .gpus = resources.IntegerOr("gpu", 0, 0, kMaxCount),
+                      .shared_memory_mb = 512};
     if (const Field* options = field.Given("extraContainerOptions")) {
       if (const Field* shared = ForContainers(*options, "shmMB"))
         role.resources.shared_memory_mb = shared->Integer(1, kMaxMegabytes);

@@ -21,7 +21,7 @@ std::vector<TaskSpec> JobSpec::Tasks() const {
 }
 
 Resources JobSpec::Total() const {
-  Resources total{0, 0, 0, 0};
+  Resources total = Resources::None();
   for (const RoleSpec& role : roles) {
     total.cpus += role.count * role.resources.cpus;
     total.memory_mb += role.count * role.resources.memory_mb;

@@ -28,6 +28,7 @@ struct Resources {
   int64_t gpus = 0;
   int64_t shared_memory_mb = 64;
 
+  static Resources None() { return {.cpus = 0, .memory_mb = 0, .gpus = 0, .shared_memory_mb = 0}; }
   bool operator==(const Resources&) const = default;
 };
 ROWMILL_JSON_FIELDS(Resources, cpus, memory_mb, gpus, shared_memory_mb)
@@ -48,7 +49,7 @@ struct RoleSpec {
   std::string image;
   Resources resources;
   std::vector<PortRequest> ports;
-  // So many of the role's tasks decide for the whole job. Empty if no number does.
+  // The job fails, or succeeds, once so many of the role's tasks have. Empty for never.
   std::optional<int64_t> failures_to_fail = 1;
   std::optional<int64_t> successes_to_succeed;
   // How often a task that fails is run again by itself, before its failure counts.
@@ -106,7 +107,7 @@ ROWMILL_JSON_FIELDS(JobSpec, name, roles, variables, retries, killed_task_retrie
                     code_folder, commands_are_secret, id, program, user, launch_folder,
                     grace_seconds, scheduler, scheduler_arguments, volumes)
 
-// As indented JSON, in which no line holds only a user's text.
+// As indented JSON. No line holds only a user's text, so none can end a shell's here-document.
 std::string Serialize(const JobSpec& job);
 // `source` is for the error message.
 JobSpec ParseJobSpec(const std::string& text, const std::string& source);
