@@ -11,8 +11,7 @@
 namespace rowmill {
 
 struct FrontEnd {
-  // The command line that starts another rowmill, such as `python -m rowmill`. Its first word is an
-  // absolute path.
+  // The command line that starts another rowmill, such as `python -m rowmill`.
   std::vector<std::string> program;
   // Only the Python package has these.
   DeviceOpener open_device;

@@ -46,12 +46,12 @@ requires(!std::same_as<T, bool>) struct JsonConversion<T> : nlohmann::adl_serial
 template <class T>
 struct JsonConversion<std::optional<T>> {
   template <class Value>
-  static void to_json(Value& json, const std::optional<T>& value) {  // NOLINT(*-identifier-naming)
+  static void to_json(Value& json, const std::optional<T>& value) {
     json = value ? Value(*value) : Value();
   }
 
   template <class Value>
-  static void from_json(const Value& json, std::optional<T>& out) {  // NOLINT(*-identifier-naming)
+  static void from_json(const Value& json, std::optional<T>& out) {
     out.reset();
     if (!json.is_null()) json.get_to(out.emplace());
   }

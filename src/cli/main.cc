@@ -3,6 +3,7 @@
 #include "cli/program.h"
 
 int main(int argc, char** argv) {
-  return rowmill::RunProgram({argv + 1, argv + argc},
-                             {.program = {std::filesystem::read_symlink("/proc/self/exe")}});
+  std::error_code no_proc;
+  const std::string self = std::filesystem::read_symlink("/proc/self/exe", no_proc);
+  return rowmill::RunProgram({argv + 1, argv + argc}, {.program = {no_proc ? argv[0] : self}});
 }
