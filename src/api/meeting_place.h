@@ -15,7 +15,7 @@ namespace rowmill {
 struct Invocation {
   std::string command;  // "graph train"
   std::string operand;
-  Json options;  // By name, as ToJson gives them.
+  Json options = Json::object();  // By name, as ToJson gives them.
 };
 ROWMILL_JSON_FIELDS(Invocation, command, operand, options)
 

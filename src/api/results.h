@@ -11,7 +11,7 @@
 namespace rowmill {
 
 struct CommandResult {
-  Json json;
+  Json json = Json::object();
   std::string text;
   // Every worker of a cluster may have a result, and the chief's is the one to print.
   bool is_chiefs = true;
