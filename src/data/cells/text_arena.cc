@@ -7,14 +7,22 @@
 namespace rowmill {
 
 char* TextArena::Allocate(size_t bytes) {
-  constexpr size_t kBlockBytes = 64 << 10;
   const size_t needed = bytes + kernels::kScanPadding;
-  for (; current_ < blocks_.size() && blocks_[current_].size() - used_ < needed; used_ = 0) {
-    ++current_;
-  }
-  if (current_ == blocks_.size()) blocks_.emplace_back().resize(std::max(needed, kBlockBytes));
-  used_ += bytes;
-  return &blocks_[current_][used_ - bytes];
+  if (free_bytes_ < needed) StartBlock(needed);
+  Buffer<char>& block = blocks_[blocks_used_ - 1];
+  char* const room = &block[block.size() - free_bytes_];
+  free_bytes_ -= bytes;
+  return room;
+}
+
+// Blocks grow until they fill huge pages, since shuffled records are read from all over them.
+void TextArena::StartBlock(size_t bytes) {
+  const size_t usual =
+      std::min(size_t{64} << 10 << std::min<size_t>(blocks_used_, 8), 2 * kHugePage);
+  if (blocks_used_ == blocks_.size()) blocks_.emplace_back();
+  Buffer<char>& block = blocks_[blocks_used_++];
+  if (block.size() < bytes) block = Buffer<char>(std::max(usual, bytes));
+  free_bytes_ = block.size();
 }
 
 std::string_view TextArena::Copy(std::string_view text) {

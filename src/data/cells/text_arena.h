@@ -9,19 +9,22 @@
 
 namespace rowmill {
 
-// Holds text that had to be rewritten. What it hands out never moves, and kernels::kScanPadding
-// bytes past it are readable.
+// Holds copies of text. What it hands out never moves, and kernels::kScanPadding bytes past it are
+// readable.
 class TextArena {
  public:
   // Room for `bytes`, and kScanPadding more that may be scribbled on.
   char* Allocate(size_t bytes);
   std::string_view Copy(std::string_view text);
-  void Clear() { current_ = used_ = 0; }
+  // Keeps the memory for the next texts.
+  void Clear() { blocks_used_ = free_bytes_ = 0; }
 
  private:
+  void StartBlock(size_t bytes);
+
   std::vector<Buffer<char>> blocks_;
-  size_t current_ = 0;
-  size_t used_ = 0;
+  size_t blocks_used_ = 0;
+  size_t free_bytes_ = 0;  // At the end of the last block in use.
 };
 
 }  // namespace rowmill

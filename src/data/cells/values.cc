@@ -2,6 +2,7 @@
 
 #include <fast_float/fast_float.h>
 #include <fmt/format.h>
+#include "data/cells/cell_rules.h"
 #include "data/cells/typed_cell.h"
 
 namespace rowmill {
@@ -15,20 +16,13 @@ constexpr std::string_view kHazards = "\"=+-@";
 }  // namespace
 
 bool IsMissing(std::string_view cell) {
-  switch (cell.size()) {
-    case 0:
-      return true;
-    case 1:
-      return cell[0] == '?';
-    case 2:
-      return EqualsIgnoringCase(cell, "na") || cell == "\\N";
-    case 3:
-      return EqualsIgnoringCase(cell, "n/a");
-    case 4:
-      return EqualsIgnoringCase(cell, "null") || EqualsIgnoringCase(cell, "#n/a");
-    default:
-      return false;
-  }
+  static const MissingWords words = MissingWords::AmongIds({}).Without("<NA>");
+  return words.Has(cell);
+}
+
+bool IsMissingNumber(std::string_view cell) {
+  static const MissingWords words = MissingWords::AmongNumbers({});
+  return words.Has(cell);
 }
 
 std::optional<double> ParseNumber(std::string_view cell) {

@@ -17,6 +17,8 @@ namespace rowmill {
 // Empty, "?", or NA, N/A, #N/A, NULL or \N in any case. This is for labels, lists and sniffing.
 // A feature's column has MissingWords of its own.
 bool IsMissing(std::string_view cell);
+// Whether the cell is one of the default words for a missing number. --missing plays no part.
+bool IsMissingNumber(std::string_view cell);
 
 // Of a text or a typed cell. May be infinite or NaN.
 std::optional<double> ParseNumber(std::string_view cell);

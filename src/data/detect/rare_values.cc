@@ -2,15 +2,12 @@
 
 #include <utility>
 
-#include "data/cells/cell_rules.h"
+#include "data/cells/values.h"
 #include "data/schema/target.h"
 
 namespace rowmill {
 
-bool IsBlankCell(std::string_view cell) {
-  static const MissingWords missing = MissingWords::AmongNumbers({});
-  return missing.Has(cell) || ParseNumber(cell) == 0;
-}
+bool IsBlankCell(std::string_view cell) { return IsMissingNumber(cell) || ParseNumber(cell) == 0; }
 
 void RareValues::SeekClasses(size_t label, std::set<std::string> known) {
   label_ = label;

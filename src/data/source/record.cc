@@ -3,39 +3,28 @@
 #include <algorithm>
 
 #include "data/source/file_layout.h"
-#include "kernels/scan.h"
 
 namespace rowmill {
 
 BadRecord::BadRecord(const Record& record, std::string_view cause)
     : InputError("{}:{}: {}", record.file->name, record.line, cause) {}
 
-void StoredRecords::Add(const Record& record) {
-  if (record.text.size() >= free_bytes_) StartBlock(record.text.size());
-  if (list_.records.empty() || list_.records.back().file != record.file)
-    list_.storage.push_back(record.file->shared_from_this());
-  list_.records.push_back({{free_, record.text.size()}, record.file, record.line, record.number});
-  free_ = std::ranges::copy(record.text, free_).out;
-  free_bytes_ -= record.text.size();
+StoredRecords::StoredRecords(RecordList list) : list_(std::move(list)) {
+  list_.storage.push_back(arena_);
 }
 
-// Blocks grow until they fill huge pages, since shuffled records are read from all over them.
-void StoredRecords::StartBlock(size_t bytes) {
-  const size_t usual =
-      std::min(size_t{64} << 10 << std::min<size_t>(blocks_used_, 8), 2 * kHugePage);
-  if (blocks_used_ == blocks_.size()) blocks_.push_back(std::make_shared<Buffer<char>>());
-  Buffer<char>& block = *blocks_[blocks_used_];
-  block.clear();
-  block.resize(std::max(usual, bytes + kernels::kScanPadding));
-  list_.storage.push_back(blocks_[blocks_used_++]);
-  free_ = block.data();
-  free_bytes_ = block.size() - kernels::kScanPadding;
+void StoredRecords::Add(const Record& record) {
+  if (list_.records.empty() || list_.records.back().file != record.file)
+    list_.storage.push_back(record.file->shared_from_this());
+  list_.records.push_back(record);
+  list_.records.back().text = arena_->Copy(record.text);
 }
 
 void StoredRecords::Clear() {
   list_.records.clear();
-  list_.storage.clear();
-  blocks_used_ = free_bytes_ = next_ = 0;
+  list_.storage = {arena_};
+  arena_->Clear();
+  next_ = 0;
 }
 
 size_t StoredRecords::Read(size_t count, RecordList& out) {

@@ -11,6 +11,7 @@
 #include <utility>
 #include "base/error.h"
 #include "base/memory.h"
+#include "data/cells/text_arena.h"
 
 namespace rowmill {
 
@@ -69,7 +70,7 @@ class RecordStream {
 // Copies of records, which can be read again and again.
 class StoredRecords final : public RecordStream {
  public:
-  explicit StoredRecords(RecordList list = {}) : list_(std::move(list)) {}
+  explicit StoredRecords(RecordList list = {});
 
   void Add(const Record& record);
   // Keeps the memory, and writes over it, so nothing that was read may still be in use.
@@ -84,13 +85,8 @@ class StoredRecords final : public RecordStream {
   double progress() const override;
 
  private:
-  void StartBlock(size_t bytes);
-
   RecordList list_;
-  std::vector<std::shared_ptr<Buffer<char>>> blocks_;
-  size_t blocks_used_ = 0;
-  char* free_ = nullptr;
-  size_t free_bytes_ = 0;
+  std::shared_ptr<TextArena> arena_ = std::make_shared<TextArena>();
   size_t next_ = 0;
 };
 

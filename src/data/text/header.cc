@@ -6,7 +6,6 @@
 #include <set>
 
 #include "base/text.h"
-#include "data/cells/cell_rules.h"
 #include "data/cells/values.h"
 
 namespace rowmill {
@@ -68,7 +67,6 @@ bool NamesGraphColumns(const TextRow& first, std::span<const TextRow> body,
 // A header has words above columns of numbers. Where there are no numbers, it has a word of its own
 // above a column of a few repeated ones.
 bool DiffersFromBody(const TextRow& first, std::span<const TextRow> body) {
-  static const MissingWords missing = MissingWords::AmongNumbers({});
   int numeric_votes = 0;
   bool stands_out = false;
   bool recurs = false;
@@ -77,12 +75,12 @@ bool DiffersFromBody(const TextRow& first, std::span<const TextRow> body) {
     size_t filled = 0;
     size_t numbers = 0;
     for (const TextRow& row : body) {
-      if (row.size() != first.size() || missing.Has(row[column])) continue;
+      if (row.size() != first.size() || IsMissingNumber(row[column])) continue;
       values.insert(row[column]);
       ++filled;
       numbers += IsAnyNumber(row[column]) ? 1 : 0;
     }
-    if (missing.Has(first[column])) continue;
+    if (IsMissingNumber(first[column])) continue;
     if (numbers * 5 > filled * 4) numeric_votes += IsAnyNumber(first[column]) ? -1 : 1;
     recurs = recurs || values.contains(first[column]);
     stands_out = stands_out || (values.size() == 2 && filled >= 6);

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/cells/cell_rules.h"
 #include "data/cells/values.h"
 #include "data/source/file_layout.h"
 
@@ -29,8 +28,7 @@ struct NumberTally {
   std::string_view two_ways;  // A cell such as 1,234.
 
   void Add(std::string_view cell) {
-    static const MissingWords missing = MissingWords::AmongNumbers({});
-    if (missing.Has(cell)) return;
+    if (IsMissingNumber(cell)) return;
     const bool is_plain = ParseNumber(cell).has_value();
     const bool point = is_plain || PlainNumber(cell, '.');
     const bool comma = PlainNumber(cell, ',').has_value();
