@@ -18,19 +18,6 @@ namespace {
 
 constexpr size_t kSniffedRecords = 100;
 
-std::vector<std::string_view> FirstRecords(const FileStart& start, const Dialect& dialect) {
-  std::vector<std::string_view> records;
-  RecordSplitter splitter(start.text, dialect, 1, start.is_end);
-  std::string_view record;
-  try {
-    for (uint64_t line = 0; records.size() < kSniffedRecords && splitter.Next(record, line);)
-      records.push_back(record);
-  } catch (const DamagedStream&) {
-    // The reader meets it again, and says where.
-  }
-  return records;
-}
-
 void RequireNoJsonDocument(const FileStart& start) {
   const std::string_view text = Trim(start.text);
   if ((text.starts_with('[') && Trim(text.substr(1)).starts_with('{')) || text.starts_with("{\n") ||
@@ -67,25 +54,6 @@ size_t NameKeys(const std::vector<std::string_view>& records, const ColumnNames*
     NameSlots(std::ranges::max_element(sizes, {}, count_of)->first, expected, file);
   }
   return good;
-}
-
-std::vector<size_t> PlacesByName(const ColumnNames& own, const ColumnNames& expected) {
-  TextMap<size_t> exact;
-  TextMap<size_t> loose;
-  for (size_t i = 0; i < own.names.size(); ++i) {
-    exact.emplace(own.names[i], i);
-    loose.emplace(LooseName(own.names[i]), i);
-  }
-  std::vector<size_t> places;
-  for (const std::string& name : expected.names) {
-    if (const auto same = exact.find(name); same != exact.end()) {
-      places.push_back(same->second);
-    } else {
-      const auto alike = loose.find(LooseName(name));
-      places.push_back(alike != loose.end() ? alike->second : FileLayout::kAbsent);
-    }
-  }
-  return places;
 }
 
 std::vector<size_t> PlacesByPosition(const FileLayout& file, uint64_t line,
@@ -152,6 +120,20 @@ bool HasOnlyPositions(const ColumnNames& columns) {
 
 }  // namespace
 
+LeadingRecords FileStart::FirstRecords(const Dialect& dialect, size_t most) const {
+  LeadingRecords records;
+  RecordSplitter splitter(text, dialect, 1, is_end);
+  try {
+    for (Record record; records.texts.size() < most && splitter.Next(record.text, record.line);) {
+      records.texts.push_back(record.text);
+      records.lines.push_back(record.line);
+    }
+  } catch (const DamagedStream&) {
+    // The reader meets it again, and says where.
+  }
+  return records;
+}
+
 void NameSlots(size_t slots, const ColumnNames* expected, FileLayout& file) {
   if (expected == nullptr) {
     for (size_t i = 0; i < slots; ++i) file.columns.Add(std::to_string(i + 1));
@@ -209,9 +191,29 @@ void FindAbsent(const ColumnNames& expected, size_t records, FileLayout& file) {
   }
 }
 
+std::vector<size_t> PlacesByName(std::span<const std::string> own,
+                                 std::span<const std::string> wanted) {
+  TextMap<size_t> exact;
+  TextMap<size_t> loose;
+  for (size_t i = 0; i < own.size(); ++i) {
+    exact.emplace(own[i], i);
+    loose.emplace(LooseName(own[i]), i);
+  }
+  std::vector<size_t> places;
+  for (const std::string& name : wanted) {
+    if (const auto same = exact.find(name); same != exact.end()) {
+      places.push_back(same->second);
+    } else {
+      const auto alike = loose.find(LooseName(name));
+      places.push_back(alike != loose.end() ? alike->second : FileLayout::kAbsent);
+    }
+  }
+  return places;
+}
+
 void MatchColumns(const ColumnNames& expected, uint64_t line, FileLayout& file) {
   const bool has_header = file.columns.from_header;
-  if (has_header) file.places = PlacesByName(file.columns, expected);
+  if (has_header) file.places = PlacesByName(file.columns.names, expected.names);
   if (!has_header ||
       (!expected.from_header && std::ranges::count(file.places, FileLayout::kAbsent) > 1)) {
     file.places = PlacesByPosition(file, line, expected);
@@ -238,7 +240,7 @@ std::shared_ptr<FileLayout> SniffLayout(const FileStart& start, const Reading& r
   const Dialect dialect{.framing = format == Format::kTfRecord ? Dialect::kFrames : Dialect::kLines,
                         .separator = " ",
                         .line_end = start.line_end()};
-  const std::vector<std::string_view> records = FirstRecords(start, dialect);
+  const std::vector<std::string_view> records = start.FirstRecords(dialect, kSniffedRecords).texts;
   if (!format) {
     format = SniffTextFormat(records,
                              expected != nullptr ? std::optional(expected->format) : std::nullopt);

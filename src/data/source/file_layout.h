@@ -62,6 +62,11 @@ struct FileLayout : std::enable_shared_from_this<FileLayout> {
   }
 };
 
+struct LeadingRecords {
+  std::vector<std::string_view> texts;
+  std::vector<uint64_t> lines;
+};
+
 // The start of a file's text.
 struct FileStart {
   std::string name;
@@ -72,6 +77,8 @@ struct FileStart {
   char line_end() const {
     return text.find('\n') == text.npos && text.find('\r') != text.npos ? '\r' : '\n';
   }
+  // At most `most` whole records. They end early where the text cannot be cut.
+  LeadingRecords FirstRecords(const Dialect& dialect, size_t most) const;
 };
 
 // What a command wants from its files.
@@ -93,6 +100,10 @@ std::shared_ptr<FileLayout> SniffLayout(const FileStart& start, const Reading& r
 // Throws an InputError that says what the file is, if it is not text.
 void RequireTextFile(const FileStart& start);
 
+// The place of each `wanted` name among the `own` ones, or kAbsent. An exact match comes first, and
+// then one by LooseName.
+std::vector<size_t> PlacesByName(std::span<const std::string> own,
+                                 std::span<const std::string> wanted);
 // Sets a table's places for these columns. `line` is for the message if they do not fit.
 void MatchColumns(const ColumnNames& expected, uint64_t line, FileLayout& file);
 

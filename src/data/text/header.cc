@@ -126,12 +126,14 @@ bool NamesExampleColumns(const TextRow& first, std::span<const TextRow> body,
 }  // namespace
 
 bool IsHeader(const TextRow& first, std::span<const TextRow> body, const TableHints& hints) {
-  const auto declares_type = [](std::string_view name) {
-    return TakeDeclaredType(name) != DeclaredType::kNone;
-  };
-  if (std::ranges::all_of(first, declares_type)) return true;
+  if (DeclaresTypes(first)) return true;
   return hints.holds_nodes ? NamesGraphColumns(first, body, hints)
                            : NamesExampleColumns(first, body, hints.expected, hints.label_name);
+}
+
+bool DeclaresTypes(const TextRow& row) {
+  return std::ranges::all_of(
+      row, [](std::string_view name) { return TakeDeclaredType(name) != DeclaredType::kNone; });
 }
 
 bool IsAnyNumber(std::string_view cell) {

@@ -13,6 +13,9 @@ namespace rowmill {
 // `body` is the rows that follow `first`.
 bool IsHeader(const TextRow& first, std::span<const TextRow> body, const TableHints& hints);
 
+// Whether every cell is a name with a type, such as user_id:token.
+bool DeclaresTypes(const TextRow& row);
+
 // Whether a cell is a number, as a program or a spreadsheet in any country would write it.
 bool IsAnyNumber(std::string_view cell);
 

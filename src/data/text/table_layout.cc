@@ -25,11 +25,9 @@ constexpr size_t kMostTitles = 50;
 constexpr size_t kLeadingNodes = 1000;
 
 // The start of a file as one dialect reads it.
-struct Attempt {
+struct Attempt : LeadingRecords {
   Dialect dialect;
   std::vector<TextRow> rows;
-  std::vector<uint64_t> lines;
-  std::vector<std::string_view> texts;
   size_t columns = 0;  // The commonest number of cells.
   size_t votes = 0;    // How many rows have that number. In a ragged table, more than one.
 
@@ -39,24 +37,14 @@ struct Attempt {
 
 Attempt ReadWith(const Dialect& dialect, const FileStart& start, const TableHints& hints,
                  size_t most = kSniffedLines) {
-  Attempt attempt{.dialect = dialect};
-  RecordSplitter splitter(start.text, dialect, 1, start.is_end);
+  Attempt attempt{start.FirstRecords(dialect, most), dialect};
   std::map<size_t, size_t> votes;
-  std::string_view record;
-  try {
-    for (uint64_t line = 0; attempt.rows.size() < most && splitter.Next(record, line);) {
-      attempt.rows.push_back(SplitCells(record, dialect));
-      attempt.lines.push_back(line);
-      attempt.texts.push_back(record);
-      const size_t cells = attempt.rows.back().size();
-      if (++votes[cells] > attempt.votes ||
-          (votes[cells] == attempt.votes && attempt.columns == 1)) {
-        attempt.votes = votes[cells];
-        attempt.columns = cells;
-      }
+  for (const std::string_view record : attempt.texts) {
+    const size_t cells = attempt.rows.emplace_back(SplitCells(record, dialect)).size();
+    if (++votes[cells] > attempt.votes || (votes[cells] == attempt.votes && attempt.columns == 1)) {
+      attempt.votes = votes[cells];
+      attempt.columns = cells;
     }
-  } catch (const DamagedStream&) {
-    // The reader meets it again, and says where.
   }
   if (hints.is_ragged && votes[1] != attempt.rows.size()) {
     attempt.votes = attempt.rows.size() - votes[1];
@@ -166,8 +154,7 @@ Attempt BestAttempt(const FileStart& start, const ReadOptions& options, const Ta
       dialect.quoting = best.dialect.quoting;
     }
   }
-  if (hints.is_ragged) return best;
-  if (best.rows.empty()) return best;
+  if (hints.is_ragged || best.rows.empty()) return best;
 
   // Knowing the number of columns tells stray quotes, and comments that look like rows.
   dialect.columns = best.columns;
@@ -280,8 +267,7 @@ bool MayEndInTotals(const Attempt& attempt, bool is_whole) {
 
 ColumnNames NamesFromHeader(const TextRow& header) {
   ColumnNames columns{.from_header = true};
-  const bool declares_types = std::ranges::all_of(
-      header, [](std::string_view name) { return TakeDeclaredType(name) != DeclaredType::kNone; });
+  const bool declares_types = DeclaresTypes(header);
   std::set<std::string> taken;
   for (size_t i = 0; i < header.size(); ++i) {
     std::string_view given = header[i];

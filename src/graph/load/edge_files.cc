@@ -142,10 +142,9 @@ EdgeText ParseCitation(std::string_view line) {
 bool IsNTriples(const SourceFile& file) {
   const Dialect dialect{
       .framing = Dialect::kLines, .separator = " ", .line_end = file.start().line_end()};
-  RecordSplitter splitter(file.head(), dialect, 1, file.start().is_end);
-  std::string_view record;
-  uint64_t line = 0;
-  return splitter.Next(record, line) && (record.starts_with('<') || record.starts_with("_:")) &&
+  const std::vector<std::string_view> first = file.start().FirstRecords(dialect, 1).texts;
+  const std::string_view record = first.empty() ? "" : first[0];
+  return (record.starts_with('<') || record.starts_with("_:")) &&
          record.find('<', 1) != record.npos &&
          (record.ends_with('.') || record.find(" . #") != record.npos);
 }

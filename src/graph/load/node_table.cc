@@ -110,30 +110,19 @@ class NodeTableReader {
 
   // Columns keep the meaning that an earlier file, an earlier pass or a trained model gave them.
   void Adopt(const FeatureSpec& spec) {
-    TextMap<size_t> exact;
-    TextMap<size_t> places;
+    std::vector<std::string> free_names(is_free_.size());
     for (size_t i = 0; i < is_free_.size(); ++i) {
-      if (!is_free_[i]) continue;
-      exact.emplace(table_.columns()[i], i);
-      places.emplace(LooseName(table_.columns()[i]), i);
+      if (is_free_[i]) free_names[i] = table_.columns()[i];
     }
-    std::vector<size_t> columns;
-    const std::string* missing = nullptr;
-    for (const std::string& name : spec.columns) {
-      if (const auto same = exact.find(name); same != exact.end()) {
-        columns.push_back(same->second);
-        continue;
-      }
-      const auto found = places.find(LooseName(name));
-      if (found != places.end()) {
-        columns.push_back(found->second);
-      } else {
-        missing = &name;
-      }
+    std::vector<size_t> columns = PlacesByName(free_names, spec.columns);
+    const auto is_absent = [&](size_t place) {
+      return place == FileLayout::kAbsent || !is_free_[place];
+    };
+    if (std::ranges::all_of(columns, is_absent)) return;
+    if (const auto absent = std::ranges::find_if(columns, is_absent); absent != columns.end()) {
+      throw InputError("{}: the column '{}' is missing", table_.name(),
+                       Printable(spec.columns[absent - columns.begin()]));
     }
-    if (columns.empty()) return;
-    if (missing != nullptr)
-      throw InputError("{}: the column '{}' is missing", table_.name(), Printable(*missing));
     for (const size_t column : columns) RequireKind(column, HoldsNumbers(spec));
     Add(spec, std::move(columns));
   }
