@@ -11,6 +11,7 @@
 
 #include "io/file_system.h"
 
+struct ArrowArray;
 struct ArrowArrayStream;
 struct ArrowSchema;
 
@@ -26,7 +27,9 @@ class ColumnarFile {
   virtual const ArrowSchema& schema() const = 0;
   // How many rows each group has, as far as that is known.
   virtual std::vector<uint64_t> GroupSizes() const = 0;
-  // Starts a stream of one group's rows. It has at least the columns that are `wanted`.
+  // A group's rows if they are in memory, or else null.
+  virtual const ArrowArray* KeptBatch(size_t /*group*/) const { return nullptr; }
+  // Starts a stream of any other group's rows. It has at least the columns that are `wanted`.
   virtual void Read(size_t group, const std::vector<bool>& wanted, ArrowArrayStream& out) = 0;
 };
 
@@ -53,19 +56,16 @@ class ObjectStore {
   virtual void Remove(const std::string& url) = 0;
 };
 
-class ArrowLibrary {
- public:
+struct ArrowLibrary {
   // Loads it. If that fails, throws an InputError that starts with `needed_for`.
   static ArrowLibrary& Get(const std::string& needed_for);
 
-  virtual ~ArrowLibrary() = default;
-
-  virtual std::shared_ptr<ColumnarFile> OpenParquet(std::shared_ptr<const ReadableFile> file,
-                                                    const std::string& name) = 0;
-  virtual ObjectStore& Objects() = 0;
+  std::shared_ptr<ColumnarFile> (*open_parquet)(std::shared_ptr<const ReadableFile> file,
+                                                const std::string& name);
+  std::unique_ptr<ObjectStore> objects;
 };
 
-inline ObjectStore& StoreOf(const std::string& url) { return ArrowLibrary::Get(url).Objects(); }
+inline ObjectStore& StoreOf(const std::string& url) { return *ArrowLibrary::Get(url).objects; }
 
 }  // namespace rowmill
 

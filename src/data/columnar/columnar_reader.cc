@@ -20,7 +20,7 @@ std::shared_ptr<ColumnarFile> OpenColumnarFile(const InputFile& input) {
   std::shared_ptr<const ReadableFile> file = input.Open();
   // A file with no rows has only its footer after the mark, and that starts in the same way.
   if (ReadStart(*file, kParquetSignature.size()) != kParquetSignature) return nullptr;
-  return ArrowLibrary::Get(input.path).OpenParquet(std::move(file), input.path);
+  return ArrowLibrary::Get(input.path).open_parquet(std::move(file), input.path);
 }
 
 std::string WithoutPercentEscapes(std::string_view text) {
@@ -122,11 +122,11 @@ ColumnarReader::ColumnarReader(std::shared_ptr<const ColumnarTable> table, size_
 bool ColumnarReader::Next(RecordChunk& chunk) {
   // The rows of a chunk are filled a column at a time, so they must fit in the first-level cache.
   constexpr size_t kChunkBytes = 32 << 10;
-  while (!batch_ || next_in_batch_ == batch_->value.length) {
+  while (batch_ == nullptr || next_in_batch_ == batch_->length) {
     if (!NextBatch()) return false;
   }
-  const size_t count = std::min<size_t>(chunk_rows_, batch_->value.length - next_in_batch_);
-  packer_.value().Pack(batch_->value, next_in_batch_, count, chunk);
+  const size_t count = std::min<size_t>(chunk_rows_, batch_->length - next_in_batch_);
+  packer_.value().Pack(*batch_, next_in_batch_, count, chunk);
   next_in_batch_ += static_cast<int64_t>(count);
   chunk.file = table_->layout;
   for (Record& record : chunk.records) {
@@ -143,31 +143,44 @@ bool ColumnarReader::Next(RecordChunk& chunk) {
 
 bool ColumnarReader::NextBatch() {
   ThrowIfInterrupted();
-  const std::string& name = table_->layout->name;
-  batch_.reset();
+  batch_ = nullptr;
+  streamed_batch_.reset();
   next_in_batch_ = 0;
   if (!stream_) {
     if (next_group_ == end_group_) return false;
-    ArrowArrayStream& stream = stream_.emplace().value;
-    table_->file->Read(next_group_++, table_->wanted_fields, stream);
-    ArrowOwner<ArrowSchema> schema;
-    CheckStream(stream, stream.get_schema(&stream, &schema.value), name);
-    // A frame's batches have all its columns, of which some may be of types that are not read.
-    const bool has_all = schema.value.n_children == std::ssize(table_->wanted_fields);
-    ArrowType type{.kind = ArrowType::kStruct};
-    for (int64_t i = 0; i < schema.value.n_children; ++i) {
-      const bool is_wanted = !has_all || table_->wanted_fields[static_cast<size_t>(i)];
-      type.children.push_back(is_wanted ? ArrowType::Of(*schema.value.children[i], name)
-                                        : ArrowType{.name = std::string(1, '\0')});
-    }
-    packer_.emplace(std::move(type), table_->columns);
+    StartGroup(next_group_++);
+    return true;
   }
   ArrowArrayStream& stream = stream_->value;
-  CheckStream(stream, stream.get_next(&stream, &batch_.emplace().value), name);
-  if (batch_->value.release != nullptr) return true;
-  batch_.reset();
-  stream_.reset();
+  ArrowArray& batch = streamed_batch_.emplace().value;
+  CheckStream(stream, stream.get_next(&stream, &batch), table_->layout->name);
+  if (batch.release != nullptr) {
+    batch_ = &batch;
+  } else {
+    stream_.reset();
+  }
   return true;
+}
+
+void ColumnarReader::StartGroup(size_t group) {
+  const std::string& name = table_->layout->name;
+  batch_ = table_->file->KeptBatch(group);
+  ArrowOwner<ArrowSchema> streamed;
+  if (batch_ == nullptr) {
+    ArrowArrayStream& stream = stream_.emplace().value;
+    table_->file->Read(group, table_->wanted_fields, stream);
+    CheckStream(stream, stream.get_schema(&stream, &streamed.value), name);
+  }
+  const ArrowSchema& schema = batch_ == nullptr ? streamed.value : table_->file->schema();
+  // A frame's batches have all its columns, of which some may be of types that are not read.
+  const bool has_all = schema.n_children == std::ssize(table_->wanted_fields);
+  ArrowType type{.kind = ArrowType::kStruct};
+  for (int64_t i = 0; i < schema.n_children; ++i) {
+    const bool is_wanted = !has_all || table_->wanted_fields[static_cast<size_t>(i)];
+    type.children.push_back(is_wanted ? ArrowType::Of(*schema.children[i], name)
+                                      : ArrowType{.name = std::string(1, '\0')});
+  }
+  packer_.emplace(std::move(type), table_->columns);
 }
 
 double ColumnarReader::progress() const {

@@ -37,7 +37,9 @@ class ColumnarReader final : public FileReader {
   double progress() const override;
 
  private:
+  // False after the last group. It may leave batch_ null, between two groups.
   bool NextBatch();
+  void StartGroup(size_t group);
 
   std::shared_ptr<const ColumnarTable> table_;
   size_t next_group_;
@@ -45,7 +47,8 @@ class ColumnarReader final : public FileReader {
   uint64_t all_rows_ = 0;
   std::optional<ArrowOwner<ArrowArrayStream>> stream_;
   std::optional<RowPacker> packer_;
-  std::optional<ArrowOwner<ArrowArray>> batch_;
+  std::optional<ArrowOwner<ArrowArray>> streamed_batch_;
+  const ArrowArray* batch_ = nullptr;  // That one, or one that the file keeps.
   int64_t next_in_batch_ = 0;
   uint64_t rows_read_ = 0;
   size_t chunk_rows_ = 16;

@@ -23,22 +23,7 @@ Published& ThePublished() {
   return published;
 }
 
-// A copy whose release frees nothing.
-template <class T>
-T Borrowed(T original) {
-  original.release = [](T* copy) { copy->release = nullptr; };
-  return original;
-}
-
 }  // namespace
-
-// A stream of one batch that the frame keeps.
-struct Frame::Loan {
-  std::shared_ptr<Frame> frame;
-  const ArrowArray* batch;
-
-  static Loan& Of(ArrowArrayStream* stream) { return *static_cast<Loan*>(stream->private_data); }
-};
 
 std::shared_ptr<Frame> Frame::Publish(ArrowArrayStream& stream, bool keeps) {
   static std::atomic<uint64_t> count = 0;
@@ -83,31 +68,14 @@ std::vector<uint64_t> Frame::GroupSizes() const {
   return sizes;
 }
 
-void Frame::Read(size_t group, const std::vector<bool>& /*wanted*/, ArrowArrayStream& out) {
-  if (!kept_) {
-    if (stream_.value.release == nullptr)
-      throw InputError("{}: the stream has been read already", name_);
-    out = std::exchange(stream_.value, {});
-    return;
-  }
-  out = {.get_schema =
-             [](ArrowArrayStream* stream, ArrowSchema* schema) {
-               *schema = Borrowed(Loan::Of(stream).frame->schema());
-               return 0;
-             },
-         .get_next =
-             [](ArrowArrayStream* stream, ArrowArray* batch) {
-               const ArrowArray* next = std::exchange(Loan::Of(stream).batch, nullptr);
-               *batch = next != nullptr ? Borrowed(*next) : ArrowArray{};
-               return 0;
-             },
-         .get_last_error = [](ArrowArrayStream* /*stream*/) { return ""; },
-         .release =
-             [](ArrowArrayStream* stream) {
-               delete &Loan::Of(stream);
-               stream->release = nullptr;
-             },
-         .private_data = new Loan{shared_from_this(), &(*kept_)[group]->value}};
+const ArrowArray* Frame::KeptBatch(size_t group) const {
+  return kept_ ? &(*kept_)[group]->value : nullptr;
+}
+
+void Frame::Read(size_t /*group*/, const std::vector<bool>& /*wanted*/, ArrowArrayStream& out) {
+  if (stream_.value.release == nullptr)
+    throw InputError("{}: the stream has been read already", name_);
+  out = std::exchange(stream_.value, {});
 }
 
 }  // namespace rowmill

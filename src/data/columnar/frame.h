@@ -13,7 +13,7 @@
 
 namespace rowmill {
 
-class Frame final : public ColumnarFile, public std::enable_shared_from_this<Frame> {
+class Frame final : public ColumnarFile {
  public:
   // Takes the stream over, and makes a frame that FindInputFiles finds by its name() for as long as
   // it lives. If `keeps`, it holds on to all the batches, each as a group, and can be read again
@@ -25,11 +25,11 @@ class Frame final : public ColumnarFile, public std::enable_shared_from_this<Fra
 
   const ArrowSchema& schema() const override { return schema_.value; }
   std::vector<uint64_t> GroupSizes() const override;
+  const ArrowArray* KeptBatch(size_t group) const override;
   void Read(size_t group, const std::vector<bool>& wanted, ArrowArrayStream& out) override;
 
  private:
   using Batch = std::unique_ptr<ArrowOwner<ArrowArray>>;
-  struct Loan;
 
   std::string name_;
   ArrowOwner<ArrowArrayStream> stream_;
