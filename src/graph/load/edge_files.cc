@@ -23,14 +23,10 @@ Id IdIn(const std::string& type, std::string_view cell, std::string& scratch) {
   } else {
     plain = IdOf(scratch = typed.Text());
   }
-  if (type.empty()) return plain;
-  scratch = type + ':' + TextOf(plain);
-  return IdOf(scratch);
+  return IdOfType(type, plain, scratch);
 }
 
-void ReadEdgeList(SourceFile& file, const GraphInput& input,
-                  FunctionRef<void(const EdgeFileFacts&)> begin,
-                  FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped) {
+void ReadEdgeList(SourceFile& file, const GraphInput& input, GraphBuilder& graph, EdgeSink sink) {
   const bool is_matrix = file.head().starts_with("%%MatrixMarket");
   TableReader table(file, input.reading, HintsForEdges(input), input.earlier.columns);
   if (table.columns().empty()) return;
@@ -39,7 +35,8 @@ void ReadEdgeList(SourceFile& file, const GraphInput& input,
       is_matrix && table.titles().at(0).size() > 1 && table.titles()[0][0] != table.titles()[0][1];
   const EdgeColumns columns = ChooseEdgeColumns(table, input, facts);
   ChooseNodeTypes(table, columns, input, facts);
-  begin(facts);
+  for (const std::string& note : facts.notes) graph.Note(note);
+  sink.begin(facts);
 
   for (const size_t column :
        {columns.source, columns.target, columns.weight.value_or(columns.source)})
@@ -57,10 +54,10 @@ void ReadEdgeList(SourceFile& file, const GraphInput& input,
         throw BadValue("the weight '{}' is not a number", Printable(cells[*columns.weight]));
       edge.weight = *weight;
     }
-    visit(edge);
+    sink.add(edge);
   };
   try {
-    table.ForEachRow(read, skipped);
+    table.ForEachRow(read, [&] { graph.CountSkippedLine(); });
   } catch (const BadRecord& fault) {
     const std::string_view message = fault.what();
     if (table.has_header() || message.find(": found ") == message.npos) throw;
@@ -69,15 +66,15 @@ void ReadEdgeList(SourceFile& file, const GraphInput& input,
   }
 }
 
-void ReadAdjacencyList(SourceFile& file, const GraphInput& input,
-                       FunctionRef<void(const EdgeFileFacts&)> begin,
-                       FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped) {
+void ReadAdjacencyList(SourceFile& file, const GraphInput& input, GraphBuilder& graph,
+                       EdgeSink sink) {
   TableReader table(file, input.reading, {.is_ragged = true});
   if (table.columns().empty()) return;
   EdgeFileFacts facts{.notes = table.notes(), .has_columns = true};
   facts.notes.push_back(table.name() + ": a node and its neighbours on each line");
   if (table.columns().size() > 1) ChooseNodeTypes(table, {}, input, facts);
-  begin(facts);
+  for (const std::string& note : facts.notes) graph.Note(note);
+  sink.begin(facts);
 
   std::string source;
   std::string target;
@@ -91,12 +88,12 @@ void ReadAdjacencyList(SourceFile& file, const GraphInput& input,
         if (neighbour.empty()) continue;
         edge.target = IdIn(facts.target_type, neighbour, target);
         edge.is_lone_node = false;
-        visit(edge);
+        sink.add(edge);
       }
     }
-    if (edge.is_lone_node) visit(edge);
+    if (edge.is_lone_node) sink.add(edge);
   };
-  table.ForEachRow(read, skipped);
+  table.ForEachRow(read, [&] { graph.CountSkippedLine(); });
 }
 
 // Takes an IRI, without its brackets, or a blank node or a literal as it is written.
@@ -128,7 +125,7 @@ EdgeText ParseTriple(std::string_view line) {
   const std::string_view predicate = TakeTerm(line);
   const std::string_view object = TakeTerm(line);
   if (!Trim(line).starts_with('.')) throw BadValue("a triple must end with a full stop");
-  return {IdOf(subject), IdOf(object), predicate};
+  return {.source = IdOf(subject), .target = IdOf(object), .type = predicate};
 }
 
 // Edge number, paper:ID, a bar, paper:ID.
@@ -158,33 +155,30 @@ void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& ty
       file, Printable(Join(types, ", "), 300));
 }
 
-void ReadEdgeFile(SourceFile& file, const GraphInput& input,
-                  FunctionRef<void(const EdgeFileFacts&)> begin,
-                  FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped) {
+void ReadEdgeFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph, EdgeSink sink) {
   if (input.reading.format == "adjacency" || file.name().ends_with(".adjlist") ||
       file.name().ends_with(".adjlist.gz"))
-    return ReadAdjacencyList(file, input, begin, visit, skipped);
+    return ReadAdjacencyList(file, input, graph, sink);
   const bool triples = IsNTriples(file);
   if (!triples && !file.head().starts_with("DIRECTED\t") &&
       !file.head().starts_with("UNDIRECTED\t"))
-    return ReadEdgeList(file, input, begin, visit, skipped);
-  begin({.triples = triples,
-         .notes = {file.name() + (triples ? ": N-Triples" : ": LINQS citations")}});
-  const auto read = [&](const Record& line) {
+    return ReadEdgeList(file, input, graph, sink);
+  graph.Note(file.name() + (triples ? ": N-Triples" : ": LINQS citations"));
+  sink.begin({.triples = triples});
+  ForEachGraphLine(file, input.reading, graph, [&](const Record& line) {
     if (triples || line.line > 2)
-      visit(triples ? ParseTriple(line.text) : ParseCitation(line.text));
-  };
-  ForEachGraphLine(file, input.reading, read, skipped);
+      sink.add(triples ? ParseTriple(line.text) : ParseCitation(line.text));
+  });
 }
 
-void ForEachGraphLine(SourceFile& file, const ReadOptions& options,
-                      FunctionRef<void(const Record&)> visit, FunctionRef<void()> skipped) {
+void ForEachGraphLine(SourceFile& file, const ReadOptions& options, GraphBuilder& graph,
+                      FunctionRef<void(const Record&)> visit) {
   file.text().ForEachLine(Dialect::kLines, [&](const Record& line) {
     try {
       visit(line);
     } catch (const BadValue& fault) {
       if (!options.skip_bad_lines) throw BadRecord(line, fault.what());
-      skipped();
+      graph.CountSkippedLine();
     }
     return true;
   });

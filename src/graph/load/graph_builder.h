@@ -106,6 +106,9 @@ class GraphBuilder {
   void SetColumnFound(std::string_view name) { found_columns_.emplace(name); }
   bool IsColumnFound(std::string_view name) const { return found_columns_.contains(name); }
 
+  // The same for the column or feature that --label names.
+  void SetLabelFound() { is_label_found_ = true; }
+  bool is_label_found() const { return is_label_found_; }
   // Tells the user how something was read.
   void Note(std::string note);
   void CountSkippedLine() { graph_.summary.skipped_lines += filling_ ? 0 : 1; }
@@ -181,6 +184,7 @@ class GraphBuilder {
   uint64_t edge_records_ = 0;  // The same, in the whole first pass.
   bool last_edge_is_here_ = false;
   std::set<std::string, std::less<>> found_columns_;
+  bool is_label_found_ = false;
   bool has_split_ = false;
   bool lists_nodes_ = false;
   bool has_edge_list_ = false;

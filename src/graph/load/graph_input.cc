@@ -22,139 +22,117 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool IsJson(const SourceFile& file) {
-  return Trim(file.head()).starts_with('{') || file.name().ends_with(".json") ||
-         file.name().ends_with(".json.gz");
-}
-
-enum class FileRole { kNone, kEdges, kNodes, kLabels, kSplit };
-
-// In a folder of no known layout, a file's name tells its role.
-FileRole RoleInFolder(const InputFile& file) {
-  const std::string name = Lower(fs::path(file.path).filename().string());
-  const auto has = [&](std::string_view part) { return name.find(part) != name.npos; };
-  if (name.starts_with("readme") || name.starts_with("license") || name == "meta")
-    return FileRole::kNone;
-  if (name.starts_with("nodes") || has(".content") || has(".node.")) return FileRole::kNodes;
-  if (name.starts_with("labels")) return FileRole::kLabels;
-  return name.starts_with("split") || name.ends_with(".ids") ? FileRole::kSplit : FileRole::kEdges;
-}
-
 // The input's files by role. Pipes are copied, since everything is read twice.
 class GraphFiles {
  public:
-  explicit GraphFiles(const GraphInput& input)
-      : scratch_(input.reading.scratch),
-        nodes(Find(input.nodes)),
-        labels(Find(input.label_file)),
-        splits(Find(input.split)) {
+  explicit GraphFiles(const GraphInput& input) : input_(input) {
+    nodes = Find(input.nodes);
+    labels = Find(input.label_file);
+    splits = Find(input.split);
+    std::vector<InputFile> named;
     for (const std::string& pattern : input.edges) {
-      const bool is_folder = IsFolder(pattern);
       // A GraphSAGE graph's other files lie beside it.
       const size_t sage = pattern.rfind("-G.json");
-      std::vector<InputFile> files =
-          Find({sage != pattern.npos && SystemFiles().Open(pattern) != nullptr
-                    ? pattern.substr(0, sage) + "-*"
-                    : pattern});
-      (is_folder || sage != pattern.npos ? folders : lists).push_back(std::move(files));
+      const bool is_sage_file = sage != pattern.npos && SystemFiles().Open(pattern) != nullptr;
+      const std::vector<InputFile> files =
+          Find({is_sage_file ? pattern.substr(0, sage) + "-*" : pattern});
+      if (sage != pattern.npos || IsFolder(pattern)) {
+        AddFolder(files);
+      } else {
+        named.insert(named.end(), files.begin(), files.end());
+      }
+    }
+    edges.insert(edges.end(), named.begin(), named.end());
+  }
+
+  // The contents of folders whose layout is GraphSAGE's or OGB's.
+  std::vector<std::vector<InputFile>> data_sets;
+  std::vector<InputFile> edges;
+  std::vector<InputFile> nodes;
+  std::vector<InputFile> labels;
+  std::vector<InputFile> splits;
+
+ private:
+  // In a folder of no known layout, a file's name tells its role. The flags' files replace those.
+  void AddFolder(const std::vector<InputFile>& files) {
+    if (IsGraphSageFolder(files) || IsOgbFolder(files)) return data_sets.push_back(files);
+    for (const InputFile& file : files) {
+      const std::string name = Lower(fs::path(file.path).filename().string());
+      const auto has = [&](std::string_view part) { return name.find(part) != name.npos; };
+      if (name.starts_with("readme") || name.starts_with("license") || name == "meta") continue;
+      if (name.starts_with("nodes") || has(".content") || has(".node.")) {
+        if (input_.nodes.empty()) nodes.push_back(file);
+      } else if (name.starts_with("labels")) {
+        if (input_.label_file.empty()) labels.push_back(file);
+      } else if (name.starts_with("split") || name.ends_with(".ids")) {
+        if (input_.split.empty()) splits.push_back(file);
+      } else {
+        edges.push_back(file);
+      }
     }
   }
 
- private:
   std::vector<InputFile> Find(const std::vector<std::string>& patterns) {
+    const std::string& scratch = input_.reading.scratch;
     std::vector<InputFile> files = FindInputFiles(patterns);
     for (InputFile& file : files) {
       if (!file.is_pipe) continue;
-      if (!scratch_.empty()) SystemFiles().MakeFolders(scratch_);
-      const TemporaryFolder& folder = scratch_.empty()
+      if (!scratch.empty()) SystemFiles().MakeFolders(scratch);
+      const TemporaryFolder& folder = scratch.empty()
                                           ? copies_.emplace_back()
-                                          : copies_.emplace_back(JoinPath(scratch_, "rowmill-"));
-      const std::string path =
-          JoinPath(folder.path(),
-                   file.path == "-" ? "standard input" : fs::path(file.path).filename().string());
+                                          : copies_.emplace_back(JoinPath(scratch, "rowmill-"));
+      const std::string path = JoinPath(folder.path(), fs::path(file.name()).filename());
       const std::unique_ptr<ByteStream> stream = OpenStoredBytes(file, 0);
       OutputFile copy(path);
       std::vector<char> piece(size_t{1} << 18);
       for (size_t got = 0; (got = stream->Read(piece)) != 0;) copy.Write({piece.data(), got});
       copy.Finish();
-      file = {path, false, fs::file_size(path)};
+      file = {.path = path, .bytes = fs::file_size(path)};
     }
     return files;
   }
 
-  std::string scratch_;
+  const GraphInput& input_;
   std::list<TemporaryFolder> copies_;
-
- public:
-  std::vector<InputFile> nodes;
-  std::vector<InputFile> labels;
-  std::vector<InputFile> splits;
-  std::vector<std::vector<InputFile>> folders;
-  std::vector<std::vector<InputFile>> lists;
 };
 
 // One pass over everything. Edges come first, since they say whether ids have types.
 class Pass {
  public:
   Pass(const GraphFiles& files, const GraphInput& input, GraphBuilder& graph)
-      : input_(input),
-        graph_(graph),
-        nodes_(files.nodes),
-        labels_(files.labels),
-        splits_(files.splits) {
-    for (const std::vector<InputFile>& folder : files.folders) ReadFolder(folder);
-    for (const std::vector<InputFile>& list : files.lists)
-      std::ranges::for_each(list, [&](const InputFile& file) { ReadEdges(file); });
+      : files_(files), input_(input), graph_(graph) {}
+
+  void Run() {
+    for (const std::vector<InputFile>& folder : files_.data_sets) {
+      const auto read = IsGraphSageFolder(folder) ? ReadGraphSageFolder : ReadOgbFolder;
+      read(folder, input_, graph_);
+    }
+    for (const InputFile& file : files_.edges) ReadEdges(file);
     RequireEarlierIdTypes();
-    for (const InputFile& input_file : nodes_) {
-      SourceFile file(input_file, input_.reading.encoding);
-      if (IsJson(file)) {
-        ReadFeatureMap(file, graph);
-      } else {
-        has_label_ |= ReadNodeTable(file, input, graph);
-      }
-    }
-    for (const InputFile& input_file : labels_) {
-      SourceFile file(input_file, input_.reading.encoding);
-      if (IsJson(file)) {
-        ReadLabelMap(file, graph);
-      } else {
-        has_label_ |= ReadLabelFile(file, input, graph);
-      }
-    }
-    for (const InputFile& input_file : splits_) {
-      SourceFile file(input_file, input_.reading.encoding);
-      ReadSplitFile(file, input, graph);
-    }
-    if (!input.label.empty() && !has_label_ && !graph.ignores_labels()) ThrowNoLabel();
+    ReadEach(files_.nodes, ReadNodeFile);
+    ReadEach(files_.labels, ReadLabelFile);
+    ReadEach(files_.splits, ReadSplitFile);
+    if (!input_.label.empty() && !graph_.is_label_found() && !graph_.ignores_labels())
+      ThrowNoLabel();
     // A trained model's flags were for the files that it was trained on.
-    if (!graph.is_for_trained_model()) RequireUseOfColumnFlags();
+    if (!graph_.is_for_trained_model()) RequireUseOfColumnFlags();
   }
 
  private:
-  // What the flags give comes first.
-  void ReadFolder(const std::vector<InputFile>& files) {
-    if (ReadGraphSageFolder(files, input_, graph_) || ReadOgbFolder(files, input_, graph_)) return;
-    for (const InputFile& file : files) {
-      const FileRole role = RoleInFolder(file);
-      if (role == FileRole::kEdges) ReadEdges(file);
-      if (role == FileRole::kNodes && input_.nodes.empty()) nodes_.push_back(file);
-      if (role == FileRole::kLabels && input_.label_file.empty()) labels_.push_back(file);
-      if (role == FileRole::kSplit && input_.split.empty()) splits_.push_back(file);
+  void ReadEach(const std::vector<InputFile>& files, decltype(ReadNodeFile)* read) const {
+    for (const InputFile& input_file : files) {
+      SourceFile file(input_file, input_.reading.encoding);
+      read(file, input_, graph_);
     }
   }
 
   void ReadEdges(const InputFile& input_file) {
     SourceFile file(input_file, input_.reading.encoding);
-    if (IsJson(file)) {
-      has_label_ |= ReadJsonGraph(file, input_, graph_);
-      return;
-    }
+    if (IsJson(file)) return ReadJsonGraph(file, input_, graph_);
     uint32_t source_type = GraphBuilder::kUntyped;
     uint32_t target_type = GraphBuilder::kUntyped;
     bool spells_out_types = false;
     const auto begin = [&](const EdgeFileFacts& facts) {
-      for (const std::string& note : facts.notes) graph_.Note(note);
       graph_.AddEdgeHeader(facts.header);
       has_edge_columns_ |= facts.has_columns;
       if (!facts.has_typed_ids()) untyped_file_ = file.name();
@@ -179,7 +157,7 @@ class Pass {
       graph_.AddEdge({edge.source, source_type}, {edge.target, target_type},
                      edge.type.empty() ? 0 : graph_.EdgeType(edge.type), edge.weight);
     };
-    ReadEdgeFile(file, input_, begin, add, [&] { graph_.CountSkippedLine(); });
+    ReadEdgeFile(file, input_, graph_, {.begin = begin, .add = add});
   }
 
   // Otherwise a trained model would know none of the nodes, or take users for items.
@@ -234,7 +212,7 @@ class Pass {
   }
 
   [[noreturn]] void ThrowNoLabel() const {
-    for (const auto* files : {&labels_, &nodes_}) {
+    for (const auto* files : {&files_.labels, &files_.nodes}) {
       for (const InputFile& input_file : *files) {
         SourceFile file(input_file, input_.reading.encoding);
         if (!IsJson(file)) TableReader(file, input_.reading).Require(input_.label, "--label");
@@ -244,33 +222,24 @@ class Pass {
                      Printable(input_.label));
   }
 
+  const GraphFiles& files_;
   const GraphInput& input_;
   GraphBuilder& graph_;
-  std::vector<InputFile> nodes_;
-  std::vector<InputFile> labels_;
-  std::vector<InputFile> splits_;
-  bool has_label_ = false;
   bool has_edge_columns_ = false;
   std::string untyped_file_;  // An edge list whose ids have no types.
 };
 
 // As when buys.csv has users and items, and brands.csv items and brands.
 bool HasSeveralRelations(const GraphFiles& files, const GraphInput& input) {
-  std::vector<InputFile> all;
-  for (const auto* groups : {&files.folders, &files.lists}) {
-    for (const std::vector<InputFile>& group : *groups) {
-      std::ranges::copy_if(group, std::back_inserter(all), [&](const InputFile& file) {
-        return groups == &files.lists || RoleInFolder(file) == FileRole::kEdges;
-      });
-    }
-  }
   const auto is_other = [](const InputFile& file) {
     return file.path.find(".json") != std::string::npos || file.path.ends_with(".npy") ||
            file.path.ends_with(".pt");
   };
-  if (all.size() < 2 || std::ranges::any_of(all, is_other)) return false;
+  if (!files.data_sets.empty() || files.edges.size() < 2 ||
+      std::ranges::any_of(files.edges, is_other))
+    return false;
   std::set<std::string> relations;
-  for (const InputFile& input_file : all) {
+  for (const InputFile& input_file : files.edges) {
     SourceFile file(input_file, input.reading.encoding);
     const std::optional<std::string> relation = IsJson(file) ? "" : RelationOfColumns(file, input);
     if (relation == "") return false;
@@ -284,7 +253,7 @@ std::unique_ptr<GraphStore> LoadFiles(const GraphFiles& files, const GraphInput&
   HeldOutFilter held_out(input);
   if (!input.valid.empty() || !input.test.empty())
     options.leaves_out_edge = std::bind_front(&HeldOutFilter::LeavesOut, &held_out);
-  const auto read = [&](GraphBuilder& graph) { const Pass pass(files, input, graph); };
+  const auto read = [&](GraphBuilder& graph) { Pass(files, input, graph).Run(); };
   GraphRows rows = GraphBuilder::Build(options, read);
   held_out.Finish(rows);
   if (options.buckets == BucketRange() && rows.summary.nodes() + rows.summary.held_out_edges == 0)

@@ -32,7 +32,6 @@ void HeldOutFilter::Read(List list, const std::vector<std::string>& patterns, Gr
   for (const InputFile& input_file : FindInputFiles(patterns)) {
     SourceFile file(input_file, input_.reading.encoding);
     const auto begin = [&](const EdgeFileFacts& facts) {
-      for (const std::string& note : facts.notes) graph.Note(note);
       if (!facts.source_type.empty()) typed_file_ = file.name();
       if (!facts.has_typed_ids()) untyped_file_ = file.name();
     };
@@ -42,7 +41,7 @@ void HeldOutFilter::Read(List list, const std::vector<std::string>& patterns, Gr
       edges_[list].push_back(edge);
       links_[LinkOf(edge)].Add(list, edge);
     };
-    ReadEdgeFile(file, columns, begin, add, [&] { graph.CountSkippedLine(); });
+    ReadEdgeFile(file, columns, graph, {.begin = begin, .add = add});
   }
   if (edges_[list].empty() && !patterns.empty())
     throw InputError("{}: there are no edges", patterns.front());

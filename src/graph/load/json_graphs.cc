@@ -20,14 +20,16 @@ using json::Value;
 
 class JsonGraphReader {
  public:
-  // `label` names the Euler feature that is one.
+  // `label` names the Euler feature that holds the labels.
   JsonGraphReader(GraphBuilder& graph, std::string label)
-      : graph_(graph), label_(label.empty() ? "label" : std::move(label)) {}
-
-  bool found_label() const { return found_label_; }
+      : graph_(graph), label_(std::move(label)) {}
 
   // One line: a node with its edges. They are in `neighbor`, and their features in `edge`.
-  void ReadEuler1(Value node) {
+  void ReadEuler1(std::string_view line) {
+    Value node;
+    if (const auto error = line_parser_.parse(line.data(), line.size()).get(node);
+        error != simdjson::SUCCESS)
+      throw BadValue("this is not valid JSON: {}", simdjson::error_message(error));
     const GraphBuilder::Node source{json::IdOf(Member(node, "node_id"), source_),
                                     TypeOf(node, "node_type")};
     const GraphBuilder::Row row = graph_.AddNode(source);
@@ -126,7 +128,7 @@ class JsonGraphReader {
   void SetFeatureOrLabels(GraphBuilder::Row row, const FeatureSpec& spec,
                           const FeatureValue& value) {
     if (spec.name != label_) return graph_.SetFeature(row, graph_.NodeFeature(spec), value);
-    found_label_ = true;
+    graph_.SetLabelFound();
     if (spec.kind == FeatureSpec::kBinary && !value.bytes.empty())
       graph_.AddLabel(row, value.bytes);
     for (const Key id : value.ids) graph_.AddLabel(row, std::to_string(id));
@@ -170,31 +172,21 @@ class JsonGraphReader {
 
   GraphBuilder& graph_;
   std::string label_;
-  bool found_label_ = false;
+  simdjson::dom::parser line_parser_;
   json::FeatureParser parser_;
   std::string source_;
   std::string target_;
 };
 
-void ReadEuler1(SourceFile& file, const GraphInput& input, GraphBuilder& graph,
-                JsonGraphReader& reader) {
-  simdjson::dom::parser parser;
-  ForEachGraphLine(
-      file, input.reading,
-      [&](const Record& line) {
-        Value node;
-        if (const auto error = parser.parse(line.text.data(), line.text.size()).get(node);
-            error != simdjson::SUCCESS)
-          throw BadValue("this is not valid JSON: {}", simdjson::error_message(error));
-        reader.ReadEuler1(node);
-      },
-      [&] { graph.CountSkippedLine(); });
-}
-
 }  // namespace
 
-bool ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
-  JsonGraphReader reader(graph, input.label);
+bool IsJson(const SourceFile& file) {
+  return Trim(file.head()).starts_with('{') || file.name().ends_with(".json") ||
+         file.name().ends_with(".json.gz");
+}
+
+void ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+  JsonGraphReader reader(graph, input.LabelName());
   const auto set_directed = [&](std::string_view format) {
     graph.SetDirected(file.name());
     graph.Note(fmt::format("{}: {}, which is directed", file.name(), format));
@@ -204,12 +196,12 @@ bool ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& grap
   if (first_line.find("\"node_id\"") != first_line.npos &&
       first_line.find("\"nodes\"") == first_line.npos) {
     set_directed("Euler 1's JSON");
-    ReadEuler1(file, input, graph, reader);
-    return reader.found_label();
+    return ForEachGraphLine(file, input.reading, graph,
+                            [&](const Record& line) { reader.ReadEuler1(line.text); });
   }
   const json::Document document(file);
   const Value root = document.root();
-  if (Has(root, "node_type_num")) return false;  // Euler 1's counts, which the graph itself gives.
+  if (Has(root, "node_type_num")) return;  // Euler 1's counts, which the graph itself gives.
   if (!Has(root, "nodes") || (!Has(root, "edges") && !Has(root, "links"))) {
     throw InputError(
         "{}: this JSON is not a graph: it needs 'nodes', and 'edges' or 'links'. Node features go "
@@ -224,7 +216,6 @@ bool ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& grap
     set_directed("Euler 2's JSON");
     reader.ReadEuler2(document);
   }
-  return reader.found_label();
 }
 
 }  // namespace rowmill

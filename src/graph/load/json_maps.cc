@@ -116,10 +116,14 @@ void ReadLabelMap(SourceFile& file, GraphBuilder& graph) {
   });
 }
 
-bool ReadGraphSageFolder(const std::vector<InputFile>& files, const GraphInput& input,
+bool IsGraphSageFolder(const std::vector<InputFile>& files) {
+  return FindEnding(files, "-G.json") != nullptr;
+}
+
+void ReadGraphSageFolder(const std::vector<InputFile>& files, const GraphInput& input,
                          GraphBuilder& graph) {
   const InputFile* links = FindEnding(files, "-G.json");
-  if (links == nullptr) return false;
+  ROWMILL_CHECK(links != nullptr);
   SourceFile lines(*links, input.reading.encoding);
   ReadJsonGraph(lines, input, graph);
   const std::string stem = links->path.substr(0, links->path.rfind("-G.json"));
@@ -134,7 +138,6 @@ bool ReadGraphSageFolder(const std::vector<InputFile>& files, const GraphInput& 
       throw InputError("{}-id_map.json is missing, and {} needs it", stem, matrix->path);
     ReadFeatureMatrix(*id_map, *matrix, input.reading.encoding, graph);
   }
-  return true;
 }
 
 }  // namespace rowmill

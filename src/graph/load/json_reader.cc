@@ -40,37 +40,31 @@ Document::Document(SourceFile& file) : name_(file.name()) {
     throw InputError("{}:{}", name_, Diagnosis(text, error));
 }
 
-void Document::Guard(FunctionRef<void()> read, FunctionRef<std::string()> place) const {
-  try {
-    read();
-  } catch (const BadValue& fault) {
-    throw InputError("{}: {}{}", name_, place(), fault.what());
-  }
-}
-
 void Document::ForEachIn(std::string_view name, FunctionRef<void(Value)> visit) const {
   size_t index = 0;
-  const auto read = [&] {
+  try {
     for (const Value element : ArrayOf(Member(root_, name))) {
       visit(element);
       ++index;
     }
-  };
-  Guard(read, [&] { return fmt::format("{}[{}]: ", name, index); });
+  } catch (const BadValue& fault) {
+    throw InputError("{}: {}[{}]: {}", name_, name, index, fault.what());
+  }
 }
 
 void Document::ForEachMember(FunctionRef<void(std::string_view, Value)> visit) const {
   std::string_view current;
-  const auto read = [&] {
+  try {
     for (const auto [key, value] : ObjectOf(root_)) {
       current = key;
       if (key.empty() || key.find('\0') != key.npos)
         throw BadValue("a node's id is empty, or holds a zero byte");
       visit(key, value);
     }
-  };
-  Guard(read,
-        [&] { return current.empty() ? "" : fmt::format("node '{}': ", Printable(current)); });
+  } catch (const BadValue& fault) {
+    if (current.empty()) throw InputError("{}: {}", name_, fault.what());
+    throw InputError("{}: node '{}': {}", name_, Printable(current), fault.what());
+  }
 }
 
 bool Has(Value object, std::string_view key) {

@@ -21,11 +21,10 @@ class Document {
   explicit Document(SourceFile& file);
 
   Value root() const { return root_; }
-  // Adds the file, and what `place` returns, to a BadValue that `read` throws.
-  void Guard(FunctionRef<void()> read, FunctionRef<std::string()> place) const;
-  // Guards a call for each element of the root's array `name`.
+  // These two add the file and the place to a BadValue that `visit` throws.
+  // Visits each element of the root's array `name`.
   void ForEachIn(std::string_view name, FunctionRef<void(Value)> visit) const;
-  // Guards a call for each member of the root, which is an object.
+  // Visits each member of the root, which is an object.
   void ForEachMember(FunctionRef<void(std::string_view, Value)> visit) const;
 
  private:

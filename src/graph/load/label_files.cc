@@ -23,15 +23,16 @@ std::optional<Part> PartOfFile(const std::string& path) {
 
 }  // namespace
 
-bool ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+void ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+  if (IsJson(file)) return ReadLabelMap(file, graph);
   TableReader table(file, input.reading, {.names = {input.label}, .is_ragged = true});
 
   NodeColumn node(table, graph);
   const std::optional<size_t> split = FindSplitColumn(table);
-  const std::optional<size_t> named = input.label.empty() ? std::nullopt : table.Find(input.label);
   // Without a name, the labels are the cells after the node. A header that has more to say than
   // that must call one column something like "label".
-  std::optional<size_t> only = named;
+  std::optional<size_t> only = input.label.empty() ? std::nullopt : table.Find(input.label);
+  if (only) graph.SetLabelFound();
   size_t others = 0;
   for (size_t i = 0; i < table.columns().size(); ++i)
     others += node.IsOther(i) && i != split ? 1 : 0;
@@ -60,7 +61,6 @@ bool ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& grap
     }
   };
   table.ForEachRow(read, [&] { graph.CountSkippedLine(); });
-  return named.has_value();
 }
 
 void ReadSplitFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {

@@ -31,10 +31,8 @@ NodeColumn::NodeColumn(const TableReader& table, GraphBuilder& graph)
 GraphBuilder::Node NodeColumn::Read(TableReader::Cells cells) {
   const std::string_view cell = index_ < cells.size() ? cells[index_] : std::string_view();
   if (!graph_.schema().typed_ids) return {NodeId(cell)};
-  if (!type_.empty() && !cell.starts_with(type_ + ':')) {
-    scratch_ = type_ + ':' + TextOf(NodeId(cell));
-    return {IdOf(scratch_), graph_.NodeType(type_)};
-  }
+  if (!type_.empty() && !cell.starts_with(type_ + ':'))
+    return {IdOfType(type_, NodeId(cell), scratch_), graph_.NodeType(type_)};
 
   const std::string_view type = cell.substr(0, cell.find(':'));
   if (type.size() == cell.size() || std::ranges::count(types_, type) == 0) {

@@ -18,6 +18,11 @@ inline Id NodeId(std::string_view cell) {
   return IdOfCell(cell);
 }
 
+// TYPE:ID, whose text is kept in `scratch`. Without a type, the id itself.
+inline Id IdOfType(const std::string& type, Id id, std::string& scratch) {
+  return type.empty() ? id : IdOf(scratch = type + ':' + TextOf(id));
+}
+
 // pandas leaves its index without a name.
 inline bool IsUnnamedIndex(const TableReader& table, size_t column) {
   const std::string& name = table.columns()[column];

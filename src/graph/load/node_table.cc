@@ -28,11 +28,11 @@ class NodeTableReader {
         table_(file, input.reading, {.names = HintedNames(input, graph)}),
         is_free_(table_.columns().size(), true) {}
 
-  bool Read() {
+  void Read() {
     NodeColumn node(table_, graph_);
     for (size_t i = 0; i < is_free_.size(); ++i) is_free_[i] = node.IsOther(i);
     for (const std::string& note : table_.notes()) graph_.Note(note);
-    const bool has_named_label = FindRoles();
+    FindRoles();
     for (const FeatureSpec& known : std::vector(graph_.schema().node_features)) Adopt(known);
     if (graph_.is_for_trained_model()) {
       NoteNewColumns();
@@ -41,7 +41,6 @@ class NodeTableReader {
     }
     table_.ForEachRow([&](TableReader::Cells cells) { ReadRow(node.Read(cells), cells); },
                       [&] { graph_.CountSkippedLine(); });
-    return has_named_label;
   }
 
  private:
@@ -76,9 +75,10 @@ class NodeTableReader {
     return count - 2 >= kFewestWords || table_.name().find(".content") != std::string::npos;
   }
 
-  bool FindRoles() {
+  void FindRoles() {
     const std::optional<size_t> named =
         input_.label.empty() ? std::nullopt : table_.Find(input_.label);
+    if (named) graph_.SetLabelFound();
     label_ = input_.label.empty() ? table_.FindAny({"label", "labels"}) : named;
     if (input_.label.empty() && IsLinqs()) label_ = table_.columns().size() - 1;
     // A trained model's label may be gone, and a feature have taken its position.
@@ -105,7 +105,6 @@ class NodeTableReader {
     // A label file has the last word, but the column is still no feature.
     if (!input_.label_file.empty()) label_.reset();
     if (!input_.split.empty()) split_.reset();
-    return named.has_value();
   }
 
   // Columns keep the meaning that an earlier file, an earlier pass or a trained model gave them.
@@ -359,7 +358,7 @@ class NodeTableReader {
 // LINQS Pubmed: two lines of heading, then an id and name=value cells.
 void ReadNamedValues(SourceFile& file, GraphBuilder& graph) {
   const uint32_t feature = graph.NodeFeature({"words", FeatureSpec::kSparse});
-  const auto read = [&](const Record& line) {
+  ForEachGraphLine(file, {}, graph, [&](const Record& line) {
     if (line.line <= 2) return;
     const std::vector<std::string_view> cells = Split(line.text, '\t');
     const GraphBuilder::Row row = graph.AddNode({NodeId(cells[0])});
@@ -374,16 +373,16 @@ void ReadNamedValues(SourceFile& file, GraphBuilder& graph) {
       values.push_back(static_cast<float>(ParseNumber(value).value_or(NAN)));
     }
     graph.SetFeature(row, feature, {ids, values});
-  };
-  ForEachGraphLine(file, {}, read, [] {});
+  });
 }
 
 }  // namespace
 
-bool ReadNodeTable(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+void ReadNodeFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+  if (IsJson(file)) return ReadFeatureMap(file, graph);
   if (!file.head().starts_with("NODE\t")) return NodeTableReader(file, input, graph).Read();
   ReadNamedValues(file, graph);
-  return input.label == "label";
+  if (input.label == "label") graph.SetLabelFound();
 }
 
 }  // namespace rowmill

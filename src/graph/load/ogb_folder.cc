@@ -53,33 +53,37 @@ std::vector<float> Numbers(const Cells& cells) {
   return numbers;
 }
 
+struct OgbFile {
+  std::string name;  // Without its endings.
+  fs::path folder;
+  const InputFile* input;
+};
+
+std::vector<OgbFile> CsvFilesAmong(const std::vector<InputFile>& inputs) {
+  std::vector<OgbFile> files;
+  for (const InputFile& input : inputs) {
+    const fs::path path = input.path;
+    const std::string name = path.filename();
+    if (name.ends_with(".csv") || name.ends_with(".csv.gz"))
+      files.push_back(
+          {.name = name.substr(0, name.find('.')), .folder = path.parent_path(), .input = &input});
+  }
+  return files;
+}
+
 class OgbReader {
  public:
   OgbReader(const std::vector<InputFile>& files, const GraphInput& input, GraphBuilder& graph)
-      : input_(input), graph_(graph) {
-    for (const InputFile& file : files) {
-      const std::string name = fs::path(file.path).filename();
-      if (name.ends_with(".csv") || name.ends_with(".csv.gz"))
-        files_.push_back(
-            {name.substr(0, name.find('.')), fs::path(file.path).parent_path(), &file});
-    }
-  }
-
-  bool IsOgb() const {
-    const auto has = [&](std::string_view name) {
-      return std::ranges::count(files_, name, &File::name) != 0;
-    };
-    return has("edge") && (has("num-node-list") || has("num-node-dict") || has("num-edge-list"));
-  }
+      : input_(input), graph_(graph), files_(CsvFilesAmong(files)) {}
 
   void Read() {
-    typed_ = std::ranges::any_of(files_, [](const File& file) {
+    typed_ = std::ranges::any_of(files_, [](const OgbFile& file) {
       return file.folder.parent_path().filename() == "relations";
     });
     if (typed_) graph_.SetTypedIds();
     graph_.Note(fmt::format("{}: an OGB folder", files_.front().folder.parent_path().string()));
     std::optional<fs::path> split;
-    for (const File& file : files_) {
+    for (const OgbFile& file : files_) {
       // In a typed graph, the folder that holds a file of nodes is named after their type.
       const std::string type = typed_ ? file.folder.filename().string() : "";
       if (file.name == "num-node-list") ReadNodeCount(file);
@@ -92,9 +96,7 @@ class OgbReader {
       const fs::path folder = typed_ ? file.folder.parent_path() : file.folder;
       if (folder != split.value_or(folder)) continue;  // The first of several splits.
       split = folder;
-      const Part part = file.name == "train"   ? Part::kTrain
-                        : file.name == "valid" ? Part::kValid
-                                               : Part::kTest;
+      const Part part = ParsePart(file.name);
       NumberedLines(*file.input).ForEach([&](uint64_t /*line*/, const Cells& cells) {
         graph_.SetPart(graph_.AddNode(NodeOf(type, NodeId(cells[0]), source_), false), part);
       });
@@ -102,19 +104,12 @@ class OgbReader {
   }
 
  private:
-  struct File {
-    std::string name;  // Without its endings.
-    fs::path folder;
-    const InputFile* input;
-  };
-
   GraphBuilder::Node NodeOf(const std::string& type, Id id, std::string& scratch) {
     if (type.empty()) return {id};
-    scratch = type + ':' + TextOf(id);
-    return {IdOf(scratch), graph_.NodeType(type)};
+    return {IdOfType(type, id, scratch), graph_.NodeType(type)};
   }
 
-  void ReadNodeCount(const File& file) {
+  void ReadNodeCount(const OgbFile& file) {
     NumberedLines(*file.input).ForEach([&](uint64_t line, const Cells& cells) {
       const Id count = NodeId(cells[0]);
       if (line != 0)
@@ -126,7 +121,7 @@ class OgbReader {
   }
 
   // A typed graph's edges are in a folder named SOURCE___RELATION___TARGET.
-  void ReadEdges(const File& file) {
+  void ReadEdges(const OgbFile& file) {
     const std::string folder = file.folder.filename();
     const size_t first = folder.find("___");
     const size_t last = folder.rfind("___");
@@ -140,7 +135,7 @@ class OgbReader {
     std::optional<NumberedLines> features;
     std::optional<NumberedLines> relations;
     std::optional<NumberedLines> weights;
-    for (const File& other : files_) {
+    for (const OgbFile& other : files_) {
       if (other.folder != file.folder) continue;
       if (other.name == "edge-feat") features.emplace(*other.input);
       if (other.name == "edge_reltype" && !typed_) relations.emplace(*other.input);
@@ -164,7 +159,7 @@ class OgbReader {
     });
   }
 
-  void ReadFeatures(const File& file, const std::string& type) {
+  void ReadFeatures(const OgbFile& file, const std::string& type) {
     const uint32_t feature = graph_.NodeFeature({type.empty() ? "features" : type + " features"});
     NumberedLines(*file.input).ForEach([&](uint64_t node, const Cells& cells) {
       graph_.SetFeature(graph_.AddNode(NodeOf(type, {node}, source_)), feature,
@@ -173,7 +168,7 @@ class OgbReader {
   }
 
   // One class, or a 0 or 1 for each.
-  void ReadLabels(const File& file, const std::string& type) {
+  void ReadLabels(const OgbFile& file, const std::string& type) {
     NumberedLines(*file.input).ForEach([&](uint64_t node, const Cells& cells) {
       const std::vector<float> labels = Numbers(cells);
       const GraphBuilder::Row row = graph_.AddNode(NodeOf(type, {node}, source_), false);
@@ -186,7 +181,7 @@ class OgbReader {
 
   const GraphInput& input_;
   GraphBuilder& graph_;
-  std::vector<File> files_;
+  std::vector<OgbFile> files_;
   bool typed_ = false;
   std::string source_;
   std::string target_;
@@ -194,12 +189,17 @@ class OgbReader {
 
 }  // namespace
 
-bool ReadOgbFolder(const std::vector<InputFile>& files, const GraphInput& input,
+bool IsOgbFolder(const std::vector<InputFile>& files) {
+  const std::vector<OgbFile> csv_files = CsvFilesAmong(files);
+  const auto has = [&](std::string_view name) {
+    return std::ranges::count(csv_files, name, &OgbFile::name) != 0;
+  };
+  return has("edge") && (has("num-node-list") || has("num-node-dict") || has("num-edge-list"));
+}
+
+void ReadOgbFolder(const std::vector<InputFile>& files, const GraphInput& input,
                    GraphBuilder& graph) {
-  OgbReader reader(files, input, graph);
-  if (!reader.IsOgb()) return false;
-  reader.Read();
-  return true;
+  OgbReader(files, input, graph).Read();
 }
 
 }  // namespace rowmill

@@ -26,8 +26,8 @@ struct EdgeFileFacts {
   bool triples = false;
   std::string source_type;
   std::string target_type;
-  std::vector<std::string> notes;
-  bool has_columns = false;  // Which flags may name.
+  std::vector<std::string> notes;  // For the user.
+  bool has_columns = false;        // Which flags may name.
   std::vector<std::string> header;
   // Whether the file itself writes its ids as TYPE:ID, with the types of the earlier edges.
   bool spells_out_types = false;
@@ -40,32 +40,39 @@ struct EdgeFileFacts {
 // For a file whose ids have no types, where the graph's have.
 [[noreturn]] void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& types);
 
-// Edge lists, adjacency lists, triples, N-Triples and LINQS citations. Calls `begin` once, before
-// any `visit`, which may throw a BadValue.
-void ReadEdgeFile(SourceFile& file, const GraphInput& input,
-                  FunctionRef<void(const EdgeFileFacts&)> begin,
-                  FunctionRef<void(const EdgeText&)> visit, FunctionRef<void()> skipped);
+// Receives the contents of a file of edges.
+struct EdgeSink {
+  FunctionRef<void(const EdgeFileFacts&)> begin;  // Called once, before any edge.
+  FunctionRef<void(const EdgeText&)> add;         // May throw a BadValue.
+};
+
+// Edge lists, adjacency lists, triples, N-Triples and LINQS citations. `graph` gets only the notes
+// and the count of skipped lines.
+void ReadEdgeFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph, EdgeSink sink);
 
 // For formats of lines that are no table. A BadValue that `visit` throws gets the file and line, or
-// if bad lines are skipped, leads to a call of `skipped`.
-void ForEachGraphLine(SourceFile& file, const ReadOptions& options,
-                      FunctionRef<void(const Record&)> visit, FunctionRef<void()> skipped);
+// if bad lines are skipped, is counted.
+void ForEachGraphLine(SourceFile& file, const ReadOptions& options, GraphBuilder& graph,
+                      FunctionRef<void(const Record&)> visit);
 
-// These two return whether the file has the column that --label names.
-bool ReadNodeTable(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
-bool ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
+// The files of --nodes, --label-file and --split.
+void ReadNodeFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
+void ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
 void ReadSplitFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
 
-// Euler's two formats, and node-link JSON. Returns whether it has the feature that --label names.
-bool ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
+bool IsJson(const SourceFile& file);
+// Euler's two formats, and node-link JSON.
+void ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
 // An object that maps each node to its features, or to its labels.
 void ReadFeatureMap(SourceFile& file, GraphBuilder& graph);
 void ReadLabelMap(SourceFile& file, GraphBuilder& graph);
 
-// These return false, having read nothing, unless `files` are the contents of such a folder.
-bool ReadGraphSageFolder(const std::vector<InputFile>& files, const GraphInput& input,
+// `files` are the contents of a folder.
+bool IsGraphSageFolder(const std::vector<InputFile>& files);
+void ReadGraphSageFolder(const std::vector<InputFile>& files, const GraphInput& input,
                          GraphBuilder& graph);
-bool ReadOgbFolder(const std::vector<InputFile>& files, const GraphInput& input,
+bool IsOgbFolder(const std::vector<InputFile>& files);
+void ReadOgbFolder(const std::vector<InputFile>& files, const GraphInput& input,
                    GraphBuilder& graph);
 
 }  // namespace rowmill
