@@ -1,19 +1,19 @@
 #include "graph/graph_schema.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <numeric>
 
 #include "base/error.h"
+#include "base/json_fields.h"
 #include "base/text.h"
+#include "data/schema/task.h"
 
 namespace rowmill {
 namespace {
 
 constexpr std::array<std::string_view, 3> kKindNames = {"dense", "sparse", "binary"};
 
-uint32_t Named(const std::vector<std::string>& names, std::string_view name, const char* what) {
+uint32_t TypeNamed(const std::vector<std::string>& names, std::string_view name, const char* what) {
   const auto found = std::ranges::find(names, name);
   if (found != names.end()) return static_cast<uint32_t>(found - names.begin());
   throw InputError("there is no {} type '{}'. {}", what, Printable(name),
@@ -21,75 +21,9 @@ uint32_t Named(const std::vector<std::string>& names, std::string_view name, con
                                  : "The types are " + Printable(Join(names, ", "), 300));
 }
 
-Json FeaturesToJson(const std::vector<FeatureSpec>& features) {
-  Json json = Json::array();
-  for (const FeatureSpec& feature : features) {
-    json.push_back({{"name", feature.name},
-                    {"kind", feature.KindName()},
-                    {"width", feature.width},
-                    {"has_values", feature.has_values},
-                    {"columns", feature.columns},
-                    {"means", feature.means},
-                    {"deviations", feature.deviations}});
-    if (!feature.column_widths.empty()) json.back()["column_widths"] = feature.column_widths;
-  }
-  return json;
-}
-
-std::vector<FeatureSpec> FeaturesFromJson(const Json& json) {
-  std::vector<FeatureSpec> features;
-  for (const Json& entry : json) {
-    const auto* kind = std::ranges::find(kKindNames, entry.at("kind").get<std::string>());
-    const FeatureSpec& feature = features.emplace_back(
-        FeatureSpec{entry.at("name"), static_cast<FeatureSpec::Kind>(kind - kKindNames.begin()),
-                    entry.at("width"), entry.at("has_values"), entry.at("columns"),
-                    entry.value("column_widths", std::vector<size_t>()), entry.at("means"),
-                    entry.at("deviations")});
-    if (kind == kKindNames.end() || feature.means.size() != feature.width ||
-        feature.deviations.size() != feature.width ||
-        (!feature.column_widths.empty() &&
-         feature.column_widths.size() != feature.columns.size())) {
-      throw InputError("feature '{}' has an impossible shape", Printable(feature.name));
-    }
-  }
-  return features;
-}
-
-// These call visit(name, member).
-void ForEachPlainMember(auto& s, const auto& visit) {
-  visit("directed", s.directed);
-  visit("weighted", s.weighted);
-  visit("from_triples", s.from_triples);
-  visit("typed_ids", s.typed_ids);
-  visit("has_names", s.has_names);
-  visit("node_types", s.node_types);
-  visit("edge_types", s.edge_types);
-  visit("classes", s.classes);
-}
-
-void ForEachCount(auto& s, const auto& visit) {
-  visit("nodes_by_type", s.nodes_by_type);
-  visit("edges_by_type", s.edges_by_type);
-  visit("degrees", s.degrees);
-  visit("parts", s.parts);
-  visit("max_degree", s.max_degree);
-  visit("most_labels", s.most_labels);
-  visit("stored_edges", s.stored_edges);
-  visit("duplicates", s.duplicates);
-  visit("self_loops", s.self_loops);
-  visit("unlisted", s.unlisted);
-  visit("hidden_edges", s.hidden_edges);
-  visit("labelled_with_edges", s.labelled_with_edges);
-  visit("edge_bytes", s.edge_bytes);
-  visit("node_bytes", s.node_bytes);
-  visit("feature_bytes", s.feature_bytes);
-  visit("name_bytes", s.name_bytes);
-  visit("skipped_lines", s.skipped_lines);
-  visit("held_out_edges", s.held_out_edges);
-  visit("weightless_edges", s.weightless_edges);
-  visit("has_node_weights", s.has_node_weights);
-  visit("content_hash", s.content_hash);
-  visit("notes", s.notes);
+bool HasPossibleShape(const FeatureSpec& feature) {
+  return feature.means.size() == feature.width && feature.deviations.size() == feature.width &&
+         (feature.column_widths.empty() || feature.column_widths.size() == feature.columns.size());
 }
 
 void AddEach(const std::vector<uint64_t>& more, std::vector<uint64_t>& sums) {
@@ -107,6 +41,24 @@ std::string OfTypes(const std::vector<std::string>& types) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(readability-identifier-naming)
+static void to_json(Json& json, FeatureSpec::Kind kind) { json = kKindNames[kind]; }
+// NOLINTNEXTLINE(readability-identifier-naming)
+static void from_json(const Json& json, FeatureSpec::Kind& kind) {
+  kind = Named<FeatureSpec::Kind>(kKindNames, json.get<std::string>(), "feature kind");
+}
+
+ROWMILL_JSON_FIELDS(FeatureSpec, name, kind, width, has_values, columns, means, deviations,
+                    column_widths)
+ROWMILL_JSON_FIELDS(GraphSchema, directed, weighted, from_triples, typed_ids, has_names, node_types,
+                    edge_types, classes, node_features, edge_features, edge_columns,
+                    relations_by_columns)
+ROWMILL_JSON_FIELDS(GraphSummary, nodes_by_type, edges_by_type, degrees, parts, max_degree,
+                    most_labels, stored_edges, duplicates, self_loops, unlisted, hidden_edges,
+                    labelled_with_edges, edge_bytes, node_bytes, feature_bytes, name_bytes,
+                    skipped_lines, held_out_edges, weightless_edges, has_node_weights, content_hash,
+                    notes)
+
 std::string_view FeatureSpec::KindName() const { return kKindNames[kind]; }
 
 bool GraphSchema::HasNodeFeatures() const {
@@ -115,31 +67,27 @@ bool GraphSchema::HasNodeFeatures() const {
 }
 
 uint32_t GraphSchema::NodeTypeNamed(std::string_view name) const {
-  return Named(node_types, name, "node");
+  return TypeNamed(node_types, name, "node");
 }
 
 uint32_t GraphSchema::EdgeTypeNamed(std::string_view name) const {
-  return Named(edge_types, name, "edge");
+  return TypeNamed(edge_types, name, "edge");
 }
 
-Json GraphSchema::ToJson() const {
-  Json json;
-  ForEachPlainMember(*this, [&](const char* name, const auto& member) { json[name] = member; });
-  json["node_features"] = rowmill::FeaturesToJson(node_features);
-  json["edge_features"] = rowmill::FeaturesToJson(edge_features);
-  if (!edge_columns.empty()) json["edge_columns"] = edge_columns;
-  if (relations_by_columns) json["relations_by_columns"] = true;
-  return json;
-}
+Json GraphSchema::ToJson() const { return *this; }
 
-GraphSchema GraphSchema::FromJson(const Json& json) {
-  GraphSchema schema;
-  ForEachPlainMember(schema, [&](const char* name, auto& member) { json.at(name).get_to(member); });
-  schema.node_features = FeaturesFromJson(json.at("node_features"));
-  schema.edge_features = FeaturesFromJson(json.at("edge_features"));
-  if (json.contains("edge_columns")) json.at("edge_columns").get_to(schema.edge_columns);
-  schema.relations_by_columns = json.value("relations_by_columns", false);
-  return schema;
+GraphSchema GraphSchema::FromJson(Json json) {
+  // A stored model may leave these three members out.
+  json.emplace("edge_columns", Json::array());
+  json.emplace("relations_by_columns", false);
+  for (const char* features : {"node_features", "edge_features"}) {
+    for (Json& feature : json.at(features)) {
+      feature.emplace("column_widths", Json::array());
+      if (const auto spec = feature.get<FeatureSpec>(); !HasPossibleShape(spec))
+        throw InputError("feature '{}' has an impossible shape", Printable(spec.name));
+    }
+  }
+  return json.get<GraphSchema>();
 }
 
 uint64_t GraphSummary::nodes() const {
@@ -162,15 +110,10 @@ void GraphSummary::Add(const GraphSummary& other) {
   }
 }
 
-Json GraphSummary::ToJson() const {
-  Json json;
-  ForEachCount(*this, [&](const char* name, const auto& member) { json[name] = member; });
-  return json;
-}
+Json GraphSummary::ToJson() const { return *this; }
 
 GraphSummary GraphSummary::FromJson(const Json& json) {
-  GraphSummary summary;
-  ForEachCount(summary, [&](const char* name, auto& member) { json.at(name).get_to(member); });
+  auto summary = json.get<GraphSummary>();
   summary.parts.resize(kParts);
   return summary;
 }

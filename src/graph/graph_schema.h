@@ -66,7 +66,7 @@ struct GraphSchema {
 
   Json ToJson() const;
   // Throws an InputError or a JSON exception.
-  static GraphSchema FromJson(const Json& json);
+  static GraphSchema FromJson(Json json);
 };
 
 // What is in a graph, or in some buckets of one.
