@@ -9,7 +9,8 @@
 namespace rowmill {
 
 void ItemLists::AddText(const Record& record, std::string_view text, char separator) {
-  if (IsMissing(text)) return;
+  // Stored models have learnt <NA> as a list of one missing id, and not as an empty list.
+  if (IsMissing(text) && !EqualsIgnoringCase(text, "<NA>")) return;
   if (IsTyped(text)) return Add(Item::Of(text));
   const bool bracketed = IsBracketed(text);
   if (bracketed) text = text.substr(1, text.size() - 2);

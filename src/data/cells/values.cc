@@ -16,7 +16,7 @@ constexpr std::string_view kHazards = "\"=+-@";
 }  // namespace
 
 bool IsMissing(std::string_view cell) {
-  static const MissingWords words = MissingWords::AmongIds({}).Without("<NA>");
+  static const MissingWords words = MissingWords::AmongIds({});
   return words.Has(cell);
 }
 

@@ -14,8 +14,8 @@
 
 namespace rowmill {
 
-// Empty, "?", or NA, N/A, #N/A, NULL or \N in any case. This is for labels, lists and sniffing.
-// A feature's column has MissingWords of its own.
+// Empty, "?", \N, or NA, N/A, #N/A, NULL or <NA> in any case. This is for labels, lists and
+// sniffing. A feature's column has MissingWords of its own.
 bool IsMissing(std::string_view cell);
 // Whether the cell is one of the default words for a missing number. --missing plays no part.
 bool IsMissingNumber(std::string_view cell);
