@@ -41,22 +41,15 @@ std::string PassThroughColumns::Of(const Record& record) {
   if (file_->format == Format::kDelimited) {
     const std::vector<std::string> cells = SplitCells(record.text, file_->dialect);
     for (size_t i = 0; i < values.size(); ++i) {
-      if (places_[i] < cells.size()) values[i] = EscapeTsv(cells[places_[i]]);
+      if (places_[i] < cells.size()) values[i] = cells[places_[i]];
     }
-    return Join(values, "\t");
-  }
-  if (file_->is_table()) {
+  } else if (file_->is_table()) {
     for (size_t i = 0; i < values.size(); ++i)
-      values[i] = EscapeTsv(TextOfCell(PackedCell(record.text.data(), places_[i])));
-    return Join(values, "\t");
+      values[i] = TextOfCell(PackedCell(record.text.data(), places_[i]));
+  } else if (keyed_.ParseIfGood(record, arena_)) {  // The encoder reports or skips a bad one.
+    for (size_t i = 0; i < values.size(); ++i) values[i] = KeyedValue(names_[i]);
   }
-  try {
-    arena_.Clear();
-    keyed_.Parse(record, arena_);
-    for (size_t i = 0; i < values.size(); ++i) values[i] = EscapeTsv(KeyedValue(names_[i]));
-  } catch (const BadRecord&) {
-    // The encoder reports or skips it.
-  }
+  for (std::string& value : values) value = EscapeTsv(value);
   return Join(values, "\t");
 }
 

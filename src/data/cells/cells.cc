@@ -23,9 +23,7 @@ void WalkCells(const Record& record, std::span<std::string_view> cells, TextAren
     if (found < cells.size()) cells[found] = cursor.rewrote() ? arena.Copy(cell) : cell;
   }
   if (file.ends_with_separator && found == cells.size() + 1 && cell.empty()) --found;
-  if (found != cells.size()) {
-    RefuseCellCount(record, found, cells.size());
-  }
+  if (found != cells.size()) RefuseCellCount(record, found, cells.size());
 }
 
 }  // namespace
@@ -36,10 +34,6 @@ void RefuseCellCount(const Record& record, size_t found, size_t expected) {
       record,
       fmt::format("found {} column{}, expected {}{}", found, found == 1 ? "" : "s", expected,
                   has_escape ? ". If \\\" is a quote, give --quote backslash" : ""));
-}
-
-void Cells::Split(std::span<const Record> records, const ColumnMap& columns, TextArena& arena) {
-  Split(records, columns, arena, [](size_t /*first*/, size_t /*count*/) {});
 }
 
 void Cells::Split(std::span<const Record> records, const ColumnMap& columns, TextArena& arena,

@@ -31,7 +31,6 @@ struct TypedCell {
   };
 
   static constexpr size_t kShortBytes = 8;
-  static constexpr size_t kLongBytes = 10;
 
   Type type = kInteger;
   int64_t value = 0;

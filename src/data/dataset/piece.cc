@@ -21,10 +21,9 @@ struct SpooledHeader {
 // Lists the records that are the first to have a key, or to have several values under it.
 class KeyLister {
  public:
-  void Add(const Record& record, uint64_t number, std::vector<PieceIndex::NewKey>& out) try {
-    if (seen_.size() > 2 * kMaxColumns) return;  // So many are refused.
-    arena_.Clear();
-    parsed_.Parse(record, arena_);
+  void Add(const Record& record, uint64_t number, std::vector<PieceIndex::NewKey>& out) {
+    if (seen_.size() > 2 * kMaxColumns) return;        // So many are refused.
+    if (!parsed_.ParseIfGood(record, arena_)) return;  // It is reported when it is trained on.
     for (size_t i = 0; i < parsed_.size(); ++i) {
       const bool is_several = parsed_[i].is_array || parsed_.ItemsOf(i).size() > 1 ||
                               (i != 0 && parsed_[i].name == parsed_[i - 1].name);
@@ -34,8 +33,6 @@ class KeyLister {
       if (std::exchange(last_[i], hash) != hash && seen_.insert(hash).second)
         out.push_back({.hash = hash, .record = number});
     }
-  } catch (const BadRecord&) {
-    // It is reported when it is trained on.
   }
 
  private:
@@ -71,11 +68,8 @@ class PieceScanner {
       }
     }
     Flush();
-    index_.held = {0, index_.records};
-    if (!is_sought_) {
-      index_.held = {std::min(options_.kept.begin, index_.records),
-                     std::min(options_.kept.end, index_.records)};
-    }
+    const RecordRange kept = is_sought_ ? RecordRange{0, index_.records} : options_.kept;
+    index_.held = {std::min(kept.begin, index_.records), std::min(kept.end, index_.records)};
     index_.blocks.push_back({.first_record = index_.held.end, .hash_before = index_.hash});
   }
 

@@ -15,10 +15,6 @@ constexpr uint64_t kFewestDistinct = 1000;
 struct Occurrence {
   uint64_t hash = 0;
   uint64_t number = 0;
-
-  bool operator<(const Occurrence& other) const {
-    return std::pair(hash, number) < std::pair(other.hash, other.number);
-  }
 };
 
 // Every record's hash, kept in scratch, and divided by hash into parts that each fit in memory.
@@ -45,7 +41,7 @@ class HashedRecords {
         scratch_.Read(offset,
                       {reinterpret_cast<char*>(&all[all.size() - kRecordsInBlock]), kBlockBytes});
       }
-      std::sort(all.begin(), all.end());
+      std::ranges::sort(all, {}, [](Occurrence each) { return std::pair(each.hash, each.number); });
       for (auto first = all.begin(); first != all.end();) {
         const auto end = std::find_if(first, all.end(),
                                       [&](Occurrence other) { return other.hash != first->hash; });

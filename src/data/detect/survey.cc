@@ -79,12 +79,7 @@ size_t ForEachGoodRecord(std::span<const Record> records, const Visit& visit) {
   TextArena arena;
   size_t good = 0;
   for (const Record& record : records) {
-    arena.Clear();
-    try {
-      parsed.Parse(record, arena);
-    } catch (const BadRecord&) {
-      continue;
-    }
+    if (!parsed.ParseIfGood(record, arena)) continue;
     parsed.WriteOutTypedCells(arena);
     visit(parsed);
     ++good;

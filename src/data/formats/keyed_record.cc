@@ -20,6 +20,14 @@ void KeyedRecord::Parse(const Record& record, TextArena& arena) {
   ParseSparseText(record, arena, *this);
 }
 
+bool KeyedRecord::ParseIfGood(const Record& record, TextArena& arena) try {
+  arena.Clear();
+  Parse(record, arena);
+  return true;
+} catch (const BadRecord&) {
+  return false;
+}
+
 Item Item::Joined(std::string_view id, std::string_view value, TextArena& arena) {
   const std::string_view both = arena.Copy(std::string(id) + ':' + std::string(value));
   return Of(both.substr(0, id.size()), value.size());

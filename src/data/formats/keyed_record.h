@@ -58,6 +58,8 @@ class KeyedRecord {
   // Throws a BadRecord. The names and items point into the record's text or into `arena`.
   void Parse(const Record& record, TextArena& arena);
 
+  // The same, but clears `arena` first, and returns false for a malformed record.
+  bool ParseIfGood(const Record& record, TextArena& arena);
   // Replaces each typed cell by its text.
   void WriteOutTypedCells(TextArena& arena);
 

@@ -19,8 +19,10 @@ void NameIndex::Add(std::string_view name, size_t number) {
       if (slot.number != kNone) Insert(slot);
     }
   }
-  Insert({WordOf(name), number, static_cast<uint32_t>(name.size()),
-          static_cast<uint32_t>(names_.size() - 1)});
+  Insert({.word = WordOf(name),
+          .number = number,
+          .size = static_cast<uint32_t>(name.size()),
+          .name = static_cast<uint32_t>(names_.size() - 1)});
 }
 
 uint64_t NameIndex::LongWordOf(std::string_view name) { return HashText(name); }

@@ -38,11 +38,7 @@ size_t NameKeys(const std::vector<std::string_view>& records, const ColumnNames*
   size_t good = 0;
   for (const std::string_view text : records) {
     const Record record{text, &file};
-    try {
-      parsed.Parse(record, arena);
-    } catch (const BadRecord&) {
-      continue;
-    }
+    if (!parsed.ParseIfGood(record, arena)) continue;
     ++good;
     ++sizes[parsed.size()];
     for (size_t i = 0; i < parsed.size() && file.format != Format::kMultiSlot; ++i) {

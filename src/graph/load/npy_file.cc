@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "base/bytes.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "table/keys/key.h"
@@ -25,8 +26,7 @@ std::string_view Entry(std::string_view header, std::string_view key, char open,
 NpyFile::NpyFile(const std::string& path) : file_(SystemFiles().Open(path)) {
   constexpr size_t kLongestHeader = 4096;
   if (file_ == nullptr) throw InputError("{}: no such file", path);
-  std::string header(std::min<uint64_t>(file_->size(), kLongestHeader), '\0');
-  file_->Read(0, header.size(), header.data());
+  std::string header = ReadStart(*file_, kLongestHeader);
   if (!header.starts_with("\x93NUMPY") || header.size() < 12)
     throw InputError("{}: this is not a NumPy file", path);
   const size_t length_bytes = header[6] == 1 ? 2 : 4;
@@ -60,9 +60,8 @@ void NpyFile::Read(uint64_t row, std::span<float> out) const {
   for (size_t col = 0; col < cols_; ++col) {
     char* item = &bytes[col * item_bytes_];
     if (by_column_) file_->Read(start_ + (col * rows_ + row) * item_bytes_, item_bytes_, item);
-    double wide = 0;
-    std::memcpy(item_bytes_ == 4 ? static_cast<void*>(&out[col]) : &wide, item, item_bytes_);
-    if (item_bytes_ == 8) out[col] = static_cast<float>(wide);
+    out[col] =
+        item_bytes_ == 4 ? LoadBytes<float>(item) : static_cast<float>(LoadBytes<double>(item));
   }
 }
 
