@@ -40,9 +40,9 @@ void EncodeCross(const Schema& schema, std::span<const Schema::Field> fields, si
   bool ragged = false;
   for (const size_t column : cross.parts) {
     const auto field = std::ranges::find(fields, column, &Schema::Field::column);
-    parts.push_back({&schema.columns[column],
-                     batch.fields[static_cast<size_t>(field - fields.begin())].bags(),
-                     &batch.tables[field->table]});
+    parts.push_back({.column = &schema.columns[column],
+                     .bags = batch.fields[static_cast<size_t>(field - fields.begin())].bags(),
+                     .table = &batch.tables[field->table]});
     ragged |= parts.back().bags.offsets != nullptr;
   }
 

@@ -17,7 +17,9 @@ void ParsePackedRow(const Record& record, KeyedRecord& out) {
     for (ByteReader items(is_list ? cell : ""); !items.done();) {
       const auto size = items.Value<uint32_t>();
       const auto value_size = items.Value<uint32_t>();
-      out.Add({items.Take(size + 1 + value_size).data(), size, value_size});
+      out.Add({.start = items.Take(size + 1 + value_size).data(),
+               .size = size,
+               .value_size = value_size});
     }
   }
 }

@@ -189,7 +189,9 @@ Scaling NumberProfile::FitScaling() const {
   const auto [center, deviation, skew] =
       logarithmic ? moments([](double x) { return std::copysign(Log(1 + std::abs(x)), x); })
                   : plain;
-  return {logarithmic, center, deviation > 1e-100 ? 1 / deviation : 1};
+  return {.logarithmic = logarithmic,
+          .center = center,
+          .scale = deviation > 1e-100 ? 1 / deviation : 1};
 }
 
 std::vector<double> NumberProfile::Edges(size_t ranges) const {

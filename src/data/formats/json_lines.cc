@@ -77,7 +77,7 @@ class Flattener {
       std::string_view name(key, size + FirstMarked(BytesEqual(LoadWord(key + size), '"')));
       if (has_escapes_) name = Keep(Checked(field.unescaped_key()));
       if (place.depth != 0) name = Nested(place.name, name);
-      Value(field.value(), {name, place.depth + 1, place.in_array});
+      Value(field.value(), {.name = name, .depth = place.depth + 1, .in_array = place.in_array});
     }
   }
 
@@ -134,7 +134,7 @@ class Flattener {
     bool empty = true;
     for (auto entry : Checked(value.get_array())) {
       json::value element = Checked(entry);
-      Value(element, {place.name, place.depth + 1, true});
+      Value(element, {.name = place.name, .depth = place.depth + 1, .in_array = true});
       empty = false;
     }
     if (empty) out_.Open(place.name, true);

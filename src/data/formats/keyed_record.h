@@ -36,7 +36,9 @@ struct Item {
   uint32_t value_size;
 
   static Item Of(std::string_view text, size_t value_size = 0) {
-    return {text.data(), static_cast<uint32_t>(text.size()), static_cast<uint32_t>(value_size)};
+    return {.start = text.data(),
+            .size = static_cast<uint32_t>(text.size()),
+            .value_size = static_cast<uint32_t>(value_size)};
   }
   // A copy of an id and its value, side by side.
   static Item Joined(std::string_view id, std::string_view value, TextArena& arena);

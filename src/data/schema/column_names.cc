@@ -94,7 +94,7 @@ ColumnMap::ColumnMap(const ColumnNames& columns) : shapes_(columns.shapes) {
       if (name.ends_with("[0]")) name.remove_suffix(3);
       by_name_.Add(name, slots_.size());
       by_folded_name_.emplace(FoldName(name), slots_.size());
-      slots_.push_back({std::string(name), column, 1, shapes_[column]});
+      slots_.push_back({.name = std::string(name), .column = column, .shape = shapes_[column]});
     }
   }
 }

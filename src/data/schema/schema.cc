@@ -64,7 +64,9 @@ Column ColumnFromJson(const Json& json) {
   Column column{json.at("name"),
                 Named<ColumnKind>(kKindNames, json.at("kind").get<std::string>(), "column kind")};
   if (IsScaled(column))
-    column.scaling = {json.at("logarithmic"), json.at("center"), json.at("scale")};
+    column.scaling = {.logarithmic = json.at("logarithmic"),
+                      .center = json.at("center"),
+                      .scale = json.at("scale")};
   if (column.kind == ColumnKind::kNumeric) json.at("edges").get_to(column.edges);
   if (column.is_derived()) json.at("parts").get_to(column.parts);
   if (!column.is_derived()) column.rules = CellRules::FromJson(json.at("rules"));

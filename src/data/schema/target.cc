@@ -32,9 +32,9 @@ std::vector<LabelCount> CountWords(std::span<const std::string_view> labels) {
   std::map<std::string, LabelCount> merged;
   for (const auto& [cell, spelling] : spellings) {
     const std::string text = CanonicalLabel(cell);
-    LabelCount& word =
-        merged.try_emplace(text, LabelCount{text, 0, spelling.first_row, ParseNumber(cell)})
-            .first->second;
+    const LabelCount uncounted{
+        .text = text, .first_row = spelling.first_row, .number = ParseNumber(cell)};
+    LabelCount& word = merged.try_emplace(text, uncounted).first->second;
     word.count += spelling.count;
     word.first_row = std::min(word.first_row, spelling.first_row);
     if (word.number && !std::isfinite(*word.number)) word.number.reset();
@@ -248,12 +248,12 @@ Json Target::ToJson() const {
 }
 
 Target Target::FromJson(const Json& json) {
-  Target target{Named<Task>(kTaskNames, json.at("task").get<std::string>(), "task"),
-                json.value("positive", ""),
-                json.value("negative", ""),
-                json.value("negative_rate", 1.0),
-                json.value("center", 0.0),
-                json.value("spread", 1.0)};
+  Target target{.task = Named<Task>(kTaskNames, json.at("task").get<std::string>(), "task"),
+                .positive = json.value("positive", ""),
+                .negative = json.value("negative", ""),
+                .negative_rate = json.value("negative_rate", 1.0),
+                .center = json.value("center", 0.0),
+                .spread = json.value("spread", 1.0)};
   for (const Json& name : json.value("classes", Json::array())) target.AddClass(name);
   return target;
 }

@@ -59,7 +59,7 @@ class FileStream final : public ByteStream {
   // False if none have come in a short while.
   bool AwaitBytes(PipePauses* pauses) const {
     constexpr int kPollMilliseconds = 100;
-    pollfd readable{file_.get(), POLLIN, 0};
+    pollfd readable{.fd = file_.get(), .events = POLLIN};
     if (poll(&readable, 1, 0) > 0) return true;
     if ((abandoned_ != nullptr && *abandoned_) || (pauses == nullptr && InterruptRequested()))
       throw Interrupted("interrupted");
@@ -158,11 +158,11 @@ class ZstdStream final : public ByteStream {
   }
 
   size_t Read(std::span<char> out) override {
-    ZSTD_outBuffer output{out.data(), out.size(), 0};
+    ZSTD_outBuffer output{.dst = out.data(), .size = out.size()};
     while (output.pos == 0) {
       // What the library still holds comes out first, since a pipe may keep us waiting for more.
       if (input_.pos == input_.size && !holds_output_)
-        input_ = {buffer_.data(), stored_->Read(buffer_), 0};
+        input_ = {.src = buffer_.data(), .size = stored_->Read(buffer_)};
       if (input_.size == 0 && !in_frame_) break;
       const size_t status = ZSTD_decompressStream(context_.get(), &output, &input_);
       if (ZSTD_isError(status) != 0)

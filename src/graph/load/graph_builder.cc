@@ -175,11 +175,22 @@ void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type
   const bool has_source = Owns(source.id.key);
   const bool has_target = Owns(target.id.key);
   const bool directed = graph_.schema.directed;
-  if (has_source) Queue(source.id, {target.id.key, stored, record, source.type, short_type, 0});
+  if (has_source) {
+    Queue(source.id, {.other = target.id.key,
+                      .weight = stored,
+                      .record = record,
+                      .node_type = source.type,
+                      .type = short_type,
+                      .side = 0});
+  }
   if (has_target) {
     const uint8_t side = directed ? 1 : source.id.key == target.id.key ? kNoSide : 0;
-    Queue(target.id,
-          {source.id.key, directed ? stored : -stored, record, target.type, short_type, side});
+    Queue(target.id, {.other = source.id.key,
+                      .weight = directed ? stored : -stored,
+                      .record = record,
+                      .node_type = target.type,
+                      .type = short_type,
+                      .side = side});
   }
   last_edge_is_here_ = has_source || has_target;
   records_ += last_edge_is_here_ ? 1 : 0;

@@ -15,7 +15,7 @@ bool HeldOutFilter::LeavesOut(GraphBuilder& graph, Key source, Key target, std::
     Read(kValid, input_.valid, graph);
     Read(kTest, input_.test, graph);
   }
-  const Listed edge{source, target, by_type_ ? IdOf(type).key : 0};
+  const Listed edge{.source = source, .target = target, .type = by_type_ ? IdOf(type).key : 0};
   const auto found = links_.find(LinkOf(edge));
   if (found == links_.end()) return false;
   if (graph.is_first_pass()) found->second.Add(kGraph, edge);
@@ -37,7 +37,8 @@ void HeldOutFilter::Read(List list, const std::vector<std::string>& patterns, Gr
     };
     const auto add = [&](const EdgeText& text) {
       if (text.is_lone_node) return;
-      const Listed edge{text.source.key, text.target.key, IdOf(text.type).key};
+      const Listed edge{
+          .source = text.source.key, .target = text.target.key, .type = IdOf(text.type).key};
       edges_[list].push_back(edge);
       links_[LinkOf(edge)].Add(list, edge);
     };
@@ -89,7 +90,8 @@ void HeldOutFilter::Finish(GraphRows& graph) const {
   for (const List list : {kValid, kTest}) {
     HeldOutEdges& out = list == kValid ? graph.valid : graph.test;
     for (const Listed& listed : edges_[list]) {
-      Edge edge{listed.source, listed.target, types.empty() ? 0 : kNoType};
+      Edge edge{
+          .source = listed.source, .target = listed.target, .type = types.empty() ? 0 : kNoType};
       if (const auto type = types.find(listed.type); type != types.end()) edge.type = type->second;
       out.edges.push_back(edge);
       const Listings& listings = links_.at(LinkOf(listed));

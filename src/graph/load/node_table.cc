@@ -152,8 +152,11 @@ class NodeTableReader {
   }
 
   void Add(const FeatureSpec& spec, std::vector<size_t> columns) {
-    Source source{graph_.NodeFeature(spec), spec.kind, HoldsNumbers(spec), std::move(columns)};
-    source.widths = spec.column_widths;
+    Source source{.feature = graph_.NodeFeature(spec),
+                  .kind = spec.kind,
+                  .numbers = HoldsNumbers(spec),
+                  .columns = std::move(columns),
+                  .widths = spec.column_widths};
     for (const size_t column : source.columns) {
       is_free_[column] = false;
       if (source.numbers) table_.KeepTyped(column);
@@ -338,7 +341,9 @@ class NodeTableReader {
     if (!std::isnan(weight)) graph_.SetWeight(row, weight);
     if (split_) graph_.SetPart(row, part);
     for (const Source& source : sources_)
-      graph_.SetFeature(row, source.feature, {source.ids, source.values, cells[source.columns[0]]});
+      graph_.SetFeature(
+          row, source.feature,
+          {.ids = source.ids, .values = source.values, .bytes = cells[source.columns[0]]});
     if (!label_) return;
     for (const std::string_view label : ItemsOf(cells[*label_], table_.missing_ids()))
       graph_.AddLabel(row, label);

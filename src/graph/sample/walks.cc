@@ -54,8 +54,10 @@ class Walker {
       here_[i] = walks_[waiting_[i]].back();
       step_draws_[i] = RandomOf(waiting_[i], round).At(UINT32_MAX);
     }
-    NeighbourQuery query{NeighbourQuery::kWithReplacement, count, query_.direction,
-                         query_.by_weight};
+    NeighbourQuery query{.choice = NeighbourQuery::kWithReplacement,
+                         .count = count,
+                         .direction = query_.direction,
+                         .by_weight = query_.by_weight};
     if (!query_.metapath.empty())
       query.types = query_.metapath[(step_ - 1) % query_.metapath.size()];
     graph_.FindNeighbours(query, here_, step_draws_, found_);

@@ -40,9 +40,11 @@ size_t SortRich(Adjacency& edges, Adjacency::Range row, size_t to, Merged merged
   thread_local std::vector<Entry> entries;
   entries.clear();
   for (size_t i = row.begin; i < row.end; ++i) {
-    entries.push_back({edges.TypeAt(i), edges.neighbours[i], i,
-                       edges.weights.empty() ? 1 : edges.weights[i],
-                       edges.records.empty() ? 0 : edges.records[i]});
+    entries.push_back({.type = edges.TypeAt(i),
+                       .neighbour = edges.neighbours[i],
+                       .place = i,
+                       .weight = edges.weights.empty() ? 1 : edges.weights[i],
+                       .record = edges.records.empty() ? 0 : edges.records[i]});
   }
   std::ranges::sort(entries, {},
                     [](const Entry& e) { return std::tie(e.type, e.neighbour, e.place); });

@@ -113,7 +113,7 @@ class GraphStore::Line {
   Edge At(Spot spot, size_t place) const {
     const size_t first = starts_[spot.bucket];
     const size_t row = members_.empty() ? first + place : members_[first + place];
-    if (!population_.of_edges()) return {graph_.keys[row], 0, graph_.TypeOf(row)};
+    if (!population_.of_edges()) return {.source = graph_.keys[row], .type = graph_.TypeOf(row)};
 
     const double rest = sums_.empty() ? spot.offset - static_cast<double>(place)
                                       : spot.offset - (place == 0 ? 0 : sums_[first + place - 1]);
@@ -121,7 +121,7 @@ class GraphStore::Line {
     const size_t edge = population_.measure == Population::kEdges
                             ? EdgesOf(row).begin + static_cast<size_t>(rest)
                             : out.AtWeight(out.RangeOf(row), EdgesOf(row), rest);
-    return {graph_.keys[row], out.neighbours[edge], out.TypeAt(edge)};
+    return {.source = graph_.keys[row], .target = out.neighbours[edge], .type = out.TypeAt(edge)};
   }
 
   Adjacency::Range EdgesOf(size_t row) const {

@@ -43,7 +43,7 @@ class Candidates {
       if (sides_[side] == nullptr) continue;
       const Adjacency::Range all = sides_[side]->RangeOf(row);
       const auto add = [&](Adjacency::Range part) {
-        runs_[count_] = {side, all, part};
+        runs_[count_] = {.side = side, .row = all, .part = part};
         count_ += part.size() != 0 ? 1 : 0;
         size_ += part.size();
       };
