@@ -140,8 +140,8 @@ class Graph {
 
   // Whether calls wait for the network, so that a caller gains by a thread of their own.
   virtual bool is_remote() const { return false; }
-  // The caller of such a thread waits for it within `wait`. The time in which that thread is
-  // meanwhile held up by the network then counts as the caller's waiting.
+  // Runs `wait`, in which the caller waits for such a thread. The time that the thread meanwhile
+  // spends on the network is counted as the caller's waiting.
   virtual void AwaitThread(FunctionRef<void()> wait) const { wait(); }
   virtual const GraphSchema& schema() const = 0;
   virtual const GraphSummary& summary() const = 0;

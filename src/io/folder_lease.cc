@@ -91,7 +91,7 @@ bool IsSilentFor(const std::string& path, double seconds) {
   return LastTouched(path).value_or(0) + seconds < static_cast<double>(std::time(nullptr));
 }
 
-// Watching needs no agreement between the hosts' clocks. They are trusted only to ten minutes.
+// Watches for a change of the file's time, since the hosts' clocks may differ by up to ten minutes.
 bool HasHeartbeat(const std::string& path, const FolderLease::Timing& timing) {
   constexpr double kClockSkew = 600;
   if (IsSilentFor(path, kClockSkew)) return false;

@@ -15,7 +15,7 @@ namespace rowmill {
 // one may hold only within a host.
 //
 // A writer makes an empty file whose name says who it is, and then looks for such files of others.
-// Of two that do so at once, at least one sees the other. A holder on this host is asked after in
+// Of two that do so at once, at least one sees the other. A holder on this host is looked up in
 // /proc. One elsewhere shows that it lives by touching its file, and loses the folder if it falls
 // silent; Verify then stops it from doing harm.
 class FolderLease final : public FileSystem::Lock {

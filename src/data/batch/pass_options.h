@@ -24,9 +24,9 @@ struct PassOptions {
   std::optional<uint64_t> shuffle_epoch;
   uint64_t seed = 0;
   Portion portion = Portion::kAll;
-  // So many batches were trained on before a checkpoint.
+  // The number of batches to skip, because a resumed run has trained on them.
   uint64_t first_batch = 0;
-  // The columns for Batch::carried.
+  // The columns for Batch::pass_through.
   std::vector<std::string> pass_through;
 };
 

@@ -15,7 +15,7 @@ void WordColumns::Resize(size_t rows, size_t columns) {
   words_.resize(std::max(words_.size(), columns * stride_));
 }
 
-// Along a row, where each cell starts at the end of the last.
+// It goes along each row, because there a cell starts where the one before it ends.
 void WordColumns::Fill(const Cells& cells, ColumnRun columns, size_t first, size_t count) {
   const Cells::ColumnView view = cells.View(columns.begin);
   const size_t stride = stride_;
@@ -43,7 +43,7 @@ void WordColumns::Fill(const Cells& cells, ColumnRun columns, size_t first, size
 }
 
 bool Spellings::Find(std::span<const CellWord> words, uint32_t* numbers) {
-  // A column of long cells shows it at once, and one with a few among its distinct words.
+  // The first few cells usually show whether there are long ones. The distinct words always do.
   constexpr size_t kGlance = 16;
   const auto has_long = [](std::span<const CellWord> some) {
     return std::ranges::find(some, kLongCell) != some.end();

@@ -100,7 +100,7 @@ bool IsRecentEpoch(double count) {
 Key KeyOfTime(TimePart part, int64_t seconds) {
   const int64_t day = FloorDivide(seconds, kSecondsInDay);
   if (part == TimePart::kDay) return static_cast<Key>(day);
-  if (part == TimePart::kWeekday) return static_cast<Key>((day % 7 + 10) % 7);  // 1970 began on 3.
+  if (part == TimePart::kWeekday) return static_cast<Key>((day % 7 + 10) % 7);  // Day 0: Thursday.
   return static_cast<Key>((FloorDivide(seconds, 3600) % 24 + 24) % 24);
 }
 

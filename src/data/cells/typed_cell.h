@@ -21,7 +21,7 @@ struct TypedCell {
     kUnsigned,
     kBoolean,
     kWholeFloat,  // A float without a fraction, as an integer.
-    kFloat32,     // The bits of one, as for the next.
+    kFloat32,     // For this and the next, the value is the float's bits.
     kFloat64,
     kDays,  // Since 1970, as are the rest.
     kSeconds,
@@ -42,9 +42,9 @@ struct TypedCell {
   }
 
   bool is_short() const { return value << 16 >> 16 == value; }
-  // The bytes of a short one.
+  // The cell as one word, if it is_short.
   uint64_t word() const { return static_cast<uint64_t>(value) << 16 | uint64_t{type} << 8; }
-  // Those of any.
+  // Appends the cell, whether it is short or long.
   void AppendTo(std::string& out) const;
 
   bool is_integer() const { return type == kInteger || type == kWholeFloat; }

@@ -27,7 +27,7 @@ inline bool IsBracketed(std::string_view cell) {
   return cell.starts_with('[') && cell.ends_with(']');
 }
 
-// Of an example. It keeps sums of weights finite.
+// The largest weight of an example, an edge or a node. It keeps sums of weights finite.
 inline constexpr double kMaxWeight = 1e15;
 
 // Keeps a user's text on one line and in one cell, which no spreadsheet takes for a formula.
@@ -94,7 +94,7 @@ Id IdOfRareCell(std::string_view cell);
 // IdOf, with the common cases inline. Eight bytes must be readable.
 [[gnu::always_inline]] inline Id IdOfCell(std::string_view cell) {
   const ShortCell head(cell);
-  // Without the start of any integer.
+  // A cell that cannot be an integer, such as 12, -3 or 260.0, is hashed at once.
   const bool digits = head.starts_with_digits();
   const bool point = head.has_point();
   const bool minus = *cell.data() == '-';

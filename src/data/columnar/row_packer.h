@@ -60,7 +60,8 @@ class RowPacker {
     size_t end;
   };
 
-  // False unless the column has a common type whose values need no care.
+  // The fast path for plain numbers and texts. For any other type it packs nothing and returns
+  // false.
   bool PackPlain(const ArrowValues& values, int64_t first, size_t count, size_t place);
   void PackAny(const Source& source, const ArrowValues& values, int64_t first, size_t count);
   // Takes the cell or list that has been appended to tails_ since `begin`.

@@ -66,7 +66,7 @@ void BatchCache::Put(uint64_t step, const Batch& batch) {
       return;
     }
   } catch (const ScratchFull&) {
-    // The run goes on without.
+    // The run goes on without the cache.
   }
   is_full_ = true;
   log::InfoOnce(

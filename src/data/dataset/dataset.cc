@@ -76,7 +76,7 @@ void Dataset::Open(const std::vector<InputFile>& inputs) {
     if (file.layout == nullptr) continue;
     if (!reading.expected && file.layout->format == Format::kDelimited)
       RefuseTableAfterKeyed(*file.layout);
-    // Beside files with lists, one without is read as they are.
+    // If other columnar files have lists, one without lists is read as keyed records too.
     if (!reading.expected && file.table != nullptr) file.layout->is_nested = true;
     constexpr size_t kMostOpenFiles = 64;
     if (file.is_sought() && opened.size() <= kMostOpenFiles) file.handle = file.input.Open();

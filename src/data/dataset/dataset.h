@@ -60,7 +60,7 @@ class Dataset {
   // Gives files whose start had no grouped numbers or decimal commas those that `sample` shows.
   void LearnNumberStyles(std::span<const Record> sample);
 
-  // See PieceIndex.
+  // The hashes of a sample of the records. All copies of a sampled record are in it.
   std::vector<uint64_t> SampledHashes() const;
 
   // Leaves the other files out, and numbers the records anew.

@@ -1,6 +1,6 @@
 // Finds that an input holds the same log several times over, as when a file lies beside its own
 // compressed copy. One pass over such an input is several epochs, which overfits the ids' rows
-// before early stopping has had its first say.
+// before early stopping first checks the model.
 
 #pragma once
 
@@ -13,7 +13,7 @@
 namespace rowmill {
 
 struct Repeats {
-  // Nearly every distinct record occurs a multiple of so many times.
+  // Nearly every distinct record occurs a multiple of this many times.
   uint64_t times = 0;
   // By record number. Of each `times` equal records all but the first are repeats, so the others
   // keep their proportions, and rows that were copied to weigh more still do.

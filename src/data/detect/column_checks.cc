@@ -37,7 +37,7 @@ class LabelJudge {
       if (before != SIZE_MAX) error += Distance(before, row);
       before = row;
     }
-    // The first example of each value was let off.
+    // The first example of each value had nothing to be compared with, so it is not counted.
     const auto firsts = last.size() - static_cast<size_t>(std::ranges::count(last, SIZE_MAX));
     return Relative(error, labels_.rows - firsts);
   }

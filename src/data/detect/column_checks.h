@@ -1,4 +1,4 @@
-// What a person should know about an input before training on them.
+// What a person should know about an input before training on it.
 #pragma once
 
 #include <cstddef>

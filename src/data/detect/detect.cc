@@ -14,7 +14,7 @@
 namespace rowmill {
 namespace {
 
-// The size of the sample follows from so many records, which no window has fewer than.
+// A pilot of this many records decides the size of the sample. No shuffle window is smaller.
 constexpr size_t kPilotRecords = 256;
 
 // Some well-formed records and their cells.
@@ -212,7 +212,7 @@ class Detector {
     return named;
   }
 
-  // In a file that is sorted, they would give the label away.
+  // In a file that is sorted by its label, row numbers would give the label away.
   void LeaveOutRowNumbers(const std::vector<std::string>& ids) {
     const std::set<size_t> named = NamedColumns(ids);
     for (size_t i = 0; i < kinds_.size(); ++i) {

@@ -15,8 +15,8 @@ namespace rowmill {
 
 bool IsBlankCell(std::string_view cell);
 
-// It takes the first records with each class, and the first few with each column. So it takes the
-// same from a whole input as from what it has taken from the parts.
+// Picks the first record of each class, and the first few with a value in each wanted column.
+// Sifting parts of the input, and then their results, picks the same records as sifting all of it.
 class RareValues {
  public:
   explicit RareValues(const ColumnNames& columns) : columns_(columns) {}

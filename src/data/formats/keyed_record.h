@@ -16,7 +16,7 @@ namespace rowmill {
 inline constexpr size_t kMaxItems = size_t{1} << 20;
 inline constexpr size_t kMaxNesting = 32;
 
-// Without the spaces, which are there to be read past its end.
+// Drops the trailing spaces of a literal. They are its padding, so reading past the name is safe.
 constexpr std::string_view PaddedName(std::string_view text) {
   return text.substr(0, text.find(' '));
 }

@@ -240,7 +240,7 @@ std::shared_ptr<FileLayout> SniffLayout(const FileStart& start, const Reading& r
   if (!format) {
     format = SniffTextFormat(records,
                              expected != nullptr ? std::optional(expected->format) : std::nullopt);
-    // Their names could match none of such a table's.
+    // These formats name their own columns, which cannot match a model whose columns have no names.
     const bool names_itself = format == Format::kVw || format == Format::kLibsvm;
     if (names_itself && expected != nullptr && HasOnlyPositions(*expected))
       format = Format::kDelimited;
@@ -253,7 +253,7 @@ std::shared_ptr<FileLayout> SniffLayout(const FileStart& start, const Reading& r
   file->dialect = dialect;
   file->first_byte = start.offset;
   file->numbers_unnamed_features = expected == nullptr || expected->numbers_unnamed_features;
-  // A model that was trained without weights is given lines without labels instead.
+  // For a model that was trained without weights, a first word such as 1:0.5 is a feature.
   if (format == Format::kLibsvm && (expected == nullptr || expected->Find(kImportanceName))) {
     file->has_weighted_labels = HasWeightedLabels(records, [&](std::string_view word) {
       return expected == nullptr || !expected->is_label || expected->is_label(word);

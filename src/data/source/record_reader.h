@@ -48,7 +48,7 @@ class RecordReader final : public RecordStream {
   // `fewest_records`. To be called before anything is read.
   void PauseBy(PipePauses& pauses, uint64_t fewest_records);
   bool is_paused() const { return pauses_ != nullptr && pauses_->is_paused(); }
-  // Reads on until so many records have been read.
+  // Discards records until `records` of them have been read in all.
   void SkipTo(uint64_t records);
 
   size_t Read(size_t count, RecordList& out) override;

@@ -98,8 +98,9 @@ bool RecordSplitter::IsComment(std::string_view line) const {
   return dialect_.columns != 0 && CountCells(line, dialect_) != dialect_.columns;
 }
 
-// TSV is mostly written without quotes, so there the two rows settle it. Other writers would have
-// quoted such a cell, and a cell of several lines can hold separators, so there it is asked.
+// TSV is mostly written without quotes, so there two lines that fit the table count as two rows.
+// Writers of other tables quote cells that span lines, so there the user has to choose with
+// --quote.
 std::optional<bool> RecordSplitter::AreTwoRows(size_t end) const {
   const auto is_row = [&](size_t from, size_t to) {
     return CountCells(text_.substr(from, to - from), dialect_) == dialect_.columns;

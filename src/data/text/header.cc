@@ -105,7 +105,8 @@ bool NamesExampleColumns(const TextRow& first, std::span<const TextRow> body,
     for (const std::string& cell : first) known += names.erase(LooseName(cell));
     if (known * 2 > std::min(first.size(), expected->names.size())) return true;
   }
-  // The label's name settles it where the other names are numbers, unless it is also a value.
+  // A row with the label's name is a header even if its other cells are numbers, unless that name
+  // is also a value in the column.
   for (size_t column = 0; column < first.size(); ++column) {
     const std::string name = Lower(first[column]);
     if (name.empty() || IsAnyNumber(name) ||

@@ -30,7 +30,7 @@ class PipePauses {
 
   // These are for the thread that reads.
 
-  // Until the start of a stream has shown its format, there is nothing to read from again.
+  // Pauses are off while a stream is being opened, since that step cannot be taken up again.
   void set_enabled(bool enabled) { is_enabled_ = enabled; }
   bool is_enabled() const { return is_enabled_; }
   void BeginWindow() { waited_ = 0; }

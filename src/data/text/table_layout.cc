@@ -21,7 +21,7 @@ namespace {
 
 constexpr size_t kSniffedLines = 100;
 constexpr size_t kMostTitles = 50;
-// A graph's columns are told from so many rows.
+// The number of rows from which the meaning of a graph's columns is detected.
 constexpr size_t kLeadingNodes = 1000;
 
 // The start of a file as one dialect reads it.
@@ -217,7 +217,8 @@ std::optional<TextRow> CommentedHeader(const FileStart& start, const Attempt& at
   above.remove_prefix(above.rfind(attempt.dialect.line_end) + 1);
   if (!above.starts_with('#') && !above.starts_with('%')) return std::nullopt;
   const TextRow names = SplitCells(Trim(above.substr(1)), attempt.dialect);
-  // Any prose has words above numbers, so among nodes, where spaces separate, the names must tell.
+  // In a graph's file any comment would pass for words above numbers. So the rows are withheld, and
+  // only familiar names make it a header.
   const auto body = std::span(attempt.rows).subspan(hints.holds_nodes ? attempt.rows.size() : top);
   if (names.size() != attempt.columns || !IsHeader(names, body, hints)) return std::nullopt;
   return names;
@@ -330,7 +331,7 @@ SniffedTable SniffTable(const FileStart& start, const ReadOptions& options,
   if (header && !std::ranges::all_of(*header, IsUtf8))
     throw InputError("{}:{}: {}", start.name, table.top_line, kNotUtf8);
 
-  // What follows is judged by more rows, where it matters.
+  // Number styles, a graph's columns and a trailing separator need more rows than were sniffed.
   const char known_mark = hints.expected != nullptr ? hints.expected->decimal_mark : 0;
   const bool has_marks = !hints.is_ragged && (!options.decimal.empty() || known_mark != 0 ||
                                               MayHaveNumberMarks(start.text, file.dialect));

@@ -20,7 +20,8 @@ struct TableHints {
   // Names from the user's flags, which mark a header.
   std::string label_name;
   std::vector<std::string> names;
-  // Whether it is a graph's. Its cells are then often all ids, which gives other evidence.
+  // Whether it is a graph's table. Its cells are then often all ids, so other rules find its
+  // header.
   bool holds_nodes = false;
   // Whether its lines may have any number of cells.
   bool is_ragged = false;

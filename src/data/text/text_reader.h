@@ -43,7 +43,7 @@ class TextReader final : public FileReader {
   const std::string& name() const { return name_; }
   bool is_as_stored() const { return stream_->is_as_stored(); }
 
-  // Reads on until there are so many lines, or the file ends, or its pipe pauses. Returns the text
+  // Reads on until there are `lines` lines, or the file ends, or its pipe pauses. Returns the text
   // from the start, without a byte-order mark. It holds until the next call.
   FileStart Head(size_t lines = 128);
 
@@ -52,7 +52,7 @@ class TextReader final : public FileReader {
   std::shared_ptr<FileLayout> Sniff(
       FunctionRef<std::shared_ptr<FileLayout>(const FileStart&)> sniff);
 
-  // One of these comes next.
+  // Call one of these three after Head or Sniff.
   void Start(std::shared_ptr<const FileLayout> layout);
   void Start(Dialect::Framing framing);
   // All of the file, which may have at most `limit` bytes.

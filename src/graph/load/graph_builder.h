@@ -46,7 +46,7 @@ struct BuildOptions {
   std::unordered_set<Key> nodes_left_out;
 };
 
-// What readers tell of a graph. Each goes over its input twice and says the same both times: first
+// Collects a graph from its readers. Each reads its input twice and makes the same calls: first
 // the builder learns the nodes, the sizes and the names, then it fills arrays of just the right
 // size. So loading needs little more memory than the graph, and a server keeps only its buckets.
 //
@@ -73,7 +73,7 @@ class GraphBuilder {
   bool is_for_trained_model() const { return options_.trained.has_value(); }
   bool is_first_pass() const { return !filling_; }
 
-  // These numbers hold for one pass.
+  // A type's number is valid for one pass only, because the names are sorted between the passes.
   uint32_t NodeType(std::string_view name) { return node_types_.Number(name); }
   uint32_t NodeTypeOf(std::string_view typed_id);  // TYPE:ID
   uint32_t EdgeType(std::string_view name) { return edge_types_.Number(name); }
@@ -81,7 +81,7 @@ class GraphBuilder {
   uint32_t NodeFeature(const FeatureSpec& spec);
   uint32_t EdgeFeature(const FeatureSpec& spec);
 
-  // What the format implies. Say it before the first edge.
+  // These record what the format implies. Call them before the first edge.
   void SetDirected(std::string_view file);
   void SetFromTriples() { graph_.schema.from_triples = true; }
   void SetRelationsByColumns() { graph_.schema.relations_by_columns = true; }
@@ -90,7 +90,7 @@ class GraphBuilder {
   void AddEdgeHeader(const std::vector<std::string>& header);
 
   void AddEdge(const Node& source, const Node& target, uint32_t type = 0, double weight = 1);
-  // Of the last edge.
+  // Sets a feature of the edge that was added last.
   void SetEdgeFeature(uint32_t feature, const FeatureValue& value);
 
   // `listed` is false if the node is only mentioned, as in a label file.

@@ -43,7 +43,7 @@ struct GraphInput {
   // Not a flag: three columns without a header are head, relation and tail, even if all are
   // numbers.
   bool triples = false;
-  EarlierEdges earlier;  // Nor is this.
+  EarlierEdges earlier;  // Not a flag either.
 
   // Node columns.
   std::string label;

@@ -14,7 +14,8 @@
 namespace rowmill {
 
 // Keeps the edges of --valid and --test out of a graph while it is built. A model of triples
-// predicts an edge of one type, and the others any link between two nodes, so that is what goes.
+// predicts an edge of one type, so only that edge is left out. Other models predict any link
+// between two nodes, so all edges between those are left out.
 class HeldOutFilter {
  public:
   // `input` must outlive this.

@@ -102,7 +102,7 @@ class NodeTableReader {
     if (label_)
       graph_.Note(fmt::format("{}: the label is column {}", table_.name(),
                               Printable(table_.columns()[*label_])));
-    // A label file has the last word, but the column is still no feature.
+    // A label file overrides the column of labels, which is still not used as a feature.
     if (!input_.label_file.empty()) label_.reset();
     if (!input_.split.empty()) split_.reset();
   }

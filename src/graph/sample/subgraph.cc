@@ -18,7 +18,7 @@ void Append(const Buffer<T>& from, size_t begin, size_t end, Buffer<T>& to) {
   std::copy(from.data() + begin, from.data() + end, to.data() + to.size() - (end - begin));
 }
 
-// A list of all neighbours has those of weight 0 too.
+// Removes the edges of weight 0, which a query for all neighbours includes.
 void DropWeightless(Neighbours& found) {
   if (found.weights.empty()) return;
   uint32_t kept = 0;

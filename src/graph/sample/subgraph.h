@@ -11,8 +11,8 @@
 
 namespace rowmill {
 
-// Some seeds with their surroundings. Each node is there once, and its neighbours are sampled once,
-// on the hop after the one that found it. The nodes within h hops are therefore a prefix of
+// Some seeds with their neighbourhood. Each node is there once, and its neighbours are sampled
+// once, on the hop after the one that found it. The nodes within h hops are therefore a prefix of
 // `nodes`, and their edges a prefix of the edges.
 struct Subgraph {
   Buffer<Key> nodes;
