@@ -54,3 +54,12 @@ def test_the_negative_rate_belongs_to_each_runs_data(tmp_path, out):
         train(sampled(rate), tmp_path / f"after {rate}", *again, *flags)
         mean = predictions(tmp_path / f"after {rate}", test).mean()
         assert mean == pytest.approx(truth, abs=0.02)
+
+
+@pytest.mark.parametrize("flags", [[], ["--positive", "cat"]], ids=["multiclass", "one-of-many"])
+def test_the_missing_value_of_pandas_is_no_label(flags, tmp_path, out):
+    data = tmp_path / "data.csv"
+    data.write_text("label,city\n" + "cat,A\ndog,B\nfox,C\n" * 50 + "<NA>,A\n")
+    message = refusal("train", "--data", data, "--out", out, *LR, *flags)
+    assert "data.csv:152" in message
+    assert "the label is missing" in message
