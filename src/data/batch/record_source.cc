@@ -1,15 +1,12 @@
 #include "data/batch/record_source.h"
 
 #include <algorithm>
-#include <bit>
-#include <tuple>
 #include <utility>
 
 #include "base/math.h"
 #include "base/os/interrupt.h"
 #include "base/random.h"
 #include "data/batch/pass_through.h"
-#include "data/source/file_layout.h"
 
 namespace rowmill {
 

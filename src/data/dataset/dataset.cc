@@ -9,7 +9,6 @@
 
 #include "base/lanes.h"
 #include "base/log.h"
-#include "base/math.h"
 #include "base/text.h"
 #include "data/source/record_reader.h"
 

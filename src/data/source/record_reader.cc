@@ -1,12 +1,10 @@
 #include "data/source/record_reader.h"
 
 #include <algorithm>
-#include <mutex>
 #include <utility>
 
 #include "base/hash.h"
 #include "base/os/interrupt.h"
-#include "base/text.h"
 #include "data/columnar/columnar_reader.h"
 #include "data/formats/tfrecord.h"
 #include "kernels/scan.h"

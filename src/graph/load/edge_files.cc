@@ -1,9 +1,7 @@
 // Files with an edge on each line.
 
 #include <algorithm>
-#include <cmath>
 #include <optional>
-#include <set>
 
 #include "base/text.h"
 #include "graph/load/edge_columns.h"

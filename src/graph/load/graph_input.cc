@@ -6,7 +6,6 @@
 #include <list>
 #include <utility>
 
-#include <iterator>
 #include <set>
 #include "base/os/temporary_folder.h"
 #include "base/text.h"

@@ -1,6 +1,5 @@
 #include "graph/sample/walks.h"
 
-#include <numeric>
 #include <utility>
 
 #include "base/error.h"
