@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cluster/rpc/protocol.h"
 #include "sim/sim_job.h"
 #include "store/worker.h"
 #include "support.h"
