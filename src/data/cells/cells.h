@@ -31,8 +31,7 @@ class Cells {
   explicit Cells(Form form = kTyped) : form_(form) {}
 
   // Throws a BadRecord for one that is malformed. The records and `arena` must outlive any use of
-  // the cells. It calls visit(first, count) after every few rows, while they are still in the
-  // cache.
+  // the cells. Calls visit(first, count) after every few rows, while they are still in the cache.
   void Split(
       std::span<const Record> records, const ColumnMap& columns, TextArena& arena,
       FunctionRef<void(size_t first, size_t count)> visit = [](size_t, size_t) {});

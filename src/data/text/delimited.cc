@@ -99,8 +99,7 @@ bool RecordSplitter::IsComment(std::string_view line) const {
 }
 
 // TSV is mostly written without quotes, so there two lines that fit the table count as two rows.
-// Writers of other tables quote cells that span lines, so there the user has to choose with
-// --quote.
+// In other tables a quoted cell may well hold such lines, so the user has to choose with --quote.
 std::optional<bool> RecordSplitter::AreTwoRows(size_t end) const {
   const auto is_row = [&](size_t from, size_t to) {
     return CountCells(text_.substr(from, to - from), dialect_) == dialect_.columns;
