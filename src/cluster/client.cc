@@ -18,9 +18,11 @@ Client::Client(Transport& transport, TaskConfig config, std::function<void()> ke
       keep_waiting_(std::move(keep_waiting)),
       process_(getpid()),
       number_(HashText(JobKey::NewSecret())),
-      caller_(transport_, config_,
-              {.number = number_, .server_incarnations = std::vector<uint64_t>(config_.servers)},
-              stats_, [this] { KeepWaiting(); }),
+      caller_({.transport = transport_,
+               .config = config_,
+               .stats = stats_,
+               .keep_waiting = [this] { KeepWaiting(); }},
+              {.number = number_, .server_incarnations = std::vector<uint64_t>(config_.servers)}),
       tables_(config_.servers, std::bind_front(&Client::Call, this)),
       give_up_at_(HUGE_VAL) {
   transport_.RunNow([this] { Tick(transport_.Now() + timeouts_.poll()); });
@@ -29,7 +31,7 @@ Client::Client(Transport& transport, TaskConfig config, std::function<void()> ke
 void Client::Tick(double heartbeat_at) {
   if (transport_.Now() >= heartbeat_at) {
     heartbeat_at = transport_.Now() + timeouts_.poll();
-    const Message heartbeat = MakeRequest(Op::kClientHeartbeat, Writer().Put(number_).Finish());
+    const Message heartbeat = MakeRequest(Op::kClientHeartbeat, ToMessage(number_));
     for (uint32_t server = 0; server < config_.servers; ++server) {
       const std::string address = config_.address_of(server);
       if (!address.empty())
@@ -53,10 +55,9 @@ void Client::Join(const std::string& job, double seconds) {
 }
 
 std::vector<std::string> Client::AllGather(std::string mine) {
-  // Every server must know that this worker is here. One is enough to pass the parts on.
-  std::vector<Message> bodies(servers(), Writer().Put(false).PutString("").Finish());
-  bodies[0] = Writer().Put(false).PutString(mine).Finish();
-  return Decode<std::vector<std::string>>(Call(CallOp::kGather, bodies)[0]);
+  const auto turn = TakeTurn();
+  // No server's step may wait for this worker, so all of them must know that it is here.
+  return caller_.Gather(mine, /*can_catch_up=*/false, servers());
 }
 
 void Client::Rest() { Call(CallOp::kMarkAway, std::vector<Message>(servers())); }

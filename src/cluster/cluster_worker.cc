@@ -6,24 +6,13 @@
 
 namespace rowmill {
 
-ClusterWorker::ClusterWorker(Transport& transport, const CoordinatorClient& coordinator,
-                             const TaskConfig& config, const Session& session, TaskStats& stats)
-    : coordinator_(coordinator),
-      config_(config),
-      session_(session),
-      stats_(stats),
-      caller_(transport, coordinator, config, session, stats),
-      store_(config.servers, std::bind_front(&Caller::Call, &caller_)) {
+ClusterWorker::ClusterWorker(const Connection& connection, const Session& session)
+    : config_(connection.config),
+      stats_(connection.stats),
+      caller_(connection, session),
+      store_(config_.servers, std::bind_front(&Caller::Call, &caller_)) {
   tables_.on_push = [this](const Push& push) { stats_.CountStep(push.step, push.report.stats); };
-  caller_.Join("", config.timeouts.timeout);
-}
-
-std::vector<std::string> ClusterWorker::Gather(const std::string& mine, bool can_catch_up) {
-  const Message body = Writer().Put(can_catch_up).PutString(mine).Finish();
-  auto parts = Decode<std::vector<std::string>>(
-      caller_.Call(CallOp::kGather, {body}, mine.size() * size())[0]);
-  if (parts.size() != size()) throw BadMessage("a gather has the wrong number of parts");
-  return parts;
+  caller_.Join("", config_.timeouts.timeout);
 }
 
 std::vector<TaskReport> ClusterWorker::Tasks(TaskReport mine) {

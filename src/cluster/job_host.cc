@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "cluster/rpc/caller.h"
-
 namespace rowmill {
 
 JobHost::JobHost(std::unique_ptr<Transport> transport, const std::string& listen, int threads,
@@ -28,8 +26,7 @@ Outcome JobHost::AwaitEnd(double seconds, FunctionRef<void()> keep_waiting) {
     if (outcome_) outcome = *outcome_;
     return outcome_ || (!server_.clients().has_job() && transport_->Now() > expected_by);
   };
-  AwaitInSlices(
-      *transport_, [] {}, done, keep_waiting);
+  transport_->AwaitInSlices([] {}, done, keep_waiting);
   return outcome;
 }
 

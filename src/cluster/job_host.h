@@ -23,7 +23,7 @@ class JobHost {
 
   const std::string& address() const { return address_; }
   // Returns when no worker is left, or if none has come within `seconds`. `keep_waiting` is as for
-  // AwaitInSlices.
+  // Transport::AwaitInSlices.
   Outcome AwaitEnd(double seconds, FunctionRef<void()> keep_waiting);
 
  private:

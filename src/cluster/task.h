@@ -44,8 +44,8 @@ struct Timeouts {
   double notice() const { return timeout / 6; }
   // For a task that has not yet been heard from at all.
   double start() const { return 2 * timeout; }
-  // How much of a wait that should have ended within `expected` this process itself was frozen for.
-  // It could hear no one then, so that time counts against no one.
+  // If a wait took far longer than `expected`, this process was frozen for the difference. It could
+  // receive nothing then, so that time does not count as a peer's silence.
   double asleep(double waited, double expected) const {
     return std::max(0.0, waited - expected - poll());
   }

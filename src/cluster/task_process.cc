@@ -21,8 +21,7 @@ std::optional<JobKey> FindKey(const TaskOptions& options, const std::string& fol
   if (secret.empty() && IsUrl(folder)) {
     throw InputError(
         "{}: a job's key is never put in a bucket, so give every task the same one in --key-file "
-        "or "
-        "ROWMILL_KEY. Make one with: openssl rand -hex 32",
+        "or ROWMILL_KEY. Make one with: openssl rand -hex 32",
         folder);
   }
   return secret.empty() ? JobKey::FromFileOrNew(JoinPath(folder, "job.key"))

@@ -6,11 +6,9 @@
 #include <string>
 
 #include "cluster/cluster_options.h"
-#include "cluster/metrics_file.h"
-#include "cluster/metrics_server.h"
 #include "cluster/rpc/job_key.h"
 #include "cluster/rpc/transport.h"
-#include "cluster/task.h"
+#include "cluster/task_metrics.h"
 
 namespace rowmill {
 

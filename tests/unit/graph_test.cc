@@ -61,11 +61,11 @@ TEST(GraphTest, DamagedRequestsGetErrors) {
   Random random = TestRandom(6);
   int refused = 0;
   for (const Message& request :
-       {graph_wire::Encoded(Op::kNeighbours,
-                            NeighbourQuery{NeighbourQuery::kWithoutReplacement, 2, {}, true, {1}},
-                            nodes, nodes),
-        graph_wire::Encoded(Op::kLookUp, NodeQuery{.features = {1}}, nodes),
-        graph_wire::Encoded(Op::kPick, Population(), Buffer<Spot>{{BucketOf(1), 0}})}) {
+       {ToMessage(Op::kNeighbours,
+                  NeighbourQuery{NeighbourQuery::kWithoutReplacement, 2, {}, true, {1}}, nodes,
+                  nodes),
+        ToMessage(Op::kLookUp, NodeQuery{.features = {1}}, nodes),
+        ToMessage(Op::kPick, Population(), Buffer<Spot>{{BucketOf(1), 0}})}) {
     for (int round = 0; round < 500; ++round) {
       std::string bytes = Flatten(request);
       bytes[random.Below(bytes.size())] = static_cast<char>(random.Next());

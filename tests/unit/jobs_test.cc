@@ -2,7 +2,7 @@
 
 #include "base/os/plain_files.h"
 #include "base/os/process.h"
-#include "cluster/metrics_server.h"
+#include "cluster/task_metrics.h"
 #include "jobs/monitor/pod_probe.h"
 #include "jobs/monitor/usage_history.h"
 #include "jobs/schedulers/slurm_script.h"

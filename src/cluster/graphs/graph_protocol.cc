@@ -2,59 +2,48 @@
 
 #include <nlohmann/json.hpp>
 
+#include <tuple>
+
 namespace rowmill::graph_wire {
+namespace {
+
+// Decodes the arguments of a method that fills in a Result, calls it, and encodes that.
+template <class Result, class... Arguments>
+Message CallMethod(const Graph& graph, auto method, Reader& request) {
+  // These are kept between requests, which spares their page faults.
+  thread_local std::tuple<Arguments...> arguments;
+  thread_local Result result;
+  std::apply(
+      [&](Arguments&... each) {
+        DecodeRest(request, each...);
+        (graph.*method)(each..., result);
+      },
+      arguments);
+  return ToMessage(result);
+}
+
+}  // namespace
 
 Message Answer(const Graph& graph, Reader request) {
-  // Kept between requests, which spares their page faults.
-  thread_local Buffer<Key> nodes;
   switch (request.Get<Op>()) {
     case Op::kDescribe:
-      return Writer()
-          .PutString(Dump({{"schema", graph.schema().ToJson()},
-                           {"summary", graph.summary().ToJson()},
-                           {"hides_nodes", &graph.ForTraining() != &graph}}))
-          .Finish();
-    case Op::kNeighbours: {
-      thread_local Neighbours found;
-      NeighbourQuery query;
-      Buffer<uint64_t> draws;
-      Decode(request, query, nodes, draws);
-      graph.FindNeighbours(query, nodes, draws, found);
-      return Encoded(found);
-    }
-    case Op::kLookUp: {
-      thread_local NodeData data;
-      NodeQuery query;
-      Decode(request, query, nodes);
-      graph.LookUp(query, nodes, data);
-      return Encoded(data);
-    }
-    case Op::kFindEdges: {
-      std::vector<uint32_t> features;
-      Buffer<Edge> edges;
-      EdgeData data;
-      Decode(request, features, edges);
-      graph.FindEdges(features, edges, data);
-      return Encoded(data);
-    }
-    case Op::kMeasure: {
-      Population population;
-      Decode(request, population);
-      return Encoded(graph.Measure(population));
-    }
-    case Op::kPick: {
-      Population population;
-      Buffer<Spot> spots;
-      Buffer<Edge> picked;
-      Decode(request, population, spots);
-      graph.Pick(population, spots, picked);
-      return Encoded(picked);
-    }
-    case Op::kHeldOut: {
-      Part part = Part::kNone;
-      Decode(request, part);
-      return Encoded(graph.HeldOut(part));
-    }
+      return ToMessage(Dump({{"schema", graph.schema().ToJson()},
+                             {"summary", graph.summary().ToJson()},
+                             {"hides_nodes", &graph.ForTraining() != &graph}}));
+    case Op::kNeighbours:
+      return CallMethod<Neighbours, NeighbourQuery, Buffer<Key>, Buffer<uint64_t>>(
+          graph, &Graph::FindNeighbours, request);
+    case Op::kLookUp:
+      return CallMethod<NodeData, NodeQuery, Buffer<Key>>(graph, &Graph::LookUp, request);
+    case Op::kFindEdges:
+      return CallMethod<EdgeData, std::vector<uint32_t>, Buffer<Edge>>(graph, &Graph::FindEdges,
+                                                                       request);
+    case Op::kPick:
+      return CallMethod<Buffer<Edge>, Population, Buffer<Spot>>(graph, &Graph::Pick, request);
+    case Op::kMeasure:
+      return ToMessage(graph.Measure(Decode<Population>(request)));
+    case Op::kHeldOut:
+      return ToMessage(graph.HeldOut(request.Get<Part>()));
     case Op::kForTraining:
       if (&graph.ForTraining() != &graph) return Answer(graph.ForTraining(), std::move(request));
       break;

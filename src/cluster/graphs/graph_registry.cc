@@ -14,12 +14,8 @@
 namespace rowmill {
 namespace {
 
-// Leads every request.
-Writer Heading(const std::string& name, bool opens) {
-  Writer out;
-  out.PutString(name).Put(opens);
-  return out;
-}
+// Follows the graph's name in every request. A server that has no part in a call gets kSkip.
+enum class RegistryOp : uint8_t { kOpen, kCall, kSkip };
 
 }  // namespace
 
@@ -38,22 +34,21 @@ std::unique_ptr<Graph> OpenOnServers(Client& client, const std::string& name, Gr
     }
     options = Dump(ToJson(AllOptions(*input)));
   }
-  // The workers of a job thus share a graph without a name, in whatever order they load theirs.
+  // A graph without a name is known by its options, so that a job's workers share it in whatever
+  // order they load their graphs.
   const std::string known_as = name.empty() ? "#graph " + ToHex(HashText(options)) : name;
   std::vector<Message> bodies;
-  for (uint32_t server = 0; server < client.servers(); ++server) {
-    const BucketRange buckets = BucketsOf(server, client.servers());
+  for (uint32_t server = 0; server < client.servers(); ++server)
     bodies.push_back(
-        Heading(known_as, true).PutString(options).Put(buckets.begin).Put(buckets.end).Finish());
-  }
+        ToMessage(known_as, RegistryOp::kOpen, options, BucketsOf(server, client.servers())));
   const auto content = client.Call(CallOp::kGraphs, bodies)[0].Get<uint64_t>();
   return std::make_unique<RemoteGraph>(client.servers(), [=, &client](const auto& requests) {
     // Replies are far larger than requests.
     constexpr size_t kGrowth = 64;
     std::vector<Message> calls;
     for (const Message& request : requests) {
-      calls.push_back(Heading(known_as, false).Put(content).Put(!request.pieces.empty()).Finish());
-      calls.back().Append(request);
+      const RegistryOp op = request.pieces.empty() ? RegistryOp::kSkip : RegistryOp::kCall;
+      calls.push_back(ToMessage(known_as, op, content, request));
     }
     return client.Call(CallOp::kGraphs, calls, kGrowth * calls[0].size());
   });
@@ -71,17 +66,18 @@ void GraphRegistry::Remember(FileSystem& files, std::string path) try {
 
 Message GraphRegistry::Execute(uint64_t job, Reader& request) {
   const std::string name = ScopedName(job, request.GetString());
-  if (request.Get<bool>()) {
+  const auto op = request.Get<RegistryOp>();
+  if (op == RegistryOp::kOpen) {
     const std::string options = request.GetString();
-    Load(name, options, {request.Get<uint32_t>(), request.Get<uint32_t>()});
-    return Writer().Put(entries_[name].graph->summary().content_hash).Finish();
+    Load(name, options, Decode<BucketRange>(request));
+    return ToMessage(entries_[name].graph->summary().content_hash);
   }
   const auto found = entries_.find(name);
   if (found == entries_.end() || found->second.graph == nullptr ||
       found->second.graph->summary().content_hash != request.Get<uint64_t>()) {
     throw Error("graph '{}' has been replaced. Open it again", Printable(name));
   }
-  return request.Get<bool>() ? graph_wire::Answer(*found->second.graph, request) : Message();
+  return op == RegistryOp::kCall ? graph_wire::Answer(*found->second.graph, request) : Message();
 }
 
 void GraphRegistry::Load(const std::string& name, const std::string& options, BucketRange buckets) {

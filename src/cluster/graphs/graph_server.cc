@@ -1,13 +1,9 @@
 #include "cluster/graphs/graph_server.h"
 
-#include <unistd.h>
-
-#include <algorithm>
 #include <exception>
 #include <utility>
 
 #include "base/os/clock.h"
-#include "base/os/machine.h"
 #include "cluster/graphs/graph_protocol.h"
 
 namespace rowmill {
@@ -31,7 +27,8 @@ class GraphService {
   void Handle(Message request, const Transport::Respond& respond) {
     stats_.bytes_received += request.size();
     if (graph_ != nullptr) return Begin(std::move(request), respond);
-    // Told "pending" at once, a crowd would ask so often that the graph could hardly be read.
+    // The "pending" reply is held back. Many workers would otherwise ask again so often that the
+    // server had no time left to load the graph.
     if (early_.empty()) {
       transport_.After(config_.timeouts.poll(), [this] {
         for (const Early& early : std::exchange(early_, {}))
@@ -101,14 +98,10 @@ void RunGraphServer(Transport& transport, const TaskConfig& config, const Server
   coordinator.Leave();
 }
 
-GraphServers::GraphServers(Transport& transport, const CoordinatorClient& coordinator,
-                           const TaskConfig& config, TaskStats& stats)
-    : transport_(transport),
-      coordinator_(coordinator),
-      config_(config),
-      stats_(stats),
+GraphServers::GraphServers(Connection connection)
+    : connection_(std::move(connection)),
       graph_(
-          config.graph_servers,
+          connection_.config.graph_servers,
           [this](const std::vector<Message>& requests) { return Call(false, requests); },
           [this](FunctionRef<void()> wait) { AwaitThread(wait); }) {
   content_hash_ = graph_.summary().content_hash;
@@ -116,58 +109,49 @@ GraphServers::GraphServers(Transport& transport, const CoordinatorClient& coordi
 
 std::vector<TaskReport> GraphServers::Reports() const {
   std::vector<TaskReport> reports;
-  for (Reader& reply : Call(true, std::vector<Message>(config_.graph_servers)))
+  for (Reader& reply : Call(true, std::vector<Message>(connection_.config.graph_servers)))
     reports.push_back(Decode<TaskReport>(reply));
   return reports;
 }
 
-std::vector<Reader> GraphServers::Call(bool for_report,
-                                       const std::vector<Message>& requests) const {
-  RetriedCall call(transport_, &coordinator_, config_, stats_);
-  std::vector<uint32_t> asked;
-  for (uint32_t server = 0; server < requests.size(); ++server) {
-    if (!for_report && requests[server].pieces.empty()) continue;
-    Message message =
-        Writer().Put(kGraphProtocol).Put(server).Put(content_hash_).Put(for_report).Finish();
-    message.Append(requests[server]);
+std::vector<Reader> GraphServers::Call(bool for_report, const std::vector<Message>& bodies) const {
+  const Timeouts& timeouts = connection_.config.timeouts;
+  std::vector<ServerRequest> requests(bodies.size());
+  for (uint32_t server = 0; server < bodies.size(); ++server) {
+    if (!for_report && bodies[server].pieces.empty()) continue;
+    const Message message =
+        ToMessage(kGraphProtocol, server, content_hash_, for_report, bodies[server]);
     // Replies are far larger than requests, and the first of a kind may need a pass over the graph.
-    const double seconds = config_.timeouts.call(64 * message.size()) + config_.timeouts.notice();
-    call.Add({{Role::kGraphServer, server}, std::move(message), seconds});
-    asked.push_back(server);
+    const double seconds = timeouts.call(64 * message.size()) + timeouts.notice();
+    requests[server] = {
+        .server = {Role::kGraphServer, server}, .message = message, .seconds = seconds};
   }
-  std::vector<Reader> answers =
-      std::this_thread::get_id() == own_thread_ ? call.Await() : AwaitInBackground(call);
-  std::vector<Reader> replies(requests.size(), Reader(Message()));
-  for (size_t i = 0; i < asked.size(); ++i) replies[asked[i]] = std::move(answers[i]);
-  return replies;
-}
-
-std::vector<Reader> GraphServers::AwaitInBackground(RetriedCall& call) const {
-  call.DoNotCountAsWaiting();
-  background_.Advance(1);
+  if (std::this_thread::get_id() == own_thread_)
+    return CallUntilAnswered(connection_, std::move(requests));
+  CountBackgroundCalls(1);
   try {
-    std::vector<Reader> answers = call.Await();
-    background_.Advance(-1);
-    return answers;
+    auto replies = CallUntilAnswered(connection_, std::move(requests), /*counts_as_waiting=*/false);
+    CountBackgroundCalls(-1);
+    return replies;
   } catch (const std::exception&) {
-    background_.Advance(-1);
+    CountBackgroundCalls(-1);
     throw;
   }
 }
 
 void GraphServers::AwaitThread(FunctionRef<void()> wait) const {
-  const double before = background_.Advance(0);
+  const double before = CountBackgroundCalls(0);
   wait();
-  stats_.waiting_seconds += background_.Advance(0) - before;
+  connection_.stats.waiting_seconds += CountBackgroundCalls(0) - before;
 }
 
-double GraphServers::BackgroundClock::Advance(int calls) {
+double GraphServers::CountBackgroundCalls(int change) const {
   const std::lock_guard lock(mutex_);
-  const double now = transport_.Now();
-  if (calls_ != 0) seconds_ += now - advanced_at_;
-  advanced_at_ = now;
-  calls_ += calls;
-  return seconds_;
+  const double now = connection_.transport.Now();
+  if (background_calls_ != 0) background_seconds_ += now - counted_at_;
+  counted_at_ = now;
+  background_calls_ += change;
+  return background_seconds_;
 }
 
 }  // namespace rowmill

@@ -9,9 +9,8 @@
 
 #include "base/function_ref.h"
 #include "cluster/graphs/remote_graph.h"
-#include "cluster/membership/coordinator_client.h"
 #include "cluster/roles.h"
-#include "cluster/rpc/retried_call.h"
+#include "cluster/rpc/caller.h"
 
 namespace rowmill {
 
@@ -24,40 +23,25 @@ void RunGraphServer(Transport& transport, const TaskConfig& config, const Server
 class GraphServers {
  public:
   // Waits until they have loaded the graph.
-  GraphServers(Transport& transport, const CoordinatorClient& coordinator, const TaskConfig& config,
-               TaskStats& stats);
+  explicit GraphServers(Connection connection);
 
   const Graph& graph() const { return graph_; }
   std::vector<TaskReport> Reports() const;
 
  private:
-  // Runs while some other thread than the worker's own is in a call. Thread-safe.
-  class BackgroundClock {
-   public:
-    explicit BackgroundClock(Transport& transport) : transport_(transport) {}
-
-    // Adds 1 or -1 to the calls that are under way, or 0. Returns the seconds so far.
-    double Advance(int calls);
-
-   private:
-    Transport& transport_;
-    std::mutex mutex_;
-    int calls_ = 0;
-    double advanced_at_ = 0;
-    double seconds_ = 0;
-  };
-
-  std::vector<Reader> Call(bool for_report, const std::vector<Message>& requests) const;
-  std::vector<Reader> AwaitInBackground(RetriedCall& call) const;
+  std::vector<Reader> Call(bool for_report, const std::vector<Message>& bodies) const;
   void AwaitThread(FunctionRef<void()> wait) const;
+  // Adds 1, -1 or 0 to the calls that other threads than the worker's own have under way. Returns
+  // for how many seconds so far there has been any.
+  double CountBackgroundCalls(int change) const;
 
-  Transport& transport_;
-  const CoordinatorClient& coordinator_;
-  const TaskConfig& config_;
-  TaskStats& stats_;
+  const Connection connection_;
   uint64_t content_hash_ = 0;  // Once it is known. A server that restarts must come to the same.
   const std::thread::id own_thread_ = std::this_thread::get_id();
-  mutable BackgroundClock background_{transport_};
+  mutable std::mutex mutex_;  // Guards the next three.
+  mutable int background_calls_ = 0;
+  mutable double counted_at_ = 0;
+  mutable double background_seconds_ = 0;
   RemoteGraph graph_;
 };
 

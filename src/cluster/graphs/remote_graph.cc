@@ -13,7 +13,6 @@
 namespace rowmill {
 namespace {
 
-using graph_wire::Encoded;
 using GraphOp = graph_wire::Op;
 
 void Require(bool fits) {
@@ -38,12 +37,12 @@ class Route {
                            std::span<const Items>... lists) const {
     std::vector<Message> requests(places_.size());
     for (size_t server = 0; server < requests.size(); ++server) {
-      if (IsAsked(server)) requests[server] = Encoded(op, query, Share(server, lists)...);
+      if (IsAsked(server)) requests[server] = ToMessage(op, query, Share(server, lists)...);
     }
     std::vector<Reader> replies = transport(requests);
     std::vector<Result> results(replies.size());
     for (size_t server = 0; server < results.size(); ++server) {
-      if (IsAsked(server)) graph_wire::Decode(replies[server], results[server]);
+      if (IsAsked(server)) DecodeRest(replies[server], results[server]);
     }
     return results;
   }
@@ -146,9 +145,8 @@ RemoteGraph::Transport ToTrainingGraph(RemoteGraph::Transport transport) {
   return [transport = std::move(transport)](const std::vector<Message>& requests) {
     std::vector<Message> marked(requests.size());
     for (size_t server = 0; server < requests.size(); ++server) {
-      if (requests[server].pieces.empty()) continue;
-      marked[server] = Encoded(GraphOp::kForTraining);
-      marked[server].Append(requests[server]);
+      if (!requests[server].pieces.empty())
+        marked[server] = ToMessage(GraphOp::kForTraining, requests[server]);
     }
     return transport(marked);
   };
@@ -158,7 +156,7 @@ RemoteGraph::Transport ToTrainingGraph(RemoteGraph::Transport transport) {
 
 RemoteGraph::RemoteGraph(uint32_t servers, Transport transport, Waiter waiter)
     : servers_(servers), transport_(std::move(transport)), waiter_(std::move(waiter)) {
-  std::vector<Reader> replies = transport_(std::vector(servers, Encoded(GraphOp::kDescribe)));
+  std::vector<Reader> replies = transport_(std::vector(servers, ToMessage(GraphOp::kDescribe)));
   bool hides_nodes = false;
   try {
     for (uint32_t server = 0; server < servers; ++server) {
@@ -181,12 +179,12 @@ RemoteGraph::RemoteGraph(uint32_t servers, Transport transport, Waiter waiter)
     for_training_ = std::make_unique<RemoteGraph>(servers, ToTrainingGraph(transport_), waiter_);
 }
 
-// Every server has read them all.
+// Every server has all the held-out edges, so only one is asked.
 HeldOutEdges RemoteGraph::HeldOut(Part part) const {
   std::vector<Message> requests(servers_);
-  requests[0] = Encoded(GraphOp::kHeldOut, part);
+  requests[0] = ToMessage(GraphOp::kHeldOut, part);
   HeldOutEdges held_out;
-  graph_wire::Decode(transport_(requests)[0], held_out);
+  DecodeRest(transport_(requests)[0], held_out);
   return held_out;
 }
 
@@ -202,19 +200,12 @@ void RemoteGraph::FindNeighbours(const NeighbourQuery& query, std::span<const Ke
 
 void RemoteGraph::LookUp(const NodeQuery& query, std::span<const Key> nodes, NodeData& out) const {
   const Route route(servers_, nodes, BucketOf);
+  out.names = out.labels = {};
   auto parts = route.Call<NodeData>(transport_, GraphOp::kLookUp, query, nodes);
   route.MergeFixed(parts, &NodeData::types, query.types ? 1 : 0, out.types);
   route.MergeFixed(parts, &NodeData::degrees, query.degrees ? 1 : 0, out.degrees);
-  if (query.names) {
-    route.MergeFeature(parts, &NodeData::names, nullptr, out.names);
-  } else {
-    out.names = {};
-  }
-  if (query.labels) {
-    route.MergeFeature(parts, &NodeData::labels, nullptr, out.labels);
-  } else {
-    out.labels = {};
-  }
+  if (query.names) route.MergeFeature(parts, &NodeData::names, nullptr, out.names);
+  if (query.labels) route.MergeFeature(parts, &NodeData::labels, nullptr, out.labels);
   route.MergeFeatures(parts, query.features, schema_.node_features, out);
 }
 
@@ -228,11 +219,11 @@ void RemoteGraph::FindEdges(const std::vector<uint32_t>& features, std::span<con
 
 std::vector<double> RemoteGraph::Measure(const Population& population) const {
   std::vector<Reader> replies =
-      transport_(std::vector(servers_, Encoded(GraphOp::kMeasure, population)));
+      transport_(std::vector(servers_, ToMessage(GraphOp::kMeasure, population)));
   std::vector<double> lengths(kBuckets);
   std::vector<double> part;
   for (uint32_t server = 0; server < servers_; ++server) {
-    graph_wire::Decode(replies[server], part);
+    DecodeRest(replies[server], part);
     Require(part.size() == kBuckets);
     const BucketRange buckets = BucketsOf(server, servers_);
     std::copy(part.data() + buckets.begin, part.data() + buckets.end,

@@ -21,7 +21,7 @@ class AddressBook {
   bool is_fixed() const { return !listed_.empty(); }
   // Empty if the server has not said yet. One thread at a time.
   std::string Find(uint32_t server);
-  // Stands until this object is destroyed.
+  // The address is withdrawn when this object is destroyed.
   void Announce(uint32_t server, const std::string& address);
 
  private:

@@ -4,15 +4,14 @@
 #include <utility>
 
 #include "base/log.h"
-#include "cluster/rpc/caller.h"
 
 namespace rowmill {
 namespace {
 
 constexpr size_t kMaxClients = 4 * size_t{kMaxWorkers};
-// A worker that lives but does not come may be busy, as with an evaluation. It is waited for this
-// many timeouts: half an hour by default, as PyTorch does.
-constexpr double kTimeoutsForTheLiving = 30;
+// A worker that sends heartbeats but no step may be busy, as with an evaluation. It is waited for
+// this many timeouts: half an hour by default, as in PyTorch.
+constexpr double kTimeoutsForBusyWorker = 30;
 
 }  // namespace
 
@@ -23,13 +22,13 @@ void ClientJobs::Hear(uint64_t client) {
 
 void ClientJobs::Handle(Op op, Ticket ticket, Reader body, const Transport::Respond& respond) {
   Reader call = body;
-  const auto wish = op == Op::kCall ? call.Get<CallOp>() : CallOp::kTables;
+  const auto call_op = op == Op::kCall ? call.Get<CallOp>() : CallOp::kTables;
   const auto known = sessions_.find(ticket.session);
-  if (wish == CallOp::kLeave) {
+  if (call_op == CallOp::kLeave) {
     if (known != sessions_.end()) Leave(known->second, Decode<Outcome>(call));
     return respond(MakeReply(Status::kOk));
   }
-  if (known == sessions_.end() && wish != CallOp::kJoin) {
+  if (known == sessions_.end() && call_op != CallOp::kJoin) {
     throw Error(
         "it does not know this process: it has restarted, or heard nothing for too long. Start "
         "again from the last save");
@@ -108,7 +107,9 @@ void ClientJobs::Watch(ClientJob& job, double asleep) {
     if (now > worker.heard_at + limit) {
       worker.is_gone = true;
       const char* what = worker.client == 0 ? "did not join within" : "lost: no word for";
-      Fail(job, {Outcome::kFailed, fmt::format("{} {:g} s", what, limit), name});
+      Fail(job, {.kind = Outcome::kFailed,
+                 .message = fmt::format("{} {:g} s", what, limit),
+                 .reporter = name});
     } else if (const std::optional<double> since = job.served->WaitingSince(rank)) {
       longest_wait = std::max(longest_wait, now - *since);
     } else if (!awaited) {
@@ -121,8 +122,8 @@ void ClientJobs::Watch(ClientJob& job, double asleep) {
       "rowmill optimizer in its Join",
       longest_wait);
   if (!std::exchange(job.has_warned, true)) log::Warning("{}: {}", awaited->ToString(), cause);
-  if (longest_wait > kTimeoutsForTheLiving * timeouts.timeout)
-    Fail(job, {Outcome::kFailed, cause, *awaited});
+  if (longest_wait > kTimeoutsForBusyWorker * timeouts.timeout)
+    Fail(job, {.kind = Outcome::kFailed, .message = cause, .reporter = *awaited});
 }
 
 }  // namespace rowmill

@@ -27,7 +27,8 @@ class ClientJobs {
   void Handle(Op op, Ticket ticket, Reader body, const Transport::Respond& respond);
   bool has_job() const { return !jobs_.empty(); }
 
-  // Called once no worker of a job is left, with the first failure or else worker 0's last word.
+  // Called once no worker of a job is left, with the first failure or else the outcome that worker
+  // 0 gave.
   std::function<void(const Outcome&)> on_job_end = [](const Outcome& /*outcome*/) {};
 
  private:

@@ -11,7 +11,7 @@
 namespace rowmill {
 namespace {
 
-// The set that all of two tasks' CPUs have.
+// The best instruction set that both of two CPUs have.
 std::string CommonIsa(const std::string& a, const std::string& b) {
   constexpr std::array<std::string_view, 3> kNested = {"avx512", "avx2", "sse4"};
   const auto* lesser = std::max(std::ranges::find(kNested, a), std::ranges::find(kNested, b));
@@ -160,12 +160,13 @@ void Coordinator::Tick() {
     }
   }
   if (lost.empty()) return;
-  End({Outcome::kFailed,
-       never_seen
-           ? fmt::format("{} did not join within {:g} s. Start every task, or raise --timeout",
-                         Join(lost, ", "), timeouts.start())
-           : fmt::format("lost {}: no word for {:g} s", Join(lost, ", "), timeouts.timeout),
-       config_.name});
+  End({.kind = Outcome::kFailed,
+       .message =
+           never_seen
+               ? fmt::format("{} did not join within {:g} s. Start every task, or raise --timeout",
+                             Join(lost, ", "), timeouts.start())
+               : fmt::format("lost {}: no word for {:g} s", Join(lost, ", "), timeouts.timeout),
+       .reporter = config_.name});
 }
 
 bool Coordinator::closed() const {
@@ -182,7 +183,7 @@ bool Coordinator::closed() const {
 
 void Coordinator::Tell(Task& task) {
   if (!task.held) return;
-  HeartbeatReply reply{version_, session_, outcome_};
+  HeartbeatReply reply{.version = version_, .session = session_, .outcome = outcome_};
   reply.session.epoch = task.epoch;
   reply.session.joins_late = task.joins_late;
   std::exchange(task.held, nullptr)(MakeReply(Status::kOk, ToMessage(reply)));

@@ -25,7 +25,7 @@ class Coordinator {
   Coordinator(Transport& transport, const TaskConfig& config, std::function<void()> on_change);
 
   void Hear(const Heartbeat& heartbeat, Transport::Respond respond);
-  // For a task in this very process, which sends no heartbeats: this one stands for good.
+  // For a task in this process, which sends no heartbeats. This one never goes out of date.
   void Vouch(const Heartbeat& heartbeat);
   // Call it every Timeouts::poll().
   void Tick();

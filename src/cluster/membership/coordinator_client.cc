@@ -1,6 +1,5 @@
 #include "cluster/membership/coordinator_client.h"
 
-#include <new>
 #include <utility>
 
 #include "base/log.h"
@@ -78,7 +77,8 @@ void CoordinatorClient::OnFailure(const CallResult& result) {
                                coordinator));
   }
   if (ended()) {
-    // The coordinator leaves once all have heard. The one who ends the job must get through first.
+    // If the coordinator knows that the job has ended, it has probably left. Otherwise this task
+    // must keep trying to tell it.
     const bool known = last_reply_.outcome.kind != Outcome::kNone;
     const double wait = known                             ? timeouts.poll() / 4
                         : outcome_.kind == Outcome::kDone ? timeouts.timeout
@@ -103,7 +103,7 @@ void CoordinatorClient::OnFailure(const CallResult& result) {
 
 void CoordinatorClient::End(Outcome::Kind kind, std::string message) {
   if (ended()) return;
-  outcome_ = {kind, std::move(message), config_.name};
+  outcome_ = {.kind = kind, .message = std::move(message), .reporter = config_.name};
   ended_at_ = transport_.Now();
   Send();
 }
@@ -130,19 +130,11 @@ std::optional<Session> CoordinatorClient::JoinSession() {
   return session;
 }
 
-void CoordinatorClient::EndIfItThrows(FunctionRef<void()> work) {
-  const auto fail = [&](Outcome::Kind kind, const char* message) {
-    transport_.RunNow([&] { End(kind, message); });
-  };
-  try {
-    work();
-  } catch (const InputError& error) {
-    fail(Outcome::kBadInput, error.what());
-  } catch (const std::bad_alloc&) {
-    fail(Outcome::kFailed, "out of memory");
-  } catch (const std::exception& error) {
-    fail(Outcome::kFailed, error.what());
-  }
+void CoordinatorClient::EndIfItThrows(FunctionRef<void()> work) try {
+  work();
+} catch (const std::exception& error) {
+  const Outcome failure = Outcome::Of(error);
+  transport_.RunNow([&] { End(failure.kind, failure.message); });
 }
 
 void CoordinatorClient::Leave() {

@@ -52,7 +52,7 @@ class CoordinatorClient {
   // Waits until the job has ended and the coordinator knows that this task knows. Throws unless it
   // ended well.
   void Leave();
-  // Whether that is because the coordinator could not be reached.
+  // Whether this task gave up because the coordinator could not be reached.
   bool lost_coordinator() const { return lost_coordinator_; }
 
  private:

@@ -42,8 +42,10 @@ std::vector<Address> Addresses(const Texts& texts, std::string_view source) {
 }
 
 Placement Listed(TaskName name, size_t workers, std::vector<Address> servers) {
-  return {name, static_cast<uint32_t>(workers), static_cast<uint32_t>(servers.size()),
-          std::move(servers)};
+  return {.name = name,
+          .workers = static_cast<uint32_t>(workers),
+          .servers = static_cast<uint32_t>(servers.size()),
+          .server_addresses = std::move(servers)};
 }
 
 std::optional<Placement> FromFlags(const ClusterOptions& options, const Environment& environment) {
@@ -206,11 +208,26 @@ struct Ranks {
 
 // Inner launchers first: torchrun and mpirun often run inside Slurm.
 constexpr std::array kRankLaunchers = {
-    Ranks{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_PORT"},
-    Ranks{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-          "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE"},
-    Ranks{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "", "SLURM_JOB_ID"},
-    Ranks{"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", "PMI_JOBID"},
+    Ranks{.rank = "RANK",
+          .size = "WORLD_SIZE",
+          .local_rank = "LOCAL_RANK",
+          .local_size = "LOCAL_WORLD_SIZE",
+          .job = "MASTER_PORT"},
+    Ranks{.rank = "OMPI_COMM_WORLD_RANK",
+          .size = "OMPI_COMM_WORLD_SIZE",
+          .local_rank = "OMPI_COMM_WORLD_LOCAL_RANK",
+          .local_size = "OMPI_COMM_WORLD_LOCAL_SIZE",
+          .job = "PMIX_NAMESPACE"},
+    Ranks{.rank = "SLURM_PROCID",
+          .size = "SLURM_STEP_NUM_TASKS",
+          .local_rank = "SLURM_LOCALID",
+          .local_size = "",
+          .job = "SLURM_JOB_ID"},
+    Ranks{.rank = "PMI_RANK",
+          .size = "PMI_SIZE",
+          .local_rank = "MPI_LOCALRANKID",
+          .local_size = "MPI_LOCALNRANKS",
+          .job = "PMI_JOBID"},
 };
 
 // Workers come first, so that rank 0 prints the result.
@@ -222,13 +239,14 @@ Placement Divided(uint32_t rank, uint32_t size, const ClusterOptions& options) {
   if (workers < 1 || servers < 1 || workers + servers != size) {
     throw InputError(
         "the launcher started {} tasks. --workers and --servers{} must add up to that, with at "
-        "least "
-        "one of each",
+        "least one of each",
         size, options.graph_servers ? " and --graph-servers" : "");
   }
   const auto count = static_cast<uint32_t>(workers);
-  return {rank < count ? TaskName{Role::kWorker, rank} : TaskName{Role::kServer, rank - count},
-          count, static_cast<uint32_t>(servers)};
+  return {
+      .name = rank < count ? TaskName{Role::kWorker, rank} : TaskName{Role::kServer, rank - count},
+      .workers = count,
+      .servers = static_cast<uint32_t>(servers)};
 }
 
 std::optional<Placement> FromRanks(const ClusterOptions& options, const Environment& environment) {

@@ -1,58 +1,189 @@
 #include "cluster/rpc/caller.h"
 
-#include <utility>
-
-#include "cluster/rpc/retried_call.h"
+#include <algorithm>
+#include <exception>
+#include <memory>
 
 namespace rowmill {
+namespace {
+
+// Sends one request until it is answered. It is shared with its callbacks, which may outlive the
+// call.
+class RetriedRequest : public std::enable_shared_from_this<RetriedRequest> {
+ public:
+  RetriedRequest(const Connection& connection, ServerRequest request)
+      : transport_(connection.transport),
+        config_(connection.config),
+        stats_(connection.stats),
+        is_client_(connection.coordinator == nullptr),
+        request_(std::move(request)) {}
+
+  void Start() {
+    started_at_ = heard_at_ = transport_.Now();
+    if (!request_.message.pieces.empty()) return Send();
+    reply.emplace(Message());
+  }
+
+  std::optional<Reader> reply;
+  std::exception_ptr failure;
+  bool abandoned = false;
+
+ private:
+  std::string address() const {
+    return config_.address_of(request_.server.index +
+                              (request_.server.role == Role::kGraphServer ? config_.servers : 0));
+  }
+  void SendAfter(double seconds) {
+    transport_.After(seconds, [self = shared_from_this()] { self->Send(); });
+  }
+
+  void Send() {
+    if (abandoned) return;
+    sent_at_ = transport_.Now();
+    const std::string to = address();
+    if (to.empty()) return Retry("it has no address");
+    stats_.bytes_sent += request_.message.size();
+    transport_.Call(
+        to, request_.message, request_.seconds, [self = shared_from_this()](CallResult result) {
+          result.reply ? self->OnReply(std::move(*result.reply)) : self->OnFailure(result);
+        });
+  }
+
+  void OnFailure(const CallResult& result) {
+    ++stats_.resent;
+    // A task of a coordinated job learns of a wrong key from its heartbeats.
+    if (!result.wrong_key || !is_client_ || !config_.addresses_are_fixed)
+      return Retry(result.failure);
+    failure = std::make_exception_ptr(
+        InputError("{} at {} has another job key. Give its job.key as key_file, or set ROWMILL_KEY",
+                   name_, address()));
+  }
+
+  void OnReply(Message message) try {
+    stats_.bytes_received += message.size();
+    heard_at_ = transport_.Now();
+    Reader reader(std::move(message));
+    if (CheckReply(reader, name_) == Status::kOk) {
+      reply = std::move(reader);
+    } else if (request_.poll) {
+      request_.message = *request_.poll;
+      Send();
+    } else {
+      SendAfter(config_.timeouts.retry(heard_at_ - started_at_));
+    }
+  } catch (const Error&) {
+    failure = std::current_exception();
+  }
+
+  void Retry(const std::string& cause) {
+    heard_at_ += config_.timeouts.asleep(transport_.Now() - sent_at_, request_.seconds);
+    // This waits longer than the coordinator does, whose message is clearer if the server is gone.
+    const double silence = transport_.Now() - heard_at_;
+    if (silence > config_.timeouts.timeout + request_.seconds) {
+      failure = std::make_exception_ptr(Error("cannot reach {} at {}: no word for {:.0f} s ({})",
+                                              name_, address(), silence, cause));
+      return;
+    }
+    SendAfter(config_.timeouts.retry(silence));
+  }
+
+  Transport& transport_;
+  const TaskConfig& config_;
+  TaskStats& stats_;
+  bool is_client_;
+  ServerRequest request_;
+  std::string name_ = request_.server.ToString();
+  double started_at_ = 0;
+  double sent_at_ = 0;
+  double heard_at_ = 0;
+};
+
+}  // namespace
+
+std::vector<Reader> CallUntilAnswered(const Connection& connection,
+                                      std::vector<ServerRequest> requests, bool counts_as_waiting) {
+  std::vector<std::shared_ptr<RetriedRequest>> calls;
+  calls.reserve(requests.size());
+  for (ServerRequest& request : requests)
+    calls.push_back(std::make_shared<RetriedRequest>(connection, std::move(request)));
+  std::exception_ptr failure;
+  const auto start = [&] {
+    for (const auto& call : calls) call->Start();
+  };
+  const auto abandon = [&] {
+    for (const auto& call : calls) call->abandoned = true;
+  };
+  const auto done = [&] {
+    if (std::ranges::all_of(calls, [](const auto& call) { return call->reply.has_value(); }))
+      return true;
+    if (connection.coordinator != nullptr && !connection.coordinator->in_session())
+      failure = std::make_exception_ptr(SessionOver());
+    for (const auto& call : calls) {
+      if (!failure) failure = call->failure;
+    }
+    if (failure) abandon();
+    return failure != nullptr;
+  };
+  Transport& transport = connection.transport;
+  const double started_at = transport.Now();
+  try {
+    connection.keep_waiting ? transport.AwaitInSlices(start, done, connection.keep_waiting)
+                            : transport.Await(start, done);
+  } catch (const std::exception&) {
+    transport.RunNow(abandon);
+    throw;
+  }
+  if (counts_as_waiting) connection.stats.waiting_seconds += transport.Now() - started_at;
+  if (failure) std::rethrow_exception(failure);
+
+  std::vector<Reader> replies;
+  replies.reserve(calls.size());
+  for (const auto& call : calls) replies.push_back(std::move(call->reply).value());
+  return replies;
+}
 
 void Caller::Join(const std::string& name, double timeout) {
+  const TaskConfig& config = connection_.config;
   std::vector<Message> bodies;
-  for (uint32_t server = 0; server < config_.servers; ++server) {
+  for (uint32_t server = 0; server < config.servers; ++server) {
     bodies.push_back(ToMessage(JoinRequest{.job = name,
-                                           .workers = config_.workers,
+                                           .workers = config.workers,
                                            .timeout = timeout,
-                                           .buckets = BucketsOf(server, config_.servers),
-                                           .staleness = config_.staleness,
+                                           .buckets = BucketsOf(server, config.servers),
+                                           .staleness = config.staleness,
                                            .isa = session_.isa}));
   }
   Call(CallOp::kJoin, bodies);
 }
 
-std::vector<Reader> Caller::Call(CallOp op, const std::vector<Message>& bodies,
-                                 size_t reply_bytes) {
-  ++sequence_;
-  RetriedCall call(transport_, coordinator_, config_, stats_);
-  for (uint32_t server = 0; server < bodies.size(); ++server) {
-    const Message ticket =
-        ToMessage(Ticket{.session = session_.number,
-                         .server_incarnation = session_.server_incarnations.at(server),
-                         .rank = config_.name.index,
-                         .epoch = session_.epoch,
-                         .sequence = sequence_});
-    Message message = MakeRequest(Op::kCall, ticket);
-    message.Append(Writer().Put(op).Finish());
-    message.Append(bodies[server]);
-    call.Add({{Role::kServer, server},
-              std::move(message),
-              config_.timeouts.call(bodies[server].size() + reply_bytes),
-              MakeRequest(Op::kPoll, ticket)});
-  }
-  return call.Await(keep_waiting_);
+std::vector<std::string> Caller::Gather(const std::string& mine, bool can_catch_up,
+                                        uint32_t servers) {
+  const uint32_t workers = connection_.config.workers;
+  std::vector<Message> bodies(servers, ToMessage(can_catch_up, std::string()));
+  bodies[0] = ToMessage(can_catch_up, mine);  // One server is enough to pass the parts on.
+  auto parts =
+      Decode<std::vector<std::string>>(Call(CallOp::kGather, bodies, mine.size() * workers)[0]);
+  if (parts.size() != workers) throw BadMessage("a gather has the wrong number of parts");
+  return parts;
 }
 
-void AwaitInSlices(Transport& transport, FunctionRef<void()> start, FunctionRef<bool()> done,
-                   FunctionRef<void()> keep_waiting) {
-  const auto ends_within_slice = [&](FunctionRef<void()> first) {
-    bool is_done = false;
-    const double end = transport.Now() + kSliceSeconds / 2;
-    transport.Await(first, [&] { return (is_done = done()) || transport.Now() > end; });
-    return is_done;
-  };
-  if (ends_within_slice(start)) return;
-  do {
-    keep_waiting();
-  } while (!ends_within_slice([] {}));
+std::vector<Reader> Caller::Call(CallOp op, const std::vector<Message>& bodies,
+                                 size_t reply_bytes) {
+  const TaskConfig& config = connection_.config;
+  ++sequence_;
+  std::vector<ServerRequest> requests;
+  for (uint32_t server = 0; server < bodies.size(); ++server) {
+    const Ticket ticket{.session = session_.number,
+                        .server_incarnation = session_.server_incarnations.at(server),
+                        .rank = config.name.index,
+                        .epoch = session_.epoch,
+                        .sequence = sequence_};
+    requests.push_back({.server = {Role::kServer, server},
+                        .message = MakeRequest(Op::kCall, ToMessage(ticket, op, bodies[server])),
+                        .seconds = config.timeouts.call(bodies[server].size() + reply_bytes),
+                        .poll = MakeRequest(Op::kPoll, ToMessage(ticket))});
+  }
+  return CallUntilAnswered(connection_, std::move(requests));
 }
 
 }  // namespace rowmill

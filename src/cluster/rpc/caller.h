@@ -1,9 +1,10 @@
-// Sends a worker's requests to the table servers.
+// Sends a worker's requests to the servers, again and again until they are answered.
 #pragma once
 
 #include <cstdint>
 #include <functional>
-#include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -13,46 +14,56 @@
 
 namespace rowmill {
 
-// Makes a worker's requests within one session, each until it is answered. For the main thread.
+// What a worker needs to call the servers. All that it refers to must outlive the transport's
+// callbacks.
+struct Connection {
+  Transport& transport;
+  const TaskConfig& config;
+  TaskStats& stats;
+  // Null for a client, which has no session to lose.
+  const CoordinatorClient* coordinator = nullptr;
+  // If set, it is as for Transport::AwaitInSlices.
+  std::function<void()> keep_waiting;
+};
+
+// A request that does no harm if it arrives more than once.
+struct ServerRequest {
+  TaskName server;
+  Message message;     // If it is empty, nothing is sent and the reply is empty too.
+  double seconds = 0;  // For one try.
+  // What to send once the server has answered "pending", having taken the request. Without it,
+  // "pending" means that the server is not ready, and the request is made again.
+  std::optional<Message> poll;
+};
+
+// Sends all the requests at once, and returns the replies in order. Throws SessionOver, what a
+// server reports, or an Error that names one that has been out of reach for the timeout. Any thread
+// may call it. One in the background does not count as waiting, since the worker may be computing.
+std::vector<Reader> CallUntilAnswered(const Connection& connection,
+                                      std::vector<ServerRequest> requests,
+                                      bool counts_as_waiting = true);
+
+// Numbers a worker's calls to the table servers within one session, so that each is carried out
+// once. For the main thread.
 class Caller {
  public:
-  Caller(Transport& transport, const CoordinatorClient& coordinator, const TaskConfig& config,
-         const Session& session, TaskStats& stats)
-      : transport_(transport),
-        coordinator_(&coordinator),
-        config_(config),
-        session_(session),
-        stats_(stats) {}
-  // For a client, whose session is its own. `keep_waiting` is as for AwaitInSlices.
-  Caller(Transport& transport, const TaskConfig& config, const Session& session, TaskStats& stats,
-         std::function<void()> keep_waiting)
-      : transport_(transport),
-        config_(config),
-        session_(session),
-        stats_(stats),
-        keep_waiting_(std::move(keep_waiting)) {}
+  Caller(Connection connection, Session session)
+      : connection_(std::move(connection)), session_(std::move(session)) {}
+
+  const Connection& connection() const { return connection_; }
+  const Session& session() const { return session_; }
 
   // Joins the job on every server. `name` and `timeout` are as in JoinRequest.
   void Join(const std::string& name, double timeout);
-  // A ServerCall. Throws SessionOver, what a server reports, or an Error that names one that has
-  // been out of reach for the timeout.
+  // Returns every worker's part, by rank. The first `servers` servers learn that this worker waits.
+  std::vector<std::string> Gather(const std::string& mine, bool can_catch_up, uint32_t servers);
+  // A ServerCall. It throws as CallUntilAnswered does.
   std::vector<Reader> Call(CallOp op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
 
  private:
-  Transport& transport_;
-  const CoordinatorClient* coordinator_ = nullptr;
-  const TaskConfig& config_;
+  const Connection connection_;
   const Session session_;
-  TaskStats& stats_;
-  std::function<void()> keep_waiting_;
   uint64_t sequence_ = 0;
 };
-
-inline constexpr double kSliceSeconds = 0.1;
-
-// Transport::Await, which also calls `keep_waiting` on this thread about once a slice, provided
-// that callbacks run as often. That may throw to give up, as on Ctrl-C.
-void AwaitInSlices(Transport& transport, FunctionRef<void()> start, FunctionRef<bool()> done,
-                   FunctionRef<void()> keep_waiting);
 
 }  // namespace rowmill

@@ -174,7 +174,7 @@ class GrpcTransport final : public Transport {
 
   void Await(FunctionRef<void()> start, FunctionRef<bool()> done) override {
     std::unique_lock lock(mutex_);
-    // Not before now: a queue that a server shares may be polled only once that has started.
+    // The loop starts only now, since gRPC's server must be running before its queue is polled.
     if (!loop_thread_.joinable()) loop_thread_ = std::thread([this] { RunLoop(); });
     start();
     if (done()) return;
@@ -325,8 +325,9 @@ class GrpcTransport final : public Transport {
     auto credentials = grpc::InsecureChannelCredentials();
     if (UsesTls(address)) {
       const JobKey::TlsIdentity identity = options_.key.value().Identity();
-      credentials =
-          grpc::SslCredentials({identity.certificate, identity.private_key, identity.certificate});
+      credentials = grpc::SslCredentials({.pem_root_certs = identity.certificate,
+                                          .pem_private_key = identity.private_key,
+                                          .pem_cert_chain = identity.certificate});
       arguments.SetSslTargetNameOverride(JobKey::TlsIdentity::kName);
     }
     const auto channel =
@@ -371,11 +372,9 @@ class GrpcTransport final : public Transport {
                            status.error_code() == grpc::StatusCode::UNAUTHENTICATED ||
                            text.find("Ssl handshake failed") != std::string::npos;
     const size_t last_part = text.rfind(": ");
-    call->done({std::nullopt,
-                wrong_key
-                    ? "it has another job key"
-                    : Lower(Printable(text.substr(last_part == text.npos ? 0 : last_part + 2))),
-                wrong_key});
+    const std::string cause =
+        Lower(Printable(text.substr(last_part == text.npos ? 0 : last_part + 2)));
+    call->done({.failure = wrong_key ? "it has another job key" : cause, .wrong_key = wrong_key});
   }
 
   void Accept() {
@@ -384,7 +383,7 @@ class GrpcTransport final : public Transport {
         &call->context, &call->stream, queue_.get(), queue_.get(), Tag([this, call](bool ok) {
           if (!ok) return;
           if (!stopped_) Accept();
-          // Before a byte of the request is read.
+          // The key is checked before a byte of the request is read.
           if (!IsProved(call->context.client_metadata(), ProofsFor(port_).client))
             return Refuse(call, grpc::StatusCode::UNAUTHENTICATED, "wrong job key");
           if (call->context.method() != kMethod)
@@ -470,8 +469,8 @@ std::unique_ptr<Transport> MakeGrpcTransport(GrpcOptions options) {
   setenv("GRPC_DNS_RESOLVER", "native", 0);
   if (std::getenv("GRPC_VERBOSITY") == nullptr)
     gpr_set_log_function([](gpr_log_func_args* /*entry*/) {});
-  // Debian builds Abseil with this debugging aid on, and it takes a global lock for every other
-  // one.
+  // Debian builds Abseil with this debugging aid on, and it takes a global lock whenever any mutex
+  // is locked.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   AllowManyConnections();
   return std::make_unique<GrpcTransport>(std::move(options));

@@ -1,6 +1,7 @@
 #include "cluster/rpc/job_key.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
@@ -13,6 +14,7 @@
 #include <cerrno>
 #include <filesystem>
 #include <memory>
+#include <span>
 
 #include "base/error.h"
 #include "base/os/descriptor.h"
@@ -25,14 +27,12 @@ namespace {
 
 constexpr size_t kShortestSecret = 16;
 
-std::string Hex(std::string_view bytes) {
-  std::string text;
-  for (const char byte : bytes) text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
-  return text;
-}
-
 const unsigned char* Unsigned(std::string_view bytes) {
   return reinterpret_cast<const unsigned char*>(bytes.data());
+}
+
+std::string Hex(std::string_view bytes) {
+  return fmt::format("{:02x}", fmt::join(std::span(Unsigned(bytes), bytes.size()), ""));
 }
 
 void RequireOpenSsl(bool worked) {
@@ -68,24 +68,18 @@ std::string JobKey::NewSecret() {
 JobKey JobKey::FromFile(const std::string& path) { return {ReadSecretFile(path, "job key"), path}; }
 
 JobKey JobKey::FromFileOrNew(const std::string& path) {
-  if (SystemFiles().Open(path) == nullptr) {
-    SystemFiles().MakeFolders(std::filesystem::absolute(path).parent_path());
-    // A link appears whole, and fails if the name is taken, on network file systems too.
-    std::string partial = path + ".XXXXXX";
-    const Descriptor file(mkostemp(partial.data(), O_CLOEXEC));
-    if (!file)
-      throw InputError("{}: cannot create: {}. Give the key in --key-file or ROWMILL_KEY", path,
-                       SystemMessage(errno));
-    file.Write(NewSecret() + '\n', partial);
-    const int failure =
-        fsync(file.get()) == 0 && link(partial.c_str(), path.c_str()) == 0 ? 0 : errno;
-    unlink(partial.c_str());
-    if (failure != 0 && failure != EEXIST) {
-      throw InputError("{}: cannot create: {}. Give the key in --key-file or ROWMILL_KEY", path,
-                       SystemMessage(failure));
-    }
-  }
-  return FromFile(path);
+  if (SystemFiles().Open(path) != nullptr) return FromFile(path);
+  SystemFiles().MakeFolders(std::filesystem::absolute(path).parent_path());
+  // A link appears whole, and fails if the name is taken, on network file systems too.
+  std::string partial = path + ".XXXXXX";
+  const Descriptor file(mkostemp(partial.data(), O_CLOEXEC));
+  if (file) file.Write(NewSecret() + '\n', partial);
+  const bool is_made = file && fsync(file.get()) == 0 && link(partial.c_str(), path.c_str()) == 0;
+  const int failure = errno;
+  if (file) unlink(partial.c_str());
+  if (is_made || failure == EEXIST) return FromFile(path);
+  throw InputError("{}: cannot create: {}. Give the key in --key-file or ROWMILL_KEY", path,
+                   SystemMessage(failure));
 }
 
 std::string JobKey::Derive(std::string_view purpose) const {

@@ -1,6 +1,7 @@
 #include "cluster/rpc/message.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/math.h"
 
@@ -12,6 +13,22 @@ size_t Message::size() const {
   return total;
 }
 
+std::string Flatten(const Message& message) {
+  std::string bytes;
+  for (const Message::Piece& piece : message.pieces) bytes += piece.bytes;
+  return bytes;
+}
+
+Message Unflatten(std::string bytes) {
+  const auto owner = std::make_shared<const std::string>(std::move(bytes));
+  return {{{*owner, owner}}};
+}
+
+void Writer::Append(const Message& more) {
+  message_.Append(more);
+  block_size_ = 0;  // The last piece is no longer ours to extend, so the next value starts a block.
+}
+
 Writer& Writer::PutBytes(std::string_view bytes) {
   std::ranges::copy(bytes, Extend(bytes.size(), 1));
   return *this;
@@ -21,7 +38,8 @@ char* Writer::Extend(size_t bytes, size_t alignment) {
   if (bytes == 0) return nullptr;
   size_t start = RoundUp(used_, alignment);
   if (start + bytes > block_size_) {
-    // Not by the last block's size: servers keep their replies, and rows have only a short tail.
+    // Blocks grow with the number of pieces, not with the last block's size. Only a few bytes
+    // follow a block of rows, and a server keeps its replies.
     block_size_ = std::max(bytes, size_t{256} << std::min<size_t>(message_.pieces.size(), 8));
     block_.reset(new char[block_size_]);
     start = 0;

@@ -29,6 +29,10 @@ struct Message {
   }
 };
 
+// To one string and back, for a gather.
+std::string Flatten(const Message& message);
+Message Unflatten(std::string bytes);
+
 class BadMessage : public Error {
  public:
   explicit BadMessage(std::string_view cause) : Error("bad message: {}", cause) {}
@@ -46,8 +50,11 @@ class Writer {
   }
   Writer& PutString(std::string_view text) { return Put<uint64_t>(text.size()).PutBytes(text); }
 
-  // Room in the message itself, so that bulk data is written once. It never moves, and is to be
-  // filled before the message is sent.
+  // Shares the message's pieces instead of copying them.
+  void Append(const Message& more);
+
+  // Returns room in the message itself, so that bulk data is written once. The room never moves,
+  // and must be filled before the message is sent.
   template <Scalar T>
   std::span<T> Extend(size_t count) {
     return {reinterpret_cast<T*>(Extend(count * sizeof(T), alignof(T))), count};

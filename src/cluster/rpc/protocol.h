@@ -1,4 +1,4 @@
-// What tasks say to each other. docs/cluster.md tells how it fits together.
+// What tasks say to each other. docs/protocol.md tells how it fits together.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "checkpoint/snapshot.h"
 #include "checkpoint/snapshot_reader.h"
-#include "cluster/rpc/message.h"
+#include "cluster/rpc/wire.h"
 #include "cluster/task.h"
 #include "store/worker.h"
 
@@ -50,11 +50,11 @@ class SessionOver : public Error {
   SessionOver() : Error("a task was restarted") {}
 };
 
-// Leads every request but a heartbeat. A worker has one request under way at each server, and
+// Starts every request but a heartbeat. A worker has one request under way at each server, and
 // numbers them, so that one that is sent again is carried out once.
 struct Ticket {
   uint64_t session = 0;  // A client, which has no coordinator, gives a random number of its own.
-  // So that no one works with a server that has lost its rows. 0 for a client.
+  // A server that has restarted, and so lost its rows, refuses the request. 0 for a client.
   uint64_t server_incarnation = 0;
   uint32_t rank = 0;
   uint64_t epoch = 0;  // Rises when another process takes the rank.
@@ -68,6 +68,9 @@ struct Outcome {
   Kind kind = kNone;
   std::string message;
   TaskName reporter;
+
+  // The failure that an exception stands for.
+  static Outcome Of(const std::exception& error);
 };
 
 // One run of a job with an unchanged set of servers.
@@ -114,31 +117,15 @@ struct JoinRequest {
   std::string isa;                    // If all tasks must compute alike.
 };
 
-// Sends bodies[i] to server i, all at once, and returns the replies. `reply_bytes` is a guess that
-// allows them time.
+// Sends bodies[i] to server i, all at once, and returns the replies. `reply_bytes` is a guess at
+// their size, which lengthens the deadline.
 using ServerCall = std::function<std::vector<Reader>(CallOp op, const std::vector<Message>& bodies,
                                                      size_t reply_bytes)>;
 
-// Defined for the structs above, and for the ones of lower layers that protocol.cc
-// lists. Decode throws a BadMessage.
-template <class T>
-void Encode(const T& value, Writer& out);
-template <class T>
-T Decode(Reader& in);
-
-template <class T>
-Message ToMessage(const T& value) {
-  Writer out;
-  Encode(value, out);
-  return out.Finish();
+inline Message MakeRequest(Op op, const Message& body) { return ToMessage(kProtocol, op, body); }
+inline Message MakeReply(Status status, const Message& body = {}) {
+  return ToMessage(status, body);
 }
-
-// For a gather.
-std::string Flatten(const Message& message);
-Message Unflatten(std::string bytes);
-
-Message MakeRequest(Op op, const Message& body);
-Message MakeReply(Status status, const Message& body = {});
 // For the exception that is being handled.
 Message ErrorReply();
 // Reads a reply's status. Throws what the server reported, unless it is kOk or kPending.

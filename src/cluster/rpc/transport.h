@@ -10,6 +10,9 @@
 
 namespace rowmill {
 
+// How often a waiting client looks for Ctrl-C, and a server for silent clients.
+inline constexpr double kSliceSeconds = 0.1;
+
 struct CallResult {
   std::optional<Message> reply;
   // Without a reply: why not, and whether the peer holds another key.
@@ -48,6 +51,21 @@ class Transport {
   virtual void Await(FunctionRef<void()> start, FunctionRef<bool()> done) = 0;
   void RunNow(FunctionRef<void()> action) {
     Await(action, [] { return true; });
+  }
+  // Await, which also calls `keep_waiting` on this thread about once a slice, provided that
+  // callbacks run as often. That may throw to give up, as on Ctrl-C.
+  void AwaitInSlices(FunctionRef<void()> start, FunctionRef<bool()> done,
+                     FunctionRef<void()> keep_waiting) {
+    const auto ends_within_slice = [&](FunctionRef<void()> first) {
+      bool is_done = false;
+      const double end = Now() + kSliceSeconds / 2;
+      Await(first, [&] { return (is_done = done()) || Now() > end; });
+      return is_done;
+    };
+    if (ends_within_slice(start)) return;
+    do {
+      keep_waiting();
+    } while (!ends_within_slice([] {}));
   }
   // No callback or offloaded work runs once this returns.
   virtual void Stop() = 0;

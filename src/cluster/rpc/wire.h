@@ -1,8 +1,13 @@
-// Writes and reads any struct for which this namespace has `Fields(message, f)`, which calls `f`
-// with the message's fields in order. Arrays of plain values go as they lie in memory.
+// Puts values into a message and takes them out again. docs/protocol.md describes the bytes.
+//
+// A struct goes as its fields in the order of their declaration, so it needs no code here. Decoding
+// throws a BadMessage.
 #pragma once
 
+#include <boost/pfr/core.hpp>
+
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -11,85 +16,108 @@
 #include <vector>
 
 #include "cluster/rpc/message.h"
+#include "table/table_spec.h"
 
-namespace rowmill::wire {
+namespace rowmill {
 
-// One list serves both directions, so `S` may be const.
-template <class S, class T>
-concept Is = std::is_same_v<std::remove_const_t<S>, T>;
-
-struct Encoder {
-  void operator()(const auto&... values) { (Write(values), ...); }
-
-  template <class T>
-  void Write(const T& value) {
-    if constexpr (Scalar<T>) {
-      out.Put(value);
-    } else {
-      Fields(value, *this);
-    }
+template <class T>
+void Encode(const T& value, Writer& out) {
+  if constexpr (Scalar<T>) {
+    out.Put(value);
+  } else {
+    boost::pfr::for_each_field(value, [&](const auto& field) { Encode(field, out); });
   }
-  void Write(const std::string& text) { out.PutString(text); }
-  template <class T>
-  void Write(const std::optional<T>& value) {
-    Write(value.has_value());
-    if (value) Write(*value);
+}
+template <class T>
+void Decode(Reader& in, T& value) {
+  if constexpr (Scalar<T>) {
+    value = in.Get<T>();
+  } else {
+    boost::pfr::for_each_field(value, [&](auto& field) { Decode(in, field); });
   }
-  template <class T, class Allocator>
-  void Write(const std::vector<T, Allocator>& values) {
-    out.Put<uint64_t>(values.size());
-    if constexpr (std::is_trivially_copyable_v<T>) {
-      const size_t bytes = values.size() * sizeof(T);
-      std::copy_n(reinterpret_cast<const char*>(values.data()), bytes,
-                  out.Extend<char>(bytes).data());
-    } else {
-      for (const T& value : values) Write(value);
-    }
-  }
-  void Write(const std::map<std::string, std::string>& pairs) {
-    out.Put<uint64_t>(pairs.size());
-    for (const auto& [key, value] : pairs) (*this)(key, value);
-  }
+}
 
-  Writer& out;
-};
+inline void Encode(const std::string& text, Writer& out) { out.PutString(text); }
+inline void Decode(Reader& in, std::string& text) { text = in.GetString(); }
 
-// Throws a BadMessage.
-struct Decoder {
-  void operator()(auto&... values) { (Read(values), ...); }
+// A message within a message is not copied, and has no count.
+inline void Encode(const Message& body, Writer& out) { out.Append(body); }
 
-  template <class T>
-  void Read(T& value) {
-    if constexpr (Scalar<T>) {
-      value = in.Get<T>();
-    } else {
-      Fields(value, *this);
-    }
-  }
-  void Read(std::string& text) { text = in.GetString(); }
-  template <class T>
-  void Read(std::optional<T>& value) {
-    if (in.Get<bool>()) Read(value.emplace());
-  }
-  template <class T, class Allocator>
-  void Read(std::vector<T, Allocator>& values) {
-    if constexpr (std::is_trivially_copyable_v<T>) {
-      values.resize(in.GetCount(sizeof(T)));
-      in.Read(values.data(), values.size() * sizeof(T));
-    } else {
-      // One by one, so that a false count runs out of message before it runs out of memory.
-      const size_t count = in.GetCount(sizeof(uint64_t));
-      values.resize(std::min(count, values.size()));
-      for (size_t i = 0; i < count; ++i)
-        Read(i < values.size() ? values[i] : values.emplace_back());
-    }
-  }
-  void Read(std::map<std::string, std::string>& pairs) {
-    for (size_t count = in.GetCount(2 * sizeof(uint64_t)); count > 0; --count)
-      Read(pairs[in.GetString()]);
-  }
+// A table's description goes as its JSON, whose reader checks it.
+void Encode(const TableSpec& spec, Writer& out);
+void Decode(Reader& in, TableSpec& spec);
 
-  Reader& in;
-};
+template <class T>
+void Encode(const std::optional<T>& value, Writer& out) {
+  out.Put(value.has_value());
+  if (value) Encode(*value, out);
+}
+template <class T>
+void Decode(Reader& in, std::optional<T>& value) {
+  if (in.Get<bool>()) Decode(in, value.emplace());
+}
 
-}  // namespace rowmill::wire
+template <class T, size_t N>
+void Encode(const std::array<T, N>& values, Writer& out) {
+  for (const T& value : values) Encode(value, out);
+}
+template <class T, size_t N>
+void Decode(Reader& in, std::array<T, N>& values) {
+  for (T& value : values) Decode(in, value);
+}
+
+// Plain values go as they lie in memory.
+template <class T, class Allocator>
+void Encode(const std::vector<T, Allocator>& values, Writer& out) {
+  out.Put<uint64_t>(values.size());
+  if constexpr (std::is_trivially_copyable_v<T>) {
+    const size_t bytes = values.size() * sizeof(T);
+    std::copy_n(reinterpret_cast<const char*>(values.data()), bytes,
+                out.Extend<char>(bytes).data());
+  } else {
+    for (const T& value : values) Encode(value, out);
+  }
+}
+template <class T, class Allocator>
+void Decode(Reader& in, std::vector<T, Allocator>& values) {
+  if constexpr (std::is_trivially_copyable_v<T>) {
+    values.resize(in.GetCount(sizeof(T)));
+    in.Read(values.data(), values.size() * sizeof(T));
+  } else {
+    // One by one, so that a false count runs out of message before it runs out of memory.
+    const size_t count = in.GetCount(sizeof(uint64_t));
+    values.resize(std::min(count, values.size()));
+    for (size_t i = 0; i < count; ++i)
+      Decode(in, i < values.size() ? values[i] : values.emplace_back());
+  }
+}
+
+inline void Encode(const std::map<std::string, std::string>& pairs, Writer& out) {
+  out.Put<uint64_t>(pairs.size());
+  for (const auto& [key, value] : pairs) out.PutString(key).PutString(value);
+}
+inline void Decode(Reader& in, std::map<std::string, std::string>& pairs) {
+  for (size_t count = in.GetCount(2 * sizeof(uint64_t)); count > 0; --count)
+    Decode(in, pairs[in.GetString()]);
+}
+
+template <class T>
+T Decode(Reader& in) {
+  T value;
+  Decode(in, value);
+  return value;
+}
+
+Message ToMessage(const auto&... values) {
+  Writer out;
+  (Encode(values, out), ...);
+  return out.Finish();
+}
+
+// The values must be all that is left of `in`.
+void DecodeRest(Reader& in, auto&... values) {
+  (Decode(in, values), ...);
+  in.ExpectEnd();
+}
+
+}  // namespace rowmill

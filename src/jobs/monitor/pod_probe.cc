@@ -7,7 +7,7 @@
 
 #include "base/os/process.h"
 #include "base/text.h"
-#include "cluster/metrics_file.h"
+#include "cluster/task_metrics.h"
 #include "data/cells/values.h"
 
 namespace rowmill {

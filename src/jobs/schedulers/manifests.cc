@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "cluster/metrics_file.h"
+#include "cluster/task_metrics.h"
 #include "jobs/monitor/usage.h"
 #include "jobs/spec/code_folder.h"
 #include "jobs/spec/pai_variables.h"

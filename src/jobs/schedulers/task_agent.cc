@@ -14,7 +14,7 @@
 #include "base/os/plain_files.h"
 #include "base/os/process.h"
 #include "cluster/membership/discovery.h"
-#include "cluster/metrics_file.h"
+#include "cluster/task_metrics.h"
 #include "jobs/monitor/task_meter.h"
 #include "jobs/schedulers/channel.h"
 #include "jobs/schedulers/ports.h"

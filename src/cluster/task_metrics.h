@@ -1,11 +1,28 @@
-// Writes a task's metrics where its supervisor can read them.
+// Shows a task's metrics: to Prometheus on a port, and to its supervisor in a file.
 #pragma once
 
+#include <optional>
+#include <string>
 #include <thread>
 
 #include "cluster/task.h"
+#include "net/address.h"
+#include "net/http_server.h"
 
 namespace rowmill {
+
+// In Prometheus's text format.
+std::string RenderMetrics(TaskName task, const TaskStats& stats,
+                          std::optional<double> running_seconds = std::nullopt);
+
+// Serves /healthz and /metrics for as long as it lives.
+class MetricsServer {
+ public:
+  MetricsServer(Address address, TaskName task, const TaskStats& stats);
+
+ private:
+  HttpServer server_;
+};
 
 // Names a folder in which a launcher wants its task's metrics.
 inline constexpr const char* kMetricsFolderVariable = "ROWMILL_METRICS_DIR";

@@ -1,7 +1,15 @@
-#include "cluster/metrics_server.h"
+#include "cluster/task_metrics.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
 
 #include "base/log.h"
+#include "base/os/clock.h"
 #include "base/os/machine.h"
+#include "cluster/membership/discovery.h"
+#include "io/file_system.h"
+#include "io/output_file.h"
 #include "net/prometheus.h"
 
 namespace rowmill {
@@ -44,6 +52,30 @@ MetricsServer::MetricsServer(Address address, TaskName task, const TaskStats& st
     return HttpResponse{.type = PrometheusText::kContentType, .body = RenderMetrics(task, stats)};
   }});
   log::Info("{}: metrics at http://{}/metrics", task.ToString(), server_.address().ToString());
+}
+
+MetricsFile::MetricsFile(TaskName task, const TaskStats& stats) {
+  const std::string folder = ProcessVariable(kMetricsFolderVariable);
+  if (folder.empty()) return;
+  const std::string path =
+      JoinPath(folder, fmt::format("{}-{}.prom", NameOf(task.role), task.index));
+  thread_ = std::jthread([path, task, &stats](const std::stop_token& stop) {
+    constexpr std::chrono::milliseconds kInterval(250);
+    const double start = Now();
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any timer;
+    for (bool last = false; !last;) {
+      last = timer.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); });
+      try {
+        OutputFile file(path);
+        file.Write(RenderMetrics(task, stats, Now() - start));
+        file.Finish();
+      } catch (const Error&) {
+        // A gap in a chart is no reason to stop training.
+      }
+    }
+  });
 }
 
 }  // namespace rowmill
