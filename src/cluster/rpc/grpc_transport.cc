@@ -83,8 +83,9 @@ template <class Set>
 void Tune(const Set& set) {
   set(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, kLargestFrame);
   set(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (16 << 20) - 1);
-  set(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 16 << 20);
-  set(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  // Without probing, gRPC lets only 1 MB a round trip through, whatever window is asked for. A wide
+  // window takes no memory of its own, since every message is read as soon as it arrives.
+  set(GRPC_ARG_HTTP2_BDP_PROBE, 1);
   set(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // Of gRPC's optional work for each call, only deadlines are needed.
   set(GRPC_ARG_MINIMAL_STACK, 1);
