@@ -16,26 +16,24 @@
 namespace rowmill {
 namespace {
 
-void AppendNode(const GraphModel& model, const GraphPredictOptions& options, const std::string& id,
-                std::span<const float> row, std::string& text) {
-  text += options.as_json ? R"({"id":)" + Dump(id) : EscapeTsv(id);
-  if (model.is_supervised() && !options.embeddings) {
-    std::vector<std::string> classes;
-    for (const Key number : PredictedClasses(model.multi_label, row))
-      classes.push_back(model.schema.classes[number]);
-    if (options.as_json)
-      text +=
-          model.multi_label ? R"(,"classes":)" + Dump(classes) : R"(,"class":)" + Dump(classes[0]);
-    for (size_t i = 0; i < std::max<size_t>(classes.size(), 1) && !options.as_json; ++i)
-      text += '\t' + (classes.empty() ? "" : EscapeTsv(classes[i]));
-  } else {
-    for (size_t i = 0; i < row.size(); ++i) {
-      text += !options.as_json ? "\t" : i == 0 ? R"(,"embedding":[)" : ",";
-      fmt::format_to(std::back_inserter(text), FMT_COMPILE("{}"), row[i]);
-    }
-    if (options.as_json) text += ']';
-  }
-  text += options.as_json ? "}," : "\n";
+std::string ClassesLine(const GraphModel& model, const std::string& id,
+                        std::span<const float> logits, bool as_json) {
+  std::vector<std::string> classes;
+  for (const Key number : PredictedClasses(model.multi_label, logits))
+    classes.push_back(model.schema.classes[number]);
+  if (as_json && model.multi_label) return Dump({{"id", id}, {"classes", classes}}) + ',';
+  if (as_json) return Dump({{"id", id}, {"class", classes[0]}}) + ',';
+  for (std::string& name : classes) name = EscapeTsv(name);
+  return EscapeTsv(id) + '\t' + Join(classes, "\t") + '\n';
+}
+
+std::string EmbeddingLine(const std::string& id, std::span<const float> embedding, bool as_json) {
+  std::string numbers;
+  for (const float number : embedding)
+    fmt::format_to(std::back_inserter(numbers), FMT_COMPILE("{}{}"), number, as_json ? ',' : '\t');
+  numbers.pop_back();
+  if (as_json) return fmt::format(R"({{"id":{},"embedding":[{}]}},)", Dump(id), numbers);
+  return EscapeTsv(id) + '\t' + numbers + '\n';
 }
 
 bool HasVectorForAny(GraphScorer& scorer, std::span<const Key> nodes) {
@@ -112,21 +110,22 @@ uint64_t PredictNodes(GraphScorer& scorer, const GraphPredictOptions& options,
   }
   RequireKnownNode(scorer, all, chosen);
   RequireKnownEdgeType(model, graph.schema());
+  const bool classifies = model.is_supervised() && !options.embeddings;
   const auto compute = [&](uint64_t first, size_t count) {
     ThrowIfInterrupted();
     const Buffer<Key> nodes =
         options.ids ? Buffer<Key>(&chosen[first], &chosen[first] + count) : all.Nodes(first, count);
     NodeData data;
     if (!options.ids) graph.LookUp({.names = true}, nodes, data);
-    const ConstMatrix rows = model.is_supervised() && !options.embeddings
-                                 ? scorer.Logits(nodes)
-                                 : scorer.Embeddings(nodes);
+    const ConstMatrix rows = classifies ? scorer.Logits(nodes) : scorer.Embeddings(nodes);
     std::string text;
-    for (size_t i = 0; i < count; ++i)
-      AppendNode(
-          model, options,
-          options.ids ? (*options.ids)[first + i] : TextOf({nodes[i], data.names.BytesOf(i)}),
-          {rows[i], rows.cols}, text);
+    for (size_t i = 0; i < count; ++i) {
+      const std::string id =
+          options.ids ? (*options.ids)[first + i] : TextOf({nodes[i], data.names.BytesOf(i)});
+      const std::span row(rows[i], rows.cols);
+      text += classifies ? ClassesLine(model, id, row, options.as_json)
+                         : EmbeddingLine(id, row, options.as_json);
+    }
     return text;
   };
   const uint64_t size = options.ids ? chosen.size() : all.size();

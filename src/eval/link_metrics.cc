@@ -1,15 +1,16 @@
 #include "eval/link_metrics.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <numeric>
 #include <set>
 #include <tuple>
 #include <unordered_map>
 
+#include "base/bytes.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "eval/node_metrics.h"
 #include "kernels/elementwise.h"
 #include "models/graph/triple_loss.h"
 
@@ -32,9 +33,17 @@ struct Question {
   auto operator<=>(const Question&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
+// An edge, seen from one of its ends.
+struct AskedEdge {
+  Question question;
+  Key answer = 0;
+  bool is_answerable = true;  // Not if the graph lacks the question's node or relation.
+  bool has_answer = true;     // Not if it lacks the answer.
+};
+
 struct Query {
   Question question;
-  bool answerable = true;  // Not if the graph lacks its node or relation.
+  bool is_answerable = true;
   std::vector<Key> answers;
   size_t first_answer = 0;  // Among all queries'.
 };
@@ -53,9 +62,8 @@ class Ranker {
   Metrics Run(const HeldOutEdges& held_out, const std::vector<Edge>& also_true,
               uint64_t most_queries) {
     MakeQueries(held_out.edges, most_queries);
-    ForEachQuestion(held_out.repeats,
-                    [&](const Question& question, Key answer, bool /*has_node*/,
-                        bool /*has_answer*/) { repeats_.emplace(question.node, answer); });
+    for (const AskedEdge& edge : Ask(held_out.repeats))
+      repeats_.emplace(edge.question.node, edge.answer);
     Exclude(also_true);
     MakeQueryVectors();
     ScoreAnswers();
@@ -65,37 +73,45 @@ class Ranker {
 
  private:
   // Triples and undirected edges are asked from both ends, but a user's item only from the user.
-  template <class Visit>
-  void ForEachQuestion(const std::vector<Edge>& edges, const Visit& visit) const {
+  std::vector<AskedEdge> Ask(const std::vector<Edge>& edges) const {
     Buffer<Key> ends;
     for (const Edge& edge : edges) ends.insert(ends.end(), {edge.source, edge.target});
     NodeData data;
     graph_.LookUp({.types = true}, ends, data);
     const bool typed = graph_.schema().node_types.size() > 1;
+    std::vector<AskedEdge> asked;
     for (size_t i = 0; i < edges.size(); ++i) {
       const Edge& edge = edges[i];
       const int32_t source = data.types[2 * i];
       const int32_t target = data.types[2 * i + 1];
       const int64_t relation = triples_ ? edge.type : kAnyType;
       const bool known = !triples_ || edge.type != kNoType;
-      visit(Question{typed ? target : kAnyType, relation, true, edge.source}, edge.target,
-            known && source != kNoType, target != kNoType);
+      const auto ask = [&](Key node, int32_t node_type, Key answer, int32_t answer_type,
+                           bool for_tail) {
+        asked.push_back({.question = {.answer_type = typed ? answer_type : kAnyType,
+                                      .relation = relation,
+                                      .for_tail = for_tail,
+                                      .node = node},
+                         .answer = answer,
+                         .is_answerable = known && node_type != kNoType,
+                         .has_answer = answer_type != kNoType});
+      };
+      ask(edge.source, source, edge.target, target, /*for_tail=*/true);
       if ((triples_ || !graph_.schema().directed) &&
           (!typed || (source == target && source != kNoType)))
-        visit(Question{typed ? source : kAnyType, relation, !triples_, edge.target}, edge.source,
-              known && target != kNoType, source != kNoType);
+        ask(edge.target, target, edge.source, source, /*for_tail=*/!triples_);
     }
+    return asked;
   }
 
   void MakeQueries(const std::vector<Edge>& edges, uint64_t most) {
     std::map<Question, Query> all;
-    ForEachQuestion(edges,
-                    [&](const Question& question, Key answer, bool has_node, bool has_answer) {
-                      Query& query = all.try_emplace(question, Query{question}).first->second;
-                      query.answerable = has_node;
-                      query.answers.push_back(answer);
-                      if (!has_answer) unknown_answers_.push_back(answer);
-                    });
+    for (const AskedEdge& edge : Ask(edges)) {
+      Query& query = all.try_emplace(edge.question, Query{edge.question}).first->second;
+      query.is_answerable = edge.is_answerable;
+      query.answers.push_back(edge.answer);
+      if (!edge.has_answer) unknown_answers_.push_back(edge.answer);
+    }
     std::ranges::sort(unknown_answers_);
     if (all.size() > most)
       log::InfoOnce(fmt::format("ranking for {} of the {} queries, evenly chosen",
@@ -113,13 +129,11 @@ class Ranker {
   }
 
   void Exclude(const std::vector<Edge>& also_true) {
-    const auto question_of = [](const Query& query) { return query.question; };
-    ForEachQuestion(also_true, [&](const Question& question, Key answer, bool /*has_node*/,
-                                   bool /*has_answer*/) {
-      const auto found = std::ranges::lower_bound(queries_, question, {}, question_of);
-      if (found != queries_.end() && found->question == question)
-        excluded_[answer].push_back(static_cast<uint32_t>(found - queries_.begin()));
-    });
+    for (const AskedEdge& edge : Ask(also_true)) {
+      const auto found = std::ranges::lower_bound(queries_, edge.question, {}, &Query::question);
+      if (found != queries_.end() && found->question == edge.question)
+        excluded_[edge.answer].push_back(static_cast<uint32_t>(found - queries_.begin()));
+    }
     // Queries with one relation and direction lie together.
     Neighbours linked;
     for (size_t first = 0, end = 0; first < queries_.size(); first = end) {
@@ -144,14 +158,6 @@ class Ranker {
     }
   }
 
-  void EmbedInto(std::span<const Key> nodes, Matrix out) {
-    for (size_t first = 0; first < nodes.size(); first += scorer_.chunk()) {
-      const size_t count = std::min(scorer_.chunk(), nodes.size() - first);
-      kernels::Copy(scorer_.Embeddings(nodes.subspan(first, count)),
-                    out.Rows(first, count).Cols(0, width_));
-    }
-  }
-
   void MakeQueryVectors() {
     Buffer<Key> nodes;
     Buffer<Key> relations;
@@ -166,7 +172,7 @@ class Ranker {
                 .key);
     }
     vectors_ = Sized(vector_buffer_, queries_.size(), width_ + 1);
-    EmbedInto(nodes, vectors_);
+    EmbedAll(scorer_, nodes, vectors_.Cols(0, width_));
     const ConstMatrix rows =
         triples_ ? scorer_.Rows(model_.relations_table, relations) : ConstMatrix();
     for (size_t i = 0; i < queries_.size(); ++i) {
@@ -180,7 +186,7 @@ class Ranker {
   // Also sets degrees_.
   Matrix CandidateVectors(std::span<const Key> nodes) {
     const Matrix out = Sized(candidate_buffer_, nodes.size(), width_ + 1);
-    if (model_.family != Family::kWalks) EmbedInto(nodes, out);
+    if (model_.family != Family::kWalks) EmbedAll(scorer_, nodes, out.Cols(0, width_));
     if (model_.contexts_table != GraphModel::kNoTable) {
       const ConstMatrix contexts = scorer_.Rows(model_.contexts_table, nodes);
       kernels::Copy(contexts, out.Cols(width_ - contexts.cols, contexts.cols));
@@ -200,7 +206,7 @@ class Ranker {
     return out;
   }
 
-  // By the same kernel as the candidates, so that equal vectors tie.
+  // The answers are scored by the same kernel as the candidates, so that equal vectors tie.
   void ScoreAnswers() {
     const ConstMatrix vectors = CandidateVectors(answers_);
     rankings_[0].scores.assign(answers_.size(), 0);
@@ -259,14 +265,14 @@ class Ranker {
                     rank, std::min<uint64_t>(kCandidateBlock, global_sampler.size() - rank)));
     }
     for (Ranking& ranking : rankings_) {
-      const size_t bytes = ranking.halves.size() * sizeof(uint64_t);
-      std::vector<uint64_t> part(ranking.halves.size());
-      const std::vector<std::string> parts =
-          worker.AllGather({reinterpret_cast<const char*>(ranking.halves.data()), bytes});
+      std::string own;
+      AppendArray(ranking.halves, own);
       std::ranges::fill(ranking.halves, 0);
-      for (const std::string& text : parts) {
-        text.copy(reinterpret_cast<char*>(part.data()), bytes);
-        std::ranges::transform(part, ranking.halves, ranking.halves.begin(), std::plus());
+      for (const std::string& part : worker.AllGather(own)) {
+        ByteReader in(part);
+        std::vector<uint64_t> halves;
+        in.Array(halves);
+        std::ranges::transform(halves, ranking.halves, ranking.halves.begin(), std::plus());
       }
     }
   }
@@ -284,7 +290,7 @@ class Ranker {
       for (size_t r = 0; r < (triples_ ? 1 : 2); ++r) {
         std::vector<std::tuple<double, float, Key>> ranks;
         for (size_t i = query.first_answer; i < query.first_answer + query.answers.size(); ++i) {
-          if (!query.answerable || std::ranges::binary_search(unknown_answers_, answers_[i]))
+          if (!query.is_answerable || std::ranges::binary_search(unknown_answers_, answers_[i]))
             continue;
           const double rank = 1 + static_cast<double>(rankings_[r].halves[i]) / 2;
           ranks.emplace_back(rank, -rankings_[r].scores[i], answers_[i]);
@@ -314,8 +320,8 @@ class Ranker {
     const auto links = static_cast<double>(answers_.size());
     Metrics metrics{
         .examples = answers_.size(), .loss = 1 - reciprocals / links, .losses = std::move(losses)};
-    metrics.own_figures = {{"mrr", "MRR", reciprocals / links},
-                           {"hits_at_10", "Hits@10", hits / links}};
+    metrics.own_figures = {{.key = "mrr", .name = "MRR", .value = reciprocals / links},
+                           {.key = "hits_at_10", .name = "Hits@10", .value = hits / links}};
     if (triples_) return metrics;
     if (!repeats_.empty() && scorer_.worker().is_chief())
       log::InfoOnce(fmt::format(
@@ -327,12 +333,12 @@ class Ranker {
       for (size_t r = 0; r < 2; ++r)
         means[r] += recall[r] / recall[2] / static_cast<double>(recalls.size());
     }
-    metrics.own_figures.push_back({"recall_at_10", "recall@10", means[0]});
-    metrics.own_figures.push_back({"popularity_recall_at_10", "by popularity", means[1]});
+    metrics.own_figures.push_back({.key = "recall_at_10", .name = "recall@10", .value = means[0]});
+    metrics.own_figures.push_back(
+        {.key = "popularity_recall_at_10", .name = "by popularity", .value = means[1]});
     return metrics;
   }
 
-  // By the model, and by degree.
   struct Ranking {
     // For each answer: its score, and twice the number of candidates above it. A tie is half.
     std::vector<float> scores;
@@ -363,7 +369,7 @@ class Ranker {
   MatrixBuffer candidate_buffer_;
   MatrixBuffer score_buffer_;
   Buffer<float> degrees_;
-  std::array<Ranking, 2> rankings_;
+  std::array<Ranking, 2> rankings_;  // By the model, and by degree as a baseline.
 };
 
 }  // namespace

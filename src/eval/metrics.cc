@@ -13,11 +13,15 @@ namespace rowmill {
 std::vector<Metrics::Figure> Metrics::Figures() const {
   if (!own_figures.empty()) return own_figures;
   if (task == Task::kRegression)
-    return {{"rmse", "RMSE", rmse}, {"mae", "MAE", mae}, {"r2", "R2", r2}};
+    return {{.key = "rmse", .name = "RMSE", .value = rmse},
+            {.key = "mae", .name = "MAE", .value = mae},
+            {.key = "r2", .name = "R2", .value = r2}};
   if (task == Task::kMulticlass)
-    return {{"accuracy", "accuracy", accuracy}, {"logloss", "log-loss", loss}};
-  std::vector<Figure> figures = {{"auc", "AUC", auc}, {"logloss", "log-loss", loss}};
-  if (is_grouped) figures.push_back({"group_auc", "group AUC", group_auc});
+    return {{.key = "accuracy", .name = "accuracy", .value = accuracy},
+            {.key = "logloss", .name = "log-loss", .value = loss}};
+  std::vector<Figure> figures = {{.key = "auc", .name = "AUC", .value = auc},
+                                 {.key = "logloss", .name = "log-loss", .value = loss}};
+  if (is_grouped) figures.push_back({.key = "group_auc", .name = "group AUC", .value = group_auc});
   return figures;
 }
 
@@ -33,24 +37,25 @@ std::string Metrics::Describe() const {
 
 double Scores::Add(std::span<const float> outputs, float label, float weight,
                    std::optional<uint64_t> group) {
-  slopes_.resize(outputs.size());
+  logit_gradients_.resize(outputs.size());
   weight_ += weight;
-  const double loss = weight * objective_(outputs, label, slopes_);
+  const double loss = weight * objective_(outputs, label, logit_gradients_);
   loss_ += loss;
   if (group) groups_.push_back(*group);
   if (objective_.task == Task::kMulticlass) {
     const auto best = static_cast<size_t>(std::ranges::max_element(outputs) - outputs.begin());
     const float right = best == static_cast<size_t>(label) ? 1 : 0;
-    examples_.push_back({slopes_[best] + right, right, weight});
+    examples_.push_back(
+        {.prediction = logit_gradients_[best] + right, .label = right, .weight = weight});
     return loss;
   }
   const bool binary = objective_.task == Task::kBinary;
-  const double slope = slopes_[0];
-  slope_ += weight * slope;
-  curvature_ += weight * (binary ? (slope + label) * (1 - slope - label) : 1);
-  examples_.push_back(
-      {binary ? Probability(static_cast<float>(outputs[0] + objective_.offset)) : outputs[0], label,
-       weight});
+  const double gradient = logit_gradients_[0];
+  gradient_ += weight * gradient;
+  curvature_ += weight * (binary ? (gradient + label) * (1 - gradient - label) : 1);
+  const float prediction =
+      binary ? Probability(static_cast<float>(outputs[0] + objective_.offset)) : outputs[0];
+  examples_.push_back({.prediction = prediction, .label = label, .weight = weight});
   return loss;
 }
 
@@ -59,7 +64,7 @@ Metrics Scores::Summarise() {
   if (!(weight_ > 0)) return metrics;
   metrics.loss = loss_ / weight_;
   // One Newton step. It can overshoot where predictions are near 0 or 1.
-  metrics.bias_loss = std::min(slope_ * slope_ / (2 * curvature_ + 1), loss_ / 4) / weight_;
+  metrics.bias_loss = std::min(gradient_ * gradient_ / (2 * curvature_ + 1), loss_ / 4) / weight_;
   metrics.is_grouped = !groups_.empty();
   if (metrics.is_grouped) metrics.group_auc = GroupAuc();
 

@@ -31,7 +31,7 @@ struct Metrics {
   double loss = 0;
   // Each example's loss times its weight, in their order. A validation set always has these.
   std::vector<float> losses;
-  // About how much of that a better constant term would remove.
+  // About how much of the mean loss a better constant term would remove.
   double bias_loss = 0;
   // Mean prediction against mean label, for equal shares of the examples. With several classes, the
   // highest probability against how often it is right.
@@ -94,11 +94,11 @@ class Scores {
   double spread_;
   std::vector<Example> examples_;
   std::vector<uint64_t> groups_;
-  std::vector<float> slopes_;
+  std::vector<float> logit_gradients_;
   // Weighted sums.
   double weight_ = 0;
   double loss_ = 0;
-  double slope_ = 0;
+  double gradient_ = 0;
   double curvature_ = 0;
 };
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 
+#include "base/bytes.h"
 #include "kernels/elementwise.h"
 #include "kernels/update.h"
 #include "table/optimizer.h"
@@ -12,51 +12,44 @@
 namespace rowmill {
 namespace {
 
-// One node's result. They are summed in order, so the total does not depend on who computed them.
-struct Outcome {
+struct NodeResult {
   double loss = 0;
-  uint32_t right = 0;
-  uint32_t predicted = 0;
-  uint32_t actual = 0;
-  uint32_t exact = 0;
+  // Numbers of classes.
+  size_t right = 0;
+  size_t predicted = 0;
+  size_t actual = 0;
 
-  static Outcome Of(double loss, std::span<const Key> predicted, std::span<const Key> labels) {
+  static NodeResult Of(double loss, std::span<const Key> predicted, std::span<const Key> labels) {
     const auto right = std::ranges::count_if(
         predicted, [&](Key c) { return std::ranges::binary_search(labels, c); });
-    return {loss, static_cast<uint32_t>(right), static_cast<uint32_t>(predicted.size()),
-            static_cast<uint32_t>(labels.size()),
-            std::cmp_equal(right, predicted.size()) && std::cmp_equal(right, labels.size())};
+    return {.loss = loss,
+            .right = static_cast<size_t>(right),
+            .predicted = predicted.size(),
+            .actual = labels.size()};
   }
 };
 
-class Tallies {
- public:
-  void Add(const Outcome& outcome) {
-    ++nodes_;
-    loss_ += outcome.loss;
-    losses_.push_back(static_cast<float>(outcome.loss));
-    right_ += outcome.right;
-    either_ += outcome.predicted + outcome.actual;
-    exact_ += outcome.exact;
+// The results are summed in order, so the total does not depend on who computed them.
+Metrics SummariseNodes(const std::vector<NodeResult>& results) {
+  Metrics metrics{.examples = results.size()};
+  double right = 0;
+  double predicted_or_actual = 0;
+  double exact = 0;
+  for (const NodeResult& node : results) {
+    metrics.loss += node.loss;
+    metrics.losses.push_back(static_cast<float>(node.loss));
+    right += static_cast<double>(node.right);
+    predicted_or_actual += static_cast<double>(node.predicted + node.actual);
+    exact += node.right == node.predicted && node.right == node.actual ? 1 : 0;
   }
-
-  Metrics Summarise() const {
-    const auto nodes = static_cast<double>(nodes_);
-    Metrics metrics{.examples = nodes_, .loss = loss_ / nodes, .losses = losses_};
-    metrics.own_figures = {{"accuracy", "accuracy", exact_ / nodes},
-                           {"micro_f1", "micro-F1", 2 * right_ / either_},
-                           {"logloss", "log-loss", metrics.loss}};
-    return metrics;
-  }
-
- private:
-  uint64_t nodes_ = 0;
-  double loss_ = 0;
-  std::vector<float> losses_;
-  double right_ = 0;
-  double either_ = 0;
-  double exact_ = 0;
-};
+  const auto nodes = static_cast<double>(results.size());
+  metrics.loss /= nodes;
+  metrics.own_figures = {
+      {.key = "accuracy", .name = "accuracy", .value = exact / nodes},
+      {.key = "micro_f1", .name = "micro-F1", .value = 2 * right / predicted_or_actual},
+      {.key = "logloss", .name = "log-loss", .value = metrics.loss}};
+  return metrics;
+}
 
 struct Examples {
   MatrixBuffer vectors;
@@ -67,11 +60,7 @@ struct Examples {
     const Buffer<Key> nodes = SomeNodes(scorer.graph(), population, kMost);
     scorer.graph().LookUp({.labels = true}, nodes, data);
     vectors.Resize(nodes.size(), scorer.model().EmbeddingWidth());
-    for (size_t first = 0; first < nodes.size(); first += scorer.chunk()) {
-      const size_t count = std::min(scorer.chunk(), nodes.size() - first);
-      kernels::Copy(scorer.Embeddings(std::span(nodes).subspan(first, count)),
-                    vectors.view().Rows(first, count));
-    }
+    EmbedAll(scorer, nodes, vectors.view());
   }
 };
 
@@ -96,13 +85,14 @@ void Standardise(Matrix train, Matrix test) {
   }
 }
 
-// The summed loss plus half the squared weights, by full-batch Adam. Returns the layer's table.
+// Minimises the summed loss plus half the squared weights, by full-batch Adam. Returns the layer's
+// table.
 Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer& storage) {
   constexpr uint64_t kSteps = 150;
   const ConstMatrix inputs = train.vectors.view();
   const Optimizer adam{.rule = kernels::Rule::kAdam,
                        .rate = 0.2,
-                       .schedule = {Schedule::Shape::kCosine, 0, kSteps},
+                       .schedule = {.shape = Schedule::Shape::kCosine, .decay_steps = kSteps},
                        .epsilon = 1e-8};
   const Matrix rows = Zeroed(storage, inputs.cols + 1, classes + adam.StateWidth(classes));
   const Matrix weights = rows.Cols(0, classes);
@@ -137,6 +127,13 @@ std::vector<Key> PredictedClasses(bool multi_label, std::span<const float> logit
   return classes;
 }
 
+void EmbedAll(GraphScorer& scorer, std::span<const Key> nodes, Matrix out) {
+  for (size_t first = 0; first < nodes.size(); first += scorer.chunk()) {
+    const size_t count = std::min(scorer.chunk(), nodes.size() - first);
+    kernels::Copy(scorer.Embeddings(nodes.subspan(first, count)), out.Rows(first, count));
+  }
+}
+
 // Buckets are hash ranges, so evenly spaced ranks are a fair sample.
 Buffer<Key> SomeNodes(const Graph& graph, const Population& population, uint64_t limit) {
   const GlobalSampler global_sampler(graph, population);
@@ -163,21 +160,17 @@ Metrics ScoreClassifier(GraphScorer& scorer, Part part, uint64_t limit) {
     std::string bytes;
     for (size_t i = 0; i < count; ++i) {
       const std::span row(logits[i], logits.cols);
-      const Outcome outcome =
-          Outcome::Of(LabelLoss(multi_label, row, data.labels.IdsOf(i), logit_gradients),
-                      PredictedClasses(multi_label, row), data.labels.IdsOf(i));
-      bytes.append(reinterpret_cast<const char*>(&outcome), sizeof outcome);
+      const std::span<const Key> labels = data.labels.IdsOf(i);
+      const double loss = LabelLoss(multi_label, row, labels, logit_gradients);
+      AppendValue(NodeResult::Of(loss, PredictedClasses(multi_label, row), labels), bytes);
     }
     return bytes;
   };
-  Tallies tallies;
+  std::vector<NodeResult> results;
   ShareOut(scorer.worker(), all.size(), scorer.chunk(), compute, [&](std::string_view bytes) {
-    for (Outcome outcome; bytes.size() >= sizeof outcome; bytes.remove_prefix(sizeof outcome)) {
-      std::memcpy(&outcome, bytes.data(), sizeof outcome);
-      tallies.Add(outcome);
-    }
+    for (ByteReader in(bytes); !in.done();) results.push_back(in.Value<NodeResult>());
   });
-  return tallies.Summarise();
+  return SummariseNodes(results);
 }
 
 Metrics ScoreEmbeddings(GraphScorer& scorer) {
@@ -193,7 +186,7 @@ Metrics ScoreEmbeddings(GraphScorer& scorer) {
   const Matrix logits = Sized(logit_buffer, test.vectors.view().rows, classes);
   layer.Forward(test.vectors.view(), false, logits);
 
-  Tallies tallies;
+  std::vector<NodeResult> results;
   std::vector<float> logit_gradients(classes);
   std::vector<Key> order(classes);
   for (size_t i = 0; i < logits.rows; ++i) {
@@ -201,10 +194,10 @@ Metrics ScoreEmbeddings(GraphScorer& scorer) {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::partial_sort(order, order.begin() + std::ssize(labels), {},
                               [&](Key c) { return std::pair(-logits[i][c], c); });
-    tallies.Add(Outcome::Of(LabelLoss(multi_label, {logits[i], classes}, labels, logit_gradients),
-                            std::span(order).first(labels.size()), labels));
+    const double loss = LabelLoss(multi_label, {logits[i], classes}, labels, logit_gradients);
+    results.push_back(NodeResult::Of(loss, std::span(order).first(labels.size()), labels));
   }
-  return tallies.Summarise();
+  return SummariseNodes(results);
 }
 
 }  // namespace rowmill

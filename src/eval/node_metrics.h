@@ -22,6 +22,9 @@ Metrics ScoreClassifier(GraphScorer& scorer, Part part, uint64_t limit);
 // likeliest. One worker calls it.
 Metrics ScoreEmbeddings(GraphScorer& scorer);
 
+// Sets row i of `out` to the embedding of nodes[i], for any number of nodes.
+void EmbedAll(GraphScorer& scorer, std::span<const Key> nodes, Matrix out);
+
 // At most `limit` of a population's nodes, the same ones each time.
 Buffer<Key> SomeNodes(const Graph& graph, const Population& population, uint64_t limit);
 
