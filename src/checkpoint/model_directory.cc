@@ -88,13 +88,14 @@ SavedTables ModelDirectory::NodeVectors(const Manifest& manifest) const {
         "graph predict --embeddings",
         path());
   }
-  return {path(), {model.EmbeddingTable()}, *manifest.embeddings};
+  return {.folder = path(), .specs = {model.EmbeddingTable()}, .snapshot = *manifest.embeddings};
 }
 
 void ModelDirectory::Verify(const Manifest& manifest) const {
   std::vector<SavedTables> all = {Tables(manifest)};
   if (manifest.embeddings) all.push_back(NodeVectors(manifest));
-  if (manifest.best) all.push_back({path(), manifest.tables, *manifest.best});
+  if (manifest.best)
+    all.push_back({.folder = path(), .specs = manifest.tables, .snapshot = *manifest.best});
   for (const SavedTables& saved : all) const SnapshotReader verified(files(), saved);
 }
 
@@ -107,6 +108,13 @@ std::vector<ModelDirectory::Kept> ModelDirectory::KeptCheckpoints() const {
   }
   std::ranges::sort(kept, std::greater<>(), [](const Kept& each) { return each.manifest.Order(); });
   return kept;
+}
+
+std::vector<ModelDirectory::Kept> ModelDirectory::KeptByPreference() const {
+  std::vector<Kept> all = KeptCheckpoints();
+  std::stable_partition(all.begin(), all.end(),
+                        [](const Kept& kept) { return kept.manifest.is_usable(); });
+  return all;
 }
 
 uint64_t ModelDirectory::NewRunNumber() const {
@@ -176,7 +184,7 @@ void ModelDirectory::Replace(const std::string& name, const Manifest& next, size
     Keep(*unfinished);
   }
 
-  // What was rolled back must not come between the new model and the one that it replaces.
+  // Models that were rolled back are removed, so that a later rollback returns to the replaced one.
   if (replaced && !is_own(*replaced)) {
     for (const Kept& kept : KeptCheckpoints()) {
       if (kept.manifest.Order() > replaced->Order() && !is_own(kept.manifest))
@@ -210,10 +218,7 @@ void ModelDirectory::Prune(size_t earlier) const {
   if (const std::optional<Manifest> unfinished = Unfinished()) AddShards(*unfinished, shards);
 
   // The checkpoints of one long run must not push out the models that a rollback needs.
-  std::vector<Kept> all = KeptCheckpoints();
-  std::stable_partition(all.begin(), all.end(),
-                        [](const Kept& kept) { return kept.manifest.is_usable(); });
-  for (const Kept& kept : all) {
+  for (const Kept& kept : KeptByPreference()) {
     if (earlier == 0 || (in_use && kept.manifest.Order() == in_use->Order())) {
       files().Remove(JoinPath(path(), kept.name));
     } else {
@@ -227,11 +232,9 @@ void ModelDirectory::Prune(size_t earlier) const {
 Manifest ModelDirectory::RollBack(std::optional<uint64_t> step) {
   if (!HasModel()) ReadManifest();  // So that a wrong path makes no folder.
   LockForWriting();
-  // A damaged model is one more reason to go back.
+  // The model in use may be damaged. That does not stop a rollback.
   const std::optional<Manifest> in_use = ModelInUse();
-  std::vector<Kept> all = KeptCheckpoints();
-  std::stable_partition(all.begin(), all.end(),
-                        [](const Kept& kept) { return kept.manifest.is_usable(); });
+  const std::vector<Kept> all = KeptByPreference();
   const auto found = std::ranges::find_if(all, [&](const Kept& kept) {
     return step ? kept.manifest.snapshot.step == *step
                 : !in_use || kept.manifest.Order() < in_use->Order();

@@ -41,7 +41,7 @@ class ModelDirectory : public SaveFolder {
   // training has saved in the meantime. Warns if the model is unfinished.
   Manifest Open(FunctionRef<void(const Manifest&)> load) const;
   SavedTables Tables(const Manifest& manifest) const {
-    return {path(), manifest.tables, manifest.snapshot};
+    return {.folder = path(), .specs = manifest.tables, .snapshot = manifest.snapshot};
   }
   // Of a graph model. Table 0 has a vector for each node. Throws an InputError if there are none
   // yet.
@@ -81,6 +81,8 @@ class ModelDirectory : public SaveFolder {
 
   Manifest Read(const std::string& name) const;
   std::optional<Manifest> TryRead(const std::string& name) const;
+  // Usable models come first, and then checkpoints. Within each kind the newest is first.
+  std::vector<Kept> KeptByPreference() const;
   void Replace(const std::string& name, const Manifest& next, size_t earlier);
   void Keep(const Manifest& manifest) const;
   // Leaves `earlier` kept checkpoints, and the shards that some manifest names.

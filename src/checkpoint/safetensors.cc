@@ -10,7 +10,7 @@
 
 namespace rowmill {
 
-// One that keeps the order takes quadratic time.
+// Our usual Json keeps the order of its keys, which takes quadratic time with many tensors.
 using SortedJson = JsonWith<std::map>;
 
 static_assert(std::endian::native == std::endian::little, "files are written from memory as it is");
@@ -58,7 +58,8 @@ std::map<std::string, Tensor> ReadSafetensorsHeader(const ReadableFile& file) {
     for (const auto& [name, entry] : json.items()) {
       if (name == "__metadata__") continue;
       const uint64_t offset = entry.at("data_offsets").at(0);
-      const Tensor tensor{entry.at("dtype"), entry.at("shape"), data_start + offset};
+      const Tensor tensor{
+          .dtype = entry.at("dtype"), .shape = entry.at("shape"), .offset = data_start + offset};
       if (offset > file.size() - data_start || tensor.bytes() > file.size() - tensor.offset) {
         throw InputError("a tensor lies outside it");
       }

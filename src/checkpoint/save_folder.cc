@@ -62,7 +62,8 @@ void SaveFolder::RemoveShardsBut(const std::vector<ShardInfo>& kept) const {
   }
 }
 
-// A save takes a generation that no file has, so one shard of ours vouches for all its files.
+// A save takes a generation that no file has yet. So if one file of a generation is our shard, all
+// of its files are ours.
 std::set<uint64_t> SaveFolder::OwnGenerations() const {
   std::set<uint64_t> own;
   for (const std::string& name : files_.List(path_)) {

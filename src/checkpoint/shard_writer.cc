@@ -60,7 +60,8 @@ class ShardWriter {
       for (const std::string_view name : piece.list.names) name_bytes += name.size() + 1;
     });
     const auto add = [&](std::string_view part, Tensor tensor, std::function<void()> write) {
-      parts_.push_back({TensorName(spec, part), std::move(tensor), std::move(write)});
+      parts_.push_back(
+          {.name = TensorName(spec, part), .tensor = std::move(tensor), .write = std::move(write)});
     };
     const auto add_rows = [&](std::string_view part, const Tensor& tensor, RowParts needed,
                               auto write) {

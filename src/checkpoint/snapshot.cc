@@ -74,13 +74,13 @@ Snapshot Snapshot::FromJson(const Json& json, size_t tables) {
   Snapshot snapshot{json.at("step")};
   for (const Json& entry : json.at("shards")) {
     const ShardInfo& shard = snapshot.shards.emplace_back(
-        ShardInfo{entry.at("file"),
-                  entry.at("bytes"),
-                  FromHex(entry.at("checksum")),
-                  {entry.at("buckets").at(0), entry.at("buckets").at(1)},
-                  entry.at("rows"),
-                  FromHex(entry.at("digest")),
-                  entry.value("delta", false)});
+        ShardInfo{.file = entry.at("file"),
+                  .bytes = entry.at("bytes"),
+                  .checksum = FromHex(entry.at("checksum")),
+                  .buckets = {entry.at("buckets").at(0), entry.at("buckets").at(1)},
+                  .rows = entry.at("rows"),
+                  .digest = FromHex(entry.at("digest")),
+                  .is_delta = entry.value("delta", false)});
     // The name must not lead out of the folder.
     if (GenerationOf(shard.file) == 0 || shard.rows.size() != tables) {
       throw InputError("the entry for '{}' is not valid", Printable(shard.file));

@@ -44,7 +44,7 @@ struct Snapshot {
   // Whether it has fewer than `most` deltas, which together are still smaller than the whole save.
   bool HasRoomForDelta(uint64_t most) const;
 
-  // What a save that wrote these shards makes of this one.
+  // The snapshot after a save that wrote these shards. Deltas are added, and a whole save replaces.
   Snapshot FollowedBy(uint64_t new_step, const std::vector<ShardInfo>& new_shards) const;
 
   Json ToJson() const;

@@ -89,7 +89,7 @@ SnapshotReader::SnapshotReader(FileSystem& files, SavedTables saved, BucketRange
   for (const ShardInfo& info : saved_.snapshot.shards) {
     if (!info.buckets.overlaps(buckets)) continue;
     const std::string path = JoinPath(saved_.folder, info.file);
-    shards_.push_back({path, &info, files.Open(path)});
+    shards_.push_back({.path = path, .info = &info, .file = files.Open(path)});
     if (shards_.back().file == nullptr)
       throw MissingShard("{}: this part of the model is missing", path);
   }
@@ -146,7 +146,7 @@ void SnapshotReader::Read(size_t table, bool with_state, RowVisitor visit) const
   Scan(table, {.keys = true, .names = true, .weights = true, .state = with_state}, visit);
 }
 
-// Newest first, so that the first word on each key is the last.
+// The newest shard is read first, so a key's rows in older shards can be skipped.
 void SnapshotReader::Scan(size_t table, RowParts parts, RowVisitor visit) const {
   KeyIndex replaced;
   for (size_t i = shards_.size(); i-- > 0;) {
@@ -169,9 +169,9 @@ RowStream SnapshotReader::Stream(size_t table) const {
       ReadCounts(shard, table, [&](std::span<const uint64_t> entries) { counts.Restore(entries); });
     counts.Scan(false, visit);
   };
-  return {saved_.specs[table],
-          [this, table](RowParts parts, RowVisitor visit) { Scan(table, parts, visit); },
-          scan_counts};
+  return {.spec = saved_.specs[table],
+          .scan = [this, table](RowParts parts, RowVisitor visit) { Scan(table, parts, visit); },
+          .scan_counts = scan_counts};
 }
 
 void SnapshotReader::ReadShard(const Shard& shard, size_t table, RowParts parts,
@@ -230,8 +230,11 @@ void SnapshotReader::ReadShard(const Shard& shard, size_t table, RowParts parts,
       replaced->Find(piece.list.keys, found.data());
       piece.Keep([&](size_t i) { return found[i] == kernels::kNoRow; });
     }
-    visit({piece.list.keys.size(), piece.list, piece.weights.view(), piece.state.view(),
-           piece.last_steps});
+    visit({.count = piece.list.keys.size(),
+           .list = piece.list,
+           .weights = piece.weights.view(),
+           .state = piece.state.view(),
+           .last_steps = piece.last_steps});
   }
 }
 

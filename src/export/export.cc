@@ -162,9 +162,11 @@ class Exporter {
       if (!names.empty() && std::ranges::count(sheets_, table, &Sheet::table) != 0) return;
       // A model without vectors has its weights exported in their place.
       const size_t dim = manifest_.architecture.table_dims[table];
-      sheets_.push_back({&reader_, table, manifest_.snapshot.RowsOf(table),
-                         dim != 0 ? dim : manifest_.tables[table].width,
-                         &schema.columns[columns[table]]});
+      sheets_.push_back({.reader = &reader_,
+                         .table = table,
+                         .rows = manifest_.snapshot.RowsOf(table),
+                         .width = dim != 0 ? dim : manifest_.tables[table].width,
+                         .column = &schema.columns[columns[table]]});
     };
     for (const std::string& name : names) add(schema.TableNamed(name, "columns"));
     for (size_t table = 0; names.empty() && table < columns.size(); ++table) add(table);
@@ -180,8 +182,10 @@ class Exporter {
     const SavedTables saved = directory.NodeVectors(manifest_);
     if (!model.layers.empty()) embeddings_.emplace(directory.files(), saved);
     const size_t table = relations ? model.relations_table : 0;
-    sheets_.push_back({embeddings_ ? &*embeddings_ : &reader_, table, saved.snapshot.RowsOf(table),
-                       saved.specs[table].width});
+    sheets_.push_back({.reader = embeddings_ ? &*embeddings_ : &reader_,
+                       .table = table,
+                       .rows = saved.snapshot.RowsOf(table),
+                       .width = saved.specs[table].width});
   }
 
   size_t FirstOrderWidth() const {

@@ -11,7 +11,7 @@
 namespace rowmill {
 namespace {
 
-// Gives the weights the values that they will have when they are read back, for the digest's sake.
+// Rounds the weights as storing them will, so that the digest is that of the rows when read back.
 void ScanRounded(const RowStream& saved, const TableSpec& spec, RowParts parts, RowVisitor visit) {
   const RowFormat format(spec);
   MatrixBuffer stored;
@@ -38,7 +38,7 @@ std::vector<ShardInfo> Rewrite(const SnapshotReader& reader, const std::vector<T
     const auto scan = [saved, &spec](RowParts parts, RowVisitor visit) {
       ScanRounded(saved, spec, parts, visit);
     };
-    streams.push_back({spec, scan, saved.scan_counts});
+    streams.push_back({.spec = spec, .scan = scan, .scan_counts = saved.scan_counts});
   }
   return {WriteShard(folder.files(), folder.path(), ShardFileName(folder.NewGeneration(), 0),
                      streams, {})};

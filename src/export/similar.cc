@@ -167,7 +167,9 @@ std::vector<Similar> FindSimilar(const ModelDirectory& directory, const SimilarO
           if (piece.list.keys[i] == queries[first + q].key ||
               !piece.list.names[i].starts_with(rows.prefix))
             continue;
-          heap.push_back({cosines[q][i], piece.list.keys[i], std::string(piece.list.names[i])});
+          heap.push_back({.cosine = cosines[q][i],
+                          .key = piece.list.keys[i],
+                          .name = std::string(piece.list.names[i])});
           std::push_heap(heap.begin(), heap.end());
           if (heap.size() <= top) continue;
           std::pop_heap(heap.begin(), heap.end());

@@ -82,8 +82,13 @@ void MeasureRows(Measurements& result) {
 }  // namespace
 
 Setup Setup::Current() {
-  return {CpuName(),          CurrentIsa(),  SupportedIsas(), BuildType(),
-          IsOptimisedBuild(), UsableCores(), HugePageMode()};
+  return {.cpu = CpuName(),
+          .isa = CurrentIsa(),
+          .supported_isas = SupportedIsas(),
+          .build_type = BuildType(),
+          .optimised = IsOptimisedBuild(),
+          .cores = UsableCores(),
+          .huge_pages = HugePageMode()};
 }
 
 Measurements Measure() {

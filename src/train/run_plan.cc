@@ -45,7 +45,7 @@ std::optional<Manifest> FindCheckpoint(
     const std::function<bool(const TrainState&)>& has_same_input) {
   std::optional<Manifest> in_use = out.ModelInUse();
   std::optional<Manifest> unfinished = out.Unfinished();
-  // An update of a model that has since been rolled back or replaced leads nowhere.
+  // An update cannot be resumed if its model has since been rolled back or replaced.
   if (unfinished && unfinished->run.in_place && !IsParentOf(*unfinished, in_use) &&
       !(in_use && in_use->run.number == unfinished->run.number && !in_use->is_finished())) {
     unfinished.reset();
@@ -140,8 +140,7 @@ void RunPlan::RequireSameInput(bool is_same, const std::string& folder) const {
   if (!is_same) {
     throw InputError(
         "{}: the input has changed since this checkpoint was made, or --stream has. To go on from "
-        "it on other data, "
-        "use --init-from; to start again, --overwrite",
+        "it on other data, use --init-from; to start again, --overwrite",
         folder);
   }
   if (state.finished || state.isa == CurrentIsa()) return;

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <functional>
 #include "checkpoint/manifest.h"
 #include "checkpoint/model_directory.h"
 #include "checkpoint/pretrained.h"
@@ -27,7 +27,7 @@ struct RunPlan {
   std::optional<SavedTables> predecessor;
   // For whenever the tables start afresh.
   std::vector<PretrainedVectors> pretrained;
-  // To be said before the training.
+  // These are printed before the training.
   std::vector<std::string> description;
   std::vector<std::string> warnings;
 

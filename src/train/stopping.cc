@@ -8,9 +8,9 @@
 namespace rowmill {
 namespace {
 
-// Below this, a fifth of the rows says nothing.
+// With fewer examples, the fifth that would be held out is too few to validate on.
 constexpr uint64_t kFewestToHoldOut = 200;
-constexpr uint64_t kEpochsWithoutJudge = 20;
+constexpr uint64_t kEpochsWithoutValidation = 20;
 // An epoch that lowers the loss by a smaller share is not worth another.
 constexpr double kLeastGain = 3e-4;
 // Nor is a smaller step than this. Where the classes can be separated, the loss falls for ever.
@@ -24,7 +24,7 @@ Stopping::Stopping(const Facts& facts)
   if (!facts.can_repeat) {
     planned_ = 1;
   } else if (!facts.has_validation && records_ && *records_ < kFewestToHoldOut) {
-    planned_ = kEpochsWithoutJudge;
+    planned_ = kEpochsWithoutValidation;
   } else if (!facts.has_validation) {
     holds_out_ = true;
     refits_ = records_ && facts.can_restart;
@@ -45,7 +45,8 @@ Stopping::Verdict Stopping::Decide(TrainState& state) const {
   double last_clear_best = HUGE_VAL;
   uint64_t last_clear_gain = 0;
   for (uint64_t epoch = 1; epoch <= state.history.size(); ++epoch) {
-    // The constant term wanders from step to step. Where it stood says nothing about a second run.
+    // The model's constant term varies from step to step, and a refit will end with another. The
+    // loss that is due to it is therefore left out.
     const EpochRecord& record = state.history[epoch - 1];
     const double loss =
         record.validation_loss.value_or(0) - (refits_ ? record.validation_bias_loss : 0);

@@ -85,7 +85,7 @@ void OptimizerOptions::Complete(int64_t batch, std::optional<uint64_t> records) 
   if (!lr) lr = Rounded(SparseRate(sparse) * (3 + 4 * size) / 7);
   if (!vector_lr) vector_lr = Rounded(*lr / 3);
   if (!dense_lr) dense_lr = Rounded(DenseRate(dense) * size);
-  // One example's share of the mean loss, so that an id's first steps are as small as its evidence.
+  // This is one example's share of the mean loss. It keeps the first steps of a rare id small.
   if (!epsilon) epsilon = sparse == Rule::kAdam ? 1e-8 : 1 / static_cast<double>(batch);
   if (!momentum) momentum = 0.9;
   for (std::optional<double>* zero : {&l1, &l2, &weight_decay, &clip}) *zero = zero->value_or(0);
@@ -96,15 +96,15 @@ void OptimizerOptions::Complete(int64_t batch, std::optional<uint64_t> records) 
 }
 
 Optimizer OptimizerOptions::Shared(const std::string& name, double rate) const {
-  Optimizer result{
-      .rule = Optimizer::RuleNamed(name),
-      .rate = rate,
-      .schedule = {Schedule::ShapeNamed(lr_schedule), static_cast<uint64_t>(warmup_steps.value()),
-                   static_cast<uint64_t>(decay_steps.value())},
-      .clip = clip.value(),
-      .weight_decay = weight_decay.value(),
-      .l1 = l1.value(),
-      .l2 = l2.value()};
+  Optimizer result{.rule = Optimizer::RuleNamed(name),
+                   .rate = rate,
+                   .schedule = {.shape = Schedule::ShapeNamed(lr_schedule),
+                                .warmup_steps = static_cast<uint64_t>(warmup_steps.value()),
+                                .decay_steps = static_cast<uint64_t>(decay_steps.value())},
+                   .clip = clip.value(),
+                   .weight_decay = weight_decay.value(),
+                   .l1 = l1.value(),
+                   .l2 = l2.value()};
   if (result.rule == Rule::kMomentum) result.beta1 = momentum.value();
   return result;
 }
@@ -142,9 +142,10 @@ Storage StorageOptions::Complete() {
   if (row_type.empty()) row_type = "fp32";
   if (!min_count) min_count = 1;
   for (std::optional<int64_t>* zero : {&evict_after, &max_rows}) *zero = zero->value_or(0);
-  return {Storage::TypeNamed(row_type),
-          static_cast<uint32_t>(*min_count),
-          {static_cast<uint64_t>(evict_after.value()), static_cast<uint64_t>(max_rows.value())}};
+  return {.type = Storage::TypeNamed(row_type),
+          .min_count = static_cast<uint32_t>(*min_count),
+          .eviction = {.after = static_cast<uint64_t>(evict_after.value()),
+                       .max_rows = static_cast<uint64_t>(max_rows.value())}};
 }
 
 OptionList StepOptions::List() {

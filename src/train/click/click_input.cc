@@ -1,7 +1,8 @@
 #include "train/click/click_input.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
+
+#include <algorithm>
 #include <set>
 #include <utility>
 

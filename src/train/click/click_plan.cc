@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
-#include <utility>
-
 #include <unordered_set>
+#include <utility>
 #include <variant>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "base/math.h"
@@ -102,8 +102,8 @@ void PlanNewModel(ClickPlan& plan) {
   FinishNewRun(plan);
 }
 
-// Whether the labels of a sample are as a model expects them where no negatives were dropped, and
-// far from how they would be at the rate that it was last trained with.
+// Whether this run's data clearly has all its negatives. Its share of positives must be near what
+// the model predicts, and far from the share at the model's last --negative-rate.
 bool LooksUnsampled(Sampler& sampler, const Manifest& model) {
   Batch batch;
   const RecordList sample = sampler.Draw(model.schema.WindowRecords());

@@ -107,7 +107,7 @@ void PlanFresh(const Graph& graph, GraphPlan& plan) {
   GraphModelOptions& model = options.model;
   GraphModelOptions trial = model;
   trial.Complete(graph.schema(), graph.summary());
-  // Given vectors are a network's input, and any other model's own.
+  // A network takes pretrained vectors as its input. In any other model they set --dim.
   if (width != 0 && !trial.fanout.empty()) model.use_id = true;
   if (width != 0 && trial.fanout.empty() && !model.dim) model.dim = static_cast<int64_t>(width);
   model.Complete(graph.schema(), graph.summary());

@@ -19,7 +19,7 @@ struct GraphTrainOptions : RunOptions {
   void Check();
 };
 
-// How a graph's files are to be read, once a saved model has had its say.
+// How a graph's files are to be read. A saved model fills in what the flags leave open.
 struct GraphLoading {
   GraphInput input;
   BuildOptions build;

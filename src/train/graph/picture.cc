@@ -19,7 +19,8 @@ struct Link {
   float strength;
 };
 
-// Each point is drawn to its nearest by cosine, the nearer the more. The strengths add up to 1.
+// Links each point to its nearest neighbours by cosine. A nearer one pulls harder, and the
+// strengths add up to 1.
 std::vector<Link> NearestLinks(ConstMatrix vectors) {
   const size_t nearest = std::min<size_t>(15, vectors.rows - 1);
   MatrixBuffer buffer;
@@ -36,7 +37,8 @@ std::vector<Link> NearestLinks(ConstMatrix vectors) {
     }
     std::ranges::partial_sort(others, others.begin() + static_cast<ptrdiff_t>(nearest));
     for (size_t k = 0; k < nearest; ++k)
-      links.push_back({i, others[k].second, static_cast<float>(nearest - k) / total});
+      links.push_back(
+          {.from = i, .to = others[k].second, .strength = static_cast<float>(nearest - k) / total});
   }
   return links;
 }
@@ -125,7 +127,8 @@ std::vector<Series> PictureOfEmbeddings(GraphScorer& scorer) {
   }
   std::vector<Series> series;
   series.reserve(groups.size());
-  for (auto& [name, members] : groups) series.push_back({Shortened(name), "", std::move(members)});
+  for (auto& [name, members] : groups)
+    series.push_back({.name = Shortened(name), .points = std::move(members)});
   std::ranges::stable_sort(series, std::greater(),
                            [](const Series& group) { return group.points.size(); });
   for (size_t i = 0; i < series.size(); ++i) {

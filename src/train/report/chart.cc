@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/text.h"
 
@@ -48,6 +49,17 @@ class Axis {
   int steps_ = 1;
 };
 
+// The lowest and the highest corner of a box around the points, which starts as `low` and `high`.
+std::pair<Point, Point> BoxAround(const std::vector<Series>& series, Point low, Point high) {
+  for (const Series& line : series) {
+    for (const Point& p : line.points) {
+      low = {std::min(low.x, p.x), std::min(low.y, p.y)};
+      high = {std::max(high.x, p.x), std::max(high.y, p.y)};
+    }
+  }
+  return {low, high};
+}
+
 std::string TickText(double value) {
   if (value >= 1e9) return fmt::format("{:.4g}G", value / 1e9);
   if (value >= 1e6) return fmt::format("{:.4g}M", value / 1e6);
@@ -82,14 +94,7 @@ std::string EscapeHtml(std::string_view text) {
 
 std::string LineChart(const std::vector<Series>& series, std::string_view x_title,
                       std::string_view y_title, bool from_zero) {
-  Point low{0, from_zero ? 0 : HUGE_VAL};
-  Point high;
-  for (const Series& line : series) {
-    for (const Point& p : line.points) {
-      low = {std::min(low.x, p.x), std::min(low.y, p.y)};
-      high = {std::max(high.x, p.x), std::max(high.y, p.y)};
-    }
-  }
+  const auto [low, high] = BoxAround(series, {0, from_zero ? 0 : HUGE_VAL}, {0, 0});
   const Axis x(low.x, high.x, kLeft, kRight);
   const Axis y(std::min(low.y, high.y), high.y, kBottom, kTopMargin);
 
@@ -127,14 +132,7 @@ std::string LineChart(const std::vector<Series>& series, std::string_view x_titl
 
 std::string ScatterChart(const std::vector<Series>& series) {
   constexpr double kMargin = 6;
-  Point low{HUGE_VAL, HUGE_VAL};
-  Point high{-HUGE_VAL, -HUGE_VAL};
-  for (const Series& group : series) {
-    for (const Point& p : group.points) {
-      low = {std::min(low.x, p.x), std::min(low.y, p.y)};
-      high = {std::max(high.x, p.x), std::max(high.y, p.y)};
-    }
-  }
+  const auto [low, high] = BoxAround(series, {HUGE_VAL, HUGE_VAL}, {-HUGE_VAL, -HUGE_VAL});
   const auto pixel = [](double value, double least, double most) {
     return kMargin + (value - least) / std::max(most - least, 1e-30) * (kChartHeight - 2 * kMargin);
   };

@@ -6,7 +6,6 @@
 #include <string>
 
 #include "base/os/clock.h"
-
 #include "checkpoint/model_directory.h"
 #include "eval/metrics.h"
 #include "store/worker.h"
@@ -23,7 +22,7 @@ class Monitor {
   Monitor(const ModelDirectory& out, uint64_t run) : events_(out.files(), out.path(), run) {}
 
   void Step(const TrainState& state, const Progress::Position& position, const StepStats& stats);
-  // After each pass. `judged` is on the rows called `judged_on`.
+  // After each pass. `validated_on` names the examples that `validation` was measured on.
   void Epoch(const TrainState& state, const std::optional<Metrics>& validation,
              std::string_view validated_on);
   void Scored(uint64_t step, std::string_view rows, const Metrics& metrics);

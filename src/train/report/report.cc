@@ -64,7 +64,7 @@ std::string Figures(const TrainResult& result, const Metrics& metrics, const std
 
 std::string LossCard(const TrainResult& result) {
   const TrainState& state = result.state;
-  Series validation{result.validated_on, "two", {}, true};
+  Series validation{.name = result.validated_on, .style = "two", .marks = true};
   for (const EpochRecord& epoch : state.history) {
     if (epoch.validation_loss)
       validation.points.push_back({static_cast<double>(epoch.examples), *epoch.validation_loss});
@@ -82,7 +82,8 @@ std::string LossCard(const TrainResult& result) {
   }
   return Card(
       "Loss", note,
-      LineChart({{"training", "one", state.curve.Points()}, validation}, "examples seen",
+      LineChart({{.name = "training", .style = "one", .points = state.curve.Points()}, validation},
+                "examples seen",
                 result.manifest.graph                                     ? "loss"
                 : result.manifest.schema.target.task == Task::kRegression ? "squared loss, scaled"
                                                                           : "log-loss",
@@ -99,19 +100,20 @@ std::string QualityCards(const Metrics& metrics, const std::string& rows) {
     top = std::max({top, p.x, p.y});
   }
   const std::string examples = fmt::format("{} {} examples", FormatCount(metrics.examples), rows);
-  std::string calibration =
-      Card("Calibration", fmt::format("Each point is an equal share of {}.", examples),
-           LineChart({{"model", "one", metrics.calibration, true},
-                      {"perfect", "guide", {{low, low}, {top, top}}}},
-                     classes ? "highest probability" : "mean prediction",
-                     regression ? "mean label"
-                     : classes  ? "share right"
-                                : "share positive",
-                     !regression));
+  std::string calibration = Card(
+      "Calibration", fmt::format("Each point is an equal share of {}.", examples),
+      LineChart({{.name = "model", .style = "one", .points = metrics.calibration, .marks = true},
+                 {.name = "perfect", .style = "guide", .points = {{low, low}, {top, top}}}},
+                classes ? "highest probability" : "mean prediction",
+                regression ? "mean label"
+                : classes  ? "share right"
+                           : "share positive",
+                !regression));
   if (metrics.task != Task::kBinary) return calibration;
   return Card("ROC",
               fmt::format("On {}, {} of them positive.", examples, FormatCount(metrics.positives)),
-              LineChart({{"model", "one", metrics.roc}, {"chance", "guide", {{0, 0}, {1, 1}}}},
+              LineChart({{.name = "model", .style = "one", .points = metrics.roc},
+                         {.name = "chance", .style = "guide", .points = {{0, 0}, {1, 1}}}},
                         "false positive rate", "true positive rate", true)) +
          calibration;
 }
@@ -127,7 +129,9 @@ std::string TimeCard(const TimeSpent& time, bool of_graph) {
         {"evaluating", time.evaluating},
         {"saving", time.saving}}) {
     bars.push_back(
-        {name, seconds, {FormatDuration(seconds), fmt::format("{:.0f}%", 100 * seconds / total)}});
+        {.name = name,
+         .value = seconds,
+         .cells = {FormatDuration(seconds), fmt::format("{:.0f}%", 100 * seconds / total)}});
   }
   return Card(
       "Where the time went",
@@ -155,9 +159,10 @@ std::string TablesCard(const Manifest& manifest) {
     const uint64_t bytes = rows * (kernels::StoredBytes(table.storage.type, table.width) +
                                    table.state_width() * sizeof(float));
 
-    bars.push_back({Printable(table.name, 24),
-                    static_cast<double>(bytes),
-                    {std::string(manifest.KindOf(i)), FormatCount(rows), FormatBytes(bytes)}});
+    bars.push_back(
+        {.name = Printable(table.name, 24),
+         .value = static_cast<double>(bytes),
+         .cells = {std::string(manifest.KindOf(i)), FormatCount(rows), FormatBytes(bytes)}});
     total += bars.back().value;
   }
   std::ranges::stable_sort(bars, std::greater(), &Bar::value);
@@ -176,12 +181,12 @@ std::string TasksCard(const std::vector<TaskReport>& tasks) {
   std::vector<Bar> bars;
   bars.reserve(tasks.size());
   for (const TaskReport& task : tasks) {
-    bars.push_back(
-        {task.role,
-         task.busy_seconds,
-         {FormatCount(task.examples), FormatCount(task.rows), FormatBytes(task.peak_memory),
-          FormatBytes(task.bytes_sent), FormatBytes(task.bytes_received),
-          FormatDuration(task.busy_seconds), FormatDuration(task.waiting_seconds)}});
+    bars.push_back({.name = task.role,
+                    .value = task.busy_seconds,
+                    .cells = {FormatCount(task.examples), FormatCount(task.rows),
+                              FormatBytes(task.peak_memory), FormatBytes(task.bytes_sent),
+                              FormatBytes(task.bytes_received), FormatDuration(task.busy_seconds),
+                              FormatDuration(task.waiting_seconds)}});
   }
   return Card("Processes", "Since each last started. The bar is the time computing.",
               BarTable({"role", "examples", "rows", "peak memory", "sent", "received", "computing",
