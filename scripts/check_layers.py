@@ -14,7 +14,8 @@ ROOT = Path(__file__).resolve().parent.parent
 CONFINED = {
     "arrow": "arrow_plugin",
     "parquet": "arrow_plugin",
-    "boost": "net",
+    "boost/asio": "net",
+    "boost/beast": "net",
     "hwy": "kernels",
     "CLI": "cli",
     "grpc": "cluster",
@@ -28,7 +29,7 @@ def faults(layer: Path) -> Iterator[str]:
     allowed = {layer.name, *(declaration[1].split() if declaration else [])}
     for path in sorted(path for path in layer.rglob("*") if path.suffix in (".h", ".cc")):
         for number, line in enumerate(path.read_text().splitlines(), 1):
-            include = re.match(r'#include (["<])([^/">]*)', line)
+            include = re.match(r'#include (["<])((?:boost/)?[^/">]*)', line)
             if include is None:
                 continue
             quote, folder = include.groups()
