@@ -228,7 +228,7 @@ class Crowd {
   void Work(Transport& transport, TaskConfig config, Progress& progress) const {
     config.can_recover = false;  // A session that ends must fail the benchmark.
     RunWorker(transport, config, progress.stats, [&](ClusterWorker& worker) {
-      const GraphServers servers(worker.connection());
+      const GraphServers servers(worker.context());
       CrowdWorker(worker, servers.graph(), phase_, progress).Run();
     });
   }

@@ -233,7 +233,7 @@ std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work)
     std::optional<CommandResult> result;
     RunWorker(*task.transport, config, task.stats, [&](ClusterWorker& worker) {
       std::optional<GraphServers> servers;
-      if (config.graph_servers != 0) graph_servers_ = &servers.emplace(worker.connection());
+      if (config.graph_servers != 0) graph_servers_ = &servers.emplace(worker.context());
       worker.ForgetWaiting();  // For the graph servers to read their files.
       result = work(worker, pool, worker.job());
     });

@@ -6,10 +6,10 @@
 
 namespace rowmill {
 
-ClusterWorker::ClusterWorker(const Connection& connection, const Session& session)
-    : config_(connection.config),
-      stats_(connection.stats),
-      caller_(connection, session),
+ClusterWorker::ClusterWorker(const CallContext& context, const Session& session)
+    : config_(context.config),
+      stats_(context.stats),
+      caller_(context, session),
       store_(config_.servers, std::bind_front(&Caller::Call, &caller_)) {
   tables_.on_push = [this](const Push& push) { stats_.CountStep(push.step, push.report.stats); };
   caller_.Join("", config_.timeouts.timeout);

@@ -16,7 +16,7 @@ namespace rowmill {
 class ClusterWorker final : public Worker {
  public:
   // Joins the session on every server.
-  ClusterWorker(const Connection& connection, const Session& session);
+  ClusterWorker(const CallContext& context, const Session& session);
 
   uint32_t rank() const override { return config_.name.index; }
   uint32_t size() const override { return config_.workers; }
@@ -33,7 +33,7 @@ class ClusterWorker final : public Worker {
   // It stays the same when the work is begun again in a later session.
   uint64_t job() const { return caller_.session().job; }
   TableStore& store() { return store_; }
-  const Connection& connection() const { return caller_.connection(); }
+  const CallContext& context() const { return caller_.context(); }
   // Leaves the time waited so far out of the report that Tasks gives.
   void ForgetWaiting() { waited_before_ = stats_.waiting_seconds; }
 

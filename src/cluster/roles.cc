@@ -8,23 +8,23 @@ namespace rowmill {
 namespace {
 
 // Returns when the job has ended, or this worker's part in it.
-void WorkUntilDone(const Connection& connection, CoordinatorClient& coordinator,
+void WorkUntilDone(const CallContext& context, CoordinatorClient& coordinator,
                    FunctionRef<void(ClusterWorker&)> work, bool& finished) {
-  Transport& transport = connection.transport;
+  Transport& transport = context.transport;
   constexpr int kMostDisagreements = 3;
   int disagreements = 0;
   while (const std::optional<Session> session = coordinator.JoinSession()) {
     if (session->isa != CurrentIsa()) PinIsa(session->isa);
     try {
       finished = false;
-      ClusterWorker worker(connection, *session);
+      ClusterWorker worker(context, *session);
       work(worker);
       finished = true;
       if (worker.is_chief()) return transport.RunNow([&] { coordinator.End(Outcome::kDone); });
       // If the chief is restarted before it ends the job, all workers must do the work again.
       transport.Await([] {}, [&] { return !coordinator.in_session(); });
     } catch (const SessionOver&) {
-      if (!connection.config.can_recover) throw;
+      if (!context.config.can_recover) throw;
     } catch (const PlansDiffer&) {
       if (++disagreements == kMostDisagreements) throw;
     }
@@ -37,10 +37,10 @@ void RunWorker(Transport& transport, const TaskConfig& config, TaskStats& stats,
                FunctionRef<void(ClusterWorker&)> work) {
   CoordinatorClient coordinator(transport, config);
   const StopGuard stop(transport);
-  const Connection connection{
+  const CallContext context{
       .transport = transport, .config = config, .stats = stats, .coordinator = &coordinator};
   bool finished = false;
-  coordinator.EndIfItThrows([&] { WorkUntilDone(connection, coordinator, work, finished); });
+  coordinator.EndIfItThrows([&] { WorkUntilDone(context, coordinator, work, finished); });
   try {
     coordinator.Leave();
   } catch (const Error&) {

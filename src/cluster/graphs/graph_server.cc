@@ -98,10 +98,10 @@ void RunGraphServer(Transport& transport, const TaskConfig& config, const Server
   coordinator.Leave();
 }
 
-GraphServers::GraphServers(Connection connection)
-    : connection_(std::move(connection)),
+GraphServers::GraphServers(CallContext context)
+    : context_(std::move(context)),
       graph_(
-          connection_.config.graph_servers,
+          context_.config.graph_servers,
           [this](const std::vector<Message>& requests) { return Call(false, requests); },
           [this](FunctionRef<void()> wait) { AwaitThread(wait); }) {
   content_hash_ = graph_.summary().content_hash;
@@ -109,13 +109,13 @@ GraphServers::GraphServers(Connection connection)
 
 std::vector<TaskReport> GraphServers::Reports() const {
   std::vector<TaskReport> reports;
-  for (Reader& reply : Call(true, std::vector<Message>(connection_.config.graph_servers)))
+  for (Reader& reply : Call(true, std::vector<Message>(context_.config.graph_servers)))
     reports.push_back(Decode<TaskReport>(reply));
   return reports;
 }
 
 std::vector<Reader> GraphServers::Call(bool for_report, const std::vector<Message>& bodies) const {
-  const Timeouts& timeouts = connection_.config.timeouts;
+  const Timeouts& timeouts = context_.config.timeouts;
   std::vector<ServerRequest> requests(bodies.size());
   for (uint32_t server = 0; server < bodies.size(); ++server) {
     if (!for_report && bodies[server].pieces.empty()) continue;
@@ -127,10 +127,10 @@ std::vector<Reader> GraphServers::Call(bool for_report, const std::vector<Messag
         .server = {Role::kGraphServer, server}, .message = message, .seconds = seconds};
   }
   if (std::this_thread::get_id() == own_thread_)
-    return CallUntilAnswered(connection_, std::move(requests));
+    return CallUntilAnswered(context_, std::move(requests));
   CountBackgroundCalls(1);
   try {
-    auto replies = CallUntilAnswered(connection_, std::move(requests), /*counts_as_waiting=*/false);
+    auto replies = CallUntilAnswered(context_, std::move(requests), /*counts_as_waiting=*/false);
     CountBackgroundCalls(-1);
     return replies;
   } catch (const std::exception&) {
@@ -142,12 +142,12 @@ std::vector<Reader> GraphServers::Call(bool for_report, const std::vector<Messag
 void GraphServers::AwaitThread(FunctionRef<void()> wait) const {
   const double before = CountBackgroundCalls(0);
   wait();
-  connection_.stats.waiting_seconds += CountBackgroundCalls(0) - before;
+  context_.stats.waiting_seconds += CountBackgroundCalls(0) - before;
 }
 
 double GraphServers::CountBackgroundCalls(int change) const {
   const std::lock_guard lock(mutex_);
-  const double now = connection_.transport.Now();
+  const double now = context_.transport.Now();
   if (background_calls_ != 0) background_seconds_ += now - counted_at_;
   counted_at_ = now;
   background_calls_ += change;

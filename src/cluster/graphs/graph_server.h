@@ -23,7 +23,7 @@ void RunGraphServer(Transport& transport, const TaskConfig& config, const Server
 class GraphServers {
  public:
   // Waits until they have loaded the graph.
-  explicit GraphServers(Connection connection);
+  explicit GraphServers(CallContext context);
 
   const Graph& graph() const { return graph_; }
   std::vector<TaskReport> Reports() const;
@@ -35,7 +35,7 @@ class GraphServers {
   // for how many seconds so far there has been any.
   double CountBackgroundCalls(int change) const;
 
-  const Connection connection_;
+  const CallContext context_;
   uint64_t content_hash_ = 0;  // Once it is known. A server that restarts must come to the same.
   const std::thread::id own_thread_ = std::this_thread::get_id();
   mutable std::mutex mutex_;  // Guards the next three.

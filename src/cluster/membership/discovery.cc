@@ -41,11 +41,11 @@ std::vector<Address> Addresses(const Texts& texts, std::string_view source) {
   return addresses;
 }
 
-Placement Listed(TaskName name, size_t workers, std::vector<Address> servers) {
+Placement Listed(TaskName name, size_t workers, const std::vector<Address>& servers) {
   return {.name = name,
           .workers = static_cast<uint32_t>(workers),
           .servers = static_cast<uint32_t>(servers.size()),
-          .server_addresses = std::move(servers)};
+          .server_addresses = servers};
 }
 
 std::optional<Placement> FromFlags(const ClusterOptions& options, const Environment& environment) {

@@ -11,11 +11,11 @@ namespace {
 // call.
 class RetriedRequest : public std::enable_shared_from_this<RetriedRequest> {
  public:
-  RetriedRequest(const Connection& connection, ServerRequest request)
-      : transport_(connection.transport),
-        config_(connection.config),
-        stats_(connection.stats),
-        is_client_(connection.coordinator == nullptr),
+  RetriedRequest(const CallContext& context, ServerRequest request)
+      : transport_(context.transport),
+        config_(context.config),
+        stats_(context.stats),
+        is_client_(context.coordinator == nullptr),
         request_(std::move(request)) {}
 
   void Start() {
@@ -100,12 +100,12 @@ class RetriedRequest : public std::enable_shared_from_this<RetriedRequest> {
 
 }  // namespace
 
-std::vector<Reader> CallUntilAnswered(const Connection& connection,
+std::vector<Reader> CallUntilAnswered(const CallContext& context,
                                       std::vector<ServerRequest> requests, bool counts_as_waiting) {
   std::vector<std::shared_ptr<RetriedRequest>> calls;
   calls.reserve(requests.size());
   for (ServerRequest& request : requests)
-    calls.push_back(std::make_shared<RetriedRequest>(connection, std::move(request)));
+    calls.push_back(std::make_shared<RetriedRequest>(context, std::move(request)));
   std::exception_ptr failure;
   const auto start = [&] {
     for (const auto& call : calls) call->Start();
@@ -116,7 +116,7 @@ std::vector<Reader> CallUntilAnswered(const Connection& connection,
   const auto done = [&] {
     if (std::ranges::all_of(calls, [](const auto& call) { return call->reply.has_value(); }))
       return true;
-    if (connection.coordinator != nullptr && !connection.coordinator->in_session())
+    if (context.coordinator != nullptr && !context.coordinator->in_session())
       failure = std::make_exception_ptr(SessionOver());
     for (const auto& call : calls) {
       if (!failure) failure = call->failure;
@@ -124,16 +124,16 @@ std::vector<Reader> CallUntilAnswered(const Connection& connection,
     if (failure) abandon();
     return failure != nullptr;
   };
-  Transport& transport = connection.transport;
+  Transport& transport = context.transport;
   const double started_at = transport.Now();
   try {
-    connection.keep_waiting ? transport.AwaitInSlices(start, done, connection.keep_waiting)
-                            : transport.Await(start, done);
+    context.keep_waiting ? transport.AwaitInSlices(start, done, context.keep_waiting)
+                         : transport.Await(start, done);
   } catch (const std::exception&) {
     transport.RunNow(abandon);
     throw;
   }
-  if (counts_as_waiting) connection.stats.waiting_seconds += transport.Now() - started_at;
+  if (counts_as_waiting) context.stats.waiting_seconds += transport.Now() - started_at;
   if (failure) std::rethrow_exception(failure);
 
   std::vector<Reader> replies;
@@ -143,7 +143,7 @@ std::vector<Reader> CallUntilAnswered(const Connection& connection,
 }
 
 void Caller::Join(const std::string& name, double timeout) {
-  const TaskConfig& config = connection_.config;
+  const TaskConfig& config = context_.config;
   std::vector<Message> bodies;
   for (uint32_t server = 0; server < config.servers; ++server) {
     bodies.push_back(ToMessage(JoinRequest{.job = name,
@@ -158,7 +158,7 @@ void Caller::Join(const std::string& name, double timeout) {
 
 std::vector<std::string> Caller::Gather(const std::string& mine, bool can_catch_up,
                                         uint32_t servers) {
-  const uint32_t workers = connection_.config.workers;
+  const uint32_t workers = context_.config.workers;
   std::vector<Message> bodies(servers, ToMessage(can_catch_up, std::string()));
   bodies[0] = ToMessage(can_catch_up, mine);  // One server is enough to pass the parts on.
   auto parts =
@@ -169,7 +169,7 @@ std::vector<std::string> Caller::Gather(const std::string& mine, bool can_catch_
 
 std::vector<Reader> Caller::Call(CallOp op, const std::vector<Message>& bodies,
                                  size_t reply_bytes) {
-  const TaskConfig& config = connection_.config;
+  const TaskConfig& config = context_.config;
   ++sequence_;
   std::vector<ServerRequest> requests;
   for (uint32_t server = 0; server < bodies.size(); ++server) {
@@ -183,7 +183,7 @@ std::vector<Reader> Caller::Call(CallOp op, const std::vector<Message>& bodies,
                         .seconds = config.timeouts.call(bodies[server].size() + reply_bytes),
                         .poll = MakeRequest(Op::kPoll, ToMessage(ticket))});
   }
-  return CallUntilAnswered(connection_, std::move(requests));
+  return CallUntilAnswered(context_, std::move(requests));
 }
 
 }  // namespace rowmill

@@ -16,7 +16,7 @@ namespace rowmill {
 
 // What a worker needs to call the servers. All that it refers to must outlive the transport's
 // callbacks.
-struct Connection {
+struct CallContext {
   Transport& transport;
   const TaskConfig& config;
   TaskStats& stats;
@@ -39,7 +39,7 @@ struct ServerRequest {
 // Sends all the requests at once, and returns the replies in order. Throws SessionOver, what a
 // server reports, or an Error that names one that has been out of reach for the timeout. Any thread
 // may call it. One in the background does not count as waiting, since the worker may be computing.
-std::vector<Reader> CallUntilAnswered(const Connection& connection,
+std::vector<Reader> CallUntilAnswered(const CallContext& context,
                                       std::vector<ServerRequest> requests,
                                       bool counts_as_waiting = true);
 
@@ -47,10 +47,10 @@ std::vector<Reader> CallUntilAnswered(const Connection& connection,
 // once. For the main thread.
 class Caller {
  public:
-  Caller(Connection connection, Session session)
-      : connection_(std::move(connection)), session_(std::move(session)) {}
+  Caller(CallContext context, Session session)
+      : context_(std::move(context)), session_(std::move(session)) {}
 
-  const Connection& connection() const { return connection_; }
+  const CallContext& context() const { return context_; }
   const Session& session() const { return session_; }
 
   // Joins the job on every server. `name` and `timeout` are as in JoinRequest.
@@ -61,7 +61,7 @@ class Caller {
   std::vector<Reader> Call(CallOp op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
 
  private:
-  const Connection connection_;
+  const CallContext context_;
   const Session session_;
   uint64_t sequence_ = 0;
 };

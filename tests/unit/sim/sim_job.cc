@@ -109,7 +109,7 @@ void SimJob::Run(SimProcess& process, const TaskConfig& config) {
     if (const auto* clicks = std::get_if<TrainOptions>(&options)) {
       mine = Train(*clicks, worker, process.files(), pool);
     } else {
-      const GraphServers servers(worker.connection());
+      const GraphServers servers(worker.context());
       mine = TrainGraph(std::get<GraphTrainOptions>(options), OnTheMainThread(servers.graph()),
                         worker, process.files(), pool, [&] { return servers.Reports(); });
     }
