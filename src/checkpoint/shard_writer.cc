@@ -173,17 +173,17 @@ class ShardWriter {
   std::string pending_;
 };
 
-bool IsWorthADelta(std::span<Table* const> tables, std::span<const uint64_t> last_checksums) {
+bool IsWorthADelta(std::span<Savable* const> tables, std::span<const uint64_t> last_checksums) {
   uint64_t changed = 0;
   uint64_t all = 0;
   for (size_t i = 0; i < tables.size(); ++i) {
-    const ChangeLog* log = tables[i]->changes();
-    if (log == nullptr || log->since().table != i ||
-        std::ranges::count(last_checksums, log->since().checksum) == 0) {
+    const std::optional<Savable::Tracking> tracking = tables[i]->tracking();
+    if (!tracking || tracking->since.table != i ||
+        std::ranges::count(last_checksums, tracking->since.checksum) == 0) {
       return false;
     }
-    changed += log->keys().size() * tables[i]->spec().width;
-    all += tables[i]->size() * tables[i]->spec().width;
+    changed += tracking->changed_weights;
+    all += tracking->all_weights;
   }
   return changed <= all / 2;
 }
@@ -234,7 +234,7 @@ ShardInfo WriteShard(FileSystem& files, const std::string& folder, const std::st
   return WriteShard(files, folder, name, streams, buckets);
 }
 
-std::optional<WrittenShard> SaveShard(FileSystem& files, std::span<Table* const> tables,
+std::optional<WrittenShard> SaveShard(FileSystem& files, std::span<Savable* const> tables,
                                       std::span<const std::string> names, BucketRange buckets,
                                       const SaveRequest& request) {
   const bool is_delta = !request.after.empty();

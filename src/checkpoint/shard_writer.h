@@ -48,7 +48,7 @@ struct SaveRequest {
 
 // StartShard for tables that are in use, under `names` if there are any. Nothing if a delta is
 // asked for, but the changes were not tracked from just that save, or are most of the rows.
-std::optional<WrittenShard> SaveShard(FileSystem& files, std::span<Table* const> tables,
+std::optional<WrittenShard> SaveShard(FileSystem& files, std::span<Savable* const> tables,
                                       std::span<const std::string> names, BucketRange buckets,
                                       const SaveRequest& request);
 

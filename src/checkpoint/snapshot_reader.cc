@@ -270,6 +270,18 @@ void SnapshotReader::Load(size_t table, Table& into, FunctionRef<void()> after_p
     into.TrackChanges(SaveMark{saved_.snapshot.shards.back().checksum, table});
 }
 
+void SnapshotReader::Load(size_t table, DenseTable& into) const {
+  size_t rows = 0;
+  Read(table, into.spec().HasStateLike(saved_.specs[table]), [&](const RowPiece& piece) {
+    into.Restore(piece);
+    rows += piece.count;
+  });
+  // A save of pretrained vectors has none of these rows for a delta to replace.
+  if (into.spec().IsSavedLike(saved_.specs[table]) && rows == into.weights().rows &&
+      !saved_.snapshot.shards.empty())
+    into.TrackChanges(SaveMark{saved_.snapshot.shards.back().checksum, table});
+}
+
 void SnapshotReader::CatchUp(size_t table, Table& into, FunctionRef<void()> after_piece) const {
   const TableSpec& saved = saved_.specs[table];
   ROWMILL_CHECK(into.spec().width == saved.width);

@@ -12,6 +12,7 @@
 #include "checkpoint/safetensors.h"
 #include "checkpoint/snapshot.h"
 #include "io/file_system.h"
+#include "table/dense_table.h"
 #include "table/table.h"
 
 namespace rowmill {
@@ -45,6 +46,7 @@ class SnapshotReader {
   // saved alike, it then tracks its changes. `after_piece` may spill the table.
   void Load(
       size_t table, Table& into, FunctionRef<void()> after_piece = [] {}) const;
+  void Load(size_t table, DenseTable& into) const;
   // For a snapshot of only the deltas that follow what `into` holds.
   void CatchUp(
       size_t table, Table& into, FunctionRef<void()> after_piece = [] {}) const;

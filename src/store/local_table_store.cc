@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <memory>
-#include <numeric>
 #include <set>
 #include <utility>
 
@@ -11,6 +10,7 @@
 #include "base/math.h"
 #include "base/text.h"
 #include "checkpoint/shard_writer.h"
+#include "kernels/elementwise.h"
 
 namespace rowmill {
 namespace {
@@ -66,6 +66,16 @@ LocalTableStore::Entry& LocalTableStore::Find(const std::string& table, size_t w
   const size_t own = found->second.table.spec().width;
   if (width != 0 && width != own)
     throw InputError("table '{}' has rows of width {}, not {}", Printable(table), own, width);
+  return found->second;
+}
+
+DenseTable& LocalTableStore::FindDense(const std::string& table, ConstMatrix shape) {
+  const auto found = dense_.find(table);
+  if (found == dense_.end() || found->second.weights().rows != shape.rows ||
+      found->second.weights().cols != shape.cols) {
+    throw InputError("there is no dense table '{}' of {} x {}", Printable(table), shape.rows,
+                     shape.cols);
+  }
   return found->second;
 }
 
@@ -203,16 +213,26 @@ void LocalTableStore::Apply(const Step& step, std::span<const Fetch> fetches, Pu
   const std::span<const Update> updates = step.updates;
   ROWMILL_CHECK(record == nullptr || updates.empty() || record->size() == updates.size());
   const std::shared_lock using_tables(gate_);
-  std::vector<Entry*> entries;
-  entries.reserve(updates.size());
-  for (const Update& update : updates) {
+  // Nothing changes unless every table is there.
+  std::vector<Entry*> entries(updates.size());
+  for (size_t i = 0; i < updates.size(); ++i) {
+    const Update& update = updates[i];
+    if (update.list == nullptr) {
+      FindDense(update.table, update.gradients);
+      continue;
+    }
     ROWMILL_CHECK(update.gradients.cols != 0 && update.gradients.rows == update.list->keys.size());
-    entries.push_back(&Find(update.table, update.gradients.cols));
+    entries[i] = &Find(update.table, update.gradients.cols);
   }
   std::mutex replying;
   const auto keys_of = [&](size_t i) { return updates[i].gradients.rows; };
   ShareOut(updates.size(), keys_of, [&](size_t i, ThreadPool* pool) {
     const Update& update = updates[i];
+    if (update.list == nullptr) {
+      FindDense(update.table, update.gradients).Push(0, update.gradients, step.number);
+      if (!fetches.empty()) PullOne(fetches[i], &(*record)[i], pool);
+      return;
+    }
     Entry& entry = *entries[i];
     Table& table = entry.table;
     PulledKeys* recorded = record != nullptr ? &(*record)[i] : nullptr;
@@ -242,17 +262,26 @@ void LocalTableStore::PullAll(std::span<const Fetch> fetches, PullRecord* record
   const std::shared_lock using_tables(gate_);
   const auto keys_of = [&](size_t i) { return fetches[i].out.rows; };
   ShareOut(fetches.size(), keys_of, [&](size_t i, ThreadPool* pool) {
-    const Fetch& fetch = fetches[i];
-    ROWMILL_CHECK(fetch.out.rows == fetch.list->keys.size() && fetch.out.cols != 0);
-    Entry& entry = Find(fetch.table, fetch.out.cols);
-    const std::lock_guard lock(entry.mutex);
-    entry.Pull(fetch, record != nullptr ? &(*record)[i] : nullptr, pool);
+    PullOne(fetches[i], record != nullptr ? &(*record)[i] : nullptr, pool);
   });
+}
+
+void LocalTableStore::PullOne(const Fetch& fetch, PulledKeys* recorded, ThreadPool* pool) {
+  if (fetch.list == nullptr) {
+    if (recorded != nullptr) recorded->rows.clear();
+    return kernels::Copy(FindDense(fetch.table, fetch.out).weights(), fetch.out);
+  }
+  ROWMILL_CHECK(fetch.out.rows == fetch.list->keys.size() && fetch.out.cols != 0);
+  Entry& entry = Find(fetch.table, fetch.out.cols);
+  const std::lock_guard lock(entry.mutex);
+  entry.Pull(fetch, recorded, pool);
 }
 
 void LocalTableStore::MergeLateSteps(const Fetch& seen, PulledKeys& pulled, Matrix gradients,
                                      uint64_t step) {
   const std::shared_lock using_tables(gate_);
+  if (seen.list == nullptr)
+    return FindDense(seen.table, gradients).MergeLateSteps(seen.out, gradients, step);
   Entry& entry = Find(seen.table, gradients.cols);
   const std::lock_guard lock(entry.mutex);
   const Buffer<Key>& keys = seen.list->keys;
@@ -263,7 +292,9 @@ void LocalTableStore::MergeLateSteps(const Fetch& seen, PulledKeys& pulled, Matr
 
 void LocalTableStore::Prefetch(std::span<const Fetch> fetches) {
   std::vector<std::pair<std::string, Buffer<Key>>> wanted;
-  for (const Fetch& fetch : fetches) wanted.emplace_back(fetch.table, fetch.list->keys);
+  for (const Fetch& fetch : fetches) {
+    if (fetch.list != nullptr) wanted.emplace_back(fetch.table, fetch.list->keys);
+  }
   auto bring_back = [this, wanted = std::move(wanted)] {
     for (const auto& each : wanted)
       With(each.first, [&](Entry& entry) { entry.table.Prefetch(each.second); });
@@ -278,7 +309,7 @@ TableStatus LocalTableStore::Status() {
   for (auto& [name, entry] : entries_) {
     const std::lock_guard lock(entry.mutex);
     const Table& table = entry.table;
-    if (!table.spec().is_dense()) status.rows += table.size();
+    status.rows += table.size();
     if (table.spec().storage.eviction.is_on()) status.evictable_rows += table.size();
     status.spilled_rows += table.spilled();
   }
@@ -361,13 +392,15 @@ std::optional<ShardInfo> LocalTableStore::SaveShard(std::span<const Naming> tabl
                                                     const SaveRequest& request) {
   if (request.syncs_in_background) synced_ = {};
   std::unique_lock alone(gate_);
-  std::vector<Table*> listed;
+  std::vector<Savable*> listed;
   std::vector<std::string> names;
   std::set<std::string_view> seen;
   for (const auto& [table, saved_as] : tables) {
     if (!seen.insert(table).second)
       throw InputError("table '{}' is listed twice", Printable(table));
-    listed.push_back(&Find(table).table);
+    const auto dense = dense_.find(table);
+    listed.push_back(dense != dense_.end() ? static_cast<Savable*>(&dense->second)
+                                           : &Find(table).table);
     names.push_back(saved_as);
   }
   std::optional<WrittenShard> shard = rowmill::SaveShard(files_, listed, names, buckets_, request);
@@ -417,16 +450,28 @@ void LocalTableStore::Reset(const std::vector<TableSpec>& specs,
   synced_ = {};
   const std::unique_lock alone(gate_);
   entries_.clear();
+  dense_.clear();
   reached_limit_ = 0;
-  for (size_t i = 0; i < specs.size(); ++i)
-    Make(NameOfTableAt(i), specs[i]).table.set_step(from ? from->snapshot.step : 0);
+  std::vector<size_t> sparse;
+  std::vector<std::pair<size_t, DenseTable*>> dense;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (specs[i].is_dense()) {
+      dense.emplace_back(i,
+                         &dense_.try_emplace(NameOfTableAt(i), specs[i], buckets_).first->second);
+    } else {
+      Make(NameOfTableAt(i), specs[i]).table.set_step(from ? from->snapshot.step : 0);
+      sparse.push_back(i);
+    }
+  }
   if (!from) return;
-  std::vector<size_t> places(specs.size());
-  std::iota(places.begin(), places.end(), 0);
   try {
-    Fill(AllTables(), places, SnapshotReader(files_, *from, buckets_));
+    const SnapshotReader reader(files_, *from, buckets_);
+    Fill(AllTables(), sparse, reader);
+    ForEach(dense.size(), [&](size_t i) { reader.Load(dense[i].first, *dense[i].second); });
   } catch (const std::exception&) {
-    entries_.clear();  // Half a model must not be taken for a whole one.
+    // Half a model must not be taken for a whole one.
+    entries_.clear();
+    dense_.clear();
     throw;
   }
 }
@@ -444,7 +489,7 @@ void LocalTableStore::Fill(std::span<Table* const> tables, std::span<const size_
 
 void LocalTableStore::HoldOnly(BucketRange buckets) {
   const std::unique_lock alone(gate_);
-  if (buckets != buckets_ && !entries_.empty()) {
+  if (buckets != buckets_ && !(entries_.empty() && dense_.empty())) {
     throw InputError(
         "its tables were split among other servers. List the same servers in the same order");
   }

@@ -14,6 +14,7 @@
 
 #include "base/thread_pool.h"
 #include "store/table_store.h"
+#include "table/dense_table.h"
 #include "table/spill/memory_guard.h"
 
 namespace rowmill {
@@ -52,9 +53,11 @@ class LocalTableStore final : public TableStore {
 
   // Throws an InputError if it has tables that were split in another way.
   void HoldOnly(BucketRange buckets);
+  // Throws an InputError unless its rows here have this shape.
+  DenseTable& FindDense(const std::string& table, ConstMatrix shape);
   // Nothing if a delta was asked for, and cannot be had.
   std::optional<ShardInfo> SaveShard(std::span<const Naming> tables, const SaveRequest& request);
-  // Table::MergeLateSteps for the keys of a recorded fetch, which had the weights `seen`.
+  // TakeBackLateSteps for the rows of a recorded fetch, which had the weights `seen`.
   void MergeLateSteps(const Fetch& seen, PulledKeys& pulled, Matrix gradients, uint64_t step);
   // Calls body(i) for each i below `count`, on the pool's threads if there is one.
   void ForEach(size_t count, FunctionRef<void(size_t)> body);
@@ -102,6 +105,7 @@ class LocalTableStore final : public TableStore {
 
   // Pulls each of `fetches`, if there are any, straight after the update of the same table.
   void Apply(const Step& step, std::span<const Fetch> fetches, PullRecord* record, Reply& reply);
+  void PullOne(const Fetch& fetch, PulledKeys* recorded, ThreadPool* pool);
   void PullAll(std::span<const Fetch> fetches, PullRecord* record);
   // As ForEach, but a table with most of the keys is given the pool, since it would otherwise leave
   // the other threads idle.
@@ -119,6 +123,7 @@ class LocalTableStore final : public TableStore {
   // Shared by calls that use tables, each of which also locks its entry.
   std::shared_mutex gate_;
   std::map<std::string, Entry> entries_;
+  std::map<std::string, DenseTable> dense_;
   BucketRange buckets_;
   std::atomic<uint64_t> versions_ = 0;
   std::atomic<uint64_t> changes_ = 0;

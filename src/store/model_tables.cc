@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "base/bytes.h"
@@ -17,12 +16,9 @@ void ModelTables::Open(std::vector<TableSpec> specs, const std::optional<SavedTa
                        uint32_t lanes) {
   specs_ = specs;
   names_.resize(specs_.size());
-  dense_keys_.assign(specs_.size(), {});
-  for (size_t i = 0; i < specs_.size(); ++i) {
-    names_[i] = NameOfTableAt(i);
-    dense_keys_[i].keys.resize(specs_[i].dense_rows);
-    std::iota(dense_keys_[i].keys.begin(), dense_keys_[i].keys.end(), 0);
-  }
+  for (size_t i = 0; i < specs_.size(); ++i) names_[i] = NameOfTableAt(i);
+  sparse_names_ = std::span(names_).first(
+      static_cast<size_t>(std::ranges::count(specs_, false, &TableSpec::is_dense)));
   has_lanes_ = worker_.rank() < lanes;
   status_ = {};
   const bool is_first = !std::exchange(has_opened_, true);
@@ -85,7 +81,7 @@ void ModelTables::ListUpdates(const Push& push) {
   if (!has_lanes_ || (worker_.is_async() && push.report.stats.examples == 0)) return;
   for (size_t i = 0; i < specs_.size(); ++i) {
     updates_.push_back(
-        {.table = names_[i], .list = &KeysOf(i, push.keys), .gradients = push.gradients[i].view()});
+        {.table = names_[i], .list = KeysOf(i, push.keys), .gradients = push.gradients[i].view()});
   }
 }
 
@@ -93,11 +89,11 @@ void ModelTables::ListFetches(const Pull& pull) {
   pull.weights->resize(specs_.size());
   for (size_t i = 0; i < specs_.size(); ++i) {
     if (specs_[i].is_dense() ? !pull.dense : pull.keys.empty()) continue;
-    const KeyList& list = KeysOf(i, pull.keys);
+    const KeyList* list = KeysOf(i, pull.keys);
     MatrixBuffer& weights = (*pull.weights)[i];
-    weights.Resize(list.keys.size(), specs_[i].width);
+    weights.Resize(list != nullptr ? list->keys.size() : specs_[i].dense_rows, specs_[i].width);
     fetches_.push_back(
-        {.table = names_[i], .list = &list, .absent = pull.absent, .out = weights.view()});
+        {.table = names_[i], .list = list, .absent = pull.absent, .out = weights.view()});
   }
 }
 
@@ -121,7 +117,7 @@ StepStats ModelTables::Flush() {
 }
 
 void ModelTables::Evict(Age cutoff) {
-  if (worker_.is_chief()) store_.Evict(names_, cutoff);
+  if (worker_.is_chief()) store_.Evict(sparse_names_, cutoff);
   worker_.AwaitOthers(/*can_catch_up=*/false);
 }
 

@@ -63,7 +63,7 @@ class ModelTables {
   StepStats Flush();
 
   // For the chief alone: the ages of the rows that may be evicted.
-  AgeCounts Ages() { return store_.Ages(names_); }
+  AgeCounts Ages() { return store_.Ages(sparse_names_); }
   // Drops those from the chief's `cutoff` on. The last pull must then be made again.
   void Evict(Age cutoff);
 
@@ -80,15 +80,15 @@ class ModelTables {
   void RequireSamePlan(const std::optional<SavedTables>& from, uint32_t lanes);
   void ListUpdates(const Push& push);
   void ListFetches(const Pull& pull);
-  const KeyList& KeysOf(size_t table, std::span<const KeyList> sparse) const {
-    return specs_[table].is_dense() ? dense_keys_[table] : sparse[table];
+  const KeyList* KeysOf(size_t table, std::span<const KeyList> sparse) const {
+    return specs_[table].is_dense() ? nullptr : &sparse[table];
   }
 
   Worker& worker_;
   TableStore& store_;
   std::vector<TableSpec> specs_;
   std::vector<std::string> names_;
-  std::vector<KeyList> dense_keys_;
+  std::span<const std::string> sparse_names_;
   bool has_lanes_ = true;
   bool has_opened_ = false;
 

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "kernels/rows.h"
-#include "table/row_stream.h"
 
 namespace rowmill {
 

@@ -8,14 +8,9 @@
 #include "base/memory.h"
 #include "table/row_format.h"
 #include "table/row_set.h"
+#include "table/row_stream.h"
 
 namespace rowmill {
-
-// The last save that a table was written to or read from.
-struct SaveMark {
-  uint64_t checksum = 0;  // Of one of its files.
-  size_t table = 0;       // The table's number in it.
-};
 
 // The keys whose rows have been made, changed or dropped since a save, so that the next costs as
 // much as they do and not as much as the table. Told of each change before it is made.

@@ -1,5 +1,8 @@
 #include "table/lane_sum.h"
 
+#include <algorithm>
+#include <array>
+
 #include "kernels/elementwise.h"
 #include "kernels/rows.h"
 
@@ -30,7 +33,32 @@ void Sum(const LaneGradients& gradients, LaneRange lanes, Matrix sums, float* sc
   }
 }
 
+// So many floats of every lane go through the tree at once, within the first-level cache.
+constexpr size_t kTreeBlock = 1024;
+
+// Sums the lanes' floats from `first` on. Returns `out`, or a lone lane's own floats.
+const float* SumBlock(std::span<const ConstMatrix> sums, LaneRange lanes, size_t first,
+                      Matrix out) {
+  if (lanes.size() == 1) return sums[lanes.begin].data + first;
+  std::array<float, kTreeBlock> scratch;
+  const float* left = SumBlock(sums, lanes.left(), first, out);
+  if (left != out.data) std::copy_n(left, out.cols, out.data);
+  kernels::Add({SumBlock(sums, lanes.right(), first, {scratch.data(), 1, out.cols}), 1, out.cols},
+               out);
+  return out.data;
+}
+
 }  // namespace
+
+void SumLanes(std::span<const ConstMatrix> sums, Matrix out) {
+  if (sums.empty()) return kernels::Zero(out);
+  const size_t size = out.rows * out.cols;
+  for (size_t first = 0; first < size; first += kTreeBlock) {
+    const Matrix block{out.data + first, 1, std::min(kTreeBlock, size - first)};
+    const float* sum = SumBlock(sums, {0, static_cast<uint32_t>(sums.size())}, first, block);
+    if (sum != block.data) std::copy_n(sum, block.cols, block.data);
+  }
+}
 
 void SumLanes(const LaneGradients& gradients, uint32_t lanes, Matrix out) {
   thread_local Region zeros;

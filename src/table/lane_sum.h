@@ -25,4 +25,8 @@ class LaneGradients {
 // Sets `out` to the sum of the first `lanes` lanes, added in the lane tree.
 void SumLanes(const LaneGradients& gradients, uint32_t lanes, Matrix out);
 
+// The same for lanes whose sums are at hand, and have every row. No matrix has gaps between its
+// rows, and `out` may be the first of them.
+void SumLanes(std::span<const ConstMatrix> sums, Matrix out);
+
 }  // namespace rowmill

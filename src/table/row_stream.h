@@ -54,6 +54,32 @@ struct RowStream {
   std::optional<Delta> delta;
 };
 
+// The last save that a table was written to or read from.
+struct SaveMark {
+  uint64_t checksum = 0;  // Of one of its files.
+  size_t table = 0;       // The table's number in it.
+};
+
+// A table, sparse or dense, as a save sees it. A stream holds until the table's next change.
+class Savable {
+ public:
+  struct Tracking {
+    SaveMark since;
+    uint64_t changed_weights = 0;
+    uint64_t all_weights = 0;
+  };
+
+  virtual RowStream Whole() const = 0;
+  // Starts to note changes, or stops.
+  virtual void TrackChanges(std::optional<SaveMark> since) = 0;
+  // Nothing if changes are not being noted, or cannot be listed any more.
+  virtual std::optional<Tracking> tracking() const = 0;
+  virtual RowStream Changes() const = 0;
+
+ protected:
+  ~Savable() = default;
+};
+
 // A row's term in the digest of a save, in which its table has this number.
 inline uint64_t RowDigest(size_t table, Key key, std::span<const float> weights) {
   return Mix(HashBytes(weights.data(), weights.size_bytes()) + Mix(key ^ Mix(table + 1)));

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -13,6 +12,7 @@
 #include "kernels/rows.h"
 #include "kernels/update.h"
 #include "table/keys/deduplicator.h"
+#include "table/late_steps.h"
 
 namespace rowmill {
 namespace {
@@ -179,43 +179,20 @@ void Table::UpdateNarrow(const kernels::Update& update, std::span<const Key> key
   }
 }
 
-// Adagrad's first steps have one size whatever the gradient, so k pushes that agree would move a
-// row up to the root of k times as far as their sum does. The others' gradients are not kept: they
-// follow from how far the row has moved. This is the idea of McMahan and Streeter's
-// AdaptiveRevision.
 void Table::MergeLateSteps(std::span<const Key> keys, const uint32_t* rows, ConstMatrix seen,
                            Matrix gradients, uint64_t step) {
   const kernels::Update update = spec_.optimizer.At(step, spec_.width);
-  const bool is_rowwise = update.rule == kernels::Rule::kRowwiseAdagrad;
-  if (update.rule != kernels::Rule::kAdagrad && !is_rowwise) return;
+  if (!MindsLateSteps(update)) return;
   if (changes_) changes_->NoteChanging(keys, rows, format_, all_rows());
   thread_local MatrixBuffer current;
   current.Resize(keys.size(), spec_.width);
   Pull(keys, rows, Absent::kZero, current.view());
   const Random random(spec_.initializer.seed, Purpose::kRounding, step, 1);
   for (size_t i = 0; i < keys.size(); ++i) {
-    float* weights = current.view()[i];
-    if (rows[i] == kernels::kNoRow || std::equal(weights, weights + spec_.width, seen[i])) continue;
-    // For the weights that share one accumulator.
-    const auto take_back = [&](size_t begin, size_t end, float& squares) {
-      const auto count = static_cast<float>(end - begin);
-      const float root = std::sqrt(squares);
-      // No one step's gradient is larger than this, so no more than one step is taken back.
-      const float most = is_rowwise ? root * std::sqrt(count) : root;
-      for (size_t j = begin; j < end; ++j) {
-        const float rate = update.rates[j] / (root + update.epsilon);
-        const float late = rate > 0 ? std::clamp((seen[i][j] - weights[j]) / rate, -most, most) : 0;
-        weights[j] += rate * late;
-        gradients[i][j] += late;
-        squares = std::max(squares - late * late / count, 0.0F);
-      }
-    };
-    float* state = all_rows()[rows[i]] + format_.state_at;
-    if (!is_rowwise) {
-      for (size_t j = 0; j < spec_.width; ++j) take_back(j, j + 1, state[j]);
-    } else {
-      if (update.split != 0) take_back(0, update.split, *state++);
-      take_back(update.split, spec_.width, *state);
+    if (rows[i] == kernels::kNoRow ||
+        !TakeBackLateSteps(update, seen[i], {current.view()[i], spec_.width},
+                           all_rows()[rows[i]] + format_.state_at, gradients[i])) {
+      continue;
     }
     const auto seed = static_cast<uint32_t>(random.At(keys[i]));
     kernels::Narrow(format_.type, current.view().Rows(i, 1), &seed, rows + i, all_rows());

@@ -29,7 +29,7 @@ class ThreadPool;
 // The rows that this process holds. Those in memory lie end to end, with their optimizer state
 // beside their weights, and close ranks when some leave. Const methods may run at once; a change
 // needs the table to itself.
-class Table {
+class Table final : public Savable {
  public:
   static constexpr size_t kMaxRows = kernels::kNoRow - 1;  // In memory.
   static constexpr size_t kKeysForAThread = 2048;          // Where several share one table.
@@ -63,9 +63,7 @@ class Table {
   // gradients are dropped. The gradients are finite. The threads of a `pool` share the work.
   void Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step,
             ThreadPool* pool = nullptr);
-  // For a push whose gradients were computed from the weights `seen`. If the rule is an Adagrad, it
-  // takes back the steps that the rows have taken since, and adds those steps' gradients to these.
-  // The push then steps on the sum, as if the workers had waited for each other.
+  // TakeBackLateSteps, for a push whose gradients were computed from the weights `seen`.
   void MergeLateSteps(std::span<const Key> keys, const uint32_t* rows, ConstMatrix seen,
                       Matrix gradients, uint64_t step);
   void ForgetCounts() { counts_.Clear(); }
@@ -93,7 +91,7 @@ class Table {
   void CountAges(AgeCounts& ages) const;
   void Evict(Age cutoff);
 
-  // Lets a sparse table spill.
+  // Lets it spill.
   void Attach(std::shared_ptr<DiskTier> disk);
   bool can_spill() const { return disk_ != nullptr; }
   // A row's coldness is its age, over the square of how often it has been used. On long-tailed ids
@@ -102,14 +100,12 @@ class Table {
   // Moves the colder rows of tables that share a tier to it. A failure loses no row.
   static void Spill(std::vector<Table*> tables, Age least_coldness);
 
-  // Saves: table_streams.cc. A stream holds until the table's next change.
+  // Saves: table_streams.cc
 
-  RowStream Whole() const;
-  // Starts a list of changes, or ends it.
-  void TrackChanges(std::optional<SaveMark> since);
-  // Null if changes are not being tracked, or cannot be listed any more.
-  const ChangeLog* changes() const;
-  RowStream Changes() const;
+  RowStream Whole() const override;
+  void TrackChanges(std::optional<SaveMark> since) override;
+  std::optional<Tracking> tracking() const override;
+  RowStream Changes() const override;
 
  private:
   Matrix all_rows() const { return {rows_.as<float>(), index_.size(), format_.stride}; }

@@ -45,9 +45,8 @@ struct Storage {
   bool operator==(const Storage&) const = default;
 };
 
-// All weights live in tables. A dense layer's matrix is a table too, whose keys are its row numbers
-// and whose every row takes part in every step, so it is sharded, updated and saved by the same
-// code.
+// A sparse table has a row for each id. A dense one is a layer's matrix. Both are saved as rows
+// with keys, which for a dense table are the rows' numbers.
 struct TableSpec {
   static constexpr size_t kMaxWidth = size_t{1} << 20;
   static constexpr size_t kMaxDenseRows = size_t{1} << 24;

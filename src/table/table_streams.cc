@@ -113,8 +113,11 @@ void Table::TrackChanges(std::optional<SaveMark> since) {
   counts_.TrackChanges(since.has_value());
 }
 
-const ChangeLog* Table::changes() const {
-  return changes_ && counts_.tracks_changes() ? &*changes_ : nullptr;
+std::optional<Savable::Tracking> Table::tracking() const {
+  if (!changes_ || !counts_.tracks_changes()) return std::nullopt;
+  return Tracking{.since = changes_->since(),
+                  .changed_weights = changes_->keys().size() * spec_.width,
+                  .all_weights = size() * spec_.width};
 }
 
 RowStream Table::Changes() const {

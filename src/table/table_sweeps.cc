@@ -34,7 +34,7 @@ void Table::Respecify(TableSpec spec) {
 }
 
 void Table::Attach(std::shared_ptr<DiskTier> disk) {
-  if (disk == nullptr || spec_.is_dense() || can_spill()) return;
+  if (disk == nullptr || can_spill()) return;
   Reformat(spec_, true);
   disk_ = std::make_unique<DiskTable>(std::move(disk));
 }

@@ -162,7 +162,7 @@ class StorageTest : public testing::TestWithParam<int> {
       shards.clear();
       for (uint32_t server = 0; server < tables_.size(); ++server) {
         request.file = ShardFileName(generation_, server);
-        Table* table = &tables_[server];
+        Savable* table = &tables_[server];
         if (const auto shard = SaveShard(files_, {&table, 1}, {}, buckets_[server], request))
           shards.push_back(shard->info);
       }

@@ -184,6 +184,36 @@ TEST_P(TableStoreTest, AnExchangePushesToItsLastPullAndThenSeesThatPush) {
   });
 }
 
+TEST_P(TableStoreTest, ADenseTableStepsWholeWithoutKeysAndSurvivesASave) {
+  GetParam().run([&](TableStore& store, FileSystem& files) {
+    constexpr size_t kRows = 40;
+    const std::vector<TableSpec> specs = {
+        {.name = "layer", .width = 1, .dense_rows = kRows, .optimizer = kMomentum}};
+    const std::string table = NameOfTableAt(0);
+    std::vector<float> gradients(kRows);
+    std::iota(gradients.begin(), gradients.end(), 1);
+    // Takes a step, after which each weight should be `factor` times its gradient.
+    const auto expect_after_step = [&](uint64_t number, float factor) {
+      std::vector<float> weights(kRows);
+      const TableStore::Fetch fetch{.table = table, .out = {weights.data(), kRows, 1}};
+      const TableStore::Update update{.table = table, .gradients = {gradients.data(), kRows, 1}};
+      const TableStore::Step step{.updates = {&update, 1}, .number = number};
+      store.Exchange(&step, {&fetch, 1}, nullptr);
+      for (size_t i = 0; i < kRows; ++i) EXPECT_FLOAT_EQ(weights[i], factor * gradients[i]);
+    };
+    store.Reset(specs, std::nullopt);
+    expect_after_step(1, -1);
+
+    files.MakeFolders(folder_.path());
+    const TableStore::Naming naming{.table = table, .saved_as = "layer"};
+    const Snapshot saved =
+        Snapshot().FollowedBy(1, store.Save({&naming, 1}, {.folder = folder_.path()}, 1));
+    expect_after_step(2, -2.9F);
+    store.Reset(specs, SavedTables{.folder = folder_.path(), .specs = specs, .snapshot = saved});
+    expect_after_step(2, -2.9F);
+  });
+}
+
 TEST_P(TableStoreTest, AWrongRequestIsRefusedAndChangesNothing) {
   GetParam().run([](TableStore& store, FileSystem&) {
     store.Open({.name = "t", .width = 1, .optimizer = kPlainSgd}, true);

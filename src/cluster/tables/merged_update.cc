@@ -8,6 +8,7 @@
 namespace rowmill {
 
 TableStore::Update MergedUpdate::Of(std::span<const TableStore::Update> parts) {
+  if (parts[0].list == nullptr) return OfDense(parts);
   thread_local Buffer<Key> keys;
   thread_local Deduplicator deduplicator;
   parts_ = parts;
@@ -42,6 +43,14 @@ TableStore::Update MergedUpdate::Of(std::span<const TableStore::Update> parts) {
           .optimizer = parts[0].optimizer,
           .list = &list_,
           .gradients = sums_.view()};
+}
+
+TableStore::Update MergedUpdate::OfDense(std::span<const TableStore::Update> parts) {
+  std::vector<ConstMatrix> gradients(parts.size());
+  std::ranges::transform(parts, gradients.begin(), &TableStore::Update::gradients);
+  sums_.Resize(gradients[0].rows, gradients[0].cols);
+  SumLanes(gradients, sums_.view());
+  return {.table = parts[0].table, .gradients = sums_.view()};
 }
 
 void MergedUpdate::AddLane(uint32_t lane, Matrix sums) const {

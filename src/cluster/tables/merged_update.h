@@ -20,6 +20,7 @@ class MergedUpdate final : private LaneGradients {
   TableStore::Update Of(std::span<const TableStore::Update> parts);
 
  private:
+  TableStore::Update OfDense(std::span<const TableStore::Update> parts);
   void AddLane(uint32_t lane, Matrix sums) const override;
   void ForEachTouched(LaneRange lanes,
                       FunctionRef<void(std::span<const uint32_t>)> visit) const override;

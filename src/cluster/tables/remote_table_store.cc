@@ -37,18 +37,18 @@ void ReadRows(Reader& in, std::span<const uint32_t> positions, Matrix out) {
 
 }  // namespace
 
-void RemoteTableStore::Route(const KeyList& list, Shares& shares) const {
+void RemoteTableStore::Route(const KeyList* list, size_t rows, Shares& shares) const {
   shares.resize(servers_);
   if (servers_ == 1) {
-    shares[0].positions.resize(list.keys.size());
+    shares[0].positions.resize(rows);
     return std::iota(shares[0].positions.begin(), shares[0].positions.end(), 0);
   }
   for (PulledKeys::Share& share : shares) {
     share.positions.clear();
-    share.positions.reserve(list.keys.size() / servers_ * 9 / 8 + 16);
+    share.positions.reserve(rows / servers_ * 9 / 8 + 16);
   }
-  for (uint32_t i = 0; i < list.keys.size(); ++i)
-    shares[ServerOf(list.keys[i], servers_)].positions.emplace_back() = i;
+  for (uint32_t i = 0; i < rows; ++i)
+    shares[ServerOf(list != nullptr ? list->keys[i] : i, servers_)].positions.emplace_back() = i;
 }
 
 std::vector<Reader> RemoteTableStore::Send(CallOp op, std::span<Writer> requests,
@@ -84,7 +84,8 @@ TableStore::Reply RemoteTableStore::Exchange(const Step* step, std::span<const F
     for (size_t i = 0; i < fetches.size(); ++i) {
       PulledKeys::Share& share = routes[i].shares[server];
       ReadRows(reply, share.positions, fetches[i].out);
-      share.is_new.resize(record != nullptr ? share.positions.size() : 0);
+      share.is_new.resize(record != nullptr && fetches[i].list != nullptr ? share.positions.size()
+                                                                          : 0);
       reply.Read(share.is_new.data(), share.is_new.size());
     }
     reply.ExpectEnd();
@@ -106,15 +107,15 @@ void RemoteTableStore::WriteStep(const Step& step, const PullRecord* record,
   Buffer<uint32_t> new_keys;
   for (size_t i = 0; i < step.updates.size(); ++i) {
     const Update& update = step.updates[i];
-    if (record == nullptr) Route(*update.list, unrecorded);
+    if (record == nullptr) Route(update.list, update.gradients.rows, unrecorded);
     for (uint32_t server = 0; server < servers_; ++server) {
       const auto& [positions, is_new] =
           (record != nullptr ? (*record)[i].shares : unrecorded)[server];
-      Encode(update.optimizer, out[server].PutString(update.table));
-      if (record == nullptr) {
+      Encode(update.optimizer, out[server].PutString(update.table).Put(update.list == nullptr));
+      if (update.list != nullptr && record == nullptr) {
         PutKeys(*update.list, positions, out[server]);
         PutDetails(*update.list, positions, out[server]);
-      } else {
+      } else if (update.list != nullptr) {
         new_keys.clear();
         for (size_t k = 0; k < is_new.size(); ++k) {
           if (is_new[k] != 0) new_keys.push_back(positions[k]);
@@ -132,13 +133,20 @@ void RemoteTableStore::WriteFetches(std::span<const Fetch> fetches, PullRecord& 
   for (Writer& request : out) request.Put<uint64_t>(fetches.size());
   for (size_t i = 0; i < fetches.size(); ++i) {
     const Fetch& fetch = fetches[i];
-    Route(*fetch.list, routes[i].shares);
+    Route(fetch.list, fetch.list != nullptr ? fetch.list->keys.size() : fetch.out.rows,
+          routes[i].shares);
     for (uint32_t server = 0; server < servers_; ++server) {
       out[server]
           .PutString(fetch.table)
+          .Put(fetch.list == nullptr)
           .Put(fetch.absent == Absent::kZero)
           .Put<uint64_t>(fetch.out.cols);
-      PutKeys(*fetch.list, routes[i].shares[server].positions, out[server]);
+      const Buffer<uint32_t>& positions = routes[i].shares[server].positions;
+      if (fetch.list != nullptr) {
+        PutKeys(*fetch.list, positions, out[server]);
+      } else {
+        out[server].Put<uint64_t>(positions.size());
+      }
     }
   }
 }
@@ -202,7 +210,7 @@ void RemoteTableStore::Evict(std::span<const std::string> tables, Age cutoff) {
 void RemoteTableStore::Write(const std::string& table, const Edit& edit) {
   Validate(table, edit);
   Shares shares;
-  if (edit.list != nullptr) Route(*edit.list, shares);
+  if (edit.list != nullptr) Route(edit.list, edit.list->keys.size(), shares);
   Call(TableOp::kWrite, [&](uint32_t server, Writer& out) {
     Encode(edit.initializer, out.PutString(table));
     Encode(edit.optimizer, out);

@@ -36,8 +36,8 @@ class RemoteTableStore final : public TableStore {
   using Shares = std::vector<PulledKeys::Share>;
   using WriteRequest = FunctionRef<void(uint32_t server, Writer& out)>;
 
-  // Finds, for each server, the places of the keys that it holds.
-  void Route(const KeyList& list, Shares& shares) const;
+  // Finds, for each server, which of `rows` it holds. Without a `list`, they are a dense table's.
+  void Route(const KeyList* list, size_t rows, Shares& shares) const;
   std::vector<Reader> Call(TableOp op, WriteRequest write, size_t reply_bytes = 0);
   std::vector<Reader> Send(CallOp op, std::span<Writer> requests, size_t reply_bytes = 0);
   void WriteStep(const Step& step, const PullRecord* record, std::span<Writer> out) const;

@@ -21,6 +21,14 @@ T& ItemAt(std::deque<T>& items, size_t index) {
   return index < items.size() ? items[index] : items.emplace_back();
 }
 
+Buffer<uint32_t> PlacesWithoutRows(const PulledKeys& pulled) {
+  Buffer<uint32_t> places;
+  for (uint32_t i = 0; i < pulled.rows.size(); ++i) {
+    if (pulled.rows[i] == kernels::kNoRow) places.push_back(i);
+  }
+  return places;
+}
+
 }  // namespace
 
 StepService::StepService(LocalTableStore& store, uint64_t job, const JoinRequest& settings)
@@ -94,35 +102,34 @@ void StepService::ReadUpdates(uint32_t rank, Waiting& step) {
   const size_t count = in.GetCount(1);
   if (step.is_recorded && count != 0 && count != pulled.fetches.size())
     throw BadMessage("a push does not match the pull before it");
-  Buffer<uint32_t> new_keys;
   for (size_t i = 0; i < count; ++i) {
     TableStore::Update& update = step.updates.emplace_back();
     update.table = ScopedName(job_, in.GetString());
+    const bool is_dense = in.Get<bool>();
+    if (is_dense && step.number == kUnnumbered)
+      throw BadMessage("a dense table's step has no number");
     update.optimizer = GetOptimizer(in);
     Keys& keys = step.is_recorded ? pulled.keys[i] : ItemAt(worker.pushed_keys, i);
-    if (step.is_recorded) {
-      const Buffer<uint32_t>& rows = pulled.record[i].rows;
-      new_keys.clear();
-      for (uint32_t k = 0; k < rows.size(); ++k) {
-        if (rows[k] == kernels::kNoRow) new_keys.push_back(k);
-      }
-      GetDetails(in, new_keys, keys.list, keys.names);
-    } else {
+    if (!is_dense) update.list = &keys.list;
+    if (!is_dense && step.is_recorded) {
+      GetDetails(in, PlacesWithoutRows(pulled.record[i]), keys.list, keys.names);
+    } else if (!is_dense) {
       GetKeys(in, keys.list.keys);
       GetDetails(in, keys.list, keys.names);
     }
     MatrixBuffer& gradients = ItemAt(gradients_[staleness_ ? 0 : rank], i);
     GetRows(in, gradients);
-    update.list = &keys.list;
     update.gradients = gradients.view();
 
     const auto [rows, cols] = std::pair(update.gradients.rows, update.gradients.cols);
-    if (rows != keys.list.keys.size() || cols == 0)
+    if ((!is_dense && rows != keys.list.keys.size()) || cols == 0)
       throw BadMessage("the gradients do not match the keys");
-    if (step.is_recorded &&
-        (update.table != pulled.fetches[i].table || cols != pulled.fetches[i].out.cols)) {
+    const auto follows = [&](const TableStore::Fetch& fetch) {
+      return update.table == fetch.table && update.list == fetch.list &&
+             update.gradients.rows == fetch.out.rows && update.gradients.cols == fetch.out.cols;
+    };
+    if (step.is_recorded && !follows(pulled.fetches[i]))
       throw BadMessage("a push does not match the pull before it");
-    }
     if (!kernels::AllFinite({update.gradients.data, rows * cols}))
       throw BadMessage("a gradient is not finite");
   }
@@ -203,8 +210,12 @@ TableStore::Reply StepService::Apply(const std::vector<uint32_t>& ranks) {
       const auto [place, is_first] = places.try_emplace(update.table, parts.size());
       if (is_first) parts.emplace_back();
       parts[place->second].push_back(update);
-      if (update.gradients.cols != parts[place->second][0].gradients.cols)
-        throw BadMessage("the workers' widths differ");
+      const TableStore::Update& first = parts[place->second][0];
+      if (update.gradients.cols != first.gradients.cols ||
+          (update.list == nullptr) != (first.list == nullptr) ||
+          (update.list == nullptr && update.gradients.rows != first.gradients.rows)) {
+        throw BadMessage("the workers' tables differ in shape");
+      }
     }
   }
   merged_.resize(std::max(merged_.size(), parts.size()));
@@ -235,11 +246,19 @@ void StepService::ReadFetches(Reader& body, std::vector<TableStore::Fetch>& fetc
   for (size_t i = 0, count = body.GetCount(1); i < count; ++i) {
     TableStore::Fetch& fetch = fetches.emplace_back();
     fetch.table = ScopedName(job_, body.GetString());
+    const bool is_dense = body.Get<bool>();
     fetch.absent = body.Get<bool>() ? Absent::kZero : Absent::kInitial;
     fetch.out.cols = body.Get<uint64_t>();
     KeyList& list = ItemAt(keys, i).list;
+    if (is_dense) {
+      list.keys.clear();
+      fetch.out.rows = body.Get<uint64_t>();
+      store_.FindDense(fetch.table, fetch.out);  // Before room is made for so many rows.
+      continue;
+    }
     GetKeys(body, list.keys);
     fetch.list = &list;
+    fetch.out.rows = list.keys.size();
     const auto is_own = [&](Key key) { return buckets_.contains(BucketOf(key)); };
     if (buckets_ != BucketRange() && !std::ranges::all_of(list.keys, is_own))
       throw BadMessage("a key belongs to another server");
@@ -265,11 +284,11 @@ Message StepService::Pull(uint32_t rank, bool is_recorded, TableStore::Reply hea
   Encode(head, reply.Put(Status::kOk));
   std::vector<std::span<uint8_t>> is_new;
   for (TableStore::Fetch& fetch : fetches) {
-    const size_t rows = fetch.list->keys.size();
+    const size_t rows = fetch.out.rows;
     const size_t width = fetch.out.cols;
     if (width == 0 || width > TableSpec::kMaxWidth) throw BadMessage("the width is out of range");
     fetch.out = {reply.Extend<float>(rows * width).data(), rows, width};
-    is_new.push_back(reply.Extend<uint8_t>(is_recorded ? rows : 0));
+    is_new.push_back(reply.Extend<uint8_t>(is_recorded && fetch.list != nullptr ? rows : 0));
   }
   store_.Exchange(nullptr, fetches, is_recorded ? &pulled.record : nullptr);
   if (!is_recorded) return reply.Finish();

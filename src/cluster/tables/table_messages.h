@@ -3,11 +3,13 @@
 // An exchange is:
 //   whether it is recorded
 //   for CallOp::kStep: the step's number, its report, whether to forget counts, and the updates
-//     an update: the table, an optional optimizer, the ids, and the gradients. Of the ids of a
-//     recorded pull it has only the names and counts of those that had no row.
-//   the fetches: each the table, whether absent keys read as zeros, the width, and the keys
+//     an update: the table, whether it is dense, an optional optimizer, the ids, and the gradients.
+//     Of the ids of a recorded pull it has only the names and counts of those that had no row.
+//   the fetches: each the table, whether it is dense, whether absent keys read as zeros, the width,
+//     and the keys
 // Its reply is a TableStore::Reply, then each fetch's weights and, if recorded, which keys had no
-// row.
+// row. A dense table's rows go in order, with no ids. In place of its keys, a fetch has their
+// count.
 
 #pragma once
 

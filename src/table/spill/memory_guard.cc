@@ -63,16 +63,15 @@ void MemoryGuard::RequireRoom(std::span<Table* const> tables) {
 }
 
 void MemoryGuard::ReviewChanges(std::span<Table* const> tables) const {
-  uint64_t log_bytes = 0;
   uint64_t changed = 0;
   uint64_t rows = 0;
   for (const Table* table : tables) {
-    const ChangeLog* log = table->changes();
-    if (log == nullptr) continue;
-    log_bytes += log->bytes();
-    changed += log->keys().size();
+    const std::optional<Savable::Tracking> tracking = table->tracking();
+    if (!tracking) continue;
+    changed += tracking->changed_weights / table->spec().width;
     rows += table->size();
   }
+  const uint64_t log_bytes = changed * sizeof(Key);
   // A short list does no harm, and when it ends would depend on the clock.
   constexpr uint64_t kHarmless = 1 << 20;
   // A delta needs three times the list's memory for a moment.
