@@ -37,7 +37,7 @@ std::string EmbeddingLine(const std::string& id, std::span<const float> embeddin
 }
 
 bool HasVectorForAny(GraphScorer& scorer, std::span<const Key> nodes) {
-  if (scorer.model().nodes_table == GraphModel::kNoTable) return false;
+  if (scorer.model().nodes_table == kNoTable) return false;
   for (size_t first = 0; first < nodes.size(); first += scorer.chunk()) {
     const ConstMatrix rows =
         scorer.Rows(scorer.model().nodes_table,

@@ -13,7 +13,7 @@ GraphScorer::GraphScorer(const GraphModel& model, const Graph& graph, Worker& wo
       worker_(worker),
       pool_(pool),
       maker_(model, graph),
-      network_(model, pool) {}
+      network_(model.architecture, pool) {}
 
 // In a small graph the surroundings of many nodes overlap, and so are computed once.
 size_t GraphScorer::chunk() const {
@@ -26,7 +26,8 @@ ConstMatrix GraphScorer::Encode(std::span<const Key> nodes, size_t layers) {
   const Pull pull{batch_.tables, true, Absent::kZero, &weights_};
   worker_.tables().Exchange(nullptr, &pull);
   result_.Resize(nodes.size(), model_.layers[layers - 1].outputs);
-  network_.Encode(batch_, weights_, result_.view());
+  network_.SetDenseWeights(weights_);
+  network_.PredictSeeds(batch_, weights_, model_.layers[layers - 1].last, result_.view());
   return result_.view();
 }
 

@@ -7,7 +7,7 @@
 
 #include "base/thread_pool.h"
 #include "models/graph/batch_maker.h"
-#include "models/graph/graph_network.h"
+#include "nn/network.h"
 #include "store/worker.h"
 
 namespace rowmill {
@@ -41,7 +41,7 @@ class GraphScorer {
   Worker& worker_;
   ThreadPool& pool_;
   BatchMaker maker_;
-  GraphNetwork network_;
+  Network network_;
   GraphBatch batch_;
   std::vector<MatrixBuffer> weights_;
   MatrixBuffer rows_;

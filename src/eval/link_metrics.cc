@@ -12,7 +12,8 @@
 #include "base/text.h"
 #include "eval/node_metrics.h"
 #include "kernels/elementwise.h"
-#include "models/graph/triple_loss.h"
+#include "models/graph/triple_head.h"
+#include "nn/dense_math.h"
 
 namespace rowmill {
 namespace {
@@ -187,7 +188,7 @@ class Ranker {
   Matrix CandidateVectors(std::span<const Key> nodes) {
     const Matrix out = Sized(candidate_buffer_, nodes.size(), width_ + 1);
     if (model_.family != Family::kWalks) EmbedAll(scorer_, nodes, out.Cols(0, width_));
-    if (model_.contexts_table != GraphModel::kNoTable) {
+    if (model_.contexts_table != kNoTable) {
       const ConstMatrix contexts = scorer_.Rows(model_.contexts_table, nodes);
       kernels::Copy(contexts, out.Cols(width_ - contexts.cols, contexts.cols));
     }

@@ -7,6 +7,7 @@
 #include "base/bytes.h"
 #include "kernels/elementwise.h"
 #include "kernels/update.h"
+#include "nn/dense_math.h"
 #include "table/optimizer.h"
 
 namespace rowmill {
@@ -102,14 +103,15 @@ Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer
   const Matrix logits = Sized(buffers[0], inputs.rows, classes);
   const Matrix logit_gradients = Sized(buffers[1], inputs.rows, classes);
   const Matrix gradient = Sized(buffers[2], weights.rows, classes);
-  DenseLayer layer;
+  LinearWeights layer;
   for (uint64_t step = 1; step <= kSteps; ++step) {
-    layer.Pack(weights, kernels::Precision::kFp32, false);
+    layer.PackForward(weights, kernels::Precision::kFp32);
     layer.Forward(inputs, false, logits);
     for (size_t i = 0; i < inputs.rows; ++i)
       LabelLoss(multi_label, {logits[i], classes}, train.data.labels.IdsOf(i),
                 {logit_gradients[i], classes});
-    layer.Backward(inputs, logit_gradients, gradient, {});
+    kernels::Zero(gradient);
+    layer.AddGradient(inputs, logit_gradients, gradient);
     kernels::Add(weights, gradient.Rows(0, inputs.cols));
     kernels::Apply(adam.At(step, classes), gradient, all.data(), rows);
   }
@@ -181,8 +183,8 @@ Metrics ScoreEmbeddings(GraphScorer& scorer) {
   const bool multi_label = scorer.graph().summary().most_labels > 1;
   MatrixBuffer weights;
   MatrixBuffer logit_buffer;
-  DenseLayer layer;
-  layer.Pack(Fit(train, classes, multi_label, weights), kernels::Precision::kFp32, false);
+  LinearWeights layer;
+  layer.PackForward(Fit(train, classes, multi_label, weights), kernels::Precision::kFp32);
   const Matrix logits = Sized(logit_buffer, test.vectors.view().rows, classes);
   layer.Forward(test.vectors.view(), false, logits);
 

@@ -174,8 +174,8 @@ class Exporter {
 
   void AddGraphSheet(const ModelDirectory& directory, const std::vector<std::string>& names) {
     const GraphModel& model = manifest_.graph.value();
-    const bool relations = names == std::vector<std::string>{"relations"} &&
-                           model.relations_table != GraphModel::kNoTable;
+    const bool relations =
+        names == std::vector<std::string>{"relations"} && model.relations_table != kNoTable;
     if (!relations && !names.empty() && names != std::vector<std::string>{"nodes"})
       throw InputError(
           "for a graph model, --columns is nodes or, for transe and distmult, relations");

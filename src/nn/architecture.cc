@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "nn/head.h"
 #include "nn/layer_kinds.h"
 
 namespace rowmill {
@@ -21,7 +22,12 @@ bool Fits(const Architecture& model, const LayerSpec& layer) {
     if (input.layer >= model.layers.size()) return false;
     const size_t available = model.layers[input.layer].width;
     if (input.first > available || input.width > available - input.first) return false;
+    if (layer.kind != &kSumItemsLayer && model.layers[input.layer].axis != layer.axis) return false;
   }
+  // A sequence starts at a layer of items, and is carried on by layers that work row by row.
+  if (layer.axis.kind == Axis::kItems &&
+      (!layer.kind->takes_items || (layer.inputs.empty() && layer.kind != &kItemsLayer)))
+    return false;
   return model.layers.empty() == (layer.kind == &kInputLayer) && layer.kind->fits(model, layer);
 }
 
@@ -32,6 +38,23 @@ const LayerKind* KindNamed(const std::string& name) {
 }
 
 }  // namespace
+
+Slice Architecture::Append(LayerSpec layer) {
+  const auto has_parameters = [](const LayerSpec& each) {
+    return each.kind->parameters != nullptr;
+  };
+  if (has_parameters(layer) && layer.table_index == kNoTable) {
+    layer.table_index =
+        table_dims.size() + static_cast<size_t>(std::ranges::count_if(layers, has_parameters));
+  }
+  layers.push_back(std::move(layer));
+  return {.layer = layers.size() - 1, .first = 0, .width = outputs()};
+}
+
+void Architecture::AddLabelHead() {
+  heads.push_back(std::make_shared<LabelHead>(Slice{.layer = layers.size() - 1, .width = outputs()},
+                                              objective));
+}
 
 size_t Architecture::first_order_width() const {
   const auto found = std::ranges::find(layers, &kFirstOrderLayer, &LayerSpec::kind);
@@ -49,6 +72,7 @@ Json Architecture::ToJson() const {
     if (layer.kind->parameters != nullptr) entry["table"] = layer.table;
     if (layer.kind == &kLinearLayer) entry["relu"] = layer.relu;
     if (!layer.constant.empty()) entry["constant"] = layer.constant;
+    if (layer.axis.kind == Axis::kItems) entry["items_of"] = layer.axis.index;
     list.push_back(std::move(entry));
   }
   Json field_list = Json::array();
@@ -89,11 +113,14 @@ Architecture Architecture::FromJson(const Json& json) {
     for (const Json& input : entry.at("inputs")) {
       layer.inputs.push_back({input.at("layer"), input.at("first"), input.at("width")});
     }
+    if (entry.contains("items_of")) layer.axis = {Axis::kItems, entry["items_of"]};
     if (!Fits(model, layer))
       throw InputError("layer {} does not fit its inputs", model.layers.size());
-    model.layers.push_back(std::move(layer));
+    model.Append(std::move(layer));
   }
-  if (model.layers.size() < 2) throw InputError("the model has no layers");
+  if (model.layers.size() < 2 || model.layers.back().axis != Axis())
+    throw InputError("the model has no layer that gives its outputs");
+  model.AddLabelHead();
   return model;
 }
 

@@ -1,8 +1,10 @@
-// A model as data, which is saved with it.
+// A model as data: its layers and its heads.
 
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -11,7 +13,10 @@
 
 namespace rowmill {
 
+class Head;
 struct LayerKind;
+
+inline constexpr size_t kNoTable = SIZE_MAX;
 
 // Some columns of an earlier layer's output.
 struct Slice {
@@ -22,6 +27,21 @@ struct Slice {
   Slice Sub(size_t offset, size_t count) const { return {layer, first + offset, count}; }
 };
 
+// What the rows of a layer's output stand for.
+struct Axis {
+  enum Kind {
+    kExamples,
+    // Each example is a sequence of rows, one for each id of its list in field `index`.
+    kItems,
+    // The nodes of a sampled subgraph that still matter after `index` rounds of messages. They are
+    // the first few of those of the round before.
+    kNodes,
+  } kind = kExamples;
+  size_t index = 0;
+
+  bool operator==(const Axis&) const = default;
+};
+
 struct LayerSpec {
   const LayerKind* kind = nullptr;  // One of layer_kinds.h.
   size_t width = 0;
@@ -30,6 +50,8 @@ struct LayerSpec {
   bool relu = false;
   // Numbers that are not learnt: what a sum adds to each column, or the rate of a dropout.
   std::vector<double> constant;
+  Axis axis;
+  size_t table_index = kNoTable;  // Of its parameters, or of the sparse table that it reads.
 };
 
 struct FieldSpec {
@@ -41,7 +63,8 @@ struct FieldSpec {
 };
 
 // Enough for any back end to compute a model from its tables. Those are the sparse ones, and then
-// the layers' parameters, in order. The last layer gives the outputs.
+// the layers' parameters. The last layer gives the outputs. A graph model has only layers and
+// heads.
 struct Architecture {
   std::vector<FieldSpec> fields;
   // A sparse table's row is a vector of so many weights, followed by one for each output if there
@@ -52,12 +75,20 @@ struct Architecture {
   size_t numbers = 0;
   Objective objective;  // In training.
   std::vector<LayerSpec> layers;
+  // Training lowers the sum of their losses.
+  std::vector<std::shared_ptr<const Head>> heads;
+
+  // Returns the new layer's whole output. Parameters without a table get the next one.
+  Slice Append(LayerSpec layer);
+  // Has the last layer learn the label, by `objective`.
+  void AddLabelHead();
 
   size_t outputs() const { return layers.back().width; }
   size_t vectors_width() const { return fields.size() * dim; }
   // 0 if there is no such layer.
   size_t first_order_width() const;
 
+  // For a model whose one head is the label's.
   Json ToJson() const;
   // Throws an InputError or a JSON exception unless all the shapes fit.
   static Architecture FromJson(const Json& json);

@@ -33,7 +33,7 @@ kernels::PackedMatrix& Scratch(size_t rows, size_t cols,
 
 }  // namespace
 
-void DenseLayer::PackForward(ConstMatrix table, kernels::Precision precision) {
+void LinearWeights::PackForward(ConstMatrix table, kernels::Precision precision) {
   const ConstMatrix matrix = table.Rows(0, table.rows - 1);
   bias_.assign(table[matrix.rows], table[matrix.rows] + table.cols);
   precision_ = kernels::PrecisionFor(precision, matrix.cols);
@@ -42,7 +42,7 @@ void DenseLayer::PackForward(ConstMatrix table, kernels::Precision precision) {
   forward_.Pack(matrix);
 }
 
-void DenseLayer::PackBackward(ConstMatrix table, kernels::Precision precision) {
+void LinearWeights::PackBackward(ConstMatrix table, kernels::Precision precision) {
   const ConstMatrix matrix = table.Rows(0, table.rows - 1);
   precision = kernels::PrecisionFor(precision, matrix.cols);
   if (precision == kernels::Precision::kInt16) return int16_backward_.PackTransposed(matrix);
@@ -50,18 +50,13 @@ void DenseLayer::PackBackward(ConstMatrix table, kernels::Precision precision) {
   backward_.PackTransposed(matrix);
 }
 
-void DenseLayer::Pack(ConstMatrix table, kernels::Precision precision, bool for_backward) {
-  PackForward(table, precision);
-  if (for_backward) PackBackward(table, precision);
-}
-
-void DenseLayer::AddInputGradient(ConstMatrix out_gradient, Matrix in_gradient) const {
+void LinearWeights::AddInputGradient(ConstMatrix out_gradient, Matrix in_gradient) const {
   if (precision_ == kernels::Precision::kInt16)
     return kernels::AddProduct(out_gradient, int16_backward_, in_gradient);
-  kernels::AddProduct(out_gradient, backward_, in_gradient);
+  AddPackedProduct(out_gradient, backward_, in_gradient);
 }
 
-void DenseLayer::Forward(ConstMatrix in, bool relu, Matrix out) const {
+void LinearWeights::Forward(ConstMatrix in, bool relu, Matrix out) const {
   if (precision_ == kernels::Precision::kInt16)
     return kernels::Affine(in, int16_forward_, bias_.data(), relu, out);
   ForEachChunk(in.rows, [&](size_t first, size_t count) {
@@ -69,17 +64,15 @@ void DenseLayer::Forward(ConstMatrix in, bool relu, Matrix out) const {
   });
 }
 
-void DenseLayer::Backward(ConstMatrix in, ConstMatrix out_gradient, Matrix table_gradient,
-                          Matrix in_gradient) const {
+void LinearWeights::AddGradient(ConstMatrix in, ConstMatrix out_gradient,
+                                Matrix table_gradient) const {
   // A chunk at a time, so that the gradient is read from memory once.
-  kernels::Zero(table_gradient);
   if (precision_ == kernels::Precision::kInt16) {
     return ForEachChunk<kernels::kInt16Block>(in.rows, [&](size_t first, size_t count) {
       const ConstMatrix gradient = out_gradient.Rows(first, count);
       kernels::AddTransposedInt16Product(in.Rows(first, count), gradient,
                                          table_gradient.Rows(0, in.cols));
       kernels::AddRows(gradient, table_gradient[in.cols]);
-      if (in_gradient.data != nullptr) AddInputGradient(gradient, in_gradient.Rows(first, count));
     });
   }
   thread_local MatrixBuffer buffer;
@@ -89,7 +82,6 @@ void DenseLayer::Backward(ConstMatrix in, ConstMatrix out_gradient, Matrix table
     TransposedProduct(in.Rows(first, count), gradient, part, precision_);
     kernels::Add(part, table_gradient.Rows(0, in.cols));
     kernels::AddRows(gradient, table_gradient[in.cols]);
-    if (in_gradient.data != nullptr) AddInputGradient(gradient, in_gradient.Rows(first, count));
   });
 }
 

@@ -1,4 +1,4 @@
-// The dense pieces that click and graph models share, for some examples on one thread.
+// Products and other plain arithmetic on matrices, on one thread.
 
 #pragma once
 
@@ -12,19 +12,16 @@
 
 namespace rowmill {
 
-// x W + b, from a table whose last row is b.
-class DenseLayer {
+// The weights of x W + b, packed for the kernels from a table whose last row is b.
+class LinearWeights {
  public:
-  // Whenever the table has changed. The first two may run at once.
+  // Whenever the table has changed. The two may run at once.
   void PackForward(ConstMatrix table, kernels::Precision precision);
   void PackBackward(ConstMatrix table, kernels::Precision precision);
-  void Pack(ConstMatrix table, kernels::Precision precision, bool for_backward);
 
   void Forward(ConstMatrix in, bool relu, Matrix out) const;
   void AddInputGradient(ConstMatrix out_gradient, Matrix in_gradient) const;
-  // Sets the table's gradient. Adds to `in_gradient`, unless that is null.
-  void Backward(ConstMatrix in, ConstMatrix out_gradient, Matrix table_gradient,
-                Matrix in_gradient) const;
+  void AddGradient(ConstMatrix in, ConstMatrix out_gradient, Matrix table_gradient) const;
 
  private:
   kernels::Precision precision_ = kernels::Precision::kFp32;

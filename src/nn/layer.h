@@ -10,55 +10,18 @@
 #include <string_view>
 #include <vector>
 
-#include "base/random.h"
-#include "data/batch/batch.h"
 #include "kernels/dense/gemm.h"
 #include "kernels/dense/id_products.h"
 #include "kernels/matrix.h"
 #include "nn/architecture.h"
+#include "nn/chunk.h"
 #include "nn/program.h"
 
 namespace rowmill {
 
-// Every layer's output for a whole batch, and the loss's gradient with respect to it.
-struct Activations {
-  std::vector<MatrixBuffer> values;
-  std::vector<MatrixBuffer> gradients;
-};
-
-// What a step of training has, and scoring does not.
-struct TrainingStep {
-  float scale = 1;  // Of the gradient.
-  // For layers that draw random numbers. So that the number of workers does not matter, they go by
-  // an example's lane among all, which is `first_lane` for the first of this worker's.
-  Random random{0, Purpose::kDropout};
-  uint32_t first_lane = 0;
-};
-
-// A run of a batch's examples, which one thread takes through all the layers.
-struct Chunk {
-  const Batch& batch;
-  // Each table's rows for this batch.
-  std::span<const MatrixBuffer> weights;
-  Activations& activations;
-  size_t first = 0;
-  size_t count = 0;
-  const TrainingStep* step = nullptr;  // Null when scoring.
-
-  Matrix Value(Slice slice) const { return Part(activations.values, slice); }
-  Matrix Gradient(Slice slice) const { return Part(activations.gradients, slice); }
-  kernels::Bags BagsOf(size_t field) const { return batch.fields[field].bags().From(first); }
-
- private:
-  Matrix Part(std::vector<MatrixBuffer>& all, Slice slice) const {
-    return all[slice.layer].view().Rows(first, count).Cols(slice.first, slice.width);
-  }
-};
-
 struct LayerSetup {
   const Architecture& model;
   size_t index = 0;
-  size_t table = 0;  // Of its parameters, if it has any.
   kernels::Precision precision = kernels::Precision::kFp32;
   // Whether the input layer lays each example's vectors side by side. Otherwise layers read them
   // from the tables' rows.
@@ -72,15 +35,16 @@ class Layer {
       : model_(setup.model),
         spec_(setup.model.layers[setup.index]),
         output_{.layer = setup.index, .first = 0, .width = spec_.width},
-        table_(setup.table) {}
+        table_(spec_.table_index) {}
   virtual ~Layer() = default;
 
-  virtual void Resize(size_t /*examples*/) {}
+  // How many floats it needs in Chunk::Kept for each row of its output.
+  virtual size_t kept_width() const { return 0; }
   virtual void Forward(const Chunk& chunk) = 0;
   // Adds to the gradients of its inputs, given that of its output.
   virtual void Backward(const Chunk& /*chunk*/) {}
-  // For a layer that reads the sparse tables itself, once all of Backward is done. Adds what the
-  // chunk sends back through `field` to `sums`, which are shaped like its table's rows.
+  // For a layer that reads a click model's sparse tables itself, once all of Backward is done. Adds
+  // what the chunk sends back through `field` to `sums`, which are shaped like its table's rows.
   virtual void AddToTable(const Chunk& /*chunk*/, size_t /*field*/, Matrix /*sums*/) const {}
 
   // These are for a layer with parameters.
@@ -89,19 +53,25 @@ class Layer {
   // Called whenever they have changed. The two may run at once, and scoring needs only the first.
   virtual void PrepareForward(ConstMatrix /*parameters*/) {}
   virtual void PrepareBackward(ConstMatrix /*parameters*/) {}
-  // Their gradient is left until all chunks are through, when it can be summed over the lanes in
-  // the cache and written once. It comes in independent pieces: some parts, and one for each field
-  // whose rows the layer reads, which comes before that field's AddToTable. Both calls return the
-  // rows of `out` that they have set.
-  virtual size_t gradient_parts() const { return 0; }
-  virtual Matrix Gradient(size_t /*part*/, const Chunk& /*whole_batch*/, Matrix /*out*/) const {
-    return {};
-  }
+  // Adds one lane's share of their gradient to `sums`, once its Backward is done.
+  virtual void AddLaneGradient(const Chunk& /*lane*/, Matrix /*sums*/) const {}
+
+  // A click batch leaves that gradient until all chunks are through, and sums it over the lanes. A
+  // large layer may do so in its own way, in independent pieces that stay in the cache: some parts,
+  // and one for each field whose rows it reads, which comes before that field's AddToTable. Both
+  // calls return the rows of `out` that they have set.
+  virtual void BeginBatch(const Chunk& /*whole_batch*/) {}
+  virtual size_t gradient_parts() const { return 1; }
+  virtual Matrix Gradient(size_t part, const Chunk& whole_batch, Matrix out) const;
   virtual Matrix FieldGradient(size_t /*field*/, const Chunk& /*whole_batch*/, Matrix /*out*/) {
     return {};
   }
 
  protected:
+  // The rows of an input that match those of the output. In a graph, the input may have more.
+  Matrix Matching(const Chunk& chunk, Matrix input) const {
+    return input.Rows(0, chunk.RowsOn(spec_.axis).count);
+  }
   // The vectors of the distinct keys in a field's table.
   ConstMatrix VectorsOf(const Chunk& chunk, size_t field) const {
     const size_t table = model_.fields[field].table;
@@ -130,6 +100,13 @@ inline bool ReadsVectors(const Architecture& model, Slice input) {
   return input.layer == 0 && input.first < model.vectors_width();
 }
 
+// Whether the loss's gradient with respect to this input is of any use.
+bool Learns(const Architecture& model, Slice input);
+
+// Whether the only reader of this layer's ReLU writes the gradient over its values, and takes it
+// back through the ReLU on the way. That spares the widest rows of a graph several passes.
+bool HasGradientInPlace(const Architecture& model, size_t layer);
+
 // A layer's parameters are a dense table, with rows as wide as the layer's output.
 struct ParameterShape {
   size_t rows = 0;
@@ -138,15 +115,17 @@ struct ParameterShape {
 
 struct LayerKind {
   std::string_view name;  // In the manifest.
-  // Whether the layer can follow those that `model` has so far. Its inputs are known to exist.
-  bool (*fits)(const Architecture& model, const LayerSpec& layer);
+  // Whether a layer from a manifest can follow those that `model` has so far. Its inputs are known
+  // to exist.
+  bool (*fits)(const Architecture& model, const LayerSpec& layer) = nullptr;
   std::unique_ptr<Layer> (*make)(const LayerSetup& setup);
-  // Appends what it computes when scoring, and returns its output.
+  // Appends what it computes when scoring, and returns its output. Null if it needs the CPU.
   ValueId (*lower)(const Architecture& model, const LayerSpec& layer,
-                   const std::vector<ValueId>& inputs, Program& program);
+                   const std::vector<ValueId>& inputs, Program& program) = nullptr;
   ParameterShape (*parameters)(const LayerSpec& layer) = nullptr;
   // If so, its program is not what it computes in training, which therefore needs the CPU.
   bool is_random = false;
+  bool takes_items = false;  // Whether its rows may be those of sequences.
 };
 
 template <class T>

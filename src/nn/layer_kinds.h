@@ -20,10 +20,22 @@ extern const LayerKind kCrossLayer;
 extern const LayerKind kSumLayer;
 extern const LayerKind kDropoutLayer;
 extern const LayerKind kLayerNormLayer;
+extern const LayerKind kItemsLayer;
+extern const LayerKind kSumItemsLayer;
 
-inline constexpr std::array kLayerKinds = {&kInputLayer,   &kFirstOrderLayer, &kLinearLayer,
-                                           &kPairSumLayer, &kIdPairsLayer,    &kPairDotsLayer,
-                                           &kConcatLayer,  &kCrossLayer,      &kSumLayer,
-                                           &kDropoutLayer, &kLayerNormLayer};
+// Those that a manifest may name.
+inline constexpr std::array kLayerKinds = {
+    &kInputLayer,     &kFirstOrderLayer, &kLinearLayer,  &kPairSumLayer, &kIdPairsLayer,
+    &kPairDotsLayer,  &kConcatLayer,     &kCrossLayer,   &kSumLayer,     &kDropoutLayer,
+    &kLayerNormLayer, &kItemsLayer,      &kSumItemsLayer};
+
+// These need a graph batch. A graph model's manifest has the options that they follow from.
+extern const LayerKind kDenseFeaturesLayer;
+extern const LayerKind kSparseFeaturesLayer;
+extern const LayerKind kNodeVectorsLayer;
+extern const LayerKind kNeighbourSumLayer;
+extern const LayerKind kNeighbourMaxLayer;
+extern const LayerKind kRelationsLayer;
+extern const LayerKind kAttentionLayer;
 
 }  // namespace rowmill

@@ -14,6 +14,19 @@ double Softmax(std::span<const float> logits, std::span<float> probabilities) {
   return std::isnan(sum) ? sum : top + Log(sum);
 }
 
+double LabelLoss(bool multi_label, std::span<const float> logits, std::span<const uint64_t> labels,
+                 std::span<float> logit_gradients) {
+  if (!multi_label)
+    return Objective{Task::kMulticlass}(logits, static_cast<float>(labels[0]), logit_gradients);
+  double sum = 0;
+  for (size_t i = 0; i < logits.size(); ++i) {
+    const Loss loss = LogisticLoss(logits[i], std::ranges::binary_search(labels, i) ? 1 : 0);
+    logit_gradients[i] = static_cast<float>(loss.slope);
+    sum += loss.value;
+  }
+  return sum;
+}
+
 double Objective::operator()(std::span<const float> outputs, float label,
                              std::span<float> logit_gradients) const {
   if (task == Task::kMulticlass) {

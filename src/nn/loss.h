@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 #include <span>
 
 #include "base/math.h"
@@ -29,6 +30,11 @@ inline float Probability(float logit) {
 
 // Sets `probabilities`, and returns the logarithm of the sum of the logits' exponentials.
 double Softmax(std::span<const float> logits, std::span<float> probabilities);
+
+// One node's loss for its logits: softmax cross-entropy, or with several labels for a node, the
+// sum of a logistic loss for each class. Sets `logit_gradients` to its gradient.
+double LabelLoss(bool multi_label, std::span<const float> logits, std::span<const uint64_t> labels,
+                 std::span<float> logit_gradients);
 
 // What a model's outputs are judged by. docs/models.md gives the losses.
 struct Objective {

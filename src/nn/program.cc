@@ -5,6 +5,7 @@
 #include <array>
 #include <utility>
 
+#include "base/error.h"
 #include "nn/layer.h"
 
 namespace rowmill {
@@ -13,6 +14,8 @@ Program Program::Of(const Architecture& model) {
   Program program;
   std::vector<ValueId> outputs;
   for (const LayerSpec& layer : model.layers) {
+    if (layer.kind->lower == nullptr)
+      throw InputError("a model with a layer of {} runs only on the CPU", layer.kind->name);
     std::vector<ValueId> inputs;
     for (const Slice& slice : layer.inputs)
       inputs.push_back(program.Columns(outputs[slice.layer], slice.first, slice.width));

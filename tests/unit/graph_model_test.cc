@@ -7,7 +7,7 @@
 #include "kernels/contrast.h"
 #include "kernels/messages.h"
 #include "models/graph/batch_maker.h"
-#include "models/graph/graph_network.h"
+#include "nn/network.h"
 
 namespace rowmill {
 namespace {
@@ -27,13 +27,15 @@ class Trial {
                     GlobalSampler(*graph_, ExamplesOf(model_, Portion::kAll)), 0, batch);
     FillWeights();
   }
-  double Train() { return network_.Train(batch, weights, 1, gradients); }
+  double Train() { return network_.TrainLanes(batch, weights, {}, gradients); }
 
   std::vector<float> Encode(std::span<const Key> nodes) {
     maker_.MakeForNodes(nodes, 2, model_.layers.size(), batch);
     FillWeights();
     std::vector<float> out(nodes.size() * model_.layers.back().outputs);
-    network_.Encode(batch, weights, {out.data(), nodes.size(), model_.layers.back().outputs});
+    network_.SetDenseWeights(weights);
+    network_.PredictSeeds(batch, weights, model_.layers.back().last,
+                          {out.data(), nodes.size(), model_.layers.back().outputs});
     return out;
   }
 
@@ -76,7 +78,7 @@ class Trial {
   GraphModel model_;
   ThreadPool pool_{2};
   BatchMaker maker_{model_, *graph_};
-  GraphNetwork network_{model_, pool_};
+  Network network_{model_.architecture, pool_};
 };
 
 using GraphModelTest = testing::TestWithParam<GraphModelOptions>;
@@ -85,6 +87,7 @@ INSTANTIATE_TEST_SUITE_P(
     Models, GraphModelTest,
     testing::ValuesIn(std::vector<GraphModelOptions>{
         {.model = "graphsage", .fanout = {3, 2}, .use_id = true},
+        {.model = "graphsage", .fanout = {3, 2}, .dropout = 0},
         {.model = "graphsage", .fanout = {3, 2}, .aggregator = "pool"},
         {.model = "graphsage", .negatives = 1, .fanout = {2, 2}, .unsupervised = true},
         {.model = "gcn", .fanout = {2, -1, 2}},

@@ -4,6 +4,7 @@
 
 #include "eval/metrics.h"
 #include "models/ranking/click_models.h"
+#include "nn/head.h"
 #include "nn/layer_kinds.h"
 #include "nn/loss.h"
 #include "nn/network.h"
@@ -99,6 +100,48 @@ class NetworkTest : public testing::TestWithParam<std::tuple<std::string, Task, 
     return flat;
   }
 
+  Slice Logits() const {
+    return {.layer = architecture_.layers.size() - 1, .width = architecture_.outputs()};
+  }
+
+  // Compares the gradient with differences of the loss that training reports.
+  void ExpectSlopesOfTheTrainingLoss() {
+    ThreadPool pool(1);
+    Network network(architecture_, pool);
+    std::vector<MatrixBuffer> unused;
+    ExpectSlopes([&] { return network.Train(batch_, weights_, {}, unused); });
+    EXPECT_EQ(Gradients(1), Gradients(3));
+  }
+
+  void ExpectSlopes(FunctionRef<double()> loss) {
+    const auto loss_with = [&](float& weight, float step) {
+      const float saved = std::exchange(weight, weight + step);
+      const double changed = loss();
+      weight = saved;
+      return changed;
+    };
+    const std::vector<float> analytic = Gradients(1);
+    size_t index = 0;
+    for (MatrixBuffer& table : weights_) {
+      double largest = 0;
+      for (float& weight : std::span(table.view().data, table.view().rows * table.view().cols)) {
+        // A step that straddles a ReLU's kink gives a wrong slope, and a shorter or one-sided one
+        // then does not.
+        const double expected = analytic[index++];
+        double error = HUGE_VAL;
+        for (const float step : {0x1p-7F, 0x1p-9F, 0x1p-11F}) {
+          for (const auto& [up, down] : {std::pair{step, -step}, {step, 0.0F}, {0.0F, -step}}) {
+            const double slope = (loss_with(weight, up) - loss_with(weight, down)) / (up - down);
+            error = std::min(error, std::abs(slope - expected));
+          }
+        }
+        ASSERT_LT(error, 1e-3 * (1 + std::abs(expected))) << "weight " << index - 1;
+        largest = std::max(largest, std::abs(expected));
+      }
+      EXPECT_GT(largest, 0.01) << "a table with no gradient checks nothing";
+    }
+  }
+
   Random random_ = TestRandom(1);
   Architecture architecture_;
   std::vector<MatrixBuffer> weights_;
@@ -125,42 +168,20 @@ INSTANTIATE_TEST_SUITE_P(Plain, NetworkTest,
 TEST_P(NetworkTest, GradientsMatchCentralDifferences) {
   ThreadPool pool(1);
   Network network(architecture_, pool);
-  const auto loss_with = [&](float& weight, float step) {
-    const float saved = std::exchange(weight, weight + step);
+  ExpectSlopes([&] {
     network.SetDenseWeights(weights_);
     network.Predict(batch_, weights_);
-    weight = saved;
     return LossOf(network.logits());
-  };
-
-  const std::vector<float> analytic = Gradients(1);
-  size_t index = 0;
-  for (MatrixBuffer& table : weights_) {
-    double largest = 0;
-    for (float& weight : std::span(table.view().data, table.view().rows * table.view().cols)) {
-      // A step that straddles a ReLU's kink gives a wrong slope, and a shorter or one-sided one
-      // then does not.
-      const double expected = analytic[index++];
-      double error = HUGE_VAL;
-      for (const float step : {0x1p-7F, 0x1p-9F, 0x1p-11F}) {
-        for (const auto& [up, down] : {std::pair{step, -step}, {step, 0.0F}, {0.0F, -step}}) {
-          const double slope = (loss_with(weight, up) - loss_with(weight, down)) / (up - down);
-          error = std::min(error, std::abs(slope - expected));
-        }
-      }
-      ASSERT_LT(error, 1e-3 * (1 + std::abs(expected))) << "weight " << index - 1;
-      largest = std::max(largest, std::abs(expected));
-    }
-    EXPECT_GT(largest, 0.01) << "a table with no gradient checks nothing";
-  }
+  });
 }
 
 // The same step draws the same masks, so the loss of training is a smooth function too.
 TEST_P(NetworkTest, DropoutsGradientIsThatOfItsOwnMask) {
-  std::vector<LayerSpec>& layers = architecture_.layers;
-  const Slice logits{.layer = layers.size() - 1, .width = layers.back().width};
-  layers.push_back(
+  const Slice logits = Logits();
+  architecture_.Append(
       {.kind = &kDropoutLayer, .width = logits.width, .inputs = {logits}, .constant = {0.5}});
+  architecture_.heads.clear();
+  architecture_.AddLabelHead();
   ThreadPool pool(1);
   Network network(architecture_, pool);
   std::vector<MatrixBuffer> gradients;
@@ -180,6 +201,75 @@ TEST_P(NetworkTest, DropoutsGradientIsThatOfItsOwnMask) {
   size_t dropped = 0;
   for (size_t i = 0; i < kExamples; ++i) dropped += outputs[i][0] == 0 ? 1 : 0;
   EXPECT_THAT(dropped, testing::AllOf(testing::Gt(1), testing::Lt(kExamples - 1)));
+}
+
+// The cross-entropy of each lane's first example among the lane's others.
+class FirstOfLaneHead final : public Head {
+ public:
+  explicit FirstOfLaneHead(Slice score) : score_(score) {}
+
+  bool sees_lane() const override { return true; }
+  void AddLoss(const Chunk& chunk, std::span<double> losses) const override {
+    if (chunk.count == 0) return;
+    std::vector<float> scores(chunk.count);
+    std::vector<float> gradients(chunk.count);
+    for (size_t i = 0; i < chunk.count; ++i) scores[i] = chunk.Value(score_)[i][0];
+    losses[0] += Objective{Task::kMulticlass}(scores, 0, gradients);
+    for (size_t i = 0; i < chunk.count; ++i) chunk.Gradient(score_)[i][0] += gradients[i];
+  }
+
+ private:
+  Slice score_;
+};
+
+using ListModelTest = NetworkTest;
+INSTANTIATE_TEST_SUITE_P(Lists, ListModelTest,
+                         testing::Values(std::tuple("wide-deep", Task::kRegression, false)),
+                         NameOfCase);
+
+TEST_P(ListModelTest, ASecondHeadSeesTheOtherExamplesOfItsLane) {
+  architecture_.heads.push_back(std::make_shared<FirstOfLaneHead>(Logits()));
+  ThreadPool pool(3);
+  Network network(architecture_, pool);
+  std::vector<MatrixBuffer> gradients;
+  const double loss = network.Train(batch_, weights_, {}, gradients);
+  const ConstMatrix scores = network.logits();
+  double expected = LossOf(scores);
+  for (const auto& [begin, end] : {std::pair{0, 4}, {4, 9}, {9, 13}}) {
+    double powers = 0;
+    for (int i = begin; i < end; ++i) powers += std::exp(double{scores[i][0]});
+    expected += std::log(powers) - scores[begin][0];
+  }
+  EXPECT_NEAR(loss, expected, 1e-5 * expected);
+  ExpectSlopesOfTheTrainingLoss();
+}
+
+TEST_P(ListModelTest, ASequenceOfVectorsPassesThroughLayers) {
+  const size_t field = architecture_.fields.size() - 1;
+  const Axis items{Axis::kItems, field};
+  const Slice logits = Logits();
+  const auto append = [&](LayerSpec layer) {
+    const Slice output = architecture_.Append(layer);
+    if (layer.kind->parameters != nullptr)
+      Randomise(weights_.emplace_back(), layer.kind->parameters(layer).rows, layer.width);
+    return output;
+  };
+  Slice x = append({.kind = &kItemsLayer,
+                    .width = architecture_.table_dims[architecture_.fields[field].table],
+                    .axis = items});
+  x = append({.kind = &kLinearLayer, .width = 9, .inputs = {x}, .axis = items});
+  x = append({.kind = &kLayerNormLayer, .width = 9, .inputs = {x}, .axis = items});
+  x = append(
+      {.kind = &kDropoutLayer, .width = 9, .inputs = {x}, .constant = {0.25}, .axis = items});
+  x = append({.kind = &kSumItemsLayer, .width = 9, .inputs = {x}});
+  x = append({.kind = &kLinearLayer, .width = 1, .inputs = {x}});
+  append({.kind = &kSumLayer, .width = 1, .inputs = {logits, x}, .constant = {0}});
+
+  Json saved = architecture_.ToJson();
+  architecture_ = Architecture::FromJson(saved);
+  ExpectSlopesOfTheTrainingLoss();
+  saved["layers"][logits.layer + 2].erase("items_of");
+  EXPECT_THAT([&] { Architecture::FromJson(saved); }, ThrowsWith("does not fit"));
 }
 
 TEST_P(NetworkTest, GradientsDoNotDependOnThreads) { EXPECT_EQ(Gradients(1), Gradients(3)); }

@@ -67,6 +67,7 @@ const GlobalSampler& BatchMaker::CensusOf(const Population& population) {
 
 void BatchMaker::Begin(size_t lanes, GraphBatch& batch) const {
   batch.lanes.resize(lanes);
+  batch.lane_starts.assign(1, 0);
   batch.tables.resize(model_.sparse_tables);
   batch.uses.resize(model_.sparse_tables);
   for (TableUses& uses : batch.uses) uses.Clear();
@@ -117,6 +118,7 @@ void BatchMaker::MakeStep(const PassOptions& pass, const GlobalSampler& examples
     const LaneShare share(pass, examples, step, pass.own_lanes.begin + i);
     batch.lanes[i].stream = share.stream;
     batch.examples += batch.lanes[i].examples = share.count;
+    batch.lane_starts.push_back(static_cast<uint32_t>(batch.examples));
   }
   batch.progress = std::min(static_cast<double>((step + 1) * pass.batch) / examples.total(), 1.0);
 
@@ -145,7 +147,7 @@ void BatchMaker::MakeForNodes(std::span<const Key> nodes, size_t lanes, size_t l
     GraphLane& lane = batch.lanes[i];
     lane.nodes.assign(start(i), start(i + 1));
     lane.examples = lane.nodes.size();
-    lane.first_seed = static_cast<size_t>(start(i) - nodes.data());
+    batch.lane_starts.push_back(static_cast<uint32_t>(start(i + 1) - nodes.data()));
     lane.stream = 0;
   }
   neighbourhoods_.value().Gather(layers, false, batch);
@@ -155,11 +157,9 @@ void BatchMaker::MakeForNodes(std::span<const Key> nodes, size_t lanes, size_t l
 void BatchMaker::AddLabelledNodes(GraphBatch& batch) {
   const Buffer<Key> nodes = Sources(std::span(picked_).subspan(next_example_, batch.examples));
   graph_.LookUp({.labels = true}, nodes, batch.seed_data);
-  size_t first = 0;
-  for (GraphLane& lane : batch.lanes) {
-    lane.first_seed = std::exchange(first, first + lane.examples);
-    lane.nodes.assign(nodes.data() + lane.first_seed, nodes.data() + first);
-  }
+  for (size_t i = 0; i < batch.lanes.size(); ++i)
+    batch.lanes[i].nodes.assign(nodes.data() + batch.lane_starts[i],
+                                nodes.data() + batch.lane_starts[i + 1]);
 }
 
 // word2vec draws each window's size. A pair here counts by its chance of being inside, and the

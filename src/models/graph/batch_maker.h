@@ -9,9 +9,9 @@
 #include "data/batch/record_source.h"
 #include "graph/sample/global_sampler.h"
 #include "graph/sample/walks.h"
-#include "models/graph/graph_batch.h"
 #include "models/graph/graph_model.h"
 #include "models/graph/neighbourhood_sampler.h"
+#include "nn/graph_batch.h"
 
 namespace rowmill {
 

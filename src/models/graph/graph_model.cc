@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "models/graph/graph_architecture.h"
 
 namespace rowmill {
 namespace {
@@ -58,17 +59,19 @@ void GraphModel::Derive() {
   const double unit = 1 / std::sqrt(static_cast<double>(dim()));
   switch (family) {
     case Family::kNetwork:
-      return DeriveNetwork();
+      DeriveNetwork();
+      break;
     case Family::kTriples:
       nodes_table = AddTable("nodes", id_width, 0, unit);
       relations_table = AddTable("relations", id_width, 0, unit);
-      return;
+      break;
     default:
       // LINE's first half is paired with other nodes' first halves, and its second with contexts.
       nodes_table = AddTable("nodes", id_width, 0, unit * unit);
       contexts_table =
           AddTable("contexts", family == Family::kLine ? id_width - id_width / 2 : id_width, 0, 0);
   }
+  DescribeGraphModel(*this);
 }
 
 void GraphModel::DeriveNetwork() {

@@ -8,6 +8,7 @@
 
 #include "base/options.h"
 #include "graph/graph.h"
+#include "nn/architecture.h"
 #include "table/table_spec.h"
 
 namespace rowmill {
@@ -52,8 +53,8 @@ struct GraphModel {
     kTriples,  // TransE and DistMult.
   };
   enum class Convolution { kMean, kPool, kGcn, kAttention, kRelations };
-  static constexpr size_t kNoTable = SIZE_MAX;
 
+  // One round of messages.
   struct Layer {
     size_t inputs = 0;
     size_t outputs = 0;
@@ -61,6 +62,7 @@ struct GraphModel {
     size_t table = kNoTable;
     // The pooling layer, the attention vectors, or the relations' matrices.
     size_t second_table = kNoTable;
+    size_t last = 0;  // Among the architecture's layers, the one that gives its output.
   };
 
   // These are saved.
@@ -86,6 +88,7 @@ struct GraphModel {
   size_t sparse_tables = 0;
   // With their names, shapes and scales.
   std::vector<TableSpec> tables;
+  Architecture architecture;
 
   // `options` are complete. `pretrained_width` is that of given node vectors, or 0.
   static GraphModel For(const GraphModelOptions& options, const GraphSchema& schema,

@@ -8,7 +8,8 @@
 #include "base/text.h"
 #include "graph/storage/graph_store.h"
 #include "kernels/messages.h"
-#include "models/graph/convolutions.h"
+#include "nn/dense_math.h"
+#include "nn/layers/message_layers.h"
 
 namespace rowmill {
 namespace {
@@ -177,13 +178,11 @@ void NeighbourhoodSampler::SumFeatures(size_t lane, GraphBatch& batch) const {
   GraphLane& own = batch.lanes[lane];
   const Subgraph& graph = batch.subgraphs[lane];
   const bool with_self = model_.convolution == kMean;
-  if (store_ == nullptr) {
-    own.summed = SumMessages(batch.dense.Rows(own.first_node, graph.nodes.size()), own.messages,
-                             graph.degrees.size(), with_self, own.summed_buffer);
-    return;
-  }
   const size_t self = with_self ? model_.dense_width : 0;
   const Matrix summed = Sized(own.summed_buffer, graph.degrees.size(), self + model_.dense_width);
+  own.summed = summed;
+  if (store_ == nullptr)
+    return SumMessages(batch.dense.Rows(own.first_node, graph.nodes.size()), own.messages, summed);
   const std::span<const uint32_t> rows = store_->RowsOf(graph.nodes);
   size_t first = 0;
   for (const uint32_t feature : stored_features_) {
@@ -193,7 +192,6 @@ void NeighbourhoodSampler::SumFeatures(size_t lane, GraphBatch& batch) const {
     kernels::SumScaledBags(values, own.messages.bags(), summed.Cols(self + first, width));
     first += width;
   }
-  own.summed = summed;
 }
 
 void NeighbourhoodSampler::LookUp(GraphBatch& batch) {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "models/graph/graph_batch.h"
 #include "models/graph/graph_model.h"
+#include "nn/graph_batch.h"
 
 namespace rowmill {
 

@@ -45,10 +45,7 @@ class Builder {
     return input_.Sub(range_fields_ * model_.dim, input_.width - range_fields_ * model_.dim);
   }
 
-  Slice Add(LayerSpec layer) {
-    model_.layers.push_back(std::move(layer));
-    return {.layer = model_.layers.size() - 1, .first = 0, .width = model_.layers.back().width};
-  }
+  Slice Add(LayerSpec layer) { return model_.Append(std::move(layer)); }
 
   Slice Linear(Slice input, size_t width, std::string table, bool relu = false) {
     if (input.width >= TableSpec::kMaxDenseRows || input.width * width > kMaxLayerWeights) {
@@ -103,6 +100,7 @@ class Builder {
          .width = outputs_,
          .inputs = std::move(terms),
          .constant = std::move(constant)});
+    model_.AddLabelHead();
     return std::move(model_);
   }
 

@@ -24,14 +24,19 @@ class DropoutLayer final : public Layer {
  private:
   // Each example's mask follows from its lane and its place there, so both passes draw the same.
   void Drop(const Chunk& chunk, Matrix values) const {
+    const double share = spec_.constant[0];
+    if (chunk.graph != nullptr)
+      return Dropout(share, Random(chunk.lane().stream, Purpose::kDropout, spec_.axis.index),
+                     values);
     const std::vector<uint32_t>& starts = chunk.batch.lane_starts;
-    for (size_t row = 0; row < chunk.count; ++row) {
-      const size_t example = chunk.first + row;
+    for (size_t example = chunk.first, row = 0; example < chunk.first + chunk.count; ++example) {
       const auto lane =
           static_cast<size_t>(std::ranges::upper_bound(starts, example) - starts.begin() - 1);
       const Random of_lane =
           chunk.step->random.For(output_.layer).For(chunk.step->first_lane + lane);
-      Dropout(spec_.constant[0], of_lane.For(example - starts[lane]), values.Rows(row, 1));
+      const size_t rows = chunk.Examples(example, example + 1).RowsOn(spec_.axis).count;
+      Dropout(share, of_lane.For(example - starts[lane]), values.Rows(row, rows));
+      row += rows;
     }
   }
 };
@@ -48,6 +53,7 @@ const LayerKind kDropoutLayer{
     .make = MakeLayer<DropoutLayer>,
     .lower = [](const Architecture& /*model*/, const LayerSpec& /*layer*/,
                 const std::vector<ValueId>& inputs, Program& /*program*/) { return inputs[0]; },
-    .is_random = true};
+    .is_random = true,
+    .takes_items = true};
 
 }  // namespace rowmill

@@ -13,7 +13,7 @@ class Concat final : public Layer {
   void Forward(const Chunk& chunk) override {
     size_t at = 0;
     for (const Slice& input : spec_.inputs) {
-      kernels::Copy(chunk.Value(input), chunk.Value(output_.Sub(at, input.width)));
+      kernels::Copy(Matching(chunk, chunk.Value(input)), chunk.Value(output_.Sub(at, input.width)));
       at += input.width;
     }
   }
@@ -21,7 +21,9 @@ class Concat final : public Layer {
   void Backward(const Chunk& chunk) override {
     size_t at = 0;
     for (const Slice& input : spec_.inputs) {
-      kernels::Add(chunk.Gradient(output_.Sub(at, input.width)), chunk.Gradient(input));
+      if (Learns(model_, input))
+        kernels::Add(chunk.Gradient(output_.Sub(at, input.width)),
+                     Matching(chunk, chunk.Gradient(input)));
       at += input.width;
     }
   }
@@ -77,7 +79,8 @@ const LayerKind kConcatLayer{.name = "concat",
                              .make = MakeLayer<Concat>,
                              .lower = [](const Architecture& /*model*/, const LayerSpec& /*layer*/,
                                          const std::vector<ValueId>& inputs,
-                                         Program& program) { return program.Concat(inputs); }};
+                                         Program& program) { return program.Concat(inputs); },
+                             .takes_items = true};
 
 const LayerKind kCrossLayer{.name = "cross",
                             .fits = [](const Architecture& /*model*/,
@@ -88,7 +91,8 @@ const LayerKind kCrossLayer{.name = "cross",
                                    const std::vector<ValueId>& inputs, Program& program) {
                                   return program.Add(program.Multiply(inputs[0], inputs[1]),
                                                      inputs[2]);
-                                }};
+                                },
+                            .takes_items = true};
 
 const LayerKind kSumLayer{.name = "sum",
                           .fits =
@@ -105,6 +109,7 @@ const LayerKind kSumLayer{.name = "sum",
                                 for (size_t i = 1; i < inputs.size(); ++i)
                                   sum = program.Add(sum, inputs[i]);
                                 return program.Rescale(sum, 1, layer.constant);
-                              }};
+                              },
+                          .takes_items = true};
 
 }  // namespace rowmill

@@ -1,11 +1,9 @@
 // Layer normalisation: brings each example's values to mean 0 and variance 1, and then scales and
 // shifts each column. The table's first row is the scale less 1, and its second is the shift.
 
-#include <array>
 #include <cmath>
 
 #include "nn/layer_kinds.h"
-#include "table/lane_sum.h"
 
 namespace rowmill {
 namespace {
@@ -16,10 +14,8 @@ class LayerNorm final : public Layer {
  public:
   using Layer::Layer;
 
-  void Resize(size_t examples) override {
-    normalised_.Resize(examples, spec_.width);
-    inverse_deviations_.resize(examples);
-  }
+  // The normalised values, and then the inverse of their deviation.
+  size_t kept_width() const override { return spec_.width + 1; }
 
   void PrepareForward(ConstMatrix parameters) override {
     scales_.assign(parameters[0], parameters[0] + spec_.width);
@@ -30,13 +26,13 @@ class LayerNorm final : public Layer {
   void Forward(const Chunk& chunk) override {
     const ConstMatrix in = chunk.Value(spec_.inputs[0]);
     const Matrix out = chunk.Value(output_);
-    for (size_t row = 0; row < chunk.count; ++row) {
-      float* normal = normalised_.view()[chunk.first + row];
+    const Matrix kept = chunk.Kept(output_.layer);
+    for (size_t row = 0; row < kept.rows; ++row) {
+      float* normal = kept[row];
       const float mean = MeanOf([&](size_t c) { return in[row][c]; });
       for (size_t c = 0; c < in.cols; ++c) normal[c] = in[row][c] - mean;
       const float variance = MeanOf([&](size_t c) { return normal[c] * normal[c]; });
-      const float inverse = inverse_deviations_[chunk.first + row] =
-          1 / std::sqrt(variance + kEpsilon);
+      const float inverse = normal[spec_.width] = 1 / std::sqrt(variance + kEpsilon);
       for (size_t c = 0; c < in.cols; ++c) {
         normal[c] *= inverse;
         out[row][c] = normal[c] * scales_[c] + shifts_[c];
@@ -48,52 +44,30 @@ class LayerNorm final : public Layer {
   void Backward(const Chunk& chunk) override {
     const ConstMatrix gradient = chunk.Gradient(output_);
     const Matrix back = chunk.Gradient(spec_.inputs[0]);
-    for (size_t row = 0; row < chunk.count; ++row) {
-      const float* normal = normalised_.view()[chunk.first + row];
+    const ConstMatrix kept = chunk.Kept(output_.layer);
+    for (size_t row = 0; row < kept.rows; ++row) {
+      const float* normal = kept[row];
       const auto of_normal = [&](size_t c) { return gradient[row][c] * scales_[c]; };
       const float mean = MeanOf(of_normal);
       const float along = MeanOf([&](size_t c) { return of_normal(c) * normal[c]; });
-      const float inverse = inverse_deviations_[chunk.first + row];
+      const float inverse = normal[spec_.width];
       for (size_t c = 0; c < back.cols; ++c)
         back[row][c] += (of_normal(c) - mean - along * normal[c]) * inverse;
     }
   }
 
-  size_t gradient_parts() const override { return 1; }
-
-  Matrix Gradient(size_t /*part*/, const Chunk& whole_batch, Matrix out) const override {
-    const std::vector<uint32_t>& starts = whole_batch.batch.lane_starts;
-    SumLanes(LaneSums(whole_batch.Gradient(output_), normalised_.view(), starts),
-             static_cast<uint32_t>(starts.size() - 1), out);
-    return out;
+  void AddLaneGradient(const Chunk& lane, Matrix sums) const override {
+    const ConstMatrix gradient = lane.Gradient(output_);
+    const ConstMatrix normal = lane.Kept(output_.layer);
+    for (size_t row = 0; row < gradient.rows; ++row) {
+      for (size_t c = 0; c < sums.cols; ++c) {
+        sums[0][c] += gradient[row][c] * normal[row][c];
+        sums[1][c] += gradient[row][c];
+      }
+    }
   }
 
  private:
-  class LaneSums final : public LaneGradients {
-   public:
-    LaneSums(ConstMatrix gradient, ConstMatrix normal, std::span<const uint32_t> starts)
-        : gradient_(gradient), normalised_(normal), starts_(starts) {}
-
-    void AddLane(uint32_t lane, Matrix sums) const override {
-      for (size_t row = starts_[lane]; row < starts_[lane + 1]; ++row) {
-        for (size_t c = 0; c < sums.cols; ++c) {
-          sums[0][c] += gradient_[row][c] * normalised_[row][c];
-          sums[1][c] += gradient_[row][c];
-        }
-      }
-    }
-
-    void ForEachTouched(LaneRange /*lanes*/,
-                        FunctionRef<void(std::span<const uint32_t>)> visit) const override {
-      visit(std::array<uint32_t, 2>{0, 1});
-    }
-
-   private:
-    ConstMatrix gradient_;
-    ConstMatrix normalised_;
-    std::span<const uint32_t> starts_;
-  };
-
   template <class Term>
   float MeanOf(const Term& term) const {
     float sum = 0;
@@ -103,8 +77,6 @@ class LayerNorm final : public Layer {
 
   std::vector<float> scales_;
   std::vector<float> shifts_;
-  MatrixBuffer normalised_;
-  std::vector<float> inverse_deviations_;
 };
 
 ValueId LowerLayerNorm(const Architecture& /*model*/, const LayerSpec& layer,
@@ -128,6 +100,7 @@ const LayerKind kLayerNormLayer{
                const LayerSpec& layer) { return layer.width != 0 && KeepsWidth(layer, 1); },
     .make = MakeLayer<LayerNorm>,
     .lower = LowerLayerNorm,
-    .parameters = [](const LayerSpec& /*layer*/) { return ParameterShape{.rows = 2}; }};
+    .parameters = [](const LayerSpec& /*layer*/) { return ParameterShape{.rows = 2}; },
+    .takes_items = true};
 
 }  // namespace rowmill

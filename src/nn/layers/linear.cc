@@ -27,10 +27,14 @@ class Linear final : public Layer {
       rest_.PackBackward(parameters.Rows(id_width(), input_.width + 1), precision_);
   }
 
-  void Resize(size_t examples) override { deltas_.Resize(examples, spec_.width, precision_); }
   void Forward(const Chunk& chunk) override;
   void Backward(const Chunk& chunk) override;
 
+  void AddLaneGradient(const Chunk& lane, Matrix sums) const override {
+    rest_.AddGradient(Matching(lane, lane.Value(input_)), lane.Gradient(output_), sums);
+  }
+
+  void BeginBatch(const Chunk& whole_batch) override;
   size_t gradient_parts() const override;
   Matrix Gradient(size_t part, const Chunk& whole_batch, Matrix out) const override;
   Matrix FieldGradient(size_t field, const Chunk& whole_batch, Matrix out) override;
@@ -50,34 +54,50 @@ class Linear final : public Layer {
   // The rest of its input.
   Slice input_;
   bool input_learns_ = false;
-  DenseLayer rest_;
+  LinearWeights rest_;
+  bool undoes_relu_;  // In its own backward pass.
+
+  // For a click batch: the gradient before the ReLU, and where each lane's rows of it begin.
   kernels::PackedMatrix deltas_;
+  std::vector<uint32_t> lane_starts_;
 };
 
 Linear::Linear(const LayerSetup& setup)
     : Layer(setup),
-      precision_(kernels::PrecisionFor(setup.precision, spec_.width)),
-      input_(spec_.inputs[0]) {
+      // Rounded deltas are packed in pairs of rows, which sequences of any length would split.
+      precision_(spec_.axis.kind == Axis::kItems
+                     ? kernels::Precision::kFp32
+                     : kernels::PrecisionFor(setup.precision, spec_.width)),
+      input_(spec_.inputs[0]),
+      undoes_relu_(spec_.relu && !HasGradientInPlace(model_, setup.index)) {
   if (!setup.gathers && ReadsVectors(model_, input_)) {
     first_field_ = input_.first / model_.dim;
     id_gradients_.resize(model_.fields.size() - first_field_);
     input_ = input_.Sub(id_width(), input_.width - id_width());
   }
-  input_learns_ = input_.layer != 0 || ReadsVectors(model_, input_);
+  input_learns_ = Learns(model_, input_);
 }
 
 void Linear::Forward(const Chunk& chunk) {
   const Matrix out = chunk.Value(output_);
-  rest_.Forward(chunk.Value(input_), spec_.relu && id_width() == 0, out);
+  rest_.Forward(Matching(chunk, chunk.Value(input_)), spec_.relu && id_width() == 0, out);
   if (id_width() == 0) return;
   kernels::AddIdProducts(IdsFrom(chunk, first_field_), id_weights_.data(), spec_.relu, out);
 }
 
 void Linear::Backward(const Chunk& chunk) {
   const Matrix delta = chunk.Gradient(output_);
-  if (spec_.relu) kernels::ReluBackward(chunk.Value(output_), delta);
-  deltas_.Pack(delta, chunk.first);
-  if (input_learns_) rest_.AddInputGradient(delta, chunk.Gradient(input_));
+  if (undoes_relu_) kernels::ReluBackward(chunk.Value(output_), delta);
+  if (chunk.graph == nullptr) deltas_.Pack(delta, chunk.RowsOn(spec_.axis).first);
+  if (input_learns_) rest_.AddInputGradient(delta, Matching(chunk, chunk.Gradient(input_)));
+}
+
+void Linear::BeginBatch(const Chunk& whole_batch) {
+  lane_starts_.clear();
+  for (const uint32_t start : whole_batch.batch.lane_starts)
+    lane_starts_.push_back(
+        static_cast<uint32_t>(whole_batch.Examples(0, start).RowsOn(spec_.axis).count));
+  deltas_.Resize(lane_starts_.back(), spec_.width, precision_);
 }
 
 size_t Linear::gradient_parts() const {
@@ -89,10 +109,10 @@ Matrix Linear::Gradient(size_t part, const Chunk& whole_batch, Matrix out) const
   static constexpr float kOne = 1;
   const size_t first = std::min(part * kernels::kTransposedCols, input_.width);
   const size_t count = std::min(kernels::kTransposedCols, input_.width - first);
-  const ConstMatrix inputs = count == 0 ? ConstMatrix{&kOne, whole_batch.count, 1, 0}
+  const ConstMatrix inputs = count == 0 ? ConstMatrix{&kOne, deltas_.rows(), 1, 0}
                                         : whole_batch.Value(input_.Sub(first, count));
   const Matrix rows = out.Rows(id_width() + first, inputs.cols);
-  kernels::TransposedProduct(inputs, deltas_, whole_batch.batch.lane_starts, rows);
+  kernels::TransposedProduct(inputs, deltas_, lane_starts_, rows);
   return rows;
 }
 
@@ -132,7 +152,8 @@ const LayerKind kLinearLayer{
           const size_t rows = layer.inputs[0].width + 1;
           return ParameterShape{.rows = rows,
                                 .initial_range = 1 / std::sqrt(static_cast<float>(rows))};
-        }};
+        },
+    .takes_items = true};
 
 bool CanReadTables(const Architecture& model, const LayerSpec& linear,
                    kernels::Precision precision) {

@@ -14,14 +14,11 @@ class IdPairs final : public Layer {
  public:
   using Layer::Layer;
 
-  void Resize(size_t examples) override {
-    sums_.Resize(examples, model_.dim);
-    squares_.Resize(examples, model_.dim);
-  }
+  size_t kept_width() const override { return 2 * model_.dim; }
 
   void Forward(const Chunk& chunk) override {
-    const Matrix sums = sums_.view().Rows(chunk.first, chunk.count);
-    const Matrix squares = squares_.view().Rows(chunk.first, chunk.count);
+    const Matrix sums = Sums(chunk);
+    const Matrix squares = Squares(chunk);
     kernels::Zero(sums);
     kernels::Zero(squares);
     for (size_t field = 0; field < model_.fields.size(); ++field) {
@@ -42,8 +39,8 @@ class IdPairs final : public Layer {
     // The squares are no longer needed, so their buffer is reused for the negated gradient, with a
     // column for each of the vectors'.
     const Matrix gradient = chunk.Gradient(output_);
-    const Matrix sums = sums_.view().Rows(chunk.first, chunk.count);
-    const Matrix negated = squares_.view().Rows(chunk.first, chunk.count);
+    const Matrix sums = Sums(chunk);
+    const Matrix negated = Squares(chunk);
     for (size_t i = 0; i < sums.rows; ++i) {
       for (size_t c = 0; c < sums.cols; ++c) {
         negated[i][c] = -gradient[i][gradient.cols == 1 ? 0 : c];
@@ -67,30 +64,27 @@ class IdPairs final : public Layer {
   bool IsSummed(size_t field) const {
     return model_.fields[field].reduction == FieldSpec::Reduction::kSum;
   }
-
-  MatrixBuffer sums_;
-  MatrixBuffer squares_;
+  Matrix Sums(const Chunk& chunk) const { return chunk.Kept(output_.layer).Cols(0, model_.dim); }
+  Matrix Squares(const Chunk& chunk) const {
+    return chunk.Kept(output_.layer).Cols(model_.dim, model_.dim);
+  }
 };
 
 class PairSum final : public Layer {
  public:
   using Layer::Layer;
 
-  void Resize(size_t examples) override { sums_.Resize(examples, model_.dim); }
+  size_t kept_width() const override { return model_.dim; }
 
   void Forward(const Chunk& chunk) override {
-    kernels::PairSum(chunk.Value(spec_.inputs[0]), model_.dim, Sums(chunk), chunk.Value(output_));
+    kernels::PairSum(chunk.Value(spec_.inputs[0]), model_.dim, chunk.Kept(output_.layer),
+                     chunk.Value(output_));
   }
 
   void Backward(const Chunk& chunk) override {
-    kernels::PairSumBackward(chunk.Value(spec_.inputs[0]), Sums(chunk), chunk.Gradient(output_),
-                             chunk.Gradient(spec_.inputs[0]));
+    kernels::PairSumBackward(chunk.Value(spec_.inputs[0]), chunk.Kept(output_.layer),
+                             chunk.Gradient(output_), chunk.Gradient(spec_.inputs[0]));
   }
-
- private:
-  Matrix Sums(const Chunk& chunk) { return sums_.view().Rows(chunk.first, chunk.count); }
-
-  MatrixBuffer sums_;
 };
 
 // PairSum where the vectors are not gathered. It reads and writes the tables' distinct rows,
@@ -99,12 +93,12 @@ class PairSumInPlace final : public Layer {
  public:
   using Layer::Layer;
 
-  void Resize(size_t examples) override { sums_.Resize(examples, model_.dim); }
+  size_t kept_width() const override { return model_.dim; }
 
   void Forward(const Chunk& chunk) override {
     thread_local MatrixBuffer pairs;
     pairs.Resize(chunk.count, model_.dim);
-    const Matrix sums = sums_.view().Rows(chunk.first, chunk.count);
+    const Matrix sums = chunk.Kept(output_.layer);
     kernels::Zero(sums);
     kernels::Zero(pairs.view());
     kernels::AddPairs(IdsFrom(chunk, 0), sums, pairs.view());
@@ -113,12 +107,8 @@ class PairSumInPlace final : public Layer {
 
   void AddToTable(const Chunk& chunk, size_t field, Matrix sums) const override {
     kernels::ScatterPairs(VectorsOf(chunk, field), chunk.BagsOf(field).positions,
-                          sums_.view().Rows(chunk.first, chunk.count), chunk.Gradient(output_),
-                          sums);
+                          chunk.Kept(output_.layer), chunk.Gradient(output_), sums);
   }
-
- private:
-  MatrixBuffer sums_;
 };
 
 class PairDots final : public Layer {

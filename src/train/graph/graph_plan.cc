@@ -118,8 +118,7 @@ void PlanFresh(const Graph& graph, GraphPlan& plan) {
 // A network that reads only dense features has no tables, so --optimizer and --lr can only mean its
 // layers. `given` are the user's own flags.
 void ApplyRatesToLayers(const GraphModel& model, const OptimizerOptions& given, GraphPlan& plan) {
-  if (model.nodes_table != GraphModel::kNoTable || model.features_table != GraphModel::kNoTable)
-    return;
+  if (model.nodes_table != kNoTable || model.features_table != kNoTable) return;
   OptimizerOptions& optimizers = plan.options.optimizers;
   if (!given.optimizer.empty() && given.dense_optimizer.empty()) {
     // A saved rate suits only its own rule.

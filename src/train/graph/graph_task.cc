@@ -34,7 +34,7 @@ class GraphTask final : public TrainingTask {
         pool_(pool),
         graph_servers_(graph_servers),
         maker_(model_, graph.ForTraining()),
-        network_(model_, pool, plan_.options.steps.ProductPrecision()),
+        network_(model_.architecture, pool, plan_.options.steps.ProductPrecision()),
         scorer_(model_, graph, worker, pool) {
     // Waiting for graph servers keeps no core busy, so it does not count against --threads.
     if (graph.is_remote()) waiting_pool_.emplace(2);
@@ -60,7 +60,7 @@ class GraphTask final : public TrainingTask {
 
   double Train(const Batch& batch, std::span<const MatrixBuffer> weights, const TrainingStep& step,
                std::vector<MatrixBuffer>& gradients) override {
-    return network_.Train(static_cast<const GraphBatch&>(batch), weights, step.scale, gradients);
+    return network_.TrainLanes(static_cast<const GraphBatch&>(batch), weights, step, gradients);
   }
 
   LabelStats LabelsOf(const Batch& batch) const override {
@@ -155,7 +155,7 @@ class GraphTask final : public TrainingTask {
   std::optional<ThreadPool> waiting_pool_;
   const std::function<std::vector<TaskReport>()>& graph_servers_;
   BatchMaker maker_;
-  GraphNetwork network_;
+  Network network_;
   GraphScorer scorer_;
 };
 

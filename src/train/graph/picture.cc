@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "eval/node_metrics.h"
+#include "nn/dense_math.h"
 
 namespace rowmill {
 namespace {

@@ -19,9 +19,9 @@ constexpr double kTopMargin = 28;
 constexpr double kBottom = kChartHeight - 44;
 
 // Maps values to pixels, with its ends on round numbers.
-class Axis {
+class ChartAxis {
  public:
-  Axis(double low, double high, double from_pixel, double to_pixel)
+  ChartAxis(double low, double high, double from_pixel, double to_pixel)
       : from_pixel_(from_pixel), to_pixel_(to_pixel) {
     if (high - low <= std::abs(high) * 1e-9) high = low + std::max(std::abs(low) / 10, 1e-9);
     const double rough = (high - low) / 5;
@@ -66,7 +66,7 @@ std::string TickText(double value) {
   return value >= 1e3 ? fmt::format("{:.4g}k", value / 1e3) : fmt::format("{:.4g}", value);
 }
 
-std::string Grid(const Axis& x, const Axis& y) {
+std::string Grid(const ChartAxis& x, const ChartAxis& y) {
   std::string svg;
   for (const double tick : y.Ticks()) {
     svg += fmt::format(
@@ -95,8 +95,8 @@ std::string EscapeHtml(std::string_view text) {
 std::string LineChart(const std::vector<Series>& series, std::string_view x_title,
                       std::string_view y_title, bool from_zero) {
   const auto [low, high] = BoxAround(series, {0, from_zero ? 0 : HUGE_VAL}, {0, 0});
-  const Axis x(low.x, high.x, kLeft, kRight);
-  const Axis y(std::min(low.y, high.y), high.y, kBottom, kTopMargin);
+  const ChartAxis x(low.x, high.x, kLeft, kRight);
+  const ChartAxis y(std::min(low.y, high.y), high.y, kBottom, kTopMargin);
 
   std::string svg =
       fmt::format(R"(<svg viewBox="0 0 {} {}" role="img" aria-label="{} against {}">)", kChartWidth,

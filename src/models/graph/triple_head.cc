@@ -1,10 +1,11 @@
-#include "models/graph/triple_loss.h"
+#include "models/graph/triple_head.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "kernels/contrast.h"
 #include "kernels/elementwise.h"
+#include "nn/dense_math.h"
 
 namespace rowmill {
 namespace {
@@ -17,36 +18,44 @@ void AddScaled(float scale, const float* from, size_t size, float* to) {
   for (size_t i = 0; i < size; ++i) to[i] += scale * from[i];
 }
 
+struct TripleSettings {
+  bool translates;
+  float norm_penalty;
+  size_t nodes_table;
+  size_t relations_table;
+};
+
 // Query i starts from the lane's node i: the heads ask for their tails, and the tails for their
 // heads. A row of scores has the true entity first, and then the false ones.
 class TripleLane {
  public:
-  double Run(const GraphModel& model, const LaneContext& context, float scale) {
-    const GraphLane& lane = context.lane();
-    translates_ = model.options.model == "transe";
+  double Run(const TripleSettings& model, const Chunk& chunk) {
+    const float scale = chunk.step->scale;
+    const GraphLane& lane = chunk.lane();
+    translates_ = model.translates;
     triples_ = lane.examples;
-    width_ = model.id_width;
+    width_ = chunk.weights[model.nodes_table].view().cols;
     entities_ = Sized(entity_buffer_, lane.nodes.size(), width_);
     relations_ = Sized(relation_buffer_, triples_, width_);
-    kernels::Pool(context.weights[model.nodes_table].view(), {context.rows(model.nodes_table)},
+    kernels::Pool(chunk.weights[model.nodes_table].view(), {chunk.rows(model.nodes_table)},
                   entities_);
-    kernels::Pool(context.weights[model.relations_table].view(),
-                  {context.rows(model.relations_table)}, relations_);
+    kernels::Pool(chunk.weights[model.relations_table].view(), {chunk.rows(model.relations_table)},
+                  relations_);
     entity_back_ = Zeroed(entity_back_buffer_, entities_.rows, width_);
     relation_back_ = Zeroed(relation_back_buffer_, triples_, width_);
 
     Score(lane.nodes);
     double loss = kernels::SoftmaxOfFirst(scores_) / 2;
     Backward(scale / 2);
-    const auto penalty = static_cast<float>(model.options.norm_penalty.value());
+    const float penalty = model.norm_penalty;
     if (penalty != 0) {
       loss += penalty * (Cubes(entities_.Rows(0, 2 * triples_), penalty * scale, entity_back_) +
                          Cubes(relations_, penalty * scale, relation_back_));
     }
-    kernels::Scatter(entity_back_, {context.slots(model.nodes_table)},
-                     context.gradients[model.nodes_table]);
-    kernels::Scatter(relation_back_, {context.slots(model.relations_table)},
-                     context.gradients[model.relations_table]);
+    kernels::Scatter(entity_back_, {chunk.slots(model.nodes_table)},
+                     chunk.table_gradients[model.nodes_table]);
+    kernels::Scatter(relation_back_, {chunk.slots(model.relations_table)},
+                     chunk.table_gradients[model.relations_table]);
     return loss;
   }
 
@@ -155,6 +164,20 @@ class TripleLane {
   Matrix entities_, relations_, queries_, scores_, distances_, entity_back_, relation_back_;
 };
 
+class TripleHead final : public Head {
+ public:
+  explicit TripleHead(TripleSettings settings) : settings_(settings) {}
+
+  bool sees_lane() const override { return true; }
+  void AddLoss(const Chunk& chunk, std::span<double> losses) const override {
+    thread_local TripleLane lane;
+    losses[0] += lane.Run(settings_, chunk);
+  }
+
+ private:
+  TripleSettings settings_;
+};
+
 }  // namespace
 
 void MakeQuery(bool translates, bool for_tail, const float* entity, const float* relation,
@@ -164,9 +187,12 @@ void MakeQuery(bool translates, bool for_tail, const float* entity, const float*
     query[i] = translates ? entity[i] + sign * relation[i] : entity[i] * relation[i];
 }
 
-double TripleLoss(const GraphModel& model, const LaneContext& context, float scale) {
-  thread_local TripleLane lane;
-  return lane.Run(model, context, scale);
+std::shared_ptr<const Head> MakeTripleHead(const GraphModel& model) {
+  return std::make_shared<TripleHead>(
+      TripleSettings{.translates = model.options.model == "transe",
+                     .norm_penalty = static_cast<float>(model.options.norm_penalty.value()),
+                     .nodes_table = model.nodes_table,
+                     .relations_table = model.relations_table});
 }
 
 }  // namespace rowmill

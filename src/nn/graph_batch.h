@@ -6,7 +6,7 @@
 
 #include "data/batch/batch.h"
 #include "graph/sample/subgraph.h"
-#include "models/graph/table_uses.h"
+#include "nn/table_uses.h"
 
 namespace rowmill {
 
@@ -60,18 +60,17 @@ struct GraphLane {
 
   // For a network, whose seeds are `nodes`.
   size_t first_node = 0;  // Of the subgraph's, in the batch's features.
-  size_t first_seed = 0;  // In the batch's labels.
   // What each node, or each of R-GCN's pairs of a relation and a node, gets from which.
   WeightedLists messages;
-  // If the model SumsFeaturesEarly: what its first layer reads.
+  // If the model SumsFeaturesEarly: the first round's sums.
   MatrixBuffer summed_buffer;
   ConstMatrix summed;
   std::vector<RelationRun> runs;
   Buffer<uint32_t> receivers;
 };
 
-// This process's lanes of one step of a graph model. Of Batch it uses `examples`, `tables` and
-// `progress`.
+// This process's lanes of one step of a graph model. Of Batch it uses `examples`, `lane_starts`,
+// `tables` and `progress`.
 struct GraphBatch : Batch {
   std::vector<GraphLane> lanes;
   std::vector<TableUses> uses;  // For each sparse table.

@@ -1,4 +1,4 @@
-#include "models/graph/table_uses.h"
+#include "nn/table_uses.h"
 
 #include <algorithm>
 

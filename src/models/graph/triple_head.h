@@ -1,7 +1,10 @@
 // The scores and the losses of knowledge-graph models.
 #pragma once
 
-#include "models/graph/convolutions.h"
+#include <memory>
+
+#include "models/graph/graph_model.h"
+#include "nn/head.h"
 
 namespace rowmill {
 
@@ -11,7 +14,7 @@ void MakeQuery(bool translates, bool for_tail, const float* entity, const float*
                size_t width, float* query);
 
 // For both ends of each of a lane's triples, the cross-entropy of the true entity among the lane's
-// false ones. Returns the sum of the triples' means, and adds its gradient times `scale`.
-double TripleLoss(const GraphModel& model, const LaneContext& context, float scale);
+// false ones. A triple's loss is the mean of the two.
+std::shared_ptr<const Head> MakeTripleHead(const GraphModel& model);
 
 }  // namespace rowmill

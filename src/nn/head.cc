@@ -1,0 +1,21 @@
+#include "nn/head.h"
+
+#include <vector>
+
+namespace rowmill {
+
+void LabelHead::AddLoss(const Chunk& chunk, std::span<double> losses) const {
+  const Batch& batch = chunk.batch;
+  const ConstMatrix outputs = chunk.Value(outputs_);
+  const Matrix gradients = chunk.Gradient(outputs_);
+  std::vector<float> logit_gradients(outputs.cols);
+  for (size_t i = 0; i < chunk.count; ++i) {
+    const float label = batch.labels.view()[chunk.first + i][0];
+    const float weight = batch.weights.empty() ? 1 : batch.weights[chunk.first + i];
+    losses[i] += weight * objective_({outputs[i], outputs.cols}, label, logit_gradients);
+    const float scale = weight * chunk.step->scale;
+    for (size_t c = 0; c < outputs.cols; ++c) gradients[i][c] += logit_gradients[c] * scale;
+  }
+}
+
+}  // namespace rowmill

@@ -1,0 +1,37 @@
+// A head turns some of a model's outputs into a loss.
+
+#pragma once
+
+#include <span>
+
+#include "nn/chunk.h"
+#include "nn/loss.h"
+
+namespace rowmill {
+
+class Head {
+ public:
+  virtual ~Head() = default;
+
+  // Whether an example's loss depends on the others in its lane, as when they are its negatives.
+  // Each chunk is then one whole lane. No head sees further, or the result would depend on the
+  // number of workers.
+  virtual bool sees_lane() const { return false; }
+  // Called between the chunk's forward and backward passes. Adds to `losses`, which has a place for
+  // each of its examples, and adds their gradient times the step's scale to that of what it reads.
+  virtual void AddLoss(const Chunk& chunk, std::span<double> losses) const = 0;
+};
+
+// Compares each example's outputs with its label.
+class LabelHead final : public Head {
+ public:
+  LabelHead(Slice outputs, Objective objective) : outputs_(outputs), objective_(objective) {}
+
+  void AddLoss(const Chunk& chunk, std::span<double> losses) const override;
+
+ private:
+  Slice outputs_;
+  Objective objective_;
+};
+
+}  // namespace rowmill

@@ -1,0 +1,55 @@
+#include "nn/layer.h"
+
+#include <numeric>
+
+#include "nn/layer_kinds.h"
+#include "table/lane_sum.h"
+
+namespace rowmill {
+namespace {
+
+class ParameterGradients final : public LaneGradients {
+ public:
+  ParameterGradients(const Layer& layer, const Chunk& whole_batch, size_t rows)
+      : layer_(layer), all_(whole_batch), every_row_(rows) {
+    std::iota(every_row_.begin(), every_row_.end(), 0);
+  }
+
+  void AddLane(uint32_t lane, Matrix sums) const override {
+    layer_.AddLaneGradient(all_.Lanes({lane, lane + 1}), sums);
+  }
+
+  void ForEachTouched(LaneRange /*lanes*/,
+                      FunctionRef<void(std::span<const uint32_t>)> visit) const override {
+    visit(every_row_);
+  }
+
+ private:
+  const Layer& layer_;
+  const Chunk& all_;
+  std::vector<uint32_t> every_row_;
+};
+
+}  // namespace
+
+Matrix Layer::Gradient(size_t /*part*/, const Chunk& whole_batch, Matrix out) const {
+  SumLanes(ParameterGradients(*this, whole_batch, out.rows), whole_batch.lane_count(), out);
+  return out;
+}
+
+bool Learns(const Architecture& model, Slice input) {
+  const LayerKind* kind = model.layers[input.layer].kind;
+  return kind == &kInputLayer ? ReadsVectors(model, input) : kind != &kDenseFeaturesLayer;
+}
+
+bool HasGradientInPlace(const Architecture& model, size_t layer) {
+  const auto reads_it = [&](const LayerSpec& reader) {
+    return std::ranges::count(reader.inputs, layer, &Slice::layer) != 0;
+  };
+  const LayerSpec& spec = model.layers[layer];
+  return spec.kind == &kLinearLayer && spec.relu &&
+         std::ranges::count_if(model.layers, reads_it) == 1 &&
+         std::ranges::find_if(model.layers, reads_it)->kind == &kNeighbourSumLayer;
+}
+
+}  // namespace rowmill

@@ -1,0 +1,15 @@
+// The layers that pass messages along a subgraph's edges. Each input has a row for each node that
+// sends, and the output for the first few of them, which receive.
+
+#pragma once
+
+#include "kernels/matrix.h"
+#include "nn/graph_batch.h"
+
+namespace rowmill {
+
+// Sets each row of `out` to the weighted sum of its node's messages. If `out` is twice as wide as
+// `in`, the node's own row comes first, as GraphSAGE has it.
+void SumMessages(ConstMatrix in, const WeightedLists& messages, Matrix out);
+
+}  // namespace rowmill

@@ -1,0 +1,70 @@
+// The layers that give the nodes of a subgraph their first vectors, and so start a graph network.
+
+#include "kernels/rows.h"
+#include "nn/layer_kinds.h"
+
+namespace rowmill {
+namespace {
+
+// The nodes' numbers. After a round of messages, they are the sums that came with the sample.
+class DenseFeatures final : public Layer {
+ public:
+  using Layer::Layer;
+
+  // No layer writes to them, so they stay where they are.
+  void Forward(const Chunk& chunk) override {
+    const ConstMatrix own =
+        spec_.axis.index != 0
+            ? chunk.lane().summed
+            : chunk.graph->dense.Rows(chunk.lane().first_node, chunk.subgraph().nodes.size());
+    chunk.activations[output_.layer].values = {.data = const_cast<float*>(own.data),
+                                               .rows = own.rows,
+                                               .cols = own.cols,
+                                               .stride = own.stride};
+  }
+};
+
+// The weighted sum of the rows of each node's sparse features.
+class SparseFeatures final : public Layer {
+ public:
+  using Layer::Layer;
+
+  void Forward(const Chunk& chunk) override {
+    kernels::Pool(chunk.weights[table_].view(), BagsOf(chunk, chunk.graph->uses[table_].rows(0)),
+                  chunk.Value(output_));
+  }
+
+  void Backward(const Chunk& chunk) override {
+    kernels::Scatter(chunk.Gradient(output_), BagsOf(chunk, chunk.graph->uses[table_].slots(0)),
+                     chunk.table_gradients[table_]);
+  }
+
+ private:
+  static kernels::Bags BagsOf(const Chunk& chunk, const uint32_t* uses_of_all_lanes) {
+    return {.positions = uses_of_all_lanes,
+            .offsets = chunk.graph->sparse_offsets.data() + chunk.lane().first_node,
+            .factors = chunk.graph->sparse_factors.data()};
+  }
+};
+
+// Each node's own row.
+class NodeVectors final : public Layer {
+ public:
+  using Layer::Layer;
+
+  void Forward(const Chunk& chunk) override {
+    kernels::Pool(chunk.weights[table_].view(), {chunk.rows(table_)}, chunk.Value(output_));
+  }
+
+  void Backward(const Chunk& chunk) override {
+    kernels::Scatter(chunk.Gradient(output_), {chunk.slots(table_)}, chunk.table_gradients[table_]);
+  }
+};
+
+}  // namespace
+
+const LayerKind kDenseFeaturesLayer{.name = "dense_features", .make = MakeLayer<DenseFeatures>};
+const LayerKind kSparseFeaturesLayer{.name = "sparse_features", .make = MakeLayer<SparseFeatures>};
+const LayerKind kNodeVectorsLayer{.name = "node_vectors", .make = MakeLayer<NodeVectors>};
+
+}  // namespace rowmill

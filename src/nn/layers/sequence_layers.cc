@@ -1,0 +1,79 @@
+// The layers at the two ends of a sequence of vectors. Between them, layers that work row by row
+// treat each item of a list as they would an example.
+
+#include "kernels/elementwise.h"
+#include "kernels/messages.h"
+#include "kernels/rows.h"
+#include "nn/layer_kinds.h"
+
+namespace rowmill {
+namespace {
+
+// The vector of each id in a field's lists, in order.
+class Items final : public Layer {
+ public:
+  using Layer::Layer;
+
+  void Forward(const Chunk& chunk) override {
+    kernels::Pool(VectorsOf(chunk, spec_.axis.index), Ids(chunk), chunk.Value(output_));
+  }
+
+  void AddToTable(const Chunk& chunk, size_t field, Matrix sums) const override {
+    if (field == spec_.axis.index)
+      kernels::Scatter(chunk.Gradient(output_), Ids(chunk), sums.Cols(0, spec_.width));
+  }
+
+ private:
+  kernels::Bags Ids(const Chunk& chunk) const {
+    return {chunk.BagsOf(spec_.axis.index).Positions(chunk.count).data()};
+  }
+};
+
+// The sum of each example's sequence.
+class SumItems final : public Layer {
+ public:
+  using Layer::Layer;
+
+  void Forward(const Chunk& chunk) override {
+    const Matrix out = chunk.Value(output_);
+    kernels::Zero(out);
+    for (size_t i = 0; i < chunk.count; ++i)
+      kernels::AddRows(Example(chunk, i).Value(spec_.inputs[0]), out[i]);
+  }
+
+  void Backward(const Chunk& chunk) override {
+    for (size_t i = 0; i < chunk.count; ++i) {
+      const Matrix items = Example(chunk, i).Gradient(spec_.inputs[0]);
+      const ConstMatrix repeated{
+          .data = chunk.Gradient(output_)[i], .rows = items.rows, .cols = items.cols, .stride = 0};
+      kernels::Add(repeated, items);
+    }
+  }
+
+ private:
+  static Chunk Example(const Chunk& chunk, size_t i) {
+    return chunk.Examples(chunk.first + i, chunk.first + i + 1);
+  }
+};
+
+}  // namespace
+
+const LayerKind kItemsLayer{
+    .name = "items",
+    .fits =
+        [](const Architecture& model, const LayerSpec& layer) {
+          if (layer.axis.kind != Axis::kItems || layer.axis.index >= model.fields.size())
+            return false;
+          const FieldSpec field = model.fields[layer.axis.index];
+          return field.reduction != FieldSpec::Reduction::kOne && KeepsWidth(layer, 0) &&
+                 layer.width == model.table_dims[field.table];
+        },
+    .make = MakeLayer<Items>,
+    .takes_items = true};
+
+const LayerKind kSumItemsLayer{.name = "sum_items",
+                               .fits = [](const Architecture& /*model*/,
+                                          const LayerSpec& layer) { return KeepsWidth(layer, 1); },
+                               .make = MakeLayer<SumItems>};
+
+}  // namespace rowmill

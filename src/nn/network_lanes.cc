@@ -1,0 +1,104 @@
+// Shares a graph batch out among threads. A lane's subgraph is large, so each thread takes one lane
+// at a time through activations of its own, and sums that lane's gradients while they are at hand.
+
+#include <algorithm>
+#include <atomic>
+#include <iterator>
+
+#include "kernels/elementwise.h"
+#include "nn/network.h"
+#include "table/lane_sum.h"
+
+namespace rowmill {
+namespace {
+
+Chunk ChunkOfLane(const GraphBatch& batch, size_t lane, std::span<const MatrixBuffer> weights,
+                  size_t layers) {
+  thread_local std::vector<Activation> activations;
+  activations.resize(std::max(activations.size(), layers));
+  return {.batch = batch,
+          .weights = weights,
+          .activations = activations,
+          .first = batch.lane_starts[lane],
+          .count = batch.lanes[lane].examples,
+          .graph = &batch,
+          .lane_index = lane};
+}
+
+// The lanes' gradients lie one below the other. Leaves their sum in the first one's place.
+void SumStacked(size_t lanes, size_t rows, Matrix stack) {
+  std::vector<ConstMatrix> sums(lanes);
+  for (size_t lane = 0; lane < lanes; ++lane) sums[lane] = stack.Rows(lane * rows, rows);
+  SumLanes(sums, stack.Rows(0, rows));
+}
+
+// For a matrix without gaps.
+bool IsFinite(ConstMatrix values) {
+  return kernels::AllFinite({values.data, values.rows * values.cols});
+}
+
+}  // namespace
+
+void Network::PredictSeeds(const GraphBatch& batch, std::span<const MatrixBuffer> weights,
+                           size_t last_layer, Matrix out) {
+  pool_.ForEach(batch.lanes.size(), [&](size_t lane) {
+    const Chunk chunk = ChunkOfLane(batch, lane, weights, layers_.size());
+    if (chunk.count == 0) return;
+    Allocate(chunk, last_layer + 1);
+    Forward(chunk, last_layer + 1);
+    kernels::Pool(chunk.Value({.layer = last_layer, .width = out.cols}),
+                  {chunk.subgraph().seeds.data()}, out.Rows(chunk.first, chunk.count));
+  });
+}
+
+double Network::TrainLanes(const GraphBatch& batch, std::span<const MatrixBuffer> weights,
+                           const TrainingStep& step, std::vector<MatrixBuffer>& gradients) {
+  Pack(weights, /*for_backward=*/true);
+  losses_.assign(batch.examples, 0);
+  const size_t lanes = batch.lanes.size();
+  const size_t sparse = batch.uses.size();
+  gradients.resize(weights.size());
+  for (size_t t = 0; t < weights.size(); ++t) {
+    const ConstMatrix shape = weights[t].view();
+    gradients[t].Resize(
+        t < sparse ? batch.uses[t].slot_count() : shape.rows * std::max<size_t>(lanes, 1),
+        shape.cols);
+  }
+
+  std::atomic<bool> finite = true;
+  pool_.ForEach(lanes, [&](size_t lane) {
+    std::vector<Matrix> own;
+    std::vector<Matrix> sparse_rows;
+    for (size_t t = 0; t < weights.size(); ++t) {
+      const Matrix all = gradients[t].view();
+      const size_t rows = weights[t].view().rows;
+      own.push_back(t < sparse ? all : all.Rows(lane * rows, rows));
+      if (t < sparse) {
+        std::ranges::copy(batch.uses[t].RowsOf(lane, all), std::back_inserter(sparse_rows));
+      } else {
+        kernels::Zero(own.back());
+      }
+    }
+    std::ranges::for_each(sparse_rows, kernels::Zero);
+    Chunk chunk = ChunkOfLane(batch, lane, weights, layers_.size());
+    if (chunk.count == 0) return;
+    chunk.step = &step;
+    chunk.table_gradients = own;
+    Allocate(chunk, layers_.size());
+    Step(chunk);
+    for (const Layer* layer : with_parameters_) layer->AddLaneGradient(chunk, own[layer->table()]);
+    // While they are still in this core's cache.
+    if (!std::ranges::all_of(sparse_rows, IsFinite)) finite = false;
+  });
+
+  pool_.ForEach(weights.size(), [&](size_t t) {
+    const Matrix all = gradients[t].view();
+    const size_t rows = weights[t].view().rows;
+    gradients[t].KeepRows(rows);
+    if (t >= sparse) SumStacked(lanes, rows, all);
+    if (!(t < sparse ? batch.uses[t].Merge(all) : IsFinite(gradients[t].view()))) finite = false;
+  });
+  return TotalLoss(finite);
+}
+
+}  // namespace rowmill
