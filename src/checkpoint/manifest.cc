@@ -17,7 +17,7 @@ std::string ChecksumOf(const Json& json) { return ToHex(HashText(Dump(json))); }
 // The shapes that the saved tables must have.
 std::vector<TableSpec> ClickTables(const Architecture& model, const Schema& schema) {
   if (model.fields != FieldsOf(schema) || model.table_dims.size() != schema.TableColumns().size() ||
-      model.numbers != schema.NumberColumns().size() ||
+      model.dense_features != schema.NumberColumns().size() ||
       model.objective.task != schema.target.task || model.outputs() != schema.target.outputs()) {
     throw InputError("its columns and layers do not match");
   }

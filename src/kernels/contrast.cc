@@ -100,7 +100,7 @@ class PairBlock {
       values_.resize(padded_ + kGroup);
       gradients_.resize(values_.size());
       factors_.resize(values_.size());
-      slopes_.resize(values_.size() * kParts);
+      logit_gradients_.resize(values_.size() * kParts);
     }
     for (size_t p = 0; p < count_; ++p) {
       const uint32_t partner = pairs.positions[offsets_[0] + p];
@@ -116,7 +116,7 @@ class PairBlock {
   void Dot(const PairSide& side, size_t anchors) {
     const size_t width = side.values.cols;
     const size_t whole = width / kParts * kParts;
-    float* const dots = slopes_.data();
+    float* const dots = logit_gradients_.data();
     // A group may run over into the next anchor's pairs, which then overwrite it.
     for (size_t i = 0; i < anchors; ++i) {
       for (size_t p = StartOf(i), end = StartOf(i + 1); p < end; p += kGroup)
@@ -133,19 +133,20 @@ class PairBlock {
   }
 
   float Loss(float scale) {
-    float* const slopes = slopes_.data();
+    float* const logit_gradients = logit_gradients_.data();
     float* const factors = factors_.data();  // They give way to the losses.
     const Full d;
     for (size_t p = 0; p < padded_; p += kFullLanes) {
       const auto factor = hn::Load(d, factors + p);
       const auto one = hn::Set(d, 1);
       // The margin is positive where the pair is on its right side.
-      const auto margin = hn::Xor(hn::Load(d, slopes + p), hn::And(factor, hn::SignBit(d)));
+      const auto margin =
+          hn::Xor(hn::Load(d, logit_gradients + p), hn::And(factor, hn::SignBit(d)));
       const auto tail = ExpOfNegative(d, hn::Neg(hn::Abs(margin)));
       const auto wrong =
           hn::Div(hn::IfThenElse(hn::Gt(margin, hn::Zero(d)), tail, one), hn::Add(one, tail));
       const auto loss = hn::Sub(LogOfOnePlus(d, tail), hn::Min(hn::Zero(d), margin));
-      hn::Store(hn::Mul(hn::Mul(wrong, factor), hn::Set(d, -scale)), d, slopes + p);
+      hn::Store(hn::Mul(hn::Mul(wrong, factor), hn::Set(d, -scale)), d, logit_gradients + p);
       hn::Store(hn::Mul(hn::Abs(factor), loss), d, factors + p);
     }
     return SumOver(padded_,
@@ -166,14 +167,14 @@ class PairBlock {
       }
       const float* const* values = values_.data();
       float* const* gradients = gradients_.data();
-      const float* slopes = slopes_.data();
+      const float* logit_gradients = logit_gradients_.data();
       for (size_t p = StartOf(i), end = StartOf(i + 1); p < end; ++p) {
-        const auto slope = hn::Set(d, slopes[p]);
+        const auto gradient = hn::Set(d, logit_gradients[p]);
         const float* from = values[p] + first;
         float* to = gradients[p] + first;
         for (size_t v = 0; v < kVectors; ++v) {
-          sums[v] = hn::MulAdd(slope, hn::LoadU(d, from + v * kStep), sums[v]);
-          hn::StoreU(hn::MulAdd(slope, own[v], hn::LoadU(d, to + v * kStep)), d, to + v * kStep);
+          sums[v] = hn::MulAdd(gradient, hn::LoadU(d, from + v * kStep), sums[v]);
+          hn::StoreU(hn::MulAdd(gradient, own[v], hn::LoadU(d, to + v * kStep)), d, to + v * kStep);
         }
       }
       for (size_t v = 0; v < kVectors; ++v) {
@@ -203,7 +204,7 @@ class PairBlock {
   Buffer<const float*> values_;
   Buffer<float*> gradients_;
   Buffer<float> factors_;
-  Buffer<float> slopes_;  // At first the dot products, and before that their parts.
+  Buffer<float> logit_gradients_;  // At first the dot products, and before that their parts.
 };
 
 double Contrast(const PairSide& anchors, size_t count, const PairSide& partners, Bags pairs,

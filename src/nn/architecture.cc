@@ -83,7 +83,7 @@ Json Architecture::ToJson() const {
   return {{"fields", std::move(field_list)},
           {"table_dims", table_dims},
           {"dim", dim},
-          {"numbers", numbers},
+          {"numbers", dense_features},
           {"task", NameOf(objective.task)},
           {"training_offset", objective.offset},
           {"layers", std::move(list)}};
@@ -93,7 +93,7 @@ Architecture Architecture::FromJson(const Json& json) {
   Architecture model{
       .table_dims = json.at("table_dims").get<std::vector<size_t>>(),
       .dim = json.at("dim"),
-      .numbers = json.at("numbers"),
+      .dense_features = json.at("numbers"),
       .objective = {Named<Task>(kTaskNames, json.at("task").get<std::string>(), "task"),
                     json.at("training_offset")}};
   for (const Json& entry : json.at("fields")) {

@@ -72,7 +72,7 @@ struct Architecture {
   std::vector<size_t> table_dims;
   // The widest of those. Narrower vectors are padded with zeros.
   size_t dim = 0;
-  size_t numbers = 0;
+  size_t dense_features = 0;
   Objective objective;  // In training.
   std::vector<LayerSpec> layers;
   // Training lowers the sum of their losses.

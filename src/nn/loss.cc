@@ -21,7 +21,7 @@ double LabelLoss(bool multi_label, std::span<const float> logits, std::span<cons
   double sum = 0;
   for (size_t i = 0; i < logits.size(); ++i) {
     const Loss loss = LogisticLoss(logits[i], std::ranges::binary_search(labels, i) ? 1 : 0);
-    logit_gradients[i] = static_cast<float>(loss.slope);
+    logit_gradients[i] = static_cast<float>(loss.gradient);
     sum += loss.value;
   }
   return sum;
@@ -38,7 +38,7 @@ double Objective::operator()(std::span<const float> outputs, float label,
   const double error = static_cast<double>(outputs[0]) - label;
   const Loss loss = task == Task::kBinary ? LogisticLoss(outputs[0] + offset, label)
                                           : Loss{error * error / 2, error};
-  logit_gradients[0] = static_cast<float>(loss.slope);
+  logit_gradients[0] = static_cast<float>(loss.gradient);
   return loss.value;
 }
 

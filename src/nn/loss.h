@@ -13,7 +13,7 @@ namespace rowmill {
 
 struct Loss {
   double value = 0;
-  double slope = 0;  // With respect to the logit.
+  double gradient = 0;  // With respect to the logit.
 };
 
 inline Loss LogisticLoss(double logit, double label) {

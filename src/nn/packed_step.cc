@@ -55,9 +55,9 @@ void PackedStep::Pack(const Arrays& out) const {
   const size_t fields = model_.fields.size();
   const size_t room = out.positions.cols;
   RequireRoom(out.rows, out.dense);
-  ROWMILL_CHECK(out.positions.rows == fields && out.numbers.cols == model_.numbers);
-  ROWMILL_CHECK(room >= examples() && out.numbers.rows == room && out.labels.size() == room &&
-                out.weights.size() == room);
+  ROWMILL_CHECK(out.positions.rows == fields && out.dense_features.cols == model_.dense_features);
+  ROWMILL_CHECK(room >= examples() && out.dense_features.rows == room &&
+                out.labels.size() == room && out.weights.size() == room);
   ROWMILL_CHECK(out.item_bags.size() >= items() &&
                 out.item_positions.size() == out.item_bags.size() &&
                 out.item_factors.size() == out.item_bags.size());
@@ -107,8 +107,8 @@ void PackedStep::PackExamples(const Arrays& out) const {
   const size_t count = examples();
   const size_t room = out.positions.cols;
   kernels::Zero(out.rows.Rows(0, 1));
-  CopyRows(batch_.numbers.view(), out.numbers, 0);
-  kernels::Zero(out.numbers.Rows(count, room - count));
+  CopyRows(batch_.dense_features.view(), out.dense_features, 0);
+  kernels::Zero(out.dense_features.Rows(count, room - count));
 
   const ConstMatrix labels = batch_.labels.view();
   for (size_t i = 0; i < room; ++i) {

@@ -26,7 +26,7 @@ class PackedStep {
     std::span<float> dense;  // The dense tables, one after another.
     // For each field and example, its row. A list has row 0 here, and its ids among the items.
     MatrixView<int32_t> positions;
-    Matrix numbers;
+    Matrix dense_features;
     std::span<float> labels;
     std::span<float> weights;  // 0 for padding.
     std::span<int32_t> item_positions;

@@ -52,26 +52,21 @@ void ForEachPlainMetric(M& metrics, const Visit& visit) {
   visit("accuracy", metrics.accuracy);
 }
 
-Json OrNull(std::optional<double> value) { return value ? Json(*value) : Json(); }
-
-std::optional<double> UnlessNull(const Json& json) {
-  return json.is_null() ? std::nullopt : std::optional(json.get<double>());
-}
-
 // All but the loss of each example. Validation sets have no groups.
 Json SaveMetrics(const Metrics& metrics) {
-  Json json = {{"auc", OrNull(metrics.auc)}, {"r2", OrNull(metrics.r2)}};
+  Json json = {{"auc", metrics.auc}, {"r2", metrics.r2}};
   ForEachPlainMetric(metrics, [&](const char* name, const auto& member) { json[name] = member; });
   json["calibration"] = json["roc"] = json["figures"] = Json::array();
   for (const auto& [x, y] : metrics.calibration) json["calibration"].push_back({x, y});
   for (const auto& [x, y] : metrics.roc) json["roc"].push_back({x, y});
   for (const auto& [key, name, value] : metrics.own_figures)
-    json["figures"].push_back({{"key", key}, {"name", name}, {"value", OrNull(value)}});
+    json["figures"].push_back({{"key", key}, {"name", name}, {"value", value}});
   return json;
 }
 
 Metrics LoadMetrics(const Json& json) {
-  Metrics metrics{.auc = UnlessNull(json.at("auc")), .r2 = UnlessNull(json.at("r2"))};
+  Metrics metrics{.auc = json.at("auc").get<std::optional<double>>(),
+                  .r2 = json.at("r2").get<std::optional<double>>()};
   ForEachPlainMetric(metrics,
                      [&](const char* name, auto& member) { json.at(name).get_to(member); });
   for (const Json& at : json.at("calibration")) metrics.calibration.push_back({at.at(0), at.at(1)});
@@ -79,7 +74,7 @@ Metrics LoadMetrics(const Json& json) {
   for (const Json& figure : json.at("figures")) {
     metrics.own_figures.push_back({.key = figure.at("key"),
                                    .name = figure.at("name"),
-                                   .value = UnlessNull(figure.at("value"))});
+                                   .value = figure.at("value").get<std::optional<double>>()});
   }
   return metrics;
 }

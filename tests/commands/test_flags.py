@@ -56,3 +56,9 @@ def test_the_local_launcher_gives_its_tasks_each_flag_once(table, tmp_path, out)
     flags = ["--epochs", 1, *SMALL, "--mode", "async", "--threads", 2]
     tasks = train(table, tmp_path / "async", *flags)["tasks"]
     assert [task["role"] for task in tasks] == ["worker", "worker", "server"]
+
+
+def test_a_flag_that_the_model_ignores_is_named(clicks, tmp_path):
+    flags = ["--model", "fm", "--dim", 4, "--hidden", 8, "--cross-layers", 1, "--epochs", 1]
+    result = rowmill("train", "--data", clicks, "--out", tmp_path / "m", *flags)
+    assert "fm has no use for --hidden or --cross-layers\n" in result.stderr

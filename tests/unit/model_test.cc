@@ -47,7 +47,7 @@ class NetworkTest : public testing::TestWithParam<std::tuple<std::string, Task, 
     }
     batch_.examples = kExamples;
     batch_.lane_starts = {0, 4, 4, 9, kExamples};
-    Randomise(batch_.numbers, kExamples, 2);
+    Randomise(batch_.dense_features, kExamples, 2);
     batch_.labels.Resize(kExamples, 1);
     for (size_t i = 0; i < kExamples; ++i) {
       batch_.labels.view()[i][0] = static_cast<float>(random_.Below(task == Task::kBinary ? 2 : 3));
@@ -291,7 +291,7 @@ TEST_P(NetworkTest, ItsDescriptionSurvivesSavingAndABadOneIsRefused) {
 TEST(LossTest, HasItsCheckValueAndStaysFinite) {
   EXPECT_NEAR(Probability(0.5), 0.622459, 1e-6);
   EXPECT_NEAR(LogisticLoss(0.5, 1).value, 0.474077, 1e-6);
-  EXPECT_NEAR(LogisticLoss(0.5, 1).slope, 0.622459 - 1, 1e-6);
+  EXPECT_NEAR(LogisticLoss(0.5, 1).gradient, 0.622459 - 1, 1e-6);
   EXPECT_DOUBLE_EQ(LogisticLoss(-1e4, 1).value, 1e4);
   EXPECT_LT(Probability(1e4), 1);
   EXPECT_GT(Probability(-1e4), 0);

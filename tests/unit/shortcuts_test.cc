@@ -119,7 +119,7 @@ TEST(ShortcutTest, ABatchHasEachCellsKeyOnce) {
         if (column.has_ids()) {
           ASSERT_EQ(batch.tables[table].names[position], id.name);
         } else {
-          ASSERT_EQ(batch.numbers.view()[row][index - 1], column.scaling(value));
+          ASSERT_EQ(batch.dense_features.view()[row][index - 1], column.scaling(value));
         }
       }
     }

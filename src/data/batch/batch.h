@@ -39,7 +39,7 @@ struct Batch {
   Buffer<float> weights;  // How much each example counts. Empty if all count 1.
   // With labels, if the schema has a time: seconds since 1970, or kNoTime.
   Buffer<int64_t> times;
-  MatrixBuffer numbers;
+  MatrixBuffer dense_features;  // The numeric columns, scaled.
   std::vector<FieldIds> fields;
   std::vector<KeyList> tables;  // Fields may share one.
   // For each record, skipped ones included: see PassThroughColumns. Empty if none were asked for.

@@ -160,7 +160,7 @@ void Encoder::Encode(std::span<const Record> records, Batch& batch) const {
 
   batch.examples = records.size();
   batch.labels.Resize(records.size(), with_labels_ ? 1 : 0);
-  batch.numbers.Resize(records.size(), number_columns_.size());
+  batch.dense_features.Resize(records.size(), number_columns_.size());
   batch.fields.resize(fields_.size());
   batch.tables.resize(fields_of_table_.size());
   if (with_labels_) EncodeLabels(records, scratch.cells, batch.labels.view());
@@ -310,7 +310,7 @@ void Encoder::EncodeNumbers(size_t index, std::span<const Record> records, Scrat
     std::iota(places.begin(), places.end(), 0);
     encode_all(records.size(), scratch.cells.View(field.column));
   }
-  const Matrix numbers = batch.numbers.view();
+  const Matrix numbers = batch.dense_features.view();
   scratch.MergeKeys(batch.tables[field.table]);
 #pragma GCC unroll 4
   for (size_t row = 0; row < numbers.rows; ++row) {

@@ -38,7 +38,7 @@ void BatchCache::Put(uint64_t step, const Batch& batch) {
   AppendValue<uint64_t>(batch.examples, out);
   AppendArray(batch.lane_starts, out);
   AppendMatrix(batch.labels.view(), out);
-  AppendMatrix(batch.numbers.view(), out);
+  AppendMatrix(batch.dense_features.view(), out);
   AppendArray(batch.weights, out);
   AppendArray(batch.skipped, out);
   AppendArray(batch.first_fault, out);
@@ -82,7 +82,7 @@ void BatchCache::Get(uint64_t step, Batch& batch) const {
   batch.examples = bytes.Value<uint64_t>();
   bytes.Array(batch.lane_starts);
   TakeMatrix(batch.examples, bytes, batch.labels);
-  TakeMatrix(batch.examples, bytes, batch.numbers);
+  TakeMatrix(batch.examples, bytes, batch.dense_features);
   bytes.Array(batch.weights);
   bytes.Array(batch.skipped);
   batch.first_fault = bytes.Text();

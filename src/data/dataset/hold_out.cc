@@ -59,7 +59,7 @@ std::vector<uint64_t> HashFeatures(const Batch& batch, std::span<const Schema::F
       hashes[i] = hash;
     }
   }
-  const ConstMatrix numbers = batch.numbers.view();
+  const ConstMatrix numbers = batch.dense_features.view();
   for (size_t i = 0; i < hashes.size(); ++i)
     hashes[i] = HashBytes(numbers[i], numbers.cols * sizeof(float), hashes[i]);
   return hashes;
@@ -140,7 +140,7 @@ void DropExamples(const std::vector<bool>& dropped, std::span<const Schema::Fiel
   batch.examples = kept.size();
   for (uint32_t& start : batch.lane_starts)
     start = static_cast<uint32_t>(std::ranges::lower_bound(kept, start) - kept.begin());
-  for (MatrixBuffer* matrix : {&batch.labels, &batch.numbers}) {
+  for (MatrixBuffer* matrix : {&batch.labels, &batch.dense_features}) {
     KeepRows(kept, matrix->view().data, matrix->view().cols);
     matrix->KeepRows(kept.size());
   }

@@ -257,7 +257,7 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
     if (column.kind == ColumnKind::kBoth || (column.has_number() && error < 0.5)) {
       const auto place =
           static_cast<size_t>(std::ranges::lower_bound(numbers, index) - numbers.begin());
-      error = std::min(error, judge.ErrorByOrder(batch.numbers.view().Cols(place, 1)));
+      error = std::min(error, judge.ErrorByOrder(batch.dense_features.view().Cols(place, 1)));
     }
     if (error <= kLeakError) {
       warn(std::string(kLeakWarning));

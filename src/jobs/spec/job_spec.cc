@@ -38,7 +38,11 @@ std::string Serialize(const JobSpec& job) try {
 }
 
 JobSpec ParseJobSpec(const std::string& text, const std::string& source) try {
-  return ParseShallow(text).get<JobSpec>();
+  // The folder of a job that an earlier release launched lacks the newer fields.
+  Json fields = JobSpec();
+  fields.erase("roles");
+  fields.update(ParseShallow(text));
+  return fields.get<JobSpec>();
 } catch (const Json::exception& error) {
   throw InputError("{} does not describe a job of this rowmill: {}", source, error.what());
 }

@@ -215,10 +215,10 @@ void NeighbourhoodSampler::JoinDenseFeatures(GraphBatch& batch) const {
     if (width == 0) continue;
     batch.dense = {batch.node_data.features[i].values.data(), nodes_.size(), width};
     if (width == model_.dense_width) return;
-    batch.numbers.Resize(nodes_.size(), model_.dense_width);
+    batch.dense_features.Resize(nodes_.size(), model_.dense_width);
     for (size_t node = 0; node < nodes_.size(); ++node)
-      std::copy_n(batch.dense[node], width, batch.numbers.view()[node] + first);
-    batch.dense = batch.numbers.view();
+      std::copy_n(batch.dense[node], width, batch.dense_features.view()[node] + first);
+    batch.dense = batch.dense_features.view();
     first += width;
   }
 }

@@ -102,7 +102,7 @@ class TripleLane {
     }
   }
 
-  // The scores are now probabilities, and become the slopes of the dot products.
+  // The scores are now probabilities, and become the gradients of the dot products.
   void Backward(float scale) {
     const Matrix query_back = Zeroed(query_back_, queries_.rows, width_);
     const Matrix false_entities = entities_.Rows(queries_.rows, false_count());
@@ -110,19 +110,20 @@ class TripleLane {
     std::vector<float> column_sums(scores_.cols);
     const std::vector<float> ones(scores_.cols, 1);
     for (size_t i = 0; i < scores_.rows; ++i) {
-      float* slopes = scores_[i];
-      slopes[0] -= 1;
-      for (size_t j = 0; j < scores_.cols; ++j) slopes[j] *= scale;
+      float* logit_gradients = scores_[i];
+      logit_gradients[0] -= 1;
+      for (size_t j = 0; j < scores_.cols; ++j) logit_gradients[j] *= scale;
       const size_t answer = AnswerOf(i);
       if (translates_) {
         const float* distances = distances_[i];
-        for (size_t j = 0; j < scores_.cols; ++j) slopes[j] /= distances[j];
-        AddScaled(1, slopes, scores_.cols, column_sums.data());
-        AddScaled(-Dot(slopes, ones.data(), scores_.cols), queries_[i], width_, query_back[i]);
-        AddScaled(-slopes[0], entities_[answer], width_, entity_back_[answer]);
+        for (size_t j = 0; j < scores_.cols; ++j) logit_gradients[j] /= distances[j];
+        AddScaled(1, logit_gradients, scores_.cols, column_sums.data());
+        AddScaled(-Dot(logit_gradients, ones.data(), scores_.cols), queries_[i], width_,
+                  query_back[i]);
+        AddScaled(-logit_gradients[0], entities_[answer], width_, entity_back_[answer]);
       }
-      AddScaled(slopes[0], entities_[answer], width_, query_back[i]);
-      AddScaled(slopes[0], queries_[i], width_, entity_back_[answer]);
+      AddScaled(logit_gradients[0], entities_[answer], width_, query_back[i]);
+      AddScaled(logit_gradients[0], queries_[i], width_, entity_back_[answer]);
     }
     AddProduct(scores_.Cols(1, false_count()), false_entities, query_back);
     TransposedProduct(scores_.Cols(1, false_count()), queries_, false_back);

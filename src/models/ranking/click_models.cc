@@ -27,19 +27,19 @@ class Builder {
       : model_{.fields = FieldsOf(schema),
                .table_dims = table_dims,
                .dim = std::ranges::max(table_dims),
-               .numbers = schema.NumberColumns().size(),
+               .dense_features = schema.NumberColumns().size(),
                .objective = {.task = schema.target.task,
                              .offset = -Log(schema.target.negative_rate)}},
         outputs_(schema.target.outputs()),
         range_fields_(static_cast<size_t>(
             std::ranges::count(schema.columns, ColumnKind::kNumeric, &Column::kind))),
-        input_(Add({&kInputLayer, model_.vectors_width() + model_.numbers})) {}
+        input_(Add({&kInputLayer, model_.vectors_width() + model_.dense_features})) {}
 
   size_t dim() const { return model_.dim; }
   size_t outputs() const { return outputs_; }
   Slice input() const { return input_; }
   Slice vectors() const { return input_.Sub(0, model_.vectors_width()); }
-  Slice numbers() const { return input_.Sub(vectors().width, model_.numbers); }
+  Slice dense_features() const { return input_.Sub(vectors().width, model_.dense_features); }
   // DeepFM's tower skips the vectors of the numeric columns' ranges, which come first.
   Slice input_without_ranges() const {
     return input_.Sub(range_fields_ * model_.dim, input_.width - range_fields_ * model_.dim);
@@ -114,7 +114,7 @@ class Builder {
 // LR, with a factorisation machine's pairs, a tower, or both.
 std::vector<Slice> WideFamily(Builder& b, const ModelOptions& options) {
   std::vector<Slice> terms = {b.Add({&kFirstOrderLayer, b.outputs()}),
-                              b.Linear(b.numbers(), b.outputs(), "wide")};
+                              b.Linear(b.dense_features(), b.outputs(), "wide")};
   if (options.model == "fm" || options.model == "deepfm") terms.push_back(b.Pairs());
   if (options.has_tower()) {
     const Slice input = options.model == "deepfm" ? b.input_without_ranges() : b.input();
@@ -134,11 +134,11 @@ Slice Dcn(Builder& b, const ModelOptions& options) {
 }
 
 Slice Dlrm(Builder& b, const ModelOptions& options) {
-  if (b.vectors().width == b.dim() && b.numbers().width == 0) {
+  if (b.vectors().width == b.dim() && b.dense_features().width == 0) {
     throw InputError(
         "dlrm learns from pairs of columns, and this input has only one. Choose another --model");
   }
-  const Slice hidden = b.Linear(b.numbers(), kBottomWidth, "bottom.0", /*relu=*/true);
+  const Slice hidden = b.Linear(b.dense_features(), kBottomWidth, "bottom.0", /*relu=*/true);
   const Slice bottom = b.Linear(hidden, b.dim(), "bottom.1", /*relu=*/true);
   const Slice stack = b.Concat(bottom, b.vectors());
   const size_t count = stack.width / b.dim();
@@ -179,6 +179,15 @@ OptionList ModelOptions::List() {
       {"dropout", &dropout, "P", "In training, drop this share of the tower's outputs. Default: 0",
        0, 0.95},
   };
+}
+
+std::vector<std::string> ModelOptions::UnusedFlags() const {
+  std::vector<std::string> flags;
+  if (model == "lr" && dim) flags.emplace_back("--dim");
+  if (model == "lr" && !column_dim.empty()) flags.emplace_back("--column-dim");
+  if (!has_tower() && !hidden.empty()) flags.emplace_back("--hidden");
+  if (model != "dcn" && cross_layers) flags.emplace_back("--cross-layers");
+  return flags;
 }
 
 void ModelOptions::Complete() {
@@ -238,8 +247,8 @@ std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema&
     if (layer.table != "wide") continue;
     // The numbers' own weights belong to the linear model. They move in every step, so they are
     // slowed down, the more so the more ids there are to do the explaining.
-    const double share =
-        static_cast<double>(architecture.numbers) / static_cast<double>(architecture.fields.size());
+    const double share = static_cast<double>(architecture.dense_features) /
+                         static_cast<double>(architecture.fields.size());
     table.initializer = {};
     table.optimizer = sparse;
     table.optimizer.rate *= std::max(0.1, share * share);

@@ -23,6 +23,8 @@ struct ModelOptions {
   std::optional<double> dropout;
 
   OptionList List();
+  // The flags that were given, and that the model has no use for. For before Complete.
+  std::vector<std::string> UnusedFlags() const;
   // Gives every unset option its default.
   void Complete();
   bool has_tower() const { return model != "lr" && model != "fm"; }

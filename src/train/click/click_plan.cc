@@ -86,7 +86,11 @@ void PlanNewModel(ClickPlan& plan) {
   Detection detection = Detect(plan.input->OpenSampler(kFewestToDetect), options.columns,
                                options.reading.missing, pretrained);
   const auto deferred = DeferInterruptsForPipe(plan);
+  const std::vector<std::string> unused = options.model.UnusedFlags();
   options.model.Complete();
+  if (!unused.empty())
+    plan.description.push_back(
+        fmt::format("{} has no use for {}", options.model.model, Join(unused, " or ")));
   plan.state.records = detection.records;
   std::ranges::move(ColumnWarnings(detection), std::back_inserter(plan.warnings));
   plan.manifest.schema = std::move(detection.schema);
