@@ -5,7 +5,9 @@ import json
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_, parameters_to_vector
@@ -160,6 +162,14 @@ def through_a_vector(model):
     return vector, sum(p.numel() for p in model.parameters())
 
 
+def matrix_in_a_reentrant_checkpoint(model):
+    def loss(model):
+        scores = checkpoint(lambda x: x @ model.b.weight.T, model.a(IDS), use_reentrant=True)
+        return model(IDS) + scores.square().sum()
+
+    train(model, loss)
+
+
 def tied_output(model):
     model.out = nn.Linear(DIM, ROWS, bias=False)
     model.out.weight = model.b.weight
@@ -188,6 +198,20 @@ def gradient_noise(model):
     train(model, before_step=add_noise)
 
 
+def backward_from_a_view(model):
+    torch.autograd.backward([model.a.weight[3, 1], model.b.weight], [None, torch.ones(ROWS, DIM)])
+    [gradient] = torch.autograd.grad(model.a.weight[2, 0], model.a.weight)
+    return gradient, model.a.weight.grad.clone(), model.b.weight.grad.clone()
+
+
+def recomputed_for_some_inputs(model):
+    def scores(x):
+        return (x @ model.b.weight.T).square().sum()
+
+    checkpoint(scores, model.a(IDS), use_reentrant=False).backward(inputs=[model.a.weight])
+    return model.a.weight.grad.clone()
+
+
 ON_THE_MATRIX = each(
     averaged_model,
     moving_average,
@@ -197,10 +221,13 @@ ON_THE_MATRIX = each(
     init_loop,
     init_by_type,
     through_a_vector,
+    matrix_in_a_reentrant_checkpoint,
     tied_output,
     gradients_as_values,
     descent_by_hand,
     gradient_noise,
+    backward_from_a_view,
+    recomputed_for_some_inputs,
 )
 
 
@@ -227,6 +254,87 @@ def test_other_tables_that_have_no_matrix(options, reason):
     with pytest.raises(rowmill.InputError, match=reason):
         init_loop(model)
     assert list(rowmill.torch.dense_parameters(model)) == list(model[1].parameters())
+
+
+TENSORS = {
+    "weight": lambda weight: weight,
+    "data": lambda weight: weight.data,
+    "grad": lambda weight: weight.grad,
+    "view": lambda weight: weight[2:5].T,
+}
+READERS = {
+    "as_tensor": torch.as_tensor,
+    "asarray": torch.asarray,
+    "to": lambda x: x.to(torch.float64),
+    "clone": lambda x: x.detach().clone(),
+    "new_ones": lambda x: x.new_ones(x.shape),
+    "NumPy": lambda x: np.asarray(x.detach()),
+    "list for NumPy": lambda x: np.array([x.detach(), x.detach()]),
+    "list of elements": lambda x: torch.tensor([x[1, 0].detach(), x[2, 1].detach()]),
+    "stack": lambda x: torch.stack([x, x]),
+}
+REFUSED_READERS = {
+    "tensor": torch.tensor,
+    "as_tensor": lambda x: torch.as_tensor(x, dtype=torch.float64),
+    "asarray": lambda x: torch.asarray(x, copy=True),
+    "new_tensor": torch.zeros(1).new_tensor,
+    "its own new_tensor": lambda x: x.new_tensor(x),
+    "new": torch.zeros(1).new,
+    "Tensor": torch.Tensor,
+    "Variable": torch.autograd.Variable,
+    "as_subclass": lambda x: x.as_subclass(torch.Tensor),
+    "set_": lambda x: torch.zeros(0).set_(x.detach()),
+    "nested_tensor": lambda x: torch.nested.nested_tensor([x, x]),
+    "from_dlpack": lambda x: torch.from_dlpack(x.detach()),
+    "NumPy's from_dlpack": lambda x: np.from_dlpack(x.detach()),
+    "safetensors": lambda x: safetensors.torch.load(safetensors.torch.save({"x": x[:1, :1]})),
+}
+
+
+def tensor_of(model, which):
+    model(IDS).backward()
+    return TENSORS[which](model.a.weight)
+
+
+@pytest.mark.filterwarnings("ignore:torch.asarray")
+@pytest.mark.parametrize("which", TENSORS)
+@pytest.mark.parametrize("reader", READERS)
+def test_reading_a_table_gives_pytorchs_values(reader, which):
+    require_same(lambda model: torch.tensor(READERS[reader](tensor_of(model, which)).tolist()))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("which", TENSORS)
+@pytest.mark.parametrize("reader", REFUSED_READERS)
+def test_what_reads_a_tensors_memory_is_refused_and_takes_a_copy(reader, which):
+    read = REFUSED_READERS[reader]
+    ours, theirs = (tensor_of(Model(module), which) for module in (rowmill.torch, nn))
+    with pytest.raises(rowmill.InputError, match=r"weight\.detach\(\)\.clone\(\)"):
+        read(ours)
+    results = read(ours.detach().clone()), read(theirs)
+    if reader == "nested_tensor":
+        results = [each.unbind() for each in results]
+    assert_close(*results)
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return 2 * gradient
+
+
+@pytest.mark.parametrize("which", ["weight", "view"])
+def test_a_custom_function_is_refused_and_takes_a_copy(which):
+    def loss(model):
+        return model(IDS) + Doubled.apply(TENSORS[which](model.b.weight).clone()).square().sum()
+
+    with pytest.raises(rowmill.InputError, match=r"weight\.clone\(\)"):
+        Doubled.apply(TENSORS[which](Model(rowmill.torch).b.weight)).sum().backward()
+    require_same(lambda model: train(model, loss))
 
 
 def test_a_penalty_leaves_a_padding_id_without_a_row_at_zero():
@@ -322,6 +430,19 @@ def test_in_half_precision_a_large_norm_is_no_overflow():
     layer(torch.arange(4)).backward(torch.full((4, 4), 2**15, dtype=torch.float16))
     optimizer.step()
     assert_close(layer.state_dict()["weight"], torch.full((4, 4), -1, dtype=torch.float16))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_narrow_layer_trains_as_float32_weights_whose_output_is_converted(dtype):
+    ours, theirs = Model(rowmill.torch).a.to(dtype), Model(nn).a
+    optimizers = Optimizer(ours, rowmill.SGD(1e-4)), torch.optim.SGD(theirs.parameters(), 1e-4)
+    for _ in range(3):
+        for output, optimizer in zip([ours(IDS), theirs(IDS).to(dtype)], optimizers):
+            optimizer.zero_grad()
+            output.square().sum().backward()
+            optimizer.step()
+    assert_close(ours(IDS), theirs(IDS).to(dtype))
+    assert_close(ours.to_dense(), theirs.weight.detach())
 
 
 def test_without_sparse_every_row_takes_every_step():
@@ -460,10 +581,16 @@ def on_two_ranks():
     return {name: [each[name] for each in results] for name in results[0]}
 
 
-@pytest.mark.parametrize("scenario", ["clipping", "averaging_by_hand", "two_uneven_epochs"])
+@pytest.mark.parametrize(
+    "scenario", ["clipping", "averaging_by_hand", "unlike_pretrained_vectors", "two_uneven_epochs"]
+)
 def test_two_ranks_give_pytorchs_weights(scenario, on_two_ranks):
     for ours, theirs in on_two_ranks[scenario]:
         assert_close(ours, theirs, atol=1e-5, rtol=0)
+
+
+def test_ranks_may_each_bring_a_share_of_the_pretrained_ids(on_two_ranks):
+    assert on_two_ranks["pretrained_vectors_in_shares"] == [[[1], [1], [2]]] * 2
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 
 import torch
 from torch import distributed, nn
@@ -23,9 +24,7 @@ IDS = torch.tensor([[1, 2, 2], [2, 5, 6]][RANK])
 def make(module=rowmill.torch):
     torch.manual_seed(0)
     rows, head = torch.randn(8, 4), nn.Linear(4, 1)
-    model = nn.Sequential(module.Embedding.from_pretrained(rows, freeze=False), head)
-    distributed.barrier()  # Each rank has now set the rows.
-    return model
+    return nn.Sequential(module.Embedding.from_pretrained(rows, freeze=False), head)
 
 
 def optimizer_of(model, module=rowmill.torch):
@@ -73,6 +72,22 @@ def averaging_by_hand():
         train(model, optimizer_of(model, module), average)
 
     return beside_pytorch(script)
+
+
+def unlike_pretrained_vectors():
+    def run(module):
+        time.sleep(0.2 * RANK)  # Rank 1 comes last.
+        layer = module.Embedding.from_pretrained(torch.full((8, 4), 1.0 + RANK), freeze=False)
+        return DistributedDataParallel(layer)(torch.arange(8)).tolist()
+
+    return [run(rowmill.torch), run(nn)]
+
+
+def pretrained_vectors_in_shares():
+    rows = torch.full((2, 1), 1.0 + RANK)
+    return rowmill.torch.Embedding.from_pretrained(rows, ids=["both", RANK])(
+        ["both", 0, 1]
+    ).tolist()
 
 
 def two_uneven_epochs():
@@ -141,6 +156,8 @@ SCENARIOS = [
     tables_in_another_order,
     clipping,
     averaging_by_hand,
+    unlike_pretrained_vectors,
+    pretrained_vectors_in_shares,
     sharding,
     init_loop,
     norm_by_hand,

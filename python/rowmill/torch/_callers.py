@@ -6,7 +6,7 @@ the call stack.
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any, TypeVar
 
@@ -25,6 +25,7 @@ _TRANSFORM = (
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 SCRIPTING = f"torch.jit.script {_EXPORT}"
+COPY = "Give it a copy: weight.detach().clone(), or layer.to_dense()"
 
 TRACERS = {
     "torch.export.": f"torch.export {_EXPORT}",
@@ -46,6 +47,7 @@ NEW_PARAMETER = {
         "the table with table=layer.table"
     )
 }
+READERS_OF_MEMORY = {"safetensors.": f"safetensors cannot read a table's memory. {COPY}"}
 DISTRIBUTED_CHECKPOINT = {
     "torch.distributed.checkpoint.": (
         "torch.distributed.checkpoint cannot hold a table, whose number of rows changes. Use "
@@ -61,17 +63,21 @@ def not_compiled(function: Function) -> Function:
     return torch.compiler.disable(function, **options)
 
 
-def find_caller(*prefixes: str) -> str | None:
-    """The first prefix that the full name of a function on the stack starts with."""
+def stack() -> Iterator[tuple[str, FrameType]]:
+    """The running functions by their full names, from the innermost."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
-        if name.startswith(prefixes):
-            return next(prefix for prefix in prefixes if name.startswith(prefix))
+        yield f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}", frame
         frame = frame.f_back
-    return None
+
+
+def is_called_by(function: str) -> bool:
+    return any(name == function for name, _ in stack())
 
 
 def refuse_callers(messages: Mapping[str, str]) -> None:
-    if (caller := find_caller(*messages)) is not None:
-        raise InputError(messages[caller])
+    """`messages` has the error for each way in which a function's full name may start."""
+    prefixes = tuple(messages)
+    for name, _ in stack():
+        if name.startswith(prefixes):
+            raise InputError(next(messages[each] for each in prefixes if name.startswith(each)))

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import torch
 
+from rowmill import _job
 from rowmill._core import InputError
 from rowmill._ids import Ids, as_array, decode, encode
 from rowmill._initializers import Initializer, Normal
@@ -95,14 +96,20 @@ class Layer(torch.nn.Module):
     def from_pretrained(
         cls, embeddings: Any, freeze: bool = True, *arguments: Any, ids: Ids = None, **options: Any
     ) -> Self:
-        """Starts from these rows. With `ids`, one for each, the table has no size limit."""
+        """Starts from these rows. With `ids`, one for each, the table has no size limit.
+
+        All workers of a job call this. Where they give an id different rows, worker 0's counts.
+        """
         if np.ndim(embeddings) != 2:
             raise InputError(f"the embeddings have {np.ndim(embeddings)} dimensions, not 2")
         size, dim = np.shape(embeddings)
         if isinstance(embeddings, torch.Tensor) and embeddings.is_floating_point():
             options = {"device": embeddings.device, "dtype": embeddings.dtype} | options
         layer = cls(size if ids is None else None, dim, *arguments, **options)
-        layer.table.assign(np.arange(size) if ids is None else ids, embeddings)
+        table, job = layer.table, layer.table._job
+        if ids is not None and job is not None and job.rank > 0:
+            table.assign(ids, embeddings)  # Worker 0 may not have these ids.
+        _job.once(job, lambda: table.assign(np.arange(size) if ids is None else ids, embeddings))
         return layer.requires_grad_(not freeze)
 
     @property

@@ -114,11 +114,26 @@ def _share_memory(a: Tensor, b: Tensor) -> bool:
     return is_dense and a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
 
 
+def _watch_for_custom_gradient(tensor: TableTensor) -> None:
+    """An `autograd.Function` gives its gradient to the one element, to which ours give zero."""
+
+    def refuse(gradient: Tensor | None) -> None:
+        if gradient is not None and gradient.any():
+            raise InputError("an autograd.Function cannot train a table. Give it weight.clone()")
+
+    with plainly():
+        if tensor.requires_grad and not tensor._backward_hooks:
+            tensor.register_hook(refuse)
+
+
 def carry_out(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     _callers.refuse_callers(_callers.TRACERS | _callers.SHARDING)
     ours = [each for each in tree_leaves((args, kwargs)) if isinstance(each, TableTensor)]
     if not ours:
         raise InputError(f"{name} cannot take a table. {_CURES}")
+    if not torch._C._is_fwd_grad_enabled():  # As in the forward pass of an `autograd.Function`.
+        for tensor in ours:
+            _watch_for_custom_gradient(tensor)
     by_source = {tensor._source: tensor for tensor in ours}
     matrices = {source: _Matrix(tensor, name) for source, tensor in by_source.items()}
     plain = {id(tensor): _take(tensor)(matrices[tensor._source].values) for tensor in ours}
@@ -153,27 +168,44 @@ def carry_out(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any
     return as_ours(result, None)
 
 
+def _as_outputs(tensors: Any) -> Any:
+    """A view is a leaf, and only a copy of it leads back to the table."""
+    return tree_map_only(TableTensor, torch.clone, tensors)
+
+
+def _as_input(tensor: TableTensor) -> torch.autograd.graph.GradientEdge:
+    if not isinstance(tensor, Weight):
+        raise InputError("autograd takes a table as an input only whole. Give it layer.weight")
+    with plainly():
+        return torch.autograd.graph.get_gradient_edge(tensor)
+
+
+def backward(outputs: Any, inputs: Any = None, **options: Any) -> None:
+    """`torch.autograd.backward`, where some of the outputs or the inputs are tables."""
+    edges = tree_map_only(TableTensor, _as_input, inputs)
+    torch.autograd.backward(_as_outputs(outputs), inputs=edges or None, **options)
+
+
 def differentiate(outputs: Any, inputs: Any, *args: Any, **options: Any) -> tuple[Any, ...]:
-    """`torch.autograd.grad`, where some of the inputs are tables."""
+    """`torch.autograd.grad`, where some of the outputs or the inputs are tables."""
     if options.get("create_graph"):
         raise InputError(_NO_SECOND_DERIVATIVE)
     inputs = list(inputs)
     weights = {place: each for place, each in enumerate(inputs) if isinstance(each, TableTensor)}
     earlier = {}
     for place, weight in weights.items():
-        if not isinstance(weight, Weight) or options.get("is_grads_batched"):
-            raise InputError("autograd.grad takes a table only whole, and without batching")
-        if reason := weight._parameter.why_no_matrix():
+        inputs[place] = _as_input(weight)
+        if options.get("is_grads_batched"):
+            raise InputError("autograd.grad takes a table only without batching")
+        if reason := weight._weight._parameter.why_no_matrix():
             raise InputError(
                 f"autograd.grad returns a matrix, and this table {reason}. {_LEAVE_OUT}, or call "
                 "backward and read layer.grad"
             )
-        earlier[place] = set(weight._parameter.arrivals)
-        with plainly():
-            inputs[place] = torch.autograd.graph.get_gradient_edge(weight)
+        earlier[place] = set(weight._weight._parameter.arrivals)
 
     fills = options.pop("materialize_grads", False)
-    results = list(torch.autograd.grad(outputs, inputs, *args, **options))
+    results = list(torch.autograd.grad(_as_outputs(outputs), inputs, *args, **options))
     for place, each in enumerate(inputs):
         if place in weights and (results[place] is not None or fills):
             results[place] = _collect(weights[place]._weight, earlier[place])

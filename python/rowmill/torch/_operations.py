@@ -34,12 +34,6 @@ _OF_ELEMENT = {
     "is_neg",
     "is_pinned",
     "is_shared",
-    "new",
-    "new_empty",
-    "new_full",
-    "new_ones",
-    "new_tensor",
-    "new_zeros",
     "register_post_accumulate_grad_hook",
     "requires_grad_",
     "retain_grad",
@@ -63,6 +57,12 @@ _NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
 _CLAMPS = {"clamp_", "clamp_min_", "clamp_max_", "clip_", "nan_to_num_"}
 _SCALINGS = {"mul_": 1, "__imul__": 1, "div_": -1, "__idiv__": -1, "__itruediv__": -1}
 _FOR_EACH = {"zero_", "mul_", "div_", "clamp_min_", "clamp_max_", "norm"}
+_REFUSED = {
+    "register_hook": (
+        "a hook cannot see a table's gradient. Read or change it after the backward pass"
+    ),
+    "__dlpack__": f"DLPack cannot share a table's memory. {_callers.COPY}",
+}
 
 
 def carry_out(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -72,6 +72,10 @@ def carry_out(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
     if name in _OF_SHAPE and isinstance(first, TableTensor):
         return func(first._form, *args[1:], **kwargs)
+    if name.startswith("new") and isinstance(first, TableTensor):
+        return func(torch.empty(0, dtype=first.dtype, device=first.device), *args[1:], **kwargs)
+    if name == "data_ptr":
+        _callers.refuse_callers(_callers.READERS_OF_MEMORY)
     if name in _OF_ELEMENT or (is_property and name not in _VIEW_PROPERTIES):
         with plainly():
             result = func(*args, **kwargs)
@@ -92,12 +96,9 @@ def carry_out(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if func is torch.autograd.grad:
         return _matrix.differentiate(*args, **kwargs)
     if func is torch.autograd.backward:
-        with plainly():
-            return func(*args, **kwargs)
-    if name == "register_hook":
-        raise InputError(
-            "a hook cannot see a table's gradient. Read or change it after the backward pass"
-        )
+        return _matrix.backward(*args, **kwargs)
+    if name in _REFUSED:
+        raise InputError(_REFUSED[name])
 
     if name == "_amp_foreach_non_finite_check_and_unscale_":
         return _unscale(func, *args)
@@ -196,7 +197,7 @@ def _norm(norm: Any, gradient: Gradient, weight: Weight) -> Tensor:
     parameter = weight._parameter
     if parameter.workers == 1:
         result = norm(_with_zeros(gradient))
-    elif _callers.find_caller("torch.nn.utils.clip_grad.clip_grad_norm_"):
+    elif _callers.is_called_by("torch.nn.utils.clip_grad.clip_grad_norm_"):
         result = _workers.norm_of_mean(norm, gradient, parameter, weight.device)
     else:
         raise InputError(

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -75,10 +74,7 @@ def declare(name: str, declaration: Declaration, initializer: Any = None) -> Emb
 
 
 def _call_site() -> str:
-    ours = tuple(f"{Path(file).parent}/" for file in (torch.__file__, __file__))
-    frame = sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(ours):
-        frame = frame.f_back
+    frame = next(f for name, f in _callers.stack() if not name.startswith(("torch.", "rowmill.")))
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}:{frame.f_lasti}"
 
 

@@ -3,9 +3,9 @@
 They have the shape of PyTorch's matrix, but hold none of it. Every operation on one comes to
 `_operations.py`, which carries it out on the table or refuses it.
 
-The memory behind each is one NaN, so that code which gets past us gives no plausible number.
-Autograd and DistributedDataParallel see only that element. Its gradient says whether there is a
-gradient, and in a job whether every worker's is finite, so all ranks skip the same steps.
+The memory behind each is one NaN, which only autograd and DistributedDataParallel may use. Its
+gradient says whether there is a gradient, and in a job whether every worker's is finite, so all
+ranks skip the same steps.
 """
 
 import copy
@@ -30,6 +30,8 @@ from rowmill.torch._parameter import TableParameter
 plainly = torch._C.DisableTorchFunctionSubclass
 _DATA: Any = Tensor.data
 _GRAD: Any = Tensor.grad
+# DistributedDataParallel gives every rank the parameters of rank 0 here.
+_REPLICATION = "torch.distributed.utils._sync_params_and_buffers"
 
 
 @dataclass(eq=False)
@@ -61,6 +63,18 @@ class TableTensor(Tensor):
     ) -> Any:
         return TableTensor._carry_out(func, args, kwargs or {})
 
+    @classmethod
+    @_callers.not_compiled
+    def __torch_dispatch__(
+        cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        """Constructors such as `torch.tensor` skip `__torch_function__`, and arrive only here."""
+        is_ours = not torch._C._is_torch_function_enabled()  # As within `plainly`.
+        if not is_ours and not _callers.is_called_by(_REPLICATION):
+            raise InputError(f"torch.tensor and its like cannot read a table. {_callers.COPY}")
+        with plainly(), torch._C._DisableTorchDispatch():
+            return func(*args, **kwargs or {})
+
     def _view(self, select: Callable[[Tensor], Tensor] | None, like: Tensor) -> "TableTensor":
         """A view of the same source, with the shape and the type of `like`."""
         element = torch.full((1, 1), math.nan, device=like.device).to(like.dtype)
@@ -73,7 +87,7 @@ class TableTensor(Tensor):
     @property
     @_callers.not_compiled
     def data(self) -> "TableTensor":
-        with plainly():
+        with plainly(), torch._C._DisableTorchDispatch():
             view = Tensor._make_subclass(TableTensor, self)
         view._source, view._select, view._weight = self._source, self._select, self._weight
         view._form, view._is_detached = self._form, True
