@@ -15,6 +15,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "api/front_end.h"
 #include "base/function_ref.h"
@@ -40,6 +41,13 @@ void BindDevices(nb::module_& module);
 void BindGraphs(nb::module_& module);
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// For a function that needs the GIL before or after its work.
+template <class Work>
+auto Unlocked(const Work& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
 
 // Borrowed arguments.
 template <class T>
@@ -68,12 +76,19 @@ Array<T> ToArray(T* data, std::initializer_list<size_t> shape, Owner owner) {
   return Array<T>(data, shape, capsule);
 }
 
+// Moves `values` into a new array.
+template <class T, class Allocator>
+Array<T> Take(std::vector<T, Allocator>& values) {
+  T* data = values.data();
+  const size_t size = values.size();
+  return ToArray(data, {size}, std::move(values));
+}
+
 template <class T>
 Array<T> CopyToArray(std::span<const T> values) {
   Buffer<T> copy(values.size());
   std::ranges::copy(values, copy.data());
-  T* data = copy.data();
-  return ToArray(data, {values.size()}, std::move(copy));
+  return Take(copy);
 }
 
 inline nb::bytes ToBytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }

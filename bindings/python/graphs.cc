@@ -17,23 +17,10 @@ namespace {
 using Arrays = nb::typed<nb::dict, nb::str, nb::any>;
 using Types = std::vector<uint32_t>;
 
-template <class T, class Allocator>
-Array<T> Take(std::vector<T, Allocator>& values) {
-  T* data = values.data();
-  const size_t size = values.size();
-  return ToArray(data, {size}, std::move(values));
-}
-
 // As Python's dict(name=value, ...).
 template <class... Keywords>
 nb::dict Dict(Keywords&&... keywords) {
   return nb::cast<nb::dict>(nb::dict().type()(std::forward<Keywords>(keywords)...));
-}
-
-template <class Work>
-void Unlocked(const Work& work) {
-  const nb::gil_scoped_release released;
-  work();
 }
 
 // One for each place, so that a node which repeats is sampled anew.
@@ -127,14 +114,12 @@ Arrays TakeWalks(const Graph& graph, const IdList& starts, const WalkQuery& quer
 }
 
 Array<Key> Pairs(const Vector<Key>& nodes, const Vector<uint32_t>& lengths, size_t window) {
-  Buffer<Edge> pairs;
-  Unlocked([&] {
-    pairs = SkipGramPairs({nodes.size() / std::max<size_t>(lengths.size(), 1),
-                           {nodes.data(), nodes.data() + nodes.size()},
-                           {lengths.data(), lengths.data() + lengths.size()}},
-                          window);
-  });
-  return ToRows(std::move(pairs));
+  return ToRows(Unlocked([&] {
+    return SkipGramPairs({nodes.size() / std::max<size_t>(lengths.size(), 1),
+                          {nodes.data(), nodes.data() + nodes.size()},
+                          {lengths.data(), lengths.data() + lengths.size()}},
+                         window);
+  }));
 }
 
 nb::typed<nb::list, Arrays> ToList(std::vector<FeatureValues>& features) {
@@ -169,6 +154,19 @@ Arrays FindEdges(const Graph& graph, const IdList& sources, const IdList& target
   return Arrays(Dict("types"_a = Take(data.types), "features"_a = ToList(data.features)));
 }
 
+Array<Key> SampleGlobally(const Graph& graph, const Population& from, size_t count, uint64_t seed) {
+  const Random random(seed, Purpose::kGraphStep);
+  return ToRows(Unlocked([&] { return GlobalSampler(graph, from).Sample(count, random); }));
+}
+
+Array<Key> AllNodes(const Graph& graph, const Population& population) {
+  Buffer<Key> nodes = Unlocked([&] {
+    const GlobalSampler sampler(graph, population);
+    return sampler.Nodes(0, sampler.size());
+  });
+  return Take(nodes);
+}
+
 void BindQueries(nb::module_& module) {
   nb::enum_<Direction>(module, "Direction")
       .value("OUT", Direction::kOut)
@@ -192,12 +190,9 @@ void BindQueries(nb::module_& module) {
   nb::class_<WalkQuery>(module, "WalkQuery")
       .def(nb::init<uint32_t, Direction, bool, double, double, std::vector<Types>>());
   module.attr("max_graph_result") = Graph::kMaxResult;
-  module.def("split_bits", [] {
-    return nb::typed<nb::dict, nb::str, int>(
-        Dict("train"_a = Population::Of({Part::kTrain, Part::kSpare}).parts,
-             "val"_a = Population::Of({Part::kValid}).parts,
-             "test"_a = Population::Of({Part::kTest}).parts));
-  });
+  module.attr("split_bits") = Dict("train"_a = Population::Of({Part::kTrain, Part::kSpare}).parts,
+                                   "val"_a = Population::Of({Part::kValid}).parts,
+                                   "test"_a = Population::Of({Part::kTest}).parts);
 }
 
 }  // namespace
@@ -218,24 +213,8 @@ void BindGraphs(nb::module_& module) {
       .def("look_up", LookUp, "nodes"_a, nb::kw_only(), "types"_a = false, "names"_a = false,
            "labels"_a = false, "degrees"_a = nb::none(), "features"_a = Types())
       .def("find_edges", FindEdges)
-      .def(
-          "sample",
-          [](const Graph& graph, const Population& population, size_t count, uint64_t seed) {
-            Buffer<Edge> picked;
-            Unlocked([&] {
-              picked =
-                  GlobalSampler(graph, population).Sample(count, Random(seed, Purpose::kGraphStep));
-            });
-            return ToRows(std::move(picked));
-          })
-      .def("all_nodes", [](const Graph& graph, const Population& population) {
-        Buffer<Key> nodes;
-        Unlocked([&] {
-          const GlobalSampler global_sampler(graph, population);
-          nodes = global_sampler.Nodes(0, global_sampler.size());
-        });
-        return Take(nodes);
-      });
+      .def("sample", SampleGlobally)
+      .def("all_nodes", AllNodes);
   module.def("load_graph", Load, "keywords"_a, "connection"_a.none(), "name"_a,
              nb::keep_alive<0, 2>());
   module.def("graph_keywords", [] {

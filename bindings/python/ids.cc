@@ -38,23 +38,23 @@ void BindIdList(nb::module_& module) {
       .def_static(
           "of_integers",
           [](const Vector<int64_t>& values) {
-            auto ids = std::make_shared<IdList>();
-            ids->AppendIntegers(View(values));
+            IdList ids;
+            ids.AppendIntegers(View(values));
             return ids;
           },
           WithoutGil())
       .def_static(
           "of_keys",
           [](const Vector<Key>& keys, const nb::bytes& names) {
-            auto ids = std::make_shared<IdList>();
-            ids->AppendPacked(View(keys), View(names));
+            IdList ids;
+            ids.AppendPacked(View(keys), View(names));
             return ids;
           },
           "keys"_a, "names"_a = nb::bytes(""))
       .def_static("of_objects",
                   [](const nb::typed<nb::list, nb::any>& values) {
-                    auto ids = std::make_shared<IdList>();
-                    for (const nb::handle value : values) AddObject(value, *ids);
+                    IdList ids;
+                    for (const nb::handle value : values) AddObject(value, ids);
                     return ids;
                   })
       .def("__len__", &IdList::size)
@@ -67,11 +67,8 @@ void BindIdList(nb::module_& module) {
 
 void BindLookup(nb::module_& module) {
   nb::class_<Lookup>(module, "Lookup")
-      .def(
-          "__init__",
-          [](Lookup* self, const std::vector<const IdList*>& features, std::optional<Key> padding,
-             std::optional<uint64_t> limit) { new (self) Lookup(features, padding, limit); },
-          "features"_a, "padding"_a = nb::none(), "limit"_a = nb::none(), WithoutGil())
+      .def(nb::init<std::vector<const IdList*>, std::optional<Key>, std::optional<uint64_t>>(),
+           "features"_a, "padding"_a = nb::none(), "limit"_a = nb::none(), WithoutGil())
       .def_prop_ro("distinct", &Lookup::distinct)
       .def("count_occurrences", &Lookup::CountOccurrences)
       .def_prop_ro("has_padding", &Lookup::has_padding)

@@ -14,7 +14,7 @@
 namespace rowmill::python {
 namespace {
 
-using Namings = std::vector<std::tuple<std::string, std::string>>;
+using Namings = std::vector<TableStore::Naming>;
 
 // Never destroyed: a thread may still be using it when the process exits.
 LocalTableStore& TheLocalStore() {
@@ -22,47 +22,42 @@ LocalTableStore& TheLocalStore() {
   return *store;
 }
 
-std::vector<TableStore::Naming> ToNamings(const Namings& pairs) {
-  std::vector<TableStore::Naming> namings;
-  for (const auto& [table, saved_as] : pairs) namings.push_back({table, saved_as});
-  return namings;
-}
-
 void BindSpecs(nb::module_& module) {
   nb::class_<Initializer>(module, "Initializer")
-      .def(nb::init<uint64_t, float, size_t, bool, float>(), "seed"_a, "scale"_a, "width"_a,
-           "is_normal"_a, "center"_a)
+      .def(nb::init<uint64_t, float, size_t, bool, float>())
       .def_ro("seed", &Initializer::seed)
       .def_ro("scale", &Initializer::scale)
       .def_ro("is_normal", &Initializer::is_normal)
       .def_ro("center", &Initializer::center);
 
+  // The settings have the names of the rules' fields, so some have two.
   nb::class_<Optimizer>(module, "Optimizer")
-      .def(
-          "__init__",
-          [](Optimizer* self, const std::string& name, double rate) {
-            new (self) Optimizer{Optimizer::RuleNamed(name), rate};
-          },
-          "name"_a, "rate"_a)
+      .def("__init__",
+           [](Optimizer* self, const std::string& name, double rate) {
+             new (self) Optimizer{.rule = Optimizer::RuleNamed(name), .rate = rate};
+           })
       .def_prop_ro("name", &Optimizer::name)
-      .def_ro("rate", &Optimizer::rate)
+      .def_rw("lr", &Optimizer::rate)
       .def_rw("clip", &Optimizer::clip)
       .def_rw("weight_decay", &Optimizer::weight_decay)
-      .def_rw("epsilon", &Optimizer::epsilon)
-      .def_rw("initial_accumulator", &Optimizer::initial_accumulator)
-      .def_rw("beta1", &Optimizer::beta1)
-      .def_rw("beta2", &Optimizer::beta2)
+      .def_rw("eps", &Optimizer::epsilon)
+      .def_rw("beta", &Optimizer::epsilon)
+      .def_rw("initial_accumulator_value", &Optimizer::initial_accumulator)
+      .def_rw("momentum", &Optimizer::beta1)
+      .def_prop_rw(
+          "betas", [](const Optimizer& self) { return std::tuple(self.beta1, self.beta2); },
+          [](Optimizer& self, std::tuple<double, double> betas) {
+            std::tie(self.beta1, self.beta2) = betas;
+          })
       .def_rw("l1", &Optimizer::l1)
       .def_rw("l2", &Optimizer::l2);
 
   nb::class_<Storage>(module, "Storage")
-      .def(
-          "__init__",
-          [](Storage* self, const std::string& row_type, uint32_t min_count, uint64_t evict_after,
-             uint64_t max_rows) {
-            new (self) Storage{Storage::TypeNamed(row_type), min_count, {evict_after, max_rows}};
-          },
-          "row_type"_a, "min_count"_a, "evict_after"_a, "max_rows"_a)
+      .def("__init__",
+           [](Storage* self, const std::string& row_type, uint32_t min_count, uint64_t evict_after,
+              uint64_t max_rows) {
+             new (self) Storage{Storage::TypeNamed(row_type), min_count, {evict_after, max_rows}};
+           })
       .def_prop_ro("row_type", &Storage::type_name)
       .def_ro("min_count", &Storage::min_count)
       .def_prop_ro("evict_after", [](const Storage& storage) { return storage.eviction.after; })
@@ -70,8 +65,7 @@ void BindSpecs(nb::module_& module) {
   module.attr("max_min_count") = AdmissionCounter::kMaxCount;
 
   nb::class_<TableSpec>(module, "TableSpec")
-      .def(nb::init<std::string, size_t, size_t, Initializer, Optimizer, Storage>(), "name"_a,
-           "width"_a, "dense_rows"_a, "initializer"_a, "optimizer"_a, "storage"_a)
+      .def(nb::init<std::string, size_t, size_t, Initializer, Optimizer, Storage>())
       .def_ro("storage", &TableSpec::storage)
       .def_ro("name", &TableSpec::name)
       .def_ro("width", &TableSpec::width)
@@ -129,26 +123,18 @@ void Write(TableStore& store, const std::string& table, const IdList* ids,
                       state ? View(*state) : ConstMatrix(), drops_other_rows});
 }
 
-std::tuple<std::shared_ptr<IdList>, Array<float>> Read(TableStore& store, const std::string& table,
-                                                       bool state) {
-  TableStore::Contents contents = [&] {
-    const nb::gil_scoped_release released;
-    return store.Read(table, state);
-  }();
+std::tuple<IdList, Array<float>> Read(TableStore& store, const std::string& table, bool state) {
+  TableStore::Contents contents = Unlocked([&] { return store.Read(table, state); });
   MatrixBuffer& buffer = state ? contents.state : contents.weights;
   const Matrix rows = buffer.view();
-  return {std::make_shared<IdList>(std::move(contents.ids)),
-          ToArray(rows.data, {rows.rows, rows.cols}, std::move(buffer))};
+  return {std::move(contents.ids), ToArray(rows.data, {rows.rows, rows.cols}, std::move(buffer))};
 }
 
 MemoryPolicy process_memory;  // Under the GIL.
 
 void LimitMemory(const std::string& limit, const std::string& spill) {
   const MemoryPolicy memory{limit.empty() ? 0 : ParseSize(limit, "the limit"), spill};
-  {
-    const nb::gil_scoped_release released;
-    TheLocalStore().Limit(memory);
-  }
+  Unlocked([&] { TheLocalStore().Limit(memory); });
   process_memory = memory;
   // After the interpreter's own exit handlers, which may still save. A forked child leaves the
   // folder to its parent.
@@ -169,6 +155,7 @@ MemoryPolicy ProcessMemory() {
 
 void BindTables(nb::module_& module) {
   BindSpecs(module);
+  nb::class_<TableStore::Naming>(module, "Naming").def(nb::init<std::string, std::string>());
   nb::class_<TableStore>(module, "Store")
       .def("open", &TableStore::Open, "spec"_a, "leads"_a, WithoutGil())
       .def("drop", &TableStore::Drop, WithoutGil())
@@ -184,14 +171,13 @@ void BindTables(nb::module_& module) {
           [](TableStore& store, const Namings& tables, const std::string& folder,
              const nb::bytes& attachment, bool delta) {
             const std::string_view bytes = View(attachment);
-            const nb::gil_scoped_release released;
-            SaveTables(store, ToNamings(tables), SystemFiles(), folder, bytes, delta);
+            Unlocked([&] { SaveTables(store, tables, SystemFiles(), folder, bytes, delta); });
           },
           "tables"_a, "folder"_a, "attachment"_a = nb::bytes(""), "delta"_a = false)
       .def(
           "load",
           [](TableStore& store, const Namings& tables, const TableIndex& index) {
-            store.Load(ToNamings(tables), index);
+            store.Load(tables, index);
           },
           WithoutGil());
 

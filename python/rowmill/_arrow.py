@@ -1,6 +1,8 @@
 """Data frames, as Arrow C streams."""
 
 import sys
+import tempfile
+from contextlib import ExitStack
 from typing import Any
 
 from rowmill import _core
@@ -33,17 +35,26 @@ def as_stream(data: Any) -> Any:
     return data
 
 
-def publish(data: Any, read_once: bool) -> _core.Frame:
-    """The engine reads the result by its name. A stream is held in memory unless `read_once`."""
+def publish(frames: list[_core.Frame], read_once: bool, data: Any) -> str:
+    """The name by which the engine reads `data`, for as long as `frames` lives.
+
+    A stream is held in memory unless `read_once`.
+    """
     stream = as_stream(data)
-    return _core.Frame(stream.__arrow_c_stream__(), not read_once or hasattr(stream, "shape"))
+    is_kept = not read_once or hasattr(stream, "shape")
+    frames.append(_core.Frame(stream.__arrow_c_stream__(), is_kept))
+    return frames[-1].name
 
 
-def write_parquet(data: Any, path: str) -> None:
+def spill(stack: ExitStack, data: Any) -> str:
+    """A Parquet file from which other processes read `data`, until `stack` closes."""
     pa = import_pyarrow("handing a frame to other processes")
     import pyarrow.parquet
 
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rowmill-"))
+    path = f"{folder}/frame.parquet"
     reader = pa.RecordBatchReader.from_stream(as_stream(data))
     with pyarrow.parquet.ParquetWriter(path, reader.schema) as writer:
         for batch in reader:
             writer.write_batch(batch)
+    return path

@@ -15,9 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rowmill import _core, _job
+from rowmill._arrow import publish
 from rowmill._core import Choice, InputError, Measure
 from rowmill._ids import Floats, Ids, Shape, as_array, as_integers, decode, encode
-from rowmill._options import Data, checked, paths_of, publish, takes
+from rowmill._options import Data, checked, paths_of, takes
 from rowmill._samples import Bags, Keys, Neighbors, Sample, Subgraph, Walks, edge_values, spread
 
 Direction: TypeAlias = Literal["out", "in", "both"]
@@ -323,7 +324,7 @@ class Graph:
         return _core.NeighbourQuery(choice, count, way, by_weight, self._edge_types(types))
 
     def _population(self, by: By, type: Type, split: str | None) -> _core.Population:
-        parts = 0 if split is None else _choose(split, _core.split_bits(), "split")
+        parts = 0 if split is None else _choose(split, _core.split_bits, "split")
         place = _place(type, self.node_types, "node")
         return _core.Population(_choose(by, _MEASURES, "by"), place, parts)
 

@@ -12,9 +12,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from rowmill import _arrow, _core, _job, _launch, _lookup, _training
+from rowmill import _core, _job, _launch, _lookup, _training
+from rowmill._arrow import publish, spill
 from rowmill._ids import Floats
-from rowmill._options import Data, checked, paths_of, publish, takes
+from rowmill._options import Data, checked, paths_of, takes
 from rowmill._saved_model import SavedModel, location_of, remove_with
 
 _SCORING = _core.scoring_keywords()
@@ -166,7 +167,7 @@ def train(
             for name, part in {"data": data, "valid": valid, "test": test}.items():
                 name_frame = partial(publish, frames, one_pass and name == "data")
                 if starts_tasks and not placed:
-                    name_frame = partial(_spill, spilled)
+                    name_frame = partial(spill, spilled)
                 options[name] = paths_of(part, name_frame)
             result = _training.run(options)
         model = Model(folder, json.loads(result))
@@ -174,11 +175,3 @@ def train(
             stack.pop_all()
             remove_with(model, temporary)
     return model
-
-
-def _spill(stack: contextlib.ExitStack, frame: Any) -> str:
-    """Frames reach other processes as Parquet."""
-    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rowmill-"))
-    path = os.path.join(folder, "frame.parquet")
-    _arrow.write_parquet(frame, path)
-    return path

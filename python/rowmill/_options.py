@@ -7,18 +7,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any, TypeAlias, TypeVar
 
-from rowmill import _arrow, _core
-
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 Data: TypeAlias = Any
 """A path, glob or folder; a pandas or Polars frame; any Arrow stream; or a list of those."""
-
-
-def publish(frames: list[_core.Frame], read_once: bool, frame: Any) -> str:
-    """The name holds for as long as `frames` lives."""
-    frames.append(_arrow.publish(frame, read_once))
-    return frames[-1].name
 
 
 def paths_of(data: Data, name_frame: Callable[[Any], str]) -> list[str]:

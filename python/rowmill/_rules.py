@@ -1,7 +1,7 @@
 """The optimizers of tables. docs/optimizers.md has the formulas."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import ClassVar
 
 from rowmill import _core
@@ -20,8 +20,6 @@ class Rule:
     clip: float = 0.0
 
     _name: ClassVar[str]
-    # What the engine calls each of the other fields.
-    _settings: ClassVar[dict[str, str]] = {}
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -34,9 +32,8 @@ class Rule:
 
     def _native(self) -> _core.Optimizer:
         native = _core.Optimizer(self._name, self.lr)
-        native.weight_decay, native.clip = self.weight_decay, self.clip
-        for field, setting in self._settings.items():
-            setattr(native, setting, getattr(self, field))
+        for name, value in vars(self).items():
+            setattr(native, name, value)
         return native
 
 
@@ -45,8 +42,6 @@ class SGD(Rule):
     """Gradient descent. With momentum, a row moves only in the steps that touch it."""
 
     momentum: float = 0.0
-
-    _settings: ClassVar = {"momentum": "beta1"}
 
     @property
     def _name(self) -> str:  # type: ignore[override]
@@ -57,8 +52,6 @@ class SGD(Rule):
 class _Accumulating(Rule):
     eps: float = 1e-10
     initial_accumulator_value: float = 0.0
-
-    _settings: ClassVar = {"eps": "epsilon", "initial_accumulator_value": "initial_accumulator"}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -90,13 +83,10 @@ class Adam(Rule):
     eps: float = 1e-8
 
     _name: ClassVar = "adam"
-    _settings: ClassVar = {"eps": "epsilon"}
 
     def _native(self) -> _core.Optimizer:
         _require_positive("eps", self.eps)
-        native = super()._native()
-        native.beta1, native.beta2 = self.betas
-        return native
+        return super()._native()
 
 
 @dataclass(frozen=True)
@@ -109,12 +99,6 @@ class FTRL(Rule):
     initial_accumulator_value: float = 0.1
 
     _name: ClassVar = "ftrl"
-    _settings: ClassVar = {
-        "l1": "l1",
-        "l2": "l2",
-        "beta": "epsilon",
-        "initial_accumulator_value": "initial_accumulator",
-    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -132,12 +116,10 @@ def _require_positive(name: str, divisor: float) -> None:
 def rule_of(native: _core.Optimizer) -> Rule:
     kinds: list[type[Rule]] = [Adagrad, RowwiseAdagrad, Adam, FTRL]
     kind = next((kind for kind in kinds if kind._name == native.name), SGD)
-    settings = {field: getattr(native, setting) for field, setting in kind._settings.items()}
-    if kind is Adam:
-        settings["betas"] = (native.beta1, native.beta2)
+    settings = {field.name: getattr(native, field.name) for field in fields(kind)}
     if native.name == "sgd":
         settings["momentum"] = 0.0
-    return kind(native.rate, weight_decay=native.weight_decay, clip=native.clip, **settings)
+    return kind(**settings)
 
 
 def require_rule(rule: object) -> None:

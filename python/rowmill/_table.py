@@ -4,7 +4,7 @@ import itertools
 import operator
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -60,13 +60,12 @@ class Table:
         self._version = 0
         # Without an optimizer, rows have no state until a push says what kind they need.
         rule = (optimizer or SGD())._native()
-        spec = _core.TableSpec(self._id, dim, 0, first, rule, (storage or Storage())._native())
-        self._store.open(spec, leads=job is None or job.rank == 0)
         self._storage = storage or Storage()
+        spec = _core.TableSpec(self._id, dim, 0, first, rule, self._storage._native())
+        self._store.open(spec, leads=job is None or job.rank == 0)
         if job and name and (held := self._describe()).step + held.rows:
-            self._storage = storage_of(
-                held.spec.storage
-            )  # It was made earlier, and stays as it is.
+            # It was made earlier, and stays as it is.
+            self._storage = storage_of(held.spec.storage)
             if storage not in (None, self._storage):
                 raise _core.InputError(f"table {name!r} already has {self._storage}")
         self._optimizer = optimizer
@@ -164,7 +163,7 @@ class Table:
         With `delta`, it adds only what has changed to the folder's last save, where that pays.
         All workers of a job call this, and its servers must see the folder.
         """
-        names = [(self._id, self.name or "table")]
+        names = [_core.Naming(self._id, self.name or "table")]
         _job.once(self._job, lambda: self._store.save(names, os.fspath(path), delta=delta))
 
     @classmethod
@@ -182,8 +181,7 @@ class Table:
             names = ", ".join(spec.name for spec in index.specs)
             raise _core.InputError(f"{path}: name is {name!r}, but must be one of: {names}")
         table = cls(specs[0].width, name=name, distributed=distributed)
-        _job.once(table._job, lambda: table._store.load([(table._id, specs[0].name)], index))
-        table._storage = storage_of(specs[0].storage)
+        load_tables({specs[0].name: table}, index)
         return table
 
     def __reduce__(self) -> tuple[Callable[..., "Table"], tuple[Any, ...]]:
@@ -216,6 +214,17 @@ class Table:
     def _export(self, state: bool) -> tuple[NDArray[np.uint64], bytes, Floats]:
         ids, values = self._store.read(self._id, state)
         return ids.keys(), ids.names(), values
+
+
+def load_tables(tables: Mapping[str, Table], index: _core.TableIndex) -> None:
+    """Fills tables of one store, each from the saved table of its name. All workers call this."""
+    first = next(iter(tables.values()))
+    names = [_core.Naming(table._id, name) for name, table in tables.items()]
+    _job.once(first._job, lambda: first._store.load(names, index))
+    storages = {spec.name: spec.storage for spec in index.specs}
+    for name, table in tables.items():
+        table._storage = storage_of(storages[name])
+        table._version += 2  # Not even `async` may use rows that were fetched before.
 
 
 def _rebuild(

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 
 from rowmill import _core, _job
-from rowmill._storage import storage_of
-from rowmill._table import Table
+from rowmill._table import Table, load_tables
 from rowmill.torch import _packing, _paddle, _state
 from rowmill.torch._optimizer import FUNCTIONAL, tables_of, unwrap
 
@@ -52,7 +51,7 @@ def save(
                 },
                 "extra": extra,
             }
-        names = [(table._id, label) for label, table in streamed.items()]
+        names = [_core.Naming(table._id, label) for label, table in streamed.items()]
         store.save(names, os.fspath(path), _packing.pack(state), delta)
 
     _job.once(job or _job.current(), write)
@@ -94,17 +93,8 @@ def load(model: torch.nn.Module | None, optimizer: Any, path: str | os.PathLike[
         for part, saved in zip(parts, state["optimizers"]):
             part.load_state_dict(saved)
     for owner in dict.fromkeys(table._job for table in streamed.values()):
-        _load_tables(owner, {k: t for k, t in streamed.items() if t._job is owner}, index)
+        load_tables({k: t for k, t in streamed.items() if t._job is owner}, index)
     return state["extra"]
-
-
-def _load_tables(job: _job.Job | None, tables: dict[str, Table], index: _core.TableIndex) -> None:
-    store = job._connection.tables if job else _core.local_store()
-    _job.once(job, lambda: store.load([(t._id, label) for label, t in tables.items()], index))
-    storages = {spec.name: spec.storage for spec in index.specs}
-    for label, table in tables.items():
-        table._storage = storage_of(storages[label])
-        table._version += 2  # Not even `async` may use rows that were fetched before.
 
 
 def _parts(optimizer: Any) -> list[Any]:

@@ -61,10 +61,6 @@ class TableParameter:
         self.table, self.size, self.padding = table, size, padding
         self.rate_factor = 1.0
         self.is_sparse = True  # Otherwise every row is in every gradient.
-        self._reset()
-
-    def _reset(self) -> None:
-        """Sets what a copy does not inherit."""
         self.gradient = Gradient(self.table.dim)
         self.prefetches: deque[Any] = deque(maxlen=_MOST_PREFETCHES)  # `_lookup.py` owns these.
         self.optimizers: weakref.WeakSet[_Optimizer] = weakref.WeakSet()
@@ -72,13 +68,10 @@ class TableParameter:
         self.arrivals: dict[int, list[Arrival]] = {}
         self._watched: deque[_WatchedCopy] = deque(maxlen=_MOST_WATCHED)
 
-    def __getstate__(self) -> dict[str, Any]:
-        names = ("table", "size", "padding", "rate_factor", "is_sparse")
-        return {name: getattr(self, name) for name in names}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._reset()
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the table and the settings, and no gradient, prefetches or optimizers."""
+        settings = {"rate_factor": self.rate_factor, "is_sparse": self.is_sparse}
+        return TableParameter, (self.table, self.size, self.padding), settings
 
     @property
     def workers(self) -> int:
