@@ -11,18 +11,27 @@ sys.path.append(str(ROOT / "bench"))  # For `agreement`, which scripts/gpu-check
 
 
 def leave_job():
-    if (job := rowmill._job.current()) is not None:
-        job.close()
+    rowmill.init().close()  # Within a job, `init` returns that job.
+
+
+@pytest.fixture
+def forget_embeddings():
+    """Drops the tables of `embedding`, as a new process would. No program has a use for that."""
+
+    def forget():
+        if paddle := sys.modules.get("rowmill.torch._paddle"):
+            paddle.declared.clear()
+
+    return forget
 
 
 @pytest.fixture(autouse=True)
-def own_state(tmp_path, monkeypatch):
+def own_state(tmp_path, monkeypatch, forget_embeddings):
     """No test sees the user's key, or another test's job or `embedding` tables."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     yield
     leave_job()
-    if paddle := sys.modules.get("rowmill.torch._paddle"):
-        paddle.declared.clear()
+    forget_embeddings()
 
 
 @pytest.fixture

@@ -5,8 +5,10 @@ Two hosts have shares of unlike lengths. One process takes their batches side by
 
 import itertools
 import json
+import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import jax.export
@@ -19,6 +21,7 @@ import rowmill.jax
 from rowmill.jax import Bag
 
 IDS, DIM, BATCH, RATE = 3000, 4, 32, 0.5
+LISTS = {"list": "seen,tags,words", "pool": "seen=mean,tags=max", "share": "item+seen"}
 EXAMPLES = [12 * BATCH + 5, 7 * BATCH + 20]
 
 
@@ -105,25 +108,42 @@ def train_dense():
     return np.concatenate([each.detach().numpy().ravel() for each in weights])
 
 
-def lower_for_tpu(mesh):
-    """The user's step and a built-in tower's. Returns the devices and the text of each."""
-    from rowmill._arrays import allocate, step_layout
-    from rowmill.jax._tower import JaxTower
+def for_tpu(function, *arguments):
+    return jax.export.export(function, platforms=["tpu"])(*arguments)
 
+
+def built_in_step_for_tpu(devices):
+    """Trains a built-in model on these devices, and exports the step that it gives to `jax.jit`."""
+    jit, programs = jax.jit, []
+
+    def exporting_jit(function, **options):
+        jitted = jit(function, **options)
+
+        def export(*arguments):
+            programs.append(for_tpu(jitted, *arguments))
+            return [np.zeros(each.shape, each.dtype) for each in programs[-1].out_avals]
+
+        return export
+
+    settings = {"hidden": [24, 6], "precision": "bf16", "batch": 1024, "epochs": 1, "quiet": True}
+    with (
+        mock.patch.dict(os.environ, ROWMILL_STAND_IN="1"),
+        mock.patch.multiple(jax, jit=exporting_jit, local_devices=lambda backend: devices),
+    ):
+        rowmill.train(sys.argv[2], model="deepfm", device="tpu", **settings, **LISTS)
+    return programs[0]
+
+
+def lower_for_tpu(mesh):
+    """For the user's step and a built-in model's: the platform, the devices, and any int64."""
     head, users, items = first_weights()
     rows, batch = next(make_feeder(users, items, 2 * BATCH, mesh).batches(both_shares()))
-    tower = JaxTower(list(mesh.devices.flat))
-    tower.load(rowmill.load(sys.argv[2])._predictor.architecture, bf16=True)
-    layout = step_layout(tower._model, examples=256, items=1024, rows=512)
-    programs = [
-        jax.export.export(step, platforms=["tpu"])(head, rows, batch),
-        jax.export.export(tower._jit(layout), platforms=["tpu"])(allocate(layout)),
-    ]
+    programs = [for_tpu(step, head, rows, batch), built_in_step_for_tpu(list(mesh.devices.flat))]
     return [[each.platforms[0], each.nr_devices, "i64" in str(each.in_avals)] for each in programs]
 
 
 def main():
-    """Takes `meshes` and a model, or this host's number and host 0's address; then a file."""
+    """Takes `meshes` and a click log, or this host's number and host 0's address; then a file."""
     if sys.argv[1] == "meshes":
         devices = np.array(jax.devices())
         explicit = jax.make_mesh((2, 4), ("a", "b"), devices=devices[:8])

@@ -5,10 +5,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 KEY = "a secret for the tests alone"
 BARE, INSTALLED = [ROOT / "build/rowmill"], [sys.executable, "-m", "rowmill"]
 TORCHRUN = ["-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--nproc-per-node"]
+
+slow = pytest.mark.skipif(
+    "ROWMILL_SLOW_TESTS" not in os.environ, reason="set ROWMILL_SLOW_TESTS to run it"
+)
 
 
 def start(*words, **variables):

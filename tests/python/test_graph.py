@@ -1,5 +1,6 @@
 """Graphs against the edge list that they were made from."""
 
+import itertools
 import json
 from collections import Counter
 
@@ -134,6 +135,12 @@ def test_layer_wise_sums_are_unbiased(tmp_path):
     assert_allclose(mean, graph.degrees([0, 1]).sum(), rtol=0.03)
 
 
+@pytest.mark.parametrize("layer_sizes", [None, [3]])
+def test_a_hop_by_weight_takes_no_edge_of_weight_0(layer_sizes):
+    graph = Graph.load([(1, 2, 0), (1, 3, 0), (1, 4, 1)], directed=True)
+    assert graph.sample_subgraph([1], [-1], layer_sizes=layer_sizes).nodes.tolist() == [1, 4]
+
+
 def test_sparse_binary_and_edge_features_and_several_labels(anywhere, tmp_path):
     def feature(name, kind, value):
         return {"name": name, "type": kind, "value": value}
@@ -211,3 +218,11 @@ def test_impossible_requests_are_refused(anywhere, tmp_path):
     with pytest.raises(TypeError, match="ids must be integers"):
         Graph.load(np.array([[1.0, 2.0]]))
     assert graph.sample_neighbors([], 3).nodes.shape == (0, 3)
+
+
+def test_ids_that_a_float_would_merge_stay_apart_in_walks(anywhere, tmp_path):
+    path = [2**53, 2**53 + 1, 2**64 - 1, 2**64 - 2]
+    lines = [f"{a},{b}\n" for a, b in itertools.pairwise(path)]
+    (tmp_path / "edges.csv").write_text("source,target\n" + "".join(lines))
+    graph = Graph.load(tmp_path / "edges.csv", directed=True)
+    assert graph.walk(path[:1], 4, seed=0).nodes.tolist() == [path]

@@ -45,8 +45,8 @@ def start(spawn, tmp_path):
 
 
 def test_any_mesh_gives_the_same_weights_and_lowers_for_tpu(expected, start, tmp_path):
-    model = agreement.trained(tmp_path, "deepfm", "binary", agreement.LISTS)
-    result = start("meshes", model.path, devices=32)()
+    clicks = agreement.write_rows(tmp_path / "clicks.csv", "binary", seed=0)
+    result = start("meshes", clicks, devices=32)()
     assert len(result["runs"]) == 3
     for run in result["runs"]:
         check_run(run, expected)
@@ -149,3 +149,21 @@ def test_the_notebook_runs_on_eight_simulated_cores(spawn, tmp_path, monkeypatch
     assert scores["devices"] == "8 x cpu"
     assert float(scores["AUC"]) > 0.65
     assert float(scores["accuracy"]) > 0.9
+
+
+def test_jax_keeps_ids_apart_that_differ_beyond_32_bits():
+    assert not jax.config.jax_enable_x64
+    table, ids = rowmill.Table(1, rowmill.SGD(1)), np.array([1, 2**32 + 1])
+    table.assign(ids, [[10], [20]])
+    feeder = Feeder({"id": table}, 2)
+
+    @jax.jit
+    def step(rows, batch):
+        gradients = jax.grad(lambda r: (batch.embed(r)["id"] ** 2).sum() / 4)(rows)
+        return batch.embed(rows)["id"], gradients
+
+    for rows, batch in feeder.batches([{"id": ids}]):
+        values, gradients = step(rows, batch)
+        assert values.tolist() == [[10], [20]]
+        feeder.push(gradients)
+    assert table.pull(ids).tolist() == [[5], [10]]

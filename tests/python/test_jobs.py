@@ -1,14 +1,17 @@
 """Workers and servers as real processes, on loopback."""
 
 import json
+import os
 import signal
+import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import rowmill
-from processes import finish, free_ports
+from processes import KEY, finish, free_ports, slow
 
 # Worker i pushes STEPS[i] times. Each then prints what it saw after its pushes, and at the end.
 WORKER = """
@@ -105,8 +108,8 @@ def test_a_slow_worker_is_not_taken_for_dead(spawn):
 
 def test_ctrl_c_ends_a_wait_for_other_workers(spawn):
     fault = "print(flush=True); import time; time.sleep(300)"
-    chief, slow, server = launch(spawn, WORKER, "flags", 2, 1, STEPS="[9, 9]", FAULT=fault)
-    slow.stdout.readline()
+    chief, sleeper, server = launch(spawn, WORKER, "flags", 2, 1, STEPS="[9, 9]", FAULT=fault)
+    sleeper.stdout.readline()
     for child in (chief, server):
         child.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in finish(child, -signal.SIGINT)
@@ -219,3 +222,96 @@ np.testing.assert_allclose(table.pull(np.arange(1000)).mean(), -1.05, atol=0.01)
 
 def test_a_push_at_the_memory_limit_changes_nothing(spawn, tmp_path):
     assert "memory limit of 150.0 MiB" in finish(spawn("-c", LIMITED, tmp_path))
+
+
+UNEVEN = """
+import json, rowmill
+job = rowmill.init()
+table = rowmill.Table(1, rowmill.SGD(1), initializer=rowmill.Constant(0))
+for _ in range([0, 10, 1000][job.rank]):
+    table.push(["São Paulo"], [[-1]])
+job.barrier()
+print(json.dumps([table.pull("São Paulo").item(), len(table), table.steps]))
+"""
+
+
+@slow
+@pytest.mark.parametrize(("mode", "steps"), [("sync", 1000), ("async", 1010)])
+def test_very_uneven_workers_finish_though_a_server_has_no_rows(
+    mode, steps, standing_servers, spawn
+):
+    """There is one id, which is text, and there are two servers."""
+    job = {"ROWMILL_SERVERS": ",".join(standing_servers), "ROWMILL_MODE": mode, "ROWMILL_KEY": KEY}
+    workers = [
+        spawn("-c", UNEVEN, OMPI_COMM_WORLD_RANK=rank, OMPI_COMM_WORLD_SIZE=3, **job)
+        for rank in range(3)
+    ]
+    assert [json.loads(finish(worker)) for worker in workers] == [[1010, 1, steps]] * 3
+
+
+@slow
+def test_a_call_to_a_suspended_server_ends_with_its_name(serve):
+    [address], [server] = serve()
+    rowmill.init(servers=address, timeout=1.5)
+    table = rowmill.Table(2)
+    server.send_signal(signal.SIGSTOP)
+    try:
+        os.waitpid(server.pid, os.WUNTRACED)
+        with pytest.raises(rowmill.Error, match=f"server 0 at {address}"):
+            table.pull([1])
+    finally:
+        server.kill()
+
+
+def resident(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+PRODUCER = """
+import os, numpy as np, rowmill
+rowmill.init()
+table = rowmill.Table(64)
+ids, gradients = np.arange(4096), np.ones((4096, 64), np.float32)
+with open(os.environ["PUSHES"], "ab", 0) as pushes:
+    while True:
+        table.push(ids, gradients)
+        pushes.write(b".")
+"""
+
+
+@slow
+def test_an_async_producer_waits_for_a_slow_server_and_memory_levels_off(serve, spawn, tmp_path):
+    [address], [server] = serve()
+    pushes = tmp_path / "pushes"
+    pushes.touch()
+    producer = spawn("-c", PRODUCER, ROWMILL_SERVERS=address, ROWMILL_MODE="async", PUSHES=pushes)
+    used = []
+    for _ in range(4):
+        goal = pushes.stat().st_size + 60
+        while pushes.stat().st_size < goal:
+            assert producer.poll() is None
+            time.sleep(0.005)
+        server.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(server.pid, os.WUNTRACED)
+            before = pushes.stat().st_size
+            time.sleep(0.1)
+            assert pushes.stat().st_size <= before + 1
+            used.append(resident(producer.pid) + resident(server.pid))
+        finally:
+            server.send_signal(signal.SIGCONT)
+    assert used[-1] - used[0] < 30 << 20, "180 MiB were pushed in between"
+
+
+def test_a_local_run_needs_no_framework_and_opens_no_socket(spawn):
+    script = """
+import glob, os, sys
+sys.modules.update(torch=None, jax=None)
+import rowmill
+rowmill.init()
+table = rowmill.Table(2)
+table.push([1], [[1, 1]])
+links = [os.path.realpath(path) for path in glob.glob("/proc/self/fd/*") if int(path[14:]) > 2]
+print(len(table), sum("socket:" in link for link in links))
+"""
+    assert finish(spawn("-c", script)) == "1 0\n"

@@ -260,3 +260,13 @@ def test_torch_compile_works_around_the_layers():
 def test_mistakes_are_named(call, kind, cause):
     with pytest.raises(kind, match=cause):
         call()
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_a_batch_of_one_empty_bag_pools_to_zeros(mode, anywhere):
+    layer = EmbeddingBag(None, 3, mode=mode)
+    pooled = layer(torch.zeros(0, dtype=torch.int64), torch.tensor([0]))
+    assert pooled.tolist() == [[0, 0, 0]]
+    pooled.sum().backward()
+    Optimizer(layer, rowmill.Adam(0.1)).step()
+    assert len(layer.table) == 0

@@ -1,5 +1,6 @@
 """PyTorch's training tools, on a model with our table and on the same with a dense one."""
 
+import pickle
 import weakref
 
 import pytest
@@ -107,7 +108,7 @@ def test_a_model_that_is_let_go_frees_its_rows():
     assert table() is None
 
 
-def test_a_checkpoint_goes_on_bit_for_bit(anywhere, tmp_path):
+def test_a_checkpoint_goes_on_bit_for_bit(anywhere, forget_embeddings, tmp_path):
     def begin(seed, **placement):
         torch.manual_seed(seed)
         layers = Embedding(None, 4, **placement), nn.BatchNorm1d(4), nn.Linear(4, 1)
@@ -132,7 +133,7 @@ def test_a_checkpoint_goes_on_bit_for_bit(anywhere, tmp_path):
     rowmill.torch.save(*first, tmp_path / "saved", extra={"step": 4})
     expected = run(*first, range(4, 8))
     for placement in ({}, {"distributed": False}):
-        rowmill.torch._paddle.declared.clear()
+        forget_embeddings()
         second = begin(1, **placement)
         assert rowmill.torch.load(*second, tmp_path / "saved") == {"step": 4}
         assert run(*second, range(4, 8)) == expected
@@ -165,3 +166,36 @@ def test_forked_loaders_work_or_say_why_not(anywhere):
     else:
         assert results == [expected] * 2
     assert pull([0, 1]) == expected
+
+
+def test_nothing_that_is_loaded_or_received_is_unpickled(anywhere, tmp_path, monkeypatch):
+    layer = Embedding(None, 2)
+    optimizer = Optimizer(layer, rowmill.Adam(0.1))
+    layer(["a", -1]).sum().backward()
+    optimizer.step()
+    extra = {"step": 1, "seen": torch.ones(2)}
+    for name in ("load", "loads", "Unpickler", "_Unpickler"):
+        monkeypatch.setattr(pickle, name, None)
+    monkeypatch.setattr(torch, "load", None)
+    rowmill.torch.save(layer, optimizer, tmp_path / "saved", extra)
+    other = Embedding(None, 2)
+    loaded = rowmill.torch.load(other, Optimizer(other, rowmill.Adam(0.1)), tmp_path / "saved")
+    assert_close(loaded, extra)
+    assert torch.equal(other(["a", -1]), layer(["a", -1]))
+    assert set(rowmill.Table.load(tmp_path / "saved").items()[0]) == {"a", -1}
+
+
+def test_four_micro_batches_equal_one_large_batch(anywhere):
+    ids, targets = torch.arange(32) % 5, torch.linspace(-1, 1, 32)[:, None]
+    rows = []
+    for parts in (1, 4):
+        layer = Embedding.from_pretrained(torch.ones(5, 3), freeze=False)
+        optimizer = Optimizer(layer, rowmill.Adagrad(0.1))
+        for _ in range(3):
+            optimizer.zero_grad()
+            for some, wanted in zip(ids.chunk(parts), targets.chunk(parts)):
+                (layer(some) - wanted).square().sum().backward()
+            optimizer.step()
+        rows.append(layer.to_dense())
+    assert_close(*rows, atol=1e-6, rtol=1e-7)
+    assert (rows[0] < 0.9).all()

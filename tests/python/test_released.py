@@ -1,9 +1,12 @@
-"""What Python programs have been promised: the names, and what earlier releases saved."""
+"""What Python programs have been promised: the names, earlier saves, and any PyTorch release."""
 
 import inspect
 import json
+import os
 import re
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -72,3 +75,26 @@ def test_saved_tables_and_checkpoints_load(path):
     optimizer = rowmill.torch.Optimizer(model, rowmill.Adagrad(lr=0.1))
     assert rowmill.torch.load(model, optimizer, path.parent / "torch") == {"epoch": 1}
     np.testing.assert_allclose(model(expected["ids"]).detach(), expected["torch"], atol=1e-6)
+
+
+WITH_TORCH = """
+import rowmill.torch, torch
+layer = rowmill.torch.EmbeddingBag.from_pretrained(torch.ones(3, 1), freeze=False, mode="sum")
+optimizer = rowmill.torch.Optimizer(layer, rowmill.SGD(1))
+layer(torch.tensor([[0, 0, 2]])).sum().backward()
+optimizer.step()
+assert layer.to_dense().tolist() == [[-1], [1], [0]]
+print(torch.__version__, rowmill.__file__)
+"""
+
+
+@pytest.mark.skipif(
+    "ROWMILL_OTHER_TORCH" not in os.environ,
+    reason="set ROWMILL_OTHER_TORCH to a Python that has another release of PyTorch",
+)
+def test_this_build_trains_under_another_pytorch_release():
+    line = [os.environ["ROWMILL_OTHER_TORCH"], "-c", WITH_TORCH]
+    environment = os.environ | {"PYTHONPATH": str(Path(rowmill.__file__).parents[1])}
+    version, package = subprocess.check_output(line, env=environment, text=True).split()
+    assert version != torch.__version__
+    assert package == rowmill.__file__

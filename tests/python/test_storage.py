@@ -106,3 +106,17 @@ def test_a_delta_is_small_and_loads_as_the_whole(tmp_path):
 def test_bad_settings_are_named(options):
     with pytest.raises(rowmill.InputError, match=next(iter(options))):
         Storage(**options)
+
+
+def test_evaluation_neither_admits_nor_evicts_nor_keeps_alive():
+    table = counting(Storage(min_count=2, evict_after=3, max_rows=4))
+    layer = rowmill.torch.Embedding(None, 1, table=table).eval()
+    table.push([1, 1, 2, 2], np.ones((4, 1)))
+    for _ in range(10):
+        assert layer(list(range(9)))[:, 0].tolist() == [0, -2, -2, 0, 0, 0, 0, 0, 0]
+    assert (len(table), table.steps) == (2, 1)
+    table.push([1, 3], np.ones((2, 1)))
+    for _ in range(3):
+        layer([2, 3])
+        table.push([1], [[1]])
+    assert table.items()[0].tolist() == [1]
