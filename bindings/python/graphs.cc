@@ -190,9 +190,12 @@ void BindQueries(nb::module_& module) {
   nb::class_<WalkQuery>(module, "WalkQuery")
       .def(nb::init<uint32_t, Direction, bool, double, double, std::vector<Types>>());
   module.attr("max_graph_result") = Graph::kMaxResult;
-  module.attr("split_bits") = Dict("train"_a = Population::Of({Part::kTrain, Part::kSpare}).parts,
-                                   "val"_a = Population::Of({Part::kValid}).parts,
-                                   "test"_a = Population::Of({Part::kTest}).parts);
+  module.def("split_bits", [] {
+    return nb::typed<nb::dict, nb::str, int>(
+        Dict("train"_a = Population::Of({Part::kTrain, Part::kSpare}).parts,
+             "val"_a = Population::Of({Part::kValid}).parts,
+             "test"_a = Population::Of({Part::kTest}).parts));
+  });
 }
 
 }  // namespace

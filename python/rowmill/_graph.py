@@ -324,7 +324,7 @@ class Graph:
         return _core.NeighbourQuery(choice, count, way, by_weight, self._edge_types(types))
 
     def _population(self, by: By, type: Type, split: str | None) -> _core.Population:
-        parts = 0 if split is None else _choose(split, _core.split_bits, "split")
+        parts = 0 if split is None else _choose(split, _core.split_bits(), "split")
         place = _place(type, self.node_types, "node")
         return _core.Population(_choose(by, _MEASURES, "by"), place, parts)
 

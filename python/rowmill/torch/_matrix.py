@@ -123,7 +123,7 @@ def _watch_for_custom_gradient(tensor: TableTensor) -> None:
 
     with plainly():
         if tensor.requires_grad and not tensor._backward_hooks:
-            tensor.register_hook(refuse)
+            tensor.register_hook(refuse)  # type: ignore[no-untyped-call]
 
 
 def carry_out(func: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

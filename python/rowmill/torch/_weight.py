@@ -65,7 +65,7 @@ class TableTensor(Tensor):
 
     @classmethod
     @_callers.not_compiled
-    def __torch_dispatch__(
+    def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         """Constructors such as `torch.tensor` skip `__torch_function__`, and arrive only here."""
