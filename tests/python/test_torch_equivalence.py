@@ -284,6 +284,7 @@ REFUSED_READERS = {
     "Variable": torch.autograd.Variable,
     "as_subclass": lambda x: x.as_subclass(torch.Tensor),
     "set_": lambda x: torch.zeros(0).set_(x.detach()),
+    "data": lambda x: setattr(other := torch.zeros(0), "data", x.detach()) or other,
     "nested_tensor": lambda x: torch.nested.nested_tensor([x, x]),
     "from_dlpack": lambda x: torch.from_dlpack(x.detach()),
     "NumPy's from_dlpack": lambda x: np.from_dlpack(x.detach()),

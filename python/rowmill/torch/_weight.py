@@ -255,6 +255,16 @@ def _accumulate(weight: Weight) -> None:
         weight._flag.fill_(math.nan)
 
 
+def _can_share_memory(tensor: Tensor, source: Tensor) -> bool:
+    """`tensor.data = source` asks this, and shows `source` nothing else."""
+    if isinstance(source, TableTensor) and not isinstance(tensor, TableTensor):
+        raise InputError(f"another tensor cannot take a table's memory. {_callers.COPY}")
+    return bool(torch.ops.aten._has_compatible_shallow_copy_type.default.decompose(tensor, source))
+
+
+# Only calls on tensors that have a `__torch_dispatch__` pass this key.
+_kernels = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+_kernels.impl("_has_compatible_shallow_copy_type", _can_share_memory, "PythonTLSSnapshot")  # type: ignore[no-untyped-call]
 # Otherwise one table would have PyTorch clip all the other gradients one by one.
 _foreach_utils._foreach_supported_types.append(TableTensor)
 # `torch.compile` must leave operations on them out of its graphs. Early releases do so unasked.
