@@ -11,6 +11,7 @@ import resource
 import socket
 import ssl
 import subprocess
+import time
 import zlib
 
 import pytest
@@ -56,6 +57,15 @@ def reply_on(link):
 
 def file_limit(soft, hard):
     return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))}
+
+
+def test_an_idle_connection_outlasts_a_pause_between_requests(model, connect):
+    with serving(model) as client:
+        link = connect(client.port, header(len(BODY)) + BODY)
+        first = reply_on(link)
+        time.sleep(3)
+        link.sendall(header(len(BODY)) + BODY)
+        assert reply_on(link) == first
 
 
 def test_5000_idle_or_slow_connections_leave_200_clients_served(model, connect):
