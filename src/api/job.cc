@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/os/machine.h"
 #include "base/text.h"
+#include "checkpoint/output_guard.h"
 #include "cluster/membership/address_book.h"
 #include "cluster/roles.h"
 #include "cluster/task_process.h"
@@ -83,6 +84,7 @@ OptionList JobOptions::MachineList() {
   OptionList list;
   Append(list, "Machine", machine.List());
   Append(list, "Machine", memory.List());
+  Append(list, "Machine", trace.List());
   return list;
 }
 
@@ -96,6 +98,7 @@ std::optional<CommandResult> Job::Run(Work work) {
   const ClusterOptions& cluster = options_.cluster;
   PinIsa(options_.machine.isa);
   options_.memory.Policy();  // So that one process reports a bad size, and not all.
+  CheckTrace();
   if (cluster.staleness && cluster.mode != "async")
     throw InputError("--staleness needs --mode async");
   const std::optional<Placement> placement = Discover(cluster, ProcessVariable);
@@ -147,6 +150,15 @@ std::map<std::string, std::string> Job::ConfigFingerprint(const Placement& place
   return facts;
 }
 
+void Job::CheckTrace() const {
+  const TraceOptions& trace = options_.trace;
+  if (trace.threads && trace.file.empty()) throw InputError("--trace-threads needs --trace");
+  if (trace.file == "-") throw InputError("--trace needs the name of a file");
+  if (trace.file.empty()) return;
+  for (const std::vector<std::string>& patterns : description_.inputs)
+    RequireReplaceable(trace.file, FindInputFiles(patterns));
+}
+
 void Job::WarnIfSlow(int threads) const {
   if (!is_training()) return;
   for (const std::string& warning : Warnings(Setup::Current(), threads))
@@ -156,8 +168,9 @@ void Job::WarnIfSlow(int threads) const {
 std::optional<CommandResult> Job::RunAlone(Work work) const {
   if (!options_.cluster.task.metrics.empty())
     throw InputError("--metrics is for the tasks of a cluster. Add --workers 1");
-  ThreadPool pool(options_.machine.ThreadCount());
-  WarnIfSlow(pool.size());
+  TracedPool threads(options_.trace, options_.machine.ThreadCount());
+  ThreadPool& pool = threads.pool();
+  WarnIfSlow(options_.machine.ThreadCount());
   TaskStats stats;
   const MetricsFile metrics(TaskName(), stats);
   LocalWorker worker(SystemFiles(), pool, options_.memory.Policy());
@@ -225,10 +238,13 @@ std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work)
   const bool is_worker = placement.name.role == Role::kWorker;
   const uint32_t sharing =
       std::min(placement.local_tasks, is_worker ? placement.workers : placement.servers);
-  ThreadPool pool(options_.machine.threads
-                      ? options_.machine.ThreadCount()
-                      : std::max(1, UsableCores() / static_cast<int>(sharing)));
-  if (placement.name == TaskName()) WarnIfSlow(pool.size());
+  const int thread_count = options_.machine.threads
+                               ? options_.machine.ThreadCount()
+                               : std::max(1, UsableCores() / static_cast<int>(sharing));
+  TracedPool threads(options_.trace, thread_count,
+                     fmt::format("{}-{}", NameOf(placement.name.role), placement.name.index));
+  ThreadPool& pool = threads.pool();
+  if (placement.name == TaskName()) WarnIfSlow(thread_count);
   if (is_worker) {
     std::optional<CommandResult> result;
     RunWorker(*task.transport, config, task.stats, [&](ClusterWorker& worker) {
@@ -257,6 +273,7 @@ std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work)
 
 const Graph& Job::graph() {
   if (graph_servers_ != nullptr) return graph_servers_->graph();
+  const trace::Event event("load graph");
   if (own_graph_ == nullptr) own_graph_ = description_.load_graph({});
   return *own_graph_;
 }

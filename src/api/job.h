@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "api/meeting_place.h"
+#include "api/traced_pool.h"
 #include "base/function_ref.h"
 #include "base/options.h"
 #include "base/thread_pool.h"
@@ -29,6 +30,7 @@ struct JobOptions {
   bool has_graph = false;
   MachineOptions machine;
   MemoryOptions memory;
+  TraceOptions trace;
   ClusterOptions cluster;
 
   OptionList List();
@@ -71,6 +73,7 @@ class Job {
   std::optional<CommandResult> RunTask(const Placement& placement, Work work);
   // What the coordinator compares between the tasks.
   std::map<std::string, std::string> ConfigFingerprint(const Placement& placement) const;
+  void CheckTrace() const;
   void WarnIfSlow(int threads) const;
 
   const JobOptions options_;

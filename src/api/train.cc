@@ -37,7 +37,8 @@ std::optional<CommandResult> RunTraining(TrainRequest request, const FrontEnd& f
 }
 
 CommandResult TrainHere(const TrainRequest& request) {
-  ThreadPool pool(request.job.machine.ThreadCount());
+  TracedPool threads(request.job.trace, request.job.machine.ThreadCount());
+  ThreadPool& pool = threads.pool();
   LocalWorker worker(SystemFiles(), pool, request.job.memory.Policy());
   return TrainAs(worker, request, {}, pool);
 }

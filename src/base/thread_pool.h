@@ -1,26 +1,20 @@
 // Runs parallel loops and background work.
+
 #pragma once
 
-#include <atomic>
-#include <condition_variable>
 #include <cstddef>
-#include <deque>
-#include <exception>
 #include <functional>
 #include <memory>
-#include <mutex>
-#include <thread>
-#include <vector>
 
 #include "base/function_ref.h"
 
 namespace rowmill {
 
-// A fixed number of busy threads, the owner's included, shared by two kinds of work: loops that the
-// owner waits for, and background jobs such as parsing the next batch. Nobody waits for a thread
-// that has not begun a piece of work, so a pool of one thread simply runs everything in place.
+// A fixed number of busy threads, the owner's included, shared by two kinds of work: loops, whose
+// caller takes part and waits, and background jobs such as parsing the next batch. Nobody waits for
+// a thread that has not begun a piece of work, so a pool of one thread runs everything in place.
 //
-// One thread at a time may call the methods.
+// Any thread may call the methods. Names are for the trace, and must be literals.
 class ThreadPool {
  public:
   // A background job. Destroying the handle cancels the job, or waits if it has begun.
@@ -32,7 +26,8 @@ class ThreadPool {
     ~Job() { Cancel(); }
 
     explicit operator bool() const { return state_ != nullptr; }
-    // Runs the job here unless another thread has begun it. Rethrows its exception.
+    // Runs the job here unless another thread has begun it, and meanwhile any other work. So it is
+    // not for use within a loop or a job. Rethrows the job's exception.
     void Wait();
 
    private:
@@ -44,40 +39,33 @@ class ThreadPool {
     std::shared_ptr<State> state_;
   };
 
-  explicit ThreadPool(int threads);
+  // If `planned_threads` is not 0, size() gives that. Work is then cut up as it would be for so
+  // many threads, which lets a trace from this machine stand for a larger one.
+  explicit ThreadPool(int threads, int planned_threads = 0);
   ~ThreadPool();
 
-  int size() const { return static_cast<int>(helpers_.size()) + 1; }
+  int size() const { return size_; }
 
-  // Calls body(i) once for each i below `count`, with denormal floats flushed to zero. If calls
-  // throw, the exception of the lowest i is rethrown once all have ended. A loop of one runs on the
-  // caller's thread, and so may start another.
-  void ForEach(size_t count, FunctionRef<void(size_t)> body);
+  // Calls body(i) once for each i below `count`, with denormal floats flushed to zero. Calls begin
+  // in order, so the longest should come first. If some throw, the exception of the lowest i is
+  // rethrown once all have ended.
+  //
+  // Loops may nest. Until its own loop ends, a thread helps only with the loops inside that one.
+  void ForEach(const char* name, size_t count, FunctionRef<void(size_t)> body);
+  // Cuts [0, count) into a few ranges for each thread, but none shorter than `least`.
+  void ForEachRange(const char* name, size_t count, size_t least,
+                    FunctionRef<void(size_t first, size_t count)> body);
 
-  Job Start(std::function<void()> work);
+  Job Start(const char* name, std::function<void()> work);
+
+  // A pool of one thread, which all may share.
+  static ThreadPool& InPlace();
 
  private:
-  struct Loop;
+  class Scheduler;
 
-  void Stop();
-  void Serve();
-  void Announce();
-  bool HelpWithLoop();
-  bool RunQueuedJob();
-  // True if the job was still queued, and is now the caller's.
-  bool Claim(const std::shared_ptr<Job::State>& state);
-  void Run(Job::State& state);
-  // Spins briefly, since the next piece of work is usually microseconds away, then sleeps.
-  void AwaitNews(uint64_t seen);
-
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  std::atomic<uint64_t> news_{0};  // Counts new work and finished work.
-  int sleepers_ = 0;
-  std::atomic<bool> stopping_{false};
-  std::shared_ptr<Loop> loop_;
-  std::deque<std::shared_ptr<Job::State>> queue_;
-  std::vector<std::thread> helpers_;
+  const int size_;
+  const std::unique_ptr<Scheduler> scheduler_;
 };
 
 }  // namespace rowmill

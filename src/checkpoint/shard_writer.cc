@@ -245,11 +245,15 @@ std::optional<WrittenShard> SaveShard(FileSystem& files, std::span<Savable* cons
     if (!names.empty()) streams[i].spec.name = names[i];
   }
   WrittenShard shard = StartShard(files, request.folder, request.file, streams, buckets);
-  for (size_t i = 0; i < tables.size(); ++i) {
-    tables[i]->TrackChanges(request.tracks_changes ? std::optional(SaveMark{shard.info.checksum, i})
-                                                   : std::nullopt);
-  }
+  TrackChangesFrom(shard.info, tables, request);
   return shard;
+}
+
+void TrackChangesFrom(const ShardInfo& shard, std::span<Savable* const> tables,
+                      const SaveRequest& request) {
+  for (size_t i = 0; i < tables.size(); ++i)
+    tables[i]->TrackChanges(request.tracks_changes ? std::optional(SaveMark{shard.checksum, i})
+                                                   : std::nullopt);
 }
 
 }  // namespace rowmill

@@ -52,4 +52,8 @@ std::optional<WrittenShard> SaveShard(FileSystem& files, std::span<Savable* cons
                                       std::span<const std::string> names, BucketRange buckets,
                                       const SaveRequest& request);
 
+// For after a save, of which this is a file.
+void TrackChangesFrom(const ShardInfo& shard, std::span<Savable* const> tables,
+                      const SaveRequest& request);
+
 }  // namespace rowmill

@@ -10,7 +10,7 @@
 
 namespace rowmill {
 
-// One immutable file, with the rows of some buckets of every table.
+// One immutable file, with rows of some buckets of every table. Several may share the buckets.
 struct ShardInfo {
   std::string file;
   uint64_t bytes = 0;

@@ -84,8 +84,9 @@ void AddNew(std::span<const Key> keys, KeyIndex& index) {
 
 }  // namespace
 
-SnapshotReader::SnapshotReader(FileSystem& files, SavedTables saved, BucketRange buckets)
-    : saved_(std::move(saved)), buckets_(buckets) {
+SnapshotReader::SnapshotReader(FileSystem& files, SavedTables saved, BucketRange buckets,
+                               ThreadPool& pool)
+    : saved_(std::move(saved)), buckets_(buckets), pool_(pool) {
   for (const ShardInfo& info : saved_.snapshot.shards) {
     if (!info.buckets.overlaps(buckets)) continue;
     const std::string path = JoinPath(saved_.folder, info.file);
@@ -93,13 +94,14 @@ SnapshotReader::SnapshotReader(FileSystem& files, SavedTables saved, BucketRange
     if (shards_.back().file == nullptr)
       throw MissingShard("{}: this part of the model is missing", path);
   }
-  for (Shard& shard : shards_) {
+  pool.ForEach("verify file", shards_.size(), [&](size_t i) {
+    Shard& shard = shards_[i];
     try {
       Verify(shard);
     } catch (const InputError& error) {
       throw InputError("{}: the model is damaged: {}", shard.path, error.what());
     }
-  }
+  });
 }
 
 void SnapshotReader::Verify(Shard& shard) const {
@@ -263,11 +265,47 @@ void SnapshotReader::ReadCounts(const Shard& shard, size_t table, CountVisitor v
 
 void SnapshotReader::Load(size_t table, Table& into, FunctionRef<void()> after_piece) const {
   ROWMILL_CHECK(into.size() == 0);
-  if (!into.can_spill())
-    into.Reserve(saved_.snapshot.RowsOf(table) * (buckets_.end - buckets_.begin) / kBuckets);
-  CatchUp(table, into, after_piece);
+  // Each file's rows can have their place at once, unless some are to be left out or replaced.
+  const auto is_delta = [](const Shard& shard) { return shard.info->is_delta; };
+  if (pool_.size() > 1 && shards_.size() > 1 && buckets_ == BucketRange() && !into.can_spill() &&
+      std::ranges::none_of(shards_, is_delta)) {
+    LoadFilesAtOnce(table, into, after_piece);
+  } else {
+    if (!into.can_spill())
+      into.Reserve(saved_.snapshot.RowsOf(table) * (buckets_.end - buckets_.begin) / kBuckets);
+    CatchUp(table, into, after_piece);
+  }
   if (into.spec().IsSavedLike(saved_.specs[table]) && !saved_.snapshot.shards.empty())
     into.TrackChanges(SaveMark{saved_.snapshot.shards.back().checksum, table});
+}
+
+void SnapshotReader::LoadFilesAtOnce(size_t table, Table& into,
+                                     FunctionRef<void()> after_piece) const {
+  std::vector<size_t> rows;
+  rows.reserve(shards_.size());
+  for (const Shard& shard : shards_) rows.push_back(static_cast<size_t>(shard.info->rows[table]));
+  into.RestoreParts(rows, pool_, [&](size_t i, RowVisitor visit) {
+    ReadShard(shards_[i], table, PartsFor(table, into), nullptr, [&](const RowPiece& piece) {
+      visit(piece);
+      after_piece();
+    });
+  });
+  for (const Shard& shard : shards_) RestoreCounts(shard, table, into);
+}
+
+RowParts SnapshotReader::PartsFor(size_t table, const Table& into) const {
+  ROWMILL_CHECK(into.spec().width == saved_.specs[table].width);
+  return {.keys = true,
+          .names = true,
+          .weights = true,
+          .state = into.spec().HasStateLike(saved_.specs[table]),
+          .last_steps = true};
+}
+
+void SnapshotReader::RestoreCounts(const Shard& shard, size_t table, Table& into) const {
+  if (into.spec().storage.min_count > 1)
+    ReadCounts(shard, table,
+               [&](std::span<const uint64_t> entries) { into.RestoreCounts(entries); });
 }
 
 void SnapshotReader::Load(size_t table, DenseTable& into) const {
@@ -283,14 +321,8 @@ void SnapshotReader::Load(size_t table, DenseTable& into) const {
 }
 
 void SnapshotReader::CatchUp(size_t table, Table& into, FunctionRef<void()> after_piece) const {
-  const TableSpec& saved = saved_.specs[table];
-  ROWMILL_CHECK(into.spec().width == saved.width);
+  const RowParts parts = PartsFor(table, into);
   into.TrackChanges(std::nullopt);
-  const RowParts parts{.keys = true,
-                       .names = true,
-                       .weights = true,
-                       .state = into.spec().HasStateLike(saved),
-                       .last_steps = true};
   for (const Shard& shard : shards_) {
     std::vector<Key> removed;
     ReadList(shard, table, "removed", [&](std::span<const Key> keys) {
@@ -302,9 +334,7 @@ void SnapshotReader::CatchUp(size_t table, Table& into, FunctionRef<void()> afte
                            : into.Restore(rows.list, rows.weights, rows.state, rows.last_steps);
       after_piece();
     });
-    if (into.spec().storage.min_count == 1) continue;
-    ReadCounts(shard, table,
-               [&](std::span<const uint64_t> entries) { into.RestoreCounts(entries); });
+    RestoreCounts(shard, table, into);
   }
 }
 

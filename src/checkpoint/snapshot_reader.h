@@ -34,7 +34,8 @@ struct SavedTables {
 class SnapshotReader {
  public:
   // Opens the shards that overlap `buckets`, and verifies their checksums.
-  SnapshotReader(FileSystem& files, SavedTables saved, BucketRange buckets = {});
+  SnapshotReader(FileSystem& files, SavedTables saved, BucketRange buckets = {},
+                 ThreadPool& pool = ThreadPool::InPlace());
 
   // Calls `visit` with pieces of one table, which together hold its rows in `buckets`. It keeps the
   // keys of the table's deltas in memory meanwhile.
@@ -60,6 +61,9 @@ class SnapshotReader {
   };
 
   void Verify(Shard& shard) const;
+  void LoadFilesAtOnce(size_t table, Table& into, FunctionRef<void()> after_piece) const;
+  RowParts PartsFor(size_t table, const Table& into) const;
+  void RestoreCounts(const Shard& shard, size_t table, Table& into) const;
   void Scan(size_t table, RowParts parts, RowVisitor visit) const;
   // Passes over the keys in `replaced`, if that is not null.
   void ReadShard(const Shard& shard, size_t table, RowParts parts, const KeyIndex* replaced,
@@ -71,6 +75,7 @@ class SnapshotReader {
 
   SavedTables saved_;
   BucketRange buckets_;
+  ThreadPool& pool_;
   std::vector<Shard> shards_;
 };
 

@@ -31,7 +31,7 @@ struct BadLines {
 BadLines FindBadLines(const Dataset& dataset, const Encoder& encoder, ThreadPool& pool) {
   constexpr uint64_t kPart = 1024;
   std::vector<BadLines> shares(static_cast<size_t>(pool.size()));
-  pool.ForEach(shares.size(), [&](size_t share) {
+  pool.ForEach("find bad lines", shares.size(), [&](size_t share) {
     StoredRecords part;
     const uint64_t end = dataset.size() * (share + 1) / shares.size();
     for (uint64_t first = dataset.size() * share / shares.size(); first < end; first += kPart) {

@@ -8,7 +8,7 @@ JobHost::JobHost(std::unique_ptr<Transport> transport, const std::string& listen
                  const MemoryPolicy& memory)
     : transport_(std::move(transport)),
       pool_(threads),
-      tables_(SystemFiles(), &pool_, memory),
+      tables_(SystemFiles(), pool_, memory),
       server_(*transport_, config_, {.clients = &tables_}, stats_) {
   server_.clients().on_job_end = [this](const Outcome& outcome) {
     outcome_ = outcome_.value_or(outcome);

@@ -51,7 +51,7 @@ void RunWorker(Transport& transport, const TaskConfig& config, TaskStats& stats,
 
 void RunServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
                FileSystem& files, ThreadPool& pool, TaskStats& stats) {
-  LocalTableStore tables(files, &pool, config.memory);
+  LocalTableStore tables(files, pool, config.memory);
   TableServer server(transport, config, {.training = &tables}, stats);
   CoordinatorClient coordinator(transport, config);
   const StopGuard stop(transport);

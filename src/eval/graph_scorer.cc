@@ -12,8 +12,11 @@ GraphScorer::GraphScorer(const GraphModel& model, const Graph& graph, Worker& wo
       graph_(graph),
       worker_(worker),
       pool_(pool),
-      maker_(model, graph),
-      network_(model.architecture, pool) {}
+      network_(model.architecture, pool) {
+  // Servers get all the nodes in one request.
+  const int parts = graph.is_remote() || !worker.tables().is_local() ? 1 : pool.size();
+  for (int i = 0; i < parts; ++i) parts_.push_back({.maker = BatchMaker(model, graph)});
+}
 
 // In a small graph the surroundings of many nodes overlap, and so are computed once.
 size_t GraphScorer::chunk() const {
@@ -22,12 +25,22 @@ size_t GraphScorer::chunk() const {
 }
 
 ConstMatrix GraphScorer::Encode(std::span<const Key> nodes, size_t layers) {
-  maker_.MakeForNodes(nodes, static_cast<size_t>(pool_.size()), layers, batch_);
-  const Pull pull{batch_.tables, true, Absent::kZero, &weights_};
-  worker_.tables().Exchange(nullptr, &pull);
+  const auto start = [&](size_t part) { return nodes.size() * part / parts_.size(); };
+  pool_.ForEach("sample nodes", parts_.size(), [&](size_t i) {
+    parts_[i].maker.MakeForNodes(nodes.subspan(start(i), start(i + 1) - start(i)),
+                                 static_cast<size_t>(pool_.size()) / parts_.size(), layers,
+                                 parts_[i].batch);
+  });
+  for (Share& part : parts_) {
+    const Pull pull{.keys = part.batch.tables, .absent = Absent::kZero, .weights = &part.weights};
+    worker_.tables().Exchange(nullptr, &pull);
+  }
+  network_.SetDenseWeights(parts_[0].weights);
   result_.Resize(nodes.size(), model_.layers[layers - 1].outputs);
-  network_.SetDenseWeights(weights_);
-  network_.PredictSeeds(batch_, weights_, model_.layers[layers - 1].last, result_.view());
+  pool_.ForEach("predict nodes", parts_.size(), [&](size_t i) {
+    network_.PredictSeeds(parts_[i].batch, parts_[i].weights, model_.layers[layers - 1].last,
+                          result_.view().Rows(start(i), parts_[i].batch.examples));
+  });
   return result_.view();
 }
 

@@ -1,6 +1,7 @@
 // Scores nodes with a trained graph model.
 #pragma once
 
+#include <deque>
 #include <span>
 #include <string>
 #include <vector>
@@ -34,15 +35,21 @@ class GraphScorer {
   ConstMatrix Rows(size_t table, std::span<const Key> keys);
 
  private:
+  // What one thread samples of a call's nodes.
+  struct Share {
+    BatchMaker maker;
+    GraphBatch batch;
+    std::vector<MatrixBuffer> weights;
+  };
+
   ConstMatrix Encode(std::span<const Key> nodes, size_t layers);
 
   const GraphModel& model_;
   const Graph& graph_;
   Worker& worker_;
   ThreadPool& pool_;
-  BatchMaker maker_;
   Network network_;
-  GraphBatch batch_;
+  std::deque<Share> parts_;
   std::vector<MatrixBuffer> weights_;
   MatrixBuffer rows_;
   MatrixBuffer result_;

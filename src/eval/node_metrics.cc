@@ -103,9 +103,10 @@ Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer
   const Matrix logits = Sized(buffers[0], inputs.rows, classes);
   const Matrix logit_gradients = Sized(buffers[1], inputs.rows, classes);
   const Matrix gradient = Sized(buffers[2], weights.rows, classes);
-  LinearWeights layer;
+  LinearWeights layer(inputs.cols, classes);
+  layer.MakeRoom(/*for_backward=*/false);
   for (uint64_t step = 1; step <= kSteps; ++step) {
-    layer.PackForward(weights, kernels::Precision::kFp32);
+    layer.Pack(weights, 0, weights.rows, /*for_backward=*/false);
     layer.Forward(inputs, false, logits);
     for (size_t i = 0; i < inputs.rows; ++i)
       LabelLoss(multi_label, {logits[i], classes}, train.data.labels.IdsOf(i),
@@ -183,8 +184,10 @@ Metrics ScoreEmbeddings(GraphScorer& scorer) {
   const bool multi_label = scorer.graph().summary().most_labels > 1;
   MatrixBuffer weights;
   MatrixBuffer logit_buffer;
-  LinearWeights layer;
-  layer.PackForward(Fit(train, classes, multi_label, weights), kernels::Precision::kFp32);
+  const ConstMatrix fitted = Fit(train, classes, multi_label, weights);
+  LinearWeights layer(fitted.rows - 1, classes);
+  layer.MakeRoom(/*for_backward=*/false);
+  layer.Pack(fitted, 0, fitted.rows, /*for_backward=*/false);
   const Matrix logits = Sized(logit_buffer, test.vectors.view().rows, classes);
   layer.Forward(test.vectors.view(), false, logits);
 

@@ -169,12 +169,12 @@ class PairBlock {
       float* const* gradients = gradients_.data();
       const float* logit_gradients = logit_gradients_.data();
       for (size_t p = StartOf(i), end = StartOf(i + 1); p < end; ++p) {
-        const auto gradient = hn::Set(d, logit_gradients[p]);
+        const auto factor = hn::Set(d, logit_gradients[p]);
         const float* from = values[p] + first;
         float* to = gradients[p] + first;
         for (size_t v = 0; v < kVectors; ++v) {
-          sums[v] = hn::MulAdd(gradient, hn::LoadU(d, from + v * kStep), sums[v]);
-          hn::StoreU(hn::MulAdd(gradient, own[v], hn::LoadU(d, to + v * kStep)), d, to + v * kStep);
+          sums[v] = hn::MulAdd(factor, hn::LoadU(d, from + v * kStep), sums[v]);
+          hn::StoreU(hn::MulAdd(factor, own[v], hn::LoadU(d, to + v * kStep)), d, to + v * kStep);
         }
       }
       for (size_t v = 0; v < kVectors; ++v) {

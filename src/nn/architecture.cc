@@ -52,8 +52,8 @@ Slice Architecture::Append(LayerSpec layer) {
 }
 
 void Architecture::AddLabelHead() {
-  heads.push_back(std::make_shared<LabelHead>(Slice{.layer = layers.size() - 1, .width = outputs()},
-                                              objective));
+  heads.push_back(
+      std::make_shared<LabelHead>(Slice{.layer = layers.size() - 1, .width = outputs()}));
 }
 
 size_t Architecture::first_order_width() const {

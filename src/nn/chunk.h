@@ -4,12 +4,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
 #include "base/lanes.h"
 #include "base/random.h"
 #include "data/batch/batch.h"
+#include "kernels/dense/gemm.h"
 #include "kernels/matrix.h"
 #include "nn/architecture.h"
 #include "nn/graph_batch.h"
@@ -18,14 +20,23 @@ namespace rowmill {
 
 // One layer's output, the loss's gradient with respect to it, and what else the layer keeps for its
 // backward pass.
-struct Activation {
-  Axis axis;
-  // These point into the buffers, unless the layer has its values from elsewhere.
+struct ActivationView {
+  size_t first_row =
+      0;  // Of the batch's rows on the layer's axis, the first that the matrices have.
   Matrix values;
   Matrix gradients;
+  Matrix kept;
+};
+
+// The matrices point into the buffers, unless they are from elsewhere.
+struct Activation : ActivationView {
   MatrixBuffer value_buffer;
   MatrixBuffer gradient_buffer;
-  MatrixBuffer kept;
+  MatrixBuffer kept_buffer;
+  // For a linear layer: the gradients again, packed for the product that gives those of its
+  // weights.
+  kernels::PackedMatrix packed_gradients;
+  size_t first_packed_row = 0;
 };
 
 // What a step of training has, and scoring does not.
@@ -35,6 +46,13 @@ struct TrainingStep {
   // an example's lane among all, which is `first_lane` for the first of this worker's.
   Random random{0, Purpose::kDropout};
   uint32_t first_lane = 0;
+
+  // Set where the dense tables are in this process. It takes the optimizer's step on some of their
+  // rows, and puts the result in the step's weights. The thread that has summed a tile's gradient
+  // then also updates and packs that tile, while it is in the cache.
+  std::function<void(size_t table, size_t first_row, ConstMatrix gradient)> update_dense;
+  // Whether the dense weights are as the last step's update_dense has left them.
+  bool has_packed_dense = false;
 };
 
 struct RowRange {
@@ -42,9 +60,9 @@ struct RowRange {
   size_t count = 0;
 };
 
-// A run of examples. Those of a click batch share the activations of the whole batch. A lane of a
-// graph batch has activations of its own.
+// A run of examples.
 struct Chunk {
+  const Architecture& model;
   const Batch& batch;
   // Each table's rows for this batch.
   std::span<const MatrixBuffer> weights;
@@ -52,6 +70,7 @@ struct Chunk {
   size_t first = 0;
   size_t count = 0;
   const TrainingStep* step = nullptr;  // Null when scoring.
+  LaneRange lanes;                     // Of a click batch, if it is made of whole lanes.
 
   // These are for a lane of a graph batch.
   const GraphBatch* graph = nullptr;
@@ -69,21 +88,24 @@ struct Chunk {
   Matrix Value(Slice slice) const { return Part(activations[slice.layer].values, slice); }
   Matrix Gradient(Slice slice) const { return Part(activations[slice.layer].gradients, slice); }
   Matrix Kept(size_t layer) const {
-    const Matrix all = activations[layer].kept.view();
+    const Matrix all = activations[layer].kept;
     return Part(all, {.layer = layer, .width = all.cols});
   }
 
   // These are for a click batch.
   kernels::Bags BagsOf(size_t field) const { return batch.fields[field].bags().From(first); }
-  uint32_t lane_count() const { return static_cast<uint32_t>(batch.lane_starts.size() - 1); }
   Chunk Examples(size_t begin, size_t end) const {
     Chunk part = *this;
     part.first = begin;
     part.count = end - begin;
     return part;
   }
-  Chunk Lanes(LaneRange lanes) const {
-    return Examples(batch.lane_starts[lanes.begin], batch.lane_starts[lanes.end]);
+  // Counted from the first of its own.
+  Chunk Lanes(LaneRange some) const {
+    some = {lanes.begin + some.begin, lanes.begin + some.end};
+    Chunk part = Examples(batch.lane_starts[some.begin], batch.lane_starts[some.end]);
+    part.lanes = some;
+    return part;
   }
 
   // These are for a graph batch. See TableUses.
@@ -94,8 +116,9 @@ struct Chunk {
 
  private:
   Matrix Part(Matrix all, Slice slice) const {
-    const RowRange own = RowsOn(activations[slice.layer].axis);
-    return all.Rows(own.first, own.count).Cols(slice.first, slice.width);
+    const RowRange own = RowsOn(model.layers[slice.layer].axis);
+    return all.Rows(own.first - activations[slice.layer].first_row, own.count)
+        .Cols(slice.first, slice.width);
   }
 };
 

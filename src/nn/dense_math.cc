@@ -33,21 +33,26 @@ kernels::PackedMatrix& Scratch(size_t rows, size_t cols,
 
 }  // namespace
 
-void LinearWeights::PackForward(ConstMatrix table, kernels::Precision precision) {
-  const ConstMatrix matrix = table.Rows(0, table.rows - 1);
-  bias_.assign(table[matrix.rows], table[matrix.rows] + table.cols);
-  precision_ = kernels::PrecisionFor(precision, matrix.cols);
-  if (precision_ == kernels::Precision::kInt16) return int16_forward_.Pack(matrix);
-  forward_.Resize(matrix.rows, matrix.cols, precision_);
-  forward_.Pack(matrix);
+LinearWeights::LinearWeights(size_t inputs, size_t outputs, kernels::Precision precision)
+    : inputs_(inputs), precision_(kernels::PrecisionFor(precision, outputs)), bias_(outputs) {}
+
+void LinearWeights::MakeRoom(bool for_backward) {
+  if (precision_ == kernels::Precision::kInt16) return;
+  forward_.Resize(inputs_, bias_.size(), precision_);
+  if (for_backward) backward_.Resize(bias_.size(), inputs_, precision_);
 }
 
-void LinearWeights::PackBackward(ConstMatrix table, kernels::Precision precision) {
-  const ConstMatrix matrix = table.Rows(0, table.rows - 1);
-  precision = kernels::PrecisionFor(precision, matrix.cols);
-  if (precision == kernels::Precision::kInt16) return int16_backward_.PackTransposed(matrix);
-  backward_.Resize(matrix.cols, matrix.rows, precision);
-  backward_.PackTransposed(matrix);
+void LinearWeights::Pack(ConstMatrix table, size_t first, size_t count, bool for_backward) {
+  if (first + count > inputs_) std::copy_n(table[inputs_], table.cols, bias_.data());
+  const ConstMatrix rows = table.Rows(first, std::min(count, inputs_ - first));
+  if (rows.rows == 0) return;
+  if (precision_ == kernels::Precision::kInt16) {
+    int16_forward_.Pack(rows);
+    if (for_backward) int16_backward_.PackTransposed(rows);
+    return;
+  }
+  forward_.Pack(rows, first);
+  if (for_backward) backward_.PackTransposed(rows, first);
 }
 
 void LinearWeights::AddInputGradient(ConstMatrix out_gradient, Matrix in_gradient) const {

@@ -15,16 +15,26 @@ namespace rowmill {
 // The weights of x W + b, packed for the kernels from a table whose last row is b.
 class LinearWeights {
  public:
-  // Whenever the table has changed. The two may run at once.
-  void PackForward(ConstMatrix table, kernels::Precision precision);
-  void PackBackward(ConstMatrix table, kernels::Precision precision);
+  LinearWeights(size_t inputs, size_t outputs,
+                kernels::Precision precision = kernels::Precision::kFp32);
+
+  // Comes before the first Pack.
+  void MakeRoom(bool for_backward);
+  // For whenever some of the table's rows have changed. Threads may pack different rows at once, if
+  // they cut the table at multiples of cut_multiple(). Scoring needs nothing `for_backward`.
+  void Pack(ConstMatrix table, size_t first, size_t count, bool for_backward);
+  size_t cut_multiple() const {
+    return precision_ == kernels::Precision::kInt16 ? inputs_ + 1
+                                                    : kernels::PackedMatrix::kCutMultiple;
+  }
 
   void Forward(ConstMatrix in, bool relu, Matrix out) const;
   void AddInputGradient(ConstMatrix out_gradient, Matrix in_gradient) const;
   void AddGradient(ConstMatrix in, ConstMatrix out_gradient, Matrix table_gradient) const;
 
  private:
-  kernels::Precision precision_ = kernels::Precision::kFp32;
+  size_t inputs_;
+  kernels::Precision precision_;
   std::vector<float> bias_;
   kernels::PackedMatrix forward_;
   kernels::PackedMatrix backward_;

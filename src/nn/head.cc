@@ -12,7 +12,7 @@ void LabelHead::AddLoss(const Chunk& chunk, std::span<double> losses) const {
   for (size_t i = 0; i < chunk.count; ++i) {
     const float label = batch.labels.view()[chunk.first + i][0];
     const float weight = batch.weights.empty() ? 1 : batch.weights[chunk.first + i];
-    losses[i] += weight * objective_({outputs[i], outputs.cols}, label, logit_gradients);
+    losses[i] += weight * chunk.model.objective({outputs[i], outputs.cols}, label, logit_gradients);
     const float scale = weight * chunk.step->scale;
     for (size_t c = 0; c < outputs.cols; ++c) gradients[i][c] += logit_gradients[c] * scale;
   }

@@ -5,7 +5,6 @@
 #include <span>
 
 #include "nn/chunk.h"
-#include "nn/loss.h"
 
 namespace rowmill {
 
@@ -22,16 +21,15 @@ class Head {
   virtual void AddLoss(const Chunk& chunk, std::span<double> losses) const = 0;
 };
 
-// Compares each example's outputs with its label.
+// Compares each example's outputs with its label, by the model's objective.
 class LabelHead final : public Head {
  public:
-  LabelHead(Slice outputs, Objective objective) : outputs_(outputs), objective_(objective) {}
+  explicit LabelHead(Slice outputs) : outputs_(outputs) {}
 
   void AddLoss(const Chunk& chunk, std::span<double> losses) const override;
 
  private:
   Slice outputs_;
-  Objective objective_;
 };
 
 }  // namespace rowmill

@@ -10,13 +10,13 @@ namespace {
 
 class ParameterGradients final : public LaneGradients {
  public:
-  ParameterGradients(const Layer& layer, const Chunk& whole_batch, size_t rows)
-      : layer_(layer), all_(whole_batch), every_row_(rows) {
+  ParameterGradients(const Layer& layer, const Chunk& group, size_t rows)
+      : layer_(layer), group_(group), every_row_(rows) {
     std::iota(every_row_.begin(), every_row_.end(), 0);
   }
 
   void AddLane(uint32_t lane, Matrix sums) const override {
-    layer_.AddLaneGradient(all_.Lanes({lane, lane + 1}), sums);
+    layer_.AddLaneGradient(group_.Lanes({lane, lane + 1}), sums);
   }
 
   void ForEachTouched(LaneRange /*lanes*/,
@@ -26,15 +26,14 @@ class ParameterGradients final : public LaneGradients {
 
  private:
   const Layer& layer_;
-  const Chunk& all_;
+  const Chunk& group_;
   std::vector<uint32_t> every_row_;
 };
 
 }  // namespace
 
-Matrix Layer::Gradient(size_t /*part*/, const Chunk& whole_batch, Matrix out) const {
-  SumLanes(ParameterGradients(*this, whole_batch, out.rows), whole_batch.lane_count(), out);
-  return out;
+void Layer::Gradient(size_t /*part*/, const Chunk& group, Matrix out) {
+  SumLanes(ParameterGradients(*this, group, out.rows), group.lanes.size(), out);
 }
 
 bool Learns(const Architecture& model, Slice input) {

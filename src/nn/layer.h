@@ -50,22 +50,22 @@ class Layer {
   // These are for a layer with parameters.
 
   size_t table() const { return table_; }
-  // Called whenever they have changed. The two may run at once, and scoring needs only the first.
-  virtual void PrepareForward(ConstMatrix /*parameters*/) {}
-  virtual void PrepareBackward(ConstMatrix /*parameters*/) {}
+  // Cuts their rows into pieces that threads may update at once. Empty if they are all one piece.
+  virtual std::vector<RowRange> Tiles() const { return {}; }
+  // Called before all the tiles are prepared, so that a model takes no memory until it is used.
+  virtual void MakeRoom(bool /*for_backward*/) {}
+  // Called whenever a tile has changed. Scoring needs nothing `for_backward`.
+  virtual void Prepare(ConstMatrix /*parameters*/, RowRange /*tile*/, bool /*for_backward*/) {}
   // Adds one lane's share of their gradient to `sums`, once its Backward is done.
   virtual void AddLaneGradient(const Chunk& /*lane*/, Matrix /*sums*/) const {}
 
-  // A click batch leaves that gradient until all chunks are through, and sums it over the lanes. A
-  // large layer may do so in its own way, in independent pieces that stay in the cache: some parts,
-  // and one for each field whose rows it reads, which comes before that field's AddToTable. Both
-  // calls return the rows of `out` that they have set.
+  // In a click batch, that gradient waits until a group of lanes is through, and is then summed
+  // over them. A large layer may do so in its own way, in independent parts that stay in the cache.
+  // Each sets some rows of `out`.
   virtual void BeginBatch(const Chunk& /*whole_batch*/) {}
+  virtual void BeginGroup(const Chunk& /*group*/) const {}
   virtual size_t gradient_parts() const { return 1; }
-  virtual Matrix Gradient(size_t part, const Chunk& whole_batch, Matrix out) const;
-  virtual Matrix FieldGradient(size_t /*field*/, const Chunk& /*whole_batch*/, Matrix /*out*/) {
-    return {};
-  }
+  virtual void Gradient(size_t part, const Chunk& group, Matrix out);
 
  protected:
   // The rows of an input that match those of the output. In a graph, the input may have more.
@@ -125,7 +125,8 @@ struct LayerKind {
   ParameterShape (*parameters)(const LayerSpec& layer) = nullptr;
   // If so, its program is not what it computes in training, which therefore needs the CPU.
   bool is_random = false;
-  bool takes_items = false;  // Whether its rows may be those of sequences.
+  bool feeds_tables = false;  // Whether its AddToTable reads its activation.
+  bool takes_items = false;   // Whether its rows may be those of sequences.
 };
 
 template <class T>

@@ -1,6 +1,7 @@
 #include "nn/network.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -38,19 +39,14 @@ bool GathersVectors(const Architecture& model, kernels::Precision precision) {
 
 // A chunk's activations should fit in the second-level cache, unless the weights do not: then
 // longer chunks spread the cost of reading those.
-size_t ExamplesOfAChunk(const Architecture& model, bool gathers) {
+size_t ExamplesOfAChunk(const Architecture& model, size_t dense_weights, bool gathers) {
   constexpr size_t kCacheFloats = 32 << 10;
   constexpr size_t kShortestChunk = 24;
   constexpr size_t kLongestChunk = 264;
   constexpr size_t kChunkForLargeWeights = 132;
+  if (dense_weights > 4 * kCacheFloats) return kChunkForLargeWeights;
   size_t floats = 1;
-  size_t weights = 0;
-  for (const LayerSpec& layer : model.layers) {
-    floats += layer.width;
-    if (layer.kind->parameters != nullptr)
-      weights += layer.kind->parameters(layer).rows * layer.width;
-  }
-  if (weights > 4 * kCacheFloats) return kChunkForLargeWeights;
+  for (const LayerSpec& layer : model.layers) floats += layer.width;
   if (!gathers) floats -= model.vectors_width();
   return std::clamp(kCacheFloats / floats, kShortestChunk, kLongestChunk);
 }
@@ -61,9 +57,9 @@ Network::Network(Architecture architecture, ThreadPool& pool, kernels::Precision
     : model_(std::move(architecture)),
       pool_(pool),
       fields_of_table_(model_.table_dims.size()),
+      table_sums_(model_.table_dims.size()),
       activations_(model_.layers.size()) {
   const bool gathers = GathersVectors(model_, precision);
-  chunk_examples_ = ExamplesOfAChunk(model_, gathers);
   for (size_t field = 0; field < model_.fields.size(); ++field)
     fields_of_table_[model_.fields[field].table].push_back(field);
   for (size_t i = 0; i < model_.layers.size(); ++i) {
@@ -77,7 +73,13 @@ Network::Network(Architecture architecture, ThreadPool& pool, kernels::Precision
     Layer* layer = with_parameters_.emplace_back(layers_[i].get());
     for (size_t part = 0; part < layer->gradient_parts(); ++part)
       gradient_parts_.push_back({.layer = layer, .part = part});
+    const size_t rows = kind->parameters(model_.layers[i]).rows;
+    dense_weights_ += rows * model_.layers[i].width;
+    std::vector<RowRange> tiles = layer->Tiles();
+    if (tiles.empty()) tiles = {{0, rows}};
+    for (const RowRange tile : tiles) tiles_.push_back({.layer = layer, .rows = tile});
   }
+  chunk_examples_ = ExamplesOfAChunk(model_, dense_weights_, gathers);
 }
 
 void Network::Step(const Chunk& chunk) {
@@ -86,6 +88,7 @@ void Network::Step(const Chunk& chunk) {
     kernels::Zero(
         chunk.Gradient({.layer = layer, .width = PaddedWidth(model_.layers[layer].width)}));
   const std::span losses = std::span(losses_).subspan(chunk.first, chunk.count);
+  std::ranges::fill(losses, 0);
   for (const auto& head : model_.heads) head->AddLoss(chunk, losses);
   for (size_t i = layers_.size(); i-- > 0;) layers_[i]->Backward(chunk);
 }
@@ -94,32 +97,58 @@ void Network::Forward(const Chunk& chunk, size_t layers) const {
   for (size_t i = 0; i < layers; ++i) layers_[i]->Forward(chunk);
 }
 
-double Network::TotalLoss(bool has_finite_gradients) const {
-  const double loss = std::accumulate(losses_.begin(), losses_.end(), 0.0);
-  return has_finite_gradients && std::isfinite(loss) ? loss : std::nan("");
-}
-
 void Network::Pack(std::span<const MatrixBuffer> weights, bool for_backward) {
-  pool_.ForEach(with_parameters_.size() * (for_backward ? 2 : 1), [&](size_t task) {
-    Layer& layer = *with_parameters_[task % with_parameters_.size()];
-    const ConstMatrix matrix = weights[layer.table()].view();
-    task < with_parameters_.size() ? layer.PrepareForward(matrix) : layer.PrepareBackward(matrix);
+  for (Layer* layer : with_parameters_) layer->MakeRoom(for_backward);
+  pool_.ForEach("pack", tiles_.size(), [&](size_t i) {
+    const auto [layer, rows] = tiles_[i];
+    layer->Prepare(weights[layer->table()].view(), rows, for_backward);
   });
 }
 
-void Network::Allocate(const Chunk& chunk, size_t layers) const {
-  for (size_t i = 0; i < layers; ++i) {
-    Activation& own = chunk.activations[i];
-    own.axis = model_.layers[i].axis;
-    const size_t rows = chunk.RowsOn(own.axis).count;
-    const size_t width = PaddedWidth(model_.layers[i].width);
-    own.value_buffer.Resize(rows, width);
-    own.values = own.value_buffer.view();
-    own.kept.Resize(rows, layers_[i]->kept_width());
-    if (chunk.step == nullptr) continue;
-    own.gradient_buffer.Resize(rows, width);
-    own.gradients = has_gradient_in_place_[i] ? own.values : own.gradient_buffer.view();
-  }
+void Network::Allocate(const Chunk& chunk, size_t layer) const {
+  Activation& own = chunk.activations[layer];
+  const RowRange rows = chunk.RowsOn(model_.layers[layer].axis);
+  const size_t width = PaddedWidth(model_.layers[layer].width);
+  own.first_row = rows.first;
+  own.value_buffer.Resize(rows.count, width);
+  own.values = own.value_buffer.view();
+  own.kept_buffer.Resize(rows.count, layers_[layer]->kept_width());
+  own.kept = own.kept_buffer.view();
+  if (chunk.step == nullptr) return;
+  own.gradient_buffer.Resize(rows.count, width);
+  own.gradients = has_gradient_in_place_[layer] ? own.values : own.gradient_buffer.view();
+}
+
+double Network::Finish(std::span<const MatrixBuffer> weights, const TrainingStep& step,
+                       size_t parts, std::vector<MatrixBuffer>& gradients, size_t sparse_tables,
+                       FunctionRef<bool(size_t)> finish_sparse) {
+  const auto finish_tile = [&](const Tile& tile) {
+    const size_t table = tile.layer->table();
+    const Matrix stack = gradients[table].view();
+    std::vector<ConstMatrix> sums(parts);
+    for (size_t i = 0; i < parts; ++i)
+      sums[i] = stack.Rows(i * weights[table].view().rows + tile.rows.first, tile.rows.count);
+    const Matrix gradient = stack.Rows(tile.rows.first, tile.rows.count);
+    SumLanes(sums, gradient);
+    if (!kernels::AllFinite({gradient.data, gradient.rows * gradient.cols})) return false;
+    if (!step.update_dense) return true;
+    step.update_dense(table, tile.rows.first, gradient);
+    tile.layer->Prepare(weights[table].view(), tile.rows, /*for_backward=*/true);
+    return true;
+  };
+  std::atomic<bool> finite = true;
+  double loss = 0;
+  pool_.ForEach("sum gradients", sparse_tables + tiles_.size() + 1, [&](size_t task) {
+    if (task == sparse_tables + tiles_.size()) {
+      loss = std::accumulate(losses_.begin(), losses_.end(), 0.0);
+    } else if (!(task < sparse_tables ? finish_sparse(task)
+                                      : finish_tile(tiles_[task - sparse_tables]))) {
+      finite = false;
+    }
+  });
+  for (size_t table = 0; table < gradients.size(); ++table)
+    gradients[table].KeepRows(weights[table].view().rows);
+  return finite && std::isfinite(loss) ? loss : std::nan("");
 }
 
 }  // namespace rowmill

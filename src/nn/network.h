@@ -13,6 +13,7 @@
 #include "nn/architecture.h"
 #include "nn/graph_batch.h"
 #include "nn/layer.h"
+#include "table/lane_sum.h"
 
 namespace rowmill {
 
@@ -33,6 +34,7 @@ class Network {
   void Predict(const Batch& batch, std::span<const MatrixBuffer> weights);
   // Returns the sum of the examples' losses, and sets `gradients`, shaped like `weights`, to the
   // gradient of that sum times the step's scale. Returns NaN if any of that is not finite.
+  // See also TrainingStep::update_dense.
   double Train(const Batch& batch, std::span<const MatrixBuffer> weights, const TrainingStep& step,
                std::vector<MatrixBuffer>& gradients);
   // A row for each example of the last batch.
@@ -49,32 +51,50 @@ class Network {
 
  private:
   struct GradientPart {
-    const Layer* layer;
+    Layer* layer;
     size_t part;
+  };
+  struct Tile {
+    Layer* layer;
+    RowRange rows;
   };
 
   void Pack(std::span<const MatrixBuffer> weights, bool for_backward);
-  // Makes room for the chunk's rows in the activations of the first `layers`.
-  void Allocate(const Chunk& chunk, size_t layers) const;
+  // Makes room for the chunk's rows in one layer's activation.
+  void Allocate(const Chunk& chunk, size_t layer) const;
   void Forward(const Chunk& chunk, size_t layers) const;
   void Step(const Chunk& chunk);
-  double TotalLoss(bool has_finite_gradients) const;
+  // Each dense table's gradient comes as so many `parts`, one below the other, which are subtrees
+  // of the lanes. This sums them, and meanwhile has other threads finish those of the sparse
+  // tables. It returns what Train does.
+  double Finish(std::span<const MatrixBuffer> weights, const TrainingStep& step, size_t parts,
+                std::vector<MatrixBuffer>& gradients, size_t sparse_tables,
+                FunctionRef<bool(size_t table)> finish_sparse);
 
-  void ForEachChunk(const Chunk& whole_batch, FunctionRef<void(const Chunk&)> body) const;
-  // False if any is not finite.
-  bool SumGradients(const Chunk& whole_batch, std::vector<MatrixBuffer>& gradients);
+  uint32_t GroupsFor(const Chunk& whole_batch) const;
+  void TrainGroup(Chunk group, size_t index, size_t groups, std::vector<MatrixBuffer>& gradients);
+  void ForEachChunk(const Chunk& examples, size_t threads,
+                    FunctionRef<void(const Chunk&)> body) const;
+  // Whether a layer's activation is needed once its group is through.
+  bool Outlives(size_t layer) const {
+    return model_.layers[layer].kind->feeds_tables || layer + 1 == layers_.size();
+  }
 
   const Architecture model_;
   ThreadPool& pool_;
   std::vector<std::unique_ptr<Layer>> layers_;
   std::vector<Layer*> with_parameters_;
+  std::vector<Tile> tiles_;
   // The layers whose gradients are sums, and so start a step as zeros.
   std::vector<size_t> with_summed_gradients_;
   std::vector<bool> has_gradient_in_place_;
   std::vector<double> losses_;  // Of the examples.
 
+  // These are for click batches.
   std::vector<GradientPart> gradient_parts_;
   std::vector<std::vector<size_t>> fields_of_table_;
+  std::vector<SharedLaneSum> table_sums_;
+  size_t dense_weights_ = 0;
   size_t chunk_examples_ = 0;
   std::vector<Activation> activations_;
 };

@@ -1,8 +1,15 @@
-// Shares a click batch out among threads. An example's forward and backward pass does not depend on
-// its lane, so only the sums of the gradients follow the lanes, once all chunks are through.
+// Shares a click batch out among threads, in three stages.
+//
+//  1. Groups of lanes go through the layers. A group's hidden activations stay with one thread,
+//     unless others have nothing else to do. An example's passes do not depend on its lane, so
+//     within a group the chunks are sized for the cache.
+//  2. Each group sums the gradient of the dense weights over its lanes.
+//  3. Those sums are added up tile by tile, and the sparse tables' gradients table by table.
+//
+// A group is a subtree of the lanes, so the number of groups changes no bit.
 
 #include <algorithm>
-#include <atomic>
+#include <bit>
 
 #include "base/math.h"
 #include "kernels/elementwise.h"
@@ -42,71 +49,111 @@ class TableGradients final : public LaneGradients {
 }  // namespace
 
 void Network::Predict(const Batch& batch, std::span<const MatrixBuffer> weights) {
-  const Chunk all{
-      .batch = batch, .weights = weights, .activations = activations_, .count = batch.examples};
-  Allocate(all, layers_.size());
-  ForEachChunk(all, [&](const Chunk& chunk) { Forward(chunk, layers_.size()); });
+  const Chunk all{.model = model_,
+                  .batch = batch,
+                  .weights = weights,
+                  .activations = activations_,
+                  .count = batch.examples};
+  for (size_t i = 0; i < layers_.size(); ++i) Allocate(all, i);
+  ForEachChunk(all, static_cast<size_t>(pool_.size()),
+               [&](const Chunk& chunk) { Forward(chunk, layers_.size()); });
 }
 
 double Network::Train(const Batch& batch, std::span<const MatrixBuffer> weights,
                       const TrainingStep& step, std::vector<MatrixBuffer>& gradients) {
-  Pack(weights, /*for_backward=*/true);
-  const Chunk all{.batch = batch,
+  if (!step.has_packed_dense) Pack(weights, /*for_backward=*/true);
+  const auto lanes = static_cast<uint32_t>(batch.lane_starts.size() - 1);
+  const Chunk all{.model = model_,
+                  .batch = batch,
                   .weights = weights,
                   .activations = activations_,
                   .count = batch.examples,
-                  .step = &step};
-  Allocate(all, layers_.size());
+                  .step = &step,
+                  .lanes = {0, lanes}};
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    if (Outlives(i)) Allocate(all, i);
+  }
   for (Layer* layer : with_parameters_) layer->BeginBatch(all);
-  losses_.assign(batch.examples, 0);
+  losses_.resize(batch.examples);
+  const uint32_t groups = GroupsFor(all);
+  const size_t sparse = fields_of_table_.size();
+  gradients.resize(weights.size());
+  for (size_t table = 0; table < weights.size(); ++table) {
+    const ConstMatrix shape = weights[table].view();
+    gradients[table].Resize(shape.rows * (table < sparse ? 1 : groups), shape.cols);
+  }
+
+  pool_.ForEach("train group", groups, [&](size_t i) {
+    TrainGroup(all.Lanes(LanesOf(static_cast<uint32_t>(i), groups, lanes)), i, groups, gradients);
+  });
+
+  size_t all_ids = 1;
+  for (const FieldIds& field : batch.fields) all_ids += field.positions.size();
+  return Finish(weights, step, groups, gradients, sparse, [&](size_t table) {
+    // A table gets as many threads as its share of the ids is worth.
+    size_t ids = 0;
+    for (const size_t field : fields_of_table_[table]) ids += batch.fields[field].positions.size();
+    const Matrix out = gradients[table].view();
+    return table_sums_[table].Sum(TableGradients(layers_, all, fields_of_table_[table]), lanes,
+                                  static_cast<size_t>(pool_.size()) * ids / all_ids, pool_, out);
+  });
+}
+
+// A group's activations should fit in a core's share of the cache. But each group writes a gradient
+// for all the dense weights, which must be small beside its other work.
+uint32_t Network::GroupsFor(const Chunk& whole_batch) const {
+  constexpr size_t kMostExamples = 1024;
+  constexpr size_t kFewestExamples = 512;
+  constexpr size_t kMostGradientFloats = 16 << 20;
+  const size_t most =
+      std::clamp<size_t>(kMostGradientFloats / (dense_weights_ + 1), 1, whole_batch.lanes.size());
+  const size_t for_the_cache = std::bit_ceil(DivideUp(whole_batch.count, kMostExamples));
+  const size_t for_threads = std::bit_floor(
+      std::min(DivideUp(whole_batch.count, kFewestExamples), static_cast<size_t>(pool_.size())));
+  return static_cast<uint32_t>(std::min(std::max(for_the_cache, for_threads), most));
+}
+
+void Network::TrainGroup(Chunk group, size_t index, size_t groups,
+                         std::vector<MatrixBuffer>& gradients) {
+  thread_local std::vector<Activation> own;
+  own.resize(std::max(own.size(), layers_.size()));
+  group.activations = own;
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    if (Outlives(i)) {
+      static_cast<ActivationView&>(own[i]) = activations_[i];
+    } else {
+      Allocate(group, i);
+    }
+  }
+  for (const Layer* layer : with_parameters_) layer->BeginGroup(group);
+
   if (std::ranges::any_of(model_.heads, &Head::sees_lane)) {
-    pool_.ForEach(all.lane_count(), [&](size_t i) {
+    pool_.ForEach("examples", group.lanes.size(), [&](size_t i) {
       const auto lane = static_cast<uint32_t>(i);
-      Step(all.Lanes({lane, lane + 1}));
+      Step(group.Lanes({lane, lane + 1}));
     });
   } else {
-    ForEachChunk(all, [&](const Chunk& chunk) { Step(chunk); });
+    ForEachChunk(group, DivideUp(static_cast<size_t>(pool_.size()), groups),
+                 [&](const Chunk& chunk) { Step(chunk); });
   }
-  return TotalLoss(SumGradients(all, gradients));
-}
-
-void Network::ForEachChunk(const Chunk& whole_batch, FunctionRef<void(const Chunk&)> body) const {
-  const size_t examples = whole_batch.count;
-  if (examples == 0) return;
-  const size_t chunks =
-      RoundUp(DivideUp(examples, chunk_examples_), static_cast<size_t>(pool_.size()));
-  const size_t size = RoundUp(DivideUp(examples, chunks), kernels::kTileRows);
-  pool_.ForEach(DivideUp(examples, size), [&](size_t i) {
-    body(whole_batch.Examples(i * size, std::min((i + 1) * size, examples)));
+  // The last layers come first, since their parts are larger than those of a field.
+  pool_.ForEach("dense gradient", gradient_parts_.size(), [&](size_t i) {
+    const auto [layer, part] = gradient_parts_[gradient_parts_.size() - 1 - i];
+    const size_t rows = group.weights[layer->table()].view().rows;
+    layer->Gradient(part, group, gradients[layer->table()].view().Rows(index * rows, rows));
   });
 }
 
-bool Network::SumGradients(const Chunk& whole_batch, std::vector<MatrixBuffer>& gradients) {
-  gradients.resize(whole_batch.weights.size());
-  for (size_t table = 0; table < gradients.size(); ++table) {
-    const ConstMatrix shape = whole_batch.weights[table].view();
-    gradients[table].Resize(shape.rows, shape.cols);
-  }
-  std::atomic<bool> finite = true;
-  const size_t sparse = fields_of_table_.size();
-  const auto check = [&](Matrix rows) {
-    if (!kernels::AllFinite({rows.data, rows.rows * rows.cols})) finite = false;
-  };
-  pool_.ForEach(sparse + gradient_parts_.size(), [&](size_t task) {
-    if (task >= sparse) {
-      const auto [layer, part] = gradient_parts_[task - sparse];
-      return check(layer->Gradient(part, whole_batch, gradients[layer->table()].view()));
-    }
-    for (const size_t field : fields_of_table_[task]) {
-      for (Layer* layer : with_parameters_)
-        check(layer->FieldGradient(field, whole_batch, gradients[layer->table()].view()));
-    }
-    const Matrix out = gradients[task].view();
-    SumLanes(TableGradients(layers_, whole_batch, fields_of_table_[task]), whole_batch.lane_count(),
-             out);
-    check(out);
+void Network::ForEachChunk(const Chunk& examples, size_t threads,
+                           FunctionRef<void(const Chunk&)> body) const {
+  if (examples.count == 0) return;
+  const size_t chunks = RoundUp(DivideUp(examples.count, chunk_examples_), threads);
+  const size_t size = RoundUp(DivideUp(examples.count, chunks), kernels::kTileRows);
+  const size_t end = examples.first + examples.count;
+  pool_.ForEach("examples", DivideUp(examples.count, size), [&](size_t i) {
+    const size_t first = examples.first + i * size;
+    body(examples.Examples(first, std::min(first + size, end)));
   });
-  return finite;
 }
 
 }  // namespace rowmill

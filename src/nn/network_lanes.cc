@@ -3,33 +3,27 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <iterator>
 
 #include "kernels/elementwise.h"
 #include "nn/network.h"
-#include "table/lane_sum.h"
 
 namespace rowmill {
 namespace {
 
-Chunk ChunkOfLane(const GraphBatch& batch, size_t lane, std::span<const MatrixBuffer> weights,
-                  size_t layers) {
+Chunk ChunkOfLane(const Architecture& model, const GraphBatch& batch, size_t lane,
+                  std::span<const MatrixBuffer> weights) {
   thread_local std::vector<Activation> activations;
-  activations.resize(std::max(activations.size(), layers));
-  return {.batch = batch,
+  activations.resize(std::max(activations.size(), model.layers.size()));
+  return {.model = model,
+          .batch = batch,
           .weights = weights,
           .activations = activations,
           .first = batch.lane_starts[lane],
           .count = batch.lanes[lane].examples,
           .graph = &batch,
           .lane_index = lane};
-}
-
-// The lanes' gradients lie one below the other. Leaves their sum in the first one's place.
-void SumStacked(size_t lanes, size_t rows, Matrix stack) {
-  std::vector<ConstMatrix> sums(lanes);
-  for (size_t lane = 0; lane < lanes; ++lane) sums[lane] = stack.Rows(lane * rows, rows);
-  SumLanes(sums, stack.Rows(0, rows));
 }
 
 // For a matrix without gaps.
@@ -41,10 +35,10 @@ bool IsFinite(ConstMatrix values) {
 
 void Network::PredictSeeds(const GraphBatch& batch, std::span<const MatrixBuffer> weights,
                            size_t last_layer, Matrix out) {
-  pool_.ForEach(batch.lanes.size(), [&](size_t lane) {
-    const Chunk chunk = ChunkOfLane(batch, lane, weights, layers_.size());
+  pool_.ForEach("predict lane", batch.lanes.size(), [&](size_t lane) {
+    const Chunk chunk = ChunkOfLane(model_, batch, lane, weights);
     if (chunk.count == 0) return;
-    Allocate(chunk, last_layer + 1);
+    for (size_t i = 0; i <= last_layer; ++i) Allocate(chunk, i);
     Forward(chunk, last_layer + 1);
     kernels::Pool(chunk.Value({.layer = last_layer, .width = out.cols}),
                   {chunk.subgraph().seeds.data()}, out.Rows(chunk.first, chunk.count));
@@ -53,8 +47,8 @@ void Network::PredictSeeds(const GraphBatch& batch, std::span<const MatrixBuffer
 
 double Network::TrainLanes(const GraphBatch& batch, std::span<const MatrixBuffer> weights,
                            const TrainingStep& step, std::vector<MatrixBuffer>& gradients) {
-  Pack(weights, /*for_backward=*/true);
-  losses_.assign(batch.examples, 0);
+  if (!step.has_packed_dense) Pack(weights, /*for_backward=*/true);
+  losses_.resize(batch.examples);
   const size_t lanes = batch.lanes.size();
   const size_t sparse = batch.uses.size();
   gradients.resize(weights.size());
@@ -66,7 +60,7 @@ double Network::TrainLanes(const GraphBatch& batch, std::span<const MatrixBuffer
   }
 
   std::atomic<bool> finite = true;
-  pool_.ForEach(lanes, [&](size_t lane) {
+  pool_.ForEach("train lane", lanes, [&](size_t lane) {
     std::vector<Matrix> own;
     std::vector<Matrix> sparse_rows;
     for (size_t t = 0; t < weights.size(); ++t) {
@@ -80,25 +74,21 @@ double Network::TrainLanes(const GraphBatch& batch, std::span<const MatrixBuffer
       }
     }
     std::ranges::for_each(sparse_rows, kernels::Zero);
-    Chunk chunk = ChunkOfLane(batch, lane, weights, layers_.size());
+    Chunk chunk = ChunkOfLane(model_, batch, lane, weights);
     if (chunk.count == 0) return;
     chunk.step = &step;
     chunk.table_gradients = own;
-    Allocate(chunk, layers_.size());
+    for (size_t i = 0; i < layers_.size(); ++i) Allocate(chunk, i);
     Step(chunk);
     for (const Layer* layer : with_parameters_) layer->AddLaneGradient(chunk, own[layer->table()]);
     // While they are still in this core's cache.
     if (!std::ranges::all_of(sparse_rows, IsFinite)) finite = false;
   });
 
-  pool_.ForEach(weights.size(), [&](size_t t) {
-    const Matrix all = gradients[t].view();
-    const size_t rows = weights[t].view().rows;
-    gradients[t].KeepRows(rows);
-    if (t >= sparse) SumStacked(lanes, rows, all);
-    if (!(t < sparse ? batch.uses[t].Merge(all) : IsFinite(gradients[t].view()))) finite = false;
+  const double loss = Finish(weights, step, lanes, gradients, sparse, [&](size_t table) {
+    return batch.uses[table].Merge(gradients[table].view(), pool_);
   });
-  return TotalLoss(finite);
+  return finite ? loss : std::nan("");
 }
 
 }  // namespace rowmill

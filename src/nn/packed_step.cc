@@ -67,7 +67,7 @@ void PackedStep::Pack(const Arrays& out) const {
   }
   // The dense tables come first, being the largest pieces of work.
   const size_t tables = weights_.size();
-  pool_.ForEach(tables + 1 + fields, [&](size_t task) {
+  pool_.ForEach("pack for the device", tables + 1 + fields, [&](size_t task) {
     if (task < tables) return PackTable(tables - 1 - task, out);
     task == tables ? PackExamples(out) : PackField(task - tables - 1, out);
   });
@@ -125,7 +125,7 @@ bool PackedStep::Unpack(ConstMatrix rows, std::span<const float> dense,
   RequireRoom(rows, dense);
   gradients.resize(weights_.size());
   std::atomic<bool> finite = true;
-  pool_.ForEach(weights_.size(), [&](size_t task) {
+  pool_.ForEach("unpack from the device", weights_.size(), [&](size_t task) {
     const size_t table = weights_.size() - 1 - task;
     const ConstMatrix shape = weights_[table].view();
     gradients[table].Resize(shape.rows, shape.cols);

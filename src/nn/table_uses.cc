@@ -1,6 +1,7 @@
 #include "nn/table_uses.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "kernels/elementwise.h"
 
@@ -17,8 +18,9 @@ void TableUses::Plan(Deduplicator& deduplicator, Buffer<Key>& distinct) {
   chains_.resize(keys_.size());
   deduplicator.Run(keys_, rows_.data(), distinct);
   const LaneRange all{0, static_cast<uint32_t>(lane_starts_.size() - 1)};
-  additions_by_depth_.resize(all.depth());
-  for (std::vector<Addition>& additions : additions_by_depth_) additions.clear();
+  const size_t depths = all.depth() + 1;
+  additions_.resize(kPieces * depths);
+  for (std::vector<Addition>& additions : additions_) additions.clear();
 
   uint32_t seen = 0;  // Keys are numbered as they first appear.
   auto spare = static_cast<uint32_t>(distinct.size());
@@ -40,7 +42,7 @@ void TableUses::Plan(Deduplicator& deduplicator, Buffer<Key>& distinct) {
         uint32_t leader = latest;
         while (leader != row && chains_[chains_[leader].earlier].lane >= shared.begin)
           leader = chains_[leader].earlier;
-        additions_by_depth_[depth].push_back({spare, leader});
+        additions_[row % kPieces * depths + depth].push_back({spare, leader});
         chains_[spare] = {lane, latest, 0};
         latest = spare++;
       }
@@ -59,14 +61,21 @@ std::array<Matrix, 2> TableUses::RowsOf(size_t lane, Matrix gradients) const {
   return {run(first_starts_), run(spare_starts_)};
 }
 
-bool TableUses::Merge(Matrix gradients) const {
-  bool finite = true;
-  for (size_t depth = additions_by_depth_.size(); depth-- > 0;) {
-    for (const auto [from, to] : additions_by_depth_[depth]) {
-      kernels::Add(gradients.Rows(from, 1), gradients.Rows(to, 1));
-      finite &= kernels::AllFinite({gradients[to], gradients.cols});
-    }
-  }
+bool TableUses::Merge(Matrix gradients, ThreadPool& pool) const {
+  constexpr size_t kFloatsForAThread = 16 << 10;
+  const size_t depths = additions_.size() / kPieces;
+  const size_t floats = (slot_count_ - spare_starts_[0]) * gradients.cols + 1;
+  std::atomic<bool> finite = true;
+  pool.ForEachRange("merge lanes", kPieces, DivideUp(kPieces * kFloatsForAThread, floats),
+                    [&](size_t first, size_t count) {
+                      // Backwards, so that each piece's deepest additions come first.
+                      for (size_t list = (first + count) * depths; list-- > first * depths;) {
+                        for (const auto [from, to] : additions_[list]) {
+                          kernels::Add(gradients.Rows(from, 1), gradients.Rows(to, 1));
+                          if (!kernels::AllFinite({gradients[to], gradients.cols})) finite = false;
+                        }
+                      }
+                    });
   return finite;
 }
 

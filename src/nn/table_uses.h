@@ -9,6 +9,7 @@
 
 #include "base/lanes.h"
 #include "base/memory.h"
+#include "base/thread_pool.h"
 #include "kernels/matrix.h"
 #include "table/keys/deduplicator.h"
 
@@ -42,9 +43,12 @@ class TableUses {
   // The rows that this lane adds to.
   std::array<Matrix, 2> RowsOf(size_t lane, Matrix gradients) const;
   // Returns whether the sums that it made are finite.
-  bool Merge(Matrix gradients) const;
+  bool Merge(Matrix gradients, ThreadPool& pool) const;
 
  private:
+  // Keys are dealt out to so many pieces, which can be merged at once.
+  static constexpr size_t kPieces = 64;
+
   struct Addition {
     uint32_t from;
     uint32_t to;
@@ -64,7 +68,8 @@ class TableUses {
   std::vector<uint32_t> first_starts_;
   std::vector<uint32_t> spare_starts_;
   Buffer<Slot> chains_;
-  std::vector<std::vector<Addition>> additions_by_depth_;
+  // For each piece, those of each depth of the lane tree.
+  std::vector<std::vector<Addition>> additions_;
 };
 
 }  // namespace rowmill

@@ -47,7 +47,7 @@ ServedModel::ServedModel(const ModelDirectory& directory, Manifest manifest, int
     fields_of_table_[fields_[field].table].push_back(field);
   const SnapshotReader reader(directory.files(), directory.Tables(manifest_));
   MemoryGuard guard;
-  loaders_.ForEach(tables_.size(), [&](size_t table) {
+  loaders_.ForEach("load table", tables_.size(), [&](size_t table) {
     tables_[table].set_step(manifest_.snapshot.step);
     reader.Load(table, tables_[table], [&] { guard.RequireRoom({}); });
   });
@@ -70,7 +70,8 @@ std::optional<Snapshot> ServedModel::DeltasTo(const Manifest& newer) const {
 void ServedModel::CatchUp(Manifest newer, const SnapshotReader& deltas) {
   is_whole_ = false;
   workspaces_ = {};  // They hold the dense weights.
-  loaders_.ForEach(tables_.size(), [&](size_t table) { deltas.CatchUp(table, tables_[table]); });
+  loaders_.ForEach("load table", tables_.size(),
+                   [&](size_t table) { deltas.CatchUp(table, tables_[table]); });
   manifest_ = std::move(newer);
   is_whole_ = true;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <set>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "base/math.h"
 #include "base/text.h"
 #include "checkpoint/shard_writer.h"
+#include "checkpoint/split_save.h"
 #include "kernels/elementwise.h"
 
 namespace rowmill {
@@ -20,23 +22,20 @@ size_t RoughBytes(ConstMatrix rows) { return rows.rows * (rows.cols * 3 * sizeof
 
 }  // namespace
 
-void LocalTableStore::Entry::Pull(const Fetch& fetch, PulledKeys* recorded, ThreadPool* pool) {
+void LocalTableStore::Entry::Pull(const Fetch& fetch, PulledKeys* recorded, ThreadPool& pool) {
   const std::span<const Key> keys = fetch.list->keys;
   PulledKeys& pulled = recorded != nullptr ? *recorded : last_pull;
   pulled.version = 0;  // Until its rows have been found.
   pulled.rows.resize(keys.size());
-  // A table with rows on disk changes as it is read, so it stays with one thread.
-  if (pool == nullptr || table.spilled() != 0) {
-    table.Fetch(keys, pulled.rows.data());
-    table.Pull(keys, pulled.rows.data(), fetch.absent, fetch.out);
-  } else {
-    pool->ForEach(DivideUp(keys.size(), Table::kKeysForAThread), [&](size_t piece) {
-      const size_t first = piece * Table::kKeysForAThread;
-      const auto part = keys.subspan(first, std::min(Table::kKeysForAThread, keys.size() - first));
-      table.Find(part, &pulled.rows[first]);
-      table.Pull(part, &pulled.rows[first], fetch.absent, fetch.out.Rows(first, part.size()));
-    });
-  }
+  // A table with rows on disk changes as it is read, so only one thread may look them up.
+  const bool has_spilled = table.spilled() != 0;
+  if (has_spilled) table.Fetch(keys, pulled.rows.data());
+  pool.ForEachRange(
+      "pull rows", keys.size(), table.keys_for_a_thread(), [&](size_t first, size_t count) {
+        uint32_t* rows = pulled.rows.data() + first;
+        if (!has_spilled) table.Find(keys.subspan(first, count), rows);
+        table.Pull(keys.subspan(first, count), rows, fetch.absent, fetch.out.Rows(first, count));
+      });
   if (recorded == nullptr) {
     if (fetch.absent == Absent::kZero) return;  // No push follows.
     last_keys.resize(keys.size());
@@ -46,7 +45,8 @@ void LocalTableStore::Entry::Pull(const Fetch& fetch, PulledKeys* recorded, Thre
   pulled.version = version;
 }
 
-uint32_t* LocalTableStore::Entry::RowsOf(const Buffer<Key>& keys, PulledKeys* recorded) {
+uint32_t* LocalTableStore::Entry::RowsOf(const Buffer<Key>& keys, PulledKeys* recorded,
+                                         ThreadPool& pool) {
   PulledKeys& pulled = recorded != nullptr ? *recorded : last_pull;
   const bool has_keys = recorded != nullptr ? pulled.rows.size() == keys.size() : last_keys == keys;
   // Since the pull, rows may have moved, or another worker may have made those that were absent.
@@ -56,7 +56,14 @@ uint32_t* LocalTableStore::Entry::RowsOf(const Buffer<Key>& keys, PulledKeys* re
   if (is_current) return pulled.rows.data();
   pulled.version = 0;
   pulled.rows.resize(keys.size());
-  table.Fetch(keys, pulled.rows.data());
+  if (table.spilled() != 0) {
+    table.Fetch(keys, pulled.rows.data());
+  } else {
+    pool.ForEachRange(
+        "find rows", keys.size(), table.keys_for_a_thread(), [&](size_t first, size_t count) {
+          table.Find(std::span(keys).subspan(first, count), pulled.rows.data() + first);
+        });
+  }
   return pulled.rows.data();
 }
 
@@ -140,26 +147,13 @@ void LocalTableStore::Close() {
   if (guard_.disk() != nullptr) guard_.disk()->Close();
 }
 
-void LocalTableStore::ForEach(size_t count, FunctionRef<void(size_t)> body) {
-  if (pool_ != nullptr) return pool_->ForEach(count, body);
-  for (size_t i = 0; i < count; ++i) body(i);
-}
-
-void LocalTableStore::ShareOut(size_t tables, FunctionRef<size_t(size_t)> keys_of,
-                               FunctionRef<void(size_t, ThreadPool*)> body) {
-  size_t most = SIZE_MAX;
-  if (pool_ != nullptr && pool_->size() > 1) {
-    size_t all = 0;
-    for (size_t i = 0; i < tables; ++i) all += keys_of(i);
-    most = std::max(all / 3 * 2, Table::kKeysForAThread);
-  }
-  // Last first, since a model's dense tables are the largest pieces of work.
-  ForEach(tables, [&](size_t task) {
-    if (const size_t i = tables - 1 - task; keys_of(i) <= most) body(i, nullptr);
-  });
-  for (size_t i = 0; i < tables && most != SIZE_MAX; ++i) {
-    if (keys_of(i) > most) pool_->ForEach(1, [&](size_t /*only*/) { body(i, pool_); });
-  }
+void LocalTableStore::ShareOut(const char* name, size_t tables,
+                               FunctionRef<ConstMatrix(size_t)> rows_of,
+                               FunctionRef<void(size_t)> body) {
+  std::vector<std::pair<size_t, size_t>> order(tables);
+  for (size_t i = 0; i < tables; ++i) order[i] = {rows_of(i).rows * rows_of(i).cols, i};
+  if (pool_.size() > 1) std::ranges::sort(order, std::greater());
+  pool_.ForEach(name, tables, [&](size_t task) { body(order[task].second); });
 }
 
 void LocalTableStore::Open(const TableSpec& spec, bool leads) {
@@ -174,9 +168,14 @@ void LocalTableStore::Open(const TableSpec& spec, bool leads) {
 void LocalTableStore::Drop(const std::string& table) {
   const std::unique_lock alone(gate_);
   entries_.erase(table);
+  dense_.erase(table);
 }
 
 TableStore::Description LocalTableStore::Describe(const std::string& table) {
+  if (const std::shared_lock using_tables(gate_); dense_.contains(table)) {
+    const DenseTable& dense = dense_.at(table);
+    return {.spec = dense.spec(), .rows = dense.weights().rows, .step = dense_step_};
+  }
   return With(table, [](const Entry& entry) {
     return Description{entry.table.spec(), entry.table.size(), entry.table.step()};
   });
@@ -219,18 +218,24 @@ void LocalTableStore::Apply(const Step& step, std::span<const Fetch> fetches, Pu
     const Update& update = updates[i];
     if (update.list == nullptr) {
       FindDense(update.table, update.gradients);
+      dense_step_ = std::max(dense_step_, step.number);
+      ++changes_;
       continue;
     }
     ROWMILL_CHECK(update.gradients.cols != 0 && update.gradients.rows == update.list->keys.size());
     entries[i] = &Find(update.table, update.gradients.cols);
   }
   std::mutex replying;
-  const auto keys_of = [&](size_t i) { return updates[i].gradients.rows; };
-  ShareOut(updates.size(), keys_of, [&](size_t i, ThreadPool* pool) {
+  const auto rows_of = [&](size_t i) { return updates[i].gradients; };
+  ShareOut("step table", updates.size(), rows_of, [&](size_t i) {
     const Update& update = updates[i];
     if (update.list == nullptr) {
-      FindDense(update.table, update.gradients).Push(0, update.gradients, step.number);
-      if (!fetches.empty()) PullOne(fetches[i], &(*record)[i], pool);
+      DenseTable& dense = FindDense(update.table, update.gradients);
+      pool_.ForEachRange("update rows", update.gradients.rows, dense.rows_for_a_thread(),
+                         [&](size_t first, size_t count) {
+                           dense.Push(first, update.gradients.Rows(first, count), step.number);
+                         });
+      if (!fetches.empty()) PullOne(fetches[i], &(*record)[i]);
       return;
     }
     Entry& entry = *entries[i];
@@ -243,10 +248,10 @@ void LocalTableStore::Apply(const Step& step, std::span<const Fetch> fetches, Pu
       table.Respecify(std::move(spec));
     }
     if (step.forgets_counts) table.ForgetCounts();
-    table.Push(*update.list, entry.RowsOf(update.list->keys, recorded), update.gradients,
-               step.number != 0 ? step.number : table.step() + 1, pool);
+    table.Push(*update.list, entry.RowsOf(update.list->keys, recorded, pool_), update.gradients,
+               step.number != 0 ? step.number : table.step() + 1, pool_);
     NoteChange(update.table, entry);
-    if (!fetches.empty()) entry.Pull(fetches[i], recorded, pool);
+    if (!fetches.empty()) entry.Pull(fetches[i], recorded, pool_);
 
     const Eviction& eviction = table.spec().storage.eviction;
     if (step.number != 0 || !eviction.is_on()) return;
@@ -260,13 +265,12 @@ void LocalTableStore::PullAll(std::span<const Fetch> fetches, PullRecord* record
   // A server pushes and pulls in separate calls. Keeping the entries keeps their memory.
   if (record != nullptr && !fetches.empty()) record->resize(fetches.size());
   const std::shared_lock using_tables(gate_);
-  const auto keys_of = [&](size_t i) { return fetches[i].out.rows; };
-  ShareOut(fetches.size(), keys_of, [&](size_t i, ThreadPool* pool) {
-    PullOne(fetches[i], record != nullptr ? &(*record)[i] : nullptr, pool);
-  });
+  const auto rows_of = [&](size_t i) -> ConstMatrix { return fetches[i].out; };
+  ShareOut("pull table", fetches.size(), rows_of,
+           [&](size_t i) { PullOne(fetches[i], record != nullptr ? &(*record)[i] : nullptr); });
 }
 
-void LocalTableStore::PullOne(const Fetch& fetch, PulledKeys* recorded, ThreadPool* pool) {
+void LocalTableStore::PullOne(const Fetch& fetch, PulledKeys* recorded) {
   if (fetch.list == nullptr) {
     if (recorded != nullptr) recorded->rows.clear();
     return kernels::Copy(FindDense(fetch.table, fetch.out).weights(), fetch.out);
@@ -274,7 +278,7 @@ void LocalTableStore::PullOne(const Fetch& fetch, PulledKeys* recorded, ThreadPo
   ROWMILL_CHECK(fetch.out.rows == fetch.list->keys.size() && fetch.out.cols != 0);
   Entry& entry = Find(fetch.table, fetch.out.cols);
   const std::lock_guard lock(entry.mutex);
-  entry.Pull(fetch, recorded, pool);
+  entry.Pull(fetch, recorded, pool_);
 }
 
 void LocalTableStore::MergeLateSteps(const Fetch& seen, PulledKeys& pulled, Matrix gradients,
@@ -285,7 +289,7 @@ void LocalTableStore::MergeLateSteps(const Fetch& seen, PulledKeys& pulled, Matr
   Entry& entry = Find(seen.table, gradients.cols);
   const std::lock_guard lock(entry.mutex);
   const Buffer<Key>& keys = seen.list->keys;
-  entry.table.MergeLateSteps(keys, entry.RowsOf(keys, &pulled), seen.out, gradients, step);
+  entry.table.MergeLateSteps(keys, entry.RowsOf(keys, &pulled, pool_), seen.out, gradients, step);
   pulled.arrangement = entry.table.arrangement();
   pulled.version = entry.version;
 }
@@ -299,8 +303,8 @@ void LocalTableStore::Prefetch(std::span<const Fetch> fetches) {
     for (const auto& each : wanted)
       With(each.first, [&](Entry& entry) { entry.table.Prefetch(each.second); });
   };
-  if (pool_ == nullptr || pool_->size() == 1) return bring_back();
-  prefetch_ = pool_->Start(std::move(bring_back));
+  if (pool_.size() == 1) return bring_back();
+  prefetch_ = pool_.Start("prefetch spilled rows", std::move(bring_back));
 }
 
 TableStatus LocalTableStore::Status() {
@@ -313,15 +317,17 @@ TableStatus LocalTableStore::Status() {
     if (table.spec().storage.eviction.is_on()) status.evictable_rows += table.size();
     status.spilled_rows += table.spilled();
   }
-  if (synced_.valid() && synced_.wait_for(std::chrono::seconds(0)) == std::future_status::timeout)
-    status.unsynced_saves = 1;
+  for (const std::future<void>& synced : synced_) {
+    if (synced.wait_for(std::chrono::seconds(0)) == std::future_status::timeout)
+      status.unsynced_saves = 1;
+  }
   return status;
 }
 
 AgeCounts LocalTableStore::Ages(std::span<const std::string> tables) {
   AgeCounts all;
   std::mutex adding;
-  ForEach(tables.size(), [&](size_t i) {
+  pool_.ForEach("count ages", tables.size(), [&](size_t i) {
     With(tables[i], [&](Entry& entry) {
       if (!entry.table.spec().storage.eviction.is_on()) return;
       if (entry.ages == nullptr)
@@ -334,7 +340,7 @@ AgeCounts LocalTableStore::Ages(std::span<const std::string> tables) {
 }
 
 void LocalTableStore::Evict(std::span<const std::string> tables, Age cutoff) {
-  ForEach(tables.size(), [&](size_t i) {
+  pool_.ForEach("evict", tables.size(), [&](size_t i) {
     With(tables[i], [&](Entry& entry) {
       if (entry.table.spec().storage.eviction.is_on()) entry.table.Evict(cutoff);
     });
@@ -383,14 +389,23 @@ TableStore::Contents LocalTableStore::Read(const std::string& table, bool state)
 std::vector<ShardInfo> LocalTableStore::Save(std::span<const Naming> tables, SaveRequest request,
                                              uint64_t generation) {
   request.file = ShardFileName(generation, 0);
-  if (const std::optional<ShardInfo> shard = SaveShard(tables, request)) return {*shard};
-  request.after.clear();
-  return {SaveShard(tables, request).value()};
+  if (!request.after.empty()) {
+    if (const std::optional<ShardInfo> delta = SaveShard(tables, request)) return {*delta};
+    request.after.clear();
+  }
+  return SaveFiles(tables, request, generation);
 }
 
 std::optional<ShardInfo> LocalTableStore::SaveShard(std::span<const Naming> tables,
                                                     const SaveRequest& request) {
-  if (request.syncs_in_background) synced_ = {};
+  const std::vector<ShardInfo> shards = SaveFiles(tables, request, std::nullopt);
+  return shards.empty() ? std::nullopt : std::optional(shards[0]);
+}
+
+std::vector<ShardInfo> LocalTableStore::SaveFiles(std::span<const Naming> tables,
+                                                  const SaveRequest& request,
+                                                  std::optional<uint64_t> generation) {
+  if (request.syncs_in_background) synced_.clear();
   std::unique_lock alone(gate_);
   std::vector<Savable*> listed;
   std::vector<std::string> names;
@@ -403,19 +418,24 @@ std::optional<ShardInfo> LocalTableStore::SaveShard(std::span<const Naming> tabl
                                            : &Find(table).table);
     names.push_back(saved_as);
   }
-  std::optional<WrittenShard> shard = rowmill::SaveShard(files_, listed, names, buckets_, request);
-  if (!shard) return std::nullopt;
-  alone.unlock();  // Other threads go on training while the disk works.
-  if (request.syncs_in_background) {
-    synced_ = std::move(shard->synced);
-  } else {
-    shard->synced.get();
+  std::vector<WrittenShard> written;
+  if (const size_t count = generation && guard_.disk() == nullptr ? FilesToSave(listed) : 1;
+      count > 1) {
+    written = SaveInFiles(files_, listed, names, buckets_, request, *generation, count, pool_);
+  } else if (auto shard = rowmill::SaveShard(files_, listed, names, buckets_, request)) {
+    written.push_back(std::move(*shard));
   }
-  return shard->info;
+  alone.unlock();  // Other threads go on training while the disk works.
+  std::vector<ShardInfo> shards;
+  for (WrittenShard& shard : written) {
+    shards.push_back(shard.info);
+    request.syncs_in_background ? synced_.push_back(std::move(shard.synced)) : shard.synced.get();
+  }
+  return shards;
 }
 
 void LocalTableStore::AwaitSave() {
-  if (synced_.valid()) synced_.get();
+  for (std::future<void>& synced : std::exchange(synced_, {})) synced.get();
 }
 
 void LocalTableStore::Load(std::span<const Naming> tables, const TableIndex& from) {
@@ -447,10 +467,11 @@ void LocalTableStore::Load(std::span<const Naming> tables, const TableIndex& fro
 void LocalTableStore::Reset(const std::vector<TableSpec>& specs,
                             const std::optional<SavedTables>& from) {
   prefetch_ = {};
-  synced_ = {};
+  synced_.clear();
   const std::unique_lock alone(gate_);
   entries_.clear();
   dense_.clear();
+  dense_step_ = from ? from->snapshot.step : 0;
   reached_limit_ = 0;
   std::vector<size_t> sparse;
   std::vector<std::pair<size_t, DenseTable*>> dense;
@@ -465,9 +486,10 @@ void LocalTableStore::Reset(const std::vector<TableSpec>& specs,
   }
   if (!from) return;
   try {
-    const SnapshotReader reader(files_, *from, buckets_);
+    const SnapshotReader reader(files_, *from, buckets_, pool_);
     Fill(AllTables(), sparse, reader);
-    ForEach(dense.size(), [&](size_t i) { reader.Load(dense[i].first, *dense[i].second); });
+    pool_.ForEach("load table", dense.size(),
+                  [&](size_t i) { reader.Load(dense[i].first, *dense[i].second); });
   } catch (const std::exception&) {
     // Half a model must not be taken for a whole one.
     entries_.clear();
@@ -482,7 +504,7 @@ void LocalTableStore::Fill(std::span<Table* const> tables, std::span<const size_
   const auto load = [&](size_t i) {
     reader.Load(places[i], *tables[i], [&] { guard_.RequireRoom(all); });
   };
-  if (guard_.disk() == nullptr) return ForEach(tables.size(), load);
+  if (guard_.disk() == nullptr) return pool_.ForEach("load table", tables.size(), load);
   // Making room may spill rows of any table.
   for (size_t i = 0; i < tables.size(); ++i) load(i);
 }
@@ -499,8 +521,9 @@ void LocalTableStore::HoldOnly(BucketRange buckets) {
 std::vector<std::string> LocalTableStore::Names() {
   const std::shared_lock using_tables(gate_);
   std::vector<std::string> names;
-  names.reserve(entries_.size());
+  names.reserve(entries_.size() + dense_.size());
   for (const auto& entry : entries_) names.push_back(entry.first);
+  for (const auto& entry : dense_) names.push_back(entry.first);
   return names;
 }
 

@@ -19,11 +19,12 @@
 
 namespace rowmill {
 
-// Without a pool, calls on different tables run side by side. With one, the tables of each call are
-// shared out among its threads, and only one thread at a time may call.
+// The pool's threads share out each call, by table and then by range of keys. With no threads of
+// its own, calls on different tables run side by side. Otherwise only one thread at a time may
+// call.
 class LocalTableStore final : public TableStore {
  public:
-  explicit LocalTableStore(FileSystem& files, ThreadPool* pool = nullptr,
+  explicit LocalTableStore(FileSystem& files, ThreadPool& pool = ThreadPool::InPlace(),
                            const MemoryPolicy& memory = {})
       : files_(files), pool_(pool), guard_(memory) {}
 
@@ -42,7 +43,6 @@ class LocalTableStore final : public TableStore {
                               uint64_t generation) override;
   void AwaitSave() override;
 
-  // For a store with a pool.
   TableStatus Status();
   std::vector<std::string> Names();
   // Rises when a table that is not private changes, other than by Reset. It tells whether there is
@@ -59,8 +59,7 @@ class LocalTableStore final : public TableStore {
   std::optional<ShardInfo> SaveShard(std::span<const Naming> tables, const SaveRequest& request);
   // TakeBackLateSteps for the rows of a recorded fetch, which had the weights `seen`.
   void MergeLateSteps(const Fetch& seen, PulledKeys& pulled, Matrix gradients, uint64_t step);
-  // Calls body(i) for each i below `count`, on the pool's threads if there is one.
-  void ForEach(size_t count, FunctionRef<void(size_t)> body);
+  ThreadPool& pool() const { return pool_; }
 
   // These are for the one store of a Python process.
 
@@ -76,9 +75,9 @@ class LocalTableStore final : public TableStore {
   struct Entry {
     Entry(const TableSpec& spec, uint64_t now) : table(spec), first_version(now), version(now) {}
 
-    void Pull(const Fetch& fetch, PulledKeys* recorded, ThreadPool* pool);
+    void Pull(const Fetch& fetch, PulledKeys* recorded, ThreadPool& pool);
     // The keys' rows. They are looked up again only if those that a pull found may be out of date.
-    uint32_t* RowsOf(const Buffer<Key>& keys, PulledKeys* recorded);
+    uint32_t* RowsOf(const Buffer<Key>& keys, PulledKeys* recorded, ThreadPool& pool);
 
     std::mutex mutex;
     Table table;
@@ -103,14 +102,18 @@ class LocalTableStore final : public TableStore {
   void Fill(std::span<Table* const> tables, std::span<const size_t> places,
             const SnapshotReader& reader);
 
+  // With a `generation`, a large whole save is split among several files. None if a delta was asked
+  // for, and cannot be had.
+  std::vector<ShardInfo> SaveFiles(std::span<const Naming> tables, const SaveRequest& request,
+                                   std::optional<uint64_t> generation);
+
   // Pulls each of `fetches`, if there are any, straight after the update of the same table.
   void Apply(const Step& step, std::span<const Fetch> fetches, PullRecord* record, Reply& reply);
-  void PullOne(const Fetch& fetch, PulledKeys* recorded, ThreadPool* pool);
+  void PullOne(const Fetch& fetch, PulledKeys* recorded);
   void PullAll(std::span<const Fetch> fetches, PullRecord* record);
-  // As ForEach, but a table with most of the keys is given the pool, since it would otherwise leave
-  // the other threads idle.
-  void ShareOut(size_t tables, FunctionRef<size_t(size_t)> keys_of,
-                FunctionRef<void(size_t, ThreadPool*)> body);
+  // Calls body(i) for each table, those with the most weights first.
+  void ShareOut(const char* name, size_t tables, FunctionRef<ConstMatrix(size_t)> rows_of,
+                FunctionRef<void(size_t)> body);
 
   // Spills rows if memory is short. Sets reached_limit_.
   void EnforceMemoryLimit();
@@ -119,11 +122,12 @@ class LocalTableStore final : public TableStore {
   void MakeRoom(size_t bytes, bool is_change);
 
   FileSystem& files_;
-  ThreadPool* pool_;
+  ThreadPool& pool_;
   // Shared by calls that use tables, each of which also locks its entry.
   std::shared_mutex gate_;
   std::map<std::string, Entry> entries_;
   std::map<std::string, DenseTable> dense_;
+  uint64_t dense_step_ = 0;
   BucketRange buckets_;
   std::atomic<uint64_t> versions_ = 0;
   std::atomic<uint64_t> changes_ = 0;
@@ -133,7 +137,7 @@ class LocalTableStore final : public TableStore {
   std::atomic<int64_t> allowance_ = 0;
   std::atomic<uint64_t> reached_limit_ = 0;
 
-  std::future<void> synced_;
+  std::vector<std::future<void>> synced_;  // Of the files of the last save.
   // It runs while the model computes. It comes last, so that it ends before the tables do.
   ThreadPool::Job prefetch_;
 };

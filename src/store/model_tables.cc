@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "kernels/elementwise.h"
 #include "store/worker.h"
 
 namespace rowmill {
@@ -79,7 +80,7 @@ StepReport ModelTables::Exchange(const Push* push, const Pull* pull) {
 void ModelTables::ListUpdates(const Push& push) {
   updates_.clear();
   if (!has_lanes_ || (worker_.is_async() && push.report.stats.examples == 0)) return;
-  for (size_t i = 0; i < specs_.size(); ++i) {
+  for (size_t i = 0; i < (push.dense ? specs_.size() : sparse_names_.size()); ++i) {
     updates_.push_back(
         {.table = names_[i], .list = KeysOf(i, push.keys), .gradients = push.gradients[i].view()});
   }
@@ -95,6 +96,14 @@ void ModelTables::ListFetches(const Pull& pull) {
     fetches_.push_back(
         {.table = names_[i], .list = list, .absent = pull.absent, .out = weights.view()});
   }
+}
+
+void ModelTables::StepDense(size_t table, size_t first_row, ConstMatrix gradient, uint64_t step,
+                            Matrix weights) {
+  DenseTable& dense = own_->FindDense(names_[table], weights);
+  dense.Push(first_row, gradient, step);
+  kernels::Copy(dense.weights().Rows(first_row, gradient.rows),
+                weights.Rows(first_row, gradient.rows));
 }
 
 void ModelTables::Prefetch(std::span<const KeyList> keys) {

@@ -15,6 +15,7 @@
 
 namespace rowmill {
 
+class LocalTableStore;
 class Worker;
 
 // The sum of this worker's lanes, for the rows that it last pulled for training.
@@ -24,12 +25,13 @@ struct Push {
   std::span<const MatrixBuffer> gradients;  // For each table.
   StepReport report;
   bool forgets_counts = false;  // See TableStore::Step.
+  bool dense = true;            // False if the dense tables have had their step from StepDense.
 };
 
 struct Pull {
   std::span<const KeyList> keys;  // For each sparse table, or empty for none.
   bool dense = true;              // Whether to fetch the dense tables, whole.
-  // Absent::kInitial is for training, which fetches every table.
+  // Absent::kInitial is for training, which fetches the tables that it will push.
   Absent absent = Absent::kInitial;
   std::vector<MatrixBuffer>* weights = nullptr;  // Gets a matrix for each table that is fetched.
 };
@@ -44,7 +46,9 @@ class PlansDiffer : public InputError {
 // Every worker makes the same calls in the same order, unless a method says otherwise.
 class ModelTables {
  public:
-  ModelTables(Worker& worker, TableStore& store) : worker_(worker), store_(store) {}
+  // `own` is the store again, if it is in this process and no other worker uses it.
+  ModelTables(Worker& worker, TableStore& store, LocalTableStore* own = nullptr)
+      : worker_(worker), store_(store), own_(own) {}
 
   // Replaces all the tables, with empty ones or saved ones. Pushes will be sums over the workers'
   // shares of `lanes`.
@@ -54,6 +58,11 @@ class ModelTables {
   // counts only this worker's examples, and flags may be held back until all workers can meet them
   // at one step.
   StepReport Exchange(const Push* push, const Pull* pull);
+  // If the store is this worker's own, threads may step different rows of the dense tables at once,
+  // outside any exchange. `weights` is all of the table's, and gets the rows' new values.
+  bool is_local() const { return own_ != nullptr; }
+  void StepDense(size_t table, size_t first_row, ConstMatrix gradient, uint64_t step,
+                 Matrix weights);
   // As of the last exchange of training.
   const TableStatus& status() const { return status_; }
   // Starts to bring back the spilled rows of the next pull, whose keys these are.
@@ -86,6 +95,7 @@ class ModelTables {
 
   Worker& worker_;
   TableStore& store_;
+  LocalTableStore* own_;
   std::vector<TableSpec> specs_;
   std::vector<std::string> names_;
   std::span<const std::string> sparse_names_;

@@ -63,7 +63,8 @@ class TableStore {
     uint64_t step = 0;
   };
   // Without a `list`, these two are for all the rows that the store has of a dense table, in order.
-  // Only Reset makes such tables, and only Exchange and Save use them, one call at a time.
+  // Only Reset makes such tables, and only Describe, Drop, Exchange and Save use them, one call at
+  // a time. They come after the sparse ones.
   struct Fetch {
     std::string table;
     const KeyList* list = nullptr;

@@ -45,7 +45,7 @@ class Worker : public Collective {
 class LocalWorker final : public Worker {
  public:
   LocalWorker(FileSystem& files, ThreadPool& pool, const MemoryPolicy& memory = {})
-      : store_(files, &pool, memory) {}
+      : store_(files, pool, memory) {}
 
   ModelTables& tables() override { return tables_; }
 
@@ -56,7 +56,7 @@ class LocalWorker final : public Worker {
 
  private:
   LocalTableStore store_;
-  ModelTables tables_{*this, store_};
+  ModelTables tables_{*this, store_, &store_};
 };
 
 }  // namespace rowmill

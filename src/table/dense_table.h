@@ -19,11 +19,13 @@ class DenseTable final : public Savable {
   // The rows get their first values.
   DenseTable(TableSpec spec, BucketRange buckets);
 
-  const TableSpec& spec() const { return spec_; }
+  const TableSpec& spec() const override { return spec_; }
   ConstMatrix weights() const { return rows_.view().Cols(0, spec_.width); }
 
   // Takes optimizer step number `step`, counted from 1, on the rows from `first` on.
   void Push(size_t first, ConstMatrix gradients, uint64_t step);
+  // A thread that shares a step should get at least so many rows.
+  size_t rows_for_a_thread() const { return DivideUp(8192, spec_.width); }
   // TakeBackLateSteps, for a push whose gradients were computed from the weights `seen`.
   void MergeLateSteps(ConstMatrix seen, Matrix gradients, uint64_t step);
   // Sets saved rows. Those that come without a state start on a new one.

@@ -10,6 +10,7 @@
 
 #include "base/function_ref.h"
 #include "base/hash.h"
+#include "base/thread_pool.h"
 #include "kernels/matrix.h"
 #include "table/admission_counter.h"
 #include "table/keys/key_list.h"
@@ -69,12 +70,20 @@ class Savable {
     uint64_t all_weights = 0;
   };
 
+  virtual const TableSpec& spec() const = 0;
   virtual RowStream Whole() const = 0;
   // Starts to note changes, or stops.
   virtual void TrackChanges(std::optional<SaveMark> since) = 0;
   // Nothing if changes are not being noted, or cannot be listed any more.
   virtual std::optional<Tracking> tracking() const = 0;
   virtual RowStream Changes() const = 0;
+  // How many rows Cut can deal out. 0 if the table can only be streamed whole.
+  virtual size_t rows_to_cut() const { return 0; }
+  // A stream for the rows between each bound and the next. Different threads may read them.
+  virtual std::vector<RowStream> Cut(std::span<const size_t> /*bounds*/,
+                                     ThreadPool& /*pool*/) const {
+    return {};
+  }
 
  protected:
   ~Savable() = default;

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "base/random.h"
-#include "base/thread_pool.h"
 #include "kernels/rows.h"
 #include "kernels/update.h"
 #include "table/keys/deduplicator.h"
@@ -24,19 +24,16 @@ constexpr auto kInOrder = [] {
   return places;
 }();
 
-// Calls visit(places) with the places in `rows` that hold kNoRow, at most kBlock at a time.
-// Collecting them first spares a branch that could not be predicted.
-template <class Visit>
-void ForEachAbsent(std::span<const uint32_t> rows, const Visit& visit) {
-  std::array<uint32_t, kBlock> absent;
-  for (size_t first = 0; first < rows.size(); first += kBlock) {
-    size_t count = 0;
-    for (size_t i = first; i < std::min(first + kBlock, rows.size()); ++i) {
-      absent[count] = static_cast<uint32_t>(i);
-      count += rows[i] == kernels::kNoRow ? 1 : 0;
-    }
-    if (count != 0) visit(std::span<const uint32_t>(absent.data(), count));
+// The places in `rows` that hold kNoRow, found without a branch that could not be predicted.
+void ListAbsent(std::span<const uint32_t> rows, Buffer<uint32_t>& places) {
+  places.resize(rows.size());
+  size_t count = 0;
+  uint32_t* const out = places.data();
+  for (uint32_t i = 0; i < rows.size(); ++i) {
+    out[count] = i;
+    count += rows[i] == kernels::kNoRow ? 1 : 0;
   }
+  places.resize(count);
 }
 
 std::string_view NameAt(const KeyList& list, size_t i) {
@@ -56,10 +53,10 @@ size_t Table::bytes() const {
 void Table::Fetch(std::span<const Key> keys, uint32_t* rows) {
   Find(keys, rows);
   if (spilled_ == 0) return;
+  Buffer<uint32_t> places;
+  ListAbsent({rows, keys.size()}, places);
   std::vector<Key> missing;
-  ForEachAbsent({rows, keys.size()}, [&](std::span<const uint32_t> places) {
-    for (const uint32_t i : places) missing.push_back(keys[i]);
-  });
+  for (const uint32_t i : places) missing.push_back(keys[i]);
   const size_t known = index_.size();
   disk_->Get(missing, format_.stride, [&](const RowBlock& block) {
     const size_t first = index_.size();
@@ -73,10 +70,7 @@ void Table::Fetch(std::span<const Key> keys, uint32_t* rows) {
   if (index_.size() == known) return;
   std::vector<uint32_t> found(missing.size());
   Find(missing, found.data());
-  auto next = found.begin();
-  ForEachAbsent({rows, keys.size()}, [&](std::span<const uint32_t> places) {
-    for (const uint32_t i : places) rows[i] = *next++;
-  });
+  for (size_t i = 0; i < places.size(); ++i) rows[places[i]] = found[i];
 }
 
 void Table::Prefetch(std::span<const Key> keys) {
@@ -87,37 +81,27 @@ void Table::Pull(std::span<const Key> keys, const uint32_t* rows, Absent absent,
   format_.is_narrow() ? kernels::Widen(format_.type, all_rows(), rows, out)
                       : kernels::Gather(all_rows().Cols(0, spec_.width), rows, out);
   if (absent == Absent::kZero || spec_.initializer.random_width == 0) return;
-  ForEachAbsent({rows, keys.size()}, [&](std::span<const uint32_t> places) {
-    spec_.initializer.Fill(keys.data(), places, out.Cols(0, spec_.width));
-  });
+  thread_local Buffer<uint32_t> places;
+  ListAbsent({rows, keys.size()}, places);
+  spec_.initializer.Fill(keys.data(), places, out.Cols(0, spec_.width));
 }
 
 void Table::Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step,
-                 ThreadPool* pool) {
+                 ThreadPool& pool) {
   step_ = std::max(step_, step);
   if (changes_) changes_->NoteChanging(list.keys, rows, format_, all_rows());
-  if (spec_.storage.min_count > 1) return AdmitAndUpdate(list, rows, gradients, step, pool);
-  ForEachAbsent({rows, list.keys.size()}, [&](std::span<const uint32_t> places) {
-    MakeRows(list, places, rows, spec_.initializer);
-  });
-  Update(list.keys, rows, gradients, step, pool);
+  thread_local Buffer<uint32_t> places;
+  ListAbsent({rows, list.keys.size()}, places);
+  const size_t absent = places.size();
+  if (spec_.storage.min_count > 1) counts_.Admit(list, spec_.storage.min_count, places);
+  MakeRows(list, places, rows, spec_.initializer, pool);
+  places.size() == absent ? Update(list.keys, rows, gradients, step, pool)
+                          : UpdateAdmitted(list, rows, gradients, step, pool);
 }
 
-void Table::AdmitAndUpdate(const KeyList& list, uint32_t* rows, ConstMatrix gradients,
-                           uint64_t step, ThreadPool* pool) {
+void Table::UpdateAdmitted(const KeyList& list, const uint32_t* rows, ConstMatrix gradients,
+                           uint64_t step, ThreadPool& pool) {
   thread_local Buffer<uint32_t> places;
-  places.clear();
-  ForEachAbsent({rows, list.keys.size()}, [&](std::span<const uint32_t> absent) {
-    places.insert(places.end(), absent.begin(), absent.end());
-  });
-  const size_t absent = places.size();
-  counts_.Admit(list, spec_.storage.min_count, places);
-  for (size_t first = 0; first < places.size(); first += kBlock) {
-    MakeRows(list, {&places[first], std::min(kBlock, places.size() - first)}, rows,
-             spec_.initializer);
-  }
-  if (places.size() == absent) return Update(list.keys, rows, gradients, step, pool);
-
   thread_local Buffer<Key> kept_keys;
   thread_local Buffer<uint32_t> kept_rows;
   thread_local MatrixBuffer kept_gradients;
@@ -136,21 +120,19 @@ void Table::AdmitAndUpdate(const KeyList& list, uint32_t* rows, ConstMatrix grad
 }
 
 void Table::Update(std::span<const Key> keys, const uint32_t* rows, ConstMatrix gradients,
-                   uint64_t step, ThreadPool* pool) {
+                   uint64_t step, ThreadPool& pool) {
   const kernels::Update update = spec_.optimizer.At(step, spec_.width);
   const Matrix table = all_rows();
-  const auto update_some = [&](size_t first, size_t count) {
-    const ConstMatrix own = gradients.Rows(first, count);
-    format_.is_narrow() ? UpdateNarrow(update, keys.subspan(first, count), rows + first, own, step)
-                        : kernels::Apply(update, own, rows + first, table);
-    if (!format_.has_ages) return;
-    for (const uint32_t row : std::span(rows + first, count)) format_.NoteUse(table[row], step_);
-  };
-  if (pool == nullptr) return update_some(0, keys.size());
-  pool->ForEach(DivideUp(keys.size(), kKeysForAThread), [&](size_t piece) {
-    const size_t first = piece * kKeysForAThread;
-    update_some(first, std::min(kKeysForAThread, keys.size() - first));
-  });
+  pool.ForEachRange(
+      "update rows", keys.size(), keys_for_a_thread(), [&](size_t first, size_t count) {
+        const ConstMatrix own = gradients.Rows(first, count);
+        format_.is_narrow()
+            ? UpdateNarrow(update, keys.subspan(first, count), rows + first, own, step)
+            : kernels::Apply(update, own, rows + first, table);
+        if (!format_.has_ages) return;
+        for (const uint32_t row : std::span(rows + first, count))
+          format_.NoteUse(table[row], step_);
+      });
 }
 
 // A few rows at a time are widened, stepped as any others are, and rounded back.
@@ -200,29 +182,73 @@ void Table::MergeLateSteps(std::span<const Key> keys, const uint32_t* rows, Cons
 }
 
 void Table::MakeRows(const KeyList& list, std::span<const uint32_t> places, uint32_t* rows,
-                     const Initializer& initializer) {
-  std::array<Key, kBlock> keys;
-  for (size_t n = 0; n < places.size(); ++n) keys[n] = list.keys[places[n]];
-  const size_t first = index_.size();
-  const Matrix made = AppendKeys({keys.data(), places.size()});
-  if (changes_) changes_->NoteMade({keys.data(), places.size()}, first);
-  thread_local MatrixBuffer wide;
-  if (format_.is_narrow()) wide.Resize(made.rows, spec_.width);
-  const Matrix weights = format_.is_narrow() ? wide.view() : made.Cols(0, spec_.width);
-  initializer.Fill(keys.data(), {kInOrder.data(), made.rows}, weights);
-  spec_.optimizer.InitialState(weights, made.Cols(format_.state_at, format_.state_width));
+                     const Initializer& initializer, ThreadPool& pool) {
+  if (places.empty()) return;
+  Reserve(index_.size() + places.size(), pool);
+  const size_t first_row = index_.Extend(places.size(), pool);
+  // The rows from `first` on, counted among the new ones.
+  const auto make = [&](size_t first, size_t count, bool is_shared) {
+    std::array<Key, kBlock> keys;
+    for (size_t n = 0; n < count; ++n) keys[n] = list.keys[places[first + n]];
+    index_.Insert({keys.data(), count}, first_row + first, is_shared);
+    const Matrix made = all_rows().Rows(first_row + first, count);
+    thread_local MatrixBuffer wide;
+    if (format_.is_narrow()) wide.Resize(count, spec_.width);
+    const Matrix weights = format_.is_narrow() ? wide.view() : made.Cols(0, spec_.width);
+    initializer.Fill(keys.data(), {kInOrder.data(), count}, weights);
+    spec_.optimizer.InitialState(weights, made.Cols(format_.state_at, format_.state_width));
+    for (size_t n = 0; n < count; ++n) {
+      rows[places[first + n]] = static_cast<uint32_t>(first_row + first + n);
+      format_.SetUse(made[n], 0, step_);
+    }
+    if (format_.is_narrow()) kernels::Narrow(format_.type, weights, nullptr, nullptr, made);
+  };
+  pool.ForEachRange("make rows", places.size(), keys_for_a_thread(),
+                    [&](size_t first, size_t count) {
+                      for (const size_t end = first + count; first < end; first += kBlock)
+                        make(first, std::min(kBlock, end - first), count != places.size());
+                    });
   for (size_t n = 0; n < places.size(); ++n) {
-    rows[places[n]] = static_cast<uint32_t>(first + n);
-    format_.SetUse(made[n], 0, step_);
     names_.Append(NameAt(list, places[n]));
+    if (changes_) changes_->NoteMade({&list.keys[places[n]], 1}, first_row + n);
   }
-  if (format_.is_narrow()) kernels::Narrow(format_.type, weights, nullptr, nullptr, made);
 }
 
 void Table::Restore(const KeyList& list, ConstMatrix weights, ConstMatrix state,
                     std::span<const uint32_t> last_steps) {
   if (changes_) changes_->NoteMade(list.keys, index_.size());
-  const Matrix made = AppendKeys(list.keys);
+  SetRestored(weights, state, last_steps, AppendKeys(list.keys));
+  for (size_t i = 0; i < list.keys.size(); ++i) names_.Append(NameAt(list, i));
+}
+
+void Table::RestoreParts(std::span<const size_t> rows, ThreadPool& pool,
+                         FunctionRef<void(size_t, RowVisitor)> read) {
+  std::vector<size_t> starts(rows.size() + 1);
+  std::partial_sum(rows.begin(), rows.end(), starts.begin() + 1);
+  Reserve(starts.back());
+  index_.Extend(starts.back(), pool);
+  std::vector<std::string> names(rows.size());  // Each ends in a zero byte.
+  pool.ForEach("load rows", rows.size(), [&](size_t part) {
+    size_t next = starts[part];
+    read(part, [&](const RowPiece& piece) {
+      ROWMILL_CHECK(next + piece.count <= starts[part + 1]);
+      index_.Insert(piece.list.keys, next, /*is_shared=*/true);
+      SetRestored(piece.weights, piece.state, piece.last_steps, all_rows().Rows(next, piece.count));
+      for (size_t i = 0; i < piece.count; ++i) (names[part] += NameAt(piece.list, i)) += '\0';
+      next += piece.count;
+    });
+  });
+  for (const std::string& text : names) {
+    for (size_t at = 0; at < text.size();) {
+      const std::string_view name = &text[at];
+      names_.Append(name);
+      at += name.size() + 1;
+    }
+  }
+}
+
+void Table::SetRestored(ConstMatrix weights, ConstMatrix state,
+                        std::span<const uint32_t> last_steps, Matrix made) const {
   kernels::Narrow(format_.type, weights.Rows(0, made.rows), nullptr, nullptr, made);
   for (size_t i = 0; i < made.rows; ++i) {
     float* row_state = made[i] + format_.state_at;
@@ -232,7 +258,6 @@ void Table::Restore(const KeyList& list, ConstMatrix weights, ConstMatrix state,
       std::copy_n(state[i], state.cols, row_state);
     }
     format_.SetUse(made[i], 1, last_steps.empty() ? step_ : last_steps[i]);
-    names_.Append(NameAt(list, i));
   }
 }
 
@@ -246,6 +271,7 @@ void Table::Assign(const KeyList& list, ConstMatrix weights, ConstMatrix state,
   KeyList distinct;
   Buffer<uint32_t> positions(kPiece);
   Buffer<uint32_t> rows(kPiece);
+  Buffer<uint32_t> places;
   for (size_t first = 0; first < list.keys.size(); first += kPiece) {
     const size_t count = std::min(kPiece, list.keys.size() - first);
     deduplicator.Run({&list.keys[first], count}, positions.data(), distinct.keys);
@@ -254,10 +280,9 @@ void Table::Assign(const KeyList& list, ConstMatrix weights, ConstMatrix state,
       distinct.names[i] = list.names[first + deduplicator.occurrences()[i]];
     Fetch(distinct.keys, rows.data());
     if (changes_) changes_->NoteChanging(distinct.keys, rows.data(), format_, all_rows());
-    ForEachAbsent({rows.data(), distinct.keys.size()}, [&](std::span<const uint32_t> places) {
-      MakeRows(distinct, places, rows.data(),
-               weights.cols == 0 ? spec_.initializer : Initializer());
-    });
+    ListAbsent({rows.data(), distinct.keys.size()}, places);
+    MakeRows(distinct, places, rows.data(), weights.cols == 0 ? spec_.initializer : Initializer(),
+             ThreadPool::InPlace());
     for (size_t i = 0; i < count; ++i) {
       float* row = all_rows()[positions[i] = rows[positions[i]]];
       float* row_state = row + format_.state_at;
@@ -271,12 +296,12 @@ void Table::Assign(const KeyList& list, ConstMatrix weights, ConstMatrix state,
   }
 }
 
-void Table::Reserve(size_t rows) {
+void Table::Reserve(size_t rows, ThreadPool& pool) {
   if (rows > kMaxRows) {
     throw Error("table '{}' is full: one process holds at most {} of its rows in memory",
                 spec_.name, kMaxRows);
   }
-  index_.Reserve(rows);
+  index_.Reserve(rows, pool);
   rows_.Reserve(rows * format_.stride * sizeof(float));
 }
 

@@ -1,6 +1,7 @@
 // An embedding table that grows as it meets new ids.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "base/memory.h"
+#include "base/thread_pool.h"
 #include "kernels/matrix.h"
 #include "table/admission_counter.h"
 #include "table/change_log.h"
@@ -24,19 +26,16 @@
 
 namespace rowmill {
 
-class ThreadPool;
-
 // The rows that this process holds. Those in memory lie end to end, with their optimizer state
 // beside their weights, and close ranks when some leave. Const methods may run at once; a change
 // needs the table to itself.
 class Table final : public Savable {
  public:
   static constexpr size_t kMaxRows = kernels::kNoRow - 1;  // In memory.
-  static constexpr size_t kKeysForAThread = 2048;          // Where several share one table.
 
   explicit Table(TableSpec spec);
 
-  const TableSpec& spec() const { return spec_; }
+  const TableSpec& spec() const override { return spec_; }
   size_t size() const { return index_.size() + spilled_; }
   size_t spilled() const { return spilled_; }
   // Memory in use.
@@ -53,6 +52,10 @@ class Table final : public Savable {
   void Find(std::span<const Key> keys, uint32_t* rows) const { index_.Find(keys, rows); }
   void Fetch(std::span<const Key> keys, uint32_t* rows);
   void Prefetch(std::span<const Key> keys);
+  // A thread that shares a step should get at least so many keys, or about 20 microseconds of work.
+  size_t keys_for_a_thread() const {
+    return std::max<size_t>((12 << 10) / (format_.stride + 30), 1);
+  }
   uint64_t arrangement() const { return arrangement_; }
 
   // Copies the weights of `keys` to `out`. Never changes the table.
@@ -62,7 +65,7 @@ class Table final : public Savable {
   // Those that have been seen often enough get a row, and their entry in `rows`; the others'
   // gradients are dropped. The gradients are finite. The threads of a `pool` share the work.
   void Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step,
-            ThreadPool* pool = nullptr);
+            ThreadPool& pool = ThreadPool::InPlace());
   // TakeBackLateSteps, for a push whose gradients were computed from the weights `seen`.
   void MergeLateSteps(std::span<const Key> keys, const uint32_t* rows, ConstMatrix seen,
                       Matrix gradients, uint64_t step);
@@ -72,8 +75,12 @@ class Table final : public Savable {
   // optimizer's initial state. Without `last_steps`, they count as just touched.
   void Restore(const KeyList& list, ConstMatrix weights, ConstMatrix state,
                std::span<const uint32_t> last_steps = {});
+  // The same for an empty table, in `parts` that threads read at once. read(i, visit) gives the
+  // rows[i] rows of part i.
+  void RestoreParts(std::span<const size_t> rows, ThreadPool& pool,
+                    FunctionRef<void(size_t, RowVisitor)> read);
   void RestoreCounts(std::span<const AdmissionCounter::Entry> entries) { counts_.Restore(entries); }
-  void Reserve(size_t rows);
+  void Reserve(size_t rows, ThreadPool& pool = ThreadPool::InPlace());
 
   // Overwrites rows, first making those that are absent. Either matrix may have no columns, and
   // then leaves that part as it is. Of a key that repeats, the last counts.
@@ -106,6 +113,8 @@ class Table final : public Savable {
   void TrackChanges(std::optional<SaveMark> since) override;
   std::optional<Tracking> tracking() const override;
   RowStream Changes() const override;
+  size_t rows_to_cut() const override { return spilled_ == 0 ? size() : 0; }
+  std::vector<RowStream> Cut(std::span<const size_t> bounds, ThreadPool& pool) const override;
 
  private:
   Matrix all_rows() const { return {rows_.as<float>(), index_.size(), format_.stride}; }
@@ -114,13 +123,16 @@ class Table final : public Savable {
 
   // Makes the rows at these places of `list`, and fills in their entries in `rows`.
   void MakeRows(const KeyList& list, std::span<const uint32_t> places, uint32_t* rows,
-                const Initializer& initializer);
-  void AdmitAndUpdate(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step,
-                      ThreadPool* pool);
+                const Initializer& initializer, ThreadPool& pool);
+  // For a push after which some keys are still without a row.
+  void UpdateAdmitted(const KeyList& list, const uint32_t* rows, ConstMatrix gradients,
+                      uint64_t step, ThreadPool& pool);
   void Update(std::span<const Key> keys, const uint32_t* rows, ConstMatrix gradients, uint64_t step,
-              ThreadPool* pool);
+              ThreadPool& pool);
   void UpdateNarrow(const kernels::Update& update, std::span<const Key> keys, const uint32_t* rows,
                     ConstMatrix gradients, uint64_t step);
+  void SetRestored(ConstMatrix weights, ConstMatrix state, std::span<const uint32_t> last_steps,
+                   Matrix made) const;
   // Returns the new rows, which have no contents or names yet.
   Matrix AppendKeys(std::span<const Key> keys);
 
@@ -134,6 +146,9 @@ class Table final : public Savable {
   void ScanSpilled(DiskTable::Visitor visit) const;
   void CopyOut(Key key, size_t row, RowBlock& block) const;
   void ScanMemory(RowParts parts, RowVisitor visit) const;
+  // `keys` are those rows', if the parts have keys.
+  void ScanRows(size_t first, size_t count, const Key* keys, RowParts parts,
+                RowVisitor visit) const;
 
   TableSpec spec_;
   RowFormat format_;

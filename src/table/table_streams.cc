@@ -62,23 +62,45 @@ void Table::CopyOut(Key key, size_t row, RowBlock& block) const {
 // Only the index knows the keys. Taking a share of them at a time keeps the extra memory to a byte
 // for each row.
 void Table::ScanMemory(RowParts parts, RowVisitor visit) const {
-  const ConstMatrix rows = all_rows();
-  const size_t piece = (size_t{64} << 10) / (format_.stride + 8) + 1;
-  const size_t share = RoundUp(std::max<size_t>(rows.rows / 8 + 1, 1 << 17), piece);
-  Unpacker unpack(format_, parts, visit);
+  const size_t rows = index_.size();
+  const size_t share = std::max<size_t>(rows / 8 + 1, 1 << 17);
   Buffer<Key> keys;
-  for (size_t first = 0; first < rows.rows; first += piece) {
-    const size_t count = std::min(piece, rows.rows - first);
-    if (parts.keys && first % share == 0) {
-      keys.resize(std::min(share, rows.rows - first));
-      index_.KeysOfRows(static_cast<uint32_t>(first), keys);
-    }
-    unpack.list.keys.resize(parts.keys ? count : 0);
-    if (parts.keys) std::copy_n(&keys[first % share], count, unpack.list.keys.data());
-    unpack.list.names.resize(parts.names ? count : 0);
-    names_.Get(first, unpack.list.names);
-    unpack(rows.Rows(first, count));
+  for (size_t first = 0; first < rows; first += share) {
+    const size_t count = std::min(share, rows - first);
+    keys.resize(parts.keys ? count : 0);
+    if (parts.keys) index_.KeysOfRows(static_cast<uint32_t>(first), keys);
+    ScanRows(first, count, keys.data(), parts, visit);
   }
+}
+
+void Table::ScanRows(size_t first, size_t count, const Key* keys, RowParts parts,
+                     RowVisitor visit) const {
+  const size_t piece = (size_t{64} << 10) / (format_.stride + 8) + 1;
+  Unpacker unpack(format_, parts, visit);
+  for (size_t done = 0; done < count; done += piece) {
+    const size_t some = std::min(piece, count - done);
+    unpack.list.keys.resize(parts.keys ? some : 0);
+    if (parts.keys) std::copy_n(keys + done, some, unpack.list.keys.data());
+    unpack.list.names.resize(parts.names ? some : 0);
+    names_.Get(first + done, unpack.list.names);
+    unpack(all_rows().Rows(first + done, some));
+  }
+}
+
+std::vector<RowStream> Table::Cut(std::span<const size_t> bounds, ThreadPool& pool) const {
+  const auto keys = std::make_shared<Buffer<Key>>(bounds.back() - bounds.front());
+  index_.KeysOfRows(static_cast<uint32_t>(bounds.front()), *keys, pool);
+  std::vector<RowStream> streams;
+  for (size_t i = 0; i + 1 < bounds.size(); ++i) {
+    const auto scan = [this, keys, skipped = bounds[i] - bounds.front(), first = bounds[i],
+                       count = bounds[i + 1] - bounds[i]](RowParts parts, RowVisitor visit) {
+      ScanRows(first, count, keys->data() + skipped, parts, visit);
+    };
+    streams.push_back({.spec = spec_, .scan = scan});
+    // The counts of ids without rows go with the first row.
+    if (bounds[i] == 0 && bounds[i + 1] != 0) streams.back().scan_counts = Whole().scan_counts;
+  }
+  return streams;
 }
 
 void Table::ScanSpilled(DiskTable::Visitor visit) const {

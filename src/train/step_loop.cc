@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/os/clock.h"
+#include "base/trace.h"
 
 namespace rowmill {
 
@@ -12,20 +13,25 @@ StepLoop::StepLoop(TrainingTask& task, Worker& worker, uint64_t& step, std::vect
       worker_(worker),
       step_(step),
       hooks_(std::move(hooks)),
-      state_(task.plan().state) {}
+      state_(task.plan().state),
+      steps_dense_(worker.tables().is_local() && task.trains_on_the_cpu()) {}
 
 void StepLoop::Run(Source& source) {
   const Batch* batch = Next(source);
-  if (batch != nullptr) Exchange(nullptr, batch);
-  while (batch != nullptr) {
-    // Spilled rows are read for the next batch while this one is computed.
-    const bool looks_ahead = worker_.tables().status().spilled_rows != 0;
-    const Batch* next = looks_ahead ? Next(source) : nullptr;
-    if (next != nullptr) worker_.tables().Prefetch(next->tables);
+  if (batch == nullptr) return;
+  if (steps_dense_) {
+    const Pull dense{.absent = Absent::kZero, .weights = &weights_};
+    worker_.tables().Exchange(nullptr, &dense);
+  }
+  Exchange(nullptr, batch);
+  for (bool is_first = true; batch != nullptr; is_first = false) {
+    // The source may fail or be interrupted, so it is asked before the step changes any weight.
+    const Batch* next = Next(source);
+    if (next != nullptr && worker_.tables().status().spilled_rows != 0)
+      worker_.tables().Prefetch(next->tables);
 
-    Push push = Compute(*batch);
+    Push push = Compute(*batch, is_first);
     for (StepHook* hook : hooks_) hook->BeforePush(*batch, push);
-    if (!looks_ahead) next = Next(source);
     push.report.flags.more = next != nullptr;
 
     FinishedStep finished{.batch = *batch, .report = Exchange(&push, next)};
@@ -41,15 +47,22 @@ const Batch* StepLoop::Next(Source& source) {
   return source.Next();
 }
 
-Push StepLoop::Compute(const Batch& batch) {
+Push StepLoop::Compute(const Batch& batch, bool is_first) {
+  const trace::Event event("compute");
   const ScopedTimer timer(state_.time.computing);
   const StepOptions& options = task_.options().steps;
   const auto lanes = static_cast<uint32_t>(options.lanes.value());
   // Every example weighs the same, in a short last batch too.
-  const TrainingStep step{
+  TrainingStep step{
       .scale = 1 / static_cast<float>(options.batch.value()),
       .random = Random(static_cast<uint64_t>(options.seed.value()), Purpose::kDropout, step_),
       .first_lane = LanesOf(worker_.rank(), worker_.size(), lanes).begin};
+  if (steps_dense_) {
+    step.update_dense = [this](size_t table, size_t first_row, ConstMatrix gradient) {
+      worker_.tables().StepDense(table, first_row, gradient, step_ + 1, weights_[table].view());
+    };
+    step.has_packed_dense = !is_first;
+  }
   const double loss = task_.Train(batch, weights_, step, gradients_);
   if (std::isnan(loss)) {
     throw Error(
@@ -61,14 +74,18 @@ Push StepLoop::Compute(const Batch& batch) {
                         .skipped = batch.skipped.size(),
                         .loss = loss,
                         .labels = task_.LabelsOf(batch)};
-  return {
-      .step = step_ + 1, .keys = batch.tables, .gradients = gradients_, .report = {.stats = stats}};
+  return {.step = step_ + 1,
+          .keys = batch.tables,
+          .gradients = gradients_,
+          .report = {.stats = stats},
+          .dense = !steps_dense_};
 }
 
 StepReport StepLoop::Exchange(const Push* push, const Batch* next) {
+  const trace::Event event("exchange");
   const ScopedTimer timer(state_.time.tables);
   if (next == nullptr) return worker_.tables().Exchange(push, nullptr);
-  const Pull pull{.keys = next->tables, .weights = &weights_};
+  const Pull pull{.keys = next->tables, .dense = !steps_dense_, .weights = &weights_};
   return worker_.tables().Exchange(push, &pull);
 }
 

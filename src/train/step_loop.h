@@ -41,7 +41,7 @@ class StepLoop {
 
  private:
   const Batch* Next(Source& source);
-  Push Compute(const Batch& batch);
+  Push Compute(const Batch& batch, bool is_first);
   StepReport Exchange(const Push* push, const Batch* next);
 
   TrainingTask& task_;
@@ -49,6 +49,8 @@ class StepLoop {
   uint64_t& step_;
   const std::vector<StepHook*> hooks_;
   TrainState& state_;
+  // Whether the dense weights are updated while the step is computed. See TrainingStep.
+  const bool steps_dense_;
   std::vector<MatrixBuffer> weights_;
   std::vector<MatrixBuffer> gradients_;
 };

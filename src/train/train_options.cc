@@ -83,8 +83,10 @@ void OptimizerOptions::Complete(int64_t batch, std::optional<uint64_t> records) 
   // Small input is learnt slowly, so that its best moment does not fall within the first epoch.
   const double size = records ? std::clamp(static_cast<double>(*records) / 65536, 0.125, 1.0) : 1;
   if (!lr) lr = Rounded(SparseRate(sparse) * (3 + 4 * size) / 7);
-  if (!vector_lr) vector_lr = Rounded(*lr / 3);
-  if (!dense_lr) dense_lr = Rounded(DenseRate(dense) * size);
+  // Vectors and towers grow from small first values, which fewer steps must make up for.
+  const double haste = std::sqrt(std::sqrt(batch_growth));
+  if (!vector_lr) vector_lr = Rounded(*lr / 3 * haste);
+  if (!dense_lr) dense_lr = Rounded(DenseRate(dense) * size * haste);
   // This is one example's share of the mean loss. It keeps the first steps of a rare id small.
   if (!epsilon) epsilon = sparse == Rule::kAdam ? 1e-8 : 1 / static_cast<double>(batch);
   if (!momentum) momentum = 0.9;
@@ -152,9 +154,10 @@ OptionList StepOptions::List() {
   return {
       {"epochs", &epochs, "auto|N",
        "Passes over the data. Default: auto, which stops by held-out loss"},
-      {"batch", &batch, "N", "Examples in a step. Default: 1024, or fewer for small input", 1,
+      {"batch", &batch, "N", "Examples in a step. Default: 16 to 4096, by the size of the input", 1,
        1 << 20},
-      {"lanes", &lanes, "N", "Slices of the input and of each batch. Default: 8", 1, 4096},
+      {"lanes", &lanes, "N",
+       "Slices of the input and of each batch. Default: 8, or more for large input", 1, 4096},
       {"seed", &seed, "N", "For first weights, shuffling and the held-out set. Default: 0"},
       {.name = "shard",
        .target = &shard,
@@ -171,9 +174,35 @@ OptionList StepOptions::List() {
   };
 }
 
+bool RunOptions::MindsTheBatch() const {
+  OptimizerOptions given = optimizers;
+  return std::ranges::any_of(given.List(), &Option::is_set) || storage.evict_after > 0;
+}
+
+// docs/optimizers.md gives the evidence for these.
+void RunOptions::SuitLargeInput(uint64_t records) {
+  constexpr uint64_t kFewestSteps = 2048;
+  constexpr uint64_t kLargestBatch = 4096;
+  const auto grown =
+      static_cast<int64_t>(std::min(std::bit_floor(records / kFewestSteps), kLargestBatch));
+  if (grown <= StepOptions::kUsualBatch) return;
+  if (!steps.batch && MindsTheBatch()) return;
+  if (!steps.batch) {
+    steps.batch = grown;
+    optimizers.batch_growth = static_cast<double>(grown) / StepOptions::kUsualBatch;
+  }
+  // With whole files, more lanes would only be empty.
+  if (!steps.lanes && steps.shard != "files") steps.lanes = steps.LanesFor(128);
+}
+
+int64_t StepOptions::LanesFor(int64_t examples_of_a_lane) const {
+  const auto fitting = std::bit_floor(static_cast<uint64_t>(batch.value() / examples_of_a_lane));
+  return std::clamp(static_cast<int64_t>(fitting), kUsualLanes, kMostUsualLanes);
+}
+
 void StepOptions::Complete(std::optional<uint64_t> records) {
   // A small input still gets a hundred steps or so in each epoch.
-  constexpr uint64_t kLargest = 1024;
+  constexpr uint64_t kLargest = kUsualBatch;
   if (!batch)
     batch = records ? std::clamp<uint64_t>(std::bit_floor(*records / 64), 16, kLargest) : kLargest;
   if (!lanes) lanes = kUsualLanes;

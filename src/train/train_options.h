@@ -30,6 +30,8 @@ struct OptimizerOptions {
   std::string lr_schedule;
   std::optional<int64_t> warmup_steps;
   std::optional<int64_t> decay_steps;
+  // Not an option: how many times the usual batch a large input has been given.
+  double batch_growth = 1;
 
   OptionList List();
   // Gives every unset option its default. `records` is the size of the input, if that is small.
@@ -57,7 +59,9 @@ struct StorageOptions {
 
 // How the input is cut into steps, and how a step is computed.
 struct StepOptions {
+  static constexpr int64_t kUsualBatch = 1024;
   static constexpr int64_t kUsualLanes = 8;
+  static constexpr int64_t kMostUsualLanes = 64;
 
   std::optional<int64_t> batch;
   std::optional<int64_t> lanes;
@@ -68,6 +72,8 @@ struct StepOptions {
 
   OptionList List();
   // `records` is the size of the input, if that is small.
+  // A default for the `batch`.
+  int64_t LanesFor(int64_t examples_of_a_lane) const;
   void Complete(std::optional<uint64_t> records);
   // Empty for auto.
   std::optional<uint64_t> FixedEpochs() const;
@@ -116,6 +122,11 @@ struct RunOptions {
   StorageOptions storage;
 
   void RequireOut() const;
+  // Whether some options that were given, such as rates or counts of steps, would mean something
+  // else with a larger batch.
+  bool MindsTheBatch() const;
+  // A large input gets larger steps, which more threads and workers can share.
+  void SuitLargeInput(uint64_t records);
   // Whether --init-from is --out, so that the run adds to the model there.
   bool is_in_place() const;
   // Between checkpoints by the clock. Infinite if there are none.

@@ -11,6 +11,7 @@
 #include "base/os/interrupt.h"
 #include "base/os/machine.h"
 #include "base/text.h"
+#include "base/trace.h"
 #include "train/acceptance.h"
 #include "train/checkpointer.h"
 #include "train/model_size.h"
@@ -151,6 +152,7 @@ class Trainer final : private StepHook {
 
   // With nothing saved, the tables start afresh, but for any pretrained vectors.
   void Open(std::optional<SavedTables> from) {
+    const trace::Event event("open tables");
     if (!from && !plan_.pretrained.empty()) {
       const std::string own =
           worker_.is_chief()
@@ -163,6 +165,7 @@ class Trainer final : private StepHook {
   }
 
   void TrainOnePass() {
+    const trace::Event event("pass");
     do {
       const PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
                              .lanes = lanes(),
@@ -235,6 +238,7 @@ class Trainer final : private StepHook {
 
   template <class Evaluate>
   std::invoke_result_t<Evaluate> Timed(const Evaluate& evaluate) {
+    const trace::Event event("evaluate");
     const ScopedTimer timer(state_.time.evaluating);
     return evaluate();
   }
@@ -334,6 +338,7 @@ class Trainer final : private StepHook {
   }
 
   Snapshot Save(Checkpointer::Kind kind) {
+    const trace::Event event("save");
     const ScopedTimer timer(state_.time.saving);
     return checkpointer_.Save(step_, kind);
   }
@@ -346,6 +351,7 @@ class Trainer final : private StepHook {
   }
 
   void Commit(const Snapshot& snapshot) {
+    const trace::Event event("commit");
     const ScopedTimer timer(state_.time.saving);
     // A worker that restarts measures the baseline first, which it cannot do alone.
     checkpointer_.Commit(ManifestOf(snapshot), !state_.finished && !acceptance_.compares());
@@ -463,7 +469,10 @@ TrainResult PlanAndTrain(const std::string& folder,
   // A checkpoint must not change under the plan. A new folder is made only once the plan is sound.
   const bool lock_first = out.HasModel() || out.Unfinished();
   if (worker.is_chief() && lock_first) out.LockForWriting();
-  const std::unique_ptr<TrainingTask> task = plan(out);
+  const std::unique_ptr<TrainingTask> task = [&] {
+    const trace::Event event("plan");
+    return plan(out);
+  }();
   if (worker.is_chief() && !lock_first) {
     out.LockForWriting();
     if (out.HasModel()) throw InputError("{}: another run has just saved a model here", out.path());

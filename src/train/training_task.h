@@ -33,6 +33,8 @@ class TrainingTask {
   // As Network::Train, for a batch from such a source.
   virtual double Train(const Batch& batch, std::span<const MatrixBuffer> weights,
                        const TrainingStep& step, std::vector<MatrixBuffer>& gradients) = 0;
+  // If not, Train has no use for TrainingStep::update_dense.
+  virtual bool trains_on_the_cpu() const { return true; }
   // Of such a batch. A model without a label for each example has none.
   virtual LabelStats LabelsOf(const Batch& /*batch*/) const { return {}; }
 

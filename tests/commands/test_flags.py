@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support import BINARY, SMALL, refusal, result_of, train
+from support import BINARY, SMALL, refusal, result_of, rowmill, train
 
 
 @pytest.mark.parametrize(

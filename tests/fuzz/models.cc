@@ -63,7 +63,7 @@ void OpenModel(std::string_view input) {
   if (!manifest.is_for_serving) {
     TrainState::FromJson(manifest.training);
     ThreadPool pool(1);
-    LocalTableStore(memory, &pool).Reset(manifest.tables, directory.Tables(manifest));
+    LocalTableStore(memory, pool).Reset(manifest.tables, directory.Tables(manifest));
   }
   if (!manifest.graph) {
     const ServedModel model(directory, manifest, 1);

@@ -86,7 +86,7 @@ struct Servers {
                     .address_of = [](uint32_t) { return "here"; },
                     .isa = CurrentIsa()};
   TaskStats stats;
-  LocalTableStore model{files, &pool};
+  LocalTableStore model{files, pool};
   LocalTableStore named{files};
   TableServer server{transport, config, {.training = &model, .clients = &named}, stats};
 };

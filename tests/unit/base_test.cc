@@ -8,6 +8,7 @@
 #include "base/lanes.h"
 #include "base/math.h"
 #include "base/memory.h"
+#include "base/os/cpu_sockets.h"
 #include "base/os/machine.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
@@ -81,9 +82,9 @@ TEST(ThreadPoolTest, RunsEachIndexAndJobOnce) {
     ThreadPool pool(threads);
     for (size_t round = 0; round < 300; ++round) {
       int job_runs = 0;
-      ThreadPool::Job job = pool.Start([&] { ++job_runs; });
+      ThreadPool::Job job = pool.Start("job", [&] { ++job_runs; });
       std::vector<int> runs(round % 17);
-      pool.ForEach(runs.size(), [&](size_t i) { ++runs[i]; });
+      pool.ForEach("loop", runs.size(), [&](size_t i) { ++runs[i]; });
       job.Wait();
       ASSERT_THAT(runs, testing::Each(1));
       ASSERT_EQ(job_runs, 1);
@@ -91,20 +92,60 @@ TEST(ThreadPoolTest, RunsEachIndexAndJobOnce) {
   }
 }
 
+// A thread's own memory must survive its wait for an inner loop, so it may not take on another task
+// of the outer one meanwhile.
+TEST(ThreadPoolTest, LoopsNestWithinLoopsAndJobs) {
+  ThreadPool pool(4);
+  for (size_t round = 0; round < 200; ++round) {
+    std::vector<std::atomic<int>> runs(size_t{7} * 100);
+    const auto nest = [&] {
+      pool.ForEach("outer", 7, [&](size_t i) {
+        thread_local size_t own = 0;
+        own = i;
+        pool.ForEachRange("inner", 100, 1 + round % 30, [&](size_t first, size_t count) {
+          for (size_t j = first; j < first + count; ++j) ++runs[i * 100 + j];
+        });
+        EXPECT_EQ(own, i);
+      });
+    };
+    ThreadPool::Job job = pool.Start("job", nest);
+    nest();
+    job.Wait();
+    ASSERT_TRUE(std::ranges::all_of(runs, [](const auto& count) { return count == 2; }));
+  }
+}
+
+TEST(ThreadPoolTest, ThreadsFillOneSocketsCoresBeforeTheNext) {
+  // Two sockets of two cores, each with two CPUs.
+  const TempFolder root;
+  for (int cpu = 0; cpu < 8; ++cpu) {
+    root.Write(fmt::format("cpu{}/topology/physical_package_id", cpu), std::to_string(cpu / 2 % 2));
+    root.Write(fmt::format("cpu{}/topology/core_id", cpu), std::to_string(cpu % 2));
+  }
+  const std::vector<CpuSocket> sockets = SocketsOf({0, 1, 2, 3, 4, 5, 6, 7}, 3, root.path());
+  EXPECT_THAT(sockets.at(0).cpus, testing::ElementsAre(2, 3, 6, 7));
+  std::vector<int> first_cpus(8);
+  for (int thread = 0; thread < 8; ++thread)
+    first_cpus[thread] = SocketOfThread(sockets, thread).cpus[0];
+  EXPECT_THAT(first_cpus, testing::ElementsAre(2, 2, 0, 0, 2, 2, 0, 0));
+  EXPECT_EQ(SocketsOf({0, 1}, 0, root.path() + "/absent").size(), 1);
+}
+
 TEST(ThreadPoolTest, RethrowsTheFirstFailure) {
   ThreadPool pool(3);
   const auto fail_from_three = [](size_t i) {
     if (i >= 3) throw Error("index {}", i);
   };
-  EXPECT_THAT([&] { pool.ForEach(9, fail_from_three); }, ThrowsWith<Error>("index 3"));
-  EXPECT_THAT([&] { pool.Start([] { throw Error("job"); }).Wait(); }, ThrowsWith<Error>("job"));
+  EXPECT_THAT([&] { pool.ForEach("loop", 9, fail_from_three); }, ThrowsWith<Error>("index 3"));
+  EXPECT_THAT([&] { pool.Start("job", [] { throw Error("job"); }).Wait(); },
+              ThrowsWith<Error>("job"));
 }
 
 TEST(ThreadPoolTest, DroppingAJobCancelsIt) {
   ThreadPool pool(1);
   bool ran = false;
-  pool.Start([&] { ran = true; });
-  pool.Start([] {}).Wait();
+  pool.Start("job", [&] { ran = true; });
+  pool.Start("job", [] {}).Wait();
   EXPECT_FALSE(ran);
 }
 

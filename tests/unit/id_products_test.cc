@@ -43,8 +43,8 @@ TEST_P(IdProductsTest, ForwardMatchesTheFormula) {
   for (const auto& [dim, width] : kShapes) {
     for (const bool relu : {false, true}) {
       const Problem p(dim, width);
-      Buffer<float> packed;
-      kernels::PackIdWeights(p.weights.view(), dim, packed);
+      Buffer<float> packed(kFields * dim * width);
+      kernels::PackIdWeights(p.weights.view(), dim, packed.data());
       kernels::AddIdProducts(p.fields, packed.data(), relu, p.given.view());
       p.given.ExpectNear([&](size_t example, size_t c) {
         double sum = p.given.Before(example, c);
@@ -61,7 +61,11 @@ TEST_P(IdProductsTest, BackwardMatchesTheFormula) {
     Problem p(dim, width);
     for (size_t f = 0; f < kFields; ++f) {
       const TestMatrix weight_gradient(dim, width, p.random);
-      kernels::IdGradients ids;
+      std::vector<uint32_t> counts(kExamples);
+      std::vector<uint32_t> positions(kExamples);
+      const TestMatrix values(kExamples, dim, p.random);
+      const kernels::IdGradients ids{
+          .counts = counts.data(), .positions = positions.data(), .values = values.view()};
       kernels::IdProductsBackward(p.fields[f], p.weights.view().Rows(f * dim, dim), p.given.view(),
                                   lane_starts, ids, weight_gradient.view());
       weight_gradient.ExpectNear([&](size_t k, size_t c) {
@@ -72,7 +76,7 @@ TEST_P(IdProductsTest, BackwardMatchesTheFormula) {
 
       const TestMatrix sums(p.fields[f].vectors.rows, dim, p.random);
       for (const size_t first : {0, 1, 30}) {
-        kernels::Scatter(ids.values.view().Rows(first, ids.counts[first]), {&ids.positions[first]},
+        kernels::Scatter(ids.values.Rows(first, ids.counts[first]), {&ids.positions[first]},
                          sums.view());
       }
       sums.ExpectNear(

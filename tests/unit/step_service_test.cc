@@ -51,7 +51,7 @@ class DirectWorker {
 
 TEST(StepServiceTest, ADamagedExchangeGetsAnErrorAndNeverACrash) {
   ThreadPool pool(1);
-  LocalTableStore store(SystemFiles(), &pool);
+  LocalTableStore store(SystemFiles(), pool);
   Random random = TestRandom(1);
   int errors = 0;
   for (int round = 0; round < 3000; ++round) {
@@ -79,7 +79,7 @@ TEST(StepServiceTest, KeepsOneCopyOfEachAsyncWorkersRows) {
   constexpr size_t kPulledKeys = 200;
   constexpr size_t kWidth = 16;
   ThreadPool pool(1);
-  LocalTableStore store(SystemFiles(), &pool);
+  LocalTableStore store(SystemFiles(), pool);
   store.Reset({{.name = "ids", .width = kWidth}}, std::nullopt);
   const size_t before = mallinfo2().uordblks;
   StepService service(store, 0, {.workers = kWorkers, .staleness = 9});

@@ -32,7 +32,7 @@ void OnLocalStore(Contract contract) {
 
 void OnLocalStoreWithThreads(Contract contract) {
   ThreadPool pool(3);
-  LocalTableStore store(SystemFiles(), &pool);
+  LocalTableStore store(SystemFiles(), pool);
   contract(store, SystemFiles());
 }
 
@@ -186,20 +186,21 @@ TEST_P(TableStoreTest, AnExchangePushesToItsLastPullAndThenSeesThatPush) {
 
 TEST_P(TableStoreTest, ADenseTableStepsWholeWithoutKeysAndSurvivesASave) {
   GetParam().run([&](TableStore& store, FileSystem& files) {
-    constexpr size_t kRows = 40;
+    constexpr size_t kLayerRows = 40;
     const std::vector<TableSpec> specs = {
-        {.name = "layer", .width = 1, .dense_rows = kRows, .optimizer = kMomentum}};
+        {.name = "layer", .width = 1, .dense_rows = kLayerRows, .optimizer = kMomentum}};
     const std::string table = NameOfTableAt(0);
-    std::vector<float> gradients(kRows);
+    std::vector<float> gradients(kLayerRows);
     std::iota(gradients.begin(), gradients.end(), 1);
     // Takes a step, after which each weight should be `factor` times its gradient.
     const auto expect_after_step = [&](uint64_t number, float factor) {
-      std::vector<float> weights(kRows);
-      const TableStore::Fetch fetch{.table = table, .out = {weights.data(), kRows, 1}};
-      const TableStore::Update update{.table = table, .gradients = {gradients.data(), kRows, 1}};
+      std::vector<float> weights(kLayerRows);
+      const TableStore::Fetch fetch{.table = table, .out = {weights.data(), kLayerRows, 1}};
+      const TableStore::Update update{.table = table,
+                                      .gradients = {gradients.data(), kLayerRows, 1}};
       const TableStore::Step step{.updates = {&update, 1}, .number = number};
       store.Exchange(&step, {&fetch, 1}, nullptr);
-      for (size_t i = 0; i < kRows; ++i) EXPECT_FLOAT_EQ(weights[i], factor * gradients[i]);
+      for (size_t i = 0; i < kLayerRows; ++i) EXPECT_FLOAT_EQ(weights[i], factor * gradients[i]);
     };
     store.Reset(specs, std::nullopt);
     expect_after_step(1, -1);

@@ -101,7 +101,8 @@ class TableTest : public testing::Test {
     return out;
   }
 
-  static void PushOnes(Table& table, const std::vector<Key>& keys, ThreadPool* pool = nullptr) {
+  static void PushOnes(Table& table, const std::vector<Key>& keys,
+                       ThreadPool& pool = ThreadPool::InPlace()) {
     KeyList list;
     list.keys.assign(keys.begin(), keys.end());
     std::vector<uint32_t> rows(keys.size());
@@ -143,7 +144,7 @@ TEST_F(TableTest, OrderOfCreationDoesNotMatter) {
 
 TEST_F(TableTest, ThreadsShareAPushWithoutChangingIt) {
   ThreadPool pool(3);
-  std::vector<Key> keys(3 * Table::kKeysForAThread + 5);
+  std::vector<Key> keys(3 * Table(spec_).keys_for_a_thread() + 5);
   std::iota(keys.begin(), keys.end(), 0);
   for (const kernels::RowType type : {kernels::RowType::kFp32, kernels::RowType::kBf16}) {
     TableSpec spec = spec_;
@@ -151,7 +152,7 @@ TEST_F(TableTest, ThreadsShareAPushWithoutChangingIt) {
     Table alone(spec), shared(spec);
     for (int step = 0; step < 2; ++step) {
       PushOnes(alone, keys);
-      PushOnes(shared, keys, &pool);
+      PushOnes(shared, keys, pool);
     }
     EXPECT_EQ(Pull(shared, keys), Pull(alone, keys));
   }

@@ -17,7 +17,7 @@
 
 namespace rowmill {
 
-inline constexpr uint32_t kProtocol = 0x726d0002;
+inline constexpr uint32_t kProtocol = 0x726d0003;
 inline constexpr uint32_t kMaxWorkers = 4096;
 
 // The first byte of a request, after the protocol's number.

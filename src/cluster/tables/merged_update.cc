@@ -7,8 +7,9 @@
 
 namespace rowmill {
 
-TableStore::Update MergedUpdate::Of(std::span<const TableStore::Update> parts) {
-  if (parts[0].list == nullptr) return OfDense(parts);
+TableStore::Update MergedUpdate::Of(std::span<const TableStore::Update> parts, ThreadPool& pool,
+                                    size_t threads) {
+  if (parts[0].list == nullptr) return OfDense(parts, pool);
   thread_local Buffer<Key> keys;
   thread_local Deduplicator deduplicator;
   parts_ = parts;
@@ -38,18 +39,25 @@ TableStore::Update MergedUpdate::Of(std::span<const TableStore::Update> parts) {
   }
 
   sums_.Resize(list_.keys.size(), parts[0].gradients.cols);
-  SumLanes(*this, static_cast<uint32_t>(parts.size()), sums_.view());
+  summer_.Sum(*this, static_cast<uint32_t>(parts.size()), threads, pool, sums_.view());
   return {.table = parts[0].table,
           .optimizer = parts[0].optimizer,
           .list = &list_,
           .gradients = sums_.view()};
 }
 
-TableStore::Update MergedUpdate::OfDense(std::span<const TableStore::Update> parts) {
-  std::vector<ConstMatrix> gradients(parts.size());
-  std::ranges::transform(parts, gradients.begin(), &TableStore::Update::gradients);
-  sums_.Resize(gradients[0].rows, gradients[0].cols);
-  SumLanes(gradients, sums_.view());
+TableStore::Update MergedUpdate::OfDense(std::span<const TableStore::Update> parts,
+                                         ThreadPool& pool) {
+  constexpr size_t kFloatsForAThread = 8192;
+  const ConstMatrix shape = parts[0].gradients;
+  sums_.Resize(shape.rows, shape.cols);
+  pool.ForEachRange("sum dense", shape.rows, DivideUp(kFloatsForAThread, shape.cols),
+                    [&](size_t first, size_t count) {
+                      std::vector<ConstMatrix> slices(parts.size());
+                      for (size_t i = 0; i < parts.size(); ++i)
+                        slices[i] = parts[i].gradients.Rows(first, count);
+                      SumLanes(slices, sums_.view().Rows(first, count));
+                    });
   return {.table = parts[0].table, .gradients = sums_.view()};
 }
 

@@ -16,11 +16,13 @@ namespace rowmill {
 class MergedUpdate final : private LaneGradients {
  public:
   // `parts` are in the order of their workers' ranks, and have one width. The result holds until
-  // the next call, and for as long as the parts' names do.
-  TableStore::Update Of(std::span<const TableStore::Update> parts);
+  // the next call, and for as long as the parts' names do. A sparse table gets about so many
+  // `threads`.
+  TableStore::Update Of(std::span<const TableStore::Update> parts, ThreadPool& pool,
+                        size_t threads);
 
  private:
-  TableStore::Update OfDense(std::span<const TableStore::Update> parts);
+  TableStore::Update OfDense(std::span<const TableStore::Update> parts, ThreadPool& pool);
   void AddLane(uint32_t lane, Matrix sums) const override;
   void ForEachTouched(LaneRange lanes,
                       FunctionRef<void(std::span<const uint32_t>)> visit) const override;
@@ -30,6 +32,7 @@ class MergedUpdate final : private LaneGradients {
   std::vector<size_t> starts_;
   Buffer<uint32_t> positions_;
   KeyList list_;
+  SharedLaneSum summer_;
   MatrixBuffer sums_;
 };
 

@@ -1,5 +1,6 @@
 #include "cluster/tables/served_job.h"
 
+#include <algorithm>
 #include <compare>
 #include <tuple>
 #include <utility>
@@ -186,21 +187,29 @@ void ServedJob::End() {
 }
 
 void ServedJob::Offload(uint32_t rank, std::function<std::vector<Answer>()> work) {
-  const auto answers = std::make_shared<std::vector<Answer>>();
-  auto run = [this, answers, rank, request = slots_[rank].request, work = std::move(work)] {
+  struct Done {
+    std::vector<Answer> answers;
+    size_t newly_due = 0;
+  };
+  const auto done = std::make_shared<Done>();
+  auto run = [this, done, rank, request = slots_[rank].request, work = std::move(work)] {
     const double start = Now();
+    const size_t due = steps_.answers_due();
     try {
-      *answers = work();
+      done->answers = work();
     } catch (const std::exception&) {
-      *answers = {{rank, request, ErrorReply()}};
+      done->answers = {{rank, request, ErrorReply()}};
     }
+    done->newly_due = std::max(steps_.answers_due(), due) - due;
     server_.stats.serving_seconds += Now() - start;
     if (number_ != kBuiltInTraining) return;
     server_.stats.rows = server_.tables.Status().rows;
     server_.stats.step = steps_.step();
   };
-  server_.transport.Offload(std::move(run), [self = shared_from_this(), answers] {
-    for (Answer& answer : *answers) self->Deliver(std::move(answer));
+  server_.transport.Offload(std::move(run), [self = shared_from_this(), done, rank] {
+    for (size_t i = 0; i < done->newly_due; ++i)
+      self->Offload(rank, [job = self.get()] { return job->steps_.NextAnswer(); });
+    for (Answer& answer : done->answers) self->Deliver(std::move(answer));
   });
 }
 

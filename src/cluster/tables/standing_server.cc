@@ -18,8 +18,8 @@ class StandingServer {
         config_(config),
         directory_(files, folder),
         files_(files),
-        model_(files, &pool, config.memory),
-        tables_(files, &pool, config.memory),
+        model_(files, pool, config.memory),
+        tables_(files, pool, config.memory),
         server_(transport, config, {.training = &model_, .clients = &tables_}, stats) {
     if (const std::optional<SavedTables> saved = directory_.Read()) {
       model_.Reset(saved->specs, saved);

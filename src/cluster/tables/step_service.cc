@@ -1,7 +1,6 @@
 #include "cluster/tables/step_service.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
 
 #include "base/os/interrupt.h"
@@ -43,11 +42,13 @@ StepService::StepService(LocalTableStore& store, uint64_t job, const JoinRequest
 void StepService::StartAt(uint64_t step) {
   for (uint32_t rank = 0; rank < workers_.size(); ++rank) Withdraw(rank);
   step_ = step;
+  dense_rows_.clear();
   clock_ = StalenessClock(static_cast<uint32_t>(workers_.size()), step);
   stop_at_ = checkpoint_at_ = 0;
 }
 
 void StepService::Withdraw(uint32_t rank) {
+  std::erase_if(due_, [&](const Due& due) { return due.rank == rank; });
   if (!std::exchange(workers_[rank].waiting, std::nullopt)) return;
   --waiting_;
   clock_.Unhold(rank);
@@ -57,9 +58,7 @@ std::vector<Answer> StepService::SetAway(uint32_t rank, bool is_away) {
   Withdraw(rank);
   if (std::exchange(workers_[rank].is_away, is_away)) --away_;
   if (is_away) ++away_;
-  std::vector<Answer> answers;
-  if (!staleness_) StepTogether(answers);
-  return answers;
+  return staleness_ ? std::vector<Answer>() : StepTogether();
 }
 
 std::vector<Answer> StepService::Exchange(uint32_t rank, uint64_t request, bool has_step,
@@ -86,13 +85,7 @@ std::vector<Answer> StepService::Exchange(uint32_t rank, uint64_t request, bool 
   worker.waiting = std::move(step);
   ++waiting_;
   if (std::exchange(worker.is_away, false)) --away_;
-  std::vector<Answer> answers;
-  if (staleness_) {
-    StepAlone(rank, answers);
-  } else {
-    StepTogether(answers);
-  }
-  return answers;
+  return staleness_ ? StepAlone(rank) : StepTogether();
 }
 
 void StepService::ReadUpdates(uint32_t rank, Waiting& step) {
@@ -135,8 +128,8 @@ void StepService::ReadUpdates(uint32_t rank, Waiting& step) {
   }
 }
 
-void StepService::StepTogether(std::vector<Answer>& answers) {
-  if (waiting_ == 0 || waiting_ + away_ < workers_.size()) return;
+std::vector<Answer> StepService::StepTogether() {
+  if (waiting_ == 0 || waiting_ + away_ < workers_.size()) return {};
   std::vector<uint32_t> ranks;
   for (uint32_t rank = 0; rank < workers_.size(); ++rank) {
     if (workers_[rank].waiting) ranks.push_back(rank);
@@ -145,18 +138,23 @@ void StepService::StepTogether(std::vector<Answer>& answers) {
   try {
     reply = Apply(ranks);
   } catch (const std::exception&) {
+    std::vector<Answer> answers;
     for (const uint32_t rank : ranks) {
       answers.push_back({rank, workers_[rank].waiting.value().request, ErrorReply()});
       Withdraw(rank);
     }
-    return;
+    return answers;
   }
-  for (const uint32_t rank : ranks) answers.push_back(AnswerWaiting(rank, reply));
+  for (const uint32_t rank : ranks) MakeDue(rank, reply);
+  return NextAnswer();
 }
 
-void StepService::StepAlone(uint32_t rank, std::vector<Answer>& answers) {
+std::vector<Answer> StepService::StepAlone(uint32_t rank) {
   Waiting& step = workers_[rank].waiting.value();
-  if (step.number == kUnnumbered) return answers.push_back(AnswerWaiting(rank, ApplyOne(rank)));
+  if (step.number == kUnnumbered) {
+    MakeDue(rank, ApplyOne(rank));
+    return NextAnswer();
+  }
   if (step.number > clock_.StepOf(rank)) {
     step.report = ApplyOne(rank).report;
     clock_.Reach(rank, step.number);
@@ -174,8 +172,9 @@ void StepService::StepAlone(uint32_t rank, std::vector<Answer>& answers) {
     TableStore::Reply reply{.report = waiting.report};
     reply.report.flags.stop = waiting.number == stop_at_;
     reply.report.flags.checkpoint = waiting.number == checkpoint_at_;
-    answers.push_back(AnswerWaiting(*due, reply));
+    MakeDue(*due, reply);
   }
+  return NextAnswer();
 }
 
 TableStore::Reply StepService::ApplyOne(uint32_t rank) {
@@ -183,7 +182,7 @@ TableStore::Reply StepService::ApplyOne(uint32_t rank) {
   Pulled& pulled = workers_[rank].pulled;
   // Other workers have taken steps since this one's pull.
   if (step.is_recorded && step.number != kUnnumbered && staleness_ && workers_.size() > 1) {
-    store_.ForEach(step.updates.size(), [&](size_t i) {
+    store_.pool().ForEach("merge late steps", step.updates.size(), [&](size_t i) {
       store_.MergeLateSteps(pulled.fetches[i], pulled.record[i], gradients_[0][i].view(),
                             step.number);
     });
@@ -192,6 +191,7 @@ TableStore::Reply StepService::ApplyOne(uint32_t rank) {
                              .number = step.number,
                              .report = step.report,
                              .forgets_counts = step.forgets_counts};
+  dense_rows_.clear();
   TableStore::Reply reply = store_.Exchange(&own, {}, step.is_recorded ? &pulled.record : nullptr);
   step_ = std::max(step_, step.number);
   return reply;
@@ -220,25 +220,41 @@ TableStore::Reply StepService::Apply(const std::vector<uint32_t>& ranks) {
   }
   merged_.resize(std::max(merged_.size(), parts.size()));
   std::vector<TableStore::Update> sums(parts.size());
-  store_.ForEach(parts.size(), [&](size_t task) {
+  size_t all_rows = 1;
+  for (const auto& part : parts) all_rows += part[0].gradients.rows;
+  const auto threads_for = [&](size_t i) {
+    return static_cast<size_t>(store_.pool().size()) * parts[i][0].gradients.rows / all_rows;
+  };
+  store_.pool().ForEach("sum workers", parts.size(), [&](size_t task) {
     const size_t i = parts.size() - 1 - task;  // Dense tables come last, and take longest.
-    sums[i] = parts[i].size() == 1 ? parts[i][0] : merged_[i].Of(parts[i]);
+    sums[i] =
+        parts[i].size() == 1 ? parts[i][0] : merged_[i].Of(parts[i], store_.pool(), threads_for(i));
   });
   all.updates = sums;
+  dense_rows_.clear();
   TableStore::Reply reply = store_.Exchange(&all, {}, nullptr);
   step_ = std::max(step_, all.number);
   return reply;
 }
 
-Answer StepService::AnswerWaiting(uint32_t rank, const TableStore::Reply& reply) {
-  Waiting step = std::exchange(workers_[rank].waiting, std::nullopt).value();
+void StepService::MakeDue(uint32_t rank, const TableStore::Reply& reply) {
+  due_.push_back({.rank = rank,
+                  .step = std::exchange(workers_[rank].waiting, std::nullopt).value(),
+                  .reply = reply});
   --waiting_;
+}
+
+std::vector<Answer> StepService::NextAnswer() {
+  if (due_.empty()) return {};
+  Due due = std::move(due_.front());
+  due_.pop_front();
+  Answer answer{.rank = due.rank, .request = due.step.request};
   try {
-    return {rank, step.request, Pull(rank, step.is_recorded, reply, step.body)};
+    answer.reply = Pull(due.rank, due.step.is_recorded, due.reply, due.step.body);
   } catch (const std::exception&) {
-    // One worker's fault does not cost the others their answers.
-    return {rank, step.request, ErrorReply()};
+    answer.reply = ErrorReply();  // One worker's fault does not cost the others their answers.
   }
+  return {std::move(answer)};
 }
 
 void StepService::ReadFetches(Reader& body, std::vector<TableStore::Fetch>& fetches,
@@ -282,22 +298,45 @@ Message StepService::Pull(uint32_t rank, bool is_recorded, TableStore::Reply hea
   }
   Writer reply;
   Encode(head, reply.Put(Status::kOk));
+  // The sparse tables come first.
+  const std::span sparse(fetches.begin(),
+                         std::ranges::find(fetches, nullptr, &TableStore::Fetch::list));
   std::vector<std::span<uint8_t>> is_new;
-  for (TableStore::Fetch& fetch : fetches) {
+  for (TableStore::Fetch& fetch : sparse) {
     const size_t rows = fetch.out.rows;
     const size_t width = fetch.out.cols;
     if (width == 0 || width > TableSpec::kMaxWidth) throw BadMessage("the width is out of range");
     fetch.out = {reply.Extend<float>(rows * width).data(), rows, width};
-    is_new.push_back(reply.Extend<uint8_t>(is_recorded && fetch.list != nullptr ? rows : 0));
+    is_new.push_back(reply.Extend<uint8_t>(is_recorded ? rows : 0));
   }
-  store_.Exchange(nullptr, fetches, is_recorded ? &pulled.record : nullptr);
-  if (!is_recorded) return reply.Finish();
-  for (size_t i = 0; i < fetches.size(); ++i) {
+  store_.Exchange(nullptr, sparse, is_recorded ? &pulled.record : nullptr);
+  Message message = reply.Finish();
+  for (TableStore::Fetch& fetch : std::span(fetches).subspan(sparse.size()))
+    message.Append(DenseRows(fetch));
+  if (!is_recorded) return message;
+  pulled.record.resize(fetches.size());
+  for (size_t i = 0; i < sparse.size(); ++i) {
     std::ranges::transform(pulled.record[i].rows, is_new[i].begin(),
                            [](uint32_t row) { return row == kernels::kNoRow; });
   }
   pulled.fetches = std::move(fetches);
-  return pulled.reply = reply.Finish();
+  return pulled.reply = std::move(message);
+}
+
+Message StepService::DenseRows(TableStore::Fetch& fetch) {
+  if (fetch.list != nullptr) throw BadMessage("a sparse table follows a dense one");
+  const ConstMatrix weights = store_.FindDense(fetch.table, fetch.out).weights();
+  const auto [found, is_first] = dense_rows_.try_emplace(fetch.table);
+  SharedRows& shared = found->second;
+  if (is_first) {
+    Writer writer;
+    shared.rows = {writer.Extend<float>(weights.rows * weights.cols).data(), weights.rows,
+                   weights.cols};
+    kernels::Copy(weights, shared.rows);
+    shared.message = writer.Finish();
+  }
+  fetch.out = shared.rows;
+  return shared.message;
 }
 
 void StepService::Prefetch(Reader& body) {

@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,13 +28,17 @@ struct Answer {
   Message reply;
 };
 
-// One thread at a time may use it. Methods return the answers that are now due.
+// One thread at a time may use it. Methods return the answers that are ready.
 class StepService {
  public:
   // `job` is for ScopedName.
   StepService(LocalTableStore& store, uint64_t job, const JoinRequest& settings);
 
   std::vector<Answer> Exchange(uint32_t rank, uint64_t request, bool has_step, Reader body);
+  // A step that answers many workers returns only the first answer, so that this can be on its way
+  // while NextAnswer builds the others.
+  size_t answers_due() const { return due_.size(); }
+  std::vector<Answer> NextAnswer();
   void Prefetch(Reader& body);
   // In sync mode, no step waits for a worker that is away. Its next step brings it back.
   std::vector<Answer> SetAway(uint32_t rank, bool is_away);
@@ -68,6 +73,16 @@ class StepService {
     PullRecord record;
     Message reply;
   };
+  // A worker whose step has been taken, and whose next rows are still to be pulled.
+  struct Due {
+    uint32_t rank = 0;
+    Waiting step;
+    TableStore::Reply reply;
+  };
+  struct SharedRows {
+    Message message;
+    Matrix rows;  // Within it.
+  };
   struct WorkerState {
     std::optional<Waiting> waiting;
     std::deque<Keys> pushed_keys;  // Those of a step that is not recorded.
@@ -79,19 +94,24 @@ class StepService {
   void ReadFetches(Reader& body, std::vector<TableStore::Fetch>& fetches,
                    std::deque<Keys>& keys) const;
 
-  void StepTogether(std::vector<Answer>& answers);
-  void StepAlone(uint32_t rank, std::vector<Answer>& answers);
+  std::vector<Answer> StepTogether();
+  std::vector<Answer> StepAlone(uint32_t rank);
   // Takes one step on the sum of these workers' gradients.
   TableStore::Reply Apply(const std::vector<uint32_t>& ranks);
   TableStore::Reply ApplyOne(uint32_t rank);
-  Answer AnswerWaiting(uint32_t rank, const TableStore::Reply& reply);
+  void MakeDue(uint32_t rank, const TableStore::Reply& reply);
   Message Pull(uint32_t rank, bool is_recorded, TableStore::Reply head, Reader& body);
+
+  Message DenseRows(TableStore::Fetch& fetch);
 
   LocalTableStore& store_;
   const uint64_t job_;
   const BucketRange buckets_;
   const std::optional<uint64_t> staleness_;
   std::vector<WorkerState> workers_;
+  std::deque<Due> due_;
+  // The dense tables as of the last step. All the replies to that step share them.
+  std::map<std::string, SharedRows> dense_rows_;
   uint32_t waiting_ = 0;
   uint32_t away_ = 0;
   uint64_t step_ = 0;

@@ -17,7 +17,7 @@ class BatchQueue {
  public:
   explicit BatchQueue(ThreadPool& pool)
       : pool_(pool),
-        ahead_(pool.size() == 1 ? 1 : static_cast<size_t>(std::min(pool.size(), 16)) + 2),
+        ahead_(pool.size() == 1 ? 1 : static_cast<size_t>(pool.size()) + 2),
         batches_(ahead_ + 1) {}
 
   bool has_room() const { return pending_.size() < ahead_; }
@@ -26,7 +26,8 @@ class BatchQueue {
   void Start(std::shared_ptr<const void> records, std::function<void(Batch&)> build) {
     Batch& batch = batches_[started_++ % batches_.size()];
     batch.records = std::move(records);
-    pending_.push_back({&batch, pool_.Start([build = std::move(build), &batch] { build(batch); })});
+    pending_.push_back(
+        {&batch, pool_.Start("make batch", [build = std::move(build), &batch] { build(batch); })});
   }
 
   // As Source::Next. Throws what the batch's job threw.

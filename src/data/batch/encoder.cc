@@ -205,11 +205,14 @@ void Encoder::EncodeSkippingBad(std::span<const Record> records, Batch& batch) c
   batch.skipped = std::move(skipped);
 }
 
-void Encoder::EncodeFromWindow(std::span<const Record> records, std::span<const Record> window,
-                               bool skips_bad, Batch& batch) const try {
+void Encoder::EncodeFromWindow(std::span<const Record> records,
+                               std::span<const std::span<const Record>> window, bool skips_bad,
+                               Batch& batch) const try {
   skips_bad ? EncodeSkippingBad(records, batch) : Encode(records, batch);
 } catch (const BadRecord&) {
-  std::vector<Record> in_order(window.begin(), window.end());
+  std::vector<Record> in_order;
+  for (const std::span<const Record> part : window)
+    in_order.insert(in_order.end(), part.begin(), part.end());
   std::ranges::sort(in_order, {}, &Record::number);
   for (const Record& record : in_order) Encode({&record, 1}, batch);
   throw;

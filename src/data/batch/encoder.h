@@ -30,8 +30,9 @@ class Encoder {
 
   // One of those two, for some of a window's records. It throws the fault that comes first in the
   // input, of those in the window.
-  void EncodeFromWindow(std::span<const Record> records, std::span<const Record> window,
-                        bool skips_bad, Batch& batch) const;
+  void EncodeFromWindow(std::span<const Record> records,
+                        std::span<const std::span<const Record>> window, bool skips_bad,
+                        Batch& batch) const;
 
   // The key of one value of a column with ids or numbers. Nothing if it should be a number and is
   // not. Eight bytes must be readable.

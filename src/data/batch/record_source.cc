@@ -35,6 +35,7 @@ const Batch* RecordSource::Next() {
 void RecordSource::StartReadingWindow() {
   next_window_ = std::make_shared<Window>();
   window_job_ = pool_.Start(
+      "read window",
       [this, number = windows_started_++, window = next_window_] { ReadWindow(number, *window); });
 }
 
@@ -89,7 +90,7 @@ void RecordSource::Build(const Window& window, size_t first, Batch& batch) const
   }
   const std::span<const Record> records = all.subspan(first + begin, batch.lane_starts.back());
   if (own.size() == 0) batch.lane_starts.push_back(0);  // An idle worker has one empty lane.
-  encoder_.EncodeFromWindow(records, all, options_.skip_bad_lines, batch);
+  encoder_.EncodeFromWindow(records, {&all, 1}, options_.skip_bad_lines, batch);
   if (options_.pass_through.empty()) return;
   PassThroughColumns pass_through(options_.pass_through, encoder_.columns());
   batch.pass_through.clear();

@@ -27,8 +27,17 @@ bool HasShortPositions(const Batch& batch) {
 
 }  // namespace
 
-BatchCache::BatchCache(const std::string& folder, uint64_t steps, bool keeps_names)
-    : file_(folder), keeps_names_(keeps_names), places_(steps) {}
+BatchCache::BatchCache(const std::string& folder, uint64_t steps, bool keeps_names,
+                       ThreadPool& pool)
+    : pool_(pool), keeps_names_(keeps_names), places_(steps) {
+  constexpr int kMostFiles = 32;
+  files_.resize(static_cast<size_t>(std::min(pool.size(), kMostFiles)));
+  for (auto& file : files_) file = std::make_unique<ScratchFile>(folder, files_.size());
+}
+
+BatchCache::~BatchCache() {
+  pool_.ForEach("free scratch", files_.size(), [&](size_t i) { files_[i].reset(); });
+}
 
 void BatchCache::Put(uint64_t step, const Batch& batch) {
   thread_local std::string out;
@@ -61,8 +70,8 @@ void BatchCache::Put(uint64_t step, const Batch& batch) {
   }
 
   try {
-    if (file_.CanSpare(out.size())) {
-      places_[step] = {.offset = file_.Append(out), .bytes = out.size()};
+    if (FileOf(step).CanSpare(out.size())) {
+      places_[step] = {.offset = FileOf(step).Append(out), .bytes = out.size()};
       return;
     }
   } catch (const ScratchFull&) {
@@ -77,7 +86,7 @@ void BatchCache::Get(uint64_t step, Batch& batch) const {
   thread_local Buffer<char> stored;
   thread_local Buffer<uint16_t> short_positions;
   stored.resize(std::max<size_t>(stored.size(), places_[step].bytes));
-  file_.Read(places_[step].offset, {stored.data(), places_[step].bytes});
+  FileOf(step).Read(places_[step].offset, {stored.data(), places_[step].bytes});
   ByteReader bytes({stored.data(), places_[step].bytes});
   batch.examples = bytes.Value<uint64_t>();
   bytes.Array(batch.lane_starts);

@@ -69,7 +69,7 @@ void Dataset::Open(const std::vector<InputFile>& inputs) {
     has_layout = layout != nullptr;
     if (has_layout && layout->is_table()) reading.expected = layout->columns;
   }
-  pool_.ForEach(inputs.size() - first,
+  pool_.ForEach("open file", inputs.size() - first,
                 [&](size_t i) { opened[first + i] = OpenForIndex(inputs[first + i], reading); });
   for (OpenedFile& file : opened) {
     if (file.layout == nullptr) continue;
@@ -232,7 +232,7 @@ void Dataset::Scan(const std::vector<size_t>& pieces) {
   std::vector<size_t> own;
   std::ranges::copy_if(pieces, std::back_inserter(own),
                        [&](size_t i) { return indexers_[i] == workers().rank(); });
-  pool_.ForEach(own.size(), [&](size_t i) {
+  pool_.ForEach("index input", own.size(), [&](size_t i) {
     Piece& piece = pieces_[own[i]];
     const File& file = files_[piece.file];
     // A frame's stream cannot be read a second time.
@@ -319,7 +319,7 @@ void Dataset::Hold(RecordRange range) {
     if (part.size() != 0 && (part.begin < held.begin || part.end > held.end))
       lacking.emplace_back(&piece, part);
   }
-  pool_.ForEach(lacking.size(), [&](size_t i) {
+  pool_.ForEach("copy to scratch", lacking.size(), [&](size_t i) {
     // A run holds a range for its sample, and later nearly the same for its steps.
     constexpr uint64_t kMargin = 1 << 10;
     auto [piece, part] = lacking[i];

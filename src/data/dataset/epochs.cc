@@ -43,10 +43,10 @@ class Epochs::Pass final : public Source {
   void DoNotCache() { fills_cache_ = false; }
 
  private:
-  // This worker's lanes, one after the other.
+  // The records of this worker's lanes.
   struct Window {
-    StoredRecords stored;
-    std::vector<size_t> lane_starts;
+    std::vector<StoredRecords> parts;  // Each has some lanes, and is read by one thread.
+    std::vector<std::span<const Record>> lanes;
   };
 
   bool IsCached(uint64_t step) const { return cache_ != nullptr && cache_->Has(step); }
@@ -62,20 +62,34 @@ class Epochs::Pass final : public Source {
     }
     next_window_ = is_needed ? windows_.Take() : nullptr;
     if (!is_needed) return;
-    window_job_ =
-        epochs_.pool_.Start([this, number, window = next_window_.get()] { Read(number, *window); });
+    window_job_ = epochs_.pool_.Start(
+        "read window", [this, number, window = next_window_.get()] { Read(number, *window); });
   }
 
   void Read(uint64_t number, Window& window) const {
-    window.stored.Clear();
-    window.lane_starts = {0};
-    for (uint32_t lane = options_.own_lanes.begin; lane < options_.own_lanes.end; ++lane) {
-      for (const RecordRange split : order_.Splits(lane, number))
-        epochs_.dataset_.Read(split, [&](const Record& record) { window.stored.Add(record); });
-      Random(options_.seed, Purpose::kShuffle, mixing_, number, lane)
-          .Shuffle(window.stored.records().subspan(window.lane_starts.back()));
-      window.lane_starts.push_back(window.stored.size());
-    }
+    const LaneRange own = options_.own_lanes;
+    ThreadPool& pool = epochs_.pool_;
+    const uint32_t parts = std::min(own.size(), static_cast<uint32_t>(pool.size()));
+    window.parts.resize(parts);
+    window.lanes.resize(own.size());
+    pool.ForEach("read lanes", parts, [&](size_t part) {
+      const auto first_lane = [&](size_t of) {
+        return static_cast<uint32_t>(own.size() * of / parts);
+      };
+      StoredRecords& stored = window.parts[part];
+      stored.Clear();
+      std::vector<size_t> starts = {0};
+      for (uint32_t i = first_lane(part); i < first_lane(part + 1); ++i) {
+        for (const RecordRange split : order_.Splits(own.begin + i, number))
+          epochs_.dataset_.Read(split, [&](const Record& record) { stored.Add(record); });
+        Random(options_.seed, Purpose::kShuffle, mixing_, number, own.begin + i)
+            .Shuffle(stored.records().subspan(starts.back()));
+        starts.push_back(stored.size());
+      }
+      for (size_t i = 0; i + 1 < starts.size(); ++i)
+        window.lanes[first_lane(part) + i] =
+            stored.records().subspan(starts[i], starts[i + 1] - starts[i]);
+    });
   }
 
   void StartBatch() {
@@ -97,16 +111,14 @@ class Epochs::Pass final : public Source {
 
   void Build(const Window& window, uint64_t step, Batch& batch) const {
     thread_local std::vector<Record> records;
-    const std::vector<Record>& all = window.stored.list().records;
     records.clear();
     batch.lane_starts = {0};
     for (uint32_t i = 0; i < options_.own_lanes.size(); ++i) {
       const size_t share = order_.InBatch(options_.own_lanes.begin + i);
-      const size_t end = window.lane_starts[i + 1];
-      const size_t first =
-          std::min(window.lane_starts[i] + step % order_.window_steps() * share, end);
+      const std::span<const Record> all = window.lanes[i];
+      const size_t first = std::min(step % order_.window_steps() * share, all.size());
       const std::optional<Repeats>& repeats = epochs_.repeats_;
-      std::copy_if(all.data() + first, all.data() + std::min(first + share, end),
+      std::copy_if(all.data() + first, all.data() + std::min(first + share, all.size()),
                    std::back_inserter(records), [&](const Record& record) {
                      return !repeats || !repeats->is_repeat[record.number];
                    });
@@ -114,7 +126,7 @@ class Epochs::Pass final : public Source {
     }
     // An idle worker has one empty lane.
     if (options_.own_lanes.size() == 0) batch.lane_starts.push_back(0);
-    epochs_.encoder_.EncodeFromWindow(records, all, options_.skip_bad_lines, batch);
+    epochs_.encoder_.EncodeFromWindow(records, window.lanes, options_.skip_bad_lines, batch);
     if (holds_out_) HoldOut(records, step, batch);
   }
 
@@ -171,7 +183,7 @@ Epochs::Epochs(Dataset& dataset, const Schema& schema, Options options, ThreadPo
               repeats_->times);
   dataset.Hold(RecordsOf(shares_, options_.pass.own_lanes));
   if (options_.has_later_epochs && !is_small_)
-    cache_.emplace(dataset.scratch_folder(), first_order_.steps(), options_.repeats_names);
+    cache_.emplace(dataset.scratch_folder(), first_order_.steps(), options_.repeats_names, pool);
 }
 
 std::unique_ptr<Source> Epochs::Start(const PassOptions& pass) {

@@ -14,7 +14,8 @@
 
 namespace rowmill {
 
-ScratchFile::ScratchFile(const std::string& folder) : folder_(folder) {
+ScratchFile::ScratchFile(const std::string& folder, size_t sharers)
+    : folder_(folder), sharers_(sharers) {
   if (IsUrl(folder)) throw InputError("--scratch must be a folder on this machine");
   if (!folder.empty()) return;
   const char* temporary = std::getenv("TMPDIR");
@@ -33,7 +34,7 @@ void ScratchFile::Create() {
   free_at_first_ = FreeBytes();
   struct statfs facts {};
   if (fstatfs(file_.get(), &facts) == 0 && facts.f_type == TMPFS_MAGIC)
-    most_spared_ = UsableMemoryBytes() / 8;
+    most_spared_ = UsableMemoryBytes() / 8 / sharers_;
 }
 
 uint64_t ScratchFile::FreeBytes() const {

@@ -23,7 +23,8 @@ class ScratchFull : public InputError {
 class ScratchFile {
  public:
   // In `folder`, or else in the temporary one. Nothing is made until something is appended.
-  explicit ScratchFile(const std::string& folder);
+  // So many `sharers` divide what CanSpare allows.
+  explicit ScratchFile(const std::string& folder, size_t sharers = 1);
 
   // Returns the offset. Throws a ScratchFull, which names the flags that help.
   uint64_t Append(std::string_view bytes);
@@ -39,6 +40,7 @@ class ScratchFile {
   [[noreturn]] void ThrowFull(int error_number) const;
 
   std::string folder_;
+  size_t sharers_;
   std::mutex mutex_;
   Descriptor file_;
   uint64_t free_at_first_ = 0;

@@ -64,7 +64,7 @@ RecordList DatasetSampler::Fetch(std::span<const RecordRange> ranges) const {
 RecordList DatasetSampler::Search(const RareValues& rare) {
   constexpr uint64_t kPart = 512;
   std::vector<StoredRecords> found(static_cast<size_t>(pool_.size()));
-  pool_.ForEach(found.size(), [&](size_t thread) {
+  pool_.ForEach("seek rare values", found.size(), [&](size_t thread) {
     RareValues own = rare;
     StoredRecords part;
     const uint64_t end = own_.begin + own_.size() * (thread + 1) / found.size();

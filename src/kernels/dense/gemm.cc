@@ -283,11 +283,12 @@ void Pack(ConstMatrix source, size_t first_row, PackedMatrix& b) {
   }
 }
 
-void PackTransposed(ConstMatrix source, PackedMatrix& b) {
+void PackTransposed(ConstMatrix source, size_t first_col, PackedMatrix& b) {
+  static_assert(PackedMatrix::kCutMultiple % kPanel == 0);
   if (b.cols() == 1)
     return CopyVector(AcrossColumns(b.kind(), source).data, source.cols, b.words());
   for (size_t first = 0; first < source.rows; first += kPanel) {
-    const Matrix panel{b.words() + first * b.depth(), b.depth(), kPanel};
+    const Matrix panel{b.words() + (first_col + first) * b.depth(), b.depth(), kPanel};
     const size_t count = std::min(kPanel, source.rows - first);
     if (count < kPanel) std::fill_n(panel.data, panel.rows * kPanel, 0.0F);
     Transpose(AcrossColumns(b.kind(), source.Rows(first, count)), panel);
@@ -348,8 +349,8 @@ void PackedMatrix::Pack(ConstMatrix source, size_t first_row) {
   HWY_DYNAMIC_DISPATCH(Pack)(source, first_row, *this);
 }
 
-void PackedMatrix::PackTransposed(ConstMatrix source) {
-  HWY_DYNAMIC_DISPATCH(PackTransposed)(source, *this);
+void PackedMatrix::PackTransposed(ConstMatrix source, size_t first_col) {
+  HWY_DYNAMIC_DISPATCH(PackTransposed)(source, first_col, *this);
 }
 
 void Affine(ConstMatrix a, const PackedMatrix& b, const float* bias, bool relu, Matrix out) {

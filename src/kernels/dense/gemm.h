@@ -30,8 +30,10 @@ class PackedMatrix {
   // Sets the rows from `first_row` on. Threads may set different rows at once. With kBf16, they cut
   // the matrix at even rows.
   void Pack(ConstMatrix source, size_t first_row = 0);
-  // Sets the whole matrix to the transpose of `source`.
-  void PackTransposed(ConstMatrix source);
+  // Sets the columns from `first_col` on to the transpose of `source`. Threads may set different
+  // columns at once, if they cut the matrix at multiples of kCutMultiple.
+  void PackTransposed(ConstMatrix source, size_t first_col = 0);
+  static constexpr size_t kCutMultiple = 32;
 
   size_t rows() const { return rows_; }
   size_t cols() const { return cols_; }

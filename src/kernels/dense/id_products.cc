@@ -180,7 +180,7 @@ HWY_NOINLINE void MultiplyBack(ConstMatrix sums, ConstMatrix vectors, const floa
 }
 
 void IdProductsBackward(IdField field, ConstMatrix weights, ConstMatrix deltas,
-                        std::span<const uint32_t> lane_starts, IdGradients& vector_gradients,
+                        std::span<const uint32_t> lane_starts, IdGradients vector_gradients,
                         Matrix weight_gradient) {
   const LaneRange lanes{0, static_cast<uint32_t>(lane_starts.size() - 1)};
   const size_t dim = weights.rows;
@@ -195,16 +195,13 @@ void IdProductsBackward(IdField field, ConstMatrix weights, ConstMatrix deltas,
   for (size_t row = 0; row < dim; row += kIdUnit)
     Transpose(weights.Rows(row, kIdUnit), {transposed + row * weights.cols, weights.cols, kIdUnit});
 
-  vector_gradients.counts.resize(deltas.rows + 1);
-  vector_gradients.positions.resize(deltas.rows);
-  vector_gradients.values.Resize(deltas.rows, dim);
   SumOverLanes(lanes, size, stack, [&](uint32_t lane, float* leaf) HWY_ATTR {
     const size_t first = lane_starts[lane];
     const ConstMatrix own = deltas.Rows(first, lane_starts[lane + 1] - first);
-    uint32_t* const distinct = vector_gradients.positions.data() + first;
+    uint32_t* const distinct = vector_gradients.positions + first;
     const size_t count =
         FindDistinct({field.vectors, field.positions + first}, own.rows, distinct, slots.data());
-    vector_gradients.counts[first] = static_cast<uint32_t>(count);
+    if (own.rows != 0) vector_gradients.counts[first] = static_cast<uint32_t>(count);
     const Matrix vectors{sums + count * kStrip, count, dim};
     WithWidth(dim, [&](auto width) ROWMILL_INLINE {
       for (size_t i = 0; i < count; ++i) CopyVector(field.vectors[distinct[i]], width, vectors[i]);
@@ -212,7 +209,7 @@ void IdProductsBackward(IdField field, ConstMatrix weights, ConstMatrix deltas,
     ForEachStrip(own.cols, [&](size_t col, auto width) ROWMILL_INLINE {
       SumDeltas<width>(own.Cols(col, width), slots.data(), sums);
       MultiplyBack({sums, count, width, kStrip}, vectors, transposed + col * kIdUnit, own.cols,
-                   col != 0, vector_gradients.values.view().Rows(first, count),
+                   col != 0, vector_gradients.values.Rows(first, count),
                    {leaf + col, dim, width, own.cols});
     });
   });
@@ -231,10 +228,9 @@ HWY_EXPORT(AddIdProducts);
 HWY_EXPORT(IdProductsBackward);
 
 // Each unit of columns of each field is stored whole.
-void PackIdWeights(ConstMatrix weights, size_t dim, Buffer<float>& packed) {
-  packed.resize(weights.rows * weights.cols);
+void PackIdWeights(ConstMatrix weights, size_t dim, float* packed) {
   for (size_t row = 0; row < weights.rows; ++row) {
-    float* to = packed.data() + row / dim * dim * weights.cols + row % dim * kIdUnit;
+    float* to = packed + row / dim * dim * weights.cols + row % dim * kIdUnit;
     for (size_t col = 0; col < weights.cols; col += kIdUnit)
       hwy::CopyBytes<kIdUnit * sizeof(float)>(weights[row] + col, to + col * dim);
   }
@@ -245,7 +241,7 @@ void AddIdProducts(std::span<const IdField> fields, const float* packed, bool re
 }
 
 void IdProductsBackward(IdField field, ConstMatrix weights, ConstMatrix deltas,
-                        std::span<const uint32_t> lane_starts, IdGradients& vector_gradients,
+                        std::span<const uint32_t> lane_starts, IdGradients vector_gradients,
                         Matrix weight_gradient) {
   HWY_DYNAMIC_DISPATCH(IdProductsBackward)
   (field, weights, deltas, lane_starts, vector_gradients, weight_gradient);

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <span>
 
-#include "base/memory.h"
 #include "kernels/matrix.h"
 
 namespace rowmill::kernels {
@@ -20,25 +19,25 @@ struct IdField {
   const uint32_t* positions = nullptr;
 };
 
-// `weights` has a block of `dim` rows for each field.
-void PackIdWeights(ConstMatrix weights, size_t dim, Buffer<float>& packed);
+// `weights` has a block of `dim` rows for each field. Each block takes as many floats when packed.
+void PackIdWeights(ConstMatrix weights, size_t dim, float* packed);
 
 // Adds each field's vector times its weights to `out`, field by field, and then clamps that at zero
 // if `relu`.
 void AddIdProducts(std::span<const IdField> fields, const float* packed, bool relu, Matrix out);
 
-// The gradients of each lane's distinct vectors. A lane that starts at example i has counts[i] of
-// them, from row i on.
+// The gradients of each lane's distinct vectors. There is room for one for each example. A lane
+// that starts at example i, and is not empty, has counts[i] of them, from row i on.
 struct IdGradients {
-  Buffer<uint32_t> counts;
-  Buffer<uint32_t> positions;
-  MatrixBuffer values;
+  uint32_t* counts = nullptr;
+  uint32_t* positions = nullptr;
+  Matrix values;
 };
 
 // Takes `deltas` back through one field, whose block is `weights`. An id's deltas are summed within
 // a lane, and the gradient of the weights in the lane tree.
 void IdProductsBackward(IdField field, ConstMatrix weights, ConstMatrix deltas,
-                        std::span<const uint32_t> lane_starts, IdGradients& vector_gradients,
+                        std::span<const uint32_t> lane_starts, IdGradients vector_gradients,
                         Matrix weight_gradient);
 
 }  // namespace rowmill::kernels

@@ -111,7 +111,8 @@ void BatchMaker::PickAhead(const PassOptions& pass, const GlobalSampler& example
 
 void BatchMaker::MakeStep(const PassOptions& pass, const GlobalSampler& examples, uint64_t step,
                           GraphBatch& batch) {
-  if (step == pass.first_batch || step == picked_until_) PickAhead(pass, examples, step);
+  if (!graph_.is_remote() || step == pass.first_batch || step == picked_until_)
+    PickAhead(pass, examples, step);
   Begin(pass.own_lanes.size(), batch);
   batch.examples = 0;
   for (uint32_t i = 0; i < batch.lanes.size(); ++i) {

@@ -26,9 +26,7 @@ class BatchMaker {
   // Both must outlive this.
   BatchMaker(const GraphModel& model, const Graph& graph);
 
-  const Graph& graph() const { return graph_; }
-
-  // For each step of a pass in turn, from its first_batch.
+  // If the graph is remote, for each step of a pass in turn, from its first_batch.
   void MakeStep(const PassOptions& pass, const GlobalSampler& examples, uint64_t step,
                 GraphBatch& batch);
   // For a network's first `layers` layers, outside training. The nodes are cut into `lanes`.

@@ -1,24 +1,43 @@
 #include "models/graph/graph_source.h"
 
+#include <algorithm>
+
 namespace rowmill {
 
-GraphSource::GraphSource(BatchMaker& maker, const GlobalSampler& examples, const PassOptions& pass,
-                         ThreadPool& pool)
-    : maker_(maker), examples_(examples), pass_(pass), pool_(pool), next_(pass.first_batch) {
-  StartNext();
+GraphSource::GraphSource(const GraphModel& model, const Graph& graph, ThreadPool& pool)
+    : model_(model), graph_(graph), pool_(graph.is_remote() ? waiting_pool_.emplace(2) : pool) {
+  const int jobs = std::max(pool_.size() * 3 / 4, 1);
+  for (int i = 0; i < jobs; ++i) makers_.emplace_back(model, graph);
+  batches_.resize(makers_.size() + 2);
+}
+
+void GraphSource::MakePass(const PassOptions& pass, FunctionRef<void(Source&)> use) {
+  pass_ = pass;
+  examples_.emplace(graph_, ExamplesOf(model_, pass.portion));
+  next_ = pass.first_batch;
+  try {
+    for (size_t i = 0; i < makers_.size(); ++i) StartNext();
+    use(*this);
+  } catch (...) {
+    jobs_.clear();
+    throw;
+  }
+  jobs_.clear();
 }
 
 void GraphSource::StartNext() {
-  job_ = {};
-  if (next_ * pass_.batch >= examples_.size()) return;
-  job_ = pool_.Start([this, step = next_] {
-    maker_.MakeStep(pass_, examples_, step, batches_[step % batches_.size()]);
-  });
+  const uint64_t step = next_ + jobs_.size();
+  if (step * pass_.batch >= examples_.value().size()) return;
+  jobs_.push_back(pool_.Start("sample batch", [this, step] {
+    makers_[step % makers_.size()].MakeStep(pass_, examples_.value(), step,
+                                            batches_[step % batches_.size()]);
+  }));
 }
 
 const GraphBatch* GraphSource::Next() {
-  if (!job_) return nullptr;
-  maker_.graph().AwaitThread([&] { job_.Wait(); });
+  if (jobs_.empty()) return nullptr;
+  graph_.AwaitThread([&] { jobs_.front().Wait(); });
+  jobs_.pop_front();
   const GraphBatch& batch = batches_[next_++ % batches_.size()];
   StartNext();
   return &batch;

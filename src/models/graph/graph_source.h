@@ -1,32 +1,42 @@
 // Yields a graph model's batches to the training loop.
 #pragma once
 
-#include <array>
+#include <deque>
+#include <optional>
+#include <vector>
 
 #include "base/thread_pool.h"
 #include "models/graph/batch_maker.h"
 
 namespace rowmill {
 
-// One epoch of a graph model. Each batch is sampled while the one before it is trained on.
+// Makes the passes of one run. Batches are sampled ahead of the one that is trained on, several at
+// once if there are many threads.
 class GraphSource final : public Source {
  public:
-  // All of these must outlive it. The maker is this source's alone until then.
-  GraphSource(BatchMaker& maker, const GlobalSampler& examples, const PassOptions& pass,
-              ThreadPool& pool);
+  // All of these must outlive it.
+  GraphSource(const GraphModel& model, const Graph& graph, ThreadPool& pool);
 
+  // Gives this source to `use`, for one pass.
+  void MakePass(const PassOptions& pass, FunctionRef<void(Source&)> use);
   const GraphBatch* Next() override;
 
  private:
   void StartNext();
 
-  BatchMaker& maker_;
-  const GlobalSampler& examples_;
-  PassOptions pass_;
+  const GraphModel& model_;
+  const Graph& graph_;
+  // Waiting for graph servers keeps no core busy, so it does not count against --threads.
+  std::optional<ThreadPool> waiting_pool_;
   ThreadPool& pool_;
-  uint64_t next_;
-  std::array<GraphBatch, 3> batches_;
-  ThreadPool::Job job_;  // Last, so that it ends first.
+  // Both are rings, by step. There is a maker for each job.
+  std::deque<BatchMaker> makers_;
+  std::vector<GraphBatch> batches_;
+
+  PassOptions pass_;
+  std::optional<GlobalSampler> examples_;
+  uint64_t next_ = 0;  // The step of the first job.
+  std::deque<ThreadPool::Job> jobs_;
 };
 
 }  // namespace rowmill

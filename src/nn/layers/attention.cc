@@ -24,7 +24,7 @@ class Attention final : public Layer {
   void Forward(const Chunk& chunk) override {
     const WeightedLists& messages = chunk.lane().messages;
     const size_t receivers = chunk.RowsOn(spec_.axis).count;
-    chunk.activations[output_.layer].kept.Resize(2 * heads_, messages.offsets[receivers]);
+    chunk.activations[output_.layer].kept_buffer.Resize(2 * heads_, messages.offsets[receivers]);
     std::vector<float> sender_scores(chunk.Value(spec_.inputs[0]).rows);
     for (size_t index = 0; index < heads_; ++index) {
       const OneHead head = HeadOf(chunk, index);
@@ -55,7 +55,7 @@ class Attention final : public Layer {
 
   OneHead HeadOf(const Chunk& chunk, size_t index) const {
     const size_t first = index * width_;
-    const Matrix kept = chunk.activations[output_.layer].kept.view();
+    const Matrix kept = chunk.activations[output_.layer].kept_buffer.view();
     kernels::Bags messages = chunk.lane().messages.bags();
     messages.factors = kept[2 * index];
     return {.first = first,
@@ -128,6 +128,9 @@ class Attention final : public Layer {
 
 }  // namespace
 
-const LayerKind kAttentionLayer{.name = "attention", .make = MakeLayer<Attention>};
+const LayerKind kAttentionLayer{
+    .name = "attention",
+    .make = MakeLayer<Attention>,
+    .parameters = [](const LayerSpec& /*layer*/) { return ParameterShape{.rows = 2}; }};
 
 }  // namespace rowmill

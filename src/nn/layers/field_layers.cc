@@ -84,7 +84,8 @@ const LayerKind kInputLayer{
            const std::vector<ValueId>& /*inputs*/, Program& program) {
           return program.Concat({program.Input("vectors", model.vectors_width()),
                                  program.Input("numbers", model.dense_features)});
-        }};
+        },
+    .feeds_tables = true};
 
 const LayerKind kFirstOrderLayer{
     .name = "first_order",
@@ -95,6 +96,7 @@ const LayerKind kFirstOrderLayer{
     .make = MakeLayer<FirstOrder>,
     .lower = [](const Architecture& /*model*/, const LayerSpec& layer,
                 const std::vector<ValueId>& /*inputs*/,
-                Program& program) { return program.Input("first_order", layer.width); }};
+                Program& program) { return program.Input("first_order", layer.width); },
+    .feeds_tables = true};
 
 }  // namespace rowmill

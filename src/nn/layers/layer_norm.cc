@@ -17,7 +17,7 @@ class LayerNorm final : public Layer {
   // The normalised values, and then the inverse of their deviation.
   size_t kept_width() const override { return spec_.width + 1; }
 
-  void PrepareForward(ConstMatrix parameters) override {
+  void Prepare(ConstMatrix parameters, RowRange /*tile*/, bool /*for_backward*/) override {
     scales_.assign(parameters[0], parameters[0] + spec_.width);
     for (float& scale : scales_) scale += 1;
     shifts_.assign(parameters[1], parameters[1] + spec_.width);

@@ -13,124 +13,161 @@ namespace rowmill {
 
 namespace {
 
-// Unless the input layer gathers the fields' vectors, it reads them from the tables' rows.
+// How many of the last fields a layer reads from the tables' rows, as it does unless the input
+// layer gathers their vectors.
+size_t FieldsReadInPlace(const LayerSetup& setup) {
+  const Slice input = setup.model.layers[setup.index].inputs[0];
+  if (setup.gathers || !ReadsVectors(setup.model, input)) return 0;
+  return setup.model.fields.size() - input.first / setup.model.dim;
+}
+
+// Its parameters are a block of rows for each field that it reads in place, a row for each other
+// input, and the bias.
 class Linear final : public Layer {
  public:
   explicit Linear(const LayerSetup& setup);
 
-  void PrepareForward(ConstMatrix parameters) override {
-    kernels::PackIdWeights(parameters.Rows(0, id_width()), model_.dim, id_weights_);
-    rest_.PackForward(parameters.Rows(id_width(), input_.width + 1), precision_);
+  std::vector<RowRange> Tiles() const override;
+  void MakeRoom(bool for_backward) override {
+    id_weights_.resize(id_width() * spec_.width);
+    rest_.MakeRoom(for_backward && input_learns_);
   }
-  void PrepareBackward(ConstMatrix parameters) override {
-    if (input_learns_)
-      rest_.PackBackward(parameters.Rows(id_width(), input_.width + 1), precision_);
-  }
+  void Prepare(ConstMatrix parameters, RowRange tile, bool for_backward) override;
 
   void Forward(const Chunk& chunk) override;
   void Backward(const Chunk& chunk) override;
-
   void AddLaneGradient(const Chunk& lane, Matrix sums) const override {
     rest_.AddGradient(Matching(lane, lane.Value(input_)), lane.Gradient(output_), sums);
   }
 
   void BeginBatch(const Chunk& whole_batch) override;
-  size_t gradient_parts() const override;
-  Matrix Gradient(size_t part, const Chunk& whole_batch, Matrix out) const override;
-  Matrix FieldGradient(size_t field, const Chunk& whole_batch, Matrix out) override;
+  void BeginGroup(const Chunk& group) const override;
+  size_t gradient_parts() const override { return input_parts() + 1 + fields_; }
+  void Gradient(size_t part, const Chunk& group, Matrix out) override;
   void AddToTable(const Chunk& chunk, size_t field, Matrix sums) const override;
 
  private:
-  bool Reads(size_t field) const { return field - first_field_ < id_gradients_.size(); }
-  size_t id_width() const { return id_gradients_.size() * model_.dim; }
+  size_t first_field() const { return model_.fields.size() - fields_; }
+  size_t id_width() const { return fields_ * model_.dim; }
+  size_t input_parts() const { return DivideUp(input_.width, kernels::kTransposedCols); }
+  void FieldGradient(size_t index, const Chunk& group, std::span<const uint32_t> lane_starts,
+                     Matrix out);
 
-  kernels::Precision precision_;
+  const kernels::Precision precision_;
+  const bool undoes_relu_;  // In its own backward pass.
 
-  // The fields that it reads from the tables. Their weights come first.
-  size_t first_field_ = 0;
-  std::vector<kernels::IdGradients> id_gradients_;
+  const size_t fields_;
   Buffer<float> id_weights_;
+  // Each of those fields' kernels::IdGradients, one below the other.
+  Buffer<uint32_t> id_counts_;
+  Buffer<uint32_t> id_positions_;
+  MatrixBuffer id_gradients_;
 
   // The rest of its input.
-  Slice input_;
-  bool input_learns_ = false;
+  const Slice input_;
+  const bool input_learns_;
   LinearWeights rest_;
-  bool undoes_relu_;  // In its own backward pass.
-
-  // For a click batch: the gradient before the ReLU, and where each lane's rows of it begin.
-  kernels::PackedMatrix deltas_;
-  std::vector<uint32_t> lane_starts_;
 };
 
 Linear::Linear(const LayerSetup& setup)
     : Layer(setup),
-      // Rounded deltas are packed in pairs of rows, which sequences of any length would split.
+      // Rounded gradients are packed in pairs of rows, which sequences of any length would split.
       precision_(spec_.axis.kind == Axis::kItems
                      ? kernels::Precision::kFp32
                      : kernels::PrecisionFor(setup.precision, spec_.width)),
-      input_(spec_.inputs[0]),
-      undoes_relu_(spec_.relu && !HasGradientInPlace(model_, setup.index)) {
-  if (!setup.gathers && ReadsVectors(model_, input_)) {
-    first_field_ = input_.first / model_.dim;
-    id_gradients_.resize(model_.fields.size() - first_field_);
-    input_ = input_.Sub(id_width(), input_.width - id_width());
+      undoes_relu_(spec_.relu && !HasGradientInPlace(model_, setup.index)),
+      fields_(FieldsReadInPlace(setup)),
+      input_(spec_.inputs[0].Sub(id_width(), spec_.inputs[0].width - id_width())),
+      input_learns_(Learns(model_, input_)),
+      rest_(input_.width, spec_.width, precision_) {}
+
+std::vector<RowRange> Linear::Tiles() const {
+  constexpr size_t kTileWeights = 8192;
+  std::vector<RowRange> tiles;
+  const auto cut = [&](size_t begin, size_t end, size_t multiple) {
+    const size_t rows = RoundUp(DivideUp(kTileWeights, spec_.width), multiple);
+    for (size_t first = begin; first < end; first += rows)
+      tiles.push_back({first, std::min(rows, end - first)});
+  };
+  if (fields_ != 0) cut(0, id_width(), model_.dim);
+  cut(id_width(), id_width() + input_.width + 1, rest_.cut_multiple());
+  return tiles;
+}
+
+void Linear::Prepare(ConstMatrix parameters, RowRange tile, bool for_backward) {
+  if (tile.first < id_width()) {
+    kernels::PackIdWeights(parameters.Rows(tile.first, tile.count), model_.dim,
+                           &id_weights_[tile.first * spec_.width]);
+  } else {
+    rest_.Pack(parameters.Rows(id_width(), input_.width + 1), tile.first - id_width(), tile.count,
+               for_backward && input_learns_);
   }
-  input_learns_ = Learns(model_, input_);
 }
 
 void Linear::Forward(const Chunk& chunk) {
   const Matrix out = chunk.Value(output_);
-  rest_.Forward(Matching(chunk, chunk.Value(input_)), spec_.relu && id_width() == 0, out);
-  if (id_width() == 0) return;
-  kernels::AddIdProducts(IdsFrom(chunk, first_field_), id_weights_.data(), spec_.relu, out);
+  rest_.Forward(Matching(chunk, chunk.Value(input_)), spec_.relu && fields_ == 0, out);
+  if (fields_ != 0)
+    kernels::AddIdProducts(IdsFrom(chunk, first_field()), id_weights_.data(), spec_.relu, out);
 }
 
 void Linear::Backward(const Chunk& chunk) {
   const Matrix delta = chunk.Gradient(output_);
   if (undoes_relu_) kernels::ReluBackward(chunk.Value(output_), delta);
-  if (chunk.graph == nullptr) deltas_.Pack(delta, chunk.RowsOn(spec_.axis).first);
+  Activation& own = chunk.activations[output_.layer];
+  if (chunk.graph == nullptr)
+    own.packed_gradients.Pack(delta, chunk.RowsOn(spec_.axis).first - own.first_packed_row);
   if (input_learns_) rest_.AddInputGradient(delta, Matching(chunk, chunk.Gradient(input_)));
 }
 
 void Linear::BeginBatch(const Chunk& whole_batch) {
-  lane_starts_.clear();
-  for (const uint32_t start : whole_batch.batch.lane_starts)
-    lane_starts_.push_back(
-        static_cast<uint32_t>(whole_batch.Examples(0, start).RowsOn(spec_.axis).count));
-  deltas_.Resize(lane_starts_.back(), spec_.width, precision_);
+  id_counts_.resize(fields_ * whole_batch.count);
+  id_positions_.resize(fields_ * whole_batch.count);
+  id_gradients_.Resize(fields_ * whole_batch.count, model_.dim);
 }
 
-size_t Linear::gradient_parts() const {
-  return DivideUp(input_.width, kernels::kTransposedCols) + 1;
+void Linear::BeginGroup(const Chunk& group) const {
+  const RowRange rows = group.RowsOn(spec_.axis);
+  Activation& own = group.activations[output_.layer];
+  own.packed_gradients.Resize(rows.count, spec_.width, precision_);
+  own.first_packed_row = rows.first;
 }
 
-Matrix Linear::Gradient(size_t part, const Chunk& whole_batch, Matrix out) const {
+void Linear::Gradient(size_t part, const Chunk& group, Matrix out) {
+  std::vector<uint32_t> lane_starts;
+  for (uint32_t lane = 0; lane <= group.lanes.size(); ++lane)
+    lane_starts.push_back(static_cast<uint32_t>(group.Lanes({0, lane}).RowsOn(spec_.axis).count));
+  if (part > input_parts()) return FieldGradient(part - input_parts() - 1, group, lane_starts, out);
+
   // The bias is the weight of an input that is always 1.
   static constexpr float kOne = 1;
   const size_t first = std::min(part * kernels::kTransposedCols, input_.width);
   const size_t count = std::min(kernels::kTransposedCols, input_.width - first);
-  const ConstMatrix inputs = count == 0 ? ConstMatrix{&kOne, deltas_.rows(), 1, 0}
-                                        : whole_batch.Value(input_.Sub(first, count));
-  const Matrix rows = out.Rows(id_width() + first, inputs.cols);
-  kernels::TransposedProduct(inputs, deltas_, lane_starts_, rows);
-  return rows;
+  const ConstMatrix inputs =
+      count == 0 ? ConstMatrix{.data = &kOne, .rows = lane_starts.back(), .cols = 1, .stride = 0}
+                 : group.Value(input_.Sub(first, count));
+  kernels::TransposedProduct(inputs, group.activations[output_.layer].packed_gradients, lane_starts,
+                             out.Rows(id_width() + first, inputs.cols));
 }
 
-Matrix Linear::FieldGradient(size_t field, const Chunk& whole_batch, Matrix out) {
-  if (!Reads(field)) return {};
-  const size_t first = (field - first_field_) * model_.dim;
-  kernels::IdProductsBackward(IdsOf(whole_batch, field),
-                              whole_batch.weights[table_].view().Rows(first, model_.dim),
-                              whole_batch.Gradient(output_), whole_batch.batch.lane_starts,
-                              id_gradients_[field - first_field_], out.Rows(first, model_.dim));
-  return out.Rows(first, model_.dim);
+void Linear::FieldGradient(size_t index, const Chunk& group, std::span<const uint32_t> lane_starts,
+                           Matrix out) {
+  const size_t first_row = index * model_.dim;
+  const size_t place = index * group.batch.examples + group.first;
+  kernels::IdProductsBackward(IdsOf(group, first_field() + index),
+                              group.weights[table_].view().Rows(first_row, model_.dim),
+                              group.Gradient(output_), lane_starts,
+                              {.counts = id_counts_.data() + place,
+                               .positions = id_positions_.data() + place,
+                               .values = id_gradients_.view().Rows(place, group.count)},
+                              out.Rows(first_row, model_.dim));
 }
 
 void Linear::AddToTable(const Chunk& chunk, size_t field, Matrix sums) const {
-  if (!Reads(field) || chunk.count == 0) return;
-  const kernels::IdGradients& ids = id_gradients_[field - first_field_];
-  kernels::Scatter(ids.values.view().Rows(chunk.first, ids.counts[chunk.first]),
-                   {&ids.positions[chunk.first]}, sums.Cols(0, model_.dim));
+  if (field < first_field() || chunk.count == 0) return;
+  const size_t place = (field - first_field()) * chunk.batch.examples + chunk.first;
+  kernels::Scatter(id_gradients_.view().Rows(place, id_counts_[place]), {&id_positions_[place]},
+                   sums.Cols(0, model_.dim));
 }
 
 }  // namespace

@@ -105,7 +105,7 @@ class Relations final : public Layer {
     const ConstMatrix in = chunk.Value(spec_.inputs[0]);
     const Matrix out = chunk.Value(output_);
     kernels::Copy(chunk.Value(spec_.inputs[1]), out);
-    Sized(chunk.activations[output_.layer].kept, chunk.lane().receivers.size(), in.cols);
+    Sized(chunk.activations[output_.layer].kept_buffer, chunk.lane().receivers.size(), in.cols);
     ForEachRun(chunk, [&](const Run& run) {
       kernels::Pool(in, run.messages, run.means);
       const Matrix products = Zeroed(buffer, run.means.rows, out.cols);
@@ -148,7 +148,7 @@ class Relations final : public Layer {
     const GraphLane& lane = chunk.lane();
     const size_t inputs = spec_.inputs[0].width;
     const size_t receivers = chunk.RowsOn(spec_.axis).count;
-    const Matrix means = chunk.activations[output_.layer].kept.view().Cols(0, inputs);
+    const Matrix means = chunk.activations[output_.layer].kept_buffer.view().Cols(0, inputs);
     size_t use = 0;
     for (const auto& [relation, begin, end] : lane.runs) {
       const uint32_t* first = &lane.receivers[begin];

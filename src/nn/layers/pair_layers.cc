@@ -153,7 +153,8 @@ const LayerKind kPairSumLayer{
            const std::vector<ValueId>& inputs, Program& program) {
           const ValueId squares = program.Fold(program.Multiply(inputs[0], inputs[0]), model.dim);
           return LowerPairs(inputs[0], squares, 1, program);
-        }};
+        },
+    .feeds_tables = true};
 
 const LayerKind kIdPairsLayer{
     .name = "id_pairs",
@@ -169,7 +170,8 @@ const LayerKind kIdPairsLayer{
         [](const Architecture& model, const LayerSpec& layer, const std::vector<ValueId>& inputs,
            Program& program) {
           return LowerPairs(inputs[0], program.Input("squares", model.dim), layer.width, program);
-        }};
+        },
+    .feeds_tables = true};
 
 const LayerKind kPairDotsLayer{
     .name = "pair_dots",

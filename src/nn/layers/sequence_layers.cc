@@ -69,6 +69,7 @@ const LayerKind kItemsLayer{
                  layer.width == model.table_dims[field.table];
         },
     .make = MakeLayer<Items>,
+    .feeds_tables = true,
     .takes_items = true};
 
 const LayerKind kSumItemsLayer{.name = "sum_items",

@@ -1,6 +1,7 @@
 #include "table/keys/key_index.h"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "base/math.h"
@@ -68,61 +69,92 @@ void KeyIndex::Find(std::span<const Key> keys, uint32_t* rows) const {
 // At most three quarters full.
 size_t KeyIndex::LinesFor(size_t keys) { return DivideUp(keys * 4, kEntries * 3); }
 
-void KeyIndex::Reserve(size_t count) {
+void KeyIndex::Reserve(size_t count, ThreadPool& pool) {
   const size_t needed = LinesFor(count);
   if (needed <= line_count_) return;
   // Memory matters only once the index is large.
   const bool large = bytes() >= 4 * kHugePage;
-  Rebuild(std::max(needed, large ? line_count_ * 3 / 2 : line_count_ * 2));
+  Rebuild(std::max(needed, large ? line_count_ * 3 / 2 : line_count_ * 2), pool);
 }
 
 void KeyIndex::Append(std::span<const Key> keys) {
-  Reserve(size_ + keys.size());
-  ForEachHome(keys, [&](size_t i, size_t home) {
-    Place(keys[i], home, static_cast<uint32_t>(size_ + i + 1));
-  });
-  size_ += keys.size();
+  Insert(keys, Extend(keys.size(), ThreadPool::InPlace()), /*is_shared=*/false);
 }
 
-void KeyIndex::KeysOfRows(uint32_t first, std::span<Key> keys) const {
-  Key unwanted = 0;
-  for (const Line& line : std::span(lines(), line_count_)) {
-    for (size_t e = 0; e < kEntries; ++e) {
-      const uint32_t i = line.rows_plus_one[e] - 1 - first;
-      *(i < keys.size() ? &keys[i] : &unwanted) = line.keys[e];
+size_t KeyIndex::Extend(size_t count, ThreadPool& pool) {
+  Reserve(size_ + count, pool);
+  return std::exchange(size_, size_ + count);
+}
+
+void KeyIndex::Insert(std::span<const Key> keys, size_t first_row, bool is_shared) {
+  ForEachHome(keys, [&](size_t i, size_t home) {
+    Place(keys[i], home, static_cast<uint32_t>(first_row + i + 1), is_shared);
+  });
+}
+
+void KeyIndex::KeysOfRows(uint32_t first, std::span<Key> keys, ThreadPool& pool) const {
+  pool.ForEachRange("list keys", line_count_, kLinesForAThread, [&](size_t begin, size_t count) {
+    Key unwanted = 0;
+    for (const Line& line : std::span(lines() + begin, count)) {
+      for (size_t e = 0; e < kEntries; ++e) {
+        const uint32_t i = line.rows_plus_one[e] - 1 - first;
+        *(i < keys.size() ? &keys[i] : &unwanted) = line.keys[e];
+      }
     }
-  }
+  });
 }
 
 // It keeps room for the rows that will take the others' places.
 void KeyIndex::Remove(const Removal& removal) {
   size_ = removal.rows_after();
-  Rebuild(std::clamp(LinesFor(size_ + size_ / 2), kFirstLines, line_count_), &removal);
+  Rebuild(std::clamp(LinesFor(size_ + size_ / 2), kFirstLines, line_count_), ThreadPool::InPlace(),
+          &removal);
 }
 
-void KeyIndex::Place(Key key, size_t home, uint32_t row_plus_one) {
-  while (lines()[home].count == kEntries) home = After(home);
-  Line& line = lines()[home];
-  line.keys[line.count] = key;
-  line.rows_plus_one[line.count++] = row_plus_one;
+inline void KeyIndex::Place(Key key, size_t home, uint32_t row_plus_one, bool is_shared) {
+  uint32_t entry = 0;
+  if (is_shared) {
+    while (true) {
+      const std::atomic_ref count(lines()[home].count);
+      entry = count.load(std::memory_order_relaxed);
+      if (entry == kEntries) {
+        home = After(home);
+      } else if (count.compare_exchange_weak(entry, entry + 1, std::memory_order_relaxed)) {
+        break;
+      }
+    }
+  } else {
+    while (lines()[home].count == kEntries) home = After(home);
+    entry = lines()[home].count++;
+  }
+  lines()[home].keys[entry] = key;
+  lines()[home].rows_plus_one[entry] = row_plus_one;
 }
 
 // Homes keep their order at any size, so the old lines are read and the new ones written from
 // front to back, and the old memory is given up on the way: the two never exist whole at once.
-void KeyIndex::Rebuild(size_t line_count, const Removal* removal) {
+void KeyIndex::Rebuild(size_t line_count, ThreadPool& pool, const Removal* removal) {
   Region old = std::exchange(memory_, Region(line_count * sizeof(Line)));
   const size_t old_count = std::exchange(line_count_, line_count);
-  for (size_t at = 0; at < old_count; ++at) {
-    if (at * sizeof(Line) % kHugePage == 0) old.Release(at * sizeof(Line));
-    const Line& line = old.as<Line>()[at];
-    for (size_t e = 0; e < line.count; ++e) {
-      size_t row = line.rows_plus_one[e] - 1;
-      if (removal != nullptr) {
-        if (removal->takes(row)) continue;
-        row = removal->NewNumber(row);
+  const auto move = [&](std::span<const Line> old_lines, bool is_shared) {
+    for (const Line& line : old_lines) {
+      for (size_t e = 0; e < line.count; ++e) {
+        size_t row = line.rows_plus_one[e] - 1;
+        if (removal != nullptr) {
+          if (removal->takes(row)) continue;
+          row = removal->NewNumber(row);
+        }
+        Place(line.keys[e], HomeOf(line.keys[e]), static_cast<uint32_t>(row + 1), is_shared);
       }
-      Place(line.keys[e], HomeOf(line.keys[e]), static_cast<uint32_t>(row + 1));
     }
+  };
+  const size_t stretch = kHugePage / sizeof(Line) * static_cast<size_t>(pool.size());
+  for (size_t at = 0; at < old_count; at += stretch) {
+    const size_t count = std::min(stretch, old_count - at);
+    pool.ForEachRange("grow index", count, kLinesForAThread, [&](size_t first, size_t some) {
+      move({old.as<Line>() + at + first, some}, some != count);
+    });
+    old.Release((at + count) * sizeof(Line));
   }
 }
 

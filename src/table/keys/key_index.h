@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/memory.h"
+#include "base/thread_pool.h"
 #include "kernels/rows.h"
 #include "table/keys/key.h"
 #include "table/row_set.h"
@@ -26,11 +27,16 @@ class KeyIndex {
   // Sets rows[i] to the row of keys[i], or to kNoRow.
   void Find(std::span<const Key> keys, uint32_t* rows) const;
   // Makes room for `count` keys in all.
-  void Reserve(size_t count);
+  void Reserve(size_t count, ThreadPool& pool = ThreadPool::InPlace());
   // The keys are new and distinct. They get the next row numbers, in order.
   void Append(std::span<const Key> keys);
+  // The same in two stages, so that threads can share the second. Extend returns the first new row
+  // number, and Insert gives `keys` those from `first_row` on.
+  size_t Extend(size_t count, ThreadPool& pool);
+  void Insert(std::span<const Key> keys, size_t first_row, bool is_shared);
   // Sets keys[i] to the key of row first + i. Reads the whole index.
-  void KeysOfRows(uint32_t first, std::span<Key> keys) const;
+  void KeysOfRows(uint32_t first, std::span<Key> keys,
+                  ThreadPool& pool = ThreadPool::InPlace()) const;
   // Calls visit(key, row) for each, in no particular order.
   template <class Visit>
   void ForEach(const Visit& visit) const {
@@ -43,6 +49,7 @@ class KeyIndex {
  private:
   static constexpr size_t kEntries = 5;
   static constexpr size_t kFirstLines = 64;
+  static constexpr size_t kLinesForAThread = 1024;
 
   // All zeros is an empty line.
   struct alignas(kCacheLine) Line {
@@ -54,9 +61,11 @@ class KeyIndex {
   Line* lines() const { return memory_.as<Line>(); }
   size_t HomeOf(Key key) const { return ScaleTo(Mix(key), line_count_); }
   size_t After(size_t line) const { return line + 1 == line_count_ ? 0 : line + 1; }
-  void Place(Key key, size_t home, uint32_t row_plus_one);
+  // If `is_shared`, other threads may be placing keys too.
+  void Place(Key key, size_t home, uint32_t row_plus_one, bool is_shared);
   static size_t LinesFor(size_t keys);
-  void Rebuild(size_t line_count, const Removal* removal = nullptr);
+  void Rebuild(size_t line_count, ThreadPool& pool = ThreadPool::InPlace(),
+               const Removal* removal = nullptr);
   // Calls visit(i, home of keys[i]) once that line has been prefetched.
   template <class Visit>
   void ForEachHome(std::span<const Key> keys, const Visit& visit) const;

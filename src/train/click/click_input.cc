@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <bit>
 #include <set>
 #include <utility>
 
@@ -36,7 +37,9 @@ ClickInput::ClickInput(std::vector<InputFile> files, const TrainOptions& options
   if (model != nullptr) FillUnset(complete.Recorded(), model->options);
   reading_ = ReadingForTraining(complete);
   if (model != nullptr) reading_.expected = model->schema.Names();
-  lanes_ = static_cast<uint32_t>(complete.steps.lanes.value_or(StepOptions::kUsualLanes));
+  // The default depends on the number of records. Until they are counted, all workers take part.
+  lanes_ = static_cast<uint32_t>(complete.steps.lanes.value_or(std::clamp<int64_t>(
+      std::bit_ceil(worker.size()), StepOptions::kUsualLanes, StepOptions::kMostUsualLanes)));
   by_files_ = complete.steps.shard == "files";
 
   if (HasEndlessPipe(files_)) pipe_ = std::make_unique<PipePauses>(options.CheckpointSeconds(true));

@@ -91,6 +91,7 @@ void PlanNewModel(ClickPlan& plan) {
   if (!unused.empty())
     plan.description.push_back(
         fmt::format("{} has no use for {}", options.model.model, Join(unused, " or ")));
+  if (const Dataset* dataset = plan.input->dataset()) options.SuitLargeInput(dataset->size());
   plan.state.records = detection.records;
   std::ranges::move(ColumnWarnings(detection), std::back_inserter(plan.warnings));
   plan.manifest.schema = std::move(detection.schema);

@@ -76,6 +76,8 @@ class ClickTask final : public TrainingTask {
     return loss;
   }
 
+  bool trains_on_the_cpu() const override { return device_ == nullptr; }
+
   LabelStats LabelsOf(const Batch& batch) const override {
     const Target& target = plan_.manifest.schema.target;
     const ConstMatrix labels = batch.labels.view();

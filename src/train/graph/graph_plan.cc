@@ -23,6 +23,9 @@ void Reword(OptionList& list, std::string_view name, std::string help) {
   std::ranges::find(list, name, &Option::name)->help = std::move(help);
 }
 
+// From so many on, a step has more lanes.
+constexpr uint64_t kManyExamples = 1 << 17;
+
 // docs/graph-models.md lists the defaults and the reasons for them.
 void ChooseDefaults(const GraphModel& model, uint64_t examples, RunOptions& options) {
   const auto fill = [](auto& option, auto value) {
@@ -32,6 +35,8 @@ void ChooseDefaults(const GraphModel& model, uint64_t examples, RunOptions& opti
     fill(options.steps.batch,
          static_cast<int64_t>(std::clamp(std::bit_floor(examples / steps), least, most)));
   };
+  // A large graph gets larger steps, which more threads and workers can share.
+  const uint64_t growth = options.MindsTheBatch() ? 1 : 4;
   OptimizerOptions& optimizers = options.optimizers;
   const std::string usual = model.family == Family::kNetwork   ? "adam"
                             : model.family == Family::kTriples ? "adagrad"
@@ -40,7 +45,8 @@ void ChooseDefaults(const GraphModel& model, uint64_t examples, RunOptions& opti
   double rate = 0.1;
   switch (model.family) {
     case Family::kNetwork:
-      batch(8, 32, 512);
+      batch(8, 32, std::clamp<uint64_t>(std::bit_floor(examples / 256), 512, 512 * growth));
+      if (examples >= kManyExamples) fill(options.steps.lanes, options.steps.LanesFor(32));
       rate = model.is_supervised() && examples < kFewExamples ? 0.005 : 0.003;
       if (optimizers.dense_optimizer.empty() || optimizers.dense_optimizer == "adam")
         fill(optimizers.dense_lr, rate);
@@ -49,7 +55,8 @@ void ChooseDefaults(const GraphModel& model, uint64_t examples, RunOptions& opti
         fill(optimizers.weight_decay, examples < 1000 ? 2e-3 : examples < kFewExamples ? 1e-5 : 0);
       break;
     case Family::kWalks:
-      batch(32, 8, 64);
+      batch(32, 8, std::clamp<uint64_t>(std::bit_floor(examples / 2048), 64, 64 * growth));
+      if (examples >= kManyExamples) fill(options.steps.lanes, options.steps.LanesFor(4));
       break;
     case Family::kLine:
       batch(64, 32, 2048);

@@ -31,14 +31,10 @@ class GraphTask final : public TrainingTask {
         model_(plan_.manifest.graph.value()),
         graph_(graph),
         worker_(worker),
-        pool_(pool),
         graph_servers_(graph_servers),
-        maker_(model_, graph.ForTraining()),
+        source_(model_, graph.ForTraining(), pool),
         network_(model_.architecture, pool, plan_.options.steps.ProductPrecision()),
-        scorer_(model_, graph, worker, pool) {
-    // Waiting for graph servers keeps no core busy, so it does not count against --threads.
-    if (graph.is_remote()) waiting_pool_.emplace(2);
-  }
+        scorer_(model_, graph, worker, pool) {}
 
   RunPlan& plan() override { return plan_; }
   const RunOptions& options() const override { return plan_.options; }
@@ -53,9 +49,7 @@ class GraphTask final : public TrainingTask {
   }
 
   void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) override {
-    const GlobalSampler examples(graph_.ForTraining(), ExamplesOf(model_, pass.portion));
-    GraphSource source(maker_, examples, pass, waiting_pool_ ? *waiting_pool_ : pool_);
-    train(source);
+    source_.MakePass(pass, train);
   }
 
   double Train(const Batch& batch, std::span<const MatrixBuffer> weights, const TrainingStep& step,
@@ -151,10 +145,8 @@ class GraphTask final : public TrainingTask {
   const GraphModel& model_;
   const Graph& graph_;
   Worker& worker_;
-  ThreadPool& pool_;
-  std::optional<ThreadPool> waiting_pool_;
   const std::function<std::vector<TaskReport>()>& graph_servers_;
-  BatchMaker maker_;
+  GraphSource source_;
   Network network_;
   GraphScorer scorer_;
 };
