@@ -133,7 +133,7 @@ def main() -> None:
     parser.add_argument(
         "names",
         nargs="*",
-        help=f"any of {', '.join(BENCHMARKS)}; default: all. Or strategies alone",
+        help=f"any of {', '.join(BENCHMARKS)}; default: all. Or strategies, cores or cluster",
     )
     parser.add_argument(
         "--repeats", type=int, default=3, help="of each rowmill run; the best counts"

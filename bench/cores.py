@@ -1,0 +1,157 @@
+"""How much faster whole commands get with more cores, by a model, and what a cluster costs in CPU.
+
+docs/scaling.md has the methods.
+"""
+
+import argparse
+import resource
+import shlex
+import statistics
+import subprocess
+import tempfile
+import timeit
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import ROOT, Harness, Result, run, usable_cores
+from readers import libsvm
+from replay import Costs, Replay, Trace
+
+ROWMILL = ROOT / "build/rowmill"
+EDGES_OF_A_NODE = 10
+WORKERS, SERVERS = 8, 2
+CLICK_MODELS = {
+    "lr": ["--model", "lr"],
+    "fm": ["--model", "fm"],
+    "deepfm-small": ["--hidden", "64,32"],
+    "deepfm": [],
+}
+GRAPH_MODELS = ("deepwalk", "graphsage")
+
+
+@dataclass
+class Workloads:
+    harness: Harness
+    size: int  # In clicks, or in edges.
+    flags: list[str]
+    # Models go to memory. A disk takes the same time however many cores wait for it.
+    scratch: Path
+
+    def line(self, name: str) -> list[object]:
+        if name in GRAPH_MODELS:
+            words = ["graph", "train", "--edges", self._graph(), "--model", name]
+        elif name == "fm-libsvm":
+            words = ["train", "--data", self._libsvm(), "--model", "fm"]
+        else:
+            words = ["train", "--data", self.harness.generated(self.size), *CLICK_MODELS[name]]
+        return [ROWMILL, *words, *self.flags, "--json", "--quiet"]
+
+    def run(self, name: str, *flags: object, cores: int = 1) -> Result:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            return run(*self.line(name), "--out", Path(folder) / "model", *flags, cores=cores)
+
+    def _graph(self) -> Path:
+        folder = self.harness.folder / f"generated-graph-{self.size}"
+        if not folder.exists():
+            sizes = ["--nodes", self.size // EDGES_OF_A_NODE, "--edges", self.size]
+            run(ROWMILL, "generate", "graph", *sizes, "--out", folder, "--json")
+        return folder
+
+    def _libsvm(self) -> Path:
+        clicks = self.harness.generated(self.size)
+        path = clicks.with_suffix(".libsvm")
+        if not path.exists():
+            partial = path.with_suffix(".partial")
+            with clicks.open() as lines, partial.open("w") as out:
+                out.writelines(libsvm(line.rstrip("\n").split("\t")) + "\n" for line in lines)
+            partial.rename(path)
+        return path
+
+
+def modelled_seconds(work: Workloads, name: str, cores: int, costs: Costs, digest: str) -> float:
+    path = work.harness.folder / "trace.json"
+    if work.run(name, "--trace", path, "--trace-threads", cores)["digest"] != digest:
+        raise RuntimeError(f"the work of {cores} threads has changed the model")
+    replay = Replay(Trace.read(path), cores, costs)
+    largest = ", ".join(f"{what} {time:.2f}" for what, time in replay.profile.most_common(7))
+    print(f"  {name} on {cores} cores, {replay.seconds:.2f} s. The first thread's: {largest}")
+    return replay.seconds
+
+
+def many_cores(work: Workloads, names: list[str], counts: list[int], repeats: int) -> list[str]:
+    """Each speed-up is the wall time of a real run on one core, over a modelled or a real time."""
+    measured = run(ROOT / "build/bench_pool_costs", cores=2)
+    costs = Costs(measured["task_seconds"], measured["barrier_seconds"])
+    # The trace leaves out the start and the end of the process.
+    version = [ROWMILL, "--version"]
+    outside = min(timeit.repeat(lambda: subprocess.check_output(version), number=1))
+    real_counts = [count for count in counts if count <= len(usable_cores())]
+    titles = ["one core, s", *(f"{count} cores, modelled" for count in counts)]
+    titles += [f"{count} cores, real" for count in real_counts]
+    table = [f"| speed-up | {' | '.join(titles)} |", "|---" * (1 + len(titles)) + "|"]
+    for name in names or [*CLICK_MODELS, "fm-libsvm", *GRAPH_MODELS]:
+        alone = work.run(name)
+        times = [outside + modelled_seconds(work, name, n, costs, alone["digest"]) for n in counts]
+        for count in real_counts:
+            runs = [work.run(name, cores=count) for _ in range(repeats)]
+            times.append(statistics.median(result["wall_seconds"] for result in runs))
+        speed_ups = " | ".join(f"{alone['wall_seconds'] / time:.2f}" for time in times)
+        table.append(f"| {name} | {alone['wall_seconds']:.1f} | {speed_ups} |")
+        print(table[-1], flush=True)
+    task, barrier = costs.task_seconds * 1e9, costs.barrier_seconds * 1e6
+    return [*table, "", f"A task costs {task:.0f} ns, and a barrier {barrier:.1f} µs."]
+
+
+def with_cpu_seconds(command: Callable[[], Result]) -> Result:
+    """Of the command and of all the processes that it waits for."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    result = command()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return result | {"cpu_seconds": seconds}
+
+
+def cluster_row(work: Workloads, name: str) -> str:
+    work.line(name)  # Makes the input, which is not to be counted.
+    alone = with_cpu_seconds(lambda: work.run(name))
+    flags = ["--workers", WORKERS, "--servers", SERVERS, "--threads", 1]
+    job = with_cpu_seconds(lambda: work.run(name, *flags, cores=len(usable_cores())))
+    if job["digest"] != alone["digest"]:
+        raise RuntimeError("the cluster has changed the model")
+    servers = [task for task in job["tasks"] if task["role"] == "server"]
+    moved = sum(task["bytes_sent"] + task["bytes_received"] for task in servers)
+    cells = [f"{alone['cpu_seconds']:.1f}", f"{job['cpu_seconds']:.1f}"]
+    cells += [f"**{job['cpu_seconds'] / alone['cpu_seconds']:.2f}x**"]
+    cells += [f"{moved / job['step'] / 1e6:.1f}"]
+    return f"| {name} | {' | '.join(cells)} |"
+
+
+def cluster(work: Workloads, names: list[str]) -> list[str]:
+    titles = ["CPU seconds", "one process", f"{WORKERS} workers and {SERVERS} servers"]
+    titles += ["ratio", "MB a step"]
+    table = [f"| {' | '.join(titles)} |", "|---" * len(titles) + "|"]
+    return table + [cluster_row(work, name) for name in names or ["fm", "deepfm-small", "deepfm"]]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("what", choices=["cores", "cluster"])
+    models = ", ".join([*CLICK_MODELS, "fm-libsvm", *GRAPH_MODELS])
+    parser.add_argument("models", nargs="*", help=f"any of {models}")
+    parser.add_argument("--size", type=int, default=10_000_000, help="clicks, or edges")
+    parser.add_argument("--cores", type=int, nargs="+", default=[2, 16, 64])
+    parser.add_argument("--repeats", type=int, default=5, help="of each run on real cores")
+    parser.add_argument("--flags", type=shlex.split, default=[], help="more for rowmill")
+    parser.add_argument("--scratch", type=Path, default=Path("/dev/shm"), help="for the models")
+    parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    work = Workloads(Harness(args.cache, repeats=1), args.size, args.flags, args.scratch)
+    if args.what == "cores":
+        print(*many_cores(work, args.models, args.cores, args.repeats), sep="\n")
+    else:
+        print(*cluster(work, args.models), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
