@@ -39,7 +39,7 @@ enum class Phase : uint8_t { kWarmingUp, kMeasuring, kStopping };
 
 // What the parent sees of a worker.
 struct Progress {
-  TaskStats stats;
+  cluster::TaskStats stats;
   std::atomic<bool> is_warm;
   std::atomic<uint64_t> asked;
   std::atomic<uint64_t> answered;
@@ -50,7 +50,7 @@ struct Progress {
 
 class CrowdWorker {
  public:
-  CrowdWorker(Worker& worker, const Graph& graph, const std::atomic<Phase>& phase,
+  CrowdWorker(store::Worker& worker, const graph::Graph& graph, const std::atomic<Phase>& phase,
               Progress& progress)
       : worker_(worker), graph_(graph), phase_(phase), progress_(progress) {}
 
@@ -73,7 +73,8 @@ class CrowdWorker {
   void MakeEveryRow() {
     constexpr size_t kAtOnce = kSeeds * kFanOut;
     batch_.keys.resize(kAtOnce);
-    for (Key first = 0; first < graph_.summary().nodes(); first += kAtOnce * worker_.size()) {
+    for (table::Key first = 0; first < graph_.summary().nodes();
+         first += kAtOnce * worker_.size()) {
       for (size_t i = 0; i < kAtOnce; ++i)
         batch_.keys[i] = (first + kAtOnce * worker_.rank() + i) % graph_.summary().nodes();
       Exchange();
@@ -81,27 +82,28 @@ class CrowdWorker {
   }
 
   void Sample() {
-    std::array<Key, kSeeds> seeds{};
+    std::array<table::Key, kSeeds> seeds{};
     std::array<uint64_t, kSeeds> draws{};
-    for (Key& seed : seeds) seed = random_.Below(graph_.summary().nodes());
+    for (table::Key& seed : seeds) seed = random_.Below(graph_.summary().nodes());
     for (uint64_t& draw : draws) draw = random_.Next();
     Ask([&] {
-      graph_.FindNeighbours({NeighbourQuery::kWithReplacement, kFanOut}, seeds, draws, sample_);
+      graph_.FindNeighbours({graph::NeighbourQuery::kWithReplacement, kFanOut}, seeds, draws,
+                            sample_);
     });
     positions_.resize(sample_.nodes.size());
     deduplicator_.Run(sample_.nodes, positions_.data(), batch_.keys);
   }
 
-  StepReport Exchange() {
+  store::StepReport Exchange() {
     // The weights serve as their own gradients, as under weight decay.
     std::swap(gradients_, weights_);
-    const Push push{.step = step_,
-                    .keys = {&batch_, 1},  // Only their names travel, and they have none.
-                    .gradients = gradients_,
-                    .report = {.stats = {.examples = 1},
-                               .flags = {.stop = phase_ == Phase::kStopping, .more = true}}};
-    const Pull pull{.keys = {&batch_, 1}, .weights = &weights_};
-    StepReport report;
+    const store::Push push{.step = step_,
+                           .keys = {&batch_, 1},  // Only their names travel, and they have none.
+                           .gradients = gradients_,
+                           .report = {.stats = {.examples = 1},
+                                      .flags = {.stop = phase_ == Phase::kStopping, .more = true}}};
+    const store::Pull pull{.keys = {&batch_, 1}, .weights = &weights_};
+    store::StepReport report;
     Ask([&] { report = worker_.tables().Exchange(step_++ == 0 ? nullptr : &push, &pull); });
     return report;
   }
@@ -116,16 +118,16 @@ class CrowdWorker {
       progress_.longest_wait = std::max(progress_.longest_wait.load(), Now() - start);
   }
 
-  Worker& worker_;
-  const Graph& graph_;
+  store::Worker& worker_;
+  const graph::Graph& graph_;
   const std::atomic<Phase>& phase_;
   Progress& progress_;
   Random random_{worker_.rank(), Purpose::kGenerate};
   uint64_t step_ = 0;
-  Neighbours sample_;
-  Deduplicator deduplicator_;
+  graph::Neighbours sample_;
+  table::Deduplicator deduplicator_;
   Buffer<uint32_t> positions_;
-  KeyList batch_;
+  table::KeyList batch_;
   std::vector<MatrixBuffer> weights_;
   std::vector<MatrixBuffer> gradients_;
 };
@@ -155,33 +157,33 @@ class Crowd {
   Crowd(const std::string& edges, uint32_t workers, bool is_async)
       : progress_(Shared<Progress>(workers)) {
     const SharedAddresses addresses(size_t{2} * kServers);
-    const GrpcOptions options{JobKey(JobKey::NewSecret(), "")};
-    TaskConfig config{.workers = workers,
-                      .servers = kServers,
-                      .graph_servers = kServers,
-                      .address_of = addresses,
-                      .isa = CurrentIsa()};
+    const cluster::GrpcOptions options{cluster::JobKey(cluster::JobKey::NewSecret(), "")};
+    cluster::TaskConfig config{.workers = workers,
+                               .servers = kServers,
+                               .graph_servers = kServers,
+                               .address_of = addresses,
+                               .isa = CurrentIsa()};
     if (is_async) config.staleness = INT64_MAX;
-    TaskStats stats;
+    cluster::TaskStats stats;
     for (uint32_t i = 0; i < kServers; ++i) {
-      config.name = {Role::kServer, i};
+      config.name = {cluster::Role::kServer, i};
       servers_.push_back(StartChild([&] {
         ThreadPool pool(1);
-        RunServer(*MakeGrpcTransport(options), config, addresses.PlaceOf(i), SystemFiles(), pool,
-                  stats);
+        cluster::RunServer(*cluster::MakeGrpcTransport(options), config, addresses.PlaceOf(i),
+                           io::SystemFiles(), pool, stats);
       }));
-      config.name = {Role::kGraphServer, i};
+      config.name = {cluster::Role::kGraphServer, i};
       graph_servers_.push_back(StartChild([&] {
-        const auto load = [&](BucketRange buckets) -> std::unique_ptr<Graph> {
-          return LoadGraph({.edges = {edges}}, {.buckets = buckets});
+        const auto load = [&](table::BucketRange buckets) -> std::unique_ptr<graph::Graph> {
+          return graph::LoadGraph({.edges = {edges}}, {.buckets = buckets});
         };
-        RunGraphServer(*MakeGrpcTransport(options), config, addresses.PlaceOf(kServers + i), load,
-                       stats);
+        cluster::RunGraphServer(*cluster::MakeGrpcTransport(options), config,
+                                addresses.PlaceOf(kServers + i), load, stats);
       }));
     }
     for (uint32_t i = 0; i < workers; ++i) {
-      config.name = {Role::kWorker, i};
-      StartChild([&] { Work(*MakeGrpcTransport(options), config, progress_[i]); });
+      config.name = {cluster::Role::kWorker, i};
+      StartChild([&] { Work(*cluster::MakeGrpcTransport(options), config, progress_[i]); });
     }
   }
 
@@ -225,10 +227,10 @@ class Crowd {
   }
 
  private:
-  void Work(Transport& transport, TaskConfig config, Progress& progress) const {
+  void Work(cluster::Transport& transport, cluster::TaskConfig config, Progress& progress) const {
     config.can_recover = false;  // A session that ends must fail the benchmark.
-    RunWorker(transport, config, progress.stats, [&](ClusterWorker& worker) {
-      const GraphServers servers(worker.context());
+    cluster::RunWorker(transport, config, progress.stats, [&](cluster::ClusterWorker& worker) {
+      const cluster::GraphServers servers(worker.context());
       CrowdWorker(worker, servers.graph(), phase_, progress).Run();
     });
   }

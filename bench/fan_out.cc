@@ -22,14 +22,14 @@ constexpr size_t kBatch = 512;
 // Samples around each node in turn, in a shuffled order.
 class Batches {
  public:
-  explicit Batches(const Graph& graph)
+  explicit Batches(const graph::Graph& graph)
       : graph_(graph), nodes_(graph, {}), order_(nodes_.size(), Random(0, Purpose::kShuffle)) {}
 
-  const Subgraph& Next() {
-    for (Spot& spot : spots_) spot = nodes_.AtRank(order_(drawn_++ % nodes_.size()));
+  const graph::Subgraph& Next() {
+    for (graph::Spot& spot : spots_) spot = nodes_.AtRank(order_(drawn_++ % nodes_.size()));
     nodes_.Pick(spots_, picked_);
-    std::ranges::transform(picked_, seeds_.begin(), &Edge::source);
-    const SubgraphSampler::Seeds group{seeds_, Random(drawn_, Purpose::kNeighbours)};
+    std::ranges::transform(picked_, seeds_.begin(), &graph::Edge::source);
+    const graph::SubgraphSampler::Seeds group{seeds_, Random(drawn_, Purpose::kNeighbours)};
     sampler_.Sample(graph_, hops_, {&group, 1}, {&sample_, 1});
     edges_ += sample_.positions.size();
     return sample_;
@@ -38,16 +38,17 @@ class Batches {
   uint64_t edges_per_batch() const { return edges_ * kBatch / drawn_; }
 
  private:
-  const Graph& graph_;
-  const GlobalSampler nodes_;
-  const Permutation order_;
-  const std::array<Hop, 2> hops_ = {Hop{{NeighbourQuery::kWithoutReplacement, 25}},
-                                    Hop{{NeighbourQuery::kWithoutReplacement, 10}}};
-  SubgraphSampler sampler_;
-  Subgraph sample_;
-  std::array<Spot, kBatch> spots_;
-  std::array<Key, kBatch> seeds_{};
-  Buffer<Edge> picked_;
+  const graph::Graph& graph_;
+  const graph::GlobalSampler nodes_;
+  const graph::Permutation order_;
+  const std::array<graph::Hop, 2> hops_ = {
+      graph::Hop{{graph::NeighbourQuery::kWithoutReplacement, 25}},
+      graph::Hop{{graph::NeighbourQuery::kWithoutReplacement, 10}}};
+  graph::SubgraphSampler sampler_;
+  graph::Subgraph sample_;
+  std::array<graph::Spot, kBatch> spots_;
+  std::array<table::Key, kBatch> seeds_{};
+  Buffer<graph::Edge> picked_;
   uint64_t drawn_ = 0;
   uint64_t edges_ = 0;
 };
@@ -63,11 +64,11 @@ void Touch(const Buffer<uint32_t>& array, const Buffer<uint32_t>& places, Buffer
 
 // The samples' traffic and nothing else: it reads each node's offset and each chosen neighbour
 // from plain arrays, and is told their places. Node ids must be small integers.
-double Limit(const Graph& graph, Batches& batches) {
-  const GlobalSampler global_sampler(graph, {});
-  Buffer<Key> ids(std::ranges::max(global_sampler.Nodes(0, global_sampler.size())) + 1);
+double Limit(const graph::Graph& graph, Batches& batches) {
+  const graph::GlobalSampler global_sampler(graph, {});
+  Buffer<table::Key> ids(std::ranges::max(global_sampler.Nodes(0, global_sampler.size())) + 1);
   std::iota(ids.begin(), ids.end(), 0);
-  Neighbours all;
+  graph::Neighbours all;
   graph.FindNeighbours({}, ids, {}, all);
   Buffer<uint32_t> neighbours(all.nodes.size());
   std::ranges::copy(all.nodes, neighbours.begin());
@@ -78,9 +79,9 @@ double Limit(const Graph& graph, Batches& batches) {
   };
   std::vector<Places> recorded(256);  // Too many for the cache to remember.
   for (auto& [nodes, edges] : recorded) {
-    const Subgraph& sample = batches.Next();
+    const graph::Subgraph& sample = batches.Next();
     for (size_t i = 0; i < sample.degrees.size(); ++i) {
-      const Key node = nodes.emplace_back() = static_cast<uint32_t>(sample.nodes[i]);
+      const table::Key node = nodes.emplace_back() = static_cast<uint32_t>(sample.nodes[i]);
       for (size_t edge = sample.offsets[i]; edge < sample.offsets[i + 1]; ++edge) {
         const uint32_t* found = std::lower_bound(neighbours.data() + all.offsets[node],
                                                  neighbours.data() + all.offsets[node + 1],
@@ -105,7 +106,7 @@ double Limit(const Graph& graph, Batches& batches) {
 int main(int argc, char** argv) try {
   using namespace rowmill;
   if (argc != 2) throw InputError("usage: bench_fan_out EDGES");
-  const std::unique_ptr<GraphStore> graph = LoadGraph({.edges = {argv[1]}});
+  const std::unique_ptr<graph::GraphStore> graph = graph::LoadGraph({.edges = {argv[1]}});
   Batches batches(*graph);
   const double rate = BestRate([&] { return batches.Next().positions.size(); });
   const uint64_t peak = PeakMemoryBytes();

@@ -59,7 +59,7 @@ class SharedAddresses {
  public:
   explicit SharedAddresses(size_t servers) : entries_(Shared<Entry>(servers)) {}
 
-  ServerPlace PlaceOf(uint32_t server) const {
+  cluster::ServerPlace PlaceOf(uint32_t server) const {
     return {"127.0.0.1:0", [&entry = entries_[server]](const std::string& address) {
               entry.size = address.copy(entry.text.data(), entry.text.size());
             }};

@@ -33,18 +33,18 @@ constexpr size_t kRows = 10'000'000;
 constexpr size_t kWidth = 16;
 constexpr size_t kIds = 20'000;
 
-std::vector<KeyList> RandomBatches() {
-  std::vector<KeyList> batches(128);
+std::vector<table::KeyList> RandomBatches() {
+  std::vector<table::KeyList> batches(128);
   Random random(0, Purpose::kGenerate);
-  for (KeyList& batch : batches) {
-    std::set<Key> keys;
+  for (table::KeyList& batch : batches) {
+    std::set<table::Key> keys;
     while (keys.size() < kIds) keys.insert(random.Below(kRows));
-    for (const Key key : keys) batch.keys.emplace_back() = key;
+    for (const table::Key key : keys) batch.keys.emplace_back() = key;
   }
   return batches;
 }
 
-double RowsPerSecond(Worker& worker) {
+double RowsPerSecond(store::Worker& worker) {
   worker.tables().Open({{.name = "bench", .width = kWidth, .optimizer = {.rate = 0.05}}},
                        std::nullopt, 1);
   std::vector<MatrixBuffer> weights;
@@ -56,40 +56,41 @@ double RowsPerSecond(Worker& worker) {
 
   uint64_t steps = 0;
   // Of the keys of a push, only the names travel, and these have none.
-  const KeyList* pulled = nullptr;
-  const auto step = [&](const KeyList& next) {
-    const Push push{.step = steps, .keys = {pulled, 1}, .gradients = gradients};
-    const Pull pull{.keys = {&next, 1}, .weights = &weights};
+  const table::KeyList* pulled = nullptr;
+  const auto step = [&](const table::KeyList& next) {
+    const store::Push push{.step = steps, .keys = {pulled, 1}, .gradients = gradients};
+    const store::Pull pull{.keys = {&next, 1}, .weights = &weights};
     worker.tables().Exchange(steps++ == 0 ? nullptr : &push, &pull);
     pulled = &next;
     return kIds;
   };
-  KeyList fresh;
+  table::KeyList fresh;
   fresh.keys.resize(kIds);
-  for (Key first = 0; first < kRows; first += kIds) {
+  for (table::Key first = 0; first < kRows; first += kIds) {
     std::iota(fresh.keys.begin(), fresh.keys.end(), first);
     step(fresh);
   }
-  const std::vector<KeyList> batches = RandomBatches();
+  const std::vector<table::KeyList> batches = RandomBatches();
   return BestRate([&] { return step(batches[steps % batches.size()]); });
 }
 
 void Run(bool tls) {
-  const GrpcOptions options{JobKey(JobKey::NewSecret(), ""), tls};
+  const cluster::GrpcOptions options{cluster::JobKey(cluster::JobKey::NewSecret(), ""), tls};
   const SharedAddresses addresses(1);
-  TaskConfig config{.address_of = addresses, .isa = CurrentIsa()};
-  TaskStats stats;
+  cluster::TaskConfig config{.address_of = addresses, .isa = CurrentIsa()};
+  cluster::TaskStats stats;
   StartChild([&] {
     ThreadPool pool(UsableCores());  // As `rowmill train` gives a server.
-    config.name.role = Role::kServer;
-    RunServer(*MakeGrpcTransport(options), config, addresses.PlaceOf(0), SystemFiles(), pool,
-              stats);
+    config.name.role = cluster::Role::kServer;
+    cluster::RunServer(*cluster::MakeGrpcTransport(options), config, addresses.PlaceOf(0),
+                       io::SystemFiles(), pool, stats);
   });
-  RunWorker(*MakeGrpcTransport(options), config, stats, [](Worker& worker) {
-    const double rate = RowsPerSecond(worker);
-    fmt::print("{{\"rows_per_s\": {:.0f}, \"server_peak_memory_bytes\": {}}}\n", rate,
-               worker.Tasks({}).back().peak_memory);
-  });
+  cluster::RunWorker(*cluster::MakeGrpcTransport(options), config, stats,
+                     [](store::Worker& worker) {
+                       const double rate = RowsPerSecond(worker);
+                       fmt::print("{{\"rows_per_s\": {:.0f}, \"server_peak_memory_bytes\": {}}}\n",
+                                  rate, worker.Tasks({}).back().peak_memory);
+                     });
   Reap(true);
 }
 
@@ -110,7 +111,7 @@ std::pair<Descriptor, Descriptor> LoopbackConnection() {
 }
 
 void RunBare() {
-  std::string request(kIds * (sizeof(Key) + kWidth * sizeof(float)), 'q');
+  std::string request(kIds * (sizeof(table::Key) + kWidth * sizeof(float)), 'q');
   std::string reply(kIds * kWidth * sizeof(float), 'a');
   const auto receive = [](const Descriptor& from, std::string& bytes) {
     return recv(from.get(), bytes.data(), bytes.size(), MSG_WAITALL) == std::ssize(bytes);

@@ -17,12 +17,13 @@ namespace {
 constexpr size_t kBatch = 1024;
 
 // The best rate of a few passes, in bytes a second.
-double Rate(const InputFile& file, const Schema& schema, FunctionRef<void(RecordReader&)> read) {
+double Rate(const data::InputFile& file, const data::Schema& schema,
+            FunctionRef<void(data::RecordReader&)> read) {
   constexpr int kPasses = 5;
   double best = HUGE_VAL;
   for (int pass = 0; pass < kPasses; ++pass) {
     const double start = Now();
-    RecordReader reader({file}, {.expected = schema.Names()});
+    data::RecordReader reader({file}, {.expected = schema.Names()});
     read(reader);
     best = std::min(best, Now() - start);
   }
@@ -31,16 +32,16 @@ double Rate(const InputFile& file, const Schema& schema, FunctionRef<void(Record
 
 void Measure(const std::string& path) {
   log::SetLevel(log::Level::kWarning);
-  const InputFile file = FindInputFiles({path}).front();
-  RecordReader leading({file}, {});
-  StreamSampler sampler(leading);
-  const Schema schema = Detect(sampler, {}).schema;
+  const data::InputFile file = data::FindInputFiles({path}).front();
+  data::RecordReader leading({file}, {});
+  data::StreamSampler sampler(leading);
+  const data::Schema schema = data::Detect(sampler, {}).schema;
 
-  const ColumnMap columns(schema.Names());
-  Cells cells;
-  TextArena arena;
-  const double to_cells = Rate(file, schema, [&](RecordReader& reader) {
-    for (RecordList list; reader.Read(kBatch, list) != 0; list = {}) {
+  const data::ColumnMap columns(schema.Names());
+  data::Cells cells;
+  data::TextArena arena;
+  const double to_cells = Rate(file, schema, [&](data::RecordReader& reader) {
+    for (data::RecordList list; reader.Read(kBatch, list) != 0; list = {}) {
       arena.Clear();
       cells.Split(list.records, columns, arena);
     }
@@ -49,12 +50,12 @@ void Measure(const std::string& path) {
   ThreadPool pool(1);
   size_t examples = 0;
   size_t distinct = 0;  // Within each batch.
-  const double to_batches = Rate(file, schema, [&](RecordReader& reader) {
-    RecordSource source(reader, schema, {.batch = kBatch}, pool);
+  const double to_batches = Rate(file, schema, [&](data::RecordReader& reader) {
+    data::RecordSource source(reader, schema, {.batch = kBatch}, pool);
     examples = distinct = 0;
-    while (const Batch* batch = source.Next()) {
+    while (const data::Batch* batch = source.Next()) {
       examples += batch->examples;
-      for (const KeyList& table : batch->tables) distinct += table.keys.size();
+      for (const table::KeyList& table : batch->tables) distinct += table.keys.size();
     }
   });
   fmt::print(

@@ -28,7 +28,7 @@ namespace {
 constexpr size_t kIds = size_t{4096} * 26;
 constexpr uint32_t kLanes = 8;
 
-class Stepper final : public LaneGradients {
+class Stepper final : public table::LaneGradients {
  public:
   Stepper(size_t rows, size_t dim)
       : table_({.name = "bench", .width = dim, .optimizer = {.rate = 0.05}}) {
@@ -45,14 +45,14 @@ class Stepper final : public LaneGradients {
                     [&] { return static_cast<float>(random.Normal()); });
   }
 
-  void Step(std::span<const Key> ids) {
+  void Step(std::span<const table::Key> ids) {
     deduplicator_.Run(ids, positions_.data(), list_.keys);
     found_.resize(list_.keys.size());
     rows_.Resize(list_.keys.size(), table_.spec().width);
     table_.Find(list_.keys, found_.data());
-    table_.Pull(list_.keys, found_.data(), Absent::kInitial, rows_.view());
+    table_.Pull(list_.keys, found_.data(), table::Absent::kInitial, rows_.view());
     kernels::Pool(rows_.view(), {positions_.data()}, output_.view());
-    SumLanes(*this, kLanes, rows_.view());
+    table::SumLanes(*this, kLanes, rows_.view());
     table_.Push(list_, found_.data(), rows_.view(), ++step_);
   }
 
@@ -69,9 +69,9 @@ class Stepper final : public LaneGradients {
  private:
   static constexpr size_t kLaneIds = kIds / kLanes;
 
-  Table table_;
-  Deduplicator deduplicator_;
-  KeyList list_;
+  table::Table table_;
+  table::Deduplicator deduplicator_;
+  table::KeyList list_;
   std::vector<uint32_t> positions_ = std::vector<uint32_t>(kIds);
   Buffer<uint32_t> found_;
   MatrixBuffer rows_;
@@ -82,18 +82,18 @@ class Stepper final : public LaneGradients {
 
 // The step's traffic and nothing else: it writes a vector for each id, reads a gradient for each,
 // and changes each distinct row, whose place it is told.
-double Limit(std::span<const Key> ids, size_t rows, size_t dim) {
+double Limit(std::span<const table::Key> ids, size_t rows, size_t dim) {
   constexpr size_t kAhead = 24;
-  std::vector<Buffer<Key>> distinct(ids.size() / kIds);
+  std::vector<Buffer<table::Key>> distinct(ids.size() / kIds);
   std::vector<uint32_t> positions(kIds);
   for (size_t step = 0; step < distinct.size(); ++step)
-    Deduplicator().Run(ids.subspan(step * kIds, kIds), positions.data(), distinct[step]);
+    table::Deduplicator().Run(ids.subspan(step * kIds, kIds), positions.data(), distinct[step]);
   Buffer<float> table(rows * 2 * dim, 0);
   Buffer<float> output(kIds * dim);
   const Buffer<float> upstream(kIds * dim, 1);
   size_t steps = 0;
   return BestRate([&] {
-    const Buffer<Key>& keys = distinct[steps++ % distinct.size()];
+    const Buffer<table::Key>& keys = distinct[steps++ % distinct.size()];
     for (size_t i = 0; i < keys.size(); ++i) {
       if (i + kAhead < keys.size())
         Prefetch(&table[keys[i + kAhead] * 2 * dim], 2 * dim * sizeof(float));
@@ -106,10 +106,10 @@ double Limit(std::span<const Key> ids, size_t rows, size_t dim) {
 }
 
 void Measure(const std::string& path, size_t rows, size_t dim) {
-  const auto file = SystemFiles().Open(path);
-  ROWMILL_CHECK(file != nullptr && file->size() >= kIds * sizeof(Key));
-  std::vector<Key> ids(file->size() / sizeof(Key) / kIds * kIds);
-  file->Read(0, ids.size() * sizeof(Key), ids.data());
+  const auto file = io::SystemFiles().Open(path);
+  ROWMILL_CHECK(file != nullptr && file->size() >= kIds * sizeof(table::Key));
+  std::vector<table::Key> ids(file->size() / sizeof(table::Key) / kIds * kIds);
+  file->Read(0, ids.size() * sizeof(table::Key), ids.data());
 
   size_t steps = 0;
   const double rate = BestRate([&, stepper = std::make_shared<Stepper>(rows, dim)] {

@@ -22,7 +22,7 @@ auto Translated(const Call& call) {
     return call();
   } catch (const InputError& error) {
     throw std::invalid_argument(error.what());
-  } catch (const CommandLine::Exit&) {
+  } catch (const cli::CommandLine::Exit&) {
     throw std::invalid_argument("--help trains no model");
   }
 }
@@ -30,15 +30,15 @@ auto Translated(const Call& call) {
 }  // namespace
 
 struct Model::Loaded {
-  std::optional<ServedModel> model;
+  std::optional<serve::ServedModel> model;
 };
 
 Model::Model(const std::string& folder) {
   const auto loaded = std::make_shared<Loaded>();
-  const ModelDirectory directory(SystemFiles(), folder);
+  const checkpoint::ModelDirectory directory(io::SystemFiles(), folder);
   Translated([&] {
-    ReadManifestOfKind(directory, false);
-    directory.Open([&](const Manifest& manifest) {
+    train::ReadManifestOfKind(directory, false);
+    directory.Open([&](const checkpoint::Manifest& manifest) {
       loaded->model.emplace(directory, manifest, UsableCores());
     });
   });
@@ -47,19 +47,19 @@ Model::Model(const std::string& folder) {
 
 std::string Model::Train(const std::vector<std::string>& flags) {
   return Translated([&] {
-    TrainRequest request;
+    api::TrainRequest request;
     OptionList list = request.training.List();
     Append(list, "", request.job.MachineList());
     log::SetLevel(log::Level::kInfo);  // An earlier call may have been quiet.
-    CommandLine({.command = "train"}, "", flags).Parse(list);
+    cli::CommandLine({.command = "train"}, "", flags).Parse(list);
     if (!request.job.machine.isa.empty())
       throw InputError("--isa would change every model in the process, so only the command has it");
-    return Dump(TrainHere(request).json);
+    return Dump(api::TrainHere(request).json);
   });
 }
 
 std::vector<float> Model::Predict(const std::vector<Row>& rows) const {
-  if (IsSparseText(loaded_->model->manifest().schema.format))
+  if (data::IsSparseText(loaded_->model->manifest().schema.format))
     throw std::invalid_argument("the model was trained on sparse text, so call PredictLines");
   std::vector<std::string> lines;
   lines.reserve(rows.size());
@@ -68,11 +68,11 @@ std::vector<float> Model::Predict(const std::vector<Row>& rows) const {
 }
 
 std::vector<float> Model::PredictLines(const std::vector<std::string>& lines) const {
-  TextArena arena;
+  data::TextArena arena;
   std::vector<std::string_view> padded;
   padded.reserve(lines.size());
   for (const std::string& line : lines) padded.push_back(arena.Copy(Trim(line)));
-  return Translated([&] { return PredictRows(*loaded_->model, padded); });
+  return Translated([&] { return serve::PredictRows(*loaded_->model, padded); });
 }
 
 std::vector<std::string> Model::Classes() const {
@@ -81,7 +81,7 @@ std::vector<std::string> Model::Classes() const {
 
 std::optional<std::vector<float>> Model::Embedding(const std::string& column,
                                                    const std::string& value) const {
-  TextArena arena;
+  data::TextArena arena;
   const std::string_view padded = arena.Copy(Trim(value));
   const auto found = Translated([&] { return loaded_->model->Embed(column, {&padded, 1}); });
   if (!found.found[0]) return std::nullopt;

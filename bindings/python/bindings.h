@@ -28,10 +28,10 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 // As rowmill.limit_memory last set it.
-MemoryPolicy ProcessMemory();
+table::MemoryPolicy ProcessMemory();
 
 // PyTorch, JAX and LiteRT, for the engine to call.
-FrontEnd PythonFrontEnd();
+api::FrontEnd PythonFrontEnd();
 
 void BindIds(nb::module_& module);
 void BindTables(nb::module_& module);

@@ -39,11 +39,11 @@ class ProcessOwned {
 
 // A worker's link to its job's servers.
 struct Link {
-  Link(const GrpcOptions& key, const TaskConfig& config)
-      : transport(MakeGrpcTransport(key)), client(*transport, config, CheckSignals) {}
+  Link(const cluster::GrpcOptions& key, const cluster::TaskConfig& config)
+      : transport(cluster::MakeGrpcTransport(key)), client(*transport, config, CheckSignals) {}
 
-  std::unique_ptr<Transport> transport;
-  Client client;
+  std::unique_ptr<cluster::Transport> transport;
+  cluster::Client client;
 };
 
 using Connection = ProcessOwned<Link>;

@@ -33,7 +33,7 @@ std::invoke_result_t<Call> InPython(const Call& call) {
 }
 
 // A tower of rowmill._device.
-class PythonDevice final : public Device {
+class PythonDevice final : public train::Device {
  public:
   explicit PythonDevice(nb::object tower) : tower_(std::move(tower)) {}
   ~PythonDevice() override {
@@ -42,13 +42,13 @@ class PythonDevice final : public Device {
     tower_.reset();
   }
 
-  void Load(const Architecture& model, kernels::Precision precision) override {
+  void Load(const nn::Architecture& model, kernels::Precision precision) override {
     InPython([&] {
-      tower_.attr("load")(DescribeForFrameworks(model), precision == kernels::Precision::kBf16);
+      tower_.attr("load")(nn::DescribeForFrameworks(model), precision == kernels::Precision::kBf16);
     });
   }
 
-  Result Train(const PackedStep& step, float scale) override {
+  Result Train(const nn::PackedStep& step, float scale) override {
     return InPython([&] {
       const nb::object lent = nb::cast(&step, nb::rv_policy::reference);
       last_ = nb::cast<Arrays>(tower_.attr("train")(lent, scale));
@@ -57,11 +57,11 @@ class PythonDevice final : public Device {
     });
   }
 
-  DeviceReport Report() const override {
+  train::DeviceReport Report() const override {
     return InPython([&] {
       const auto count = [&](const char* name) { return nb::cast<uint64_t>(tower_.attr(name)); };
-      return DeviceReport{nb::cast<std::string>(tower_.attr("name")), count("bytes_sent"),
-                          count("bytes_received"), count("compilations")};
+      return train::DeviceReport{nb::cast<std::string>(tower_.attr("name")), count("bytes_sent"),
+                                 count("bytes_received"), count("compilations")};
     });
   }
 
@@ -72,7 +72,7 @@ class PythonDevice final : public Device {
   Arrays last_;  // What the last Result points into.
 };
 
-std::unique_ptr<Device> OpenTower(const DeviceOptions& options, uint32_t rank) {
+std::unique_ptr<train::Device> OpenTower(const train::DeviceOptions& options, uint32_t rank) {
   return InPython([&] {
     const nb::object open = nb::module_::import_("rowmill._device").attr("open_tower");
     return std::make_unique<PythonDevice>(open(options.name, rank));
@@ -86,7 +86,7 @@ std::string WriteTflite(const std::string& folder, const std::vector<std::string
   });
 }
 
-void Pack(const PackedStep& step, const Rows& rows, const Out<float, 1>& dense,
+void Pack(const nn::PackedStep& step, const Rows& rows, const Out<float, 1>& dense,
           const Out<int32_t, 2>& positions, const Rows& numbers, const Out<float, 1>& labels,
           const Out<float, 1>& weights, const Out<int32_t, 1>& item_positions,
           const Out<int32_t, 1>& item_bags, const Out<float, 1>& item_factors) {
@@ -103,14 +103,14 @@ void Pack(const PackedStep& step, const Rows& rows, const Out<float, 1>& dense,
 
 }  // namespace
 
-FrontEnd PythonFrontEnd() { return {.open_device = OpenTower, .write_tflite = WriteTflite}; }
+api::FrontEnd PythonFrontEnd() { return {.open_device = OpenTower, .write_tflite = WriteTflite}; }
 
 void BindDevices(nb::module_& module) {
   // Lent for the length of a call.
-  nb::class_<PackedStep>(module, "PackedStep")
-      .def_prop_ro("examples", &PackedStep::examples)
-      .def_prop_ro("rows", &PackedStep::rows)
-      .def_prop_ro("items", &PackedStep::items)
+  nb::class_<nn::PackedStep>(module, "PackedStep")
+      .def_prop_ro("examples", &nn::PackedStep::examples)
+      .def_prop_ro("rows", &nn::PackedStep::rows)
+      .def_prop_ro("items", &nn::PackedStep::items)
       .def("pack", Pack, "rows"_a.noconvert(), "dense"_a.noconvert(), "positions"_a.noconvert(),
            "numbers"_a.noconvert(), "labels"_a.noconvert(), "weights"_a.noconvert(),
            "item_positions"_a.noconvert(), "item_bags"_a.noconvert(), "item_factors"_a.noconvert(),

@@ -30,35 +30,37 @@ Buffer<uint64_t> Draws(size_t count, const Random& random) {
   return draws;
 }
 
-Arrays ToArrays(Neighbours& found) {
+Arrays ToArrays(graph::Neighbours& found) {
   return Arrays(Dict("offsets"_a = Take(found.offsets), "keys"_a = Take(found.nodes),
                      "weights"_a = Take(found.weights), "relations"_a = Take(found.relations)));
 }
 
-Arrays ToArrays(FeatureValues& values) {
+Arrays ToArrays(graph::FeatureValues& values) {
   return Arrays(Dict("offsets"_a = Take(values.offsets), "ids"_a = Take(values.ids),
                      "values"_a = Take(values.values),
                      "bytes"_a = ToBytes({values.bytes.data(), values.bytes.size()})));
 }
 
 // A row of source, target and type for each.
-Array<Key> ToRows(Buffer<Edge> edges) {
-  static_assert(sizeof(Edge) == 3 * sizeof(Key));
-  auto* data = reinterpret_cast<Key*>(edges.data());
+Array<table::Key> ToRows(Buffer<graph::Edge> edges) {
+  static_assert(sizeof(graph::Edge) == 3 * sizeof(table::Key));
+  auto* data = reinterpret_cast<table::Key*>(edges.data());
   const size_t size = edges.size();
   return ToArray(data, {size, 3}, std::move(edges));
 }
 
-std::shared_ptr<Graph> Load(const KeywordArguments& keywords, Connection* connection,
-                            const std::string& name) {
-  GraphInput input;
+std::shared_ptr<graph::Graph> Load(const KeywordArguments& keywords, Connection* connection,
+                                   const std::string& name) {
+  graph::GraphInput input;
   const bool loads = !keywords.empty();
-  SetFromKeywords(AllOptions(input), keywords);
-  std::shared_ptr<Graph> graph;
+  SetFromKeywords(cluster::AllOptions(input), keywords);
+  std::shared_ptr<graph::Graph> graph;
   if (connection == nullptr) {
-    RunInterruptibly([&] { graph = LoadGraph(input); });
+    RunInterruptibly([&] { graph = graph::LoadGraph(input); });
   } else {
-    Unlocked([&] { graph = OpenOnServers((*connection)->client, name, loads ? &input : nullptr); });
+    Unlocked([&] {
+      graph = cluster::OpenOnServers((*connection)->client, name, loads ? &input : nullptr);
+    });
   }
   for (const std::string& text : Describe(graph->schema(), graph->summary())) {
     if (loads) log::Info("{}", text);
@@ -66,9 +68,9 @@ std::shared_ptr<Graph> Load(const KeywordArguments& keywords, Connection* connec
   return graph;
 }
 
-Arrays FindNeighbours(const Graph& graph, const NeighbourQuery& query, const IdList& nodes,
-                      uint64_t seed) {
-  Neighbours found;
+Arrays FindNeighbours(const graph::Graph& graph, const graph::NeighbourQuery& query,
+                      const table::IdList& nodes, uint64_t seed) {
+  graph::Neighbours found;
   Unlocked([&] {
     graph.FindNeighbours(query, nodes.list().keys,
                          Draws(nodes.size(), Random(seed, Purpose::kNeighbours)), found);
@@ -76,26 +78,27 @@ Arrays FindNeighbours(const Graph& graph, const NeighbourQuery& query, const IdL
   return ToArrays(found);
 }
 
-Arrays Negatives(const Graph& graph, const IdList& sources, uint32_t count, const Population& from,
-                 bool exclude_neighbours, uint64_t seed) {
-  Neighbours found;
+Arrays Negatives(const graph::Graph& graph, const table::IdList& sources, uint32_t count,
+                 const graph::Population& from, bool exclude_neighbours, uint64_t seed) {
+  graph::Neighbours found;
   Unlocked([&] {
-    SampleNegatives(graph, {count, from.measure, from.type, exclude_neighbours},
-                    sources.list().keys, Random(seed, Purpose::kNegatives), found);
+    graph::SampleNegatives(graph, {count, from.measure, from.type, exclude_neighbours},
+                           sources.list().keys, Random(seed, Purpose::kNegatives), found);
   });
   return ToArrays(found);
 }
 
-Arrays SampleSubgraph(const Graph& graph, const IdList& seeds,
-                      const std::vector<std::tuple<NeighbourQuery, uint32_t>>& queries,
+Arrays SampleSubgraph(const graph::Graph& graph, const table::IdList& seeds,
+                      const std::vector<std::tuple<graph::NeighbourQuery, uint32_t>>& queries,
                       uint64_t seed) {
-  Subgraph out;
+  graph::Subgraph out;
   Unlocked([&] {
-    std::vector<Hop> hops;
+    std::vector<graph::Hop> hops;
     hops.reserve(queries.size());
     for (const auto& [query, layer_size] : queries) hops.push_back({query, layer_size});
-    const SubgraphSampler::Seeds group{seeds.list().keys, Random(seed, Purpose::kNeighbours)};
-    thread_local SubgraphSampler sampler;
+    const graph::SubgraphSampler::Seeds group{seeds.list().keys,
+                                              Random(seed, Purpose::kNeighbours)};
+    thread_local graph::SubgraphSampler sampler;
     sampler.Sample(graph, hops, {&group, 1}, {&out, 1});
   });
   return Arrays(Dict("keys"_a = Take(out.nodes), "hop_ends"_a = Take(out.hop_ends),
@@ -104,36 +107,38 @@ Arrays SampleSubgraph(const Graph& graph, const IdList& seeds,
                      "relations"_a = Take(out.relations), "importance"_a = Take(out.importance)));
 }
 
-Arrays TakeWalks(const Graph& graph, const IdList& starts, const WalkQuery& query, uint64_t seed) {
-  Walks walks;
+Arrays TakeWalks(const graph::Graph& graph, const table::IdList& starts,
+                 const graph::WalkQuery& query, uint64_t seed) {
+  graph::Walks walks;
   Unlocked([&] {
-    Walk(graph, query, starts.list().keys, Draws(starts.size(), Random(seed, Purpose::kWalk)),
-         walks);
+    graph::Walk(graph, query, starts.list().keys,
+                Draws(starts.size(), Random(seed, Purpose::kWalk)), walks);
   });
   return Arrays(Dict("keys"_a = Take(walks.nodes), "lengths"_a = Take(walks.lengths)));
 }
 
-Array<Key> Pairs(const Vector<Key>& nodes, const Vector<uint32_t>& lengths, size_t window) {
+Array<table::Key> Pairs(const Vector<table::Key>& nodes, const Vector<uint32_t>& lengths,
+                        size_t window) {
   return ToRows(Unlocked([&] {
-    return SkipGramPairs({nodes.size() / std::max<size_t>(lengths.size(), 1),
-                          {nodes.data(), nodes.data() + nodes.size()},
-                          {lengths.data(), lengths.data() + lengths.size()}},
-                         window);
+    return graph::SkipGramPairs({nodes.size() / std::max<size_t>(lengths.size(), 1),
+                                 {nodes.data(), nodes.data() + nodes.size()},
+                                 {lengths.data(), lengths.data() + lengths.size()}},
+                                window);
   }));
 }
 
-nb::typed<nb::list, Arrays> ToList(std::vector<FeatureValues>& features) {
+nb::typed<nb::list, Arrays> ToList(std::vector<graph::FeatureValues>& features) {
   nb::list list;
-  for (FeatureValues& values : features) list.append(ToArrays(values));
+  for (graph::FeatureValues& values : features) list.append(ToArrays(values));
   return nb::typed<nb::list, Arrays>(list);
 }
 
-Arrays LookUp(const Graph& graph, const IdList& nodes, bool types, bool names, bool labels,
-              std::optional<Direction> degrees, Types features) {
-  NodeData data;
+Arrays LookUp(const graph::Graph& graph, const table::IdList& nodes, bool types, bool names,
+              bool labels, std::optional<graph::Direction> degrees, Types features) {
+  graph::NodeData data;
   Unlocked([&] {
-    graph.LookUp({types, names, labels, degrees.has_value(), degrees.value_or(Direction::kOut),
-                  std::move(features)},
+    graph.LookUp({types, names, labels, degrees.has_value(),
+                  degrees.value_or(graph::Direction::kOut), std::move(features)},
                  nodes.list().keys, data);
   });
   return Arrays(Dict("types"_a = Take(data.types), "degrees"_a = Take(data.degrees),
@@ -141,12 +146,13 @@ Arrays LookUp(const Graph& graph, const IdList& nodes, bool types, bool names, b
                      "features"_a = ToList(data.features)));
 }
 
-Arrays FindEdges(const Graph& graph, const IdList& sources, const IdList& targets,
-                 const Vector<int64_t>& types, const Types& features) {
+Arrays FindEdges(const graph::Graph& graph, const table::IdList& sources,
+                 const table::IdList& targets, const Vector<int64_t>& types,
+                 const Types& features) {
   ROWMILL_CHECK(sources.size() == types.size() && targets.size() == types.size());
-  EdgeData data;
+  graph::EdgeData data;
   Unlocked([&] {
-    Buffer<Edge> edges(types.size());
+    Buffer<graph::Edge> edges(types.size());
     for (size_t i = 0; i < edges.size(); ++i)
       edges[i] = {sources[i].key, targets[i].key, types.data()[i]};
     graph.FindEdges(features, edges, data);
@@ -154,47 +160,48 @@ Arrays FindEdges(const Graph& graph, const IdList& sources, const IdList& target
   return Arrays(Dict("types"_a = Take(data.types), "features"_a = ToList(data.features)));
 }
 
-Array<Key> SampleGlobally(const Graph& graph, const Population& from, size_t count, uint64_t seed) {
+Array<table::Key> SampleGlobally(const graph::Graph& graph, const graph::Population& from,
+                                 size_t count, uint64_t seed) {
   const Random random(seed, Purpose::kGraphStep);
-  return ToRows(Unlocked([&] { return GlobalSampler(graph, from).Sample(count, random); }));
+  return ToRows(Unlocked([&] { return graph::GlobalSampler(graph, from).Sample(count, random); }));
 }
 
-Array<Key> AllNodes(const Graph& graph, const Population& population) {
-  Buffer<Key> nodes = Unlocked([&] {
-    const GlobalSampler sampler(graph, population);
+Array<table::Key> AllNodes(const graph::Graph& graph, const graph::Population& population) {
+  Buffer<table::Key> nodes = Unlocked([&] {
+    const graph::GlobalSampler sampler(graph, population);
     return sampler.Nodes(0, sampler.size());
   });
   return Take(nodes);
 }
 
 void BindQueries(nb::module_& module) {
-  nb::enum_<Direction>(module, "Direction")
-      .value("OUT", Direction::kOut)
-      .value("IN", Direction::kIn)
-      .value("BOTH", Direction::kBoth);
-  nb::enum_<NeighbourQuery::Choice>(module, "Choice")
-      .value("ALL", NeighbourQuery::kAll)
-      .value("HEAVIEST", NeighbourQuery::kHeaviest)
-      .value("WITH_REPLACEMENT", NeighbourQuery::kWithReplacement)
-      .value("WITHOUT_REPLACEMENT", NeighbourQuery::kWithoutReplacement);
-  nb::enum_<Population::Measure>(module, "Measure")
-      .value("NODES", Population::kNodes)
-      .value("NODE_WEIGHTS", Population::kNodeWeights)
-      .value("NOISE", Population::kNoise)
-      .value("EDGES", Population::kEdges)
-      .value("EDGE_WEIGHTS", Population::kEdgeWeights);
-  nb::class_<NeighbourQuery>(module, "NeighbourQuery")
-      .def(nb::init<NeighbourQuery::Choice, uint32_t, Direction, bool, Types>());
-  nb::class_<Population>(module, "Population")
-      .def(nb::init<Population::Measure, int32_t, uint8_t>());
-  nb::class_<WalkQuery>(module, "WalkQuery")
-      .def(nb::init<uint32_t, Direction, bool, double, double, std::vector<Types>>());
-  module.attr("max_graph_result") = Graph::kMaxResult;
+  nb::enum_<graph::Direction>(module, "Direction")
+      .value("OUT", graph::Direction::kOut)
+      .value("IN", graph::Direction::kIn)
+      .value("BOTH", graph::Direction::kBoth);
+  nb::enum_<graph::NeighbourQuery::Choice>(module, "Choice")
+      .value("ALL", graph::NeighbourQuery::kAll)
+      .value("HEAVIEST", graph::NeighbourQuery::kHeaviest)
+      .value("WITH_REPLACEMENT", graph::NeighbourQuery::kWithReplacement)
+      .value("WITHOUT_REPLACEMENT", graph::NeighbourQuery::kWithoutReplacement);
+  nb::enum_<graph::Population::Measure>(module, "Measure")
+      .value("NODES", graph::Population::kNodes)
+      .value("NODE_WEIGHTS", graph::Population::kNodeWeights)
+      .value("NOISE", graph::Population::kNoise)
+      .value("EDGES", graph::Population::kEdges)
+      .value("EDGE_WEIGHTS", graph::Population::kEdgeWeights);
+  nb::class_<graph::NeighbourQuery>(module, "NeighbourQuery")
+      .def(nb::init<graph::NeighbourQuery::Choice, uint32_t, graph::Direction, bool, Types>());
+  nb::class_<graph::Population>(module, "Population")
+      .def(nb::init<graph::Population::Measure, int32_t, uint8_t>());
+  nb::class_<graph::WalkQuery>(module, "WalkQuery")
+      .def(nb::init<uint32_t, graph::Direction, bool, double, double, std::vector<Types>>());
+  module.attr("max_graph_result") = graph::Graph::kMaxResult;
   module.def("split_bits", [] {
     return nb::typed<nb::dict, nb::str, int>(
-        Dict("train"_a = Population::Of({Part::kTrain, Part::kSpare}).parts,
-             "val"_a = Population::Of({Part::kValid}).parts,
-             "test"_a = Population::Of({Part::kTest}).parts));
+        Dict("train"_a = graph::Population::Of({graph::Part::kTrain, graph::Part::kSpare}).parts,
+             "val"_a = graph::Population::Of({graph::Part::kValid}).parts,
+             "test"_a = graph::Population::Of({graph::Part::kTest}).parts));
   });
 }
 
@@ -202,9 +209,9 @@ void BindQueries(nb::module_& module) {
 
 void BindGraphs(nb::module_& module) {
   BindQueries(module);
-  nb::class_<Graph>(module, "Graph")
+  nb::class_<graph::Graph>(module, "Graph")
       .def("describe",
-           [](const Graph& graph) {
+           [](const graph::Graph& graph) {
              Json json = graph.schema().ToJson();
              json["summary"] = graph.summary().ToJson();
              return Dump(json);
@@ -221,8 +228,8 @@ void BindGraphs(nb::module_& module) {
   module.def("load_graph", Load, "keywords"_a, "connection"_a.none(), "name"_a,
              nb::keep_alive<0, 2>());
   module.def("graph_keywords", [] {
-    GraphInput input;
-    return KeywordsOf(AllOptions(input));
+    graph::GraphInput input;
+    return KeywordsOf(cluster::AllOptions(input));
   });
   module.def("skip_gram_pairs", Pairs);
 }

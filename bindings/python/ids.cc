@@ -8,13 +8,13 @@
 namespace rowmill::python {
 namespace {
 
-void AddText(std::string_view text, IdList& ids) {
+void AddText(std::string_view text, table::IdList& ids) {
   if (text.find('\0') != text.npos)
     throw InputError("the id '{}' holds a zero byte", Printable(text));
-  ids.Add(IdOf(text));
+  ids.Add(table::IdOf(text));
 }
 
-void AddObject(nb::handle value, IdList& ids) {
+void AddObject(nb::handle value, table::IdList& ids) {
   if (nb::isinstance<nb::str>(value)) {
     Py_ssize_t size = 0;
     const char* text = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
@@ -34,91 +34,94 @@ void AddObject(nb::handle value, IdList& ids) {
 }
 
 void BindIdList(nb::module_& module) {
-  nb::class_<IdList>(module, "Ids")
+  nb::class_<table::IdList>(module, "Ids")
       .def_static(
           "of_integers",
           [](const Vector<int64_t>& values) {
-            IdList ids;
+            table::IdList ids;
             ids.AppendIntegers(View(values));
             return ids;
           },
           WithoutGil())
       .def_static(
           "of_keys",
-          [](const Vector<Key>& keys, const nb::bytes& names) {
-            IdList ids;
+          [](const Vector<table::Key>& keys, const nb::bytes& names) {
+            table::IdList ids;
             ids.AppendPacked(View(keys), View(names));
             return ids;
           },
           "keys"_a, "names"_a = nb::bytes(""))
       .def_static("of_objects",
                   [](const nb::typed<nb::list, nb::any>& values) {
-                    IdList ids;
+                    table::IdList ids;
                     for (const nb::handle value : values) AddObject(value, ids);
                     return ids;
                   })
-      .def("__len__", &IdList::size)
-      .def("equals",
-           [](const IdList& a, const IdList& b) { return a.list().keys == b.list().keys; })
-      .def("keys", [](const IdList& ids) { return CopyToArray<Key>(ids.list().keys); })
-      .def("names", [](const IdList& ids) { return ToBytes(ids.PackNames()); });
-  module.attr("empty_text_key") = kMissingKey;
+      .def("__len__", &table::IdList::size)
+      .def("equals", [](const table::IdList& a,
+                        const table::IdList& b) { return a.list().keys == b.list().keys; })
+      .def("keys",
+           [](const table::IdList& ids) { return CopyToArray<table::Key>(ids.list().keys); })
+      .def("names", [](const table::IdList& ids) { return ToBytes(ids.PackNames()); });
+  module.attr("empty_text_key") = table::kMissingKey;
 }
 
 void BindLookup(nb::module_& module) {
-  nb::class_<Lookup>(module, "Lookup")
-      .def(nb::init<std::vector<const IdList*>, std::optional<Key>, std::optional<uint64_t>>(),
+  nb::class_<table::Lookup>(module, "Lookup")
+      .def(nb::init<std::vector<const table::IdList*>, std::optional<table::Key>,
+                    std::optional<uint64_t>>(),
            "features"_a, "padding"_a = nb::none(), "limit"_a = nb::none(), WithoutGil())
-      .def_prop_ro("distinct", &Lookup::distinct)
-      .def("count_occurrences", &Lookup::CountOccurrences)
-      .def_prop_ro("has_padding", &Lookup::has_padding)
-      .def("positions", [](const Lookup& lookup, size_t feature) {
+      .def_prop_ro("distinct", &table::Lookup::distinct)
+      .def("count_occurrences", &table::Lookup::CountOccurrences)
+      .def_prop_ro("has_padding", &table::Lookup::has_padding)
+      .def("positions", [](const table::Lookup& lookup, size_t feature) {
         return CopyToArray(lookup.positions(feature));
       });
 
-  nb::class_<Expansion>(module, "Expansion")
-      .def(nb::init<const Lookup&, size_t>(), nb::keep_alive<1, 2>())
+  nb::class_<table::Expansion>(module, "Expansion")
+      .def(nb::init<const table::Lookup&, size_t>(), nb::keep_alive<1, 2>())
       .def(
           "__init__",
-          [](Expansion* self, const Lookup& lookup, size_t feature, const Vector<int64_t>& offsets,
-             const std::optional<Vector<float>>& weights, bool mean) {
-            new (self) Expansion(lookup, feature, View(offsets),
-                                 weights ? View(*weights) : std::span<const float>(), mean);
+          [](table::Expansion* self, const table::Lookup& lookup, size_t feature,
+             const Vector<int64_t>& offsets, const std::optional<Vector<float>>& weights,
+             bool mean) {
+            new (self) table::Expansion(lookup, feature, View(offsets),
+                                        weights ? View(*weights) : std::span<const float>(), mean);
           },
           "lookup"_a, "feature"_a, "offsets"_a, "weights"_a.none(), "mean"_a,
           nb::keep_alive<1, 2>())
       .def(
           "forward",
-          [](const Expansion& self, const ConstRows& rows, const Rows& out) {
+          [](const table::Expansion& self, const ConstRows& rows, const Rows& out) {
             self.Forward(View(rows), View(out));
           },
           "rows"_a, "out"_a.noconvert(), WithoutGil())
       .def(
           "backward",
-          [](const Expansion& self, const ConstRows& gradients, const Rows& out) {
+          [](const table::Expansion& self, const ConstRows& gradients, const Rows& out) {
             self.Backward(View(gradients), View(out));
           },
           "gradients"_a, "out"_a.noconvert(), WithoutGil());
   module.def("require_offsets", [](const Vector<int64_t>& offsets, size_t ids) {
-    RequireOffsets(View(offsets), ids);
+    table::RequireOffsets(View(offsets), ids);
   });
 }
 
 // Its ids and values are views, which hold until it next changes.
 void BindGradientSum(nb::module_& module) {
-  nb::class_<GradientSum>(module, "GradientSum")
+  nb::class_<table::GradientSum>(module, "GradientSum")
       .def(nb::init<size_t>())
       .def(
           "add",
-          [](GradientSum& sum, const IdList& ids, const ConstRows& gradients) {
+          [](table::GradientSum& sum, const table::IdList& ids, const ConstRows& gradients) {
             sum.Add(ids.list(), View(gradients));
           },
           WithoutGil())
-      .def("scale", &GradientSum::Scale, WithoutGil())
-      .def("norm", &GradientSum::Norm, WithoutGil())
-      .def("clear", &GradientSum::Clear)
-      .def_prop_ro("ids", &GradientSum::ids)
-      .def_prop_ro("values", [](const GradientSum& sum) {
+      .def("scale", &table::GradientSum::Scale, WithoutGil())
+      .def("norm", &table::GradientSum::Norm, WithoutGil())
+      .def("clear", &table::GradientSum::Clear)
+      .def_prop_ro("ids", &table::GradientSum::ids)
+      .def_prop_ro("values", [](const table::GradientSum& sum) {
         const ConstMatrix values = sum.values();
         return Array<const float>(values.data, {values.rows, values.cols});
       });

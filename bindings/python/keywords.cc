@@ -58,7 +58,7 @@ void SetFromKeywords(OptionList options, const KeywordArguments& keywords) {
   // A file that the command reads too may ask for JSON, which means nothing here.
   bool json = false;
   options.back() = {.name = "json", .target = &json};
-  if (!config.empty()) FillFromConfigFile(config, options);
+  if (!config.empty()) cli::FillFromConfigFile(config, options);
   Validate(options);
   log::SetLevel(quiet ? log::Level::kWarning : log::Level::kInfo);
 }

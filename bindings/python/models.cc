@@ -26,38 +26,38 @@ ArrowArrayStream& StreamIn(nb::handle capsule) {
 }
 
 // The front end whose tasks are started by this interpreter. Needs the GIL.
-FrontEnd InterpreterFrontEnd() {
+api::FrontEnd InterpreterFrontEnd() {
   const nb::object python = nb::module_::import_("sys").attr("executable");
-  FrontEnd front_end = PythonFrontEnd();
+  api::FrontEnd front_end = PythonFrontEnd();
   front_end.program = {nb::bool_(python) ? nb::cast<std::string>(python) : "python3", "-P", "-m",
                        "rowmill"};
   return front_end;
 }
 
 int RunCommand(std::vector<std::string> arguments) {
-  const FrontEnd front_end = InterpreterFrontEnd();
+  const api::FrontEnd front_end = InterpreterFrontEnd();
   const nb::gil_scoped_release released;
-  return RunProgram(std::move(arguments), front_end);
+  return cli::RunProgram(std::move(arguments), front_end);
 }
 
 // Returns the result as JSON, or nothing in a task that is not a worker.
 std::optional<std::string> TrainWith(const KeywordArguments& keywords) {
-  TrainRequest request;
+  api::TrainRequest request;
   SetFromKeywords(request.List(), keywords);
-  const FrontEnd front_end = InterpreterFrontEnd();
-  std::optional<CommandResult> result;
-  RunInterruptibly([&] { result = RunTraining(request, front_end); });
+  const api::FrontEnd front_end = InterpreterFrontEnd();
+  std::optional<api::CommandResult> result;
+  RunInterruptibly([&] { result = api::RunTraining(request, front_end); });
   return result ? std::optional(Dump(result->json)) : std::nullopt;
 }
 
-ScoringOptions ScoringOptionsFrom(const KeywordArguments& keywords) {
-  ScoringOptions options;
+api::ScoringOptions ScoringOptionsFrom(const KeywordArguments& keywords) {
+  api::ScoringOptions options;
   SetFromKeywords(options.List(), keywords);
   return options;
 }
 
-Array<float> Predict(Predictor& predictor, const KeywordArguments& keywords) {
-  const ScoringOptions options = ScoringOptionsFrom(keywords);
+Array<float> Predict(api::Predictor& predictor, const KeywordArguments& keywords) {
+  const api::ScoringOptions options = ScoringOptionsFrom(keywords);
   std::vector<float> values;
   RunInterruptibly([&] { values = predictor.Predict(options); });
   const size_t outputs = predictor.manifest().schema.target.outputs();
@@ -66,36 +66,36 @@ Array<float> Predict(Predictor& predictor, const KeywordArguments& keywords) {
   return ToArray(data, {rows, outputs}, std::move(values));
 }
 
-std::string Evaluate(Predictor& predictor, const KeywordArguments& keywords) {
-  const ScoringOptions options = ScoringOptionsFrom(keywords);
-  Evaluation evaluation;
+std::string Evaluate(api::Predictor& predictor, const KeywordArguments& keywords) {
+  const api::ScoringOptions options = ScoringOptionsFrom(keywords);
+  eval::Evaluation evaluation;
   RunInterruptibly([&] { evaluation = predictor.Evaluate(options); });
-  return Dump(ToJson(evaluation));
+  return Dump(api::ToJson(evaluation));
 }
 
-void LookUpInputs(Predictor& predictor, const KeywordArguments& keywords,
-                  const std::function<void(const PackedStep*)>& visit) {
-  const ScoringOptions options = ScoringOptionsFrom(keywords);
+void LookUpInputs(api::Predictor& predictor, const KeywordArguments& keywords,
+                  const std::function<void(const nn::PackedStep*)>& visit) {
+  const api::ScoringOptions options = ScoringOptionsFrom(keywords);
   RunInterruptibly(
-      [&] { predictor.LookUp(options, [&](const PackedStep& step) { visit(&step); }); });
+      [&] { predictor.LookUp(options, [&](const nn::PackedStep& step) { visit(&step); }); });
 }
 
 // The model's digest, its manifest's text, and the paths of its other files.
 std::tuple<std::string, nb::bytes, std::vector<std::string>> DescribeModel(
     const std::string& path) {
-  const ModelDirectory directory(SystemFiles(), path);
-  const Manifest manifest = directory.ReadManifest();
+  const checkpoint::ModelDirectory directory(io::SystemFiles(), path);
+  const checkpoint::Manifest manifest = directory.ReadManifest();
   std::vector<std::string> paths;
-  for (const ShardInfo& shard : manifest.Shards())
-    paths.push_back(JoinPath(directory.path(), shard.file));
-  if (!directory.is_kept_checkpoint()) paths.push_back(ReportPath(directory));
+  for (const checkpoint::ShardInfo& shard : manifest.Shards())
+    paths.push_back(io::JoinPath(directory.path(), shard.file));
+  if (!directory.is_kept_checkpoint()) paths.push_back(train::ReportPath(directory));
   return {manifest.snapshot.Digest(), ToBytes(manifest.Serialise()), paths};
 }
 
-std::shared_ptr<Frame> PublishFrame(nb::handle capsule, bool keeps) {
+std::shared_ptr<data::Frame> PublishFrame(nb::handle capsule, bool keeps) {
   ArrowArrayStream& stream = StreamIn(capsule);
-  std::shared_ptr<Frame> frame;
-  RunInterruptibly([&] { frame = Frame::Publish(stream, keeps); });
+  std::shared_ptr<data::Frame> frame;
+  RunInterruptibly([&] { frame = data::Frame::Publish(stream, keeps); });
   return frame;
 }
 
@@ -106,7 +106,7 @@ struct PublishedFrame {
     frame.reset();
   }
 
-  std::shared_ptr<Frame> frame;
+  std::shared_ptr<data::Frame> frame;
 };
 
 }  // namespace
@@ -119,36 +119,38 @@ void BindModels(nb::module_& module) {
                           bool keeps) { new (self) PublishedFrame{PublishFrame(capsule, keeps)}; })
       .def_prop_ro("name", [](const PublishedFrame& self) { return self.frame->name(); });
 
-  module.def("training_keywords", [] { return KeywordsOf(TrainRequest().List()); });
-  module.def("scoring_keywords", [] { return KeywordsOf(ScoringOptions().List()); });
+  module.def("training_keywords", [] { return KeywordsOf(api::TrainRequest().List()); });
+  module.def("scoring_keywords", [] { return KeywordsOf(api::ScoringOptions().List()); });
   module.def("train", TrainWith);
 
   module.def("describe_model", DescribeModel);
-  module.def("is_url", IsUrl);
+  module.def("is_url", io::IsUrl);
   module.def(
-      "open_file", [](const std::string& path) { return SystemFiles().Open(path); }, WithoutGil(),
-      nb::sig("def open_file(path: str, /) -> ReadableFile | None"));
-  nb::class_<ReadableFile>(module, "ReadableFile")
-      .def_prop_ro("size", &ReadableFile::size)
-      .def("read", [](const ReadableFile& file, uint64_t offset, size_t count) {
+      "open_file", [](const std::string& path) { return io::SystemFiles().Open(path); },
+      WithoutGil(), nb::sig("def open_file(path: str, /) -> ReadableFile | None"));
+  nb::class_<io::ReadableFile>(module, "ReadableFile")
+      .def_prop_ro("size", &io::ReadableFile::size)
+      .def("read", [](const io::ReadableFile& file, uint64_t offset, size_t count) {
         std::string bytes(count, '\0');
         RunInterruptibly([&] { file.Read(offset, count, bytes.data()); });
         return ToBytes(bytes);
       });
-  nb::class_<Predictor>(module, "Predictor")
+  nb::class_<api::Predictor>(module, "Predictor")
       .def(
           "__init__",
-          [](Predictor* self, const std::string& folder) {
-            new (self) Predictor(folder, ProcessMemory());
+          [](api::Predictor* self, const std::string& folder) {
+            new (self) api::Predictor(folder, ProcessMemory());
           },
           WithoutGil())
-      .def_prop_ro("classes", [](const Predictor& p) { return p.manifest().schema.target.classes; })
-      .def_prop_ro(
-          "architecture",
-          [](const Predictor& p) { return DescribeForFrameworks(p.manifest().architecture); })
+      .def_prop_ro("classes",
+                   [](const api::Predictor& p) { return p.manifest().schema.target.classes; })
+      .def_prop_ro("architecture",
+                   [](const api::Predictor& p) {
+                     return nn::DescribeForFrameworks(p.manifest().architecture);
+                   })
       .def_prop_ro("label_scale",
-                   [](const Predictor& p) {
-                     const Target& target = p.manifest().schema.target;
+                   [](const api::Predictor& p) {
+                     const data::Target& target = p.manifest().schema.target;
                      return std::tuple(target.center, target.spread);
                    })
       .def("look_up", LookUpInputs)

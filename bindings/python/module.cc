@@ -26,7 +26,7 @@ void Translate(const std::exception_ptr& thrown, void* payload) {
   };
   try {
     std::rethrow_exception(thrown);
-  } catch (const IdOutOfRange& error) {
+  } catch (const table::IdOutOfRange& error) {
     raise(PyExc_IndexError, error);
   } catch (const InputError& error) {
     raise(classes->input_error, error);

@@ -8,14 +8,14 @@
 #include "export/export.h"
 #include "train/device.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
 struct FrontEnd {
   // The command line that starts another rowmill, such as `python -m rowmill`.
   std::vector<std::string> program;
   // Only the Python package has these.
-  DeviceOpener open_device;
-  TfliteWriter write_tflite;
+  train::DeviceOpener open_device;
+  exports::TfliteWriter write_tflite;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::api

@@ -20,38 +20,39 @@
 #include "store/worker.h"
 #include "train/doctor.h"
 
-namespace rowmill {
+namespace rowmill::api {
 namespace {
 
 std::string FingerprintOf(const std::vector<std::vector<std::string>>& inputs) {
   uint64_t all = 0;
   for (const std::vector<std::string>& patterns : inputs) {
-    const std::vector<InputFile> files = FindInputFiles(patterns);
-    if (!CanReread(files))
+    const std::vector<data::InputFile> files = data::FindInputFiles(patterns);
+    if (!data::CanReread(files))
       throw InputError("every worker reads the input, so in a cluster it cannot be a pipe");
-    all = Mix(all + FingerprintOfEnds(files));
+    all = Mix(all + data::FingerprintOfEnds(files));
   }
-  return ToHex(all);
+  return checkpoint::ToHex(all);
 }
 
 // The same for every way to write one path, whether or not the file exists yet.
 std::string ResolvedPath(const std::string& path) {
   namespace fs = std::filesystem;
-  if (IsUrl(path)) return JoinPath(path, "");
+  if (io::IsUrl(path)) return io::JoinPath(path, "");
   std::error_code error;
   const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
   if (error) return path;
   return resolved.has_filename() ? resolved : resolved.parent_path();
 }
 
-std::string ListenAddress(const Placement& placement, const TaskOptions& options) {
+std::string ListenAddress(const cluster::Placement& placement,
+                          const cluster::TaskOptions& options) {
   const bool listed = !placement.server_addresses.empty();
-  Address address =
-      listed ? placement.server_addresses[placement.address_index()] : Address{"127.0.0.1"};
+  net::Address address =
+      listed ? placement.server_addresses[placement.address_index()] : net::Address{"127.0.0.1"};
   if (!options.listen.empty()) {
     const bool has_port =
         options.listen.find(':') != std::string::npos && !options.listen.ends_with(']');
-    const Address given = Address::Parse(
+    const net::Address given = net::Address::Parse(
         has_port ? options.listen : fmt::format("{}:{}", options.listen, address.port), "--listen");
     // The other tasks choose TLS by the address that they were given.
     if (listed && !options.insecure && given.is_loopback() != address.is_loopback()) {
@@ -62,7 +63,7 @@ std::string ListenAddress(const Placement& placement, const TaskOptions& options
     return given.ToString();
   }
   if (!placement.spans_hosts) return address.ToString();
-  address.host = OwnNetworkAddress();
+  address.host = net::OwnNetworkAddress();
   if (!address.host.empty()) return address.ToString();
   log::Warning(
       "the name {} gives no address that other hosts could reach, so this server listens on "
@@ -73,7 +74,7 @@ std::string ListenAddress(const Placement& placement, const TaskOptions& options
 
 // What other tasks should dial for a server that listens on every interface.
 std::string Reachable(const std::string& bound) {
-  Address address = Address::Parse(bound, "--listen");
+  net::Address address = net::Address::Parse(bound, "--listen");
   if (address.host == "0.0.0.0" || address.host == "::") address.host = HostName();
   return address.ToString();
 }
@@ -95,13 +96,14 @@ OptionList JobOptions::List() {
 }
 
 std::optional<CommandResult> Job::Run(Work work) {
-  const ClusterOptions& cluster = options_.cluster;
+  const cluster::ClusterOptions& cluster = options_.cluster;
   PinIsa(options_.machine.isa);
   options_.memory.Policy();  // So that one process reports a bad size, and not all.
   CheckTrace();
   if (cluster.staleness && cluster.mode != "async")
     throw InputError("--staleness needs --mode async");
-  const std::optional<Placement> placement = Discover(cluster, ProcessVariable);
+  const std::optional<cluster::Placement> placement =
+      cluster::Discover(cluster, cluster::ProcessVariable);
   if (!placement) {
     const bool has_tasks = cluster.workers || cluster.servers ||
                            cluster.graph_servers.value_or(0) != 0 || cluster.mode == "async";
@@ -113,7 +115,7 @@ std::optional<CommandResult> Job::Run(Work work) {
   }
   try {
     return RunTask(*placement, work);
-  } catch (const PeerFailed& failure) {
+  } catch (const cluster::PeerFailed& failure) {
     // The launcher reports one failure for all its tasks, which needs no task's name.
     const std::string message = MeetingPlace::OfThisTask() ? failure.cause() : failure.what();
     if (failure.bad_input()) throw InputError("{}", message);
@@ -121,24 +123,26 @@ std::optional<CommandResult> Job::Run(Work work) {
   }
 }
 
-std::map<std::string, std::string> Job::ConfigFingerprint(const Placement& placement) const {
+std::map<std::string, std::string> Job::ConfigFingerprint(
+    const cluster::Placement& placement) const {
   const auto& [program, invocation, folder, inputs, shared, load_graph] = description_;
-  const ClusterOptions& cluster = options_.cluster;
+  const cluster::ClusterOptions& cluster = options_.cluster;
   std::map<std::string, std::string> facts = {
       {"command", std::string(Split(invocation.command, ' ')[0])},
       {"number of workers", std::to_string(placement.workers)},
       {"number of servers", std::to_string(placement.servers)},
       {"number of graph servers", std::to_string(placement.graph_servers)}};
   // A server may be started without the data and the options, as in TensorFlow scripts.
-  if (placement.name.role != Role::kServer || !inputs.front().empty()) {
+  if (placement.name.role != cluster::Role::kServer || !inputs.front().empty()) {
     const Json given = ToJson(shared);
     for (const Option& option : shared)
       facts["--" + option.name] = option.is_set() ? AsTyped(given[option.name]) : "not given";
     facts["--mode"] = cluster.mode.empty() ? "sync" : cluster.mode;
     facts["--staleness"] = cluster.staleness ? std::to_string(*cluster.staleness) : "not given";
   }
-  if (placement.name.role != Role::kServer) facts["input's fingerprint"] = FingerprintOf(inputs);
-  if (placement.name.role != Role::kWorker) return facts;
+  if (placement.name.role != cluster::Role::kServer)
+    facts["input's fingerprint"] = FingerprintOf(inputs);
+  if (placement.name.role != cluster::Role::kWorker) return facts;
 
   // The folder tells a restarted worker from a worker of another job with the same options.
   facts["model's folder"] = ResolvedPath(folder);
@@ -156,12 +160,12 @@ void Job::CheckTrace() const {
   if (trace.file == "-") throw InputError("--trace needs the name of a file");
   if (trace.file.empty()) return;
   for (const std::vector<std::string>& patterns : description_.inputs)
-    RequireReplaceable(trace.file, FindInputFiles(patterns));
+    checkpoint::RequireReplaceable(trace.file, data::FindInputFiles(patterns));
 }
 
 void Job::WarnIfSlow(int threads) const {
   if (!is_training()) return;
-  for (const std::string& warning : Warnings(Setup::Current(), threads))
+  for (const std::string& warning : train::Warnings(train::Setup::Current(), threads))
     log::Warning("{}", warning);
 }
 
@@ -171,10 +175,10 @@ std::optional<CommandResult> Job::RunAlone(Work work) const {
   TracedPool threads(options_.trace, options_.machine.ThreadCount());
   ThreadPool& pool = threads.pool();
   WarnIfSlow(options_.machine.ThreadCount());
-  TaskStats stats;
-  const MetricsFile metrics(TaskName(), stats);
-  LocalWorker worker(SystemFiles(), pool, options_.memory.Policy());
-  worker.tables().on_push = [&](const Push& push) {
+  cluster::TaskStats stats;
+  const cluster::MetricsFile metrics(cluster::TaskName(), stats);
+  store::LocalWorker worker(io::SystemFiles(), pool, options_.memory.Policy());
+  worker.tables().on_push = [&](const store::Push& push) {
     stats.CountStep(push.step, push.report.stats);
     stats.rows = worker.tables().status().rows;
   };
@@ -182,14 +186,15 @@ std::optional<CommandResult> Job::RunAlone(Work work) const {
 }
 
 std::optional<CommandResult> Job::Launch() const {
-  const ClusterOptions& cluster = options_.cluster;
+  const cluster::ClusterOptions& cluster = options_.cluster;
   FingerprintOf(description_.inputs);  // So that one process reports a missing file, and not all.
-  const int64_t restarts = cluster.max_restarts.value_or(ClusterOptions::kDefaultRestarts);
+  const int64_t restarts = cluster.max_restarts.value_or(cluster::ClusterOptions::kDefaultRestarts);
   LocalJob job{.program = description_.program,
                .invocation = description_.invocation,
-               .variables = {{kJobVariable, ToHex(HashText(JobKey::NewSecret()) | 1)}},
+               .variables = {{cluster::kJobVariable,
+                              checkpoint::ToHex(HashText(cluster::JobKey::NewSecret()) | 1)}},
                .max_restarts = is_training() ? restarts : 0,
-               .timeouts = {cluster.task.timeout.value_or(Timeouts().timeout)}};
+               .timeouts = {cluster.task.timeout.value_or(cluster::Timeouts().timeout)}};
   Json& options = job.invocation.options;
   int64_t workers = cluster.workers.value_or(1);
   const int64_t servers = cluster.servers.value_or(1);
@@ -199,27 +204,30 @@ std::optional<CommandResult> Job::Launch() const {
     options["threads"] = 1;
   }
   options.update({{"workers", workers}, {"servers", servers}, {"quiet", log::IsQuiet()}});
-  for (const auto& [role, count] : {std::pair{Role::kServer, servers},
-                                    {Role::kGraphServer, cluster.graph_servers.value_or(0)},
-                                    {Role::kWorker, workers}}) {
+  for (const auto& [role, count] :
+       {std::pair{cluster::Role::kServer, servers},
+        {cluster::Role::kGraphServer, cluster.graph_servers.value_or(0)},
+        {cluster::Role::kWorker, workers}}) {
     for (uint32_t index = 0; index < count; ++index) job.tasks.push_back({role, index});
   }
-  if (cluster.task.key_file.empty() && ProcessVariable("ROWMILL_KEY").empty()) {
+  if (cluster.task.key_file.empty() && cluster::ProcessVariable("ROWMILL_KEY").empty()) {
     // A key in the model's folder would be published with the model.
-    job.variables["ROWMILL_KEY"] = JobKey::NewSecret();
+    job.variables["ROWMILL_KEY"] = cluster::JobKey::NewSecret();
   } else {
-    FindKey(cluster.task, "");  // So that one process reports a bad key, and not all.
+    cluster::FindKey(cluster.task, "");  // So that one process reports a bad key, and not all.
   }
   return RunLocalJob(std::move(job));
 }
 
-std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work) {
-  const ClusterOptions& cluster = options_.cluster;
+std::optional<CommandResult> Job::RunTask(const cluster::Placement& placement, Work work) {
+  const cluster::ClusterOptions& cluster = options_.cluster;
   auto fingerprint = ConfigFingerprint(placement);
   const std::optional<MeetingPlace> meeting_place = MeetingPlace::OfThisTask();
-  AddressBook book(placement, meeting_place ? meeting_place->folder() : description_.folder);
-  TaskProcess task(cluster.task, description_.folder, placement.name, placement.local_rank);
-  TaskConfig& config = task.config;
+  cluster::AddressBook book(placement,
+                            meeting_place ? meeting_place->folder() : description_.folder);
+  cluster::TaskProcess task(cluster.task, description_.folder, placement.name,
+                            placement.local_rank);
+  cluster::TaskConfig& config = task.config;
   config.workers = placement.workers;
   config.servers = placement.servers;
   config.graph_servers = placement.graph_servers;
@@ -229,13 +237,13 @@ std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work)
   config.address_of = [&book](uint32_t server) { return book.Find(server); };
   config.addresses_are_fixed = book.is_fixed();
   config.config_fingerprint.merge(fingerprint);
-  if (const std::string job = ProcessVariable(kJobVariable); !job.empty())
-    config.job = FromHex(job);
+  if (const std::string job = cluster::ProcessVariable(cluster::kJobVariable); !job.empty())
+    config.job = checkpoint::FromHex(job);
   config.memory = options_.memory.Policy();
   config.can_recover = is_training();
 
   // Workers and servers take turns, so each role may use all of a host's cores.
-  const bool is_worker = placement.name.role == Role::kWorker;
+  const bool is_worker = placement.name.role == cluster::Role::kWorker;
   const uint32_t sharing =
       std::min(placement.local_tasks, is_worker ? placement.workers : placement.servers);
   const int thread_count = options_.machine.threads
@@ -244,11 +252,11 @@ std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work)
   TracedPool threads(options_.trace, thread_count,
                      fmt::format("{}-{}", NameOf(placement.name.role), placement.name.index));
   ThreadPool& pool = threads.pool();
-  if (placement.name == TaskName()) WarnIfSlow(thread_count);
+  if (placement.name == cluster::TaskName()) WarnIfSlow(thread_count);
   if (is_worker) {
     std::optional<CommandResult> result;
-    RunWorker(*task.transport, config, task.stats, [&](ClusterWorker& worker) {
-      std::optional<GraphServers> servers;
+    cluster::RunWorker(*task.transport, config, task.stats, [&](cluster::ClusterWorker& worker) {
+      std::optional<cluster::GraphServers> servers;
       if (config.graph_servers != 0) graph_servers_ = &servers.emplace(worker.context());
       worker.ForgetWaiting();  // For the graph servers to read their files.
       result = work(worker, pool, worker.job());
@@ -259,27 +267,28 @@ std::optional<CommandResult> Job::RunTask(const Placement& placement, Work work)
   const auto announce = [&](const std::string& address) {
     book.Announce(placement.address_index(), Reachable(address));
     if (meeting_place) return;
-    const bool tls = !cluster.task.insecure && !Address::Parse(address, "").is_loopback();
+    const bool tls = !cluster.task.insecure && !net::Address::Parse(address, "").is_loopback();
     log::Info("{} listens on {}{}", placement.name.ToString(), address, tls ? " with TLS" : "");
   };
-  const ServerPlace place{.listen = ListenAddress(placement, cluster.task), .announce = announce};
-  if (placement.name.role == Role::kGraphServer) {
-    RunGraphServer(*task.transport, config, place, description_.load_graph, task.stats);
+  const cluster::ServerPlace place{.listen = ListenAddress(placement, cluster.task),
+                                   .announce = announce};
+  if (placement.name.role == cluster::Role::kGraphServer) {
+    cluster::RunGraphServer(*task.transport, config, place, description_.load_graph, task.stats);
   } else {
-    RunServer(*task.transport, config, place, SystemFiles(), pool, task.stats);
+    cluster::RunServer(*task.transport, config, place, io::SystemFiles(), pool, task.stats);
   }
   return std::nullopt;
 }
 
-const Graph& Job::graph() {
+const graph::Graph& Job::graph() {
   if (graph_servers_ != nullptr) return graph_servers_->graph();
   const trace::Event event("load graph");
   if (own_graph_ == nullptr) own_graph_ = description_.load_graph({});
   return *own_graph_;
 }
 
-std::vector<TaskReport> Job::GraphServerReports() const {
-  return graph_servers_ != nullptr ? graph_servers_->Reports() : std::vector<TaskReport>();
+std::vector<store::TaskReport> Job::GraphServerReports() const {
+  return graph_servers_ != nullptr ? graph_servers_->Reports() : std::vector<store::TaskReport>();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::api

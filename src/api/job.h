@@ -21,17 +21,17 @@
 #include "cluster/membership/discovery.h"
 #include "train/train_options.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
 struct JobOptions {
   enum Kind { kTraining, kScoring };
 
   Kind kind = kTraining;
   bool has_graph = false;
-  MachineOptions machine;
-  MemoryOptions memory;
+  train::MachineOptions machine;
+  train::MemoryOptions memory;
   TraceOptions trace;
-  ClusterOptions cluster;
+  cluster::ClusterOptions cluster;
 
   OptionList List();
   // Only the options of this process, without those of a cluster.
@@ -49,11 +49,11 @@ class Job {
     std::vector<std::vector<std::string>> inputs;
     OptionList shared;
     // For a command that works on a graph: reads some buckets of it.
-    std::function<std::unique_ptr<Graph>(BucketRange)> load_graph;
+    std::function<std::unique_ptr<graph::Graph>(table::BucketRange)> load_graph;
   };
   // A worker's part. `id` stays the same if it is called again to recover from a failure.
-  using Work =
-      FunctionRef<std::optional<CommandResult>(Worker& worker, ThreadPool& pool, uint64_t id)>;
+  using Work = FunctionRef<std::optional<CommandResult>(store::Worker& worker, ThreadPool& pool,
+                                                        uint64_t id)>;
 
   Job(JobOptions options, Description description)
       : options_(std::move(options)), description_(std::move(description)) {}
@@ -63,23 +63,23 @@ class Job {
   std::optional<CommandResult> Run(Work work);
 
   // These are for the work. The graph is on the job's graph servers, or else is read now.
-  const Graph& graph();
-  std::vector<TaskReport> GraphServerReports() const;
+  const graph::Graph& graph();
+  std::vector<store::TaskReport> GraphServerReports() const;
 
  private:
   bool is_training() const { return options_.kind == JobOptions::kTraining; }
   std::optional<CommandResult> RunAlone(Work work) const;
   std::optional<CommandResult> Launch() const;
-  std::optional<CommandResult> RunTask(const Placement& placement, Work work);
+  std::optional<CommandResult> RunTask(const cluster::Placement& placement, Work work);
   // What the coordinator compares between the tasks.
-  std::map<std::string, std::string> ConfigFingerprint(const Placement& placement) const;
+  std::map<std::string, std::string> ConfigFingerprint(const cluster::Placement& placement) const;
   void CheckTrace() const;
   void WarnIfSlow(int threads) const;
 
   const JobOptions options_;
   const Description description_;
-  std::unique_ptr<Graph> own_graph_;
-  const GraphServers* graph_servers_ = nullptr;
+  std::unique_ptr<graph::Graph> own_graph_;
+  const cluster::GraphServers* graph_servers_ = nullptr;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::api

@@ -14,11 +14,11 @@
 #include "base/os/temporary_folder.h"
 #include "jobs/task_events.h"
 
-namespace rowmill {
+namespace rowmill::api {
 namespace {
 
 // Runs the tasks as children that share this process's terminal.
-class ChildRunner final : public Runner {
+class ChildRunner final : public jobs::Runner {
  public:
   explicit ChildRunner(const LocalJob& job) : job_(job), children_(job.tasks.size()) {}
 
@@ -26,10 +26,10 @@ class ChildRunner final : public Runner {
     for (size_t task = 0; task < children_.size(); ++task) Rerun(task);
   }
 
-  std::vector<TaskEvent> Poll() override {
+  std::vector<jobs::TaskEvent> Poll() override {
     Sleep(0.005);
     const bool forwards = InterruptRequested() && !std::exchange(has_forwarded_, true);
-    std::vector<TaskEvent> events;
+    std::vector<jobs::TaskEvent> events;
     for (size_t task = 0; task < children_.size(); ++task) {
       if (children_[task] == nullptr) continue;
       if (forwards) children_[task]->Signal(SIGTERM);
@@ -37,10 +37,10 @@ class ChildRunner final : public Runner {
       const std::optional<ProcessExit> exit = children_[task]->Poll();
       if (!exit) continue;
       children_[task].reset();
-      events.push_back({task, TaskEvent::Exited{.status = exit->status,
-                                                .reason = exit->reason,
-                                                .was_killed = exit->was_killed,
-                                                .can_run_again = !InterruptRequested()}});
+      events.push_back({task, jobs::TaskEvent::Exited{.status = exit->status,
+                                                      .reason = exit->reason,
+                                                      .was_killed = exit->was_killed,
+                                                      .can_run_again = !InterruptRequested()}});
     }
     return events;
   }
@@ -48,13 +48,14 @@ class ChildRunner final : public Runner {
   void Rerun(size_t task) override {
     const auto [role, index] = job_.tasks[task];
     // Among the `ps` tasks, the graph servers come after the others.
-    const auto first = role == Role::kGraphServer
-                           ? std::ranges::count(job_.tasks, Role::kServer, &TaskName::role)
-                           : 0;
+    const auto first =
+        role == cluster::Role::kGraphServer
+            ? std::ranges::count(job_.tasks, cluster::Role::kServer, &cluster::TaskName::role)
+            : 0;
     children_[task] = std::make_unique<Process>(ProcessOptions{
-        .arguments = WithArguments(job_.program,
-                                   {"task", "--job_name", role == Role::kWorker ? "worker" : "ps",
-                                    "--task_index", std::to_string(first + index)}),
+        .arguments = WithArguments(
+            job_.program, {"task", "--job_name", role == cluster::Role::kWorker ? "worker" : "ps",
+                           "--task_index", std::to_string(first + index)}),
         .variables = job_.variables,
         .input = STDIN_FILENO,
         .output = STDOUT_FILENO,
@@ -94,18 +95,18 @@ std::optional<CommandResult> RunLocalJob(LocalJob job) {
   job.variables[MeetingPlace::kVariable] = folder.path();
 
   // Each task is a role of its own. The chief's success is the job's, and so is any task's failure.
-  JobSpec rules{.killed_task_retries = job.max_restarts};
-  JobStatus status;
-  for (const TaskName& task : job.tasks) {
+  jobs::JobSpec rules{.killed_task_retries = job.max_restarts};
+  jobs::JobStatus status;
+  for (const cluster::TaskName& task : job.tasks) {
     rules.roles.push_back({.name = task.ToString()});
-    if (task == TaskName()) rules.roles.back().successes_to_succeed = 1;
+    if (task == cluster::TaskName()) rules.roles.back().successes_to_succeed = 1;
     status.tasks.push_back({.name = task.ToString(), .role = task.ToString()});
   }
 
   ChildRunner runner(job);  // It kills the tasks that are left before the folder is removed.
   runner.Start();
-  std::optional<Verdict> verdict;
-  while (!verdict) verdict = ApplyEvents(runner.Poll(), rules, status, runner);
+  std::optional<jobs::Verdict> verdict;
+  while (!verdict) verdict = jobs::ApplyEvents(runner.Poll(), rules, status, runner);
   // A task that was killed has told nobody, so the others would not exit.
   if (verdict->exit_status > ProcessExit::kSignalBase) {
     if (status.TaskRetries() == 0) throw Error("{}", verdict->reason);
@@ -113,9 +114,9 @@ std::optional<CommandResult> RunLocalJob(LocalJob job) {
                 verdict->reason, status.TaskRetries());
   }
   runner.Stop();
-  if (verdict->state == State::kSucceeded) return meeting_place.ReadResult();
+  if (verdict->state == jobs::State::kSucceeded) return meeting_place.ReadResult();
   meeting_place.RethrowFailure();
   throw Error("{}", verdict->reason);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::api

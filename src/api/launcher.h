@@ -11,15 +11,15 @@
 #include "base/os/process.h"
 #include "cluster/task.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
 struct LocalJob {
   std::vector<std::string> program;
   Invocation invocation;  // With --workers and --servers. Each task also gets its role and index.
   Variables variables;
-  std::vector<TaskName> tasks;
+  std::vector<cluster::TaskName> tasks;
   int64_t max_restarts = 0;
-  Timeouts timeouts;
+  cluster::Timeouts timeouts;
 };
 
 // Restarts a task that is killed or stays frozen, by the rules in jobs/spec/rules.h. No task
@@ -27,4 +27,4 @@ struct LocalJob {
 // throws the first task's failure.
 std::optional<CommandResult> RunLocalJob(LocalJob job);
 
-}  // namespace rowmill
+}  // namespace rowmill::api

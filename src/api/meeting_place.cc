@@ -8,10 +8,10 @@
 #include "cluster/membership/discovery.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
 std::optional<MeetingPlace> MeetingPlace::OfThisTask() {
-  const std::string folder = ProcessVariable(kVariable);
+  const std::string folder = cluster::ProcessVariable(kVariable);
   return folder.empty() ? std::nullopt : std::optional(MeetingPlace(folder));
 }
 
@@ -20,15 +20,15 @@ std::optional<MeetingPlace> MeetingPlace::OfThisTask() {
 void MeetingPlace::Write(const char* name, const Json& value) const {
   std::string bytes;
   Json::to_cbor(value, bytes);
-  const std::string draft = JoinPath(folder_, fmt::format("{}-{}", name, getpid()));
+  const std::string draft = io::JoinPath(folder_, fmt::format("{}-{}", name, getpid()));
   OpenForAppending(draft).Write(bytes, draft);
   std::error_code another_was_first;
-  std::filesystem::create_hard_link(draft, JoinPath(folder_, name), another_was_first);
+  std::filesystem::create_hard_link(draft, io::JoinPath(folder_, name), another_was_first);
   std::filesystem::remove(draft);
 }
 
 Json MeetingPlace::Read(const char* name) const {
-  const std::string bytes = ReadFrom(JoinPath(folder_, name));
+  const std::string bytes = ReadFrom(io::JoinPath(folder_, name));
   return bytes.empty() ? Json() : Json::from_cbor(bytes);
 }
 
@@ -54,4 +54,4 @@ void MeetingPlace::RethrowFailure() const {
   throw Error("{}", message);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::api

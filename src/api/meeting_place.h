@@ -9,7 +9,7 @@
 #include "api/results.h"
 #include "base/json_fields.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
 // A command and all that it was given, so that another process can be given the same.
 struct Invocation {
@@ -48,4 +48,4 @@ class MeetingPlace {
   std::string folder_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::api

@@ -2,7 +2,7 @@
 
 #include "train/run_plan.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
 OptionList ScoringOptions::List() {
   OptionList list = {
@@ -13,44 +13,46 @@ OptionList ScoringOptions::List() {
   return list;
 }
 
-Predictor::Predictor(const std::string& folder, const MemoryPolicy& memory)
-    : worker_(SystemFiles(), alone_, memory) {
-  const ModelDirectory directory(SystemFiles(), folder);
-  ReadManifestOfKind(directory, false);
-  manifest_ = OpenForScoring(directory, worker_);
+Predictor::Predictor(const std::string& folder, const table::MemoryPolicy& memory)
+    : worker_(io::SystemFiles(), alone_, memory) {
+  const checkpoint::ModelDirectory directory(io::SystemFiles(), folder);
+  train::ReadManifestOfKind(directory, false);
+  manifest_ = eval::OpenForScoring(directory, worker_);
 }
 
 std::vector<float> Predictor::Predict(const ScoringOptions& options) {
   std::vector<float> values;
-  Score(options, [&](Scorer& scorer, const std::vector<InputFile>& files) {
-    scorer.Predict(files, {}, [&](const Prediction& prediction) {
+  Score(options, [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files) {
+    scorer.Predict(files, {}, [&](const eval::Prediction& prediction) {
       values.insert(values.end(), prediction.values.begin(), prediction.values.end());
     });
   });
   return values;
 }
 
-Evaluation Predictor::Evaluate(const ScoringOptions& options) {
-  Evaluation evaluation;
-  Score(options, [&](Scorer& scorer, const std::vector<InputFile>& files) {
+eval::Evaluation Predictor::Evaluate(const ScoringOptions& options) {
+  eval::Evaluation evaluation;
+  Score(options, [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files) {
     evaluation = scorer.Evaluate(files);
   });
   return evaluation;
 }
 
-void Predictor::LookUp(const ScoringOptions& options, FunctionRef<void(const PackedStep&)> visit) {
-  Score(options,
-        [&](Scorer& scorer, const std::vector<InputFile>& files) { scorer.LookUp(files, visit); });
+void Predictor::LookUp(const ScoringOptions& options,
+                       FunctionRef<void(const nn::PackedStep&)> visit) {
+  Score(options, [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files) {
+    scorer.LookUp(files, visit);
+  });
 }
 
 void Predictor::Score(const ScoringOptions& options,
-                      FunctionRef<void(Scorer&, const std::vector<InputFile>&)> use) {
+                      FunctionRef<void(eval::Scorer&, const std::vector<data::InputFile>&)> use) {
   const std::lock_guard turn(mutex_);
   // Threads last only for the call, so a forked process can make one too.
-  ThreadPool pool(MachineOptions{.threads = options.threads}.ThreadCount());
-  Scorer scorer(manifest_, options.reading, worker_, pool);
+  ThreadPool pool(train::MachineOptions{.threads = options.threads}.ThreadCount());
+  eval::Scorer scorer(manifest_, options.reading, worker_, pool);
   if (!options.group.empty()) scorer.GroupBy(options.group);
-  use(scorer, FindInputFiles(options.data));
+  use(scorer, data::FindInputFiles(options.data));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::api

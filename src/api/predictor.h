@@ -10,11 +10,11 @@
 #include "eval/scorer.h"
 #include "store/worker.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
 struct ScoringOptions {
   std::vector<std::string> data;
-  ReadOptions reading;
+  data::ReadOptions reading;
   std::string group;
   std::optional<int64_t> threads;
 
@@ -24,24 +24,24 @@ struct ScoringOptions {
 // Thread-safe: calls take turns.
 class Predictor {
  public:
-  Predictor(const std::string& folder, const MemoryPolicy& memory);
+  Predictor(const std::string& folder, const table::MemoryPolicy& memory);
 
-  const Manifest& manifest() const { return manifest_; }
+  const checkpoint::Manifest& manifest() const { return manifest_; }
 
   // The outputs of each example, in input order.
   std::vector<float> Predict(const ScoringOptions& options);
-  Evaluation Evaluate(const ScoringOptions& options);
+  eval::Evaluation Evaluate(const ScoringOptions& options);
   // See Scorer::LookUp.
-  void LookUp(const ScoringOptions& options, FunctionRef<void(const PackedStep&)> visit);
+  void LookUp(const ScoringOptions& options, FunctionRef<void(const nn::PackedStep&)> visit);
 
  private:
   void Score(const ScoringOptions& options,
-             FunctionRef<void(Scorer&, const std::vector<InputFile>&)> use);
+             FunctionRef<void(eval::Scorer&, const std::vector<data::InputFile>&)> use);
 
   std::mutex mutex_;
   ThreadPool alone_{1};
-  LocalWorker worker_;
-  Manifest manifest_;
+  store::LocalWorker worker_;
+  checkpoint::Manifest manifest_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::api

@@ -5,27 +5,27 @@
 #include "base/log.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
-Json ToJson(const Metrics& metrics) {
+Json ToJson(const eval::Metrics& metrics) {
   Json json = {{"examples", metrics.examples}};
   for (const auto& [key, name, value] : metrics.Figures()) json[key] = value;
   return json;
 }
 
-std::string Summary(const Metrics& metrics) {
+std::string Summary(const eval::Metrics& metrics) {
   return fmt::format("{} on {} examples", metrics.Describe(), FormatCount(metrics.examples));
 }
 
-Json ToJson(const Evaluation& evaluation) {
+Json ToJson(const eval::Evaluation& evaluation) {
   Json json = ToJson(evaluation.metrics);
   json["skipped_lines"] = evaluation.skipped;
   return json;
 }
 
-Json ToJson(const TrainResult& result) {
+Json ToJson(const train::TrainResult& result) {
   Json tasks = Json::array();
-  for (const TaskReport& task : result.tasks) {
+  for (const store::TaskReport& task : result.tasks) {
     tasks.push_back({{"role", task.role},
                      {"pid", task.pid},
                      {"examples", task.examples},
@@ -52,7 +52,7 @@ Json ToJson(const TrainResult& result) {
   if (result.validation) json["valid"] = ToJson(*result.validation);
   if (result.progressive) json["progressive"] = ToJson(*result.progressive);
   if (result.test) json["test"] = ToJson(*result.test);
-  if (const std::optional<DeviceReport>& device = result.device) {
+  if (const std::optional<train::DeviceReport>& device = result.device) {
     json["device"] = {{"name", device->name},
                       {"bytes_sent", device->bytes_sent},
                       {"bytes_received", device->bytes_received},
@@ -61,7 +61,7 @@ Json ToJson(const TrainResult& result) {
   return json;
 }
 
-std::string Summary(const TrainResult& result, const std::string& out) {
+std::string Summary(const train::TrainResult& result, const std::string& out) {
   const size_t epochs = result.state.history.size();
   std::string text =
       Line("trained",
@@ -84,4 +84,4 @@ void WarnOfSkipped(uint64_t lines) {
   if (lines != 0) log::Warning("skipped {} bad line{}", FormatCount(lines), lines == 1 ? "" : "s");
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::api

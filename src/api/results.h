@@ -8,7 +8,7 @@
 #include "eval/scorer.h"
 #include "train/trainer.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
 struct CommandResult {
   Json json = Json::object();
@@ -18,11 +18,11 @@ struct CommandResult {
 };
 ROWMILL_JSON_FIELDS(CommandResult, json, text)
 
-Json ToJson(const Metrics& metrics);
-std::string Summary(const Metrics& metrics);
-Json ToJson(const Evaluation& evaluation);
-Json ToJson(const TrainResult& result);
-std::string Summary(const TrainResult& result, const std::string& out);
+Json ToJson(const eval::Metrics& metrics);
+std::string Summary(const eval::Metrics& metrics);
+Json ToJson(const eval::Evaluation& evaluation);
+Json ToJson(const train::TrainResult& result);
+std::string Summary(const train::TrainResult& result, const std::string& out);
 
 // One line of a two-column result.
 std::string Line(std::string_view name, std::string_view value);
@@ -30,4 +30,4 @@ std::string Line(std::string_view name, std::string_view value);
 // Warns of the count, if it is not zero.
 void WarnOfSkipped(uint64_t lines);
 
-}  // namespace rowmill
+}  // namespace rowmill::api

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
 OptionList TraceOptions::List() {
   return {{"trace", &file, "FILE", "Record what each thread does, for Perfetto"},
@@ -34,4 +34,4 @@ TracedPool::~TracedPool() {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::api

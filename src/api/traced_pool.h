@@ -10,7 +10,7 @@
 #include "base/trace.h"
 #include "io/output_file.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
 struct TraceOptions {
   std::string file;
@@ -29,9 +29,9 @@ class TracedPool {
   ThreadPool& pool() { return pool_; }
 
  private:
-  std::optional<OutputFile> file_;
+  std::optional<io::OutputFile> file_;
   std::optional<trace::Event> whole_;
   ThreadPool pool_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::api

@@ -2,13 +2,14 @@
 
 #include "train/trainer.h"
 
-namespace rowmill {
+namespace rowmill::api {
 namespace {
 
-CommandResult TrainAs(Worker& worker, const TrainRequest& request, const FrontEnd& front_end,
+CommandResult TrainAs(store::Worker& worker, const TrainRequest& request, const FrontEnd& front_end,
                       ThreadPool& pool) {
-  const auto device = OpenDevice(request.device, worker.rank(), front_end.open_device);
-  const TrainResult result = Train(request.training, worker, SystemFiles(), pool, device.get());
+  const auto device = train::OpenDevice(request.device, worker.rank(), front_end.open_device);
+  const train::TrainResult result =
+      train::Train(request.training, worker, io::SystemFiles(), pool, device.get());
   if (worker.is_chief()) WarnOfSkipped(result.state.skipped);
   return {.json = ToJson(result), .text = Summary(result, request.training.out)};
 }
@@ -23,14 +24,14 @@ OptionList TrainRequest::List() {
 }
 
 std::optional<CommandResult> RunTraining(TrainRequest request, const FrontEnd& front_end) {
-  TrainOptions& options = request.training;
+  train::TrainOptions& options = request.training;
   options.RequireOut();
   Job job(request.job, {.program = front_end.program,
                         .invocation = {.command = "train", .options = ToJson(request.List())},
                         .folder = options.out,
                         .inputs = {options.data, options.valid, options.test},
                         .shared = options.Shared()});
-  return job.Run([&](Worker& worker, ThreadPool& pool, uint64_t id) {
+  return job.Run([&](store::Worker& worker, ThreadPool& pool, uint64_t id) {
     options.job = id;
     return std::optional(TrainAs(worker, request, front_end, pool));
   });
@@ -39,8 +40,8 @@ std::optional<CommandResult> RunTraining(TrainRequest request, const FrontEnd& f
 CommandResult TrainHere(const TrainRequest& request) {
   TracedPool threads(request.job.trace, request.job.machine.ThreadCount());
   ThreadPool& pool = threads.pool();
-  LocalWorker worker(SystemFiles(), pool, request.job.memory.Policy());
+  store::LocalWorker worker(io::SystemFiles(), pool, request.job.memory.Policy());
   return TrainAs(worker, request, {}, pool);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::api

@@ -7,11 +7,11 @@
 #include "api/front_end.h"
 #include "api/job.h"
 
-namespace rowmill {
+namespace rowmill::api {
 
 struct TrainRequest {
-  TrainOptions training;
-  DeviceOptions device;
+  train::TrainOptions training;
+  train::DeviceOptions device;
   JobOptions job;
 
   OptionList List();
@@ -23,4 +23,4 @@ std::optional<CommandResult> RunTraining(TrainRequest request, const FrontEnd& f
 // Trains in this process, whatever a launcher's variables say.
 CommandResult TrainHere(const TrainRequest& request);
 
-}  // namespace rowmill
+}  // namespace rowmill::api

@@ -18,7 +18,7 @@
 #include "arrow_plugin/plugin.h"
 #include "base/error.h"
 
-namespace rowmill {
+namespace rowmill::arrow_plugin {
 namespace {
 
 constexpr size_t kSchemeLength = std::string_view("s3://").size();
@@ -43,7 +43,7 @@ T Require(arrow::Result<T> result, const std::string& url, std::string_view acti
 
 // Each request costs a round trip, so a run of reads that follow each other is served from ever
 // larger ones. A shard is read in several such runs at once, one for each tensor.
-class ReadableObject final : public ReadableFile {
+class ReadableObject final : public io::ReadableFile {
  public:
   ReadableObject(std::string url, std::shared_ptr<arrow::io::RandomAccessFile> file, uint64_t size)
       : url_(std::move(url)), file_(std::move(file)), size_(size) {}
@@ -102,7 +102,7 @@ class ReadableObject final : public ReadableFile {
   mutable std::list<Run> runs_;
 };
 
-class WritableObject final : public WritableFile {
+class WritableObject final : public io::WritableFile {
  public:
   WritableObject(std::string url, std::shared_ptr<arrow::io::OutputStream> stream)
       : url_(std::move(url)), stream_(std::move(stream)) {}
@@ -133,7 +133,7 @@ class WritableObject final : public WritableFile {
   size_t unflushed_ = 0;
 };
 
-class ArrowStore final : public ObjectStore {
+class ArrowStore final : public io::ObjectStore {
  public:
   std::optional<Entry> Find(const std::string& url) override {
     const arrow::fs::FileInfo info = Info(url);
@@ -151,14 +151,14 @@ class ArrowStore final : public ObjectStore {
     return entries;
   }
 
-  std::unique_ptr<ReadableFile> Open(const std::string& url) override {
+  std::unique_ptr<io::ReadableFile> Open(const std::string& url) override {
     const arrow::fs::FileInfo info = Info(url);
     if (!info.IsFile()) return nullptr;
     return std::make_unique<ReadableObject>(
         url, Require(BucketOf(url).OpenInputFile(info), url, "open"), info.size());
   }
 
-  std::unique_ptr<WritableFile> Create(const std::string& url) override {
+  std::unique_ptr<io::WritableFile> Create(const std::string& url) override {
     return std::make_unique<WritableObject>(
         url, Require(BucketOf(url).OpenOutputStream(PathOf(url)), url, "create"));
   }
@@ -230,6 +230,6 @@ class ArrowStore final : public ObjectStore {
 
 }  // namespace
 
-std::unique_ptr<ObjectStore> MakeObjectStore() { return std::make_unique<ArrowStore>(); }
+std::unique_ptr<io::ObjectStore> MakeObjectStore() { return std::make_unique<ArrowStore>(); }
 
-}  // namespace rowmill
+}  // namespace rowmill::arrow_plugin

@@ -14,13 +14,13 @@
 #include "arrow_plugin/plugin.h"
 #include "base/error.h"
 
-namespace rowmill {
+namespace rowmill::arrow_plugin {
 namespace {
 
 // A ReadableFile as Arrow wants it.
 class ArrowInput final : public arrow::io::RandomAccessFile {
  public:
-  explicit ArrowInput(std::shared_ptr<const ReadableFile> file) : file_(std::move(file)) {}
+  explicit ArrowInput(std::shared_ptr<const io::ReadableFile> file) : file_(std::move(file)) {}
 
   arrow::Status Close() override { return arrow::Status::OK(); }
   bool closed() const override { return false; }
@@ -77,7 +77,7 @@ class ArrowInput final : public arrow::io::RandomAccessFile {
     return std::max<int64_t>(std::min(bytes, size() - position), 0);
   }
 
-  std::shared_ptr<const ReadableFile> file_;
+  std::shared_ptr<const io::ReadableFile> file_;
   int64_t position_ = 0;
 };
 
@@ -107,9 +107,9 @@ void AddLeaves(const parquet::arrow::SchemaField& field, std::vector<int>& leave
   for (const parquet::arrow::SchemaField& child : field.children) AddLeaves(child, leaves);
 }
 
-class ParquetFile final : public ColumnarFile {
+class ParquetFile final : public io::ColumnarFile {
  public:
-  ParquetFile(std::shared_ptr<const ReadableFile> file, std::string name)
+  ParquetFile(std::shared_ptr<const io::ReadableFile> file, std::string name)
       : input_(std::make_shared<ArrowInput>(std::move(file))), name_(std::move(name)) {
     const auto reader = NewReader(1);
     metadata_ = reader->parquet_reader()->metadata();
@@ -185,9 +185,9 @@ class ParquetFile final : public ColumnarFile {
 
 }  // namespace
 
-std::shared_ptr<ColumnarFile> OpenParquetFile(std::shared_ptr<const ReadableFile> file,
-                                              const std::string& name) {
+std::shared_ptr<io::ColumnarFile> OpenParquetFile(std::shared_ptr<const io::ReadableFile> file,
+                                                  const std::string& name) {
   return std::make_shared<ParquetFile>(std::move(file), name);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::arrow_plugin

@@ -7,10 +7,10 @@
 
 #include "io/arrow_library.h"
 
-namespace rowmill {
+namespace rowmill::arrow_plugin {
 
-std::shared_ptr<ColumnarFile> OpenParquetFile(std::shared_ptr<const ReadableFile> file,
-                                              const std::string& name);
-std::unique_ptr<ObjectStore> MakeObjectStore();
+std::shared_ptr<io::ColumnarFile> OpenParquetFile(std::shared_ptr<const io::ReadableFile> file,
+                                                  const std::string& name);
+std::unique_ptr<io::ObjectStore> MakeObjectStore();
 
-}  // namespace rowmill
+}  // namespace rowmill::arrow_plugin

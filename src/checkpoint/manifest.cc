@@ -8,20 +8,22 @@
 #include "checkpoint/migration.h"
 #include "models/ranking/click_models.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 namespace {
 
 // Of the compact text, so that reformatting the file does no harm.
 std::string ChecksumOf(const Json& json) { return ToHex(HashText(Dump(json))); }
 
 // The shapes that the saved tables must have.
-std::vector<TableSpec> ClickTables(const Architecture& model, const Schema& schema) {
-  if (model.fields != FieldsOf(schema) || model.table_dims.size() != schema.TableColumns().size() ||
+std::vector<table::TableSpec> ClickTables(const nn::Architecture& model,
+                                          const data::Schema& schema) {
+  if (model.fields != models::FieldsOf(schema) ||
+      model.table_dims.size() != schema.TableColumns().size() ||
       model.dense_features != schema.NumberColumns().size() ||
       model.objective.task != schema.target.task || model.outputs() != schema.target.outputs()) {
     throw InputError("its columns and layers do not match");
   }
-  return TablesFor(model, schema, 0, {}, {});
+  return models::TablesFor(model, schema, 0, {}, {});
 }
 
 Manifest FromJson(Json json) {
@@ -30,12 +32,13 @@ Manifest FromJson(Json json) {
   if (checksum != ChecksumOf(json)) throw InputError("the file fails its checksum");
   MigrateManifest(json);
 
-  Manifest manifest{.options = json.at("options"), .tables = TableSpecsFromJson(json.at("tables"))};
+  Manifest manifest{.options = json.at("options"),
+                    .tables = table::TableSpecsFromJson(json.at("tables"))};
   if (json.contains("graph")) {
-    manifest.graph = GraphModel::FromJson(json["graph"]);
+    manifest.graph = models::GraphModel::FromJson(json["graph"]);
   } else {
-    manifest.schema = Schema::FromJson(json.at("schema"));
-    manifest.architecture = Architecture::FromJson(json.at("architecture"));
+    manifest.schema = data::Schema::FromJson(json.at("schema"));
+    manifest.architecture = nn::Architecture::FromJson(json.at("architecture"));
   }
   manifest.snapshot = Snapshot::FromJson(json.at("snapshot"), manifest.tables.size());
   if (json.contains("best"))
@@ -56,10 +59,10 @@ Manifest FromJson(Json json) {
     throw InputError("its record of its training is not valid");
   }
 
-  const auto shape = [](const TableSpec& table) {
+  const auto shape = [](const table::TableSpec& table) {
     return std::pair(table.width, table.dense_rows);
   };
-  const std::vector<TableSpec> expected =
+  const std::vector<table::TableSpec> expected =
       manifest.graph ? manifest.graph->tables : ClickTables(manifest.architecture, manifest.schema);
   if (!std::ranges::equal(manifest.tables, expected, {}, shape, shape))
     throw InputError("its layers and tables do not match");
@@ -84,7 +87,7 @@ uint64_t Manifest::Rows() const {
 
 std::string_view Manifest::KindOf(size_t table) const {
   if (tables[table].is_dense()) return "dense";
-  return graph ? "sparse" : NameOf(schema.columns[schema.TableColumns()[table]].kind);
+  return graph ? "sparse" : data::NameOf(schema.columns[schema.TableColumns()[table]].kind);
 }
 
 std::string Manifest::Serialise() const {
@@ -131,4 +134,4 @@ Manifest Manifest::Parse(const std::string& text, const std::string& path) {
       version, Version(), kFormatVersion);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

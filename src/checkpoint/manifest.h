@@ -16,7 +16,7 @@
 #include "nn/architecture.h"
 #include "table/table_spec.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 // Everything in a model directory but the weights. docs/model-format.md describes the file.
 struct Manifest {
@@ -35,9 +35,9 @@ struct Manifest {
   // The options that the weights depend on, with their defaults filled in.
   Json options = Json::object();
   // A click model has these two.
-  Schema schema;
-  Architecture architecture;
-  std::vector<TableSpec> tables;
+  data::Schema schema;
+  nn::Architecture architecture;
+  std::vector<table::TableSpec> tables;
   Snapshot snapshot;
   // While training goes on, the snapshot that it will return to: its best epoch so far, or the
   // weights that a refit starts from.
@@ -46,7 +46,7 @@ struct Manifest {
   Json training = Json::object();
   // A graph model has this instead. Once a network has finished training, it also has every node's
   // embedding, as a snapshot of one table.
-  std::optional<GraphModel> graph;
+  std::optional<models::GraphModel> graph;
   std::optional<Snapshot> embeddings;
   // An export with narrow rows and no optimizer state, which cannot be trained further.
   bool is_for_serving = false;
@@ -77,4 +77,4 @@ struct Manifest {
   static Manifest Parse(const std::string& text, const std::string& path);
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

@@ -6,7 +6,7 @@
 
 #include "checkpoint/snapshot.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 namespace {
 
 // All columns were read by the same rules, which were not stored.
@@ -50,4 +50,4 @@ void MigrateManifest(Json& manifest) {
   if (manifest.at("format_version") < 2) MigrateFromFormat1(manifest);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

@@ -3,10 +3,10 @@
 
 #include "base/json_fwd.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 // Turns a manifest of any earlier format into one of the current format, but for its version
 // number. Shards have not changed. tests/stored has models of each format.
 void MigrateManifest(Json& manifest);
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

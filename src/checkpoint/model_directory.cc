@@ -9,13 +9,13 @@
 #include "base/log.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
 
 std::string FolderOf(const std::string& path) {
-  if (IsUrl(path)) return path.substr(0, path.rfind('/'));
+  if (io::IsUrl(path)) return path.substr(0, path.rfind('/'));
   return (fs::path(".") / path).parent_path().lexically_normal();
 }
 
@@ -36,7 +36,7 @@ size_t EarlierToKeep(const Manifest& next) {
 
 }  // namespace
 
-ModelDirectory::ModelDirectory(FileSystem& files, const std::string& path)
+ModelDirectory::ModelDirectory(io::FileSystem& files, const std::string& path)
     : SaveFolder(files, IsKeptCheckpoint(path) ? FolderOf(path) : path) {
   if (IsKeptCheckpoint(path)) manifest_ = fs::path(path).filename();
 }
@@ -47,10 +47,10 @@ bool ModelDirectory::IsKeptCheckpoint(const std::string& path) {
 }
 
 Manifest ModelDirectory::Read(const std::string& name) const {
-  const std::string file_path = JoinPath(path(), name);
-  const std::unique_ptr<ReadableFile> file = files().Open(file_path);
+  const std::string file_path = io::JoinPath(path(), name);
+  const std::unique_ptr<io::ReadableFile> file = files().Open(file_path);
   if (file == nullptr) throw InputError("{}: there is no model here: it has no {}", path(), name);
-  return Manifest::Parse(ReadAll(*file), file_path);
+  return Manifest::Parse(io::ReadAll(*file), file_path);
 }
 
 std::optional<Manifest> ModelDirectory::TryRead(const std::string& name) const try {
@@ -80,7 +80,7 @@ Manifest ModelDirectory::Open(FunctionRef<void(const Manifest&)> load) const {
 }
 
 SavedTables ModelDirectory::NodeVectors(const Manifest& manifest) const {
-  const GraphModel& model = manifest.graph.value();
+  const models::GraphModel& model = manifest.graph.value();
   if (model.layers.empty()) return Tables(manifest);
   if (!manifest.embeddings) {
     throw InputError(
@@ -188,11 +188,11 @@ void ModelDirectory::Replace(const std::string& name, const Manifest& next, size
   if (replaced && !is_own(*replaced)) {
     for (const Kept& kept : KeptCheckpoints()) {
       if (kept.manifest.Order() > replaced->Order() && !is_own(kept.manifest))
-        files().Remove(JoinPath(path(), kept.name));
+        files().Remove(io::JoinPath(path(), kept.name));
     }
   }
   ReplaceIndex(name, next.Serialise());
-  if (name == kManifest && unfinished) files().Remove(JoinPath(path(), kUnfinished));
+  if (name == kManifest && unfinished) files().Remove(io::JoinPath(path(), kUnfinished));
   Prune(earlier);
 }
 
@@ -220,7 +220,7 @@ void ModelDirectory::Prune(size_t earlier) const {
   // The checkpoints of one long run must not push out the models that a rollback needs.
   for (const Kept& kept : KeptByPreference()) {
     if (earlier == 0 || (in_use && kept.manifest.Order() == in_use->Order())) {
-      files().Remove(JoinPath(path(), kept.name));
+      files().Remove(io::JoinPath(path(), kept.name));
     } else {
       AddShards(kept.manifest, shards);
       --earlier;
@@ -259,4 +259,4 @@ Manifest ModelDirectory::RollBack(std::optional<uint64_t> step) {
   return target;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

@@ -11,7 +11,7 @@
 #include "checkpoint/save_folder.h"
 #include "checkpoint/snapshot_reader.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 // A model's folder: shard files, and manifests that share them.
 //
@@ -28,7 +28,7 @@ class ModelDirectory : public SaveFolder {
   };
 
   // `path` is the folder, or one of the other manifests in it.
-  ModelDirectory(FileSystem& files, const std::string& path);
+  ModelDirectory(io::FileSystem& files, const std::string& path);
   static bool IsKeptCheckpoint(const std::string& path);
 
   // These read the model that `path` names.
@@ -91,4 +91,4 @@ class ModelDirectory : public SaveFolder {
   std::string manifest_ = kManifest;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

@@ -8,11 +8,11 @@
 #include "base/error.h"
 #include "checkpoint/model_directory.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 namespace {
 
-bool IsSameFile(const std::string& path, const InputFile& input) {
-  if (IsUrl(path)) return path == input.path;
+bool IsSameFile(const std::string& path, const data::InputFile& input) {
+  if (io::IsUrl(path)) return path == input.path;
   struct stat written {};
   struct stat read {};
   if (stat(path.c_str(), &written) != 0 || !S_ISREG(written.st_mode)) return false;
@@ -24,23 +24,23 @@ bool IsSameFile(const std::string& path, const InputFile& input) {
 bool IsPartOfModel(const std::string& path) {
   std::error_code ignored;
   const std::filesystem::path target =
-      IsUrl(path)
+      io::IsUrl(path)
           ? std::filesystem::path(path)
           : std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
   const std::string name = target.filename();
   const bool has_our_name = name == SaveFolder::kManifest || name == SaveFolder::kTableIndex ||
                             name == "job.key" || ModelDirectory::IsKeptCheckpoint(name) ||
                             GenerationOf(name) != 0;
-  const SaveFolder folder(SystemFiles(), target.parent_path());
+  const SaveFolder folder(io::SystemFiles(), target.parent_path());
   return has_our_name &&
          (folder.HasOwnIndex(SaveFolder::kManifest) || folder.HasOwnIndex(SaveFolder::kTableIndex));
 }
 
 }  // namespace
 
-void RequireReplaceable(const std::string& path, const std::vector<InputFile>& inputs) {
+void RequireReplaceable(const std::string& path, const std::vector<data::InputFile>& inputs) {
   if (path.empty() || path == "-") return;
-  for (const InputFile& input : inputs) {
+  for (const data::InputFile& input : inputs) {
     if (IsSameFile(path, input))
       throw InputError("{}: this is an input file, and would be overwritten", path);
   }
@@ -48,4 +48,4 @@ void RequireReplaceable(const std::string& path, const std::vector<InputFile>& i
     throw InputError("{}: this is part of a model, and would be overwritten", path);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

@@ -6,10 +6,10 @@
 
 #include "data/source/input_files.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 // A file that --out names is replaced, as by any tool. This throws an InputError for the two kinds
 // that never are: one of the command's `inputs`, and a part of any model.
-void RequireReplaceable(const std::string& path, const std::vector<InputFile>& inputs = {});
+void RequireReplaceable(const std::string& path, const std::vector<data::InputFile>& inputs = {});
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

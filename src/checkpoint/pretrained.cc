@@ -11,7 +11,7 @@
 #include "data/source/table_reader.h"
 #include "graph/load/npy_file.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 namespace {
 
 // Returns whether to go on.
@@ -43,7 +43,7 @@ struct Layout {
 std::vector<std::string> CellsOf(std::string_view line, char separator) {
   if (separator == ',') {
     const std::string padded = std::string(line).append(8, '\0');
-    return SplitCells({padded.data(), line.size()}, Dialect());
+    return data::SplitCells({padded.data(), line.size()}, data::Dialect());
   }
   std::vector<std::string> cells;
   for (const std::string_view cell : Split(separator == ' ' ? Trim(line) : line, separator))
@@ -53,12 +53,13 @@ std::vector<std::string> CellsOf(std::string_view line, char separator) {
 }
 
 // `export` escapes its ids, and quotes none, so its lines are not read as a table's.
-Layout Sniff(const InputFile& file, const std::string& encoding, const std::string& column) {
+Layout Sniff(const data::InputFile& file, const std::string& encoding, const std::string& column) {
   std::vector<std::string> lines;
-  TextReader(file, encoding).ForEachLine(Dialect::kPlainLines, [&](const Record& line) {
-    lines.emplace_back(line.text);
-    return lines.size() < 3;
-  });
+  data::TextReader(file, encoding)
+      .ForEachLine(data::Dialect::kPlainLines, [&](const data::Record& line) {
+        lines.emplace_back(line.text);
+        return lines.size() < 3;
+      });
   if (lines.empty()) throw InputError("{}: there are no vectors", file.name());
   const std::string& last = lines.back();
   Layout layout{last.find('\t') != last.npos                                    ? '\t'
@@ -68,57 +69,59 @@ Layout Sniff(const InputFile& file, const std::string& encoding, const std::stri
   const std::vector<std::string> second =
       CellsOf(lines[std::min<size_t>(1, lines.size() - 1)], layout.separator);
   // word2vec's two counts, names, or pandas' column numbers.
-  layout.has_heading =
-      (layout.separator == ' ' && first.size() == 2 && IdOf(first[1]).key + 1 == second.size()) ||
-      !ParseNumber(Trim(first.back())) ||
-      (first.size() > 2 && first[1] == "0" && first[2] == "1" &&
-       first.back() == std::to_string(first.size() - 2));
+  layout.has_heading = (layout.separator == ' ' && first.size() == 2 &&
+                        table::IdOf(first[1]).key + 1 == second.size()) ||
+                       !data::ParseNumber(Trim(first.back())) ||
+                       (first.size() > 2 && first[1] == "0" && first[2] == "1" &&
+                        first.back() == std::to_string(first.size() - 2));
   layout.names_columns = layout.separator == '\t' && !column.empty() &&
                          (first[0] == column || (lines.size() > 1 && first[0] == second[0]));
   if (layout.separator == ' ' && !column.empty() && last.find('=') != last.npos) {
-    TextReader(file, encoding).ForEachLine(Dialect::kPlainLines, [&](const Record& line) {
-      if (UnescapeToken(line.text).starts_with(column + '=')) layout.prefix = column + '=';
-      return layout.prefix.empty();
-    });
+    data::TextReader(file, encoding)
+        .ForEachLine(data::Dialect::kPlainLines, [&](const data::Record& line) {
+          if (UnescapeToken(line.text).starts_with(column + '=')) layout.prefix = column + '=';
+          return layout.prefix.empty();
+        });
   }
   return layout;
 }
 
 // An id and then numbers, each in a column or together in a list.
-void ReadColumnar(SourceFile& file, Visit visit) {
-  TableReader table(file, {});
+void ReadColumnar(data::SourceFile& file, Visit visit) {
+  data::TableReader table(file, {});
   for (size_t column = 1; column < table.columns().size(); ++column) table.KeepTyped(column);
   std::vector<float> vector;
   std::optional<size_t> width;
   bool goes_on = true;
   const auto add = [&](std::string_view cell) {
-    vector.push_back(static_cast<float>(ParseNumber(cell).value_or(NAN)));
+    vector.push_back(static_cast<float>(data::ParseNumber(cell).value_or(NAN)));
     if (!std::isfinite(vector.back()))
-      throw BadValue("'{}' is not a finite number", Printable(TextOfCell(cell)));
+      throw data::BadValue("'{}' is not a finite number", Printable(data::TextOfCell(cell)));
   };
-  const auto read = [&](TableReader::Cells cells) {
+  const auto read = [&](data::TableReader::Cells cells) {
     if (!goes_on) return;
     vector.clear();
     for (const std::string_view cell : cells.subspan(1))
-      std::ranges::for_each(IsBracketed(cell) ? ItemsOfVector(cell) : std::vector{cell}, add);
+      std::ranges::for_each(data::IsBracketed(cell) ? data::ItemsOfVector(cell) : std::vector{cell},
+                            add);
     if (vector.empty() || vector.size() != width.value_or(vector.size()))
-      throw BadValue("found {} numbers, expected {}", vector.size(),
-                     width ? std::to_string(*width) : "some");
+      throw data::BadValue("found {} numbers, expected {}", vector.size(),
+                           width ? std::to_string(*width) : "some");
     width = vector.size();
     goes_on = visit(std::string(cells[0]), vector);
   };
   table.ForEachRow(read, [] {});
 }
 
-void ReadText(const InputFile& input, const std::string& encoding, const std::string& column,
+void ReadText(const data::InputFile& input, const std::string& encoding, const std::string& column,
               Visit visit) {
-  SourceFile file(input, encoding);
+  data::SourceFile file(input, encoding);
   if (file.table() != nullptr) return ReadColumnar(file, visit);
   const Layout layout = Sniff(input, encoding, column);
   bool is_heading = layout.has_heading;
   std::optional<size_t> width;
   std::vector<float> vector;
-  file.text().ForEachLine(Dialect::kPlainLines, [&](const Record& line) {
+  file.text().ForEachLine(data::Dialect::kPlainLines, [&](const data::Record& line) {
     if (std::exchange(is_heading, false)) return true;
     const std::vector<std::string> cells = CellsOf(line.text, layout.separator);
     const size_t first = layout.names_columns ? 2 : 1;
@@ -127,24 +130,24 @@ void ReadText(const InputFile& input, const std::string& encoding, const std::st
                        line.line, cells.size(), width ? std::to_string(*width) : "some");
     }
     width = cells.size() - first;
-    if (layout.names_columns && UnescapeTsv(cells[0]) != column) return true;
+    if (layout.names_columns && data::UnescapeTsv(cells[0]) != column) return true;
     vector.clear();
     for (const std::string& cell : std::span(cells).subspan(first)) {
-      vector.push_back(static_cast<float>(ParseNumber(Trim(cell)).value_or(NAN)));
+      vector.push_back(static_cast<float>(data::ParseNumber(Trim(cell)).value_or(NAN)));
       if (!std::isfinite(vector.back()))
         throw InputError("{}:{}: '{}' is not a finite number", file.name(), line.line,
                          Printable(cell));
     }
     std::string id = layout.separator == ' '   ? UnescapeToken(cells[0])
                      : layout.separator == ',' ? cells[0]
-                                               : UnescapeTsv(cells[first - 1]);
+                                               : data::UnescapeTsv(cells[first - 1]);
     return !id.starts_with(layout.prefix) || visit(id.erase(0, layout.prefix.size()), vector);
   });
 }
 
 // The ids are in NAME.ids.tsv, or else they are the rows' numbers.
 void ReadNpy(const std::string& path, const std::string& column, Visit visit) {
-  const NpyFile matrix(path);
+  const graph::NpyFile matrix(path);
   std::vector<float> vector(matrix.cols());
   uint64_t row = 0;
   const auto next = [&](const std::string& id) {
@@ -154,21 +157,22 @@ void ReadNpy(const std::string& path, const std::string& column, Visit visit) {
     return visit(id, vector);
   };
   const std::string ids = path.substr(0, path.size() - 4) + ".ids.tsv";
-  if (SystemFiles().Open(ids) == nullptr) {
+  if (io::SystemFiles().Open(ids) == nullptr) {
     while (row < matrix.rows() && next(std::to_string(row))) continue;
     return;
   }
   bool goes_on = true;
-  TextReader({ids}, "").ForEachLine(Dialect::kPlainLines, [&](const Record& line) {
-    if (row == matrix.rows())
-      throw InputError("{}: there are more ids than the {} rows of {}", ids, FormatCount(row),
-                       path);
-    const std::vector<std::string_view> cells = Split(line.text, '\t');
-    if (cells.size() == 1 || column.empty() || UnescapeTsv(cells[0]) == column)
-      return goes_on = next(UnescapeTsv(cells.back()));
-    ++row;
-    return true;
-  });
+  data::TextReader({ids}, "").ForEachLine(
+      data::Dialect::kPlainLines, [&](const data::Record& line) {
+        if (row == matrix.rows())
+          throw InputError("{}: there are more ids than the {} rows of {}", ids, FormatCount(row),
+                           path);
+        const std::vector<std::string_view> cells = Split(line.text, '\t');
+        if (cells.size() == 1 || column.empty() || data::UnescapeTsv(cells[0]) == column)
+          return goes_on = next(data::UnescapeTsv(cells.back()));
+        ++row;
+        return true;
+      });
   if (goes_on && row != matrix.rows())
     throw InputError("{}: there are {} ids for the {} rows of {}", ids, FormatCount(row),
                      FormatCount(matrix.rows()), path);
@@ -176,8 +180,8 @@ void ReadNpy(const std::string& path, const std::string& column, Visit visit) {
 
 void Read(const PretrainedVectors& vectors, Visit visit) {
   const std::string path =
-      IsFolder(vectors.path) ? JoinPath(vectors.path, "vectors.npy") : vectors.path;
-  const std::vector<InputFile> files = FindInputFiles({path});
+      io::IsFolder(vectors.path) ? io::JoinPath(vectors.path, "vectors.npy") : vectors.path;
+  const std::vector<data::InputFile> files = data::FindInputFiles({path});
   if (files.size() != 1 || files[0].is_pipe)
     throw InputError("{}: --pretrained needs one file, and not a pipe", path);
   path.ends_with(".npy") ? ReadNpy(path, vectors.column, visit)
@@ -207,22 +211,22 @@ size_t PretrainedVectors::Width() const {
   return width;
 }
 
-Snapshot SavePretrained(std::span<PretrainedVectors> files, const std::vector<TableSpec>& specs,
-                        const SaveFolder& folder) {
-  std::vector<Table> tables;
-  for (TableSpec& spec : WithoutState(specs)) tables.emplace_back(std::move(spec));
+Snapshot SavePretrained(std::span<PretrainedVectors> files,
+                        const std::vector<table::TableSpec>& specs, const SaveFolder& folder) {
+  std::vector<table::Table> tables;
+  for (table::TableSpec& spec : table::WithoutState(specs)) tables.emplace_back(std::move(spec));
   for (PretrainedVectors& file : files) {
     if (!file.prefix) file.prefix = FindPrefix(file);
     const std::string& prefix = *file.prefix;
-    Table& table = tables[file.table];
+    table::Table& table = tables[file.table];
     std::vector<float> row(table.spec().width);
-    KeyList list{Buffer<Key>(1), Buffer<std::string_view>(1)};
+    table::KeyList list{Buffer<table::Key>(1), Buffer<std::string_view>(1)};
     uint64_t repeats = 0;
     Read(file, [&](const std::string& text, std::span<const float> vector) {
       if (vector.size() > row.size())
         throw InputError("{}: the vectors have grown since training began", file.path);
       if (!text.starts_with(prefix)) return true;
-      const Id id = IdOf(std::string_view(text).substr(prefix.size()));
+      const table::Id id = table::IdOf(std::string_view(text).substr(prefix.size()));
       list.keys[0] = id.key;
       list.names[0] = id.name;
       uint32_t found = 0;
@@ -243,4 +247,4 @@ Snapshot SavePretrained(std::span<PretrainedVectors> files, const std::vector<Ta
                       tables, {})}};
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

@@ -11,7 +11,7 @@
 #include "checkpoint/save_folder.h"
 #include "table/table_spec.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 // A file of vectors that a table starts from: word2vec text, a table, or npy. docs/export.md has
 // the layouts, which include all that `export` writes.
@@ -35,7 +35,7 @@ struct PretrainedVectors {
 // Writes tables that hold the files' vectors and nothing else into `folder`, where the next commit
 // removes them. They are saved WithoutState. Weights beyond a vector get their usual first values.
 // Throws an InputError for a file that has none of the ids that will be trained on.
-Snapshot SavePretrained(std::span<PretrainedVectors> files, const std::vector<TableSpec>& specs,
-                        const SaveFolder& folder);
+Snapshot SavePretrained(std::span<PretrainedVectors> files,
+                        const std::vector<table::TableSpec>& specs, const SaveFolder& folder);
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

@@ -8,18 +8,18 @@
 #include "base/os/interrupt.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 void PretrainedIds::Add(std::string_view id) {
   if (first_id_.empty()) first_id_ = id;
-  keys_.emplace_back(IdOf(id).key, 0);
+  keys_.emplace_back(table::IdOf(id).key, 0);
   ++readings_[0].vectors;
   const size_t colon = id.find(':');
   if (colon == id.npos || colon == 0) return;
   const auto [entry, is_new] =
       reading_of_type_.try_emplace(std::string(id.substr(0, colon)), readings_.size());
   if (is_new) readings_.push_back({entry->first});
-  keys_.emplace_back(IdOf(id.substr(colon + 1)).key, entry->second);
+  keys_.emplace_back(table::IdOf(id.substr(colon + 1)).key, entry->second);
   ++readings_[entry->second].vectors;
 }
 
@@ -28,17 +28,17 @@ void PretrainedIds::CountMatches(const TrainingIds& training_ids, const Reading*
   constexpr size_t kCountedPieces = 64;
   std::ranges::sort(keys_);
   keys_.erase(std::unique(keys_.begin(), keys_.end()), keys_.end());
-  std::unordered_set<Key> seen;
+  std::unordered_set<table::Key> seen;
   size_t pieces = 0;
   bool has_match = false;
-  training_ids([&](const KeyList& list) {
+  training_ids([&](const table::KeyList& list) {
     ThrowIfInterrupted();
     if (++pieces > kCountedPieces) seen.clear();
     for (size_t i = 0; i < list.keys.size(); ++i) {
-      const Key key = list.keys[i];
-      if (key == kMissingKey || !seen.insert(key).second) continue;
+      const table::Key key = list.keys[i];
+      if (key == table::kMissingKey || !seen.insert(key).second) continue;
       if (training_id_count_++ == 0)
-        first_training_id_ = TextOf({key, list.names.empty() ? "" : list.names[i]});
+        first_training_id_ = table::TextOf({key, list.names.empty() ? "" : list.names[i]});
       for (auto at = std::ranges::lower_bound(keys_, std::pair(key, 0U));
            at != keys_.end() && at->first == key; ++at) {
         const uint32_t reading = at->second;
@@ -86,9 +86,10 @@ std::string PretrainedIds::Subject() const {
 }
 
 std::string PretrainedIds::ChoosePrefix(const TrainingIds& training_ids, const std::string& type) {
-  const std::string name = FoldName(column_);
+  const std::string name = data::FoldName(column_);
   const Reading* named = FindReading([&](const std::string& other) {
-    return type.empty() ? name == FoldName(other) || name == FoldName(other) + "id" : other == type;
+    return type.empty() ? name == data::FoldName(other) || name == data::FoldName(other) + "id"
+                        : other == type;
   });
   if (named == nullptr && !type.empty()) {
     throw InputError("{}: no id is of the type '{}'. The first is '{}'", path_, Printable(type),
@@ -116,4 +117,4 @@ std::string PretrainedIds::ChoosePrefix(const TrainingIds& training_ids, const s
   return reading.type.empty() ? "" : reading.type + ':';
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

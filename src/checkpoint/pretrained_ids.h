@@ -12,11 +12,11 @@
 #include "data/schema/column_names.h"
 #include "table/keys/key_list.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 // Gives the ids that a table will be trained on to `visit`, some thousands of examples at a time,
 // until it returns false.
-using TrainingIds = std::function<void(FunctionRef<bool(const KeyList&)> visit)>;
+using TrainingIds = std::function<void(FunctionRef<bool(const table::KeyList&)> visit)>;
 
 // Compares the ids in a file of vectors with those of the training input. A graph's export writes
 // them as TYPE:ID, where a column of clicks has the ID alone.
@@ -49,8 +49,8 @@ class PretrainedIds {
   std::string path_;
   std::string column_;
   std::vector<Reading> readings_ = std::vector<Reading>(1);  // The first is as they are written.
-  TextMap<uint32_t> reading_of_type_;
-  std::vector<std::pair<Key, uint32_t>> keys_;  // Each with its reading.
+  data::TextMap<uint32_t> reading_of_type_;
+  std::vector<std::pair<table::Key, uint32_t>> keys_;  // Each with its reading.
   uint64_t training_id_count_ = 0;
   bool saw_all_ = true;
   // For messages.
@@ -58,4 +58,4 @@ class PretrainedIds {
   std::string first_training_id_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

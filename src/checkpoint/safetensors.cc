@@ -8,7 +8,7 @@
 #include "base/json_fwd.h"
 #include "base/math.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 // Our usual Json keeps the order of its keys, which takes quadratic time with many tensors.
 using SortedJson = JsonWith<std::map>;
@@ -42,7 +42,7 @@ std::string SafetensorsHeader(const std::vector<std::pair<std::string, Tensor>>&
   return std::string(reinterpret_cast<const char*>(&size), sizeof size) + text;
 }
 
-std::map<std::string, Tensor> ReadSafetensorsHeader(const ReadableFile& file) {
+std::map<std::string, Tensor> ReadSafetensorsHeader(const io::ReadableFile& file) {
   constexpr uint64_t kMaxHeaderBytes = 100'000'000;
   uint64_t size = 0;
   file.Read(0, sizeof size, &size);
@@ -71,4 +71,4 @@ std::map<std::string, Tensor> ReadSafetensorsHeader(const ReadableFile& file) {
   return tensors;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

@@ -9,7 +9,7 @@
 
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 struct Tensor {
   std::string dtype;  // U64, U32, F32, F16, BF16, I8 or U8.
@@ -24,6 +24,6 @@ struct Tensor {
 std::string SafetensorsHeader(const std::vector<std::pair<std::string, Tensor>>& tensors);
 
 // Throws an InputError unless every tensor lies within the file.
-std::map<std::string, Tensor> ReadSafetensorsHeader(const ReadableFile& file);
+std::map<std::string, Tensor> ReadSafetensorsHeader(const io::ReadableFile& file);
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

@@ -4,14 +4,14 @@
 
 #include "base/error.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 namespace {
 
 // A safetensors file has its header's length, and then the header, which starts with a tensor's
 // name.
-bool StartsAsOurShard(const ReadableFile& file) {
+bool StartsAsOurShard(const io::ReadableFile& file) {
   constexpr size_t kLengthBytes = 8;
-  const std::string start = ReadStart(file, kLengthBytes + 16);
+  const std::string start = io::ReadStart(file, kLengthBytes + 16);
   const std::string_view header =
       std::string_view(start).substr(std::min(kLengthBytes, start.size()));
   return header.starts_with(R"({"sparse/)") || header.starts_with(R"({"dense/)") ||
@@ -35,9 +35,9 @@ uint64_t SaveFolder::NewGeneration() const {
 }
 
 bool SaveFolder::HasOwnIndex(const std::string& name) const {
-  const auto file = files_.Open(JoinPath(path_, name));
+  const auto file = files_.Open(io::JoinPath(path_, name));
   if (file == nullptr) return false;
-  const std::string start = ReadStart(*file, 256);
+  const std::string start = io::ReadStart(*file, 256);
   const auto has = [&](std::string_view text) { return start.find(text) != std::string::npos; };
   return (has(R"("rowmill)") && has(R"("format_version")")) || !OwnGenerations().empty();
 }
@@ -46,19 +46,19 @@ void SaveFolder::RequireOwnIndex(const std::string& name) const {
   if (!Has(name) || HasOwnIndex(name)) return;
   throw InputError(
       "{}: rowmill did not write this file, and would replace it. Choose another folder",
-      JoinPath(path_, name));
+      io::JoinPath(path_, name));
 }
 
 void SaveFolder::ReplaceIndex(const std::string& name, std::string_view contents) const {
   VerifyLock();
-  files_.WriteAtomically(JoinPath(path_, name), contents, IndexPathIn(files_, path_));
+  files_.WriteAtomically(io::JoinPath(path_, name), contents, IndexPathIn(files_, path_));
 }
 
 void SaveFolder::RemoveShardsBut(const std::vector<ShardInfo>& kept) const {
   const std::set<uint64_t> own = OwnGenerations();
   for (const std::string& name : files_.List(path_)) {
     if (own.contains(GenerationOf(name)) && std::ranges::count(kept, name, &ShardInfo::file) == 0)
-      files_.Remove(JoinPath(path_, name));
+      files_.Remove(io::JoinPath(path_, name));
   }
 }
 
@@ -70,7 +70,7 @@ std::set<uint64_t> SaveFolder::OwnGenerations() const {
     const uint64_t generation = GenerationOf(name);
     if (generation == 0 || own.contains(generation)) continue;
     try {
-      const auto file = files_.Open(JoinPath(path_, name));
+      const auto file = files_.Open(io::JoinPath(path_, name));
       // A crash can leave a shard empty.
       if (file != nullptr && (file->size() == 0 ? !own.empty() : StartsAsOurShard(*file)))
         own.insert(generation);
@@ -85,9 +85,9 @@ void SaveFolder::VerifyLock() const {
   if (lock_ != nullptr) lock_->Verify();
 }
 
-std::string IndexPathIn(FileSystem& files, const std::string& folder) {
-  const std::string tables = JoinPath(folder, SaveFolder::kTableIndex);
-  return files.Open(tables) != nullptr ? tables : JoinPath(folder, SaveFolder::kManifest);
+std::string IndexPathIn(io::FileSystem& files, const std::string& folder) {
+  const std::string tables = io::JoinPath(folder, SaveFolder::kTableIndex);
+  return files.Open(tables) != nullptr ? tables : io::JoinPath(folder, SaveFolder::kManifest);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

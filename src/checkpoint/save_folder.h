@@ -12,7 +12,7 @@
 #include "checkpoint/snapshot.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 // Immutable shard files beside an index that names them. A save writes new shards and takes effect
 // when the index is replaced, so the folder always holds one whole save or none. The folder may
@@ -23,10 +23,10 @@ class SaveFolder {
   static constexpr const char* kManifest = "manifest.json";
   static constexpr const char* kTableIndex = "tables.json";
 
-  SaveFolder(FileSystem& files, std::string path) : files_(files), path_(std::move(path)) {}
+  SaveFolder(io::FileSystem& files, std::string path) : files_(files), path_(std::move(path)) {}
 
   const std::string& path() const { return path_; }
-  FileSystem& files() const { return files_; }
+  io::FileSystem& files() const { return files_; }
 
   // Makes the folder if need be, and keeps other writers out for as long as this object lives.
   void LockForWriting();
@@ -36,7 +36,9 @@ class SaveFolder {
   bool HasOwnIndex(const std::string& name) const;
 
  protected:
-  bool Has(const std::string& name) const { return files_.Open(JoinPath(path_, name)) != nullptr; }
+  bool Has(const std::string& name) const {
+    return files_.Open(io::JoinPath(path_, name)) != nullptr;
+  }
   // Throws an InputError if a file of this name is someone else's.
   void RequireOwnIndex(const std::string& name) const;
   void ReplaceIndex(const std::string& name, std::string_view contents) const;
@@ -47,13 +49,13 @@ class SaveFolder {
   std::set<uint64_t> OwnGenerations() const;
   void VerifyLock() const;
 
-  FileSystem& files_;
+  io::FileSystem& files_;
   std::string path_;
-  std::unique_ptr<FileSystem::Lock> lock_;
+  std::unique_ptr<io::FileSystem::Lock> lock_;
 };
 
 // Where the folder's index is, or would be. New files get its permissions, so that a private model
 // stays private.
-std::string IndexPathIn(FileSystem& files, const std::string& folder);
+std::string IndexPathIn(io::FileSystem& files, const std::string& folder);
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

@@ -13,7 +13,7 @@
 #include "checkpoint/save_folder.h"
 #include "kernels/elementwise.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 namespace {
 
 using kernels::RowType;
@@ -21,9 +21,9 @@ using kernels::RowType;
 // Each tensor is one pass over a table's stream, so a save needs no copy of the table.
 class ShardWriter {
  public:
-  ShardWriter(WritableFile& file, ShardInfo& info) : file_(file), info_(info) {}
+  ShardWriter(io::WritableFile& file, ShardInfo& info) : file_(file), info_(info) {}
 
-  void Write(std::span<const RowStream> tables) {
+  void Write(std::span<const table::RowStream> tables) {
     for (size_t i = 0; i < tables.size(); ++i) Plan(tables[i], i);
     // Wider elements come first, so that all are aligned.
     std::stable_sort(parts_.begin(), parts_.end(), [](const Part& a, const Part& b) {
@@ -51,11 +51,11 @@ class ShardWriter {
     std::function<void()> write;
   };
 
-  void Plan(const RowStream& table, size_t number) {
-    const TableSpec& spec = table.spec;
+  void Plan(const table::RowStream& table, size_t number) {
+    const table::TableSpec& spec = table.spec;
     uint64_t rows = 0;
     uint64_t name_bytes = 0;
-    table.scan({.names = true}, [&](const RowPiece& piece) {
+    table.scan({.names = true}, [&](const table::RowPiece& piece) {
       rows += piece.count;
       for (const std::string_view name : piece.list.names) name_bytes += name.size() + 1;
     });
@@ -63,37 +63,38 @@ class ShardWriter {
       parts_.push_back(
           {.name = TensorName(spec, part), .tensor = std::move(tensor), .write = std::move(write)});
     };
-    const auto add_rows = [&](std::string_view part, const Tensor& tensor, RowParts needed,
+    const auto add_rows = [&](std::string_view part, const Tensor& tensor, table::RowParts needed,
                               auto write) {
       add(part, tensor, [&table, needed, write] { table.scan(needed, write); });
     };
 
-    add_rows("keys", {"U64", {rows}}, {.keys = true, .weights = true},
-             [this, &spec, number](const RowPiece& piece) { WriteKeys(spec, number, piece); });
+    add_rows(
+        "keys", {"U64", {rows}}, {.keys = true, .weights = true},
+        [this, &spec, number](const table::RowPiece& piece) { WriteKeys(spec, number, piece); });
     const RowType type = spec.storage.type;
     const size_t scale_bytes = kernels::StoredBytes(type, 0);
     add_rows("weights", {TensorType(type), {rows, spec.width}}, {.weights = true},
-             [=, this, &spec](const RowPiece& piece) {
+             [=, this, &spec](const table::RowPiece& piece) {
                WriteStored(spec, type, piece.weights, scale_bytes, SIZE_MAX);
              });
     if (scale_bytes != 0) {
       add_rows("scales", {"BF16", {rows}}, {.weights = true},
-               [=, this, &spec](const RowPiece& piece) {
+               [=, this, &spec](const table::RowPiece& piece) {
                  WriteStored(spec, type, piece.weights, 0, scale_bytes);
                });
     }
     add_rows("state", {"F32", {rows, spec.state_width()}}, {.state = true},
-             [this, &spec](const RowPiece& piece) {
+             [this, &spec](const table::RowPiece& piece) {
                WriteStored(spec, RowType::kFp32, piece.state, 0, SIZE_MAX);
              });
     add_rows("names", {"U8", {name_bytes}}, {.names = true},
-             [this](const RowPiece& piece) { WriteNames(piece); });
+             [this](const table::RowPiece& piece) { WriteNames(piece); });
     if (spec.storage.eviction.is_on()) {
       add_rows("last_steps", {"U32", {rows}}, {.last_steps = true},
-               [this](const RowPiece& piece) { Append(piece.last_steps); });
+               [this](const table::RowPiece& piece) { Append(piece.last_steps); });
     }
     if (spec.storage.min_count > 1) {
-      using Entries = std::span<const AdmissionCounter::Entry>;
+      using Entries = std::span<const table::AdmissionCounter::Entry>;
       uint64_t entries = 0;
       table.scan_counts([&](Entries some) { entries += some.size(); });
       add("counts", {"U64", {entries}},
@@ -102,20 +103,20 @@ class ShardWriter {
 
     info_.rows.push_back(table.delta ? table.delta->growth : static_cast<int64_t>(rows));
     if (!table.delta) return;
-    const std::span<const Key> removed = table.delta->removed;
+    const std::span<const table::Key> removed = table.delta->removed;
     add("removed", {"U64", {removed.size()}}, [this, removed] { Append(removed); });
     info_.digest -= table.delta->replaced_digest;
     info_.is_delta = true;
   }
 
-  void WriteKeys(const TableSpec& spec, size_t number, const RowPiece& piece) {
+  void WriteKeys(const table::TableSpec& spec, size_t number, const table::RowPiece& piece) {
     for (size_t i = 0; i < piece.count; ++i)
-      info_.digest += RowDigest(number, piece.list.keys[i], {piece.weights[i], spec.width});
-    Append(std::span<const Key>(piece.list.keys));
+      info_.digest += table::RowDigest(number, piece.list.keys[i], {piece.weights[i], spec.width});
+    Append(std::span<const table::Key>(piece.list.keys));
   }
 
   // Writes the bytes from `begin` up to `end` of each row as `type` stores it.
-  void WriteStored(const TableSpec& spec, RowType type, ConstMatrix values, size_t begin,
+  void WriteStored(const table::TableSpec& spec, RowType type, ConstMatrix values, size_t begin,
                    size_t end) {
     const size_t row_bytes = kernels::StoredBytes(type, values.cols);
     end = std::min(end, row_bytes);
@@ -136,7 +137,7 @@ class ShardWriter {
       Append(std::span(reinterpret_cast<const char*>(stored[i]) + begin, end - begin));
   }
 
-  void WriteNames(const RowPiece& piece) {
+  void WriteNames(const table::RowPiece& piece) {
     const size_t before = pending_.size();
     for (const std::string_view name : piece.list.names) (pending_ += name) += '\0';
     info_.bytes += pending_.size() - before;
@@ -166,18 +167,19 @@ class ShardWriter {
   }
 
   Checksum checksum_;
-  WritableFile& file_;
+  io::WritableFile& file_;
   ShardInfo& info_;
   std::vector<Part> parts_;
   MatrixBuffer stored_;
   std::string pending_;
 };
 
-bool IsWorthADelta(std::span<Savable* const> tables, std::span<const uint64_t> last_checksums) {
+bool IsWorthADelta(std::span<table::Savable* const> tables,
+                   std::span<const uint64_t> last_checksums) {
   uint64_t changed = 0;
   uint64_t all = 0;
   for (size_t i = 0; i < tables.size(); ++i) {
-    const std::optional<Savable::Tracking> tracking = tables[i]->tracking();
+    const std::optional<table::Savable::Tracking> tracking = tables[i]->tracking();
     if (!tracking || tracking->since.table != i ||
         std::ranges::count(last_checksums, tracking->since.checksum) == 0) {
       return false;
@@ -190,7 +192,7 @@ bool IsWorthADelta(std::span<Savable* const> tables, std::span<const uint64_t> l
 
 }  // namespace
 
-std::string TensorName(const TableSpec& table, std::string_view part) {
+std::string TensorName(const table::TableSpec& table, std::string_view part) {
   return fmt::format("{}/{}/{}", table.is_dense() ? "dense" : "sparse", table.name, part);
 }
 
@@ -198,9 +200,9 @@ std::string TensorType(RowType type) {
   return std::array{"F32", "F16", "BF16", "I8"}[static_cast<size_t>(type)];
 }
 
-WrittenShard StartShard(FileSystem& files, const std::string& folder, const std::string& name,
-                        std::span<const RowStream> tables, BucketRange buckets) {
-  const auto or_remove = [&files, path = JoinPath(folder, name)](const auto& action) {
+WrittenShard StartShard(io::FileSystem& files, const std::string& folder, const std::string& name,
+                        std::span<const table::RowStream> tables, table::BucketRange buckets) {
+  const auto or_remove = [&files, path = io::JoinPath(folder, name)](const auto& action) {
     try {
       action();
     } catch (const Error&) {
@@ -209,10 +211,10 @@ WrittenShard StartShard(FileSystem& files, const std::string& folder, const std:
     }
   };
   ShardInfo info{.file = name, .buckets = buckets};
-  std::shared_ptr<WritableFile> file;
+  std::shared_ptr<io::WritableFile> file;
   or_remove([&] {
-    file = files.Create(JoinPath(folder, name));
-    files.CopyPermissions(IndexPathIn(files, folder), JoinPath(folder, name));
+    file = files.Create(io::JoinPath(folder, name));
+    files.CopyPermissions(IndexPathIn(files, folder), io::JoinPath(folder, name));
     ShardWriter(*file, info).Write(tables);
   });
   return {std::move(info),
@@ -220,26 +222,27 @@ WrittenShard StartShard(FileSystem& files, const std::string& folder, const std:
                      [or_remove, file] { or_remove([&] { file->Sync(); }); })};
 }
 
-ShardInfo WriteShard(FileSystem& files, const std::string& folder, const std::string& name,
-                     std::span<const RowStream> tables, BucketRange buckets) {
+ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
+                     std::span<const table::RowStream> tables, table::BucketRange buckets) {
   WrittenShard shard = StartShard(files, folder, name, tables, buckets);
   shard.synced.get();
   return shard.info;
 }
 
-ShardInfo WriteShard(FileSystem& files, const std::string& folder, const std::string& name,
-                     std::span<const Table> tables, BucketRange buckets) {
-  std::vector<RowStream> streams;
-  for (const Table& table : tables) streams.push_back(table.Whole());
+ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
+                     std::span<const table::Table> tables, table::BucketRange buckets) {
+  std::vector<table::RowStream> streams;
+  for (const table::Table& table : tables) streams.push_back(table.Whole());
   return WriteShard(files, folder, name, streams, buckets);
 }
 
-std::optional<WrittenShard> SaveShard(FileSystem& files, std::span<Savable* const> tables,
-                                      std::span<const std::string> names, BucketRange buckets,
-                                      const SaveRequest& request) {
+std::optional<WrittenShard> SaveShard(io::FileSystem& files,
+                                      std::span<table::Savable* const> tables,
+                                      std::span<const std::string> names,
+                                      table::BucketRange buckets, const SaveRequest& request) {
   const bool is_delta = !request.after.empty();
   if (is_delta && !IsWorthADelta(tables, request.after)) return std::nullopt;
-  std::vector<RowStream> streams;
+  std::vector<table::RowStream> streams;
   for (size_t i = 0; i < tables.size(); ++i) {
     streams.push_back(is_delta ? tables[i]->Changes() : tables[i]->Whole());
     if (!names.empty()) streams[i].spec.name = names[i];
@@ -249,11 +252,11 @@ std::optional<WrittenShard> SaveShard(FileSystem& files, std::span<Savable* cons
   return shard;
 }
 
-void TrackChangesFrom(const ShardInfo& shard, std::span<Savable* const> tables,
+void TrackChangesFrom(const ShardInfo& shard, std::span<table::Savable* const> tables,
                       const SaveRequest& request) {
   for (size_t i = 0; i < tables.size(); ++i)
-    tables[i]->TrackChanges(request.tracks_changes ? std::optional(SaveMark{shard.checksum, i})
-                                                   : std::nullopt);
+    tables[i]->TrackChanges(
+        request.tracks_changes ? std::optional(table::SaveMark{shard.checksum, i}) : std::nullopt);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

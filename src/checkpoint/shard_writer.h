@@ -11,10 +11,10 @@
 #include "io/file_system.h"
 #include "table/table.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 // Where a part of a table, such as its keys or weights, is in a shard file.
-std::string TensorName(const TableSpec& table, std::string_view part);
+std::string TensorName(const table::TableSpec& table, std::string_view part);
 // Of its weights there.
 std::string TensorType(kernels::RowType type);
 
@@ -26,14 +26,14 @@ struct WrittenShard {
 
 // Streams `tables`, which hold the keys of `buckets`, to a new file in `folder`. The disk catches
 // up in the background. Refuses weights that are not finite. Leaves no file if it throws.
-WrittenShard StartShard(FileSystem& files, const std::string& folder, const std::string& name,
-                        std::span<const RowStream> tables, BucketRange buckets);
+WrittenShard StartShard(io::FileSystem& files, const std::string& folder, const std::string& name,
+                        std::span<const table::RowStream> tables, table::BucketRange buckets);
 
 // These wait for the disk.
-ShardInfo WriteShard(FileSystem& files, const std::string& folder, const std::string& name,
-                     std::span<const RowStream> tables, BucketRange buckets);
-ShardInfo WriteShard(FileSystem& files, const std::string& folder, const std::string& name,
-                     std::span<const Table> tables, BucketRange buckets);
+ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
+                     std::span<const table::RowStream> tables, table::BucketRange buckets);
+ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
+                     std::span<const table::Table> tables, table::BucketRange buckets);
 
 struct SaveRequest {
   std::string folder;
@@ -48,12 +48,13 @@ struct SaveRequest {
 
 // StartShard for tables that are in use, under `names` if there are any. Nothing if a delta is
 // asked for, but the changes were not tracked from just that save, or are most of the rows.
-std::optional<WrittenShard> SaveShard(FileSystem& files, std::span<Savable* const> tables,
-                                      std::span<const std::string> names, BucketRange buckets,
-                                      const SaveRequest& request);
+std::optional<WrittenShard> SaveShard(io::FileSystem& files,
+                                      std::span<table::Savable* const> tables,
+                                      std::span<const std::string> names,
+                                      table::BucketRange buckets, const SaveRequest& request);
 
 // For after a save, of which this is a file.
-void TrackChangesFrom(const ShardInfo& shard, std::span<Savable* const> tables,
+void TrackChangesFrom(const ShardInfo& shard, std::span<table::Savable* const> tables,
                       const SaveRequest& request);
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

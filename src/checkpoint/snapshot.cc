@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 uint64_t Snapshot::RowsOf(size_t table) const {
   uint64_t rows = 0;
@@ -112,4 +112,4 @@ uint64_t FromHex(const std::string& text) {
   return value;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

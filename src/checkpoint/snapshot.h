@@ -8,14 +8,14 @@
 #include "base/json_fwd.h"
 #include "table/keys/key.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 // One immutable file, with rows of some buckets of every table. Several may share the buckets.
 struct ShardInfo {
   std::string file;
   uint64_t bytes = 0;
   uint64_t checksum = 0;
-  BucketRange buckets;
+  table::BucketRange buckets;
   // What it adds to each table's rows, and to the digest: the sum of RowDigest over all rows.
   std::vector<int64_t> rows;
   uint64_t digest = 0;
@@ -63,4 +63,4 @@ uint64_t GenerationOf(const std::string& file_name);
 std::string ToHex(uint64_t value);
 uint64_t FromHex(const std::string& text);
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

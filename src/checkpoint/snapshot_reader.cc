@@ -8,7 +8,7 @@
 #include "checkpoint/shard_writer.h"
 #include "kernels/rows.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 namespace {
 
 constexpr size_t kPieceBytes = 256 << 10;
@@ -16,7 +16,7 @@ constexpr size_t kPieceBytes = 256 << 10;
 // Reads a tensor of names, each of which ends in a zero byte.
 class NameReader {
  public:
-  NameReader(const ReadableFile& file, const Tensor& tensor)
+  NameReader(const io::ReadableFile& file, const Tensor& tensor)
       : file_(file), offset_(tensor.offset), end_(tensor.offset + tensor.bytes()) {}
 
   // False if there are too few. The names hold until the next call.
@@ -39,7 +39,7 @@ class NameReader {
   }
 
  private:
-  const ReadableFile& file_;
+  const io::ReadableFile& file_;
   uint64_t offset_;
   uint64_t end_;
   std::string text_;
@@ -48,7 +48,7 @@ class NameReader {
 
 // A piece of a table as it was read, from which some rows are then dropped.
 struct Piece {
-  KeyList list;
+  table::KeyList list;
   MatrixBuffer weights;
   MatrixBuffer state;
   Buffer<uint32_t> last_steps;
@@ -72,10 +72,10 @@ struct Piece {
   }
 };
 
-void AddNew(std::span<const Key> keys, KeyIndex& index) {
+void AddNew(std::span<const table::Key> keys, table::KeyIndex& index) {
   std::vector<uint32_t> found(keys.size());
   index.Find(keys, found.data());
-  std::vector<Key> added;
+  std::vector<table::Key> added;
   for (size_t i = 0; i < keys.size(); ++i) {
     if (found[i] == kernels::kNoRow) added.push_back(keys[i]);
   }
@@ -84,12 +84,12 @@ void AddNew(std::span<const Key> keys, KeyIndex& index) {
 
 }  // namespace
 
-SnapshotReader::SnapshotReader(FileSystem& files, SavedTables saved, BucketRange buckets,
+SnapshotReader::SnapshotReader(io::FileSystem& files, SavedTables saved, table::BucketRange buckets,
                                ThreadPool& pool)
     : saved_(std::move(saved)), buckets_(buckets), pool_(pool) {
   for (const ShardInfo& info : saved_.snapshot.shards) {
     if (!info.buckets.overlaps(buckets)) continue;
-    const std::string path = JoinPath(saved_.folder, info.file);
+    const std::string path = io::JoinPath(saved_.folder, info.file);
     shards_.push_back({.path = path, .info = &info, .file = files.Open(path)});
     if (shards_.back().file == nullptr)
       throw MissingShard("{}: this part of the model is missing", path);
@@ -121,7 +121,7 @@ void SnapshotReader::Verify(Shard& shard) const {
 
   shard.tensors = ReadSafetensorsHeader(*shard.file);
   for (size_t table = 0; table < saved_.specs.size(); ++table) {
-    const TableSpec& spec = saved_.specs[table];
+    const table::TableSpec& spec = saved_.specs[table];
     const auto has = [&](std::string_view part, std::string_view dtype,
                          const std::vector<uint64_t>& shape) {
       const Tensor& tensor = shard.tensors[TensorName(spec, part)];
@@ -129,9 +129,10 @@ void SnapshotReader::Verify(Shard& shard) const {
              (shape.empty() ? tensor.shape.size() == 1 : tensor.shape == shape);
     };
     const bool is_delta = shard.info->is_delta;
-    const uint64_t rows = is_delta ? shard.tensors[TensorName(spec, "keys")].bytes() / sizeof(Key)
-                                   : static_cast<uint64_t>(shard.info->rows[table]);
-    const Storage& storage = spec.storage;
+    const uint64_t rows = is_delta
+                              ? shard.tensors[TensorName(spec, "keys")].bytes() / sizeof(table::Key)
+                              : static_cast<uint64_t>(shard.info->rows[table]);
+    const table::Storage& storage = spec.storage;
     if (!has("keys", "U64", {rows}) ||
         !has("weights", TensorType(storage.type), {rows, spec.width}) ||
         !has("state", "F32", {rows, spec.state_width()}) || !has("names", "U8", {}) ||
@@ -144,19 +145,20 @@ void SnapshotReader::Verify(Shard& shard) const {
   }
 }
 
-void SnapshotReader::Read(size_t table, bool with_state, RowVisitor visit) const {
+void SnapshotReader::Read(size_t table, bool with_state, table::RowVisitor visit) const {
   Scan(table, {.keys = true, .names = true, .weights = true, .state = with_state}, visit);
 }
 
 // The newest shard is read first, so a key's rows in older shards can be skipped.
-void SnapshotReader::Scan(size_t table, RowParts parts, RowVisitor visit) const {
-  KeyIndex replaced;
+void SnapshotReader::Scan(size_t table, table::RowParts parts, table::RowVisitor visit) const {
+  table::KeyIndex replaced;
   for (size_t i = shards_.size(); i-- > 0;) {
     const Shard& shard = shards_[i];
     if (!shard.info->is_delta) continue;
     ReadShard(shard, table, parts, &replaced, visit);
     for (const char* part : {"keys", "removed"})
-      ReadList(shard, table, part, [&](std::span<const Key> keys) { AddNew(keys, replaced); });
+      ReadList(shard, table, part,
+               [&](std::span<const table::Key> keys) { AddNew(keys, replaced); });
   }
   for (const Shard& shard : shards_) {
     if (!shard.info->is_delta)
@@ -164,27 +166,28 @@ void SnapshotReader::Scan(size_t table, RowParts parts, RowVisitor visit) const 
   }
 }
 
-RowStream SnapshotReader::Stream(size_t table) const {
-  const auto scan_counts = [this, table](CountVisitor visit) {
-    AdmissionCounter counts;
+table::RowStream SnapshotReader::Stream(size_t table) const {
+  const auto scan_counts = [this, table](table::CountVisitor visit) {
+    table::AdmissionCounter counts;
     for (const Shard& shard : shards_)
       ReadCounts(shard, table, [&](std::span<const uint64_t> entries) { counts.Restore(entries); });
     counts.Scan(false, visit);
   };
   return {.spec = saved_.specs[table],
-          .scan = [this, table](RowParts parts, RowVisitor visit) { Scan(table, parts, visit); },
+          .scan = [this, table](table::RowParts parts,
+                                table::RowVisitor visit) { Scan(table, parts, visit); },
           .scan_counts = scan_counts};
 }
 
-void SnapshotReader::ReadShard(const Shard& shard, size_t table, RowParts parts,
-                               const KeyIndex* replaced, RowVisitor visit) const {
-  const TableSpec& spec = saved_.specs[table];
+void SnapshotReader::ReadShard(const Shard& shard, size_t table, table::RowParts parts,
+                               const table::KeyIndex* replaced, table::RowVisitor visit) const {
+  const table::TableSpec& spec = saved_.specs[table];
   const auto tensor = [&](std::string_view part) -> const Tensor& {
     return shard.tensors.at(TensorName(spec, part));
   };
   const uint64_t rows = tensor("keys").shape[0];
   const size_t piece_rows = kPieceBytes / sizeof(float) / (spec.width + 16) + 1;
-  const RowFormat format(spec);
+  const table::RowFormat format(spec);
   NameReader names(*shard.file, tensor("names"));
   Piece piece;
   MatrixBuffer stored;
@@ -225,8 +228,8 @@ void SnapshotReader::ReadShard(const Shard& shard, size_t table, RowParts parts,
     piece.last_steps.resize(parts.last_steps && spec.storage.eviction.is_on() ? count : 0);
     if (!piece.last_steps.empty()) read("last_steps", piece.last_steps.data());
 
-    if (buckets_ != BucketRange())
-      piece.Keep([&](size_t i) { return buckets_.contains(BucketOf(piece.list.keys[i])); });
+    if (buckets_ != table::BucketRange())
+      piece.Keep([&](size_t i) { return buckets_.contains(table::BucketOf(piece.list.keys[i])); });
     if (replaced != nullptr) {
       found.resize(piece.list.keys.size());
       replaced->Find(piece.list.keys, found.data());
@@ -243,49 +246,51 @@ void SnapshotReader::ReadShard(const Shard& shard, size_t table, RowParts parts,
 void SnapshotReader::ReadList(const Shard& shard, size_t table, std::string_view part,
                               FunctionRef<void(std::span<const uint64_t>)> visit) const {
   const auto tensor = shard.tensors.find(TensorName(saved_.specs[table], part));
-  const uint64_t size = tensor == shard.tensors.end() ? 0 : tensor->second.bytes() / sizeof(Key);
+  const uint64_t size =
+      tensor == shard.tensors.end() ? 0 : tensor->second.bytes() / sizeof(table::Key);
   Buffer<uint64_t> values;
   for (uint64_t first = 0; first < size; first += values.size()) {
-    values.resize(std::min<uint64_t>(kPieceBytes / sizeof(Key), size - first));
-    shard.file->Read(tensor->second.offset + first * sizeof(Key), values.size() * sizeof(Key),
-                     values.data());
+    values.resize(std::min<uint64_t>(kPieceBytes / sizeof(table::Key), size - first));
+    shard.file->Read(tensor->second.offset + first * sizeof(table::Key),
+                     values.size() * sizeof(table::Key), values.data());
     visit(values);
   }
 }
 
-void SnapshotReader::ReadCounts(const Shard& shard, size_t table, CountVisitor visit) const {
-  ReadList(shard, table, "counts", [&](std::span<const AdmissionCounter::Entry> entries) {
-    std::vector<AdmissionCounter::Entry> own(entries.begin(), entries.end());
+void SnapshotReader::ReadCounts(const Shard& shard, size_t table, table::CountVisitor visit) const {
+  ReadList(shard, table, "counts", [&](std::span<const table::AdmissionCounter::Entry> entries) {
+    std::vector<table::AdmissionCounter::Entry> own(entries.begin(), entries.end());
     std::erase_if(own, [&](auto entry) {
-      return !buckets_.contains(AdmissionCounter::BucketOfEntry(entry));
+      return !buckets_.contains(table::AdmissionCounter::BucketOfEntry(entry));
     });
     visit(own);
   });
 }
 
-void SnapshotReader::Load(size_t table, Table& into, FunctionRef<void()> after_piece) const {
+void SnapshotReader::Load(size_t table, table::Table& into, FunctionRef<void()> after_piece) const {
   ROWMILL_CHECK(into.size() == 0);
   // Each file's rows can have their place at once, unless some are to be left out or replaced.
   const auto is_delta = [](const Shard& shard) { return shard.info->is_delta; };
-  if (pool_.size() > 1 && shards_.size() > 1 && buckets_ == BucketRange() && !into.can_spill() &&
-      std::ranges::none_of(shards_, is_delta)) {
+  if (pool_.size() > 1 && shards_.size() > 1 && buckets_ == table::BucketRange() &&
+      !into.can_spill() && std::ranges::none_of(shards_, is_delta)) {
     LoadFilesAtOnce(table, into, after_piece);
   } else {
     if (!into.can_spill())
-      into.Reserve(saved_.snapshot.RowsOf(table) * (buckets_.end - buckets_.begin) / kBuckets);
+      into.Reserve(saved_.snapshot.RowsOf(table) * (buckets_.end - buckets_.begin) /
+                   table::kBuckets);
     CatchUp(table, into, after_piece);
   }
   if (into.spec().IsSavedLike(saved_.specs[table]) && !saved_.snapshot.shards.empty())
-    into.TrackChanges(SaveMark{saved_.snapshot.shards.back().checksum, table});
+    into.TrackChanges(table::SaveMark{saved_.snapshot.shards.back().checksum, table});
 }
 
-void SnapshotReader::LoadFilesAtOnce(size_t table, Table& into,
+void SnapshotReader::LoadFilesAtOnce(size_t table, table::Table& into,
                                      FunctionRef<void()> after_piece) const {
   std::vector<size_t> rows;
   rows.reserve(shards_.size());
   for (const Shard& shard : shards_) rows.push_back(static_cast<size_t>(shard.info->rows[table]));
-  into.RestoreParts(rows, pool_, [&](size_t i, RowVisitor visit) {
-    ReadShard(shards_[i], table, PartsFor(table, into), nullptr, [&](const RowPiece& piece) {
+  into.RestoreParts(rows, pool_, [&](size_t i, table::RowVisitor visit) {
+    ReadShard(shards_[i], table, PartsFor(table, into), nullptr, [&](const table::RowPiece& piece) {
       visit(piece);
       after_piece();
     });
@@ -293,7 +298,7 @@ void SnapshotReader::LoadFilesAtOnce(size_t table, Table& into,
   for (const Shard& shard : shards_) RestoreCounts(shard, table, into);
 }
 
-RowParts SnapshotReader::PartsFor(size_t table, const Table& into) const {
+table::RowParts SnapshotReader::PartsFor(size_t table, const table::Table& into) const {
   ROWMILL_CHECK(into.spec().width == saved_.specs[table].width);
   return {.keys = true,
           .names = true,
@@ -302,34 +307,35 @@ RowParts SnapshotReader::PartsFor(size_t table, const Table& into) const {
           .last_steps = true};
 }
 
-void SnapshotReader::RestoreCounts(const Shard& shard, size_t table, Table& into) const {
+void SnapshotReader::RestoreCounts(const Shard& shard, size_t table, table::Table& into) const {
   if (into.spec().storage.min_count > 1)
     ReadCounts(shard, table,
                [&](std::span<const uint64_t> entries) { into.RestoreCounts(entries); });
 }
 
-void SnapshotReader::Load(size_t table, DenseTable& into) const {
+void SnapshotReader::Load(size_t table, table::DenseTable& into) const {
   size_t rows = 0;
-  Read(table, into.spec().HasStateLike(saved_.specs[table]), [&](const RowPiece& piece) {
+  Read(table, into.spec().HasStateLike(saved_.specs[table]), [&](const table::RowPiece& piece) {
     into.Restore(piece);
     rows += piece.count;
   });
   // A save of pretrained vectors has none of these rows for a delta to replace.
   if (into.spec().IsSavedLike(saved_.specs[table]) && rows == into.weights().rows &&
       !saved_.snapshot.shards.empty())
-    into.TrackChanges(SaveMark{saved_.snapshot.shards.back().checksum, table});
+    into.TrackChanges(table::SaveMark{saved_.snapshot.shards.back().checksum, table});
 }
 
-void SnapshotReader::CatchUp(size_t table, Table& into, FunctionRef<void()> after_piece) const {
-  const RowParts parts = PartsFor(table, into);
+void SnapshotReader::CatchUp(size_t table, table::Table& into,
+                             FunctionRef<void()> after_piece) const {
+  const table::RowParts parts = PartsFor(table, into);
   into.TrackChanges(std::nullopt);
   for (const Shard& shard : shards_) {
-    std::vector<Key> removed;
-    ReadList(shard, table, "removed", [&](std::span<const Key> keys) {
+    std::vector<table::Key> removed;
+    ReadList(shard, table, "removed", [&](std::span<const table::Key> keys) {
       removed.insert(removed.end(), keys.begin(), keys.end());
     });
     if (!removed.empty()) into.Remove(removed);
-    ReadShard(shard, table, parts, nullptr, [&](const RowPiece& rows) {
+    ReadShard(shard, table, parts, nullptr, [&](const table::RowPiece& rows) {
       shard.info->is_delta ? into.Assign(rows.list, rows.weights, rows.state, rows.last_steps)
                            : into.Restore(rows.list, rows.weights, rows.state, rows.last_steps);
       after_piece();
@@ -338,4 +344,4 @@ void SnapshotReader::CatchUp(size_t table, Table& into, FunctionRef<void()> afte
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

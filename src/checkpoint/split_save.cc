@@ -4,25 +4,26 @@
 #include <optional>
 #include <utility>
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 namespace {
 
 // About what a row takes in a file, with its key and a short name.
-uint64_t SavedRowBytes(const Savable& table) {
-  const TableSpec& spec = table.spec();
+uint64_t SavedRowBytes(const table::Savable& table) {
+  const table::TableSpec& spec = table.spec();
   return (spec.width + spec.state_width()) * sizeof(float) + 16;
 }
 
-uint64_t BytesToCut(std::span<Savable* const> tables) {
+uint64_t BytesToCut(std::span<table::Savable* const> tables) {
   uint64_t bytes = 0;
-  for (const Savable* table : tables) bytes += table->rows_to_cut() * SavedRowBytes(*table);
+  for (const table::Savable* table : tables) bytes += table->rows_to_cut() * SavedRowBytes(*table);
   return bytes;
 }
 
 // The streams of one table for the files from `first` up to `end`. Each file has `file_bytes` of
 // all the tables, of which `bytes_before` come before this one.
-std::vector<RowStream> CutForFiles(const Savable& table, uint64_t bytes_before, uint64_t file_bytes,
-                                   size_t first, size_t end, ThreadPool& pool) {
+std::vector<table::RowStream> CutForFiles(const table::Savable& table, uint64_t bytes_before,
+                                          uint64_t file_bytes, size_t first, size_t end,
+                                          ThreadPool& pool) {
   const uint64_t row_bytes = SavedRowBytes(table);
   std::vector<size_t> bounds;
   for (size_t file = first; file <= end; ++file) {
@@ -30,15 +31,16 @@ std::vector<RowStream> CutForFiles(const Savable& table, uint64_t bytes_before, 
     bounds.push_back(std::min(bytes / row_bytes, table.rows_to_cut()));
   }
   if (bounds.front() != bounds.back()) return table.Cut(bounds, pool);
-  const RowStream empty{.spec = table.spec(), .scan = [](RowParts, RowVisitor) {}};
-  std::vector<RowStream> streams(end - first, empty);
+  const table::RowStream empty{.spec = table.spec(),
+                               .scan = [](table::RowParts, table::RowVisitor) {}};
+  std::vector<table::RowStream> streams(end - first, empty);
   if (first == 0 && table.rows_to_cut() == 0) streams[0] = table.Whole();
   return streams;
 }
 
 }  // namespace
 
-size_t FilesToSave(std::span<Savable* const> tables) {
+size_t FilesToSave(std::span<table::Savable* const> tables) {
   constexpr uint64_t kSmallestToSplit = 128 << 20;
   constexpr uint64_t kSmallestFile = 4 << 20;
   constexpr uint64_t kMostFiles = 64;
@@ -46,10 +48,11 @@ size_t FilesToSave(std::span<Savable* const> tables) {
   return bytes < kSmallestToSplit ? 1 : std::min(bytes / kSmallestFile, kMostFiles);
 }
 
-std::vector<WrittenShard> SaveInFiles(FileSystem& files, std::span<Savable* const> tables,
-                                      std::span<const std::string> names, BucketRange buckets,
-                                      const SaveRequest& request, uint64_t generation, size_t count,
-                                      ThreadPool& pool) {
+std::vector<WrittenShard> SaveInFiles(io::FileSystem& files,
+                                      std::span<table::Savable* const> tables,
+                                      std::span<const std::string> names,
+                                      table::BucketRange buckets, const SaveRequest& request,
+                                      uint64_t generation, size_t count, ThreadPool& pool) {
   const uint64_t file_bytes = BytesToCut(tables) / count + 1;
   const auto name_of = [&](size_t file) {
     return ShardFileName(generation, static_cast<uint32_t>(file));
@@ -60,11 +63,11 @@ std::vector<WrittenShard> SaveInFiles(FileSystem& files, std::span<Savable* cons
   try {
     for (size_t first = 0; first < count; first += at_once) {
       const size_t end = std::min(first + at_once, count);
-      std::vector<std::vector<RowStream>> streams(end - first,
-                                                  std::vector<RowStream>(tables.size()));
+      std::vector<std::vector<table::RowStream>> streams(
+          end - first, std::vector<table::RowStream>(tables.size()));
       pool.ForEach("cut table", tables.size(), [&](size_t table) {
-        std::vector<RowStream> cut = CutForFiles(*tables[table], BytesToCut(tables.first(table)),
-                                                 file_bytes, first, end, pool);
+        std::vector<table::RowStream> cut = CutForFiles(
+            *tables[table], BytesToCut(tables.first(table)), file_bytes, first, end, pool);
         for (size_t i = 0; i < cut.size(); ++i) {
           streams[i][table] = std::move(cut[i]);
           streams[i][table].spec.name = names[table];
@@ -78,11 +81,11 @@ std::vector<WrittenShard> SaveInFiles(FileSystem& files, std::span<Savable* cons
   } catch (const std::exception&) {
     shards.clear();
     for (size_t file = 0; file < count; ++file)
-      files.Remove(JoinPath(request.folder, name_of(file)));
+      files.Remove(io::JoinPath(request.folder, name_of(file)));
     throw;
   }
   TrackChangesFrom(shards.back().info, tables, request);
   return shards;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

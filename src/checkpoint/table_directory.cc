@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "checkpoint/manifest.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 namespace {
 
 constexpr const char* kFormat = "rowmill tables";
@@ -16,7 +16,7 @@ TableIndex ParseIndex(const Json& json, const std::string& folder) {
     throw InputError("its format is {} version {}", Dump(json["format"]),
                      Dump(json.at("format_version")));
   }
-  TableIndex index{{folder, TableSpecsFromJson(json.at("tables"))}};
+  TableIndex index{{folder, table::TableSpecsFromJson(json.at("tables"))}};
   const size_t tables = index.saved.specs.size();
   index.saved.snapshot = Snapshot::FromJson(json.at("snapshot"), tables);
   index.steps = json.value("steps", std::vector(tables, index.saved.snapshot.step));
@@ -32,29 +32,29 @@ TableIndex ParseIndex(const Json& json, const std::string& folder) {
 
 }  // namespace
 
-std::optional<TableIndex> ReadTableIndex(FileSystem& files, const std::string& folder) {
-  const std::string path = JoinPath(folder, SaveFolder::kTableIndex);
+std::optional<TableIndex> ReadTableIndex(io::FileSystem& files, const std::string& folder) {
+  const std::string path = io::JoinPath(folder, SaveFolder::kTableIndex);
   const auto file = files.Open(path);
   if (file == nullptr) return std::nullopt;
   try {
-    return ParseIndex(ParseShallow(ReadAll(*file)), folder);
+    return ParseIndex(ParseShallow(io::ReadAll(*file)), folder);
   } catch (const std::exception& error) {
     throw InputError("{}: cannot be restored: {}", path, error.what());
   }
 }
 
-std::string ReadAttachment(FileSystem& files, const TableIndex& index) {
+std::string ReadAttachment(io::FileSystem& files, const TableIndex& index) {
   if (index.attachment.empty()) return "";
-  const std::string path = JoinPath(index.saved.folder, index.attachment);
+  const std::string path = io::JoinPath(index.saved.folder, index.attachment);
   const auto file = files.Open(path);
   if (file == nullptr) throw MissingShard("{}: this part of the model is missing", path);
-  std::string bytes = ReadAll(*file);
+  std::string bytes = io::ReadAll(*file);
   if (HashText(bytes) != index.attachment_checksum)
     throw InputError("{}: the model is damaged: the file fails its checksum", path);
   return bytes;
 }
 
-TableDirectory::TableDirectory(FileSystem& files, const std::string& path)
+TableDirectory::TableDirectory(io::FileSystem& files, const std::string& path)
     : SaveFolder(files, path) {
   // Saving here would remove that model's shards.
   if (!Has(kTableIndex) && HasOwnIndex(kManifest))
@@ -68,7 +68,7 @@ std::optional<SavedTables> TableDirectory::Read() const {
   return index ? std::optional(std::move(index->saved)) : std::nullopt;
 }
 
-void TableDirectory::Commit(const std::vector<TableSpec>& specs, const Snapshot& snapshot,
+void TableDirectory::Commit(const std::vector<table::TableSpec>& specs, const Snapshot& snapshot,
                             const std::vector<uint64_t>& steps, std::string_view attachment) {
   Json json = {{"format", kFormat},
                {"format_version", Manifest::kFormatVersion},
@@ -80,8 +80,8 @@ void TableDirectory::Commit(const std::vector<TableSpec>& specs, const Snapshot&
     // Named as one more shard, so that it is collected as they are.
     const std::string name =
         ShardFileName(snapshot.Generation(), static_cast<uint32_t>(kept.size()));
-    const auto file = files().Create(JoinPath(path(), name));
-    files().CopyPermissions(JoinPath(path(), kTableIndex), JoinPath(path(), name));
+    const auto file = files().Create(io::JoinPath(path(), name));
+    files().CopyPermissions(io::JoinPath(path(), kTableIndex), io::JoinPath(path(), name));
     file->Append(attachment);
     file->Sync();
     json["attachment"] = {{"file", name}, {"checksum", ToHex(HashText(attachment))}};
@@ -91,4 +91,4 @@ void TableDirectory::Commit(const std::vector<TableSpec>& specs, const Snapshot&
   RemoveShardsBut(kept);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

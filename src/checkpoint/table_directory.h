@@ -10,7 +10,7 @@
 #include "checkpoint/save_folder.h"
 #include "checkpoint/snapshot_reader.h"
 
-namespace rowmill {
+namespace rowmill::checkpoint {
 
 // What tables.json says.
 struct TableIndex {
@@ -22,21 +22,21 @@ struct TableIndex {
 };
 
 // Nothing if no tables have been saved there.
-std::optional<TableIndex> ReadTableIndex(FileSystem& files, const std::string& folder);
+std::optional<TableIndex> ReadTableIndex(io::FileSystem& files, const std::string& folder);
 // Verifies its checksum.
-std::string ReadAttachment(FileSystem& files, const TableIndex& index);
+std::string ReadAttachment(io::FileSystem& files, const TableIndex& index);
 
 // Tables that belong to no model, such as a standing server's: shard files, and tables.json with
 // the `tables` and `snapshot` of a manifest. Locked for as long as this object lives.
 class TableDirectory : public SaveFolder {
  public:
-  TableDirectory(FileSystem& files, const std::string& path);
+  TableDirectory(io::FileSystem& files, const std::string& path);
 
   // Nothing if none have been saved.
   std::optional<SavedTables> Read() const;
   // Without `steps`, every table is at the snapshot's.
-  void Commit(const std::vector<TableSpec>& specs, const Snapshot& snapshot,
+  void Commit(const std::vector<table::TableSpec>& specs, const Snapshot& snapshot,
               const std::vector<uint64_t>& steps = {}, std::string_view attachment = "");
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::checkpoint

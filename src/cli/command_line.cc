@@ -14,7 +14,7 @@
 #include "io/output_file.h"
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 namespace {
 
 CLI::Option* Bind(CLI::App& app, const Option& option) {
@@ -70,8 +70,8 @@ std::string Complaint(const std::vector<std::string>& words, const OptionList& o
 
 }  // namespace
 
-CommandLine::CommandLine(Invocation given, std::string summary, std::vector<std::string> arguments,
-                         FrontEnd front_end)
+CommandLine::CommandLine(api::Invocation given, std::string summary,
+                         std::vector<std::string> arguments, api::FrontEnd front_end)
     : invocation_(std::move(given)),
       summary_(std::move(summary)),
       arguments_(std::move(arguments)),
@@ -116,21 +116,21 @@ std::string CommandLine::Parse(OptionList options, const std::string& operand) {
   return invocation_.operand;
 }
 
-void CommandLine::Print(const std::optional<CommandResult>& result) const {
+void CommandLine::Print(const std::optional<api::CommandResult>& result) const {
   if (!result || !result->is_chiefs) return;
-  if (const auto meeting_place = MeetingPlace::OfThisTask())
+  if (const auto meeting_place = api::MeetingPlace::OfThisTask())
     return meeting_place->WriteResult(*result);
   Print(result->json, result->text);
-  const std::string path = ProcessVariable(kResultFileVariable);
+  const std::string path = cluster::ProcessVariable(jobs::kResultFileVariable);
   // In place, since a pod's file is a mount point and cannot be replaced.
   if (!path.empty() && !(std::ofstream(path) << Dump(result->json) << '\n' << std::flush))
     throw Error("{}: cannot write the job's result: {}", path, SystemMessage(errno));
 }
 
 void CommandLine::Print(const Json& json, std::string_view text) const {
-  OutputFile out("-");
+  io::OutputFile out("-");
   json_ ? out.Write(Dump(json) + '\n') : out.Write(text);
   out.Finish();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

@@ -11,7 +11,7 @@
 #include "api/meeting_place.h"
 #include "base/options.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 
 class CommandLine {
  public:
@@ -22,8 +22,8 @@ class CommandLine {
 
   // The options of `given` count where the arguments have no others. It is empty but for the
   // command's name, unless this process is a task of the local launcher.
-  CommandLine(Invocation given, std::string summary, std::vector<std::string> arguments,
-              FrontEnd front_end = {});
+  CommandLine(api::Invocation given, std::string summary, std::vector<std::string> arguments,
+              api::FrontEnd front_end = {});
 
   // Fills in `options`, from the arguments and then from --config, and validates them. The command
   // takes one positional argument if `operand` names it; that is returned. A flag that takes one
@@ -33,8 +33,8 @@ class CommandLine {
 
   const std::string& command() const { return invocation_.command; }
   // After Parse, it has all that the command was given.
-  const Invocation& invocation() const { return invocation_; }
-  const FrontEnd& front_end() const { return front_end_; }
+  const api::Invocation& invocation() const { return invocation_; }
+  const api::FrontEnd& front_end() const { return front_end_; }
   const std::vector<std::string>& program() const { return front_end_.program; }
   bool json() const { return json_; }
 
@@ -42,14 +42,14 @@ class CommandLine {
   void Print(const Json& json, std::string_view text) const;
   // Prints a job's result, if it is the chief's. A local task leaves that to its launcher, and a
   // task under --on also writes it to the job's result file.
-  void Print(const std::optional<CommandResult>& result) const;
+  void Print(const std::optional<api::CommandResult>& result) const;
 
  private:
-  Invocation invocation_;
+  api::Invocation invocation_;
   std::string summary_;
   std::vector<std::string> arguments_;
-  FrontEnd front_end_;
+  api::FrontEnd front_end_;
   bool json_ = false;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

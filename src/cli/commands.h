@@ -3,7 +3,7 @@
 
 #include "cli/command_line.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 
 struct Command {
   std::string_view name;
@@ -26,4 +26,4 @@ void ServeCommand(CommandLine& line);
 void ServerCommand(CommandLine& line);
 void DoctorCommand(CommandLine& line);
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 namespace {
 
 // The library's time grows with the file's size times its values, and its memory with the square
@@ -104,4 +104,4 @@ std::string Resembling(std::string_view given, const OptionList& options) {
   return found;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

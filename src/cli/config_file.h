@@ -8,7 +8,7 @@
 
 #include "base/options.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 
 // Gives each option that is not set the value that the file has for it. Throws an InputError.
 void FillFromConfigFile(const std::string& path, const OptionList& options);
@@ -21,4 +21,4 @@ void RequireOneValue(const std::string& flag, const std::vector<std::string>& te
 // them. Empty if there is none.
 std::string Resembling(std::string_view given, const OptionList& options);
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

@@ -7,7 +7,7 @@
 #include "export/rewrite.h"
 #include "train/report/report.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 namespace {
 
 // Data on standard output leaves no room there for a result.
@@ -19,23 +19,24 @@ void PrintUnlessPiped(const CommandLine& line, const std::string& out, const Jso
 }  // namespace
 
 void ExportCommand(CommandLine& line) {
-  ExportOptions options;
-  const ModelDirectory directory(SystemFiles(), line.Parse(options.List(), "DIR"));
+  exports::ExportOptions options;
+  const checkpoint::ModelDirectory directory(io::SystemFiles(), line.Parse(options.List(), "DIR"));
   options.Check();
   if (options.is_of_layers()) {
-    const size_t bytes = ExportLayers(directory, options, line.front_end().write_tflite);
+    const size_t bytes = exports::ExportLayers(directory, options, line.front_end().write_tflite);
     return PrintUnlessPiped(line, options.out, {{"bytes", bytes}},
                             fmt::format("wrote the dense layers to {}", options.out));
   }
-  const uint64_t rows = options.to == "serving" ? ExportForServing(directory, options.out).Rows()
-                                                : Export(directory, options);
+  const uint64_t rows = options.to == "serving"
+                            ? exports::ExportForServing(directory, options.out).Rows()
+                            : exports::Export(directory, options);
   PrintUnlessPiped(line, options.out, {{"rows", rows}},
                    fmt::format("wrote {} rows to {}", FormatCount(rows), options.out));
 }
 
 void CompactCommand(CommandLine& line) {
-  ModelDirectory directory(SystemFiles(), line.Parse({}, "DIR"));
-  const Manifest manifest = Compact(directory);
+  checkpoint::ModelDirectory directory(io::SystemFiles(), line.Parse({}, "DIR"));
+  const checkpoint::Manifest manifest = exports::Compact(directory);
   const uint64_t bytes = manifest.snapshot.Measure().whole_bytes;
   line.Print({{"rows", manifest.Rows()}, {"bytes", bytes}, {"digest", manifest.snapshot.Digest()}},
              fmt::format("{} has {} rows in {}, and no deltas\n", directory.path(),
@@ -46,13 +47,14 @@ void RollbackCommand(CommandLine& line) {
   std::optional<int64_t> step;
   const Option to{"to", &step, "STEP",
                   "The step of a kept model. Default: the one before that in use"};
-  ModelDirectory directory(SystemFiles(), line.Parse({to}, "DIR"));
+  checkpoint::ModelDirectory directory(io::SystemFiles(), line.Parse({to}, "DIR"));
   if (directory.is_kept_checkpoint())
     throw InputError("{}: give the model's folder, and the step in --to", directory.path());
-  const std::optional<Manifest> before = directory.ModelInUse();
-  const Snapshot snapshot = directory.RollBack(step).snapshot;
+  const std::optional<checkpoint::Manifest> before = directory.ModelInUse();
+  const checkpoint::Snapshot snapshot = directory.RollBack(step).snapshot;
   if (!before || before->snapshot.Digest() != snapshot.Digest())
-    directory.files().Remove(ReportPath(directory));  // It describes the model that has gone.
+    directory.files().Remove(
+        train::ReportPath(directory));  // It describes the model that has gone.
   line.Print({{"step", snapshot.step}, {"digest", snapshot.Digest()}},
              fmt::format("{} is back at step {} (digest {})\n", directory.path(), snapshot.step,
                          snapshot.Digest()));
@@ -66,11 +68,11 @@ void GenerateClicksCommand(CommandLine& line) {
               {"out", &path, "FILE", "Where to write them, or - for standard output"},
               {"seed", &seed, "N", "Another seed gives other rows of the same task. Default: 0"}});
   if (!rows || path.empty()) throw InputError("--rows and --out are required");
-  RequireReplaceable(path);
-  OutputFile out(path);
+  checkpoint::RequireReplaceable(path);
+  io::OutputFile out(path);
   const auto count = static_cast<uint64_t>(*rows);
-  const GeneratedClicks clicks =
-      GenerateClicks(count, static_cast<uint64_t>(seed.value_or(0)), out);
+  const data::GeneratedClicks clicks =
+      data::GenerateClicks(count, static_cast<uint64_t>(seed.value_or(0)), out);
   out.Finish();
   PrintUnlessPiped(
       line, path,
@@ -79,4 +81,4 @@ void GenerateClicksCommand(CommandLine& line) {
                   FormatCount(count), path, 100 * clicks.click_rate, clicks.true_logloss));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

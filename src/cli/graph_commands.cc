@@ -15,55 +15,57 @@
 #include "io/output_file.h"
 #include "train/graph/graph_task.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 namespace {
 
 void GraphTrainCommand(CommandLine& line) {
-  GraphTrainOptions options;
-  JobOptions job_options{.has_graph = true};
+  train::GraphTrainOptions options;
+  api::JobOptions job_options{.has_graph = true};
   OptionList flags = options.List();
   Append(flags, "", job_options.List());
-  Submission submission(line, {Role::kWorker, Role::kServer, Role::kGraphServer});
+  Submission submission(
+      line, {cluster::Role::kWorker, cluster::Role::kServer, cluster::Role::kGraphServer});
   line.Parse(submission.With(flags));
   options.RequireOut();
   if (submission.is_wanted()) return submission.Run(flags);
 
   std::vector<std::vector<std::string>> inputs = options.input.Patterns();
   inputs.insert(inputs.end(), {options.valid, options.test});
-  const auto load_graph = [&](BucketRange buckets) {
-    return GraphLoading::ForTraining(options, SystemFiles()).Load(buckets);
+  const auto load_graph = [&](table::BucketRange buckets) {
+    return train::GraphLoading::ForTraining(options, io::SystemFiles()).Load(buckets);
   };
-  Job job(job_options, {.program = line.program(),
-                        .invocation = line.invocation(),
-                        .folder = options.out,
-                        .inputs = inputs,
-                        .shared = options.Shared(),
-                        .load_graph = load_graph});
-  const auto work = [&](Worker& worker, ThreadPool& pool,
-                        uint64_t id) -> std::optional<CommandResult> {
+  api::Job job(job_options, {.program = line.program(),
+                             .invocation = line.invocation(),
+                             .folder = options.out,
+                             .inputs = inputs,
+                             .shared = options.Shared(),
+                             .load_graph = load_graph});
+  const auto work = [&](store::Worker& worker, ThreadPool& pool,
+                        uint64_t id) -> std::optional<api::CommandResult> {
     options.job = id;
     // Reading the graph may take long, so the folder and the files are checked first.
-    RequireRoom(options, ModelDirectory(SystemFiles(), options.out));
-    for (const std::vector<std::string>& patterns : inputs) FindInputFiles(patterns);
-    const TrainResult result = TrainGraph(options, job.graph(), worker, SystemFiles(), pool,
-                                          [&] { return job.GraphServerReports(); });
+    train::RequireRoom(options, checkpoint::ModelDirectory(io::SystemFiles(), options.out));
+    for (const std::vector<std::string>& patterns : inputs) data::FindInputFiles(patterns);
+    const train::TrainResult result =
+        train::TrainGraph(options, job.graph(), worker, io::SystemFiles(), pool,
+                          [&] { return job.GraphServerReports(); });
     if (!worker.is_chief()) return std::nullopt;
-    Json json = ToJson(result);
-    const GraphSummary& summary = job.graph().summary();
+    Json json = api::ToJson(result);
+    const graph::GraphSummary& summary = job.graph().summary();
     json["skipped_lines"] = summary.skipped_lines;
     json["held_out_edges"] = summary.held_out_edges + summary.hidden_edges;
-    WarnOfSkipped(summary.skipped_lines);
-    return CommandResult{.json = json, .text = Summary(result, options.out)};
+    api::WarnOfSkipped(summary.skipped_lines);
+    return api::CommandResult{.json = json, .text = api::Summary(result, options.out)};
   };
   line.Print(job.Run(work));
 }
 
 void GraphPredictCommand(CommandLine& line) {
-  GraphInput input;
-  GraphPredictOptions options;
+  graph::GraphInput input;
+  eval::GraphPredictOptions options;
   std::string ids;
   std::string path;
-  JobOptions job_options{.kind = JobOptions::kScoring, .has_graph = true};
+  api::JobOptions job_options{.kind = api::JobOptions::kScoring, .has_graph = true};
   OptionList shared;
   Append(
       shared, "Files",
@@ -81,35 +83,35 @@ void GraphPredictCommand(CommandLine& line) {
   Append(flags, "", shared);
   Append(flags, "", job_options.List());
   const std::string folder = line.Parse(flags, "DIR");
-  const ModelDirectory directory(SystemFiles(), folder);
-  GraphLoading::ForPrediction(input, directory);
+  const checkpoint::ModelDirectory directory(io::SystemFiles(), folder);
+  train::GraphLoading::ForPrediction(input, directory);
 
   const bool to_stdout = path.empty() || path == "-";
   options.as_json = to_stdout && line.json();
   const std::vector<std::vector<std::string>> inputs = {
       input.edges, input.nodes, ids.empty() ? std::vector<std::string>() : std::vector{ids}};
-  const auto load_graph = [&](BucketRange buckets) {
-    return GraphLoading::ForPrediction(input, directory).Load(buckets);
+  const auto load_graph = [&](table::BucketRange buckets) {
+    return train::GraphLoading::ForPrediction(input, directory).Load(buckets);
   };
-  Job job(job_options, {.program = line.program(),
-                        .invocation = line.invocation(),
-                        .folder = folder,
-                        .inputs = inputs,
-                        .shared = shared,
-                        .load_graph = load_graph});
-  const auto work = [&](Worker& worker, ThreadPool& pool,
-                        uint64_t /*id*/) -> std::optional<CommandResult> {
+  api::Job job(job_options, {.program = line.program(),
+                             .invocation = line.invocation(),
+                             .folder = folder,
+                             .inputs = inputs,
+                             .shared = shared,
+                             .load_graph = load_graph});
+  const auto work = [&](store::Worker& worker, ThreadPool& pool,
+                        uint64_t /*id*/) -> std::optional<api::CommandResult> {
     for (const std::vector<std::string>& patterns : inputs)
-      RequireReplaceable(path, FindInputFiles(patterns));
-    if (!ids.empty()) options.ids = ReadIds(ids, input.reading.encoding);
-    std::optional<OutputFile> out;
+      checkpoint::RequireReplaceable(path, data::FindInputFiles(patterns));
+    if (!ids.empty()) options.ids = exports::ReadIds(ids, input.reading.encoding);
+    std::optional<io::OutputFile> out;
     if (worker.is_chief()) out.emplace(to_stdout ? "-" : path);
-    const Graph& graph = job.graph();
-    const Manifest manifest = OpenForScoring(directory, worker);
-    GraphScorer scorer(manifest.graph.value(), graph, worker, pool);
+    const graph::Graph& graph = job.graph();
+    const checkpoint::Manifest manifest = eval::OpenForScoring(directory, worker);
+    eval::GraphScorer scorer(manifest.graph.value(), graph, worker, pool);
     // The last comma of a JSON list must go, so each is written with what follows it.
     std::string_view lead = options.as_json ? R"({"predictions":[)" : "";
-    const uint64_t nodes = PredictNodes(scorer, options, [&](std::string_view text) {
+    const uint64_t nodes = eval::PredictNodes(scorer, options, [&](std::string_view text) {
       if (!out) return;
       out->Write(std::exchange(lead, options.as_json ? "," : ""));
       out->Write(text.substr(0, text.size() - (options.as_json ? 1 : 0)));
@@ -118,9 +120,9 @@ void GraphPredictCommand(CommandLine& line) {
     if (options.as_json)
       out->Write(fmt::format("{}],\"nodes\":{}}}\n", lead == "," ? "" : lead, nodes));
     out->Finish();
-    WarnOfSkipped(graph.summary().skipped_lines);
+    api::WarnOfSkipped(graph.summary().skipped_lines);
     if (to_stdout) return std::nullopt;
-    return CommandResult{.json = {{"nodes", nodes}}};
+    return api::CommandResult{.json = {{"nodes", nodes}}};
   };
   line.Print(job.Run(work));
 }
@@ -141,40 +143,40 @@ Json Types(std::string_view title, const std::vector<std::string>& names,
   return json;
 }
 
-Json Features(const std::vector<FeatureSpec>& features) {
+Json Features(const std::vector<graph::FeatureSpec>& features) {
   Json json = Json::array();
-  for (const FeatureSpec& feature : features)
+  for (const graph::FeatureSpec& feature : features)
     json.push_back(
         {{"name", feature.name}, {"kind", feature.KindName()}, {"width", feature.width}});
   return json;
 }
 
 void GraphInfoCommand(CommandLine& line) {
-  GraphInput input;
+  graph::GraphInput input;
   OptionList flags;
   Append(flags, "Files", input.Files(true));
   Append(flags, "Columns", input.Columns());
   line.Parse(flags);
-  const std::unique_ptr<GraphStore> graph = LoadGraph(input);
-  const GraphSchema& schema = graph->schema();
-  const GraphSummary& summary = graph->summary();
+  const std::unique_ptr<graph::GraphStore> graph = graph::LoadGraph(input);
+  const graph::GraphSchema& schema = graph->schema();
+  const graph::GraphSummary& summary = graph->summary();
   const auto each = [](uint64_t total, uint64_t count) {
     return static_cast<double>(total) / static_cast<double>(std::max<uint64_t>(count, 1));
   };
   const uint64_t bytes =
       summary.edge_bytes + summary.node_bytes + summary.feature_bytes + summary.name_bytes;
 
-  std::string text = Join(Describe(schema, summary), "\n") + "\n\n";
-  text +=
-      Line("memory",
-           fmt::format("{}: {:.1f} bytes for each of {} stored edges, {:.1f} for each node, {} of "
-                       "features, {} of names",
-                       FormatBytes(bytes), each(summary.edge_bytes, summary.stored_edges),
-                       FormatCount(summary.stored_edges), each(summary.node_bytes, summary.nodes()),
-                       FormatBytes(summary.feature_bytes), FormatBytes(summary.name_bytes)));
-  text += Line("degree",
-               fmt::format("mean {:.1f}, largest {}", each(summary.stored_edges, summary.nodes()),
-                           FormatCount(summary.max_degree)));
+  std::string text = Join(graph::Describe(schema, summary), "\n") + "\n\n";
+  text += api::Line(
+      "memory",
+      fmt::format("{}: {:.1f} bytes for each of {} stored edges, {:.1f} for each node, {} of "
+                  "features, {} of names",
+                  FormatBytes(bytes), each(summary.edge_bytes, summary.stored_edges),
+                  FormatCount(summary.stored_edges), each(summary.node_bytes, summary.nodes()),
+                  FormatBytes(summary.feature_bytes), FormatBytes(summary.name_bytes)));
+  text += api::Line(
+      "degree", fmt::format("mean {:.1f}, largest {}", each(summary.stored_edges, summary.nodes()),
+                            FormatCount(summary.max_degree)));
   text += fmt::format("\n{:>14}  degree\n", "nodes");
   for (size_t i = 0; i < summary.degrees.size(); ++i) {
     if (summary.degrees[i] == 0) continue;
@@ -184,47 +186,49 @@ void GraphInfoCommand(CommandLine& line) {
   }
   const Json node_types = Types("node type", schema.node_types, summary.nodes_by_type, text);
   const Json edge_types = Types("edge type", schema.edge_types, summary.edges_by_type, text);
-  line.Print({{"nodes", summary.nodes()},
-              {"edges", summary.edges()},
-              {"directed", schema.directed},
-              {"weighted", schema.weighted},
-              {"node_types", node_types},
-              {"edge_types", edge_types},
-              {"node_features", Features(schema.node_features)},
-              {"edge_features", Features(schema.edge_features)},
-              {"classes", schema.classes},
-              {"split",
-               {{"train", summary.NodesIn(Part::kTrain) + summary.NodesIn(Part::kSpare)},
-                {"val", summary.NodesIn(Part::kValid)},
-                {"test", summary.NodesIn(Part::kTest)}}},
-              {"duplicate_edges", summary.duplicates},
-              {"self_loops", summary.self_loops},
-              {"unlisted_nodes", summary.unlisted},
-              {"isolated_nodes", summary.degrees[0]},
-              {"skipped_lines", summary.skipped_lines},
-              {"mean_degree", each(summary.stored_edges, summary.nodes())},
-              {"max_degree", summary.max_degree},
-              {"stored_edges", summary.stored_edges},
-              {"memory_bytes", bytes},
-              {"edge_bytes", summary.edge_bytes},
-              {"node_bytes", summary.node_bytes},
-              {"feature_bytes", summary.feature_bytes},
-              {"name_bytes", summary.name_bytes}},
-             text);
+  line.Print(
+      {{"nodes", summary.nodes()},
+       {"edges", summary.edges()},
+       {"directed", schema.directed},
+       {"weighted", schema.weighted},
+       {"node_types", node_types},
+       {"edge_types", edge_types},
+       {"node_features", Features(schema.node_features)},
+       {"edge_features", Features(schema.edge_features)},
+       {"classes", schema.classes},
+       {"split",
+        {{"train", summary.NodesIn(graph::Part::kTrain) + summary.NodesIn(graph::Part::kSpare)},
+         {"val", summary.NodesIn(graph::Part::kValid)},
+         {"test", summary.NodesIn(graph::Part::kTest)}}},
+       {"duplicate_edges", summary.duplicates},
+       {"self_loops", summary.self_loops},
+       {"unlisted_nodes", summary.unlisted},
+       {"isolated_nodes", summary.degrees[0]},
+       {"skipped_lines", summary.skipped_lines},
+       {"mean_degree", each(summary.stored_edges, summary.nodes())},
+       {"max_degree", summary.max_degree},
+       {"stored_edges", summary.stored_edges},
+       {"memory_bytes", bytes},
+       {"edge_bytes", summary.edge_bytes},
+       {"node_bytes", summary.node_bytes},
+       {"feature_bytes", summary.feature_bytes},
+       {"name_bytes", summary.name_bytes}},
+      text);
 }
 
 void SimilarCommand(CommandLine& line) {
-  SimilarOptions options;
-  const ModelDirectory directory(SystemFiles(), line.Parse(options.List(), "DIR"));
+  exports::SimilarOptions options;
+  const checkpoint::ModelDirectory directory(io::SystemFiles(), line.Parse(options.List(), "DIR"));
   Json all = Json::array();
   std::string text;
-  for (const auto& [id, matches] : FindSimilar(directory, options)) {
+  for (const auto& [id, matches] : exports::FindSimilar(directory, options)) {
     Json nearest = Json::array();
-    for (const Similar::Match& match : matches) {
+    for (const exports::Similar::Match& match : matches) {
       if (line.json()) {
         nearest.push_back({{"id", match.id}, {"cosine", match.cosine}});
       } else {
-        text += fmt::format("{}\t{}\t{:.6f}\n", EscapeTsv(id), EscapeTsv(match.id), match.cosine);
+        text += fmt::format("{}\t{}\t{:.6f}\n", data::EscapeTsv(id), data::EscapeTsv(match.id),
+                            match.cosine);
       }
     }
     all.push_back({{"id", id}, {"nearest", std::move(nearest)}});
@@ -247,12 +251,12 @@ void GenerateGraphCommand(CommandLine& line) {
               {"seed", &seed, "N", "Default: 0"}});
   if (!nodes || !edges || folder.empty())
     throw InputError("--nodes, --edges and --out are required");
-  GraphRecipe recipe{static_cast<uint64_t>(*nodes), static_cast<uint64_t>(*edges)};
+  graph::GraphRecipe recipe{static_cast<uint64_t>(*nodes), static_cast<uint64_t>(*edges)};
   recipe.features = static_cast<uint32_t>(features.value_or(recipe.features));
   recipe.classes =
       static_cast<uint32_t>(std::min<int64_t>(classes.value_or(recipe.classes), *nodes));
   recipe.seed = static_cast<uint64_t>(seed.value_or(0));
-  GenerateGraph(recipe, folder);
+  graph::GenerateGraph(recipe, folder);
   line.Print({{"nodes", *nodes}, {"edges", *edges}},
              fmt::format("wrote {} nodes and {} edges to {}\n", FormatCount(recipe.nodes),
                          FormatCount(recipe.edges), folder));
@@ -272,4 +276,4 @@ std::vector<Command> GraphCommands() {
       {"similar", "List the nearest nodes or ids in the model in DIR, by cosine", SimilarCommand}};
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

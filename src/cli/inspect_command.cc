@@ -8,41 +8,44 @@
 #include "io/folder_lease.h"
 #include "train/train_state.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 namespace {
 
 // The lines about what the folder holds beside the model in use.
-std::string OtherSaves(const ModelDirectory& directory, std::vector<uint64_t>& kept_steps) {
+std::string OtherSaves(const checkpoint::ModelDirectory& directory,
+                       std::vector<uint64_t>& kept_steps) {
   std::string text;
-  const auto describe = [](const Manifest& manifest) {
+  const auto describe = [](const checkpoint::Manifest& manifest) {
     return fmt::format("step {}, digest {}", manifest.snapshot.step, manifest.snapshot.Digest());
   };
-  if (const std::optional<Manifest> unfinished = directory.Unfinished())
-    text += Line("not in use", describe(*unfinished) + ", from a later run");
+  if (const std::optional<checkpoint::Manifest> unfinished = directory.Unfinished())
+    text += api::Line("not in use", describe(*unfinished) + ", from a later run");
   for (const auto& [name, manifest] : directory.KeptCheckpoints()) {
-    text += Line("kept", describe(manifest) + (manifest.is_usable() ? "" : ", unfinished"));
+    text += api::Line("kept", describe(manifest) + (manifest.is_usable() ? "" : ", unfinished"));
     kept_steps.push_back(manifest.snapshot.step);
   }
   return text;
 }
 
-void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
-  const Manifest manifest = directory.Open([&](const Manifest& m) { directory.Verify(m); });
-  const TrainState state = TrainState::FromJson(manifest.training);
-  std::string text = Line("model", fmt::format("{}, format version {}, checksums verified",
-                                               Printable(manifest.options.value("model", "")),
-                                               manifest.format_version));
-  text += Line(
+void InspectModel(const CommandLine& line, const checkpoint::ModelDirectory& directory) {
+  const checkpoint::Manifest manifest =
+      directory.Open([&](const checkpoint::Manifest& m) { directory.Verify(m); });
+  const train::TrainState state = train::TrainState::FromJson(manifest.training);
+  std::string text = api::Line("model", fmt::format("{}, format version {}, checksums verified",
+                                                    Printable(manifest.options.value("model", "")),
+                                                    manifest.format_version));
+  text += api::Line(
       "training",
       fmt::format("{} at step {}, after {} examples", state.finished ? "finished" : "unfinished",
                   FormatCount(manifest.snapshot.step), FormatCount(state.examples)));
-  if (!manifest.graph) text += Line("label", LabelOf(manifest.schema));
-  text += Line("rows", FormatCount(manifest.Rows())) + Line("digest", manifest.snapshot.Digest());
-  const Snapshot::Sizes sizes = manifest.snapshot.Measure();
-  text +=
-      Line("files", FormatBytes(sizes.whole_bytes) +
-                        (sizes.deltas == 0
-                             ? ""
+  if (!manifest.graph) text += api::Line("label", LabelOf(manifest.schema));
+  text += api::Line("rows", FormatCount(manifest.Rows())) +
+          api::Line("digest", manifest.snapshot.Digest());
+  const checkpoint::Snapshot::Sizes sizes = manifest.snapshot.Measure();
+  text += api::Line(
+      "files",
+      FormatBytes(sizes.whole_bytes) +
+          (sizes.deltas == 0 ? ""
                              : fmt::format(", and {} in {} delta{}", FormatBytes(sizes.delta_bytes),
                                            sizes.deltas, sizes.deltas == 1 ? "" : "s")));
   std::vector<uint64_t> kept_steps;
@@ -53,7 +56,7 @@ void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
   Json tables = Json::array();
 
   for (size_t i = 0; i < manifest.tables.size(); ++i) {
-    const TableSpec& table = manifest.tables[i];
+    const table::TableSpec& table = manifest.tables[i];
     const std::string_view kind = manifest.KindOf(i);
     const uint64_t rows = manifest.snapshot.RowsOf(i);
     tables.push_back({{"name", table.name},
@@ -82,19 +85,19 @@ void InspectModel(const CommandLine& line, const ModelDirectory& directory) {
 }  // namespace
 
 void InspectCommand(CommandLine& line) {
-  ReadOptions reading;
-  ColumnOptions columns;
+  data::ReadOptions reading;
+  data::ColumnOptions columns;
   OptionList flags;
   Append(flags, "For a data file", reading.List());
   Append(flags, "For a data file", columns.List());
   const std::string path = line.Parse(flags, "PATH");
-  const ModelDirectory directory(SystemFiles(), path);
+  const checkpoint::ModelDirectory directory(io::SystemFiles(), path);
   // Weights without a manifest are a broken model, not a folder of data.
   const bool is_model =
-      IsFolder(directory.path()) &&
+      io::IsFolder(directory.path()) &&
       (directory.HasModel() || directory.NewGeneration() > 1 ||
-       std::ranges::all_of(directory.files().List(directory.path()), FolderLease::IsLeaseFile));
+       std::ranges::all_of(directory.files().List(directory.path()), io::FolderLease::IsLeaseFile));
   is_model ? InspectModel(line, directory) : InspectData(line, path, reading, columns);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

@@ -13,32 +13,33 @@
 #include "data/detect/detect.h"
 #include "train/click/click_input.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 namespace {
 
 struct BadLines {
   uint64_t count = 0;
   std::string first_fault;
 
-  void AddAmong(const Encoder& encoder, std::span<const Record> records) {
-    Batch batch;
+  void AddAmong(const data::Encoder& encoder, std::span<const data::Record> records) {
+    data::Batch batch;
     encoder.EncodeSkippingBad(records, batch);
     if (count == 0) first_fault = batch.first_fault;
     count += batch.skipped.size();
   }
 };
 
-BadLines FindBadLines(const Dataset& dataset, const Encoder& encoder, ThreadPool& pool) {
+BadLines FindBadLines(const data::Dataset& dataset, const data::Encoder& encoder,
+                      ThreadPool& pool) {
   constexpr uint64_t kPart = 1024;
   std::vector<BadLines> shares(static_cast<size_t>(pool.size()));
   pool.ForEach("find bad lines", shares.size(), [&](size_t share) {
-    StoredRecords part;
+    data::StoredRecords part;
     const uint64_t end = dataset.size() * (share + 1) / shares.size();
     for (uint64_t first = dataset.size() * share / shares.size(); first < end; first += kPart) {
       ThrowIfInterrupted();
       part.Clear();
       dataset.Read({first, std::min(first + kPart, end)},
-                   [&](const Record& record) { part.Add(record); });
+                   [&](const data::Record& record) { part.Add(record); });
       shares[share].AddAmong(encoder, part.records());
     }
   });
@@ -52,74 +53,74 @@ BadLines FindBadLines(const Dataset& dataset, const Encoder& encoder, ThreadPool
 
 // Of all the files, or of the leading records of a stream.
 struct Inspection {
-  Detection detection;
+  data::Detection detection;
   uint64_t records = 0;
   bool is_whole = true;
   BadLines bad;
 };
 
-Inspection Inspect(const std::vector<InputFile>& files, const ReadOptions& reading,
-                   const ColumnOptions& options) {
-  const Reading wanted{.options = reading, .label_name = options.label};
+Inspection Inspect(const std::vector<data::InputFile>& files, const data::ReadOptions& reading,
+                   const data::ColumnOptions& options) {
+  const data::Reading wanted{.options = reading, .label_name = options.label};
   Inspection found;
-  if (IsStream(files, reading)) {
-    RecordReader reader(files, wanted);
-    StreamSampler sampler(reader);
-    found.detection = Detect(sampler, options, reading.missing);
-    const RecordList leading = sampler.Draw(found.detection.schema.WindowRecords());
+  if (train::IsStream(files, reading)) {
+    data::RecordReader reader(files, wanted);
+    data::StreamSampler sampler(reader);
+    found.detection = data::Detect(sampler, options, reading.missing);
+    const data::RecordList leading = sampler.Draw(found.detection.schema.WindowRecords());
     found.records = leading.records.size();
     found.is_whole = found.detection.records.has_value();
-    found.bad.AddAmong(Encoder(found.detection.schema, true), leading.records);
+    found.bad.AddAmong(data::Encoder(found.detection.schema, true), leading.records);
     return found;
   }
   ThreadPool pool(UsableCores());
-  Dataset dataset(files, {.reading = wanted}, pool);
-  DatasetSampler sampler(dataset, {0, dataset.size()}, pool);
-  found.detection = Detect(sampler, options, reading.missing);
+  data::Dataset dataset(files, {.reading = wanted}, pool);
+  data::DatasetSampler sampler(dataset, {0, dataset.size()}, pool);
+  found.detection = data::Detect(sampler, options, reading.missing);
   found.records = dataset.size();
-  found.bad = FindBadLines(dataset, Encoder(found.detection.schema, true), pool);
+  found.bad = FindBadLines(dataset, data::Encoder(found.detection.schema, true), pool);
   return found;
 }
 
 }  // namespace
 
-std::string LabelOf(const Schema& schema) {
+std::string LabelOf(const data::Schema& schema) {
   return fmt::format("{} ({})", Printable(schema.columns[schema.LabelColumn()].name),
                      schema.target.Describe());
 }
 
-void InspectData(const CommandLine& line, const std::string& path, const ReadOptions& reading,
-                 const ColumnOptions& options) {
+void InspectData(const CommandLine& line, const std::string& path, const data::ReadOptions& reading,
+                 const data::ColumnOptions& options) {
   const auto [detection, records, is_whole, bad] =
-      Inspect(FindInputFiles({path}), reading, options);
-  const Schema& schema = detection.schema;
-  std::string text = Line("format", NameOf(schema.format)) +
-                     Line("records", (is_whole ? "" : "the first ") + FormatCount(records));
-  if (bad.count != 0) text += Line("bad lines", FormatCount(bad.count));
+      Inspect(data::FindInputFiles({path}), reading, options);
+  const data::Schema& schema = detection.schema;
+  std::string text = api::Line("format", data::NameOf(schema.format)) +
+                     api::Line("records", (is_whole ? "" : "the first ") + FormatCount(records));
+  if (bad.count != 0) text += api::Line("bad lines", FormatCount(bad.count));
   if (detection.sample.records.size() + bad.count < records)
-    text += Line("sample", FormatCount(detection.sample.records.size()));
-  text += Line("label", LabelOf(schema));
+    text += api::Line("sample", FormatCount(detection.sample.records.size()));
+  text += api::Line("label", LabelOf(schema));
   constexpr std::string_view kRow = "{:>4}  {:<24} {:<20} {:>7} {:>9}  {}\n";
   text += '\n' + fmt::format(kRow, "", "column", "kind", "missing", "distinct", "samples");
   Json columns = Json::array();
-  for (const ColumnSummary& summary : SummariseColumns(detection)) {
-    const Column& column = schema.columns[columns.size()];
+  for (const data::ColumnSummary& summary : data::SummariseColumns(detection)) {
+    const data::Column& column = schema.columns[columns.size()];
     columns.push_back({{"name", column.name},
-                       {"kind", NameOf(column.kind)},
+                       {"kind", data::NameOf(column.kind)},
                        {"missing", summary.missing},
                        {"distinct", summary.distinct},
                        {"samples", summary.samples}});
-    text += fmt::format(kRow, columns.size(), Printable(column.name), NameOf(column.kind),
+    text += fmt::format(kRow, columns.size(), Printable(column.name), data::NameOf(column.kind),
                         fmt::format("{:.1f}%", 100 * summary.missing),
                         FormatCount(summary.distinct), Printable(Join(summary.samples, ", ")));
   }
-  std::vector<std::string> warnings = ColumnWarnings(detection);
+  std::vector<std::string> warnings = data::ColumnWarnings(detection);
   if (bad.count != 0) {
     warnings.push_back(fmt::format(
         "training would stop at {} bad line{}, unless --skip-bad-lines is given. The first is {}",
         FormatCount(bad.count), bad.count == 1 ? "" : "s", bad.first_fault));
   }
-  line.Print({{"format", NameOf(schema.format)},
+  line.Print({{"format", data::NameOf(schema.format)},
               {"header", schema.from_header},
               {"records", records},
               {"bad_lines", bad.count},
@@ -130,4 +131,4 @@ void InspectData(const CommandLine& line, const std::string& path, const ReadOpt
   for (const std::string& warning : warnings) log::Warning("{}", warning);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

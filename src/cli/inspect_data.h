@@ -8,12 +8,12 @@
 #include "data/schema/schema.h"
 #include "data/source/data_options.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 
-void InspectData(const CommandLine& line, const std::string& path, const ReadOptions& reading,
-                 const ColumnOptions& options);
+void InspectData(const CommandLine& line, const std::string& path, const data::ReadOptions& reading,
+                 const data::ColumnOptions& options);
 
 // The label's name, and what it holds.
-std::string LabelOf(const Schema& schema);
+std::string LabelOf(const data::Schema& schema);
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

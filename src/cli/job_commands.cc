@@ -16,63 +16,66 @@
 #include "jobs/spec/job_file.h"
 #include "jobs/supervisor.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 namespace {
 
-void PrintStatus(const CommandLine& line, const JobFolder& folder, const JobStatus& status) {
+void PrintStatus(const CommandLine& line, const jobs::JobFolder& folder,
+                 const jobs::JobStatus& status) {
   line.Print(ToJson(status, folder), Summary(status));
 }
 
-JobView ParseJob(CommandLine& line, OptionList flags = {}) {
-  return JobView(JobFolder(line.Parse(std::move(flags), "DIR")), line.program());
+jobs::JobView ParseJob(CommandLine& line, OptionList flags = {}) {
+  return jobs::JobView(jobs::JobFolder(line.Parse(std::move(flags), "DIR")), line.program());
 }
 
 void LaunchCommand(CommandLine& line) {
-  LaunchOptions options;
+  jobs::LaunchOptions options;
   OptionList flags;
   Append(flags, "Scheduler", options.List());
   const std::string path = line.Parse(flags, "JOB");
   auto [job, unused, for_containers] =
-      ReadJobFile(path, options.dry_run ? Secrets::kHidden : Secrets::kFilledIn);
+      jobs::ReadJobFile(path, options.dry_run ? jobs::Secrets::kHidden : jobs::Secrets::kFilledIn);
   if (options.dry_run && job.commands_are_secret)
     log::Warning("{}: --dry-run does not fill in $secrets", path);
   options.ApplyTo(job, line.program());
-  if (!Scheduler::Named(job.scheduler).has_containers())
+  if (!jobs::Scheduler::Named(job.scheduler).has_containers())
     unused.insert(unused.begin(), for_containers.begin(), for_containers.end());
   if (!unused.empty()) {
     log::Warning("{}: these fields have no effect on {}: {}", path, job.scheduler,
                  Printable(Join(unused, ", "), 1000));
   }
 
-  const JobFolder folder = options.FolderFor(job);
-  const std::optional<JobStatus> status = Launch(line, job, folder, options);
+  const jobs::JobFolder folder = options.FolderFor(job);
+  const std::optional<jobs::JobStatus> status = Launch(line, job, folder, options);
   if (!status) return;
   PrintStatus(line, folder, *status);
-  if (status->state != State::kSucceeded) throw Error("{}", FailureReport(folder, *status));
+  if (status->state != jobs::State::kSucceeded)
+    throw Error("{}", jobs::FailureReport(folder, *status));
 }
 
 void StatusCommand(CommandLine& line) {
-  JobView view = ParseJob(line);
+  jobs::JobView view = ParseJob(line);
   PrintStatus(line, view.folder(), view.Status());
 }
 
 void StopCommand(CommandLine& line) {
-  JobView view = ParseJob(line);
+  jobs::JobView view = ParseJob(line);
   PrintStatus(line, view.folder(), view.Stop());
 }
 
 // The tasks that `names` picks out, by their own names or their roles'. All, if it is empty.
-std::vector<std::string> Chosen(const JobStatus& status, const std::vector<std::string>& names) {
+std::vector<std::string> Chosen(const jobs::JobStatus& status,
+                                const std::vector<std::string>& names) {
   for (const std::string& name : names) {
-    if (std::ranges::count(status.tasks, name, &TaskStatus::name) == 0 &&
-        std::ranges::count(status.tasks, name, &TaskStatus::role) == 0) {
+    if (std::ranges::count(status.tasks, name, &jobs::TaskStatus::name) == 0 &&
+        std::ranges::count(status.tasks, name, &jobs::TaskStatus::role) == 0) {
       throw InputError("--task is '{}', but the job has no such task or role. Its first task is {}",
                        Printable(name), status.tasks.at(0).name);
     }
   }
   std::vector<std::string> chosen;
   if (names.empty()) chosen.emplace_back();  // The job's own events.
-  for (const TaskStatus& task : status.tasks) {
+  for (const jobs::TaskStatus& task : status.tasks) {
     if (names.empty() ||
         std::ranges::count(names, task.name) + std::ranges::count(names, task.role) != 0)
       chosen.push_back(task.name);
@@ -84,23 +87,23 @@ void LogsCommand(CommandLine& line) {
   std::vector<std::string> names;
   bool follow = false;
   std::optional<int64_t> tail;
-  JobView view =
+  jobs::JobView view =
       ParseJob(line, {{"task", &names, "NAMES", "Only these tasks or roles: worker-0,ps"},
                       {"follow", &follow, "", "Go on printing until the job is over"},
                       {"tail", &tail, "N", "Start at the last N lines of each log"}});
   // Logs can be read when the scheduler cannot be reached.
   const std::vector<std::string> tasks = Chosen(view.folder().ReadStatus(), names);
-  LogFollower follower(view.folder(), tasks, tail);
+  jobs::LogFollower follower(view.folder(), tasks, tail);
   Json lines = Json::array();
-  const auto print = [&](const LogLine& text) {
+  const auto print = [&](const jobs::LogLine& text) {
     if (!line.json())
-      return PrintLogLine({.task = text.task, .stream = Stream::kOutput, .text = text.text},
+      return PrintLogLine({.task = text.task, .stream = jobs::Stream::kOutput, .text = text.text},
                           tasks.size() > 1, true);
     lines.push_back({{"task", text.task},
-                     {"stream", text.stream == Stream::kOutput ? "stdout" : "stderr"},
+                     {"stream", text.stream == jobs::Stream::kOutput ? "stdout" : "stderr"},
                      {"text", text.text}});
   };
-  while (follow && !IsOver(view.Status().state)) {
+  while (follow && !jobs::IsOver(view.Status().state)) {
     ThrowIfInterrupted();
     const bool more = follower.Read(print);
     std::fflush(stdout);
@@ -113,24 +116,25 @@ void LogsCommand(CommandLine& line) {
 
 void PageCommand(CommandLine& line) {
   std::optional<int64_t> port;
-  JobView view = ParseJob(line, {LaunchOptions::PagePort(&port)});
-  PageServer page(view.folder(), static_cast<uint16_t>(port.value_or(0)));
+  jobs::JobView view = ParseJob(line, {jobs::LaunchOptions::PagePort(&port)});
+  jobs::PageServer page(view.folder(), static_cast<uint16_t>(port.value_or(0)));
   page.Start(view.Status());
   line.Print({{"url", page.url()}}, page.url() + '\n');
   for (; !InterruptRequested(); Sleep(0.2)) page.Show(view.Status());
 }
 
 void SuperviseCommand(CommandLine& line) {
-  const JobFolder folder(line.Parse({}, "DIR"));
-  const JobSpec job =
-      ParseJobSpec({std::istreambuf_iterator<char>(std::cin), {}}, "standard input");
-  if (Supervise(job, folder, Scheduler::Named(job.scheduler)) != State::kSucceeded)
+  const jobs::JobFolder folder(line.Parse({}, "DIR"));
+  const jobs::JobSpec job =
+      jobs::ParseJobSpec({std::istreambuf_iterator<char>(std::cin), {}}, "standard input");
+  if (jobs::Supervise(job, folder, jobs::Scheduler::Named(job.scheduler)) !=
+      jobs::State::kSucceeded)
     throw CommandLine::Exit{1};
 }
 
 void AgentCommand(CommandLine& line) {
   line.Parse({});
-  RunTaskAgent(line.program().front());
+  jobs::RunTaskAgent(line.program().front());
 }
 
 }  // namespace
@@ -147,4 +151,4 @@ std::vector<Command> JobCommands() {
           {"job agent", "(internal) Run and measure one of those tasks", AgentCommand}};
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

@@ -14,7 +14,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 namespace {
 
 constexpr std::array kCommands = {
@@ -59,19 +59,19 @@ std::string Usage() {
 }
 
 // `rowmill task`, which is how the local launcher starts its tasks.
-void RunLocalTask(const MeetingPlace& meeting_place, std::vector<std::string> arguments,
-                  const FrontEnd& front_end) {
-  const Invocation invocation = meeting_place.ReadInvocation();
+void RunLocalTask(const api::MeetingPlace& meeting_place, std::vector<std::string> arguments,
+                  const api::FrontEnd& front_end) {
+  const api::Invocation invocation = meeting_place.ReadInvocation();
   CommandLine line(invocation, "", std::move(arguments), front_end);
   for (const Command& command : AllCommands()) {
     if (command.name == invocation.command) command.run(line);
   }
 }
 
-void Dispatch(std::vector<std::string> arguments, const FrontEnd& front_end) {
+void Dispatch(std::vector<std::string> arguments, const api::FrontEnd& front_end) {
   if (arguments.empty()) throw InputError("no command given\n{}", Trim(Usage()));
   if (arguments[0] == "--version") return fmt::print("rowmill {}\n", Version());
-  if (const auto meeting_place = MeetingPlace::OfThisTask();
+  if (const auto meeting_place = api::MeetingPlace::OfThisTask();
       meeting_place && arguments[0] == "task")
     return RunLocalTask(*meeting_place, {arguments.begin() + 1, arguments.end()}, front_end);
   if (arguments[0] == "help") {
@@ -99,7 +99,7 @@ void Dispatch(std::vector<std::string> arguments, const FrontEnd& front_end) {
 
 int Fail(int status, const std::string& message) {
   try {
-    if (const auto meeting_place = MeetingPlace::OfThisTask()) {
+    if (const auto meeting_place = api::MeetingPlace::OfThisTask()) {
       meeting_place->WriteFailure(status == 2, message);
       return status;
     }
@@ -112,7 +112,7 @@ int Fail(int status, const std::string& message) {
 
 }  // namespace
 
-int RunProgram(std::vector<std::string> arguments, const FrontEnd& front_end) {
+int RunProgram(std::vector<std::string> arguments, const api::FrontEnd& front_end) {
   CatchInterrupts();
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error like a full disk.
   std::signal(SIGCHLD, SIG_DFL);  // If a parent left it ignored, no child could be waited for.
@@ -132,4 +132,4 @@ int RunProgram(std::vector<std::string> arguments, const FrontEnd& front_end) {
   return 0;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

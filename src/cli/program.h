@@ -6,9 +6,9 @@
 
 #include "api/front_end.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 
 // The rowmill command. It takes over the process's signals, and returns the exit status.
-int RunProgram(std::vector<std::string> arguments, const FrontEnd& front_end);
+int RunProgram(std::vector<std::string> arguments, const api::FrontEnd& front_end);
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

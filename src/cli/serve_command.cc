@@ -12,7 +12,7 @@
 #include "serve/service.h"
 #include "train/train_options.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 namespace {
 
 constexpr const char* kMakeToken = "(umask 077; openssl rand -hex 32 > token)";
@@ -20,7 +20,7 @@ constexpr const char* kMakeToken = "(umask 077; openssl rand -hex 32 > token)";
 std::string ReadToken(const std::string& path) {
   constexpr size_t kShortest = 16;
   constexpr size_t kLongest = 1024;
-  std::string token(Trim(ReadSecretFile(path, "token")));
+  std::string token(Trim(net::ReadSecretFile(path, "token")));
   if (token.size() < kShortest || token.size() > kLongest ||
       !std::ranges::all_of(token, [](char c) { return c > ' ' && c <= '~' && c != '%'; })) {
     throw InputError(
@@ -37,7 +37,7 @@ void ServeCommand(CommandLine& line) {
   std::string token_file;
   std::string tls_certificate;
   std::string tls_key;
-  MachineOptions machine;
+  train::MachineOptions machine;
   OptionList flags;
   Append(flags, "Server",
          {{"listen", &listen, "HOST:PORT", "Port 0 takes a free one. Default: 127.0.0.1:8080"},
@@ -46,10 +46,10 @@ void ServeCommand(CommandLine& line) {
           {"tls-cert", &tls_certificate, "FILE", "Serve HTTPS with this PEM certificate or chain"},
           {"tls-key", &tls_key, "FILE", "The certificate's private key, as PEM"}});
   Append(flags, "Machine", machine.List());
-  const ModelDirectory directory(SystemFiles(), line.Parse(flags, "DIR"));
+  const checkpoint::ModelDirectory directory(io::SystemFiles(), line.Parse(flags, "DIR"));
   PinIsa(machine.isa);
-  HttpServer::Options options{
-      .address = Address::Parse(listen.empty() ? ":8080" : listen, "--listen"),
+  net::HttpServer::Options options{
+      .address = net::Address::Parse(listen.empty() ? ":8080" : listen, "--listen"),
       .threads = machine.ThreadCount()};
   const std::string token = token_file.empty() ? "" : ReadToken(token_file);
   if (token.empty() && !options.address.is_loopback()) {
@@ -61,11 +61,11 @@ void ServeCommand(CommandLine& line) {
     throw InputError("give both --tls-cert and --tls-key, or neither");
   if (!tls_key.empty()) options.tls.emplace(tls_certificate, tls_key);
 
-  LiveModel model(directory, options.threads);
-  RequestStats stats;
+  serve::LiveModel model(directory, options.threads);
+  serve::RequestStats stats;
   {
-    const Service service(model, options, token, stats);
-    const LiveModel::Checkpoint first = model.checkpoint();
+    const serve::Service service(model, options, token, stats);
+    const serve::LiveModel::Checkpoint first = model.checkpoint();
     log::Info("serving step {} at {}://{}\nits digest is {}", first.step,
               options.tls ? "https" : "http", service.server().address().ToString(), first.digest);
     if (const size_t most = service.server().max_connections(); most < options.limits.connections) {
@@ -77,8 +77,8 @@ void ServeCommand(CommandLine& line) {
       model.Refresh();
     }
   }
-  const LiveModel::Checkpoint last = model.checkpoint();
+  const serve::LiveModel::Checkpoint last = model.checkpoint();
   line.Print({{"requests", stats.answered()}, {"step", last.step}, {"digest", last.digest}}, "");
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

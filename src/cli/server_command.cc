@@ -8,13 +8,13 @@
 #include "kernels/isa.h"
 #include "train/train_options.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 
 void ServerCommand(CommandLine& line) {
   std::string folder;
-  TaskOptions options;
-  MachineOptions machine;
-  MemoryOptions memory;
+  cluster::TaskOptions options;
+  train::MachineOptions machine;
+  train::MemoryOptions memory;
   OptionList flags;
   Append(flags, "Server",
          {{"dir", &folder, "DIR", "Where the tables are restored from and saved"}});
@@ -25,15 +25,16 @@ void ServerCommand(CommandLine& line) {
   if (folder.empty()) throw InputError("--dir is required: the folder for the tables");
   PinIsa(machine.isa);
 
-  TaskProcess task(options, folder, {Role::kServer, 0}, 0);
+  cluster::TaskProcess task(options, folder, {cluster::Role::kServer, 0}, 0);
   task.config.config_fingerprint["number of servers"] = "1";
   task.config.memory = memory.Policy();
   ThreadPool pool(machine.ThreadCount());
   const auto announce = [](const std::string& address) { log::Info("listening on {}", address); };
-  RunStandingServer(*task.transport, task.config,
-                    {options.listen.empty() ? "127.0.0.1:0" : options.listen, announce}, folder,
-                    SystemFiles(), pool, task.stats, [] { return InterruptRequested(); });
+  cluster::RunStandingServer(*task.transport, task.config,
+                             {options.listen.empty() ? "127.0.0.1:0" : options.listen, announce},
+                             folder, io::SystemFiles(), pool, task.stats,
+                             [] { return InterruptRequested(); });
   line.Print({{"rows", task.stats.rows.load()}, {"step", task.stats.step.load()}}, "");
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

@@ -15,14 +15,14 @@
 #include "io/file_system.h"
 #include "jobs/spec/job_file.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 namespace {
 
-constexpr Resources kDefaultResources{.cpus = 1, .memory_mb = 2048};
+constexpr jobs::Resources kDefaultResources{.cpus = 1, .memory_mb = 2048};
 // Tasks save a checkpoint when they are stopped. Slurm and Kubernetes allow as long by default.
 constexpr double kDefaultGrace = 30;
 
-std::string ResourcesFlag(Role role) { return fmt::format("{}-resources", NameOf(role)); }
+std::string ResourcesFlag(cluster::Role role) { return fmt::format("{}-resources", NameOf(role)); }
 
 // Flags that give these values. A --config file is thus resolved here, where it can be read.
 std::vector<std::string> Arguments(const Json& values) {
@@ -43,12 +43,12 @@ void CheckInputs(const OptionList& flags) {
   for (const Option& flag : flags) {
     const auto* patterns = std::get_if<std::vector<std::string>*>(&flag.target);
     if (flag.items == Option::kInputFiles && patterns != nullptr &&
-        !CanReread(FindInputFiles(**patterns)))
+        !data::CanReread(data::FindInputFiles(**patterns)))
       throw InputError("every worker reads --{}, so in a job it cannot be a pipe", flag.name);
   }
 }
 
-Json ReadResult(const JobFolder& folder) {
+Json ReadResult(const jobs::JobFolder& folder) {
   Json result = Json::parse(ReadFrom(folder.ResultPath()), nullptr, false);
   if (!result.is_object())
     throw Error("the job succeeded, but {} does not hold its result", folder.ResultPath());
@@ -57,8 +57,9 @@ Json ReadResult(const JobFolder& folder) {
 
 }  // namespace
 
-Submission::Submission(const CommandLine& line, const std::vector<Role>& roles) : line_(line) {
-  for (const Role role : roles) roles_.push_back({role});
+Submission::Submission(const CommandLine& line, const std::vector<cluster::Role>& roles)
+    : line_(line) {
+  for (const cluster::Role role : roles) roles_.push_back({role});
 }
 
 OptionList Submission::List() {
@@ -90,35 +91,36 @@ bool Submission::is_wanted() {
   return false;
 }
 
-JobSpec Submission::Describe(const OptionList& flags, const std::string& program) const {
+jobs::JobSpec Submission::Describe(const OptionList& flags, const std::string& program) const {
   Json values = ToJson(flags);
   for (const char* name : {"ps_hosts", "worker_hosts", "job_name", "task_index"}) {
     if (values.contains(name))
       throw InputError("--{} is for a task that is started by hand, and not for a whole job", name);
   }
-  JobSpec job{.name = "rowmill-" + line_.command(),
-              .retries = values.value("max-restarts", ClusterOptions::kDefaultRestarts),
-              .hopeless_status = 2};
+  jobs::JobSpec job{
+      .name = "rowmill-" + line_.command(),
+      .retries = values.value("max-restarts", cluster::ClusterOptions::kDefaultRestarts),
+      .hopeless_status = 2};
   std::ranges::replace(job.name, ' ', '-');
   values.erase("max-restarts");
   if (line_.json() && !print_job_) values["json"] = true;
 
   for (const auto& [role, resources] : roles_) {
     const std::string count_flag = fmt::format("{}s", NameOf(role));
-    const int64_t count = values.value(count_flag, role == Role::kGraphServer ? 0 : 1);
+    const int64_t count = values.value(count_flag, role == cluster::Role::kGraphServer ? 0 : 1);
     if (count == 0) continue;
     values[count_flag] = count;
-    Resources defaults = kDefaultResources;
-    if (role == Role::kWorker && values.value("device", "") == "cuda") defaults.gpus = 1;
-    RoleSpec& spec = job.roles.emplace_back(RoleSpec{
+    jobs::Resources defaults = kDefaultResources;
+    if (role == cluster::Role::kWorker && values.value("device", "") == "cuda") defaults.gpus = 1;
+    jobs::RoleSpec& spec = job.roles.emplace_back(jobs::RoleSpec{
         .name = NameOf(role),
         .count = count,
         .image = options_.image.empty() ? fmt::format("rowmill:{}", Version()) : options_.image,
-        .resources = ParseResources(resources, defaults, ResourcesFlag(role))});
+        .resources = jobs::ParseResources(resources, defaults, ResourcesFlag(role))});
     std::ranges::replace(spec.name, '-', '_');
     spec.AddStandardPorts();
   }
-  for (RoleSpec& role : job.roles) {
+  for (jobs::RoleSpec& role : job.roles) {
     Json own = values;
     own.emplace("threads", role.resources.cpus);
     role.command =
@@ -128,41 +130,41 @@ JobSpec Submission::Describe(const OptionList& flags, const std::string& program
 }
 
 void Submission::Run(const OptionList& flags) {
-  const bool in_image = print_job_ || Scheduler::Named(options_.on).has_containers();
-  JobSpec job = Describe(flags, in_image ? "rowmill" : ShellCommand(line_.program()));
+  const bool in_image = print_job_ || jobs::Scheduler::Named(options_.on).has_containers();
+  jobs::JobSpec job = Describe(flags, in_image ? "rowmill" : ShellCommand(line_.program()));
   if (print_job_) {
     // A file is launched many times, so nothing tells a retry from a new job but --resume.
     if (!ToJson(flags).contains("resume")) job.retries = 0;
     // OpenPAI would take <% for a template. It can only stand within single quotes.
-    for (RoleSpec& role : job.roles) {
+    for (jobs::RoleSpec& role : job.roles) {
       for (size_t at = 0; (at = role.command.find("<%", at)) != std::string::npos;)
         role.command.insert(++at, "''");
     }
-    const std::string text = WriteJobFile(job);
+    const std::string text = jobs::WriteJobFile(job);
     return line_.Print({{"text", text}}, text);
   }
   if (!in_image && !options_.dry_run) CheckInputs(flags);
-  const bool saves_to_store = IsUrl(ToJson(flags).value("out", ""));
+  const bool saves_to_store = io::IsUrl(ToJson(flags).value("out", ""));
   if (in_image && options_.volumes.empty() && !saves_to_store)
     log::Warning("every pod must see the data and --out, but no --volume is given");
   options_.grace = options_.grace.value_or(kDefaultGrace);
   options_.ApplyTo(job, line_.program());
   // With this, a later attempt knows its job's checkpoints from an older model in the same folder.
-  job.variables[kJobVariable] = job.id;
-  const JobFolder folder = options_.FolderFor(job);
-  if (line_.json()) job.variables[kResultFileVariable] = folder.ResultPath();
+  job.variables[cluster::kJobVariable] = job.id;
+  const jobs::JobFolder folder = options_.FolderFor(job);
+  if (line_.json()) job.variables[jobs::kResultFileVariable] = folder.ResultPath();
 
-  const std::optional<JobStatus> ended = Launch(line_, job, folder, options_);
+  const std::optional<jobs::JobStatus> ended = Launch(line_, job, folder, options_);
   if (!ended) return;
-  const JobStatus& status = *ended;
-  if (status.state == State::kSucceeded) {
+  const jobs::JobStatus& status = *ended;
+  if (status.state == jobs::State::kSucceeded) {
     if (line_.json()) line_.Print(ReadResult(folder), "");
     return;
   }
-  const auto failed = std::ranges::find(status.tasks, status.failed_task, &TaskStatus::name);
+  const auto failed = std::ranges::find(status.tasks, status.failed_task, &jobs::TaskStatus::name);
   if (failed != status.tasks.end() && failed->exit_status == job.hopeless_status)
-    throw InputError("{}", FailureReport(folder, status));
-  throw Error("{}", FailureReport(folder, status));
+    throw InputError("{}", jobs::FailureReport(folder, status));
+  throw Error("{}", jobs::FailureReport(folder, status));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

@@ -9,7 +9,7 @@
 #include "cluster/task.h"
 #include "jobs/spec/launch_options.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 
 // Gives a training command --on, which runs it as a job with no job file:
 //
@@ -21,7 +21,7 @@ namespace rowmill {
 class Submission {
  public:
   // Workers come first. For a role named R, the count is the flag --Rs, and --R-resources is added.
-  Submission(const CommandLine& line, const std::vector<Role>& roles);
+  Submission(const CommandLine& line, const std::vector<cluster::Role>& roles);
 
   // The command's own flags, and those for submitting it.
   OptionList With(OptionList flags);
@@ -32,18 +32,18 @@ class Submission {
 
  private:
   struct RoleOptions {
-    Role role;
+    cluster::Role role;
     std::vector<std::string> resources;
   };
 
   OptionList List();
   // `program` is how a shell starts rowmill where the tasks run.
-  JobSpec Describe(const OptionList& flags, const std::string& program) const;
+  jobs::JobSpec Describe(const OptionList& flags, const std::string& program) const;
 
   const CommandLine& line_;
   std::vector<RoleOptions> roles_;
-  LaunchOptions options_;
+  jobs::LaunchOptions options_;
   bool print_job_ = false;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

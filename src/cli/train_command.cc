@@ -2,15 +2,15 @@
 #include "cli/commands.h"
 #include "cli/submission.h"
 
-namespace rowmill {
+namespace rowmill::cli {
 
 void TrainCommand(CommandLine& line) {
-  TrainRequest request;
-  Submission submission(line, {Role::kWorker, Role::kServer});
+  api::TrainRequest request;
+  Submission submission(line, {cluster::Role::kWorker, cluster::Role::kServer});
   line.Parse(submission.With(request.List()));
   request.training.RequireOut();
   if (submission.is_wanted()) return submission.Run(request.List());
-  line.Print(RunTraining(request, line.front_end()));
+  line.Print(api::RunTraining(request, line.front_end()));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cli

@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "cluster/rpc/job_key.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 Client::Client(Transport& transport, TaskConfig config, std::function<void()> keep_waiting)
     : transport_(transport),
@@ -93,4 +93,4 @@ std::unique_lock<std::timed_mutex> Client::TakeTurn() {
   return turn;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

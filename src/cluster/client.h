@@ -14,7 +14,7 @@
 #include "cluster/rpc/transport.h"
 #include "cluster/tables/remote_table_store.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // One worker of a job that runs its own loop, as its servers know it. It sends heartbeats for as
 // long as it lives, so a slow worker is not taken for a dead one. Thread-safe: calls take turns.
@@ -29,7 +29,7 @@ class Client final : public Collective {
 
   uint32_t rank() const override { return config_.name.index; }
   uint32_t size() const override { return config_.workers; }
-  TableStore& tables() { return tables_; }
+  store::TableStore& tables() { return tables_; }
   uint32_t servers() const { return config_.servers; }
   const TaskStats& stats() const { return stats_; }
 
@@ -66,4 +66,4 @@ class Client final : public Collective {
   double give_up_at_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -2,7 +2,7 @@
 
 #include "cluster/rpc/protocol.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 OptionList TaskOptions::List() {
   return {
@@ -26,13 +26,14 @@ OptionList ClusterOptions::List(bool for_training, bool for_graph) {
       {"workers", &workers, "N",
        "Start N local worker processes. Under a scheduler: how many of its tasks are workers", 1,
        kMaxWorkers},
-      {"servers", &servers, "M", "Likewise for the servers, which hold the tables", 1, kBuckets},
+      {"servers", &servers, "M", "Likewise for the servers, which hold the tables", 1,
+       table::kBuckets},
   };
   if (for_graph) {
     list.push_back({"graph-servers", &graph_servers, "K",
                     "Likewise for servers that share the graph. Of listed servers, they are the "
                     "last K. Default: 0, and each worker holds all of it",
-                    0, kBuckets});
+                    0, table::kBuckets});
   }
   if (for_training) {
     Append(list, "",
@@ -62,4 +63,4 @@ OptionList ClusterOptions::List(bool for_training, bool for_graph) {
   return list;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

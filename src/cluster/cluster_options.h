@@ -8,7 +8,7 @@
 
 #include "base/options.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // How a task guards itself and is watched. A standing server has these too.
 struct TaskOptions {
@@ -40,4 +40,4 @@ struct ClusterOptions {
   OptionList List(bool for_training, bool for_graph = false);
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -10,10 +10,10 @@
 #include "cluster/tables/remote_table_store.h"
 #include "store/worker.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // Any method may throw SessionOver, and so may those of its tables.
-class ClusterWorker final : public Worker {
+class ClusterWorker final : public store::Worker {
  public:
   // Joins the session on every server.
   ClusterWorker(const CallContext& context, const Session& session);
@@ -24,15 +24,15 @@ class ClusterWorker final : public Worker {
     return caller_.Gather(mine, /*can_catch_up=*/false, /*servers=*/1);
   }
 
-  ModelTables& tables() override { return tables_; }
+  store::ModelTables& tables() override { return tables_; }
   bool is_async() const override { return config_.staleness.has_value(); }
   bool joins_late() const override { return caller_.session().joins_late; }
   void AwaitOthers(bool can_catch_up) override { caller_.Gather("", can_catch_up, /*servers=*/1); }
-  std::vector<TaskReport> Tasks(TaskReport mine) override;
+  std::vector<store::TaskReport> Tasks(store::TaskReport mine) override;
 
   // It stays the same when the work is begun again in a later session.
   uint64_t job() const { return caller_.session().job; }
-  TableStore& store() { return store_; }
+  store::TableStore& store() { return store_; }
   const CallContext& context() const { return caller_.context(); }
   // Leaves the time waited so far out of the report that Tasks gives.
   void ForgetWaiting() { waited_before_ = stats_.waiting_seconds; }
@@ -43,7 +43,7 @@ class ClusterWorker final : public Worker {
   double waited_before_ = stats_.waiting_seconds;
   Caller caller_;
   RemoteTableStore store_;
-  ModelTables tables_{*this, store_};
+  store::ModelTables tables_{*this, store_};
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -2,13 +2,13 @@
 
 #include <utility>
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 JobHost::JobHost(std::unique_ptr<Transport> transport, const std::string& listen, int threads,
-                 const MemoryPolicy& memory)
+                 const table::MemoryPolicy& memory)
     : transport_(std::move(transport)),
       pool_(threads),
-      tables_(SystemFiles(), pool_, memory),
+      tables_(io::SystemFiles(), pool_, memory),
       server_(*transport_, config_, {.clients = &tables_}, stats_) {
   server_.clients().on_job_end = [this](const Outcome& outcome) {
     outcome_ = outcome_.value_or(outcome);
@@ -30,4 +30,4 @@ Outcome JobHost::AwaitEnd(double seconds, FunctionRef<void()> keep_waiting) {
   return outcome;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -9,14 +9,14 @@
 #include "base/thread_pool.h"
 #include "cluster/tables/table_server.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // A server for one job of Clients, on background threads of this process: a `ps` task, or a worker
 // that also holds a share of the rows.
 class JobHost {
  public:
   JobHost(std::unique_ptr<Transport> transport, const std::string& listen, int threads,
-          const MemoryPolicy& memory = {});
+          const table::MemoryPolicy& memory = {});
   JobHost(const JobHost&) = delete;
   JobHost& operator=(const JobHost&) = delete;
   ~JobHost() { transport_->Stop(); }
@@ -30,11 +30,11 @@ class JobHost {
   const std::unique_ptr<Transport> transport_;
   ThreadPool pool_;
   TaskStats stats_;
-  LocalTableStore tables_;
+  store::LocalTableStore tables_;
   const TaskConfig config_;
   TableServer server_;
   std::string address_;
   std::optional<Outcome> outcome_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -4,7 +4,7 @@
 #include "cluster/tables/table_server.h"
 #include "kernels/isa.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 // Returns when the job has ended, or this worker's part in it.
@@ -25,7 +25,7 @@ void WorkUntilDone(const CallContext& context, CoordinatorClient& coordinator,
       transport.Await([] {}, [&] { return !coordinator.in_session(); });
     } catch (const SessionOver&) {
       if (!context.config.can_recover) throw;
-    } catch (const PlansDiffer&) {
+    } catch (const store::PlansDiffer&) {
       if (++disagreements == kMostDisagreements) throw;
     }
   }
@@ -50,8 +50,8 @@ void RunWorker(Transport& transport, const TaskConfig& config, TaskStats& stats,
 }
 
 void RunServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
-               FileSystem& files, ThreadPool& pool, TaskStats& stats) {
-  LocalTableStore tables(files, pool, config.memory);
+               io::FileSystem& files, ThreadPool& pool, TaskStats& stats) {
+  store::LocalTableStore tables(files, pool, config.memory);
   TableServer server(transport, config, {.training = &tables}, stats);
   CoordinatorClient coordinator(transport, config);
   const StopGuard stop(transport);
@@ -73,4 +73,4 @@ void RunServer(Transport& transport, const TaskConfig& config, const ServerPlace
   coordinator.Leave();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -12,7 +12,7 @@
 #include "cluster/task.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // Calls `work` once all tasks are there, and again after each restart of a task.
 void RunWorker(Transport& transport, const TaskConfig& config, TaskStats& stats,
@@ -25,12 +25,12 @@ struct ServerPlace {
 };
 
 void RunServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
-               FileSystem& files, ThreadPool& pool, TaskStats& stats);
+               io::FileSystem& files, ThreadPool& pool, TaskStats& stats);
 
 // Serves one job after another, as their only server, until `should_stop`. Its tables are restored
 // from `folder` at the start, and saved there after each job that changed them and at the end.
 void RunStandingServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
-                       const std::string& folder, FileSystem& files, ThreadPool& pool,
+                       const std::string& folder, io::FileSystem& files, ThreadPool& pool,
                        TaskStats& stats, FunctionRef<bool()> should_stop);
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

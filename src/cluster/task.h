@@ -16,7 +16,7 @@
 #include "table/keys/key.h"
 #include "table/spill/memory_policy.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 enum class Role : uint8_t { kWorker, kServer, kGraphServer };
 
@@ -65,14 +65,14 @@ struct TaskStats {
   std::atomic<double> waiting_seconds{0};
   std::atomic<double> serving_seconds{0};
 
-  void CountStep(uint64_t number, const StepStats& own) {
+  void CountStep(uint64_t number, const store::StepStats& own) {
     step = number;
     examples += own.examples;
     loss += own.loss;
   }
 
   // For a server of tables or graphs that has run for so long.
-  TaskReport OfServer(Role role, double seconds) const {
+  store::TaskReport OfServer(Role role, double seconds) const {
     return {.role = NameOf(role),
             .pid = getpid(),
             .rows = rows,
@@ -109,16 +109,16 @@ struct TaskConfig {
   uint64_t job = 0;
   // Whether the workers can start their work again after a task was lost.
   bool can_recover = true;
-  MemoryPolicy memory;  // Of a server.
+  table::MemoryPolicy memory;  // Of a server.
 };
 
-constexpr BucketRange BucketsOf(uint32_t server, uint32_t servers) {
-  return {(server * kBuckets + servers - 1) / servers,
-          ((server + 1) * kBuckets + servers - 1) / servers};
+constexpr table::BucketRange BucketsOf(uint32_t server, uint32_t servers) {
+  return {(server * table::kBuckets + servers - 1) / servers,
+          ((server + 1) * table::kBuckets + servers - 1) / servers};
 }
 
-constexpr uint32_t ServerOf(Key key, uint32_t servers) {
-  return BucketOf(key) * servers / kBuckets;
+constexpr uint32_t ServerOf(table::Key key, uint32_t servers) {
+  return table::BucketOf(key) * servers / table::kBuckets;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

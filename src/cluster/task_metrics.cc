@@ -12,13 +12,13 @@
 #include "io/output_file.h"
 #include "net/prometheus.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 std::string RenderMetrics(TaskName task, const TaskStats& stats,
                           std::optional<double> running_seconds) {
-  const std::string labels = PrometheusText::Label("role", NameOf(task.role)) + ',' +
-                             PrometheusText::Label("index", std::to_string(task.index));
-  PrometheusText metrics;
+  const std::string labels = net::PrometheusText::Label("role", NameOf(task.role)) + ',' +
+                             net::PrometheusText::Label("index", std::to_string(task.index));
+  net::PrometheusText metrics;
   const auto add = [&](std::string_view name, std::string_view help, auto value) {
     metrics.Add(name, help, static_cast<double>(value), labels);
   };
@@ -40,16 +40,17 @@ std::string RenderMetrics(TaskName task, const TaskStats& stats,
   return metrics.text();
 }
 
-MetricsServer::MetricsServer(Address address, TaskName task, const TaskStats& stats)
+MetricsServer::MetricsServer(net::Address address, TaskName task, const TaskStats& stats)
     : server_({.address = std::move(address), .limits = {.connections = 64, .body_bytes = 0}},
               "--metrics") {
-  server_.Start({[task, &stats](const HttpRequest& request) {
+  server_.Start({[task, &stats](const net::HttpRequest& request) {
     const std::string path = request.Path();
     if (path != "/healthz" && path != "/metrics")
-      throw HttpError(404, "the paths are /healthz and /metrics");
-    RequireMethod(request, "GET");
-    if (path == "/healthz") return HttpResponse{.body = "ok\n"};
-    return HttpResponse{.type = PrometheusText::kContentType, .body = RenderMetrics(task, stats)};
+      throw net::HttpError(404, "the paths are /healthz and /metrics");
+    net::RequireMethod(request, "GET");
+    if (path == "/healthz") return net::HttpResponse{.body = "ok\n"};
+    return net::HttpResponse{.type = net::PrometheusText::kContentType,
+                             .body = RenderMetrics(task, stats)};
   }});
   log::Info("{}: metrics at http://{}/metrics", task.ToString(), server_.address().ToString());
 }
@@ -58,7 +59,7 @@ MetricsFile::MetricsFile(TaskName task, const TaskStats& stats) {
   const std::string folder = ProcessVariable(kMetricsFolderVariable);
   if (folder.empty()) return;
   const std::string path =
-      JoinPath(folder, fmt::format("{}-{}.prom", NameOf(task.role), task.index));
+      io::JoinPath(folder, fmt::format("{}-{}.prom", NameOf(task.role), task.index));
   thread_ = std::jthread([path, task, &stats](const std::stop_token& stop) {
     constexpr std::chrono::milliseconds kInterval(250);
     const double start = Now();
@@ -68,7 +69,7 @@ MetricsFile::MetricsFile(TaskName task, const TaskStats& stats) {
     for (bool last = false; !last;) {
       last = timer.wait_for(lock, stop, kInterval, [&] { return stop.stop_requested(); });
       try {
-        OutputFile file(path);
+        io::OutputFile file(path);
         file.Write(RenderMetrics(task, stats, Now() - start));
         file.Finish();
       } catch (const Error&) {
@@ -78,4 +79,4 @@ MetricsFile::MetricsFile(TaskName task, const TaskStats& stats) {
   });
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -9,7 +9,7 @@
 #include "net/address.h"
 #include "net/http_server.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // In Prometheus's text format.
 std::string RenderMetrics(TaskName task, const TaskStats& stats,
@@ -18,10 +18,10 @@ std::string RenderMetrics(TaskName task, const TaskStats& stats,
 // Serves /healthz and /metrics for as long as it lives.
 class MetricsServer {
  public:
-  MetricsServer(Address address, TaskName task, const TaskStats& stats);
+  MetricsServer(net::Address address, TaskName task, const TaskStats& stats);
 
  private:
-  HttpServer server_;
+  net::HttpServer server_;
 };
 
 // Names a folder in which a launcher wants its task's metrics.
@@ -37,4 +37,4 @@ class MetricsFile {
   std::jthread thread_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -12,19 +12,19 @@
 #include "io/file_system.h"
 #include "kernels/isa.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 std::optional<JobKey> FindKey(const TaskOptions& options, const std::string& folder) {
   if (options.insecure) return std::nullopt;
   if (!options.key_file.empty()) return JobKey::FromFile(options.key_file);
   const std::string secret = ProcessVariable("ROWMILL_KEY");
-  if (secret.empty() && IsUrl(folder)) {
+  if (secret.empty() && io::IsUrl(folder)) {
     throw InputError(
         "{}: a job's key is never put in a bucket, so give every task the same one in --key-file "
         "or ROWMILL_KEY. Make one with: openssl rand -hex 32",
         folder);
   }
-  return secret.empty() ? JobKey::FromFileOrNew(JoinPath(folder, "job.key"))
+  return secret.empty() ? JobKey::FromFileOrNew(io::JoinPath(folder, "job.key"))
                         : JobKey(secret, "ROWMILL_KEY");
 }
 
@@ -39,7 +39,7 @@ TaskProcess::TaskProcess(const TaskOptions& options, const std::string& folder, 
   config.incarnation = static_cast<uint64_t>(
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count());
   if (!options.metrics.empty()) {
-    Address address = Address::Parse(
+    net::Address address = net::Address::Parse(
         std::ranges::all_of(options.metrics, IsDigit) ? ':' + options.metrics : options.metrics,
         "--metrics");
     if (address.port != 0 && local_rank > uint32_t{UINT16_MAX} - address.port)
@@ -50,4 +50,4 @@ TaskProcess::TaskProcess(const TaskOptions& options, const std::string& folder, 
   transport = MakeGrpcTransport({FindKey(options, folder)});
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -10,7 +10,7 @@
 #include "cluster/rpc/transport.h"
 #include "cluster/task_metrics.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // From the flags or ROWMILL_KEY, or else job.key in `folder`, which is made if need be. Nothing
 // under --insecure.
@@ -30,4 +30,4 @@ struct TaskProcess {
   std::unique_ptr<Transport> transport;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

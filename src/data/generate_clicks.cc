@@ -12,7 +12,7 @@
 #include "base/os/interrupt.h"
 #include "base/random.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr std::array<uint32_t, 26> kCardinalities = {
@@ -101,7 +101,7 @@ class ClickModel {
 
 }  // namespace
 
-GeneratedClicks GenerateClicks(uint64_t rows, uint64_t seed, OutputFile& out) {
+GeneratedClicks GenerateClicks(uint64_t rows, uint64_t seed, io::OutputFile& out) {
   const ClickModel model;
   GeneratedClicks totals;
   std::string line;
@@ -121,4 +121,4 @@ GeneratedClicks GenerateClicks(uint64_t rows, uint64_t seed, OutputFile& out) {
   return {totals.click_rate / count, totals.true_logloss / count};
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

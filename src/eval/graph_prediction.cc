@@ -13,18 +13,18 @@
 #include "data/cells/values.h"
 #include "eval/node_metrics.h"
 
-namespace rowmill {
+namespace rowmill::eval {
 namespace {
 
-std::string ClassesLine(const GraphModel& model, const std::string& id,
+std::string ClassesLine(const models::GraphModel& model, const std::string& id,
                         std::span<const float> logits, bool as_json) {
   std::vector<std::string> classes;
-  for (const Key number : PredictedClasses(model.multi_label, logits))
+  for (const table::Key number : PredictedClasses(model.multi_label, logits))
     classes.push_back(model.schema.classes[number]);
   if (as_json && model.multi_label) return Dump({{"id", id}, {"classes", classes}}) + ',';
   if (as_json) return Dump({{"id", id}, {"class", classes[0]}}) + ',';
-  for (std::string& name : classes) name = EscapeTsv(name);
-  return EscapeTsv(id) + '\t' + Join(classes, "\t") + '\n';
+  for (std::string& name : classes) name = data::EscapeTsv(name);
+  return data::EscapeTsv(id) + '\t' + Join(classes, "\t") + '\n';
 }
 
 std::string EmbeddingLine(const std::string& id, std::span<const float> embedding, bool as_json) {
@@ -33,11 +33,11 @@ std::string EmbeddingLine(const std::string& id, std::span<const float> embeddin
     fmt::format_to(std::back_inserter(numbers), FMT_COMPILE("{}{}"), number, as_json ? ',' : '\t');
   numbers.pop_back();
   if (as_json) return fmt::format(R"({{"id":{},"embedding":[{}]}},)", Dump(id), numbers);
-  return EscapeTsv(id) + '\t' + numbers + '\n';
+  return data::EscapeTsv(id) + '\t' + numbers + '\n';
 }
 
-bool HasVectorForAny(GraphScorer& scorer, std::span<const Key> nodes) {
-  if (scorer.model().nodes_table == kNoTable) return false;
+bool HasVectorForAny(GraphScorer& scorer, std::span<const table::Key> nodes) {
+  if (scorer.model().nodes_table == nn::kNoTable) return false;
   for (size_t first = 0; first < nodes.size(); first += scorer.chunk()) {
     const ConstMatrix rows =
         scorer.Rows(scorer.model().nodes_table,
@@ -50,12 +50,12 @@ bool HasVectorForAny(GraphScorer& scorer, std::span<const Key> nodes) {
 }
 
 void CheckChosenIds(GraphScorer& scorer, const std::vector<std::string>& ids,
-                    std::span<const Key> nodes) {
-  NodeData data;
+                    std::span<const table::Key> nodes) {
+  graph::NodeData data;
   scorer.graph().LookUp({.types = true}, nodes, data);
-  const auto first = std::ranges::find(data.types, kNoType);
+  const auto first = std::ranges::find(data.types, graph::kNoType);
   if (first == data.types.end()) return;
-  const auto absent = static_cast<uint64_t>(std::ranges::count(data.types, kNoType));
+  const auto absent = static_cast<uint64_t>(std::ranges::count(data.types, graph::kNoType));
   const std::string example = Printable(ids[static_cast<size_t>(first - data.types.begin())]);
   const char* advice = scorer.model().schema.typed_ids ? ". This graph's ids are TYPE:ID" : "";
   if (absent == ids.size() && !HasVectorForAny(scorer, nodes)) {
@@ -69,8 +69,9 @@ void CheckChosenIds(GraphScorer& scorer, const std::vector<std::string>& ids,
 }
 
 // A model that reads nothing but the nodes' own vectors would give every node the same answer.
-void RequireKnownNode(GraphScorer& scorer, const GlobalSampler& all, std::span<const Key> chosen) {
-  const GraphModel& model = scorer.model();
+void RequireKnownNode(GraphScorer& scorer, const graph::GlobalSampler& all,
+                      std::span<const table::Key> chosen) {
+  const models::GraphModel& model = scorer.model();
   if (model.dense_width + model.sparse_width != 0 || HasVectorForAny(scorer, chosen)) return;
   for (uint64_t first = 0; first < all.size(); first += scorer.chunk()) {
     ThrowIfInterrupted();
@@ -84,9 +85,10 @@ void RequireKnownNode(GraphScorer& scorer, const GlobalSampler& all, std::span<c
 }
 
 // R-GCN passes no message along an edge of a type that it has not learnt.
-void RequireKnownEdgeType(const GraphModel& model, const GraphSchema& schema) {
+void RequireKnownEdgeType(const models::GraphModel& model, const graph::GraphSchema& schema) {
   const std::vector<std::string>& known = model.schema.edge_types;
-  if (model.convolution != GraphModel::Convolution::kRelations || known == schema.edge_types ||
+  if (model.convolution != models::GraphModel::Convolution::kRelations ||
+      known == schema.edge_types ||
       std::ranges::find_first_of(known, schema.edge_types) != known.end())
     return;
   const auto listed = [](const std::vector<std::string>& types) {
@@ -100,12 +102,12 @@ void RequireKnownEdgeType(const GraphModel& model, const GraphSchema& schema) {
 
 uint64_t PredictNodes(GraphScorer& scorer, const GraphPredictOptions& options,
                       FunctionRef<void(std::string_view)> write) {
-  const GraphModel& model = scorer.model();
-  const Graph& graph = scorer.graph();
-  const GlobalSampler all(graph, {});
-  Buffer<Key> chosen;
+  const models::GraphModel& model = scorer.model();
+  const graph::Graph& graph = scorer.graph();
+  const graph::GlobalSampler all(graph, {});
+  Buffer<table::Key> chosen;
   if (options.ids) {
-    for (const std::string& id : *options.ids) chosen.push_back(IdOf(id).key);
+    for (const std::string& id : *options.ids) chosen.push_back(table::IdOf(id).key);
     CheckChosenIds(scorer, *options.ids, chosen);
   }
   RequireKnownNode(scorer, all, chosen);
@@ -113,15 +115,16 @@ uint64_t PredictNodes(GraphScorer& scorer, const GraphPredictOptions& options,
   const bool classifies = model.is_supervised() && !options.embeddings;
   const auto compute = [&](uint64_t first, size_t count) {
     ThrowIfInterrupted();
-    const Buffer<Key> nodes =
-        options.ids ? Buffer<Key>(&chosen[first], &chosen[first] + count) : all.Nodes(first, count);
-    NodeData data;
+    const Buffer<table::Key> nodes =
+        options.ids ? Buffer<table::Key>(&chosen[first], &chosen[first] + count)
+                    : all.Nodes(first, count);
+    graph::NodeData data;
     if (!options.ids) graph.LookUp({.names = true}, nodes, data);
     const ConstMatrix rows = classifies ? scorer.Logits(nodes) : scorer.Embeddings(nodes);
     std::string text;
     for (size_t i = 0; i < count; ++i) {
-      const std::string id =
-          options.ids ? (*options.ids)[first + i] : TextOf({nodes[i], data.names.BytesOf(i)});
+      const std::string id = options.ids ? (*options.ids)[first + i]
+                                         : table::TextOf({nodes[i], data.names.BytesOf(i)});
       const std::span row(rows[i], rows.cols);
       text += classifies ? ClassesLine(model, id, row, options.as_json)
                          : EmbeddingLine(id, row, options.as_json);
@@ -133,4 +136,4 @@ uint64_t PredictNodes(GraphScorer& scorer, const GraphPredictOptions& options,
   return size;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

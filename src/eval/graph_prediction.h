@@ -9,7 +9,7 @@
 
 #include "eval/graph_scorer.h"
 
-namespace rowmill {
+namespace rowmill::eval {
 
 struct GraphPredictOptions {
   // All the graph's nodes if there is no list.
@@ -23,4 +23,4 @@ struct GraphPredictOptions {
 uint64_t PredictNodes(GraphScorer& scorer, const GraphPredictOptions& options,
                       FunctionRef<void(std::string_view)> write);
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

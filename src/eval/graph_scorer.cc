@@ -4,10 +4,10 @@
 
 #include "kernels/elementwise.h"
 
-namespace rowmill {
+namespace rowmill::eval {
 
-GraphScorer::GraphScorer(const GraphModel& model, const Graph& graph, Worker& worker,
-                         ThreadPool& pool)
+GraphScorer::GraphScorer(const models::GraphModel& model, const graph::Graph& graph,
+                         store::Worker& worker, ThreadPool& pool)
     : model_(model),
       graph_(graph),
       worker_(worker),
@@ -15,7 +15,7 @@ GraphScorer::GraphScorer(const GraphModel& model, const Graph& graph, Worker& wo
       network_(model.architecture, pool) {
   // Servers get all the nodes in one request.
   const int parts = graph.is_remote() || !worker.tables().is_local() ? 1 : pool.size();
-  for (int i = 0; i < parts; ++i) parts_.push_back({.maker = BatchMaker(model, graph)});
+  for (int i = 0; i < parts; ++i) parts_.push_back({.maker = models::BatchMaker(model, graph)});
 }
 
 // In a small graph the surroundings of many nodes overlap, and so are computed once.
@@ -24,7 +24,7 @@ size_t GraphScorer::chunk() const {
   return model_.layers.empty() || graph_.summary().nodes() < kFewNodes ? 8192 : 256;
 }
 
-ConstMatrix GraphScorer::Encode(std::span<const Key> nodes, size_t layers) {
+ConstMatrix GraphScorer::Encode(std::span<const table::Key> nodes, size_t layers) {
   const auto start = [&](size_t part) { return nodes.size() * part / parts_.size(); };
   pool_.ForEach("sample nodes", parts_.size(), [&](size_t i) {
     parts_[i].maker.MakeForNodes(nodes.subspan(start(i), start(i + 1) - start(i)),
@@ -32,7 +32,8 @@ ConstMatrix GraphScorer::Encode(std::span<const Key> nodes, size_t layers) {
                                  parts_[i].batch);
   });
   for (Share& part : parts_) {
-    const Pull pull{.keys = part.batch.tables, .absent = Absent::kZero, .weights = &part.weights};
+    const store::Pull pull{
+        .keys = part.batch.tables, .absent = table::Absent::kZero, .weights = &part.weights};
     worker_.tables().Exchange(nullptr, &pull);
   }
   network_.SetDenseWeights(parts_[0].weights);
@@ -44,18 +45,18 @@ ConstMatrix GraphScorer::Encode(std::span<const Key> nodes, size_t layers) {
   return result_.view();
 }
 
-ConstMatrix GraphScorer::Rows(size_t table, std::span<const Key> keys) {
-  std::vector<KeyList> lists(model_.sparse_tables);
+ConstMatrix GraphScorer::Rows(size_t table, std::span<const table::Key> keys) {
+  std::vector<table::KeyList> lists(model_.sparse_tables);
   Buffer<uint32_t> positions(keys.size());
   deduplicator_.Run(keys, positions.data(), lists[table].keys);
-  const Pull pull{lists, false, Absent::kZero, &weights_};
+  const store::Pull pull{lists, false, table::Absent::kZero, &weights_};
   worker_.tables().Exchange(nullptr, &pull);
   rows_.Resize(keys.size(), model_.tables[table].width);
   kernels::Pool(weights_[table].view(), {positions.data()}, rows_.view());
   return rows_.view();
 }
 
-ConstMatrix GraphScorer::Embeddings(std::span<const Key> nodes) {
+ConstMatrix GraphScorer::Embeddings(std::span<const table::Key> nodes) {
   if (!model_.layers.empty()) return Encode(nodes, model_.EmbeddingLayers());
   result_.Resize(nodes.size(), model_.id_width);
   const Matrix result = result_.view();
@@ -64,7 +65,7 @@ ConstMatrix GraphScorer::Embeddings(std::span<const Key> nodes) {
     return std::all_of(row, row + result.cols, [](float x) { return x == 0; });
   };
   std::vector<size_t> places;
-  Buffer<Key> unseen;
+  Buffer<table::Key> unseen;
   for (size_t i = 0; i < nodes.size(); ++i) {
     if (!is_unseen(result[i])) continue;
     places.push_back(i);
@@ -73,9 +74,10 @@ ConstMatrix GraphScorer::Embeddings(std::span<const Key> nodes) {
   if (unseen.empty()) return result;
 
   constexpr uint32_t kEnough = 64;
-  Neighbours around;
-  graph_.FindNeighbours({NeighbourQuery::kWithoutReplacement, kEnough, Direction::kBoth}, unseen,
-                        unseen, around);
+  graph::Neighbours around;
+  graph_.FindNeighbours(
+      {graph::NeighbourQuery::kWithoutReplacement, kEnough, graph::Direction::kBoth}, unseen,
+      unseen, around);
   const ConstMatrix rows = Rows(model_.nodes_table, around.nodes);
   for (size_t i = 0; i < places.size(); ++i) {
     float* mean = result[places[i]];
@@ -89,7 +91,7 @@ ConstMatrix GraphScorer::Embeddings(std::span<const Key> nodes) {
   return result;
 }
 
-void ShareOut(Worker& worker, uint64_t size, size_t piece,
+void ShareOut(store::Worker& worker, uint64_t size, size_t piece,
               FunctionRef<std::string(uint64_t, size_t)> compute,
               FunctionRef<void(std::string_view)> consume) {
   for (uint64_t round = 0; round < size; round += piece * worker.size()) {
@@ -101,4 +103,4 @@ void ShareOut(Worker& worker, uint64_t size, size_t piece,
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

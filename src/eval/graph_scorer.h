@@ -11,7 +11,7 @@
 #include "nn/network.h"
 #include "store/worker.h"
 
-namespace rowmill {
+namespace rowmill::eval {
 
 // Runs the graph model in a model's tables on some nodes, without changing it. A node's result
 // depends on no other node in the call. Any worker may call it alone, and each result holds until
@@ -19,47 +19,50 @@ namespace rowmill {
 class GraphScorer {
  public:
   // All of these must outlive it.
-  GraphScorer(const GraphModel& model, const Graph& graph, Worker& worker, ThreadPool& pool);
+  GraphScorer(const models::GraphModel& model, const graph::Graph& graph, store::Worker& worker,
+              ThreadPool& pool);
 
-  const GraphModel& model() const { return model_; }
-  const Graph& graph() const { return graph_; }
-  Worker& worker() const { return worker_; }
+  const models::GraphModel& model() const { return model_; }
+  const graph::Graph& graph() const { return graph_; }
+  store::Worker& worker() const { return worker_; }
   // How many nodes to ask for at once.
   size_t chunk() const;
 
   // For a classifier.
-  ConstMatrix Logits(std::span<const Key> nodes) { return Encode(nodes, model_.layers.size()); }
+  ConstMatrix Logits(std::span<const table::Key> nodes) {
+    return Encode(nodes, model_.layers.size());
+  }
   // Where the model only has a table of nodes, one that it lacks gets its known neighbours' mean.
-  ConstMatrix Embeddings(std::span<const Key> nodes);
+  ConstMatrix Embeddings(std::span<const table::Key> nodes);
   // Zeros for keys without a row.
-  ConstMatrix Rows(size_t table, std::span<const Key> keys);
+  ConstMatrix Rows(size_t table, std::span<const table::Key> keys);
 
  private:
   // What one thread samples of a call's nodes.
   struct Share {
-    BatchMaker maker;
-    GraphBatch batch;
+    models::BatchMaker maker;
+    nn::GraphBatch batch;
     std::vector<MatrixBuffer> weights;
   };
 
-  ConstMatrix Encode(std::span<const Key> nodes, size_t layers);
+  ConstMatrix Encode(std::span<const table::Key> nodes, size_t layers);
 
-  const GraphModel& model_;
-  const Graph& graph_;
-  Worker& worker_;
+  const models::GraphModel& model_;
+  const graph::Graph& graph_;
+  store::Worker& worker_;
   ThreadPool& pool_;
-  Network network_;
+  nn::Network network_;
   std::deque<Share> parts_;
   std::vector<MatrixBuffer> weights_;
   MatrixBuffer rows_;
   MatrixBuffer result_;
-  Deduplicator deduplicator_;
+  table::Deduplicator deduplicator_;
 };
 
 // The workers take turns at the pieces [first, first + count) of [0, size). Every worker then gets
 // each piece's bytes, in order.
-void ShareOut(Worker& worker, uint64_t size, size_t piece,
+void ShareOut(store::Worker& worker, uint64_t size, size_t piece,
               FunctionRef<std::string(uint64_t first, size_t count)> compute,
               FunctionRef<void(std::string_view bytes)> consume);
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

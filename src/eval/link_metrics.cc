@@ -15,10 +15,10 @@
 #include "models/graph/triple_head.h"
 #include "nn/dense_math.h"
 
-namespace rowmill {
+namespace rowmill::eval {
 namespace {
 
-using Family = GraphModel::Family;
+using Family = models::GraphModel::Family;
 
 constexpr size_t kQueryBlock = 96;
 constexpr size_t kCandidateBlock = 2048;
@@ -26,10 +26,10 @@ constexpr double kTop = 10;
 
 // Asks which nodes of some type are linked to one node.
 struct Question {
-  int32_t answer_type = kAnyType;
-  int64_t relation = kAnyType;  // For triples.
+  int32_t answer_type = graph::kAnyType;
+  int64_t relation = graph::kAnyType;  // For triples.
   bool for_tail = true;
-  Key node = 0;
+  table::Key node = 0;
 
   auto operator<=>(const Question&) const = default;  // NOLINT(modernize-use-nullptr)
 };
@@ -37,7 +37,7 @@ struct Question {
 // An edge, seen from one of its ends.
 struct AskedEdge {
   Question question;
-  Key answer = 0;
+  table::Key answer = 0;
   bool is_answerable = true;  // Not if the graph lacks the question's node or relation.
   bool has_answer = true;     // Not if it lacks the answer.
 };
@@ -45,7 +45,7 @@ struct AskedEdge {
 struct Query {
   Question question;
   bool is_answerable = true;
-  std::vector<Key> answers;
+  std::vector<table::Key> answers;
   size_t first_answer = 0;  // Among all queries'.
 };
 
@@ -60,7 +60,7 @@ class Ranker {
         triples_(model_.family == Family::kTriples),
         width_(model_.EmbeddingWidth()) {}
 
-  Metrics Run(const HeldOutEdges& held_out, const std::vector<Edge>& also_true,
+  Metrics Run(const graph::HeldOutEdges& held_out, const std::vector<graph::Edge>& also_true,
               uint64_t most_queries) {
     MakeQueries(held_out.edges, most_queries);
     for (const AskedEdge& edge : Ask(held_out.repeats))
@@ -74,38 +74,38 @@ class Ranker {
 
  private:
   // Triples and undirected edges are asked from both ends, but a user's item only from the user.
-  std::vector<AskedEdge> Ask(const std::vector<Edge>& edges) const {
-    Buffer<Key> ends;
-    for (const Edge& edge : edges) ends.insert(ends.end(), {edge.source, edge.target});
-    NodeData data;
+  std::vector<AskedEdge> Ask(const std::vector<graph::Edge>& edges) const {
+    Buffer<table::Key> ends;
+    for (const graph::Edge& edge : edges) ends.insert(ends.end(), {edge.source, edge.target});
+    graph::NodeData data;
     graph_.LookUp({.types = true}, ends, data);
     const bool typed = graph_.schema().node_types.size() > 1;
     std::vector<AskedEdge> asked;
     for (size_t i = 0; i < edges.size(); ++i) {
-      const Edge& edge = edges[i];
+      const graph::Edge& edge = edges[i];
       const int32_t source = data.types[2 * i];
       const int32_t target = data.types[2 * i + 1];
-      const int64_t relation = triples_ ? edge.type : kAnyType;
-      const bool known = !triples_ || edge.type != kNoType;
-      const auto ask = [&](Key node, int32_t node_type, Key answer, int32_t answer_type,
-                           bool for_tail) {
-        asked.push_back({.question = {.answer_type = typed ? answer_type : kAnyType,
+      const int64_t relation = triples_ ? edge.type : graph::kAnyType;
+      const bool known = !triples_ || edge.type != graph::kNoType;
+      const auto ask = [&](table::Key node, int32_t node_type, table::Key answer,
+                           int32_t answer_type, bool for_tail) {
+        asked.push_back({.question = {.answer_type = typed ? answer_type : graph::kAnyType,
                                       .relation = relation,
                                       .for_tail = for_tail,
                                       .node = node},
                          .answer = answer,
-                         .is_answerable = known && node_type != kNoType,
-                         .has_answer = answer_type != kNoType});
+                         .is_answerable = known && node_type != graph::kNoType,
+                         .has_answer = answer_type != graph::kNoType});
       };
       ask(edge.source, source, edge.target, target, /*for_tail=*/true);
       if ((triples_ || !graph_.schema().directed) &&
-          (!typed || (source == target && source != kNoType)))
+          (!typed || (source == target && source != graph::kNoType)))
         ask(edge.target, target, edge.source, source, /*for_tail=*/!triples_);
     }
     return asked;
   }
 
-  void MakeQueries(const std::vector<Edge>& edges, uint64_t most) {
+  void MakeQueries(const std::vector<graph::Edge>& edges, uint64_t most) {
     std::map<Question, Query> all;
     for (const AskedEdge& edge : Ask(edges)) {
       Query& query = all.try_emplace(edge.question, Query{edge.question}).first->second;
@@ -129,71 +129,74 @@ class Ranker {
     }
   }
 
-  void Exclude(const std::vector<Edge>& also_true) {
+  void Exclude(const std::vector<graph::Edge>& also_true) {
     for (const AskedEdge& edge : Ask(also_true)) {
       const auto found = std::ranges::lower_bound(queries_, edge.question, {}, &Query::question);
       if (found != queries_.end() && found->question == edge.question)
         excluded_[edge.answer].push_back(static_cast<uint32_t>(found - queries_.begin()));
     }
     // Queries with one relation and direction lie together.
-    Neighbours linked;
+    graph::Neighbours linked;
     for (size_t first = 0, end = 0; first < queries_.size(); first = end) {
       const Question& lead = queries_[first].question;
-      Buffer<Key> nodes;
+      Buffer<table::Key> nodes;
       for (; end < queries_.size() && nodes.size() < kCandidateBlock &&
              queries_[end].question.relation == lead.relation &&
              queries_[end].question.for_tail == lead.for_tail;
            ++end) {
         nodes.push_back(queries_[end].question.node);
       }
-      NeighbourQuery query{.direction = lead.for_tail ? Direction::kOut : Direction::kIn};
-      if (lead.relation != kAnyType) query.types = {static_cast<uint32_t>(lead.relation)};
+      graph::NeighbourQuery query{.direction = lead.for_tail ? graph::Direction::kOut
+                                                             : graph::Direction::kIn};
+      if (lead.relation != graph::kAnyType) query.types = {static_cast<uint32_t>(lead.relation)};
       graph_.FindNeighbours(query, nodes, {}, linked);
       for (size_t i = 0; i < nodes.size(); ++i) {
         const auto number = static_cast<uint32_t>(first + i);
         for (size_t at = linked.offsets[i]; at < linked.offsets[i + 1]; ++at)
           excluded_[linked.nodes[at]].push_back(number);
-        for (const Key answer : queries_[number].answers) excluded_[answer].push_back(number);
+        for (const table::Key answer : queries_[number].answers)
+          excluded_[answer].push_back(number);
         if (!triples_) excluded_[nodes[i]].push_back(number);
       }
     }
   }
 
   void MakeQueryVectors() {
-    Buffer<Key> nodes;
-    Buffer<Key> relations;
+    Buffer<table::Key> nodes;
+    Buffer<table::Key> relations;
     std::string name;
     for (const Query& query : queries_) {
       nodes.push_back(query.question.node);
       if (triples_)
         relations.push_back(
-            RelationId(graph_.schema(),
-                       static_cast<Relation>(2 * std::max<int64_t>(query.question.relation, 0)),
-                       name)
+            models::RelationId(
+                graph_.schema(),
+                static_cast<graph::Relation>(2 * std::max<int64_t>(query.question.relation, 0)),
+                name)
                 .key);
     }
-    vectors_ = Sized(vector_buffer_, queries_.size(), width_ + 1);
+    vectors_ = nn::Sized(vector_buffer_, queries_.size(), width_ + 1);
     EmbedAll(scorer_, nodes, vectors_.Cols(0, width_));
     const ConstMatrix rows =
         triples_ ? scorer_.Rows(model_.relations_table, relations) : ConstMatrix();
     for (size_t i = 0; i < queries_.size(); ++i) {
       if (triples_)
-        MakeQuery(model_.options.model == "transe", queries_[i].question.for_tail, vectors_[i],
-                  rows[i], width_, vectors_[i]);
+        models::MakeQuery(model_.options.model == "transe", queries_[i].question.for_tail,
+                          vectors_[i], rows[i], width_, vectors_[i]);
       vectors_[i][width_] = 1;
     }
   }
 
   // Also sets degrees_.
-  Matrix CandidateVectors(std::span<const Key> nodes) {
-    const Matrix out = Sized(candidate_buffer_, nodes.size(), width_ + 1);
+  Matrix CandidateVectors(std::span<const table::Key> nodes) {
+    const Matrix out = nn::Sized(candidate_buffer_, nodes.size(), width_ + 1);
     if (model_.family != Family::kWalks) EmbedAll(scorer_, nodes, out.Cols(0, width_));
-    if (model_.contexts_table != kNoTable) {
+    if (model_.contexts_table != nn::kNoTable) {
       const ConstMatrix contexts = scorer_.Rows(model_.contexts_table, nodes);
       kernels::Copy(contexts, out.Cols(width_ - contexts.cols, contexts.cols));
     }
-    NodeData data;
-    graph_.LookUp({.degrees = true, .direction = Direction::kBoth}, nodes, data);
+    graph::NodeData data;
+    graph_.LookUp({.degrees = true, .direction = graph::Direction::kBoth}, nodes, data);
     degrees_ = std::move(data.degrees);
     // The nearest point has the largest q.e - |e|^2 / 2. A pair's dot product was trained to be its
     // log-odds against a false partner, so the chance of being drawn as one is added back, once for
@@ -201,7 +204,7 @@ class Ranker {
     const double noise_power = model_.family == Family::kLine ? 1.5 : 0.75;
     for (size_t i = 0; i < nodes.size(); ++i) {
       out[i][width_] = !triples_ ? static_cast<float>(noise_power * Log(degrees_[i] + 1e-6))
-                       : model_.options.model == "transe" ? -Dot(out[i], out[i], width_) / 2
+                       : model_.options.model == "transe" ? -nn::Dot(out[i], out[i], width_) / 2
                                                           : 0;
     }
     return out;
@@ -214,13 +217,14 @@ class Ranker {
     rankings_[1].scores.assign(degrees_.begin(), degrees_.end());
     for (size_t i = 0; i < queries_.size(); ++i) {
       const size_t count = queries_[i].answers.size();
-      AddProductWithTransposed(vectors_.Rows(i, 1), vectors.Rows(queries_[i].first_answer, count),
-                               {&rankings_[0].scores[queries_[i].first_answer], 1, count});
+      nn::AddProductWithTransposed(vectors_.Rows(i, 1),
+                                   vectors.Rows(queries_[i].first_answer, count),
+                                   {&rankings_[0].scores[queries_[i].first_answer], 1, count});
     }
     for (Ranking& ranking : rankings_) ranking.halves.assign(answers_.size(), 0);
   }
 
-  void CountIn(size_t first_query, size_t end_query, std::span<const Key> candidates) {
+  void CountIn(size_t first_query, size_t end_query, std::span<const table::Key> candidates) {
     const ConstMatrix vectors = CandidateVectors(candidates);
     kernels::PackedMatrix packed;
     packed.Resize(vectors.cols, vectors.rows);
@@ -234,7 +238,7 @@ class Ranker {
     std::ranges::sort(left_out);
     for (size_t first = first_query; first < end_query; first += kQueryBlock) {
       const Matrix scores =
-          Zeroed(score_buffer_, std::min(kQueryBlock, end_query - first), candidates.size());
+          nn::Zeroed(score_buffer_, std::min(kQueryBlock, end_query - first), candidates.size());
       kernels::AddProduct(vectors_.Rows(first, scores.rows), packed, scores);
       for (size_t i = 0; i < scores.rows; ++i) {
         const Query& query = queries_[first + i];
@@ -254,11 +258,11 @@ class Ranker {
 
   // The workers share out the candidates.
   void Count() {
-    Worker& worker = scorer_.worker();
+    store::Worker& worker = scorer_.worker();
     for (size_t first = 0, end = 0; first < queries_.size(); first = end) {
       const int32_t type = queries_[first].question.answer_type;
       while (end < queries_.size() && queries_[end].question.answer_type == type) ++end;
-      const GlobalSampler global_sampler(graph_, {Population::kNodes, type});
+      const graph::GlobalSampler global_sampler(graph_, {graph::Population::kNodes, type});
       for (uint64_t rank = kCandidateBlock * worker.rank(); rank < global_sampler.size();
            rank += kCandidateBlock * worker.size())
         CountIn(first, end,
@@ -282,14 +286,14 @@ class Ranker {
     double reciprocals = 0;
     double hits = 0;
     // A node's recall is over all its answers, of whatever type.
-    std::map<Key, std::array<double, 3>> recalls;
+    std::map<table::Key, std::array<double, 3>> recalls;
     size_t unknown = 0;
     std::vector<float> losses(answers_.size(), 1);
     for (const Query& query : queries_) {
       std::array<double, 3>& recall = recalls[query.question.node];
       recall[2] += static_cast<double>(query.answers.size());
       for (size_t r = 0; r < (triples_ ? 1 : 2); ++r) {
-        std::vector<std::tuple<double, float, Key>> ranks;
+        std::vector<std::tuple<double, float, table::Key>> ranks;
         for (size_t i = query.first_answer; i < query.first_answer + query.answers.size(); ++i) {
           if (!query.is_answerable || std::ranges::binary_search(unknown_answers_, answers_[i]))
             continue;
@@ -355,16 +359,16 @@ class Ranker {
   };
 
   GraphScorer& scorer_;
-  const GraphModel& model_;
-  const Graph& graph_;
+  const models::GraphModel& model_;
+  const graph::Graph& graph_;
   bool triples_;
   size_t width_;
   std::vector<Query> queries_;  // Sorted by question.
-  Buffer<Key> answers_;
-  std::vector<Key> unknown_answers_;
-  std::set<std::pair<Key, Key>> repeats_;  // A question's node, and an answer.
+  Buffer<table::Key> answers_;
+  std::vector<table::Key> unknown_answers_;
+  std::set<std::pair<table::Key, table::Key>> repeats_;  // A question's node, and an answer.
   // The queries for which each node is no candidate.
-  std::unordered_map<Key, std::vector<uint32_t>> excluded_;
+  std::unordered_map<table::Key, std::vector<uint32_t>> excluded_;
   Matrix vectors_;
   MatrixBuffer vector_buffer_;
   MatrixBuffer candidate_buffer_;
@@ -375,9 +379,9 @@ class Ranker {
 
 }  // namespace
 
-Metrics ScoreLinks(GraphScorer& scorer, const HeldOutEdges& held_out,
-                   const std::vector<Edge>& also_true, uint64_t most_queries) {
+Metrics ScoreLinks(GraphScorer& scorer, const graph::HeldOutEdges& held_out,
+                   const std::vector<graph::Edge>& also_true, uint64_t most_queries) {
   return Ranker(scorer).Run(held_out, also_true, most_queries);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

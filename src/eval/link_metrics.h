@@ -7,11 +7,11 @@
 #include "eval/metrics.h"
 #include "graph/graph.h"
 
-namespace rowmill {
+namespace rowmill::eval {
 
 // Ranks each edge's far end among all the nodes of its type, leaving out those that the graph,
 // `held_out` or `also_true` link to its near end. All workers call it.
-Metrics ScoreLinks(GraphScorer& scorer, const HeldOutEdges& held_out,
-                   const std::vector<Edge>& also_true, uint64_t most_queries);
+Metrics ScoreLinks(GraphScorer& scorer, const graph::HeldOutEdges& held_out,
+                   const std::vector<graph::Edge>& also_true, uint64_t most_queries);
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

@@ -8,15 +8,15 @@
 
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::eval {
 
 std::vector<Metrics::Figure> Metrics::Figures() const {
   if (!own_figures.empty()) return own_figures;
-  if (task == Task::kRegression)
+  if (task == data::Task::kRegression)
     return {{.key = "rmse", .name = "RMSE", .value = rmse},
             {.key = "mae", .name = "MAE", .value = mae},
             {.key = "r2", .name = "R2", .value = r2}};
-  if (task == Task::kMulticlass)
+  if (task == data::Task::kMulticlass)
     return {{.key = "accuracy", .name = "accuracy", .value = accuracy},
             {.key = "logloss", .name = "log-loss", .value = loss}};
   std::vector<Figure> figures = {{.key = "auc", .name = "AUC", .value = auc},
@@ -28,9 +28,9 @@ std::vector<Metrics::Figure> Metrics::Figures() const {
 std::string Metrics::Describe() const {
   std::vector<std::string> parts;
   for (const auto& [key, name, value] : Figures()) {
-    parts.push_back(!value                      ? name + " undefined (the labels do not vary)"
-                    : task == Task::kRegression ? fmt::format("{} {:.5g}", name, *value)
-                                                : fmt::format("{} {:.4f}", name, *value));
+    parts.push_back(!value                            ? name + " undefined (the labels do not vary)"
+                    : task == data::Task::kRegression ? fmt::format("{} {:.5g}", name, *value)
+                                                      : fmt::format("{} {:.4f}", name, *value));
   }
   return Join(parts, ", ");
 }
@@ -42,19 +42,19 @@ double Scores::Add(std::span<const float> outputs, float label, float weight,
   const double loss = weight * objective_(outputs, label, logit_gradients_);
   loss_ += loss;
   if (group) groups_.push_back(*group);
-  if (objective_.task == Task::kMulticlass) {
+  if (objective_.task == data::Task::kMulticlass) {
     const auto best = static_cast<size_t>(std::ranges::max_element(outputs) - outputs.begin());
     const float right = best == static_cast<size_t>(label) ? 1 : 0;
     examples_.push_back(
         {.prediction = logit_gradients_[best] + right, .label = right, .weight = weight});
     return loss;
   }
-  const bool binary = objective_.task == Task::kBinary;
+  const bool binary = objective_.task == data::Task::kBinary;
   const double gradient = logit_gradients_[0];
   gradient_ += weight * gradient;
   curvature_ += weight * (binary ? (gradient + label) * (1 - gradient - label) : 1);
   const float prediction =
-      binary ? Probability(static_cast<float>(outputs[0] + objective_.offset)) : outputs[0];
+      binary ? nn::Probability(static_cast<float>(outputs[0] + objective_.offset)) : outputs[0];
   examples_.push_back({.prediction = prediction, .label = label, .weight = weight});
   return loss;
 }
@@ -70,10 +70,10 @@ Metrics Scores::Summarise() {
 
   std::ranges::sort(examples_, std::greater(), &Example::prediction);
   metrics.calibration = Calibration();
-  if (objective_.task == Task::kBinary) {
+  if (objective_.task == data::Task::kBinary) {
     metrics.positives = static_cast<uint64_t>(std::ranges::count(examples_, 1.0F, &Example::label));
     metrics.auc = Auc(examples_, &metrics.roc);
-  } else if (objective_.task == Task::kRegression) {
+  } else if (objective_.task == data::Task::kRegression) {
     SummariseErrors(metrics);
   } else {
     for (const Example& example : examples_) metrics.accuracy += example.label * example.weight;
@@ -159,4 +159,4 @@ void Scores::SummariseErrors(Metrics& metrics) const {
   if (variance > 1e-12) metrics.r2 = 1 - 2 * metrics.loss / variance;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

@@ -9,7 +9,7 @@
 
 #include "nn/loss.h"
 
-namespace rowmill {
+namespace rowmill::eval {
 
 struct Point {
   double x = 0;
@@ -25,7 +25,7 @@ struct Metrics {
     std::optional<double> value;
   };
 
-  Task task = Task::kBinary;
+  data::Task task = data::Task::kBinary;
   uint64_t examples = 0;
   // The mean of what training lowers. Unless the task is regression, that is the log-loss.
   double loss = 0;
@@ -68,7 +68,7 @@ struct Metrics {
 class Scores {
  public:
   // A regression's label is `center` plus `spread` times what the model sees.
-  explicit Scores(Objective objective = {}, double center = 0, double spread = 1)
+  explicit Scores(nn::Objective objective = {}, double center = 0, double spread = 1)
       : objective_(objective), center_(center), spread_(spread) {}
 
   // Either every example has a group, or none. Returns the loss times the weight.
@@ -89,7 +89,7 @@ class Scores {
   std::optional<double> GroupAuc() const;
   void SummariseErrors(Metrics& metrics) const;
 
-  Objective objective_;
+  nn::Objective objective_;
   double center_;
   double spread_;
   std::vector<Example> examples_;
@@ -102,4 +102,4 @@ class Scores {
   double curvature_ = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

@@ -10,7 +10,7 @@
 #include "nn/dense_math.h"
 #include "table/optimizer.h"
 
-namespace rowmill {
+namespace rowmill::eval {
 namespace {
 
 struct NodeResult {
@@ -20,9 +20,10 @@ struct NodeResult {
   size_t predicted = 0;
   size_t actual = 0;
 
-  static NodeResult Of(double loss, std::span<const Key> predicted, std::span<const Key> labels) {
+  static NodeResult Of(double loss, std::span<const table::Key> predicted,
+                       std::span<const table::Key> labels) {
     const auto right = std::ranges::count_if(
-        predicted, [&](Key c) { return std::ranges::binary_search(labels, c); });
+        predicted, [&](table::Key c) { return std::ranges::binary_search(labels, c); });
     return {.loss = loss,
             .right = static_cast<size_t>(right),
             .predicted = predicted.size(),
@@ -54,11 +55,11 @@ Metrics SummariseNodes(const std::vector<NodeResult>& results) {
 
 struct Examples {
   MatrixBuffer vectors;
-  NodeData data;
+  graph::NodeData data;
 
-  Examples(GraphScorer& scorer, const Population& population) {
+  Examples(GraphScorer& scorer, const graph::Population& population) {
     constexpr uint64_t kMost = 20'000;
-    const Buffer<Key> nodes = SomeNodes(scorer.graph(), population, kMost);
+    const Buffer<table::Key> nodes = SomeNodes(scorer.graph(), population, kMost);
     scorer.graph().LookUp({.labels = true}, nodes, data);
     vectors.Resize(nodes.size(), scorer.model().EmbeddingWidth());
     EmbedAll(scorer, nodes, vectors.view());
@@ -91,26 +92,27 @@ void Standardise(Matrix train, Matrix test) {
 Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer& storage) {
   constexpr uint64_t kSteps = 150;
   const ConstMatrix inputs = train.vectors.view();
-  const Optimizer adam{.rule = kernels::Rule::kAdam,
-                       .rate = 0.2,
-                       .schedule = {.shape = Schedule::Shape::kCosine, .decay_steps = kSteps},
-                       .epsilon = 1e-8};
-  const Matrix rows = Zeroed(storage, inputs.cols + 1, classes + adam.StateWidth(classes));
+  const table::Optimizer adam{
+      .rule = kernels::Rule::kAdam,
+      .rate = 0.2,
+      .schedule = {.shape = table::Schedule::Shape::kCosine, .decay_steps = kSteps},
+      .epsilon = 1e-8};
+  const Matrix rows = nn::Zeroed(storage, inputs.cols + 1, classes + adam.StateWidth(classes));
   const Matrix weights = rows.Cols(0, classes);
   std::vector<uint32_t> all(rows.rows);
   std::iota(all.begin(), all.end(), 0);
   std::array<MatrixBuffer, 3> buffers;
-  const Matrix logits = Sized(buffers[0], inputs.rows, classes);
-  const Matrix logit_gradients = Sized(buffers[1], inputs.rows, classes);
-  const Matrix gradient = Sized(buffers[2], weights.rows, classes);
-  LinearWeights layer(inputs.cols, classes);
+  const Matrix logits = nn::Sized(buffers[0], inputs.rows, classes);
+  const Matrix logit_gradients = nn::Sized(buffers[1], inputs.rows, classes);
+  const Matrix gradient = nn::Sized(buffers[2], weights.rows, classes);
+  nn::LinearWeights layer(inputs.cols, classes);
   layer.MakeRoom(/*for_backward=*/false);
   for (uint64_t step = 1; step <= kSteps; ++step) {
     layer.Pack(weights, 0, weights.rows, /*for_backward=*/false);
     layer.Forward(inputs, false, logits);
     for (size_t i = 0; i < inputs.rows; ++i)
-      LabelLoss(multi_label, {logits[i], classes}, train.data.labels.IdsOf(i),
-                {logit_gradients[i], classes});
+      nn::LabelLoss(multi_label, {logits[i], classes}, train.data.labels.IdsOf(i),
+                    {logit_gradients[i], classes});
     kernels::Zero(gradient);
     layer.AddGradient(inputs, logit_gradients, gradient);
     kernels::Add(weights, gradient.Rows(0, inputs.cols));
@@ -121,16 +123,17 @@ Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer
 
 }  // namespace
 
-std::vector<Key> PredictedClasses(bool multi_label, std::span<const float> logits) {
-  if (!multi_label) return {static_cast<Key>(std::ranges::max_element(logits) - logits.begin())};
-  std::vector<Key> classes;
+std::vector<table::Key> PredictedClasses(bool multi_label, std::span<const float> logits) {
+  if (!multi_label)
+    return {static_cast<table::Key>(std::ranges::max_element(logits) - logits.begin())};
+  std::vector<table::Key> classes;
   for (size_t i = 0; i < logits.size(); ++i) {
     if (logits[i] > 0) classes.push_back(i);
   }
   return classes;
 }
 
-void EmbedAll(GraphScorer& scorer, std::span<const Key> nodes, Matrix out) {
+void EmbedAll(GraphScorer& scorer, std::span<const table::Key> nodes, Matrix out) {
   for (size_t first = 0; first < nodes.size(); first += scorer.chunk()) {
     const size_t count = std::min(scorer.chunk(), nodes.size() - first);
     kernels::Copy(scorer.Embeddings(nodes.subspan(first, count)), out.Rows(first, count));
@@ -138,33 +141,34 @@ void EmbedAll(GraphScorer& scorer, std::span<const Key> nodes, Matrix out) {
 }
 
 // Buckets are hash ranges, so evenly spaced ranks are a fair sample.
-Buffer<Key> SomeNodes(const Graph& graph, const Population& population, uint64_t limit) {
-  const GlobalSampler global_sampler(graph, population);
-  std::vector<Spot> spots(std::min(limit, global_sampler.size()));
+Buffer<table::Key> SomeNodes(const graph::Graph& graph, const graph::Population& population,
+                             uint64_t limit) {
+  const graph::GlobalSampler global_sampler(graph, population);
+  std::vector<graph::Spot> spots(std::min(limit, global_sampler.size()));
   for (size_t i = 0; i < spots.size(); ++i)
     spots[i] = global_sampler.AtRank(
         static_cast<uint64_t>(__uint128_t{i} * global_sampler.size() / spots.size()));
-  Buffer<Edge> picked;
+  Buffer<graph::Edge> picked;
   global_sampler.Pick(spots, picked);
-  Buffer<Key> nodes(picked.size());
-  std::ranges::transform(picked, nodes.begin(), &Edge::source);
+  Buffer<table::Key> nodes(picked.size());
+  std::ranges::transform(picked, nodes.begin(), &graph::Edge::source);
   return nodes;
 }
 
-Metrics ScoreClassifier(GraphScorer& scorer, Part part, uint64_t limit) {
-  const Buffer<Key> all = SomeNodes(scorer.graph(), Population::Of({part}), limit);
+Metrics ScoreClassifier(GraphScorer& scorer, graph::Part part, uint64_t limit) {
+  const Buffer<table::Key> all = SomeNodes(scorer.graph(), graph::Population::Of({part}), limit);
   const bool multi_label = scorer.model().multi_label;
   const auto compute = [&](uint64_t first, size_t count) {
-    const std::span<const Key> nodes = std::span(all).subspan(first, count);
-    NodeData data;
+    const std::span<const table::Key> nodes = std::span(all).subspan(first, count);
+    graph::NodeData data;
     scorer.graph().LookUp({.labels = true}, nodes, data);
     const ConstMatrix logits = scorer.Logits(nodes);
     std::vector<float> logit_gradients(logits.cols);
     std::string bytes;
     for (size_t i = 0; i < count; ++i) {
       const std::span row(logits[i], logits.cols);
-      const std::span<const Key> labels = data.labels.IdsOf(i);
-      const double loss = LabelLoss(multi_label, row, labels, logit_gradients);
+      const std::span<const table::Key> labels = data.labels.IdsOf(i);
+      const double loss = nn::LabelLoss(multi_label, row, labels, logit_gradients);
       AppendValue(NodeResult::Of(loss, PredictedClasses(multi_label, row), labels), bytes);
     }
     return bytes;
@@ -177,32 +181,32 @@ Metrics ScoreClassifier(GraphScorer& scorer, Part part, uint64_t limit) {
 }
 
 Metrics ScoreEmbeddings(GraphScorer& scorer) {
-  Examples train(scorer, Population::Of({Part::kTrain, Part::kSpare}));
-  Examples test(scorer, Population::Of({Part::kTest}));
+  Examples train(scorer, graph::Population::Of({graph::Part::kTrain, graph::Part::kSpare}));
+  Examples test(scorer, graph::Population::Of({graph::Part::kTest}));
   Standardise(train.vectors.view(), test.vectors.view());
   const size_t classes = scorer.graph().schema().classes.size();
   const bool multi_label = scorer.graph().summary().most_labels > 1;
   MatrixBuffer weights;
   MatrixBuffer logit_buffer;
   const ConstMatrix fitted = Fit(train, classes, multi_label, weights);
-  LinearWeights layer(fitted.rows - 1, classes);
+  nn::LinearWeights layer(fitted.rows - 1, classes);
   layer.MakeRoom(/*for_backward=*/false);
   layer.Pack(fitted, 0, fitted.rows, /*for_backward=*/false);
-  const Matrix logits = Sized(logit_buffer, test.vectors.view().rows, classes);
+  const Matrix logits = nn::Sized(logit_buffer, test.vectors.view().rows, classes);
   layer.Forward(test.vectors.view(), false, logits);
 
   std::vector<NodeResult> results;
   std::vector<float> logit_gradients(classes);
-  std::vector<Key> order(classes);
+  std::vector<table::Key> order(classes);
   for (size_t i = 0; i < logits.rows; ++i) {
-    const std::span<const Key> labels = test.data.labels.IdsOf(i);
+    const std::span<const table::Key> labels = test.data.labels.IdsOf(i);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::partial_sort(order, order.begin() + std::ssize(labels), {},
-                              [&](Key c) { return std::pair(-logits[i][c], c); });
-    const double loss = LabelLoss(multi_label, {logits[i], classes}, labels, logit_gradients);
+                              [&](table::Key c) { return std::pair(-logits[i][c], c); });
+    const double loss = nn::LabelLoss(multi_label, {logits[i], classes}, labels, logit_gradients);
     results.push_back(NodeResult::Of(loss, std::span(order).first(labels.size()), labels));
   }
   return SummariseNodes(results);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

@@ -7,15 +7,15 @@
 #include "eval/graph_scorer.h"
 #include "eval/metrics.h"
 
-namespace rowmill {
+namespace rowmill::eval {
 
 // The classes that a classifier's logits stand for: the highest, or with several labels for a node,
 // those more likely than not.
-std::vector<Key> PredictedClasses(bool multi_label, std::span<const float> logits);
+std::vector<table::Key> PredictedClasses(bool multi_label, std::span<const float> logits);
 
 // A classifier's accuracy and micro-F1 on at most `limit` of the nodes in `part`. All workers call
 // it.
-Metrics ScoreClassifier(GraphScorer& scorer, Part part, uint64_t limit);
+Metrics ScoreClassifier(GraphScorer& scorer, graph::Part part, uint64_t limit);
 
 // The same for the test nodes of a model that only gives embeddings: a logistic regression is
 // fitted to the training nodes' embeddings. As is usual there, a node with k labels is given its k
@@ -23,9 +23,10 @@ Metrics ScoreClassifier(GraphScorer& scorer, Part part, uint64_t limit);
 Metrics ScoreEmbeddings(GraphScorer& scorer);
 
 // Sets row i of `out` to the embedding of nodes[i], for any number of nodes.
-void EmbedAll(GraphScorer& scorer, std::span<const Key> nodes, Matrix out);
+void EmbedAll(GraphScorer& scorer, std::span<const table::Key> nodes, Matrix out);
 
 // At most `limit` of a population's nodes, the same ones each time.
-Buffer<Key> SomeNodes(const Graph& graph, const Population& population, uint64_t limit);
+Buffer<table::Key> SomeNodes(const graph::Graph& graph, const graph::Population& population,
+                             uint64_t limit);
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

@@ -17,7 +17,7 @@
 #include "nn/packed_step.h"
 #include "nn/prediction.h"
 
-namespace rowmill {
+namespace rowmill::eval {
 namespace {
 
 constexpr size_t kExamplesForEachWorker = 1024;
@@ -28,7 +28,7 @@ constexpr size_t kLeadingFloats = 2;
 // Warns of a column none of whose ids has a row, as when dates are written in another way.
 class UnknownIds {
  public:
-  explicit UnknownIds(const Schema& schema)
+  explicit UnknownIds(const data::Schema& schema)
       : schema_(schema), columns_(schema.TableColumns()), counts_(columns_.size()) {}
 
   void Count(std::span<const MatrixBuffer> weights) {
@@ -41,12 +41,12 @@ class UnknownIds {
   }
 
   // One batch is enough to show a habit of spelling.
-  void CheckSpelling(const Batch& batch, std::span<const MatrixBuffer> weights,
+  void CheckSpelling(const data::Batch& batch, std::span<const MatrixBuffer> weights,
                      std::set<size_t>& warned) {
     if (std::exchange(spelling_checked_, true)) return;
     for (size_t table = 0; table < columns_.size(); ++table) {
-      const auto warning = SpellingWarning(schema_.columns[columns_[table]], batch.tables[table],
-                                           weights[table].view());
+      const auto warning = data::SpellingWarning(schema_.columns[columns_[table]],
+                                                 batch.tables[table], weights[table].view());
       if (warning && warned.insert(table).second) log::Warning("{}", *warning);
     }
   }
@@ -55,7 +55,7 @@ class UnknownIds {
   void Warn(std::set<size_t>& warned) const {
     constexpr size_t kFewest = 5;
     for (size_t table = 0; table < columns_.size(); ++table) {
-      const Column& column = schema_.columns[columns_[table]];
+      const data::Column& column = schema_.columns[columns_[table]];
       if (!column.has_ids() || counts_[table] < kFewest || counts_[table] == kKnown ||
           !warned.insert(table).second) {
         continue;
@@ -68,7 +68,7 @@ class UnknownIds {
  private:
   static constexpr size_t kKnown = SIZE_MAX;
 
-  const Schema& schema_;
+  const data::Schema& schema_;
   std::vector<size_t> columns_;
   std::vector<size_t> counts_;
   bool spelling_checked_ = false;
@@ -76,7 +76,8 @@ class UnknownIds {
 
 }  // namespace
 
-Scorer::Scorer(const Manifest& manifest, ReadOptions reading, Worker& worker, ThreadPool& pool)
+Scorer::Scorer(const checkpoint::Manifest& manifest, data::ReadOptions reading,
+               store::Worker& worker, ThreadPool& pool)
     : manifest_(manifest),
       reading_(std::move(reading)),
       schema_(manifest.schema.WithMissing(reading_.missing)),
@@ -86,44 +87,45 @@ Scorer::Scorer(const Manifest& manifest, ReadOptions reading, Worker& worker, Th
       network_(manifest.architecture, pool) {}
 
 void Scorer::GroupBy(std::string column) {
-  if (target().task != Task::kBinary)
-    throw InputError("--group is for AUC, but the task is {}", NameOf(target().task));
+  if (target().task != data::Task::kBinary)
+    throw InputError("--group is for AUC, but the task is {}", data::NameOf(target().task));
   group_ = std::move(column);
 }
 
-Reading Scorer::ReadingEveryRow(const std::vector<std::string>& keep) const {
-  Reading reading = schema_.ReadingWith(reading_, keep);
+data::Reading Scorer::ReadingEveryRow(const std::vector<std::string>& keep) const {
+  data::Reading reading = schema_.ReadingWith(reading_, keep);
   reading.keeps_empty_rows = true;
   return reading;
 }
 
-void Scorer::Predict(const std::vector<InputFile>& files, const std::vector<std::string>& keep,
+void Scorer::Predict(const std::vector<data::InputFile>& files,
+                     const std::vector<std::string>& keep,
                      FunctionRef<void(const Prediction&)> emit) {
-  RecordReader reader(files, ReadingEveryRow(keep));
+  data::RecordReader reader(files, ReadingEveryRow(keep));
   std::vector<float> values(target().outputs());
   Run(reader, false, keep, [&](const Score& score) {
-    ToPrediction(target(), score.outputs, values);
+    nn::ToPrediction(target(), score.outputs, values);
     emit({values, score.pass_through});
   });
 }
 
-Evaluation Scorer::Evaluate(const std::vector<InputFile>& files, bool with_losses) {
-  RecordReader reader(files,
-                      schema_.ReadingWith(reading_, std::vector(group_.empty() ? 0 : 1, group_)));
+Evaluation Scorer::Evaluate(const std::vector<data::InputFile>& files, bool with_losses) {
+  data::RecordReader reader(
+      files, schema_.ReadingWith(reading_, std::vector(group_.empty() ? 0 : 1, group_)));
   Evaluation evaluation = Measure(reader, {target().task}, with_losses);
   if (evaluation.metrics.examples == 0)
     throw InputError("{}: there are no examples", files.front().name());
   return evaluation;
 }
 
-Evaluation Scorer::Evaluate(RecordStream& records) {
+Evaluation Scorer::Evaluate(data::RecordStream& records) {
   return Measure(records, manifest_.architecture.objective, false);
 }
 
-Evaluation Scorer::Measure(RecordStream& records, Objective objective, bool with_losses) {
+Evaluation Scorer::Measure(data::RecordStream& records, nn::Objective objective, bool with_losses) {
   Scores scores(objective, target().center, target().spread);
   uint64_t skipped = 0;
-  LabelStats labels;
+  store::LabelStats labels;
   std::vector<float> losses;
   const bool grouped = !group_.empty();
   Run(records, true, std::vector(grouped ? 1 : 0, group_), [&](const Score& score) {
@@ -132,7 +134,7 @@ Evaluation Scorer::Measure(RecordStream& records, Objective objective, bool with
     } else if (kernels::AllFinite(score.outputs)) {
       const double loss =
           scores.Add(score.outputs, score.label, score.weight,
-                     grouped ? std::optional(IdOf(score.pass_through).key) : std::nullopt);
+                     grouped ? std::optional(table::IdOf(score.pass_through).key) : std::nullopt);
       labels.Add(score.label);
       if (with_losses) losses.push_back(static_cast<float>(loss));
     } else {
@@ -146,22 +148,22 @@ Evaluation Scorer::Measure(RecordStream& records, Objective objective, bool with
   return evaluation;
 }
 
-void Scorer::LookUp(const std::vector<InputFile>& files,
-                    FunctionRef<void(const PackedStep&)> visit) {
-  RecordReader reader(files, ReadingEveryRow({}));
+void Scorer::LookUp(const std::vector<data::InputFile>& files,
+                    FunctionRef<void(const nn::PackedStep&)> visit) {
+  data::RecordReader reader(files, ReadingEveryRow({}));
   PullDense();
-  ForEachBatch(reader, false, {}, [&](const Batch& batch) {
+  ForEachBatch(reader, false, {}, [&](const data::Batch& batch) {
     ThrowIfInterrupted();
-    visit(PackedStep(manifest_.architecture, batch, weights_, pool_));
+    visit(nn::PackedStep(manifest_.architecture, batch, weights_, pool_));
   });
 }
 
-void Scorer::Run(RecordStream& records, bool with_labels,
+void Scorer::Run(data::RecordStream& records, bool with_labels,
                  const std::vector<std::string>& pass_through,
                  FunctionRef<void(const Score&)> visit) {
   PullDense();
   network_.SetDenseWeights(weights_);
-  ForEachBatch(records, with_labels, pass_through, [&](const Batch& batch) {
+  ForEachBatch(records, with_labels, pass_through, [&](const data::Batch& batch) {
     network_.Predict(batch, weights_);
     // A last byte may ask everyone to stop, so that they do so after the same batch.
     for (std::string& part : worker_.AllGather(Pack(batch) + (InterruptRequested() ? '!' : '.'))) {
@@ -173,24 +175,24 @@ void Scorer::Run(RecordStream& records, bool with_labels,
 }
 
 void Scorer::PullDense() {
-  const Pull dense{.absent = Absent::kZero, .weights = &weights_};
+  const store::Pull dense{.absent = table::Absent::kZero, .weights = &weights_};
   worker_.tables().Exchange(nullptr, &dense);
 }
 
-void Scorer::ForEachBatch(RecordStream& records, bool with_labels,
+void Scorer::ForEachBatch(data::RecordStream& records, bool with_labels,
                           const std::vector<std::string>& pass_through,
-                          FunctionRef<void(const Batch&)> visit) {
-  RecordSource source(records, schema_,
-                      {.batch = kExamplesForEachWorker * worker_.size(),
-                       .lanes = worker_.size(),
-                       .own_lanes = {worker_.rank(), worker_.rank() + 1},
-                       .with_labels = with_labels,
-                       .skip_bad_lines = reading_.skip_bad_lines,
-                       .pass_through = pass_through},
-                      pool_);
+                          FunctionRef<void(const data::Batch&)> visit) {
+  data::RecordSource source(records, schema_,
+                            {.batch = kExamplesForEachWorker * worker_.size(),
+                             .lanes = worker_.size(),
+                             .own_lanes = {worker_.rank(), worker_.rank() + 1},
+                             .with_labels = with_labels,
+                             .skip_bad_lines = reading_.skip_bad_lines,
+                             .pass_through = pass_through},
+                            pool_);
   UnknownIds unknown(manifest_.schema);
-  while (const Batch* batch = source.Next()) {
-    const Pull rows{batch->tables, false, Absent::kZero, &weights_};
+  while (const data::Batch* batch = source.Next()) {
+    const store::Pull rows{batch->tables, false, table::Absent::kZero, &weights_};
     worker_.tables().Exchange(nullptr, &rows);
     unknown.Count(weights_);
     if (worker_.is_chief()) unknown.CheckSpelling(*batch, weights_, warned_tables_);
@@ -200,7 +202,7 @@ void Scorer::ForEachBatch(RecordStream& records, bool with_labels,
   if (worker_.is_chief()) unknown.Warn(warned_tables_);
 }
 
-std::string Scorer::Pack(const Batch& batch) const {
+std::string Scorer::Pack(const data::Batch& batch) const {
   const ConstMatrix outputs = network_.logits();
   const ConstMatrix labels = batch.labels.view();
   std::vector<float> floats(kLeadingFloats + outputs.cols);
@@ -232,13 +234,15 @@ void Scorer::Unpack(std::string_view bytes, bool has_pass_through,
   }
 }
 
-Manifest OpenForScoring(const ModelDirectory& directory, Worker& worker) {
-  return directory.Open([&](const Manifest& manifest) {
-    worker.tables().Open(WithoutState(manifest.tables), directory.Tables(manifest), worker.size());
+checkpoint::Manifest OpenForScoring(const checkpoint::ModelDirectory& directory,
+                                    store::Worker& worker) {
+  return directory.Open([&](const checkpoint::Manifest& manifest) {
+    worker.tables().Open(table::WithoutState(manifest.tables), directory.Tables(manifest),
+                         worker.size());
   });
 }
 
-void ReportSkipped(const Batch& batch) {
+void ReportSkipped(const data::Batch& batch) {
   constexpr int kMostReports = 5;
   static std::atomic<int> reports = 0;
   if (!batch.skipped.empty() && reports < kMostReports) {
@@ -247,4 +251,4 @@ void ReportSkipped(const Batch& batch) {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

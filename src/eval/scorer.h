@@ -19,14 +19,16 @@
 #include "nn/network.h"
 #include "store/worker.h"
 
-namespace rowmill {
-
+namespace rowmill::nn {
 class PackedStep;
+}  // namespace rowmill::nn
+
+namespace rowmill::eval {
 
 struct Evaluation {
   Metrics metrics;
   uint64_t skipped = 0;
-  LabelStats labels;
+  store::LabelStats labels;
 };
 
 struct Prediction {
@@ -41,23 +43,25 @@ struct Prediction {
 class Scorer {
  public:
   // `manifest` must outlive this.
-  Scorer(const Manifest& manifest, ReadOptions reading, Worker& worker, ThreadPool& pool);
+  Scorer(const checkpoint::Manifest& manifest, data::ReadOptions reading, store::Worker& worker,
+         ThreadPool& pool);
 
-  const Target& target() const { return manifest_.schema.target; }
+  const data::Target& target() const { return manifest_.schema.target; }
   // Measures AUC within the values of this column, and not of the model's own choice.
   void GroupBy(std::string column);
 
   // Calls `emit` for each record in input order.
-  void Predict(const std::vector<InputFile>& files, const std::vector<std::string>& keep,
+  void Predict(const std::vector<data::InputFile>& files, const std::vector<std::string>& keep,
                FunctionRef<void(const Prediction&)> emit);
 
   // `with_losses` asks for Metrics::losses.
-  Evaluation Evaluate(const std::vector<InputFile>& files, bool with_losses = false);
+  Evaluation Evaluate(const std::vector<data::InputFile>& files, bool with_losses = false);
   // For records from the training input, whose negatives may have been sampled.
-  Evaluation Evaluate(RecordStream& records);
+  Evaluation Evaluate(data::RecordStream& records);
 
   // Looks the records' rows up, and leaves the layers to `visit`. For a worker that is alone.
-  void LookUp(const std::vector<InputFile>& files, FunctionRef<void(const PackedStep&)> visit);
+  void LookUp(const std::vector<data::InputFile>& files,
+              FunctionRef<void(const nn::PackedStep&)> visit);
 
  private:
   struct Score {
@@ -67,35 +71,36 @@ class Scorer {
     std::string_view pass_through;
   };
 
-  Reading ReadingEveryRow(const std::vector<std::string>& keep) const;
-  Evaluation Measure(RecordStream& records, Objective objective, bool with_losses);
-  void Run(RecordStream& records, bool with_labels, const std::vector<std::string>& pass_through,
-           FunctionRef<void(const Score&)> visit);
+  data::Reading ReadingEveryRow(const std::vector<std::string>& keep) const;
+  Evaluation Measure(data::RecordStream& records, nn::Objective objective, bool with_losses);
+  void Run(data::RecordStream& records, bool with_labels,
+           const std::vector<std::string>& pass_through, FunctionRef<void(const Score&)> visit);
   // Fetches the dense weights into weights_.
   void PullDense();
   // Visits this worker's batches, with their rows in weights_.
-  void ForEachBatch(RecordStream& records, bool with_labels,
+  void ForEachBatch(data::RecordStream& records, bool with_labels,
                     const std::vector<std::string>& pass_through,
-                    FunctionRef<void(const Batch&)> visit);
-  std::string Pack(const Batch& batch) const;
+                    FunctionRef<void(const data::Batch&)> visit);
+  std::string Pack(const data::Batch& batch) const;
   void Unpack(std::string_view bytes, bool has_pass_through,
               FunctionRef<void(const Score&)> visit) const;
 
-  const Manifest& manifest_;
-  ReadOptions reading_;
-  Schema schema_;  // With this command's --missing.
+  const checkpoint::Manifest& manifest_;
+  data::ReadOptions reading_;
+  data::Schema schema_;  // With this command's --missing.
   std::string group_;
-  Worker& worker_;
+  store::Worker& worker_;
   ThreadPool& pool_;
-  Network network_;
+  nn::Network network_;
   std::vector<MatrixBuffer> weights_;
   std::set<size_t> warned_tables_;
 };
 
 // Loads a model's weights into `worker`, leaving out the optimizer state.
-Manifest OpenForScoring(const ModelDirectory& directory, Worker& worker);
+checkpoint::Manifest OpenForScoring(const checkpoint::ModelDirectory& directory,
+                                    store::Worker& worker);
 
 // Says which bad line was the first to be skipped in `batch`, the first few times.
-void ReportSkipped(const Batch& batch);
+void ReportSkipped(const data::Batch& batch);
 
-}  // namespace rowmill
+}  // namespace rowmill::eval

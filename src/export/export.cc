@@ -18,7 +18,7 @@
 #include "io/output_file.h"
 #include "kernels/elementwise.h"
 
-namespace rowmill {
+namespace rowmill::exports {
 namespace {
 
 // A word2vec token holds no white space.
@@ -45,14 +45,14 @@ std::string_view BytesOf(std::span<const float> values) {
   return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
 }
 
-std::string DenseFileName(const TableSpec& table) {
+std::string DenseFileName(const table::TableSpec& table) {
   return "dense." + std::filesystem::path(table.name).filename().string() + ".npy";
 }
 
 bool HoldsAnExport(const std::string& folder) try {
-  const auto file = SystemFiles().Open(JoinPath(folder, "model.json"));
+  const auto file = io::SystemFiles().Open(io::JoinPath(folder, "model.json"));
   if (file == nullptr) return false;
-  const Json model = ParseShallow(ReadAll(*file));
+  const Json model = ParseShallow(io::ReadAll(*file));
   return model.contains("graph") ? model["graph"].contains("id_width")
                                  : model.at("architecture").contains("table_dims");
 } catch (const std::exception&) {
@@ -61,23 +61,23 @@ bool HoldsAnExport(const std::string& folder) try {
 
 // For a file that the user has not named, where no earlier export can have left it.
 void RequireAbsent(const std::string& path) {
-  if (SystemFiles().Open(path) == nullptr) return;
+  if (io::SystemFiles().Open(path) == nullptr) return;
   throw InputError("{}: the export would replace this file. Move it, or choose another --out",
                    path);
 }
 
 // One table's part in an export.
 struct Sheet {
-  const SnapshotReader* reader = nullptr;
+  const checkpoint::SnapshotReader* reader = nullptr;
   size_t table = 0;
   uint64_t rows = 0;
-  size_t width = 0;                // Of its vectors.
-  const Column* column = nullptr;  // In a click model.
+  size_t width = 0;                      // Of its vectors.
+  const data::Column* column = nullptr;  // In a click model.
 };
 
 class Exporter {
  public:
-  Exporter(const ModelDirectory& directory, Manifest manifest,
+  Exporter(const checkpoint::ModelDirectory& directory, checkpoint::Manifest manifest,
            const std::vector<std::string>& columns)
       : manifest_(std::move(manifest)), reader_(directory.files(), directory.Tables(manifest_)) {
     manifest_.graph ? AddGraphSheet(directory, columns) : AddColumns(columns);
@@ -90,7 +90,7 @@ class Exporter {
   uint64_t rows() const { return rows_; }
 
   void WriteTsv(const std::string& path) const {
-    OutputFile out(path);
+    io::OutputFile out(path);
     ForEachRow([&](const Sheet& sheet, const std::string& value, std::span<const float> row) {
       WriteLine(TsvName(sheet, value), '\t', row, out);
     });
@@ -98,7 +98,7 @@ class Exporter {
   }
 
   void WriteWord2vec(const std::string& path) const {
-    OutputFile out(path);
+    io::OutputFile out(path);
     out.Write(fmt::format("{} {}\n", rows_, width_));
     ForEachRow([&](const Sheet& sheet, const std::string& value, std::span<const float> row) {
       const bool stands_alone = sheet.column == nullptr || (sheets_.size() == 1 && !value.empty());
@@ -110,8 +110,8 @@ class Exporter {
 
   // STEM.npy and STEM.ids.tsv
   void WriteVectors(const std::string& stem) const {
-    OutputFile vectors(stem + ".npy");
-    OutputFile ids(stem + ".ids.tsv");
+    io::OutputFile vectors(stem + ".npy");
+    io::OutputFile ids(stem + ".ids.tsv");
     vectors.Write(NpyHeader(rows_, width_));
     ForEachRow([&](const Sheet& sheet, const std::string& value, std::span<const float> row) {
       vectors.Write(BytesOf(row.first(width_)));
@@ -125,14 +125,14 @@ class Exporter {
   void WriteFolder(const std::string& folder) const {
     std::vector<std::string> names = {"model.json", "vectors.npy", "vectors.ids.tsv"};
     if (FirstOrderWidth() != 0) names.emplace_back("first_order.npy");
-    for (const TableSpec& table : manifest_.tables) {
+    for (const table::TableSpec& table : manifest_.tables) {
       if (table.is_dense()) names.push_back(DenseFileName(table));
     }
     const bool is_new = !HoldsAnExport(folder);
     for (const std::string& name : names) {
-      if (is_new) RequireAbsent(JoinPath(folder, name));
+      if (is_new) RequireAbsent(io::JoinPath(folder, name));
     }
-    OutputFile description(JoinPath(folder, "model.json"));
+    io::OutputFile description(io::JoinPath(folder, "model.json"));
     const Json model = manifest_.graph ? Json{{"graph", manifest_.graph->ToJson()}}
                                        : Json{{"schema", manifest_.schema.ToJson()},
                                               {"architecture", manifest_.architecture.ToJson()}};
@@ -140,9 +140,9 @@ class Exporter {
     // A new folder gets this first, so that an export that is cut short is known for ours.
     if (is_new) description.Finish();
 
-    WriteVectors(JoinPath(folder, "vectors"));
+    WriteVectors(io::JoinPath(folder, "vectors"));
     if (const size_t width = FirstOrderWidth(); width != 0) {
-      OutputFile weights(JoinPath(folder, "first_order.npy"));
+      io::OutputFile weights(io::JoinPath(folder, "first_order.npy"));
       weights.Write(NpyHeader(rows_, width));
       ForEachRow([&](const Sheet& /*sheet*/, const std::string& /*value*/,
                      std::span<const float> row) { weights.Write(BytesOf(row.last(width))); });
@@ -156,7 +156,7 @@ class Exporter {
 
  private:
   void AddColumns(const std::vector<std::string>& names) {
-    const Schema& schema = manifest_.schema;
+    const data::Schema& schema = manifest_.schema;
     const std::vector<size_t> columns = schema.TableColumns();
     const auto add = [&](size_t table) {
       if (!names.empty() && std::ranges::count(sheets_, table, &Sheet::table) != 0) return;
@@ -172,14 +172,15 @@ class Exporter {
     for (size_t table = 0; names.empty() && table < columns.size(); ++table) add(table);
   }
 
-  void AddGraphSheet(const ModelDirectory& directory, const std::vector<std::string>& names) {
-    const GraphModel& model = manifest_.graph.value();
+  void AddGraphSheet(const checkpoint::ModelDirectory& directory,
+                     const std::vector<std::string>& names) {
+    const models::GraphModel& model = manifest_.graph.value();
     const bool relations =
-        names == std::vector<std::string>{"relations"} && model.relations_table != kNoTable;
+        names == std::vector<std::string>{"relations"} && model.relations_table != nn::kNoTable;
     if (!relations && !names.empty() && names != std::vector<std::string>{"nodes"})
       throw InputError(
           "for a graph model, --columns is nodes or, for transe and distmult, relations");
-    const SavedTables saved = directory.NodeVectors(manifest_);
+    const checkpoint::SavedTables saved = directory.NodeVectors(manifest_);
     if (!model.layers.empty()) embeddings_.emplace(directory.files(), saved);
     const size_t table = relations ? model.relations_table : 0;
     sheets_.push_back({.reader = embeddings_ ? &*embeddings_ : &reader_,
@@ -193,7 +194,8 @@ class Exporter {
   }
 
   static std::string TsvName(const Sheet& sheet, const std::string& value) {
-    return (sheet.column == nullptr ? "" : EscapeTsv(sheet.column->name) + '\t') + EscapeTsv(value);
+    return (sheet.column == nullptr ? "" : data::EscapeTsv(sheet.column->name) + '\t') +
+           data::EscapeTsv(value);
   }
 
   // Calls visit(sheet, value, row). The row is a vector, padded to width_, then any first-order
@@ -203,38 +205,39 @@ class Exporter {
     const size_t first_order = FirstOrderWidth();
     for (const Sheet& sheet : sheets_) {
       std::vector<float> row(width_ + first_order);
-      sheet.reader->Read(sheet.table, false, [&](const RowPiece& rows) {
+      sheet.reader->Read(sheet.table, false, [&](const table::RowPiece& rows) {
         ThrowIfInterrupted();
         for (size_t i = 0; i < rows.weights.rows; ++i) {
           std::copy_n(rows.weights[i], sheet.width, row.data());
           std::copy_n(rows.weights[i] + rows.weights.cols - first_order, first_order,
                       row.data() + width_);
-          const Id id{rows.list.keys[i], rows.list.names[i]};
-          visit(sheet, sheet.column == nullptr ? TextOf(id) : sheet.column->ValueOf(id), row);
+          const table::Id id{rows.list.keys[i], rows.list.names[i]};
+          visit(sheet, sheet.column == nullptr ? table::TextOf(id) : sheet.column->ValueOf(id),
+                row);
         }
       });
     }
   }
 
   void WriteLine(std::string line, char separator, std::span<const float> row,
-                 OutputFile& out) const {
+                 io::OutputFile& out) const {
     for (const float weight : row.first(width_))
       fmt::format_to(std::back_inserter(line), FMT_COMPILE("{}{}"), separator, weight);
     out.Write(line += '\n');
   }
 
   void WriteDense(size_t table, const std::string& folder) const {
-    const TableSpec& spec = manifest_.tables[table];
+    const table::TableSpec& spec = manifest_.tables[table];
     const MatrixBuffer matrix = ReadDense(reader_, table, spec);
-    OutputFile out(JoinPath(folder, DenseFileName(spec)));
+    io::OutputFile out(io::JoinPath(folder, DenseFileName(spec)));
     out.Write(NpyHeader(spec.dense_rows, spec.width));
     out.Write(BytesOf({matrix.view().data, spec.dense_rows * spec.width}));
     out.Finish();
   }
 
-  const Manifest manifest_;
-  const SnapshotReader reader_;
-  std::optional<SnapshotReader> embeddings_;
+  const checkpoint::Manifest manifest_;
+  const checkpoint::SnapshotReader reader_;
+  std::optional<checkpoint::SnapshotReader> embeddings_;
   std::vector<Sheet> sheets_;
   size_t width_ = 0;
   uint64_t rows_ = 0;
@@ -269,26 +272,28 @@ void ExportOptions::Check() const {
   if (to != "tflite" && !data.empty()) throw InputError("--data is only for --to tflite");
   if (is_of_layers() && !columns.empty())
     throw InputError("--columns chooses rows, and --to {} writes none", to);
-  RequireReplaceable(out, FindInputFiles(data));
+  checkpoint::RequireReplaceable(out, data::FindInputFiles(data));
 }
 
-MatrixBuffer ReadDense(const SnapshotReader& reader, size_t table, const TableSpec& spec) {
+MatrixBuffer ReadDense(const checkpoint::SnapshotReader& reader, size_t table,
+                       const table::TableSpec& spec) {
   MatrixBuffer matrix;
   matrix.Resize(spec.dense_rows, spec.width);
   kernels::Zero(matrix.view());
-  reader.Read(table, false, [&](const RowPiece& rows) {
+  reader.Read(table, false, [&](const table::RowPiece& rows) {
     for (size_t i = 0; i < rows.weights.rows; ++i) {
-      const Key row = rows.list.keys[i];
+      const table::Key row = rows.list.keys[i];
       if (row < spec.dense_rows) std::copy_n(rows.weights[i], spec.width, matrix.view()[row]);
     }
   });
   return matrix;
 }
 
-uint64_t Export(const ModelDirectory& directory, const ExportOptions& options) {
+uint64_t Export(const checkpoint::ModelDirectory& directory, const ExportOptions& options) {
   std::optional<Exporter> opened;
-  directory.Open(
-      [&](const Manifest& manifest) { opened.emplace(directory, manifest, options.columns); });
+  directory.Open([&](const checkpoint::Manifest& manifest) {
+    opened.emplace(directory, manifest, options.columns);
+  });
   const Exporter& exporter = opened.value();
   if (options.to == "tsv") {
     exporter.WriteTsv(options.out);
@@ -296,7 +301,7 @@ uint64_t Export(const ModelDirectory& directory, const ExportOptions& options) {
     exporter.WriteWord2vec(options.out);
   } else if (options.out.ends_with(".npy")) {
     const std::string stem = options.out.substr(0, options.out.size() - 4);
-    if (SystemFiles().Open(options.out) == nullptr) RequireAbsent(stem + ".ids.tsv");
+    if (io::SystemFiles().Open(options.out) == nullptr) RequireAbsent(stem + ".ids.tsv");
     exporter.WriteVectors(stem);
   } else {
     exporter.WriteFolder(options.out);
@@ -304,4 +309,4 @@ uint64_t Export(const ModelDirectory& directory, const ExportOptions& options) {
   return exporter.rows();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::exports

@@ -10,7 +10,7 @@
 #include "checkpoint/model_directory.h"
 #include "checkpoint/snapshot_reader.h"
 
-namespace rowmill {
+namespace rowmill::exports {
 
 struct ExportOptions {
   std::string to;
@@ -26,7 +26,7 @@ struct ExportOptions {
 
 // Writes the model's rows under the user's own values, in bounded memory. docs/export.md describes
 // the formats. Returns the number of rows.
-uint64_t Export(const ModelDirectory& directory, const ExportOptions& options);
+uint64_t Export(const checkpoint::ModelDirectory& directory, const ExportOptions& options);
 
 // Given the model's folder and the files to calibrate on, returns a TFLite file's bytes. Only a
 // front end that has LiteRT's schema has one.
@@ -34,9 +34,10 @@ using TfliteWriter =
     std::function<std::string(const std::string& folder, const std::vector<std::string>& data)>;
 
 // Writes what a click model computes from its rows, without them. Returns the number of bytes.
-size_t ExportLayers(const ModelDirectory& directory, const ExportOptions& options,
+size_t ExportLayers(const checkpoint::ModelDirectory& directory, const ExportOptions& options,
                     const TfliteWriter& write_tflite);
 
-MatrixBuffer ReadDense(const SnapshotReader& reader, size_t table, const TableSpec& spec);
+MatrixBuffer ReadDense(const checkpoint::SnapshotReader& reader, size_t table,
+                       const table::TableSpec& spec);
 
-}  // namespace rowmill
+}  // namespace rowmill::exports

@@ -3,24 +3,24 @@
 #include "export/onnx.h"
 #include "io/output_file.h"
 
-namespace rowmill {
+namespace rowmill::exports {
 namespace {
 
-std::string AsOnnx(const ModelDirectory& directory) {
+std::string AsOnnx(const checkpoint::ModelDirectory& directory) {
   std::vector<MatrixBuffer> dense;
-  const Manifest model = directory.Open([&](const Manifest& manifest) {
-    const SnapshotReader reader(directory.files(), directory.Tables(manifest));
+  const checkpoint::Manifest model = directory.Open([&](const checkpoint::Manifest& manifest) {
+    const checkpoint::SnapshotReader reader(directory.files(), directory.Tables(manifest));
     dense.clear();
     for (size_t table = 0; table < manifest.tables.size(); ++table) {
-      const TableSpec& spec = manifest.tables[table];
+      const table::TableSpec& spec = manifest.tables[table];
       if (spec.is_dense()) dense.push_back(ReadDense(reader, table, spec));
     }
   });
   return ToOnnx(model.architecture, model.schema.target, dense);
 }
 
-std::string AsTflite(const ModelDirectory& directory, const std::vector<std::string>& data,
-                     const TfliteWriter& write) {
+std::string AsTflite(const checkpoint::ModelDirectory& directory,
+                     const std::vector<std::string>& data, const TfliteWriter& write) {
   if (!write) {
     throw InputError(
         "--to tflite needs the rowmill command that comes with the Python package, and this is the "
@@ -31,13 +31,13 @@ std::string AsTflite(const ModelDirectory& directory, const std::vector<std::str
 
 }  // namespace
 
-size_t ExportLayers(const ModelDirectory& directory, const ExportOptions& options,
+size_t ExportLayers(const checkpoint::ModelDirectory& directory, const ExportOptions& options,
                     const TfliteWriter& write_tflite) {
   if (directory.ReadManifest().graph) {
     throw InputError("{}: --to {} is for click models. A graph model exports its embeddings",
                      directory.path(), options.to);
   }
-  OutputFile out(options.out);
+  io::OutputFile out(options.out);
   const std::string bytes =
       options.to == "onnx" ? AsOnnx(directory) : AsTflite(directory, options.data, write_tflite);
   out.Write(bytes);
@@ -45,4 +45,4 @@ size_t ExportLayers(const ModelDirectory& directory, const ExportOptions& option
   return bytes.size();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::exports

@@ -13,7 +13,7 @@
 #include "io/protobuf.h"
 #include "nn/program.h"
 
-namespace rowmill {
+namespace rowmill::exports {
 namespace {
 
 using protobuf::Bytes;
@@ -106,48 +106,48 @@ class OnnxGraph {
 // without columns has no tensor.
 class Translator {
  public:
-  Translator(const Program& program, std::span<const MatrixBuffer> dense, OnnxGraph& graph)
+  Translator(const nn::Program& program, std::span<const MatrixBuffer> dense, OnnxGraph& graph)
       : program_(program), dense_(dense), graph_(graph) {}
 
   // Returns the logits.
   Name Run() {
-    for (const Operation& operation : program_.operations())
+    for (const nn::Operation& operation : program_.operations())
       values_.push_back(operation.width == 0 ? "" : Translate(operation));
     return values_.back();
   }
 
  private:
-  Name Translate(const Operation& operation) {
+  Name Translate(const nn::Operation& operation) {
     std::vector<Name> in;
-    for (const ValueId input : operation.inputs) in.push_back(values_[input]);
+    for (const nn::ValueId input : operation.inputs) in.push_back(values_[input]);
     switch (operation.type) {
-      case Operation::kInput:
+      case nn::Operation::kInput:
         return last_input_ = graph_.Input(operation.name, operation.width);
-      case Operation::kParameters:
+      case nn::Operation::kParameters:
         return NextParameters(operation.count);
-      case Operation::kColumns:
+      case nn::Operation::kColumns:
         return Columns(in[0], operation.count, operation.width);
-      case Operation::kConcat:
+      case nn::Operation::kConcat:
         std::erase(in, "");
         return graph_.Node("Concat", in, OnnxGraph::Attribute("axis", 1));
-      case Operation::kAdd:
+      case nn::Operation::kAdd:
         return graph_.Node("Add", in);
-      case Operation::kSubtract:
+      case nn::Operation::kSubtract:
         return graph_.Node("Sub", in);
-      case Operation::kMultiply:
+      case nn::Operation::kMultiply:
         return graph_.Node("Mul", in);
-      case Operation::kAffine:
+      case nn::Operation::kAffine:
         return operation.relu ? graph_.Node("Relu", {Affine(in)}) : Affine(in);
-      case Operation::kRescale:
+      case nn::Operation::kRescale:
         return Rescale(in[0], operation);
-      case Operation::kFold:
+      case nn::Operation::kFold:
         return graph_.Node("ReduceSum", {AsBlocks(in[0], operation.width), graph_.List({1})},
                            OnnxGraph::Attribute("keepdims", 0));
-      case Operation::kPairDots:
+      case nn::Operation::kPairDots:
         return PairDots(
             AsBlocks(in[0], operation.count),
             static_cast<int64_t>(program_.WidthOf(operation.inputs[0]) / operation.count));
-      case Operation::kInverseRoot:
+      case nn::Operation::kInverseRoot:
         return graph_.Node("Reciprocal", {graph_.Node("Sqrt", in)});
     }
     CheckFailed("a known type of operation", __FILE__, __LINE__);
@@ -177,7 +177,7 @@ class Translator {
     return graph_.Node("Add", {zeros, in[2]});
   }
 
-  Name Rescale(const Name& x, const Operation& operation) {
+  Name Rescale(const Name& x, const nn::Operation& operation) {
     const std::vector<float> shift(operation.shift.begin(), operation.shift.end());
     return graph_.Node("Add", {graph_.Node("Mul", {x, graph_.Constant(operation.factor)}),
                                graph_.Constant({shift.data(), 1, shift.size()})});
@@ -200,7 +200,7 @@ class Translator {
                        OnnxGraph::Attribute("axis", 1));
   }
 
-  const Program& program_;
+  const nn::Program& program_;
   std::span<const MatrixBuffer> dense_;  // The tables that have not been used up.
   size_t next_row_ = 0;
   OnnxGraph& graph_;
@@ -208,11 +208,11 @@ class Translator {
   Name last_input_;
 };
 
-void AddPredictions(const Name& logits, const Target& target, OnnxGraph& graph) {
-  if (target.task == Task::kMulticlass)
+void AddPredictions(const Name& logits, const data::Target& target, OnnxGraph& graph) {
+  if (target.task == data::Task::kMulticlass)
     return graph.Output("predictions", graph.Node("Softmax", {logits}), target.outputs());
   const Name flat = graph.Node("Squeeze", {logits, graph.List({1})});
-  if (target.task == Task::kBinary)
+  if (target.task == data::Task::kBinary)
     return graph.Output("predictions", graph.Node("Sigmoid", {flat}), std::nullopt);
   const Name scaled = graph.Node("Mul", {flat, graph.Constant(target.spread)});
   graph.Output("predictions", graph.Node("Add", {scaled, graph.Constant(target.center)}),
@@ -221,10 +221,10 @@ void AddPredictions(const Name& logits, const Target& target, OnnxGraph& graph) 
 
 }  // namespace
 
-std::string ToOnnx(const Architecture& model, const Target& target,
+std::string ToOnnx(const nn::Architecture& model, const data::Target& target,
                    std::span<const MatrixBuffer> dense) {
   OnnxGraph graph;
-  AddPredictions(Translator(Program::Of(model), dense, graph).Run(), target, graph);
+  AddPredictions(Translator(nn::Program::Of(model), dense, graph).Run(), target, graph);
   std::string file = Integer(1, kFileVersion) + Bytes(2, "rowmill") + Bytes(3, Version()) +
                      Bytes(7, graph.fields()) + Bytes(8, Bytes(1, "") + Integer(2, kOperatorSet));
   if (!target.classes.empty())
@@ -234,4 +234,4 @@ std::string ToOnnx(const Architecture& model, const Target& target,
   return file;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::exports

@@ -8,11 +8,11 @@
 #include "kernels/matrix.h"
 #include "nn/architecture.h"
 
-namespace rowmill {
+namespace rowmill::exports {
 
 // The bytes of an ONNX model that takes a batch's pooled rows and numbers to what `predict` prints.
 // `dense` has the layers' parameters. docs/export.md describes the inputs.
-std::string ToOnnx(const Architecture& model, const Target& target,
+std::string ToOnnx(const nn::Architecture& model, const data::Target& target,
                    std::span<const MatrixBuffer> dense);
 
-}  // namespace rowmill
+}  // namespace rowmill::exports

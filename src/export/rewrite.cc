@@ -8,15 +8,16 @@
 #include "checkpoint/shard_writer.h"
 #include "kernels/narrow.h"
 
-namespace rowmill {
+namespace rowmill::exports {
 namespace {
 
 // Rounds the weights as storing them will, so that the digest is that of the rows when read back.
-void ScanRounded(const RowStream& saved, const TableSpec& spec, RowParts parts, RowVisitor visit) {
-  const RowFormat format(spec);
+void ScanRounded(const table::RowStream& saved, const table::TableSpec& spec, table::RowParts parts,
+                 table::RowVisitor visit) {
+  const table::RowFormat format(spec);
   MatrixBuffer stored;
   MatrixBuffer rounded;
-  saved.scan(parts, [&](RowPiece rows) {
+  saved.scan(parts, [&](table::RowPiece rows) {
     ThrowIfInterrupted();
     if (parts.weights && format.type != saved.spec.storage.type) {
       stored.Resize(rows.count, format.state_at);
@@ -30,34 +31,38 @@ void ScanRounded(const RowStream& saved, const TableSpec& spec, RowParts parts, 
 }
 
 // Writes what `reader` has as one shard of tables like `specs`.
-std::vector<ShardInfo> Rewrite(const SnapshotReader& reader, const std::vector<TableSpec>& specs,
-                               const SaveFolder& folder) {
-  std::vector<RowStream> streams;
-  for (const TableSpec& spec : specs) {
-    const RowStream saved = reader.Stream(streams.size());
-    const auto scan = [saved, &spec](RowParts parts, RowVisitor visit) {
+std::vector<checkpoint::ShardInfo> Rewrite(const checkpoint::SnapshotReader& reader,
+                                           const std::vector<table::TableSpec>& specs,
+                                           const checkpoint::SaveFolder& folder) {
+  std::vector<table::RowStream> streams;
+  for (const table::TableSpec& spec : specs) {
+    const table::RowStream saved = reader.Stream(streams.size());
+    const auto scan = [saved, &spec](table::RowParts parts, table::RowVisitor visit) {
       ScanRounded(saved, spec, parts, visit);
     };
     streams.push_back({.spec = spec, .scan = scan, .scan_counts = saved.scan_counts});
   }
-  return {WriteShard(folder.files(), folder.path(), ShardFileName(folder.NewGeneration(), 0),
-                     streams, {})};
+  return {checkpoint::WriteShard(folder.files(), folder.path(),
+                                 checkpoint::ShardFileName(folder.NewGeneration(), 0), streams,
+                                 {})};
 }
 
 }  // namespace
 
-Manifest Compact(ModelDirectory& model) {
+checkpoint::Manifest Compact(checkpoint::ModelDirectory& model) {
   if (model.is_kept_checkpoint())
     throw InputError("{}: only the latest checkpoint is compacted. Give the folder", model.path());
   model.ReadManifest();  // So that a wrong path makes no folder.
   model.LockForWriting();
-  Manifest manifest = model.ReadManifest();
-  if (std::ranges::none_of(manifest.snapshot.shards, &ShardInfo::is_delta)) return manifest;
-  const Snapshot whole{
+  checkpoint::Manifest manifest = model.ReadManifest();
+  if (std::ranges::none_of(manifest.snapshot.shards, &checkpoint::ShardInfo::is_delta))
+    return manifest;
+  const checkpoint::Snapshot whole{
       manifest.snapshot.step,
-      Rewrite(SnapshotReader(model.files(), model.Tables(manifest)), manifest.tables, model)};
+      Rewrite(checkpoint::SnapshotReader(model.files(), model.Tables(manifest)), manifest.tables,
+              model)};
   if (whole.Digest() != manifest.snapshot.Digest()) {
-    model.files().Remove(JoinPath(model.path(), whole.shards[0].file));
+    model.files().Remove(io::JoinPath(model.path(), whole.shards[0].file));
     throw InputError("{}: the model is damaged: its deltas do not add up to its digest",
                      model.path());
   }
@@ -66,13 +71,14 @@ Manifest Compact(ModelDirectory& model) {
   return manifest;
 }
 
-Manifest ExportForServing(const ModelDirectory& model, const std::string& out) {
-  std::optional<SnapshotReader> reader;
-  Manifest manifest =
-      model.Open([&](const Manifest& m) { reader.emplace(model.files(), model.Tables(m)); });
+checkpoint::Manifest ExportForServing(const checkpoint::ModelDirectory& model,
+                                      const std::string& out) {
+  std::optional<checkpoint::SnapshotReader> reader;
+  checkpoint::Manifest manifest = model.Open(
+      [&](const checkpoint::Manifest& m) { reader.emplace(model.files(), model.Tables(m)); });
   if (manifest.graph)
     throw InputError("{}: this is a graph model, and only click models are served", model.path());
-  ModelDirectory target(model.files(), out);
+  checkpoint::ModelDirectory target(model.files(), out);
   if (out.empty() || out == "-" || target.is_kept_checkpoint())
     throw InputError("--to serving needs a folder in --out");
   target.RequireWritable();
@@ -84,8 +90,8 @@ Manifest ExportForServing(const ModelDirectory& model, const std::string& out) {
   }
   target.LockForWriting();
 
-  manifest.tables = WithoutState(manifest.tables);
-  for (TableSpec& spec : manifest.tables) {
+  manifest.tables = table::WithoutState(manifest.tables);
+  for (table::TableSpec& spec : manifest.tables) {
     // A row of one or two weights is no larger in 16 bits, which need no scale.
     if (!spec.is_dense())
       spec.storage.type = spec.width > 2 ? kernels::RowType::kInt8 : kernels::RowType::kFp16;
@@ -99,4 +105,4 @@ Manifest ExportForServing(const ModelDirectory& model, const std::string& out) {
   return manifest;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::exports

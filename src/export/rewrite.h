@@ -5,13 +5,14 @@
 
 #include "checkpoint/model_directory.h"
 
-namespace rowmill {
+namespace rowmill::exports {
 
 // Merges a model's deltas into one whole save, in place. Returns the new manifest.
-Manifest Compact(ModelDirectory& model);
+checkpoint::Manifest Compact(checkpoint::ModelDirectory& model);
 
 // Writes a model that only scores: its sparse rows have 8 bits a weight, and no table has optimizer
 // state or counts. Returns its manifest.
-Manifest ExportForServing(const ModelDirectory& model, const std::string& out);
+checkpoint::Manifest ExportForServing(const checkpoint::ModelDirectory& model,
+                                      const std::string& out);
 
-}  // namespace rowmill
+}  // namespace rowmill::exports

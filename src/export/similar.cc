@@ -13,24 +13,25 @@
 #include "kernels/elementwise.h"
 #include "nn/dense_math.h"
 
-namespace rowmill {
+namespace rowmill::exports {
 namespace {
 
 constexpr size_t kQueryBlock = 96;
 
 // The rows to search, and how their ids are written.
 struct Rows {
-  std::optional<SnapshotReader> reader;
+  std::optional<checkpoint::SnapshotReader> reader;
   size_t table = 0;
   size_t width = 0;
   std::vector<std::string> types;  // If ids are TYPE:ID.
   std::string prefix;              // That a match must have.
 
-  void Open(const ModelDirectory& directory, const Manifest& manifest, const std::string& type) {
-    const SavedTables saved =
+  void Open(const checkpoint::ModelDirectory& directory, const checkpoint::Manifest& manifest,
+            const std::string& type) {
+    const checkpoint::SavedTables saved =
         manifest.graph ? directory.NodeVectors(manifest) : directory.Tables(manifest);
     if (manifest.graph) {
-      const GraphSchema& schema = manifest.graph->schema;
+      const graph::GraphSchema& schema = manifest.graph->schema;
       if (!type.empty()) prefix = schema.node_types[schema.NodeTypeNamed(type)] + ':';
       if (!type.empty() && !schema.typed_ids)
         throw InputError(
@@ -49,28 +50,29 @@ struct Rows {
 };
 
 void Normalise(const float* from, size_t width, float* to) {
-  const double length = std::sqrt(double{Dot(from, from, width)});
+  const double length = std::sqrt(double{nn::Dot(from, from, width)});
   for (size_t i = 0; i < width; ++i) to[i] = length > 0 ? static_cast<float>(from[i] / length) : 0;
 }
 
 struct Query {
-  Key key = 0;
+  table::Key key = 0;
   size_t result = 0;
 };
 
 // A bare id in a typed model is of the type that is asked for, or else of the one type that has it.
 std::vector<Query> FindQueries(const Rows& rows, std::vector<Similar>& results,
                                MatrixBuffer& vectors) {
-  std::map<Key, std::vector<float>> found;
+  std::map<table::Key, std::vector<float>> found;
   const auto spellings = [&](const std::string& id) {
     std::vector<std::string> texts = {id};
-    for (const std::string& type : rows.types) texts.push_back(type + ':' + TextOf(IdOf(id)));
+    for (const std::string& type : rows.types)
+      texts.push_back(type + ':' + table::TextOf(table::IdOf(id)));
     return texts;
   };
   for (const Similar& result : results) {
-    for (const std::string& text : spellings(result.id)) found[IdOf(text).key];
+    for (const std::string& text : spellings(result.id)) found[table::IdOf(text).key];
   }
-  rows.reader.value().Read(rows.table, false, [&](const RowPiece& piece) {
+  rows.reader.value().Read(rows.table, false, [&](const table::RowPiece& piece) {
     for (size_t i = 0; i < piece.weights.rows; ++i) {
       if (const auto entry = found.find(piece.list.keys[i]); entry != found.end())
         entry->second.assign(piece.weights[i], piece.weights[i] + rows.width);
@@ -80,15 +82,16 @@ std::vector<Query> FindQueries(const Rows& rows, std::vector<Similar>& results,
   vectors.Resize(results.size(), rows.width);
   for (size_t i = 0; i < results.size(); ++i) {
     std::vector<std::string> texts = spellings(results[i].id);
-    std::erase_if(texts, [&](const std::string& text) { return found[IdOf(text).key].empty(); });
+    std::erase_if(texts,
+                  [&](const std::string& text) { return found[table::IdOf(text).key].empty(); });
     if (texts.size() > 1 && !rows.prefix.empty())
       std::erase_if(texts, [&](const std::string& text) { return !text.starts_with(rows.prefix); });
     if (texts.size() > 1)
       throw InputError("the id '{}' could be {}. Write it with its type", Printable(results[i].id),
                        Printable(Join(texts, " or ")));
     if (texts.empty()) continue;
-    Normalise(found[IdOf(texts[0]).key].data(), rows.width, vectors.view()[queries.size()]);
-    queries.push_back({IdOf(texts[0]).key, i});
+    Normalise(found[table::IdOf(texts[0]).key].data(), rows.width, vectors.view()[queries.size()]);
+    queries.push_back({table::IdOf(texts[0]).key, i});
   }
   vectors.KeepRows(queries.size());
   return queries;
@@ -96,7 +99,7 @@ std::vector<Query> FindQueries(const Rows& rows, std::vector<Similar>& results,
 
 struct Candidate {
   float cosine = 0;
-  Key key = 0;
+  table::Key key = 0;
   std::string name;
 
   // The better one comes first, so that a heap has the worst on top.
@@ -117,25 +120,28 @@ OptionList SimilarOptions::List() {
 
 std::vector<std::string> ReadIds(const std::string& path, const std::string& encoding) {
   std::vector<std::string> ids;
-  for (const InputFile& file : FindInputFiles({path})) {
+  for (const data::InputFile& file : data::FindInputFiles({path})) {
     bool first = true;
-    TextReader(file, encoding).ForEachLine(Dialect::kPlainLines, [&](const Record& line) {
-      std::string_view id = Trim(line.text.substr(0, line.text.find('\t')));
-      if (id.size() > 2 && id.starts_with('"') && id.find('"', 1) == id.size() - 1)
-        id = id.substr(1, id.size() - 2);
-      if (!std::exchange(first, false) || !EqualsIgnoringCase(id, "id"))
-        ids.push_back(UnescapeTsv(id));
-      return true;
-    });
+    data::TextReader(file, encoding)
+        .ForEachLine(data::Dialect::kPlainLines, [&](const data::Record& line) {
+          std::string_view id = Trim(line.text.substr(0, line.text.find('\t')));
+          if (id.size() > 2 && id.starts_with('"') && id.find('"', 1) == id.size() - 1)
+            id = id.substr(1, id.size() - 2);
+          if (!std::exchange(first, false) || !EqualsIgnoringCase(id, "id"))
+            ids.push_back(data::UnescapeTsv(id));
+          return true;
+        });
   }
   return ids;
 }
 
-std::vector<Similar> FindSimilar(const ModelDirectory& directory, const SimilarOptions& options) {
+std::vector<Similar> FindSimilar(const checkpoint::ModelDirectory& directory,
+                                 const SimilarOptions& options) {
   if (options.ids.empty()) throw InputError("--ids is required: a file with an id on each line");
   Rows rows;
-  directory.Open(
-      [&](const Manifest& manifest) { rows.Open(directory, manifest, options.node_type); });
+  directory.Open([&](const checkpoint::Manifest& manifest) {
+    rows.Open(directory, manifest, options.node_type);
+  });
   std::vector<Similar> results;
   for (std::string& id : ReadIds(options.ids, options.encoding)) results.push_back({std::move(id)});
   MatrixBuffer vectors;
@@ -150,15 +156,15 @@ std::vector<Similar> FindSimilar(const ModelDirectory& directory, const SimilarO
   MatrixBuffer unit_buffer;
   MatrixBuffer cosine_buffer;
   kernels::PackedMatrix packed;
-  rows.reader.value().Read(rows.table, false, [&](const RowPiece& piece) {
+  rows.reader.value().Read(rows.table, false, [&](const table::RowPiece& piece) {
     ThrowIfInterrupted();
-    const Matrix units = Sized(unit_buffer, piece.weights.rows, rows.width);
+    const Matrix units = nn::Sized(unit_buffer, piece.weights.rows, rows.width);
     for (size_t i = 0; i < units.rows; ++i) Normalise(piece.weights[i], rows.width, units[i]);
     packed.Resize(units.cols, units.rows);
     packed.PackTransposed(units);
     for (size_t first = 0; first < queries.size(); first += kQueryBlock) {
       const Matrix cosines =
-          Zeroed(cosine_buffer, std::min(kQueryBlock, queries.size() - first), units.rows);
+          nn::Zeroed(cosine_buffer, std::min(kQueryBlock, queries.size() - first), units.rows);
       kernels::AddProduct(vectors.view().Rows(first, cosines.rows), packed, cosines);
       for (size_t q = 0; q < cosines.rows; ++q) {
         std::vector<Candidate>& heap = heaps[first + q];
@@ -182,9 +188,9 @@ std::vector<Similar> FindSimilar(const ModelDirectory& directory, const SimilarO
     std::sort_heap(heaps[q].begin(), heaps[q].end());
     for (const Candidate& match : heaps[q])
       results[queries[q].result].matches.push_back(
-          {TextOf({match.key, match.name}), std::clamp(match.cosine, -1.0F, 1.0F)});
+          {table::TextOf({match.key, match.name}), std::clamp(match.cosine, -1.0F, 1.0F)});
   }
   return results;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::exports

@@ -9,7 +9,7 @@
 #include "base/options.h"
 #include "checkpoint/model_directory.h"
 
-namespace rowmill {
+namespace rowmill::exports {
 
 struct SimilarOptions {
   std::string ids;
@@ -32,9 +32,10 @@ struct Similar {
 
 // An exact search for each of `ids`, in two passes over the saved rows. An id that the model lacks
 // has no matches, and draws a warning.
-std::vector<Similar> FindSimilar(const ModelDirectory& directory, const SimilarOptions& options);
+std::vector<Similar> FindSimilar(const checkpoint::ModelDirectory& directory,
+                                 const SimilarOptions& options);
 
 // The first cell of each line, under any heading that says "id".
 std::vector<std::string> ReadIds(const std::string& path, const std::string& encoding);
 
-}  // namespace rowmill
+}  // namespace rowmill::exports

@@ -12,7 +12,7 @@
 #include "io/generated_files.h"
 #include "io/output_file.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 constexpr double kWithinClass = 0.8;
@@ -22,8 +22,8 @@ constexpr double kCentreSpread = 0.35;
 
 // Nodes are made by falling degree. Rank r is of class r % classes, and its id is shuffled.
 void GenerateGraph(const GraphRecipe& recipe, const std::string& folder) {
-  const GeneratedFiles files(folder, {"edges.tsv", "nodes.tsv"});
-  SystemFiles().MakeFolders(folder);
+  const io::GeneratedFiles files(folder, {"edges.tsv", "nodes.tsv"});
+  io::SystemFiles().MakeFolders(folder);
   const Permutation id_of(recipe.nodes, Random(recipe.seed, Purpose::kGenerate, 0));
   Random random(recipe.seed, Purpose::kGenerate, 1);
   // The cube of a uniform number has the density r^(-2/3). The shift keeps the hubs from taking
@@ -37,13 +37,13 @@ void GenerateGraph(const GraphRecipe& recipe, const std::string& folder) {
                     recipe.nodes - 1);
   };
   std::string line;
-  const auto write = [&](OutputFile& file) {
+  const auto write = [&](io::OutputFile& file) {
     ThrowIfInterrupted();
     file.Write(line += '\n');
     line.clear();
   };
 
-  OutputFile edges(JoinPath(folder, "edges.tsv"));
+  io::OutputFile edges(io::JoinPath(folder, "edges.tsv"));
   edges.Write("source\ttarget\n");
   for (uint64_t written = 0; written < recipe.edges;) {
     const uint64_t source = draw_rank();
@@ -56,7 +56,7 @@ void GenerateGraph(const GraphRecipe& recipe, const std::string& folder) {
     ++written;
   }
 
-  OutputFile nodes(JoinPath(folder, "nodes.tsv"));
+  io::OutputFile nodes(io::JoinPath(folder, "nodes.tsv"));
   line = "id\tlabel\tsplit";
   for (uint32_t i = 0; i < recipe.features; ++i) line += fmt::format("\tx{}", i + 1);
   write(nodes);
@@ -83,4 +83,4 @@ void GenerateGraph(const GraphRecipe& recipe, const std::string& folder) {
   files.Record();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-namespace rowmill {
+namespace rowmill::graph {
 
 struct GraphRecipe {
   uint64_t nodes = 0;
@@ -20,4 +20,4 @@ struct GraphRecipe {
 // Throws an InputError rather than replace a file that it did not write.
 void GenerateGraph(const GraphRecipe& recipe, const std::string& folder);
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -12,7 +12,7 @@
 #include "graph/graph_schema.h"
 #include "table/keys/key.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 inline constexpr int32_t kAnyType = -1;
 // The type of a node or an edge that does not exist.
@@ -39,7 +39,7 @@ using Relation = uint32_t;
 // kAll lists them by direction, type and key; kHeaviest breaks ties in that order.
 struct Neighbours {
   Buffer<uint32_t> offsets;
-  Buffer<Key> nodes;
+  Buffer<table::Key> nodes;
   Buffer<float> weights;       // Empty in an unweighted graph.
   Buffer<Relation> relations;  // Empty if they could only be 0.
   Buffer<uint32_t> degrees;    // For each node, how many edges there were to choose from.
@@ -49,11 +49,11 @@ struct Neighbours {
 // absent. The others are ragged: `ids`, perhaps with `values`, or else `bytes`.
 struct FeatureValues {
   Buffer<uint32_t> offsets;
-  Buffer<Key> ids;
+  Buffer<table::Key> ids;
   Buffer<float> values;
   Buffer<char> bytes;
 
-  std::span<const Key> IdsOf(size_t i) const {
+  std::span<const table::Key> IdsOf(size_t i) const {
     return {ids.data() + offsets[i], ids.data() + offsets[i + 1]};
   }
   std::string_view BytesOf(size_t i) const {
@@ -80,8 +80,8 @@ struct NodeData {
 };
 
 struct Edge {
-  Key source = 0;
-  Key target = 0;
+  table::Key source = 0;
+  table::Key target = 0;
   int64_t type = kAnyType;
 
   auto operator<=>(const Edge&) const = default;  // NOLINT(modernize-use-nullptr)
@@ -152,9 +152,10 @@ class Graph {
   virtual HeldOutEdges HeldOut(Part part) const = 0;
 
   // A random choice for nodes[i] depends on draws[i] alone. Other choices need no draws.
-  virtual void FindNeighbours(const NeighbourQuery& query, std::span<const Key> nodes,
+  virtual void FindNeighbours(const NeighbourQuery& query, std::span<const table::Key> nodes,
                               std::span<const uint64_t> draws, Neighbours& out) const = 0;
-  virtual void LookUp(const NodeQuery& query, std::span<const Key> nodes, NodeData& out) const = 0;
+  virtual void LookUp(const NodeQuery& query, std::span<const table::Key> nodes,
+                      NodeData& out) const = 0;
   virtual void FindEdges(const std::vector<uint32_t>& features, std::span<const Edge> edges,
                          EdgeData& out) const = 0;
 
@@ -165,4 +166,4 @@ class Graph {
                     Buffer<Edge>& out) const = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

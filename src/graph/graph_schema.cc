@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "data/schema/task.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 constexpr std::array<std::string_view, 3> kKindNames = {"dense", "sparse", "binary"};
@@ -45,7 +45,7 @@ std::string OfTypes(const std::vector<std::string>& types) {
 static void to_json(Json& json, FeatureSpec::Kind kind) { json = kKindNames[kind]; }
 // NOLINTNEXTLINE(readability-identifier-naming)
 static void from_json(const Json& json, FeatureSpec::Kind& kind) {
-  kind = Named<FeatureSpec::Kind>(kKindNames, json.get<std::string>(), "feature kind");
+  kind = data::Named<FeatureSpec::Kind>(kKindNames, json.get<std::string>(), "feature kind");
 }
 
 ROWMILL_JSON_FIELDS(FeatureSpec, name, kind, width, has_values, columns, means, deviations,
@@ -155,4 +155,4 @@ std::vector<std::string> Describe(const GraphSchema& schema, const GraphSummary&
   return lines;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

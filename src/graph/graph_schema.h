@@ -9,7 +9,7 @@
 
 #include "base/json_fwd.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // What a labelled node is for. Without a split, a tenth of the nodes are kSpare: they are trained
 // on unless they are needed to judge the epochs.
@@ -113,4 +113,4 @@ struct GraphSummary {
 // Lines for a person: the counts, the notes, and what was done with odd edges and nodes.
 std::vector<std::string> Describe(const GraphSchema& schema, const GraphSummary& summary);
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-namespace rowmill {
+namespace rowmill::io {
 
 // The program's run path leads to the library, in the build folder and once it is installed.
 ArrowLibrary& ArrowLibrary::Get(const std::string& needed_for) {
@@ -20,4 +20,4 @@ ArrowLibrary& ArrowLibrary::Get(const std::string& needed_for) {
   return *library;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::io

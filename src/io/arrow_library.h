@@ -15,7 +15,7 @@ struct ArrowArray;
 struct ArrowArrayStream;
 struct ArrowSchema;
 
-namespace rowmill {
+namespace rowmill::io {
 
 // A table whose groups of rows can be read apart: a Parquet file, or a data frame. It speaks
 // Arrow's C interface. Thread-safe.
@@ -67,7 +67,7 @@ struct ArrowLibrary {
 
 inline ObjectStore& StoreOf(const std::string& url) { return *ArrowLibrary::Get(url).objects; }
 
-}  // namespace rowmill
+}  // namespace rowmill::io
 
 // The one symbol that librowmill_arrow.so exports.
-extern "C" [[gnu::visibility("default")]] rowmill::ArrowLibrary* RowmillArrowLibrary();
+extern "C" [[gnu::visibility("default")]] rowmill::io::ArrowLibrary* RowmillArrowLibrary();

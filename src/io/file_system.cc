@@ -14,7 +14,7 @@
 #include "io/arrow_library.h"
 #include "io/folder_lease.h"
 
-namespace rowmill {
+namespace rowmill::io {
 namespace {
 
 namespace fs = std::filesystem;
@@ -216,4 +216,4 @@ std::string JoinPath(const std::string& folder, const std::string& name) {
   return fs::path(folder) / name;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::io

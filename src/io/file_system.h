@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::io {
 
 // All methods throw an Error that names the file and the cause.
 class WritableFile {
@@ -84,4 +84,4 @@ std::string ReadStart(const ReadableFile& file, uint64_t bytes);
 inline std::string ReadAll(const ReadableFile& file) { return ReadStart(file, file.size()); }
 std::string JoinPath(const std::string& folder, const std::string& name);
 
-}  // namespace rowmill
+}  // namespace rowmill::io

@@ -25,7 +25,7 @@
 #include "base/text.h"
 #include "io/arrow_library.h"
 
-namespace rowmill {
+namespace rowmill::io {
 namespace {
 
 using Seconds = std::chrono::duration<double>;
@@ -195,4 +195,4 @@ void FolderLease::Verify() const {
       folder_);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::io

@@ -9,7 +9,7 @@
 
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::io {
 
 // Keeps other writers out of a folder, on any host. It uses no file lock, because on NFS and Lustre
 // one may hold only within a host.
@@ -47,4 +47,4 @@ class FolderLease final : public FileSystem::Lock {
   std::unique_ptr<Heartbeat> heartbeat_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::io

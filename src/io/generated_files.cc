@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::io {
 namespace {
 
 // Input folders pass over names that start with a dot.
@@ -55,4 +55,4 @@ std::string GeneratedFiles::LineOf(const std::string& name) const {
   return fmt::format("{:016x} {}", checksum.value(), name);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::io

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::io {
 
 // Files that a command names by itself, in a folder that the user named. A hidden list in the
 // folder tells those that rowmill wrote, and that nobody has changed since, from the user's own.
@@ -23,4 +23,4 @@ class GeneratedFiles {
   std::vector<std::string> names_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::io

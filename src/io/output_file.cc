@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::io {
 
 namespace fs = std::filesystem;
 
@@ -61,4 +61,4 @@ void OutputFile::Finish() {
   partial_.clear();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::io

@@ -7,7 +7,7 @@
 #include "base/os/descriptor.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::io {
 
 // A buffered result for the user: predictions, an export. A regular file or an object appears under
 // its name only at Finish, so a failed command leaves what was there before. A file keeps the
@@ -36,4 +36,4 @@ class OutputFile {
   std::string buffer_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::io

@@ -13,7 +13,7 @@
 #include "io/output_file.h"
 #include "jobs/spec/code_folder.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 namespace fs = std::filesystem;
@@ -25,7 +25,7 @@ constexpr const char* kSchedulerId = "scheduler-id";
 constexpr const char* kStop = "stop";
 
 void Replace(const std::string& path, std::string_view contents) {
-  OutputFile file(path);
+  io::OutputFile file(path);
   file.Write(contents);
   file.Finish();
 }
@@ -145,7 +145,7 @@ std::string JobFolder::LogName(const std::string& task, Stream stream) {
 }
 
 std::string JobFolder::LogPath(const std::string& task, Stream stream) const {
-  return JoinPath(path_, LogName(task, stream));
+  return io::JoinPath(path_, LogName(task, stream));
 }
 
 std::vector<std::string> JobFolder::LogPaths(const JobStatus& status) const {
@@ -157,11 +157,11 @@ std::vector<std::string> JobFolder::LogPaths(const JobStatus& status) const {
   return paths;
 }
 
-std::string JobFolder::EventsPath() const { return JoinPath(path_, "job-events.log"); }
+std::string JobFolder::EventsPath() const { return io::JoinPath(path_, "job-events.log"); }
 std::string JobFolder::UsagePath() const { return Private("usage.jsonl"); }
 std::string JobFolder::ResultPath() const { return Private("result.json"); }
-std::string JobFolder::PagePath() const { return JoinPath(path_, "job.html"); }
-std::string JobFolder::CodePath() const { return JoinPath(path_, "staged-code"); }
+std::string JobFolder::PagePath() const { return io::JoinPath(path_, "job.html"); }
+std::string JobFolder::CodePath() const { return io::JoinPath(path_, "staged-code"); }
 
 std::string JobFolder::PackedCodePath() const { return Private("code.tar.gz"); }
 
@@ -169,4 +169,4 @@ std::string JobFolder::Private(const std::string& name) const {
   return fs::path(path_) / kPrivateFolder / name;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -9,7 +9,7 @@
 #include "jobs/job_status.h"
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 enum class Stream { kOutput, kErrors };
 
@@ -64,4 +64,4 @@ class JobFolder {
   std::string path_;  // Absolute.
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

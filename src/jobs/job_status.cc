@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 constexpr std::array kStateNames = {"waiting", "running", "succeeded", "failed", "stopped"};
@@ -57,4 +57,4 @@ double WallTime() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -10,7 +10,7 @@
 #include "jobs/monitor/usage.h"
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Of a job or a task. kStopped means that it was ended from outside, whatever its exit status.
 enum class State { kWaiting, kRunning, kSucceeded, kFailed, kStopped };
@@ -65,4 +65,4 @@ ROWMILL_JSON_FIELDS(JobStatus, name, scheduler, scheduler_id, state, reason, fai
 // Seconds since 1970, which hosts agree on.
 double WallTime();
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

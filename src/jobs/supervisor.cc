@@ -15,7 +15,7 @@
 #include "jobs/monitor/usage_history.h"
 #include "jobs/task_events.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 constexpr double kSaveInterval = 0.5;
@@ -185,4 +185,4 @@ void RecordEnd(const JobFolder& folder, const JobStatus& status) {
   folder.WriteStatus(status);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

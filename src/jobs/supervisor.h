@@ -6,7 +6,7 @@
 #include "jobs/schedulers/scheduler.h"
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Runs a job's attempts by its rules, and keeps its folder up to date. Returns the job's state,
 // which is not a final one if the scheduler or a signal took the supervisor away first. Another may
@@ -16,4 +16,4 @@ State Supervise(const JobSpec& job, const JobFolder& folder, const Scheduler& sc
 // Saves the status of a job that is over, and its page.
 void RecordEnd(const JobFolder& folder, const JobStatus& status);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 std::optional<Verdict> ApplyExit(size_t number, const TaskEvent::Exited& exit, const JobSpec& job,
@@ -54,4 +54,4 @@ std::optional<Verdict> ApplyEvents(const std::vector<TaskEvent>& events, const J
   return std::nullopt;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

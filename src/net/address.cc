@@ -11,7 +11,7 @@
 #include "base/os/machine.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::net {
 
 Address Address::Parse(std::string_view text, std::string_view source) {
   const size_t colon = text.rfind(':');
@@ -58,4 +58,4 @@ std::string OwnNetworkAddress() {
   return found;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::net

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace rowmill {
+namespace rowmill::net {
 
 struct Address {
   std::string host;  // Without brackets.
@@ -21,4 +21,4 @@ struct Address {
 // This host's address as other hosts would resolve its name. Empty if that gives only loopback.
 std::string OwnNetworkAddress();
 
-}  // namespace rowmill
+}  // namespace rowmill::net

@@ -8,7 +8,7 @@
 
 #include "base/os/clock.h"
 
-namespace rowmill {
+namespace rowmill::net {
 
 ConnectionTable::Entry::Entry(ConnectionTable& table, int socket)
     : table_(table), socket_(socket), since_(Now()) {
@@ -124,4 +124,4 @@ void ConnectionTable::CutOff(Entry& entry, Cut cause) {
     shutdown(entry.socket_, entry.cut_ == Cut::kClosed ? SHUT_RDWR : SHUT_RD);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::net

@@ -9,7 +9,7 @@
 
 #include "net/http_limits.h"
 
-namespace rowmill {
+namespace rowmill::net {
 
 // Holds an HTTP server's connections to its limits on their number, time and memory. Thread-safe.
 //
@@ -78,4 +78,4 @@ class ConnectionTable {
   double drained_from_ = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::net

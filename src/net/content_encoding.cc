@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "net/http_message.h"
 
-namespace rowmill {
+namespace rowmill::net {
 namespace {
 
 using DecodedPiece = std::array<uint8_t, 16 << 10>;
@@ -75,4 +75,4 @@ std::string DecodeBody(std::string body, std::string_view encoding, size_t limit
                                    Printable(encoding)));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::net

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-namespace rowmill {
+namespace rowmill::net {
 
 // What bounds the memory and time that an HTTP server's clients can take. docs/serving.md states
 // the defaults.
@@ -27,4 +27,4 @@ struct HttpLimits {
   double stop_seconds = 3;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::net

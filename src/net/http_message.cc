@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::net {
 namespace {
 
 // `plus` is what a '+' stands for: a space in a query, and itself in a path.
@@ -58,4 +58,4 @@ void RequireMethod(const HttpRequest& request, const std::string& method) {
                   {{"Allow", method}});
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::net

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-namespace rowmill {
+namespace rowmill::net {
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
@@ -53,4 +53,4 @@ class HttpError : public Error {
 // Throws a 405 unless the request has this method. HEAD will do for GET.
 void RequireMethod(const HttpRequest& request, const std::string& method);
 
-}  // namespace rowmill
+}  // namespace rowmill::net

@@ -29,7 +29,7 @@
 #include "net/content_encoding.h"
 #include "net/listening_socket.h"
 
-namespace rowmill {
+namespace rowmill::net {
 namespace {
 
 namespace asio = boost::asio;
@@ -496,4 +496,4 @@ HttpServer::~HttpServer() = default;
 
 void HttpServer::Start(Handlers handlers) { loop_->Start(std::move(handlers)); }
 
-}  // namespace rowmill
+}  // namespace rowmill::net

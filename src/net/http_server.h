@@ -12,7 +12,7 @@
 #include "net/http_message.h"
 #include "net/socket_stream.h"
 
-namespace rowmill {
+namespace rowmill::net {
 
 // An event-driven HTTP/1.1 server: a connection takes a thread only while its request is computed.
 // It serves from Start until it is destroyed, which lets the requests in progress finish.
@@ -57,4 +57,4 @@ class HttpServer {
   std::unique_ptr<EventLoop> loop_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::net

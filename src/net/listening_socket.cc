@@ -13,7 +13,7 @@
 
 #include "base/error.h"
 
-namespace rowmill {
+namespace rowmill::net {
 namespace {
 
 // Leaves the cause in errno if it fails.
@@ -71,4 +71,4 @@ size_t AllowConnections(size_t wanted) {
   return std::min<rlim_t>(wanted, files.rlim_cur - others);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::net

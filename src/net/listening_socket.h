@@ -7,7 +7,7 @@
 #include "base/os/descriptor.h"
 #include "net/address.h"
 
-namespace rowmill {
+namespace rowmill::net {
 
 // A TCP socket that listens on `address` and never blocks. Port 0 is replaced by the one that was
 // chosen. Throws an InputError that names `flag`.
@@ -17,4 +17,4 @@ Descriptor ListenOn(Address& address, std::string_view flag);
 // how many of them fit beside the files that the process needs for itself.
 size_t AllowConnections(size_t wanted);
 
-}  // namespace rowmill
+}  // namespace rowmill::net

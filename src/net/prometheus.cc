@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-namespace rowmill {
+namespace rowmill::net {
 namespace {
 
 std::string SampleValue(double value) {
@@ -54,4 +54,4 @@ void PrometheusText::AddSample(std::string_view name, std::string_view labels, d
                        labels.empty() ? "" : fmt::format("{{{}}}", labels), SampleValue(value));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::net

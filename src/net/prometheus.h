@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace rowmill {
+namespace rowmill::net {
 
 // Writes metrics in Prometheus's text format. Every name gets the prefix `rowmill_`.
 class PrometheusText {
@@ -34,4 +34,4 @@ class PrometheusText {
   std::string last_name_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::net

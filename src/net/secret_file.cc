@@ -6,20 +6,20 @@
 #include "base/text.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::net {
 
 std::string ReadSecretFile(const std::string& path, std::string_view what) {
   constexpr uint64_t kMaxBytes = 1 << 20;
   struct stat status {};
-  if (IsUrl(path)) throw InputError("{}: a secret must be a file on this machine", path);
-  const auto file = SystemFiles().Open(path);
+  if (io::IsUrl(path)) throw InputError("{}: a secret must be a file on this machine", path);
+  const auto file = io::SystemFiles().Open(path);
   if (file == nullptr || stat(path.c_str(), &status) != 0)
     throw InputError("{}: there is no such {} file", path, what);
   if ((status.st_mode & S_IROTH) != 0)
     throw InputError("{}: anyone can read this {}. Run: chmod 600 on it", path, what);
   if (file->size() > kMaxBytes)
     throw InputError("{}: it is over {}, so it is not a {}", path, FormatBytes(kMaxBytes), what);
-  return ReadAll(*file);
+  return io::ReadAll(*file);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::net

@@ -14,7 +14,7 @@
 #include "base/error.h"
 #include "net/secret_file.h"
 
-namespace rowmill {
+namespace rowmill::net {
 namespace {
 
 // The first of this thread's errors is the cause, and the others are its effects.
@@ -101,4 +101,4 @@ SocketStream::Result SocketStream::ResultOfTls(int count) const {
   return {0, error == SSL_ERROR_WANT_WRITE ? Wait::kWritable : Wait::kClosed};
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::net

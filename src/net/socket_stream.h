@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-namespace rowmill {
+namespace rowmill::net {
 
 // A server's certificate and key, for TLS 1.2 and later.
 class TlsContext {
@@ -54,4 +54,4 @@ class SocketStream {
   std::unique_ptr<SSL, void (*)(SSL*)> tls_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::net

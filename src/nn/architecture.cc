@@ -11,7 +11,7 @@
 #include "nn/head.h"
 #include "nn/layer_kinds.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 constexpr std::array<std::string_view, 3> kReductionNames = {"one", "sum", "max"};
@@ -84,7 +84,7 @@ Json Architecture::ToJson() const {
           {"table_dims", table_dims},
           {"dim", dim},
           {"numbers", dense_features},
-          {"task", NameOf(objective.task)},
+          {"task", data::NameOf(objective.task)},
           {"training_offset", objective.offset},
           {"layers", std::move(list)}};
 }
@@ -94,12 +94,13 @@ Architecture Architecture::FromJson(const Json& json) {
       .table_dims = json.at("table_dims").get<std::vector<size_t>>(),
       .dim = json.at("dim"),
       .dense_features = json.at("numbers"),
-      .objective = {Named<Task>(kTaskNames, json.at("task").get<std::string>(), "task"),
-                    json.at("training_offset")}};
+      .objective = {
+          data::Named<data::Task>(data::kTaskNames, json.at("task").get<std::string>(), "task"),
+          json.at("training_offset")}};
   for (const Json& entry : json.at("fields")) {
     const std::string reduction = entry.at("reduction");
-    const FieldSpec field{entry.at("table"),
-                          Named<FieldSpec::Reduction>(kReductionNames, reduction, "reduction")};
+    const FieldSpec field{entry.at("table"), data::Named<FieldSpec::Reduction>(
+                                                 kReductionNames, reduction, "reduction")};
     if (field.table >= model.table_dims.size() || model.table_dims[field.table] > model.dim)
       throw InputError("field {} does not fit its table", model.fields.size());
     model.fields.push_back(field);
@@ -124,4 +125,4 @@ Architecture Architecture::FromJson(const Json& json) {
   return model;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

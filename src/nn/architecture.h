@@ -11,7 +11,7 @@
 #include "base/json_fwd.h"
 #include "nn/loss.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 class Head;
 struct LayerKind;
@@ -94,4 +94,4 @@ struct Architecture {
   static Architecture FromJson(const Json& json);
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -16,7 +16,7 @@
 #include "nn/architecture.h"
 #include "nn/graph_batch.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 // One layer's output, the loss's gradient with respect to it, and what else the layer keeps for its
 // backward pass.
@@ -63,7 +63,7 @@ struct RowRange {
 // A run of examples.
 struct Chunk {
   const Architecture& model;
-  const Batch& batch;
+  const data::Batch& batch;
   // Each table's rows for this batch.
   std::span<const MatrixBuffer> weights;
   std::span<Activation> activations;
@@ -110,7 +110,7 @@ struct Chunk {
 
   // These are for a graph batch. See TableUses.
   const GraphLane& lane() const { return graph->lanes[lane_index]; }
-  const Subgraph& subgraph() const { return graph->subgraphs[lane_index]; }
+  const graph::Subgraph& subgraph() const { return graph->subgraphs[lane_index]; }
   const uint32_t* rows(size_t table) const { return graph->uses[table].rows(lane_index); }
   const uint32_t* slots(size_t table) const { return graph->uses[table].slots(lane_index); }
 
@@ -122,4 +122,4 @@ struct Chunk {
   }
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -7,7 +7,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/messages.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 // So many rows stay in the second-level cache while every panel of the other matrix passes by.
@@ -155,4 +155,4 @@ float Dot(const float* a, const float* b, size_t size) {
   return ((sums[0] + sums[4]) + (sums[1] + sums[5])) + ((sums[2] + sums[6]) + (sums[3] + sums[7]));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -10,7 +10,7 @@
 #include "kernels/dense/int16_gemm.h"
 #include "kernels/matrix.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 // The weights of x W + b, packed for the kernels from a table whose last row is b.
 class LinearWeights {
@@ -58,4 +58,4 @@ void Relu(Matrix values);
 void Dropout(double share, Random random, Matrix values);
 float Dot(const float* a, const float* b, size_t size);
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -8,7 +8,7 @@
 #include "graph/sample/subgraph.h"
 #include "nn/table_uses.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 // Lists of places with factors, as kernels::Bags reads them.
 struct WeightedLists {
@@ -42,7 +42,7 @@ struct WeightedLists {
 struct GraphLane {
   // R-GCN's messages are grouped by relation, and then by the node that gets them.
   struct RelationRun {
-    Relation relation = 0;
+    graph::Relation relation = 0;
     uint32_t begin = 0;  // Among the lists of messages.
     uint32_t end = 0;
   };
@@ -53,7 +53,7 @@ struct GraphLane {
 
   // The nodes whose vectors the loss reads. For pairs they are the anchors, the true partners and
   // the false ones; for triples the heads, the tails and the false entities.
-  Buffer<Key> nodes;
+  Buffer<table::Key> nodes;
   size_t anchors = 0;
   // For each anchor, its partners, counted from the first node that is no anchor. See Contrast.
   WeightedLists pairs;
@@ -71,21 +71,21 @@ struct GraphLane {
 
 // This process's lanes of one step of a graph model. Of Batch it uses `examples`, `lane_starts`,
 // `tables` and `progress`.
-struct GraphBatch : Batch {
+struct GraphBatch : data::Batch {
   std::vector<GraphLane> lanes;
   std::vector<TableUses> uses;  // For each sparse table.
 
   // For a network: a subgraph for each lane, and the features of their nodes, lane after lane.
-  std::vector<Subgraph> subgraphs;
-  NodeData node_data;
+  std::vector<graph::Subgraph> subgraphs;
+  graph::NodeData node_data;
   ConstMatrix dense;
   // Node i pools the feature table's uses [offsets[i], offsets[i + 1]), counted over all lanes.
   Buffer<uint32_t> sparse_offsets;
   Buffer<float> sparse_factors;
-  NodeData seed_data;  // With the labels.
+  graph::NodeData seed_data;  // With the labels.
 
   // What the names in `tables` point into.
-  NodeData node_names;
+  graph::NodeData node_names;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -2,10 +2,10 @@
 
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::nn {
 
 void LabelHead::AddLoss(const Chunk& chunk, std::span<double> losses) const {
-  const Batch& batch = chunk.batch;
+  const data::Batch& batch = chunk.batch;
   const ConstMatrix outputs = chunk.Value(outputs_);
   const Matrix gradients = chunk.Gradient(outputs_);
   std::vector<float> logit_gradients(outputs.cols);
@@ -18,4 +18,4 @@ void LabelHead::AddLoss(const Chunk& chunk, std::span<double> losses) const {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -6,7 +6,7 @@
 
 #include "nn/chunk.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 class Head {
  public:
@@ -32,4 +32,4 @@ class LabelHead final : public Head {
   Slice outputs_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -5,10 +5,10 @@
 #include "nn/layer_kinds.h"
 #include "table/lane_sum.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
-class ParameterGradients final : public LaneGradients {
+class ParameterGradients final : public table::LaneGradients {
  public:
   ParameterGradients(const Layer& layer, const Chunk& group, size_t rows)
       : layer_(layer), group_(group), every_row_(rows) {
@@ -33,7 +33,7 @@ class ParameterGradients final : public LaneGradients {
 }  // namespace
 
 void Layer::Gradient(size_t /*part*/, const Chunk& group, Matrix out) {
-  SumLanes(ParameterGradients(*this, group, out.rows), group.lanes.size(), out);
+  table::SumLanes(ParameterGradients(*this, group, out.rows), group.lanes.size(), out);
 }
 
 bool Learns(const Architecture& model, Slice input) {
@@ -51,4 +51,4 @@ bool HasGradientInPlace(const Architecture& model, size_t layer) {
          std::ranges::find_if(model.layers, reads_it)->kind == &kNeighbourSumLayer;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

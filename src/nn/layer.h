@@ -17,7 +17,7 @@
 #include "nn/chunk.h"
 #include "nn/program.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 struct LayerSetup {
   const Architecture& model;
@@ -140,4 +140,4 @@ inline bool KeepsWidth(const LayerSpec& layer, size_t inputs) {
          std::ranges::all_of(layer.inputs, [&](Slice input) { return input.width == layer.width; });
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -7,7 +7,7 @@
 
 #include "nn/layer.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 extern const LayerKind kInputLayer;
 extern const LayerKind kFirstOrderLayer;
@@ -38,4 +38,4 @@ extern const LayerKind kNeighbourMaxLayer;
 extern const LayerKind kRelationsLayer;
 extern const LayerKind kAttentionLayer;
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

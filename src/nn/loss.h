@@ -9,7 +9,7 @@
 #include "base/math.h"
 #include "data/schema/task.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 struct Loss {
   double value = 0;
@@ -38,7 +38,7 @@ double LabelLoss(bool multi_label, std::span<const float> logits, std::span<cons
 
 // What a model's outputs are judged by. docs/models.md gives the losses.
 struct Objective {
-  Task task = Task::kBinary;
+  data::Task task = data::Task::kBinary;
   // Added to a binary logit. Where negatives were sampled, it takes the model's true odds to those
   // among the examples at hand.
   double offset = 0;
@@ -48,4 +48,4 @@ struct Objective {
                     std::span<float> logit_gradients) const;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

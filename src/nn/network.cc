@@ -12,7 +12,7 @@
 #include "nn/layer_kinds.h"
 #include "nn/layers/linear.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 // Rows of more than a few floats start on a cache line.
@@ -129,7 +129,7 @@ double Network::Finish(std::span<const MatrixBuffer> weights, const TrainingStep
     for (size_t i = 0; i < parts; ++i)
       sums[i] = stack.Rows(i * weights[table].view().rows + tile.rows.first, tile.rows.count);
     const Matrix gradient = stack.Rows(tile.rows.first, tile.rows.count);
-    SumLanes(sums, gradient);
+    table::SumLanes(sums, gradient);
     if (!kernels::AllFinite({gradient.data, gradient.rows * gradient.cols})) return false;
     if (!step.update_dense) return true;
     step.update_dense(table, tile.rows.first, gradient);
@@ -151,4 +151,4 @@ double Network::Finish(std::span<const MatrixBuffer> weights, const TrainingStep
   return finite && std::isfinite(loss) ? loss : std::nan("");
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -15,7 +15,7 @@
 #include "nn/layer.h"
 #include "table/lane_sum.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 // It owns no weights: each call is given a matrix for every table, which for a sparse one holds the
 // rows of the batch's distinct keys. Results do not depend on the number of threads.
@@ -31,12 +31,12 @@ class Network {
 
   // For click batches, whose chunks are sized for the cache: network_examples.cc
 
-  void Predict(const Batch& batch, std::span<const MatrixBuffer> weights);
+  void Predict(const data::Batch& batch, std::span<const MatrixBuffer> weights);
   // Returns the sum of the examples' losses, and sets `gradients`, shaped like `weights`, to the
   // gradient of that sum times the step's scale. Returns NaN if any of that is not finite.
   // See also TrainingStep::update_dense.
-  double Train(const Batch& batch, std::span<const MatrixBuffer> weights, const TrainingStep& step,
-               std::vector<MatrixBuffer>& gradients);
+  double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
+               const TrainingStep& step, std::vector<MatrixBuffer>& gradients);
   // A row for each example of the last batch.
   ConstMatrix logits() const { return activations_.back().values.Cols(0, model_.outputs()); }
 
@@ -93,10 +93,10 @@ class Network {
   // These are for click batches.
   std::vector<GradientPart> gradient_parts_;
   std::vector<std::vector<size_t>> fields_of_table_;
-  std::vector<SharedLaneSum> table_sums_;
+  std::vector<table::SharedLaneSum> table_sums_;
   size_t dense_weights_ = 0;
   size_t chunk_examples_ = 0;
   std::vector<Activation> activations_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

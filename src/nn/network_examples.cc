@@ -17,11 +17,11 @@
 #include "nn/network.h"
 #include "table/lane_sum.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 // What the examples send back to one sparse table, through each field that uses it.
-class TableGradients final : public LaneGradients {
+class TableGradients final : public table::LaneGradients {
  public:
   TableGradients(std::span<const std::unique_ptr<Layer>> layers, const Chunk& whole_batch,
                  std::span<const size_t> fields)
@@ -48,7 +48,7 @@ class TableGradients final : public LaneGradients {
 
 }  // namespace
 
-void Network::Predict(const Batch& batch, std::span<const MatrixBuffer> weights) {
+void Network::Predict(const data::Batch& batch, std::span<const MatrixBuffer> weights) {
   const Chunk all{.model = model_,
                   .batch = batch,
                   .weights = weights,
@@ -59,7 +59,7 @@ void Network::Predict(const Batch& batch, std::span<const MatrixBuffer> weights)
                [&](const Chunk& chunk) { Forward(chunk, layers_.size()); });
 }
 
-double Network::Train(const Batch& batch, std::span<const MatrixBuffer> weights,
+double Network::Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
                       const TrainingStep& step, std::vector<MatrixBuffer>& gradients) {
   if (!step.has_packed_dense) Pack(weights, /*for_backward=*/true);
   const auto lanes = static_cast<uint32_t>(batch.lane_starts.size() - 1);
@@ -88,7 +88,7 @@ double Network::Train(const Batch& batch, std::span<const MatrixBuffer> weights,
   });
 
   size_t all_ids = 1;
-  for (const FieldIds& field : batch.fields) all_ids += field.positions.size();
+  for (const data::FieldIds& field : batch.fields) all_ids += field.positions.size();
   return Finish(weights, step, groups, gradients, sparse, [&](size_t table) {
     // A table gets as many threads as its share of the ids is worth.
     size_t ids = 0;
@@ -156,4 +156,4 @@ void Network::ForEachChunk(const Chunk& examples, size_t threads,
   });
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

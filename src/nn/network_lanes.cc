@@ -9,7 +9,7 @@
 #include "kernels/elementwise.h"
 #include "nn/network.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 Chunk ChunkOfLane(const Architecture& model, const GraphBatch& batch, size_t lane,
@@ -91,4 +91,4 @@ double Network::TrainLanes(const GraphBatch& batch, std::span<const MatrixBuffer
   return finite ? loss : std::nan("");
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

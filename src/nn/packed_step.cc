@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "kernels/elementwise.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 // Copies rows whose last `tail` columns stay last. What lies before them is cut short or padded
@@ -27,7 +27,7 @@ void CopyRows(ConstMatrix from, Matrix to, size_t tail) {
 
 }  // namespace
 
-PackedStep::PackedStep(const Architecture& model, const Batch& batch,
+PackedStep::PackedStep(const Architecture& model, const data::Batch& batch,
                        std::span<const MatrixBuffer> weights, ThreadPool& pool)
     : model_(model),
       batch_(batch),
@@ -42,7 +42,7 @@ PackedStep::PackedStep(const Architecture& model, const Batch& batch,
     table < sparse_tables() ? next.row += matrix.rows : next.weight += matrix.rows * matrix.cols;
     starts_.push_back(next);
   }
-  for (const FieldIds& ids : batch.fields)
+  for (const data::FieldIds& ids : batch.fields)
     first_items_.push_back(items() + (ids.offsets.empty() ? 0 : ids.offsets.back()));
 }
 
@@ -138,4 +138,4 @@ bool PackedStep::Unpack(ConstMatrix rows, std::span<const float> dense,
   return finite;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -11,7 +11,7 @@
 #include "kernels/matrix.h"
 #include "nn/architecture.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 // A batch and its weights as a few flat arrays, which is how a framework wants them: one copy moves
 // every table's distinct rows, and one gather expands every field.
@@ -36,8 +36,8 @@ class PackedStep {
   };
 
   // Borrows them all. `weights` is as Network takes it.
-  PackedStep(const Architecture& model, const Batch& batch, std::span<const MatrixBuffer> weights,
-             ThreadPool& pool);
+  PackedStep(const Architecture& model, const data::Batch& batch,
+             std::span<const MatrixBuffer> weights, ThreadPool& pool);
 
   size_t examples() const { return batch_.examples; }
   size_t rows() const { return starts_[sparse_tables()].row; }
@@ -63,7 +63,7 @@ class PackedStep {
   void PackExamples(const Arrays& out) const;
 
   const Architecture& model_;
-  const Batch& batch_;
+  const data::Batch& batch_;
   std::span<const MatrixBuffer> weights_;
   ThreadPool& pool_;
   const size_t first_order_;
@@ -72,4 +72,4 @@ class PackedStep {
   std::vector<size_t> first_items_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

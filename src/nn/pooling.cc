@@ -1,6 +1,6 @@
 #include "nn/pooling.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 float FactorOf(kernels::Bags bags, size_t item) {
@@ -65,4 +65,4 @@ void ScatterSquares(ConstMatrix gradients, ConstMatrix rows, kernels::Bags bags,
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

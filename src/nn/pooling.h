@@ -7,7 +7,7 @@
 #include "kernels/matrix.h"
 #include "kernels/rows.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 // out[i] += the largest of the rows in bag i, times their factors, column by column. An empty bag
 // adds nothing. The bags have offsets.
@@ -20,4 +20,4 @@ void AddSquares(ConstMatrix rows, kernels::Bags bags, Matrix out);
 // Adds the gradient of minus half of that. If `gradients` has one column, it serves for all.
 void ScatterSquares(ConstMatrix gradients, ConstMatrix rows, kernels::Bags bags, Matrix sums);
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

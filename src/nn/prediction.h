@@ -6,19 +6,19 @@
 #include "data/schema/target.h"
 #include "nn/loss.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 // From an example's outputs to what a user is told: the probability, the number, or each class's
 // probability.
-inline void ToPrediction(const Target& target, std::span<const float> outputs,
+inline void ToPrediction(const data::Target& target, std::span<const float> outputs,
                          std::span<float> values) {
-  if (target.task == Task::kMulticlass) {
+  if (target.task == data::Task::kMulticlass) {
     Softmax(outputs, values);
-  } else if (target.task == Task::kBinary) {
+  } else if (target.task == data::Task::kBinary) {
     values[0] = Probability(outputs[0]);
   } else {
     values[0] = static_cast<float>(target.center + target.spread * outputs[0]);
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "nn/layer.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 Program Program::Of(const Architecture& model) {
   Program program;
@@ -108,4 +108,4 @@ std::string DescribeForFrameworks(const Architecture& model) {
   return Dump(json);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

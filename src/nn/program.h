@@ -9,7 +9,7 @@
 
 #include "base/json_fwd.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 struct Architecture;
 
@@ -79,4 +79,4 @@ class Program {
 // The architecture with its program, as python/rowmill/_architecture.py reads it.
 std::string DescribeForFrameworks(const Architecture& model);
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -5,14 +5,14 @@
 
 #include "kernels/elementwise.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
-void TableUses::Add(std::span<const Key> keys) {
+void TableUses::Add(std::span<const table::Key> keys) {
   keys_.resize(keys_.size() + keys.size());
   std::ranges::copy(keys, keys_.end() - std::ssize(keys));
 }
 
-void TableUses::Plan(Deduplicator& deduplicator, Buffer<Key>& distinct) {
+void TableUses::Plan(table::Deduplicator& deduplicator, Buffer<table::Key>& distinct) {
   rows_.resize(keys_.size());
   slots_.resize(keys_.size());
   chains_.resize(keys_.size());
@@ -79,4 +79,4 @@ bool TableUses::Merge(Matrix gradients, ThreadPool& pool) const {
   return finite;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -13,7 +13,7 @@
 #include "kernels/matrix.h"
 #include "table/keys/deduplicator.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 // Where a batch's lanes read one sparse table, and where they add their gradients.
 //
@@ -27,11 +27,11 @@ class TableUses {
     lane_starts_.assign(1, 0);
   }
   // These go to the current lane.
-  void Add(Key key) { keys_.emplace_back() = key; }
-  void Add(std::span<const Key> keys);
+  void Add(table::Key key) { keys_.emplace_back() = key; }
+  void Add(std::span<const table::Key> keys);
   void EndLane() { lane_starts_.push_back(static_cast<uint32_t>(keys_.size())); }
 
-  void Plan(Deduplicator& deduplicator, Buffer<Key>& distinct);
+  void Plan(table::Deduplicator& deduplicator, Buffer<table::Key>& distinct);
 
   // For each of the lane's uses, in order: its key's place among the distinct ones, and its row of
   // the gradient.
@@ -59,7 +59,7 @@ class TableUses {
     uint32_t latest;   // For a key's first slot: its last so far.
   };
 
-  Buffer<Key> keys_;
+  Buffer<table::Key> keys_;
   std::vector<uint32_t> lane_starts_ = {0};
   Buffer<uint32_t> rows_;
   Buffer<uint32_t> slots_;
@@ -72,4 +72,4 @@ class TableUses {
   std::vector<std::vector<Addition>> additions_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

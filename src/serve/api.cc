@@ -17,7 +17,7 @@
 #include "kernels/scan.h"
 #include "serve/limits.h"
 
-namespace rowmill {
+namespace rowmill::serve {
 namespace {
 
 namespace json = simdjson::ondemand;
@@ -73,7 +73,7 @@ class Request {
     }
     const std::string_view token = Trim(value.raw_json_token());
     if (token == "null") return token.substr(0, 0);
-    if (token != "true" && token != "false" && !ParseNumber(token))
+    if (token != "true" && token != "false" && !data::ParseNumber(token))
       Refuse("it must be a string or a number");
     return token;
   }
@@ -98,7 +98,7 @@ class Request {
 
   size_t size_;
   std::string body_;
-  TextArena arena_;
+  data::TextArena arena_;
   std::string_view place_ = "the body";
   size_t element_ = 0;
 };
@@ -118,7 +118,7 @@ void AppendArray(std::span<const float> values, std::string& out) {
 }
 
 void AppendCheckpoint(const ServedModel& model, std::string& out) {
-  const Snapshot& snapshot = model.manifest().snapshot;
+  const checkpoint::Snapshot& snapshot = model.manifest().snapshot;
   out += fmt::format(",\"step\":{},\"digest\":\"{}\"}}\n", snapshot.step, snapshot.Digest());
 }
 
@@ -140,44 +140,45 @@ std::string PredictionsToJson(const ServedModel& model, std::span<const float> v
 }
 
 // The rows of a request as a file named "rows" would hold them.
-void DescribeRows(const Schema& schema, FileLayout& file) {
+void DescribeRows(const data::Schema& schema, data::FileLayout& file) {
   file.name = "rows";
-  file.format = IsSparseText(schema.format) ? schema.format : Format::kJsonLines;
-  file.refuses_unknown_keys = file.format == Format::kJsonLines;
+  file.format = data::IsSparseText(schema.format) ? schema.format : data::Format::kJsonLines;
+  file.refuses_unknown_keys = file.format == data::Format::kJsonLines;
   file.numbers_unnamed_features = schema.numbers_unnamed_features;
   file.most_pairs = kMaxServedPairs;
   file.has_unknown_key.test_and_set();  // Clients do not get to write to the log.
 }
 
 // MultiSlot's slots are told by position, so the label's is there or not as the first line has it.
-void NameSlotsOf(const Record& first, const Schema& schema, FileLayout& file) {
-  KeyedRecord parsed;
-  TextArena arena;
+void NameSlotsOf(const data::Record& first, const data::Schema& schema, data::FileLayout& file) {
+  data::KeyedRecord parsed;
+  data::TextArena arena;
   parsed.Parse(first, arena);
-  const ColumnNames expected = schema.Names();
-  NameSlots(parsed.size(), &expected, file);
+  const data::ColumnNames expected = schema.Names();
+  data::NameSlots(parsed.size(), &expected, file);
 }
 
 }  // namespace
 
 std::vector<float> PredictRows(const ServedModel& model, std::span<const std::string_view> rows,
                                InputCounts* counts) {
-  const Schema& schema = model.manifest().schema;
-  FileLayout file;
+  const data::Schema& schema = model.manifest().schema;
+  data::FileLayout file;
   DescribeRows(schema, file);
-  std::vector<Record> records;
+  std::vector<data::Record> records;
   for (const std::string_view row : rows) {
     records.push_back({row, &file, records.size() + 1});
-    if (IsSparseText(file.format) && row.find('\n') != row.npos)
-      throw BadRecord(records.back(), "it must be one line");
+    if (data::IsSparseText(file.format) && row.find('\n') != row.npos)
+      throw data::BadRecord(records.back(), "it must be one line");
   }
-  if (file.format == Format::kMultiSlot && !rows.empty()) NameSlotsOf(records[0], schema, file);
+  if (file.format == data::Format::kMultiSlot && !rows.empty())
+    NameSlotsOf(records[0], schema, file);
   return model.Predict(records, counts);
 }
 
 std::string AnswerPredict(const ServedModel& model, std::string request, PredictionStats* stats) {
-  const Format format = model.manifest().schema.format;
-  const bool takes_lines = IsSparseText(format);
+  const data::Format format = model.manifest().schema.format;
+  const bool takes_lines = data::IsSparseText(format);
   Request body(std::move(request));
   std::optional<std::vector<std::string_view>> rows;
   body.ForEachMember([&](std::string_view name, json::value& value) {
@@ -187,7 +188,7 @@ std::string AnswerPredict(const ServedModel& model, std::string request, Predict
       if (body.TypeOf(row) != (takes_lines ? Type::string : Type::object)) {
         body.Refuse(takes_lines ? fmt::format("it must be a string with a line of {}, which the "
                                               "model was trained on",
-                                              NameOf(format))
+                                              data::NameOf(format))
                                 : "it must be an object with the columns' values");
       }
       rows->push_back(takes_lines ? body.Scalar(row) : body.Object(row));
@@ -233,4 +234,4 @@ std::string AnswerEmbeddings(const ServedModel& model, std::string request) {
   return out;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

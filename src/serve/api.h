@@ -9,7 +9,7 @@
 
 #include "serve/served_model.h"
 
-namespace rowmill {
+namespace rowmill::serve {
 
 // Each row is a JSON object or, for a model trained on sparse text, a line of that. They are padded
 // as records are. `counts` is as for ServedModel::Predict.
@@ -21,4 +21,4 @@ std::string AnswerPredict(const ServedModel& model, std::string request,
                           PredictionStats* stats = nullptr);
 std::string AnswerEmbeddings(const ServedModel& model, std::string request);
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-namespace rowmill {
+namespace rowmill::serve {
 
 // Rows to predict, or ids to look up.
 inline constexpr size_t kMaxRequestItems = 4096;
@@ -11,4 +11,4 @@ inline constexpr size_t kMaxRequestItems = 4096;
 inline constexpr size_t kServedBatch = 256;
 inline constexpr size_t kMaxServedPairs = size_t{1} << 20;
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

@@ -7,12 +7,12 @@
 #include "base/log.h"
 #include "base/os/clock.h"
 
-namespace rowmill {
+namespace rowmill::serve {
 
 // The text is read before the model, so a save in between is seen as a change.
-LiveModel::LiveModel(const ModelDirectory& directory, int threads)
+LiveModel::LiveModel(const checkpoint::ModelDirectory& directory, int threads)
     : directory_(directory), loaded_text_(ManifestText()) {
-  directory_.Open([&](const Manifest& manifest) { Load(manifest, threads); });
+  directory_.Open([&](const checkpoint::Manifest& manifest) { Load(manifest, threads); });
 }
 
 LiveModel::Lease LiveModel::Use() const {
@@ -33,7 +33,7 @@ void LiveModel::Refresh() {
     text = ManifestText();
     if (text == loaded_text_ || (text == failed_text_ && start < retry_at_)) return;
     // Loading takes one thread, and leaves the other cores to the requests.
-    directory_.Open([&](const Manifest& manifest) { Load(manifest, 1); });
+    directory_.Open([&](const checkpoint::Manifest& manifest) { Load(manifest, 1); });
     log::Info("serving step {}, digest {}", checkpoint_.step, checkpoint_.digest);
     loaded_text_ = std::move(text);
     last_fault_.clear();
@@ -49,14 +49,15 @@ void LiveModel::Refresh() {
   }
 }
 
-void LiveModel::Load(const Manifest& manifest, int threads) {
+void LiveModel::Load(const checkpoint::Manifest& manifest, int threads) {
   if (manifest.graph) {
     throw InputError("{}: this is a graph model, and serve takes click models. Use rowmill export",
                      directory_.path());
   }
   if (const auto deltas = model_ != nullptr ? model_->DeltasTo(manifest) : std::nullopt) {
     // This verifies the files, so only a failing machine can stop the change halfway.
-    const SnapshotReader reader(directory_.files(), {directory_.path(), manifest.tables, *deltas});
+    const checkpoint::SnapshotReader reader(directory_.files(),
+                                            {directory_.path(), manifest.tables, *deltas});
     return ChangeExclusively([&] { model_->CatchUp(manifest, reader); });
   }
   auto other = std::make_unique<ServedModel>(directory_, manifest, threads);
@@ -67,7 +68,7 @@ void LiveModel::ChangeExclusively(FunctionRef<void()> change) {
   const std::lock_guard closing(turnstile_);
   const std::lock_guard alone(in_use_);
   change();
-  const Manifest& manifest = model_->manifest();
+  const checkpoint::Manifest& manifest = model_->manifest();
   const std::lock_guard lock(checkpoint_mutex_);
   checkpoint_ = {.step = manifest.snapshot.step,
                  .digest = manifest.snapshot.Digest(),
@@ -75,8 +76,8 @@ void LiveModel::ChangeExclusively(FunctionRef<void()> change) {
 }
 
 std::string LiveModel::ManifestText() const {
-  const auto file = directory_.files().Open(JoinPath(directory_.path(), "manifest.json"));
-  return file != nullptr ? ReadAll(*file) : "";
+  const auto file = directory_.files().Open(io::JoinPath(directory_.path(), "manifest.json"));
+  return file != nullptr ? io::ReadAll(*file) : "";
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

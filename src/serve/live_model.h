@@ -12,7 +12,7 @@
 #include "checkpoint/model_directory.h"
 #include "serve/served_model.h"
 
-namespace rowmill {
+namespace rowmill::serve {
 
 // The newest checkpoint in a directory that could be loaded. A whole save is loaded beside the
 // model in use, and deltas are applied to it. Either takes effect between requests.
@@ -32,7 +32,7 @@ class LiveModel {
   };
 
   // Loads the model on so many threads, or throws if there is none. `directory` must outlive this.
-  LiveModel(const ModelDirectory& directory, int threads);
+  LiveModel(const checkpoint::ModelDirectory& directory, int threads);
 
   // Thread-safe, as are the counts.
   Lease Use() const;
@@ -47,11 +47,11 @@ class LiveModel {
 
  private:
   std::string ManifestText() const;
-  void Load(const Manifest& manifest, int threads);
+  void Load(const checkpoint::Manifest& manifest, int threads);
   // Calls `change` once the leases have ended, and holds back new ones meanwhile.
   void ChangeExclusively(FunctionRef<void()> change);
 
-  const ModelDirectory& directory_;
+  const checkpoint::ModelDirectory& directory_;
   std::string loaded_text_;
   std::string failed_text_;
   std::string last_fault_;
@@ -68,4 +68,4 @@ class LiveModel {
   Checkpoint checkpoint_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

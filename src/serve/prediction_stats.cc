@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-namespace rowmill {
+namespace rowmill::serve {
 namespace {
 
 double RatioOrNan(double part, uint64_t whole) {
@@ -38,12 +38,12 @@ void PredictionStats::Count(const std::vector<std::string>& classes,
   current_.inputs += inputs;
 }
 
-void PredictionStats::AddTo(PrometheusText& metrics) const {
+void PredictionStats::AddTo(net::PrometheusText& metrics) const {
   const std::lock_guard lock(mutex_);
   for (size_t i = 0; i < current_.sums.size(); ++i) {
     metrics.Add("mean_prediction", "The mean prediction for recent rows.",
                 RatioOrNan(earlier_.sums[i] + current_.sums[i], earlier_.rows + current_.rows),
-                classes_.empty() ? "" : PrometheusText::Label("class", classes_[i]));
+                classes_.empty() ? "" : net::PrometheusText::Label("class", classes_[i]));
   }
   InputCounts inputs = earlier_.inputs;
   inputs += current_.inputs;
@@ -53,4 +53,4 @@ void PredictionStats::AddTo(PrometheusText& metrics) const {
               RatioOrNan(static_cast<double>(inputs.missing_values), inputs.values));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

@@ -9,7 +9,7 @@
 
 #include "net/prometheus.h"
 
-namespace rowmill {
+namespace rowmill::serve {
 
 // What some rows held in the columns that the model reads. Crosses do not count.
 struct InputCounts {
@@ -33,7 +33,7 @@ class PredictionStats {
   // start the figures afresh.
   void Count(const std::vector<std::string>& classes, std::span<const float> predictions,
              const InputCounts& inputs);
-  void AddTo(PrometheusText& metrics) const;
+  void AddTo(net::PrometheusText& metrics) const;
 
  private:
   struct Window {
@@ -48,4 +48,4 @@ class PredictionStats {
   Window current_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::serve {
 
 void RequestStats::CountAnswer(double seconds) {
   ++counts_[static_cast<size_t>(std::ranges::lower_bound(kBounds, seconds) - kBounds.begin())];
@@ -15,7 +15,7 @@ uint64_t RequestStats::answered() const {
   return std::accumulate(counts_.begin(), counts_.end(), uint64_t{0});
 }
 
-void RequestStats::AddTo(PrometheusText& metrics) const {
+void RequestStats::AddTo(net::PrometheusText& metrics) const {
   metrics.Add("refused_requests_total", "Requests that got a 4xx status.",
               static_cast<double>(refused_));
   metrics.Add("failed_requests_total", "Requests that got a 5xx status.",
@@ -24,4 +24,4 @@ void RequestStats::AddTo(PrometheusText& metrics) const {
                        std::vector<uint64_t>(counts_.begin(), counts_.end()), seconds_);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

@@ -7,7 +7,7 @@
 
 #include "net/prometheus.h"
 
-namespace rowmill {
+namespace rowmill::serve {
 
 // How requests have fared. Thread-safe.
 class RequestStats {
@@ -16,7 +16,7 @@ class RequestStats {
   void CountFailure(int status) { ++(status < 500 ? refused_ : failed_); }
 
   uint64_t answered() const;
-  void AddTo(PrometheusText& metrics) const;
+  void AddTo(net::PrometheusText& metrics) const;
 
  private:
   static constexpr std::array kBounds = {0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01,
@@ -28,4 +28,4 @@ class RequestStats {
   std::atomic<uint64_t> failed_ = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

@@ -10,18 +10,18 @@
 #include "serve/limits.h"
 #include "table/spill/memory_guard.h"
 
-namespace rowmill {
+namespace rowmill::serve {
 namespace {
 
 // All that a prediction depends on, but for the weights.
-Json ShapeOf(const Manifest& manifest) {
+Json ShapeOf(const checkpoint::Manifest& manifest) {
   return {manifest.schema.ToJson(), manifest.architecture.ToJson(),
-          ToJson(WithoutState(manifest.tables))};
+          ToJson(table::WithoutState(manifest.tables))};
 }
 
-std::vector<Table> EmptyTablesFor(const Manifest& manifest) {
-  const std::vector<TableSpec> specs = WithoutState(manifest.tables);
-  std::vector<Table> tables(specs.begin(), specs.end());
+std::vector<table::Table> EmptyTablesFor(const checkpoint::Manifest& manifest) {
+  const std::vector<table::TableSpec> specs = table::WithoutState(manifest.tables);
+  std::vector<table::Table> tables(specs.begin(), specs.end());
   return tables;
 }
 
@@ -30,13 +30,14 @@ std::vector<Table> EmptyTablesFor(const Manifest& manifest) {
 // What one prediction at a time needs.
 struct ServedModel::Workspace {
   ThreadPool pool{1};
-  std::unique_ptr<Network> network;  // Null until it has the dense weights.
-  Batch batch;
+  std::unique_ptr<nn::Network> network;  // Null until it has the dense weights.
+  data::Batch batch;
   Buffer<uint32_t> rows;
   std::vector<MatrixBuffer> weights;
 };
 
-ServedModel::ServedModel(const ModelDirectory& directory, Manifest manifest, int threads)
+ServedModel::ServedModel(const checkpoint::ModelDirectory& directory, checkpoint::Manifest manifest,
+                         int threads)
     : manifest_(std::move(manifest)),
       encoder_(manifest_.schema, false),
       fields_(manifest_.schema.Fields()),
@@ -45,8 +46,8 @@ ServedModel::ServedModel(const ModelDirectory& directory, Manifest manifest, int
       tables_(EmptyTablesFor(manifest_)) {
   for (size_t field = 0; field < fields_.size(); ++field)
     fields_of_table_[fields_[field].table].push_back(field);
-  const SnapshotReader reader(directory.files(), directory.Tables(manifest_));
-  MemoryGuard guard;
+  const checkpoint::SnapshotReader reader(directory.files(), directory.Tables(manifest_));
+  table::MemoryGuard guard;
   loaders_.ForEach("load table", tables_.size(), [&](size_t table) {
     tables_[table].set_step(manifest_.snapshot.step);
     reader.Load(table, tables_[table], [&] { guard.RequireRoom({}); });
@@ -54,20 +55,20 @@ ServedModel::ServedModel(const ModelDirectory& directory, Manifest manifest, int
   TakeWorkspace();  // So that the first request finds one ready.
 }
 
-std::optional<Snapshot> ServedModel::DeltasTo(const Manifest& newer) const {
-  const std::vector<ShardInfo>& held = manifest_.snapshot.shards;
-  const std::vector<ShardInfo>& all = newer.snapshot.shards;
-  const auto [held_end, first_new] =
-      std::ranges::mismatch(held, all, {}, &ShardInfo::checksum, &ShardInfo::checksum);
+std::optional<checkpoint::Snapshot> ServedModel::DeltasTo(const checkpoint::Manifest& newer) const {
+  const std::vector<checkpoint::ShardInfo>& held = manifest_.snapshot.shards;
+  const std::vector<checkpoint::ShardInfo>& all = newer.snapshot.shards;
+  const auto [held_end, first_new] = std::ranges::mismatch(
+      held, all, {}, &checkpoint::ShardInfo::checksum, &checkpoint::ShardInfo::checksum);
   if (!is_whole_ || held_end != held.end() ||
-      !std::ranges::all_of(first_new, all.end(), &ShardInfo::is_delta) ||
+      !std::ranges::all_of(first_new, all.end(), &checkpoint::ShardInfo::is_delta) ||
       ShapeOf(newer) != ShapeOf(manifest_)) {
     return std::nullopt;
   }
-  return Snapshot{newer.snapshot.step, {first_new, all.end()}};
+  return checkpoint::Snapshot{newer.snapshot.step, {first_new, all.end()}};
 }
 
-void ServedModel::CatchUp(Manifest newer, const SnapshotReader& deltas) {
+void ServedModel::CatchUp(checkpoint::Manifest newer, const checkpoint::SnapshotReader& deltas) {
   is_whole_ = false;
   workspaces_ = {};  // They hold the dense weights.
   loaders_.ForEach("load table", tables_.size(),
@@ -76,14 +77,14 @@ void ServedModel::CatchUp(Manifest newer, const SnapshotReader& deltas) {
   is_whole_ = true;
 }
 
-std::vector<float> ServedModel::Predict(std::span<const Record> records,
+std::vector<float> ServedModel::Predict(std::span<const data::Record> records,
                                         InputCounts* counts) const {
   const std::shared_ptr<Workspace> work = TakeWorkspace();
-  const Target& target = manifest_.schema.target;
+  const data::Target& target = manifest_.schema.target;
   const size_t outputs = target.outputs();
   std::vector<float> values(records.size() * outputs);
   for (size_t first = 0; first < records.size(); first += kServedBatch) {
-    Batch& batch = work->batch;
+    data::Batch& batch = work->batch;
     encoder_.Encode(records.subspan(first, std::min(kServedBatch, records.size() - first)), batch);
     for (size_t table = 0; table < batch.tables.size(); ++table) {
       Pull(table, batch.tables[table].keys, work->rows, work->weights[table]);
@@ -91,8 +92,8 @@ std::vector<float> ServedModel::Predict(std::span<const Record> records,
     }
     work->network->Predict(batch, work->weights);
     for (size_t i = 0; i < batch.examples; ++i) {
-      ToPrediction(target, {work->network->logits()[i], outputs},
-                   {&values[(first + i) * outputs], outputs});
+      nn::ToPrediction(target, {work->network->logits()[i], outputs},
+                       {&values[(first + i) * outputs], outputs});
     }
   }
   return values;
@@ -100,15 +101,16 @@ std::vector<float> ServedModel::Predict(std::span<const Record> records,
 
 ServedModel::Embeddings ServedModel::Embed(std::string_view column,
                                            std::span<const std::string_view> values) const {
-  const Schema& schema = manifest_.schema;
+  const data::Schema& schema = manifest_.schema;
   const auto field =
-      std::ranges::find(fields_, encoder_.columns().Find(column), &Schema::Field::column);
+      std::ranges::find(fields_, encoder_.columns().Find(column), &data::Schema::Field::column);
   if (field == fields_.end())
     throw InputError("column: the model has no table for '{}'", Printable(column));
 
-  std::vector<Key> keys;
+  std::vector<table::Key> keys;
   for (const std::string_view value : values) {
-    const std::optional<Key> key = Encoder::KeyOf(schema.columns[field->column], value);
+    const std::optional<table::Key> key =
+        data::Encoder::KeyOf(schema.columns[field->column], value);
     if (!key) {
       throw InputError("ids:{}: '{}' is not a finite number, and column '{}' holds numbers",
                        keys.size() + 1, Printable(value), Printable(column));
@@ -128,27 +130,27 @@ std::shared_ptr<ServedModel::Workspace> ServedModel::TakeWorkspace() const {
   if (work->network != nullptr) return work;
   work->weights.resize(tables_.size());
   for (size_t table = 0; table < tables_.size(); ++table) {
-    std::vector<Key> keys(manifest_.tables[table].dense_rows);
+    std::vector<table::Key> keys(manifest_.tables[table].dense_rows);
     std::iota(keys.begin(), keys.end(), 0);
     Pull(table, keys, work->rows, work->weights[table]);
   }
-  auto network = std::make_unique<Network>(manifest_.architecture, work->pool);
+  auto network = std::make_unique<nn::Network>(manifest_.architecture, work->pool);
   network->SetDenseWeights(work->weights);
   work->network = std::move(network);
   return work;
 }
 
-void ServedModel::CountInputs(const Batch& batch, size_t table, const Buffer<uint32_t>& rows,
+void ServedModel::CountInputs(const data::Batch& batch, size_t table, const Buffer<uint32_t>& rows,
                               InputCounts& counts) const {
-  const Key* keys = batch.tables[table].keys.data();
+  const table::Key* keys = batch.tables[table].keys.data();
   for (const size_t field : fields_of_table_[table]) {
-    const Column& column = manifest_.schema.columns[fields_[field].column];
+    const data::Column& column = manifest_.schema.columns[fields_[field].column];
     if (column.is_derived()) continue;
-    const FieldIds& ids = batch.fields[field];
+    const data::FieldIds& ids = batch.fields[field];
     uint64_t missing = 0;
     uint64_t unknown = 0;
     for (const uint32_t position : ids.positions) {
-      const bool is_missing = keys[position] == kMissingKey;
+      const bool is_missing = keys[position] == table::kMissingKey;
       missing += is_missing ? 1 : 0;
       unknown += !is_missing && rows[position] == kernels::kNoRow ? 1 : 0;
     }
@@ -167,12 +169,12 @@ void ServedModel::CountInputs(const Batch& batch, size_t table, const Buffer<uin
   }
 }
 
-void ServedModel::Pull(size_t table, std::span<const Key> keys, Buffer<uint32_t>& rows,
+void ServedModel::Pull(size_t table, std::span<const table::Key> keys, Buffer<uint32_t>& rows,
                        MatrixBuffer& out) const {
   rows.resize(keys.size());
   out.Resize(keys.size(), manifest_.tables[table].width);
   tables_[table].Find(keys, rows.data());
-  tables_[table].Pull(keys, rows.data(), Absent::kZero, out.view());
+  tables_[table].Pull(keys, rows.data(), table::Absent::kZero, out.view());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "serve/api.h"
 
-namespace rowmill {
+namespace rowmill::serve {
 namespace {
 
 constexpr const char* kJson = "application/json";
@@ -19,15 +19,15 @@ constexpr const char* kJson = "application/json";
 bool NamesLoopback(std::string_view host) {
   const bool bracketed = host.starts_with('[');
   host = bracketed ? host.substr(1, host.find(']') - 1) : host.substr(0, host.find(':'));
-  return host.empty() || Address{std::string(host)}.is_loopback();
+  return host.empty() || net::Address{std::string(host)}.is_loopback();
 }
 
-void RequireAccess(const HttpRequest& request, const std::string& token) {
+void RequireAccess(const net::HttpRequest& request, const std::string& token) {
   if (token.empty()) {
     if (NamesLoopback(request.Header("Host"))) return;
-    throw HttpError(403,
-                    "Host: it must be localhost or a loopback address. To serve under other "
-                    "names, start the server with --token-file");
+    throw net::HttpError(403,
+                         "Host: it must be localhost or a loopback address. To serve under other "
+                         "names, start the server with --token-file");
   }
   constexpr std::string_view kScheme = "Bearer ";
   const std::string_view shown = request.Header("Authorization");
@@ -36,69 +36,70 @@ void RequireAccess(const HttpRequest& request, const std::string& token) {
       CRYPTO_memcmp(&shown[kScheme.size()], token.data(), token.size()) == 0) {
     return;
   }
-  throw HttpError(401, "Authorization: it must be 'Bearer' and the server's token",
-                  {{"WWW-Authenticate", "Bearer"}});
+  throw net::HttpError(401, "Authorization: it must be 'Bearer' and the server's token",
+                       {{"WWW-Authenticate", "Bearer"}});
 }
 
 }  // namespace
 
-Service::Service(const LiveModel& model, HttpServer::Options options, std::string token,
+Service::Service(const LiveModel& model, net::HttpServer::Options options, std::string token,
                  RequestStats& stats)
     : model_(model),
       token_(std::move(token)),
       stats_(stats),
       server_(std::move(options), "--listen") {
   ROWMILL_CHECK(!token_.empty() || server_.address().is_loopback());
-  const auto refuse = [this](const HttpError& error) {
+  const auto refuse = [this](const net::HttpError& error) {
     stats_.CountFailure(error.status());
-    return HttpResponse{.type = kJson, .body = Dump({{"error", error.what()}}) + '\n'};
+    return net::HttpResponse{.type = kJson, .body = Dump({{"error", error.what()}}) + '\n'};
   };
-  server_.Start({[this](const HttpRequest& head) { return Route(head); }, refuse});
+  server_.Start({[this](const net::HttpRequest& head) { return Route(head); }, refuse});
 }
 
-HttpServer::Route Service::Route(const HttpRequest& head) {
+net::HttpServer::Route Service::Route(const net::HttpRequest& head) {
   const std::string path = head.Path();
   if (path == "/healthz") {
-    RequireMethod(head, "GET");
-    return HttpResponse{.body = "ok\n"};
+    net::RequireMethod(head, "GET");
+    return net::HttpResponse{.body = "ok\n"};
   }
   RequireAccess(head, token_);
   if (path == "/metrics") {
-    RequireMethod(head, "GET");
-    return HttpResponse{.type = PrometheusText::kContentType, .body = Metrics()};
+    net::RequireMethod(head, "GET");
+    return net::HttpResponse{.type = net::PrometheusText::kContentType, .body = Metrics()};
   }
   if (path == "/v1/predict") {
-    RequireMethod(head, "POST");
-    return [this](HttpRequest& request) {
+    net::RequireMethod(head, "POST");
+    return [this](net::HttpRequest& request) {
       return Answered(request,
                       AnswerPredict(model_.Use().model, std::move(request.body), &predictions_));
     };
   }
   if (path == "/v1/embeddings") {
-    RequireMethod(head, "POST");
-    return [this](HttpRequest& request) {
+    net::RequireMethod(head, "POST");
+    return [this](net::HttpRequest& request) {
       return Answered(request, AnswerEmbeddings(model_.Use().model, std::move(request.body)));
     };
   }
-  throw HttpError(404, fmt::format("there is no '{}'. The paths are /v1/predict, /v1/embeddings, "
+  throw net::HttpError(404,
+                       fmt::format("there is no '{}'. The paths are /v1/predict, /v1/embeddings, "
                                    "/healthz and /metrics",
                                    Printable(path)));
 }
 
-HttpResponse Service::Answered(const HttpRequest& request, std::string json) {
+net::HttpResponse Service::Answered(const net::HttpRequest& request, std::string json) {
   stats_.CountAnswer(Now() - request.arrived_at);
   return {.type = kJson, .body = std::move(json)};
 }
 
 std::string Service::Metrics() const {
   const LiveModel::Checkpoint checkpoint = model_.checkpoint();
-  PrometheusText metrics;
+  net::PrometheusText metrics;
   const auto add = [&](std::string_view name, std::string_view help, uint64_t value) {
     metrics.Add(name, help, static_cast<double>(value));
   };
   add("step", "The training step of the model being served.", checkpoint.step);
   metrics.Add("model_info", "Its digest, as a label.", 1,
-              PrometheusText::Label("digest", checkpoint.digest));
+              net::PrometheusText::Label("digest", checkpoint.digest));
   add("rows", "Its table rows.", checkpoint.rows);
   add("reloads_total", "Checkpoints taken up since the start.", model_.reloads());
   add("failed_reloads_total", "Attempts at that which failed.", model_.failed_reloads());
@@ -108,4 +109,4 @@ std::string Service::Metrics() const {
   return metrics.text();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

@@ -8,7 +8,7 @@
 #include "serve/prediction_stats.h"
 #include "serve/request_stats.h"
 
-namespace rowmill {
+namespace rowmill::serve {
 
 // Answers HTTP requests from a live model, from its construction until its destruction, which lets
 // the requests in progress finish.
@@ -16,21 +16,21 @@ class Service {
  public:
   // `token` is what clients must show. Only a loopback address can do without one. Throws an
   // InputError if it cannot listen. `model` and `stats` must outlive this.
-  Service(const LiveModel& model, HttpServer::Options options, std::string token,
+  Service(const LiveModel& model, net::HttpServer::Options options, std::string token,
           RequestStats& stats);
 
-  const HttpServer& server() const { return server_; }
+  const net::HttpServer& server() const { return server_; }
 
  private:
-  HttpServer::Route Route(const HttpRequest& head);
-  HttpResponse Answered(const HttpRequest& request, std::string json);
+  net::HttpServer::Route Route(const net::HttpRequest& head);
+  net::HttpResponse Answered(const net::HttpRequest& request, std::string json);
   std::string Metrics() const;
 
   const LiveModel& model_;
   const std::string token_;
   RequestStats& stats_;
   PredictionStats predictions_;
-  HttpServer server_;  // Last, so that it stops first.
+  net::HttpServer server_;  // Last, so that it stops first.
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::serve

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace rowmill {
+namespace rowmill::store {
 
 // What the labels of some examples say about the data, whatever the model makes of it.
 struct LabelStats {
@@ -29,4 +29,4 @@ struct LabelStats {
   }
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::store

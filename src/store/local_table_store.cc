@@ -14,7 +14,7 @@
 #include "checkpoint/split_save.h"
 #include "kernels/elementwise.h"
 
-namespace rowmill {
+namespace rowmill::store {
 namespace {
 
 // With the index and the name.
@@ -23,7 +23,7 @@ size_t RoughBytes(ConstMatrix rows) { return rows.rows * (rows.cols * 3 * sizeof
 }  // namespace
 
 void LocalTableStore::Entry::Pull(const Fetch& fetch, PulledKeys* recorded, ThreadPool& pool) {
-  const std::span<const Key> keys = fetch.list->keys;
+  const std::span<const table::Key> keys = fetch.list->keys;
   PulledKeys& pulled = recorded != nullptr ? *recorded : last_pull;
   pulled.version = 0;  // Until its rows have been found.
   pulled.rows.resize(keys.size());
@@ -37,7 +37,7 @@ void LocalTableStore::Entry::Pull(const Fetch& fetch, PulledKeys* recorded, Thre
         table.Pull(keys.subspan(first, count), rows, fetch.absent, fetch.out.Rows(first, count));
       });
   if (recorded == nullptr) {
-    if (fetch.absent == Absent::kZero) return;  // No push follows.
+    if (fetch.absent == table::Absent::kZero) return;  // No push follows.
     last_keys.resize(keys.size());
     std::ranges::copy(keys, last_keys.data());
   }
@@ -45,7 +45,7 @@ void LocalTableStore::Entry::Pull(const Fetch& fetch, PulledKeys* recorded, Thre
   pulled.version = version;
 }
 
-uint32_t* LocalTableStore::Entry::RowsOf(const Buffer<Key>& keys, PulledKeys* recorded,
+uint32_t* LocalTableStore::Entry::RowsOf(const Buffer<table::Key>& keys, PulledKeys* recorded,
                                          ThreadPool& pool) {
   PulledKeys& pulled = recorded != nullptr ? *recorded : last_pull;
   const bool has_keys = recorded != nullptr ? pulled.rows.size() == keys.size() : last_keys == keys;
@@ -76,7 +76,7 @@ LocalTableStore::Entry& LocalTableStore::Find(const std::string& table, size_t w
   return found->second;
 }
 
-DenseTable& LocalTableStore::FindDense(const std::string& table, ConstMatrix shape) {
+table::DenseTable& LocalTableStore::FindDense(const std::string& table, ConstMatrix shape) {
   const auto found = dense_.find(table);
   if (found == dense_.end() || found->second.weights().rows != shape.rows ||
       found->second.weights().cols != shape.cols) {
@@ -94,7 +94,8 @@ auto LocalTableStore::With(const std::string& table, const Use& use) {
   return use(entry);
 }
 
-LocalTableStore::Entry& LocalTableStore::Make(const std::string& name, const TableSpec& spec) {
+LocalTableStore::Entry& LocalTableStore::Make(const std::string& name,
+                                              const table::TableSpec& spec) {
   entries_.erase(name);  // First, so that the old and the new are never in memory together.
   Entry& entry = entries_.try_emplace(name, spec, ++versions_).first->second;
   entry.table.Attach(guard_.disk());
@@ -107,8 +108,8 @@ void LocalTableStore::NoteChange(const std::string& name, Entry& entry) {
   if (!IsPrivateName(name)) ++changes_;
 }
 
-std::vector<Table*> LocalTableStore::AllTables() {
-  std::vector<Table*> tables;
+std::vector<table::Table*> LocalTableStore::AllTables() {
+  std::vector<table::Table*> tables;
   tables.reserve(entries_.size());
   for (auto& [name, entry] : entries_) tables.push_back(&entry.table);
   return tables;
@@ -132,14 +133,14 @@ void LocalTableStore::MakeRoom(size_t bytes, bool is_change) {
   }
 }
 
-void LocalTableStore::Limit(const MemoryPolicy& memory) {
+void LocalTableStore::Limit(const table::MemoryPolicy& memory) {
   const std::unique_lock alone(gate_);
-  const std::vector<Table*> tables = AllTables();
-  if (std::ranges::any_of(tables, &Table::can_spill))
+  const std::vector<table::Table*> tables = AllTables();
+  if (std::ranges::any_of(tables, &table::Table::can_spill))
     throw InputError("tables already spill, so their memory limit cannot change while they live");
-  guard_ = MemoryGuard(memory);
+  guard_ = table::MemoryGuard(memory);
   allowance_ = 0;
-  for (Table* table : tables) table->Attach(guard_.disk());
+  for (table::Table* table : tables) table->Attach(guard_.disk());
 }
 
 void LocalTableStore::Close() {
@@ -156,10 +157,10 @@ void LocalTableStore::ShareOut(const char* name, size_t tables,
   pool_.ForEach(name, tables, [&](size_t task) { body(order[task].second); });
 }
 
-void LocalTableStore::Open(const TableSpec& spec, bool leads) {
+void LocalTableStore::Open(const table::TableSpec& spec, bool leads) {
   const std::unique_lock alone(gate_);
   if (entries_.contains(spec.name)) {
-    const Table& table = Find(spec.name, spec.width).table;
+    const table::Table& table = Find(spec.name, spec.width).table;
     if (!leads || table.step() != 0 || table.size() != 0) return;
   }
   NoteChange(spec.name, Make(spec.name, spec));
@@ -173,7 +174,7 @@ void LocalTableStore::Drop(const std::string& table) {
 
 TableStore::Description LocalTableStore::Describe(const std::string& table) {
   if (const std::shared_lock using_tables(gate_); dense_.contains(table)) {
-    const DenseTable& dense = dense_.at(table);
+    const table::DenseTable& dense = dense_.at(table);
     return {.spec = dense.spec(), .rows = dense.weights().rows, .step = dense_step_};
   }
   return With(table, [](const Entry& entry) {
@@ -230,7 +231,7 @@ void LocalTableStore::Apply(const Step& step, std::span<const Fetch> fetches, Pu
   ShareOut("step table", updates.size(), rows_of, [&](size_t i) {
     const Update& update = updates[i];
     if (update.list == nullptr) {
-      DenseTable& dense = FindDense(update.table, update.gradients);
+      table::DenseTable& dense = FindDense(update.table, update.gradients);
       pool_.ForEachRange("update rows", update.gradients.rows, dense.rows_for_a_thread(),
                          [&](size_t first, size_t count) {
                            dense.Push(first, update.gradients.Rows(first, count), step.number);
@@ -239,11 +240,11 @@ void LocalTableStore::Apply(const Step& step, std::span<const Fetch> fetches, Pu
       return;
     }
     Entry& entry = *entries[i];
-    Table& table = entry.table;
+    table::Table& table = entry.table;
     PulledKeys* recorded = record != nullptr ? &(*record)[i] : nullptr;
     const std::lock_guard lock(entry.mutex);
     if (update.optimizer) {
-      TableSpec spec = table.spec();
+      table::TableSpec spec = table.spec();
       spec.optimizer = *update.optimizer;
       table.Respecify(std::move(spec));
     }
@@ -253,7 +254,7 @@ void LocalTableStore::Apply(const Step& step, std::span<const Fetch> fetches, Pu
     NoteChange(update.table, entry);
     if (!fetches.empty()) entry.Pull(fetches[i], recorded, pool_);
 
-    const Eviction& eviction = table.spec().storage.eviction;
+    const table::Eviction& eviction = table.spec().storage.eviction;
     if (step.number != 0 || !eviction.is_on()) return;
     const std::lock_guard one_at_a_time(replying);
     reply.evicting.push_back(
@@ -288,14 +289,14 @@ void LocalTableStore::MergeLateSteps(const Fetch& seen, PulledKeys& pulled, Matr
     return FindDense(seen.table, gradients).MergeLateSteps(seen.out, gradients, step);
   Entry& entry = Find(seen.table, gradients.cols);
   const std::lock_guard lock(entry.mutex);
-  const Buffer<Key>& keys = seen.list->keys;
+  const Buffer<table::Key>& keys = seen.list->keys;
   entry.table.MergeLateSteps(keys, entry.RowsOf(keys, &pulled, pool_), seen.out, gradients, step);
   pulled.arrangement = entry.table.arrangement();
   pulled.version = entry.version;
 }
 
 void LocalTableStore::Prefetch(std::span<const Fetch> fetches) {
-  std::vector<std::pair<std::string, Buffer<Key>>> wanted;
+  std::vector<std::pair<std::string, Buffer<table::Key>>> wanted;
   for (const Fetch& fetch : fetches) {
     if (fetch.list != nullptr) wanted.emplace_back(fetch.table, fetch.list->keys);
   }
@@ -312,7 +313,7 @@ TableStatus LocalTableStore::Status() {
   TableStatus status{.reached_limit = reached_limit_};
   for (auto& [name, entry] : entries_) {
     const std::lock_guard lock(entry.mutex);
-    const Table& table = entry.table;
+    const table::Table& table = entry.table;
     status.rows += table.size();
     if (table.spec().storage.eviction.is_on()) status.evictable_rows += table.size();
     status.spilled_rows += table.spilled();
@@ -324,14 +325,14 @@ TableStatus LocalTableStore::Status() {
   return status;
 }
 
-AgeCounts LocalTableStore::Ages(std::span<const std::string> tables) {
-  AgeCounts all;
+table::AgeCounts LocalTableStore::Ages(std::span<const std::string> tables) {
+  table::AgeCounts all;
   std::mutex adding;
   pool_.ForEach("count ages", tables.size(), [&](size_t i) {
     With(tables[i], [&](Entry& entry) {
       if (!entry.table.spec().storage.eviction.is_on()) return;
       if (entry.ages == nullptr)
-        entry.table.CountAges(*(entry.ages = std::make_unique<AgeCounts>()));
+        entry.table.CountAges(*(entry.ages = std::make_unique<table::AgeCounts>()));
       const std::lock_guard lock(adding);
       all += *entry.ages;
     });
@@ -339,7 +340,7 @@ AgeCounts LocalTableStore::Ages(std::span<const std::string> tables) {
   return all;
 }
 
-void LocalTableStore::Evict(std::span<const std::string> tables, Age cutoff) {
+void LocalTableStore::Evict(std::span<const std::string> tables, table::Age cutoff) {
   pool_.ForEach("evict", tables.size(), [&](size_t i) {
     With(tables[i], [&](Entry& entry) {
       if (entry.table.spec().storage.eviction.is_on()) entry.table.Evict(cutoff);
@@ -353,7 +354,7 @@ void LocalTableStore::Write(const std::string& table, const Edit& edit) {
   const std::shared_lock using_tables(gate_);
   Entry& entry = Find(table, edit.weights.cols);
   const std::lock_guard lock(entry.mutex);
-  TableSpec spec = entry.table.spec();
+  table::TableSpec spec = entry.table.spec();
   spec.initializer = edit.initializer.value_or(spec.initializer);
   spec.optimizer = edit.optimizer.value_or(spec.optimizer);
   if (spec.initializer.random_width > spec.width ||
@@ -371,12 +372,12 @@ void LocalTableStore::Write(const std::string& table, const Edit& edit) {
 
 TableStore::Contents LocalTableStore::Read(const std::string& table, bool state) {
   return With(table, [&](const Entry& entry) {
-    const TableSpec& spec = entry.table.spec();
+    const table::TableSpec& spec = entry.table.spec();
     Contents contents;
     MatrixBuffer& values = state ? contents.state : contents.weights;
     values.Resize(entry.table.size(), state ? spec.state_width() : spec.width);
-    const RowParts parts{.keys = true, .names = true, .weights = !state, .state = state};
-    entry.table.Whole().scan(parts, [&](const RowPiece& rows) {
+    const table::RowParts parts{.keys = true, .names = true, .weights = !state, .state = state};
+    entry.table.Whole().scan(parts, [&](const table::RowPiece& rows) {
       const Matrix out = values.view().Rows(contents.ids.size(), rows.count);
       for (size_t i = 0; i < rows.count; ++i)
         std::copy_n((state ? rows.state : rows.weights)[i], out.cols, out[i]);
@@ -386,48 +387,53 @@ TableStore::Contents LocalTableStore::Read(const std::string& table, bool state)
   });
 }
 
-std::vector<ShardInfo> LocalTableStore::Save(std::span<const Naming> tables, SaveRequest request,
-                                             uint64_t generation) {
-  request.file = ShardFileName(generation, 0);
+std::vector<checkpoint::ShardInfo> LocalTableStore::Save(std::span<const Naming> tables,
+                                                         checkpoint::SaveRequest request,
+                                                         uint64_t generation) {
+  request.file = checkpoint::ShardFileName(generation, 0);
   if (!request.after.empty()) {
-    if (const std::optional<ShardInfo> delta = SaveShard(tables, request)) return {*delta};
+    if (const std::optional<checkpoint::ShardInfo> delta = SaveShard(tables, request))
+      return {*delta};
     request.after.clear();
   }
   return SaveFiles(tables, request, generation);
 }
 
-std::optional<ShardInfo> LocalTableStore::SaveShard(std::span<const Naming> tables,
-                                                    const SaveRequest& request) {
-  const std::vector<ShardInfo> shards = SaveFiles(tables, request, std::nullopt);
+std::optional<checkpoint::ShardInfo> LocalTableStore::SaveShard(
+    std::span<const Naming> tables, const checkpoint::SaveRequest& request) {
+  const std::vector<checkpoint::ShardInfo> shards = SaveFiles(tables, request, std::nullopt);
   return shards.empty() ? std::nullopt : std::optional(shards[0]);
 }
 
-std::vector<ShardInfo> LocalTableStore::SaveFiles(std::span<const Naming> tables,
-                                                  const SaveRequest& request,
-                                                  std::optional<uint64_t> generation) {
+std::vector<checkpoint::ShardInfo> LocalTableStore::SaveFiles(
+    std::span<const Naming> tables, const checkpoint::SaveRequest& request,
+    std::optional<uint64_t> generation) {
   if (request.syncs_in_background) synced_.clear();
   std::unique_lock alone(gate_);
-  std::vector<Savable*> listed;
+  std::vector<table::Savable*> listed;
   std::vector<std::string> names;
   std::set<std::string_view> seen;
   for (const auto& [table, saved_as] : tables) {
     if (!seen.insert(table).second)
       throw InputError("table '{}' is listed twice", Printable(table));
     const auto dense = dense_.find(table);
-    listed.push_back(dense != dense_.end() ? static_cast<Savable*>(&dense->second)
+    listed.push_back(dense != dense_.end() ? static_cast<table::Savable*>(&dense->second)
                                            : &Find(table).table);
     names.push_back(saved_as);
   }
-  std::vector<WrittenShard> written;
-  if (const size_t count = generation && guard_.disk() == nullptr ? FilesToSave(listed) : 1;
+  std::vector<checkpoint::WrittenShard> written;
+  if (const size_t count =
+          generation && guard_.disk() == nullptr ? checkpoint::FilesToSave(listed) : 1;
       count > 1) {
-    written = SaveInFiles(files_, listed, names, buckets_, request, *generation, count, pool_);
-  } else if (auto shard = rowmill::SaveShard(files_, listed, names, buckets_, request)) {
+    written = checkpoint::SaveInFiles(files_, listed, names, buckets_, request, *generation, count,
+                                      pool_);
+  } else if (auto shard =
+                 rowmill::checkpoint::SaveShard(files_, listed, names, buckets_, request)) {
     written.push_back(std::move(*shard));
   }
   alone.unlock();  // Other threads go on training while the disk works.
-  std::vector<ShardInfo> shards;
-  for (WrittenShard& shard : written) {
+  std::vector<checkpoint::ShardInfo> shards;
+  for (checkpoint::WrittenShard& shard : written) {
     shards.push_back(shard.info);
     request.syncs_in_background ? synced_.push_back(std::move(shard.synced)) : shard.synced.get();
   }
@@ -438,12 +444,12 @@ void LocalTableStore::AwaitSave() {
   for (std::future<void>& synced : std::exchange(synced_, {})) synced.get();
 }
 
-void LocalTableStore::Load(std::span<const Naming> tables, const TableIndex& from) {
+void LocalTableStore::Load(std::span<const Naming> tables, const checkpoint::TableIndex& from) {
   const std::unique_lock alone(gate_);
-  const std::vector<TableSpec>& specs = from.saved.specs;
+  const std::vector<table::TableSpec>& specs = from.saved.specs;
   std::vector<size_t> places;
   for (const auto& [table, saved_as] : tables) {
-    const auto spec = std::ranges::find(specs, saved_as, &TableSpec::name);
+    const auto spec = std::ranges::find(specs, saved_as, &table::TableSpec::name);
     if (spec == specs.end())
       throw InputError("{}: there is no table '{}'", from.saved.folder, Printable(saved_as));
     if (entries_.contains(table)) Find(table, spec->width);
@@ -451,10 +457,10 @@ void LocalTableStore::Load(std::span<const Naming> tables, const TableIndex& fro
       throw InputError("table '{}' is listed twice", Printable(table));
     places.push_back(static_cast<size_t>(spec - specs.begin()));
   }
-  const SnapshotReader reader(files_, from.saved, buckets_);
-  std::vector<Table*> made;
+  const checkpoint::SnapshotReader reader(files_, from.saved, buckets_);
+  std::vector<table::Table*> made;
   for (size_t i = 0; i < tables.size(); ++i) {
-    TableSpec spec = specs[places[i]];
+    table::TableSpec spec = specs[places[i]];
     spec.name = tables[i].table;
     Entry& entry = Make(spec.name, spec);
     entry.table.set_step(from.steps.at(places[i]));
@@ -464,8 +470,8 @@ void LocalTableStore::Load(std::span<const Naming> tables, const TableIndex& fro
   Fill(made, places, reader);
 }
 
-void LocalTableStore::Reset(const std::vector<TableSpec>& specs,
-                            const std::optional<SavedTables>& from) {
+void LocalTableStore::Reset(const std::vector<table::TableSpec>& specs,
+                            const std::optional<checkpoint::SavedTables>& from) {
   prefetch_ = {};
   synced_.clear();
   const std::unique_lock alone(gate_);
@@ -474,7 +480,7 @@ void LocalTableStore::Reset(const std::vector<TableSpec>& specs,
   dense_step_ = from ? from->snapshot.step : 0;
   reached_limit_ = 0;
   std::vector<size_t> sparse;
-  std::vector<std::pair<size_t, DenseTable*>> dense;
+  std::vector<std::pair<size_t, table::DenseTable*>> dense;
   for (size_t i = 0; i < specs.size(); ++i) {
     if (specs[i].is_dense()) {
       dense.emplace_back(i,
@@ -486,7 +492,7 @@ void LocalTableStore::Reset(const std::vector<TableSpec>& specs,
   }
   if (!from) return;
   try {
-    const SnapshotReader reader(files_, *from, buckets_, pool_);
+    const checkpoint::SnapshotReader reader(files_, *from, buckets_, pool_);
     Fill(AllTables(), sparse, reader);
     pool_.ForEach("load table", dense.size(),
                   [&](size_t i) { reader.Load(dense[i].first, *dense[i].second); });
@@ -498,9 +504,9 @@ void LocalTableStore::Reset(const std::vector<TableSpec>& specs,
   }
 }
 
-void LocalTableStore::Fill(std::span<Table* const> tables, std::span<const size_t> places,
-                           const SnapshotReader& reader) {
-  const std::vector<Table*> all = AllTables();
+void LocalTableStore::Fill(std::span<table::Table* const> tables, std::span<const size_t> places,
+                           const checkpoint::SnapshotReader& reader) {
+  const std::vector<table::Table*> all = AllTables();
   const auto load = [&](size_t i) {
     reader.Load(places[i], *tables[i], [&] { guard_.RequireRoom(all); });
   };
@@ -509,7 +515,7 @@ void LocalTableStore::Fill(std::span<Table* const> tables, std::span<const size_
   for (size_t i = 0; i < tables.size(); ++i) load(i);
 }
 
-void LocalTableStore::HoldOnly(BucketRange buckets) {
+void LocalTableStore::HoldOnly(table::BucketRange buckets) {
   const std::unique_lock alone(gate_);
   if (buckets != buckets_ && !(entries_.empty() && dense_.empty())) {
     throw InputError(
@@ -536,4 +542,4 @@ void LocalTableStore::AfterFork(bool in_child) {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::store

@@ -17,30 +17,32 @@
 #include "table/dense_table.h"
 #include "table/spill/memory_guard.h"
 
-namespace rowmill {
+namespace rowmill::store {
 
 // The pool's threads share out each call, by table and then by range of keys. With no threads of
 // its own, calls on different tables run side by side. Otherwise only one thread at a time may
 // call.
 class LocalTableStore final : public TableStore {
  public:
-  explicit LocalTableStore(FileSystem& files, ThreadPool& pool = ThreadPool::InPlace(),
-                           const MemoryPolicy& memory = {})
+  explicit LocalTableStore(io::FileSystem& files, ThreadPool& pool = ThreadPool::InPlace(),
+                           const table::MemoryPolicy& memory = {})
       : files_(files), pool_(pool), guard_(memory) {}
 
-  void Open(const TableSpec& spec, bool leads) override;
-  void Load(std::span<const Naming> tables, const TableIndex& from) override;
-  void Reset(const std::vector<TableSpec>& specs, const std::optional<SavedTables>& from) override;
+  void Open(const table::TableSpec& spec, bool leads) override;
+  void Load(std::span<const Naming> tables, const checkpoint::TableIndex& from) override;
+  void Reset(const std::vector<table::TableSpec>& specs,
+             const std::optional<checkpoint::SavedTables>& from) override;
   void Drop(const std::string& table) override;
   Description Describe(const std::string& table) override;
   Reply Exchange(const Step* step, std::span<const Fetch> fetches, PullRecord* record) override;
   void Prefetch(std::span<const Fetch> fetches) override;
-  AgeCounts Ages(std::span<const std::string> tables) override;
-  void Evict(std::span<const std::string> tables, Age cutoff) override;
+  table::AgeCounts Ages(std::span<const std::string> tables) override;
+  void Evict(std::span<const std::string> tables, table::Age cutoff) override;
   void Write(const std::string& table, const Edit& edit) override;
   Contents Read(const std::string& table, bool state) override;
-  std::vector<ShardInfo> Save(std::span<const Naming> tables, SaveRequest request,
-                              uint64_t generation) override;
+  std::vector<checkpoint::ShardInfo> Save(std::span<const Naming> tables,
+                                          checkpoint::SaveRequest request,
+                                          uint64_t generation) override;
   void AwaitSave() override;
 
   TableStatus Status();
@@ -52,11 +54,12 @@ class LocalTableStore final : public TableStore {
   // These are for a server.
 
   // Throws an InputError if it has tables that were split in another way.
-  void HoldOnly(BucketRange buckets);
+  void HoldOnly(table::BucketRange buckets);
   // Throws an InputError unless its rows here have this shape.
-  DenseTable& FindDense(const std::string& table, ConstMatrix shape);
+  table::DenseTable& FindDense(const std::string& table, ConstMatrix shape);
   // Nothing if a delta was asked for, and cannot be had.
-  std::optional<ShardInfo> SaveShard(std::span<const Naming> tables, const SaveRequest& request);
+  std::optional<checkpoint::ShardInfo> SaveShard(std::span<const Naming> tables,
+                                                 const checkpoint::SaveRequest& request);
   // TakeBackLateSteps for the rows of a recorded fetch, which had the weights `seen`.
   void MergeLateSteps(const Fetch& seen, PulledKeys& pulled, Matrix gradients, uint64_t step);
   ThreadPool& pool() const { return pool_; }
@@ -64,7 +67,7 @@ class LocalTableStore final : public TableStore {
   // These are for the one store of a Python process.
 
   // Throws an InputError if it would move rows that may have been spilled.
-  void Limit(const MemoryPolicy& memory);
+  void Limit(const table::MemoryPolicy& memory);
   // For the end of a process that cannot destroy this. Later calls wait for ever.
   void Close();
   // For pthread_atfork, so that a child never inherits a table in the middle of a change.
@@ -73,39 +76,41 @@ class LocalTableStore final : public TableStore {
 
  private:
   struct Entry {
-    Entry(const TableSpec& spec, uint64_t now) : table(spec), first_version(now), version(now) {}
+    Entry(const table::TableSpec& spec, uint64_t now)
+        : table(spec), first_version(now), version(now) {}
 
     void Pull(const Fetch& fetch, PulledKeys* recorded, ThreadPool& pool);
     // The keys' rows. They are looked up again only if those that a pull found may be out of date.
-    uint32_t* RowsOf(const Buffer<Key>& keys, PulledKeys* recorded, ThreadPool& pool);
+    uint32_t* RowsOf(const Buffer<table::Key>& keys, PulledKeys* recorded, ThreadPool& pool);
 
     std::mutex mutex;
-    Table table;
+    table::Table table;
     // Versions rise with every change to any table, so one is never used twice.
     const uint64_t first_version;
     uint64_t version;
     // The last pull that was not recorded, since a push usually brings the same keys.
-    Buffer<Key> last_keys;
+    Buffer<table::Key> last_keys;
     PulledKeys last_pull;
     // From a step until the next change, once they have been asked for.
-    std::unique_ptr<AgeCounts> ages;
+    std::unique_ptr<table::AgeCounts> ages;
   };
 
   // A width of 0 fits any table.
   Entry& Find(const std::string& table, size_t width = 0);
   template <class Use>
   auto With(const std::string& table, const Use& use);
-  Entry& Make(const std::string& name, const TableSpec& spec);
+  Entry& Make(const std::string& name, const table::TableSpec& spec);
   void NoteChange(const std::string& name, Entry& entry);
-  std::vector<Table*> AllTables();
+  std::vector<table::Table*> AllTables();
   // Fills tables[i] from the save's table number places[i].
-  void Fill(std::span<Table* const> tables, std::span<const size_t> places,
-            const SnapshotReader& reader);
+  void Fill(std::span<table::Table* const> tables, std::span<const size_t> places,
+            const checkpoint::SnapshotReader& reader);
 
   // With a `generation`, a large whole save is split among several files. None if a delta was asked
   // for, and cannot be had.
-  std::vector<ShardInfo> SaveFiles(std::span<const Naming> tables, const SaveRequest& request,
-                                   std::optional<uint64_t> generation);
+  std::vector<checkpoint::ShardInfo> SaveFiles(std::span<const Naming> tables,
+                                               const checkpoint::SaveRequest& request,
+                                               std::optional<uint64_t> generation);
 
   // Pulls each of `fetches`, if there are any, straight after the update of the same table.
   void Apply(const Step& step, std::span<const Fetch> fetches, PullRecord* record, Reply& reply);
@@ -121,18 +126,18 @@ class LocalTableStore final : public TableStore {
   // there is no room.
   void MakeRoom(size_t bytes, bool is_change);
 
-  FileSystem& files_;
+  io::FileSystem& files_;
   ThreadPool& pool_;
   // Shared by calls that use tables, each of which also locks its entry.
   std::shared_mutex gate_;
   std::map<std::string, Entry> entries_;
-  std::map<std::string, DenseTable> dense_;
+  std::map<std::string, table::DenseTable> dense_;
   uint64_t dense_step_ = 0;
-  BucketRange buckets_;
+  table::BucketRange buckets_;
   std::atomic<uint64_t> versions_ = 0;
   std::atomic<uint64_t> changes_ = 0;
 
-  MemoryGuard guard_;
+  table::MemoryGuard guard_;
   // What calls may still add before the guard must look.
   std::atomic<int64_t> allowance_ = 0;
   std::atomic<uint64_t> reached_limit_ = 0;
@@ -142,4 +147,4 @@ class LocalTableStore final : public TableStore {
   ThreadPool::Job prefetch_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::store

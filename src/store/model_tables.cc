@@ -11,15 +11,15 @@
 #include "kernels/elementwise.h"
 #include "store/worker.h"
 
-namespace rowmill {
+namespace rowmill::store {
 
-void ModelTables::Open(std::vector<TableSpec> specs, const std::optional<SavedTables>& from,
-                       uint32_t lanes) {
+void ModelTables::Open(std::vector<table::TableSpec> specs,
+                       const std::optional<checkpoint::SavedTables>& from, uint32_t lanes) {
   specs_ = specs;
   names_.resize(specs_.size());
   for (size_t i = 0; i < specs_.size(); ++i) names_[i] = NameOfTableAt(i);
   sparse_names_ = std::span(names_).first(
-      static_cast<size_t>(std::ranges::count(specs_, false, &TableSpec::is_dense)));
+      static_cast<size_t>(std::ranges::count(specs_, false, &table::TableSpec::is_dense)));
   has_lanes_ = worker_.rank() < lanes;
   status_ = {};
   const bool is_first = !std::exchange(has_opened_, true);
@@ -28,7 +28,7 @@ void ModelTables::Open(std::vector<TableSpec> specs, const std::optional<SavedTa
   RequireSamePlan(from, lanes);
   // In async mode every worker's push is a step of its own. Adam's steps do not shrink with the
   // gradient, so the dense weights, which are in all of them, would move that many times as far.
-  for (TableSpec& spec : specs) {
+  for (table::TableSpec& spec : specs) {
     if (worker_.is_async() && spec.is_dense() && spec.optimizer.rule == kernels::Rule::kAdam)
       spec.optimizer.rate /= std::min(worker_.size(), lanes);
   }
@@ -37,11 +37,12 @@ void ModelTables::Open(std::vector<TableSpec> specs, const std::optional<SavedTa
   worker_.AwaitOthers(/*can_catch_up=*/is_first);
 }
 
-void ModelTables::RequireSamePlan(const std::optional<SavedTables>& from, uint32_t lanes) {
+void ModelTables::RequireSamePlan(const std::optional<checkpoint::SavedTables>& from,
+                                  uint32_t lanes) {
   if (worker_.size() == 1) return;
-  Json plan = {ToJson(specs_), lanes};
-  if (from) plan.insert(plan.end(), {ToJson(from->specs), from->snapshot.ToJson()});
-  const std::vector<std::string> plans = worker_.AllGather(ToHex(HashText(Dump(plan))));
+  Json plan = {table::ToJson(specs_), lanes};
+  if (from) plan.insert(plan.end(), {table::ToJson(from->specs), from->snapshot.ToJson()});
+  const std::vector<std::string> plans = worker_.AllGather(checkpoint::ToHex(HashText(Dump(plan))));
   for (uint32_t other = 1; other < plans.size(); ++other) {
     if (plans[other] == plans[0]) continue;
     throw PlansDiffer(
@@ -54,7 +55,7 @@ void ModelTables::RequireSamePlan(const std::optional<SavedTables>& from, uint32
 StepReport ModelTables::Exchange(const Push* push, const Pull* pull) {
   fetches_.clear();
   if (pull != nullptr) ListFetches(*pull);
-  if (push == nullptr && pull->absent == Absent::kZero) {
+  if (push == nullptr && pull->absent == table::Absent::kZero) {
     store_.Pull(fetches_);
     return {};
   }
@@ -90,7 +91,7 @@ void ModelTables::ListFetches(const Pull& pull) {
   pull.weights->resize(specs_.size());
   for (size_t i = 0; i < specs_.size(); ++i) {
     if (specs_[i].is_dense() ? !pull.dense : pull.keys.empty()) continue;
-    const KeyList* list = KeysOf(i, pull.keys);
+    const table::KeyList* list = KeysOf(i, pull.keys);
     MatrixBuffer& weights = (*pull.weights)[i];
     weights.Resize(list != nullptr ? list->keys.size() : specs_[i].dense_rows, specs_[i].width);
     fetches_.push_back(
@@ -100,13 +101,13 @@ void ModelTables::ListFetches(const Pull& pull) {
 
 void ModelTables::StepDense(size_t table, size_t first_row, ConstMatrix gradient, uint64_t step,
                             Matrix weights) {
-  DenseTable& dense = own_->FindDense(names_[table], weights);
+  table::DenseTable& dense = own_->FindDense(names_[table], weights);
   dense.Push(first_row, gradient, step);
   kernels::Copy(dense.weights().Rows(first_row, gradient.rows),
                 weights.Rows(first_row, gradient.rows));
 }
 
-void ModelTables::Prefetch(std::span<const KeyList> keys) {
+void ModelTables::Prefetch(std::span<const table::KeyList> keys) {
   fetches_.clear();
   for (size_t i = 0; i < keys.size(); ++i)
     fetches_.push_back({.table = names_[i], .list = &keys[i]});
@@ -125,24 +126,25 @@ StepStats ModelTables::Flush() {
   return others;
 }
 
-void ModelTables::Evict(Age cutoff) {
+void ModelTables::Evict(table::Age cutoff) {
   if (worker_.is_chief()) store_.Evict(sparse_names_, cutoff);
   worker_.AwaitOthers(/*can_catch_up=*/false);
 }
 
-Snapshot ModelTables::Save(const Snapshot& last, uint64_t step, SaveRequest request,
-                           uint64_t generation) {
+checkpoint::Snapshot ModelTables::Save(const checkpoint::Snapshot& last, uint64_t step,
+                                       checkpoint::SaveRequest request, uint64_t generation) {
   if (!worker_.is_chief())
-    return Snapshot::FromJson(ParseShallow(worker_.AllGather("")[0]), specs_.size());
+    return checkpoint::Snapshot::FromJson(ParseShallow(worker_.AllGather("")[0]), specs_.size());
   std::vector<TableStore::Naming> tables;
   tables.reserve(specs_.size());
   for (size_t i = 0; i < specs_.size(); ++i)
     tables.push_back({.table = names_[i], .saved_as = specs_[i].name});
   request.syncs_in_background = true;
-  Snapshot snapshot = last.FollowedBy(step, store_.Save(tables, std::move(request), generation));
+  checkpoint::Snapshot snapshot =
+      last.FollowedBy(step, store_.Save(tables, std::move(request), generation));
   status_.unsynced_saves = 1;
   worker_.AllGather(Dump(snapshot.ToJson()));
   return snapshot;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::store

@@ -13,7 +13,7 @@
 #include "base/error.h"
 #include "store/table_store.h"
 
-namespace rowmill {
+namespace rowmill::store {
 
 class LocalTableStore;
 class Worker;
@@ -21,7 +21,7 @@ class Worker;
 // The sum of this worker's lanes, for the rows that it last pulled for training.
 struct Push {
   uint64_t step = 0;                        // Counted from 1.
-  std::span<const KeyList> keys;            // For each sparse table.
+  std::span<const table::KeyList> keys;     // For each sparse table.
   std::span<const MatrixBuffer> gradients;  // For each table.
   StepReport report;
   bool forgets_counts = false;  // See TableStore::Step.
@@ -29,10 +29,10 @@ struct Push {
 };
 
 struct Pull {
-  std::span<const KeyList> keys;  // For each sparse table, or empty for none.
-  bool dense = true;              // Whether to fetch the dense tables, whole.
+  std::span<const table::KeyList> keys;  // For each sparse table, or empty for none.
+  bool dense = true;                     // Whether to fetch the dense tables, whole.
   // Absent::kInitial is for training, which fetches the tables that it will push.
-  Absent absent = Absent::kInitial;
+  table::Absent absent = table::Absent::kInitial;
   std::vector<MatrixBuffer>* weights = nullptr;  // Gets a matrix for each table that is fetched.
 };
 
@@ -52,7 +52,8 @@ class ModelTables {
 
   // Replaces all the tables, with empty ones or saved ones. Pushes will be sums over the workers'
   // shares of `lanes`.
-  void Open(std::vector<TableSpec> specs, const std::optional<SavedTables>& from, uint32_t lanes);
+  void Open(std::vector<table::TableSpec> specs, const std::optional<checkpoint::SavedTables>& from,
+            uint32_t lanes);
 
   // See TableStore::Exchange. One of the two may be null, but not both. In async mode the report
   // counts only this worker's examples, and flags may be held back until all workers can meet them
@@ -66,19 +67,20 @@ class ModelTables {
   // As of the last exchange of training.
   const TableStatus& status() const { return status_; }
   // Starts to bring back the spilled rows of the next pull, whose keys these are.
-  void Prefetch(std::span<const KeyList> keys);
+  void Prefetch(std::span<const table::KeyList> keys);
   // In async mode, waits for every worker's pushes so far, and returns what the others have counted
   // since the last call.
   StepStats Flush();
 
   // For the chief alone: the ages of the rows that may be evicted.
-  AgeCounts Ages() { return store_.Ages(sparse_names_); }
+  table::AgeCounts Ages() { return store_.Ages(sparse_names_); }
   // Drops those from the chief's `cutoff` on. The last pull must then be made again.
-  void Evict(Age cutoff);
+  void Evict(table::Age cutoff);
 
   // Saves the tables at `step`, and returns the snapshot that follows `last`. It does not wait for
   // the disk. Only the chief's request and generation count.
-  Snapshot Save(const Snapshot& last, uint64_t step, SaveRequest request, uint64_t generation);
+  checkpoint::Snapshot Save(const checkpoint::Snapshot& last, uint64_t step,
+                            checkpoint::SaveRequest request, uint64_t generation);
   // For the chief alone. It takes no time once status() has no unsynced saves.
   void AwaitSave() { store_.AwaitSave(); }
 
@@ -86,17 +88,17 @@ class ModelTables {
   std::function<void(const Push&)> on_push;
 
  private:
-  void RequireSamePlan(const std::optional<SavedTables>& from, uint32_t lanes);
+  void RequireSamePlan(const std::optional<checkpoint::SavedTables>& from, uint32_t lanes);
   void ListUpdates(const Push& push);
   void ListFetches(const Pull& pull);
-  const KeyList* KeysOf(size_t table, std::span<const KeyList> sparse) const {
+  const table::KeyList* KeysOf(size_t table, std::span<const table::KeyList> sparse) const {
     return specs_[table].is_dense() ? nullptr : &sparse[table];
   }
 
   Worker& worker_;
   TableStore& store_;
   LocalTableStore* own_;
-  std::vector<TableSpec> specs_;
+  std::vector<table::TableSpec> specs_;
   std::vector<std::string> names_;
   std::span<const std::string> sparse_names_;
   bool has_lanes_ = true;
@@ -110,4 +112,4 @@ class ModelTables {
   std::vector<TableStore::Fetch> fetches_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::store

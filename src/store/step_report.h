@@ -7,7 +7,7 @@
 
 #include "store/label_stats.h"
 
-namespace rowmill {
+namespace rowmill::store {
 
 struct StepStats {
   uint64_t examples = 0;
@@ -45,4 +45,4 @@ struct StepReport {
   }
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::store

@@ -6,10 +6,10 @@
 #include "base/text.h"
 #include "kernels/elementwise.h"
 
-namespace rowmill {
+namespace rowmill::store {
 namespace {
 
-void RequireRows(const std::string& table, const char* what, const KeyList* list,
+void RequireRows(const std::string& table, const char* what, const table::KeyList* list,
                  ConstMatrix values) {
   if (values.cols == 0) return;
   ROWMILL_CHECK(values.stride == values.cols);
@@ -21,19 +21,20 @@ void RequireRows(const std::string& table, const char* what, const KeyList* list
 }
 
 // Empty unless the folder has these tables, in a state that can be built on.
-Snapshot LastSaveOf(const std::vector<TableSpec>& specs, const TableDirectory& directory) try {
-  const std::optional<SavedTables> saved = directory.Read();
-  const auto alike = [](const TableSpec& a, const TableSpec& b) {
+checkpoint::Snapshot LastSaveOf(const std::vector<table::TableSpec>& specs,
+                                const checkpoint::TableDirectory& directory) try {
+  const std::optional<checkpoint::SavedTables> saved = directory.Read();
+  const auto alike = [](const table::TableSpec& a, const table::TableSpec& b) {
     return a.name == b.name && a.IsSavedLike(b);
   };
-  const auto is_there = [&](const ShardInfo& shard) {
-    const auto file = directory.files().Open(JoinPath(directory.path(), shard.file));
+  const auto is_there = [&](const checkpoint::ShardInfo& shard) {
+    const auto file = directory.files().Open(io::JoinPath(directory.path(), shard.file));
     return file != nullptr && file->size() == shard.bytes;
   };
   return saved && std::ranges::equal(specs, saved->specs, alike) &&
                  std::ranges::all_of(saved->snapshot.shards, is_there)
              ? saved->snapshot
-             : Snapshot();
+             : checkpoint::Snapshot();
 } catch (const InputError&) {
   return {};
 }
@@ -67,10 +68,11 @@ void Validate(const std::string& table, const TableStore::Edit& edit) {
   RequireRows(table, "row's state", edit.list, edit.state);
 }
 
-void SaveTables(TableStore& store, std::span<const TableStore::Naming> tables, FileSystem& files,
-                const std::string& folder, std::string_view attachment, bool allows_delta) {
-  TableDirectory directory(files, folder);
-  std::vector<TableSpec> specs;
+void SaveTables(TableStore& store, std::span<const TableStore::Naming> tables,
+                io::FileSystem& files, const std::string& folder, std::string_view attachment,
+                bool allows_delta) {
+  checkpoint::TableDirectory directory(files, folder);
+  std::vector<table::TableSpec> specs;
   std::vector<uint64_t> steps;
   uint64_t step = 0;
   for (const auto& [table, saved_as] : tables) {
@@ -78,11 +80,13 @@ void SaveTables(TableStore& store, std::span<const TableStore::Naming> tables, F
     specs.emplace_back(description.spec).name = saved_as;
     step = std::max(step, steps.emplace_back(description.step));
   }
-  const Snapshot last = allows_delta ? LastSaveOf(specs, directory) : Snapshot();
-  SaveRequest request{.folder = folder, .tracks_changes = allows_delta};
-  if (last.HasRoomForDelta(kUsualMostDeltas)) request.after = last.LastChecksums();
-  const std::vector<ShardInfo> shards = store.Save(tables, request, directory.NewGeneration());
+  const checkpoint::Snapshot last =
+      allows_delta ? LastSaveOf(specs, directory) : checkpoint::Snapshot();
+  checkpoint::SaveRequest request{.folder = folder, .tracks_changes = allows_delta};
+  if (last.HasRoomForDelta(checkpoint::kUsualMostDeltas)) request.after = last.LastChecksums();
+  const std::vector<checkpoint::ShardInfo> shards =
+      store.Save(tables, request, directory.NewGeneration());
   directory.Commit(specs, last.FollowedBy(step, shards), steps, attachment);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::store

@@ -17,7 +17,7 @@
 #include "store/step_report.h"
 #include "table/keys/id_list.h"
 
-namespace rowmill {
+namespace rowmill::store {
 
 // A table or graph of such a name is seen by one job alone, and is dropped when that ends.
 inline bool IsPrivateName(std::string_view name) { return name.starts_with('#'); }
@@ -58,7 +58,7 @@ using PullRecord = std::vector<PulledKeys>;
 class TableStore {
  public:
   struct Description {
-    TableSpec spec;
+    table::TableSpec spec;
     uint64_t rows = 0;
     uint64_t step = 0;
   };
@@ -67,14 +67,14 @@ class TableStore {
   // a time. They come after the sparse ones.
   struct Fetch {
     std::string table;
-    const KeyList* list = nullptr;
-    Absent absent = Absent::kInitial;
+    const table::KeyList* list = nullptr;
+    table::Absent absent = table::Absent::kInitial;
     Matrix out;
   };
   struct Update {
     std::string table;
-    std::optional<Optimizer> optimizer;  // In place of the table's own, from now on.
-    const KeyList* list = nullptr;       // Distinct keys.
+    std::optional<table::Optimizer> optimizer;  // In place of the table's own, from now on.
+    const table::KeyList* list = nullptr;       // Distinct keys.
     ConstMatrix gradients;
   };
   // One optimizer step on each of some tables.
@@ -91,7 +91,7 @@ class TableStore {
     std::string table;
     uint64_t step = 0;
     uint64_t rows = 0;
-    Eviction eviction;
+    table::Eviction eviction;
   };
   struct Reply {
     StepReport report;
@@ -100,16 +100,16 @@ class TableStore {
   };
   // Each part is optional. See Table::Assign and Table::Respecify.
   struct Edit {
-    std::optional<Initializer> initializer;
-    std::optional<Optimizer> optimizer;
+    std::optional<table::Initializer> initializer;
+    std::optional<table::Optimizer> optimizer;
     std::optional<uint64_t> step;
-    const KeyList* list = nullptr;
+    const table::KeyList* list = nullptr;
     ConstMatrix weights;
     ConstMatrix state;
     bool drops_other_rows = false;
   };
   struct Contents {
-    IdList ids;
+    table::IdList ids;
     MatrixBuffer weights;
     MatrixBuffer state;
   };
@@ -122,12 +122,12 @@ class TableStore {
 
   // Makes the table, unless there is one of that name and width. If `leads`, and the table is still
   // untouched, it takes this initializer and storage all the same.
-  virtual void Open(const TableSpec& spec, bool leads) = 0;
+  virtual void Open(const table::TableSpec& spec, bool leads) = 0;
   // Makes or replaces some tables as they were saved, optimizer state included.
-  virtual void Load(std::span<const Naming> tables, const TableIndex& from) = 0;
+  virtual void Load(std::span<const Naming> tables, const checkpoint::TableIndex& from) = 0;
   // Replaces all the tables with a model's, empty or filled from a save. See NameOfTableAt.
-  virtual void Reset(const std::vector<TableSpec>& specs,
-                     const std::optional<SavedTables>& from) = 0;
+  virtual void Reset(const std::vector<table::TableSpec>& specs,
+                     const std::optional<checkpoint::SavedTables>& from) = 0;
   virtual void Drop(const std::string& table) = 0;
   virtual Description Describe(const std::string& table) = 0;
 
@@ -149,8 +149,8 @@ class TableStore {
 
   // The ages of the rows that may be evicted, as the last step left them. Workers that all make the
   // same sweep therefore find the same cutoff, whichever of them is first.
-  virtual AgeCounts Ages(std::span<const std::string> tables) = 0;
-  virtual void Evict(std::span<const std::string> tables, Age cutoff) = 0;
+  virtual table::AgeCounts Ages(std::span<const std::string> tables) = 0;
+  virtual void Evict(std::span<const std::string> tables, table::Age cutoff) = 0;
 
   virtual void Write(const std::string& table, const Edit& edit) = 0;
   // Every row, in no particular order, with either its weights or its state.
@@ -158,8 +158,9 @@ class TableStore {
 
   // Writes the tables to new files of this generation: deltas if those are asked for and can be
   // had, or else whole. The request's `file` is ignored.
-  virtual std::vector<ShardInfo> Save(std::span<const Naming> tables, SaveRequest request,
-                                      uint64_t generation) = 0;
+  virtual std::vector<checkpoint::ShardInfo> Save(std::span<const Naming> tables,
+                                                  checkpoint::SaveRequest request,
+                                                  uint64_t generation) = 0;
   // Waits until the last save that syncs in the background would survive a power cut.
   virtual void AwaitSave() = 0;
 };
@@ -169,7 +170,8 @@ void Validate(const std::string& table, const TableStore::Edit& edit);
 
 // Saves the tables and `attachment` as a TableDirectory. That takes effect whole or not at all.
 // If allowed, and the folder has the last save of just these tables, it may add a delta to that.
-void SaveTables(TableStore& store, std::span<const TableStore::Naming> tables, FileSystem& files,
-                const std::string& folder, std::string_view attachment, bool allows_delta);
+void SaveTables(TableStore& store, std::span<const TableStore::Naming> tables,
+                io::FileSystem& files, const std::string& folder, std::string_view attachment,
+                bool allows_delta);
 
-}  // namespace rowmill
+}  // namespace rowmill::store

@@ -10,7 +10,7 @@
 #include "store/local_table_store.h"
 #include "store/model_tables.h"
 
-namespace rowmill {
+namespace rowmill::store {
 
 // One process's part in a job.
 struct TaskReport {
@@ -44,7 +44,7 @@ class Worker : public Collective {
 // The only worker of a job, with the tables in its own memory.
 class LocalWorker final : public Worker {
  public:
-  LocalWorker(FileSystem& files, ThreadPool& pool, const MemoryPolicy& memory = {})
+  LocalWorker(io::FileSystem& files, ThreadPool& pool, const table::MemoryPolicy& memory = {})
       : store_(files, pool, memory) {}
 
   ModelTables& tables() override { return tables_; }
@@ -59,4 +59,4 @@ class LocalWorker final : public Worker {
   ModelTables tables_{*this, store_, &store_};
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::store

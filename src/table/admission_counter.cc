@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace rowmill {
+namespace rowmill::table {
 namespace {
 
 constexpr uint32_t kChanged = 1 << 9;
@@ -130,4 +130,4 @@ void AdmissionCounter::TrackChanges(bool on) {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

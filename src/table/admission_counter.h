@@ -9,7 +9,7 @@
 #include "base/function_ref.h"
 #include "table/keys/key_list.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // Counts the ids that have no row yet, in about 7 bytes each. An id is known by 32 bits of its
 // hash, so two rarely share a count and are admitted early. Each bucket is counted apart, and no
@@ -56,4 +56,4 @@ class AdmissionCounter {
   bool tracks_changes_ = false;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -4,7 +4,7 @@
 
 #include "kernels/rows.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 void ChangeLog::NoteChanging(std::span<const Key> keys, const uint32_t* rows,
                              const RowFormat& format, ConstMatrix table) {
@@ -43,4 +43,4 @@ void ChangeLog::Append(Key key) {
   keys_.as<Key>()[size_++] = key;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

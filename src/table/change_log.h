@@ -10,7 +10,7 @@
 #include "table/row_set.h"
 #include "table/row_stream.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // The keys whose rows have been made, changed or dropped since a save, so that the next costs as
 // much as they do and not as much as the table. Told of each change before it is made.
@@ -53,4 +53,4 @@ class ChangeLog {
   Buffer<float> widened_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -6,7 +6,7 @@
 
 #include "table/late_steps.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 DenseTable::DenseTable(TableSpec spec, BucketRange buckets) : spec_(std::move(spec)) {
   for (Key number = 0; number < spec_.dense_rows; ++number) {
@@ -81,4 +81,4 @@ RowStream DenseTable::Changes() const {
   return stream;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -10,7 +10,7 @@
 #include "table/row_stream.h"
 #include "table/table_spec.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // It has the rows whose numbers fall in some buckets, in order, so that a server's share of a save
 // is the same for dense tables as for sparse ones. Threads may use different rows at once.
@@ -46,4 +46,4 @@ class DenseTable final : public Savable {
   uint64_t saved_digest_ = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

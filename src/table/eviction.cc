@@ -4,7 +4,7 @@
 #include <bit>
 #include <numeric>
 
-namespace rowmill {
+namespace rowmill::table {
 
 // A bin is an age's leading six bits, and how far they were shifted.
 void AgeCounts::Add(Age age, uint64_t amount) {
@@ -42,4 +42,4 @@ Age Eviction::Cutoff(uint64_t rows, FunctionRef<AgeCounts()> count_ages) const {
   return std::clamp<Age>(ages.Keeping(max_rows - max_rows / 8), 1, by_age);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

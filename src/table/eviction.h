@@ -7,7 +7,7 @@
 
 #include "base/function_ref.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // A row's age is the number of steps since the last that touched it.
 using Age = uint32_t;
@@ -42,4 +42,4 @@ struct Eviction {
   bool operator==(const Eviction&) const = default;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

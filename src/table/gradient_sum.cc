@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "kernels/rows.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 void GradientSum::Add(const KeyList& part, ConstMatrix gradients) {
   ROWMILL_CHECK(gradients.rows == part.keys.size() && gradients.cols == width_ &&
@@ -64,4 +64,4 @@ double GradientSum::Norm() const {
   return std::sqrt(total);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -9,7 +9,7 @@
 #include "table/keys/id_list.h"
 #include "table/keys/key_index.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // A sparse gradient that arrives in parts: from micro-batches, or from workers.
 class GradientSum {
@@ -34,4 +34,4 @@ class GradientSum {
   std::optional<KeyIndex> index_;  // Made when a second part comes.
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

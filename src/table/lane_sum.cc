@@ -9,7 +9,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/rows.h"
 
-namespace rowmill {
+namespace rowmill::table {
 namespace {
 
 // Adds the sum of `lanes` to `sums`. Both it and `scratch` start as zeros, and the scratch is left
@@ -131,4 +131,4 @@ void SharedLaneSum::Merge(LaneRange subtrees, size_t first, size_t count, size_t
                  {left.sums.as<float>() + first * cols, count, cols});
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

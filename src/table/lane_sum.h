@@ -11,7 +11,7 @@
 #include "base/thread_pool.h"
 #include "kernels/matrix.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // How one table's gradient arises, lane by lane. Rows are numbered by position among the distinct
 // keys of all the lanes.
@@ -53,4 +53,4 @@ class SharedLaneSum {
   std::vector<Subtree> subtrees_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

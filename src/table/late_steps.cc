@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace rowmill {
+namespace rowmill::table {
 
 // Adagrad's first steps have one size whatever the gradient, so k pushes that agree would move a
 // row up to the root of k times as far as their sum does. The others' gradients are not kept: they
@@ -36,4 +36,4 @@ bool TakeBackLateSteps(const kernels::Update& update, const float* seen, std::sp
   return true;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

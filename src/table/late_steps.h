@@ -7,7 +7,7 @@
 
 #include "kernels/update.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // Only the Adagrads need it.
 inline bool MindsLateSteps(const kernels::Update& update) {
@@ -20,4 +20,4 @@ inline bool MindsLateSteps(const kernels::Update& update) {
 bool TakeBackLateSteps(const kernels::Update& update, const float* seen, std::span<float> weights,
                        float* state, float* gradient);
 
-}  // namespace rowmill
+}  // namespace rowmill::table

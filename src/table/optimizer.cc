@@ -6,7 +6,7 @@
 #include "base/math.h"
 #include "base/options.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 namespace {
 
@@ -86,4 +86,4 @@ Rule Optimizer::RuleNamed(std::string_view name) {
   return static_cast<Rule>(PlaceAmong(Names(), name));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

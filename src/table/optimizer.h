@@ -10,7 +10,7 @@
 
 #include "kernels/update.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // The factor on the learning rate at each step.
 struct Schedule {
@@ -61,4 +61,4 @@ struct Optimizer {
   const std::string& name() const { return Names()[static_cast<size_t>(rule)]; }
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

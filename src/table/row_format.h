@@ -10,7 +10,7 @@
 #include "kernels/narrow.h"
 #include "table/table_spec.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // How a row lies in memory, in words of 32 bits: its weights, its optimizer state, how many steps
 // have used it if it may spill, and the low half of the last such step if it may spill or be
@@ -57,4 +57,4 @@ struct RowFormat {
   static void Set(float* word, uint32_t value) { std::memcpy(word, &value, sizeof value); }
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-namespace rowmill {
+namespace rowmill::table {
 
 void RowNames::MarkGroup() {
   const size_t group = size_ / kGroup;
@@ -35,4 +35,4 @@ void RowNames::Remove(const Removal& removal) {
   text_.Trim(text_bytes_);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "table/row_set.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // The text behind each row's key, end to end. A row without any costs a byte and a half.
 class RowNames {
@@ -38,4 +38,4 @@ class RowNames {
   size_t size_ = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::table {
 
 // Row numbers, at a bit each.
 class RowSet {
@@ -73,4 +73,4 @@ class Removal {
   std::vector<Word> words_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

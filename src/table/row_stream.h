@@ -16,7 +16,7 @@
 #include "table/keys/key_list.h"
 #include "table/table_spec.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // Which parts of the rows a reader needs. The others may be left empty.
 struct RowParts {
@@ -94,4 +94,4 @@ inline uint64_t RowDigest(size_t table, Key key, std::span<const float> weights)
   return Mix(HashBytes(weights.data(), weights.size_bytes()) + Mix(key ^ Mix(table + 1)));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -14,7 +14,7 @@
 #include "table/keys/deduplicator.h"
 #include "table/late_steps.h"
 
-namespace rowmill {
+namespace rowmill::table {
 namespace {
 
 constexpr size_t kBlock = 512;
@@ -312,4 +312,4 @@ Matrix Table::AppendKeys(std::span<const Key> keys) {
   return all_rows().Rows(first, keys.size());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -24,7 +24,7 @@
 #include "table/spill/disk_tier.h"
 #include "table/table_spec.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // The rows that this process holds. Those in memory lie end to end, with their optimizer state
 // beside their weights, and close ranks when some leave. Const methods may run at once; a change
@@ -166,4 +166,4 @@ class Table final : public Savable {
   uint32_t change_logs_ = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -9,7 +9,7 @@
 #include "kernels/uniform.h"
 #include "table/admission_counter.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 namespace {
 
@@ -132,4 +132,4 @@ std::vector<TableSpec> TableSpecsFromJson(const Json& json) {
   return specs;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -15,7 +15,7 @@
 #include "table/keys/key.h"
 #include "table/optimizer.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // A row's first weights, which depend on the seed and the key alone.
 struct Initializer {
@@ -78,4 +78,4 @@ Json ToJson(const std::vector<TableSpec>& specs);
 // Throws an InputError or a JSON exception unless the specs are usable.
 std::vector<TableSpec> TableSpecsFromJson(const Json& json);
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -8,7 +8,7 @@
 #include "kernels/rows.h"
 #include "table/table.h"
 
-namespace rowmill {
+namespace rowmill::table {
 namespace {
 
 // Turns rows as they are stored into RowPieces.
@@ -194,4 +194,4 @@ RowStream Table::Changes() const {
   return {spec_, scan, [this](CountVisitor visit) { counts_.Scan(true, visit); }, std::move(delta)};
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

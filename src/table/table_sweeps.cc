@@ -10,7 +10,7 @@
 #include "kernels/rows.h"
 #include "table/table.h"
 
-namespace rowmill {
+namespace rowmill::table {
 namespace {
 
 template <class Holds>
@@ -221,4 +221,4 @@ void Table::DropSpilled(FunctionRef<bool(Key key, const float* row)> leaves) {
   spilled_ -= dropped;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

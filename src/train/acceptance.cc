@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 Acceptance::Acceptance(const RunPlan& plan, bool has_validation, bool accept_worse)
     : state_(plan.state),
@@ -15,7 +15,7 @@ Acceptance::Acceptance(const RunPlan& plan, bool has_validation, bool accept_wor
       accept_worse_(accept_worse),
       compares_(plan.predecessor && has_validation && !accept_worse && !plan.state.finished) {}
 
-void Acceptance::RequireVariedLabels(const LabelStats& labels, uint64_t examples,
+void Acceptance::RequireVariedLabels(const store::LabelStats& labels, uint64_t examples,
                                      const std::string& input) const {
   if (const auto reason = OneClass(labels, examples)) {
     throw InputError("{}: {}. Check the data{}", input, *reason,
@@ -29,15 +29,15 @@ void Acceptance::RequireNoDivergence() const {
   if (const auto reason = Divergence(state_.history.at(epoch - 1).loss)) throw Error("{}", *reason);
 }
 
-std::optional<std::string> Acceptance::Deterioration(FunctionRef<Metrics()> validate) const {
+std::optional<std::string> Acceptance::Deterioration(FunctionRef<eval::Metrics()> validate) const {
   if (!baseline_) return std::nullopt;
-  const Metrics after = validate();
+  const eval::Metrics after = validate();
   if (!IsClearlyWorse(*baseline_, after)) return std::nullopt;
   return fmt::format("the update is worse: its validation loss is {:.4f}, and was {:.4f} before",
                      after.loss, baseline_.value().loss);
 }
 
-std::optional<std::string> Acceptance::ObjectionSoFar(FunctionRef<Metrics()> validate) const {
+std::optional<std::string> Acceptance::ObjectionSoFar(FunctionRef<eval::Metrics()> validate) const {
   const double loss = state_.history.empty()
                           ? state_.pass_loss / static_cast<double>(state_.examples)
                           : state_.history.back().loss;
@@ -46,7 +46,8 @@ std::optional<std::string> Acceptance::ObjectionSoFar(FunctionRef<Metrics()> val
   return reason ? reason : Deterioration(validate);
 }
 
-std::optional<std::string> Acceptance::OneClass(const LabelStats& labels, uint64_t examples) const {
+std::optional<std::string> Acceptance::OneClass(const store::LabelStats& labels,
+                                                uint64_t examples) const {
   // So few can be alike by chance, and hardly move a model.
   constexpr uint64_t kHarmlessUpdate = 32;
   if (!labels.are_alike() || (is_update_ && (accept_worse_ || examples < kHarmlessUpdate)))
@@ -69,7 +70,7 @@ std::optional<std::string> Acceptance::Divergence(double epoch_loss) const {
 
 // The examples are paired, so the noise is that of the changes in their losses. That is far less
 // than the noise of either mean.
-bool IsClearlyWorse(const Metrics& before, const Metrics& after) {
+bool IsClearlyWorse(const eval::Metrics& before, const eval::Metrics& after) {
   constexpr double kLeastRise = 0.02;
   constexpr double kStandardErrors = 3;
   if (before.losses.size() != after.losses.size())
@@ -90,4 +91,4 @@ bool IsClearlyWorse(const Metrics& before, const Metrics& after) {
   return mean > kStandardErrors * standard_error;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

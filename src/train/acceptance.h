@@ -10,7 +10,7 @@
 #include "eval/metrics.h"
 #include "train/run_plan.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 // Decides whether a model that was trained without error may be put in use. It may not if its
 // labels were all alike, if it has diverged, or if it is clearly worse than the model that it
@@ -23,31 +23,31 @@ class Acceptance {
   // Whether the run must do as well on the validation set as its predecessor.
   bool compares() const { return compares_; }
   bool has_baseline() const { return baseline_.has_value(); }
-  void set_baseline(Metrics predecessors) { baseline_ = std::move(predecessors); }
+  void set_baseline(eval::Metrics predecessors) { baseline_ = std::move(predecessors); }
 
   // After the first pass. Throws an InputError that names `input`.
-  void RequireVariedLabels(const LabelStats& labels, uint64_t examples,
+  void RequireVariedLabels(const store::LabelStats& labels, uint64_t examples,
                            const std::string& input) const;
   // After the last step. Throws an Error.
   void RequireNoDivergence() const;
 
   // These return the reason for refusing, if there is one. `validate` scores the present weights.
-  std::optional<std::string> Deterioration(FunctionRef<Metrics()> validate) const;
+  std::optional<std::string> Deterioration(FunctionRef<eval::Metrics()> validate) const;
   // All three rules, for a run that goes on.
-  std::optional<std::string> ObjectionSoFar(FunctionRef<Metrics()> validate) const;
+  std::optional<std::string> ObjectionSoFar(FunctionRef<eval::Metrics()> validate) const;
 
  private:
-  std::optional<std::string> OneClass(const LabelStats& labels, uint64_t examples) const;
+  std::optional<std::string> OneClass(const store::LabelStats& labels, uint64_t examples) const;
   std::optional<std::string> Divergence(double epoch_loss) const;
 
   const TrainState& state_;
   const bool is_update_;
   const bool accept_worse_;
   const bool compares_;
-  std::optional<Metrics> baseline_;
+  std::optional<eval::Metrics> baseline_;
 };
 
 // Whether the loss is up by over 2% and three standard errors. Both must have each example's.
-bool IsClearlyWorse(const Metrics& before, const Metrics& after);
+bool IsClearlyWorse(const eval::Metrics& before, const eval::Metrics& after);
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -2,10 +2,11 @@
 
 #include <utility>
 
-namespace rowmill {
+namespace rowmill::train {
 
-Checkpointer::Checkpointer(ModelDirectory& out, Worker& worker, const RunOptions& options,
-                           const Manifest::Run& run, std::function<void(bool)> on_commit)
+Checkpointer::Checkpointer(checkpoint::ModelDirectory& out, store::Worker& worker,
+                           const RunOptions& options, const checkpoint::Manifest::Run& run,
+                           std::function<void(bool)> on_commit)
     : out_(out),
       worker_(worker),
       options_(options),
@@ -13,16 +14,16 @@ Checkpointer::Checkpointer(ModelDirectory& out, Worker& worker, const RunOptions
       seconds_(options.CheckpointSeconds(run.from_pipe)),
       on_commit_(std::move(on_commit)) {}
 
-void Checkpointer::StartFrom(Snapshot snapshot) { last_ = std::move(snapshot); }
+void Checkpointer::StartFrom(checkpoint::Snapshot snapshot) { last_ = std::move(snapshot); }
 
 bool Checkpointer::IsDueAfter(uint64_t step) const {
   return options_.checkpoint_every && step % static_cast<uint64_t>(*options_.checkpoint_every) == 0;
 }
 
-Snapshot Checkpointer::Save(uint64_t step, Kind kind) {
+checkpoint::Snapshot Checkpointer::Save(uint64_t step, Kind kind) {
   CommitPending();
-  const auto most = static_cast<uint64_t>(options_.deltas.value_or(kUsualMostDeltas));
-  SaveRequest request{.folder = out_.path(), .tracks_changes = most != 0};
+  const auto most = static_cast<uint64_t>(options_.deltas.value_or(checkpoint::kUsualMostDeltas));
+  checkpoint::SaveRequest request{.folder = out_.path(), .tracks_changes = most != 0};
   if ((kind == kCheckpoint || is_in_place_) && last_.HasRoomForDelta(most))
     request.after = last_.LastChecksums();
   last_ =
@@ -31,14 +32,14 @@ Snapshot Checkpointer::Save(uint64_t step, Kind kind) {
   return last_;
 }
 
-void Checkpointer::Commit(const Manifest& manifest, bool can_catch_up) {
+void Checkpointer::Commit(const checkpoint::Manifest& manifest, bool can_catch_up) {
   CommitPending();
   if (worker_.is_chief()) pending_ = manifest;
   CommitPending();
   worker_.AwaitOthers(can_catch_up);
 }
 
-void Checkpointer::CommitSoon(const Manifest& manifest) {
+void Checkpointer::CommitSoon(const checkpoint::Manifest& manifest) {
   if (worker_.is_chief()) pending_ = manifest;
 }
 
@@ -48,12 +49,12 @@ void Checkpointer::Poll() {
 
 void Checkpointer::CommitPending() {
   if (!pending_) return;
-  const Manifest manifest = std::exchange(pending_, std::nullopt).value();
+  const checkpoint::Manifest manifest = std::exchange(pending_, std::nullopt).value();
   worker_.tables().AwaitSave();
   on_commit_(out_.Commit(manifest));
 }
 
-void Checkpointer::Withhold(const Manifest& manifest) {
+void Checkpointer::Withhold(const checkpoint::Manifest& manifest) {
   CommitPending();
   if (worker_.is_chief()) {
     worker_.tables().AwaitSave();
@@ -63,4 +64,4 @@ void Checkpointer::Withhold(const Manifest& manifest) {
   worker_.AwaitOthers(false);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

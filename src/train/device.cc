@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 OptionList DeviceOptions::List() {
   return {{.name = "device",
@@ -25,4 +25,4 @@ std::unique_ptr<Device> OpenDevice(const DeviceOptions& options, uint32_t rank,
   return open(options, rank);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

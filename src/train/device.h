@@ -11,10 +11,12 @@
 #include "kernels/dense/gemm.h"
 #include "kernels/matrix.h"
 
-namespace rowmill {
-
+namespace rowmill::nn {
 struct Architecture;
 class PackedStep;
+}  // namespace rowmill::nn
+
+namespace rowmill::train {
 
 // Each worker's own choice. Neither the servers nor the saved model know of it.
 struct DeviceOptions {
@@ -45,9 +47,9 @@ class Device {
   virtual ~Device() = default;
 
   // Comes before any step.
-  virtual void Load(const Architecture& model, kernels::Precision precision) = 0;
+  virtual void Load(const nn::Architecture& model, kernels::Precision precision) = 0;
   // As Network::Train.
-  virtual Result Train(const PackedStep& step, float scale) = 0;
+  virtual Result Train(const nn::PackedStep& step, float scale) = 0;
   virtual DeviceReport Report() const = 0;
 };
 
@@ -59,4 +61,4 @@ using DeviceOpener = std::function<std::unique_ptr<Device>(const DeviceOptions&,
 std::unique_ptr<Device> OpenDevice(const DeviceOptions& options, uint32_t rank,
                                    const DeviceOpener& open);
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -16,7 +16,7 @@
 #include "kernels/update.h"
 #include "table/optimizer.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 // The best rate of many short runs, so that other load on the machine does little harm. `work`
@@ -71,7 +71,7 @@ void MeasureRows(Measurements& result) {
     }
     return static_cast<double>(kStep);
   });
-  const kernels::Update adagrad = Optimizer().At(1, kWidth);
+  const kernels::Update adagrad = table::Optimizer().At(1, kWidth);
   const std::vector<float> gradients(kStep * kWidth, 0.01F);
   result.rows_per_second = BestRate([&] {
     kernels::Apply(adagrad, {gradients.data(), kStep, kWidth}, next_rows(), table);
@@ -151,4 +151,4 @@ std::vector<std::string> Warnings(const Measurements& measurements) {
   return warnings;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::train {
 
 // What decides rowmill's speed on this machine.
 struct Setup {
@@ -35,4 +35,4 @@ Measurements Measure();
 std::vector<std::string> Warnings(const Setup& setup, int threads);
 std::vector<std::string> Warnings(const Measurements& measurements);
 
-}  // namespace rowmill
+}  // namespace rowmill::train

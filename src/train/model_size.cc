@@ -5,18 +5,20 @@
 #include "base/os/machine.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
-DenseSize DenseSize::Of(const Manifest& manifest, uint64_t examples, bool holds_tables) {
+DenseSize DenseSize::Of(const checkpoint::Manifest& manifest, uint64_t examples,
+                        bool holds_tables) {
   DenseSize size;
-  for (const TableSpec& table : manifest.tables) {
+  for (const table::TableSpec& table : manifest.tables) {
     size.weights += table.dense_rows * table.width;
     size.saved_bytes += table.dense_rows * (table.width + table.state_width()) * sizeof(float);
   }
   // A step has the weights as they were pulled, as packed for each direction, and their gradient.
   uint64_t floats = 4 * size.weights;
   // It also has each layer's outputs, and their gradients.
-  for (const LayerSpec& layer : manifest.architecture.layers) floats += 2 * examples * layer.width;
+  for (const nn::LayerSpec& layer : manifest.architecture.layers)
+    floats += 2 * examples * layer.width;
   size.training_bytes = floats * sizeof(float) + (holds_tables ? size.saved_bytes : 0);
   return size;
 }
@@ -38,4 +40,4 @@ void DenseSize::Announce() const {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "kernels/isa.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 // Takes the saved value of each option, and refuses one that the user has set to another.
@@ -21,30 +21,31 @@ void Adopt(const OptionList& options, const Json& saved, const std::string& fold
   FillUnset(options, saved);
 }
 
-bool IsFromJob(const std::optional<Manifest>& manifest, uint64_t job) try {
+bool IsFromJob(const std::optional<checkpoint::Manifest>& manifest, uint64_t job) try {
   return job != 0 && manifest && TrainState::FromJson(manifest->training).job == job;
 } catch (const InputError&) {
   return false;  // A damaged model can still be overwritten.
 }
 
-void RequireTrainable(const Manifest& manifest, const std::string& folder, bool of_graph) {
+void RequireTrainable(const checkpoint::Manifest& manifest, const std::string& folder,
+                      bool of_graph) {
   RequireKind(manifest, folder, of_graph);
   if (!manifest.is_for_serving) return;
   throw InputError("{}: this is an export for serving. Train the model that it was made from",
                    folder);
 }
 
-bool IsParentOf(const Manifest& run, const std::optional<Manifest>& model) {
+bool IsParentOf(const checkpoint::Manifest& run, const std::optional<checkpoint::Manifest>& model) {
   return model && model->snapshot.Digest() == run.run.parent;
 }
 
 }  // namespace
 
-std::optional<Manifest> FindCheckpoint(
-    const RunOptions& options, const ModelDirectory& out,
+std::optional<checkpoint::Manifest> FindCheckpoint(
+    const RunOptions& options, const checkpoint::ModelDirectory& out,
     const std::function<bool(const TrainState&)>& has_same_input) {
-  std::optional<Manifest> in_use = out.ModelInUse();
-  std::optional<Manifest> unfinished = out.Unfinished();
+  std::optional<checkpoint::Manifest> in_use = out.ModelInUse();
+  std::optional<checkpoint::Manifest> unfinished = out.Unfinished();
   // An update cannot be resumed if its model has since been rolled back or replaced.
   if (unfinished && unfinished->run.in_place && !IsParentOf(*unfinished, in_use) &&
       !(in_use && in_use->run.number == unfinished->run.number && !in_use->is_finished())) {
@@ -55,7 +56,7 @@ std::optional<Manifest> FindCheckpoint(
   if (!options.resume) return std::nullopt;
   if (!in_use && out.HasModel()) out.ReadManifest();  // For what is wrong with it.
 
-  const auto fits = [&](const std::optional<Manifest>& manifest) {
+  const auto fits = [&](const std::optional<checkpoint::Manifest>& manifest) {
     return manifest &&
            (!has_same_input || has_same_input(TrainState::FromJson(manifest->training)));
   };
@@ -66,7 +67,7 @@ std::optional<Manifest> FindCheckpoint(
   return unfinished ? unfinished : in_use;  // The caller will refuse its input.
 }
 
-void RequireRoom(const RunOptions& options, const ModelDirectory& out) {
+void RequireRoom(const RunOptions& options, const checkpoint::ModelDirectory& out) {
   out.RequireWritable();
   if (!(out.HasModel() || out.Unfinished()) || options.overwrite || options.resume ||
       options.is_in_place() || FindCheckpoint(options, out)) {
@@ -78,21 +79,23 @@ void RequireRoom(const RunOptions& options, const ModelDirectory& out) {
       out.path());
 }
 
-void RequireKind(const Manifest& manifest, const std::string& folder, bool of_graph) {
+void RequireKind(const checkpoint::Manifest& manifest, const std::string& folder, bool of_graph) {
   if (manifest.graph.has_value() == of_graph) return;
   throw InputError("{}: this is a {}", folder,
                    of_graph ? "click model. Use rowmill train, predict or evaluate"
                             : "graph model. Use rowmill graph train or graph predict");
 }
 
-Manifest ReadManifestOfKind(const ModelDirectory& directory, bool of_graph) {
-  Manifest manifest = directory.ReadManifest();
+checkpoint::Manifest ReadManifestOfKind(const checkpoint::ModelDirectory& directory,
+                                        bool of_graph) {
+  checkpoint::Manifest manifest = directory.ReadManifest();
   RequireKind(manifest, directory.path(), of_graph);
   return manifest;
 }
 
-void RunPlan::StartFrom(const ModelDirectory& source, bool of_graph, RunOptions& options,
-                        const OptionList& structural, const OptionList& recorded) {
+void RunPlan::StartFrom(const checkpoint::ModelDirectory& source, bool of_graph,
+                        RunOptions& options, const OptionList& structural,
+                        const OptionList& recorded) {
   manifest = source.ReadManifest();
   RequireTrainable(manifest, source.path(), of_graph);
   manifest.best.reset();
@@ -116,8 +119,8 @@ void RunPlan::StartFrom(const ModelDirectory& source, bool of_graph, RunOptions&
   FillUnset(recorded, old);
 }
 
-void RunPlan::Resume(const ModelDirectory& out, Manifest checkpoint, bool of_graph,
-                     RunOptions& options, const OptionList& recorded) {
+void RunPlan::Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest checkpoint,
+                     bool of_graph, RunOptions& options, const OptionList& recorded) {
   resumed = true;
   manifest = std::move(checkpoint);
   RequireTrainable(manifest, out.path(), of_graph);
@@ -150,13 +153,14 @@ void RunPlan::RequireSameInput(bool is_same, const std::string& folder) const {
       state.isa, CurrentIsa());
 }
 
-std::pair<Optimizer, Optimizer> RunPlan::Begin(RunOptions& options, uint64_t fingerprint) {
+std::pair<table::Optimizer, table::Optimizer> RunPlan::Begin(RunOptions& options,
+                                                             uint64_t fingerprint) {
   options.steps.Complete(state.records);
   options.optimizers.Complete(options.steps.batch.value(), state.records);
   state.fingerprint = fingerprint;
   state.isa = CurrentIsa();
-  Optimizer sparse = options.optimizers.Sparse();
-  Optimizer dense = options.optimizers.Dense();
+  table::Optimizer sparse = options.optimizers.Sparse();
+  table::Optimizer dense = options.optimizers.Dense();
   sparse.schedule.earlier_steps = dense.schedule.earlier_steps = manifest.snapshot.step;
   if (options.freeze && options.pretrained.empty())
     throw InputError("--freeze is for the vectors in --pretrained");
@@ -167,12 +171,12 @@ std::pair<Optimizer, Optimizer> RunPlan::Begin(RunOptions& options, uint64_t fin
 }
 
 void RunPlan::SetStorage(RunOptions& options) {
-  const Storage storage = options.storage.Complete();
-  for (TableSpec& table : manifest.tables) {
+  const table::Storage storage = options.storage.Complete();
+  for (table::TableSpec& table : manifest.tables) {
     if (!table.is_dense()) table.storage = storage;
   }
   // Frozen vectors could not be learnt again.
-  for (const PretrainedVectors& vectors : pretrained) {
+  for (const checkpoint::PretrainedVectors& vectors : pretrained) {
     if (options.freeze) manifest.tables[vectors.table].storage.eviction = {};
   }
 }
@@ -183,9 +187,10 @@ bool RunPlan::can_restart() const {
   return manifest.run.in_place || manifest.best.has_value();
 }
 
-void RunPlan::PlaceIn(const ModelDirectory& out, const RunOptions& options) {
+void RunPlan::PlaceIn(const checkpoint::ModelDirectory& out, const RunOptions& options) {
   if (!resumed) manifest.run.number = out.NewRunNumber();
-  if (const std::optional<Manifest> in_use = out.ModelInUse(); IsParentOf(manifest, in_use))
+  if (const std::optional<checkpoint::Manifest> in_use = out.ModelInUse();
+      IsParentOf(manifest, in_use))
     predecessor = out.Tables(in_use.value());
   if (options.keep_checkpoints) {
     manifest.keep_checkpoints = static_cast<uint64_t>(*options.keep_checkpoints);
@@ -194,4 +199,4 @@ void RunPlan::PlaceIn(const ModelDirectory& out, const RunOptions& options) {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

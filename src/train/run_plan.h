@@ -14,36 +14,36 @@
 #include "train/train_options.h"
 #include "train/train_state.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 // Where a run starts: afresh, from another model, or from its own checkpoint. Planning changes no
 // file, and every worker of a job comes to the same plan.
 struct RunPlan {
-  Manifest manifest;
+  checkpoint::Manifest manifest;
   TrainState state;
-  std::optional<SavedTables> saved;
+  std::optional<checkpoint::SavedTables> saved;
   bool resumed = false;
   // The model in use in the folder, if this run goes on from it and so is to replace it.
-  std::optional<SavedTables> predecessor;
+  std::optional<checkpoint::SavedTables> predecessor;
   // For whenever the tables start afresh.
-  std::vector<PretrainedVectors> pretrained;
+  std::vector<checkpoint::PretrainedVectors> pretrained;
   // These are printed before the training.
   std::vector<std::string> description;
   std::vector<std::string> warnings;
 
   // These fill in `options` from the saved model, through the lists, which are bound to them.
-  void StartFrom(const ModelDirectory& source, bool of_graph, RunOptions& options,
+  void StartFrom(const checkpoint::ModelDirectory& source, bool of_graph, RunOptions& options,
                  const OptionList& structural, const OptionList& recorded);
-  void Resume(const ModelDirectory& out, Manifest checkpoint, bool of_graph, RunOptions& options,
-              const OptionList& recorded);
+  void Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest checkpoint, bool of_graph,
+              RunOptions& options, const OptionList& recorded);
   void RequireSameInput(bool is_same, const std::string& folder) const;
   // For a run that is not resumed, once state.records is known: completes the steps' and the
   // optimizers' options. Returns the sparse optimizer and the dense one.
-  std::pair<Optimizer, Optimizer> Begin(RunOptions& options, uint64_t fingerprint);
+  std::pair<table::Optimizer, table::Optimizer> Begin(RunOptions& options, uint64_t fingerprint);
   // For such a run, once its tables have been described.
   void SetStorage(RunOptions& options);
   // Last of all: settles the run's place among the others in its folder.
-  void PlaceIn(const ModelDirectory& out, const RunOptions& options);
+  void PlaceIn(const checkpoint::ModelDirectory& out, const RunOptions& options);
 
   // Whether the run can return to the weights that it began with, or has done so. A checkpoint of
   // format 1 does not say which those were.
@@ -54,13 +54,13 @@ struct RunPlan {
 
 // The checkpoint in `out` that the run goes on from, if any. A run in place goes on only from one
 // of the same input, and otherwise starts from the model there, even with --resume.
-std::optional<Manifest> FindCheckpoint(
-    const RunOptions& options, const ModelDirectory& out,
+std::optional<checkpoint::Manifest> FindCheckpoint(
+    const RunOptions& options, const checkpoint::ModelDirectory& out,
     const std::function<bool(const TrainState&)>& has_same_input = {});
 // Throws an InputError if the run would replace a model without being told to.
-void RequireRoom(const RunOptions& options, const ModelDirectory& out);
+void RequireRoom(const RunOptions& options, const checkpoint::ModelDirectory& out);
 // Throws an InputError that names the right commands for a model of the other kind.
-void RequireKind(const Manifest& manifest, const std::string& folder, bool of_graph);
-Manifest ReadManifestOfKind(const ModelDirectory& directory, bool of_graph);
+void RequireKind(const checkpoint::Manifest& manifest, const std::string& folder, bool of_graph);
+checkpoint::Manifest ReadManifestOfKind(const checkpoint::ModelDirectory& directory, bool of_graph);
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -6,9 +6,10 @@
 #include "base/os/clock.h"
 #include "base/trace.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
-StepLoop::StepLoop(TrainingTask& task, Worker& worker, uint64_t& step, std::vector<StepHook*> hooks)
+StepLoop::StepLoop(TrainingTask& task, store::Worker& worker, uint64_t& step,
+                   std::vector<StepHook*> hooks)
     : task_(task),
       worker_(worker),
       step_(step),
@@ -16,21 +17,21 @@ StepLoop::StepLoop(TrainingTask& task, Worker& worker, uint64_t& step, std::vect
       state_(task.plan().state),
       steps_dense_(worker.tables().is_local() && task.trains_on_the_cpu()) {}
 
-void StepLoop::Run(Source& source) {
-  const Batch* batch = Next(source);
+void StepLoop::Run(data::Source& source) {
+  const data::Batch* batch = Next(source);
   if (batch == nullptr) return;
   if (steps_dense_) {
-    const Pull dense{.absent = Absent::kZero, .weights = &weights_};
+    const store::Pull dense{.absent = table::Absent::kZero, .weights = &weights_};
     worker_.tables().Exchange(nullptr, &dense);
   }
   Exchange(nullptr, batch);
   for (bool is_first = true; batch != nullptr; is_first = false) {
     // The source may fail or be interrupted, so it is asked before the step changes any weight.
-    const Batch* next = Next(source);
+    const data::Batch* next = Next(source);
     if (next != nullptr && worker_.tables().status().spilled_rows != 0)
       worker_.tables().Prefetch(next->tables);
 
-    Push push = Compute(*batch, is_first);
+    store::Push push = Compute(*batch, is_first);
     for (StepHook* hook : hooks_) hook->BeforePush(*batch, push);
     push.report.flags.more = next != nullptr;
 
@@ -42,18 +43,18 @@ void StepLoop::Run(Source& source) {
   }
 }
 
-const Batch* StepLoop::Next(Source& source) {
+const data::Batch* StepLoop::Next(data::Source& source) {
   const ScopedTimer timer(state_.time.reading);
   return source.Next();
 }
 
-Push StepLoop::Compute(const Batch& batch, bool is_first) {
+store::Push StepLoop::Compute(const data::Batch& batch, bool is_first) {
   const trace::Event event("compute");
   const ScopedTimer timer(state_.time.computing);
   const StepOptions& options = task_.options().steps;
   const auto lanes = static_cast<uint32_t>(options.lanes.value());
   // Every example weighs the same, in a short last batch too.
-  TrainingStep step{
+  nn::TrainingStep step{
       .scale = 1 / static_cast<float>(options.batch.value()),
       .random = Random(static_cast<uint64_t>(options.seed.value()), Purpose::kDropout, step_),
       .first_lane = LanesOf(worker_.rank(), worker_.size(), lanes).begin};
@@ -70,10 +71,10 @@ Push StepLoop::Compute(const Batch& batch, bool is_first) {
         "--dense-lr, or set --clip",
         step_ + 1);
   }
-  const StepStats stats{.examples = batch.examples,
-                        .skipped = batch.skipped.size(),
-                        .loss = loss,
-                        .labels = task_.LabelsOf(batch)};
+  const store::StepStats stats{.examples = batch.examples,
+                               .skipped = batch.skipped.size(),
+                               .loss = loss,
+                               .labels = task_.LabelsOf(batch)};
   return {.step = step_ + 1,
           .keys = batch.tables,
           .gradients = gradients_,
@@ -81,12 +82,12 @@ Push StepLoop::Compute(const Batch& batch, bool is_first) {
           .dense = !steps_dense_};
 }
 
-StepReport StepLoop::Exchange(const Push* push, const Batch* next) {
+store::StepReport StepLoop::Exchange(const store::Push* push, const data::Batch* next) {
   const trace::Event event("exchange");
   const ScopedTimer timer(state_.time.tables);
   if (next == nullptr) return worker_.tables().Exchange(push, nullptr);
-  const Pull pull{.keys = next->tables, .dense = !steps_dense_, .weights = &weights_};
+  const store::Pull pull{.keys = next->tables, .dense = !steps_dense_, .weights = &weights_};
   return worker_.tables().Exchange(push, &pull);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

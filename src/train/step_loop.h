@@ -12,11 +12,11 @@
 #include "store/model_tables.h"
 #include "train/training_task.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 struct FinishedStep {
-  const Batch& batch;
-  StepReport report;  // Of all the workers.
+  const data::Batch& batch;
+  store::StepReport report;  // Of all the workers.
   // A hook sets this if the rows that were pulled for the next step no longer hold.
   bool must_pull_again = false;
 };
@@ -26,7 +26,7 @@ class StepHook {
   virtual ~StepHook() = default;
 
   // May add to what this worker says with its gradients.
-  virtual void BeforePush(const Batch& /*batch*/, Push& /*push*/) {}
+  virtual void BeforePush(const data::Batch& /*batch*/, store::Push& /*push*/) {}
   virtual void AfterStep(FinishedStep& /*step*/) {}
 };
 
@@ -34,18 +34,18 @@ class StepLoop {
  public:
   // `step` is that of the weights in the tables, which the loop advances. Hooks are called in
   // order.
-  StepLoop(TrainingTask& task, Worker& worker, uint64_t& step, std::vector<StepHook*> hooks);
+  StepLoop(TrainingTask& task, store::Worker& worker, uint64_t& step, std::vector<StepHook*> hooks);
 
   // Takes a step on each of the source's batches.
-  void Run(Source& source);
+  void Run(data::Source& source);
 
  private:
-  const Batch* Next(Source& source);
-  Push Compute(const Batch& batch, bool is_first);
-  StepReport Exchange(const Push* push, const Batch* next);
+  const data::Batch* Next(data::Source& source);
+  store::Push Compute(const data::Batch& batch, bool is_first);
+  store::StepReport Exchange(const store::Push* push, const data::Batch* next);
 
   TrainingTask& task_;
-  Worker& worker_;
+  store::Worker& worker_;
   uint64_t& step_;
   const std::vector<StepHook*> hooks_;
   TrainState& state_;
@@ -55,4 +55,4 @@ class StepLoop {
   std::vector<MatrixBuffer> gradients_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::train

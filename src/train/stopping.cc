@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 // With fewer examples, the fifth that would be held out is too few to validate on.
@@ -31,10 +31,10 @@ Stopping::Stopping(const Facts& facts)
   }
 }
 
-Portion Stopping::PortionOf(const TrainState& state) const {
-  if (state.phase == TrainState::Phase::kHeldOut) return Portion::kHeldOut;
-  return holds_out_ && state.phase == TrainState::Phase::kSearch ? Portion::kNotHeldOut
-                                                                 : Portion::kAll;
+data::Portion Stopping::PortionOf(const TrainState& state) const {
+  if (state.phase == TrainState::Phase::kHeldOut) return data::Portion::kHeldOut;
+  return holds_out_ && state.phase == TrainState::Phase::kSearch ? data::Portion::kNotHeldOut
+                                                                 : data::Portion::kAll;
 }
 
 Stopping::Verdict Stopping::Decide(TrainState& state) const {
@@ -65,4 +65,4 @@ Stopping::Verdict Stopping::Decide(TrainState& state) const {
   return refits_ ? Verdict::kRefit : is_best ? Verdict::kKeepLast : Verdict::kKeepBest;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

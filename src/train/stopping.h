@@ -7,7 +7,7 @@
 #include "data/batch/pass_options.h"
 #include "train/train_state.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 // Decides how many passes a run makes. docs/training.md states the rules.
 class Stopping {
@@ -30,7 +30,7 @@ class Stopping {
   bool refits() const { return refits_; }
   bool ends_with_held_out() const { return holds_out_ && !refits_; }
   // The examples of the pass that `state` is in.
-  Portion PortionOf(const TrainState& state) const;
+  data::Portion PortionOf(const TrainState& state) const;
   // How many passes this phase of training makes, if that is known beforehand.
   std::optional<uint64_t> PlannedEpochs(const TrainState& state) const {
     return state.phase == TrainState::Phase::kRefit ? state.best_epoch : planned_;
@@ -55,4 +55,4 @@ class Stopping {
   bool refits_ = false;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::train

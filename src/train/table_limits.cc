@@ -2,16 +2,16 @@
 
 #include "base/os/clock.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
-TableLimits::TableLimits(TrainingTask& task, Worker& worker, const uint64_t& step)
+TableLimits::TableLimits(TrainingTask& task, store::Worker& worker, const uint64_t& step)
     : worker_(worker),
       step_(step),
       model_(task.plan().manifest.architecture),
       state_(task.plan().state),
       storage_(StorageOptions(task.options().storage).Complete()) {}
 
-void TableLimits::BeforePush(const Batch& batch, Push& push) {
+void TableLimits::BeforePush(const data::Batch& batch, store::Push& push) {
   // In async mode the workers see different numbers of rows, and meet only at checkpoints. So the
   // chief asks for one when the tables are over their budget, and the sweep is made there.
   const uint64_t budget = storage_.eviction.max_rows;
@@ -26,10 +26,10 @@ void TableLimits::BeforePush(const Batch& batch, Push& push) {
 }
 
 // A graph's batch has no fields, so there each key counts once.
-void TableLimits::CountOccurrences(const Batch& batch) {
+void TableLimits::CountOccurrences(const data::Batch& batch) {
   counted_ = batch.tables;
   for (size_t field = 0; field < batch.fields.size(); ++field) {
-    KeyList& list = counted_[model_.fields[field].table];
+    table::KeyList& list = counted_[model_.fields[field].table];
     list.counts.resize(list.keys.size(), 0);
     for (const uint32_t position : batch.fields[field].bags().Positions(batch.examples))
       ++list.counts[position];
@@ -37,7 +37,7 @@ void TableLimits::CountOccurrences(const Batch& batch) {
 }
 
 void TableLimits::AfterStep(FinishedStep& finished) {
-  const Eviction& eviction = storage_.eviction;
+  const table::Eviction& eviction = storage_.eviction;
   bool& checkpoint = finished.report.flags.checkpoint;
   const bool is_due = worker_.is_async()
                           ? eviction.IsDue(step_, 0) || (checkpoint && eviction.max_rows != 0)
@@ -56,11 +56,11 @@ void TableLimits::AfterPass() {
 
 void TableLimits::Sweep() {
   const ScopedTimer timer(state_.time.tables);
-  ModelTables& tables = worker_.tables();
+  store::ModelTables& tables = worker_.tables();
   state_.Count(tables.Flush());
   const uint64_t rows = worker_.is_async() ? UINT64_MAX : tables.status().evictable_rows;
   const auto ages = [&] { return tables.Ages(); };
-  tables.Evict(worker_.is_chief() ? storage_.eviction.Cutoff(rows, ages) : kNoAge);
+  tables.Evict(worker_.is_chief() ? storage_.eviction.Cutoff(rows, ages) : table::kNoAge);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -7,28 +7,28 @@
 
 #include "train/step_loop.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 class TableLimits final : public StepHook {
  public:
   // `step` is the loop's.
-  TableLimits(TrainingTask& task, Worker& worker, const uint64_t& step);
+  TableLimits(TrainingTask& task, store::Worker& worker, const uint64_t& step);
 
-  void BeforePush(const Batch& batch, Push& push) override;
+  void BeforePush(const data::Batch& batch, store::Push& push) override;
   void AfterStep(FinishedStep& finished) override;
   // Waits for every worker's pushes, and in async mode brings the tables within their budget.
   void AfterPass();
 
  private:
-  void CountOccurrences(const Batch& batch);
+  void CountOccurrences(const data::Batch& batch);
   void Sweep();
 
-  Worker& worker_;
+  store::Worker& worker_;
   const uint64_t& step_;
-  const Architecture& model_;
+  const nn::Architecture& model_;
   TrainState& state_;
-  const Storage storage_;
-  std::vector<KeyList> counted_;
+  const table::Storage storage_;
+  std::vector<table::KeyList> counted_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::train

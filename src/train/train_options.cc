@@ -12,7 +12,7 @@
 #include "data/cells/values.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 using kernels::Rule;
@@ -32,7 +32,7 @@ double DenseRate(Rule rule) {
 }
 
 // To two digits, so that a default can be typed back in.
-double Rounded(double rate) { return ParseNumber(fmt::format("{:.2g}", rate)).value(); }
+double Rounded(double rate) { return data::ParseNumber(fmt::format("{:.2g}", rate)).value(); }
 
 }  // namespace
 
@@ -42,7 +42,7 @@ OptionList OptimizerOptions::List() {
        .target = &optimizer,
        .placeholder = "NAME",
        .help = "For the tables: adagrad (default), rowwise-adagrad, adam, ftrl, sgd or momentum",
-       .choices = Optimizer::Names()},
+       .choices = table::Optimizer::Names()},
       {"lr", &lr, "X",
        "The tables' learning rate. Default for adagrad: 0.06, or less for small input", kTiny,
        kHuge},
@@ -54,7 +54,7 @@ OptionList OptimizerOptions::List() {
        .target = &dense_optimizer,
        .placeholder = "NAME",
        .help = "For the tower and the cross layers. Default: adam",
-       .choices = Optimizer::Names()},
+       .choices = table::Optimizer::Names()},
       {"dense-lr", &dense_lr, "X",
        "Their learning rate. Default for adam: 0.001, or less for small input", kTiny, kHuge},
       {"momentum", &momentum, "X", "For the momentum optimizer. Default: 0.9", 0, 0.9999},
@@ -67,7 +67,7 @@ OptionList OptimizerOptions::List() {
        .target = &lr_schedule,
        .placeholder = "NAME",
        .help = "constant (default), linear, cosine or inverse-sqrt",
-       .choices = Schedule::Names()},
+       .choices = table::Schedule::Names()},
       {"warmup-steps", &warmup_steps, "N", "Raise the rates from zero over N steps. Default: 0"},
       {"decay-steps", &decay_steps, "N", "The length of the schedule, after the warm-up"},
   };
@@ -78,8 +78,8 @@ void OptimizerOptions::Complete(int64_t batch, std::optional<uint64_t> records) 
   if (optimizer.empty()) optimizer = "adagrad";
   if (dense_optimizer.empty()) dense_optimizer = "adam";
   if (lr_schedule.empty()) lr_schedule = "constant";
-  const Rule sparse = Optimizer::RuleNamed(optimizer);
-  const Rule dense = Optimizer::RuleNamed(dense_optimizer);
+  const Rule sparse = table::Optimizer::RuleNamed(optimizer);
+  const Rule dense = table::Optimizer::RuleNamed(dense_optimizer);
   // Small input is learnt slowly, so that its best moment does not fall within the first epoch.
   const double size = records ? std::clamp(static_cast<double>(*records) / 65536, 0.125, 1.0) : 1;
   if (!lr) lr = Rounded(SparseRate(sparse) * (3 + 4 * size) / 7);
@@ -97,29 +97,29 @@ void OptimizerOptions::Complete(int64_t batch, std::optional<uint64_t> records) 
   }
 }
 
-Optimizer OptimizerOptions::Shared(const std::string& name, double rate) const {
-  Optimizer result{.rule = Optimizer::RuleNamed(name),
-                   .rate = rate,
-                   .schedule = {.shape = Schedule::ShapeNamed(lr_schedule),
-                                .warmup_steps = static_cast<uint64_t>(warmup_steps.value()),
-                                .decay_steps = static_cast<uint64_t>(decay_steps.value())},
-                   .clip = clip.value(),
-                   .weight_decay = weight_decay.value(),
-                   .l1 = l1.value(),
-                   .l2 = l2.value()};
+table::Optimizer OptimizerOptions::Shared(const std::string& name, double rate) const {
+  table::Optimizer result{.rule = table::Optimizer::RuleNamed(name),
+                          .rate = rate,
+                          .schedule = {.shape = table::Schedule::ShapeNamed(lr_schedule),
+                                       .warmup_steps = static_cast<uint64_t>(warmup_steps.value()),
+                                       .decay_steps = static_cast<uint64_t>(decay_steps.value())},
+                          .clip = clip.value(),
+                          .weight_decay = weight_decay.value(),
+                          .l1 = l1.value(),
+                          .l2 = l2.value()};
   if (result.rule == Rule::kMomentum) result.beta1 = momentum.value();
   return result;
 }
 
-Optimizer OptimizerOptions::Sparse() const {
-  Optimizer result = Shared(optimizer, lr.value());
+table::Optimizer OptimizerOptions::Sparse() const {
+  table::Optimizer result = Shared(optimizer, lr.value());
   result.vector_rate = vector_lr.value();
   result.epsilon = epsilon.value();
   return result;
 }
 
-Optimizer OptimizerOptions::Dense() const {
-  Optimizer result = Shared(dense_optimizer, dense_lr.value());
+table::Optimizer OptimizerOptions::Dense() const {
+  table::Optimizer result = Shared(dense_optimizer, dense_lr.value());
   result.epsilon = result.rule == Rule::kAdam ? 1e-8 : result.rule == Rule::kFtrl ? 1e-3 : 1e-10;
   return result;
 }
@@ -127,7 +127,7 @@ Optimizer OptimizerOptions::Dense() const {
 OptionList StorageOptions::List() {
   return {
       {"min-count", &min_count, "N", "Make an id's row once it has been seen N times. Default: 1",
-       1, AdmissionCounter::kMaxCount},
+       1, table::AdmissionCounter::kMaxCount},
       {"evict-after", &evict_after, "STEPS",
        "Drop the rows that no step has used for this long. Default: 0, never", 0, 1 << 30},
       {"max-rows", &max_rows, "N",
@@ -140,11 +140,11 @@ OptionList StorageOptions::List() {
   };
 }
 
-Storage StorageOptions::Complete() {
+table::Storage StorageOptions::Complete() {
   if (row_type.empty()) row_type = "fp32";
   if (!min_count) min_count = 1;
   for (std::optional<int64_t>* zero : {&evict_after, &max_rows}) *zero = zero->value_or(0);
-  return {.type = Storage::TypeNamed(row_type),
+  return {.type = table::Storage::TypeNamed(row_type),
           .min_count = static_cast<uint32_t>(*min_count),
           .eviction = {.after = static_cast<uint64_t>(evict_after.value()),
                        .max_rows = static_cast<uint64_t>(max_rows.value())}};
@@ -248,11 +248,13 @@ OptionList MemoryOptions::List() {
   };
 }
 
-MemoryPolicy MemoryOptions::Policy() const {
+table::MemoryPolicy MemoryOptions::Policy() const {
   return {memory_limit.empty() ? 0 : ParseSize(memory_limit, "--memory-limit"), spill};
 }
 
-bool RunOptions::is_in_place() const { return !init_from.empty() && IsSamePath(init_from, out); }
+bool RunOptions::is_in_place() const {
+  return !init_from.empty() && io::IsSamePath(init_from, out);
+}
 
 // A slow pipe might never get to the step of its next checkpoint.
 double RunOptions::CheckpointSeconds(bool from_pipe) const {
@@ -295,7 +297,7 @@ void RunOptions::RequireOut() const {
 void RunOptions::CheckRun() const {
   steps.FixedEpochs();
   RequireOut();
-  if (ModelDirectory::IsKeptCheckpoint(out))
+  if (checkpoint::ModelDirectory::IsKeptCheckpoint(out))
     throw InputError("{}: --out must be a folder. To go on from a checkpoint, use --init-from",
                      out);
   if (resume && overwrite) throw InputError("give --resume or --overwrite, not both");
@@ -344,4 +346,4 @@ void TrainOptions::Check() {
   CheckRun();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

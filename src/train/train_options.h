@@ -13,7 +13,7 @@
 #include "table/optimizer.h"
 #include "table/spill/memory_policy.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 struct OptimizerOptions {
   std::string optimizer;
@@ -38,11 +38,11 @@ struct OptimizerOptions {
   void Complete(int64_t batch, std::optional<uint64_t> records);
 
   // For complete options.
-  Optimizer Sparse() const;
-  Optimizer Dense() const;
+  table::Optimizer Sparse() const;
+  table::Optimizer Dense() const;
 
  private:
-  Optimizer Shared(const std::string& name, double rate) const;
+  table::Optimizer Shared(const std::string& name, double rate) const;
 };
 
 // Which ids have rows in the sparse tables, and in how many bits.
@@ -54,7 +54,7 @@ struct StorageOptions {
 
   OptionList List();
   // Gives every unset option its default.
-  Storage Complete();
+  table::Storage Complete();
 };
 
 // How the input is cut into steps, and how a step is computed.
@@ -95,7 +95,7 @@ struct MemoryOptions {
   std::string spill;
 
   OptionList List();
-  MemoryPolicy Policy() const;
+  table::MemoryPolicy Policy() const;
 };
 
 // What every training run has, whatever it trains on.
@@ -142,9 +142,9 @@ struct RunOptions {
 // For click models.
 struct TrainOptions : RunOptions {
   std::vector<std::string> data;
-  ReadOptions reading;
-  ColumnOptions columns;
-  ModelOptions model;
+  data::ReadOptions reading;
+  data::ColumnOptions columns;
+  models::ModelOptions model;
 
   OptionList List();
   // Those that the weights depend on. They are saved with the model.
@@ -157,4 +157,4 @@ struct TrainOptions : RunOptions {
   void Check();
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::train

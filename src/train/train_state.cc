@@ -9,7 +9,7 @@
 #include "checkpoint/snapshot.h"
 #include "data/schema/task.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 constexpr std::array<std::string_view, 3> kPhaseNames = {"search", "refit", "held_out"};
@@ -53,7 +53,7 @@ void ForEachPlainMetric(M& metrics, const Visit& visit) {
 }
 
 // All but the loss of each example. Validation sets have no groups.
-Json SaveMetrics(const Metrics& metrics) {
+Json SaveMetrics(const eval::Metrics& metrics) {
   Json json = {{"auc", metrics.auc}, {"r2", metrics.r2}};
   ForEachPlainMetric(metrics, [&](const char* name, const auto& member) { json[name] = member; });
   json["calibration"] = json["roc"] = json["figures"] = Json::array();
@@ -64,9 +64,9 @@ Json SaveMetrics(const Metrics& metrics) {
   return json;
 }
 
-Metrics LoadMetrics(const Json& json) {
-  Metrics metrics{.auc = json.at("auc").get<std::optional<double>>(),
-                  .r2 = json.at("r2").get<std::optional<double>>()};
+eval::Metrics LoadMetrics(const Json& json) {
+  eval::Metrics metrics{.auc = json.at("auc").get<std::optional<double>>(),
+                        .r2 = json.at("r2").get<std::optional<double>>()};
   ForEachPlainMetric(metrics,
                      [&](const char* name, auto& member) { json.at(name).get_to(member); });
   for (const Json& at : json.at("calibration")) metrics.calibration.push_back({at.at(0), at.at(1)});
@@ -96,8 +96,8 @@ void LossCurve::Add(uint64_t examples, double loss) {
   spans.back().loss += loss;
 }
 
-std::vector<Point> LossCurve::Points() const {
-  std::vector<Point> points;
+std::vector<eval::Point> LossCurve::Points() const {
+  std::vector<eval::Point> points;
   double seen = 0;
   for (const auto& [examples, loss] : spans) {
     seen += static_cast<double>(examples);
@@ -109,7 +109,7 @@ std::vector<Point> LossCurve::Points() const {
   return points;
 }
 
-void TrainState::Count(const StepStats& stats) {
+void TrainState::Count(const store::StepStats& stats) {
   if (stats.examples + stats.skipped == 0) return;
   if (examples == 0 && stats.examples != 0)
     first_loss = stats.loss / static_cast<double>(stats.examples);
@@ -129,14 +129,15 @@ Json TrainState::ToJson() const {
                       {"highest", labels.highest},
                       {"chance_loss", labels.chance_loss}};
   }
-  json["job"] = ToHex(job);
-  json["fingerprint"] = ToHex(fingerprint);
-  json["records_hash"] = ToHex(furthest.hash);
+  json["job"] = checkpoint::ToHex(job);
+  json["fingerprint"] = checkpoint::ToHex(fingerprint);
+  json["records_hash"] = checkpoint::ToHex(furthest.hash);
   if (records) json["records"] = *records;
   if (is_of_format_1) json["of_format_1"] = true;
   if (hold_out) json["hold_out"] = hold_out->ToJson();
-  for (const uint64_t hash : files) json["files"].push_back(ToHex(hash));
-  for (const uint64_t hash : earlier_files) json["earlier_files"].push_back(ToHex(hash));
+  for (const uint64_t hash : files) json["files"].push_back(checkpoint::ToHex(hash));
+  for (const uint64_t hash : earlier_files)
+    json["earlier_files"].push_back(checkpoint::ToHex(hash));
   if (best_validation && !finished) json["best_validation"] = SaveMetrics(*best_validation);
   json["history"] = json["curve"] = Json::array();
   for (const EpochRecord& record : history) {
@@ -153,22 +154,23 @@ Json TrainState::ToJson() const {
 TrainState TrainState::FromJson(const Json& json) try {
   TrainState state;
   ForEachPlainMember(state, [&](const char* name, auto& member) { json.at(name).get_to(member); });
-  state.phase = Named<Phase>(kPhaseNames, json.at("phase").get<std::string>(), "phase");
+  state.phase = data::Named<Phase>(kPhaseNames, json.at("phase").get<std::string>(), "phase");
   if (json.contains("labels")) {
     const Json& labels = json["labels"];
     state.labels = {.lowest = labels.at("lowest"),
                     .highest = labels.at("highest"),
                     .chance_loss = labels.at("chance_loss")};
   }
-  state.job = FromHex(json.at("job"));
-  state.fingerprint = FromHex(json.at("fingerprint"));
-  state.furthest.hash = FromHex(json.at("records_hash"));
+  state.job = checkpoint::FromHex(json.at("job"));
+  state.fingerprint = checkpoint::FromHex(json.at("fingerprint"));
+  state.furthest.hash = checkpoint::FromHex(json.at("records_hash"));
   if (json.contains("records")) state.records = json["records"].get<uint64_t>();
   state.is_of_format_1 = json.value("of_format_1", false);
-  if (json.contains("hold_out")) state.hold_out = HoldOutRule::FromJson(json["hold_out"]);
-  for (const Json& hash : json.value("files", Json::array())) state.files.push_back(FromHex(hash));
+  if (json.contains("hold_out")) state.hold_out = data::HoldOutRule::FromJson(json["hold_out"]);
+  for (const Json& hash : json.value("files", Json::array()))
+    state.files.push_back(checkpoint::FromHex(hash));
   for (const Json& hash : json.value("earlier_files", Json::array()))
-    state.earlier_files.push_back(FromHex(hash));
+    state.earlier_files.push_back(checkpoint::FromHex(hash));
   if (json.contains("best_validation"))
     state.best_validation = LoadMetrics(json["best_validation"]);
   for (const Json& entry : json.at("history")) {
@@ -184,4 +186,4 @@ TrainState TrainState::FromJson(const Json& json) try {
   throw InputError("the model's record of its training is damaged: {}", error.what());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

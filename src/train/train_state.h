@@ -12,7 +12,7 @@
 #include "eval/metrics.h"
 #include "store/step_report.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 // Training loss against examples seen, in bounded space: when it is full, neighbours are merged.
 struct LossCurve {
@@ -25,7 +25,7 @@ struct LossCurve {
   uint64_t span_examples = 512;
 
   void Add(uint64_t examples, double loss);
-  std::vector<Point> Points() const;
+  std::vector<eval::Point> Points() const;
 };
 
 struct EpochRecord {
@@ -62,13 +62,13 @@ struct TrainState {
   // Guards against resuming on other input. It covers all the content of a dataset or a graph. Of a
   // stream it covers only the files' sizes and ends, and `furthest` the records read so far.
   uint64_t fingerprint = 0;
-  InputMark furthest;
+  data::InputMark furthest;
   // Format 1 read all input as a stream, so its place in an epoch means nothing in a dataset.
   bool is_of_format_1 = false;
   // The hashes of the files that this run learns, and of those that the runs before it have learnt.
   std::vector<uint64_t> files;
   std::vector<uint64_t> earlier_files;
-  std::optional<HoldOutRule> hold_out;
+  std::optional<data::HoldOutRule> hold_out;
   std::string isa;
   uint64_t job = 0;  // See TrainOptions.
   // Set if the input was small enough to count.
@@ -82,7 +82,7 @@ struct TrainState {
   // The epoch with the best validation loss, counted from 1.
   uint64_t best_epoch = 0;
   // That epoch's figures, or the last one's if none is chosen. Saved only until the run finishes.
-  std::optional<Metrics> best_validation;
+  std::optional<eval::Metrics> best_validation;
   Phase phase = Phase::kSearch;
   // Whether the last step has been taken, and whether the model was then accepted.
   bool concluded = false;
@@ -91,7 +91,7 @@ struct TrainState {
   uint64_t steps = 0;
   uint64_t examples = 0;
   uint64_t skipped = 0;  // In a pass, at most.
-  LabelStats labels;
+  store::LabelStats labels;
   double first_loss = 0;  // The mean of the first step.
   // Of the pass under way.
   double pass_loss = 0;
@@ -101,10 +101,10 @@ struct TrainState {
   TimeSpent time;
 
   // Adds a step, or what Flush has found.
-  void Count(const StepStats& stats);
+  void Count(const store::StepStats& stats);
 
   Json ToJson() const;
   static TrainState FromJson(const Json& json);
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::train

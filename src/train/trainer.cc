@@ -19,7 +19,7 @@
 #include "train/step_loop.h"
 #include "train/table_limits.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 using Phase = TrainState::Phase;
@@ -28,7 +28,8 @@ using Phase = TrainState::Phase;
 // use.
 class Trainer final : private StepHook {
  public:
-  Trainer(TrainingTask& task, ModelDirectory& out, Worker& worker, ThreadPool& pool)
+  Trainer(TrainingTask& task, checkpoint::ModelDirectory& out, store::Worker& worker,
+          ThreadPool& pool)
       : task_(task),
         plan_(task.plan()),
         options_(task.options()),
@@ -66,12 +67,13 @@ class Trainer final : private StepHook {
       if (state_.steps == steps_at_start) throw;
       const InterruptsDeferred no_interrupts;
       Checkpoint();
-      throw Interrupted("{}. Step {} is saved in {}; {} to go on",
-                        reached_limit_ != 0 ? MemoryGuard::Advice(reached_limit_) : "interrupted",
-                        step_, out_.path(),
-                        pipe_ != nullptr     ? "give that as --init-from"
-                        : options_.overwrite ? "give --resume in place of --overwrite"
-                                             : "add --resume");
+      throw Interrupted(
+          "{}. Step {} is saved in {}; {} to go on",
+          reached_limit_ != 0 ? table::MemoryGuard::Advice(reached_limit_) : "interrupted", step_,
+          out_.path(),
+          pipe_ != nullptr     ? "give that as --init-from"
+          : options_.overwrite ? "give --resume in place of --overwrite"
+                               : "add --resume");
     } catch (const InputError&) {
       checkpointer_.CommitPending();  // A bad line does not spoil the checkpoint before it.
       throw;
@@ -141,25 +143,28 @@ class Trainer final : private StepHook {
   }
 
   // For tables in the run's own folder.
-  void GoBackTo(const SavedTables& saved) {
+  void GoBackTo(const checkpoint::SavedTables& saved) {
     checkpointer_.CommitPending();
     Open(saved);
     checkpointer_.StartFrom(saved.snapshot);
     step_ = saved.snapshot.step;
   }
 
-  SavedTables Best() const { return {out_.path(), manifest_.tables, manifest_.best.value()}; }
+  checkpoint::SavedTables Best() const {
+    return {out_.path(), manifest_.tables, manifest_.best.value()};
+  }
 
   // With nothing saved, the tables start afresh, but for any pretrained vectors.
-  void Open(std::optional<SavedTables> from) {
+  void Open(std::optional<checkpoint::SavedTables> from) {
     const trace::Event event("open tables");
     if (!from && !plan_.pretrained.empty()) {
       const std::string own =
           worker_.is_chief()
-              ? Dump(SavePretrained(plan_.pretrained, manifest_.tables, out_).ToJson())
+              ? Dump(checkpoint::SavePretrained(plan_.pretrained, manifest_.tables, out_).ToJson())
               : "";
-      from = {out_.path(), WithoutState(manifest_.tables),
-              Snapshot::FromJson(ParseShallow(worker_.AllGather(own)[0]), manifest_.tables.size())};
+      from = {out_.path(), table::WithoutState(manifest_.tables),
+              checkpoint::Snapshot::FromJson(ParseShallow(worker_.AllGather(own)[0]),
+                                             manifest_.tables.size())};
     }
     worker_.tables().Open(manifest_.tables, from, lanes());
   }
@@ -167,14 +172,14 @@ class Trainer final : private StepHook {
   void TrainOnePass() {
     const trace::Event event("pass");
     do {
-      const PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
-                             .lanes = lanes(),
-                             .own_lanes = LanesOf(worker_.rank(), worker_.size(), lanes()),
-                             .shuffle_epoch = state_.epoch,
-                             .seed = static_cast<uint64_t>(options_.steps.seed.value()),
-                             .portion = stopping_.PortionOf(state_),
-                             .first_batch = state_.batch};
-      task_.MakePass(pass, [&](Source& source) { loop_.Run(source); });
+      const data::PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
+                                   .lanes = lanes(),
+                                   .own_lanes = LanesOf(worker_.rank(), worker_.size(), lanes()),
+                                   .shuffle_epoch = state_.epoch,
+                                   .seed = static_cast<uint64_t>(options_.steps.seed.value()),
+                                   .portion = stopping_.PortionOf(state_),
+                                   .first_batch = state_.batch};
+      task_.MakePass(pass, [&](data::Source& source) { loop_.Run(source); });
     } while (SaveAtPause());
   }
 
@@ -199,13 +204,13 @@ class Trainer final : private StepHook {
 
     void AfterStep(FinishedStep& finished) override {
       TrainState& state = trainer.state_;
-      const Batch& batch = finished.batch;
+      const data::Batch& batch = finished.batch;
       ++state.steps;
       ++state.batch;
       state.Count(finished.report.stats);
       trainer.own_examples_ += batch.examples;
       if (batch.mark.records > state.furthest.records) state.furthest = batch.mark;
-      ReportSkipped(batch);
+      eval::ReportSkipped(batch);
       if (!trainer.monitor_) return;
       trainer.monitor_->Step(state,
                              {.epoch = state.epoch,
@@ -219,7 +224,7 @@ class Trainer final : private StepHook {
   };
 
   // The trainer's own hook stops the run, and saves its checkpoints.
-  void BeforePush(const Batch& /*batch*/, Push& push) override {
+  void BeforePush(const data::Batch& /*batch*/, store::Push& push) override {
     // An interrupted pipe ends by itself, once all that was read from it has been learnt.
     push.report.flags.stop = pipe_ == nullptr && InterruptRequested();
     push.report.flags.checkpoint |= checkpointer_.IsDueByTheClock();
@@ -243,7 +248,7 @@ class Trainer final : private StepHook {
     return evaluate();
   }
 
-  Metrics Validate() {
+  eval::Metrics Validate() {
     return Timed([&] { return task_.Validate(); }).metrics;
   }
 
@@ -253,12 +258,12 @@ class Trainer final : private StepHook {
     const uint64_t examples =
         state_.examples - (state_.history.empty() ? 0 : state_.history.back().examples);
     if (examples == 0) throw InputError("{}: there are no examples to train on", task_.InputName());
-    std::optional<Metrics> validation;
+    std::optional<eval::Metrics> validation;
     uint64_t skipped = state_.pass_skipped;
-    LabelStats labels = state_.labels;
+    store::LabelStats labels = state_.labels;
     uint64_t labelled = examples;
-    if (stopping_.has_validation() || stopping_.PortionOf(state_) == Portion::kNotHeldOut) {
-      const Evaluation evaluation = Timed([&] { return task_.Validate(); });
+    if (stopping_.has_validation() || stopping_.PortionOf(state_) == data::Portion::kNotHeldOut) {
+      const eval::Evaluation evaluation = Timed([&] { return task_.Validate(); });
       validation = evaluation.metrics;
       skipped += evaluation.skipped;
       labels += evaluation.labels;  // Those of held-out examples are part of the input.
@@ -337,20 +342,20 @@ class Trainer final : private StepHook {
     state_.epoch = 0;
   }
 
-  Snapshot Save(Checkpointer::Kind kind) {
+  checkpoint::Snapshot Save(Checkpointer::Kind kind) {
     const trace::Event event("save");
     const ScopedTimer timer(state_.time.saving);
     return checkpointer_.Save(step_, kind);
   }
 
-  const Manifest& ManifestOf(const Snapshot& snapshot) {
+  const checkpoint::Manifest& ManifestOf(const checkpoint::Snapshot& snapshot) {
     manifest_.snapshot = snapshot;
     if (!state_.finished) manifest_.embeddings.reset();
     manifest_.training = state_.ToJson();
     return manifest_;
   }
 
-  void Commit(const Snapshot& snapshot) {
+  void Commit(const checkpoint::Snapshot& snapshot) {
     const trace::Event event("commit");
     const ScopedTimer timer(state_.time.saving);
     // A worker that restarts measures the baseline first, which it cannot do alone.
@@ -368,7 +373,7 @@ class Trainer final : private StepHook {
 
   void Checkpoint() {
     state_.Count(worker_.tables().Flush());
-    const Snapshot snapshot = Save(Checkpointer::kCheckpoint);
+    const checkpoint::Snapshot snapshot = Save(Checkpointer::kCheckpoint);
     if (pipe_ == nullptr) return Commit(snapshot);
     // A pipe's checkpoint goes into use, so it must be as acceptable as a finished model.
     const InterruptsDeferred no_interrupts;
@@ -405,10 +410,11 @@ class Trainer final : private StepHook {
   void Finish() {
     acceptance_.RequireNoDivergence();
     // A checkpoint does not keep each example's loss, which the comparison needs.
-    const std::optional<Metrics>& known = state_.best_validation;
+    const std::optional<eval::Metrics>& known = state_.best_validation;
     const auto objection = acceptance_.Deterioration(
         [&] { return known && !known->losses.empty() ? *known : Validate(); });
-    const Snapshot snapshot = final_weights_ ? *final_weights_ : Save(Checkpointer::kModel);
+    const checkpoint::Snapshot snapshot =
+        final_weights_ ? *final_weights_ : Save(Checkpointer::kModel);
     if (objection) {
       checkpointer_.Withhold(ManifestOf(snapshot));
       throw Error(
@@ -426,20 +432,20 @@ class Trainer final : private StepHook {
     if (result_.test) monitor_->Scored(state_.steps, "test", *result_.test);
     monitor_->events().Flush();
     out_.files().WriteAtomically(result_.report_path, RenderReport(result_, extras),
-                                 IndexPathIn(out_.files(), out_.path()));
+                                 checkpoint::IndexPathIn(out_.files(), out_.path()));
   }
 
   TrainingTask& task_;
   RunPlan& plan_;
   const RunOptions& options_;
-  Manifest& manifest_;
+  checkpoint::Manifest& manifest_;
   TrainState& state_;
-  ModelDirectory& out_;
-  Worker& worker_;
+  checkpoint::ModelDirectory& out_;
+  store::Worker& worker_;
   ThreadPool& pool_;
   const Stopping stopping_;
   Acceptance acceptance_;
-  PipePauses* const pipe_;  // Null unless the input is a pipe.
+  data::PipePauses* const pipe_;  // Null unless the input is a pipe.
   Checkpointer checkpointer_;
 
   std::optional<Monitor> monitor_;
@@ -447,7 +453,7 @@ class Trainer final : private StepHook {
   uint64_t step_;  // Of the weights in the tables.
   double baseline_seconds_ = 0;
   // Set if the model is an earlier epoch's, which is saved already.
-  std::optional<Snapshot> final_weights_;
+  std::optional<checkpoint::Snapshot> final_weights_;
   uint64_t own_examples_ = 0;
   uint64_t reached_limit_ = 0;
   double validated_at_ = 0;
@@ -461,11 +467,12 @@ class Trainer final : private StepHook {
 
 }  // namespace
 
-TrainResult PlanAndTrain(const std::string& folder,
-                         FunctionRef<std::unique_ptr<TrainingTask>(const ModelDirectory&)> plan,
-                         Worker& worker, FileSystem& files, ThreadPool& pool) {
+TrainResult PlanAndTrain(
+    const std::string& folder,
+    FunctionRef<std::unique_ptr<TrainingTask>(const checkpoint::ModelDirectory&)> plan,
+    store::Worker& worker, io::FileSystem& files, ThreadPool& pool) {
   const double started_at = Now();
-  ModelDirectory out(files, folder);
+  checkpoint::ModelDirectory out(files, folder);
   // A checkpoint must not change under the plan. A new folder is made only once the plan is sound.
   const bool lock_first = out.HasModel() || out.Unfinished();
   if (worker.is_chief() && lock_first) out.LockForWriting();
@@ -481,4 +488,4 @@ TrainResult PlanAndTrain(const std::string& folder,
   return Trainer(*task, out, worker, pool).Run(started_at);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

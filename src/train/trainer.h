@@ -16,23 +16,23 @@
 #include "train/train_options.h"
 #include "train/train_state.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 class TrainingTask;
 
 struct TrainResult {
-  Manifest manifest;
+  checkpoint::Manifest manifest;
   TrainState state;
   uint64_t resumed_from_step = 0;
   double seconds = 0;  // Of this call.
-  std::optional<Metrics> test;
+  std::optional<eval::Metrics> test;
   // At the epoch that was chosen, on the held-out or validation rows.
-  std::optional<Metrics> validation;
+  std::optional<eval::Metrics> validation;
   std::string validated_on;
   // Of the last examples of the first pass, each before it was learnt from.
-  std::optional<Metrics> progressive;
+  std::optional<eval::Metrics> progressive;
   uint64_t spilled_rows = 0;
-  std::vector<TaskReport> tasks;
+  std::vector<store::TaskReport> tasks;
   std::string report_path;
   std::optional<DeviceReport> device;  // This worker's, in this call.
 
@@ -45,12 +45,13 @@ struct TrainResult {
 // Plans a run and takes it through all its epochs, on each worker. Leaves a model and its report in
 // `folder`.
 // If the process is interrupted it saves a checkpoint and throws Interrupted.
-TrainResult PlanAndTrain(const std::string& folder,
-                         FunctionRef<std::unique_ptr<TrainingTask>(const ModelDirectory& out)> plan,
-                         Worker& worker, FileSystem& files, ThreadPool& pool);
+TrainResult PlanAndTrain(
+    const std::string& folder,
+    FunctionRef<std::unique_ptr<TrainingTask>(const checkpoint::ModelDirectory& out)> plan,
+    store::Worker& worker, io::FileSystem& files, ThreadPool& pool);
 
 // The same for a click model, in click/click_task.cc. Without a `device` it computes on the CPU.
-TrainResult Train(const TrainOptions& options, Worker& worker, FileSystem& files, ThreadPool& pool,
-                  Device* device = nullptr);
+TrainResult Train(const TrainOptions& options, store::Worker& worker, io::FileSystem& files,
+                  ThreadPool& pool, Device* device = nullptr);
 
-}  // namespace rowmill
+}  // namespace rowmill::train

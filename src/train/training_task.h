@@ -15,7 +15,7 @@
 #include "train/run_plan.h"
 #include "train/stopping.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 // What the training loop needs to know of a kind of model and its data: click files, or a graph.
 // Every worker makes the same calls in the same order, unless a method says otherwise.
@@ -29,34 +29,36 @@ class TrainingTask {
   virtual std::string InputName() const = 0;
 
   // Calls `train` with the source of one pass, or of a pipe's records up to its next pause.
-  virtual void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) = 0;
+  virtual void MakePass(data::PassOptions pass, FunctionRef<void(data::Source&)> train) = 0;
   // As Network::Train, for a batch from such a source.
-  virtual double Train(const Batch& batch, std::span<const MatrixBuffer> weights,
-                       const TrainingStep& step, std::vector<MatrixBuffer>& gradients) = 0;
+  virtual double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
+                       const nn::TrainingStep& step, std::vector<MatrixBuffer>& gradients) = 0;
   // If not, Train has no use for TrainingStep::update_dense.
   virtual bool trains_on_the_cpu() const { return true; }
   // Of such a batch. A model without a label for each example has none.
-  virtual LabelStats LabelsOf(const Batch& /*batch*/) const { return {}; }
+  virtual store::LabelStats LabelsOf(const data::Batch& /*batch*/) const { return {}; }
 
   // Null unless the input is a pipe.
-  virtual PipePauses* pipe() { return nullptr; }
+  virtual data::PipePauses* pipe() { return nullptr; }
   // For the chief alone: how its latest examples were predicted, just before each was learnt from.
-  virtual std::optional<Metrics> Progressive() { return std::nullopt; }
+  virtual std::optional<eval::Metrics> Progressive() { return std::nullopt; }
 
   // These use the weights in the worker's tables.
 
   // On the validation set if there is one, or else on what the last pass held out.
-  virtual Evaluation Validate() = 0;
+  virtual eval::Evaluation Validate() = 0;
   virtual bool HasTest() const = 0;
   // Only the chief's result counts.
-  virtual Metrics Test() = 0;
+  virtual eval::Metrics Test() = 0;
   virtual bool HasEmbeddings() const { return false; }
-  virtual Snapshot SaveEmbeddings(const ModelDirectory& /*out*/) { return {}; }
+  virtual checkpoint::Snapshot SaveEmbeddings(const checkpoint::ModelDirectory& /*out*/) {
+    return {};
+  }
   // For the chief alone.
   virtual ReportExtras ForReport() = 0;
 
   // Adds the processes that the worker does not know of.
-  virtual void AddProcessReports(std::vector<TaskReport>& /*tasks*/) {}
+  virtual void AddProcessReports(std::vector<store::TaskReport>& /*tasks*/) {}
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -37,7 +37,7 @@ std::string TfRecords(const Files& examples) {
   std::string file;
   for (const auto& [name, example] : examples) {
     for (const std::string& part : {BytesOf<uint64_t>(example.size()), example})
-      file += part + BytesOf(MaskedCrc(part));
+      file += part + BytesOf(data::MaskedCrc(part));
   }
   return file;
 }
@@ -82,8 +82,8 @@ std::vector<std::string> ClickSeeds() {
   };
 }
 
-void CheckBatches(Source& source, const Schema& schema) {
-  while (const Batch* batch = source.Next()) {
+void CheckBatches(data::Source& source, const data::Schema& schema) {
+  while (const data::Batch* batch = source.Next()) {
     for (size_t i = 0; i < batch->fields.size(); ++i) {
       const size_t keys = batch->tables[schema.Fields()[i].table].keys.size();
       for (const uint32_t position : batch->fields[i].bags().Positions(batch->examples))
@@ -95,24 +95,25 @@ void CheckBatches(Source& source, const Schema& schema) {
 void ReadClicks(std::string_view input) {
   const Files examples = Unbundle(input);
   const std::string contents = examples.empty() ? std::string(input) : TfRecords(examples);
-  const std::vector<InputFile> files = FindInputFiles({WriteOut({{"clicks", contents}})});
-  const ReadOptions reading{.skip_bad_lines = input.size() % 2 == 0};
+  const std::vector<data::InputFile> files =
+      data::FindInputFiles({WriteOut({{"clicks", contents}})});
+  const data::ReadOptions reading{.skip_bad_lines = input.size() % 2 == 0};
   ThreadPool pool(1);
-  Dataset dataset(files, {.reading = {.options = reading}, .lanes = 2}, pool);
-  DatasetSampler sampler(dataset, {0, dataset.size()}, pool);
-  const Schema schema = Detect(sampler, {}).schema;
-  const PassOptions pass{.batch = 16,
-                         .lanes = 2,
-                         .skip_bad_lines = reading.skip_bad_lines,
-                         .shuffle_epoch = 0,
-                         .portion = Portion::kNotHeldOut};
-  Epochs epochs(dataset, schema, {.pass = pass, .hold_out = {{.share = 0.3}}}, pool);
+  data::Dataset dataset(files, {.reading = {.options = reading}, .lanes = 2}, pool);
+  data::DatasetSampler sampler(dataset, {0, dataset.size()}, pool);
+  const data::Schema schema = data::Detect(sampler, {}).schema;
+  const data::PassOptions pass{.batch = 16,
+                               .lanes = 2,
+                               .skip_bad_lines = reading.skip_bad_lines,
+                               .shuffle_epoch = 0,
+                               .portion = data::Portion::kNotHeldOut};
+  data::Epochs epochs(dataset, schema, {.pass = pass, .hold_out = {{.share = 0.3}}}, pool);
   CheckBatches(*epochs.Start(pass), schema);
 
   // And as for scoring.
-  RecordReader reader(files, {.options = reading, .expected = schema.Names()});
-  RecordSource source(reader, schema, {.batch = 16, .skip_bad_lines = reading.skip_bad_lines},
-                      pool);
+  data::RecordReader reader(files, {.options = reading, .expected = schema.Names()});
+  data::RecordSource source(reader, schema, {.batch = 16, .skip_bad_lines = reading.skip_bad_lines},
+                            pool);
   CheckBatches(source, schema);
 }
 
@@ -130,20 +131,20 @@ std::vector<std::string> CellSeeds() {
 void ReadCell(std::string_view input) {
   // The readers let no other text through.
   if (!IsUtf8(input) || input.find('\0') != input.npos) return;
-  TextArena arena;
+  data::TextArena arena;
   const std::string_view cell = arena.Copy(input);
-  if (const std::optional<int64_t> seconds = ParseTime(cell))
-    TextOfTimeKey(TimePart::kDay, KeyOfTime(TimePart::kDay, *seconds));
-  for (const char point : {'.', ','}) PlainNumber(cell, point);
-  const CellRules rules{.missing = MissingWords::AmongNumbers({}),
-                        .booleans = CellRules::Booleans::kWordsAndDigits,
-                        .respells_numbers = true,
-                        .digits = 5,
-                        .respells_dates = true,
-                        .single_precision = input.size() % 2 == 0};
+  if (const std::optional<int64_t> seconds = data::ParseTime(cell))
+    data::TextOfTimeKey(data::TimePart::kDay, data::KeyOfTime(data::TimePart::kDay, *seconds));
+  for (const char point : {'.', ','}) data::PlainNumber(cell, point);
+  const data::CellRules rules{.missing = data::MissingWords::AmongNumbers({}),
+                              .booleans = data::CellRules::Booleans::kWordsAndDigits,
+                              .respells_numbers = true,
+                              .digits = 5,
+                              .respells_dates = true,
+                              .single_precision = input.size() % 2 == 0};
   rules.IdOf(cell, arena);
   rules.NumberOf(cell);
-  ROWMILL_CHECK(UnescapeTsv(EscapeTsv(cell)) == cell);
+  ROWMILL_CHECK(data::UnescapeTsv(data::EscapeTsv(cell)) == cell);
 }
 
 std::vector<std::string> GraphSeeds() {
@@ -190,18 +191,19 @@ std::vector<std::string> GraphSeeds() {
 }
 
 void ReadGraph(std::string_view input) {
-  const auto graph = LoadGraph({.edges = {WriteOut(Unbundle(input))},
-                                .reading = {.skip_bad_lines = input.size() % 2 == 0},
-                                .directed = input.size() % 3 == 0},
-                               {.standardise = input.size() % 5 == 0});
-  const GlobalSampler global_sampler(*graph, {});
-  const Buffer<Key> nodes = global_sampler.Nodes(0, std::min<size_t>(global_sampler.size(), 100));
-  NodeQuery everything{.types = true, .names = true, .labels = true, .degrees = true};
+  const auto graph = graph::LoadGraph({.edges = {WriteOut(Unbundle(input))},
+                                       .reading = {.skip_bad_lines = input.size() % 2 == 0},
+                                       .directed = input.size() % 3 == 0},
+                                      {.standardise = input.size() % 5 == 0});
+  const graph::GlobalSampler global_sampler(*graph, {});
+  const Buffer<table::Key> nodes =
+      global_sampler.Nodes(0, std::min<size_t>(global_sampler.size(), 100));
+  graph::NodeQuery everything{.types = true, .names = true, .labels = true, .degrees = true};
   while (everything.features.size() < graph->schema().node_features.size())
     everything.features.push_back(static_cast<uint32_t>(everything.features.size()));
-  NodeData data;
+  graph::NodeData data;
   graph->LookUp(everything, nodes, data);
-  Neighbours neighbours;
+  graph::Neighbours neighbours;
   graph->FindNeighbours({}, nodes, {}, neighbours);
 }
 
@@ -215,13 +217,14 @@ std::vector<std::string> VectorSeeds() {
 
 void ReadVectors(std::string_view input) {
   const Files files = Unbundle(input);
-  PretrainedVectors vectors{
+  checkpoint::PretrainedVectors vectors{
       .path = WriteOut(files) + (files.contains("v") ? "/v" : "/v.npy"),
       .column = "item",
-      .training_ids = [](FunctionRef<bool(const KeyList&)> visit) { visit({}); }};
+      .training_ids = [](FunctionRef<bool(const table::KeyList&)> visit) { visit({}); }};
   SimDisk disk;
   SimFiles memory(disk);
-  SavePretrained({&vectors, 1}, {{.name = "item", .width = vectors.Width()}}, {memory, "model"});
+  checkpoint::SavePretrained({&vectors, 1}, {{.name = "item", .width = vectors.Width()}},
+                             {memory, "model"});
 }
 
 std::vector<std::string> JobSeeds() {
@@ -258,7 +261,9 @@ extras: {gangAllocation: false}
 )"};
 }
 
-void ReadJob(std::string_view input) { WriteJobFile(ParseJobFile(std::string(input), "job").job); }
+void ReadJob(std::string_view input) {
+  jobs::WriteJobFile(jobs::ParseJobFile(std::string(input), "job").job);
+}
 
 }  // namespace
 

@@ -22,12 +22,12 @@ constexpr const char* kRow =
 
 std::vector<std::string> ModelSeeds() {
   std::vector<std::string> seeds;
-  FileSystem& disk = SystemFiles();
+  io::FileSystem& disk = io::SystemFiles();
   for (const auto& entry : std::filesystem::directory_iterator(StoredModels())) {
     if (!exists(entry.path() / "manifest.json")) continue;
     Files files;
     for (const std::string& name : disk.List(entry.path()))
-      files[name] = ReadAll(*disk.Open(entry.path() / name));
+      files[name] = io::ReadAll(*disk.Open(entry.path() / name));
     files["manifest.json"] = Dump(ParseShallow(files["manifest.json"]));
     seeds.push_back(Bundle(files));
   }
@@ -42,11 +42,11 @@ void MendChecksums(Files& files) try {
     for (Json& shard : manifest[snapshot]["shards"]) {
       const std::string& bytes = files.at(shard["file"]);
       shard["bytes"] = bytes.size();
-      shard["checksum"] = ToHex(HashText(bytes));
+      shard["checksum"] = checkpoint::ToHex(HashText(bytes));
     }
   }
   manifest.erase("checksum");
-  manifest["checksum"] = ToHex(HashText(Dump(manifest)));
+  manifest["checksum"] = checkpoint::ToHex(HashText(Dump(manifest)));
   files["manifest.json"] = Dump(manifest);
 } catch (const std::exception&) {
   // Then it is opened as it is.
@@ -58,19 +58,20 @@ void OpenModel(std::string_view input) {
   SimDisk disk;
   SimFiles memory(disk);
   for (const auto& [name, contents] : files) memory.Create("model/" + name)->Append(contents);
-  const ModelDirectory directory(memory, "model");
-  const Manifest manifest = directory.ReadManifest();
+  const checkpoint::ModelDirectory directory(memory, "model");
+  const checkpoint::Manifest manifest = directory.ReadManifest();
   if (!manifest.is_for_serving) {
-    TrainState::FromJson(manifest.training);
+    train::TrainState::FromJson(manifest.training);
     ThreadPool pool(1);
-    LocalTableStore(memory, pool).Reset(manifest.tables, directory.Tables(manifest));
+    store::LocalTableStore(memory, pool).Reset(manifest.tables, directory.Tables(manifest));
   }
   if (!manifest.graph) {
-    const ServedModel model(directory, manifest, 1);
-    AnswerPredict(model, IsSparseText(manifest.schema.format) ? R"({"rows": ["1 3:1"]})" : kRow);
+    const serve::ServedModel model(directory, manifest, 1);
+    serve::AnswerPredict(
+        model, data::IsSparseText(manifest.schema.format) ? R"({"rows": ["1 3:1"]})" : kRow);
   }
   if (!manifest.graph || manifest.training.value("finished", false))
-    Export(directory, {.to = "tsv", .out = WriteOut({}) + "/rows.tsv"});
+    exports::Export(directory, {.to = "tsv", .out = WriteOut({}) + "/rows.tsv"});
 }
 
 // The first byte chooses the model and the route.
@@ -81,21 +82,22 @@ std::vector<std::string> RequestSeeds() {
 }
 
 void Answer(std::string_view input) {
-  static const std::deque<ServedModel> models = [] {
-    std::deque<ServedModel> all;
+  static const std::deque<serve::ServedModel> models = [] {
+    std::deque<serve::ServedModel> all;
     for (const char* name : {"deepfm", "multiclass", "libsvm"}) {
-      const ModelDirectory directory(SystemFiles(), JoinPath(StoredModels(), name));
+      const checkpoint::ModelDirectory directory(io::SystemFiles(),
+                                                 io::JoinPath(StoredModels(), name));
       all.emplace_back(directory, directory.ReadManifest(), 1);
     }
     return all;
   }();
   if (input.empty()) return;
   const size_t choice = static_cast<uint8_t>(input[0]) % (2 * models.size());
-  const ServedModel& model = models[choice / 2];
+  const serve::ServedModel& model = models[choice / 2];
   const std::string body(input.substr(1));
-  PredictionStats stats;
-  ROWMILL_CHECK(Json::accept(choice % 2 == 0 ? AnswerPredict(model, body, &stats)
-                                             : AnswerEmbeddings(model, body)));
+  serve::PredictionStats stats;
+  ROWMILL_CHECK(Json::accept(choice % 2 == 0 ? serve::AnswerPredict(model, body, &stats)
+                                             : serve::AnswerEmbeddings(model, body)));
 }
 
 }  // namespace

@@ -18,22 +18,22 @@ namespace rowmill {
 namespace {
 
 // Such as "worker 1 of 2+1 at a:1".
-std::string Place(const Variables& variables, const ClusterOptions& options = {}) {
-  const auto found = Discover(options, [&](const std::string& name) {
+std::string Place(const Variables& variables, const cluster::ClusterOptions& options = {}) {
+  const auto found = cluster::Discover(options, [&](const std::string& name) {
     return variables.contains(name) ? variables.at(name) : "";
   });
   if (!found || found->is_spare) return found ? "spare" : "alone";
   std::string text =
       fmt::format("{} of {}+{}", found->name.ToString(), found->workers, found->servers);
-  for (const Address& address : found->server_addresses) text += " at " + address.ToString();
+  for (const net::Address& address : found->server_addresses) text += " at " + address.ToString();
   return text + (found->spans_hosts ? " across hosts" : "");
 }
 
 TEST(DiscoveryTest, Flags) {
-  ClusterOptions options{.ps_hosts = {"a:1", "[::1]:2"},
-                         .worker_hosts = {"b:1", "c:1", "d:1"},
-                         .job_name = "ps",
-                         .task_index = 1};
+  cluster::ClusterOptions options{.ps_hosts = {"a:1", "[::1]:2"},
+                                  .worker_hosts = {"b:1", "c:1", "d:1"},
+                                  .job_name = "ps",
+                                  .task_index = 1};
   EXPECT_EQ(Place({{"RANK", "0"}, {"WORLD_SIZE", "9"}}, options),
             "server 1 of 3+2 at a:1 at [::1]:2");
   options.task_index = 2;
@@ -92,13 +92,15 @@ TEST(DiscoveryTest, OpenPaiTasksOnOneHostCountUpTheirPortsForMetrics) {
   for (const char* task : {"ps_0", "worker_0", "worker_2"})
     variables[std::string("PAI_HOST_IP_") + task] = "a";
   variables["PAI_HOST_IP_worker_1"] = "b";
-  ClusterOptions options;
+  cluster::ClusterOptions options;
   options.task.metrics = "9000";
   const auto local_rank = [&](const char* role, const char* index) {
     variables["PAI_CURRENT_TASK_ROLE_NAME"] = role;
     variables["PAI_CURRENT_TASK_ROLE_CURRENT_TASK_INDEX"] = index;
-    const Environment environment = [&](const std::string& name) { return variables[name]; };
-    return Discover(options, environment).value().local_rank;
+    const cluster::Environment environment = [&](const std::string& name) {
+      return variables[name];
+    };
+    return cluster::Discover(options, environment).value().local_rank;
   };
   EXPECT_EQ(local_rank("worker", "0"), 0U);
   EXPECT_EQ(local_rank("worker", "1"), 0U);
@@ -129,29 +131,31 @@ TEST(DiscoveryTest, LaunchersThatGiveRanks) {
 }
 
 TEST(BucketsTest, EachKeyGoesToTheServerThatOwnsItsBucket) {
-  for (const uint32_t servers : {1U, 3U, 7U, 1000U, kBuckets}) {
-    for (Key key = 0; key < 20'000; ++key)
-      ASSERT_TRUE(BucketsOf(ServerOf(key, servers), servers).contains(BucketOf(key)));
+  for (const uint32_t servers : {1U, 3U, 7U, 1000U, table::kBuckets}) {
+    for (table::Key key = 0; key < 20'000; ++key)
+      ASSERT_TRUE(cluster::BucketsOf(cluster::ServerOf(key, servers), servers)
+                      .contains(table::BucketOf(key)));
   }
 }
 
 TEST(JobKeyTest, IsMadeOnceAndForItsOwnerAlone) {
   const TempFolder folder;
   const std::string path = folder.path() + "/new/job.key";
-  const JobKey key = JobKey::FromFileOrNew(path);
+  const cluster::JobKey key = cluster::JobKey::FromFileOrNew(path);
   EXPECT_EQ(std::filesystem::status(path).permissions(), std::filesystem::perms(0600));
   const std::string proof = key.Proof("client", 7);
-  EXPECT_TRUE(JobKey::IsSameProof(proof, JobKey::FromFileOrNew(path).Proof("client", 7)));
-  EXPECT_FALSE(JobKey::IsSameProof(proof, key.Proof("client", 8)));
-  EXPECT_FALSE(JobKey::IsSameProof(proof, key.Proof("server", 7)));
+  EXPECT_TRUE(
+      cluster::JobKey::IsSameProof(proof, cluster::JobKey::FromFileOrNew(path).Proof("client", 7)));
+  EXPECT_FALSE(cluster::JobKey::IsSameProof(proof, key.Proof("client", 8)));
+  EXPECT_FALSE(cluster::JobKey::IsSameProof(proof, key.Proof("server", 7)));
   chmod(path.c_str(), 0644);
-  EXPECT_THAT([&] { JobKey::FromFile(path); }, ThrowsWith("chmod 600"));
-  EXPECT_THAT([] { JobKey("short", "ROWMILL_KEY"); }, ThrowsWith("at least 16"));
+  EXPECT_THAT([&] { cluster::JobKey::FromFile(path); }, ThrowsWith("chmod 600"));
+  EXPECT_THAT([] { cluster::JobKey("short", "ROWMILL_KEY"); }, ThrowsWith("at least 16"));
 }
 
 TEST(StalenessClockTest, ReleasesThoseWhomALookAtEveryWorkerWould) {
   constexpr uint32_t kWorkers = 7;
-  StalenessClock clock(kWorkers, 5);
+  cluster::StalenessClock clock(kWorkers, 5);
   std::vector<uint64_t> steps(kWorkers, 5);
   std::map<uint32_t, uint64_t> holds;
   Random random = TestRandom(1);
@@ -181,18 +185,20 @@ class GrpcTest : public testing::TestWithParam<bool> {
  protected:
   GrpcTest() { log::SetLevel(log::Level::kError); }
 
-  static std::unique_ptr<Transport> MakeTransport(const char* secret = "the key of this job") {
-    return MakeGrpcTransport({secret == nullptr ? std::nullopt : std::optional(JobKey(secret, "")),
-                              GetParam(), 100'000});
+  static std::unique_ptr<cluster::Transport> MakeTransport(
+      const char* secret = "the key of this job") {
+    return cluster::MakeGrpcTransport(
+        {secret == nullptr ? std::nullopt : std::optional(cluster::JobKey(secret, "")), GetParam(),
+         100'000});
   }
 
-  static CallResult CallOnce(Transport& transport, const std::string& address,
-                             const std::string& text, double timeout = 60) {
-    std::optional<CallResult> result;
+  static cluster::CallResult CallOnce(cluster::Transport& transport, const std::string& address,
+                                      const std::string& text, double timeout = 60) {
+    std::optional<cluster::CallResult> result;
     transport.Await(
         [&] {
-          transport.Call(address, Unflatten(text), timeout,
-                         [&](CallResult r) { result = std::move(r); });
+          transport.Call(address, cluster::Unflatten(text), timeout,
+                         [&](cluster::CallResult r) { result = std::move(r); });
         },
         [&] { return result.has_value(); });
     return result.value();
@@ -205,10 +211,11 @@ INSTANTIATE_TEST_SUITE_P(Transport, GrpcTest, testing::Bool(),
 TEST_P(GrpcTest, CarriesMessagesOfManyFramesForHoldersOfTheKeyOnly) {
   const auto server = MakeTransport();
   int served = 0;
-  const std::string address =
-      server->Listen("127.0.0.1:0", [&](const Message& request, const Transport::Respond& respond) {
+  const std::string address = server->Listen(
+      "127.0.0.1:0",
+      [&](const cluster::Message& request, const cluster::Transport::Respond& respond) {
         ++served;
-        if (Flatten(request) != "ignore this") respond(request);
+        if (cluster::Flatten(request) != "ignore this") respond(request);
       });
   server->Await([] {}, [] { return true; });
 
@@ -217,8 +224,9 @@ TEST_P(GrpcTest, CarriesMessagesOfManyFramesForHoldersOfTheKeyOnly) {
   for (const size_t size : {0, 1, 100'000, 1'234'567}) {
     std::string text(size, '\0');
     for (char& c : text) c = static_cast<char>(random.Next());
-    const CallResult result = CallOnce(*client, address, text);
-    ASSERT_TRUE(result.reply && Flatten(*result.reply) == text) << size << ": " << result.failure;
+    const cluster::CallResult result = CallOnce(*client, address, text);
+    ASSERT_TRUE(result.reply && cluster::Flatten(*result.reply) == text)
+        << size << ": " << result.failure;
   }
   EXPECT_TRUE(CallOnce(*MakeTransport("the key of another job"), address, "hello").wrong_key);
   EXPECT_FALSE(CallOnce(*MakeTransport(nullptr), address, "hello").reply);
@@ -237,24 +245,25 @@ TEST_P(GrpcTest, ServesMoreWorkersThanTheShellsLimitOnOpenFiles) {
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
   const auto server = MakeTransport();
   const std::string address = server->Listen(
-      "127.0.0.1:0",
-      [](const Message& request, const Transport::Respond& respond) { respond(request); });
+      "127.0.0.1:0", [](const cluster::Message& request,
+                        const cluster::Transport::Respond& respond) { respond(request); });
   server->RunNow([] {});
-  std::vector<std::unique_ptr<Transport>> workers(limit.rlim_cur);
-  for (std::unique_ptr<Transport>& worker : workers) {
-    const CallResult result = CallOnce(*(worker = MakeTransport()), address, "hello", 20);
+  std::vector<std::unique_ptr<cluster::Transport>> workers(limit.rlim_cur);
+  for (std::unique_ptr<cluster::Transport>& worker : workers) {
+    const cluster::CallResult result = CallOnce(*(worker = MakeTransport()), address, "hello", 20);
     ASSERT_TRUE(result.reply) << result.failure;
   }
 }
 
 TEST_P(GrpcTest, AnswersHeldCallsAfterLettingGoOfAnExpiredOne) {
   const auto server = MakeTransport();
-  std::vector<Transport::Respond> held;
-  const std::string address =
-      server->Listen("127.0.0.1:0", [&](const Message& request, const Transport::Respond& respond) {
+  std::vector<cluster::Transport::Respond> held;
+  const std::string address = server->Listen(
+      "127.0.0.1:0",
+      [&](const cluster::Message& request, const cluster::Transport::Respond& respond) {
         held.push_back(respond);
-        if (Flatten(request) != "answer all") return;
-        for (const Transport::Respond& each : std::exchange(held, {})) each(request);
+        if (cluster::Flatten(request) != "answer all") return;
+        for (const cluster::Transport::Respond& each : std::exchange(held, {})) each(request);
       });
   server->RunNow([] {});
   const auto client = MakeTransport();

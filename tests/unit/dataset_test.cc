@@ -33,20 +33,22 @@ TEST_F(DatasetTest, AnyRangeHasTheRecordsThatAStreamGives) {
       text += fmt::format("{},{},{}\n{}", random.Below(2), left, cells[random.Below(cells.size())],
                           random.Below(50) == 0 ? "\n" : "");
     }
-    const std::vector<InputFile> files = FindInputFiles({folder_.Write("data", text)});
-    const Reading reading{.options = {.quote = "double"}};
+    const std::vector<data::InputFile> files = data::FindInputFiles({folder_.Write("data", text)});
+    const data::Reading reading{.options = {.quote = "double"}};
     Lines expected;
-    const RecordList streamed = RecordReader(files, reading).Peek(SIZE_MAX);
-    for (const Record& record : streamed.records) expected.emplace_back(record.line, record.text);
+    const data::RecordList streamed = data::RecordReader(files, reading).Peek(SIZE_MAX);
+    for (const data::Record& record : streamed.records)
+      expected.emplace_back(record.line, record.text);
 
-    Dataset dataset(files, {.reading = reading}, pool_);
+    data::Dataset dataset(files, {.reading = reading}, pool_);
     ASSERT_EQ(dataset.size(), expected.size());
     dataset.Hold({0, dataset.size()});
     Lines found;
     while (found.size() < dataset.size()) {
       const uint64_t end = std::min(found.size() + 1 + random.Below(900), dataset.size());
-      dataset.Read({found.size(), end},
-                   [&](const Record& record) { found.emplace_back(record.line, record.text); });
+      dataset.Read({found.size(), end}, [&](const data::Record& record) {
+        found.emplace_back(record.line, record.text);
+      });
     }
     ASSERT_TRUE(found == expected) << "seed " << seed;
   }
@@ -59,42 +61,44 @@ class EpochsTest : public DatasetTest {
   EpochsTest() {
     std::string text = "label,id\n";
     for (size_t i = 0; i < kRecords; ++i) text += fmt::format("{},{}\n", i % 2, i);
-    dataset_.emplace(FindInputFiles({folder_.Write("data", text)}), Dataset::Options{.lanes = 8},
-                     pool_);
+    dataset_.emplace(data::FindInputFiles({folder_.Write("data", text)}),
+                     data::Dataset::Options{.lanes = 8}, pool_);
   }
 
-  std::vector<Key> IdsOf(const PassOptions& pass, int threads = 1) {
+  std::vector<table::Key> IdsOf(const data::PassOptions& pass, int threads = 1) {
     ThreadPool pool(threads);
-    Epochs epochs(dataset_.value(), schema_, {.pass = pass, .hold_out = {{.share = 0.1}}}, pool);
-    std::vector<Key> ids;
-    for (const auto source = epochs.Start(pass); const Batch* batch = source->Next();) {
+    data::Epochs epochs(dataset_.value(), schema_, {.pass = pass, .hold_out = {{.share = 0.1}}},
+                        pool);
+    std::vector<table::Key> ids;
+    for (const auto source = epochs.Start(pass); const data::Batch* batch = source->Next();) {
       for (const uint32_t position : batch->fields[0].positions)
         ids.push_back(batch->tables[0].keys[position]);
     }
     held_out_ = {};
-    if (pass.portion == Portion::kNotHeldOut) epochs.HeldOut().Read(SIZE_MAX, held_out_);
+    if (pass.portion == data::Portion::kNotHeldOut) epochs.HeldOut().Read(SIZE_MAX, held_out_);
     return ids;
   }
 
-  const Schema schema_{{{"label", ColumnKind::kLabel}, {"id", ColumnKind::kCategorical}}};
-  std::optional<Dataset> dataset_;
-  PassOptions pass_{.batch = 1000, .lanes = 8, .shuffle_epoch = 0};
-  RecordList held_out_;
+  const data::Schema schema_{
+      {{"label", data::ColumnKind::kLabel}, {"id", data::ColumnKind::kCategorical}}};
+  std::optional<data::Dataset> dataset_;
+  data::PassOptions pass_{.batch = 1000, .lanes = 8, .shuffle_epoch = 0};
+  data::RecordList held_out_;
 };
 
 TEST_F(EpochsTest, EachRecordIsTrainedOnOnceOrHeldOut) {
-  pass_.portion = Portion::kNotHeldOut;
-  std::vector<Key> ids = IdsOf(pass_);
+  pass_.portion = data::Portion::kNotHeldOut;
+  std::vector<table::Key> ids = IdsOf(pass_);
   EXPECT_NEAR(held_out_.records.size(), kRecords * 0.1, 700);
-  for (const Record& record : held_out_.records) ids.push_back(record.number);
+  for (const data::Record& record : held_out_.records) ids.push_back(record.number);
   std::ranges::sort(ids);
-  std::vector<Key> all(kRecords);
+  std::vector<table::Key> all(kRecords);
   std::iota(all.begin(), all.end(), 0);
   EXPECT_TRUE(ids == all);
 }
 
 TEST_F(EpochsTest, EachBatchDrawsOnTheWholeInput) {
-  const std::vector<Key> ids = IdsOf(pass_);
+  const std::vector<table::Key> ids = IdsOf(pass_);
   for (size_t first = 0; first + 1000 <= ids.size(); first += 1000) {
     std::set<size_t> twentieths;
     for (size_t i = first; i < first + 1000; ++i) twentieths.insert(ids[i] * 20 / kRecords);
@@ -103,14 +107,14 @@ TEST_F(EpochsTest, EachBatchDrawsOnTheWholeInput) {
 }
 
 TEST_F(EpochsTest, TheOrderFollowsFromTheStepAndTheEpochAlone) {
-  const std::vector<Key> all = IdsOf(pass_);
+  const std::vector<table::Key> all = IdsOf(pass_);
   EXPECT_TRUE(IdsOf(pass_, 3) == all);
 
-  std::vector<Key> shared;
+  std::vector<table::Key> shared;
   for (uint32_t rank = 0; rank < 3; ++rank) {
-    PassOptions own = pass_;
+    data::PassOptions own = pass_;
     own.own_lanes = LanesOf(rank, 3, 8);
-    for (const Key id : IdsOf(own)) shared.push_back(id);
+    for (const table::Key id : IdsOf(own)) shared.push_back(id);
   }
   EXPECT_TRUE(std::multiset(shared.begin(), shared.end()) == std::multiset(all.begin(), all.end()));
 

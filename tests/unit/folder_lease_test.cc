@@ -11,8 +11,10 @@ namespace {
 
 class FolderLeaseTest : public testing::Test {
  protected:
-  static constexpr FolderLease::Timing kQuick{.heartbeat_seconds = 0.01, .expiry_seconds = 0.05};
-  static constexpr FolderLease::Timing kPatient{.heartbeat_seconds = 0.01, .expiry_seconds = 60};
+  static constexpr io::FolderLease::Timing kQuick{.heartbeat_seconds = 0.01,
+                                                  .expiry_seconds = 0.05};
+  static constexpr io::FolderLease::Timing kPatient{.heartbeat_seconds = 0.01,
+                                                    .expiry_seconds = 60};
 
   // A lease whose name does not lead to a process on this host.
   std::string LeaseFromElsewhere() const { return folder_.Write(".rowmill-writer-0-1-1-1-0", ""); }
@@ -27,7 +29,7 @@ TEST_F(FolderLeaseTest, ThreadsNeverHoldAFolderTogether) {
   for (std::jthread& thread : threads) {
     thread = std::jthread([&] {
       for (int turn = 0; turn < 10; ++turn) {
-        const auto lease = FolderLease::TryTake(folder_.path(), kQuick);
+        const auto lease = io::FolderLease::TryTake(folder_.path(), kQuick);
         if (lease == nullptr) continue;
         EXPECT_EQ(++holders, 1);
         std::this_thread::yield();
@@ -44,16 +46,16 @@ TEST_F(FolderLeaseTest, ThreadsNeverHoldAFolderTogether) {
 TEST_F(FolderLeaseTest, AHolderElsewhereIsKnownByItsHeartbeat) {
   // A second name for the file of a live lease beats with it.
   const TempFolder other;
-  const auto live = FolderLease::TryTake(other.path(), kQuick);
+  const auto live = io::FolderLease::TryTake(other.path(), kQuick);
   std::filesystem::create_hard_link(*std::filesystem::directory_iterator(other.path()),
                                     folder_.path() + "/.rowmill-writer-0-1-1-1-0");
-  EXPECT_EQ(FolderLease::TryTake(folder_.path(), kPatient), nullptr);
+  EXPECT_EQ(io::FolderLease::TryTake(folder_.path(), kPatient), nullptr);
 }
 
 TEST_F(FolderLeaseTest, ASilentHolderElsewhereLosesTheFolder) {
   const std::string silent = LeaseFromElsewhere();
-  EXPECT_FALSE(FolderLease::IsAbandoned(folder_.path()));
-  EXPECT_NE(FolderLease::TryTake(folder_.path(), kQuick), nullptr);
+  EXPECT_FALSE(io::FolderLease::IsAbandoned(folder_.path()));
+  EXPECT_NE(io::FolderLease::TryTake(folder_.path(), kQuick), nullptr);
   EXPECT_FALSE(std::filesystem::exists(silent));
 }
 
@@ -61,14 +63,14 @@ TEST_F(FolderLeaseTest, AFolderElsewhereIsAbandonedAfterADay) {
   const std::string silent = LeaseFromElsewhere();
   last_write_time(std::filesystem::path(silent),
                   std::filesystem::file_time_type::clock::now() - std::chrono::hours(25));
-  EXPECT_TRUE(FolderLease::IsAbandoned(folder_.path()));
+  EXPECT_TRUE(io::FolderLease::IsAbandoned(folder_.path()));
 }
 
 TEST_F(FolderLeaseTest, ACopyOfAHeldFolderIsFree) {
-  const auto lease = FolderLease::TryTake(folder_.path(), kPatient);
+  const auto lease = io::FolderLease::TryTake(folder_.path(), kPatient);
   const TempFolder duplicate;
   std::filesystem::copy(folder_.path(), duplicate.path());
-  EXPECT_NE(FolderLease::TryTake(duplicate.path(), kPatient), nullptr);
+  EXPECT_NE(io::FolderLease::TryTake(duplicate.path(), kPatient), nullptr);
   EXPECT_NO_THROW(lease->Verify());
 }
 

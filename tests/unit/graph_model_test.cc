@@ -15,21 +15,22 @@ namespace {
 // A model on the random graph, with weights that depend on the key alone.
 class Trial {
  public:
-  explicit Trial(GraphModelOptions options, bool several_labels = false)
-      : graph_(0, true, [&](GraphBuilder& graph) { AddRandomGraph(graph, several_labels); }),
+  explicit Trial(models::GraphModelOptions options, bool several_labels = false)
+      : graph_(0, true, [&](graph::GraphBuilder& graph) { AddRandomGraph(graph, several_labels); }),
         model_(Described(options)) {}
 
-  const GraphModel& model() const { return model_; }
-  const Graph& graph() const { return *graph_; }
+  const models::GraphModel& model() const { return model_; }
+  const graph::Graph& graph() const { return *graph_; }
 
   void Sample(LaneRange own, uint32_t lanes) {
     maker_.MakeStep({.batch = 11, .lanes = lanes, .own_lanes = own, .shuffle_epoch = 0},
-                    GlobalSampler(*graph_, ExamplesOf(model_, Portion::kAll)), 0, batch);
+                    graph::GlobalSampler(*graph_, models::ExamplesOf(model_, data::Portion::kAll)),
+                    0, batch);
     FillWeights();
   }
   double Train() { return network_.TrainLanes(batch, weights, {}, gradients); }
 
-  std::vector<float> Encode(std::span<const Key> nodes) {
+  std::vector<float> Encode(std::span<const table::Key> nodes) {
     maker_.MakeForNodes(nodes, 2, model_.layers.size(), batch);
     FillWeights();
     std::vector<float> out(nodes.size() * model_.layers.back().outputs);
@@ -40,8 +41,8 @@ class Trial {
   }
 
   // By table and key.
-  std::map<std::pair<size_t, Key>, std::vector<float>> GradientRows() const {
-    std::map<std::pair<size_t, Key>, std::vector<float>> rows;
+  std::map<std::pair<size_t, table::Key>, std::vector<float>> GradientRows() const {
+    std::map<std::pair<size_t, table::Key>, std::vector<float>> rows;
     for (size_t t = 0; t < gradients.size(); ++t) {
       const ConstMatrix table = gradients[t].view();
       for (size_t i = 0; i < table.rows; ++i)
@@ -50,42 +51,43 @@ class Trial {
     return rows;
   }
 
-  GraphBatch batch;
+  nn::GraphBatch batch;
   std::vector<MatrixBuffer> weights;
   std::vector<MatrixBuffer> gradients;
 
  private:
-  GraphModel Described(GraphModelOptions& options) const {
+  models::GraphModel Described(models::GraphModelOptions& options) const {
     options.dim = 6;
     options.Complete(graph_->schema(), graph_->summary());
-    return GraphModel::For(options, graph_->schema(), graph_->summary(), false, 0);
+    return models::GraphModel::For(options, graph_->schema(), graph_->summary(), false, 0);
   }
-  Key KeyAt(size_t table, size_t row) const {
+  table::Key KeyAt(size_t table, size_t row) const {
     return model_.tables[table].is_dense() ? row : batch.tables[table].keys[row];
   }
   void FillWeights() {
     weights.resize(model_.tables.size());
     for (size_t t = 0; t < weights.size(); ++t) {
-      const TableSpec& spec = model_.tables[t];
+      const table::TableSpec& spec = model_.tables[t];
       weights[t].Resize(spec.is_dense() ? spec.dense_rows : batch.tables[t].keys.size(),
                         spec.width);
       for (size_t i = 0; i < weights[t].view().rows; ++i)
-        Initializer{t, 0.6F, spec.width}.Fill(KeyAt(t, i), {weights[t].view()[i], spec.width});
+        table::Initializer{t, 0.6F, spec.width}.Fill(KeyAt(t, i),
+                                                     {weights[t].view()[i], spec.width});
     }
   }
 
   TestGraph graph_;
-  GraphModel model_;
+  models::GraphModel model_;
   ThreadPool pool_{2};
-  BatchMaker maker_{model_, *graph_};
-  Network network_{model_.architecture, pool_};
+  models::BatchMaker maker_{model_, *graph_};
+  nn::Network network_{model_.architecture, pool_};
 };
 
-using GraphModelTest = testing::TestWithParam<GraphModelOptions>;
+using GraphModelTest = testing::TestWithParam<models::GraphModelOptions>;
 
 INSTANTIATE_TEST_SUITE_P(
     Models, GraphModelTest,
-    testing::ValuesIn(std::vector<GraphModelOptions>{
+    testing::ValuesIn(std::vector<models::GraphModelOptions>{
         {.model = "graphsage", .fanout = {3, 2}, .use_id = true},
         {.model = "graphsage", .fanout = {3, 2}, .dropout = 0},
         {.model = "graphsage", .fanout = {3, 2}, .aggregator = "pool"},
@@ -155,25 +157,26 @@ TEST_P(GraphModelTest, TheSumOfTwoWorkersLanesIsTheWholeToTheBit) {
 
 TEST_P(GraphModelTest, SurvivesItsJsonAndGivesEachNodeTheSameInAnyCompany) {
   Trial trial(GetParam());
-  EXPECT_EQ(ToJson(GraphModel::FromJson(trial.model().ToJson()).tables),
+  EXPECT_EQ(ToJson(models::GraphModel::FromJson(trial.model().ToJson()).tables),
             ToJson(trial.model().tables));
   if (trial.model().layers.empty()) return;
-  const Buffer<Key> nodes = GlobalSampler(trial.graph(), {}).Nodes(0, 40);
+  const Buffer<table::Key> nodes = graph::GlobalSampler(trial.graph(), {}).Nodes(0, 40);
   std::vector<float> apart;
-  for (const Key& node : nodes)
+  for (const table::Key& node : nodes)
     std::ranges::copy(trial.Encode({&node, 1}), std::back_inserter(apart));
   EXPECT_EQ(apart, trial.Encode(nodes));
 }
 
 TEST(GcnTest, MessagesAreTheSymmetricNormalisationOfTheWholeGraph) {
-  const TestGraph graph(0, false, [](GraphBuilder& builder) {
-    for (Key leaf = 1; leaf <= 8; ++leaf) builder.AddEdge({{0}}, {{leaf}});
+  const TestGraph graph(0, false, [](graph::GraphBuilder& builder) {
+    for (table::Key leaf = 1; leaf <= 8; ++leaf) builder.AddEdge({{0}}, {{leaf}});
   });
-  GraphModelOptions options{.model = "gcn", .fanout = {2}, .predict_fanout = 2};
+  models::GraphModelOptions options{.model = "gcn", .fanout = {2}, .predict_fanout = 2};
   options.Complete(graph->schema(), graph->summary());
-  const GraphModel model = GraphModel::For(options, graph->schema(), graph->summary(), false, 0);
-  GraphBatch batch;
-  BatchMaker(model, *graph).MakeForNodes(std::vector<Key>{0, 1}, 1, 1, batch);
+  const models::GraphModel model =
+      models::GraphModel::For(options, graph->schema(), graph->summary(), false, 0);
+  nn::GraphBatch batch;
+  models::BatchMaker(model, *graph).MakeForNodes(std::vector<table::Key>{0, 1}, 1, 1, batch);
   // Two of the hub's eight neighbours stand for all.
   const float link = 1 / std::sqrt(9.0F * 2);
   EXPECT_THAT(
@@ -183,10 +186,10 @@ TEST(GcnTest, MessagesAreTheSymmetricNormalisationOfTheWholeGraph) {
 
 // A local graph's features are summed where they lie, and a server's are fetched first.
 TEST(SurroundingsTest, FeaturesSumToTheSameBitsHereAndFromServers) {
-  const auto read = [](GraphBuilder& graph) {
+  const auto read = [](graph::GraphBuilder& graph) {
     Random random = TestRandom(3);
-    for (Key node = 0; node < 60; ++node) {
-      const GraphBuilder::Row row = graph.AddNode({{node}});
+    for (table::Key node = 0; node < 60; ++node) {
+      const graph::GraphBuilder::Row row = graph.AddNode({{node}});
       for (const size_t width : {3, 50}) {
         std::vector<float> values(width);
         for (float& value : values) value = static_cast<float>(random.Normal());
@@ -197,13 +200,15 @@ TEST(SurroundingsTest, FeaturesSumToTheSameBitsHereAndFromServers) {
   };
   const auto summed = [&](uint32_t servers, const char* name) {
     const TestGraph graph(servers, false, read, true);
-    GraphModelOptions options{.model = name, .predict_fanout = 4};
+    models::GraphModelOptions options{.model = name, .predict_fanout = 4};
     options.Complete(graph->schema(), graph->summary());
-    const GraphModel model = GraphModel::For(options, graph->schema(), graph->summary(), false, 0);
-    GraphBatch batch;
-    BatchMaker(model, *graph).MakeForNodes(std::vector<Key>{5, 59, 1000, 7, 5, 8}, 2, 2, batch);
+    const models::GraphModel model =
+        models::GraphModel::For(options, graph->schema(), graph->summary(), false, 0);
+    nn::GraphBatch batch;
+    models::BatchMaker(model, *graph)
+        .MakeForNodes(std::vector<table::Key>{5, 59, 1000, 7, 5, 8}, 2, 2, batch);
     std::vector<float> values;
-    for (const GraphLane& lane : batch.lanes) {
+    for (const nn::GraphLane& lane : batch.lanes) {
       for (size_t i = 0; i < lane.summed.rows; ++i)
         values.insert(values.end(), lane.summed[i], lane.summed[i] + lane.summed.cols);
     }
@@ -302,7 +307,7 @@ TEST_P(ContrastTest, ManyAnchorsGiveWhatEachGivesAlone) {
   const TestMatrix values(kAnchors, 35, random);
   std::vector<uint32_t> rows(kAnchors);
   std::iota(rows.begin(), rows.end(), 0);
-  WeightedLists pairs;
+  nn::WeightedLists pairs;
   pairs.Clear();
   for (size_t anchor = 0; anchor < kAnchors; ++anchor) {
     for (size_t i = 0; i < anchor % 7; ++i)

@@ -8,15 +8,15 @@ namespace {
 using testing::ElementsAre;
 
 TEST(GraphTest, AnEdgeListedFromBothEndsIsOneEdge) {
-  const TestGraph graph(0, false, [](GraphBuilder& builder) {
+  const TestGraph graph(0, false, [](graph::GraphBuilder& builder) {
     builder.AddEdge({{1}}, {{2}}, 0, 3);
     builder.AddEdge({{2}}, {{1}}, 0, 3);
     builder.AddEdge({{1}}, {{3}}, 0, 1);
     builder.AddEdge({{1}}, {{3}}, 0, 4);
     builder.AddEdge({{1}}, {{1}}, 0, 7);
   });
-  Neighbours found;
-  graph->FindNeighbours({}, std::vector<Key>{1, 3}, {}, found);
+  graph::Neighbours found;
+  graph->FindNeighbours({}, std::vector<table::Key>{1, 3}, {}, found);
   EXPECT_THAT(found.nodes, ElementsAre(1, 2, 3, 1));
   EXPECT_THAT(found.weights, ElementsAre(7, 3, 5, 5));
   EXPECT_EQ(graph->summary().duplicates, 2);
@@ -25,52 +25,54 @@ TEST(GraphTest, AnEdgeListedFromBothEndsIsOneEdge) {
 }
 
 TEST(GraphTest, InputThatChangesBetweenThePassesIsRefused) {
-  for (const Key second : {Key{1}, Key{9}}) {
-    Key target = 2;
-    const auto read = [&](GraphBuilder& graph) {
+  for (const table::Key second : {table::Key{1}, table::Key{9}}) {
+    table::Key target = 2;
+    const auto read = [&](graph::GraphBuilder& graph) {
       graph.AddEdge({{1}}, {{std::exchange(target, second)}});
       graph.AddEdge({{2}}, {{3}});
     };
-    EXPECT_THAT([&] { GraphBuilder::Build({}, read); }, ThrowsWith("changed while"));
+    EXPECT_THAT([&] { graph::GraphBuilder::Build({}, read); }, ThrowsWith("changed while"));
   }
 }
 
 TEST(GraphTest, TriplesAfterUndirectedEdgesAreNotSkippedAsBadLines) {
   const TempFolder folder;
-  GraphInput input;
+  graph::GraphInput input;
   input.edges = {folder.Write("a.tsv", "1\t2\n2\t3\n"),
                  folder.Write("b.tsv", "head\trelation\ttail\nx\tr\ty\ny\tr\tz\n")};
   input.reading.skip_bad_lines = true;
-  EXPECT_THAT([&] { LoadGraph(input); }, ThrowsWith("b.tsv: these edges are directed"));
+  EXPECT_THAT([&] { graph::LoadGraph(input); }, ThrowsWith("b.tsv: these edges are directed"));
 }
 
 TEST(GraphTest, NodeColumnsMayDifferOnlyInCase) {
   const TempFolder folder;
-  GraphInput input;
+  graph::GraphInput input;
   input.edges = {folder.Write("edges.tsv", "1\t2\n2\t3\n")};
   input.nodes = {folder.Write("nodes.csv", "id,T,t\n1,0.5,1.5\n2,0.25,3.5\n3,1.5,2.5\n")};
-  NodeData data;
-  LoadGraph(input)->LookUp({.features = {0}}, std::vector<Key>{2}, data);
+  graph::NodeData data;
+  graph::LoadGraph(input)->LookUp({.features = {0}}, std::vector<table::Key>{2}, data);
   EXPECT_THAT(data.features[0].values, ElementsAre(0.25F, 3.5F));
 }
 
 TEST(GraphTest, DamagedRequestsGetErrors) {
-  const TestGraph graph(0, true, [](GraphBuilder& builder) { AddRandomGraph(builder); });
-  using graph_wire::Op;
-  const Buffer<Key> nodes = {1, 2};
+  const TestGraph graph(0, true, [](graph::GraphBuilder& builder) { AddRandomGraph(builder); });
+  using cluster::graph_wire::Op;
+  const Buffer<table::Key> nodes = {1, 2};
   Random random = TestRandom(6);
   int refused = 0;
-  for (const Message& request :
-       {ToMessage(Op::kNeighbours,
-                  NeighbourQuery{NeighbourQuery::kWithoutReplacement, 2, {}, true, {1}}, nodes,
-                  nodes),
-        ToMessage(Op::kLookUp, NodeQuery{.features = {1}}, nodes),
-        ToMessage(Op::kPick, Population(), Buffer<Spot>{{BucketOf(1), 0}})}) {
+  for (const cluster::Message& request :
+       {cluster::ToMessage(
+            Op::kNeighbours,
+            graph::NeighbourQuery{graph::NeighbourQuery::kWithoutReplacement, 2, {}, true, {1}},
+            nodes, nodes),
+        cluster::ToMessage(Op::kLookUp, graph::NodeQuery{.features = {1}}, nodes),
+        cluster::ToMessage(Op::kPick, graph::Population(),
+                           Buffer<graph::Spot>{{table::BucketOf(1), 0}})}) {
     for (int round = 0; round < 500; ++round) {
-      std::string bytes = Flatten(request);
+      std::string bytes = cluster::Flatten(request);
       bytes[random.Below(bytes.size())] = static_cast<char>(random.Next());
       try {
-        graph_wire::Answer(*graph, Reader(Unflatten(bytes)));
+        cluster::graph_wire::Answer(*graph, cluster::Reader(cluster::Unflatten(bytes)));
       } catch (const Error&) {
         ++refused;
       }

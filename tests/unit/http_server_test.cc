@@ -23,7 +23,7 @@ namespace {
 // A client that sends bytes as they are given.
 class RawClient {
  public:
-  explicit RawClient(const HttpServer& server, std::string_view first = "")
+  explicit RawClient(const net::HttpServer& server, std::string_view first = "")
       : socket_(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
     const timeval patience{.tv_sec = 30};
     setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
@@ -81,11 +81,11 @@ class HttpServerTest : public testing::Test {
     return testing::StartsWith(fmt::format("HTTP/1.1 {}", status));
   }
 
-  const HttpServer& Start(const HttpLimits& limits) {
-    server_.emplace(HttpServer::Options{.address = {"127.0.0.1"}, .limits = limits}, "")
-        .Start({[this](const HttpRequest& head) -> HttpServer::Route {
-          if (head.Path() == "/quick") return HttpResponse{.body = "quick"};
-          return [this](HttpRequest& request) { return Compute(request); };
+  const net::HttpServer& Start(const net::HttpLimits& limits) {
+    server_.emplace(net::HttpServer::Options{.address = {"127.0.0.1"}, .limits = limits}, "")
+        .Start({[this](const net::HttpRequest& head) -> net::HttpServer::Route {
+          if (head.Path() == "/quick") return net::HttpResponse{.body = "quick"};
+          return [this](net::HttpRequest& request) { return Compute(request); };
         }});
     return server_.value();
   }
@@ -101,7 +101,7 @@ class HttpServerTest : public testing::Test {
   }
 
  private:
-  HttpResponse Compute(const HttpRequest& request) {
+  net::HttpResponse Compute(const net::HttpRequest& request) {
     const std::string path = request.Path();
     if (path == "/large") return {.body = std::string(kLargeBytes, 'x')};
     if (path == "/held") {
@@ -113,12 +113,12 @@ class HttpServerTest : public testing::Test {
 
   std::counting_semaphore<> held_{0};
   std::counting_semaphore<> released_{0};
-  std::optional<HttpServer> server_;
+  std::optional<net::HttpServer> server_;
 };
 
 TEST_F(HttpServerTest, KeepsAnIdleConnectionLongerThanLoadBalancersDo) {
-  EXPECT_GT(HttpLimits().idle_seconds, 60);
-  const HttpServer& server = Start({.header_seconds = 0.1, .body_seconds = 0.1});
+  EXPECT_GT(net::HttpLimits().idle_seconds, 60);
+  const net::HttpServer& server = Start({.header_seconds = 0.1, .body_seconds = 0.1});
   const RawClient fresh(server);
   const RawClient used(server, kQuick);
   EXPECT_THAT(used.Read("quick"), HasStatus(200));
@@ -134,12 +134,12 @@ TEST_F(HttpServerTest, ClosesAnIdleConnectionAtItsLimit) {
 }
 
 TEST_F(HttpServerTest, ATrickleDoesNotExtendTheTimeForAHeader) {
-  const HttpServer& server = Start({.header_seconds = 0.1, .body_seconds = 0.1});
+  const net::HttpServer& server = Start({.header_seconds = 0.1, .body_seconds = 0.1});
   EXPECT_TRUE(RawClient(server, "GET /echo HTTP/1.1\r\nName: ").IsClosedWhileTrickling());
 }
 
 TEST_F(HttpServerTest, ATrickleDoesNotExtendTheTimeForABody) {
-  const HttpServer& server = Start({.body_seconds = 0.1});
+  const net::HttpServer& server = Start({.body_seconds = 0.1});
   EXPECT_TRUE(RawClient(server, Post("/echo", "", 100'000)).IsClosedWhileTrickling());
   EXPECT_THAT(RawClient(server, Post("/echo", "a", 1)).Read(), HasStatus(408));
 }
@@ -155,7 +155,7 @@ TEST_F(HttpServerTest, WritesAResponseThatNoSocketHolds) {
 }
 
 TEST_F(HttpServerTest, AnswersQuickRequestsWhileEveryTurnIsTaken) {
-  const HttpServer& server = Start({});
+  const net::HttpServer& server = Start({});
   const RawClient first(server, Post("/held", "first"));
   AwaitHeld();
   const RawClient second(server, Post("/held", "second"));
@@ -166,7 +166,7 @@ TEST_F(HttpServerTest, AnswersQuickRequestsWhileEveryTurnIsTaken) {
 }
 
 TEST_F(HttpServerTest, WaitingRequestsLeaveRoomForAQuickOne) {
-  const HttpServer& server = Start({.connections = 8});
+  const net::HttpServer& server = Start({.connections = 8});
   std::deque<RawClient> waiting;
   waiting.emplace_back(server, Post("/held", "done"));
   AwaitHeld();
@@ -179,7 +179,7 @@ TEST_F(HttpServerTest, WaitingRequestsLeaveRoomForAQuickOne) {
 }
 
 TEST_F(HttpServerTest, AStalledBodyMakesWayWhenMemoryRunsOut) {
-  const HttpServer& server = Start({.buffered_bytes = 50'000});
+  const net::HttpServer& server = Start({.buffered_bytes = 50'000});
   const RawClient held(server, Post("/held", "held"));
   AwaitHeld();
   const RawClient stalled(server, Post("/echo", std::string(30'000, 'a'), 1));
@@ -193,7 +193,7 @@ TEST_F(HttpServerTest, AStalledBodyMakesWayWhenMemoryRunsOut) {
 }
 
 TEST_F(HttpServerTest, StoppingWaitsForWorkButNotForClients) {
-  const HttpServer& server =
+  const net::HttpServer& server =
       Start({.header_seconds = 1000, .write_seconds = 1000, .stop_seconds = 0});
   const RawClient deaf(server, Post("/large", ""));
   const RawClient held(server, Post("/held", "done"));
@@ -208,7 +208,7 @@ TEST_F(HttpServerTest, StoppingWaitsForWorkButNotForClients) {
 }
 
 TEST_F(HttpServerTest, RequestsMayBeCutAnywhere) {
-  const HttpServer& server = Start({});
+  const net::HttpServer& server = Start({});
   const std::string requests =
       Post("/echo", "one") +
       "\r\nPOST /ec%68o?a=1&tail=+%21 HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -230,7 +230,7 @@ TEST_F(HttpServerTest, RequestsMayBeCutAnywhere) {
 }
 
 TEST_F(HttpServerTest, RefusesARequestWhoseEndIsInDoubt) {
-  const HttpServer& server = Start({});
+  const net::HttpServer& server = Start({});
   for (const char* fields :
        {"Content-Length: 1\r\nContent-Length: 2", "Content-Length: -1", "Transfer-Encoding: gzip",
         "Content-Length: 1\r\nTransfer-Encoding: chunked", "Content-Length : 1"}) {

@@ -19,10 +19,10 @@ using testing::HasSubstr;
 using testing::Not;
 using testing::Pair;
 
-JobSpec RandomJob(Random& random) {
-  JobSpec job;
+jobs::JobSpec RandomJob(Random& random) {
+  jobs::JobSpec job;
   for (uint64_t roles = 1 + random.Below(3); roles > 0; --roles) {
-    RoleSpec& role = job.roles.emplace_back();
+    jobs::RoleSpec& role = job.roles.emplace_back();
     role.name = "role" + std::to_string(roles);
     role.count = 1 + static_cast<int64_t>(random.Below(4));
     for (auto* threshold : {&role.failures_to_fail, &role.successes_to_succeed}) {
@@ -38,32 +38,34 @@ TEST(RulesTest, TheFirstThresholdThatIsReachedDecides) {
   std::map<std::string, int> endings;
   for (uint64_t seed = 0; seed < 2000; ++seed) {
     Random random = TestRandom(seed);
-    const JobSpec written = RandomJob(random);
-    const JobSpec job = ParseJobSpec(Serialize(written), "");  // As the supervisor gets it.
-    JobStatus status = JobStatus::Of(job);
-    std::map<std::pair<std::string, State>, int64_t> left;
-    for (const RoleSpec& role : written.roles) {
-      left[{role.name, State::kFailed}] = role.failures_to_fail.value_or(-1);
-      left[{role.name, State::kSucceeded}] = role.successes_to_succeed.value_or(-1);
+    const jobs::JobSpec written = RandomJob(random);
+    const jobs::JobSpec job =
+        jobs::ParseJobSpec(jobs::Serialize(written), "");  // As the supervisor gets it.
+    jobs::JobStatus status = jobs::JobStatus::Of(job);
+    std::map<std::pair<std::string, jobs::State>, int64_t> left;
+    for (const jobs::RoleSpec& role : written.roles) {
+      left[{role.name, jobs::State::kFailed}] = role.failures_to_fail.value_or(-1);
+      left[{role.name, jobs::State::kSucceeded}] = role.successes_to_succeed.value_or(-1);
     }
     std::vector<size_t> running(status.tasks.size());
     std::iota(running.begin(), running.end(), 0);
-    std::optional<State> expected;
+    std::optional<jobs::State> expected;
     while (!expected) {
-      ASSERT_FALSE(Decide(job, status)) << "seed " << seed;
+      ASSERT_FALSE(jobs::Decide(job, status)) << "seed " << seed;
       std::swap(running[random.Below(running.size())], running.back());
-      TaskStatus& task = status.tasks[running.back()];
+      jobs::TaskStatus& task = status.tasks[running.back()];
       running.pop_back();
-      task.state = random.Below(3) == 0 ? State::kFailed : State::kSucceeded;
+      task.state = random.Below(3) == 0 ? jobs::State::kFailed : jobs::State::kSucceeded;
       if (--left[{task.role, task.state}] == 0) {
         expected = task.state;
         ++endings[NameOf(task.state)];
       } else if (running.empty()) {
-        expected = State::kSucceeded;
+        expected = jobs::State::kSucceeded;
         ++endings["all ended"];
       }
     }
-    ASSERT_EQ(Decide(job, status).value_or(Verdict{State::kRunning}).state, expected)
+    ASSERT_EQ(jobs::Decide(job, status).value_or(jobs::Verdict{jobs::State::kRunning}).state,
+              expected)
         << "seed " << seed;
   }
   EXPECT_EQ(endings.size(), 3);
@@ -71,25 +73,27 @@ TEST(RulesTest, TheFirstThresholdThatIsReachedDecides) {
 
 TEST(RulesTest, RetriesFollowTheCountAndTheKindOfFailure) {
   const auto retries = [](int64_t count, int64_t used) {
-    const JobSpec job{.retries = count, .hopeless_status = 2};
+    const jobs::JobSpec job{.retries = count, .hopeless_status = 2};
     std::string answers;
-    for (const Verdict& verdict :
-         {Verdict{State::kSucceeded}, Verdict{.state = State::kFailed, .exit_status = 1},
-          Verdict{.state = State::kFailed, .exit_status = 2},
-          Verdict{.state = State::kFailed, .is_disruption = true}, Verdict{State::kStopped}})
-      answers += "-cf"[static_cast<int>(RetryAfter(verdict, job, used))];
+    for (const jobs::Verdict& verdict :
+         {jobs::Verdict{jobs::State::kSucceeded},
+          jobs::Verdict{.state = jobs::State::kFailed, .exit_status = 1},
+          jobs::Verdict{.state = jobs::State::kFailed, .exit_status = 2},
+          jobs::Verdict{.state = jobs::State::kFailed, .is_disruption = true},
+          jobs::Verdict{jobs::State::kStopped}})
+      answers += "-cf"[static_cast<int>(jobs::RetryAfter(verdict, job, used))];
     return answers;
   };
   EXPECT_EQ(retries(0, 0), "---f-");
   EXPECT_EQ(retries(2, 1), "-c-f-");
   EXPECT_EQ(retries(2, 2), "---f-");
-  EXPECT_EQ(retries(JobSpec::kRetryForever, 99), "-c-f-");
-  EXPECT_EQ(retries(JobSpec::kRerunForever, 99), "cccf-");
+  EXPECT_EQ(retries(jobs::JobSpec::kRetryForever, 99), "-c-f-");
+  EXPECT_EQ(retries(jobs::JobSpec::kRerunForever, 99), "cccf-");
 }
 
-struct RecordingRunner final : Runner {
+struct RecordingRunner final : jobs::Runner {
   void Start() override {}
-  std::vector<TaskEvent> Poll() override { return {}; }
+  std::vector<jobs::TaskEvent> Poll() override { return {}; }
   void Rerun(size_t task) override { reruns.push_back(task); }
   void Stop() override {}
 
@@ -97,16 +101,16 @@ struct RecordingRunner final : Runner {
 };
 
 TEST(RulesTest, KilledTasksShareOneBudgetThatOtherFailuresCannotUse) {
-  const JobSpec job{.roles = {{.name = "a", .count = 3}}, .killed_task_retries = 2};
-  const TaskEvent::Exited killed{.status = 137, .was_killed = true};
+  const jobs::JobSpec job{.roles = {{.name = "a", .count = 3}}, .killed_task_retries = 2};
+  const jobs::TaskEvent::Exited killed{.status = 137, .was_killed = true};
   RecordingRunner runner;
-  JobStatus status = JobStatus::Of(job);
-  EXPECT_FALSE(ApplyEvents({{0, killed}, {1, killed}}, job, status, runner));
-  EXPECT_EQ(ApplyEvents({{2, killed}}, job, status, runner).value().task, "a-2");
+  jobs::JobStatus status = jobs::JobStatus::Of(job);
+  EXPECT_FALSE(jobs::ApplyEvents({{0, killed}, {1, killed}}, job, status, runner));
+  EXPECT_EQ(jobs::ApplyEvents({{2, killed}}, job, status, runner).value().task, "a-2");
 
-  status = JobStatus::Of(job);
-  const TaskEvent::Exited failed{.status = 1};
-  EXPECT_EQ(ApplyEvents({{2, failed}, {0, killed}}, job, status, runner).value().task, "a-2");
+  status = jobs::JobStatus::Of(job);
+  const jobs::TaskEvent::Exited failed{.status = 1};
+  EXPECT_EQ(jobs::ApplyEvents({{2, failed}, {0, killed}}, job, status, runner).value().task, "a-2");
   EXPECT_THAT(runner.reruns, ElementsAre(0, 1));
 }
 
@@ -125,7 +129,7 @@ TEST(JobFileTest, DamagedFilesAreReadOrRefusedWithALine) {
       text.replace(random.Below(text.size()), random.Below(3), random.Below(2),
                    marks[random.Below(marks.size())]);
     try {
-      EXPECT_FALSE(Serialize(ParseJobFile(text, "job").job).empty());
+      EXPECT_FALSE(jobs::Serialize(jobs::ParseJobFile(text, "job").job).empty());
       ++read;
     } catch (const InputError& error) {
       ASSERT_THAT(error.what(), testing::ContainsRegex("^job:[0-9]+: ")) << text;
@@ -173,13 +177,13 @@ TEST(PlainFilesTest, FindsTheLastLinesAsTailDoes) {
 }
 
 TEST(SlurmScriptTest, LikeRolesShareAComponentAndTheMostDemandingComesFirst) {
-  const Resources gpu{.cpus = 3, .memory_mb = 1000, .gpus = 1};
-  JobSpec job{.name = "a",
-              .roles = {{.name = "ps", .count = 2},
-                        {.name = "w1", .resources = gpu},
-                        {.name = "w2", .resources = gpu}},
-              .scheduler_arguments = {"ps:--partition=cpu"}};
-  const SlurmPlan plan = PlanForSlurm(job, {});
+  const jobs::Resources gpu{.cpus = 3, .memory_mb = 1000, .gpus = 1};
+  jobs::JobSpec job{.name = "a",
+                    .roles = {{.name = "ps", .count = 2},
+                              {.name = "w1", .resources = gpu},
+                              {.name = "w2", .resources = gpu}},
+                    .scheduler_arguments = {"ps:--partition=cpu"}};
+  const jobs::SlurmPlan plan = jobs::PlanForSlurm(job, {});
   const size_t second = plan.directives.find("#SBATCH hetjob");
   EXPECT_THAT(
       plan.directives.substr(0, second),
@@ -191,7 +195,7 @@ TEST(SlurmScriptTest, LikeRolesShareAComponentAndTheMostDemandingComesFirst) {
 
   for (const char* argument : {"time=1", "w3:--time=1", "--time=1\n#SBATCH --hold"}) {
     job.scheduler_arguments = {argument};
-    EXPECT_THAT([&] { PlanForSlurm(job, {}); }, ThrowsWith("must be one flag of sbatch"));
+    EXPECT_THAT([&] { jobs::PlanForSlurm(job, {}); }, ThrowsWith("must be one flag of sbatch"));
   }
 }
 
@@ -203,7 +207,7 @@ TEST(PodProbeTest, ReadsBothVersionsOfCgroups) {
   for (const char* cgroup : {"usage_usec 2500000\nanon 4096\nanon_thp 0\nusage_nsec\n",
                              "rss 1\ntotal_rss 4096\nusage_nsec 2500000000\n"}) {
     EXPECT_THAT(
-        ParseProbe(common + cgroup),
+        jobs::ParseProbe(common + cgroup),
         ElementsAre(Pair("cpu_seconds", DoubleEq(2.5)), Pair("gpu_memory_bytes", 1 << 20),
                     Pair("gpu_percent", 40), Pair("memory_bytes", 4096),
                     Pair("received_bytes", 1234), Pair("seconds", 20.5), Pair("sent_bytes", 567)));
@@ -212,23 +216,23 @@ TEST(PodProbeTest, ReadsBothVersionsOfCgroups) {
 
 TEST(PodProbeTest, FindsWhatATaskPublishes) {
   const TempFolder folder;
-  TaskStats worker;
+  cluster::TaskStats worker;
   worker.examples = 640;
-  TaskStats server;
+  cluster::TaskStats server;
   server.rows = 77;
-  folder.Write("worker-0.prom", RenderMetrics({Role::kWorker, 0}, worker));
-  folder.Write("server-0.prom", RenderMetrics({Role::kServer, 0}, server));
-  Figures reading =
-      ParseProbe(Capture({"env", "ROWMILL_METRICS_DIR=" + folder.path(), "sh", "-c", ProbeScript()})
-                     .Output(60));
+  folder.Write("worker-0.prom", cluster::RenderMetrics({cluster::Role::kWorker, 0}, worker));
+  folder.Write("server-0.prom", cluster::RenderMetrics({cluster::Role::kServer, 0}, server));
+  jobs::Figures reading = jobs::ParseProbe(
+      Capture({"env", "ROWMILL_METRICS_DIR=" + folder.path(), "sh", "-c", jobs::ProbeScript()})
+          .Output(60));
   EXPECT_EQ(reading["examples"], 640);
   EXPECT_EQ(reading["rows"], 77);
   EXPECT_GT(reading["seconds"], 0);
 }
 
 TEST(UsageHistoryTest, TheBottleneckFollowsTheLoadAndAWeekStaysSmall) {
-  JobStatus status = JobStatus::Of({.roles = {{.name = "a", .count = 2}}});
-  UsageHistory history(status);
+  jobs::JobStatus status = jobs::JobStatus::Of({.roles = {{.name = "a", .count = 2}}});
+  jobs::UsageHistory history(status);
   std::array<double, 2> busy{};
   int points = 0;
   constexpr int kWeek = 7 * 86400;
@@ -236,11 +240,11 @@ TEST(UsageHistoryTest, TheBottleneckFollowsTheLoadAndAWeekStaysSmall) {
     const double seconds = time;
     busy = {0.5 * seconds, 0.2 * seconds + 0.7 * std::max(0, time - 500)};
     for (size_t task = 0; task < 2; ++task) {
-      const Figures reading = {{"running_seconds", seconds},
-                               {"busy_seconds", busy[task]},
-                               {"step", seconds},
-                               {"examples", 10 * seconds},
-                               {"loss", 3 * seconds}};
+      const jobs::Figures reading = {{"running_seconds", seconds},
+                                     {"busy_seconds", busy[task]},
+                                     {"step", seconds},
+                                     {"examples", 10 * seconds},
+                                     {"loss", 3 * seconds}};
       points += history.Add(task, reading, seconds).empty() ? 0 : 1;
     }
     if (time == 500) {

@@ -14,7 +14,7 @@ namespace rowmill {
 namespace {
 
 // Long-tailed ids, with a gradient for each.
-class RandomLanes final : public LaneGradients {
+class RandomLanes final : public table::LaneGradients {
  public:
   static constexpr size_t kRows = 20'000;
   static constexpr size_t kWidth = 3;
@@ -42,12 +42,12 @@ class RandomLanes final : public LaneGradients {
 
 TEST(ManyThreadsTest, SumOneTablesLanesAsOneThreadDoes) {
   ThreadPool pool(4);
-  SharedLaneSum shared;
+  table::SharedLaneSum shared;
   for (const uint32_t lanes : {2, 7, 13, 32}) {
     const RandomLanes gradients(lanes, TestRandom(lanes));
     std::vector<float> alone(RandomLanes::kRows * RandomLanes::kWidth);
     std::vector<float> together(alone.size(), 1);
-    SumLanes(gradients, lanes, {alone.data(), RandomLanes::kRows, RandomLanes::kWidth});
+    table::SumLanes(gradients, lanes, {alone.data(), RandomLanes::kRows, RandomLanes::kWidth});
     EXPECT_TRUE(shared.Sum(gradients, lanes, 16, pool,
                            {together.data(), RandomLanes::kRows, RandomLanes::kWidth}));
     EXPECT_EQ(alone, together) << lanes;
@@ -55,31 +55,33 @@ TEST(ManyThreadsTest, SumOneTablesLanesAsOneThreadDoes) {
 }
 
 // Each row's name, weights and state, by its key. The index must lead to the same weights.
-std::map<Key, std::pair<std::string, std::vector<float>>> EveryRow(const Table& table) {
-  std::map<Key, std::pair<std::string, std::vector<float>>> rows;
+std::map<table::Key, std::pair<std::string, std::vector<float>>> EveryRow(
+    const table::Table& table) {
+  std::map<table::Key, std::pair<std::string, std::vector<float>>> rows;
   const size_t width = table.spec().width;
-  table.Whole().scan(
-      {.keys = true, .names = true, .weights = true, .state = true}, [&](const RowPiece& piece) {
-        std::vector<uint32_t> found(piece.count);
-        std::vector<float> pulled(piece.count * width);
-        table.Find(piece.list.keys, found.data());
-        table.Pull(piece.list.keys, found.data(), Absent::kZero,
-                   {pulled.data(), piece.count, width});
-        for (size_t i = 0; i < piece.count; ++i) {
-          auto& [name, values] = rows[piece.list.keys[i]];
-          name = piece.list.names[i];
-          values.assign(&pulled[i * width], &pulled[i * width] + width);
-          values.insert(values.end(), piece.state[i], piece.state[i] + piece.state.cols);
-        }
-      });
+  table.Whole().scan({.keys = true, .names = true, .weights = true, .state = true},
+                     [&](const table::RowPiece& piece) {
+                       std::vector<uint32_t> found(piece.count);
+                       std::vector<float> pulled(piece.count * width);
+                       table.Find(piece.list.keys, found.data());
+                       table.Pull(piece.list.keys, found.data(), table::Absent::kZero,
+                                  {pulled.data(), piece.count, width});
+                       for (size_t i = 0; i < piece.count; ++i) {
+                         auto& [name, values] = rows[piece.list.keys[i]];
+                         name = piece.list.names[i];
+                         values.assign(&pulled[i * width], &pulled[i * width] + width);
+                         values.insert(values.end(), piece.state[i],
+                                       piece.state[i] + piece.state.cols);
+                       }
+                     });
   return rows;
 }
 
 // Steps of new and old keys, among which the index grows several times.
-Table Trained(const TableSpec& spec, size_t keys, ThreadPool& pool) {
-  Table table(spec);
+table::Table Trained(const table::TableSpec& spec, size_t keys, ThreadPool& pool) {
+  table::Table table(spec);
   for (uint64_t step = 1; step <= 4; ++step) {
-    KeyList list{.keys = Buffer<Key>(keys)};
+    table::KeyList list{.keys = Buffer<table::Key>(keys)};
     std::iota(list.keys.begin(), list.keys.end(), step * keys / 3);
     std::vector<std::string> names(keys);
     for (size_t i = 0; i < keys; ++i)
@@ -92,7 +94,7 @@ Table Trained(const TableSpec& spec, size_t keys, ThreadPool& pool) {
   return table;
 }
 
-TableSpec SpecOfWidth(size_t width, uint32_t min_count = 1) {
+table::TableSpec SpecOfWidth(size_t width, uint32_t min_count = 1) {
   return {.name = std::to_string(width),
           .width = width,
           .initializer = {.seed = 1, .scale = 1, .random_width = width},
@@ -109,28 +111,29 @@ TEST(ManyThreadsTest, MakeAndUpdateOneTablesRowsAsOneThreadDoes) {
 TEST(ManyThreadsTest, ASaveInSeveralFilesHoldsWhatOneFileDoes) {
   ThreadPool pool(3);
   const TempFolder folder;
-  const std::vector<TableSpec> specs = {SpecOfWidth(2),
-                                        SpecOfWidth(5, 2),
-                                        SpecOfWidth(1),
-                                        {.name = "layer", .width = 4, .dense_rows = 9}};
+  const std::vector<table::TableSpec> specs = {SpecOfWidth(2),
+                                               SpecOfWidth(5, 2),
+                                               SpecOfWidth(1),
+                                               {.name = "layer", .width = 4, .dense_rows = 9}};
   std::array tables = {Trained(specs[0], 3000, pool), Trained(specs[1], 600, pool),
-                       Table(specs[2])};
-  DenseTable dense(specs[3], {});
-  const std::vector<Savable*> all = {&tables[0], &tables[1], &tables[2], &dense};
+                       table::Table(specs[2])};
+  table::DenseTable dense(specs[3], {});
+  const std::vector<table::Savable*> all = {&tables[0], &tables[1], &tables[2], &dense};
   const std::vector<std::string> names = {"2", "5", "1", "layer"};
-  const WrittenShard one = SaveShard(SystemFiles(), all, names, {},
-                                     {.folder = folder.path(), .file = ShardFileName(1, 0)})
-                               .value();
+  const checkpoint::WrittenShard one =
+      checkpoint::SaveShard(io::SystemFiles(), all, names, {},
+                            {.folder = folder.path(), .file = checkpoint::ShardFileName(1, 0)})
+          .value();
 
-  Snapshot saved;
-  for (const WrittenShard& shard :
-       SaveInFiles(SystemFiles(), all, names, {}, {.folder = folder.path()}, 2, 7, pool)) {
+  checkpoint::Snapshot saved;
+  for (const checkpoint::WrittenShard& shard : checkpoint::SaveInFiles(
+           io::SystemFiles(), all, names, {}, {.folder = folder.path()}, 2, 7, pool)) {
     saved.shards.push_back(shard.info);
     EXPECT_LT(shard.info.bytes, one.info.bytes / 4);
   }
-  EXPECT_EQ(saved.Digest(), ToHex(one.info.digest));
+  EXPECT_EQ(saved.Digest(), checkpoint::ToHex(one.info.digest));
   EXPECT_EQ(saved.RowsOf(3), 9);
-  const auto counts_of = [](const Table& table) {
+  const auto counts_of = [](const table::Table& table) {
     std::multiset<uint64_t> counts;
     table.Whole().scan_counts(
         [&](std::span<const uint64_t> some) { counts.insert(some.begin(), some.end()); });
@@ -138,9 +141,10 @@ TEST(ManyThreadsTest, ASaveInSeveralFilesHoldsWhatOneFileDoes) {
   };
   EXPECT_FALSE(counts_of(tables[1]).empty());
   for (ThreadPool* loading : {&pool, &ThreadPool::InPlace()}) {
-    const SnapshotReader reader(SystemFiles(), {folder.path(), specs, saved}, {}, *loading);
+    const checkpoint::SnapshotReader reader(io::SystemFiles(), {folder.path(), specs, saved}, {},
+                                            *loading);
     for (size_t i = 0; i < tables.size(); ++i) {
-      Table loaded(specs[i]);
+      table::Table loaded(specs[i]);
       reader.Load(i, loaded);
       EXPECT_EQ(EveryRow(loaded), EveryRow(tables[i]));
       EXPECT_EQ(counts_of(loaded), counts_of(tables[i]));

@@ -16,32 +16,34 @@ namespace {
 // A small model with random weights, and a batch with repeated ids, lists, empty lists and example
 // weights. Two fields share a table, one is narrower, and one is pooled by max. A plain
 // model has none of these, and widths at which its layers read the tables' rows directly.
-class NetworkTest : public testing::TestWithParam<std::tuple<std::string, Task, bool>> {
+class NetworkTest : public testing::TestWithParam<std::tuple<std::string, data::Task, bool>> {
  protected:
   static constexpr size_t kExamples = 13;
   static constexpr size_t kDistinct = 4;
 
   NetworkTest() {
-    using enum ColumnKind;
+    using enum data::ColumnKind;
     const auto& [model, task, is_plain] = GetParam();
-    Schema schema{{{"y", kLabel}, {"a", kCategorical}, {"n", kNumeric}, {"b", kBoth}}};
-    schema.target = {.task = task, .negative_rate = task == Task::kBinary ? 0.5 : 1};
-    if (task == Task::kMulticlass) schema.target.classes = {"x", "y", "z"};
+    data::Schema schema{{{"y", kLabel}, {"a", kCategorical}, {"n", kNumeric}, {"b", kBoth}}};
+    schema.target = {.task = task, .negative_rate = task == data::Task::kBinary ? 0.5 : 1};
+    if (task == data::Task::kMulticlass) schema.target.classes = {"x", "y", "z"};
     // Without lists, a binary model takes the kernel for pairs.
-    if (task != Task::kBinary && !is_plain) {
+    if (task != data::Task::kBinary && !is_plain) {
       schema.columns.push_back({.name = "c", .kind = kList, .shares = 1});
-      schema.columns.push_back({.name = "d", .kind = kList, .pooling = Pooling::kMax});
+      schema.columns.push_back({.name = "d", .kind = kList, .pooling = data::Pooling::kMax});
       schema.columns.push_back({.name = "e", .kind = kList});
     }
-    ModelOptions options =
-        is_plain ? ModelOptions{model, 16, {16, 4}, 1}
-                 : ModelOptions{model, 3, {5, 4}, 2, {task == Task::kBinary ? "b=2" : "e=2"}};
+    models::ModelOptions options =
+        is_plain ? models::ModelOptions{model, 16, {16, 4}, 1}
+                 : models::ModelOptions{
+                       model, 3, {5, 4}, 2, {task == data::Task::kBinary ? "b=2" : "e=2"}};
     // Dropout is left to a test of its own, since scoring does without it.
-    options.layer_norm = options.has_tower() && task == Task::kMulticlass;
+    options.layer_norm = options.has_tower() && task == data::Task::kMulticlass;
     // Among a few ReLUs all may be zero, where normalising is too steep for finite differences.
     if (options.layer_norm) options.hidden = {14, 12};
-    architecture_ = DescribeClickModel(options, schema, std::vector(schema.target.outputs(), 0.3));
-    for (const TableSpec& table : TablesFor(architecture_, schema, 0, {}, {})) {
+    architecture_ =
+        models::DescribeClickModel(options, schema, std::vector(schema.target.outputs(), 0.3));
+    for (const table::TableSpec& table : models::TablesFor(architecture_, schema, 0, {}, {})) {
       Randomise(weights_.emplace_back(), table.is_dense() ? table.dense_rows : kDistinct,
                 table.width);
     }
@@ -50,12 +52,13 @@ class NetworkTest : public testing::TestWithParam<std::tuple<std::string, Task, 
     Randomise(batch_.dense_features, kExamples, 2);
     batch_.labels.Resize(kExamples, 1);
     for (size_t i = 0; i < kExamples; ++i) {
-      batch_.labels.view()[i][0] = static_cast<float>(random_.Below(task == Task::kBinary ? 2 : 3));
+      batch_.labels.view()[i][0] =
+          static_cast<float>(random_.Below(task == data::Task::kBinary ? 2 : 3));
       batch_.weights.push_back(static_cast<float>(random_.Uniform()));
     }
-    for (const FieldSpec& field : architecture_.fields) {
-      FieldIds& ids = batch_.fields.emplace_back();
-      const bool is_list = field.reduction != FieldSpec::Reduction::kOne;
+    for (const nn::FieldSpec& field : architecture_.fields) {
+      data::FieldIds& ids = batch_.fields.emplace_back();
+      const bool is_list = field.reduction != nn::FieldSpec::Reduction::kOne;
       if (is_list) ids.offsets.push_back(0);
       for (size_t i = 0; i < kExamples; ++i) {
         for (size_t count = is_list ? i % 4 : 1; count > 0; --count) {
@@ -75,11 +78,12 @@ class NetworkTest : public testing::TestWithParam<std::tuple<std::string, Task, 
       const double z = outputs[i][0];
       double powers = 0;
       for (size_t c = 0; c < outputs.cols; ++c) powers += std::exp(double{outputs[i][c]});
-      const Task task = architecture_.objective.task;
-      sum += batch_.weights[i] *
-             (task == Task::kBinary       ? std::log1p(2 * powers) - (z + std::log(2)) * y
-              : task == Task::kRegression ? (z - y) * (z - y) / 2
-                                          : std::log(powers) - outputs[i][static_cast<size_t>(y)]);
+      const data::Task task = architecture_.objective.task;
+      sum += batch_.weights[i] * (task == data::Task::kBinary
+                                      ? std::log1p(2 * powers) - (z + std::log(2)) * y
+                                  : task == data::Task::kRegression
+                                      ? (z - y) * (z - y) / 2
+                                      : std::log(powers) - outputs[i][static_cast<size_t>(y)]);
     }
     return sum;
   }
@@ -93,21 +97,21 @@ class NetworkTest : public testing::TestWithParam<std::tuple<std::string, Task, 
   std::vector<float> Gradients(int threads) {
     ThreadPool pool(threads);
     std::vector<MatrixBuffer> gradients;
-    Network(architecture_, pool).Train(batch_, weights_, {}, gradients);
+    nn::Network(architecture_, pool).Train(batch_, weights_, {}, gradients);
     std::vector<float> flat;
     for (const MatrixBuffer& table : gradients)
       flat.insert(flat.end(), table.view().data, table.view()[table.view().rows]);
     return flat;
   }
 
-  Slice Logits() const {
+  nn::Slice Logits() const {
     return {.layer = architecture_.layers.size() - 1, .width = architecture_.outputs()};
   }
 
   // Compares the gradient with differences of the loss that training reports.
   void ExpectSlopesOfTheTrainingLoss() {
     ThreadPool pool(1);
-    Network network(architecture_, pool);
+    nn::Network network(architecture_, pool);
     std::vector<MatrixBuffer> unused;
     ExpectSlopes([&] { return network.Train(batch_, weights_, {}, unused); });
     EXPECT_EQ(Gradients(1), Gradients(3));
@@ -143,31 +147,33 @@ class NetworkTest : public testing::TestWithParam<std::tuple<std::string, Task, 
   }
 
   Random random_ = TestRandom(1);
-  Architecture architecture_;
+  nn::Architecture architecture_;
   std::vector<MatrixBuffer> weights_;
-  Batch batch_;
+  data::Batch batch_;
 };
 
 std::string NameOfCase(const testing::TestParamInfo<NetworkTest::ParamType>& test) {
   const std::string& model = std::get<0>(test.param);
   return fmt::format("{}_{}", model == "wide-deep" ? "wide_deep" : model,
-                     NameOf(std::get<1>(test.param)));
+                     data::NameOf(std::get<1>(test.param)));
 }
 
 INSTANTIATE_TEST_SUITE_P(
     Model, NetworkTest,
     testing::Combine(testing::Values("lr", "fm", "wide-deep", "deepfm", "dcn", "dlrm"),
-                     testing::Values(Task::kBinary, Task::kRegression, Task::kMulticlass),
+                     testing::Values(data::Task::kBinary, data::Task::kRegression,
+                                     data::Task::kMulticlass),
                      testing::Values(false)),
     NameOfCase);
 INSTANTIATE_TEST_SUITE_P(Plain, NetworkTest,
                          testing::Combine(testing::Values("fm", "wide-deep", "deepfm"),
-                                          testing::Values(Task::kBinary), testing::Values(true)),
+                                          testing::Values(data::Task::kBinary),
+                                          testing::Values(true)),
                          NameOfCase);
 
 TEST_P(NetworkTest, GradientsMatchCentralDifferences) {
   ThreadPool pool(1);
-  Network network(architecture_, pool);
+  nn::Network network(architecture_, pool);
   ExpectSlopes([&] {
     network.SetDenseWeights(weights_);
     network.Predict(batch_, weights_);
@@ -177,13 +183,13 @@ TEST_P(NetworkTest, GradientsMatchCentralDifferences) {
 
 // The same step draws the same masks, so the loss of training is a smooth function too.
 TEST_P(NetworkTest, DropoutsGradientIsThatOfItsOwnMask) {
-  const Slice logits = Logits();
+  const nn::Slice logits = Logits();
   architecture_.Append(
-      {.kind = &kDropoutLayer, .width = logits.width, .inputs = {logits}, .constant = {0.5}});
+      {.kind = &nn::kDropoutLayer, .width = logits.width, .inputs = {logits}, .constant = {0.5}});
   architecture_.heads.clear();
   architecture_.AddLabelHead();
   ThreadPool pool(1);
-  Network network(architecture_, pool);
+  nn::Network network(architecture_, pool);
   std::vector<MatrixBuffer> gradients;
   float& bias = weights_.back().view()[weights_.back().view().rows - 1][0];
   const auto loss_after = [&](float change) {
@@ -204,33 +210,33 @@ TEST_P(NetworkTest, DropoutsGradientIsThatOfItsOwnMask) {
 }
 
 // The cross-entropy of each lane's first example among the lane's others.
-class FirstOfLaneHead final : public Head {
+class FirstOfLaneHead final : public nn::Head {
  public:
-  explicit FirstOfLaneHead(Slice score) : score_(score) {}
+  explicit FirstOfLaneHead(nn::Slice score) : score_(score) {}
 
   bool sees_lane() const override { return true; }
-  void AddLoss(const Chunk& chunk, std::span<double> losses) const override {
+  void AddLoss(const nn::Chunk& chunk, std::span<double> losses) const override {
     if (chunk.count == 0) return;
     std::vector<float> scores(chunk.count);
     std::vector<float> gradients(chunk.count);
     for (size_t i = 0; i < chunk.count; ++i) scores[i] = chunk.Value(score_)[i][0];
-    losses[0] += Objective{Task::kMulticlass}(scores, 0, gradients);
+    losses[0] += nn::Objective{data::Task::kMulticlass}(scores, 0, gradients);
     for (size_t i = 0; i < chunk.count; ++i) chunk.Gradient(score_)[i][0] += gradients[i];
   }
 
  private:
-  Slice score_;
+  nn::Slice score_;
 };
 
 using ListModelTest = NetworkTest;
 INSTANTIATE_TEST_SUITE_P(Lists, ListModelTest,
-                         testing::Values(std::tuple("wide-deep", Task::kRegression, false)),
+                         testing::Values(std::tuple("wide-deep", data::Task::kRegression, false)),
                          NameOfCase);
 
 TEST_P(ListModelTest, ASecondHeadSeesTheOtherExamplesOfItsLane) {
   architecture_.heads.push_back(std::make_shared<FirstOfLaneHead>(Logits()));
   ThreadPool pool(3);
-  Network network(architecture_, pool);
+  nn::Network network(architecture_, pool);
   std::vector<MatrixBuffer> gradients;
   const double loss = network.Train(batch_, weights_, {}, gradients);
   const ConstMatrix scores = network.logits();
@@ -246,30 +252,30 @@ TEST_P(ListModelTest, ASecondHeadSeesTheOtherExamplesOfItsLane) {
 
 TEST_P(ListModelTest, ASequenceOfVectorsPassesThroughLayers) {
   const size_t field = architecture_.fields.size() - 1;
-  const Axis items{Axis::kItems, field};
-  const Slice logits = Logits();
-  const auto append = [&](LayerSpec layer) {
-    const Slice output = architecture_.Append(layer);
+  const nn::Axis items{nn::Axis::kItems, field};
+  const nn::Slice logits = Logits();
+  const auto append = [&](nn::LayerSpec layer) {
+    const nn::Slice output = architecture_.Append(layer);
     if (layer.kind->parameters != nullptr)
       Randomise(weights_.emplace_back(), layer.kind->parameters(layer).rows, layer.width);
     return output;
   };
-  Slice x = append({.kind = &kItemsLayer,
-                    .width = architecture_.table_dims[architecture_.fields[field].table],
-                    .axis = items});
-  x = append({.kind = &kLinearLayer, .width = 9, .inputs = {x}, .axis = items});
-  x = append({.kind = &kLayerNormLayer, .width = 9, .inputs = {x}, .axis = items});
+  nn::Slice x = append({.kind = &nn::kItemsLayer,
+                        .width = architecture_.table_dims[architecture_.fields[field].table],
+                        .axis = items});
+  x = append({.kind = &nn::kLinearLayer, .width = 9, .inputs = {x}, .axis = items});
+  x = append({.kind = &nn::kLayerNormLayer, .width = 9, .inputs = {x}, .axis = items});
   x = append(
-      {.kind = &kDropoutLayer, .width = 9, .inputs = {x}, .constant = {0.25}, .axis = items});
-  x = append({.kind = &kSumItemsLayer, .width = 9, .inputs = {x}});
-  x = append({.kind = &kLinearLayer, .width = 1, .inputs = {x}});
-  append({.kind = &kSumLayer, .width = 1, .inputs = {logits, x}, .constant = {0}});
+      {.kind = &nn::kDropoutLayer, .width = 9, .inputs = {x}, .constant = {0.25}, .axis = items});
+  x = append({.kind = &nn::kSumItemsLayer, .width = 9, .inputs = {x}});
+  x = append({.kind = &nn::kLinearLayer, .width = 1, .inputs = {x}});
+  append({.kind = &nn::kSumLayer, .width = 1, .inputs = {logits, x}, .constant = {0}});
 
   Json saved = architecture_.ToJson();
-  architecture_ = Architecture::FromJson(saved);
+  architecture_ = nn::Architecture::FromJson(saved);
   ExpectSlopesOfTheTrainingLoss();
   saved["layers"][logits.layer + 2].erase("items_of");
-  EXPECT_THAT([&] { Architecture::FromJson(saved); }, ThrowsWith("does not fit"));
+  EXPECT_THAT([&] { nn::Architecture::FromJson(saved); }, ThrowsWith("does not fit"));
 }
 
 TEST_P(NetworkTest, GradientsDoNotDependOnThreads) { EXPECT_EQ(Gradients(1), Gradients(3)); }
@@ -278,28 +284,28 @@ TEST_P(NetworkTest, ANonFiniteWeightIsReported) {
   weights_.back().view()[0][0] = INFINITY;
   ThreadPool pool(1);
   std::vector<MatrixBuffer> gradients;
-  EXPECT_TRUE(std::isnan(Network(architecture_, pool).Train(batch_, weights_, {}, gradients)));
+  EXPECT_TRUE(std::isnan(nn::Network(architecture_, pool).Train(batch_, weights_, {}, gradients)));
 }
 
 TEST_P(NetworkTest, ItsDescriptionSurvivesSavingAndABadOneIsRefused) {
   Json json = architecture_.ToJson();
-  EXPECT_EQ(Architecture::FromJson(json).ToJson(), json);
+  EXPECT_EQ(nn::Architecture::FromJson(json).ToJson(), json);
   json["layers"].back()["inputs"][0]["first"] = 1000;
-  EXPECT_THAT([&] { Architecture::FromJson(json); }, ThrowsWith("does not fit"));
+  EXPECT_THAT([&] { nn::Architecture::FromJson(json); }, ThrowsWith("does not fit"));
 }
 
 TEST(LossTest, HasItsCheckValueAndStaysFinite) {
-  EXPECT_NEAR(Probability(0.5), 0.622459, 1e-6);
-  EXPECT_NEAR(LogisticLoss(0.5, 1).value, 0.474077, 1e-6);
-  EXPECT_NEAR(LogisticLoss(0.5, 1).gradient, 0.622459 - 1, 1e-6);
-  EXPECT_DOUBLE_EQ(LogisticLoss(-1e4, 1).value, 1e4);
-  EXPECT_LT(Probability(1e4), 1);
-  EXPECT_GT(Probability(-1e4), 0);
+  EXPECT_NEAR(nn::Probability(0.5), 0.622459, 1e-6);
+  EXPECT_NEAR(nn::LogisticLoss(0.5, 1).value, 0.474077, 1e-6);
+  EXPECT_NEAR(nn::LogisticLoss(0.5, 1).gradient, 0.622459 - 1, 1e-6);
+  EXPECT_DOUBLE_EQ(nn::LogisticLoss(-1e4, 1).value, 1e4);
+  EXPECT_LT(nn::Probability(1e4), 1);
+  EXPECT_GT(nn::Probability(-1e4), 0);
 }
 
 TEST(MetricsTest, AucCountsOrderedPairsWithTiesAsHalves) {
   Random random = TestRandom(2);
-  Scores scores;
+  eval::Scores scores;
   std::array<std::vector<float>, 2> by_label;
   for (int i = 0; i < 500; ++i) {
     const uint64_t label = random.Below(2);
@@ -316,7 +322,7 @@ TEST(MetricsTest, AucCountsOrderedPairsWithTiesAsHalves) {
 }
 
 TEST(MetricsTest, OneClassHasNoAuc) {
-  Scores scores;
+  eval::Scores scores;
   scores.Add(std::array{0.0F}, 1);
   EXPECT_EQ(scores.Summarise().auc, std::nullopt);
   EXPECT_NEAR(scores.Summarise().loss, std::log(2), 1e-9);

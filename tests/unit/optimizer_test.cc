@@ -14,7 +14,7 @@ ROWMILL_ON_EVERY_ISA(OptimizerTest);
 
 // The check case of docs/optimizers.md: a step, a step that leaves the row alone, and a step. The
 // pair of weights is repeated to fill rows of several widths.
-void ExpectCheckValues(Optimizer optimizer, double first, double second) {
+void ExpectCheckValues(table::Optimizer optimizer, double first, double second) {
   optimizer.rate = 0.1;
   for (const size_t width : {2, 16, 22}) {
     const auto repeated = [&](float a, float b) {
@@ -44,7 +44,7 @@ TEST_P(OptimizerTest, RowwiseAdagrad) {
 }
 
 TEST_P(OptimizerTest, RowwiseAdagradKeepsAVectorApartFromItsFirstOrderWeight) {
-  const Optimizer optimizer{
+  const table::Optimizer optimizer{
       .rule = Rule::kRowwiseAdagrad, .rate = 1, .vector_width = 10, .vector_rate = 1};
   std::vector<float> row(11 + optimizer.StateWidth(11)), gradient(11, 0.5), expected(11, -1);
   gradient.back() = 8;
@@ -76,7 +76,8 @@ TEST_P(OptimizerTest, ClippingLimitsEachGradient) {
 }
 
 TEST_P(OptimizerTest, VectorsLearnAtTheirOwnRate) {
-  const Optimizer optimizer{.rule = Rule::kSgd, .rate = 1, .vector_width = 7, .vector_rate = 0.25};
+  const table::Optimizer optimizer{
+      .rule = Rule::kSgd, .rate = 1, .vector_width = 7, .vector_rate = 0.25};
   std::vector<float> row(8);
   const uint32_t index = 0;
   kernels::Apply(optimizer.At(1, 8), {std::vector<float>(8, -1).data(), 1, 8}, &index,
@@ -89,7 +90,7 @@ TEST_P(OptimizerTest, RowsOfOneWeightStepAlikeSideBySide) {
   constexpr size_t kRows = 600, kStride = 4;
   Random random = TestRandom(1);
   for (const Rule rule : {Rule::kSgd, Rule::kMomentum, Rule::kAdagrad, Rule::kAdam, Rule::kFtrl}) {
-    const Optimizer optimizer{.rule = rule, .clip = 1, .weight_decay = 0.1};
+    const table::Optimizer optimizer{.rule = rule, .clip = 1, .weight_decay = 0.1};
     std::vector<float> together(kRows * kStride), gradients(kRows - 33);
     for (float& value : together) value = static_cast<float>(random.Uniform());
     std::vector<float> apart = together;
@@ -107,7 +108,7 @@ TEST_P(OptimizerTest, RowsOfOneWeightStepAlikeSideBySide) {
 }
 
 TEST_P(OptimizerTest, FtrlKeepsARowsFirstWeights) {
-  const Optimizer optimizer{.rule = Rule::kFtrl, .epsilon = 0.01, .l1 = 0.1, .l2 = 0.2};
+  const table::Optimizer optimizer{.rule = Rule::kFtrl, .epsilon = 0.01, .l1 = 0.1, .l2 = 0.2};
   std::vector<float> row = {0.5, -0.25, 0, 0, 0, 0};
   optimizer.InitialState(std::span(row).first(2), &row[2]);
   const uint32_t index = 0;
@@ -118,16 +119,16 @@ TEST_P(OptimizerTest, FtrlKeepsARowsFirstWeights) {
 }
 
 TEST(ScheduleTest, FollowsItsFormulas) {
-  using enum Schedule::Shape;
-  EXPECT_DOUBLE_EQ((Schedule{kConstant, 4}.FactorAt(1)), 0.25);
-  EXPECT_DOUBLE_EQ((Schedule{kConstant, 4}.FactorAt(99)), 1);
-  EXPECT_DOUBLE_EQ((Schedule{kLinear, 4, 100}.FactorAt(5)), 1);
-  EXPECT_DOUBLE_EQ((Schedule{kLinear, 4, 100}.FactorAt(55)), 0.505);
-  EXPECT_DOUBLE_EQ((Schedule{kLinear, 4, 100}.FactorAt(999)), 0.01);
-  EXPECT_NEAR((Schedule{kCosine, 0, 100}.FactorAt(26)), 0.01 + 0.99 * (1 + std::cos(M_PI / 4)) / 2,
-              1e-12);
-  EXPECT_DOUBLE_EQ((Schedule{kInverseSqrt, 0, 100}.FactorAt(301)), 0.5);
-  EXPECT_DOUBLE_EQ((Schedule{kConstant, 4, 0, 1000}.FactorAt(1001)), 0.25);
+  using enum table::Schedule::Shape;
+  EXPECT_DOUBLE_EQ((table::Schedule{kConstant, 4}.FactorAt(1)), 0.25);
+  EXPECT_DOUBLE_EQ((table::Schedule{kConstant, 4}.FactorAt(99)), 1);
+  EXPECT_DOUBLE_EQ((table::Schedule{kLinear, 4, 100}.FactorAt(5)), 1);
+  EXPECT_DOUBLE_EQ((table::Schedule{kLinear, 4, 100}.FactorAt(55)), 0.505);
+  EXPECT_DOUBLE_EQ((table::Schedule{kLinear, 4, 100}.FactorAt(999)), 0.01);
+  EXPECT_NEAR((table::Schedule{kCosine, 0, 100}.FactorAt(26)),
+              0.01 + 0.99 * (1 + std::cos(M_PI / 4)) / 2, 1e-12);
+  EXPECT_DOUBLE_EQ((table::Schedule{kInverseSqrt, 0, 100}.FactorAt(301)), 0.5);
+  EXPECT_DOUBLE_EQ((table::Schedule{kConstant, 4, 0, 1000}.FactorAt(1001)), 0.25);
 }
 
 }  // namespace

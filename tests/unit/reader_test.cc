@@ -14,17 +14,18 @@ using Rows = std::vector<std::vector<std::string>>;
 
 class ReaderTest : public testing::Test {
  protected:
-  RecordReader Open(const std::string& contents, ReadOptions options = {}) {
-    return {FindInputFiles({folder_.Write("data", contents)}), {.options = std::move(options)}};
+  data::RecordReader Open(const std::string& contents, data::ReadOptions options = {}) {
+    return {data::FindInputFiles({folder_.Write("data", contents)}),
+            {.options = std::move(options)}};
   }
 
-  Rows Read(const std::string& contents, ReadOptions options = {}) {
-    RecordReader reader = Open(contents, std::move(options));
-    const RecordList list = reader.Peek(SIZE_MAX);
+  Rows Read(const std::string& contents, data::ReadOptions options = {}) {
+    data::RecordReader reader = Open(contents, std::move(options));
+    const data::RecordList list = reader.Peek(SIZE_MAX);
     names_ = reader.columns().value().names;
-    Cells cells;
-    TextArena arena;
-    cells.Split(list.records, ColumnMap(reader.columns().value()), arena);
+    data::Cells cells;
+    data::TextArena arena;
+    cells.Split(list.records, data::ColumnMap(reader.columns().value()), arena);
     Rows rows(cells.rows());
     for (size_t r = 0; r < rows.size(); ++r) {
       for (size_t c = 0; c < names_.size(); ++c) rows[r].emplace_back(cells(r, c));
@@ -113,17 +114,17 @@ TEST(ValuesTest, TheQuickPathAgreesWithTheGeneralOne) {
     std::string text(32, ' ');
     for (char& c : text) c = alphabet[random.Below(alphabet.size())];
     const std::string_view cell(text.data(), random.Below(23));
-    const Id expected = IdOf(cell);
-    ASSERT_EQ(IdOfCell(cell).key, expected.key) << cell;
-    ASSERT_EQ(IdOfCell(cell).name, expected.name) << cell;
-    if (const auto quick = ShortCell(cell).decimal()) {
-      ASSERT_EQ(quick, ParseNumber(cell)) << cell;
+    const table::Id expected = table::IdOf(cell);
+    ASSERT_EQ(data::IdOfCell(cell).key, expected.key) << cell;
+    ASSERT_EQ(data::IdOfCell(cell).name, expected.name) << cell;
+    if (const auto quick = data::ShortCell(cell).decimal()) {
+      ASSERT_EQ(quick, data::ParseNumber(cell)) << cell;
     }
   }
 }
 
 TEST(ValuesTest, AValuesRangeIsTheCountOfEdgesAtOrBelowIt) {
-  Column column{.kind = ColumnKind::kNumeric};
+  data::Column column{.kind = data::ColumnKind::kNumeric};
   for (size_t edges = 0; edges < 40; column.edges.push_back(static_cast<double>(++edges))) {
     for (size_t halves = 0; halves < 90; ++halves)
       ASSERT_EQ(column.KeyOf(static_cast<double>(halves) / 2), std::min(halves / 2, edges));
@@ -131,23 +132,23 @@ TEST(ValuesTest, AValuesRangeIsTheCountOfEdgesAtOrBelowIt) {
 }
 
 TEST(ValuesTest, NumbersForPeopleBecomePlain) {
-  EXPECT_EQ(PlainNumber("-1.234.567,50", ','), "-1234567.50");
-  EXPECT_EQ(PlainNumber("1\u00a0234,5", ','), "1234.5");
-  EXPECT_EQ(PlainNumber("1,5E-03", ','), "1.5E-03");
-  EXPECT_EQ(PlainNumber("1,234.5", '.'), "1234.5");
+  EXPECT_EQ(data::PlainNumber("-1.234.567,50", ','), "-1234567.50");
+  EXPECT_EQ(data::PlainNumber("1\u00a0234,5", ','), "1234.5");
+  EXPECT_EQ(data::PlainNumber("1,5E-03", ','), "1.5E-03");
+  EXPECT_EQ(data::PlainNumber("1,234.5", '.'), "1234.5");
   for (const char* text : {"1,23", "0,123", "1234,567", "1,2,3", "1.", "", "1.5x"})
-    EXPECT_EQ(PlainNumber(text, '.'), std::nullopt) << text;
+    EXPECT_EQ(data::PlainNumber(text, '.'), std::nullopt) << text;
 }
 
 TEST(NameIndexTest, FindsExactlyWhatWasAdded) {
-  NameIndex index;
-  TextArena padded;
+  data::NameIndex index;
+  data::TextArena padded;
   const auto name_of = [&](size_t i) {
     return padded.Copy(std::string(i % 11, 'n') + std::to_string(i));
   };
   for (size_t i = 0; i < 6000; i += 2) index.Add(name_of(i), i);
   for (size_t i = 0; i < 6000; ++i)
-    ASSERT_EQ(index.Find(name_of(i)), i % 2 == 0 ? i : NameIndex::kNone);
+    ASSERT_EQ(index.Find(name_of(i)), i % 2 == 0 ? i : data::NameIndex::kNone);
 }
 
 // Detects the kind of one column, whose values and their effect on the label come from `draw`.
@@ -159,16 +160,16 @@ class DetectTest : public ReaderTest {
   };
 
   template <class Function>
-  ColumnKind KindOf(const Function& draw, const std::string& name = "x") {
+  data::ColumnKind KindOf(const Function& draw, const std::string& name = "x") {
     std::string text = "label," + name + "\n";
     for (int i = 0; i < 10'000; ++i) {
       const Draw value = draw();
       text +=
           fmt::format("{},{}\n", random_.Uniform() < Sigmoid(value.logit - 1) ? 1 : 0, value.cell);
     }
-    RecordReader reader = Open(text);
-    StreamSampler sampler(reader);
-    return Detect(sampler, {}).schema.columns[1].kind;
+    data::RecordReader reader = Open(text);
+    data::StreamSampler sampler(reader);
+    return data::Detect(sampler, {}).schema.columns[1].kind;
   }
 
   static Draw AnId(uint64_t id) { return {std::to_string(id), TestRandom(id).Normal()}; }
@@ -177,7 +178,7 @@ class DetectTest : public ReaderTest {
 };
 
 TEST_F(DetectTest, IntegerIdsAreNotQuantities) {
-  using enum ColumnKind;
+  using enum data::ColumnKind;
   EXPECT_EQ(KindOf([&] { return AnId(random_.Below(500)); }), kCategorical);
   EXPECT_EQ(KindOf([&] { return AnId(random_.Below(1'000'000)); }), kCategorical);
   EXPECT_EQ(KindOf([&] { return AnId(Mix(random_.Below(300)) % 100'000); }), kCategorical);
@@ -191,7 +192,7 @@ TEST_F(DetectTest, IntegerIdsAreNotQuantities) {
 }
 
 TEST_F(DetectTest, QuantitiesAreNotOnlyIds) {
-  using enum ColumnKind;
+  using enum data::ColumnKind;
   const auto age = [&](double slope) {
     const uint64_t years = 18 + random_.Below(70);
     return Draw{std::to_string(years), slope * (static_cast<double>(years) - 50)};

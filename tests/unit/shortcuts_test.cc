@@ -21,7 +21,7 @@ const std::string& OneOf(const std::vector<std::string>& choices, size_t first, 
 TEST(ShortcutTest, UnwrappedCellsAreTheCursorsCells) {
   const std::vector<std::string> pieces = {",", ", ", "a", "bc", " ", "\"", "\"d\"", "\t", "\xe9"};
   Random random = TestRandom(1);
-  TextArena arena;
+  data::TextArena arena;
   size_t unwrapped = 0;
   for (int trial = 0; trial < 50'000; ++trial, arena.Clear()) {
     std::string text;
@@ -29,8 +29,9 @@ TEST(ShortcutTest, UnwrappedCellsAreTheCursorsCells) {
     const std::string_view record = arena.Copy(text + "\" ").substr(0, text.size());
     std::vector<uint32_t> starts(10 + kernels::kScanPadding);
     std::vector<std::string_view> cells(kernels::FindCells(record, ',', 9, starts.data()).cells);
-    if (!UnwrapCells(record, ',', starts.data(), cells)) continue;
-    ASSERT_THAT(cells, testing::ElementsAreArray(SplitCells(record, Dialect()))) << text;
+    if (!data::UnwrapCells(record, ',', starts.data(), cells)) continue;
+    ASSERT_THAT(cells, testing::ElementsAreArray(data::SplitCells(record, data::Dialect())))
+        << text;
     unwrapped += text.find('"') != std::string::npos ? 1 : 0;
   }
   EXPECT_GT(unwrapped, 1000);
@@ -38,19 +39,19 @@ TEST(ShortcutTest, UnwrappedCellsAreTheCursorsCells) {
 
 // What was parsed, as text.
 std::string Parsed(const std::string& line) {
-  FileLayout file;
-  file.format = Format::kJsonLines;
-  TextArena arena;
-  KeyedRecord parsed;
+  data::FileLayout file;
+  file.format = data::Format::kJsonLines;
+  data::TextArena arena;
+  data::KeyedRecord parsed;
   try {
     parsed.Parse({arena.Copy(line), &file}, arena);
-  } catch (const BadRecord&) {
+  } catch (const data::BadRecord&) {
     return "refused";
   }
   std::string text;
   for (size_t i = 0; i < parsed.size(); ++i) {
     text += fmt::format("\n{} {}", parsed[i].name, parsed[i].is_array);
-    for (const Item& item : parsed.ItemsOf(i)) text += fmt::format("<{}>", item.text());
+    for (const data::Item& item : parsed.ItemsOf(i)) text += fmt::format("<{}>", item.text());
   }
   return text;
 }
@@ -82,37 +83,40 @@ TEST(ShortcutTest, ABatchHasEachCellsKeyOnce) {
                                             "260.0", "254", "12345678", "123456789", "0.00000001"};
   const std::vector<std::string> words = {"260", "260.0", "0260", "",         "?",
                                           "-3",  "a",     "é",    "abcdefgh", "abcdefghi"};
-  using enum ColumnKind;
-  Schema schema{{{"label", kLabel},
-                 {.name = "range", .kind = kNumeric, .edges = {1, 255, 1e7}},
-                 {"value", kBoth},
-                 {"id", kCategorical},
-                 {.name = "other", .kind = kCategorical, .shares = 3}}};
-  for (Column& column : schema.columns) column.rules.missing = MissingWords::AmongIds({});
-  const Encoder encoder(schema, true);
-  FileLayout file;
+  using enum data::ColumnKind;
+  data::Schema schema{{{"label", kLabel},
+                       {.name = "range", .kind = kNumeric, .edges = {1, 255, 1e7}},
+                       {"value", kBoth},
+                       {"id", kCategorical},
+                       {.name = "other", .kind = kCategorical, .shares = 3}}};
+  for (data::Column& column : schema.columns)
+    column.rules.missing = data::MissingWords::AmongIds({});
+  const data::Encoder encoder(schema, true);
+  data::FileLayout file;
   file.is_plain = true;
   Random random = TestRandom(3);
-  Batch batch;
+  data::Batch batch;
   for (int trial = 0; trial < 300; ++trial) {
     std::vector<std::vector<std::string>> rows(random.Below(70), {"1"});
     const size_t kinds = 7 + random.Below(4);
-    TextArena arena;
-    std::vector<Record> records;
+    data::TextArena arena;
+    std::vector<data::Record> records;
     for (std::vector<std::string>& row : rows) {
       while (row.size() < 5) row.push_back(OneOf(row.size() < 3 ? numbers : words, kinds, random));
       records.push_back({arena.Copy(Join(row, ",")), &file});
     }
     encoder.Encode(records, batch);
 
-    std::vector<std::set<Key>> expected(batch.tables.size());
+    std::vector<std::set<table::Key>> expected(batch.tables.size());
     for (const auto& [index, table] : schema.Fields()) {
-      const Column& column = schema.columns[index];
+      const data::Column& column = schema.columns[index];
       for (size_t row = 0; row < rows.size(); ++row) {
         const std::string& cell = rows[row][index];
         const bool missing = column.rules.missing.Has(cell);
-        const double value = ParseNumber(cell).value_or(0);
-        const Id id = missing ? IdOf("") : column.has_ids() ? IdOf(cell) : Id{column.KeyOf(value)};
+        const double value = data::ParseNumber(cell).value_or(0);
+        const table::Id id = missing            ? table::IdOf("")
+                             : column.has_ids() ? table::IdOf(cell)
+                                                : table::Id{column.KeyOf(value)};
         const uint32_t position = batch.fields[index - 1].positions[row];
         ASSERT_EQ(batch.tables[table].keys[position], id.key) << cell;
         expected[table].insert(id.key);

@@ -15,12 +15,13 @@ namespace {
 // Pushes the rows that it pulled as their gradients.
 class DirectWorker {
  public:
-  DirectWorker(StepService& service, size_t keys, size_t width)
-      : store_(1, [this, &service](CallOp op, const std::vector<Message>& bodies, size_t) {
-          const Reader request(Unflatten(tamper(Flatten(bodies[0]))));
-          last_reply = service.Exchange(rank, 1, op == CallOp::kStep, request).at(0).reply;
-          Reader reply(last_reply);
-          CheckReply(reply, "the server");
+  DirectWorker(cluster::StepService& service, size_t keys, size_t width)
+      : store_(1, [this, &service](cluster::CallOp op, const std::vector<cluster::Message>& bodies,
+                                   size_t) {
+          const cluster::Reader request(cluster::Unflatten(tamper(cluster::Flatten(bodies[0]))));
+          last_reply = service.Exchange(rank, 1, op == cluster::CallOp::kStep, request).at(0).reply;
+          cluster::Reader reply(last_reply);
+          cluster::CheckReply(reply, "the server");
           return std::vector{reply};
         }) {
     list_.keys.resize(keys);
@@ -30,33 +31,34 @@ class DirectWorker {
 
   // Step 0 only pulls.
   void Step(uint64_t number) {
-    const std::string table = NameOfTableAt(0);
-    const TableStore::Update update{.table = table, .list = &list_, .gradients = rows_.view()};
-    const TableStore::Step step{
+    const std::string table = store::NameOfTableAt(0);
+    const store::TableStore::Update update{
+        .table = table, .list = &list_, .gradients = rows_.view()};
+    const store::TableStore::Step step{
         .updates = {&update, 1}, .number = number, .report = {.flags = {.more = true}}};
-    const TableStore::Fetch fetch{.table = table, .list = &list_, .out = rows_.view()};
+    const store::TableStore::Fetch fetch{.table = table, .list = &list_, .out = rows_.view()};
     store_.Exchange(number == 0 ? nullptr : &step, {&fetch, 1}, &record_);
   }
 
   uint32_t rank = 0;
   std::function<std::string(std::string)> tamper = [](std::string request) { return request; };
-  Message last_reply;
+  cluster::Message last_reply;
 
  private:
-  RemoteTableStore store_;
-  KeyList list_;
+  cluster::RemoteTableStore store_;
+  table::KeyList list_;
   MatrixBuffer rows_;
-  PullRecord record_;
+  store::PullRecord record_;
 };
 
 TEST(StepServiceTest, ADamagedExchangeGetsAnErrorAndNeverACrash) {
   ThreadPool pool(1);
-  LocalTableStore store(SystemFiles(), pool);
+  store::LocalTableStore store(io::SystemFiles(), pool);
   Random random = TestRandom(1);
   int errors = 0;
   for (int round = 0; round < 3000; ++round) {
     store.Reset({{.name = "ids", .width = 3, .storage = {.min_count = 2}}}, std::nullopt);
-    StepService service(store, 0, {});
+    cluster::StepService service(store, 0, {});
     DirectWorker worker(service, 3, 3);
     worker.Step(0);
     worker.tamper = [&](std::string request) {
@@ -79,12 +81,12 @@ TEST(StepServiceTest, KeepsOneCopyOfEachAsyncWorkersRows) {
   constexpr size_t kPulledKeys = 200;
   constexpr size_t kWidth = 16;
   ThreadPool pool(1);
-  LocalTableStore store(SystemFiles(), pool);
+  store::LocalTableStore store(io::SystemFiles(), pool);
   store.Reset({{.name = "ids", .width = kWidth}}, std::nullopt);
   const size_t before = mallinfo2().uordblks;
-  StepService service(store, 0, {.workers = kWorkers, .staleness = 9});
+  cluster::StepService service(store, 0, {.workers = kWorkers, .staleness = 9});
   DirectWorker worker(service, kPulledKeys, kWidth);
-  std::vector<Message> replies;  // As a server keeps them.
+  std::vector<cluster::Message> replies;  // As a server keeps them.
   for (; worker.rank < kWorkers; ++worker.rank) {
     for (const uint64_t step : {0, 1}) worker.Step(step);
     replies.push_back(worker.last_reply);

@@ -19,50 +19,51 @@ namespace {
 TEST(AgeCountsTest, KeepsAsManyAsFitToWithinThreePercentOfTheAge) {
   Random random = TestRandom(1);
   for (int round = 0; round < 300; ++round) {
-    std::vector<Age> ages(1 + random.Below(200));
-    AgeCounts counts;
-    for (Age& age : ages)
-      counts.Add(age = static_cast<Age>(random.Next() >> (32 + random.Below(32))));
+    std::vector<table::Age> ages(1 + random.Below(200));
+    table::AgeCounts counts;
+    for (table::Age& age : ages)
+      counts.Add(age = static_cast<table::Age>(random.Next() >> (32 + random.Below(32))));
     std::ranges::sort(ages);
     const size_t most = random.Below(ages.size());
     EXPECT_LE(counts.Keeping(most), ages[most]);
     EXPECT_GE(counts.Keeping(most), ages[most] - ages[most] / 32);
-    EXPECT_EQ(counts.Keeping(ages.size()), kNoAge);
+    EXPECT_EQ(counts.Keeping(ages.size()), table::kNoAge);
   }
 }
 
-std::set<Key> Admitted(AdmissionCounter& sketch, const std::vector<Key>& keys, uint32_t enough) {
-  KeyList list;
+std::set<table::Key> Admitted(table::AdmissionCounter& sketch, const std::vector<table::Key>& keys,
+                              uint32_t enough) {
+  table::KeyList list;
   list.keys.assign(keys.begin(), keys.end());
   Buffer<uint32_t> places(keys.size());
   for (uint32_t i = 0; i < places.size(); ++i) places[i] = i;
   sketch.Admit(list, enough, places);
-  std::set<Key> admitted;
+  std::set<table::Key> admitted;
   for (const uint32_t place : places) admitted.insert(keys[place]);
   return admitted;
 }
 
 // The keys are all of one bucket, so that it fills, and fingerprints collide.
 TEST(AdmissionCounterTest, AFullBucketForgetsRareIdsWhateverTheirOrder) {
-  AdmissionCounter forward, backward;
-  Key next = 0;
+  table::AdmissionCounter forward, backward;
+  table::Key next = 0;
   const auto fresh_key = [&] {
-    while (BucketOf(++next) != 0) {
+    while (table::BucketOf(++next) != 0) {
     }
     return next;
   };
-  const Key frequent = fresh_key();
+  const table::Key frequent = fresh_key();
   size_t early = 0;
   for (uint32_t step = 1; step <= 30; ++step) {
-    std::vector<Key> keys(2000);
+    std::vector<table::Key> keys(2000);
     std::ranges::generate(keys, fresh_key);
-    const std::set<Key> admitted = Admitted(forward, keys, 2);
+    const std::set<table::Key> admitted = Admitted(forward, keys, 2);
     ASSERT_EQ(Admitted(backward, {keys.rbegin(), keys.rend()}, 2), admitted);
     early += admitted.size();
-    for (AdmissionCounter* sketch : {&forward, &backward}) {
+    for (table::AdmissionCounter* sketch : {&forward, &backward}) {
       ASSERT_THAT(Admitted(*sketch, {frequent}, 100), testing::IsEmpty());
     }
-    ASSERT_LT(forward.bytes(), 9 * (AdmissionCounter::kMostInBucket + keys.size()));
+    ASSERT_LT(forward.bytes(), 9 * (table::AdmissionCounter::kMostInBucket + keys.size()));
   }
   EXPECT_GT(early, 0);
   EXPECT_LT(early, 60'000 / 200);
@@ -78,10 +79,11 @@ struct PlainTable {
     uint64_t last_step = 0;
   };
 
-  std::map<Key, Row> rows;
-  std::map<Key, uint32_t> counts;
+  std::map<table::Key, Row> rows;
+  std::map<table::Key, uint32_t> counts;
 
-  void Push(Key key, uint32_t count, float gradient, uint64_t step, const Storage& storage) {
+  void Push(table::Key key, uint32_t count, float gradient, uint64_t step,
+            const table::Storage& storage) {
     if (!rows.contains(key) && (counts[key] += count) < storage.min_count) return;
     counts.erase(key);
     Row& row = rows[key];
@@ -89,7 +91,7 @@ struct PlainTable {
   }
 };
 
-std::string NameOf(Key key) { return key % 3 == 0 ? "" : fmt::format("id {}", key); }
+std::string NameOf(table::Key key) { return key % 3 == 0 ? "" : fmt::format("id {}", key); }
 
 class StorageTest : public testing::TestWithParam<int> {
  protected:
@@ -100,7 +102,7 @@ class StorageTest : public testing::TestWithParam<int> {
     spec_.storage = {static_cast<kernels::RowType>(GetParam() % 3),
                      static_cast<uint32_t>(1 + random_.Below(3)),
                      {.after = GetParam() % 4 == 0 ? 0U : 1000U}};
-    if (GetParam() % 2 == 0) disk_ = std::make_shared<DiskTier>(folder_.path(), 1 << 20);
+    if (GetParam() % 2 == 0) disk_ = std::make_shared<table::DiskTier>(folder_.path(), 1 << 20);
     Reopen();
   }
 
@@ -110,12 +112,12 @@ class StorageTest : public testing::TestWithParam<int> {
     tables_.clear();
     buckets_.clear();
     for (uint32_t i = 0; i < servers; ++i) {
-      buckets_.push_back({i * kBuckets / servers, (i + 1) * kBuckets / servers});
-      Table& table = tables_.emplace_back(spec_);
+      buckets_.push_back({i * table::kBuckets / servers, (i + 1) * table::kBuckets / servers});
+      table::Table& table = tables_.emplace_back(spec_);
       table.Attach(disk_);
       table.set_step(step_ = saved_.step);
-      SnapshotReader(files_, {"/m", {spec_}, saved_}, buckets_[i]).Load(0, table, [&] {
-        if (table.can_spill() && random_.Below(2) == 0) Table::Spill({&table}, 0);
+      checkpoint::SnapshotReader(files_, {"/m", {spec_}, saved_}, buckets_[i]).Load(0, table, [&] {
+        if (table.can_spill() && random_.Below(2) == 0) table::Table::Spill({&table}, 0);
       });
     }
     plain_ = plain_when_saved_;
@@ -123,16 +125,16 @@ class StorageTest : public testing::TestWithParam<int> {
 
   void Push() {
     ++step_;
-    std::set<Key> keys;
+    std::set<table::Key> keys;
     const uint64_t range = step_ == 1 ? 1500 : 20 + random_.Below(2000);
     for (size_t n = step_ == 1 ? 2000 : random_.Below(40); n > 0; --n)
       keys.insert(random_.Below(range));
     for (size_t server = 0; server < tables_.size(); ++server) {
-      KeyList list;
+      table::KeyList list;
       std::vector<float> gradients;
       std::vector<std::string> names;
-      for (const Key key : keys) {
-        if (!buckets_[server].contains(BucketOf(key))) continue;
+      for (const table::Key key : keys) {
+        if (!buckets_[server].contains(table::BucketOf(key))) continue;
         list.keys.push_back(key);
         list.counts.push_back(static_cast<uint32_t>(1 + random_.Below(2)));
         names.push_back(NameOf(key));
@@ -149,21 +151,22 @@ class StorageTest : public testing::TestWithParam<int> {
     }
   }
 
-  void Evict(Age cutoff) {
-    for (Table& table : tables_) table.Evict(cutoff);
+  void Evict(table::Age cutoff) {
+    for (table::Table& table : tables_) table.Evict(cutoff);
     std::erase_if(plain_.rows,
                   [&](const auto& row) { return step_ - row.second.last_step >= cutoff; });
   }
 
   void Save() {
-    SaveRequest request{"/m", "", saved_.LastChecksums(), true};
-    std::vector<ShardInfo> shards;
+    checkpoint::SaveRequest request{"/m", "", saved_.LastChecksums(), true};
+    std::vector<checkpoint::ShardInfo> shards;
     for (++generation_; shards.size() != tables_.size(); request.after.clear()) {
       shards.clear();
       for (uint32_t server = 0; server < tables_.size(); ++server) {
-        request.file = ShardFileName(generation_, server);
-        Savable* table = &tables_[server];
-        if (const auto shard = SaveShard(files_, {&table, 1}, {}, buckets_[server], request))
+        request.file = checkpoint::ShardFileName(generation_, server);
+        table::Savable* table = &tables_[server];
+        if (const auto shard =
+                checkpoint::SaveShard(files_, {&table, 1}, {}, buckets_[server], request))
           shards.push_back(shard->info);
       }
     }
@@ -173,20 +176,20 @@ class StorageTest : public testing::TestWithParam<int> {
 
     uint64_t digest = 0;
     for (const auto& [key, row] : plain_.rows)
-      digest += RowDigest(0, key, std::vector<float>(kWidth, row.weight));
-    ASSERT_EQ(saved_.Digest(), ToHex(digest));
+      digest += table::RowDigest(0, key, std::vector<float>(kWidth, row.weight));
+    ASSERT_EQ(saved_.Digest(), checkpoint::ToHex(digest));
     ASSERT_EQ(saved_.RowsOf(0), plain_.rows.size());
-    const SnapshotReader reader(files_, {"/m", {spec_}, saved_});
+    const checkpoint::SnapshotReader reader(files_, {"/m", {spec_}, saved_});
     ExpectPlain({reader.Stream(0)});
   }
 
-  void ExpectPlain(const std::vector<RowStream>& streams) const {
-    std::set<Key> seen;
+  void ExpectPlain(const std::vector<table::RowStream>& streams) const {
+    std::set<table::Key> seen;
     size_t counted = 0;
-    for (const RowStream& stream : streams) {
-      stream.scan({true, true, true, true, true}, [&](const RowPiece& piece) {
+    for (const table::RowStream& stream : streams) {
+      stream.scan({true, true, true, true, true}, [&](const table::RowPiece& piece) {
         for (size_t i = 0; i < piece.count; ++i) {
-          const Key key = piece.list.keys[i];
+          const table::Key key = piece.list.keys[i];
           ASSERT_TRUE(seen.insert(key).second && plain_.rows.contains(key)) << key;
           const PlainTable::Row& row = plain_.rows.at(key);
           ASSERT_EQ(piece.weights[i][kWidth - 1], row.weight);
@@ -204,17 +207,18 @@ class StorageTest : public testing::TestWithParam<int> {
   }
 
   Random random_ = TestRandom(static_cast<uint64_t>(GetParam()));
-  TableSpec spec_{"t", kWidth, 0, {}, {.rule = kernels::Rule::kMomentum, .rate = 1, .beta1 = 1}};
+  table::TableSpec spec_{
+      "t", kWidth, 0, {}, {.rule = kernels::Rule::kMomentum, .rate = 1, .beta1 = 1}};
   TempFolder folder_;
   SimDisk sim_disk_;
   SimFiles files_{sim_disk_};
-  std::shared_ptr<DiskTier> disk_;
-  std::vector<Table> tables_;
-  std::vector<BucketRange> buckets_;
+  std::shared_ptr<table::DiskTier> disk_;
+  std::vector<table::Table> tables_;
+  std::vector<table::BucketRange> buckets_;
   uint64_t step_ = 0;
   uint64_t generation_ = 0;
   int deltas_ = 0;
-  Snapshot saved_;
+  checkpoint::Snapshot saved_;
   PlainTable plain_;
   PlainTable plain_when_saved_;
 };
@@ -226,17 +230,17 @@ TEST_P(StorageTest, AgreesWithAMapWhateverIsDone) {
     SCOPED_TRACE(round);
     Push();
     if (spec_.storage.eviction.is_on() && random_.Below(10) == 0)
-      Evict(static_cast<Age>(30 + random_.Below(80)));
-    for (Table& table : tables_) {
+      Evict(static_cast<table::Age>(30 + random_.Below(80)));
+    for (table::Table& table : tables_) {
       if (table.can_spill() && random_.Below(5) == 0)
-        Table::Spill({&table}, static_cast<Age>(random_.Below(1000)));
+        table::Table::Spill({&table}, static_cast<table::Age>(random_.Below(1000)));
     }
     if (random_.Below(6) == 0) Save();
     if (random_.Below(40) == 0) Reopen();
     if (round % 10 != 0) continue;
-    std::vector<RowStream> streams;
+    std::vector<table::RowStream> streams;
     size_t rows = 0;
-    for (const Table& table : tables_) {
+    for (const table::Table& table : tables_) {
       streams.push_back(table.Whole());
       rows += table.size();
     }
@@ -247,10 +251,10 @@ TEST_P(StorageTest, AgreesWithAMapWhateverIsDone) {
 }
 
 TEST(EvictionTest, AnEndlessStreamOfIdsTakesNoMoreMemory) {
-  TableSpec spec{"t", 16};
+  table::TableSpec spec{"t", 16};
   spec.storage.eviction.max_rows = 20'000;
-  Table table(spec);
-  KeyList list{Buffer<Key>(500)};
+  table::Table table(spec);
+  table::KeyList list{Buffer<table::Key>(500)};
   std::vector<uint32_t> rows(list.keys.size());
   const std::vector<float> gradient(spec.width, 1);
   size_t most_bytes = 0;
@@ -260,7 +264,7 @@ TEST(EvictionTest, AnEndlessStreamOfIdsTakesNoMoreMemory) {
     ASSERT_EQ(rows[0] == kernels::kNoRow, step == 1) << "the id in every step was dropped";
     table.Push(list, rows.data(), {gradient.data(), rows.size(), spec.width, 0}, step);
     table.Evict(spec.storage.eviction.Cutoff(table.size(), [&] {
-      AgeCounts ages;
+      table::AgeCounts ages;
       table.CountAges(ages);
       return ages;
     }));
@@ -275,21 +279,25 @@ TEST(EvictionTest, AnEndlessStreamOfIdsTakesNoMoreMemory) {
 
 TEST(DiskTierTest, AFailedSpillLosesNoRow) {
   const TempFolder parent;
-  const auto disk = std::make_shared<DiskTier>(parent.path(), 1 << 20);
-  Table first({"first", 1}), second({"second", 1});
-  const KeyList list{Buffer<Key>(1, 5)};
+  const auto disk = std::make_shared<table::DiskTier>(parent.path(), 1 << 20);
+  table::Table first({"first", 1}), second({"second", 1});
+  const table::KeyList list{Buffer<table::Key>(1, 5)};
   constexpr float kWeight = 3;
-  for (Table* table : {&first, &second}) {
+  for (table::Table* table : {&first, &second}) {
     table->Attach(disk);
     table->Restore(list, {&kWeight, 1, 1}, {});
   }
   std::filesystem::remove_all(parent.path());
-  EXPECT_THAT([&] { Table::Spill({&first, &second}, 0); }, ThrowsWith<Error>("cannot spill rows"));
-  for (const Table* table : {&first, &second}) {
+  EXPECT_THAT(
+      [&] {
+        table::Table::Spill({&first, &second}, 0);
+      },
+      ThrowsWith<Error>("cannot spill rows"));
+  for (const table::Table* table : {&first, &second}) {
     uint32_t row = 0;
     float weight = 0;
     table->Find(list.keys, &row);
-    table->Pull(list.keys, &row, Absent::kZero, {&weight, 1, 1});
+    table->Pull(list.keys, &row, table::Absent::kZero, {&weight, 1, 1});
     EXPECT_EQ(weight, kWeight);
     EXPECT_EQ(table->spilled(), 0);
   }
@@ -303,13 +311,13 @@ TEST(DiskTierTest, LeavesNothingBehindAndClearsUpAfterTheDead) {
       lease, std::filesystem::file_time_type::clock::now() - std::chrono::days(2));
   parent.Write("mine/CURRENT", "");
   {
-    const DiskTier first(parent.path(), 1 << 20);
-    const DiskTier second(parent.path(), 1 << 20);
-    const std::vector<std::string> names = SystemFiles().List(parent.path());
+    const table::DiskTier first(parent.path(), 1 << 20);
+    const table::DiskTier second(parent.path(), 1 << 20);
+    const std::vector<std::string> names = io::SystemFiles().List(parent.path());
     EXPECT_THAT(names, testing::SizeIs(3));
     EXPECT_THAT(names, testing::Not(testing::Contains("rowmill-spill-abcdef")));
   }
-  EXPECT_THAT(SystemFiles().List(parent.path()), testing::ElementsAre("mine"));
+  EXPECT_THAT(io::SystemFiles().List(parent.path()), testing::ElementsAre("mine"));
 }
 
 }  // namespace

@@ -14,12 +14,12 @@ namespace rowmill {
 namespace {
 
 TEST(KeyTest, IntegersAreTheirOwnKeysAndTextKeepsItsName) {
-  EXPECT_EQ(IdOf("0").key, 0);
-  EXPECT_EQ(IdOf("9007199254740993").key, 9007199254740993);
-  EXPECT_EQ(IdOf("18446744073709551615").key, UINT64_MAX);
-  EXPECT_EQ(IdOf("260.00").key, 260);
-  EXPECT_EQ(IdOf("-7.0").key, IdOf("-7").key);
-  EXPECT_EQ(IdOf("").key, kMissingKey);
+  EXPECT_EQ(table::IdOf("0").key, 0);
+  EXPECT_EQ(table::IdOf("9007199254740993").key, 9007199254740993);
+  EXPECT_EQ(table::IdOf("18446744073709551615").key, UINT64_MAX);
+  EXPECT_EQ(table::IdOf("260.00").key, 260);
+  EXPECT_EQ(table::IdOf("-7.0").key, table::IdOf("-7").key);
+  EXPECT_EQ(table::IdOf("").key, table::kMissingKey);
 
   const std::vector<std::string> texts = {"0",
                                           "1",
@@ -38,20 +38,20 @@ TEST(KeyTest, IntegersAreTheirOwnKeysAndTextKeepsItsName) {
                                           "-",
                                           "é",
                                           ""};
-  std::set<Key> keys;
+  std::set<table::Key> keys;
   for (const std::string& text : texts) {
-    EXPECT_TRUE(keys.insert(IdOf(text).key).second) << text;
-    EXPECT_EQ(TextOf(IdOf(text)), text);
+    EXPECT_TRUE(keys.insert(table::IdOf(text).key).second) << text;
+    EXPECT_EQ(table::TextOf(table::IdOf(text)), text);
   }
 }
 
 TEST(KeyIndexTest, AgreesWithAMapAsItGrows) {
-  KeyIndex index;
-  std::vector<Key> all = {0, UINT64_MAX};
+  table::KeyIndex index;
+  std::vector<table::Key> all = {0, UINT64_MAX};
   index.Append(all);
   Random random = TestRandom(1);
   while (all.size() < 700'000) {
-    std::vector<Key> fresh(1 + random.Below(all.size()));
+    std::vector<table::Key> fresh(1 + random.Below(all.size()));
     for (size_t i = 0; i < fresh.size(); ++i) fresh[i] = (all.size() + i) << (i % 2 == 0 ? 0 : 32);
     std::vector<uint32_t> rows(fresh.size());
     index.Find(fresh, rows.data());
@@ -62,7 +62,7 @@ TEST(KeyIndexTest, AgreesWithAMapAsItGrows) {
   std::vector<uint32_t> rows(all.size());
   index.Find(all, rows.data());
   for (size_t i = 0; i < all.size(); ++i) ASSERT_EQ(rows[i], i);
-  std::vector<Key> middle(1000);
+  std::vector<table::Key> middle(1000);
   index.KeysOfRows(5, middle);
   EXPECT_TRUE(std::equal(middle.begin(), middle.end(), all.begin() + 5));
   EXPECT_LE(index.bytes(), 26 * index.size());
@@ -71,16 +71,16 @@ TEST(KeyIndexTest, AgreesWithAMapAsItGrows) {
 ROWMILL_ON_EVERY_ISA(DeduplicatorTest);
 
 TEST_P(DeduplicatorTest, NumbersKeysByFirstAppearance) {
-  Deduplicator deduplicator;
+  table::Deduplicator deduplicator;
   Random random = TestRandom(2);
   for (int round = 0; round < 200; ++round) {
-    std::vector<Key> keys(round % 27 == 0 ? 20'000 + round * 300 : random.Below(300));
+    std::vector<table::Key> keys(round % 27 == 0 ? 20'000 + round * 300 : random.Below(300));
     const uint64_t range = 1 + random.Below(round % 2 == 0 ? 100'000 : 1000);
-    for (Key& key : keys) key = random.Below(range) << (round % 54);
+    for (table::Key& key : keys) key = random.Below(range) << (round % 54);
     std::vector<uint32_t> positions(keys.size());
-    Buffer<Key> distinct;
+    Buffer<table::Key> distinct;
     deduplicator.Run(keys, positions.data(), distinct);
-    std::map<Key, size_t> expected;
+    std::map<table::Key, size_t> expected;
     for (size_t i = 0; i < keys.size(); ++i) {
       ASSERT_EQ(positions[i], expected.emplace(keys[i], expected.size()).first->second);
       ASSERT_EQ(distinct[positions[i]], keys[i]);
@@ -92,8 +92,8 @@ TEST_P(DeduplicatorTest, NumbersKeysByFirstAppearance) {
 
 class TableTest : public testing::Test {
  protected:
-  static std::vector<float> Pull(const Table& table, const std::vector<Key>& keys,
-                                 Absent absent = Absent::kInitial) {
+  static std::vector<float> Pull(const table::Table& table, const std::vector<table::Key>& keys,
+                                 table::Absent absent = table::Absent::kInitial) {
     std::vector<uint32_t> rows(keys.size());
     std::vector<float> out(keys.size() * 3);
     table.Find(keys, rows.data());
@@ -101,30 +101,30 @@ class TableTest : public testing::Test {
     return out;
   }
 
-  static void PushOnes(Table& table, const std::vector<Key>& keys,
+  static void PushOnes(table::Table& table, const std::vector<table::Key>& keys,
                        ThreadPool& pool = ThreadPool::InPlace()) {
-    KeyList list;
+    table::KeyList list;
     list.keys.assign(keys.begin(), keys.end());
     std::vector<uint32_t> rows(keys.size());
     table.Find(keys, rows.data());
     table.Push(list, rows.data(), {std::vector<float>(3, 1).data(), keys.size(), 3, 0}, 1, pool);
   }
 
-  const TableSpec spec_{
+  const table::TableSpec spec_{
       "t", 3, 0, {7, 0.5, 2}, {.rule = kernels::Rule::kMomentum, .rate = 1, .weight_decay = 0.5}};
 };
 
 TEST_F(TableTest, PullingMakesNoRow) {
-  const Table table(spec_);
+  const table::Table table(spec_);
   const std::vector<float> first = Pull(table, {5});
   EXPECT_THAT(first, testing::ElementsAre(testing::FloatNear(0, 0.5), testing::Ne(0), 0));
   EXPECT_NE(first, Pull(table, {6}));
-  EXPECT_THAT(Pull(table, {5}, Absent::kZero), testing::Each(0));
+  EXPECT_THAT(Pull(table, {5}, table::Absent::kZero), testing::Each(0));
   EXPECT_EQ(table.size(), 0);
 }
 
 TEST_F(TableTest, ARowStartsFromWhatWasPulledAndMovesOnlyWhenPushed) {
-  Table table(spec_);
+  table::Table table(spec_);
   std::vector<float> expected = Pull(table, {0});
   for (float& weight : expected) weight -= 1 + weight / 2;
   PushOnes(table, {9, 0});
@@ -134,9 +134,9 @@ TEST_F(TableTest, ARowStartsFromWhatWasPulledAndMovesOnlyWhenPushed) {
 }
 
 TEST_F(TableTest, OrderOfCreationDoesNotMatter) {
-  Table forward(spec_), backward(spec_);
-  std::vector<Key> keys;
-  for (Key key = 0; key < 3000; ++key) keys.push_back(key);
+  table::Table forward(spec_), backward(spec_);
+  std::vector<table::Key> keys;
+  for (table::Key key = 0; key < 3000; ++key) keys.push_back(key);
   PushOnes(forward, keys);
   PushOnes(backward, {keys.rbegin(), keys.rend()});
   EXPECT_EQ(Pull(forward, keys), Pull(backward, keys));
@@ -144,12 +144,12 @@ TEST_F(TableTest, OrderOfCreationDoesNotMatter) {
 
 TEST_F(TableTest, ThreadsShareAPushWithoutChangingIt) {
   ThreadPool pool(3);
-  std::vector<Key> keys(3 * Table(spec_).keys_for_a_thread() + 5);
+  std::vector<table::Key> keys(3 * table::Table(spec_).keys_for_a_thread() + 5);
   std::iota(keys.begin(), keys.end(), 0);
   for (const kernels::RowType type : {kernels::RowType::kFp32, kernels::RowType::kBf16}) {
-    TableSpec spec = spec_;
+    table::TableSpec spec = spec_;
     spec.storage.type = type;
-    Table alone(spec), shared(spec);
+    table::Table alone(spec), shared(spec);
     for (int step = 0; step < 2; ++step) {
       PushOnes(alone, keys);
       PushOnes(shared, keys, pool);
@@ -160,16 +160,17 @@ TEST_F(TableTest, ThreadsShareAPushWithoutChangingIt) {
 
 TEST_F(TableTest, PushesFromTheSameWeightsEndAsTheirSumWould) {
   Random random = TestRandom(4);
-  const KeyList list{Buffer<Key>(1, 5)};
+  const table::KeyList list{Buffer<table::Key>(1, 5)};
   using enum kernels::Rule;
   for (const auto& [rule, split] :
        {std::pair{kAdagrad, 2U}, {kRowwiseAdagrad, 0}, {kRowwiseAdagrad, 2}}) {
-    const TableSpec spec{"t",
-                         3,
-                         0,
-                         {7, 0.5, 2},
-                         {.rule = rule, .rate = 0.1, .vector_width = split, .epsilon = 0.01}};
-    Table together(spec), apart(spec);
+    const table::TableSpec spec{
+        "t",
+        3,
+        0,
+        {7, 0.5, 2},
+        {.rule = rule, .rate = 0.1, .vector_width = split, .epsilon = 0.01}};
+    table::Table together(spec), apart(spec);
     uint32_t row = kernels::kNoRow, own_row = kernels::kNoRow;
     for (uint64_t step = 1; step <= 20; ++step) {
       const std::vector<float> seen = Pull(apart, {5});
@@ -189,7 +190,7 @@ TEST_F(TableTest, PushesFromTheSameWeightsEndAsTheirSumWould) {
 }
 
 // Each lane adds some random rows.
-class RandomLanes final : public LaneGradients {
+class RandomLanes final : public table::LaneGradients {
  public:
   RandomLanes(uint32_t lanes, size_t distinct, size_t width, Random& random)
       : values_(lanes * kEach, width, random), positions_(lanes * kEach) {
@@ -227,7 +228,7 @@ TEST(LaneSumTest, AddsInTheLaneTreeBitForBit) {
       const size_t width = 1 + random.Below(20);
       const RandomLanes gradients(lanes, distinct, width, random);
       std::vector<float> sums(distinct * width, 99);
-      SumLanes(gradients, lanes, {sums.data(), distinct, width});
+      table::SumLanes(gradients, lanes, {sums.data(), distinct, width});
       for (size_t i = 0; i < sums.size(); ++i)
         ASSERT_EQ(sums[i], gradients.Expected({0, lanes}, i / width, i % width));
     }

@@ -23,21 +23,21 @@ TEST(TimesTest, EverySpellingAgreesWithTheCLibrary) {
           fmt::format("{:%Y/%m/%d %T}", utc), fmt::format("{:%FT%T}+05:30", east),
           fmt::format("{}", seconds), fmt::format("{}123", seconds),
           fmt::format("{}123456789", seconds)}) {
-      ASSERT_EQ(ParseTime(text), seconds) << text;
+      ASSERT_EQ(data::ParseTime(text), seconds) << text;
     }
-    const auto part = [&](TimePart which) {
-      return TextOfTimeKey(which, KeyOfTime(which, seconds));
+    const auto part = [&](data::TimePart which) {
+      return data::TextOfTimeKey(which, data::KeyOfTime(which, seconds));
     };
-    ASSERT_EQ(part(TimePart::kHour), std::to_string(utc.tm_hour));
-    ASSERT_EQ(part(TimePart::kWeekday), fmt::format("{:%A}", utc));
-    ASSERT_EQ(part(TimePart::kDay), fmt::format("{:%F}", utc));
+    ASSERT_EQ(part(data::TimePart::kHour), std::to_string(utc.tm_hour));
+    ASSERT_EQ(part(data::TimePart::kWeekday), fmt::format("{:%A}", utc));
+    ASSERT_EQ(part(data::TimePart::kDay), fmt::format("{:%F}", utc));
   }
 }
 
 TEST(TimesTest, RefusesWhatIsNoDateOrCouldBeTwo) {
   for (const char* text : {"", "2023-02-29", "2024-13-01", "2024-01-31 25:00", "01/02/2024",
                            "2024-01", "2024-01-31x", "2024-01-31 08:"}) {
-    EXPECT_FALSE(ParseDate(text).has_value()) << text;
+    EXPECT_FALSE(data::ParseDate(text).has_value()) << text;
   }
 }
 

@@ -4,12 +4,12 @@
 
 #include <tuple>
 
-namespace rowmill::graph_wire {
+namespace rowmill::cluster::graph_wire {
 namespace {
 
 // Decodes the arguments of a method that fills in a Result, calls it, and encodes that.
 template <class Result, class... Arguments>
-Message CallMethod(const Graph& graph, auto method, Reader& request) {
+Message CallMethod(const graph::Graph& graph, auto method, Reader& request) {
   // These are kept between requests, which spares their page faults.
   thread_local std::tuple<Arguments...> arguments;
   thread_local Result result;
@@ -24,26 +24,28 @@ Message CallMethod(const Graph& graph, auto method, Reader& request) {
 
 }  // namespace
 
-Message Answer(const Graph& graph, Reader request) {
+Message Answer(const graph::Graph& graph, Reader request) {
   switch (request.Get<Op>()) {
     case Op::kDescribe:
       return ToMessage(Dump({{"schema", graph.schema().ToJson()},
                              {"summary", graph.summary().ToJson()},
                              {"hides_nodes", &graph.ForTraining() != &graph}}));
     case Op::kNeighbours:
-      return CallMethod<Neighbours, NeighbourQuery, Buffer<Key>, Buffer<uint64_t>>(
-          graph, &Graph::FindNeighbours, request);
+      return CallMethod<graph::Neighbours, graph::NeighbourQuery, Buffer<table::Key>,
+                        Buffer<uint64_t>>(graph, &graph::Graph::FindNeighbours, request);
     case Op::kLookUp:
-      return CallMethod<NodeData, NodeQuery, Buffer<Key>>(graph, &Graph::LookUp, request);
+      return CallMethod<graph::NodeData, graph::NodeQuery, Buffer<table::Key>>(
+          graph, &graph::Graph::LookUp, request);
     case Op::kFindEdges:
-      return CallMethod<EdgeData, std::vector<uint32_t>, Buffer<Edge>>(graph, &Graph::FindEdges,
-                                                                       request);
+      return CallMethod<graph::EdgeData, std::vector<uint32_t>, Buffer<graph::Edge>>(
+          graph, &graph::Graph::FindEdges, request);
     case Op::kPick:
-      return CallMethod<Buffer<Edge>, Population, Buffer<Spot>>(graph, &Graph::Pick, request);
+      return CallMethod<Buffer<graph::Edge>, graph::Population, Buffer<graph::Spot>>(
+          graph, &graph::Graph::Pick, request);
     case Op::kMeasure:
-      return ToMessage(graph.Measure(Decode<Population>(request)));
+      return ToMessage(graph.Measure(Decode<graph::Population>(request)));
     case Op::kHeldOut:
-      return ToMessage(graph.HeldOut(request.Get<Part>()));
+      return ToMessage(graph.HeldOut(request.Get<graph::Part>()));
     case Op::kForTraining:
       if (&graph.ForTraining() != &graph) return Answer(graph.ForTraining(), std::move(request));
       break;
@@ -51,4 +53,4 @@ Message Answer(const Graph& graph, Reader request) {
   throw BadMessage("no such operation on a graph");
 }
 
-}  // namespace rowmill::graph_wire
+}  // namespace rowmill::cluster::graph_wire

@@ -8,7 +8,7 @@
 
 // Graph's methods as messages. Each request is a pure function of the graph, so it may be carried
 // out any number of times, by any process that has loaded the same buckets.
-namespace rowmill::graph_wire {
+namespace rowmill::cluster::graph_wire {
 
 enum class Op : uint8_t {
   kDescribe,
@@ -22,6 +22,6 @@ enum class Op : uint8_t {
 };
 
 // Carries out the request that RemoteGraph made. Throws a BadMessage or an InputError.
-Message Answer(const Graph& graph, Reader request);
+Message Answer(const graph::Graph& graph, Reader request);
 
-}  // namespace rowmill::graph_wire
+}  // namespace rowmill::cluster::graph_wire

@@ -11,7 +11,7 @@
 #include "data/source/input_files.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 // Follows the graph's name in every request. A server that has no part in a call gets kSkip.
@@ -19,24 +19,26 @@ enum class RegistryOp : uint8_t { kOpen, kCall, kSkip };
 
 }  // namespace
 
-OptionList AllOptions(GraphInput& input) {
+OptionList AllOptions(graph::GraphInput& input) {
   OptionList options = input.Files(true);
   Append(options, "", input.Columns());
   return options;
 }
 
-std::unique_ptr<Graph> OpenOnServers(Client& client, const std::string& name, GraphInput* input) {
+std::unique_ptr<graph::Graph> OpenOnServers(Client& client, const std::string& name,
+                                            graph::GraphInput* input) {
   std::string options;
   if (input != nullptr) {
     // A server may have been started in another folder.
     for (auto* paths : {&input->edges, &input->nodes, &input->label_file, &input->split}) {
-      for (std::string& path : *paths) path = AbsolutePath(path);
+      for (std::string& path : *paths) path = io::AbsolutePath(path);
     }
     options = Dump(ToJson(AllOptions(*input)));
   }
   // A graph without a name is known by its options, so that a job's workers share it in whatever
   // order they load their graphs.
-  const std::string known_as = name.empty() ? "#graph " + ToHex(HashText(options)) : name;
+  const std::string known_as =
+      name.empty() ? "#graph " + checkpoint::ToHex(HashText(options)) : name;
   std::vector<Message> bodies;
   for (uint32_t server = 0; server < client.servers(); ++server)
     bodies.push_back(
@@ -54,11 +56,11 @@ std::unique_ptr<Graph> OpenOnServers(Client& client, const std::string& name, Gr
   });
 }
 
-void GraphRegistry::Remember(FileSystem& files, std::string path) try {
+void GraphRegistry::Remember(io::FileSystem& files, std::string path) try {
   files_ = &files;
   notes_path_ = std::move(path);
   const auto file = files.Open(notes_path_);
-  const Json notes = file == nullptr ? Json::object() : ParseShallow(ReadAll(*file));
+  const Json notes = file == nullptr ? Json::object() : ParseShallow(io::ReadAll(*file));
   for (const auto& [name, recipe] : notes.items()) entries_[name].recipe = Dump(recipe);
 } catch (const Json::exception& error) {
   throw InputError("{}: cannot be restored: {}", notes_path_, error.what());
@@ -69,7 +71,7 @@ Message GraphRegistry::Execute(uint64_t job, Reader& request) {
   const auto op = request.Get<RegistryOp>();
   if (op == RegistryOp::kOpen) {
     const std::string options = request.GetString();
-    Load(name, options, Decode<BucketRange>(request));
+    Load(name, options, Decode<table::BucketRange>(request));
     return ToMessage(entries_[name].graph->summary().content_hash);
   }
   const auto found = entries_.find(name);
@@ -80,8 +82,9 @@ Message GraphRegistry::Execute(uint64_t job, Reader& request) {
   return op == RegistryOp::kCall ? graph_wire::Answer(*found->second.graph, request) : Message();
 }
 
-void GraphRegistry::Load(const std::string& name, const std::string& options, BucketRange buckets) {
-  if (buckets.begin > buckets.end || buckets.end > kBuckets)
+void GraphRegistry::Load(const std::string& name, const std::string& options,
+                         table::BucketRange buckets) {
+  if (buckets.begin > buckets.end || buckets.end > table::kBuckets)
     throw BadMessage("the buckets are out of range");
   const auto found = entries_.find(name);
   Json recipe = {{"buckets", {buckets.begin, buckets.end}}};
@@ -99,27 +102,27 @@ void GraphRegistry::Load(const std::string& name, const std::string& options, Bu
     recipe["options"] = held.at("options");
   }
 
-  GraphInput input;
+  graph::GraphInput input;
   FillUnset(AllOptions(input), recipe["options"]);
   Validate(AllOptions(input));
   for (const std::vector<std::string>& patterns : input.Patterns()) {
-    const std::vector<InputFile> files = FindInputFiles(patterns);
-    if (!CanReread(files)) throw InputError("a server cannot read a graph from a pipe");
-    recipe["fingerprints"].push_back(ToHex(FingerprintOfEnds(files)));
+    const std::vector<data::InputFile> files = data::FindInputFiles(patterns);
+    if (!data::CanReread(files)) throw InputError("a server cannot read a graph from a pipe");
+    recipe["fingerprints"].push_back(checkpoint::ToHex(data::FingerprintOfEnds(files)));
   }
   if (found != entries_.end() && found->second.graph != nullptr &&
       found->second.recipe == Dump(recipe)) {
     return;
   }
-  Entry loaded{Dump(recipe), LoadGraph(input, {.buckets = buckets})};
+  Entry loaded{Dump(recipe), graph::LoadGraph(input, {.buckets = buckets})};
   entries_[name] = std::move(loaded);
-  if (files_ != nullptr && !IsPrivateName(name)) WriteNotes();
+  if (files_ != nullptr && !store::IsPrivateName(name)) WriteNotes();
 }
 
 void GraphRegistry::WriteNotes() const {
   Json notes = Json::object();
   for (const auto& [name, entry] : entries_) {
-    if (!IsPrivateName(name)) notes[name] = ParseShallow(entry.recipe);
+    if (!store::IsPrivateName(name)) notes[name] = ParseShallow(entry.recipe);
   }
   files_->WriteAtomically(notes_path_, Dump(notes, 1) + '\n');
 }
@@ -129,4 +132,4 @@ void GraphRegistry::DropPrivateGraphs(uint64_t job) {
                 [&](const auto& entry) { return entry.first.starts_with(ScopedName(job, "#")); });
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

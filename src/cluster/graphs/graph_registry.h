@@ -12,21 +12,22 @@
 #include "graph/load/graph_input.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // The files and the columns.
-OptionList AllOptions(GraphInput& input);
+OptionList AllOptions(graph::GraphInput& input);
 
 // Has the servers load `input` under this name, unless they have it already. Without `input`, opens
 // what they hold. `client` must outlive the result.
-std::unique_ptr<Graph> OpenOnServers(Client& client, const std::string& name, GraphInput* input);
+std::unique_ptr<graph::Graph> OpenOnServers(Client& client, const std::string& name,
+                                            graph::GraphInput* input);
 
 // One server's graphs, by name. One thread at a time may use it.
 class GraphRegistry {
  public:
   // From now on notes in this file how each named graph was loaded. Those that it lists already are
   // loaded again when they are next asked for.
-  void Remember(FileSystem& files, std::string path);
+  void Remember(io::FileSystem& files, std::string path);
 
   // Returns the reply to a request of job number `job`.
   Message Execute(uint64_t job, Reader& request);
@@ -35,15 +36,15 @@ class GraphRegistry {
  private:
   struct Entry {
     std::string recipe;  // The options, the buckets and the files' fingerprint, as JSON.
-    std::unique_ptr<Graph> graph;
+    std::unique_ptr<graph::Graph> graph;
   };
 
-  void Load(const std::string& name, const std::string& options, BucketRange buckets);
+  void Load(const std::string& name, const std::string& options, table::BucketRange buckets);
   void WriteNotes() const;
 
-  FileSystem* files_ = nullptr;
+  io::FileSystem* files_ = nullptr;
   std::string notes_path_;
   std::map<std::string, Entry> entries_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -6,7 +6,7 @@
 #include "base/os/clock.h"
 #include "cluster/graphs/graph_protocol.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 constexpr uint32_t kGraphProtocol = kProtocol ^ 0x4700;
@@ -17,7 +17,7 @@ class GraphService {
   GraphService(Transport& transport, const TaskConfig& config, TaskStats& stats)
       : transport_(transport), config_(config), stats_(stats) {}
 
-  void Serve(std::unique_ptr<Graph> graph) {
+  void Serve(std::unique_ptr<graph::Graph> graph) {
     graph_ = std::move(graph);
     stats_.rows = graph_->summary().nodes();
     stats_.serving_seconds = Now() - started_at_;
@@ -75,14 +75,15 @@ class GraphService {
   const TaskConfig& config_;
   TaskStats& stats_;
   const double started_at_ = Now();
-  std::unique_ptr<Graph> graph_;
+  std::unique_ptr<graph::Graph> graph_;
   std::vector<Early> early_;
 };
 
 }  // namespace
 
 void RunGraphServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
-                    FunctionRef<std::unique_ptr<Graph>(BucketRange)> load, TaskStats& stats) {
+                    FunctionRef<std::unique_ptr<graph::Graph>(table::BucketRange)> load,
+                    TaskStats& stats) {
   GraphService service(transport, config, stats);
   CoordinatorClient coordinator(transport, config);
   const StopGuard stop(transport);
@@ -92,7 +93,7 @@ void RunGraphServer(Transport& transport, const TaskConfig& config, const Server
       }));
   transport.RunNow([&] { coordinator.Start(); });
   coordinator.EndIfItThrows([&] {
-    std::unique_ptr<Graph> graph = load(BucketsOf(config.name.index, config.graph_servers));
+    std::unique_ptr<graph::Graph> graph = load(BucketsOf(config.name.index, config.graph_servers));
     transport.RunNow([&] { service.Serve(std::move(graph)); });
   });
   coordinator.Leave();
@@ -107,10 +108,10 @@ GraphServers::GraphServers(CallContext context)
   content_hash_ = graph_.summary().content_hash;
 }
 
-std::vector<TaskReport> GraphServers::Reports() const {
-  std::vector<TaskReport> reports;
+std::vector<store::TaskReport> GraphServers::Reports() const {
+  std::vector<store::TaskReport> reports;
   for (Reader& reply : Call(true, std::vector<Message>(context_.config.graph_servers)))
-    reports.push_back(Decode<TaskReport>(reply));
+    reports.push_back(Decode<store::TaskReport>(reply));
   return reports;
 }
 
@@ -154,4 +155,4 @@ double GraphServers::CountBackgroundCalls(int change) const {
   return background_seconds_;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

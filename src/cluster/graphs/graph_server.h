@@ -12,11 +12,12 @@
 #include "cluster/roles.h"
 #include "cluster/rpc/caller.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // As RunServer. It joins the job first, and asks callers to wait while `load` runs.
 void RunGraphServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
-                    FunctionRef<std::unique_ptr<Graph>(BucketRange)> load, TaskStats& stats);
+                    FunctionRef<std::unique_ptr<graph::Graph>(table::BucketRange)> load,
+                    TaskStats& stats);
 
 // A worker's connection to them, for one session. Any thread may use it, and any call may throw
 // SessionOver. The worker counts as waiting only while the thread that made this is held up.
@@ -25,8 +26,8 @@ class GraphServers {
   // Waits until they have loaded the graph.
   explicit GraphServers(CallContext context);
 
-  const Graph& graph() const { return graph_; }
-  std::vector<TaskReport> Reports() const;
+  const graph::Graph& graph() const { return graph_; }
+  std::vector<store::TaskReport> Reports() const;
 
  private:
   std::vector<Reader> Call(bool for_report, const std::vector<Message>& bodies) const;
@@ -45,4 +46,4 @@ class GraphServers {
   RemoteGraph graph_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -10,7 +10,7 @@
 #include "cluster/graphs/graph_protocol.h"
 #include "cluster/task.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 using GraphOp = graph_wire::Op;
@@ -26,8 +26,9 @@ class Route {
   Route(uint32_t servers, std::span<const Item> items, const BucketOfItem& bucket_of)
       : places_(servers), size_(items.size()) {
     for (uint32_t i = 0; i < items.size(); ++i)
-      places_[std::min<uint64_t>(bucket_of(items[i]), kBuckets - 1) * servers / kBuckets].push_back(
-          i);
+      places_[std::min<uint64_t>(bucket_of(items[i]), table::kBuckets - 1) * servers /
+              table::kBuckets]
+          .push_back(i);
   }
 
   // Sends each server `query` and its share of each list. Even a call without items goes to one
@@ -72,8 +73,9 @@ class Route {
       for (size_t i = 0; i < places_[server].size(); ++i)
         total += out.offsets[places_[server][i] + 1] = offsets[i + 1] - offsets[i];
     }
-    if (total > Graph::kMaxResult)
-      throw InputError("one request may give at most {} results", FormatCount(Graph::kMaxResult));
+    if (total > graph::Graph::kMaxResult)
+      throw InputError("one request may give at most {} results",
+                       FormatCount(graph::Graph::kMaxResult));
     std::partial_sum(out.offsets.begin(), out.offsets.end(), out.offsets.begin());
     const auto merge = [&](auto column) {
       const bool present =
@@ -94,30 +96,31 @@ class Route {
 
   // Takes the feature that `of` finds out of each part. `spec` is null for names and labels.
   template <class Part, class Of>
-  void MergeFeature(std::vector<Part>& parts, const Of& of, const FeatureSpec* spec,
-                    FeatureValues& out) const {
-    std::vector<FeatureValues> values(parts.size());
+  void MergeFeature(std::vector<Part>& parts, const Of& of, const graph::FeatureSpec* spec,
+                    graph::FeatureValues& out) const {
+    std::vector<graph::FeatureValues> values(parts.size());
     for (size_t server = 0; server < parts.size(); ++server) {
       if (IsAsked(server)) values[server] = std::move(std::invoke(of, parts[server]));
     }
-    if (spec != nullptr && spec->kind == FeatureSpec::kDense) {
+    if (spec != nullptr && spec->kind == graph::FeatureSpec::kDense) {
       out.offsets.clear();
       out.ids.clear();
       out.bytes.clear();
-      return MergeFixed(values, &FeatureValues::values, spec->width, out.values);
+      return MergeFixed(values, &graph::FeatureValues::values, spec->width, out.values);
     }
-    MergeRagged(values, out, &FeatureValues::ids, &FeatureValues::values, &FeatureValues::bytes);
-    Require(out.offsets.back() == (spec != nullptr && spec->kind == FeatureSpec::kSparse
+    MergeRagged(values, out, &graph::FeatureValues::ids, &graph::FeatureValues::values,
+                &graph::FeatureValues::bytes);
+    Require(out.offsets.back() == (spec != nullptr && spec->kind == graph::FeatureSpec::kSparse
                                        ? out.ids.size()
                                        : std::max(out.ids.size(), out.bytes.size())));
   }
 
   template <class Part>
   void MergeFeatures(std::vector<Part>& parts, const std::vector<uint32_t>& wanted,
-                     const std::vector<FeatureSpec>& specs, Part& out) const {
+                     const std::vector<graph::FeatureSpec>& specs, Part& out) const {
     out.features.resize(wanted.size());
     for (size_t i = 0; i < wanted.size(); ++i) {
-      const auto of = [&](Part& part) -> FeatureValues& {
+      const auto of = [&](Part& part) -> graph::FeatureValues& {
         Require(i < part.features.size());
         return part.features[i];
       };
@@ -161,9 +164,9 @@ RemoteGraph::RemoteGraph(uint32_t servers, Transport transport, Waiter waiter)
   try {
     for (uint32_t server = 0; server < servers; ++server) {
       const Json json = ParseShallow(replies[server].GetString());
-      const GraphSummary summary = GraphSummary::FromJson(json.at("summary"));
+      const graph::GraphSummary summary = graph::GraphSummary::FromJson(json.at("summary"));
       if (server == 0) {
-        schema_ = GraphSchema::FromJson(json.at("schema"));
+        schema_ = graph::GraphSchema::FromJson(json.at("schema"));
         summary_ = summary;
         hides_nodes = json.at("hides_nodes");
         continue;
@@ -180,63 +183,68 @@ RemoteGraph::RemoteGraph(uint32_t servers, Transport transport, Waiter waiter)
 }
 
 // Every server has all the held-out edges, so only one is asked.
-HeldOutEdges RemoteGraph::HeldOut(Part part) const {
+graph::HeldOutEdges RemoteGraph::HeldOut(graph::Part part) const {
   std::vector<Message> requests(servers_);
   requests[0] = ToMessage(GraphOp::kHeldOut, part);
-  HeldOutEdges held_out;
+  graph::HeldOutEdges held_out;
   DecodeRest(transport_(requests)[0], held_out);
   return held_out;
 }
 
-void RemoteGraph::FindNeighbours(const NeighbourQuery& query, std::span<const Key> nodes,
-                                 std::span<const uint64_t> draws, Neighbours& out) const {
+void RemoteGraph::FindNeighbours(const graph::NeighbourQuery& query,
+                                 std::span<const table::Key> nodes, std::span<const uint64_t> draws,
+                                 graph::Neighbours& out) const {
   ROWMILL_CHECK(draws.empty() || draws.size() == nodes.size());
-  const Route route(servers_, nodes, BucketOf);
-  const auto parts = route.Call<Neighbours>(transport_, GraphOp::kNeighbours, query, nodes, draws);
-  route.MergeRagged(parts, out, &Neighbours::nodes, &Neighbours::weights, &Neighbours::relations);
-  route.MergeFixed(parts, &Neighbours::degrees, 1, out.degrees);
+  const Route route(servers_, nodes, table::BucketOf);
+  const auto parts =
+      route.Call<graph::Neighbours>(transport_, GraphOp::kNeighbours, query, nodes, draws);
+  route.MergeRagged(parts, out, &graph::Neighbours::nodes, &graph::Neighbours::weights,
+                    &graph::Neighbours::relations);
+  route.MergeFixed(parts, &graph::Neighbours::degrees, 1, out.degrees);
   Require(out.nodes.size() == out.offsets.back());
 }
 
-void RemoteGraph::LookUp(const NodeQuery& query, std::span<const Key> nodes, NodeData& out) const {
-  const Route route(servers_, nodes, BucketOf);
+void RemoteGraph::LookUp(const graph::NodeQuery& query, std::span<const table::Key> nodes,
+                         graph::NodeData& out) const {
+  const Route route(servers_, nodes, table::BucketOf);
   out.names = out.labels = {};
-  auto parts = route.Call<NodeData>(transport_, GraphOp::kLookUp, query, nodes);
-  route.MergeFixed(parts, &NodeData::types, query.types ? 1 : 0, out.types);
-  route.MergeFixed(parts, &NodeData::degrees, query.degrees ? 1 : 0, out.degrees);
-  if (query.names) route.MergeFeature(parts, &NodeData::names, nullptr, out.names);
-  if (query.labels) route.MergeFeature(parts, &NodeData::labels, nullptr, out.labels);
+  auto parts = route.Call<graph::NodeData>(transport_, GraphOp::kLookUp, query, nodes);
+  route.MergeFixed(parts, &graph::NodeData::types, query.types ? 1 : 0, out.types);
+  route.MergeFixed(parts, &graph::NodeData::degrees, query.degrees ? 1 : 0, out.degrees);
+  if (query.names) route.MergeFeature(parts, &graph::NodeData::names, nullptr, out.names);
+  if (query.labels) route.MergeFeature(parts, &graph::NodeData::labels, nullptr, out.labels);
   route.MergeFeatures(parts, query.features, schema_.node_features, out);
 }
 
-void RemoteGraph::FindEdges(const std::vector<uint32_t>& features, std::span<const Edge> edges,
-                            EdgeData& out) const {
-  const Route route(servers_, edges, [](const Edge& edge) { return BucketOf(edge.source); });
-  auto parts = route.Call<EdgeData>(transport_, GraphOp::kFindEdges, features, edges);
-  route.MergeFixed(parts, &EdgeData::types, 1, out.types);
+void RemoteGraph::FindEdges(const std::vector<uint32_t>& features,
+                            std::span<const graph::Edge> edges, graph::EdgeData& out) const {
+  const Route route(servers_, edges,
+                    [](const graph::Edge& edge) { return table::BucketOf(edge.source); });
+  auto parts = route.Call<graph::EdgeData>(transport_, GraphOp::kFindEdges, features, edges);
+  route.MergeFixed(parts, &graph::EdgeData::types, 1, out.types);
   route.MergeFeatures(parts, features, schema_.edge_features, out);
 }
 
-std::vector<double> RemoteGraph::Measure(const Population& population) const {
+std::vector<double> RemoteGraph::Measure(const graph::Population& population) const {
   std::vector<Reader> replies =
       transport_(std::vector(servers_, ToMessage(GraphOp::kMeasure, population)));
-  std::vector<double> lengths(kBuckets);
+  std::vector<double> lengths(table::kBuckets);
   std::vector<double> part;
   for (uint32_t server = 0; server < servers_; ++server) {
     DecodeRest(replies[server], part);
-    Require(part.size() == kBuckets);
-    const BucketRange buckets = BucketsOf(server, servers_);
+    Require(part.size() == table::kBuckets);
+    const table::BucketRange buckets = BucketsOf(server, servers_);
     std::copy(part.data() + buckets.begin, part.data() + buckets.end,
               lengths.data() + buckets.begin);
   }
   return lengths;
 }
 
-void RemoteGraph::Pick(const Population& population, std::span<const Spot> spots,
-                       Buffer<Edge>& out) const {
-  const Route route(servers_, spots, [](const Spot& spot) { return spot.bucket; });
-  route.MergeFixed(route.Call<Buffer<Edge>>(transport_, GraphOp::kPick, population, spots),
+void RemoteGraph::Pick(const graph::Population& population, std::span<const graph::Spot> spots,
+                       Buffer<graph::Edge>& out) const {
+  const Route route(servers_, spots, [](const graph::Spot& spot) { return spot.bucket; });
+  route.MergeFixed(route.Call<Buffer<graph::Edge>>(transport_, GraphOp::kPick, population, spots),
                    std::identity(), 1, out);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

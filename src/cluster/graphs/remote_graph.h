@@ -9,11 +9,11 @@
 #include "cluster/rpc/message.h"
 #include "graph/graph.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // A graph whose buckets are divided among servers as tables are. It holds nothing but the schema
 // and the summary: each call is split by bucket, and the replies are put back in order.
-class RemoteGraph final : public Graph {
+class RemoteGraph final : public graph::Graph {
  public:
   // Has server i give requests[i] to graph_wire::Answer, all at once, and returns the replies. An
   // empty request is not sent, and gets an empty reply. Must be thread-safe.
@@ -27,26 +27,29 @@ class RemoteGraph final : public Graph {
 
   bool is_remote() const override { return true; }
   void AwaitThread(FunctionRef<void()> wait) const override { waiter_ ? waiter_(wait) : wait(); }
-  const GraphSchema& schema() const override { return schema_; }
-  const GraphSummary& summary() const override { return summary_; }
-  const Graph& ForTraining() const override { return for_training_ ? *for_training_ : *this; }
-  HeldOutEdges HeldOut(Part part) const override;
-  void FindNeighbours(const NeighbourQuery& query, std::span<const Key> nodes,
-                      std::span<const uint64_t> draws, Neighbours& out) const override;
-  void LookUp(const NodeQuery& query, std::span<const Key> nodes, NodeData& out) const override;
-  void FindEdges(const std::vector<uint32_t>& features, std::span<const Edge> edges,
-                 EdgeData& out) const override;
-  std::vector<double> Measure(const Population& population) const override;
-  void Pick(const Population& population, std::span<const Spot> spots,
-            Buffer<Edge>& out) const override;
+  const graph::GraphSchema& schema() const override { return schema_; }
+  const graph::GraphSummary& summary() const override { return summary_; }
+  const graph::Graph& ForTraining() const override {
+    return for_training_ ? *for_training_ : *this;
+  }
+  graph::HeldOutEdges HeldOut(graph::Part part) const override;
+  void FindNeighbours(const graph::NeighbourQuery& query, std::span<const table::Key> nodes,
+                      std::span<const uint64_t> draws, graph::Neighbours& out) const override;
+  void LookUp(const graph::NodeQuery& query, std::span<const table::Key> nodes,
+              graph::NodeData& out) const override;
+  void FindEdges(const std::vector<uint32_t>& features, std::span<const graph::Edge> edges,
+                 graph::EdgeData& out) const override;
+  std::vector<double> Measure(const graph::Population& population) const override;
+  void Pick(const graph::Population& population, std::span<const graph::Spot> spots,
+            Buffer<graph::Edge>& out) const override;
 
  private:
   uint32_t servers_;
   Transport transport_;
   Waiter waiter_;
-  GraphSchema schema_;
-  GraphSummary summary_;
+  graph::GraphSchema schema_;
+  graph::GraphSummary summary_;
   std::unique_ptr<RemoteGraph> for_training_;  // Null if training sees everything.
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -7,7 +7,7 @@
 #include "base/os/clock.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 AddressBook::AddressBook(const Placement& placement, std::string folder)
     : listed_(placement.server_addresses),
@@ -16,12 +16,12 @@ AddressBook::AddressBook(const Placement& placement, std::string folder)
       entries_(placement.servers + placement.graph_servers) {}
 
 AddressBook::~AddressBook() {
-  if (!announced_path_.empty()) SystemFiles().Remove(announced_path_);
+  if (!announced_path_.empty()) io::SystemFiles().Remove(announced_path_);
 }
 
 std::string AddressBook::PathOf(uint32_t server) const {
-  return JoinPath(folder_,
-                  fmt::format(".server-{}-{:08x}", server, static_cast<uint32_t>(HashText(tag_))));
+  return io::JoinPath(
+      folder_, fmt::format(".server-{}-{:08x}", server, static_cast<uint32_t>(HashText(tag_))));
 }
 
 std::string AddressBook::Find(uint32_t server) {
@@ -31,8 +31,8 @@ std::string AddressBook::Find(uint32_t server) {
   if (entry.address.empty() || Now() > entry.read_at + kFreshSeconds) {
     entry.read_at = Now();
     try {
-      if (const auto file = SystemFiles().Open(PathOf(server)))
-        entry.address = Address::Parse(ReadAll(*file), "").ToString();
+      if (const auto file = io::SystemFiles().Open(PathOf(server)))
+        entry.address = net::Address::Parse(io::ReadAll(*file), "").ToString();
     } catch (const Error&) {
       // It is being replaced. The last address serves until the next look.
     }
@@ -42,9 +42,9 @@ std::string AddressBook::Find(uint32_t server) {
 
 void AddressBook::Announce(uint32_t server, const std::string& address) {
   if (is_fixed()) return;
-  SystemFiles().MakeFolders(folder_);
-  SystemFiles().WriteAtomically(PathOf(server), address);
+  io::SystemFiles().MakeFolders(folder_);
+  io::SystemFiles().WriteAtomically(PathOf(server), address);
   announced_path_ = PathOf(server);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

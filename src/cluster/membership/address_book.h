@@ -7,7 +7,7 @@
 
 #include "cluster/membership/discovery.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // Where the servers are: as the launcher listed them, or else as each has written in a folder that
 // all tasks see. A restarted server may then come back anywhere, and no port is fixed in advance.
@@ -32,11 +32,11 @@ class AddressBook {
 
   std::string PathOf(uint32_t server) const;
 
-  std::vector<Address> listed_;
+  std::vector<net::Address> listed_;
   std::string folder_;
   std::string tag_;
   std::vector<Entry> entries_;
   std::string announced_path_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 constexpr size_t kMaxClients = 4 * size_t{kMaxWorkers};
@@ -126,4 +126,4 @@ void ClientJobs::Watch(ClientJob& job, double asleep) {
     Fail(job, {.kind = Outcome::kFailed, .message = cause, .reporter = *awaited});
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

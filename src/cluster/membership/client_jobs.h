@@ -14,7 +14,7 @@
 
 #include "cluster/tables/served_job.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // All methods are for callbacks.
 class ClientJobs {
@@ -67,4 +67,4 @@ class ClientJobs {
   std::map<uint64_t, ClientSession> sessions_;  // By client.
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

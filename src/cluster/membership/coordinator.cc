@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 // The best instruction set that both of two CPUs have.
@@ -194,4 +194,4 @@ void Coordinator::TellAll() {
   for (Task& task : tasks_) Tell(task);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

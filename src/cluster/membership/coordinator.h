@@ -12,7 +12,7 @@
 #include "cluster/rpc/transport.h"
 #include "cluster/task.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // Knows who is in a job, and whether it is over. It lives in server 0 and keeps nothing that the
 // tasks' heartbeats cannot tell it again, so it may restart like any other task.
@@ -79,4 +79,4 @@ class Coordinator {
   double ticked_at_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -6,7 +6,7 @@
 #include "base/os/interrupt.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 CoordinatorClient::CoordinatorClient(Transport& transport, const TaskConfig& config)
     : transport_(transport),
@@ -150,4 +150,4 @@ void CoordinatorClient::Leave() {
   throw Error("{}", outcome.message);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -8,7 +8,7 @@
 #include "cluster/rpc/transport.h"
 #include "cluster/task.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // Thrown in a task whose job was ended by another task's failure.
 class PeerFailed : public Error {
@@ -76,4 +76,4 @@ class CoordinatorClient {
   bool left_ = false;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "cluster/rpc/protocol.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 std::string Required(const Environment& environment, const std::string& name) {
@@ -31,17 +31,17 @@ uint32_t Number(const Environment& environment, const std::string& name) {
 }
 
 template <class Texts>
-std::vector<Address> Addresses(const Texts& texts, std::string_view source) {
-  std::vector<Address> addresses;
+std::vector<net::Address> Addresses(const Texts& texts, std::string_view source) {
+  std::vector<net::Address> addresses;
   for (const auto& text : texts) {
-    addresses.push_back(Address::Parse(Trim(text), source));
+    addresses.push_back(net::Address::Parse(Trim(text), source));
     if (addresses.back().port == 0)
       throw InputError("{}: '{}' needs a port other than 0", source, Printable(text));
   }
   return addresses;
 }
 
-Placement Listed(TaskName name, size_t workers, const std::vector<Address>& servers) {
+Placement Listed(TaskName name, size_t workers, const std::vector<net::Address>& servers) {
   return {.name = name,
           .workers = static_cast<uint32_t>(workers),
           .servers = static_cast<uint32_t>(servers.size()),
@@ -306,9 +306,9 @@ void SetGraphServersApart(const ClusterOptions& options, Placement& placement) {
 
 void Check(const Placement& placement, const ClusterOptions& options) {
   if (placement.workers == 0 || placement.workers > kMaxWorkers || placement.servers == 0 ||
-      placement.servers > kBuckets) {
+      placement.servers > table::kBuckets) {
     throw InputError("the job has {} workers and {} servers, but needs 1 to {} and 1 to {}",
-                     placement.workers, placement.servers, kMaxWorkers, kBuckets);
+                     placement.workers, placement.servers, kMaxWorkers, table::kBuckets);
   }
   if (options.workers.value_or(placement.workers) != placement.workers ||
       options.servers.value_or(placement.servers) != placement.servers) {
@@ -351,4 +351,4 @@ std::optional<Placement> Discover(const ClusterOptions& options, const Environme
   return std::nullopt;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

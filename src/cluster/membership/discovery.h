@@ -11,7 +11,7 @@
 #include "cluster/task.h"
 #include "net/address.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // This process's place in a job that something else has started.
 struct Placement {
@@ -20,7 +20,7 @@ struct Placement {
   uint32_t servers = 0;
   // Empty if the launcher gives only ranks. Servers then pick their ports, and leave their
   // addresses in the model's folder under `tag`.
-  std::vector<Address> server_addresses;
+  std::vector<net::Address> server_addresses;
   std::string tag;
   bool spans_hosts = false;
   // How many of the job's tasks are on this host, and this one's place among them, where known.
@@ -50,4 +50,4 @@ std::string PaiSpelling(std::string_view role);
 // docs/cluster.md lists the rules.
 std::optional<Placement> Discover(const ClusterOptions& options, const Environment& environment);
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -4,7 +4,7 @@
 #include <exception>
 #include <memory>
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 // Sends one request until it is answered. It is shared with its callbacks, which may outlive the
@@ -186,4 +186,4 @@ std::vector<Reader> Caller::Call(CallOp op, const std::vector<Message>& bodies,
   return CallUntilAnswered(context_, std::move(requests));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

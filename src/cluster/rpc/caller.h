@@ -12,7 +12,7 @@
 #include "cluster/rpc/protocol.h"
 #include "cluster/rpc/transport.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // What a worker needs to call the servers. All that it refers to must outlive the transport's
 // callbacks.
@@ -66,4 +66,4 @@ class Caller {
   uint64_t sequence_ = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -24,7 +24,7 @@
 #include "base/text.h"
 #include "net/address.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 constexpr const char* kMethod = "/rowmill.Cluster/Call";
@@ -146,7 +146,7 @@ class GrpcTransport final : public Transport {
   }
 
   std::string Listen(const std::string& text, Handler handler) override {
-    Address address = Address::Parse(text, "--listen");
+    net::Address address = net::Address::Parse(text, "--listen");
     auto credentials = grpc::InsecureServerCredentials();
     if (UsesTls(address)) {
       const JobKey::TlsIdentity identity = options_.key.value().Identity();
@@ -286,7 +286,7 @@ class GrpcTransport final : public Transport {
     if (stopped_ && operations_ == 0) main_wake_.notify_one();
   }
 
-  bool UsesTls(const Address& address) const {
+  bool UsesTls(const net::Address& address) const {
     return options_.key && (options_.tls_on_loopback || !address.is_loopback());
   }
 
@@ -316,7 +316,7 @@ class GrpcTransport final : public Transport {
 
   Peer& PeerAt(const std::string& text) {
     if (const auto found = peers_.find(text); found != peers_.end()) return found->second;
-    const Address address = Address::Parse(text, "a server");
+    const net::Address address = net::Address::Parse(text, "a server");
     grpc::ChannelArguments arguments;
     Tune([&](const char* name, int value) { arguments.SetInt(name, value); });
     // Go to that address and nowhere else, and leave retrying to the caller.
@@ -477,4 +477,4 @@ std::unique_ptr<Transport> MakeGrpcTransport(GrpcOptions options) {
   return std::make_unique<GrpcTransport>(std::move(options));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -8,7 +8,7 @@
 #include "cluster/rpc/job_key.h"
 #include "cluster/rpc/transport.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 struct GrpcOptions {
   // Without a key, nothing is checked or encrypted.
@@ -22,4 +22,4 @@ struct GrpcOptions {
 // The real clock and network. This is the only code that sees gRPC.
 std::unique_ptr<Transport> MakeGrpcTransport(GrpcOptions options);
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

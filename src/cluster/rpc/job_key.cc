@@ -22,7 +22,7 @@
 #include "io/file_system.h"
 #include "net/secret_file.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 constexpr size_t kShortestSecret = 16;
@@ -65,11 +65,13 @@ std::string JobKey::NewSecret() {
   return Hex(bytes);
 }
 
-JobKey JobKey::FromFile(const std::string& path) { return {ReadSecretFile(path, "job key"), path}; }
+JobKey JobKey::FromFile(const std::string& path) {
+  return {net::ReadSecretFile(path, "job key"), path};
+}
 
 JobKey JobKey::FromFileOrNew(const std::string& path) {
-  if (SystemFiles().Open(path) != nullptr) return FromFile(path);
-  SystemFiles().MakeFolders(std::filesystem::absolute(path).parent_path());
+  if (io::SystemFiles().Open(path) != nullptr) return FromFile(path);
+  io::SystemFiles().MakeFolders(std::filesystem::absolute(path).parent_path());
   // A link appears whole, and fails if the name is taken, on network file systems too.
   std::string partial = path + ".XXXXXX";
   const Descriptor file(mkostemp(partial.data(), O_CLOEXEC));
@@ -123,4 +125,4 @@ JobKey::TlsIdentity JobKey::Identity() const {
           Pem([&](BIO* out) { return PEM_write_bio_X509(out, certificate); })};
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // The secret that a job's tasks share. It is never sent: all that they show each other is derived.
 class JobKey {
@@ -37,4 +37,4 @@ class JobKey {
   std::string secret_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -5,7 +5,7 @@
 
 #include "base/math.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 size_t Message::size() const {
   size_t total = 0;
@@ -85,4 +85,4 @@ void Reader::ExpectEnd() const {
   if (left_ != 0) throw BadMessage("it goes on past its end");
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -6,12 +6,15 @@
 
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
-void Encode(const TableSpec& spec, Writer& out) { out.PutString(Dump(ToJson(std::vector{spec}))); }
+void Encode(const table::TableSpec& spec, Writer& out) {
+  out.PutString(Dump(table::ToJson(std::vector{spec})));
+}
 
-void Decode(Reader& in, TableSpec& spec) try {
-  const std::vector<TableSpec> specs = TableSpecsFromJson(ParseShallow(in.GetString()));
+void Decode(Reader& in, table::TableSpec& spec) try {
+  const std::vector<table::TableSpec> specs =
+      table::TableSpecsFromJson(ParseShallow(in.GetString()));
   if (specs.size() != 1) throw BadMessage("a table has no single description");
   spec = specs[0];
 } catch (const Json::exception& error) {
@@ -41,4 +44,4 @@ Status CheckReply(Reader& reply, const std::string& server) {
   throw Error("{}: {}", server, text);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

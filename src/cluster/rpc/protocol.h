@@ -15,7 +15,7 @@
 #include "cluster/task.h"
 #include "store/worker.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 inline constexpr uint32_t kProtocol = 0x726d0003;
 inline constexpr uint32_t kMaxWorkers = 4096;
@@ -112,7 +112,7 @@ struct JoinRequest {
   std::string job;  // Tells a client's job from others that use the same server.
   uint32_t workers = 1;
   double timeout = 0;
-  BucketRange buckets;                // What the job takes this server to hold.
+  table::BucketRange buckets;         // What the job takes this server to hold.
   std::optional<uint64_t> staleness;  // As in TaskConfig.
   std::string isa;                    // If all tasks must compute alike.
 };
@@ -131,4 +131,4 @@ Message ErrorReply();
 // Reads a reply's status. Throws what the server reported, unless it is kOk or kPending.
 Status CheckReply(Reader& reply, const std::string& server);
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

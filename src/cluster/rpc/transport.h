@@ -8,7 +8,7 @@
 #include "base/function_ref.h"
 #include "cluster/rpc/message.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // How often a waiting client looks for Ctrl-C, and a server for silent clients.
 inline constexpr double kSliceSeconds = 0.1;
@@ -83,4 +83,4 @@ class StopGuard {
   Transport& transport_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -18,7 +18,7 @@
 #include "cluster/rpc/message.h"
 #include "table/table_spec.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 template <class T>
 void Encode(const T& value, Writer& out) {
@@ -44,8 +44,8 @@ inline void Decode(Reader& in, std::string& text) { text = in.GetString(); }
 inline void Encode(const Message& body, Writer& out) { out.Append(body); }
 
 // A table's description goes as its JSON, whose reader checks it.
-void Encode(const TableSpec& spec, Writer& out);
-void Decode(Reader& in, TableSpec& spec);
+void Encode(const table::TableSpec& spec, Writer& out);
+void Decode(Reader& in, table::TableSpec& spec);
 
 template <class T>
 void Encode(const std::optional<T>& value, Writer& out) {
@@ -120,4 +120,4 @@ void DecodeRest(Reader& in, auto&... values) {
   in.ExpectEnd();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

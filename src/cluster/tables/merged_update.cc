@@ -5,19 +5,19 @@
 #include "kernels/rows.h"
 #include "table/keys/deduplicator.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
-TableStore::Update MergedUpdate::Of(std::span<const TableStore::Update> parts, ThreadPool& pool,
-                                    size_t threads) {
+store::TableStore::Update MergedUpdate::Of(std::span<const store::TableStore::Update> parts,
+                                           ThreadPool& pool, size_t threads) {
   if (parts[0].list == nullptr) return OfDense(parts, pool);
-  thread_local Buffer<Key> keys;
-  thread_local Deduplicator deduplicator;
+  thread_local Buffer<table::Key> keys;
+  thread_local table::Deduplicator deduplicator;
   parts_ = parts;
   keys.clear();
   starts_.assign(1, 0);
   bool has_names = false;
   bool has_counts = false;
-  for (const TableStore::Update& part : parts) {
+  for (const store::TableStore::Update& part : parts) {
     keys.insert(keys.end(), part.list->keys.begin(), part.list->keys.end());
     starts_.push_back(keys.size());
     has_names |= !part.list->names.empty();
@@ -29,7 +29,7 @@ TableStore::Update MergedUpdate::Of(std::span<const TableStore::Update> parts, T
   list_.names.assign(has_names ? list_.keys.size() : 0, {});
   list_.counts.assign(has_counts ? list_.keys.size() : 0, 0);
   for (size_t part = 0; part < parts.size(); ++part) {
-    const KeyList& own = *parts[part].list;
+    const table::KeyList& own = *parts[part].list;
     const uint32_t* positions = positions_.data() + starts_[part];
     for (size_t i = 0; i < own.names.size(); ++i) {
       if (!own.names[i].empty()) list_.names[positions[i]] = own.names[i];
@@ -46,8 +46,8 @@ TableStore::Update MergedUpdate::Of(std::span<const TableStore::Update> parts, T
           .gradients = sums_.view()};
 }
 
-TableStore::Update MergedUpdate::OfDense(std::span<const TableStore::Update> parts,
-                                         ThreadPool& pool) {
+store::TableStore::Update MergedUpdate::OfDense(std::span<const store::TableStore::Update> parts,
+                                                ThreadPool& pool) {
   constexpr size_t kFloatsForAThread = 8192;
   const ConstMatrix shape = parts[0].gradients;
   sums_.Resize(shape.rows, shape.cols);
@@ -56,7 +56,7 @@ TableStore::Update MergedUpdate::OfDense(std::span<const TableStore::Update> par
                       std::vector<ConstMatrix> slices(parts.size());
                       for (size_t i = 0; i < parts.size(); ++i)
                         slices[i] = parts[i].gradients.Rows(first, count);
-                      SumLanes(slices, sums_.view().Rows(first, count));
+                      table::SumLanes(slices, sums_.view().Rows(first, count));
                     });
   return {.table = parts[0].table, .gradients = sums_.view()};
 }
@@ -70,4 +70,4 @@ void MergedUpdate::ForEachTouched(LaneRange lanes,
   visit({positions_.data() + starts_[lanes.begin], positions_.data() + starts_[lanes.end]});
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -6,21 +6,22 @@
 
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 // A server may have been started in another folder.
-std::optional<SavedTables> WithAbsolutePath(std::optional<SavedTables> saved) {
-  if (saved) saved->folder = AbsolutePath(saved->folder);
+std::optional<checkpoint::SavedTables> WithAbsolutePath(
+    std::optional<checkpoint::SavedTables> saved) {
+  if (saved) saved->folder = io::AbsolutePath(saved->folder);
   return saved;
 }
 
-void AddReply(const TableStore::Reply& more, TableStore::Reply& all) {
+void AddReply(const store::TableStore::Reply& more, store::TableStore::Reply& all) {
   all.report.flags.stop |= more.report.flags.stop;  // Any server may have been asked to stop.
   all.status += more.status;
-  for (const TableStore::EvictingTable& table : more.evicting) {
+  for (const store::TableStore::EvictingTable& table : more.evicting) {
     const auto known =
-        std::ranges::find(all.evicting, table.table, &TableStore::EvictingTable::table);
+        std::ranges::find(all.evicting, table.table, &store::TableStore::EvictingTable::table);
     if (known == all.evicting.end()) continue;
     known->step = std::max(known->step, table.step);
     known->rows += table.rows;
@@ -37,13 +38,13 @@ void ReadRows(Reader& in, std::span<const uint32_t> positions, Matrix out) {
 
 }  // namespace
 
-void RemoteTableStore::Route(const KeyList* list, size_t rows, Shares& shares) const {
+void RemoteTableStore::Route(const table::KeyList* list, size_t rows, Shares& shares) const {
   shares.resize(servers_);
   if (servers_ == 1) {
     shares[0].positions.resize(rows);
     return std::iota(shares[0].positions.begin(), shares[0].positions.end(), 0);
   }
-  for (PulledKeys::Share& share : shares) {
+  for (store::PulledKeys::Share& share : shares) {
     share.positions.clear();
     share.positions.reserve(rows / servers_ * 9 / 8 + 16);
   }
@@ -64,13 +65,14 @@ std::vector<Reader> RemoteTableStore::Call(TableOp op, WriteRequest write, size_
   return Send(CallOp::kTables, requests, reply_bytes);
 }
 
-TableStore::Reply RemoteTableStore::Exchange(const Step* step, std::span<const Fetch> fetches,
-                                             PullRecord* record) {
+store::TableStore::Reply RemoteTableStore::Exchange(const Step* step,
+                                                    std::span<const Fetch> fetches,
+                                                    store::PullRecord* record) {
   std::vector<Writer> requests(servers_);
   for (Writer& request : requests) request.Put(record != nullptr);
   if (step != nullptr) WriteStep(*step, record, requests);
-  PullRecord unrecorded;
-  PullRecord& routes = record != nullptr ? *record : unrecorded;
+  store::PullRecord unrecorded;
+  store::PullRecord& routes = record != nullptr ? *record : unrecorded;
   WriteFetches(fetches, routes, requests);
   size_t reply_bytes = 0;
   for (const Fetch& fetch : fetches) reply_bytes += fetch.out.rows * fetch.out.cols * sizeof(float);
@@ -82,7 +84,7 @@ TableStore::Reply RemoteTableStore::Exchange(const Step* step, std::span<const F
     Reader& reply = replies[server];
     if (server != 0) AddReply(Decode<Reply>(reply), all);
     for (size_t i = 0; i < fetches.size(); ++i) {
-      PulledKeys::Share& share = routes[i].shares[server];
+      store::PulledKeys::Share& share = routes[i].shares[server];
       ReadRows(reply, share.positions, fetches[i].out);
       share.is_new.resize(record != nullptr && fetches[i].list != nullptr ? share.positions.size()
                                                                           : 0);
@@ -93,12 +95,12 @@ TableStore::Reply RemoteTableStore::Exchange(const Step* step, std::span<const F
   return all;
 }
 
-void RemoteTableStore::WriteStep(const Step& step, const PullRecord* record,
+void RemoteTableStore::WriteStep(const Step& step, const store::PullRecord* record,
                                  std::span<Writer> out) const {
   ROWMILL_CHECK(record == nullptr || step.updates.empty() || record->size() == step.updates.size());
   for (uint32_t server = 0; server < servers_; ++server) {
     // One server is enough to pass a request on to the other workers.
-    StepReport report = step.report;
+    store::StepReport report = step.report;
     if (server != 0) report.flags = {.more = report.flags.more};
     Encode(report, out[server].Put(step.number));
     out[server].Put(step.forgets_counts).Put<uint64_t>(step.updates.size());
@@ -127,7 +129,7 @@ void RemoteTableStore::WriteStep(const Step& step, const PullRecord* record,
   }
 }
 
-void RemoteTableStore::WriteFetches(std::span<const Fetch> fetches, PullRecord& routes,
+void RemoteTableStore::WriteFetches(std::span<const Fetch> fetches, store::PullRecord& routes,
                                     std::span<Writer> out) const {
   routes.resize(fetches.size());
   for (Writer& request : out) request.Put<uint64_t>(fetches.size());
@@ -139,7 +141,7 @@ void RemoteTableStore::WriteFetches(std::span<const Fetch> fetches, PullRecord& 
       out[server]
           .PutString(fetch.table)
           .Put(fetch.list == nullptr)
-          .Put(fetch.absent == Absent::kZero)
+          .Put(fetch.absent == table::Absent::kZero)
           .Put<uint64_t>(fetch.out.cols);
       const Buffer<uint32_t>& positions = routes[i].shares[server].positions;
       if (fetch.list != nullptr) {
@@ -153,16 +155,16 @@ void RemoteTableStore::WriteFetches(std::span<const Fetch> fetches, PullRecord& 
 
 void RemoteTableStore::Prefetch(std::span<const Fetch> fetches) {
   std::vector<Writer> requests(servers_);
-  PullRecord routes;
+  store::PullRecord routes;
   WriteFetches(fetches, routes, requests);
   Send(CallOp::kPrefetch, requests);
 }
 
-void RemoteTableStore::Open(const TableSpec& spec, bool leads) {
+void RemoteTableStore::Open(const table::TableSpec& spec, bool leads) {
   Call(TableOp::kOpen, [&](uint32_t, Writer& out) { Encode(std::vector{spec}, out.Put(leads)); });
 }
 
-void RemoteTableStore::Load(std::span<const Naming> tables, const TableIndex& from) {
+void RemoteTableStore::Load(std::span<const Naming> tables, const checkpoint::TableIndex& from) {
   Call(TableOp::kLoad, [&](uint32_t, Writer& out) {
     Encode(std::vector(tables.begin(), tables.end()), out);
     Encode(WithAbsolutePath(from.saved), out);
@@ -170,8 +172,8 @@ void RemoteTableStore::Load(std::span<const Naming> tables, const TableIndex& fr
   });
 }
 
-void RemoteTableStore::Reset(const std::vector<TableSpec>& specs,
-                             const std::optional<SavedTables>& from) {
+void RemoteTableStore::Reset(const std::vector<table::TableSpec>& specs,
+                             const std::optional<checkpoint::SavedTables>& from) {
   Call(TableOp::kReset, [&](uint32_t, Writer& out) {
     Encode(specs, out);
     Encode(WithAbsolutePath(from), out);
@@ -182,33 +184,33 @@ void RemoteTableStore::Drop(const std::string& table) {
   Call(TableOp::kDrop, [&](uint32_t, Writer& out) { out.PutString(table); });
 }
 
-TableStore::Description RemoteTableStore::Describe(const std::string& table) {
+store::TableStore::Description RemoteTableStore::Describe(const std::string& table) {
   Description all;
   for (Reader& reply :
        Call(TableOp::kDescribe, [&](uint32_t, Writer& out) { out.PutString(table); })) {
     all.rows += reply.Get<uint64_t>();
     all.step = std::max(all.step, reply.Get<uint64_t>());
-    all.spec = Decode<std::vector<TableSpec>>(reply).at(0);
+    all.spec = Decode<std::vector<table::TableSpec>>(reply).at(0);
   }
-  if (IsPrivateName(table)) all.spec.name = table;
+  if (store::IsPrivateName(table)) all.spec.name = table;
   return all;
 }
 
-AgeCounts RemoteTableStore::Ages(std::span<const std::string> tables) {
+table::AgeCounts RemoteTableStore::Ages(std::span<const std::string> tables) {
   const std::vector names(tables.begin(), tables.end());
-  AgeCounts ages;
+  table::AgeCounts ages;
   for (Reader& reply : Call(TableOp::kAges, [&](uint32_t, Writer& out) { Encode(names, out); }))
-    ages += Decode<AgeCounts>(reply);
+    ages += Decode<table::AgeCounts>(reply);
   return ages;
 }
 
-void RemoteTableStore::Evict(std::span<const std::string> tables, Age cutoff) {
+void RemoteTableStore::Evict(std::span<const std::string> tables, table::Age cutoff) {
   const std::vector names(tables.begin(), tables.end());
   Call(TableOp::kEvict, [&](uint32_t, Writer& out) { Encode(names, out.Put(cutoff)); });
 }
 
 void RemoteTableStore::Write(const std::string& table, const Edit& edit) {
-  Validate(table, edit);
+  store::Validate(table, edit);
   Shares shares;
   if (edit.list != nullptr) Route(edit.list, edit.list->keys.size(), shares);
   Call(TableOp::kWrite, [&](uint32_t server, Writer& out) {
@@ -225,15 +227,15 @@ void RemoteTableStore::Write(const std::string& table, const Edit& edit) {
   });
 }
 
-TableStore::Contents RemoteTableStore::Read(const std::string& table, bool state) {
+store::TableStore::Contents RemoteTableStore::Read(const std::string& table, bool state) {
   const Description description = Describe(table);
   const size_t width = state ? description.spec.state_width() : description.spec.width;
   std::vector<Reader> replies = Call(
       TableOp::kRead, [&](uint32_t, Writer& out) { out.PutString(table).Put(state); },
-      description.rows * (sizeof(Key) + width * sizeof(float)));
+      description.rows * (sizeof(table::Key) + width * sizeof(float)));
   Contents contents;
   std::vector<size_t> starts = {0};
-  Buffer<Key> keys;
+  Buffer<table::Key> keys;
   for (Reader& reply : replies) {
     GetKeys(reply, keys);
     contents.ids.AppendPacked(keys, reply.GetString());
@@ -250,18 +252,20 @@ TableStore::Contents RemoteTableStore::Read(const std::string& table, bool state
 }
 
 // If one server has no delta to give, all are asked again for the whole.
-std::vector<ShardInfo> RemoteTableStore::Save(std::span<const Naming> tables, SaveRequest request,
-                                              uint64_t generation) {
-  request.folder = AbsolutePath(request.folder);
+std::vector<checkpoint::ShardInfo> RemoteTableStore::Save(std::span<const Naming> tables,
+                                                          checkpoint::SaveRequest request,
+                                                          uint64_t generation) {
+  request.folder = io::AbsolutePath(request.folder);
   const auto write = [&](uint32_t server, Writer& out) {
-    request.file = ShardFileName(generation, server);
+    request.file = checkpoint::ShardFileName(generation, server);
     Encode(std::vector(tables.begin(), tables.end()), out);
     Encode(request, out);
   };
   for (;; request.after.clear()) {
-    std::vector<ShardInfo> shards;
+    std::vector<checkpoint::ShardInfo> shards;
     for (Reader& reply : Call(TableOp::kSave, write)) {
-      if (auto shard = Decode<std::optional<ShardInfo>>(reply)) shards.push_back(std::move(*shard));
+      if (auto shard = Decode<std::optional<checkpoint::ShardInfo>>(reply))
+        shards.push_back(std::move(*shard));
     }
     if (shards.size() == servers_) return shards;
     if (request.after.empty()) throw BadMessage("a server has saved nothing");
@@ -272,4 +276,4 @@ void RemoteTableStore::AwaitSave() {
   Call(TableOp::kAwaitSave, [](uint32_t, Writer&) {});
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -9,43 +9,46 @@
 #include "cluster/tables/table_messages.h"
 #include "store/table_store.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // Each method is one call to every server. If one fails part of the way, some servers may have
 // carried it out. It is as thread-safe as `call`.
-class RemoteTableStore final : public TableStore {
+class RemoteTableStore final : public store::TableStore {
  public:
   RemoteTableStore(uint32_t servers, ServerCall call) : servers_(servers), call_(std::move(call)) {}
 
-  void Open(const TableSpec& spec, bool leads) override;
-  void Load(std::span<const Naming> tables, const TableIndex& from) override;
-  void Reset(const std::vector<TableSpec>& specs, const std::optional<SavedTables>& from) override;
+  void Open(const table::TableSpec& spec, bool leads) override;
+  void Load(std::span<const Naming> tables, const checkpoint::TableIndex& from) override;
+  void Reset(const std::vector<table::TableSpec>& specs,
+             const std::optional<checkpoint::SavedTables>& from) override;
   void Drop(const std::string& table) override;
   Description Describe(const std::string& table) override;
-  Reply Exchange(const Step* step, std::span<const Fetch> fetches, PullRecord* record) override;
+  Reply Exchange(const Step* step, std::span<const Fetch> fetches,
+                 store::PullRecord* record) override;
   void Prefetch(std::span<const Fetch> fetches) override;
-  AgeCounts Ages(std::span<const std::string> tables) override;
-  void Evict(std::span<const std::string> tables, Age cutoff) override;
+  table::AgeCounts Ages(std::span<const std::string> tables) override;
+  void Evict(std::span<const std::string> tables, table::Age cutoff) override;
   void Write(const std::string& table, const Edit& edit) override;
   Contents Read(const std::string& table, bool state) override;
-  std::vector<ShardInfo> Save(std::span<const Naming> tables, SaveRequest request,
-                              uint64_t generation) override;
+  std::vector<checkpoint::ShardInfo> Save(std::span<const Naming> tables,
+                                          checkpoint::SaveRequest request,
+                                          uint64_t generation) override;
   void AwaitSave() override;
 
  private:
-  using Shares = std::vector<PulledKeys::Share>;
+  using Shares = std::vector<store::PulledKeys::Share>;
   using WriteRequest = FunctionRef<void(uint32_t server, Writer& out)>;
 
   // Finds, for each server, which of `rows` it holds. Without a `list`, they are a dense table's.
-  void Route(const KeyList* list, size_t rows, Shares& shares) const;
+  void Route(const table::KeyList* list, size_t rows, Shares& shares) const;
   std::vector<Reader> Call(TableOp op, WriteRequest write, size_t reply_bytes = 0);
   std::vector<Reader> Send(CallOp op, std::span<Writer> requests, size_t reply_bytes = 0);
-  void WriteStep(const Step& step, const PullRecord* record, std::span<Writer> out) const;
-  void WriteFetches(std::span<const Fetch> fetches, PullRecord& routes,
+  void WriteStep(const Step& step, const store::PullRecord* record, std::span<Writer> out) const;
+  void WriteFetches(std::span<const Fetch> fetches, store::PullRecord& routes,
                     std::span<Writer> out) const;
 
   uint32_t servers_;
   ServerCall call_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -8,12 +8,12 @@
 #include "base/os/clock.h"
 #include "kernels/isa.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 JoinRequest Checked(JoinRequest settings) {
   if (settings.workers == 0 || settings.workers > kMaxWorkers || !(settings.timeout > 0) ||
-      settings.buckets.begin > settings.buckets.end || settings.buckets.end > kBuckets) {
+      settings.buckets.begin > settings.buckets.end || settings.buckets.end > table::kBuckets) {
     throw BadMessage("the workers, timeout or buckets are out of range");
   }
   return settings;
@@ -220,4 +220,4 @@ void ServedJob::Deliver(Answer answer) {
   if (slot.held) std::exchange(slot.held, nullptr)(*slot.reply);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

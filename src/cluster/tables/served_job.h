@@ -20,13 +20,13 @@
 #include "cluster/tables/step_service.h"
 #include "cluster/tables/table_service.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // What the jobs on a server share. All of it outlives them.
 struct ServerResources {
   Transport& transport;
   TaskStats& stats;
-  LocalTableStore& tables;
+  store::LocalTableStore& tables;
   GraphRegistry& graphs;
   double started_at = 0;
 };
@@ -98,4 +98,4 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
   std::optional<std::string> failure_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -1,6 +1,6 @@
 #include "cluster/tables/staleness_clock.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 void StalenessClock::Reach(uint32_t rank, uint64_t step) {
   const auto former = counts_.find(std::exchange(workers_[rank].step, step));
@@ -20,4 +20,4 @@ std::optional<uint32_t> StalenessClock::Release() {
   return held_.extract(held_.begin()).value().second;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

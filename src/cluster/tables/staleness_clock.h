@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // The step that each worker has reached, and who waits for the slowest to reach which. No method
 // looks at every worker, so a request costs a server the same in a job of any size.
@@ -39,4 +39,4 @@ class StalenessClock {
   std::set<std::pair<uint64_t, uint32_t>> held_;  // Until which step, and who.
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

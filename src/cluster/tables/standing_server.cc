@@ -7,13 +7,13 @@
 #include "cluster/roles.h"
 #include "cluster/tables/table_server.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 class StandingServer {
  public:
   StandingServer(Transport& transport, const TaskConfig& config, const std::string& folder,
-                 FileSystem& files, ThreadPool& pool, TaskStats& stats)
+                 io::FileSystem& files, ThreadPool& pool, TaskStats& stats)
       : transport_(transport),
         config_(config),
         directory_(files, folder),
@@ -21,7 +21,7 @@ class StandingServer {
         model_(files, pool, config.memory),
         tables_(files, pool, config.memory),
         server_(transport, config, {.training = &model_, .clients = &tables_}, stats) {
-    if (const std::optional<SavedTables> saved = directory_.Read()) {
+    if (const std::optional<checkpoint::SavedTables> saved = directory_.Read()) {
       model_.Reset(saved->specs, saved);
       stats.step = saved->snapshot.step;
       log::Info("restored {} rows from {}", FormatCount(rows()), folder);
@@ -29,7 +29,7 @@ class StandingServer {
     stats.rows = rows();
     server_.admit = [this](const Heartbeat& heartbeat) { return Admit(heartbeat); };
     RestoreNamedTables();
-    server_.graphs().Remember(files, JoinPath(folder, "graphs.json"));
+    server_.graphs().Remember(files, io::JoinPath(folder, "graphs.json"));
     server_.clients().on_job_end = [this](const Outcome& /*outcome*/) { SaveSoon(); };
   }
 
@@ -47,16 +47,16 @@ class StandingServer {
     SaveNamedTables();
     const uint64_t changes = model_.changes();
     if (changes == saved_changes_) return;
-    std::vector<TableStore::Naming> tables;
-    std::vector<TableSpec> specs;
+    std::vector<store::TableStore::Naming> tables;
+    std::vector<table::TableSpec> specs;
     uint64_t step = 0;
     for (const std::string& name : model_.Names()) {
-      const TableStore::Description table = model_.Describe(name);
+      const store::TableStore::Description table = model_.Describe(name);
       tables.push_back({.table = name, .saved_as = table.spec.name});
       specs.push_back(table.spec);
       step = std::max(step, table.step);
     }
-    const std::vector<ShardInfo> shards =
+    const std::vector<checkpoint::ShardInfo> shards =
         model_.Save(tables, {.folder = directory_.path()}, directory_.NewGeneration());
     directory_.Commit(specs, {.step = step, .shards = shards});
     saved_changes_ = changes;
@@ -71,13 +71,14 @@ class StandingServer {
     transport_.After(std::min(0.1, config_.timeouts.poll()), [this] { Tick(); });
   }
 
-  std::string NamedFolder() const { return JoinPath(directory_.path(), "named"); }
+  std::string NamedFolder() const { return io::JoinPath(directory_.path(), "named"); }
 
   void RestoreNamedTables() {
-    const std::optional<TableIndex> index = ReadTableIndex(files_, NamedFolder());
+    const std::optional<checkpoint::TableIndex> index =
+        checkpoint::ReadTableIndex(files_, NamedFolder());
     if (!index) return;
-    std::vector<TableStore::Naming> all;
-    for (const TableSpec& spec : index->saved.specs) all.push_back({spec.name, spec.name});
+    std::vector<store::TableStore::Naming> all;
+    for (const table::TableSpec& spec : index->saved.specs) all.push_back({spec.name, spec.name});
     tables_.HoldOnly(index->saved.snapshot.shards.at(0).buckets);
     tables_.Load(all, *index);
     saved_named_changes_ = tables_.changes();
@@ -86,12 +87,12 @@ class StandingServer {
 
   void SaveNamedTables() {
     const uint64_t changes = tables_.changes();
-    std::vector<TableStore::Naming> named;
+    std::vector<store::TableStore::Naming> named;
     for (const std::string& name : tables_.Names()) {
-      if (!IsPrivateName(name)) named.push_back({name, name});
+      if (!store::IsPrivateName(name)) named.push_back({name, name});
     }
     if (changes == saved_named_changes_ || named.empty()) return;
-    SaveTables(tables_, named, files_, NamedFolder(), "", true);
+    store::SaveTables(tables_, named, files_, NamedFolder(), "", true);
     saved_named_changes_ = changes;
     log::Info("saved {} named tables in {}", named.size(), NamedFolder());
   }
@@ -134,10 +135,10 @@ class StandingServer {
 
   Transport& transport_;
   const TaskConfig& config_;
-  TableDirectory directory_;
-  FileSystem& files_;
-  LocalTableStore model_;   // Of the last job of built-in training.
-  LocalTableStore tables_;  // Of clients.
+  checkpoint::TableDirectory directory_;
+  io::FileSystem& files_;
+  store::LocalTableStore model_;   // Of the last job of built-in training.
+  store::LocalTableStore tables_;  // Of clients.
   TableServer server_;
   uint64_t saved_changes_ = 0;
   uint64_t saved_named_changes_ = 0;
@@ -146,7 +147,7 @@ class StandingServer {
 }  // namespace
 
 void RunStandingServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
-                       const std::string& folder, FileSystem& files, ThreadPool& pool,
+                       const std::string& folder, io::FileSystem& files, ThreadPool& pool,
                        TaskStats& stats, FunctionRef<bool()> should_stop) {
   StandingServer standing(transport, config, folder, files, pool, stats);
   {
@@ -160,4 +161,4 @@ void RunStandingServer(Transport& transport, const TaskConfig& config, const Ser
   standing.Save();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -7,7 +7,7 @@
 #include "cluster/tables/table_messages.h"
 #include "kernels/elementwise.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 // The number of a step whose tables each count their own. See TableStore::Step.
@@ -20,7 +20,7 @@ T& ItemAt(std::deque<T>& items, size_t index) {
   return index < items.size() ? items[index] : items.emplace_back();
 }
 
-Buffer<uint32_t> PlacesWithoutRows(const PulledKeys& pulled) {
+Buffer<uint32_t> PlacesWithoutRows(const store::PulledKeys& pulled) {
   Buffer<uint32_t> places;
   for (uint32_t i = 0; i < pulled.rows.size(); ++i) {
     if (pulled.rows[i] == kernels::kNoRow) places.push_back(i);
@@ -30,7 +30,7 @@ Buffer<uint32_t> PlacesWithoutRows(const PulledKeys& pulled) {
 
 }  // namespace
 
-StepService::StepService(LocalTableStore& store, uint64_t job, const JoinRequest& settings)
+StepService::StepService(store::LocalTableStore& store, uint64_t job, const JoinRequest& settings)
     : store_(store),
       job_(job),
       buckets_(settings.buckets),
@@ -69,7 +69,7 @@ std::vector<Answer> StepService::Exchange(uint32_t rank, uint64_t request, bool 
 
   Waiting step{.request = request,
                .number = body.Get<uint64_t>(),
-               .report = Decode<StepReport>(body),
+               .report = Decode<store::StepReport>(body),
                .forgets_counts = body.Get<bool>(),
                .is_recorded = is_recorded};
   step.body = std::move(body);
@@ -96,7 +96,7 @@ void StepService::ReadUpdates(uint32_t rank, Waiting& step) {
   if (step.is_recorded && count != 0 && count != pulled.fetches.size())
     throw BadMessage("a push does not match the pull before it");
   for (size_t i = 0; i < count; ++i) {
-    TableStore::Update& update = step.updates.emplace_back();
+    store::TableStore::Update& update = step.updates.emplace_back();
     update.table = ScopedName(job_, in.GetString());
     const bool is_dense = in.Get<bool>();
     if (is_dense && step.number == kUnnumbered)
@@ -117,7 +117,7 @@ void StepService::ReadUpdates(uint32_t rank, Waiting& step) {
     const auto [rows, cols] = std::pair(update.gradients.rows, update.gradients.cols);
     if ((!is_dense && rows != keys.list.keys.size()) || cols == 0)
       throw BadMessage("the gradients do not match the keys");
-    const auto follows = [&](const TableStore::Fetch& fetch) {
+    const auto follows = [&](const store::TableStore::Fetch& fetch) {
       return update.table == fetch.table && update.list == fetch.list &&
              update.gradients.rows == fetch.out.rows && update.gradients.cols == fetch.out.cols;
     };
@@ -134,7 +134,7 @@ std::vector<Answer> StepService::StepTogether() {
   for (uint32_t rank = 0; rank < workers_.size(); ++rank) {
     if (workers_[rank].waiting) ranks.push_back(rank);
   }
-  TableStore::Reply reply;
+  store::TableStore::Reply reply;
   try {
     reply = Apply(ranks);
   } catch (const std::exception&) {
@@ -160,7 +160,7 @@ std::vector<Answer> StepService::StepAlone(uint32_t rank) {
     clock_.Reach(rank, step.number);
   }
   // No worker has taken step_ + 1 yet, so all can stop or checkpoint at that step.
-  const ControlFlags flags = step.report.flags;
+  const store::ControlFlags flags = step.report.flags;
   if (flags.stop && step.number > stop_at_) stop_at_ = step_ + 1;
   if (flags.checkpoint && step.number > checkpoint_at_) checkpoint_at_ = step_ + 1;
 
@@ -169,7 +169,7 @@ std::vector<Answer> StepService::StepAlone(uint32_t rank) {
   clock_.Hold(rank, step.number - std::min(lead, step.number));
   while (const std::optional<uint32_t> due = clock_.Release()) {
     const Waiting& waiting = workers_[*due].waiting.value();
-    TableStore::Reply reply{.report = waiting.report};
+    store::TableStore::Reply reply{.report = waiting.report};
     reply.report.flags.stop = waiting.number == stop_at_;
     reply.report.flags.checkpoint = waiting.number == checkpoint_at_;
     MakeDue(*due, reply);
@@ -177,7 +177,7 @@ std::vector<Answer> StepService::StepAlone(uint32_t rank) {
   return NextAnswer();
 }
 
-TableStore::Reply StepService::ApplyOne(uint32_t rank) {
+store::TableStore::Reply StepService::ApplyOne(uint32_t rank) {
   const Waiting& step = workers_[rank].waiting.value();
   Pulled& pulled = workers_[rank].pulled;
   // Other workers have taken steps since this one's pull.
@@ -187,30 +187,31 @@ TableStore::Reply StepService::ApplyOne(uint32_t rank) {
                             step.number);
     });
   }
-  const TableStore::Step own{.updates = step.updates,
-                             .number = step.number,
-                             .report = step.report,
-                             .forgets_counts = step.forgets_counts};
+  const store::TableStore::Step own{.updates = step.updates,
+                                    .number = step.number,
+                                    .report = step.report,
+                                    .forgets_counts = step.forgets_counts};
   dense_rows_.clear();
-  TableStore::Reply reply = store_.Exchange(&own, {}, step.is_recorded ? &pulled.record : nullptr);
+  store::TableStore::Reply reply =
+      store_.Exchange(&own, {}, step.is_recorded ? &pulled.record : nullptr);
   step_ = std::max(step_, step.number);
   return reply;
 }
 
-TableStore::Reply StepService::Apply(const std::vector<uint32_t>& ranks) {
+store::TableStore::Reply StepService::Apply(const std::vector<uint32_t>& ranks) {
   if (ranks.size() == 1) return ApplyOne(ranks[0]);
-  TableStore::Step all{.number = workers_[ranks[0]].waiting.value().number};
+  store::TableStore::Step all{.number = workers_[ranks[0]].waiting.value().number};
   std::map<std::string_view, size_t> places;
-  std::vector<std::vector<TableStore::Update>> parts;
+  std::vector<std::vector<store::TableStore::Update>> parts;
   for (const uint32_t rank : ranks) {
     const Waiting& step = workers_[rank].waiting.value();
     all.report += step.report;
     all.forgets_counts |= step.forgets_counts;
-    for (const TableStore::Update& update : step.updates) {
+    for (const store::TableStore::Update& update : step.updates) {
       const auto [place, is_first] = places.try_emplace(update.table, parts.size());
       if (is_first) parts.emplace_back();
       parts[place->second].push_back(update);
-      const TableStore::Update& first = parts[place->second][0];
+      const store::TableStore::Update& first = parts[place->second][0];
       if (update.gradients.cols != first.gradients.cols ||
           (update.list == nullptr) != (first.list == nullptr) ||
           (update.list == nullptr && update.gradients.rows != first.gradients.rows)) {
@@ -219,7 +220,7 @@ TableStore::Reply StepService::Apply(const std::vector<uint32_t>& ranks) {
     }
   }
   merged_.resize(std::max(merged_.size(), parts.size()));
-  std::vector<TableStore::Update> sums(parts.size());
+  std::vector<store::TableStore::Update> sums(parts.size());
   size_t all_rows = 1;
   for (const auto& part : parts) all_rows += part[0].gradients.rows;
   const auto threads_for = [&](size_t i) {
@@ -232,12 +233,12 @@ TableStore::Reply StepService::Apply(const std::vector<uint32_t>& ranks) {
   });
   all.updates = sums;
   dense_rows_.clear();
-  TableStore::Reply reply = store_.Exchange(&all, {}, nullptr);
+  store::TableStore::Reply reply = store_.Exchange(&all, {}, nullptr);
   step_ = std::max(step_, all.number);
   return reply;
 }
 
-void StepService::MakeDue(uint32_t rank, const TableStore::Reply& reply) {
+void StepService::MakeDue(uint32_t rank, const store::TableStore::Reply& reply) {
   due_.push_back({.rank = rank,
                   .step = std::exchange(workers_[rank].waiting, std::nullopt).value(),
                   .reply = reply});
@@ -257,15 +258,15 @@ std::vector<Answer> StepService::NextAnswer() {
   return {std::move(answer)};
 }
 
-void StepService::ReadFetches(Reader& body, std::vector<TableStore::Fetch>& fetches,
+void StepService::ReadFetches(Reader& body, std::vector<store::TableStore::Fetch>& fetches,
                               std::deque<Keys>& keys) const {
   for (size_t i = 0, count = body.GetCount(1); i < count; ++i) {
-    TableStore::Fetch& fetch = fetches.emplace_back();
+    store::TableStore::Fetch& fetch = fetches.emplace_back();
     fetch.table = ScopedName(job_, body.GetString());
     const bool is_dense = body.Get<bool>();
-    fetch.absent = body.Get<bool>() ? Absent::kZero : Absent::kInitial;
+    fetch.absent = body.Get<bool>() ? table::Absent::kZero : table::Absent::kInitial;
     fetch.out.cols = body.Get<uint64_t>();
-    KeyList& list = ItemAt(keys, i).list;
+    table::KeyList& list = ItemAt(keys, i).list;
     if (is_dense) {
       list.keys.clear();
       fetch.out.rows = body.Get<uint64_t>();
@@ -275,43 +276,45 @@ void StepService::ReadFetches(Reader& body, std::vector<TableStore::Fetch>& fetc
     GetKeys(body, list.keys);
     fetch.list = &list;
     fetch.out.rows = list.keys.size();
-    const auto is_own = [&](Key key) { return buckets_.contains(BucketOf(key)); };
-    if (buckets_ != BucketRange() && !std::ranges::all_of(list.keys, is_own))
+    const auto is_own = [&](table::Key key) { return buckets_.contains(table::BucketOf(key)); };
+    if (buckets_ != table::BucketRange() && !std::ranges::all_of(list.keys, is_own))
       throw BadMessage("a key belongs to another server");
   }
   body.ExpectEnd();
 }
 
 // The rows are gathered straight into the reply.
-Message StepService::Pull(uint32_t rank, bool is_recorded, TableStore::Reply head, Reader& body) {
+Message StepService::Pull(uint32_t rank, bool is_recorded, store::TableStore::Reply head,
+                          Reader& body) {
   Pulled unrecorded;
   Pulled& pulled = is_recorded ? workers_[rank].pulled : unrecorded;
   // Should this pull fail, no push may follow it.
-  std::vector<TableStore::Fetch> fetches = std::exchange(pulled.fetches, {});
+  std::vector<store::TableStore::Fetch> fetches = std::exchange(pulled.fetches, {});
   fetches.clear();
   pulled.reply = {};
   ReadFetches(body, fetches, pulled.keys);
 
   if (is_recorded) head.status = store_.Status();
-  for (TableStore::EvictingTable& each : head.evicting) {
-    if (IsPrivateName(each.table)) each.table.erase(0, ScopedName(job_, "#").size() - 1);
+  for (store::TableStore::EvictingTable& each : head.evicting) {
+    if (store::IsPrivateName(each.table)) each.table.erase(0, ScopedName(job_, "#").size() - 1);
   }
   Writer reply;
   Encode(head, reply.Put(Status::kOk));
   // The sparse tables come first.
   const std::span sparse(fetches.begin(),
-                         std::ranges::find(fetches, nullptr, &TableStore::Fetch::list));
+                         std::ranges::find(fetches, nullptr, &store::TableStore::Fetch::list));
   std::vector<std::span<uint8_t>> is_new;
-  for (TableStore::Fetch& fetch : sparse) {
+  for (store::TableStore::Fetch& fetch : sparse) {
     const size_t rows = fetch.out.rows;
     const size_t width = fetch.out.cols;
-    if (width == 0 || width > TableSpec::kMaxWidth) throw BadMessage("the width is out of range");
+    if (width == 0 || width > table::TableSpec::kMaxWidth)
+      throw BadMessage("the width is out of range");
     fetch.out = {reply.Extend<float>(rows * width).data(), rows, width};
     is_new.push_back(reply.Extend<uint8_t>(is_recorded ? rows : 0));
   }
   store_.Exchange(nullptr, sparse, is_recorded ? &pulled.record : nullptr);
   Message message = reply.Finish();
-  for (TableStore::Fetch& fetch : std::span(fetches).subspan(sparse.size()))
+  for (store::TableStore::Fetch& fetch : std::span(fetches).subspan(sparse.size()))
     message.Append(DenseRows(fetch));
   if (!is_recorded) return message;
   pulled.record.resize(fetches.size());
@@ -323,7 +326,7 @@ Message StepService::Pull(uint32_t rank, bool is_recorded, TableStore::Reply hea
   return pulled.reply = std::move(message);
 }
 
-Message StepService::DenseRows(TableStore::Fetch& fetch) {
+Message StepService::DenseRows(store::TableStore::Fetch& fetch) {
   if (fetch.list != nullptr) throw BadMessage("a sparse table follows a dense one");
   const ConstMatrix weights = store_.FindDense(fetch.table, fetch.out).weights();
   const auto [found, is_first] = dense_rows_.try_emplace(fetch.table);
@@ -345,4 +348,4 @@ void StepService::Prefetch(Reader& body) {
   store_.Prefetch(next.fetches);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -19,7 +19,7 @@
 #include "cluster/tables/staleness_clock.h"
 #include "store/local_table_store.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // A reply to the request that a server has numbered `request`.
 struct Answer {
@@ -32,7 +32,7 @@ struct Answer {
 class StepService {
  public:
   // `job` is for ScopedName.
-  StepService(LocalTableStore& store, uint64_t job, const JoinRequest& settings);
+  StepService(store::LocalTableStore& store, uint64_t job, const JoinRequest& settings);
 
   std::vector<Answer> Exchange(uint32_t rank, uint64_t request, bool has_step, Reader body);
   // A step that answers many workers returns only the first answer, so that this can be on its way
@@ -53,31 +53,31 @@ class StepService {
  private:
   // The keys of one fetch or update, with the text that their names point into.
   struct Keys {
-    KeyList list;
+    table::KeyList list;
     std::string names;
   };
   // A step that has arrived and has not been answered.
   struct Waiting {
     uint64_t request = 0;
     uint64_t number = 0;
-    StepReport report;
+    store::StepReport report;
     bool forgets_counts = false;
     bool is_recorded = false;
-    std::vector<TableStore::Update> updates;
+    std::vector<store::TableStore::Update> updates;
     Reader body{Message()};  // The updates until they are read, and then the fetches.
   };
   // A worker's last recorded pull. Its weights lie in `reply`, which the server keeps in any case.
   struct Pulled {
-    std::vector<TableStore::Fetch> fetches;
+    std::vector<store::TableStore::Fetch> fetches;
     std::deque<Keys> keys;
-    PullRecord record;
+    store::PullRecord record;
     Message reply;
   };
   // A worker whose step has been taken, and whose next rows are still to be pulled.
   struct Due {
     uint32_t rank = 0;
     Waiting step;
-    TableStore::Reply reply;
+    store::TableStore::Reply reply;
   };
   struct SharedRows {
     Message message;
@@ -91,22 +91,22 @@ class StepService {
   };
 
   void ReadUpdates(uint32_t rank, Waiting& step);
-  void ReadFetches(Reader& body, std::vector<TableStore::Fetch>& fetches,
+  void ReadFetches(Reader& body, std::vector<store::TableStore::Fetch>& fetches,
                    std::deque<Keys>& keys) const;
 
   std::vector<Answer> StepTogether();
   std::vector<Answer> StepAlone(uint32_t rank);
   // Takes one step on the sum of these workers' gradients.
-  TableStore::Reply Apply(const std::vector<uint32_t>& ranks);
-  TableStore::Reply ApplyOne(uint32_t rank);
-  void MakeDue(uint32_t rank, const TableStore::Reply& reply);
-  Message Pull(uint32_t rank, bool is_recorded, TableStore::Reply head, Reader& body);
+  store::TableStore::Reply Apply(const std::vector<uint32_t>& ranks);
+  store::TableStore::Reply ApplyOne(uint32_t rank);
+  void MakeDue(uint32_t rank, const store::TableStore::Reply& reply);
+  Message Pull(uint32_t rank, bool is_recorded, store::TableStore::Reply head, Reader& body);
 
-  Message DenseRows(TableStore::Fetch& fetch);
+  Message DenseRows(store::TableStore::Fetch& fetch);
 
-  LocalTableStore& store_;
+  store::LocalTableStore& store_;
   const uint64_t job_;
-  const BucketRange buckets_;
+  const table::BucketRange buckets_;
   const std::optional<uint64_t> staleness_;
   std::vector<WorkerState> workers_;
   std::deque<Due> due_;
@@ -125,4 +125,4 @@ class StepService {
   uint64_t checkpoint_at_ = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

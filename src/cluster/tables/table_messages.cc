@@ -6,19 +6,20 @@
 #include "cluster/rpc/protocol.h"
 #include "kernels/rows.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
-void PutKeys(const KeyList& list, std::span<const uint32_t> positions, Writer& out) {
-  const std::span<Key> keys = out.Put<uint64_t>(positions.size()).Extend<Key>(positions.size());
+void PutKeys(const table::KeyList& list, std::span<const uint32_t> positions, Writer& out) {
+  const std::span<table::Key> keys =
+      out.Put<uint64_t>(positions.size()).Extend<table::Key>(positions.size());
   std::ranges::transform(positions, keys.begin(), [&](uint32_t i) { return list.keys[i]; });
 }
 
-void GetKeys(Reader& in, Buffer<Key>& keys) {
-  keys.resize(in.GetCount(sizeof(Key)));
-  in.Read(keys.data(), keys.size() * sizeof(Key));
+void GetKeys(Reader& in, Buffer<table::Key>& keys) {
+  keys.resize(in.GetCount(sizeof(table::Key)));
+  in.Read(keys.data(), keys.size() * sizeof(table::Key));
 }
 
-void PutDetails(const KeyList& list, std::span<const uint32_t> positions, Writer& out) {
+void PutDetails(const table::KeyList& list, std::span<const uint32_t> positions, Writer& out) {
   std::string names;
   if (!list.names.empty()) {
     for (const uint32_t i : positions) (names += list.names[i]) += '\0';
@@ -29,7 +30,8 @@ void PutDetails(const KeyList& list, std::span<const uint32_t> positions, Writer
                          [&](uint32_t i) { return i < list.counts.size() ? list.counts[i] : 1; });
 }
 
-void GetDetails(Reader& in, std::span<const uint32_t> positions, KeyList& list, std::string& text) {
+void GetDetails(Reader& in, std::span<const uint32_t> positions, table::KeyList& list,
+                std::string& text) {
   text = in.GetString();
   list.names.assign(text.empty() ? 0 : list.keys.size(), {});
   std::string_view rest = text;
@@ -45,7 +47,7 @@ void GetDetails(Reader& in, std::span<const uint32_t> positions, KeyList& list, 
     list.counts[positions[i]] = in.Get<uint32_t>();
 }
 
-void GetDetails(Reader& in, KeyList& list, std::string& text) {
+void GetDetails(Reader& in, table::KeyList& list, std::string& text) {
   Buffer<uint32_t> all(list.keys.size());
   std::iota(all.begin(), all.end(), 0);
   GetDetails(in, all, list, text);
@@ -60,19 +62,20 @@ void PutRows(ConstMatrix rows, std::span<const uint32_t> positions, Writer& out)
 
 void GetRows(Reader& in, MatrixBuffer& rows) {
   const auto width = in.Get<uint64_t>();
-  if (width > 2 * TableSpec::kMaxWidth) throw BadMessage("a row is too wide");
+  if (width > 2 * table::TableSpec::kMaxWidth) throw BadMessage("a row is too wide");
   const size_t count = in.GetCount(std::max<size_t>(width * sizeof(float), 1));
   rows.Resize(count, width);
   in.Read(rows.view().data, count * width * sizeof(float));
 }
 
-std::optional<Optimizer> GetOptimizer(Reader& in) {
-  auto optimizer = Decode<std::optional<Optimizer>>(in);
-  if (optimizer && (static_cast<size_t>(optimizer->rule) >= Optimizer::Names().size() ||
-                    static_cast<size_t>(optimizer->schedule.shape) >= Schedule::Names().size())) {
+std::optional<table::Optimizer> GetOptimizer(Reader& in) {
+  auto optimizer = Decode<std::optional<table::Optimizer>>(in);
+  if (optimizer &&
+      (static_cast<size_t>(optimizer->rule) >= table::Optimizer::Names().size() ||
+       static_cast<size_t>(optimizer->schedule.shape) >= table::Schedule::Names().size())) {
     throw BadMessage("no such optimizer");
   }
   return optimizer;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

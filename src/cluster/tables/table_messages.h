@@ -22,7 +22,7 @@
 #include "kernels/matrix.h"
 #include "store/table_store.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // One for each of TableStore's methods but Exchange and Prefetch.
 enum class TableOp : uint8_t {
@@ -41,24 +41,25 @@ enum class TableOp : uint8_t {
 
 // What the server calls the thing that its job number `job` calls `name`.
 inline std::string ScopedName(uint64_t job, const std::string& name) {
-  return IsPrivateName(name) ? fmt::format("#{}{}", job, name) : name;
+  return store::IsPrivateName(name) ? fmt::format("#{}{}", job, name) : name;
 }
 
 // The writers take the entries at `positions`. The readers throw a BadMessage.
 
-void PutKeys(const KeyList& list, std::span<const uint32_t> positions, Writer& out);
-void GetKeys(Reader& in, Buffer<Key>& keys);
+void PutKeys(const table::KeyList& list, std::span<const uint32_t> positions, Writer& out);
+void GetKeys(Reader& in, Buffer<table::Key>& keys);
 
 // Names and counts, of which a list may have none.
-void PutDetails(const KeyList& list, std::span<const uint32_t> positions, Writer& out);
+void PutDetails(const table::KeyList& list, std::span<const uint32_t> positions, Writer& out);
 // Sets those of the keys at `positions`. The list's names then point into `text`.
-void GetDetails(Reader& in, std::span<const uint32_t> positions, KeyList& list, std::string& text);
+void GetDetails(Reader& in, std::span<const uint32_t> positions, table::KeyList& list,
+                std::string& text);
 // The same for all of its keys.
-void GetDetails(Reader& in, KeyList& list, std::string& text);
+void GetDetails(Reader& in, table::KeyList& list, std::string& text);
 
 void PutRows(ConstMatrix rows, std::span<const uint32_t> positions, Writer& out);
 void GetRows(Reader& in, MatrixBuffer& rows);
 
-std::optional<Optimizer> GetOptimizer(Reader& in);
+std::optional<table::Optimizer> GetOptimizer(Reader& in);
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

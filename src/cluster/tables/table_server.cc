@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 TableServer::TableServer(Transport& transport, const TaskConfig& config, Stores stores,
                          TaskStats& stats)
@@ -14,7 +14,7 @@ TableServer::TableServer(Transport& transport, const TaskConfig& config, Stores 
   if (stores.clients != nullptr) clients_.emplace(ResourcesWith(*stores.clients));
 }
 
-ServerResources TableServer::ResourcesWith(LocalTableStore& tables) {
+ServerResources TableServer::ResourcesWith(store::LocalTableStore& tables) {
   return {.transport = transport_,
           .stats = stats_,
           .tables = tables,
@@ -116,4 +116,4 @@ void TableServer::HandleTraining(Op op, const Ticket& ticket, Reader body,
   training_->Handle(op, ticket, std::move(body), respond);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

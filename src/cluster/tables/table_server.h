@@ -15,7 +15,7 @@
 #include "cluster/membership/coordinator.h"
 #include "cluster/tables/served_job.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 // Call its methods only from the transport's callbacks, which run one at a time.
 class TableServer {
@@ -23,8 +23,8 @@ class TableServer {
   // Built-in training replaces all of its store's tables, so clients use a separate store.
   // If a store is null, the server refuses that kind of job.
   struct Stores {
-    LocalTableStore* training = nullptr;
-    LocalTableStore* clients = nullptr;
+    store::LocalTableStore* training = nullptr;
+    store::LocalTableStore* clients = nullptr;
   };
 
   TableServer(Transport& transport, const TaskConfig& config, Stores stores, TaskStats& stats);
@@ -46,7 +46,7 @@ class TableServer {
   GraphRegistry& graphs() { return graphs_; }
 
  private:
-  ServerResources ResourcesWith(LocalTableStore& tables);
+  ServerResources ResourcesWith(store::LocalTableStore& tables);
   void Tick();
   void Dispatch(Op op, Reader body, const Transport::Respond& respond);
   void HearHeartbeat(const Heartbeat& heartbeat, const Transport::Respond& respond);
@@ -60,10 +60,10 @@ class TableServer {
   GraphRegistry graphs_;
   std::optional<ClientJobs> clients_;
 
-  LocalTableStore* const training_store_;
+  store::LocalTableStore* const training_store_;
   std::optional<Coordinator> coordinator_;
   uint64_t session_ = 0;
   std::shared_ptr<ServedJob> training_;  // Of that session.
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -6,15 +6,15 @@
 #include "cluster/rpc/protocol.h"
 #include "cluster/tables/table_messages.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 namespace {
 
 // A file's name must not lead out of the folder.
-std::optional<SavedTables> GetSavedTables(Reader& in) {
-  auto saved = Decode<std::optional<SavedTables>>(in);
+std::optional<checkpoint::SavedTables> GetSavedTables(Reader& in) {
+  auto saved = Decode<std::optional<checkpoint::SavedTables>>(in);
   if (!saved) return saved;
-  for (const ShardInfo& shard : saved->snapshot.shards) {
-    if (shard.rows.size() != saved->specs.size() || GenerationOf(shard.file) == 0)
+  for (const checkpoint::ShardInfo& shard : saved->snapshot.shards) {
+    if (shard.rows.size() != saved->specs.size() || checkpoint::GenerationOf(shard.file) == 0)
       throw BadMessage("the shards do not match the saved tables");
   }
   return saved;
@@ -27,7 +27,7 @@ Message TableService::Execute(Reader& request) {
   switch (request.Get<TableOp>()) {
     case TableOp::kOpen: {
       const bool leads = request.Get<bool>();
-      for (TableSpec& spec : Decode<std::vector<TableSpec>>(request)) {
+      for (table::TableSpec& spec : Decode<std::vector<table::TableSpec>>(request)) {
         spec.name = ScopedName(job_, spec.name);
         store_.Open(spec, leads);
       }
@@ -51,7 +51,7 @@ Message TableService::Execute(Reader& request) {
       Encode(store_.Ages(GetTables(request)), reply);
       break;
     case TableOp::kEvict: {
-      const auto cutoff = request.Get<Age>();
+      const auto cutoff = request.Get<table::Age>();
       store_.Evict(GetTables(request), cutoff);
       break;
     }
@@ -62,9 +62,10 @@ Message TableService::Execute(Reader& request) {
       Read(request, reply);
       break;
     case TableOp::kSave: {
-      const std::vector<TableStore::Naming> tables = GetNamings(request);
-      const auto save = Decode<SaveRequest>(request);
-      if (GenerationOf(save.file) == 0) throw BadMessage("that is not the name of a shard");
+      const std::vector<store::TableStore::Naming> tables = GetNamings(request);
+      const auto save = Decode<checkpoint::SaveRequest>(request);
+      if (checkpoint::GenerationOf(save.file) == 0)
+        throw BadMessage("that is not the name of a shard");
       Encode(store_.SaveShard(tables, save), reply);
       break;
     }
@@ -91,16 +92,17 @@ std::vector<std::string> TableService::GetTables(Reader& in) const {
   return tables;
 }
 
-std::vector<TableStore::Naming> TableService::GetNamings(Reader& in) const {
-  auto namings = Decode<std::vector<TableStore::Naming>>(in);
-  for (TableStore::Naming& naming : namings) naming.table = ScopedName(job_, naming.table);
+std::vector<store::TableStore::Naming> TableService::GetNamings(Reader& in) const {
+  auto namings = Decode<std::vector<store::TableStore::Naming>>(in);
+  for (store::TableStore::Naming& naming : namings) naming.table = ScopedName(job_, naming.table);
   return namings;
 }
 
 void TableService::Load(Reader& in) {
-  const std::vector<TableStore::Naming> tables = GetNamings(in);
-  const TableIndex index{.saved = GetSavedTables(in).value_or(SavedTables()),
-                         .steps = Decode<std::vector<uint64_t>>(in)};
+  const std::vector<store::TableStore::Naming> tables = GetNamings(in);
+  const checkpoint::TableIndex index{
+      .saved = GetSavedTables(in).value_or(checkpoint::SavedTables()),
+      .steps = Decode<std::vector<uint64_t>>(in)};
   if (index.steps.size() != index.saved.specs.size())
     throw BadMessage("the steps do not match the saved tables");
   store_.Load(tables, index);
@@ -109,9 +111,10 @@ void TableService::Load(Reader& in) {
 void TableService::Reset(Reader& in) {
   if (job_ != 0)
     throw InputError("other jobs may have tables here, so they cannot all be replaced");
-  const auto specs = Decode<std::vector<TableSpec>>(in);
-  const std::optional<SavedTables> from = GetSavedTables(in);
-  if (from && !std::ranges::equal(specs, from->specs, {}, &TableSpec::width, &TableSpec::width))
+  const auto specs = Decode<std::vector<table::TableSpec>>(in);
+  const std::optional<checkpoint::SavedTables> from = GetSavedTables(in);
+  if (from && !std::ranges::equal(specs, from->specs, {}, &table::TableSpec::width,
+                                  &table::TableSpec::width))
     throw BadMessage("the saved tables do not match the new ones");
   store_.Reset(specs, from);
   steps_.StartAt(from ? from->snapshot.step : 0);
@@ -119,12 +122,12 @@ void TableService::Reset(Reader& in) {
 
 void TableService::Write(Reader& in) {
   const std::string table = GetTable(in);
-  TableStore::Edit edit{.initializer = Decode<std::optional<Initializer>>(in),
-                        .optimizer = GetOptimizer(in),
-                        .step = Decode<std::optional<uint64_t>>(in)};
+  store::TableStore::Edit edit{.initializer = Decode<std::optional<table::Initializer>>(in),
+                               .optimizer = GetOptimizer(in),
+                               .step = Decode<std::optional<uint64_t>>(in)};
   if (!in.Get<bool>()) return store_.Write(table, edit);
   edit.drops_other_rows = in.Get<bool>();
-  KeyList list;
+  table::KeyList list;
   std::string names;
   MatrixBuffer weights;
   MatrixBuffer state;
@@ -141,12 +144,12 @@ void TableService::Write(Reader& in) {
 void TableService::Read(Reader& in, Writer& out) {
   const std::string table = GetTable(in);
   const bool state = in.Get<bool>();
-  const TableStore::Contents contents = store_.Read(table, state);
-  const Buffer<Key>& keys = contents.ids.list().keys;
-  std::ranges::copy(keys, out.Put<uint64_t>(keys.size()).Extend<Key>(keys.size()).begin());
+  const store::TableStore::Contents contents = store_.Read(table, state);
+  const Buffer<table::Key>& keys = contents.ids.list().keys;
+  std::ranges::copy(keys, out.Put<uint64_t>(keys.size()).Extend<table::Key>(keys.size()).begin());
   out.PutString(contents.ids.PackNames());
   const ConstMatrix rows = (state ? contents.state : contents.weights).view();
   std::copy_n(rows.data, rows.rows * rows.cols, out.Extend<float>(rows.rows * rows.cols).data());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

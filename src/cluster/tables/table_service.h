@@ -10,12 +10,12 @@
 #include "cluster/tables/step_service.h"
 #include "store/local_table_store.h"
 
-namespace rowmill {
+namespace rowmill::cluster {
 
 class TableService {
  public:
   // Job number 0 is the built-in training, which has the store to itself.
-  TableService(LocalTableStore& store, uint64_t job, StepService& steps)
+  TableService(store::LocalTableStore& store, uint64_t job, StepService& steps)
       : store_(store), job_(job), steps_(steps) {}
 
   // Carries out a TableOp, and returns the reply.
@@ -25,15 +25,15 @@ class TableService {
  private:
   std::string GetTable(Reader& in) const;
   std::vector<std::string> GetTables(Reader& in) const;
-  std::vector<TableStore::Naming> GetNamings(Reader& in) const;
+  std::vector<store::TableStore::Naming> GetNamings(Reader& in) const;
   void Load(Reader& in);
   void Reset(Reader& in);
   void Write(Reader& in);
   void Read(Reader& in, Writer& out);
 
-  LocalTableStore& store_;
+  store::LocalTableStore& store_;
   uint64_t job_;
   StepService& steps_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::cluster

@@ -14,7 +14,7 @@
 #include "kernels/rows.h"
 #include "table/keys/key_list.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // The ids of one field, as positions among its table's distinct keys. See kernels::Bags.
 struct FieldIds {
@@ -41,7 +41,7 @@ struct Batch {
   Buffer<int64_t> times;
   MatrixBuffer dense_features;  // The numeric columns, scaled.
   std::vector<FieldIds> fields;
-  std::vector<KeyList> tables;  // Fields may share one.
+  std::vector<table::KeyList> tables;  // Fields may share one.
   // For each record, skipped ones included: see PassThroughColumns. Empty if none were asked for.
   std::vector<std::string> pass_through;
 
@@ -67,4 +67,4 @@ class Source {
   virtual const Batch* Next() = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -11,7 +11,7 @@
 #include "base/thread_pool.h"
 #include "data/batch/batch.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 class BatchQueue {
  public:
@@ -52,4 +52,4 @@ class BatchQueue {
   std::deque<Pending> pending_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

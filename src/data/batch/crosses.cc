@@ -7,14 +7,14 @@
 #include "data/source/file_layout.h"
 #include "table/keys/deduplicator.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // One of the crossed columns, as the batch already has it.
 struct Part {
   const Column* column;
   kernels::Bags bags;
-  const KeyList* table;
+  const table::KeyList* table;
 
   size_t First(size_t row) const { return bags.offsets == nullptr ? row : bags.offsets[row]; }
   size_t Count(size_t row) const { return First(row + 1) - First(row); }
@@ -50,7 +50,7 @@ void EncodeCross(const Schema& schema, std::span<const Schema::Field> fields, si
   out.offsets.clear();
   out.factors.clear();
   if (ragged) out.offsets.push_back(0);
-  Buffer<Key> keys;
+  Buffer<table::Key> keys;
   std::vector<uint32_t> sources;  // For each key, its parts' positions.
   for (size_t row = 0; row < records.size(); ++row) {
     size_t combinations = 1;
@@ -63,7 +63,7 @@ void EncodeCross(const Schema& schema, std::span<const Schema::Field> fields, si
                                                 Printable(cross.name), FormatCount(limit)));
     }
     for (size_t combination = 0; combination < combinations; ++combination) {
-      Key key = 0;
+      table::Key key = 0;
       float factor = 1;
       size_t rest = combination;
       for (const Part& part : parts) {
@@ -79,8 +79,8 @@ void EncodeCross(const Schema& schema, std::span<const Schema::Field> fields, si
     if (ragged) out.offsets.push_back(static_cast<uint32_t>(keys.size()));
   }
 
-  thread_local Deduplicator deduplicator;
-  KeyList& table = batch.tables[fields[index].table];
+  thread_local table::Deduplicator deduplicator;
+  table::KeyList& table = batch.tables[fields[index].table];
   out.positions.resize(keys.size());
   deduplicator.Run(keys, out.positions.data(), table.keys);
   table.names.resize(schema.keep_names ? table.keys.size() : 0);
@@ -90,4 +90,4 @@ void EncodeCross(const Schema& schema, std::span<const Schema::Field> fields, si
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

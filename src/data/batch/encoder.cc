@@ -11,7 +11,7 @@
 #include "data/source/file_layout.h"
 #include "table/keys/deduplicator.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 [[noreturn]] void Refuse(const Record& record, const Column& column, std::string_view cause) {
@@ -37,10 +37,10 @@ struct Encoder::Scratch {
   WordColumns words;
   Buffer<CellWord> item_words;
   Spellings spellings;
-  Deduplicator deduplicator;
+  table::Deduplicator deduplicator;
   Buffer<uint32_t> positions;
   // For each spelling, or each cell where they are long.
-  Buffer<Key> keys;
+  Buffer<table::Key> keys;
   Buffer<std::string_view> names;
   Buffer<float> numbers;
   Buffer<int64_t> times;
@@ -51,11 +51,11 @@ struct Encoder::Scratch {
     const size_t first = keys.size();
     keys.resize(first + count);
     if (names.size() < keys.size()) names.resize(keys.size());
-    Key* const new_keys = keys.data() + first;
+    table::Key* const new_keys = keys.data() + first;
     std::string_view* const new_names = names.data() + first;
     for (size_t i = 0; i < count; ++i) {
       // Copied whole, the name would pass through the stack and stall.
-      const Id id = rules.IdOf(text_at(i), arena);
+      const table::Id id = rules.IdOf(text_at(i), arena);
       new_keys[i] = id.key;
       new_names[i] = {id.name.data(), id.name.size()};
     }
@@ -89,7 +89,7 @@ struct Encoder::Scratch {
   }
 
   // Several spellings may have one key, as 260 and 260.0 do.
-  void MergeKeys(KeyList& table) {
+  void MergeKeys(table::KeyList& table) {
     positions.resize(keys.size());
     deduplicator.Run(keys, positions.data(), table.keys);
   }
@@ -104,7 +104,7 @@ struct Encoder::Scratch {
   }
 
   // Turns places in `keys` into positions among the merged ones.
-  void Renumber(const KeyList& table, Buffer<uint32_t>& places) const {
+  void Renumber(const table::KeyList& table, Buffer<uint32_t>& places) const {
     if (table.keys.size() == keys.size()) return;
     for (uint32_t& place : places) place = positions[place];
   }
@@ -136,10 +136,10 @@ Encoder::Encoder(Schema schema, bool with_labels)
     NumberColumn& number = number_columns_.emplace_back(NumberColumn{field_of[index]});
     for (uint32_t value = 0; value < NumberColumn::kSmall; ++value) {
       number.small[value] = column.rules.missing.HasNumber(value)
-                                ? Number{kMissingKey, 0}
+                                ? Number{table::kMissingKey, 0}
                                 : Number{column.KeyOf(value), column.scaling(value)};
     }
-    number.small.back() = {kMissingKey, 0};
+    number.small.back() = {table::kMissingKey, 0};
   }
 }
 
@@ -218,7 +218,7 @@ void Encoder::EncodeFromWindow(std::span<const Record> records,
   throw;
 }
 
-std::optional<Key> Encoder::KeyOf(const Column& column, std::string_view cell) {
+std::optional<table::Key> Encoder::KeyOf(const Column& column, std::string_view cell) {
   TextArena arena;
   if (column.has_ids()) return column.rules.IdOf(cell, arena).key;
   const std::optional<Number> number = EncodeNumber(column, cell);
@@ -326,7 +326,7 @@ void Encoder::EncodeNumbers(size_t index, std::span<const Record> records, Scrat
 std::optional<Encoder::Number> Encoder::EncodeNumber(const Column& column, std::string_view cell) {
   const std::optional<double> value = column.rules.NumberOf(cell);
   if (!value) return std::nullopt;
-  if (std::isnan(*value)) return Number{kMissingKey, 0};
+  if (std::isnan(*value)) return Number{table::kMissingKey, 0};
   return Number{column.KeyOf(*value), column.scaling(*value)};
 }
 
@@ -357,7 +357,7 @@ void Encoder::EncodeTimeParts(size_t column, std::span<const Record> records, Sc
     const Column& part = schema_.columns[fields_[field].column];
     if (part.kind != ColumnKind::kTimePart || part.parts[0] != column) continue;
     std::ranges::transform(scratch.times, scratch.keys.begin(), [&](int64_t seconds) {
-      return seconds == kNoTime ? kMissingKey : KeyOfTime(part.time_part, seconds);
+      return seconds == kNoTime ? table::kMissingKey : KeyOfTime(part.time_part, seconds);
     });
     scratch.MergeKeys(batch.tables[fields_[field].table]);
     batch.fields[field].positions.resize(records.size());
@@ -393,7 +393,7 @@ void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& 
     EncodeFactors(column, records, cells, ids.factors);
   }
 
-  KeyList& list = batch.tables[table];
+  table::KeyList& list = batch.tables[table];
   scratch.MergeKeys(list);
   for (const size_t field : fields_of_table_[table])
     scratch.Renumber(list, batch.fields[field].positions);
@@ -433,4 +433,4 @@ void Encoder::EncodeFactors(size_t column, std::span<const Record> records, cons
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

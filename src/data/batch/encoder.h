@@ -13,7 +13,7 @@
 #include "data/schema/schema.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Turns records into a batch's labels, numbers and ids, a column at a time. Thread-safe.
 class Encoder {
@@ -36,12 +36,12 @@ class Encoder {
 
   // The key of one value of a column with ids or numbers. Nothing if it should be a number and is
   // not. Eight bytes must be readable.
-  static std::optional<Key> KeyOf(const Column& column, std::string_view cell);
+  static std::optional<table::Key> KeyOf(const Column& column, std::string_view cell);
 
  private:
   struct Scratch;
   struct Number {
-    Key key = 0;
+    table::Key key = 0;
     float value = 0;
   };
   // A column with numbers. Most counts are small, so their encodings are looked up.
@@ -83,4 +83,4 @@ class Encoder {
   std::vector<size_t> time_columns_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

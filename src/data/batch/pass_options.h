@@ -9,7 +9,7 @@
 
 #include "base/lanes.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Which of its examples a pass goes through.
 enum class Portion { kAll, kNotHeldOut, kHeldOut };
@@ -30,4 +30,4 @@ struct PassOptions {
   std::vector<std::string> pass_through;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

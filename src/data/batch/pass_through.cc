@@ -6,7 +6,7 @@
 #include "data/columnar/packed_row.h"
 #include "data/source/file_layout.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 void PassThroughColumns::FindPlaces(const FileLayout& file) {
   places_.clear();
@@ -53,4 +53,4 @@ std::string PassThroughColumns::Of(const Record& record) {
   return Join(values, "\t");
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

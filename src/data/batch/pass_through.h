@@ -9,7 +9,7 @@
 #include "data/schema/column_names.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Reads columns that go along with the examples and not into the model, such as the id that
 // `predict` prints. They need not be columns that the model knows.
@@ -35,4 +35,4 @@ class PassThroughColumns {
   TextArena arena_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

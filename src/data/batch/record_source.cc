@@ -8,7 +8,7 @@
 #include "base/random.h"
 #include "data/batch/pass_through.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 RecordSource::RecordSource(RecordStream& stream, const Schema& schema, const PassOptions& options,
                            ThreadPool& pool)
@@ -97,4 +97,4 @@ void RecordSource::Build(const Window& window, size_t first, Batch& batch) const
   for (const Record& record : records) batch.pass_through.push_back(pass_through.Of(record));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

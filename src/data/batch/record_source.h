@@ -11,7 +11,7 @@
 #include "data/batch/pass_options.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // It scans all the records but parses only its own lanes. It can shuffle only within a window. The
 // next window is read, and the next few batches are parsed, as background jobs.
@@ -53,4 +53,4 @@ class RecordSource final : public Source {
   BatchQueue batches_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <cstring>
 
-namespace rowmill {
+namespace rowmill::data {
 
 inline constexpr uint64_t kEachByte = 0x0101010101010101;
 
@@ -42,4 +42,4 @@ inline const char* FindByte(const char* at, const char* end, char wanted) {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -14,7 +14,7 @@
 #include "data/cells/times.h"
 #include "data/schema/task.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr std::array<std::string_view, 3> kBooleanRules = {"no", "words", "words and digits"};
@@ -82,21 +82,21 @@ std::optional<double> CellRules::NumberOf(std::string_view cell) const {
   return number && std::isfinite(*number) ? std::optional(Rounded(*number)) : std::nullopt;
 }
 
-Id CellRules::RespelledId(std::string_view cell, TextArena& arena) const {
+table::Id CellRules::RespelledId(std::string_view cell, TextArena& arena) const {
   const bool keeps_integers = digits == 0 && booleans != Booleans::kWordsAndDigits;
   if (IsTyped(cell)) {
     const TypedCell typed = TypedCell::Of(cell);
     if (keeps_integers && typed.is_integer() && typed.value >= 0 &&
         !missing.HasNumber(static_cast<double>(typed.value))) {
-      return {static_cast<Key>(typed.value), {}};
+      return {static_cast<table::Key>(typed.value), {}};
     }
     cell = arena.Copy(typed.Text());
   }
-  if (missing.Has(cell)) return {kMissingKey, {}};
-  const Id plain = IdOfCell(cell);
+  if (missing.Has(cell)) return {table::kMissingKey, {}};
+  const table::Id plain = IdOfCell(cell);
   if (keeps_integers && plain.name.empty()) return plain;
   const std::optional<std::string> text = Respelled(cell);
-  return text ? rowmill::IdOf(arena.Copy(*text)) : plain;
+  return text ? rowmill::table::IdOf(arena.Copy(*text)) : plain;
 }
 
 std::optional<std::string> CellRules::Respelled(std::string_view text) const {
@@ -143,4 +143,4 @@ CellRules CellRules::FromJson(const Json& json) {
           .single_precision = json.value("float32", false)};
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

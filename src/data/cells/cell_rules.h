@@ -15,7 +15,7 @@
 #include "data/cells/typed_cell.h"
 #include "data/cells/values.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // The words that stand for no value, as an empty cell does. Letter case does not matter, unless the
 // word starts with a backslash. A word that is a number stands for all its spellings.
@@ -62,10 +62,10 @@ struct CellRules {
   bool single_precision = false;
 
   // Eight bytes of the cell must be readable. The id's name points into it, or into `arena`.
-  [[gnu::always_inline]] Id IdOf(std::string_view cell, TextArena& arena) const {
+  [[gnu::always_inline]] table::Id IdOf(std::string_view cell, TextArena& arena) const {
     const bool respells = booleans != Booleans::kNo || respells_numbers || respells_dates;
     if (respells || IsTyped(cell)) return RespelledId(cell, arena);
-    return missing.Has(cell) ? Id{kMissingKey, {}} : IdOfCell(cell);
+    return missing.Has(cell) ? table::Id{table::kMissingKey, {}} : IdOfCell(cell);
   }
 
   // NaN if the cell is missing. Nothing if it is neither that nor a finite number. Eight bytes
@@ -77,9 +77,9 @@ struct CellRules {
   static CellRules FromJson(const Json& json);
 
  private:
-  Id RespelledId(std::string_view cell, TextArena& arena) const;
+  table::Id RespelledId(std::string_view cell, TextArena& arena) const;
   // Nothing if the text is as it should be.
   std::optional<std::string> Respelled(std::string_view text) const;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -10,7 +10,7 @@
 #include "data/text/delimited.h"
 #include "kernels/scan.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // Reads any delimited record, which must have as many cells as `cells`.
@@ -197,4 +197,4 @@ void SplitGoodRecords(std::vector<Record>& records, const ColumnMap& columns, Ce
   cells.Split(records, columns, arena);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -16,7 +16,7 @@
 #include "data/schema/column_names.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Some records of any formats as a batch of columns, in the expected order. A cell is clean text or
 // a typed value, and is empty if its record lacks the column. Eight bytes from the start of any
@@ -100,4 +100,4 @@ class Cells {
 void SplitGoodRecords(std::vector<Record>& records, const ColumnMap& columns, Cells& cells,
                       TextArena& arena);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

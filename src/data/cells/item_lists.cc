@@ -6,7 +6,7 @@
 #include "data/cells/typed_cell.h"
 #include "data/cells/values.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 void ItemLists::AddText(const Record& record, std::string_view text, char separator) {
   // Stored models have learnt <NA> as a list of one missing id, and not as an empty list.
@@ -35,4 +35,4 @@ void ItemLists::AddText(const Record& record, std::string_view text, char separa
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -10,7 +10,7 @@
 #include "data/formats/keyed_record.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Whether an id's value is 1, as most are, or left out.
 inline bool IsOne(std::string_view value) {
@@ -36,4 +36,4 @@ struct ItemLists {
   }
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

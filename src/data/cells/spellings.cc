@@ -5,7 +5,7 @@
 #include <utility>
 #include "base/math.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 void WordColumns::Resize(size_t rows, size_t columns) {
   constexpr size_t kLine = kCacheLine / sizeof(CellWord);
@@ -53,4 +53,4 @@ bool Spellings::Find(std::span<const CellWord> words, uint32_t* numbers) {
   return !has_long(words_);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -13,7 +13,7 @@
 #include "data/cells/cells.h"
 #include "table/keys/deduplicator.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // A text of up to eight bytes, filled up with zeros, or a short typed cell.
 using CellWord = uint64_t;
@@ -70,8 +70,8 @@ class Spellings {
   }
 
  private:
-  Deduplicator deduplicator_;
+  table::Deduplicator deduplicator_;
   Buffer<CellWord> words_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

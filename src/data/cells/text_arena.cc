@@ -4,7 +4,7 @@
 
 #include "kernels/scan.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 char* TextArena::Allocate(size_t bytes) {
   const size_t needed = bytes + kernels::kScanPadding;
@@ -31,4 +31,4 @@ std::string_view TextArena::Copy(std::string_view text) {
   return {copy, text.size()};
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

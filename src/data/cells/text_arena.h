@@ -7,7 +7,7 @@
 
 #include "base/memory.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Holds copies of text. What it hands out never moves, and kernels::kScanPadding bytes past it are
 // readable.
@@ -27,4 +27,4 @@ class TextArena {
   size_t free_bytes_ = 0;  // At the end of the last block in use.
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -10,7 +10,7 @@
 #include "data/cells/typed_cell.h"
 #include "data/cells/values.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 std::optional<int64_t> StartOfDay(int year, int month, int day) {
@@ -97,19 +97,20 @@ bool IsRecentEpoch(double count) {
   return SecondsOfCount(count) >= 631'152'000 && SecondsOfCount(count) < 2'208'988'800;
 }
 
-Key KeyOfTime(TimePart part, int64_t seconds) {
+table::Key KeyOfTime(TimePart part, int64_t seconds) {
   const int64_t day = FloorDivide(seconds, kSecondsInDay);
-  if (part == TimePart::kDay) return static_cast<Key>(day);
-  if (part == TimePart::kWeekday) return static_cast<Key>((day % 7 + 10) % 7);  // Day 0: Thursday.
-  return static_cast<Key>((FloorDivide(seconds, 3600) % 24 + 24) % 24);
+  if (part == TimePart::kDay) return static_cast<table::Key>(day);
+  if (part == TimePart::kWeekday)
+    return static_cast<table::Key>((day % 7 + 10) % 7);  // Day 0: Thursday.
+  return static_cast<table::Key>((FloorDivide(seconds, 3600) % 24 + 24) % 24);
 }
 
-std::string TextOfTimeKey(TimePart part, Key key) {
+std::string TextOfTimeKey(TimePart part, table::Key key) {
   constexpr std::array kDays = {"Monday", "Tuesday",  "Wednesday", "Thursday",
                                 "Friday", "Saturday", "Sunday"};
-  if (key == kMissingKey) return "";
+  if (key == table::kMissingKey) return "";
   if (part == TimePart::kDay) return Moment{static_cast<int32_t>(key) * kSecondsInDay}.DateText();
   return part == TimePart::kWeekday ? kDays[key % kDays.size()] : std::to_string(key);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -10,7 +10,7 @@
 
 #include "table/keys/key.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 inline constexpr int64_t kSecondsInDay = 86'400;
 
@@ -44,8 +44,8 @@ bool IsRecentEpoch(double count);
 enum class TimePart { kHour, kWeekday, kDay };
 inline constexpr std::array<std::string_view, 3> kTimePartNames = {"hour", "weekday", "day"};
 
-Key KeyOfTime(TimePart part, int64_t seconds);
+table::Key KeyOfTime(TimePart part, int64_t seconds);
 // 8, Monday or 2024-01-31.
-std::string TextOfTimeKey(TimePart part, Key key);
+std::string TextOfTimeKey(TimePart part, table::Key key);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -7,7 +7,7 @@
 #include "data/cells/times.h"
 #include "data/cells/values.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 float Float32Of(int64_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits)); }
@@ -69,4 +69,4 @@ std::string TypedCell::Text() const {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

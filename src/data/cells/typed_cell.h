@@ -11,7 +11,7 @@
 
 #include "base/bytes.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 inline bool IsTyped(std::string_view cell) { return !cell.empty() && cell[0] == 0; }
 
@@ -62,4 +62,4 @@ inline std::string TextOfCell(std::string_view cell) {
   return IsTyped(cell) ? TypedCell::Of(cell).Text() : std::string(cell);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -5,7 +5,7 @@
 #include "data/cells/cell_rules.h"
 #include "data/cells/typed_cell.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr std::string_view kSpecialBytes("\\\t\n\r\0", 5);
@@ -40,13 +40,13 @@ std::optional<double> ParseNumber(std::string_view cell) {
   return (negated ? -value : value) + 0.0;  // Minus zero is zero.
 }
 
-Id IdOfRareCell(std::string_view cell) {
+table::Id IdOfRareCell(std::string_view cell) {
   // Long integers, eight digits at a time. Up to 19 cannot overflow.
   if (cell.size() > 8 && cell.size() < 20 && cell[0] != '0') {
     const size_t leading = (cell.size() - 1) % 8 + 1;
     const ShortCell head(cell.substr(0, leading));
     bool digits = head.is_integer();
-    Key key = head.integer();
+    table::Key key = head.integer();
     for (size_t at = leading; at < cell.size(); at += 8) {
       const ShortCell eight({cell.data() + at, 8});
       digits &= eight.is_integer();
@@ -54,7 +54,7 @@ Id IdOfRareCell(std::string_view cell) {
     }
     if (digits) return {key, {}};
   }
-  return IdOf(cell);
+  return table::IdOf(cell);
 }
 
 std::string EscapeTsv(std::string_view text) {
@@ -89,4 +89,4 @@ std::string CanonicalLabel(std::string_view cell) {
   return Lower(cell);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

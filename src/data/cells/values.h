@@ -12,7 +12,7 @@
 #include "data/cells/byte_words.h"
 #include "table/keys/key.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Empty, "?", \N, or NA, N/A, #N/A, NULL or <NA> in any case. This is for labels, lists and
 // sniffing. A feature's column has MissingWords of its own.
@@ -89,10 +89,10 @@ inline bool IsSmallInteger(std::string_view cell) {
 }
 
 // The part of IdOfCell that is not inline.
-Id IdOfRareCell(std::string_view cell);
+table::Id IdOfRareCell(std::string_view cell);
 
 // IdOf, with the common cases inline. Eight bytes must be readable.
-[[gnu::always_inline]] inline Id IdOfCell(std::string_view cell) {
+[[gnu::always_inline]] inline table::Id IdOfCell(std::string_view cell) {
   const ShortCell head(cell);
   // A cell that cannot be an integer, such as 12, -3 or 260.0, is hashed at once.
   const bool digits = head.starts_with_digits();
@@ -101,9 +101,9 @@ Id IdOfRareCell(std::string_view cell);
   if (!digits & !point & !minus) {
     return {HashText(cell), cell};
   }
-  if (cell.empty()) return {kMissingKey, {}};
+  if (cell.empty()) return {table::kMissingKey, {}};
   if (head.is_integer() && (cell[0] != '0' || cell.size() == 1)) return {head.integer(), {}};
   return IdOfRareCell(cell);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

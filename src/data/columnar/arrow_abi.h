@@ -39,7 +39,7 @@ struct ArrowArrayStream {
   void* private_data;
 };
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Owns one of them.
 template <class T>
@@ -54,4 +54,4 @@ struct ArrowOwner {
   T value{};
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -12,7 +12,7 @@
 #include "data/cells/times.h"
 #include "data/formats/keyed_record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 float FromHalf(uint16_t bits) {
@@ -188,4 +188,4 @@ void ArrowValues::AppendCell(int64_t index, std::string& out) const {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -12,7 +12,7 @@
 #include "data/cells/typed_cell.h"
 #include "data/columnar/arrow_abi.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 struct ArrowType {
   enum Kind {
@@ -111,4 +111,4 @@ TypedCell CellOfFloat(Float number) {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -11,15 +11,15 @@
 #include "data/text/table_layout.h"
 #include "data/text/text_reader.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
-std::shared_ptr<ColumnarFile> OpenColumnarFile(const InputFile& input) {
+std::shared_ptr<io::ColumnarFile> OpenColumnarFile(const InputFile& input) {
   if (input.frame != nullptr || input.is_pipe) return input.frame;
-  std::shared_ptr<const ReadableFile> file = input.Open();
+  std::shared_ptr<const io::ReadableFile> file = input.Open();
   // A file with no rows has only its footer after the mark, and that starts in the same way.
-  if (ReadStart(*file, kParquetSignature.size()) != kParquetSignature) return nullptr;
-  return ArrowLibrary::Get(input.path).open_parquet(std::move(file), input.path);
+  if (io::ReadStart(*file, kParquetSignature.size()) != kParquetSignature) return nullptr;
+  return io::ArrowLibrary::Get(input.path).open_parquet(std::move(file), input.path);
 }
 
 std::string WithoutPercentEscapes(std::string_view text) {
@@ -40,7 +40,7 @@ std::string WithoutPercentEscapes(std::string_view text) {
 void AddPartitions(const InputFile& input, FunctionRef<bool(const std::string&)> is_known,
                    std::vector<PackedColumn>& columns) {
   if (input.frame != nullptr) return;
-  const std::string path = std::filesystem::path(AbsolutePath(input.path)).parent_path();
+  const std::string path = std::filesystem::path(io::AbsolutePath(input.path)).parent_path();
   const std::vector<std::string_view> folders = Split(path, '/');
   const size_t below = input.subfolder.empty() ? 0 : Split(input.subfolder, '/').size();
   for (size_t i = 0; i < folders.size(); ++i) {
@@ -62,7 +62,7 @@ void AddPartitions(const InputFile& input, FunctionRef<bool(const std::string&)>
 }  // namespace
 
 std::shared_ptr<ColumnarTable> ColumnarTable::Open(const InputFile& input, const Reading& reading) {
-  const std::shared_ptr<ColumnarFile> file = OpenColumnarFile(input);
+  const std::shared_ptr<io::ColumnarFile> file = OpenColumnarFile(input);
   if (file == nullptr) return nullptr;
   const ArrowSchema& schema = file->schema();
   if (std::string_view(schema.format) != "+s" || schema.n_children == 0)
@@ -196,4 +196,4 @@ void CheckStream(ArrowArrayStream& stream, int status, const std::string& source
                    Printable(cause.substr(0, cause.find(". Detail:")), kLongest));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -12,14 +12,14 @@
 #include "data/source/input_files.h"
 #include "io/arrow_library.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // A columnar file, and which of its columns are to be read.
 struct ColumnarTable {
   // Nothing unless the file is Parquet or a frame.
   static std::shared_ptr<ColumnarTable> Open(const InputFile& input, const Reading& reading);
 
-  std::shared_ptr<ColumnarFile> file;
+  std::shared_ptr<io::ColumnarFile> file;
   std::shared_ptr<FileLayout> layout;
   std::vector<PackedColumn> columns;
   std::vector<bool> wanted_fields;
@@ -57,4 +57,4 @@ class ColumnarReader final : public FileReader {
 // Throws an InputError that names `source`, unless a call on the stream has returned 0.
 void CheckStream(ArrowArrayStream& stream, int status, const std::string& source);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

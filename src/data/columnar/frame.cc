@@ -10,7 +10,7 @@
 #include "base/os/interrupt.h"
 #include "data/columnar/columnar_reader.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 struct Published {
@@ -78,4 +78,4 @@ void Frame::Read(size_t /*group*/, const std::vector<bool>& /*wanted*/, ArrowArr
   out = std::exchange(stream_.value, {});
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -11,9 +11,9 @@
 #include "data/source/input_files.h"
 #include "io/arrow_library.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
-class Frame final : public ColumnarFile {
+class Frame final : public io::ColumnarFile {
  public:
   // Takes the stream over, and makes a frame that FindInputFiles finds by its name() for as long as
   // it lives. If `keeps`, it holds on to all the batches, each as a group, and can be read again
@@ -37,4 +37,4 @@ class Frame final : public ColumnarFile {
   std::optional<std::vector<Batch>> kept_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

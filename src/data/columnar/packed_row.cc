@@ -3,7 +3,7 @@
 #include "data/formats/keyed_record.h"
 #include "data/source/file_layout.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 void ParsePackedRow(const Record& record, KeyedRecord& out) {
   const FileLayout& file = *record.file;
@@ -24,4 +24,4 @@ void ParsePackedRow(const Record& record, KeyedRecord& out) {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -14,7 +14,7 @@
 #include "data/cells/byte_words.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 class KeyedRecord;
 
@@ -35,4 +35,4 @@ inline std::string_view PackedCell(const char* row, size_t column) {
 // For a file that is_nested.
 void ParsePackedRow(const Record& record, KeyedRecord& out);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

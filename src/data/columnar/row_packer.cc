@@ -11,7 +11,7 @@
 #include "data/schema/column_names.h"
 #include "kernels/scan.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 bool IsMapOfNumbers(const ArrowType& type) {
@@ -292,4 +292,4 @@ void RowPacker::Assemble(size_t count, RecordChunk& chunk) {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -12,7 +12,7 @@
 #include "data/columnar/arrow_types.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // One column of a packed row, and where in the table's type it comes from.
 struct PackedColumn {
@@ -77,4 +77,4 @@ class RowPacker {
   std::vector<TailEntry> entries_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

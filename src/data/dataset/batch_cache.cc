@@ -5,7 +5,7 @@
 #include "base/bytes.h"
 #include "base/log.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 void AppendMatrix(ConstMatrix matrix, std::string& out) {
@@ -21,8 +21,8 @@ void TakeMatrix(size_t rows, ByteReader& bytes, MatrixBuffer& matrix) {
 
 // Positions are most of a batch, and nearly always fit in two bytes.
 bool HasShortPositions(const Batch& batch) {
-  return std::ranges::all_of(batch.tables,
-                             [](const KeyList& table) { return table.keys.size() <= 1 << 16; });
+  return std::ranges::all_of(
+      batch.tables, [](const table::KeyList& table) { return table.keys.size() <= 1 << 16; });
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ void BatchCache::Put(uint64_t step, const Batch& batch) {
   AppendArray(batch.first_fault, out);
 
   AppendValue<uint64_t>(batch.tables.size(), out);
-  for (const KeyList& table : batch.tables) {
+  for (const table::KeyList& table : batch.tables) {
     AppendArray(table.keys, out);
     AppendValue<uint64_t>(keeps_names_ ? table.names.size() : 0, out);
     for (size_t i = 0; keeps_names_ && i < table.names.size(); ++i)
@@ -98,7 +98,7 @@ void BatchCache::Get(uint64_t step, Batch& batch) const {
 
   batch.arena.Clear();
   batch.tables.resize(bytes.Value<uint64_t>());
-  for (KeyList& table : batch.tables) {
+  for (table::KeyList& table : batch.tables) {
     bytes.Array(table.keys);
     table.names.resize(bytes.Value<uint64_t>());
     for (std::string_view& name : table.names) name = batch.arena.Copy(bytes.Text());
@@ -118,4 +118,4 @@ void BatchCache::Get(uint64_t step, Batch& batch) const {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

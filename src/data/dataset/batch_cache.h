@@ -13,7 +13,7 @@
 #include "data/batch/batch.h"
 #include "data/dataset/scratch_file.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Different steps may be used from different threads.
 class BatchCache {
@@ -43,4 +43,4 @@ class BatchCache {
   std::atomic<bool> is_full_ = false;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "data/source/record_reader.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // Null `layout` if the file holds no record.
@@ -374,4 +374,4 @@ RecordList Dataset::Gather(const RecordList& own) const {
   return all;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

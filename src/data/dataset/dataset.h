@@ -19,7 +19,7 @@
 #include "base/thread_pool.h"
 #include "data/dataset/piece.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Every worker calls the constructor and the methods marked as collective together.
 class Dataset {
@@ -96,4 +96,4 @@ class Dataset {
   ScratchFile scratch_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

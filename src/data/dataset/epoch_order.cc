@@ -8,7 +8,7 @@
 #include "base/random.h"
 #include "data/dataset/dataset.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // Short splits mix better, and long ones suit a disk, which a larger input is likelier to come
@@ -85,4 +85,4 @@ std::vector<RecordRange> EpochOrder::Splits(uint32_t lane, uint64_t window) cons
   return merged;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

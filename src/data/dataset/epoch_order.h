@@ -13,7 +13,7 @@
 #include "base/lanes.h"
 #include "data/dataset/record_range.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 class Dataset;
 
@@ -55,4 +55,4 @@ class EpochOrder {
   std::vector<std::vector<Split>> splits_;  // For each own lane.
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -11,7 +11,7 @@
 #include "base/recycler.h"
 #include "data/batch/batch_queue.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Steps have the numbers that the order gives them, whenever they are taken.
 class Epochs::Pass final : public Source {
@@ -225,4 +225,4 @@ RecordStream& Epochs::HeldOut() {
   return held_out_.value();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

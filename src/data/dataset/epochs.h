@@ -18,7 +18,7 @@
 #include "data/dataset/hold_out.h"
 #include "data/dataset/repeats.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // An input that fits in one window is shuffled afresh in each epoch. A larger one keeps the batches
 // of its first epoch, and later epochs take the windows, and the steps within each, in a new order.
@@ -68,4 +68,4 @@ class Epochs {
   std::optional<StoredRecords> held_out_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

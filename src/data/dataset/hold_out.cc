@@ -11,7 +11,7 @@
 #include "data/batch/encoder.h"
 #include "data/detect/copies.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // Every worker keeps the held-out records in memory, so there are fewer where records are large.
@@ -46,7 +46,7 @@ std::vector<uint64_t> HashFeatures(const Batch& batch, std::span<const Schema::F
   constexpr uint64_t kFactor = 0x9e3779b97f4a7c15;
   std::vector<uint64_t> hashes(batch.examples);
   for (size_t field = 0; field < fields.size(); ++field) {
-    const Key* keys = batch.tables[fields[field].table].keys.data();
+    const table::Key* keys = batch.tables[fields[field].table].keys.data();
     const kernels::Bags bags = batch.fields[field].bags();
     for (size_t i = 0; i < hashes.size(); ++i) {
       uint64_t hash = std::rotl(hashes[i], 23) * kFactor;
@@ -172,4 +172,4 @@ void DropExamples(const std::vector<bool>& dropped, std::span<const Schema::Fiel
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -11,7 +11,7 @@
 #include "data/schema/schema.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 struct HoldOutRule {
   // Examples with the same features go to the same side, so that a copy of a held-out example is
@@ -37,4 +37,4 @@ struct HoldOutRule {
 void DropExamples(const std::vector<bool>& dropped, std::span<const Schema::Field> fields,
                   Batch& batch);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

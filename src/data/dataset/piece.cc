@@ -9,7 +9,7 @@
 #include "data/source/record_reader.h"
 #include "kernels/scan.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // In scratch, each record follows its size and the lines since the start of its block.
@@ -238,7 +238,8 @@ void ReadPiece(const OpenedFile& file, const Piece& piece, RecordRange range,
 
   const size_t size = end[-1].offset + end[-1].bytes - first->offset;
   buffer.resize(std::max(buffer.size(), size + kernels::kScanPadding));
-  const std::shared_ptr<const ReadableFile> stored = file.handle ? file.handle : file.input.Open();
+  const std::shared_ptr<const io::ReadableFile> stored =
+      file.handle ? file.handle : file.input.Open();
   try {
     stored->Read(first->offset, size, buffer.data());
   } catch (const InputError&) {
@@ -265,4 +266,4 @@ void RefuseChangedFile(const OpenedFile& file) {
       file.input.name());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

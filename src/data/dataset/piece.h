@@ -17,7 +17,7 @@
 #include "data/dataset/scratch_file.h"
 #include "data/text/text_reader.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // A file whose layout is known.
 struct OpenedFile {
@@ -27,10 +27,10 @@ struct OpenedFile {
   // Whether a line can be found from any offset, as in text that is not compressed.
   bool has_ranges = false;
   // Null where an input has too many files to keep them all open.
-  std::shared_ptr<const ReadableFile> handle;
+  std::shared_ptr<const io::ReadableFile> handle;
 
   // Whether records are read where they lie. Those of other files are copied to scratch.
-  bool is_sought() const { return has_ranges && !IsUrl(input.path); }
+  bool is_sought() const { return has_ranges && !io::IsUrl(input.path); }
 };
 
 // XXH3 sets up its vector loop from 241 bytes on, which doubles the time for a usual line.
@@ -131,4 +131,4 @@ void ReadPiece(const OpenedFile& file, const Piece& piece, RecordRange range,
 
 [[noreturn]] void RefuseChangedFile(const OpenedFile& file);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

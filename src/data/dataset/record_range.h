@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-namespace rowmill {
+namespace rowmill::data {
 
 struct RecordRange {
   uint64_t begin = 0;
@@ -13,4 +13,4 @@ struct RecordRange {
   uint64_t size() const { return end - begin; }
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -6,7 +6,7 @@
 #include "base/math.h"
 #include "base/os/interrupt.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // Among fewer distinct records, counts may share a factor by chance.
@@ -108,4 +108,4 @@ std::optional<Repeats> Repeats::Find(Dataset& dataset) {
   return repeats;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -10,7 +10,7 @@
 
 #include "data/dataset/dataset.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 struct Repeats {
   // Nearly every distinct record occurs a multiple of this many times.
@@ -24,4 +24,4 @@ struct Repeats {
   static std::optional<Repeats> Find(Dataset& dataset);
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

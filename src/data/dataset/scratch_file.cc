@@ -12,11 +12,11 @@
 #include "base/os/machine.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 ScratchFile::ScratchFile(const std::string& folder, size_t sharers)
     : folder_(folder), sharers_(sharers) {
-  if (IsUrl(folder)) throw InputError("--scratch must be a folder on this machine");
+  if (io::IsUrl(folder)) throw InputError("--scratch must be a folder on this machine");
   if (!folder.empty()) return;
   const char* temporary = std::getenv("TMPDIR");
   folder_ = temporary != nullptr && *temporary != 0 ? temporary : "/tmp";
@@ -27,7 +27,7 @@ void ScratchFile::Create() {
   if (file_) return;
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
-  std::string path = JoinPath(folder_, "rowmill-scratch-XXXXXX");
+  std::string path = io::JoinPath(folder_, "rowmill-scratch-XXXXXX");
   file_ = Descriptor(mkostemp(path.data(), O_CLOEXEC));
   if (!file_) ThrowFull(errno);
   unlink(path.c_str());
@@ -81,4 +81,4 @@ bool ScratchFile::CanSpare(uint64_t bytes) try {
   return false;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/os/descriptor.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 class ScratchFull : public InputError {
  public:
@@ -48,4 +48,4 @@ class ScratchFile {
   std::atomic<uint64_t> size_ = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

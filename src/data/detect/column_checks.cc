@@ -13,7 +13,7 @@
 #include "data/cells/values.h"
 #include "table/keys/deduplicator.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr double kLeakError = 0.03;
@@ -84,7 +84,7 @@ bool IsDressedNumber(std::string_view text) {
 }
 
 // A value that kept a column of quantities from being read as one.
-std::optional<std::string_view> Spoiler(const KeyList& values) {
+std::optional<std::string_view> Spoiler(const table::KeyList& values) {
   constexpr size_t kLooked = 256;
   const size_t count = std::min(values.names.size(), kLooked);
   std::optional<std::string_view> spoiler;
@@ -111,7 +111,7 @@ bool IsDateWithYearLast(std::string_view text) {
 }
 
 // A value of a column of dates that cannot be read as times.
-std::optional<std::string_view> UnreadDate(const KeyList& values) {
+std::optional<std::string_view> UnreadDate(const table::KeyList& values) {
   constexpr size_t kLooked = 32;
   std::optional<std::string_view> date;
   for (size_t i = 0; i < std::min(values.names.size(), kLooked); ++i) {
@@ -150,7 +150,7 @@ std::string Loosely(std::string_view text) {
 constexpr size_t kMostSpellings = 256;
 constexpr size_t kShortestWord = 3;
 
-std::optional<std::pair<std::string_view, std::string_view>> Twins(const KeyList& values) {
+std::optional<std::pair<std::string_view, std::string_view>> Twins(const table::KeyList& values) {
   if (values.names.size() > kMostSpellings) return std::nullopt;
   TextMap<std::string_view> seen;
   for (const std::string_view text : values.names) {
@@ -176,19 +176,19 @@ bool IsUniqueInSample(const Detection& detection, size_t column) {
   Cells cells(Cells::kAsText);
   TextArena arena;
   cells.Split(detection.sample.records, ColumnMap(detection.schema.Names()), arena);
-  std::unordered_set<Key> seen;
-  for (size_t row = 0; row < cells.rows(); ++row) seen.insert(IdOf(cells(row, column)).key);
+  std::unordered_set<table::Key> seen;
+  for (size_t row = 0; row < cells.rows(); ++row) seen.insert(table::IdOf(cells(row, column)).key);
   return seen.size() * 1000 >= cells.rows() * 999;
 }
 
 }  // namespace
 
-bool GivesClassAway(std::span<const Key> values, std::span<const float> numbers,
+bool GivesClassAway(std::span<const table::Key> values, std::span<const float> numbers,
                     std::span<const float> classes) {
   const LabelJudge judge({classes.data(), classes.size(), 1}, Task::kMulticlass);
   Buffer<uint32_t> positions(values.size());
-  Buffer<Key> distinct;
-  Deduplicator().Run(values, positions.data(), distinct);
+  Buffer<table::Key> distinct;
+  table::Deduplicator().Run(values, positions.data(), distinct);
   return judge.ErrorByValue(positions, distinct.size()) <= kLeakError ||
          (!numbers.empty() &&
           judge.ErrorByOrder({numbers.data(), numbers.size(), 1}) <= kLeakError);
@@ -205,9 +205,9 @@ std::vector<ColumnSummary> SummariseColumns(const Detection& detection) {
   for (size_t column = 0; column < columns.size(); ++column) {
     ColumnSummary& summary = summaries[column];
     const CellRules& rules = detection.schema.columns[column].rules;
-    std::unordered_set<Key> seen;
+    std::unordered_set<table::Key> seen;
     const auto see = [&](std::string_view text) {
-      if (seen.insert(IdOf(text).key).second && summary.samples.size() < kSamples)
+      if (seen.insert(table::IdOf(text).key).second && summary.samples.size() < kSamples)
         summary.samples.emplace_back(text);
     };
     for (size_t row = 0; row < cells.rows(); ++row) {
@@ -247,7 +247,7 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
   for (const auto& [index, table] : schema.Fields()) {
     const Column& column = schema.columns[index];
     const FieldIds& ids = batch.fields[table];
-    const KeyList& values = batch.tables[table];
+    const table::KeyList& values = batch.tables[table];
     if (ids.positions.size() != batch.examples) continue;
     const auto warn = [&](const std::string& text) {
       warnings.push_back(fmt::format("column '{}' {}", Printable(column.name), text));
@@ -287,7 +287,7 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
   return warnings;
 }
 
-std::optional<std::string> SpellingWarning(const Column& column, const KeyList& values,
+std::optional<std::string> SpellingWarning(const Column& column, const table::KeyList& values,
                                            ConstMatrix rows) {
   if (values.names.size() > kMostSpellings) return std::nullopt;
   TextMap<std::string_view> learnt;
@@ -314,4 +314,4 @@ std::optional<std::string> SpellingWarning(const Column& column, const KeyList& 
   return std::nullopt;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

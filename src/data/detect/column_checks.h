@@ -10,7 +10,7 @@
 #include "kernels/matrix.h"
 #include "table/table.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 struct ColumnSummary {
   double missing = 0;  // The share of records without a value.
@@ -31,12 +31,12 @@ inline constexpr std::string_view kLeakWarning =
 
 // The same check for one column of other examples, which are in random order. `numbers` is empty
 // unless its `values` are numbers.
-bool GivesClassAway(std::span<const Key> values, std::span<const float> numbers,
+bool GivesClassAway(std::span<const table::Key> values, std::span<const float> numbers,
                     std::span<const float> classes);
 
 // Of one table of a batch that is being scored, whose keys have these `rows`: an id that the model
 // has not learnt, perhaps only because of how it is spelled.
-std::optional<std::string> SpellingWarning(const Column& column, const KeyList& values,
+std::optional<std::string> SpellingWarning(const Column& column, const table::KeyList& values,
                                            ConstMatrix rows);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -13,7 +13,7 @@
 #include "data/detect/number_profile.h"
 #include "data/detect/rare_values.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr size_t kJudgedRecords = 20'000;
@@ -356,4 +356,4 @@ double ColumnJudge::ShareLikeLabels(const Target& target, size_t index) const {
          static_cast<double>(some_rows_.size());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -10,7 +10,7 @@
 #include "data/cells/cells.h"
 #include "data/schema/schema.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // What separates the ids in a column of texts, if they are lists. `chosen` says that they are.
 std::optional<char> ListSeparator(const Cells& sample, size_t column, bool chosen);
@@ -55,4 +55,4 @@ class ColumnJudge {
   std::vector<std::optional<float>> labels_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

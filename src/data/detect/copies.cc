@@ -7,13 +7,13 @@
 #include "data/cells/values.h"
 #include "table/keys/deduplicator.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // The same for any spelling of a number, and so for any format.
 uint64_t HashOfCell(std::string_view cell) {
   if (IsSmallInteger(cell)) return ShortCell(cell).integer();
-  if (IsMissing(cell)) return kMissingKey;
+  if (IsMissing(cell)) return table::kMissingKey;
   const std::optional<double> number = IsDigit(cell.back()) ? ParseNumber(cell) : std::nullopt;
   if (!number || std::abs(*number) > 0x1p53) return IdOfCell(cell).key;
   if (*number >= 0 && *number == std::floor(*number)) return static_cast<uint64_t>(*number);
@@ -22,9 +22,9 @@ uint64_t HashOfCell(std::string_view cell) {
 
 // Numbers equal values alike, from 0 in order of appearance.
 struct Groups {
-  explicit Groups(const Buffer<Key>& values) : of(values.size()) {
-    Buffer<Key> distinct;
-    Deduplicator().Run(values, of.data(), distinct);
+  explicit Groups(const Buffer<table::Key>& values) : of(values.size()) {
+    Buffer<table::Key> distinct;
+    table::Deduplicator().Run(values, of.data(), distinct);
     sizes.resize(distinct.size());
     for (const uint32_t group : of) ++sizes[group];
   }
@@ -34,7 +34,7 @@ struct Groups {
 };
 
 // The chance that two rows have the same value.
-double ChanceOfMatch(const Buffer<Key>& values) {
+double ChanceOfMatch(const Buffer<table::Key>& values) {
   double pairs = 0;
   for (const double size : Groups(values).sizes) pairs += size * size;
   return pairs / static_cast<double>(values.size() * values.size());
@@ -44,8 +44,8 @@ double ChanceOfMatch(const Buffer<Key>& values) {
 
 Originals::Originals(const Schema& schema, const Cells& sample, uint64_t records) {
   const size_t count = sample.rows();
-  Buffer<Key> features(count, 0);
-  Buffer<Key> values(count);
+  Buffer<table::Key> features(count, 0);
+  Buffer<table::Key> values(count);
   double chance = 1;  // That two rows have the same features, if the columns are independent.
   for (size_t index = 0; index < schema.columns.size(); ++index) {
     const Column& column = schema.columns[index];
@@ -90,4 +90,4 @@ bool RepeatsAreCopies(const Schema& schema, std::span<const Record> sample, uint
   return Originals(schema, cells, records).repeats_are_copies;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -10,7 +10,7 @@
 #include "data/cells/cells.h"
 #include "data/schema/schema.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // The rows of a sample that are not copies of earlier ones. Where its columns have so few values
 // that rows repeat by chance, that is all of them. The input has `records` in all.
@@ -23,4 +23,4 @@ struct Originals {
 
 bool RepeatsAreCopies(const Schema& schema, std::span<const Record> sample, uint64_t records);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

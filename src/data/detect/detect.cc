@@ -11,7 +11,7 @@
 #include "data/detect/survey.h"
 #include "data/schema/column_choices.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // A pilot of this many records decides the size of the sample. No shuffle window is smaller.
@@ -263,4 +263,4 @@ Detection Detect(Sampler& sampler, const ColumnOptions& options,
   return Detector(sampler, options).Run(missing, ids);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

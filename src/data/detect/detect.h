@@ -11,7 +11,7 @@
 #include "data/schema/schema.h"
 #include "data/source/data_options.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 struct Detection {
   Schema schema;
@@ -30,4 +30,4 @@ Detection Detect(Sampler& sampler, const ColumnOptions& options,
                  const std::vector<std::string>& missing = {},
                  const std::vector<std::string>& ids = {});
 
-}  // namespace rowmill
+}  // namespace rowmill::data

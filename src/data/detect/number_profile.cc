@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "table/keys/deduplicator.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr size_t kFewValues = 16;
@@ -45,13 +45,14 @@ bool IsNamedLikeId(std::string_view name) {
 NumberProfile::NumberProfile(std::span<const Observation> observations)
     : count_(static_cast<double>(observations.size())) {
   // Most values repeat, so they are merged before they are sorted. Adding zero turns -0 into it.
-  Buffer<Key> bits(observations.size());
-  std::ranges::transform(observations, bits.begin(),
-                         [](Observation seen) { return std::bit_cast<Key>(seen.value + 0.0); });
+  Buffer<table::Key> bits(observations.size());
+  std::ranges::transform(observations, bits.begin(), [](Observation seen) {
+    return std::bit_cast<table::Key>(seen.value + 0.0);
+  });
   Buffer<uint32_t> places(bits.size());
-  Buffer<Key> distinct;
-  Deduplicator().Run(bits, places.data(), distinct);
-  for (const Key value : distinct) runs_.push_back({std::bit_cast<double>(value)});
+  Buffer<table::Key> distinct;
+  table::Deduplicator().Run(bits, places.data(), distinct);
+  for (const table::Key value : distinct) runs_.push_back({std::bit_cast<double>(value)});
   for (size_t i = 0; i < places.size(); ++i) {
     Run& run = runs_[places[i]];
     run.count += 1;
@@ -211,4 +212,4 @@ std::vector<double> NumberProfile::Edges(size_t ranges) const {
   return edges;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -7,7 +7,7 @@
 
 #include "data/schema/schema.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // The last word of user_id, userId or "user id", in lower case.
 std::string LastWordOf(std::string_view name);
@@ -50,4 +50,4 @@ class NumberProfile {
   double count_ = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -5,7 +5,7 @@
 #include "data/cells/values.h"
 #include "data/schema/target.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 bool IsBlankCell(std::string_view cell) { return IsMissingNumber(cell) || ParseNumber(cell) == 0; }
 
@@ -39,4 +39,4 @@ void RareValues::Sift(std::vector<Record> records, StoredRecords& out) {
   std::erase_if(wanted_, [](const Wanted& wanted) { return wanted.left == 0; });
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -11,7 +11,7 @@
 #include "data/cells/cells.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 bool IsBlankCell(std::string_view cell);
 
@@ -40,4 +40,4 @@ class RareValues {
   std::vector<Wanted> wanted_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -6,7 +6,7 @@
 #include "base/os/interrupt.h"
 #include "base/random.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 std::optional<uint64_t> StreamSampler::Count(size_t most) {
   const size_t count = reader_.Peek(most).records.size();
@@ -94,4 +94,4 @@ void MergeRecords(const RecordList& more, RecordList& list) {
   list.storage.insert(list.storage.end(), more.storage.begin(), more.storage.end());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -12,7 +12,7 @@
 #include "data/detect/rare_values.h"
 #include "data/source/record_reader.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Records come in the order of the input. For a dataset, every worker makes the same calls.
 class Sampler {
@@ -82,4 +82,4 @@ class DatasetSampler final : public Sampler {
 // Adds those that it lacks, and keeps the order.
 void MergeRecords(const RecordList& more, RecordList& list);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -9,7 +9,7 @@
 #include "data/formats/keyed_record.h"
 #include "data/source/file_layout.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // What the records hold under one name.
@@ -181,4 +181,4 @@ RecordSize MeanSize(std::span<const Record> records) {
   return {.values = all.values / count + 1, .long_bytes = all.long_bytes / count};
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -7,7 +7,7 @@
 #include "data/schema/column_names.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Works out the columns of keyed records from the names and values that they hold. Malformed ones
 // are passed over, unless all are. The names in `lists` are never taken for vectors.
@@ -24,4 +24,4 @@ struct RecordSize {
 
 RecordSize MeanSize(std::span<const Record> records);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "data/cells/values.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 using Lines = std::vector<std::string_view>;
@@ -210,4 +210,4 @@ Format SniffTextFormat(const Lines& lines, std::optional<Format> expected) {
   return expected != kDelimited && IsMultiSlot(lines) ? kMultiSlot : kDelimited;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

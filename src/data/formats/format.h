@@ -7,7 +7,7 @@
 #include <vector>
 #include "base/function_ref.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // docs/formats.md describes each. In all but the first and the last a record names the columns that
 // it has, and the format is called keyed.
@@ -44,4 +44,4 @@ Format SniffTextFormat(const std::vector<std::string_view>& lines, std::optional
 bool HasWeightedLabels(const std::vector<std::string_view>& lines,
                        FunctionRef<bool(std::string_view)> is_label);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

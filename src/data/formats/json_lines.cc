@@ -8,7 +8,7 @@
 #include "data/formats/keyed_record.h"
 #include "kernels/scan.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 namespace json = simdjson::ondemand;
@@ -193,4 +193,4 @@ void ParseJsonLine(const Record& record, TextArena& arena, KeyedRecord& out) {
   Flattener(record, arena, out).Run();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

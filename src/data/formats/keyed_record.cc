@@ -8,7 +8,7 @@
 #include "data/source/file_layout.h"
 #include "data/text/byte_stream.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 void KeyedRecord::Parse(const Record& record, TextArena& arena) {
   record_ = &record;
@@ -70,4 +70,4 @@ std::string TextOfBytes(std::string_view bytes) {
   return hex;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -10,7 +10,7 @@
 #include "data/cells/text_arena.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // In one record, over all its columns.
 inline constexpr size_t kMaxItems = size_t{1} << 20;
@@ -119,4 +119,4 @@ void ParseSparseText(const Record& record, TextArena& arena, KeyedRecord& out);
 void ParseJsonLine(const Record& record, TextArena& arena, KeyedRecord& out);
 void ParseTfExample(const Record& record, TextArena& arena, KeyedRecord& out);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

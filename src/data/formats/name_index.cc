@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 void NameIndex::Add(std::string_view name, size_t number) {
   constexpr size_t kSlotsForEach = 16;
@@ -33,4 +33,4 @@ void NameIndex::Insert(const Slot& slot) {
   slots_[at] = slot;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -9,7 +9,7 @@
 
 #include "data/cells/byte_words.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // A fixed set of names with a number each, searched once for every value of a keyed record. A name
 // of up to eight bytes is hashed and compared as one word, and the table is sparse enough that the
@@ -56,4 +56,4 @@ class NameIndex {
   int shift_ = 63;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

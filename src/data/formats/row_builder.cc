@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "data/source/file_layout.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 void RowBuilder::RequireLenient(const Record& record, std::string_view unknown_name) {
   if (record.file->refuses_unknown_keys)
@@ -25,4 +25,4 @@ void RowBuilder::RefuseSecondValue(const Record& record, const ColumnMap::Slot& 
                   Printable(slot.name), slot.width, slot.width == 1 ? "" : "s"));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

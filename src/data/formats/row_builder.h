@@ -11,7 +11,7 @@
 #include "data/schema/column_names.h"
 #include "kernels/scan.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Sorts one keyed record's values into columns as they are parsed. It takes the calls that a
 // KeyedRecord takes, and throws a BadRecord for a value that has no place.
@@ -98,4 +98,4 @@ class RowBuilder {
 
 void ParseSparseText(const Record& record, TextArena& arena, RowBuilder out);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

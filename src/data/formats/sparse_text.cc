@@ -14,7 +14,7 @@
 #include "data/source/file_layout.h"
 #include "kernels/scan.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // A word, and where its first colon is: at its end if it has none.
@@ -298,4 +298,4 @@ class Parser {
   Parser(record, arena, out).Run();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -14,7 +14,7 @@
 #include "data/text/delimited.h"
 
 // tf.train.Example has six fields in all, and generated code would copy each into a map of strings.
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 bool EndsWithItsCrc(std::string_view bytes) {
@@ -149,4 +149,4 @@ void ParseTfExample(const Record& record, TextArena& arena, KeyedRecord& out) tr
   throw BadRecord(record, fault.what());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
-namespace rowmill {
+namespace rowmill::data {
 
 inline constexpr size_t kFrameHeaderBytes = 12;
 
@@ -19,4 +19,4 @@ bool StartsWithFrame(std::string_view bytes);
 // is not whole yet. Throws a DamagedStream for a bad or oversized length.
 std::string_view TakeFrame(std::string_view& bytes);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "data/formats/keyed_record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 size_t ColumnNamed(const ColumnNames& columns, std::string_view flag, std::string_view name) {
@@ -206,4 +206,4 @@ void ApplyChoices(const ColumnOptions& options, Schema& schema) {
   schema.group = names.names[ColumnNamed(names, "group", options.group)];
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -9,7 +9,7 @@
 #include "data/schema/schema.h"
 #include "data/source/data_options.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // The kinds that are settled before any value is looked at. One is the label. `file` is for
 // messages.
@@ -26,4 +26,4 @@ void ChooseTime(const std::string& name, Schema& schema);
 // Applies --time, --pool, --share, --cross and --group to a schema whose kinds are settled.
 void ApplyChoices(const ColumnOptions& options, Schema& schema);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

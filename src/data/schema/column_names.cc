@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 std::optional<std::string> Stem(std::string_view name,
@@ -104,4 +104,4 @@ const ColumnMap::Slot* ColumnMap::FindFolded(std::string_view name) const {
   return found != by_folded_name_.end() ? &slots_[found->second] : nullptr;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -13,7 +13,7 @@
 #include "data/formats/format.h"
 #include "data/formats/name_index.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // What a header such as user_id:token says of its column.
 enum class DeclaredType { kNone, kId, kIds, kNumber };
@@ -123,4 +123,4 @@ class ColumnMap {
   TextMap<size_t> by_folded_name_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

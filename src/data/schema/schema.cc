@@ -10,7 +10,7 @@
 #include "data/cells/values.h"
 #include "data/source/file_layout.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr std::array<std::string_view, 11> kKindNames = {
@@ -123,9 +123,9 @@ size_t WindowRecords(size_t values, size_t long_bytes) {
   return std::clamp<size_t>(std::bit_floor(most), 1 << 8, 1 << 17);
 }
 
-std::string Column::ValueOf(Id id) const {
+std::string Column::ValueOf(table::Id id) const {
   if (kind == ColumnKind::kTimePart) return TextOfTimeKey(time_part, id.key);
-  if (!has_number() || id.key == kMissingKey) return TextOf(id);
+  if (!has_number() || id.key == table::kMissingKey) return table::TextOf(id);
   const auto text = [&](double number) { return fmt::format("{}", AsWritten(number, rules)); };
   if (kind == ColumnKind::kBoth) return text(std::bit_cast<double>(id.key));
   const size_t range = std::min<size_t>(id.key, edges.size());
@@ -234,7 +234,7 @@ Schema Schema::WithMissing(const std::vector<std::string>& words) const {
 
 size_t Schema::WindowRecords() const {
   const auto derived = static_cast<size_t>(std::ranges::count_if(columns, &Column::is_derived));
-  return rowmill::WindowRecords(columns.size() - derived + list_items, long_bytes);
+  return data::WindowRecords(columns.size() - derived + list_items, long_bytes);
 }
 
 Json Schema::ToJson() const {
@@ -302,4 +302,4 @@ std::vector<std::string> Describe(const Schema& schema) {
   return lines;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

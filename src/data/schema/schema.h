@@ -18,7 +18,7 @@
 #include "data/schema/target.h"
 #include "table/keys/key.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 enum class ColumnKind {
   kIgnored,
@@ -80,8 +80,8 @@ struct Column {
   bool is_feature() const { return has_number() || has_ids() || is_derived(); }
 
   // For a column with numbers. Under kBoth the key is the value's bits.
-  Key KeyOf(double value) const {
-    if (kind == ColumnKind::kBoth) return std::bit_cast<Key>(value);
+  table::Key KeyOf(double value) const {
+    if (kind == ColumnKind::kBoth) return std::bit_cast<table::Key>(value);
     // A binary search whose branches would all be mispredicted, so it has none.
     size_t below = 0;
     size_t count = edges.size();
@@ -90,7 +90,7 @@ struct Column {
     return below + (count != 0 && edges[below] <= value);
   }
   // The user's value behind a row of this column's table: an id, a number or a range.
-  std::string ValueOf(Id id) const;
+  std::string ValueOf(table::Id id) const;
 };
 
 // How records become examples. Settled from a sample of the training input, then frozen.
@@ -150,4 +150,4 @@ std::string_view NameOf(ColumnKind kind);
 // One line for each kind of column, naming those of that kind.
 std::vector<std::string> Describe(const Schema& schema);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "data/cells/values.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // One label, in all its spellings.
@@ -276,4 +276,4 @@ Target DetectTarget(std::span<const std::string_view> labels, std::span<const Re
   return target;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

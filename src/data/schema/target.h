@@ -14,7 +14,7 @@
 #include "data/source/data_options.h"
 #include "data/source/record.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // What the label column means.
 struct Target {
@@ -51,4 +51,4 @@ struct Target {
 Target DetectTarget(std::span<const std::string_view> labels, std::span<const Record> records,
                     const ColumnOptions& options);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

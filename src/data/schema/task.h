@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 enum class Task { kBinary, kRegression, kMulticlass };
 inline constexpr std::array<std::string_view, 3> kTaskNames = {"binary", "regression",
@@ -34,4 +34,4 @@ Enum Named(const std::array<std::string_view, kCount>& names, std::string_view n
                    Join(std::vector<std::string>(names.begin(), names.end()), ", "));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

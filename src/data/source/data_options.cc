@@ -3,7 +3,7 @@
 #include "data/formats/format.h"
 #include "data/schema/task.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 OptionList ReadOptions::List() {
   return {
@@ -75,4 +75,4 @@ OptionList ColumnOptions::List() {
   };
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -7,7 +7,7 @@
 
 #include "base/options.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // How files are read. These apply to every command that reads any.
 struct ReadOptions {
@@ -46,4 +46,4 @@ struct ColumnOptions {
   OptionList List();
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

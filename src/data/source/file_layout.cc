@@ -13,7 +13,7 @@
 #include "data/text/byte_stream.h"
 #include "data/text/table_layout.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr size_t kSniffedRecords = 100;
@@ -264,4 +264,4 @@ std::shared_ptr<FileLayout> SniffLayout(const FileStart& start, const Reading& r
   return file;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -17,7 +17,7 @@
 #include "data/text/delimited.h"
 #include "data/text/number_style.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 struct FileLayout : std::enable_shared_from_this<FileLayout> {
   static constexpr size_t kAbsent = SIZE_MAX;
@@ -114,4 +114,4 @@ void FindAbsent(const ColumnNames& expected, size_t records, FileLayout& file);
 // the label.
 void NameSlots(size_t slots, const ColumnNames* expected, FileLayout& file);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

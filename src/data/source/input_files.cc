@@ -17,7 +17,7 @@
 #include "io/arrow_library.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -68,8 +68,8 @@ void AddPath(const fs::path& path, std::vector<InputFile>& files, const fs::path
 
 // A glob is matched against all that lies below its last fixed folder.
 void AddObjects(const std::string& url, std::vector<InputFile>& files) {
-  ObjectStore& store = StoreOf(url);
-  const std::optional<ObjectStore::Entry> named = store.Find(url);
+  io::ObjectStore& store = io::StoreOf(url);
+  const std::optional<io::ObjectStore::Entry> named = store.Find(url);
   if (named && !named->is_folder) return files.push_back({.path = url, .bytes = named->bytes});
   const size_t wildcard = url.find_first_of("*?[");
   if (!named && wildcard == url.npos) throw InputError("{}: no such object or folder", url);
@@ -77,7 +77,7 @@ void AddObjects(const std::string& url, std::vector<InputFile>& files) {
   const std::string folder = named ? named->url : url.substr(0, url.rfind('/', wildcard));
   const std::string pattern = named ? "" : url.substr(0, url.find_last_not_of('/') + 1);
   const auto depth = static_cast<size_t>(std::ranges::count(named ? folder : pattern, '/'));
-  for (const ObjectStore::Entry& entry : store.List(folder, true)) {
+  for (const io::ObjectStore::Entry& entry : store.List(folder, true)) {
     if (entry.is_folder || (!named && fnmatch(pattern.c_str(), entry.url.c_str(),
                                               FNM_PATHNAME | FNM_PERIOD | FNM_LEADING_DIR) != 0)) {
       continue;
@@ -104,10 +104,10 @@ void AddPattern(const std::string& pattern, std::vector<InputFile>& files) {
   if (pattern == "-") return files.push_back({pattern, true});
   if (const auto frame = Frame::Find(pattern)) return files.push_back(*frame);
   std::vector<InputFile> found;
-  const bool is_path = !IsUrl(pattern) && fs::exists(pattern);
+  const bool is_path = !io::IsUrl(pattern) && fs::exists(pattern);
   const std::vector<std::string> paths = is_path ? std::vector{pattern} : Glob(pattern);
   for (const std::string& path : paths) AddPath(path, found);
-  const bool is_objects = IsUrl(pattern) && pattern.find("://") == pattern.rfind("://");
+  const bool is_objects = io::IsUrl(pattern) && pattern.find("://") == pattern.rfind("://");
   if (is_objects) AddObjects(pattern, found);
   if (found.size() > 1) DropModelFiles(found);
   std::ranges::sort(found, {}, &InputFile::path);
@@ -127,8 +127,8 @@ void AddPattern(const std::string& pattern, std::vector<InputFile>& files) {
 
 }  // namespace
 
-std::unique_ptr<ReadableFile> InputFile::Open() const {
-  std::unique_ptr<ReadableFile> file = SystemFiles().Open(path);
+std::unique_ptr<io::ReadableFile> InputFile::Open() const {
+  std::unique_ptr<io::ReadableFile> file = io::SystemFiles().Open(path);
   if (file == nullptr) throw InputError("{}: no such file", path);
   return file;
 }
@@ -172,4 +172,4 @@ uint64_t FingerprintOfEnds(const std::vector<InputFile>& files) {
   return checksum.value();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -6,10 +6,12 @@
 #include <string>
 #include <vector>
 
-namespace rowmill {
-
+namespace rowmill::io {
 class ColumnarFile;
 class ReadableFile;
+}  // namespace rowmill::io
+
+namespace rowmill::data {
 
 struct InputFile {
   std::string path;  // "-" is standard input.
@@ -17,11 +19,11 @@ struct InputFile {
   uint64_t bytes = 0;  // 0 for a pipe.
   // The folders between the one that was named and this file, such as Spark's "day=5/hour=0".
   std::string subfolder;
-  std::shared_ptr<ColumnarFile> frame;  // Set if the rows are not in a file at all.
+  std::shared_ptr<io::ColumnarFile> frame;  // Set if the rows are not in a file at all.
 
   std::string name() const { return path == "-" ? "standard input" : path; }
   // For reads at any offset. Throws an InputError if the file has gone.
-  std::unique_ptr<ReadableFile> Open() const;
+  std::unique_ptr<io::ReadableFile> Open() const;
 };
 
 // The files behind paths, URLs, globs, folders and the names of frames, in the order of the
@@ -39,4 +41,4 @@ bool HasEndlessPipe(const std::vector<InputFile>& files);
 // both its ends. Names and dates play no part, so the files may move.
 uint64_t FingerprintOfEnds(const std::vector<InputFile>& files);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -4,7 +4,7 @@
 
 #include "data/source/file_layout.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 BadRecord::BadRecord(const Record& record, std::string_view cause)
     : InputError("{}:{}: {}", record.file->name, record.line, cause) {}
@@ -39,4 +39,4 @@ double StoredRecords::progress() const {
   return size() == 0 ? 1 : static_cast<double>(next_) / static_cast<double>(size());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

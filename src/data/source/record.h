@@ -13,7 +13,7 @@
 #include "base/memory.h"
 #include "data/cells/text_arena.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 struct FileLayout;
 
@@ -110,4 +110,4 @@ class FileReader {
   virtual double progress() const = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

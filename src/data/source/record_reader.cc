@@ -9,7 +9,7 @@
 #include "data/formats/tfrecord.h"
 #include "kernels/scan.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // A window keeps its chunks, so one that is mostly cells that nothing reads is copied without them.
@@ -176,4 +176,4 @@ void RecordReader::EndFile() {
   finished_bytes_ += files_[file_index_++].bytes;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

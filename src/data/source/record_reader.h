@@ -17,7 +17,7 @@
 #include "data/source/record.h"
 #include "data/text/text_reader.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // The records are not those that a checkpoint has learnt from.
 class InputChanged : public InputError {
@@ -94,4 +94,4 @@ class RecordReader final : public RecordStream {
   InputMark expected_mark_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -10,7 +10,7 @@
 #include "data/columnar/columnar_reader.h"
 #include "data/text/text_reader.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 class SourceFile {
  public:
@@ -45,4 +45,4 @@ class SourceFile {
   FileStart start_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

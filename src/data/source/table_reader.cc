@@ -8,7 +8,7 @@
 #include "data/cells/cells.h"
 #include "data/text/header.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr size_t kSampledRows = 1000;
@@ -196,4 +196,4 @@ std::vector<std::string_view> ItemsOfVector(std::string_view cell) {
   return items;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

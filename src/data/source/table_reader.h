@@ -16,7 +16,7 @@
 #include "data/source/source_file.h"
 #include "data/text/table_layout.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 class TableReader {
  public:
@@ -93,4 +93,4 @@ class TableReader {
 // The items of a cell such as [0.5, 2] or [0.5 2].
 std::vector<std::string_view> ItemsOfVector(std::string_view cell);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -20,7 +20,7 @@
 #include "data/formats/tfrecord.h"
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 class FileStream final : public ByteStream {
@@ -92,7 +92,7 @@ class ObjectStream final : public ByteStream {
   bool is_as_stored() const override { return true; }
 
  private:
-  std::unique_ptr<ReadableFile> object_;
+  std::unique_ptr<io::ReadableFile> object_;
   uint64_t position_;
 };
 
@@ -274,7 +274,7 @@ class PeekedStream final : public ByteStream {
 
 std::unique_ptr<ByteStream> OpenStoredBytes(const InputFile& file, uint64_t offset,
                                             PipeWaiting waiting) {
-  if (IsUrl(file.path)) return std::make_unique<ObjectStream>(file, offset);
+  if (io::IsUrl(file.path)) return std::make_unique<ObjectStream>(file, offset);
   return std::make_unique<FileStream>(file, offset, waiting);
 }
 
@@ -298,4 +298,4 @@ std::unique_ptr<ByteStream> OpenByteStream(const InputFile& file, const std::str
   return std::make_unique<DecodedStream>(std::move(stream), declared);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -12,7 +12,7 @@
 #include "data/source/input_files.h"
 #include "data/text/pipe_pauses.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Damage found while decoding. The reader adds the file and line.
 class DamagedStream : public InputError {
@@ -53,4 +53,4 @@ std::unique_ptr<ByteStream> OpenByteStream(const InputFile& file, const std::str
 std::unique_ptr<ByteStream> OpenStoredBytes(const InputFile& file, uint64_t offset,
                                             PipeWaiting waiting = {});
 
-}  // namespace rowmill
+}  // namespace rowmill::data

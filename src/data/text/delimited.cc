@@ -8,7 +8,7 @@
 #include "data/text/byte_stream.h"
 #include "kernels/scan.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr size_t kNone = std::string_view::npos;
@@ -248,4 +248,4 @@ size_t DropCells(std::span<char> record, const Dialect& dialect, const std::vect
   return size;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -14,7 +14,7 @@
 #include "base/text.h"
 #include "data/cells/byte_words.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 inline constexpr size_t kMaxRecordBytes = size_t{64} << 20;
 inline constexpr size_t kMaxColumns = 100'000;
@@ -157,4 +157,4 @@ bool LooksLikeTotals(std::string_view record, const Dialect& dialect);
 // Empties the cells that are not `wanted`, in place. Returns the record's new size.
 size_t DropCells(std::span<char> record, const Dialect& dialect, const std::vector<bool>& wanted);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

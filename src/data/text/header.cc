@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "data/cells/values.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr std::array<std::string_view, 39> kGraphHeaderWords = {
@@ -147,4 +147,4 @@ std::string Squeezed(std::string_view name) {
   return text;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

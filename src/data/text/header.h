@@ -8,7 +8,7 @@
 
 #include "data/text/table_layout.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // `body` is the rows that follow `first`.
 bool IsHeader(const TextRow& first, std::span<const TextRow> body, const TableHints& hints);
@@ -22,4 +22,4 @@ bool IsAnyNumber(std::string_view cell);
 // Only the letters and digits of a name, in lower case.
 std::string Squeezed(std::string_view name);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

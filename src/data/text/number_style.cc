@@ -7,7 +7,7 @@
 #include "data/cells/values.h"
 #include "data/source/file_layout.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // The length of the mark between thousands that starts `text`, or 0.
@@ -124,4 +124,4 @@ NumberStyle SniffNumberStyle(std::span<const std::vector<std::string>> rows, con
   return style;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::data {
 
 // The cell with a decimal point and no grouping, if it is a number whose decimal mark is `mark`.
 std::optional<std::string> PlainNumber(std::string_view cell, char mark);
@@ -29,4 +29,4 @@ bool MayHaveNumberMarks(std::string_view text, const Dialect& dialect);
 NumberStyle SniffNumberStyle(std::span<const std::vector<std::string>> rows, const FileLayout& file,
                              std::string_view chosen, char known_mark);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

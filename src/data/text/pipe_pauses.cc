@@ -7,7 +7,7 @@
 #include "base/os/clock.h"
 #include "base/os/interrupt.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 PipePauses::PipePauses(double checkpoint_seconds) : checkpoint_seconds_(checkpoint_seconds) {
   CheckpointSaved();
@@ -53,4 +53,4 @@ void PipePauses::Stop() {
   throw Pause();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <optional>
 
-namespace rowmill {
+namespace rowmill::data {
 
 // Lets training catch up with a pipe. Records are learnt a shuffle window at a time, and a pipe may
 // take for ever to fill one. So its reader pauses, when a checkpoint is due and the pipe is slow,
@@ -54,4 +54,4 @@ class PipePauses {
   std::optional<size_t> bytes_before_stop_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::data

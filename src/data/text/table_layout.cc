@@ -16,7 +16,7 @@
 #include "data/text/byte_stream.h"
 #include "data/text/header.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 constexpr size_t kSniffedLines = 100;
@@ -360,4 +360,4 @@ SniffedTable SniffTable(const FileStart& start, const ReadOptions& options,
   return table;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -9,7 +9,7 @@
 
 #include "data/source/file_layout.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 using TextRow = std::vector<std::string>;
 
@@ -45,4 +45,4 @@ SniffedTable SniffTable(const FileStart& start, const ReadOptions& options,
 // The columns of a header. Empty and repeated names become unique.
 ColumnNames NamesFromHeader(const TextRow& header);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

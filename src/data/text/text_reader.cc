@@ -11,7 +11,7 @@
 #include "data/formats/tfrecord.h"
 #include "kernels/scan.h"
 
-namespace rowmill {
+namespace rowmill::data {
 namespace {
 
 // Small enough to be cut while it is still in the second-level cache.
@@ -244,4 +244,4 @@ void DropUnreadCells(Record& record, Buffer<char>& bytes) {
   record.text = {text, DropCells({text, record.text.size()}, file.dialect, file.wanted)};
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::data

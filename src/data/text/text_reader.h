@@ -13,7 +13,7 @@
 #include "data/source/record.h"
 #include "data/text/byte_stream.h"
 
-namespace rowmill {
+namespace rowmill::data {
 
 // A fault that keeps the rest of a file from being cut into records.
 class BadFile : public InputError {
@@ -97,4 +97,4 @@ class TextReader final : public FileReader {
 // record's text must lie in `bytes`.
 void DropUnreadCells(Record& record, Buffer<char>& bytes);
 
-}  // namespace rowmill
+}  // namespace rowmill::data

@@ -9,14 +9,15 @@
 #include "base/text.h"
 #include "graph/load/node_cells.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 // COL and TYPE of COL:TYPE. In user_id:token, all of it is the column's name.
 std::pair<std::string, std::string> SplitEnd(const std::string& flag) {
   std::string_view name = flag;
   const size_t colon = flag.rfind(':');
-  if (colon == flag.npos || TakeDeclaredType(name) != DeclaredType::kNone) return {flag, ""};
+  if (colon == flag.npos || data::TakeDeclaredType(name) != data::DeclaredType::kNone)
+    return {flag, ""};
   return {flag.substr(0, colon), flag.substr(colon + 1)};
 }
 
@@ -27,8 +28,8 @@ bool HasColumnFlags(const GraphInput& input) {
 
 // A column of the sample.
 struct SampledColumn {
-  SampledColumn(const TableReader& table, size_t column) {
-    for (const TableReader::Row& row : table.sample()) {
+  SampledColumn(const data::TableReader& table, size_t column) {
+    for (const data::TableReader::Row& row : table.sample()) {
       values.insert(row[column]);
       const double number = table.ParseIn(column, row[column]).value_or(NAN);
       are_integers &= number == std::floor(number);
@@ -55,7 +56,7 @@ struct SampledColumn {
 };
 
 // Times and signed votes are numbers too.
-bool HoldsWeights(const TableReader& table, size_t column) {
+bool HoldsWeights(const data::TableReader& table, size_t column) {
   constexpr double kEarliestTime = 1e8;
   const double least = SampledColumn(table, column).least;
   return table.HoldsNumbers(column) && least >= 0 && least < kEarliestTime;
@@ -63,7 +64,7 @@ bool HoldsWeights(const TableReader& table, size_t column) {
 
 // Of three columns that no name explains, the one that holds relations. It is text among numbers,
 // or has far fewer values than the entities have.
-std::optional<size_t> FindRelations(const TableReader& table, const GraphInput& input) {
+std::optional<size_t> FindRelations(const data::TableReader& table, const GraphInput& input) {
   if (table.columns().size() != 3 || !input.target.empty() || !input.weight.empty() ||
       !input.edge_type.empty())
     return std::nullopt;
@@ -74,8 +75,8 @@ std::optional<size_t> FindRelations(const TableReader& table, const GraphInput& 
   const SampledColumn last(table, 2);
   // OpenKE's files start with their count of triples, and put the relation last.
   const bool is_counted = !table.has_header() && table.titles().size() == 1 &&
-                          table.titles()[0].size() == 1 && ParseNumber(table.titles()[0][0]) &&
-                          last.are_integers;
+                          table.titles()[0].size() == 1 &&
+                          data::ParseNumber(table.titles()[0][0]) && last.are_integers;
   const bool ends_in_few = last.values.size() * 2 <= middle.values.size() &&
                            (middle.are_integers ? middle.HasIdsOf(first) : last.are_integers);
   if (ends_in_few && (is_counted || input.triples)) return 2;
@@ -95,18 +96,18 @@ std::optional<size_t> FindRelations(const TableReader& table, const GraphInput& 
 }
 
 // As in id,follower,followee.
-bool NumbersTheEdges(const TableReader& table, size_t column) {
+bool NumbersTheEdges(const data::TableReader& table, size_t column) {
   if (table.columns().size() < 3) return false;
   if (IsUnnamedIndex(table, column)) return true;
   constexpr std::array<std::string_view, 7> kNames = {"id",   "index",  "row",   "rowid",
                                                       "edge", "edgeid", "linkid"};
-  return std::ranges::count(kNames, Squeezed(table.columns()[column])) != 0 &&
+  return std::ranges::count(kNames, data::Squeezed(table.columns()[column])) != 0 &&
          SampledColumn(table, column).values.size() == table.sample().size();
 }
 
 // Users and items are counted apart, so as one graph they would merge. A graph with such weights
 // looks the same, unless it lists each edge from its lower end or from both.
-void RefuseIfRatings(const TableReader& table, const GraphInput& input) {
+void RefuseIfRatings(const data::TableReader& table, const GraphInput& input) {
   constexpr size_t kFewestRows = 100;
   if (table.has_header() || table.columns().size() < 3 || table.columns().size() > 4 ||
       HasColumnFlags(input) || input.directed || input.earlier.exist() ||
@@ -119,8 +120,8 @@ void RefuseIfRatings(const TableReader& table, const GraphInput& input) {
     return;
   }
   std::set<std::pair<double, double>> pairs;
-  for (const TableReader::Row& row : table.sample())
-    pairs.emplace(ParseNumber(row[0]).value_or(0), ParseNumber(row[1]).value_or(0));
+  for (const data::TableReader::Row& row : table.sample())
+    pairs.emplace(data::ParseNumber(row[0]).value_or(0), data::ParseNumber(row[1]).value_or(0));
   const auto is_as_in_graph = [&](const auto& pair) {
     return pair.first <= pair.second || pairs.contains({pair.second, pair.first});
   };
@@ -135,8 +136,8 @@ void RefuseIfRatings(const TableReader& table, const GraphInput& input) {
       table.name());
 }
 
-std::string StemOfColumn(const TableReader& table, size_t column) {
-  std::string name = Squeezed(table.columns()[column]);
+std::string StemOfColumn(const data::TableReader& table, size_t column) {
+  std::string name = data::Squeezed(table.columns()[column]);
   if (name.ends_with("id")) name.resize(name.size() - 2);
   return name;
 }
@@ -159,14 +160,14 @@ bool NamesRoleOf(const std::string& stem, const std::string& other) {
 }
 
 // Empty unless both ends are named like user_id, and say what they are ids of.
-std::string RelationOf(const TableReader& table, const EdgeColumns& columns) {
+std::string RelationOf(const data::TableReader& table, const EdgeColumns& columns) {
   constexpr std::array<std::string_view, 12> kEnds = {"",         "source", "target", "src",
                                                       "dst",      "from",   "to",     "node",
                                                       "fromnode", "tonode", "head",   "tail"};
   for (const size_t column : {columns.source, columns.target}) {
     const std::string stem = StemOfColumn(table, column);
     const bool is_id =
-        Squeezed(table.columns()[column]).ends_with("id") || IsUser(stem) || IsThing(stem);
+        data::Squeezed(table.columns()[column]).ends_with("id") || IsUser(stem) || IsThing(stem);
     if (!table.has_header() || !is_id || std::ranges::count(kEnds, stem) != 0) return "";
   }
   return StemOfColumn(table, columns.source) + '-' + StemOfColumn(table, columns.target);
@@ -174,14 +175,14 @@ std::string RelationOf(const TableReader& table, const EdgeColumns& columns) {
 
 }  // namespace
 
-TableHints HintsForEdges(const GraphInput& input) {
-  TableHints hints{.names = input.earlier.columns};
+data::TableHints HintsForEdges(const GraphInput& input) {
+  data::TableHints hints{.names = input.earlier.columns};
   hints.names.insert(hints.names.end(), {SplitEnd(input.source).first, SplitEnd(input.target).first,
                                          input.weight, input.edge_type});
   return hints;
 }
 
-EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input,
+EdgeColumns ChooseEdgeColumns(const data::TableReader& table, const GraphInput& input,
                               EdgeFileFacts& facts) {
   const size_t count = table.columns().size();
   if (count < 2) {
@@ -244,8 +245,8 @@ EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input,
   // Later files of this graph, however short, are then read in the same way.
   if (table.has_header()) facts.header = table.columns();
   if (has_found_relations && !table.has_header())
-    facts.header = columns.type == 1U ? TextRow{"head", "relation", "tail"}
-                                      : TextRow{"head", "tail", "relation"};
+    facts.header = columns.type == 1U ? data::TextRow{"head", "relation", "tail"}
+                                      : data::TextRow{"head", "tail", "relation"};
 
   const auto name = [&](size_t i) {
     return table.has_header() ? Printable(table.columns()[i]) : "column " + table.columns()[i];
@@ -264,8 +265,8 @@ EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input,
 
 // A user beside something else is a table of interactions, whose two columns count their own ids.
 // So are the rows and columns of a matrix that is not square.
-void ChooseNodeTypes(const TableReader& table, const EdgeColumns& columns, const GraphInput& input,
-                     EdgeFileFacts& facts) {
+void ChooseNodeTypes(const data::TableReader& table, const EdgeColumns& columns,
+                     const GraphInput& input, EdgeFileFacts& facts) {
   facts.source_type = SplitEnd(input.source).second;
   facts.target_type = SplitEnd(input.target).second;
   std::string source = table.has_header() ? StemOfColumn(table, columns.source) : "source";
@@ -302,12 +303,12 @@ void ChooseNodeTypes(const TableReader& table, const EdgeColumns& columns, const
     facts.notes.back() += ", in the relation " + Printable(facts.relation);
 }
 
-std::optional<std::string> RelationOfColumns(SourceFile& file, const GraphInput& input) {
-  const TableReader table(file, input.reading, HintsForEdges(input));
+std::optional<std::string> RelationOfColumns(data::SourceFile& file, const GraphInput& input) {
+  const data::TableReader table(file, input.reading, HintsForEdges(input));
   if (table.columns().empty()) return std::nullopt;
   if (!table.has_header() || table.columns().size() < 2 || HasColumnFlags(input)) return "";
   EdgeFileFacts facts;
   return RelationOf(table, ChooseEdgeColumns(table, input, facts));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -8,7 +8,7 @@
 #include "data/source/table_reader.h"
 #include "graph/load/readers.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 struct EdgeColumns {
   size_t source = 0;
@@ -18,18 +18,18 @@ struct EdgeColumns {
 };
 
 // The column names that the flags and the earlier edges give.
-TableHints HintsForEdges(const GraphInput& input);
+data::TableHints HintsForEdges(const GraphInput& input);
 
 // Also fills in `facts`.
-EdgeColumns ChooseEdgeColumns(const TableReader& table, const GraphInput& input,
+EdgeColumns ChooseEdgeColumns(const data::TableReader& table, const GraphInput& input,
                               EdgeFileFacts& facts);
 
 // The types that --source and --target give, or that the columns' names suggest.
-void ChooseNodeTypes(const TableReader& table, const EdgeColumns& columns, const GraphInput& input,
-                     EdgeFileFacts& facts);
+void ChooseNodeTypes(const data::TableReader& table, const EdgeColumns& columns,
+                     const GraphInput& input, EdgeFileFacts& facts);
 
 // "user-item" for a list of user_id and item_id. Empty for one whose ends are not named so, and
 // nothing for an empty file.
-std::optional<std::string> RelationOfColumns(SourceFile& file, const GraphInput& input);
+std::optional<std::string> RelationOfColumns(data::SourceFile& file, const GraphInput& input);
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -8,25 +8,27 @@
 #include "graph/load/node_cells.h"
 #include "graph/load/readers.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 // The id behind a cell, in its type's own space if it has a type.
-Id IdIn(const std::string& type, std::string_view cell, std::string& scratch) {
-  Id plain;
-  if (!IsTyped(cell)) {
+table::Id IdIn(const std::string& type, std::string_view cell, std::string& scratch) {
+  table::Id plain;
+  if (!data::IsTyped(cell)) {
     plain = NodeId(cell);
-  } else if (const TypedCell typed = TypedCell::Of(cell); typed.is_integer() && typed.value >= 0) {
-    plain.key = static_cast<Key>(typed.value);
+  } else if (const data::TypedCell typed = data::TypedCell::Of(cell);
+             typed.is_integer() && typed.value >= 0) {
+    plain.key = static_cast<table::Key>(typed.value);
   } else {
-    plain = IdOf(scratch = typed.Text());
+    plain = table::IdOf(scratch = typed.Text());
   }
   return IdOfType(type, plain, scratch);
 }
 
-void ReadEdgeList(SourceFile& file, const GraphInput& input, GraphBuilder& graph, EdgeSink sink) {
+void ReadEdgeList(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph,
+                  EdgeSink sink) {
   const bool is_matrix = file.head().starts_with("%%MatrixMarket");
-  TableReader table(file, input.reading, HintsForEdges(input), input.earlier.columns);
+  data::TableReader table(file, input.reading, HintsForEdges(input), input.earlier.columns);
   if (table.columns().empty()) return;
   EdgeFileFacts facts{.has_columns = true};
   facts.is_oblong_matrix =
@@ -41,22 +43,22 @@ void ReadEdgeList(SourceFile& file, const GraphInput& input, GraphBuilder& graph
     table.KeepTyped(column);
   std::string source;
   std::string target;
-  const auto read = [&](TableReader::Cells cells) {
+  const auto read = [&](data::TableReader::Cells cells) {
     EdgeText edge{.source = IdIn(facts.source_type, cells[columns.source], source),
                   .target = IdIn(facts.target_type, cells[columns.target], target),
                   .type = columns.type ? cells[*columns.type] : facts.relation};
-    if (columns.type && edge.type.empty()) throw BadValue("the edge's type is empty");
+    if (columns.type && edge.type.empty()) throw data::BadValue("the edge's type is empty");
     if (columns.weight && !table.IsMissingNumber(cells[*columns.weight])) {
       const std::optional<double> weight = table.ParseIn(*columns.weight, cells[*columns.weight]);
       if (!weight)
-        throw BadValue("the weight '{}' is not a number", Printable(cells[*columns.weight]));
+        throw data::BadValue("the weight '{}' is not a number", Printable(cells[*columns.weight]));
       edge.weight = *weight;
     }
     sink.add(edge);
   };
   try {
     table.ForEachRow(read, [&] { graph.CountSkippedLine(); });
-  } catch (const BadRecord& fault) {
+  } catch (const data::BadRecord& fault) {
     const std::string_view message = fault.what();
     if (table.has_header() || message.find(": found ") == message.npos) throw;
     throw InputError("{}. If each line is a node and its neighbours, give --format adjacency",
@@ -64,9 +66,9 @@ void ReadEdgeList(SourceFile& file, const GraphInput& input, GraphBuilder& graph
   }
 }
 
-void ReadAdjacencyList(SourceFile& file, const GraphInput& input, GraphBuilder& graph,
+void ReadAdjacencyList(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph,
                        EdgeSink sink) {
-  TableReader table(file, input.reading, {.is_ragged = true});
+  data::TableReader table(file, input.reading, {.is_ragged = true});
   if (table.columns().empty()) return;
   EdgeFileFacts facts{.notes = table.notes(), .has_columns = true};
   facts.notes.push_back(table.name() + ": a node and its neighbours on each line");
@@ -76,13 +78,13 @@ void ReadAdjacencyList(SourceFile& file, const GraphInput& input, GraphBuilder& 
 
   std::string source;
   std::string target;
-  const auto read = [&](TableReader::Cells cells) {
+  const auto read = [&](data::TableReader::Cells cells) {
     EdgeText edge{.source = IdIn(facts.source_type, cells[0], source), .is_lone_node = true};
     for (const std::string_view cell : cells.subspan(1)) {
       const bool is_list =
-          IsBracketed(cell) || (cells.size() == 2 && cell.find_first_of(", ") != cell.npos);
+          data::IsBracketed(cell) || (cells.size() == 2 && cell.find_first_of(", ") != cell.npos);
       for (const std::string_view neighbour :
-           is_list ? ItemsOf(cell, MissingWords()) : std::vector{cell}) {
+           is_list ? ItemsOf(cell, data::MissingWords()) : std::vector{cell}) {
         if (neighbour.empty()) continue;
         edge.target = IdIn(facts.target_type, neighbour, target);
         edge.is_lone_node = false;
@@ -100,16 +102,16 @@ std::string_view TakeTerm(std::string_view& rest) {
   size_t end = 0;
   if (rest.starts_with('<')) {
     end = rest.find('>');
-    if (end == rest.npos || end == 1) throw BadValue("'{}' is not an IRI", Printable(rest));
+    if (end == rest.npos || end == 1) throw data::BadValue("'{}' is not an IRI", Printable(rest));
     const std::string_view iri = rest.substr(1, end - 1);
     rest.remove_prefix(end + 1);
     return iri;
   }
   if (rest.starts_with('"')) {
     for (end = 1; end < rest.size() && rest[end] != '"'; ++end) end += rest[end] == '\\' ? 1 : 0;
-    if (end >= rest.size()) throw BadValue("a literal's quote is never closed");
+    if (end >= rest.size()) throw data::BadValue("a literal's quote is never closed");
   } else if (!rest.starts_with("_:")) {
-    throw BadValue("expected <IRI>, _:name or \"text\", and found '{}'", Printable(rest));
+    throw data::BadValue("expected <IRI>, _:name or \"text\", and found '{}'", Printable(rest));
   }
   end = std::min(rest.find_first_of(" \t", end), rest.size());
   if (end == rest.size() && rest.ends_with('.')) --end;
@@ -122,21 +124,21 @@ EdgeText ParseTriple(std::string_view line) {
   const std::string_view subject = TakeTerm(line);
   const std::string_view predicate = TakeTerm(line);
   const std::string_view object = TakeTerm(line);
-  if (!Trim(line).starts_with('.')) throw BadValue("a triple must end with a full stop");
-  return {.source = IdOf(subject), .target = IdOf(object), .type = predicate};
+  if (!Trim(line).starts_with('.')) throw data::BadValue("a triple must end with a full stop");
+  return {.source = table::IdOf(subject), .target = table::IdOf(object), .type = predicate};
 }
 
 // Edge number, paper:ID, a bar, paper:ID.
 EdgeText ParseCitation(std::string_view line) {
   const std::vector<std::string_view> cells = Split(line, '\t');
-  if (cells.size() != 4) throw BadValue("found {} columns, expected 4", cells.size());
+  if (cells.size() != 4) throw data::BadValue("found {} columns, expected 4", cells.size());
   const auto id = [](std::string_view cell) { return NodeId(cell.substr(cell.find(':') + 1)); };
   return {id(cells[1]), id(cells[3])};
 }
 
-bool IsNTriples(const SourceFile& file) {
-  const Dialect dialect{
-      .framing = Dialect::kLines, .separator = " ", .line_end = file.start().line_end()};
+bool IsNTriples(const data::SourceFile& file) {
+  const data::Dialect dialect{
+      .framing = data::Dialect::kLines, .separator = " ", .line_end = file.start().line_end()};
   const std::vector<std::string_view> first = file.start().FirstRecords(dialect, 1).texts;
   const std::string_view record = first.empty() ? "" : first[0];
   return (record.starts_with('<') || record.starts_with("_:")) &&
@@ -153,7 +155,8 @@ void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& ty
       file, Printable(Join(types, ", "), 300));
 }
 
-void ReadEdgeFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph, EdgeSink sink) {
+void ReadEdgeFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph,
+                  EdgeSink sink) {
   if (input.reading.format == "adjacency" || file.name().ends_with(".adjlist") ||
       file.name().ends_with(".adjlist.gz"))
     return ReadAdjacencyList(file, input, graph, sink);
@@ -163,23 +166,23 @@ void ReadEdgeFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph
     return ReadEdgeList(file, input, graph, sink);
   graph.Note(file.name() + (triples ? ": N-Triples" : ": LINQS citations"));
   sink.begin({.triples = triples});
-  ForEachGraphLine(file, input.reading, graph, [&](const Record& line) {
+  ForEachGraphLine(file, input.reading, graph, [&](const data::Record& line) {
     if (triples || line.line > 2)
       sink.add(triples ? ParseTriple(line.text) : ParseCitation(line.text));
   });
 }
 
-void ForEachGraphLine(SourceFile& file, const ReadOptions& options, GraphBuilder& graph,
-                      FunctionRef<void(const Record&)> visit) {
-  file.text().ForEachLine(Dialect::kLines, [&](const Record& line) {
+void ForEachGraphLine(data::SourceFile& file, const data::ReadOptions& options, GraphBuilder& graph,
+                      FunctionRef<void(const data::Record&)> visit) {
+  file.text().ForEachLine(data::Dialect::kLines, [&](const data::Record& line) {
     try {
       visit(line);
-    } catch (const BadValue& fault) {
-      if (!options.skip_bad_lines) throw BadRecord(line, fault.what());
+    } catch (const data::BadValue& fault) {
+      if (!options.skip_bad_lines) throw data::BadRecord(line, fault.what());
       graph.CountSkippedLine();
     }
     return true;
   });
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

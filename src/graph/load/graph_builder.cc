@@ -13,7 +13,7 @@
 #include "data/cells/values.h"
 #include "kernels/rows.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 using kernels::kNoRow;
@@ -28,8 +28,9 @@ constexpr size_t kMaxNotes = 30;
 }
 
 float Checked(double weight) {
-  if (!(weight >= 0 && weight <= kMaxWeight))
-    throw BadValue("the weight is {}, but must be a number from 0 to {:g}", weight, kMaxWeight);
+  if (!(weight >= 0 && weight <= data::kMaxWeight))
+    throw data::BadValue("the weight is {}, but must be a number from 0 to {:g}", weight,
+                         data::kMaxWeight);
   return static_cast<float>(weight + 0.0);
 }
 
@@ -39,8 +40,8 @@ uint32_t Feature(const FeatureSpec& spec, bool may_add, std::vector<FeatureSpec>
   if (found != features.end()) return static_cast<uint32_t>(found - features.begin());
   if (!may_add) return GraphBuilder::kUnwanted;
   if (features.size() == kMaxFeatures)
-    throw BadValue("there are more than {} features, which is the limit",
-                   FormatCount(kMaxFeatures));
+    throw data::BadValue("there are more than {} features, which is the limit",
+                         FormatCount(kMaxFeatures));
   features.push_back(spec);
   return static_cast<uint32_t>(features.size() - 1);
 }
@@ -50,9 +51,9 @@ uint32_t Feature(const FeatureSpec& spec, bool may_add, std::vector<FeatureSpec>
 uint32_t GraphBuilder::Names::Number(std::string_view name) {
   if (const auto found = numbers_.find(name); found != numbers_.end()) return found->second;
   // 2.0 is 2. Both spellings lead to one number.
-  const std::string plain = TextOf(IdOf(name));
+  const std::string plain = table::TextOf(table::IdOf(name));
   if (const auto found = numbers_.find(plain); found != numbers_.end()) return found->second;
-  if (frozen_) throw BadValue("'{}' is not one of the model's {}", Printable(name), what_);
+  if (frozen_) throw data::BadValue("'{}' is not one of the model's {}", Printable(name), what_);
   if (numbers_.size() == limit_)
     throw InputError("there are more than {} {}, which is the limit. The last is '{}'",
                      FormatCount(limit_), what_, Printable(name));
@@ -63,7 +64,7 @@ uint32_t GraphBuilder::Names::Number(std::string_view name) {
 std::vector<std::string> GraphBuilder::Names::Sorted() const {
   std::vector<std::string> names = names_;
   std::ranges::sort(names, {}, [](const std::string& name) {
-    const Id id = IdOf(name);
+    const table::Id id = table::IdOf(name);
     return std::tuple(!id.name.empty(), id.name, id.key);
   });
   return names;
@@ -106,7 +107,8 @@ GraphRows GraphBuilder::Build(const BuildOptions& options, FunctionRef<void(Grap
 
 uint32_t GraphBuilder::NodeTypeOf(std::string_view typed_id) {
   const size_t colon = typed_id.find(':');
-  if (colon == typed_id.npos) throw BadValue("this graph's ids have types, so write it as TYPE:ID");
+  if (colon == typed_id.npos)
+    throw data::BadValue("this graph's ids have types, so write it as TYPE:ID");
   return NodeType(typed_id.substr(0, colon));
 }
 
@@ -146,8 +148,8 @@ void GraphBuilder::AddEdgeHeader(const std::vector<std::string>& header) {
   if (common != header) common.clear();
 }
 
-bool GraphBuilder::LeavesOut(Key source, Key target, uint32_t type) {
-  const std::unordered_set<Key>& nodes = options_.nodes_left_out;
+bool GraphBuilder::LeavesOut(table::Key source, table::Key target, uint32_t type) {
+  const std::unordered_set<table::Key>& nodes = options_.nodes_left_out;
   if (!nodes.empty() && (nodes.contains(source) || nodes.contains(target))) return true;
   return options_.leaves_out_edge &&
          options_.leaves_out_edge(*this, source, target, edge_types_.NameOf(type));
@@ -197,7 +199,7 @@ void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type
   if (queued_.size() >= kQueue) Flush();
 }
 
-void GraphBuilder::Queue(const Id& id, const End& end) {
+void GraphBuilder::Queue(const table::Id& id, const End& end) {
   queued_keys_.emplace_back() = id.key;
   queued_.emplace_back() = end;
   if (!filling_) queued_names_.emplace_back() = id.name.empty() ? id.name : arena_.Copy(id.name);
@@ -208,7 +210,7 @@ void GraphBuilder::Flush() {
   const size_t count = queued_.size();
   rows_.resize(count);
   graph_.index.Find(queued_keys_, rows_.data());
-  Buffer<Key> absent;
+  Buffer<table::Key> absent;
   std::vector<uint32_t> places;
   for (uint32_t i = 0; i < count; ++i) {
     if (rows_[i] != kNoRow) continue;
@@ -216,7 +218,7 @@ void GraphBuilder::Flush() {
     places.push_back(i);
   }
   if (!absent.empty()) {
-    Buffer<Key> fresh;
+    Buffer<table::Key> fresh;
     Buffer<uint32_t> positions(absent.size());
     deduplicator_.Run(absent, positions.data(), fresh);
     for (size_t i = 0; i < places.size(); ++i)
@@ -254,7 +256,7 @@ void GraphBuilder::Flush() {
   arena_.Clear();
 }
 
-void GraphBuilder::AppendNodes(std::span<const Key> keys,
+void GraphBuilder::AppendNodes(std::span<const table::Key> keys,
                                FunctionRef<std::string_view(size_t)> name_of) {
   if (filling_) ThrowChanged();
   const size_t first = keys_.size();
@@ -268,7 +270,7 @@ void GraphBuilder::AppendNodes(std::span<const Key> keys,
 }
 
 GraphBuilder::Row GraphBuilder::AddNode(const Node& node, bool listed) {
-  const Key key = node.id.key;
+  const table::Key key = node.id.key;
   if (options_.nodes_left_out.contains(key)) return kNoRow;
   Absorb(key);
   lists_nodes_ |= listed;
@@ -302,8 +304,8 @@ void GraphBuilder::Learn(const FeatureValue& value, FeatureSpec& spec) {
     return spec.kind == FeatureSpec::kDense ? std::isinf(x) : !std::isfinite(x);
   };
   if (std::ranges::any_of(value.values, is_bad))
-    throw BadValue("feature '{}' has a number that is not finite, or too large for a float",
-                   Printable(spec.name));
+    throw data::BadValue("feature '{}' has a number that is not finite, or too large for a float",
+                         Printable(spec.name));
   Absorb(HashBytes(value.values.data(), value.values.size_bytes(),
                    HashBytes(value.ids.data(), value.ids.size_bytes())));
   if (filling_) return;
@@ -316,8 +318,8 @@ void GraphBuilder::SetFeature(Row row, uint32_t feature, const FeatureValue& val
   if (feature == kUnwanted) return;
   FeatureSpec& spec = graph_.schema.node_features[feature];
   if (options_.trained && spec.kind == FeatureSpec::kDense && value.values.size() > spec.width) {
-    throw BadValue("feature '{}' has {} numbers, but the model was trained with {}",
-                   Printable(spec.name), value.values.size(), spec.width);
+    throw data::BadValue("feature '{}' has {} numbers, but the model was trained with {}",
+                         Printable(spec.name), value.values.size(), spec.width);
   }
   Learn(value, spec);
   if (filling_) {
@@ -346,14 +348,14 @@ void GraphBuilder::SetEdgeFeature(uint32_t feature, const FeatureValue& value) {
 
 void GraphBuilder::AddLabel(Row row, std::string_view label) {
   if (options_.ignore_labels) return;
-  if (classes_.is_full() && classes_.Lacks(label) && ParseNumber(label)) {
+  if (classes_.is_full() && classes_.Lacks(label) && data::ParseNumber(label)) {
     throw InputError(
         "the labels are more than {} different numbers, such as {}, and a graph model learns only "
         "classes. Group them into ranges, or leave the column out with --ignore",
         FormatCount(GraphSchema::kMaxClasses), Printable(label));
   }
   const uint32_t number = classes_.Number(label);
-  Absorb(IdOf(label).key);
+  Absorb(table::IdOf(label).key);
   if (filling_ && row != kNoRow) labels_.emplace_back(row, number);
 }
 
@@ -363,7 +365,8 @@ void GraphBuilder::SetPart(Row row, Part part) {
   if (!filling_ || row == kNoRow || graph_.parts.empty() || part == Part::kNone) return;
   Part& known = graph_.parts[row];
   if (known != Part::kNone && known != part)
-    throw BadValue("an earlier line puts this node in another part of the split. Keep one of them");
+    throw data::BadValue(
+        "an earlier line puts this node in another part of the split. Keep one of them");
   known = part;
 }
 
@@ -373,4 +376,4 @@ void GraphBuilder::Note(std::string note) {
     notes.push_back(std::move(note));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -19,12 +19,12 @@
 #include "graph/storage/graph_store.h"
 #include "table/keys/deduplicator.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 class GraphBuilder;
 
 struct BuildOptions {
-  BucketRange buckets;
+  table::BucketRange buckets;
   bool directed = false;
   // Stores dense node features as distances from their means, in deviations.
   bool standardise = false;
@@ -41,9 +41,10 @@ struct BuildOptions {
 
   // These are left out as if the input had never listed them, and a node's edges with it. An edge
   // is asked about in both passes, with the name of its type.
-  std::function<bool(GraphBuilder& graph, Key source, Key target, std::string_view type)>
+  std::function<bool(GraphBuilder& graph, table::Key source, table::Key target,
+                     std::string_view type)>
       leaves_out_edge;
-  std::unordered_set<Key> nodes_left_out;
+  std::unordered_set<table::Key> nodes_left_out;
 };
 
 // Collects a graph from its readers. Each reads its input twice and makes the same calls: first
@@ -58,7 +59,7 @@ class GraphBuilder {
   static constexpr uint32_t kUnwanted = UINT32_MAX;
 
   struct Node {
-    Id id;
+    table::Id id;
     uint32_t type = kUntyped;
   };
   // A node's row, or kNoRow if it belongs to other buckets.
@@ -100,7 +101,7 @@ class GraphBuilder {
   void AddLabel(Row row, std::string_view label);
   void SetPart(Row row, Part part);
   // For a node that training must not see at all.
-  void HoldOut(Key node) { graph_.held_out_nodes.insert(node); }
+  void HoldOut(table::Key node) { graph_.held_out_nodes.insert(node); }
 
   // For the names in --numeric, --categorical and --ignore, each of which must occur in some file.
   void SetColumnFound(std::string_view name) { found_columns_.emplace(name); }
@@ -120,7 +121,9 @@ class GraphBuilder {
     Names(size_t limit, const char* what) : limit_(limit), what_(what) {}
     uint32_t Number(std::string_view name);
     bool is_full() const { return !frozen_ && names_.size() == limit_; }
-    bool Lacks(std::string_view name) const { return !numbers_.contains(TextOf(IdOf(name))); }
+    bool Lacks(std::string_view name) const {
+      return !numbers_.contains(table::TextOf(table::IdOf(name)));
+    }
     // Empty if there are no names.
     std::string_view NameOf(uint32_t number) const {
       return number < names_.size() ? names_[number] : std::string_view();
@@ -129,7 +132,7 @@ class GraphBuilder {
     std::vector<std::string> Freeze();
 
    private:
-    TextMap<uint32_t> numbers_;
+    data::TextMap<uint32_t> numbers_;
     std::vector<std::string> names_;
     size_t limit_;
     const char* what_;
@@ -137,7 +140,7 @@ class GraphBuilder {
   };
   // An edge, as one of its ends stores it.
   struct End {
-    Key other;
+    table::Key other;
     float weight;
     uint32_t record;
     uint32_t node_type;
@@ -153,16 +156,16 @@ class GraphBuilder {
 
   explicit GraphBuilder(const BuildOptions& options);
 
-  bool Owns(Key key) const { return options_.buckets.contains(BucketOf(key)); }
+  bool Owns(table::Key key) const { return options_.buckets.contains(table::BucketOf(key)); }
   void Absorb(uint64_t value) {
     graph_.summary.content_hash = Mix(graph_.summary.content_hash + value);
   }
   bool Ignores(std::string_view name);
-  bool LeavesOut(Key source, Key target, uint32_t type);
+  bool LeavesOut(table::Key source, table::Key target, uint32_t type);
   void Learn(const FeatureValue& value, FeatureSpec& spec);
-  void Queue(const Id& id, const End& end);
+  void Queue(const table::Id& id, const End& end);
   void Flush();
-  void AppendNodes(std::span<const Key> keys, FunctionRef<std::string_view(size_t)> name_of);
+  void AppendNodes(std::span<const table::Key> keys, FunctionRef<std::string_view(size_t)> name_of);
   void FreezeSchema();
   void SortNodes();
   void Allocate();
@@ -178,7 +181,7 @@ class GraphBuilder {
   Names classes_{GraphSchema::kMaxClasses, "classes"};
   std::vector<std::vector<Moments>> moments_;  // For each node feature.
   std::vector<bool> features_seen_;
-  Key largest_key_ = 0;
+  table::Key largest_key_ = 0;
   uint64_t edges_ = 0;         // In this pass.
   uint64_t records_ = 0;       // The edges with an end here, in this pass.
   uint64_t edge_records_ = 0;  // The same, in the whole first pass.
@@ -191,18 +194,18 @@ class GraphBuilder {
 
   // For each row. In the first pass the counts are degrees, and then they are where the next edge
   // goes.
-  Buffer<Key> keys_;
+  Buffer<table::Key> keys_;
   std::array<Buffer<uint64_t>, 2> counts_;
   std::vector<bool> listed_;
   std::vector<std::pair<Row, uint32_t>> labels_;
 
   // Ends wait here, so that their lookups overlap.
-  Buffer<Key> queued_keys_;
+  Buffer<table::Key> queued_keys_;
   Buffer<std::string_view> queued_names_;
   Buffer<End> queued_;
-  TextArena arena_;
+  data::TextArena arena_;
   Buffer<Row> rows_;
-  Deduplicator deduplicator_;
+  table::Deduplicator deduplicator_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

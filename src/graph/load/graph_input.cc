@@ -16,7 +16,7 @@
 #include "io/file_system.h"
 #include "io/output_file.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 namespace fs = std::filesystem;
@@ -28,14 +28,14 @@ class GraphFiles {
     nodes = Find(input.nodes);
     labels = Find(input.label_file);
     splits = Find(input.split);
-    std::vector<InputFile> named;
+    std::vector<data::InputFile> named;
     for (const std::string& pattern : input.edges) {
       // A GraphSAGE graph's other files lie beside it.
       const size_t sage = pattern.rfind("-G.json");
-      const bool is_sage_file = sage != pattern.npos && SystemFiles().Open(pattern) != nullptr;
-      const std::vector<InputFile> files =
+      const bool is_sage_file = sage != pattern.npos && io::SystemFiles().Open(pattern) != nullptr;
+      const std::vector<data::InputFile> files =
           Find({is_sage_file ? pattern.substr(0, sage) + "-*" : pattern});
-      if (sage != pattern.npos || IsFolder(pattern)) {
+      if (sage != pattern.npos || io::IsFolder(pattern)) {
         AddFolder(files);
       } else {
         named.insert(named.end(), files.begin(), files.end());
@@ -45,17 +45,17 @@ class GraphFiles {
   }
 
   // The contents of folders whose layout is GraphSAGE's or OGB's.
-  std::vector<std::vector<InputFile>> data_sets;
-  std::vector<InputFile> edges;
-  std::vector<InputFile> nodes;
-  std::vector<InputFile> labels;
-  std::vector<InputFile> splits;
+  std::vector<std::vector<data::InputFile>> data_sets;
+  std::vector<data::InputFile> edges;
+  std::vector<data::InputFile> nodes;
+  std::vector<data::InputFile> labels;
+  std::vector<data::InputFile> splits;
 
  private:
   // In a folder of no known layout, a file's name tells its role. The flags' files replace those.
-  void AddFolder(const std::vector<InputFile>& files) {
+  void AddFolder(const std::vector<data::InputFile>& files) {
     if (IsGraphSageFolder(files) || IsOgbFolder(files)) return data_sets.push_back(files);
-    for (const InputFile& file : files) {
+    for (const data::InputFile& file : files) {
       const std::string name = Lower(fs::path(file.path).filename().string());
       const auto has = [&](std::string_view part) { return name.find(part) != name.npos; };
       if (name.starts_with("readme") || name.starts_with("license") || name == "meta") continue;
@@ -71,18 +71,18 @@ class GraphFiles {
     }
   }
 
-  std::vector<InputFile> Find(const std::vector<std::string>& patterns) {
+  std::vector<data::InputFile> Find(const std::vector<std::string>& patterns) {
     const std::string& scratch = input_.reading.scratch;
-    std::vector<InputFile> files = FindInputFiles(patterns);
-    for (InputFile& file : files) {
+    std::vector<data::InputFile> files = data::FindInputFiles(patterns);
+    for (data::InputFile& file : files) {
       if (!file.is_pipe) continue;
-      if (!scratch.empty()) SystemFiles().MakeFolders(scratch);
+      if (!scratch.empty()) io::SystemFiles().MakeFolders(scratch);
       const TemporaryFolder& folder = scratch.empty()
                                           ? copies_.emplace_back()
-                                          : copies_.emplace_back(JoinPath(scratch, "rowmill-"));
-      const std::string path = JoinPath(folder.path(), fs::path(file.name()).filename());
-      const std::unique_ptr<ByteStream> stream = OpenStoredBytes(file, 0);
-      OutputFile copy(path);
+                                          : copies_.emplace_back(io::JoinPath(scratch, "rowmill-"));
+      const std::string path = io::JoinPath(folder.path(), fs::path(file.name()).filename());
+      const std::unique_ptr<data::ByteStream> stream = data::OpenStoredBytes(file, 0);
+      io::OutputFile copy(path);
       std::vector<char> piece(size_t{1} << 18);
       for (size_t got = 0; (got = stream->Read(piece)) != 0;) copy.Write({piece.data(), got});
       copy.Finish();
@@ -102,11 +102,11 @@ class Pass {
       : files_(files), input_(input), graph_(graph) {}
 
   void Run() {
-    for (const std::vector<InputFile>& folder : files_.data_sets) {
+    for (const std::vector<data::InputFile>& folder : files_.data_sets) {
       const auto read = IsGraphSageFolder(folder) ? ReadGraphSageFolder : ReadOgbFolder;
       read(folder, input_, graph_);
     }
-    for (const InputFile& file : files_.edges) ReadEdges(file);
+    for (const data::InputFile& file : files_.edges) ReadEdges(file);
     RequireEarlierIdTypes();
     ReadEach(files_.nodes, ReadNodeFile);
     ReadEach(files_.labels, ReadLabelFile);
@@ -118,15 +118,15 @@ class Pass {
   }
 
  private:
-  void ReadEach(const std::vector<InputFile>& files, decltype(ReadNodeFile)* read) const {
-    for (const InputFile& input_file : files) {
-      SourceFile file(input_file, input_.reading.encoding);
+  void ReadEach(const std::vector<data::InputFile>& files, decltype(ReadNodeFile)* read) const {
+    for (const data::InputFile& input_file : files) {
+      data::SourceFile file(input_file, input_.reading.encoding);
       read(file, input_, graph_);
     }
   }
 
-  void ReadEdges(const InputFile& input_file) {
-    SourceFile file(input_file, input_.reading.encoding);
+  void ReadEdges(const data::InputFile& input_file) {
+    data::SourceFile file(input_file, input_.reading.encoding);
     if (IsJson(file)) return ReadJsonGraph(file, input_, graph_);
     uint32_t source_type = GraphBuilder::kUntyped;
     uint32_t target_type = GraphBuilder::kUntyped;
@@ -201,8 +201,8 @@ class Pass {
                                       {"categorical", &input_.categorical},
                                       {"ignore", &input_.ignore}}) {
       for (const std::string& name : *names) {
-        const bool is_label =
-            names == &input_.categorical && FoldName(name) == FoldName(input_.LabelName());
+        const bool is_label = names == &input_.categorical &&
+                              data::FoldName(name) == data::FoldName(input_.LabelName());
         if (graph_.IsColumnFound(name) || is_label) continue;
         throw InputError("--{} names '{}', but no table in --nodes has such a column", flag,
                          Printable(name));
@@ -212,9 +212,9 @@ class Pass {
 
   [[noreturn]] void ThrowNoLabel() const {
     for (const auto* files : {&files_.labels, &files_.nodes}) {
-      for (const InputFile& input_file : *files) {
-        SourceFile file(input_file, input_.reading.encoding);
-        if (!IsJson(file)) TableReader(file, input_.reading).Require(input_.label, "--label");
+      for (const data::InputFile& input_file : *files) {
+        data::SourceFile file(input_file, input_.reading.encoding);
+        if (!IsJson(file)) data::TableReader(file, input_.reading).Require(input_.label, "--label");
       }
     }
     throw InputError("--label is '{}', but there is no node table in --nodes to find it in",
@@ -230,7 +230,7 @@ class Pass {
 
 // As when buys.csv has users and items, and brands.csv items and brands.
 bool HasSeveralRelations(const GraphFiles& files, const GraphInput& input) {
-  const auto is_other = [](const InputFile& file) {
+  const auto is_other = [](const data::InputFile& file) {
     return file.path.find(".json") != std::string::npos || file.path.ends_with(".npy") ||
            file.path.ends_with(".pt");
   };
@@ -238,8 +238,8 @@ bool HasSeveralRelations(const GraphFiles& files, const GraphInput& input) {
       std::ranges::any_of(files.edges, is_other))
     return false;
   std::set<std::string> relations;
-  for (const InputFile& input_file : files.edges) {
-    SourceFile file(input_file, input.reading.encoding);
+  for (const data::InputFile& input_file : files.edges) {
+    data::SourceFile file(input_file, input.reading.encoding);
     const std::optional<std::string> relation = IsJson(file) ? "" : RelationOfColumns(file, input);
     if (relation == "") return false;
     if (relation) relations.insert(*relation);
@@ -255,7 +255,8 @@ std::unique_ptr<GraphStore> LoadFiles(const GraphFiles& files, const GraphInput&
   const auto read = [&](GraphBuilder& graph) { Pass(files, input, graph).Run(); };
   GraphRows rows = GraphBuilder::Build(options, read);
   held_out.Finish(rows);
-  if (options.buckets == BucketRange() && rows.summary.nodes() + rows.summary.held_out_edges == 0)
+  if (options.buckets == table::BucketRange() &&
+      rows.summary.nodes() + rows.summary.held_out_edges == 0)
     throw InputError("{}: there are no edges", input.edges.front());
 
   options.nodes_left_out = std::exchange(rows.held_out_nodes, {});
@@ -293,7 +294,7 @@ OptionList GraphInput::Files(bool with_labels) {
 }
 
 bool GraphInput::LabelIsCategorical() const {
-  return std::ranges::count(categorical, FoldName(LabelName()), FoldName) != 0;
+  return std::ranges::count(categorical, data::FoldName(LabelName()), data::FoldName) != 0;
 }
 
 OptionList GraphInput::Columns() {
@@ -328,4 +329,4 @@ std::unique_ptr<GraphStore> LoadGraph(const GraphInput& input, BuildOptions opti
   return LoadFiles(files, input, std::move(options));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -10,7 +10,7 @@
 #include "graph/load/graph_builder.h"
 #include "graph/storage/graph_store.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // How other edges of the same graph were read, so that a file is read alike with or without its
 // header.
@@ -32,7 +32,7 @@ struct GraphInput {
   // Edges to score a model by. They are left out of the graph.
   std::vector<std::string> valid;
   std::vector<std::string> test;
-  ReadOptions reading;
+  data::ReadOptions reading;
 
   // Edge columns. The first two are COL, COL:TYPE or :TYPE.
   std::string source;
@@ -66,4 +66,4 @@ struct GraphInput {
 // Reads all the files, twice, and keeps the buckets in `options`.
 std::unique_ptr<GraphStore> LoadGraph(const GraphInput& input, BuildOptions options = {});
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

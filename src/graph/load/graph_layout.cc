@@ -11,13 +11,13 @@
 #include "data/cells/values.h"
 #include "graph/load/graph_builder.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 constexpr uint64_t kSpareOneIn = 10;
 
 // Turns degrees into each row's first place, and makes room for that many edges.
-Adjacency Allocated(const GraphSchema& schema, Key largest_key, Buffer<uint64_t>& counts) {
+Adjacency Allocated(const GraphSchema& schema, table::Key largest_key, Buffer<uint64_t>& counts) {
   const uint64_t total = std::reduce(counts.begin(), counts.end());
   std::exclusive_scan(counts.begin(), counts.end(), counts.begin(), uint64_t{0});
   Adjacency edges{{counts.size() + 1, total}, {total, largest_key}};
@@ -36,9 +36,9 @@ void GraphBuilder::FreezeSchema() {
   schema.node_types = node_types_.Freeze();
   schema.edge_types = edge_types_.Freeze();
   schema.classes = classes_.Freeze();
-  TextMap<std::string_view> spellings;
+  data::TextMap<std::string_view> spellings;
   for (const std::string& name : schema.classes) {
-    const auto [other, is_new] = spellings.emplace(CanonicalLabel(name), name);
+    const auto [other, is_new] = spellings.emplace(data::CanonicalLabel(name), name);
     if (!is_new)
       Note(fmt::format(
           "the labels '{}' and '{}' are two classes, since they are written differently",
@@ -71,13 +71,13 @@ void GraphBuilder::SortNodes() {
   graph_.index = NodeIndex();
   const size_t count = keys_.size();
   std::vector<uint32_t>& starts = graph_.bucket_starts;
-  starts.assign(kBuckets + 1, 0);
-  for (const Key key : keys_) ++starts[BucketOf(key) + 1];
+  starts.assign(table::kBuckets + 1, 0);
+  for (const table::Key key : keys_) ++starts[table::BucketOf(key) + 1];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   Buffer<uint32_t> order(count);
   std::vector<uint32_t> next = starts;
-  for (uint32_t row = 0; row < count; ++row) order[next[BucketOf(keys_[row])]++] = row;
-  for (uint32_t bucket = 0; bucket < kBuckets; ++bucket)
+  for (uint32_t row = 0; row < count; ++row) order[next[table::BucketOf(keys_[row])]++] = row;
+  for (uint32_t bucket = 0; bucket < table::kBuckets; ++bucket)
     std::ranges::sort(order.data() + starts[bucket], order.data() + starts[bucket + 1], {},
                       [&](uint32_t row) { return keys_[row]; });
 
@@ -91,7 +91,7 @@ void GraphBuilder::SortNodes() {
   graph_.index = NodeIndex(keys_, largest_key_);
   graph_.keys = NarrowArray(count, largest_key_);
   for (size_t row = 0; row < count; ++row) graph_.keys.Set(row, keys_[row]);
-  keys_ = Buffer<Key>();
+  keys_ = Buffer<table::Key>();
 }
 
 void GraphBuilder::Allocate() {
@@ -115,16 +115,16 @@ void GraphBuilder::Allocate() {
 
 void GraphBuilder::FinishEdges() {
   counts_ = {};
-  graph_.out.Sort([&](size_t row, Key neighbour) {
+  graph_.out.Sort([&](size_t row, table::Key neighbour) {
     graph_.summary.duplicates += graph_.in || graph_.keys[row] <= neighbour ? 1 : 0;
   });
-  if (graph_.in) graph_.in->Sort([](size_t /*row*/, Key /*neighbour*/) {});
+  if (graph_.in) graph_.in->Sort([](size_t /*row*/, table::Key /*neighbour*/) {});
 }
 
 void GraphBuilder::FinishLabels() {
   std::ranges::sort(labels_);
   graph_.labels = FeatureColumn({.kind = FeatureSpec::kSparse}, graph_.keys.size());
-  std::vector<Key> classes;
+  std::vector<table::Key> classes;
   auto next = labels_.begin();
   for (size_t row = 0; row < graph_.parts.size(); ++row) {
     for (classes.clear(); next != labels_.end() && next->first == row; ++next) {
@@ -147,7 +147,7 @@ void GraphBuilder::Summarise() {
   summary.nodes_by_type.resize(std::max<size_t>(graph_.schema.node_types.size(), 1));
   summary.edges_by_type.resize(std::max<size_t>(graph_.schema.edge_types.size(), 1));
   for (size_t row = 0; row < graph_.keys.size(); ++row) {
-    const Key key = graph_.keys[row];
+    const table::Key key = graph_.keys[row];
     const Adjacency::Range edges = out.RangeOf(row);
     for (size_t i = edges.begin; i < edges.end; ++i) {
       summary.edges_by_type[out.TypeAt(i)] += graph_.in || key <= out.neighbours[i] ? 1 : 0;
@@ -176,4 +176,4 @@ void GraphBuilder::Summarise() {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -6,16 +6,18 @@
 #include "base/math.h"
 #include "graph/load/readers.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
-bool HeldOutFilter::LeavesOut(GraphBuilder& graph, Key source, Key target, std::string_view type) {
+bool HeldOutFilter::LeavesOut(GraphBuilder& graph, table::Key source, table::Key target,
+                              std::string_view type) {
   if (!std::exchange(has_read_, true)) {
     directed_ = graph.schema().directed;
     by_type_ = input_.triples && !type.empty();
     Read(kValid, input_.valid, graph);
     Read(kTest, input_.test, graph);
   }
-  const Listed edge{.source = source, .target = target, .type = by_type_ ? IdOf(type).key : 0};
+  const Listed edge{
+      .source = source, .target = target, .type = by_type_ ? table::IdOf(type).key : 0};
   const auto found = links_.find(LinkOf(edge));
   if (found == links_.end()) return false;
   if (graph.is_first_pass()) found->second.Add(kGraph, edge);
@@ -29,8 +31,8 @@ void HeldOutFilter::Read(List list, const std::vector<std::string>& patterns, Gr
   columns.earlier.columns = graph.schema().edge_columns;
   if (graph.schema().typed_ids) columns.earlier.id_types = graph.NodeTypeNames();
   columns.earlier.relations_by_columns = graph.schema().relations_by_columns;
-  for (const InputFile& input_file : FindInputFiles(patterns)) {
-    SourceFile file(input_file, input_.reading.encoding);
+  for (const data::InputFile& input_file : data::FindInputFiles(patterns)) {
+    data::SourceFile file(input_file, input_.reading.encoding);
     const auto begin = [&](const EdgeFileFacts& facts) {
       if (!facts.source_type.empty()) typed_file_ = file.name();
       if (!facts.has_typed_ids()) untyped_file_ = file.name();
@@ -38,7 +40,7 @@ void HeldOutFilter::Read(List list, const std::vector<std::string>& patterns, Gr
     const auto add = [&](const EdgeText& text) {
       if (text.is_lone_node) return;
       const Listed edge{
-          .source = text.source.key, .target = text.target.key, .type = IdOf(text.type).key};
+          .source = text.source.key, .target = text.target.key, .type = table::IdOf(text.type).key};
       edges_[list].push_back(edge);
       links_[LinkOf(edge)].Add(list, edge);
     };
@@ -79,9 +81,9 @@ void HeldOutFilter::Finish(GraphRows& graph) const {
   RequireSameIdTypes(graph.schema);
   for (const auto& [link, listings] : links_)
     graph.summary.held_out_edges += listings.In(kGraph) != 0 ? 1 : 0;
-  std::unordered_map<Key, int64_t> types;
+  std::unordered_map<table::Key, int64_t> types;
   for (const std::string& name : graph.schema.edge_types)
-    types.emplace(IdOf(name).key, types.size());
+    types.emplace(table::IdOf(name).key, types.size());
 
   // A link is a repeat if it is listed more often than the copies of the held-out files explain.
   const uint64_t valid_copies = CopiesOf(kValid, kGraph);
@@ -107,4 +109,4 @@ void HeldOutFilter::Finish(GraphRows& graph) const {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

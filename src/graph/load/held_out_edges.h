@@ -11,7 +11,7 @@
 
 #include "graph/load/graph_input.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // Keeps the edges of --valid and --test out of a graph while it is built. A model of triples
 // predicts an edge of one type, so only that edge is left out. Other models predict any link
@@ -23,7 +23,7 @@ class HeldOutFilter {
 
   // For BuildOptions::leaves_out_edge. The held-out files are read at the graph's first edge, when
   // it is known how edges are to be read.
-  bool LeavesOut(GraphBuilder& graph, Key source, Key target, std::string_view type);
+  bool LeavesOut(GraphBuilder& graph, table::Key source, table::Key target, std::string_view type);
   // Once the graph is built, gives it the held-out edges and their count.
   void Finish(GraphRows& graph) const;
 
@@ -31,9 +31,9 @@ class HeldOutFilter {
   enum List : uint8_t { kValid, kTest, kGraph };
   // An edge as a held-out file has it.
   struct Listed {
-    Key source = 0;
-    Key target = 0;
-    Key type = 0;  // The key of its name.
+    table::Key source = 0;
+    table::Key target = 0;
+    table::Key type = 0;  // The key of its name.
 
     auto operator<=>(const Listed&) const = default;  // NOLINT(modernize-use-nullptr)
   };
@@ -69,4 +69,4 @@ class HeldOutFilter {
   std::string untyped_file_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

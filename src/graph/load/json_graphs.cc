@@ -8,7 +8,7 @@
 #include "graph/load/json_reader.h"
 #include "graph/load/readers.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 using json::ArrayOf;
@@ -29,7 +29,7 @@ class JsonGraphReader {
     Value node;
     if (const auto error = line_parser_.parse(line.data(), line.size()).get(node);
         error != simdjson::SUCCESS)
-      throw BadValue("this is not valid JSON: {}", simdjson::error_message(error));
+      throw data::BadValue("this is not valid JSON: {}", simdjson::error_message(error));
     const GraphBuilder::Node source{json::IdOf(Member(node, "node_id"), source_),
                                     TypeOf(node, "node_type")};
     const GraphBuilder::Row row = graph_.AddNode(source);
@@ -38,7 +38,7 @@ class JsonGraphReader {
       SetFeatureOrLabels(row, spec, value);
     });
 
-    std::map<std::pair<uint32_t, Key>, Value> records;
+    std::map<std::pair<uint32_t, table::Key>, Value> records;
     if (Has(node, "edge")) {
       for (const Value edge : ArrayOf(Member(node, "edge")))
         records[{graph_.EdgeType(json::TextOf(Member(edge, "edge_type"))),
@@ -49,9 +49,9 @@ class JsonGraphReader {
       const uint32_t type = graph_.EdgeType(type_name);
       for (const auto [target, weight] : ObjectOf(neighbours)) {
         if (target.empty() || target.find('\0') != target.npos)
-          throw BadValue("a neighbour's id is empty, or holds a zero byte");
-        graph_.AddEdge(source, {IdOf(target)}, type, json::NumberOf(weight));
-        const auto record = records.find({type, IdOf(target).key});
+          throw data::BadValue("a neighbour's id is empty, or holds a zero byte");
+        graph_.AddEdge(source, {table::IdOf(target)}, type, json::NumberOf(weight));
+        const auto record = records.find({type, table::IdOf(target).key});
         if (record == records.end()) continue;
         ForEachSlot(record->second, [&](const FeatureSpec& spec, const FeatureValue& value) {
           graph_.SetEdgeFeature(graph_.EdgeFeature(spec), value);
@@ -86,7 +86,7 @@ class JsonGraphReader {
                     bool reads_split) {
     std::vector<Value> ids;
     document.ForEachIn("nodes", [&](Value node) {
-      const Id id = json::IdOf(ids.emplace_back(Member(node, "id")), source_);
+      const table::Id id = json::IdOf(ids.emplace_back(Member(node, "id")), source_);
       const GraphBuilder::Row row = graph_.AddNode({id});
       if (!reads_split || !Has(node, "val") || !Has(node, "test")) return;
       const Part part = NumberOr(node, "test", 0) != 0  ? Part::kTest
@@ -131,7 +131,7 @@ class JsonGraphReader {
     graph_.SetLabelFound();
     if (spec.kind == FeatureSpec::kBinary && !value.bytes.empty())
       graph_.AddLabel(row, value.bytes);
-    for (const Key id : value.ids) graph_.AddLabel(row, std::to_string(id));
+    for (const table::Key id : value.ids) graph_.AddLabel(row, std::to_string(id));
     if (value.values.size() == 1) return graph_.AddLabel(row, fmt::format("{}", value.values[0]));
     for (size_t i = 0; i < value.values.size(); ++i) {
       if (value.values[i] > 0) graph_.AddLabel(row, std::to_string(i));
@@ -160,8 +160,8 @@ class JsonGraphReader {
     for (const Value feature : ArrayOf(Member(owner, "features"))) {
       const std::string type = json::TextOf(Member(feature, "type"));
       if (type != "dense" && type != "sparse" && type != "binary")
-        throw BadValue("a feature's type is '{}', but must be dense, sparse or binary",
-                       Printable(type));
+        throw data::BadValue("a feature's type is '{}', but must be dense, sparse or binary",
+                             Printable(type));
       const FeatureSpec::Kind kind = type == "dense"    ? FeatureSpec::kDense
                                      : type == "sparse" ? FeatureSpec::kSparse
                                                         : FeatureSpec::kBinary;
@@ -180,12 +180,12 @@ class JsonGraphReader {
 
 }  // namespace
 
-bool IsJson(const SourceFile& file) {
+bool IsJson(const data::SourceFile& file) {
   return Trim(file.head()).starts_with('{') || file.name().ends_with(".json") ||
          file.name().ends_with(".json.gz");
 }
 
-void ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+void ReadJsonGraph(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
   JsonGraphReader reader(graph, input.LabelName());
   const auto set_directed = [&](std::string_view format) {
     graph.SetDirected(file.name());
@@ -197,7 +197,7 @@ void ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& grap
       first_line.find("\"nodes\"") == first_line.npos) {
     set_directed("Euler 1's JSON");
     return ForEachGraphLine(file, input.reading, graph,
-                            [&](const Record& line) { reader.ReadEuler1(line.text); });
+                            [&](const data::Record& line) { reader.ReadEuler1(line.text); });
   }
   const json::Document document(file);
   const Value root = document.root();
@@ -218,4 +218,4 @@ void ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& grap
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -8,7 +8,7 @@
 #include "graph/load/npy_file.h"
 #include "graph/load/readers.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 using json::Value;
@@ -47,36 +47,38 @@ FeatureSpec::Kind KindOfLists(const json::Document& document) {
 }
 
 GraphBuilder::Node NodeNamed(std::string_view name, GraphBuilder& graph) {
-  return {IdOf(name), graph.schema().typed_ids ? graph.NodeTypeOf(name) : GraphBuilder::kUntyped};
+  return {table::IdOf(name),
+          graph.schema().typed_ids ? graph.NodeTypeOf(name) : GraphBuilder::kUntyped};
 }
 
-const InputFile* FindEnding(const std::vector<InputFile>& files, const std::string& ending) {
-  const auto found = std::ranges::find_if(files, [&](const InputFile& file) {
+const data::InputFile* FindEnding(const std::vector<data::InputFile>& files,
+                                  const std::string& ending) {
+  const auto found = std::ranges::find_if(files, [&](const data::InputFile& file) {
     return file.path.ends_with(ending) || file.path.ends_with(ending + ".gz");
   });
   return found == files.end() ? nullptr : &*found;
 }
 
 // The id map gives each node its row of the matrix.
-void ReadFeatureMatrix(const InputFile& id_map, const InputFile& matrix,
+void ReadFeatureMatrix(const data::InputFile& id_map, const data::InputFile& matrix,
                        const std::string& encoding, GraphBuilder& graph) {
-  SourceFile lines(id_map, encoding);
+  data::SourceFile lines(id_map, encoding);
   const json::Document document(lines);
   const NpyFile rows(matrix.path);
   const uint32_t feature = graph.NodeFeature({"features", FeatureSpec::kDense});
   std::vector<float> values(rows.cols());
   document.ForEachMember([&](std::string_view node, Value row) {
     if (!row.is_uint64() || row.get_uint64().value_unsafe() >= rows.rows())
-      throw BadValue("its row is {}, but {} has {}", Printable(json::TextOf(row)), matrix.path,
-                     FormatCount(rows.rows()));
+      throw data::BadValue("its row is {}, but {} has {}", Printable(json::TextOf(row)),
+                           matrix.path, FormatCount(rows.rows()));
     rows.Read(row.get_uint64().value_unsafe(), values);
-    graph.SetFeature(graph.AddNode({IdOf(node)}), feature, {.values = values});
+    graph.SetFeature(graph.AddNode({table::IdOf(node)}), feature, {.values = values});
   });
 }
 
 }  // namespace
 
-void ReadFeatureMap(SourceFile& file, GraphBuilder& graph) {
+void ReadFeatureMap(data::SourceFile& file, GraphBuilder& graph) {
   const json::Document document(file);
   FeatureSpec spec{"features"};
   const auto known = std::ranges::find(graph.schema().node_features, spec.name, &FeatureSpec::name);
@@ -89,7 +91,7 @@ void ReadFeatureMap(SourceFile& file, GraphBuilder& graph) {
   });
 }
 
-void ReadLabelMap(SourceFile& file, GraphBuilder& graph) {
+void ReadLabelMap(data::SourceFile& file, GraphBuilder& graph) {
   const json::Document document(file);
   // A list is either the labels, or a 0 or 1 for each class.
   std::optional<size_t> length;
@@ -116,28 +118,28 @@ void ReadLabelMap(SourceFile& file, GraphBuilder& graph) {
   });
 }
 
-bool IsGraphSageFolder(const std::vector<InputFile>& files) {
+bool IsGraphSageFolder(const std::vector<data::InputFile>& files) {
   return FindEnding(files, "-G.json") != nullptr;
 }
 
-void ReadGraphSageFolder(const std::vector<InputFile>& files, const GraphInput& input,
+void ReadGraphSageFolder(const std::vector<data::InputFile>& files, const GraphInput& input,
                          GraphBuilder& graph) {
-  const InputFile* links = FindEnding(files, "-G.json");
+  const data::InputFile* links = FindEnding(files, "-G.json");
   ROWMILL_CHECK(links != nullptr);
-  SourceFile lines(*links, input.reading.encoding);
+  data::SourceFile lines(*links, input.reading.encoding);
   ReadJsonGraph(lines, input, graph);
   const std::string stem = links->path.substr(0, links->path.rfind("-G.json"));
-  if (const InputFile* classes = FindEnding(files, stem + "-class_map.json");
+  if (const data::InputFile* classes = FindEnding(files, stem + "-class_map.json");
       classes != nullptr && input.label_file.empty()) {
-    SourceFile labels(*classes, input.reading.encoding);
+    data::SourceFile labels(*classes, input.reading.encoding);
     ReadLabelMap(labels, graph);
   }
-  if (const InputFile* matrix = FindEnding(files, stem + "-feats.npy")) {
-    const InputFile* id_map = FindEnding(files, stem + "-id_map.json");
+  if (const data::InputFile* matrix = FindEnding(files, stem + "-feats.npy")) {
+    const data::InputFile* id_map = FindEnding(files, stem + "-id_map.json");
     if (id_map == nullptr)
       throw InputError("{}-id_map.json is missing, and {} needs it", stem, matrix->path);
     ReadFeatureMatrix(*id_map, *matrix, input.reading.encoding, graph);
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -6,11 +6,11 @@
 
 #include "base/text.h"
 
-namespace rowmill::json {
+namespace rowmill::graph::json {
 namespace {
 
 [[noreturn]] void Expected(std::string_view what, Value found) {
-  throw BadValue("expected {}, and found {}", what, Printable(simdjson::minify(found)));
+  throw data::BadValue("expected {}, and found {}", what, Printable(simdjson::minify(found)));
 }
 
 // The fast parser does not say where a fault is, so a slow one is asked.
@@ -34,7 +34,7 @@ std::string Diagnosis(const std::string& text, simdjson::error_code error) {
 
 }  // namespace
 
-Document::Document(SourceFile& file) : name_(file.name()) {
+Document::Document(data::SourceFile& file) : name_(file.name()) {
   const std::string text = file.text().ReadAll(simdjson::SIMDJSON_MAXSIZE_BYTES);
   if (const auto error = parser_.parse(text).get(root_); error != simdjson::SUCCESS)
     throw InputError("{}:{}", name_, Diagnosis(text, error));
@@ -47,7 +47,7 @@ void Document::ForEachIn(std::string_view name, FunctionRef<void(Value)> visit) 
       visit(element);
       ++index;
     }
-  } catch (const BadValue& fault) {
+  } catch (const data::BadValue& fault) {
     throw InputError("{}: {}[{}]: {}", name_, name, index, fault.what());
   }
 }
@@ -58,10 +58,10 @@ void Document::ForEachMember(FunctionRef<void(std::string_view, Value)> visit) c
     for (const auto [key, value] : ObjectOf(root_)) {
       current = key;
       if (key.empty() || key.find('\0') != key.npos)
-        throw BadValue("a node's id is empty, or holds a zero byte");
+        throw data::BadValue("a node's id is empty, or holds a zero byte");
       visit(key, value);
     }
-  } catch (const BadValue& fault) {
+  } catch (const data::BadValue& fault) {
     if (current.empty()) throw InputError("{}: {}", name_, fault.what());
     throw InputError("{}: node '{}': {}", name_, Printable(current), fault.what());
   }
@@ -74,7 +74,8 @@ bool Has(Value object, std::string_view key) {
 
 Value Member(Value object, std::string_view key) {
   Value value;
-  if (ObjectOf(object)[key].get(value) != simdjson::SUCCESS) throw BadValue("'{}' is missing", key);
+  if (ObjectOf(object)[key].get(value) != simdjson::SUCCESS)
+    throw data::BadValue("'{}' is missing", key);
   return value;
 }
 
@@ -107,12 +108,12 @@ std::string TextOf(Value value) {
   return fmt::format("{}", NumberOf(value));
 }
 
-Id IdOf(Value value, std::string& scratch) {
+table::Id IdOf(Value value, std::string& scratch) {
   if (value.is_uint64()) return {value.get_uint64().value_unsafe(), {}};
   scratch = TextOf(value);
   if (scratch.empty() || scratch.find('\0') != scratch.npos)
-    throw BadValue("an id is empty, or holds a zero byte");
-  return rowmill::IdOf(scratch);
+    throw data::BadValue("an id is empty, or holds a zero byte");
+  return table::IdOf(scratch);
 }
 
 FeatureValue FeatureParser::Parse(FeatureSpec::Kind kind, Value value) {
@@ -122,7 +123,7 @@ FeatureValue FeatureParser::Parse(FeatureSpec::Kind kind, Value value) {
   if (kind == FeatureSpec::kBinary) return {.bytes = text_ = TextOf(value)};
   if (kind == FeatureSpec::kSparse && value.is_object()) {
     for (const auto [name, number] : ObjectOf(value)) {
-      ids_.push_back(rowmill::IdOf(name).key);
+      ids_.push_back(table::IdOf(name).key);
       values_.push_back(static_cast<float>(NumberOf(number)));
     }
     return {ids_, values_};
@@ -140,4 +141,4 @@ FeatureValue FeatureParser::Parse(FeatureSpec::Kind kind, Value value) {
   return {ids_, values_};
 }
 
-}  // namespace rowmill::json
+}  // namespace rowmill::graph::json

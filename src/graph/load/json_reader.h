@@ -11,14 +11,14 @@
 #include "data/source/source_file.h"
 #include "graph/load/graph_builder.h"
 
-namespace rowmill::json {
+namespace rowmill::graph::json {
 
 using Value = simdjson::dom::element;
 
 // The rest of a file, as one document of at most 4 GiB.
 class Document {
  public:
-  explicit Document(SourceFile& file);
+  explicit Document(data::SourceFile& file);
 
   Value root() const { return root_; }
   // These two add the file and the place to a BadValue that `visit` throws.
@@ -43,7 +43,7 @@ double NumberOr(Value object, std::string_view key, double otherwise);
 // A string, or a number or truth value as text.
 std::string TextOf(Value value);
 // Its name may point into `scratch`. 7 and "7" are the same.
-Id IdOf(Value value, std::string& scratch);
+table::Id IdOf(Value value, std::string& scratch);
 
 // A feature's value, kept until the next call.
 class FeatureParser {
@@ -51,9 +51,9 @@ class FeatureParser {
   FeatureValue Parse(FeatureSpec::Kind kind, Value value);
 
  private:
-  std::vector<Key> ids_;
+  std::vector<table::Key> ids_;
   std::vector<float> values_;
   std::string text_;
 };
 
-}  // namespace rowmill::json
+}  // namespace rowmill::graph::json

@@ -6,7 +6,7 @@
 #include "graph/load/node_cells.h"
 #include "graph/load/readers.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 // From a name such as train.ids or testSet.tsv.
@@ -23,9 +23,9 @@ std::optional<Part> PartOfFile(const std::string& path) {
 
 }  // namespace
 
-void ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+void ReadLabelFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
   if (IsJson(file)) return ReadLabelMap(file, graph);
-  TableReader table(file, input.reading, {.names = {input.label}, .is_ragged = true});
+  data::TableReader table(file, input.reading, {.names = {input.label}, .is_ragged = true});
 
   NodeColumn node(table, graph);
   const std::optional<size_t> split = FindSplitColumn(table);
@@ -39,7 +39,7 @@ void ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& grap
   if (!only && table.has_header() && others > 1) {
     std::vector<size_t> labels;
     for (size_t i = 0; i < table.columns().size(); ++i) {
-      const std::string name = node.IsOther(i) ? Squeezed(table.columns()[i]) : "";
+      const std::string name = node.IsOther(i) ? data::Squeezed(table.columns()[i]) : "";
       if (name.starts_with("label") || name == "class" || name == "target") labels.push_back(i);
     }
     if (labels.size() == 1) only = labels[0];
@@ -49,7 +49,7 @@ void ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& grap
     }
   }
   for (const std::string& note : table.notes()) graph.Note(note);
-  const auto read = [&](TableReader::Cells cells) {
+  const auto read = [&](data::TableReader::Cells cells) {
     const std::optional<Part> part =
         split && *split < cells.size() ? std::optional(ParsePart(cells[*split])) : std::nullopt;
     const GraphBuilder::Row row = graph.AddNode(node.Read(cells), false);
@@ -63,12 +63,12 @@ void ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& grap
   table.ForEachRow(read, [&] { graph.CountSkippedLine(); });
 }
 
-void ReadSplitFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
-  TableReader table(file, input.reading);
+void ReadSplitFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+  data::TableReader table(file, input.reading);
 
   NodeColumn node(table, graph);
   std::optional<size_t> column = FindSplitColumn(table);
-  const auto names_part = [](const TableReader::Row& row) {
+  const auto names_part = [](const data::TableReader::Row& row) {
     return PartNamed(row.back()).value_or(Part::kNone) != Part::kNone;
   };
   if (!column && table.columns().size() > 1 && std::ranges::any_of(table.sample(), names_part))
@@ -80,11 +80,11 @@ void ReadSplitFile(SourceFile& file, const GraphInput& input, GraphBuilder& grap
         "words in its name",
         table.name());
   }
-  const auto read = [&](TableReader::Cells cells) {
+  const auto read = [&](data::TableReader::Cells cells) {
     const Part part = column ? ParsePart(cells[*column]) : whole_file.value();
     graph.SetPart(graph.AddNode(node.Read(cells), false), part);
   };
   table.ForEachRow(read, [&] { graph.CountSkippedLine(); });
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

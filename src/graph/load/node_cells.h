@@ -10,21 +10,21 @@
 #include "data/text/header.h"
 #include "graph/load/graph_builder.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // Unlike in a click table, NA and the like are ordinary ids. The cell is padded text.
-inline Id NodeId(std::string_view cell) {
-  if (cell.empty()) throw BadValue("a node's id is empty");
-  return IdOfCell(cell);
+inline table::Id NodeId(std::string_view cell) {
+  if (cell.empty()) throw data::BadValue("a node's id is empty");
+  return data::IdOfCell(cell);
 }
 
 // TYPE:ID, whose text is kept in `scratch`. Without a type, the id itself.
-inline Id IdOfType(const std::string& type, Id id, std::string& scratch) {
-  return type.empty() ? id : IdOf(scratch = type + ':' + TextOf(id));
+inline table::Id IdOfType(const std::string& type, table::Id id, std::string& scratch) {
+  return type.empty() ? id : table::IdOf(scratch = type + ':' + table::TextOf(id));
 }
 
 // pandas leaves its index without a name.
-inline bool IsUnnamedIndex(const TableReader& table, size_t column) {
+inline bool IsUnnamedIndex(const data::TableReader& table, size_t column) {
   const std::string& name = table.columns()[column];
   return table.has_header() && column == 0 && (name == "1" || name.starts_with("Unnamed: "));
 }
@@ -33,13 +33,13 @@ inline bool IsUnnamedIndex(const TableReader& table, size_t column) {
 // column that is named after its type.
 class NodeColumn {
  public:
-  NodeColumn(const TableReader& table, GraphBuilder& graph);
+  NodeColumn(const data::TableReader& table, GraphBuilder& graph);
 
   size_t index() const { return index_; }
   // Neither this column, nor an unnamed index before it.
   bool IsOther(size_t column) const { return column != index_ && (column != 0 || !skips_first_); }
   // Holds until the next call.
-  GraphBuilder::Node Read(TableReader::Cells cells);
+  GraphBuilder::Node Read(data::TableReader::Cells cells);
 
  private:
   GraphBuilder& graph_;
@@ -52,13 +52,13 @@ class NodeColumn {
 
 // The items of "[a, b]", "a|b", "a;b", "a,b" or "1 2". Any other cell is one item, unless it is
 // missing.
-std::vector<std::string_view> ItemsOf(std::string_view cell, const MissingWords& missing);
+std::vector<std::string_view> ItemsOf(std::string_view cell, const data::MissingWords& missing);
 
 // Nothing unless the word is train, val, test, one of their usual spellings, or says "none".
 std::optional<Part> PartNamed(std::string_view word);
 // The column that the header calls split, or the like, if its cells name parts.
-std::optional<size_t> FindSplitColumn(const TableReader& table);
+std::optional<size_t> FindSplitColumn(const data::TableReader& table);
 // Throws a BadValue for any other word.
 Part ParsePart(std::string_view cell);
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -11,7 +11,7 @@
 #include "graph/load/node_cells.h"
 #include "graph/load/readers.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 // Numeric columns that are this many, and this seldom other than 0, are a bag of words.
@@ -22,7 +22,7 @@ constexpr size_t kEnoughRows = 20;
 
 class NodeTableReader {
  public:
-  NodeTableReader(SourceFile& file, const GraphInput& input, GraphBuilder& graph)
+  NodeTableReader(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph)
       : input_(input),
         graph_(graph),
         table_(file, input.reading, {.names = HintedNames(input, graph)}),
@@ -39,7 +39,7 @@ class NodeTableReader {
     } else {
       Detect();
     }
-    table_.ForEachRow([&](TableReader::Cells cells) { ReadRow(node.Read(cells), cells); },
+    table_.ForEachRow([&](data::TableReader::Cells cells) { ReadRow(node.Read(cells), cells); },
                       [&] { graph_.CountSkippedLine(); });
   }
 
@@ -49,10 +49,10 @@ class NodeTableReader {
     FeatureSpec::Kind kind = FeatureSpec::kDense;
     bool numbers = false;
     std::vector<size_t> columns;
-    std::vector<Key> column_keys;
+    std::vector<table::Key> column_keys;
     std::vector<size_t> widths;  // As in FeatureSpec.
     // Of the current row.
-    std::vector<Key> ids;
+    std::vector<table::Key> ids;
     std::vector<float> values;
   };
 
@@ -113,9 +113,9 @@ class NodeTableReader {
     for (size_t i = 0; i < is_free_.size(); ++i) {
       if (is_free_[i]) free_names[i] = table_.columns()[i];
     }
-    std::vector<size_t> columns = PlacesByName(free_names, spec.columns);
+    std::vector<size_t> columns = data::PlacesByName(free_names, spec.columns);
     const auto is_absent = [&](size_t place) {
-      return place == FileLayout::kAbsent || !is_free_[place];
+      return place == data::FileLayout::kAbsent || !is_free_[place];
     };
     if (std::ranges::all_of(columns, is_absent)) return;
     if (const auto absent = std::ranges::find_if(columns, is_absent); absent != columns.end()) {
@@ -162,7 +162,7 @@ class NodeTableReader {
       if (source.numbers) table_.KeepTyped(column);
     }
     for (const std::string& name : spec.columns)
-      source.column_keys.push_back(IdOf(FoldName(name)).key);
+      source.column_keys.push_back(table::IdOf(data::FoldName(name)).key);
     sources_.push_back(std::move(source));
   }
 
@@ -174,8 +174,8 @@ class NodeTableReader {
   // Names, and ids from elsewhere, would only let a model learn its training nodes by heart.
   bool IsUniqueToEachRow(size_t column) const {
     std::set<std::string_view> values;
-    for (const TableReader::Row& row : table_.sample()) {
-      if (IsBracketed(row[column])) return false;
+    for (const data::TableReader::Row& row : table_.sample()) {
+      if (data::IsBracketed(row[column])) return false;
       values.insert(row[column]);
     }
     return table_.sample().size() >= kEnoughRows &&
@@ -187,14 +187,14 @@ class NodeTableReader {
   std::optional<size_t> VectorWidth(size_t column) const {
     std::optional<size_t> width;
     bool has_fractions = IsNamedIn(input_.numeric, column);
-    for (const TableReader::Row& row : table_.sample()) {
+    for (const data::TableReader::Row& row : table_.sample()) {
       if (table_.IsMissingNumber(row[column])) continue;
-      if (!IsBracketed(row[column])) return std::nullopt;
-      const std::vector<std::string_view> items = ItemsOfVector(row[column]);
+      if (!data::IsBracketed(row[column])) return std::nullopt;
+      const std::vector<std::string_view> items = data::ItemsOfVector(row[column]);
       if (items.empty() || items.size() != width.value_or(items.size())) return std::nullopt;
       width = items.size();
       for (const std::string_view item : items) {
-        if (!table_.IsMissingNumber(item) && !ParseNumber(item)) return std::nullopt;
+        if (!table_.IsMissingNumber(item) && !data::ParseNumber(item)) return std::nullopt;
         has_fractions |= item.find_first_of(".e") != item.npos;
       }
     }
@@ -203,12 +203,12 @@ class NodeTableReader {
 
   void WarnOfLeaks() const {
     if (!label_) return;
-    std::vector<const TableReader::Row*> rows;
-    for (const TableReader::Row& row : table_.sample()) {
+    std::vector<const data::TableReader::Row*> rows;
+    for (const data::TableReader::Row& row : table_.sample()) {
       if (!table_.missing_ids().Has(row[*label_])) rows.push_back(&row);
     }
     Random(0, Purpose::kShuffle).Shuffle(std::span(rows));
-    TextMap<float> places;
+    data::TextMap<float> places;
     std::vector<float> classes;
     classes.reserve(rows.size());
     for (const auto* row : rows)
@@ -219,16 +219,16 @@ class NodeTableReader {
          ++column) {
       if (!is_free_[column]) continue;
       const bool is_numeric = table_.HoldsNumbers(column);
-      std::vector<Key> values;
+      std::vector<table::Key> values;
       std::vector<float> numbers;
       for (const auto* row : rows) {
-        values.push_back(IdOf((*row)[column]).key);
+        values.push_back(table::IdOf((*row)[column]).key);
         const double number = table_.ParseIn(column, (*row)[column]).value_or(0);
         if (is_numeric) numbers.push_back(std::isnan(number) ? 0 : static_cast<float>(number));
       }
-      if (GivesClassAway(values, numbers, classes))
+      if (data::GivesClassAway(values, numbers, classes))
         log::Warning("{}: column '{}' {}", table_.name(), Printable(table_.columns()[column]),
-                     kLeakWarning);
+                     data::kLeakWarning);
     }
   }
 
@@ -246,8 +246,8 @@ class NodeTableReader {
       const std::optional<size_t> width = forced ? std::nullopt : VectorWidth(column);
       const bool is_id = Lower(name).ends_with("_id") || name.ends_with("Id") ||
                          name.ends_with("ID") || Lower(name) == "id" ||
-                         table_.declared(column) == DeclaredType::kId ||
-                         table_.declared(column) == DeclaredType::kIds;
+                         table_.declared(column) == data::DeclaredType::kId ||
+                         table_.declared(column) == data::DeclaredType::kIds;
       if (!width && !IsNamedIn(input_.numeric, column) &&
           (forced || is_id || !table_.HoldsNumbers(column))) {
         Add({.name = name,
@@ -260,7 +260,7 @@ class NodeTableReader {
       numeric.push_back(column);
       numbers.columns.push_back(name);
       numbers.column_widths.push_back(width.value_or(0));
-      for (const TableReader::Row& row : table_.sample())
+      for (const data::TableReader::Row& row : table_.sample())
         non_zeros += table_.ParseIn(column, row[column]).value_or(0) != 0 ? 1 : 0;
     }
     if (numeric.empty()) return;
@@ -281,16 +281,16 @@ class NodeTableReader {
 
   float NumberIn(size_t column, std::string_view cell) const {
     if (table_.IsMissingNumber(cell)) return NAN;
-    if (IsSmallInteger(cell)) return static_cast<float>(ShortCell(cell).integer());
+    if (data::IsSmallInteger(cell)) return static_cast<float>(data::ShortCell(cell).integer());
     if (table_.HasPlainNumbers(column)) {
       // Without a branch on the sign, which could not be predicted.
       const auto minus = static_cast<size_t>(cell[0] == '-');
-      if (const std::optional<double> size = ShortCell(cell.substr(minus)).decimal())
+      if (const std::optional<double> size = data::ShortCell(cell.substr(minus)).decimal())
         return static_cast<float>(*size * (1 - 2 * static_cast<double>(minus)) + 0.0);
     }
     if (const std::optional<double> number = table_.ParseIn(column, cell))
       return static_cast<float>(*number);
-    throw BadValue(
+    throw data::BadValue(
         "column '{}': '{}' is not a number. If the column holds categories, name it in "
         "--categorical",
         Printable(table_.columns()[column]), Printable(cell));
@@ -299,15 +299,17 @@ class NodeTableReader {
   void ParseVector(size_t column, std::string_view cell, size_t width,
                    std::vector<float>& out) const {
     if (table_.IsMissingNumber(cell)) return out.resize(out.size() + width, NAN);
-    const auto items = IsBracketed(cell) ? ItemsOfVector(cell) : std::vector<std::string_view>();
+    const auto items =
+        data::IsBracketed(cell) ? data::ItemsOfVector(cell) : std::vector<std::string_view>();
     if (items.size() != width) {
-      throw BadValue("column '{}': '{}' is not a list of {} numbers",
-                     Printable(table_.columns()[column]), Printable(TextOfCell(cell)), width);
+      throw data::BadValue("column '{}': '{}' is not a list of {} numbers",
+                           Printable(table_.columns()[column]), Printable(data::TextOfCell(cell)),
+                           width);
     }
     for (const std::string_view item : items) out.push_back(NumberIn(column, item));
   }
 
-  void Parse(TableReader::Cells cells, Source& source) const {
+  void Parse(data::TableReader::Cells cells, Source& source) const {
     source.ids.clear();
     source.values.clear();
     for (size_t i = 0; i < source.columns.size() && source.numbers; ++i) {
@@ -322,17 +324,17 @@ class NodeTableReader {
     }
     if (source.numbers || source.kind != FeatureSpec::kSparse) return;
     const std::string_view cell = cells[source.columns[0]];
-    const bool is_spaced = table_.declared(source.columns[0]) == DeclaredType::kIds;
+    const bool is_spaced = table_.declared(source.columns[0]) == data::DeclaredType::kIds;
     for (const std::string_view item :
          is_spaced ? Split(cell, ' ') : ItemsOf(cell, table_.missing_ids())) {
       if (item.empty()) continue;
       const bool is_boolean = EqualsIgnoringCase(item, "true") || EqualsIgnoringCase(item, "false");
-      source.ids.push_back(is_boolean ? IdOf(Lower(item)).key : IdOf(item).key);
+      source.ids.push_back(is_boolean ? table::IdOf(Lower(item)).key : table::IdOf(item).key);
     }
   }
 
   // Parses all before it stores any, so that a line that is skipped leaves nothing behind.
-  void ReadRow(GraphBuilder::Node node, TableReader::Cells cells) {
+  void ReadRow(GraphBuilder::Node node, data::TableReader::Cells cells) {
     for (Source& source : sources_) Parse(cells, source);
     const Part part = split_ ? ParsePart(cells[*split_]) : Part::kNone;
     const float weight = weight_ ? NumberIn(*weight_, cells[*weight_]) : NAN;
@@ -351,7 +353,7 @@ class NodeTableReader {
 
   const GraphInput& input_;
   GraphBuilder& graph_;
-  TableReader table_;
+  data::TableReader table_;
   std::vector<bool> is_free_;
   std::optional<size_t> label_;
   std::optional<size_t> split_;
@@ -361,21 +363,21 @@ class NodeTableReader {
 };
 
 // LINQS Pubmed: two lines of heading, then an id and name=value cells.
-void ReadNamedValues(SourceFile& file, GraphBuilder& graph) {
+void ReadNamedValues(data::SourceFile& file, GraphBuilder& graph) {
   const uint32_t feature = graph.NodeFeature({"words", FeatureSpec::kSparse});
-  ForEachGraphLine(file, {}, graph, [&](const Record& line) {
+  ForEachGraphLine(file, {}, graph, [&](const data::Record& line) {
     if (line.line <= 2) return;
     const std::vector<std::string_view> cells = Split(line.text, '\t');
     const GraphBuilder::Row row = graph.AddNode({NodeId(cells[0])});
-    std::vector<Key> ids;
+    std::vector<table::Key> ids;
     std::vector<float> values;
     for (const std::string_view cell : std::span(cells).subspan(1)) {
       const std::string_view name = cell.substr(0, cell.find('='));
       const std::string_view value = cell.substr(std::min(name.size() + 1, cell.size()));
       if (name == "label") graph.AddLabel(row, value);
       if (name == "label" || name == "summary") continue;
-      ids.push_back(IdOf(name).key);
-      values.push_back(static_cast<float>(ParseNumber(value).value_or(NAN)));
+      ids.push_back(table::IdOf(name).key);
+      values.push_back(static_cast<float>(data::ParseNumber(value).value_or(NAN)));
     }
     graph.SetFeature(row, feature, {ids, values});
   });
@@ -383,11 +385,11 @@ void ReadNamedValues(SourceFile& file, GraphBuilder& graph) {
 
 }  // namespace
 
-void ReadNodeFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
+void ReadNodeFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
   if (IsJson(file)) return ReadFeatureMap(file, graph);
   if (!file.head().starts_with("NODE\t")) return NodeTableReader(file, input, graph).Read();
   ReadNamedValues(file, graph);
   if (input.label == "label") graph.SetLabelFound();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

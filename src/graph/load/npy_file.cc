@@ -10,7 +10,7 @@
 #include "table/keys/key.h"
 #include "table/table_spec.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 // What stands between `open` and `close` after `key` in the header's dictionary.
@@ -23,10 +23,10 @@ std::string_view Entry(std::string_view header, std::string_view key, char open,
 
 }  // namespace
 
-NpyFile::NpyFile(const std::string& path) : file_(SystemFiles().Open(path)) {
+NpyFile::NpyFile(const std::string& path) : file_(io::SystemFiles().Open(path)) {
   constexpr size_t kLongestHeader = 4096;
   if (file_ == nullptr) throw InputError("{}: no such file", path);
-  std::string header = ReadStart(*file_, kLongestHeader);
+  std::string header = io::ReadStart(*file_, kLongestHeader);
   if (!header.starts_with("\x93NUMPY") || header.size() < 12)
     throw InputError("{}: this is not a NumPy file", path);
   const size_t length_bytes = header[6] == 1 ? 2 : 4;
@@ -42,10 +42,10 @@ NpyFile::NpyFile(const std::string& path) : file_(SystemFiles().Open(path)) {
   by_column_ = Entry(header, "'fortran_order'", ':', ',') == "True";
   const std::string_view shape = Entry(header, "'shape'", '(', ')');
   const std::vector<std::string_view> sizes = Split(shape, ',');
-  const Id rows = IdOf(Trim(sizes.front()));
-  const Id cols = IdOf(Trim(sizes.back()));
+  const table::Id rows = table::IdOf(Trim(sizes.front()));
+  const table::Id cols = table::IdOf(Trim(sizes.back()));
   if (sizes.size() != 2 || !rows.name.empty() || !cols.name.empty() || cols.key == 0 ||
-      cols.key > TableSpec::kMaxWidth)
+      cols.key > table::TableSpec::kMaxWidth)
     throw InputError("{}: the array's shape is ({}), but it must be a matrix", path,
                      Printable(shape));
   rows_ = rows.key;
@@ -65,4 +65,4 @@ void NpyFile::Read(uint64_t row, std::span<float> out) const {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

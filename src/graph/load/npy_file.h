@@ -8,7 +8,7 @@
 
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // A NumPy matrix of float32 or float64, in either order, read a row at a time.
 class NpyFile {
@@ -21,7 +21,7 @@ class NpyFile {
   void Read(uint64_t row, std::span<float> out) const;
 
  private:
-  std::unique_ptr<ReadableFile> file_;
+  std::unique_ptr<io::ReadableFile> file_;
   uint64_t start_ = 0;
   uint64_t rows_ = 0;
   size_t cols_ = 0;
@@ -29,4 +29,4 @@ class NpyFile {
   bool by_column_ = false;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -9,7 +9,7 @@
 #include "graph/load/node_cells.h"
 #include "graph/load/readers.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 using Cells = std::vector<std::string_view>;
@@ -18,20 +18,20 @@ namespace fs = std::filesystem;
 // Its lines are cells between commas, with nothing to detect. A line of NaN is a missing label.
 class NumberedLines {
  public:
-  explicit NumberedLines(const InputFile& file) : lines_(file, "") {
-    lines_.Start(Dialect::kLines);
+  explicit NumberedLines(const data::InputFile& file) : lines_(file, "") {
+    lines_.Start(data::Dialect::kLines);
   }
 
   const std::string& name() const { return lines_.name(); }
   // Calls visit(line number from 0, cells) for the next line, if there is one.
   bool Next(FunctionRef<void(uint64_t, const Cells&)> visit) {
-    Record line;
+    data::Record line;
     if (!lines_.Next(line)) return false;
     try {
-      RequireText(line);
+      data::RequireText(line);
       visit(line.line - 1, Split(line.text, ','));
-    } catch (const BadValue& fault) {
-      throw BadRecord(line, fault.what());
+    } catch (const data::BadValue& fault) {
+      throw data::BadRecord(line, fault.what());
     }
     return true;
   }
@@ -40,14 +40,15 @@ class NumberedLines {
   }
 
  private:
-  TextReader lines_;
+  data::TextReader lines_;
 };
 
 std::vector<float> Numbers(const Cells& cells) {
   std::vector<float> numbers;
   for (const std::string_view cell : cells) {
-    const std::optional<double> number = IsMissing(cell) ? NAN : ParseNumber(Trim(cell));
-    if (!number) throw BadValue("'{}' is not a number", Printable(cell));
+    const std::optional<double> number =
+        data::IsMissing(cell) ? NAN : data::ParseNumber(Trim(cell));
+    if (!number) throw data::BadValue("'{}' is not a number", Printable(cell));
     numbers.push_back(static_cast<float>(*number));
   }
   return numbers;
@@ -56,12 +57,12 @@ std::vector<float> Numbers(const Cells& cells) {
 struct OgbFile {
   std::string name;  // Without its endings.
   fs::path folder;
-  const InputFile* input;
+  const data::InputFile* input;
 };
 
-std::vector<OgbFile> CsvFilesAmong(const std::vector<InputFile>& inputs) {
+std::vector<OgbFile> CsvFilesAmong(const std::vector<data::InputFile>& inputs) {
   std::vector<OgbFile> files;
-  for (const InputFile& input : inputs) {
+  for (const data::InputFile& input : inputs) {
     const fs::path path = input.path;
     const std::string name = path.filename();
     if (name.ends_with(".csv") || name.ends_with(".csv.gz"))
@@ -73,7 +74,7 @@ std::vector<OgbFile> CsvFilesAmong(const std::vector<InputFile>& inputs) {
 
 class OgbReader {
  public:
-  OgbReader(const std::vector<InputFile>& files, const GraphInput& input, GraphBuilder& graph)
+  OgbReader(const std::vector<data::InputFile>& files, const GraphInput& input, GraphBuilder& graph)
       : input_(input), graph_(graph), files_(CsvFilesAmong(files)) {}
 
   void Read() {
@@ -104,19 +105,19 @@ class OgbReader {
   }
 
  private:
-  GraphBuilder::Node NodeOf(const std::string& type, Id id, std::string& scratch) {
+  GraphBuilder::Node NodeOf(const std::string& type, table::Id id, std::string& scratch) {
     if (type.empty()) return {id};
     return {IdOfType(type, id, scratch), graph_.NodeType(type)};
   }
 
   void ReadNodeCount(const OgbFile& file) {
     NumberedLines(*file.input).ForEach([&](uint64_t line, const Cells& cells) {
-      const Id count = NodeId(cells[0]);
+      const table::Id count = NodeId(cells[0]);
       if (line != 0)
-        throw BadValue("this data set is many small graphs, and rowmill trains on one");
+        throw data::BadValue("this data set is many small graphs, and rowmill trains on one");
       if (!count.name.empty() || count.key > UINT32_MAX)
-        throw BadValue("'{}' is not a number of nodes", Printable(cells[0]));
-      for (Key node = 0; node < count.key; ++node) graph_.AddNode({{node}});
+        throw data::BadValue("'{}' is not a number of nodes", Printable(cells[0]));
+      for (table::Key node = 0; node < count.key; ++node) graph_.AddNode({{node}});
     });
   }
 
@@ -143,10 +144,10 @@ class OgbReader {
     }
     const auto take = [](std::optional<NumberedLines>& lines, const auto& use) {
       if (lines && !lines->Next([&](uint64_t /*line*/, const Cells& values) { use(values); }))
-        throw BadValue("{} has no line for this edge", lines->name());
+        throw data::BadValue("{} has no line for this edge", lines->name());
     };
     NumberedLines(*file.input).ForEach([&](uint64_t /*line*/, const Cells& cells) {
-      if (cells.size() != 2) throw BadValue("found {} columns, expected 2", cells.size());
+      if (cells.size() != 2) throw data::BadValue("found {} columns, expected 2", cells.size());
       uint32_t own_type = type;
       double weight = 1;
       take(relations, [&](const Cells& values) { own_type = graph_.EdgeType(values[0]); });
@@ -189,7 +190,7 @@ class OgbReader {
 
 }  // namespace
 
-bool IsOgbFolder(const std::vector<InputFile>& files) {
+bool IsOgbFolder(const std::vector<data::InputFile>& files) {
   const std::vector<OgbFile> csv_files = CsvFilesAmong(files);
   const auto has = [&](std::string_view name) {
     return std::ranges::count(csv_files, name, &OgbFile::name) != 0;
@@ -197,9 +198,9 @@ bool IsOgbFolder(const std::vector<InputFile>& files) {
   return has("edge") && (has("num-node-list") || has("num-node-dict") || has("num-edge-list"));
 }
 
-void ReadOgbFolder(const std::vector<InputFile>& files, const GraphInput& input,
+void ReadOgbFolder(const std::vector<data::InputFile>& files, const GraphInput& input,
                    GraphBuilder& graph) {
   OgbReader(files, input, graph).Read();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

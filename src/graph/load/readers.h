@@ -11,12 +11,12 @@
 #include "graph/load/graph_builder.h"
 #include "graph/load/graph_input.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // An edge as a file has it. What is absent is empty.
 struct EdgeText {
-  Id source;
-  Id target;
+  table::Id source;
+  table::Id target;
   std::string_view type;
   double weight = 1;
   bool is_lone_node = false;  // The source has no edge on this line, and there is no target.
@@ -48,31 +48,32 @@ struct EdgeSink {
 
 // Edge lists, adjacency lists, triples, N-Triples and LINQS citations. `graph` gets only the notes
 // and the count of skipped lines.
-void ReadEdgeFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph, EdgeSink sink);
+void ReadEdgeFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph,
+                  EdgeSink sink);
 
 // For formats of lines that are no table. A BadValue that `visit` throws gets the file and line, or
 // if bad lines are skipped, is counted.
-void ForEachGraphLine(SourceFile& file, const ReadOptions& options, GraphBuilder& graph,
-                      FunctionRef<void(const Record&)> visit);
+void ForEachGraphLine(data::SourceFile& file, const data::ReadOptions& options, GraphBuilder& graph,
+                      FunctionRef<void(const data::Record&)> visit);
 
 // The files of --nodes, --label-file and --split.
-void ReadNodeFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
-void ReadLabelFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
-void ReadSplitFile(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
+void ReadNodeFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph);
+void ReadLabelFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph);
+void ReadSplitFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph);
 
-bool IsJson(const SourceFile& file);
+bool IsJson(const data::SourceFile& file);
 // Euler's two formats, and node-link JSON.
-void ReadJsonGraph(SourceFile& file, const GraphInput& input, GraphBuilder& graph);
+void ReadJsonGraph(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph);
 // An object that maps each node to its features, or to its labels.
-void ReadFeatureMap(SourceFile& file, GraphBuilder& graph);
-void ReadLabelMap(SourceFile& file, GraphBuilder& graph);
+void ReadFeatureMap(data::SourceFile& file, GraphBuilder& graph);
+void ReadLabelMap(data::SourceFile& file, GraphBuilder& graph);
 
 // `files` are the contents of a folder.
-bool IsGraphSageFolder(const std::vector<InputFile>& files);
-void ReadGraphSageFolder(const std::vector<InputFile>& files, const GraphInput& input,
+bool IsGraphSageFolder(const std::vector<data::InputFile>& files);
+void ReadGraphSageFolder(const std::vector<data::InputFile>& files, const GraphInput& input,
                          GraphBuilder& graph);
-bool IsOgbFolder(const std::vector<InputFile>& files);
-void ReadOgbFolder(const std::vector<InputFile>& files, const GraphInput& input,
+bool IsOgbFolder(const std::vector<data::InputFile>& files);
+void ReadOgbFolder(const std::vector<data::InputFile>& files, const GraphInput& input,
                    GraphBuilder& graph);
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -11,10 +11,13 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 GlobalSampler::GlobalSampler(const Graph& graph, const Population& population)
-    : graph_(graph), population_(population), lengths_(graph.Measure(population)), ends_(kBuckets) {
+    : graph_(graph),
+      population_(population),
+      lengths_(graph.Measure(population)),
+      ends_(table::kBuckets) {
   std::partial_sum(lengths_.begin(), lengths_.end(), ends_.begin());
 }
 
@@ -34,9 +37,9 @@ Spot GlobalSampler::At(double point) const {
   // Rounding must not lead past the end of the line, or of a bucket.
   if (point >= total()) point = std::nextafter(total(), 0.0);
   // A binary search without branches, which could not be predicted.
-  static_assert(std::has_single_bit(kBuckets));
+  static_assert(std::has_single_bit(table::kBuckets));
   size_t bucket = 0;
-  for (size_t half = kBuckets / 2; half != 0; half /= 2)
+  for (size_t half = table::kBuckets / 2; half != 0; half /= 2)
     bucket += half * static_cast<size_t>(ends_[bucket + half - 1] <= point);
   const double offset = point - (bucket == 0 ? 0 : ends_[bucket - 1]);
   return {bucket, offset < lengths_[bucket] ? offset : std::nextafter(lengths_[bucket], 0.0)};
@@ -52,12 +55,12 @@ Buffer<Edge> GlobalSampler::Sample(size_t count, Random random) const {
   return picked;
 }
 
-Buffer<Key> GlobalSampler::Nodes(uint64_t first, size_t count) const {
+Buffer<table::Key> GlobalSampler::Nodes(uint64_t first, size_t count) const {
   std::vector<Spot> spots(count);
   for (size_t i = 0; i < count; ++i) spots[i] = AtRank(first + i);
   Buffer<Edge> picked;
   Pick(spots, picked);
-  Buffer<Key> nodes(count);
+  Buffer<table::Key> nodes(count);
   std::ranges::transform(picked, nodes.begin(), &Edge::source);
   return nodes;
 }
@@ -80,15 +83,15 @@ uint64_t Permutation::operator()(uint64_t i) const {
   return i;
 }
 
-void SampleNegatives(const Graph& graph, const NegativeQuery& query, std::span<const Key> sources,
-                     Random random, Neighbours& out) {
+void SampleNegatives(const Graph& graph, const NegativeQuery& query,
+                     std::span<const table::Key> sources, Random random, Neighbours& out) {
   constexpr int kTries = 64;
   if (sources.size() * query.count > Graph::kMaxResult)
     throw InputError("one request may give at most {} negatives", FormatCount(Graph::kMaxResult));
   NodeData data;
   graph.LookUp({.types = true}, sources, data);
   std::map<int32_t, std::vector<size_t>> places_by_type;
-  std::vector<std::optional<Key>> negatives(sources.size() * query.count);
+  std::vector<std::optional<table::Key>> negatives(sources.size() * query.count);
   for (size_t place = 0; place < negatives.size(); ++place) {
     const int32_t type = query.type != kAnyType ? query.type : data.types[place / query.count];
     if (type != kNoType) places_by_type[type].push_back(place);
@@ -114,9 +117,10 @@ void SampleNegatives(const Graph& graph, const NegativeQuery& query, std::span<c
 
   out = {.offsets = Buffer<uint32_t>(sources.size() + 1, 0)};
   for (size_t place = 0; place < negatives.size(); ++place) {
-    if (const std::optional<Key>& negative = negatives[place]) out.nodes.push_back(*negative);
+    if (const std::optional<table::Key>& negative = negatives[place])
+      out.nodes.push_back(*negative);
     out.offsets[place / query.count + 1] = static_cast<uint32_t>(out.nodes.size());
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

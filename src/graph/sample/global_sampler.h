@@ -8,7 +8,7 @@
 #include "base/random.h"
 #include "graph/graph.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // A population as a client sees it: the length of each bucket's stretch, and nothing else. Each
 // draw chooses its own bucket, so samples are exact, and unordered, on any number of servers.
@@ -36,7 +36,7 @@ class GlobalSampler {
   // With replacement.
   Buffer<Edge> Sample(size_t count, Random random) const;
   // The nodes of ranks [first, first + count).
-  Buffer<Key> Nodes(uint64_t first, size_t count) const;
+  Buffer<table::Key> Nodes(uint64_t first, size_t count) const;
 
  private:
   Spot At(double point) const;
@@ -72,7 +72,7 @@ struct NegativeQuery {
 
 // Sets out.offsets and out.nodes. An unknown source has no type, and so gets none unless the query
 // names one.
-void SampleNegatives(const Graph& graph, const NegativeQuery& query, std::span<const Key> sources,
-                     Random random, Neighbours& out);
+void SampleNegatives(const Graph& graph, const NegativeQuery& query,
+                     std::span<const table::Key> sources, Random random, Neighbours& out);
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "kernels/rows.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 template <class T>
@@ -154,4 +154,4 @@ void SubgraphSampler::Thin(uint32_t layer_size, Random random, Subgraph& graph) 
   graph.relations.resize(std::min(graph.relations.size(), kept));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

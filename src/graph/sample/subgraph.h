@@ -9,13 +9,13 @@
 #include "graph/graph.h"
 #include "table/keys/deduplicator.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // Some seeds with their neighbourhood. Each node is there once, and its neighbours are sampled
 // once, on the hop after the one that found it. The nodes within h hops are therefore a prefix of
 // `nodes`, and their edges a prefix of the edges.
 struct Subgraph {
-  Buffer<Key> nodes;
+  Buffer<table::Key> nodes;
   // hop_ends[h] nodes lie within h hops. hop_ends[0] counts the distinct seeds.
   std::vector<uint32_t> hop_ends;
   Buffer<uint32_t> seeds;  // Each seed's place in `nodes`.
@@ -46,7 +46,7 @@ struct Hop {
 class SubgraphSampler {
  public:
   struct Seeds {
-    std::span<const Key> nodes;
+    std::span<const table::Key> nodes;
     // A node's sample depends on this and on its key, so not on the other seeds.
     Random random;
   };
@@ -61,12 +61,12 @@ class SubgraphSampler {
   size_t AddHop(const Hop& hop, size_t first, Random random, Subgraph& graph);
   void Thin(uint32_t layer_size, Random random, Subgraph& graph);
 
-  Buffer<Key> frontier_;
+  Buffer<table::Key> frontier_;
   Buffer<uint64_t> draws_;
   Neighbours found_;
-  Deduplicator deduplicator_;
-  Buffer<Key> keys_;
+  table::Deduplicator deduplicator_;
+  Buffer<table::Key> keys_;
   Buffer<uint32_t> places_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

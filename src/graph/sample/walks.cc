@@ -6,7 +6,7 @@
 #include "base/random.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 class Walker {
@@ -42,7 +42,7 @@ class Walker {
     return Random(draws_[walk], Purpose::kWalk, uint64_t{step_} << 32 | round);
   }
 
-  void Go(uint32_t walk, Key node) {
+  void Go(uint32_t walk, table::Key node) {
     walks_.nodes[walk * walks_.stride + walks_.lengths[walk]++] = node;
   }
 
@@ -71,13 +71,13 @@ class Walker {
     const bool forwards = !backwards || query_.direction == Direction::kBoth;
     doubts_.clear();
     links_.clear();
-    std::vector<std::pair<uint32_t, Key>> sure;
+    std::vector<std::pair<uint32_t, table::Key>> sure;
     for (size_t i = 0; i < waiting_.size(); ++i) {
       const uint32_t walk = waiting_[i];
-      const Key previous = walks_[walk][step_ - 2];
+      const table::Key previous = walks_[walk][step_ - 2];
       Random random = RandomOf(walk, round);
       for (size_t at = found_.offsets[i]; at < found_.offsets[i + 1]; ++at) {
-        const Key next = found_.nodes[at];
+        const table::Key next = found_.nodes[at];
         const double bar = random.Uniform() * top;
         if (bar < (next == previous ? 1 / query_.p : std::min(1.0, far))) {
           sure.emplace_back(walk, next);
@@ -114,17 +114,17 @@ class Walker {
   Walks& walks_;
   uint32_t step_ = 0;
   std::vector<uint32_t> waiting_;
-  Buffer<Key> here_;
+  Buffer<table::Key> here_;
   Buffer<uint64_t> step_draws_;
   Neighbours found_;
-  std::vector<std::pair<uint32_t, Key>> doubts_;
+  std::vector<std::pair<uint32_t, table::Key>> doubts_;
   std::vector<Edge> links_;
   EdgeData linked_;
 };
 
 }  // namespace
 
-void Walk(const Graph& graph, const WalkQuery& query, std::span<const Key> starts,
+void Walk(const Graph& graph, const WalkQuery& query, std::span<const table::Key> starts,
           std::span<const uint64_t> draws, Walks& out) {
   ROWMILL_CHECK(draws.size() == starts.size());
   for (const double bias : {query.p, query.q}) {
@@ -147,7 +147,7 @@ void Walk(const Graph& graph, const WalkQuery& query, std::span<const Key> start
 Buffer<Edge> SkipGramPairs(const Walks& walks, size_t window) {
   Buffer<Edge> pairs;
   for (size_t i = 0; i < walks.lengths.size(); ++i) {
-    const std::span<const Key> walk = walks[i];
+    const std::span<const table::Key> walk = walks[i];
     for (size_t centre = 0; centre < walk.size(); ++centre)
       ForEachContext(walk.size(), centre, window, [&](size_t place) {
         pairs.push_back({walk[centre], walk[place]});
@@ -156,4 +156,4 @@ Buffer<Edge> SkipGramPairs(const Walks& walks, size_t window) {
   return pairs;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

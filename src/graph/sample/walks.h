@@ -8,7 +8,7 @@
 
 #include "graph/graph.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 struct WalkQuery {
   static constexpr double kMaxBias = 100;
@@ -27,16 +27,16 @@ struct WalkQuery {
 // A walk stops at a dead end, so every step is a real edge.
 struct Walks {
   size_t stride = 0;
-  Buffer<Key> nodes;
+  Buffer<table::Key> nodes;
   Buffer<uint32_t> lengths;
 
-  std::span<const Key> operator[](size_t walk) const {
+  std::span<const table::Key> operator[](size_t walk) const {
     return {nodes.data() + walk * stride, lengths[walk]};
   }
 };
 
 // Walk i depends on starts[i] and draws[i] alone. All walks take each step together.
-void Walk(const Graph& graph, const WalkQuery& query, std::span<const Key> starts,
+void Walk(const Graph& graph, const WalkQuery& query, std::span<const table::Key> starts,
           std::span<const uint64_t> draws, Walks& out);
 
 // Calls visit(place) for each skip-gram context of the node at `centre`, in a walk of `length`.
@@ -51,4 +51,4 @@ void ForEachContext(size_t length, size_t centre, size_t window, const Visit& vi
 // Each centre as a source, with each of its contexts as a target.
 Buffer<Edge> SkipGramPairs(const Walks& walks, size_t window);
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -8,10 +8,10 @@
 
 #include "base/os/interrupt.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
-using Merged = FunctionRef<void(Key)>;
+using Merged = FunctionRef<void(table::Key)>;
 
 // These sort one row, write it from `to` on, and return where it ends.
 
@@ -32,7 +32,7 @@ size_t SortPlain(Adjacency& edges, Adjacency::Range row, size_t to, Merged merge
 size_t SortRich(Adjacency& edges, Adjacency::Range row, size_t to, Merged merged) {
   struct Entry {
     uint32_t type;
-    Key neighbour;
+    table::Key neighbour;
     size_t place;  // Keeps repeats in the order of the input.
     float weight;
     uint32_t record;
@@ -94,7 +94,7 @@ size_t Adjacency::AtWeight(Range row, Range part, double offset) const {
                              sums);
 }
 
-std::optional<size_t> Adjacency::Find(size_t row, Key neighbour, int64_t type) const {
+std::optional<size_t> Adjacency::Find(size_t row, table::Key neighbour, int64_t type) const {
   for (Range rest = RangeOf(row); rest.size() != 0;) {
     const Range run = Narrow(rest, type < 0 ? TypeAt(rest.begin) : static_cast<uint32_t>(type));
     const size_t at = neighbours.With([&](const auto* keys) {
@@ -107,14 +107,14 @@ std::optional<size_t> Adjacency::Find(size_t row, Key neighbour, int64_t type) c
   return std::nullopt;
 }
 
-void Adjacency::Sort(FunctionRef<void(size_t, Key)> merged) {
+void Adjacency::Sort(FunctionRef<void(size_t, table::Key)> merged) {
   const auto sort = types.empty() && weights.empty() && records.empty() ? SortPlain : SortRich;
   size_t end = 0;
   for (size_t row = 0; row + 1 < offsets.size(); ++row) {
     if (row % 4096 == 0) ThrowIfInterrupted();
     const Range unsorted = RangeOf(row);
     offsets.Set(row, end);
-    end = sort(*this, unsorted, end, [&](Key neighbour) { merged(row, neighbour); });
+    end = sort(*this, unsorted, end, [&](table::Key neighbour) { merged(row, neighbour); });
   }
   offsets.Set(offsets.size() - 1, end);
   neighbours.Truncate(end);
@@ -134,4 +134,4 @@ size_t Adjacency::bytes() const {
          weights.size() * (sizeof(float) + sizeof(double)) + records.size() * sizeof(uint32_t);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

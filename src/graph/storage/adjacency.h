@@ -10,7 +10,7 @@
 #include "graph/storage/narrow_array.h"
 #include "table/keys/key.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // The edges of some nodes in one direction. Row r's are [offsets[r], offsets[r + 1]), sorted by
 // type and then by the neighbour's key, without repeats. Neighbours are keys and not rows, since
@@ -46,15 +46,15 @@ struct Adjacency {
   // The edge `offset` into `part`, when each is as long as its weight. `part` has some weight.
   size_t AtWeight(Range row, Range part, double offset) const;
   // `type` may be negative, for any.
-  std::optional<size_t> Find(size_t row, Key neighbour, int64_t type) const;
+  std::optional<size_t> Find(size_t row, table::Key neighbour, int64_t type) const;
 
   // Sorts rows that were filled in any order, and merges repeats by adding their weights. An
   // undirected edge that was listed from both ends is one edge, with the larger of the two sums:
   // its weights have their sign set where it was listed from the other end. Calls
   // merged(row, neighbour) for each entry that is dropped.
-  void Sort(FunctionRef<void(size_t row, Key neighbour)> merged);
+  void Sort(FunctionRef<void(size_t row, table::Key neighbour)> merged);
 
   size_t bytes() const;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

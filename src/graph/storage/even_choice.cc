@@ -7,7 +7,7 @@
 #include "kernels/rows.h"
 #include "kernels/subsets.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 constexpr size_t kRowsAhead = 64;
@@ -60,7 +60,7 @@ void ChooseEvenly(const Adjacency& edges, uint32_t count, std::span<const uint32
   result.degrees.resize(rows.size());
   result.nodes.resize(rows.size() * count);
   uint32_t* const offsets = result.offsets.data();
-  Key* const out = result.nodes.data();  // Each holds its edge's place until that is read.
+  table::Key* const out = result.nodes.data();  // Each holds its edge's place until that is read.
   const auto prefetch_row = [&](size_t i) {
     if (i < rows.size() && rows[i] != kernels::kNoRow) Prefetch(edges.offsets.address(rows[i]));
   };
@@ -94,4 +94,4 @@ void ChooseEvenly(const Adjacency& edges, uint32_t count, std::span<const uint32
   result.nodes.resize(result.offsets.back());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

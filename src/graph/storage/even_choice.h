@@ -7,7 +7,7 @@
 #include "graph/graph.h"
 #include "graph/storage/adjacency.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 inline constexpr uint32_t kMostEvenChoices = 32;
 
@@ -17,4 +17,4 @@ inline constexpr uint32_t kMostEvenChoices = 32;
 void ChooseEvenly(const Adjacency& edges, uint32_t count, std::span<const uint32_t> rows,
                   std::span<const uint64_t> draws, Neighbours& result);
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

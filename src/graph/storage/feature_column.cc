@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "kernels/rows.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 // Standardised numbers are kept in 16 bits. That halves a graph's largest part, and the cache
@@ -72,7 +72,7 @@ void FeatureColumn::Set(size_t row, const FeatureValue& value) {
   if (binary) {
     std::ranges::copy(value.bytes, Extend<char>(bytes_, entries_, count));
   } else {
-    std::ranges::copy(value.ids, Extend<Key>(ids_, entries_, count));
+    std::ranges::copy(value.ids, Extend<table::Key>(ids_, entries_, count));
   }
   if (spec_.has_values) {
     float* to = Extend<float>(values_, entries_, count);
@@ -133,10 +133,11 @@ void FeatureColumn::Reorder(std::span<const uint32_t> order) {
 }
 
 size_t FeatureColumn::bytes() const {
-  const size_t each =
-      spec_.kind == FeatureSpec::kBinary ? 1 : sizeof(Key) + (spec_.has_values ? sizeof(float) : 0);
+  const size_t each = spec_.kind == FeatureSpec::kBinary
+                          ? 1
+                          : sizeof(table::Key) + (spec_.has_values ? sizeof(float) : 0);
   return rows_ * stride_ * BytesEach(standardise_) + extents_.size() * sizeof(uint64_t) +
          entries_ * each;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

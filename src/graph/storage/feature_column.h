@@ -10,12 +10,12 @@
 #include "graph/graph.h"
 #include "kernels/messages.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // One node's or edge's value of a feature, borrowed. A dense one may be short, and NaN in it stands
 // for a missing number.
 struct FeatureValue {
-  std::span<const Key> ids;
+  std::span<const table::Key> ids;
   std::span<const float> values;
   std::string_view bytes;
 };
@@ -55,4 +55,4 @@ class FeatureColumn {
   Region bytes_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -8,7 +8,7 @@
 #include "graph/storage/neighbour_choice.h"
 #include "kernels/rows.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 using kernels::kNoRow;
@@ -44,7 +44,10 @@ double GraphRows::DegreeOf(size_t row, Direction direction) const {
 class GraphStore::Line {
  public:
   Line(const GraphRows& graph, const Population& population)
-      : graph_(graph), population_(population), starts_(kBuckets + 1), totals_(kBuckets) {
+      : graph_(graph),
+        population_(population),
+        starts_(table::kBuckets + 1),
+        totals_(table::kBuckets) {
     const size_t rows = graph.keys.size();
     size_t members = 0;
     bool all_ones = true;
@@ -58,7 +61,7 @@ class GraphStore::Line {
     members_.resize(lists ? members : 0);
     sums_.resize(all_ones ? 0 : lists ? members : rows);
     uint32_t next = 0;
-    for (uint32_t bucket = 0; bucket < kBuckets; starts_[++bucket] = next) {
+    for (uint32_t bucket = 0; bucket < table::kBuckets; starts_[++bucket] = next) {
       for (uint32_t row = graph.bucket_starts[bucket]; row < graph.bucket_starts[bucket + 1];
            ++row) {
         const double length = LengthOf(row);
@@ -84,7 +87,7 @@ class GraphStore::Line {
       size_t longest = 0;
       for (size_t i = 0; i < block.size(); ++i) {
         const auto [bucket, offset] = block[i];
-        if (bucket >= kBuckets || !(offset >= 0 && offset < totals_[bucket]))
+        if (bucket >= table::kBuckets || !(offset >= 0 && offset < totals_[bucket]))
           throw InputError("there is no such place among the graph's nodes or edges");
         places[i] = starts_[bucket] + (sums_.empty() ? static_cast<size_t>(offset) : 0);
         counts[i] = sums_.empty() ? 1 : starts_[bucket + 1] - starts_[bucket];
@@ -157,14 +160,14 @@ class GraphStore::Line {
   Buffer<double> sums_;       // Running lengths within a bucket. Empty if each is 1.
 };
 
-std::span<const uint32_t> GraphStore::RowsOf(std::span<const Key> nodes) const {
+std::span<const uint32_t> GraphStore::RowsOf(std::span<const table::Key> nodes) const {
   thread_local Buffer<uint32_t> rows;
   rows.resize(nodes.size());
   rows_.index.Find(nodes, rows.data());
   return rows;
 }
 
-void GraphStore::FindNeighbours(const NeighbourQuery& query, std::span<const Key> nodes,
+void GraphStore::FindNeighbours(const NeighbourQuery& query, std::span<const table::Key> nodes,
                                 std::span<const uint64_t> draws, Neighbours& out) const {
   for (const uint32_t type : query.types) RequireType(type, schema().edge_types, "edge");
   const bool random = query.choice >= NeighbourQuery::kWithReplacement;
@@ -176,7 +179,8 @@ void GraphStore::FindNeighbours(const NeighbourQuery& query, std::span<const Key
                    draws, out);
 }
 
-void GraphStore::LookUp(const NodeQuery& query, std::span<const Key> nodes, NodeData& out) const {
+void GraphStore::LookUp(const NodeQuery& query, std::span<const table::Key> nodes,
+                        NodeData& out) const {
   const std::span<const uint32_t> rows = RowsOf(nodes);
   out.types.resize(query.types ? rows.size() : 0);
   for (size_t i = 0; i < out.types.size(); ++i)
@@ -204,7 +208,7 @@ void GraphStore::LookUp(const NodeQuery& query, std::span<const Key> nodes, Node
 
 void GraphStore::FindEdges(const std::vector<uint32_t>& features, std::span<const Edge> edges,
                            EdgeData& out) const {
-  Buffer<Key> sources(edges.size());
+  Buffer<table::Key> sources(edges.size());
   std::ranges::transform(edges, sources.begin(), &Edge::source);
   const std::span<const uint32_t> rows = RowsOf(sources);
   Buffer<uint32_t> records(edges.size());
@@ -240,4 +244,4 @@ void GraphStore::Pick(const Population& population, std::span<const Spot> spots,
   line.Pick(spots, out.data());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -15,7 +15,7 @@
 #include "graph/storage/feature_column.h"
 #include "graph/storage/node_index.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // The nodes of some buckets, with their edges and features. Rows are in order of bucket, then key.
 struct GraphRows {
@@ -40,7 +40,7 @@ struct GraphRows {
   // These are of the whole input, whichever buckets were kept.
   HeldOutEdges valid;
   HeldOutEdges test;
-  std::unordered_set<Key> held_out_nodes;  // Those that the format keeps from training.
+  std::unordered_set<table::Key> held_out_nodes;  // Those that the format keeps from training.
 
   uint32_t TypeOf(size_t row) const { return types.empty() ? 0 : types[row]; }
   // The sum of the edges' weights.
@@ -59,9 +59,10 @@ class GraphStore final : public Graph {
   HeldOutEdges HeldOut(Part part) const override {
     return part == Part::kValid ? rows_.valid : rows_.test;
   }
-  void FindNeighbours(const NeighbourQuery& query, std::span<const Key> nodes,
+  void FindNeighbours(const NeighbourQuery& query, std::span<const table::Key> nodes,
                       std::span<const uint64_t> draws, Neighbours& out) const override;
-  void LookUp(const NodeQuery& query, std::span<const Key> nodes, NodeData& out) const override;
+  void LookUp(const NodeQuery& query, std::span<const table::Key> nodes,
+              NodeData& out) const override;
   void FindEdges(const std::vector<uint32_t>& features, std::span<const Edge> edges,
                  EdgeData& out) const override;
   std::vector<double> Measure(const Population& population) const override;
@@ -71,7 +72,7 @@ class GraphStore final : public Graph {
   // These two let a caller in this process read features without a copy.
   const FeatureColumn& node_feature(size_t i) const { return rows_.node_features[i]; }
   // Holds until this thread's next call of any method.
-  std::span<const uint32_t> RowsOf(std::span<const Key> nodes) const;
+  std::span<const uint32_t> RowsOf(std::span<const table::Key> nodes) const;
 
  private:
   class Line;
@@ -85,4 +86,4 @@ class GraphStore final : public Graph {
   mutable std::map<Population, std::shared_ptr<const Line>> lines_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -7,7 +7,7 @@
 #include "base/math.h"
 #include "base/memory.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // Unsigned integers, zero at first, that take four bytes each unless the largest needs eight.
 class NarrowArray {
@@ -44,4 +44,4 @@ class NarrowArray {
   Region memory_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -13,7 +13,7 @@
 #include "graph/storage/even_choice.h"
 #include "kernels/rows.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 namespace {
 
 constexpr size_t kAhead = 64;
@@ -201,7 +201,7 @@ size_t Choose(const NeighbourQuery& query, bool has_weights, const Candidates& e
 
 // result.nodes holds references. Reading the edges only now lets their cache misses overlap.
 void ReadEdges(std::array<const Adjacency*, 2> sides, Neighbours& result) {
-  const std::span<Key> edges = result.nodes;
+  const std::span<table::Key> edges = result.nodes;
   for (size_t i = 0; i < result.weights.size(); ++i)
     result.weights[i] = sides[edges[i] & 1]->weights[edges[i] / 2];
   for (size_t i = 0; i < result.relations.size(); ++i)
@@ -273,4 +273,4 @@ void ChooseNeighbours(const GraphSchema& schema, const Adjacency& out, const Adj
   ReadEdges(sides, result);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

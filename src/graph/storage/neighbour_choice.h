@@ -7,7 +7,7 @@
 #include "graph/graph.h"
 #include "graph/storage/adjacency.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // Answers a query, which is valid, for the nodes in `rows`. Unknown nodes are kNoRow. `in` is null
 // for an undirected graph.
@@ -15,4 +15,4 @@ void ChooseNeighbours(const GraphSchema& schema, const Adjacency& out, const Adj
                       const NeighbourQuery& query, std::span<const uint32_t> rows,
                       std::span<const uint64_t> draws, Neighbours& result);
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

@@ -8,7 +8,7 @@
 #include "base/memory.h"
 #include "table/keys/key_index.h"
 
-namespace rowmill {
+namespace rowmill::graph {
 
 // Finds the rows of nodes. Most graphs number their nodes from 0 or 1, and an array is then smaller
 // than a hash index, and so misses the cache less.
@@ -16,7 +16,7 @@ class NodeIndex {
  public:
   NodeIndex() = default;
   // Row i has keys[i].
-  NodeIndex(std::span<const Key> keys, Key largest) {
+  NodeIndex(std::span<const table::Key> keys, table::Key largest) {
     constexpr size_t kHashedBytes = 17;
     if (largest >= keys.size() * kHashedBytes / sizeof(uint32_t)) {
       hashed_.Append(keys);
@@ -28,14 +28,14 @@ class NodeIndex {
   }
 
   // For an index that began empty. The keys are new and distinct.
-  void Append(std::span<const Key> keys) { hashed_.Append(keys); }
+  void Append(std::span<const table::Key> keys) { hashed_.Append(keys); }
 
   // Sets rows[i] to the row of keys[i], or to kNoRow.
-  void Find(std::span<const Key> keys, uint32_t* rows) const {
+  void Find(std::span<const table::Key> keys, uint32_t* rows) const {
     if (direct_.empty()) return hashed_.Find(keys, rows);
     constexpr size_t kAhead = 64;
     const auto entry = [&](size_t i) {
-      return &direct_[std::min<Key>(keys[i], direct_.size() - 1)];
+      return &direct_[std::min<table::Key>(keys[i], direct_.size() - 1)];
     };
     for (size_t i = 0; i < std::min(kAhead, keys.size()); ++i) Prefetch(entry(i));
     for (size_t i = 0; i < keys.size(); ++i) {
@@ -49,8 +49,8 @@ class NodeIndex {
   }
 
  private:
-  KeyIndex hashed_;
+  table::KeyIndex hashed_;
   Buffer<uint32_t> direct_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::graph

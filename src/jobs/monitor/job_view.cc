@@ -11,7 +11,7 @@
 #include "base/os/plain_files.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 // How long a scheduler that has answered before may fail to.
@@ -135,4 +135,4 @@ std::string FailureReport(const JobFolder& folder, const JobStatus& status) {
   return Headline(status) + (lines.empty() ? ". It printed nothing" : lines);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -8,7 +8,7 @@
 #include "jobs/job_status.h"
 #include "jobs/schedulers/scheduler.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // A job that has been submitted, by this process or another.
 class JobView {
@@ -40,4 +40,4 @@ std::string Summary(const JobStatus& status);
 // Why a job did not succeed, and the last lines of the task that failed.
 std::string FailureReport(const JobFolder& folder, const JobStatus& status);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -2,7 +2,7 @@
 
 #include "base/os/plain_files.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 constexpr size_t kPieceBytes = 256 << 10;
@@ -58,4 +58,4 @@ void LogFollower::Finish(FunctionRef<void(const LogLine&)> take) {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -9,7 +9,7 @@
 #include "base/function_ref.h"
 #include "jobs/job_folder.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 struct LogLine {
   const std::string& task;  // Empty for the job's own events.
@@ -46,4 +46,4 @@ class LogFollower {
   std::vector<File> files_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

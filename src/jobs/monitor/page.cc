@@ -7,7 +7,7 @@
 
 #include "base/os/plain_files.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Defined by the build, from page/assets.cc.in.
 extern const char* const kPageMarkup;
@@ -46,4 +46,4 @@ std::string JobPage(const std::string& snapshot) {
                      fmt::arg("data", data), fmt::arg("script", kPageScript));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

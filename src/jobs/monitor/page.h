@@ -7,7 +7,7 @@
 #include "jobs/job_folder.h"
 #include "jobs/job_status.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // A file of the job's folder that the page may show.
 struct PageFile {
@@ -24,4 +24,4 @@ std::string PageSnapshot(const JobFolder& folder, const JobStatus& status);
 // One HTML file that needs nothing else. Without a snapshot, it asks its server as the job goes.
 std::string JobPage(const std::string& snapshot = "null");
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

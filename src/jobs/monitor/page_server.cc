@@ -10,14 +10,15 @@
 #include "base/os/process.h"
 #include "cluster/rpc/job_key.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 constexpr double kViewerTimeout = 3;
 
-HttpResponse FileResponse(const std::vector<PageFile>& files, const HttpRequest& request) {
+net::HttpResponse FileResponse(const std::vector<PageFile>& files,
+                               const net::HttpRequest& request) {
   const auto file = std::ranges::find(files, request.Parameter("name"), &PageFile::name);
-  if (file == files.end()) throw HttpError(404, "the job has no such file");
+  if (file == files.end()) throw net::HttpError(404, "the job has no such file");
   const uint64_t size = SizeOf(file->path);
   const uint64_t start =
       std::max<uint64_t>(std::strtoull(request.Parameter("from").c_str(), nullptr, 10),
@@ -31,7 +32,7 @@ HttpResponse FileResponse(const std::vector<PageFile>& files, const HttpRequest&
 
 PageServer::PageServer(JobFolder folder, uint16_t port)
     : folder_(std::move(folder)),
-      token_(JobKey::NewSecret().substr(0, 32)),
+      token_(cluster::JobKey::NewSecret().substr(0, 32)),
       server_({.address = {"127.0.0.1", port},
                .threads = 2,
                .limits = {.connections = 64, .body_bytes = 0}},
@@ -42,12 +43,12 @@ PageServer::PageServer(JobFolder folder, uint16_t port)
 void PageServer::Start(const JobStatus& status) {
   Show(status);
   files_ = PageFiles(folder_, status);
-  server_.Start({[this](const HttpRequest& head) -> HttpServer::Compute {
-    if (!JobKey::IsSameProof(head.Parameter("token"), token_))
-      throw HttpError(403, "Open the whole address that rowmill printed, with its token.");
-    RequireMethod(head, "GET");
-    return [this](const HttpRequest& request) {
-      HttpResponse response = Answer(request);
+  server_.Start({[this](const net::HttpRequest& head) -> net::HttpServer::Compute {
+    if (!cluster::JobKey::IsSameProof(head.Parameter("token"), token_))
+      throw net::HttpError(403, "Open the whole address that rowmill printed, with its token.");
+    net::RequireMethod(head, "GET");
+    return [this](const net::HttpRequest& request) {
+      net::HttpResponse response = Answer(request);
       response.headers.emplace_back("Cache-Control", "no-store");
       response.headers.emplace_back("X-Content-Type-Options", "nosniff");
       return response;
@@ -55,7 +56,7 @@ void PageServer::Start(const JobStatus& status) {
   }});
 }
 
-HttpResponse PageServer::Answer(const HttpRequest& request) {
+net::HttpResponse PageServer::Answer(const net::HttpRequest& request) {
   const std::string path = request.Path();
   if (path == "/") return {.type = "text/html; charset=utf-8", .body = JobPage()};
   if (path == "/file") return FileResponse(files_, request);
@@ -63,7 +64,7 @@ HttpResponse PageServer::Answer(const HttpRequest& request) {
     wanted_until_ = Now() + kViewerTimeout;
     return {.type = "application/json", .body = Dump(Status())};
   }
-  if (path != "/snapshot") throw HttpError(404, "there is no such page");
+  if (path != "/snapshot") throw net::HttpError(404, "there is no such page");
   std::string snapshot = PageSnapshot(folder_, Status());
   wanted_until_ = Now() + 0.2;
   return {.type = "application/json", .body = std::move(snapshot)};
@@ -85,4 +86,4 @@ void PageServer::LetViewerFinish() const {
     Sleep(0.02);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -11,7 +11,7 @@
 #include "jobs/monitor/page.h"
 #include "net/http_server.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Serves a job's page on loopback, to those who have its URL.
 class PageServer {
@@ -26,7 +26,7 @@ class PageServer {
   void LetViewerFinish() const;
 
  private:
-  HttpResponse Answer(const HttpRequest& request);
+  net::HttpResponse Answer(const net::HttpRequest& request);
   JobStatus Status() const;
 
   const JobFolder folder_;
@@ -36,7 +36,7 @@ class PageServer {
   mutable std::mutex mutex_;
   JobStatus status_;
   std::atomic<double> wanted_until_{0};
-  HttpServer server_;  // Last, so that it stops first.
+  net::HttpServer server_;  // Last, so that it stops first.
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -10,7 +10,7 @@
 #include "cluster/task_metrics.h"
 #include "data/cells/values.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 struct Source {
@@ -41,7 +41,7 @@ std::string ProbeScript() {
       "exec 2>/dev/null; echo uptime $(cat /proc/uptime); cat /proc/net/dev \"${}\"/*.prom; "
       "cd /sys/fs/cgroup; cat cpu.stat memory.stat memory/memory.stat; "
       "echo usage_nsec $(cat cpuacct/cpuacct.usage); [ \"${{{}-all}}\" ] && {}; true",
-      kMetricsFolderVariable, kVisibleGpus, ShellCommand(GpuQuery()));
+      cluster::kMetricsFolderVariable, kVisibleGpus, ShellCommand(GpuQuery()));
 }
 
 Figures ParseProbe(std::string_view output) {
@@ -51,11 +51,11 @@ Figures ParseProbe(std::string_view output) {
     const std::vector<std::string_view> words = Words(line.substr(colon + 1));
     if (colon != line.npos) {
       if (words.size() != kNetworkFields || Trim(line.substr(0, colon)) == "lo") continue;
-      reading["received_bytes"] += ParseNumber(words[kReceived]).value_or(0);
-      reading["sent_bytes"] += ParseNumber(words[kSent]).value_or(0);
+      reading["received_bytes"] += data::ParseNumber(words[kReceived]).value_or(0);
+      reading["sent_bytes"] += data::ParseNumber(words[kSent]).value_or(0);
     } else if (words.size() >= 2) {
       const auto* source = std::ranges::find(kSources, words[0], &Source::key);
-      const std::optional<double> value = ParseNumber(words[1]);
+      const std::optional<double> value = data::ParseNumber(words[1]);
       if (source != kSources.end() && value) reading[source->figure] = *value * source->scale;
     }
   }
@@ -64,4 +64,4 @@ Figures ParseProbe(std::string_view output) {
   return reading;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -7,10 +7,10 @@
 
 #include "jobs/monitor/usage.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 std::string ProbeScript();
 // A reading, from that script's output.
 Figures ParseProbe(std::string_view output);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

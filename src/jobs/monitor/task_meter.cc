@@ -20,7 +20,7 @@
 #include "base/os/plain_files.h"
 #include "base/os/process.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 namespace fs = std::filesystem;
@@ -129,4 +129,4 @@ void TaskMeter::AddTraffic(const std::vector<Descendant>& processes, Figures& re
   reading["received_bytes"] = static_cast<double>(total_.received);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -11,7 +11,7 @@
 #include "jobs/monitor/usage.h"
 #include "jobs/schedulers/process_tree.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Measures this process's descendants, as one task.
 class TaskMeter {
@@ -38,4 +38,4 @@ class TaskMeter {
   Traffic total_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "data/cells/values.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 struct Ratio {
@@ -31,7 +31,8 @@ std::vector<std::vector<std::string_view>> GpuRows(std::string_view listing) {
   for (const std::string_view line : Split(listing, '\n')) {
     std::vector<std::string_view> cells = Split(line, ',');
     std::ranges::transform(cells, cells.begin(), Trim);
-    if (cells.size() == kGpuColumns && ParseNumber(cells[kIndex])) rows.push_back(std::move(cells));
+    if (cells.size() == kGpuColumns && data::ParseNumber(cells[kIndex]))
+      rows.push_back(std::move(cells));
   }
   return rows;
 }
@@ -44,7 +45,7 @@ void AddTrainingFigures(std::string_view metrics, Figures& reading) {
     const size_t open = line.find('{');
     const size_t close = line.find("} ");
     if (!line.starts_with("rowmill_") || close == line.npos || open > close) continue;
-    const std::optional<double> value = ParseNumber(line.substr(close + 2));
+    const std::optional<double> value = data::ParseNumber(line.substr(close + 2));
     if (value && std::isfinite(*value))
       processes[line.substr(open, close - open)][std::string(line.substr(0, open))] = *value;
   }
@@ -87,9 +88,9 @@ void AddGpuFigures(std::string_view listing, std::string_view visible, Figures& 
     };
     if (std::ranges::none_of(names, names_it)) continue;
     // Either may be "[N/A]".
-    if (const std::optional<double> megabytes = ParseNumber(row[kMegabytes]))
+    if (const std::optional<double> megabytes = data::ParseNumber(row[kMegabytes]))
       reading["gpu_memory_bytes"] += *megabytes * (1 << 20);
-    if (const std::optional<double> value = ParseNumber(row[kPercent])) {
+    if (const std::optional<double> value = data::ParseNumber(row[kPercent])) {
       percent += *value;
       reading["gpu_percent"] = percent / ++busy_gpus;
     }
@@ -112,4 +113,4 @@ Figures Rates(const Figures& before, const Figures& now) {
   return rates;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

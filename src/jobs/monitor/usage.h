@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 using Figures = std::map<std::string, double>;
 
@@ -33,4 +33,4 @@ void AddGpuFigures(std::string_view listing, std::string_view visible, Figures& 
 // received_bytes_per_second, examples_per_second, loss and busy_share.
 Figures Rates(const Figures& before, const Figures& now);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 constexpr double kFadeSeconds = 30;
@@ -44,4 +44,4 @@ std::string UsageHistory::Add(size_t number, const Figures& reading, double wall
   return Dump(point) + '\n';
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

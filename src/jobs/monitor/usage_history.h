@@ -8,7 +8,7 @@
 #include "jobs/job_status.h"
 #include "jobs/monitor/usage.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Turns the tasks' readings into their current rates, the job's bottleneck, and points for charts.
 class UsageHistory {
@@ -39,4 +39,4 @@ class UsageHistory {
   std::vector<Task> tasks_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -13,7 +13,7 @@
 #include "jobs/spec/pai_variables.h"
 #include "net/listening_socket.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 constexpr double kStartTimeout = 300;
@@ -51,7 +51,7 @@ class AgentRunner final : public Runner {
 
   void Start() override {
     // Each agent takes two pipes, so the usual limit of 1024 files would stop a job at 500 tasks.
-    AllowConnections(2 * variables_.size());
+    net::AllowConnections(2 * variables_.size());
     const std::vector<std::string> agent = WithArguments(job_.program, {"job", "agent"});
     for (const TaskSpec& task : job_.Tasks()) {
       const ReserveOrder order{.task = task.name(),
@@ -166,4 +166,4 @@ std::unique_ptr<Runner> MakeAgentRunner(const JobSpec& job, const JobFolder& fol
   return std::make_unique<AgentRunner>(job, folder, std::move(variables));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -8,7 +8,7 @@
 #include "jobs/schedulers/runner.h"
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Runs each task under an agent (task_agent.h), which is a child of this process, or of the srun
 // that its role's step names. `variables` are by task number, and the job's own win over them. No
@@ -16,4 +16,4 @@ namespace rowmill {
 std::unique_ptr<Runner> MakeAgentRunner(const JobSpec& job, const JobFolder& folder,
                                         std::vector<Variables> variables);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

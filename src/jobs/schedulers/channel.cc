@@ -9,7 +9,7 @@
 #include <cerrno>
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 Channel::Channel(Descriptor input, Descriptor output)
     : input_(std::move(input)), output_(std::move(output)) {
@@ -55,4 +55,4 @@ void Channel::Wait(std::span<Channel* const> channels, double seconds) {
   poll(ends.data(), ends.size(), static_cast<int>(seconds * 1000));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -8,7 +8,7 @@
 #include "base/json_fwd.h"
 #include "base/os/descriptor.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Lines of JSON to and from another process, over two pipes. Nothing blocks but Wait. The process
 // must ignore SIGPIPE.
@@ -34,4 +34,4 @@ class Channel {
   std::string unsent_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -2,7 +2,7 @@
 
 #include "base/os/process.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 std::vector<std::string> Kubectl(const JobSpec& job, const std::vector<std::string>& words) {
   return WithArguments(WithArguments({"kubectl"}, job.scheduler_arguments), words);
@@ -14,4 +14,4 @@ std::string RunKubectl(const JobSpec& job, const std::vector<std::string>& words
   return Capture(Kubectl(job, words), input).Output(kTimeout);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

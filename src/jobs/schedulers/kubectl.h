@@ -6,7 +6,7 @@
 
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // A kubectl command line, with the job's --scheduler-arg flags.
 std::vector<std::string> Kubectl(const JobSpec& job, const std::vector<std::string>& words);
@@ -14,4 +14,4 @@ std::vector<std::string> Kubectl(const JobSpec& job, const std::vector<std::stri
 std::string RunKubectl(const JobSpec& job, const std::vector<std::string>& words,
                        const std::string& input = "");
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -12,7 +12,7 @@
 #include "jobs/schedulers/scheduler.h"
 #include "jobs/spec/code_folder.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 // Returns the job's packed code, if it has any.
@@ -107,4 +107,4 @@ const Scheduler& KubernetesScheduler() {
   return kubernetes;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -8,7 +8,7 @@
 #include "jobs/schedulers/scheduler.h"
 #include "jobs/supervisor.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 // The GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them.
@@ -106,4 +106,4 @@ const Scheduler& LocalScheduler() {
   return local;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -15,7 +15,7 @@
 #include "jobs/spec/pai_variables.h"
 #include "jobs/spec/yaml_writer.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 constexpr const char* kCodePath = "/rowmill/code";
@@ -271,7 +271,7 @@ class ManifestWriter {
     // A pod cannot see the job's folder, so the runner copies the result there.
     if (variables.contains(kResultFileVariable))
       variables[kResultFileVariable] = kTerminationMessagePath;
-    variables.emplace(kMetricsFolderVariable, "/tmp/rowmill-metrics");
+    variables.emplace(cluster::kMetricsFolderVariable, "/tmp/rowmill-metrics");
     if (!job_.code_folder.empty()) variables.emplace("PAI_CODE_DIR", kCodePath);
     if (role.resources.gpus == 0) variables.emplace(kVisibleGpus, "");
     for (const auto& [name, value] : variables) list.push_back({{"name", name}, {"value", value}});
@@ -303,4 +303,4 @@ std::string ManifestKinds(const JobSpec& job) {
                      job.commands_are_secret ? ",secrets" : "");
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -6,7 +6,7 @@
 
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // The label that all of an attempt's objects have, and the one that gives a role's number.
 inline constexpr const char* kAttemptLabel = "rowmill/attempt";
@@ -24,4 +24,4 @@ std::string Manifests(const JobSpec& job, int64_t attempt, const std::string& pa
 // The kinds in those manifests, as kubectl takes them.
 std::string ManifestKinds(const JobSpec& job);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

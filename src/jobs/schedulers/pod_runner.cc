@@ -18,7 +18,7 @@
 #include "jobs/schedulers/kubectl.h"
 #include "jobs/schedulers/manifests.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 constexpr double kOutageTimeout = 300;
@@ -324,4 +324,4 @@ std::unique_ptr<Runner> MakePodRunner(const JobSpec& job, const JobFolder& folde
   return std::make_unique<PodRunner>(job, folder, status);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -8,7 +8,7 @@
 #include "jobs/schedulers/runner.h"
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Runs `status`'s attempt as Kubernetes Jobs, and copies their pods' logs to the folder. Its events
 // are how the pods differ from `status`, so it can take over from another runner at any moment. The
@@ -16,4 +16,4 @@ namespace rowmill {
 std::unique_ptr<Runner> MakePodRunner(const JobSpec& job, const JobFolder& folder,
                                       const JobStatus& status);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

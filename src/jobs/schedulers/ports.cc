@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "net/address.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 // Below the ports that Linux gives to outgoing connections, which would otherwise take one now and
@@ -73,7 +73,7 @@ bool PortReservation::Take(int64_t port, const std::string& label, Choice choice
 }
 
 std::string AddressForOtherHosts() {
-  std::string found = OwnNetworkAddress();
+  std::string found = net::OwnNetworkAddress();
   ifaddrs* list = nullptr;
   // Debian gives a host's own name a loopback address.
   if (!found.empty() || getifaddrs(&list) != 0) return found;
@@ -89,4 +89,4 @@ std::string AddressForOtherHosts() {
   return found;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

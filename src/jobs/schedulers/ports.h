@@ -8,7 +8,7 @@
 #include "base/os/descriptor.h"
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Free ports of this host, held so that no other task picks them until this is destroyed.
 class PortReservation {
@@ -30,4 +30,4 @@ class PortReservation {
 // The address at which other hosts reach this one. Empty if it has none.
 std::string AddressForOtherHosts();
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -13,7 +13,7 @@
 #include "base/os/machine.h"
 #include "base/os/process.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 // Positions in /proc/PID/stat, counted from the field after the name.
@@ -76,4 +76,4 @@ void KillDescendants() {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

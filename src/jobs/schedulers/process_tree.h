@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 void AdoptOrphans();
 
@@ -26,4 +26,4 @@ void SignalDescendants(int number);
 // Kills them, and waits until they have gone or a few seconds have passed.
 void KillDescendants();
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

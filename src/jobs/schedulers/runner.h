@@ -10,7 +10,7 @@
 #include "jobs/monitor/usage.h"
 #include "jobs/spec/rules.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 struct TaskEvent {
   struct Waiting {
@@ -46,4 +46,4 @@ class Runner {
   virtual void Stop() = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "jobs/supervisor.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 const Scheduler& Scheduler::Named(const std::string& name) {
   if (name == "local") return LocalScheduler();
@@ -36,4 +36,4 @@ void Scheduler::StartSupervisor(const JobSpec& job, const JobFolder& folder,
       .Release();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -11,7 +11,7 @@
 #include "jobs/schedulers/runner.h"
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // What differs between the places where a job can run. The rules, the logs and the page do not.
 class Scheduler {
@@ -62,4 +62,4 @@ const Scheduler& LocalScheduler();
 const Scheduler& SlurmScheduler();
 const Scheduler& KubernetesScheduler();
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -13,7 +13,7 @@
 #include "jobs/schedulers/slurm_script.h"
 #include "jobs/supervisor.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 constexpr double kCommandTimeout = 120;
@@ -129,7 +129,8 @@ class Slurm final : public Scheduler {
   std::unique_ptr<Runner> MakeRunner(const JobSpec& job, const JobFolder& folder,
                                      const JobStatus& status) const override {
     // The script may have been submitted by hand.
-    if (status.scheduler_id.empty()) folder.WriteSchedulerId(ProcessVariable("SLURM_JOB_ID"));
+    if (status.scheduler_id.empty())
+      folder.WriteSchedulerId(cluster::ProcessVariable("SLURM_JOB_ID"));
     std::vector<Variables> variables;
     for (const TaskSpec& task : job.Tasks()) {
       // A step without GPUs would inherit the batch script's list.
@@ -144,7 +145,7 @@ class Slurm final : public Scheduler {
     // The same round of signals may kill the first squeue.
     for (int tries = 0; tries < 2; ++tries) {
       try {
-        const QueueEntry entry = Query(ProcessVariable("SLURM_JOB_ID"));
+        const QueueEntry entry = Query(cluster::ProcessVariable("SLURM_JOB_ID"));
         return entry.has_ended() || entry.state == "COMPLETING" || entry.state == "PENDING" ||
                entry.state.starts_with("REQUEUE");
       } catch (const Error& error) {
@@ -162,4 +163,4 @@ const Scheduler& SlurmScheduler() {
   return slurm;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

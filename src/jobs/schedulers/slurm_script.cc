@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "data/cells/values.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 // Roles whose tasks are alike to Slurm.
@@ -130,7 +130,7 @@ SlurmCluster SlurmCluster::Parse(const std::string& listing) {
     if (cells.size() != 4) continue;
     nodes.insert(cells[0]);
     cluster.counts_memory |= cells[1] != "1";  // What a node has unless slurm.conf says.
-    const double threads = std::clamp(ParseNumber(cells[2]).value_or(1), 1.0, 8.0);
+    const double threads = std::clamp(data::ParseNumber(cells[2]).value_or(1), 1.0, 8.0);
     cluster.threads_per_core = std::max(cluster.threads_per_core, static_cast<int64_t>(threads));
     cluster.counts_gpus |= cells[3].find("gpu") != std::string_view::npos;
   }
@@ -167,4 +167,4 @@ std::string BatchScript(const SlurmPlan& plan, const std::string& folder) {
       Serialize(plan.job));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -6,7 +6,7 @@
 
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // What a script must know of its cluster. The defaults stand for a large one.
 struct SlurmCluster {
@@ -31,4 +31,4 @@ SlurmPlan PlanForSlurm(JobSpec job, const SlurmCluster& cluster);
 // A batch script that runs the job's supervisor. It needs no other file.
 std::string BatchScript(const SlurmPlan& plan, const std::string& folder);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

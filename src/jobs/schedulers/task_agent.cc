@@ -19,7 +19,7 @@
 #include "jobs/schedulers/channel.h"
 #include "jobs/schedulers/ports.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 constexpr double kShortestInterval = 0.25;
@@ -61,10 +61,10 @@ class TaskAgent {
   void Run(RunOrder order) {
     Variables& variables = order.variables;
     const auto value_for_task = [&](const std::string& name) {
-      return variables.contains(name) ? variables[name] : ProcessVariable(name);
+      return variables.contains(name) ? variables[name] : cluster::ProcessVariable(name);
     };
     TaskMeter meter(value_for_task(kVisibleGpus));
-    variables[kMetricsFolderVariable] = meter.metrics_folder();
+    variables[cluster::kMetricsFolderVariable] = meter.metrics_folder();
     variables["PATH"] = value_for_task("PATH") + ':' + own_folder_;
 
     ports_.reset();
@@ -125,4 +125,4 @@ void RunTaskAgent(const std::string& executable) {
   TaskAgent(std::filesystem::path(executable).parent_path()).Serve();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -8,6 +8,10 @@
 #include "jobs/spec/job_spec.h"
 
 namespace rowmill {
+ROWMILL_JSON_FIELDS(ProcessExit, status, reason, was_killed)
+}  // namespace rowmill
+
+namespace rowmill::jobs {
 
 // An agent is the process that stands over one task, on the task's host. It talks to the job's
 // supervisor on its standard input and output, which srun carries between hosts. Each message is an
@@ -44,10 +48,8 @@ struct RunOrder {
 };
 ROWMILL_JSON_FIELDS(RunOrder, command, variables, folder, output_path, errors_path, grace_seconds)
 
-ROWMILL_JSON_FIELDS(ProcessExit, status, reason, was_killed)
-
 // Makes this process an agent, until it is told to stop. The task finds the folder of `executable`
 // at the end of its PATH, so that its command can say `rowmill` where that is not installed.
 void RunTaskAgent(const std::string& executable);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -8,7 +8,7 @@
 #include "base/os/process.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 namespace fs = std::filesystem;
@@ -80,4 +80,4 @@ std::string SelfLinkName(const std::string& from) {
   return fs::exists(fs::symlink_status(from / name)) ? "" : name.string();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

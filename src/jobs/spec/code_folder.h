@@ -4,7 +4,7 @@
 
 #include <string>
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 inline constexpr const char* kDefaultLogsFolder = "rowmill-logs";
 
@@ -18,4 +18,4 @@ std::string PackCode(const std::string& from, const std::string& logs);
 // them inside it. A link of this name, from the copy to itself, serves both. Empty if it is taken.
 std::string SelfLinkName(const std::string& from);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

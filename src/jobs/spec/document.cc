@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 void Field::Throw(const std::string& message) const {
   throw InputError("{}: {} {}", place_, path_.empty() ? "the job" : Printable(path_, 200), message);
@@ -103,4 +103,4 @@ void Field::ListUnread(const std::string& name, std::vector<std::string>& names)
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

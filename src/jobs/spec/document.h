@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // A value in a JSON or YAML file. It knows its place, so that an error can name it, and whether it
 // was read, so that what was not can be listed. Each accessor throws an InputError for a value of
@@ -75,4 +75,4 @@ class Field {
   mutable bool is_read_ = false;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -14,7 +14,7 @@
 #include "base/text.h"
 #include "jobs/spec/document.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 size_t LineAt(std::string_view text, size_t offset) {
@@ -280,4 +280,4 @@ Field Field::Parse(const std::string& text, const std::string& file) {
   return builder.Finish();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

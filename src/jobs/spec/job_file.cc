@@ -11,7 +11,7 @@
 #include "jobs/spec/document.h"
 #include "jobs/spec/yaml_writer.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 namespace fs = std::filesystem;
@@ -332,8 +332,8 @@ JobFile ReadJobFile(const std::string& path, Secrets secrets) {
   constexpr size_t kMaxBytes = 1 << 20;
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) throw InputError("{} is a folder, not a job file", path);
-  const InputFile file = FindInputFiles({path}).front();
-  const std::string text = TextReader(file, "").ReadAll(kMaxBytes);
+  const data::InputFile file = data::FindInputFiles({path}).front();
+  const std::string text = data::TextReader(file, "").ReadAll(kMaxBytes);
   return ParseJobFile(text, file.name(), secrets);
 }
 
@@ -370,4 +370,4 @@ std::string WriteJobFile(const JobSpec& job) {
   return ToYaml(file);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

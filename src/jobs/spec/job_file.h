@@ -6,7 +6,7 @@
 
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 struct JobFile {
   JobSpec job;
@@ -27,4 +27,4 @@ JobFile ParseJobFile(const std::string& text, const std::string& path,
 // As version 2 YAML, which has no place for fixed ports, variables or a code folder.
 std::string WriteJobFile(const JobSpec& job);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

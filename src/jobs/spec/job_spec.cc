@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 void RoleSpec::AddStandardPorts() {
   for (const char* label : {"http", "ssh"}) {
@@ -47,4 +47,4 @@ JobSpec ParseJobSpec(const std::string& text, const std::string& source) try {
   throw InputError("{} does not describe a job of this rowmill: {}", source, error.what());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -10,7 +10,7 @@
 #include "base/json_fields.h"
 #include "base/os/process.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Every user of a machine can read a process's arguments, but only its owner its variables. So a
 // command that holds a secret travels in this variable, and the shell is given this line.
@@ -112,4 +112,4 @@ std::string Serialize(const JobSpec& job);
 // `source` is for the error message.
 JobSpec ParseJobSpec(const std::string& text, const std::string& source);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -15,7 +15,7 @@
 #include "jobs/schedulers/scheduler.h"
 #include "jobs/spec/code_folder.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 constexpr double kDefaultGrace = 10;
@@ -65,7 +65,7 @@ OptionList LaunchOptions::List() {
 void LaunchOptions::ApplyTo(JobSpec& job, const std::vector<std::string>& program) const {
   job.program = program;
   job.scheduler = on.empty() ? "local" : on;
-  job.id = JobKey::NewSecret().substr(0, 16);
+  job.id = cluster::JobKey::NewSecret().substr(0, 16);
   const passwd* user = getpwuid(geteuid());
   job.user = user == nullptr ? std::to_string(geteuid()) : user->pw_name;
   job.launch_folder = std::filesystem::current_path();
@@ -102,7 +102,7 @@ Resources ParseResources(const std::vector<std::string>& items, Resources defaul
                       : key == "memory" || key == "mem" ? &resources.memory_mb
                                                         : nullptr;
     const double value =
-        (target == &resources.memory_mb ? Megabytes(text) : ParseNumber(text)).value_or(-1);
+        (target == &resources.memory_mb ? Megabytes(text) : data::ParseNumber(text)).value_or(-1);
     if (target == nullptr || value != std::floor(value) ||
         value < (target == &resources.gpus ? 0 : 1) || value > 0x1p32) {
       throw InputError(
@@ -114,4 +114,4 @@ Resources ParseResources(const std::vector<std::string>& items, Resources defaul
   return resources;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

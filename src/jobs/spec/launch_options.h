@@ -10,7 +10,7 @@
 #include "jobs/job_folder.h"
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // Where and how a job runs, as opposed to what it is.
 struct LaunchOptions {
@@ -37,4 +37,4 @@ struct LaunchOptions {
 Resources ParseResources(const std::vector<std::string>& items, Resources defaults,
                          const std::string& flag);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "cluster/membership/discovery.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 std::string Listed(const std::vector<uint16_t>& ports) {
@@ -37,7 +37,7 @@ Variables SharedVariables(const JobSpec& job, const std::vector<TaskAddress>& ad
   for (const RoleSpec& role : job.roles) {
     const auto tasks = std::span(addresses).subspan(instances.size(), role.count);
     AddAddresses(role.name, tasks, variables);
-    AddAddresses(PaiSpelling(role.name), tasks, squeezed);
+    AddAddresses(cluster::PaiSpelling(role.name), tasks, squeezed);
     roles.push_back(role.name);
     for (int64_t i = 0; i < role.count; ++i)
       instances.push_back(fmt::format("{}:{}", role.name, i));
@@ -83,4 +83,4 @@ Variables OwnVariables(const RoleSpec& role, const std::string& index, const Tas
   return variables;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

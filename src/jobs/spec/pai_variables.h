@@ -6,7 +6,7 @@
 
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 struct TaskAddress {
   std::string host;
@@ -19,4 +19,4 @@ Variables SharedVariables(const JobSpec& job, const std::vector<TaskAddress>& ad
 // `index` and the host are text, so that a scheduler's placeholder can stand for them.
 Variables OwnVariables(const RoleSpec& role, const std::string& index, const TaskAddress& address);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

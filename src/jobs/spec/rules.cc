@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 std::optional<Verdict> DecideForRole(const RoleSpec& role, std::span<const TaskStatus> tasks) {
@@ -66,4 +66,4 @@ Retry RetryAfter(const Verdict& verdict, const JobSpec& job, int64_t retries) {
                                                                         : Retry::kNo;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

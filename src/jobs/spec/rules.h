@@ -8,7 +8,7 @@
 #include "jobs/job_status.h"
 #include "jobs/spec/job_spec.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // How one attempt at a job ended.
 struct Verdict {
@@ -36,4 +36,4 @@ enum class Retry { kNo, kCounted, kFree };
 // `retries` is how many counted ones there have been.
 Retry RetryAfter(const Verdict& verdict, const JobSpec& job, int64_t retries);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 namespace {
 
 // The emitter would leave 123 and yes bare, and they would come back as other types.
@@ -95,4 +95,4 @@ class Emitter {
 
 std::string ToYaml(const Json& json) { return Emitter().Document(json); }
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

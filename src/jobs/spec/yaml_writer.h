@@ -5,9 +5,9 @@
 
 #include "base/json_fwd.h"
 
-namespace rowmill {
+namespace rowmill::jobs {
 
 // One YAML document, in ASCII, that readers of YAML 1.1 and 1.2 take for the same value.
 std::string ToYaml(const Json& json);
 
-}  // namespace rowmill
+}  // namespace rowmill::jobs

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace rowmill {
+namespace rowmill::models {
 namespace {
 
 using Family = GraphModel::Family;
@@ -26,7 +26,8 @@ struct LaneShare {
   uint64_t first;
   size_t count;
 
-  LaneShare(const PassOptions& pass, const GlobalSampler& examples, uint64_t step, uint32_t lane)
+  LaneShare(const data::PassOptions& pass, const graph::GlobalSampler& examples, uint64_t step,
+            uint32_t lane)
       : stream(Random(pass.seed, Purpose::kGraphStep, pass.shuffle_epoch.value(), step).At(lane)) {
     const size_t all = std::min<uint64_t>(pass.batch, examples.size() - step * pass.batch);
     first = step * pass.batch + LaneStart(all, lane, pass.lanes);
@@ -34,55 +35,59 @@ struct LaneShare {
   }
 };
 
-Buffer<Key> Sources(std::span<const Edge> edges) {
-  Buffer<Key> nodes(edges.size());
-  std::ranges::transform(edges, nodes.begin(), &Edge::source);
+Buffer<table::Key> Sources(std::span<const graph::Edge> edges) {
+  Buffer<table::Key> nodes(edges.size());
+  std::ranges::transform(edges, nodes.begin(), &graph::Edge::source);
   return nodes;
 }
 
 }  // namespace
 
-Population ExamplesOf(const GraphModel& model, Portion portion) {
-  if (portion == Portion::kNotHeldOut) return Population::Of({Part::kTrain});
-  if (portion == Portion::kHeldOut) return Population::Of({Part::kSpare});
-  if (model.is_supervised()) return Population::Of({Part::kTrain, Part::kSpare});
-  return {model.family == Family::kLine || model.family == Family::kTriples ? Population::kEdges
-                                                                            : Population::kNodes};
+graph::Population ExamplesOf(const GraphModel& model, data::Portion portion) {
+  if (portion == data::Portion::kNotHeldOut) return graph::Population::Of({graph::Part::kTrain});
+  if (portion == data::Portion::kHeldOut) return graph::Population::Of({graph::Part::kSpare});
+  if (model.is_supervised())
+    return graph::Population::Of({graph::Part::kTrain, graph::Part::kSpare});
+  return {model.family == Family::kLine || model.family == Family::kTriples
+              ? graph::Population::kEdges
+              : graph::Population::kNodes};
 }
 
-BatchMaker::BatchMaker(const GraphModel& model, const Graph& graph) : model_(model), graph_(graph) {
+BatchMaker::BatchMaker(const GraphModel& model, const graph::Graph& graph)
+    : model_(model), graph_(graph) {
   if (model.family == Family::kNetwork) neighbourhoods_.emplace(model, graph);
   std::string name;
-  for (Relation relation = 0; relation < 2 * std::max<size_t>(graph.schema().edge_types.size(), 1);
-       ++relation) {
-    const Id id = RelationId(graph.schema(), relation, name);
+  for (graph::Relation relation = 0;
+       relation < 2 * std::max<size_t>(graph.schema().edge_types.size(), 1); ++relation) {
+    const table::Id id = RelationId(graph.schema(), relation, name);
     relation_keys_.push_back(id.key);
     relation_names_[id.key] = id.name;
   }
 }
 
-const GlobalSampler& BatchMaker::CensusOf(const Population& population) {
+const graph::GlobalSampler& BatchMaker::CensusOf(const graph::Population& population) {
   return censuses_.try_emplace(population, graph_, population).first->second;
 }
 
-void BatchMaker::Begin(size_t lanes, GraphBatch& batch) const {
+void BatchMaker::Begin(size_t lanes, nn::GraphBatch& batch) const {
   batch.lanes.resize(lanes);
   batch.lane_starts.assign(1, 0);
   batch.tables.resize(model_.sparse_tables);
   batch.uses.resize(model_.sparse_tables);
-  for (TableUses& uses : batch.uses) uses.Clear();
+  for (nn::TableUses& uses : batch.uses) uses.Clear();
 }
 
-void BatchMaker::PickAhead(const PassOptions& pass, const GlobalSampler& examples, uint64_t step) {
-  const Permutation order(examples.size(),
-                          Random(pass.seed, Purpose::kShuffle, pass.shuffle_epoch.value()));
+void BatchMaker::PickAhead(const data::PassOptions& pass, const graph::GlobalSampler& examples,
+                           uint64_t step) {
+  const graph::Permutation order(examples.size(),
+                                 Random(pass.seed, Purpose::kShuffle, pass.shuffle_epoch.value()));
   // Where the examples have weights, an epoch draws as many as there are, each by its weight.
-  Population weighted = examples.population();
+  graph::Population weighted = examples.population();
   const bool of_edges = weighted.of_edges();
-  weighted.measure = of_edges ? Population::kEdgeWeights : Population::kNodeWeights;
+  weighted.measure = of_edges ? graph::Population::kEdgeWeights : graph::Population::kNodeWeights;
   const bool by_weight = of_edges ? graph_.schema().weighted : graph_.summary().has_node_weights;
-  const GlobalSampler& global_sampler = by_weight ? CensusOf(weighted) : examples;
-  std::vector<Spot> spots;
+  const graph::GlobalSampler& global_sampler = by_weight ? CensusOf(weighted) : examples;
+  std::vector<graph::Spot> spots;
   Buffer<uint64_t> draws;
   const size_t wanted = graph_.is_remote() ? kExamplesAhead : 1;
   for (; step * pass.batch < examples.size() && spots.size() < wanted; ++step) {
@@ -102,15 +107,15 @@ void BatchMaker::PickAhead(const PassOptions& pass, const GlobalSampler& example
 
   const GraphModelOptions& options = model_.options;
   if (model_.family != Family::kWalks && !options.unsupervised) return;
-  WalkQuery query{static_cast<uint32_t>(options.walk_length.value_or(kContextSteps + 1)),
-                  model_.direction, true, options.p.value_or(1), options.q.value_or(1)};
+  graph::WalkQuery query{static_cast<uint32_t>(options.walk_length.value_or(kContextSteps + 1)),
+                         model_.direction, true, options.p.value_or(1), options.q.value_or(1)};
   for (const std::string& type : options.metapath)
     query.metapath.push_back({graph_.schema().EdgeTypeNamed(type)});
-  Walk(graph_, query, Sources(picked_), draws, walks_);
+  graph::Walk(graph_, query, Sources(picked_), draws, walks_);
 }
 
-void BatchMaker::MakeStep(const PassOptions& pass, const GlobalSampler& examples, uint64_t step,
-                          GraphBatch& batch) {
+void BatchMaker::MakeStep(const data::PassOptions& pass, const graph::GlobalSampler& examples,
+                          uint64_t step, nn::GraphBatch& batch) {
   if (!graph_.is_remote() || step == pass.first_batch || step == picked_until_)
     PickAhead(pass, examples, step);
   Begin(pass.own_lanes.size(), batch);
@@ -137,15 +142,15 @@ void BatchMaker::MakeStep(const PassOptions& pass, const GlobalSampler& examples
   Finish(true, batch);
 }
 
-void BatchMaker::MakeForNodes(std::span<const Key> nodes, size_t lanes, size_t layers,
-                              GraphBatch& batch) {
+void BatchMaker::MakeForNodes(std::span<const table::Key> nodes, size_t lanes, size_t layers,
+                              nn::GraphBatch& batch) {
   Begin(lanes, batch);
   batch.examples = nodes.size();
   for (uint32_t i = 0; i < lanes; ++i) {
     const auto start = [&](uint32_t lane) {
       return nodes.data() + LaneStart(nodes.size(), lane, static_cast<uint32_t>(lanes));
     };
-    GraphLane& lane = batch.lanes[i];
+    nn::GraphLane& lane = batch.lanes[i];
     lane.nodes.assign(start(i), start(i + 1));
     lane.examples = lane.nodes.size();
     batch.lane_starts.push_back(static_cast<uint32_t>(start(i + 1) - nodes.data()));
@@ -155,8 +160,9 @@ void BatchMaker::MakeForNodes(std::span<const Key> nodes, size_t lanes, size_t l
   Finish(false, batch);
 }
 
-void BatchMaker::AddLabelledNodes(GraphBatch& batch) {
-  const Buffer<Key> nodes = Sources(std::span(picked_).subspan(next_example_, batch.examples));
+void BatchMaker::AddLabelledNodes(nn::GraphBatch& batch) {
+  const Buffer<table::Key> nodes =
+      Sources(std::span(picked_).subspan(next_example_, batch.examples));
   graph_.LookUp({.labels = true}, nodes, batch.seed_data);
   for (size_t i = 0; i < batch.lanes.size(); ++i)
     batch.lanes[i].nodes.assign(nodes.data() + batch.lane_starts[i],
@@ -165,22 +171,22 @@ void BatchMaker::AddLabelledNodes(GraphBatch& batch) {
 
 // word2vec draws each window's size. A pair here counts by its chance of being inside, and the
 // pairs of a long walk add up to about 1.
-void BatchMaker::AddWalks(GraphBatch& batch) {
+void BatchMaker::AddWalks(nn::GraphBatch& batch) {
   const auto window = static_cast<size_t>(model_.options.window.value());
   const float unit = 1 / static_cast<float>(window * (window + 1) * walks_.stride);
   for (size_t i = 0, next = next_example_; i < batch.lanes.size(); ++i) {
-    GraphLane& lane = batch.lanes[i];
-    WeightedLists& pairs = true_pairs_[i];
+    nn::GraphLane& lane = batch.lanes[i];
+    nn::WeightedLists& pairs = true_pairs_[i];
     lane.nodes.clear();
     pairs.Clear();
     for (const size_t end = next + lane.examples; next < end; ++next) {
-      const std::span<const Key> walk = walks_[next];
+      const std::span<const table::Key> walk = walks_[next];
       const size_t first = lane.nodes.size();
       lane.nodes.insert(lane.nodes.end(), walk.begin(), walk.end());
       for (size_t centre = 0; centre < walk.size(); ++centre) {
         size_t at =
             pairs.Extend(std::min(centre, window) + std::min(walk.size() - 1 - centre, window));
-        ForEachContext(walk.size(), centre, window, [&](size_t place) {
+        graph::ForEachContext(walk.size(), centre, window, [&](size_t place) {
           const size_t distance = std::max(place, centre) - std::min(place, centre);
           pairs.positions[at] = static_cast<uint32_t>(first + place);
           pairs.factors[at++] = static_cast<float>(window + 1 - distance) * unit;
@@ -195,18 +201,18 @@ void BatchMaker::AddWalks(GraphBatch& batch) {
 }
 
 // One true partner for each anchor: an edge's other end, or for a network, a node nearby.
-void BatchMaker::AddLinks(GraphBatch& batch) {
+void BatchMaker::AddLinks(nn::GraphBatch& batch) {
   const bool network = model_.family == Family::kNetwork;
 
   for (size_t i = 0, next = next_example_; i < batch.lanes.size(); ++i) {
-    GraphLane& lane = batch.lanes[i];
+    nn::GraphLane& lane = batch.lanes[i];
     lane.anchors = lane.examples;
     lane.nodes.resize(lane.anchors);
     true_pairs_[i].Clear();
     Random random(lane.stream, Purpose::kLayer);
     for (size_t anchor = 0; anchor < lane.anchors; ++anchor, ++next) {
-      Edge link = picked_[next];
-      if (!network && model_.direction == Direction::kBoth && random.Below(2) == 0)
+      graph::Edge link = picked_[next];
+      if (!network && model_.direction == graph::Direction::kBoth && random.Below(2) == 0)
         std::swap(link.source, link.target);
       lane.nodes[anchor] = link.source;
       if (!network || walks_[next].size() > 1) {
@@ -221,19 +227,19 @@ void BatchMaker::AddLinks(GraphBatch& batch) {
 }
 
 // False partners have the type of the true ones that they stand against.
-void BatchMaker::AddNegatives(GraphBatch& batch) {
+void BatchMaker::AddNegatives(nn::GraphBatch& batch) {
   const size_t shared = kSharedPerNegative * static_cast<size_t>(model_.options.negatives.value());
-  NodeData partners;
+  graph::NodeData partners;
   if (graph_.schema().node_types.size() > 1) {
-    Buffer<Key> nodes;
-    for (const GraphLane& lane : batch.lanes)
+    Buffer<table::Key> nodes;
+    for (const nn::GraphLane& lane : batch.lanes)
       nodes.insert(nodes.end(), lane.nodes.data() + lane.anchors,
                    lane.nodes.data() + lane.nodes.size());
     graph_.LookUp({.types = true}, nodes, partners);
   }
   struct Wanted {
-    std::vector<Spot> spots;
-    std::vector<std::pair<GraphLane*, size_t>> places;  // Where each run of `shared` goes.
+    std::vector<graph::Spot> spots;
+    std::vector<std::pair<nn::GraphLane*, size_t>> places;  // Where each run of `shared` goes.
   };
   std::map<int32_t, Wanted> wanted;
   // For each type that the current anchors have met: where its false partners are, and how much the
@@ -245,15 +251,15 @@ void BatchMaker::AddNegatives(GraphBatch& batch) {
   };
   std::vector<Pool> pools;
   for (size_t i = 0, first_partner = 0; i < batch.lanes.size(); ++i) {
-    GraphLane& lane = batch.lanes[i];
-    const WeightedLists& truths = true_pairs_[i];
+    nn::GraphLane& lane = batch.lanes[i];
+    const nn::WeightedLists& truths = true_pairs_[i];
     const size_t own_first =
         std::exchange(first_partner, first_partner + lane.nodes.size() - lane.anchors);
     Random random(lane.stream, Purpose::kNegatives);
     const auto pool_of = [&](int32_t type) -> Pool& {
       const auto found = std::ranges::find(pools, type, &Pool::type);
       if (found != pools.end()) return *found;
-      const GlobalSampler& noise = CensusOf({Population::kNoise, type});
+      const graph::GlobalSampler& noise = CensusOf({graph::Population::kNoise, type});
       Wanted& list = wanted[type];
       for (size_t n = 0; n < shared; ++n) list.spots.push_back(noise.Draw(random));
       list.places.emplace_back(&lane, lane.nodes.size());
@@ -261,7 +267,8 @@ void BatchMaker::AddNegatives(GraphBatch& batch) {
       return pools.emplace_back(Pool{type, lane.nodes.size() - shared - lane.anchors, 0});
     };
     const auto type_at = [&](size_t pair) {
-      return partners.types.empty() ? kAnyType : partners.types[own_first + truths.positions[pair]];
+      return partners.types.empty() ? graph::kAnyType
+                                    : partners.types[own_first + truths.positions[pair]];
     };
     lane.pairs.Clear();
     for (size_t anchor = 0; anchor < lane.anchors; ++anchor) {
@@ -290,40 +297,40 @@ void BatchMaker::AddNegatives(GraphBatch& batch) {
       lane.pairs.EndList();
     }
   }
-  Buffer<Edge> drawn;
+  Buffer<graph::Edge> drawn;
   for (const auto& [type, list] : wanted) {
-    CensusOf({Population::kNoise, type}).Pick(list.spots, drawn);
+    CensusOf({graph::Population::kNoise, type}).Pick(list.spots, drawn);
     for (size_t i = 0; i < drawn.size(); ++i) {
       const auto [lane, first] = list.places[i / shared];
       lane->nodes[first + i % shared] = drawn[i].source;
     }
   }
 
-  for (const GraphLane& lane : batch.lanes) {
+  for (const nn::GraphLane& lane : batch.lanes) {
     if (model_.family == Family::kNetwork) break;
-    const std::span<const Key> nodes = lane.nodes;
+    const std::span<const table::Key> nodes = lane.nodes;
     batch.uses[model_.nodes_table].Add(model_.family == Family::kLine ? nodes
                                                                       : nodes.first(lane.anchors));
     batch.uses[model_.contexts_table].Add(nodes.subspan(lane.anchors));
-    for (TableUses& uses : batch.uses) uses.EndLane();
+    for (nn::TableUses& uses : batch.uses) uses.EndLane();
   }
 }
 
 // A lane's triples share false entities, drawn evenly, for both their ends.
-void BatchMaker::AddTriples(GraphBatch& batch) {
-  const GlobalSampler& entities = CensusOf({});
+void BatchMaker::AddTriples(nn::GraphBatch& batch) {
+  const graph::GlobalSampler& entities = CensusOf({});
   const auto negatives = static_cast<size_t>(model_.options.negatives.value());
-  std::vector<Spot> spots;
-  for (const GraphLane& lane : batch.lanes) {
+  std::vector<graph::Spot> spots;
+  for (const nn::GraphLane& lane : batch.lanes) {
     Random random(lane.stream, Purpose::kNegatives);
     for (size_t n = 0; n < negatives && lane.examples != 0; ++n)
       spots.push_back(entities.Draw(random));
   }
-  Buffer<Edge> drawn;
+  Buffer<graph::Edge> drawn;
   entities.Pick(spots, drawn);
-  const Edge* next_triple = picked_.data() + next_example_;
-  const Edge* next_false = drawn.data();
-  for (GraphLane& lane : batch.lanes) {
+  const graph::Edge* next_triple = picked_.data() + next_example_;
+  const graph::Edge* next_false = drawn.data();
+  for (nn::GraphLane& lane : batch.lanes) {
     lane.anchors = lane.examples;
     lane.nodes.resize(2 * lane.examples);
     for (size_t i = 0; i < lane.examples; ++i, ++next_triple) {
@@ -335,19 +342,19 @@ void BatchMaker::AddTriples(GraphBatch& batch) {
     for (size_t n = 0; n < negatives && lane.examples != 0; ++n)
       lane.nodes.push_back(next_false++->source);
     batch.uses[model_.nodes_table].Add(lane.nodes);
-    for (TableUses& uses : batch.uses) uses.EndLane();
+    for (nn::TableUses& uses : batch.uses) uses.EndLane();
   }
 }
 
-void BatchMaker::Finish(bool with_names, GraphBatch& batch) {
+void BatchMaker::Finish(bool with_names, nn::GraphBatch& batch) {
   for (size_t table = 0; table < batch.uses.size(); ++table) {
-    KeyList& list = batch.tables[table];
+    table::KeyList& list = batch.tables[table];
     batch.uses[table].Plan(deduplicator_, list.keys);
     list.names.clear();
     // Exports need the names of nodes and relations. Contexts and features stay inside the model.
     if (!with_names || table == model_.features_table || table == model_.contexts_table) continue;
     if (table != model_.nodes_table) {
-      for (const Key key : list.keys) list.names.push_back(relation_names_.at(key));
+      for (const table::Key key : list.keys) list.names.push_back(relation_names_.at(key));
     } else if (graph_.schema().has_names) {
       graph_.LookUp({.names = true}, list.keys, batch.node_names);
       for (size_t i = 0; i < list.keys.size(); ++i)
@@ -356,4 +363,4 @@ void BatchMaker::Finish(bool with_names, GraphBatch& batch) {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::models

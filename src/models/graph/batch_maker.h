@@ -13,53 +13,55 @@
 #include "models/graph/neighbourhood_sampler.h"
 #include "nn/graph_batch.h"
 
-namespace rowmill {
+namespace rowmill::models {
 
 // What an epoch goes through once: labelled nodes for a classifier, edges for LINE and for triples,
 // and all nodes, as the starts of walks, for the others.
-Population ExamplesOf(const GraphModel& model, Portion portion);
+graph::Population ExamplesOf(const GraphModel& model, data::Portion portion);
 
 // Samples a graph model's batches. A lane's contents depend on the seed, the epoch, the step and
 // the lane's number, and not on where the graph is. One thread at a time.
 class BatchMaker {
  public:
   // Both must outlive this.
-  BatchMaker(const GraphModel& model, const Graph& graph);
+  BatchMaker(const GraphModel& model, const graph::Graph& graph);
 
   // If the graph is remote, for each step of a pass in turn, from its first_batch.
-  void MakeStep(const PassOptions& pass, const GlobalSampler& examples, uint64_t step,
-                GraphBatch& batch);
+  void MakeStep(const data::PassOptions& pass, const graph::GlobalSampler& examples, uint64_t step,
+                nn::GraphBatch& batch);
   // For a network's first `layers` layers, outside training. The nodes are cut into `lanes`.
-  void MakeForNodes(std::span<const Key> nodes, size_t lanes, size_t layers, GraphBatch& batch);
+  void MakeForNodes(std::span<const table::Key> nodes, size_t lanes, size_t layers,
+                    nn::GraphBatch& batch);
 
  private:
-  void Begin(size_t lanes, GraphBatch& batch) const;
+  void Begin(size_t lanes, nn::GraphBatch& batch) const;
   // Finds the examples of this step and some after it, and their walks.
-  void PickAhead(const PassOptions& pass, const GlobalSampler& examples, uint64_t step);
+  void PickAhead(const data::PassOptions& pass, const graph::GlobalSampler& examples,
+                 uint64_t step);
   // These take the examples from next_example_ on.
-  void AddLabelledNodes(GraphBatch& batch);
-  void AddWalks(GraphBatch& batch);
-  void AddLinks(GraphBatch& batch);
-  void AddTriples(GraphBatch& batch);
+  void AddLabelledNodes(nn::GraphBatch& batch);
+  void AddWalks(nn::GraphBatch& batch);
+  void AddLinks(nn::GraphBatch& batch);
+  void AddTriples(nn::GraphBatch& batch);
   // Adds false partners, and makes `pairs` from true_pairs_.
-  void AddNegatives(GraphBatch& batch);
+  void AddNegatives(nn::GraphBatch& batch);
 
-  void Finish(bool with_names, GraphBatch& batch);
-  const GlobalSampler& CensusOf(const Population& population);
+  void Finish(bool with_names, nn::GraphBatch& batch);
+  const graph::GlobalSampler& CensusOf(const graph::Population& population);
 
   const GraphModel& model_;
-  const Graph& graph_;
+  const graph::Graph& graph_;
   std::optional<NeighbourhoodSampler> neighbourhoods_;
-  std::map<Population, GlobalSampler> censuses_;
-  std::map<Key, std::string> relation_names_;
-  std::vector<Key> relation_keys_;
+  std::map<graph::Population, graph::GlobalSampler> censuses_;
+  std::map<table::Key, std::string> relation_names_;
+  std::vector<table::Key> relation_keys_;
 
-  Buffer<Edge> picked_;
-  Walks walks_;
+  Buffer<graph::Edge> picked_;
+  graph::Walks walks_;
   size_t next_example_ = 0;
-  uint64_t picked_until_ = 0;              // A step.
-  std::vector<WeightedLists> true_pairs_;  // For each lane.
-  Deduplicator deduplicator_;
+  uint64_t picked_until_ = 0;                  // A step.
+  std::vector<nn::WeightedLists> true_pairs_;  // For each lane.
+  table::Deduplicator deduplicator_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::models

@@ -7,7 +7,7 @@
 #include "models/graph/triple_head.h"
 #include "nn/layer_kinds.h"
 
-namespace rowmill {
+namespace rowmill::models {
 namespace {
 
 // Appends a network's layers. Each method returns the last new layer's whole output.
@@ -15,15 +15,15 @@ class NetworkBuilder {
  public:
   explicit NetworkBuilder(GraphModel& model) : model_(model) {}
 
-  Slice Build() {
-    Slice x;
+  nn::Slice Build() {
+    nn::Slice x;
     for (GraphModel::Layer& round : model_.layers) {
       const bool is_hidden = &round != &model_.layers.back();
       if (rounds_ != 0) {
         x = Convolution(Dropout(x), round, is_hidden);
       } else if (model_.SumsFeaturesEarly()) {
         ++rounds_;
-        x = Linear(Add({.kind = &kDenseFeaturesLayer, .width = SumWidth(round)}), round.table,
+        x = Linear(Add({.kind = &nn::kDenseFeaturesLayer, .width = SumWidth(round)}), round.table,
                    is_hidden);
       } else {
         x = Convolution(Input(), round, is_hidden);
@@ -35,45 +35,48 @@ class NetworkBuilder {
 
  private:
   // Sparse features have had their dropout in sampling, as whole ids.
-  Slice Input() {
-    std::vector<Slice> parts;
+  nn::Slice Input() {
+    std::vector<nn::Slice> parts;
     if (model_.dense_width != 0)
-      parts.push_back(Add({.kind = &kDenseFeaturesLayer, .width = model_.dense_width}));
+      parts.push_back(Add({.kind = &nn::kDenseFeaturesLayer, .width = model_.dense_width}));
     if (model_.sparse_width != 0)
-      parts.push_back(Lookup(kSparseFeaturesLayer, model_.features_table));
+      parts.push_back(Lookup(nn::kSparseFeaturesLayer, model_.features_table));
     if (model_.id_width != 0)
-      parts.push_back(Dropout(Lookup(kNodeVectorsLayer, model_.nodes_table)));
+      parts.push_back(Dropout(Lookup(nn::kNodeVectorsLayer, model_.nodes_table)));
     return Concat(std::move(parts));
   }
 
-  Slice Convolution(Slice in, const GraphModel::Layer& round, bool relu) {
+  nn::Slice Convolution(nn::Slice in, const GraphModel::Layer& round, bool relu) {
     using enum GraphModel::Convolution;
     // These two start with a layer on every node that sends.
-    const Slice sent = model_.convolution == kPool ? Linear(in, round.second_table, /*relu=*/true)
-                       : model_.convolution == kAttention ? Linear(in, round.table, /*relu=*/false)
-                                                          : in;
+    const nn::Slice sent =
+        model_.convolution == kPool        ? Linear(in, round.second_table, /*relu=*/true)
+        : model_.convolution == kAttention ? Linear(in, round.table, /*relu=*/false)
+                                           : in;
     ++rounds_;
     switch (model_.convolution) {
       case kPool:
         return Linear(
-            Concat({in, Add({.kind = &kNeighbourMaxLayer, .width = sent.width, .inputs = {sent}})}),
+            Concat({in,
+                    Add({.kind = &nn::kNeighbourMaxLayer, .width = sent.width, .inputs = {sent}})}),
             round.table, relu);
       case kAttention:
-        return Add({.kind = &kAttentionLayer,
+        return Add({.kind = &nn::kAttentionLayer,
                     .width = round.outputs,
                     .inputs = {sent},
                     .relu = relu,
                     .constant = {static_cast<double>(round.heads)},
                     .table_index = round.second_table});
       case kRelations:
-        return Add({.kind = &kRelationsLayer,
+        return Add({.kind = &nn::kRelationsLayer,
                     .width = round.outputs,
                     .inputs = {in, Linear(in, round.table, /*relu=*/false)},
                     .relu = relu,
                     .table_index = round.second_table});
       default:
-        return Linear(Add({.kind = &kNeighbourSumLayer, .width = SumWidth(round), .inputs = {in}}),
-                      round.table, relu);
+        return Linear(
+            Add({.kind = &nn::kNeighbourSumLayer, .width = SumWidth(round), .inputs = {in}}),
+            round.table, relu);
     }
   }
 
@@ -82,34 +85,35 @@ class NetworkBuilder {
     return round.inputs * (model_.convolution == GraphModel::Convolution::kMean ? 2 : 1);
   }
 
-  Slice Add(LayerSpec layer) {
-    layer.axis = {Axis::kNodes, rounds_};
+  nn::Slice Add(nn::LayerSpec layer) {
+    layer.axis = {nn::Axis::kNodes, rounds_};
     return model_.architecture.Append(std::move(layer));
   }
 
-  Slice Lookup(const LayerKind& kind, size_t table) {
+  nn::Slice Lookup(const nn::LayerKind& kind, size_t table) {
     return Add({.kind = &kind, .width = model_.tables[table].width, .table_index = table});
   }
 
-  Slice Linear(Slice in, size_t table, bool relu) {
-    return Add({.kind = &kLinearLayer,
+  nn::Slice Linear(nn::Slice in, size_t table, bool relu) {
+    return Add({.kind = &nn::kLinearLayer,
                 .width = model_.tables[table].width,
                 .inputs = {in},
                 .relu = relu,
                 .table_index = table});
   }
 
-  Slice Dropout(Slice in) {
+  nn::Slice Dropout(nn::Slice in) {
     const double share = model_.options.dropout.value();
     if (share == 0) return in;
-    return Add({.kind = &kDropoutLayer, .width = in.width, .inputs = {in}, .constant = {share}});
+    return Add(
+        {.kind = &nn::kDropoutLayer, .width = in.width, .inputs = {in}, .constant = {share}});
   }
 
-  Slice Concat(std::vector<Slice> parts) {
+  nn::Slice Concat(std::vector<nn::Slice> parts) {
     if (parts.size() == 1) return parts[0];
     size_t width = 0;
-    for (const Slice& part : parts) width += part.width;
-    return Add({.kind = &kConcatLayer, .width = width, .inputs = std::move(parts)});
+    for (const nn::Slice& part : parts) width += part.width;
+    return Add({.kind = &nn::kConcatLayer, .width = width, .inputs = std::move(parts)});
   }
 
   GraphModel& model_;
@@ -124,7 +128,7 @@ void DescribeGraphModel(GraphModel& model) {
   const size_t half = width / 2;
   switch (model.family) {
     case GraphModel::Family::kNetwork: {
-      const Slice outputs = NetworkBuilder(model).Build();
+      const nn::Slice outputs = NetworkBuilder(model).Build();
       heads = {model.is_supervised() ? MakeNodeLabelHead(outputs, model.multi_label)
                                      : MakeNodePairHead(outputs)};
       break;
@@ -141,4 +145,4 @@ void DescribeGraphModel(GraphModel& model) {
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::models

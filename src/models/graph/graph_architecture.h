@@ -4,9 +4,9 @@
 
 #include "models/graph/graph_model.h"
 
-namespace rowmill {
+namespace rowmill::models {
 
 // Fills in the architecture of a model that has its tables.
 void DescribeGraphModel(GraphModel& model);
 
-}  // namespace rowmill
+}  // namespace rowmill::models

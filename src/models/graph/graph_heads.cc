@@ -4,52 +4,54 @@
 
 #include "kernels/contrast.h"
 
-namespace rowmill {
+namespace rowmill::models {
 namespace {
 
-class NodeLabelHead final : public Head {
+class NodeLabelHead final : public nn::Head {
  public:
-  NodeLabelHead(Slice outputs, bool multi_label) : outputs_(outputs), multi_label_(multi_label) {}
+  NodeLabelHead(nn::Slice outputs, bool multi_label)
+      : outputs_(outputs), multi_label_(multi_label) {}
 
-  void AddLoss(const Chunk& chunk, std::span<double> losses) const override {
+  void AddLoss(const nn::Chunk& chunk, std::span<double> losses) const override {
     const ConstMatrix outputs = chunk.Value(outputs_);
     const Matrix gradients = chunk.Gradient(outputs_);
     std::vector<float> logit_gradients(outputs.cols);
     for (size_t i = 0; i < chunk.count; ++i) {
       const uint32_t seed = chunk.subgraph().seeds[i];
-      losses[i] += LabelLoss(multi_label_, {outputs[seed], outputs.cols},
-                             chunk.graph->seed_data.labels.IdsOf(chunk.first + i), logit_gradients);
+      losses[i] +=
+          nn::LabelLoss(multi_label_, {outputs[seed], outputs.cols},
+                        chunk.graph->seed_data.labels.IdsOf(chunk.first + i), logit_gradients);
       for (size_t c = 0; c < outputs.cols; ++c)
         gradients[seed][c] += logit_gradients[c] * chunk.step->scale;
     }
   }
 
  private:
-  Slice outputs_;
+  nn::Slice outputs_;
   bool multi_label_;
 };
 
-class PairHead : public Head {
+class PairHead : public nn::Head {
  public:
   bool sees_lane() const final { return true; }
 
-  void AddLoss(const Chunk& chunk, std::span<double> losses) const final {
-    const GraphLane& lane = chunk.lane();
+  void AddLoss(const nn::Chunk& chunk, std::span<double> losses) const final {
+    const nn::GraphLane& lane = chunk.lane();
     losses[0] +=
         kernels::Contrast(Side(chunk, /*of_partners=*/false), lane.anchors,
                           Side(chunk, /*of_partners=*/true), lane.pairs.bags(), chunk.step->scale);
   }
 
  private:
-  virtual kernels::PairSide Side(const Chunk& chunk, bool of_partners) const = 0;
+  virtual kernels::PairSide Side(const nn::Chunk& chunk, bool of_partners) const = 0;
 };
 
 class NodePairHead final : public PairHead {
  public:
-  explicit NodePairHead(Slice outputs) : outputs_(outputs) {}
+  explicit NodePairHead(nn::Slice outputs) : outputs_(outputs) {}
 
  private:
-  kernels::PairSide Side(const Chunk& chunk, bool of_partners) const override {
+  kernels::PairSide Side(const nn::Chunk& chunk, bool of_partners) const override {
     const uint32_t* seeds =
         chunk.subgraph().seeds.data() + (of_partners ? chunk.lane().anchors : 0);
     return {.values = chunk.Value(outputs_),
@@ -58,7 +60,7 @@ class NodePairHead final : public PairHead {
             .slots = seeds};
   }
 
-  Slice outputs_;
+  nn::Slice outputs_;
 };
 
 class RowPairHead final : public PairHead {
@@ -67,7 +69,7 @@ class RowPairHead final : public PairHead {
       : anchors_(anchors), first_(first), width_(width), partners_(partners) {}
 
  private:
-  kernels::PairSide Side(const Chunk& chunk, bool of_partners) const override {
+  kernels::PairSide Side(const nn::Chunk& chunk, bool of_partners) const override {
     const size_t table = of_partners ? partners_ : anchors_;
     const size_t first = of_partners ? 0 : first_;
     // Where both sides use one table, the partners follow the anchors.
@@ -86,17 +88,17 @@ class RowPairHead final : public PairHead {
 
 }  // namespace
 
-std::shared_ptr<const Head> MakeNodeLabelHead(Slice outputs, bool multi_label) {
+std::shared_ptr<const nn::Head> MakeNodeLabelHead(nn::Slice outputs, bool multi_label) {
   return std::make_shared<NodeLabelHead>(outputs, multi_label);
 }
 
-std::shared_ptr<const Head> MakeNodePairHead(Slice outputs) {
+std::shared_ptr<const nn::Head> MakeNodePairHead(nn::Slice outputs) {
   return std::make_shared<NodePairHead>(outputs);
 }
 
-std::shared_ptr<const Head> MakeRowPairHead(size_t anchors, size_t first, size_t width,
-                                            size_t partners) {
+std::shared_ptr<const nn::Head> MakeRowPairHead(size_t anchors, size_t first, size_t width,
+                                                size_t partners) {
   return std::make_shared<RowPairHead>(anchors, first, width, partners);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::models

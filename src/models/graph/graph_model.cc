@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "models/graph/graph_architecture.h"
 
-namespace rowmill {
+namespace rowmill::models {
 namespace {
 
 // Glorot and Bengio's bound, which keeps the variance level through a layer.
@@ -20,13 +20,13 @@ double Glorot(size_t inputs, size_t outputs) {
 
 }  // namespace
 
-GraphModel GraphModel::For(const GraphModelOptions& options, const GraphSchema& schema,
-                           const GraphSummary& summary, bool follow_out_edges,
+GraphModel GraphModel::For(const GraphModelOptions& options, const graph::GraphSchema& schema,
+                           const graph::GraphSummary& summary, bool follow_out_edges,
                            size_t pretrained_width) {
   GraphModel model{options, schema};
   // A triple's direction is part of its meaning, and says nothing of where messages should go.
   const bool both = options.model == "rgcn" || (schema.from_triples && !follow_out_edges);
-  model.direction = both && schema.directed ? Direction::kBoth : Direction::kOut;
+  model.direction = both && schema.directed ? graph::Direction::kBoth : graph::Direction::kOut;
   model.multi_label = summary.most_labels > 1;
   const bool network = !options.fanout.empty();
   model.id_width = network && !options.use_id         ? 0
@@ -40,9 +40,10 @@ GraphModel GraphModel::For(const GraphModelOptions& options, const GraphSchema& 
 }
 
 size_t GraphModel::AddTable(std::string name, size_t width, size_t dense_rows, double scale) {
-  if (width == 0 || width > TableSpec::kMaxWidth || dense_rows > TableSpec::kMaxDenseRows) {
+  if (width == 0 || width > table::TableSpec::kMaxWidth ||
+      dense_rows > table::TableSpec::kMaxDenseRows) {
     throw InputError("table '{}' would be {} wide, and the limit is {}. Lower --dim", name,
-                     FormatCount(width), FormatCount(TableSpec::kMaxWidth));
+                     FormatCount(width), FormatCount(table::TableSpec::kMaxWidth));
   }
   tables.push_back(
       {std::move(name), width, dense_rows, {0, static_cast<float>(scale), scale == 0 ? 0 : width}});
@@ -81,9 +82,9 @@ void GraphModel::DeriveNetwork() {
                 : options.model != "graphsage" ? kGcn
                 : options.aggregator == "pool" ? kPool
                                                : kMean;
-  for (const FeatureSpec& feature : schema.node_features) {
+  for (const graph::FeatureSpec& feature : schema.node_features) {
     dense_width += feature.width;
-    if (feature.kind == FeatureSpec::kSparse) sparse_width = dim();
+    if (feature.kind == graph::FeatureSpec::kSparse) sparse_width = dim();
   }
   constexpr double kVectorScale = 0.1;
   if (id_width != 0) nodes_table = AddTable("nodes", id_width, 0, kVectorScale);
@@ -121,9 +122,9 @@ void GraphModel::DeriveNetwork() {
   }
 }
 
-std::vector<TableSpec> GraphModel::TablesFor(uint64_t seed, const Optimizer& sparse,
-                                             const Optimizer& dense) const {
-  std::vector<TableSpec> specs = tables;
+std::vector<table::TableSpec> GraphModel::TablesFor(uint64_t seed, const table::Optimizer& sparse,
+                                                    const table::Optimizer& dense) const {
+  std::vector<table::TableSpec> specs = tables;
   for (size_t i = 0; i < specs.size(); ++i) {
     // A relation's matrix is a layer, which happens to be looked up.
     const bool is_layer = specs[i].is_dense() ||
@@ -136,17 +137,21 @@ std::vector<TableSpec> GraphModel::TablesFor(uint64_t seed, const Optimizer& spa
 
 Json GraphModel::ToJson() const {
   GraphModelOptions copy = options;
-  return {{"options", rowmill::ToJson(copy.List())},          {"schema", schema.ToJson()},
-          {"both_directions", direction == Direction::kBoth}, {"multi_label", multi_label},
-          {"keeps_weightless_edges", keeps_weightless_edges}, {"id_width", id_width}};
+  return {{"options", rowmill::ToJson(copy.List())},
+          {"schema", schema.ToJson()},
+          {"both_directions", direction == graph::Direction::kBoth},
+          {"multi_label", multi_label},
+          {"keeps_weightless_edges", keeps_weightless_edges},
+          {"id_width", id_width}};
 }
 
 GraphModel GraphModel::FromJson(const Json& json) {
-  GraphModel model{.schema = GraphSchema::FromJson(json.at("schema")),
-                   .direction = json.at("both_directions") ? Direction::kBoth : Direction::kOut,
-                   .multi_label = json.at("multi_label"),
-                   .keeps_weightless_edges = json.at("keeps_weightless_edges"),
-                   .id_width = json.at("id_width")};
+  GraphModel model{
+      .schema = graph::GraphSchema::FromJson(json.at("schema")),
+      .direction = json.at("both_directions") ? graph::Direction::kBoth : graph::Direction::kOut,
+      .multi_label = json.at("multi_label"),
+      .keeps_weightless_edges = json.at("keeps_weightless_edges"),
+      .id_width = json.at("id_width")};
   FillUnset(model.options.List(), json.at("options"));
   Validate(model.options.List());
   model.options.Complete(model.schema, {});
@@ -154,10 +159,11 @@ GraphModel GraphModel::FromJson(const Json& json) {
   return model;
 }
 
-Id RelationId(const GraphSchema& schema, Relation relation, std::string& name) {
+table::Id RelationId(const graph::GraphSchema& schema, graph::Relation relation,
+                     std::string& name) {
   name = schema.edge_types.empty() ? "edge" : schema.edge_types[relation / 2];
   if (relation % 2 == 1) name += " reversed";
-  return IdOf(name);
+  return table::IdOf(name);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::models

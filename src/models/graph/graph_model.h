@@ -11,7 +11,7 @@
 #include "nn/architecture.h"
 #include "table/table_spec.h"
 
-namespace rowmill {
+namespace rowmill::models {
 
 // Complete options have a value for each setting that their model uses, and none for the others.
 struct GraphModelOptions {
@@ -39,7 +39,7 @@ struct GraphModelOptions {
   OptionList List();
   // Chooses the model if need be, and gives the defaults that suit this graph. Throws an InputError
   // for a setting that the model has no use for.
-  void Complete(const GraphSchema& schema, const GraphSummary& summary);
+  void Complete(const graph::GraphSchema& schema, const graph::GraphSummary& summary);
   bool scores_triples() const { return model == "transe" || model == "distmult"; }
 };
 
@@ -59,16 +59,16 @@ struct GraphModel {
     size_t inputs = 0;
     size_t outputs = 0;
     size_t heads = 1;
-    size_t table = kNoTable;
+    size_t table = nn::kNoTable;
     // The pooling layer, the attention vectors, or the relations' matrices.
-    size_t second_table = kNoTable;
+    size_t second_table = nn::kNoTable;
     size_t last = 0;  // Among the architecture's layers, the one that gives its output.
   };
 
   // These are saved.
   GraphModelOptions options;
-  GraphSchema schema;
-  Direction direction = Direction::kOut;
+  graph::GraphSchema schema;
+  graph::Direction direction = graph::Direction::kOut;
   bool multi_label = false;
   // Whether an edge of weight 0 counts as an edge. Only models of format 1 were trained so.
   bool keeps_weightless_edges = false;
@@ -81,18 +81,18 @@ struct GraphModel {
   size_t dense_width = 0;
   size_t sparse_width = 0;
   std::vector<Layer> layers;
-  size_t nodes_table = kNoTable;
-  size_t features_table = kNoTable;
-  size_t contexts_table = kNoTable;
-  size_t relations_table = kNoTable;
+  size_t nodes_table = nn::kNoTable;
+  size_t features_table = nn::kNoTable;
+  size_t contexts_table = nn::kNoTable;
+  size_t relations_table = nn::kNoTable;
   size_t sparse_tables = 0;
   // With their names, shapes and scales.
-  std::vector<TableSpec> tables;
-  Architecture architecture;
+  std::vector<table::TableSpec> tables;
+  nn::Architecture architecture;
 
   // `options` are complete. `pretrained_width` is that of given node vectors, or 0.
-  static GraphModel For(const GraphModelOptions& options, const GraphSchema& schema,
-                        const GraphSummary& summary, bool follow_out_edges,
+  static GraphModel For(const GraphModelOptions& options, const graph::GraphSchema& schema,
+                        const graph::GraphSummary& summary, bool follow_out_edges,
                         size_t pretrained_width);
 
   size_t dim() const { return static_cast<size_t>(options.dim.value()); }
@@ -112,12 +112,12 @@ struct GraphModel {
   }
 
   // For saving a network's embeddings. SGD has no state.
-  TableSpec EmbeddingTable() const {
+  table::TableSpec EmbeddingTable() const {
     return {.name = "embeddings", .width = EmbeddingWidth(), .optimizer = {kernels::Rule::kSgd}};
   }
 
-  std::vector<TableSpec> TablesFor(uint64_t seed, const Optimizer& sparse,
-                                   const Optimizer& dense) const;
+  std::vector<table::TableSpec> TablesFor(uint64_t seed, const table::Optimizer& sparse,
+                                          const table::Optimizer& dense) const;
 
   Json ToJson() const;
   // Throws an InputError or a JSON exception.
@@ -130,6 +130,6 @@ struct GraphModel {
 };
 
 // The key of a relation's row. It goes by name, so it holds for a graph with other types too.
-Id RelationId(const GraphSchema& schema, Relation relation, std::string& name);
+table::Id RelationId(const graph::GraphSchema& schema, graph::Relation relation, std::string& name);
 
-}  // namespace rowmill
+}  // namespace rowmill::models

@@ -5,7 +5,7 @@
 #include "graph/sample/walks.h"
 #include "models/graph/graph_model.h"
 
-namespace rowmill {
+namespace rowmill::models {
 namespace {
 
 // Below this many labelled nodes a network would learn them by heart.
@@ -16,7 +16,7 @@ constexpr uint64_t kFewNodes = 200'000;
 }  // namespace
 
 OptionList GraphModelOptions::List() {
-  constexpr double kBias = WalkQuery::kMaxBias;
+  constexpr double kBias = graph::WalkQuery::kMaxBias;
   OptionList list;
   Append(list, "Model",
          {{.name = "model",
@@ -67,8 +67,10 @@ OptionList GraphModelOptions::List() {
   return list;
 }
 
-void GraphModelOptions::Complete(const GraphSchema& schema, const GraphSummary& summary) {
-  const uint64_t labels = summary.NodesIn(Part::kTrain) + summary.NodesIn(Part::kSpare);
+void GraphModelOptions::Complete(const graph::GraphSchema& schema,
+                                 const graph::GraphSummary& summary) {
+  const uint64_t labels =
+      summary.NodesIn(graph::Part::kTrain) + summary.NodesIn(graph::Part::kSpare);
   if (model.empty()) {
     const bool network = labels != 0 || schema.HasNodeFeatures() || use_id || !fanout.empty();
     model = schema.from_triples ? (network ? "rgcn" : "distmult")
@@ -126,4 +128,4 @@ void GraphModelOptions::Complete(const GraphSchema& schema, const GraphSummary& 
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::models

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-namespace rowmill {
+namespace rowmill::models {
 
-GraphSource::GraphSource(const GraphModel& model, const Graph& graph, ThreadPool& pool)
+GraphSource::GraphSource(const GraphModel& model, const graph::Graph& graph, ThreadPool& pool)
     : model_(model), graph_(graph), pool_(graph.is_remote() ? waiting_pool_.emplace(2) : pool) {
   const int jobs = std::max(pool_.size() * 3 / 4, 1);
   for (int i = 0; i < jobs; ++i) makers_.emplace_back(model, graph);
   batches_.resize(makers_.size() + 2);
 }
 
-void GraphSource::MakePass(const PassOptions& pass, FunctionRef<void(Source&)> use) {
+void GraphSource::MakePass(const data::PassOptions& pass, FunctionRef<void(data::Source&)> use) {
   pass_ = pass;
   examples_.emplace(graph_, ExamplesOf(model_, pass.portion));
   next_ = pass.first_batch;
@@ -34,13 +34,13 @@ void GraphSource::StartNext() {
   }));
 }
 
-const GraphBatch* GraphSource::Next() {
+const nn::GraphBatch* GraphSource::Next() {
   if (jobs_.empty()) return nullptr;
   graph_.AwaitThread([&] { jobs_.front().Wait(); });
   jobs_.pop_front();
-  const GraphBatch& batch = batches_[next_++ % batches_.size()];
+  const nn::GraphBatch& batch = batches_[next_++ % batches_.size()];
   StartNext();
   return &batch;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::models

@@ -11,12 +11,12 @@
 #include "nn/dense_math.h"
 #include "nn/layers/message_layers.h"
 
-namespace rowmill {
+namespace rowmill::models {
 namespace {
 
 using enum GraphModel::Convolution;
 
-float WeightOf(const Subgraph& graph, size_t edge) {
+float WeightOf(const graph::Subgraph& graph, size_t edge) {
   return (graph.weights.empty() ? 1 : graph.weights[edge]) *
          (graph.importance.empty() ? 1 : graph.importance[edge]);
 }
@@ -24,7 +24,7 @@ float WeightOf(const Subgraph& graph, size_t edge) {
 float InverseOf(double sum) { return sum > 0 ? static_cast<float>(std::min(1 / sum, 1e30)) : 0; }
 
 // The weighted mean of a node's neighbours. Pooling takes each as it is.
-void WeighForMean(const Subgraph& graph, bool pools, WeightedLists& messages) {
+void WeighForMean(const graph::Subgraph& graph, bool pools, nn::WeightedLists& messages) {
   messages.offsets.resize(graph.offsets.size());
   messages.positions.resize(graph.positions.size());
   std::ranges::copy(graph.offsets, messages.offsets.begin());
@@ -47,7 +47,8 @@ void WeighForMean(const Subgraph& graph, bool pools, WeightedLists& messages) {
 
 // GCN's symmetric normalisation, by degrees in the whole graph. A sample stands for all the
 // neighbours. Attention has no `degrees`, and starts from the weights alone. Both add a self-loop.
-void WeighWithSelf(const Subgraph& graph, const float* degrees, WeightedLists& messages) {
+void WeighWithSelf(const graph::Subgraph& graph, const float* degrees,
+                   nn::WeightedLists& messages) {
   messages.Clear();
   for (uint32_t node = 0; node < graph.degrees.size(); ++node) {
     const size_t begin = graph.offsets[node];
@@ -67,8 +68,8 @@ void WeighWithSelf(const Subgraph& graph, const float* degrees, WeightedLists& m
 }
 
 // A weighted mean for each relation and node.
-void WeighByRelation(const Subgraph& graph, GraphLane& lane) {
-  std::vector<std::tuple<Relation, uint32_t, uint32_t>> edges;
+void WeighByRelation(const graph::Subgraph& graph, nn::GraphLane& lane) {
+  std::vector<std::tuple<graph::Relation, uint32_t, uint32_t>> edges;
   edges.reserve(graph.positions.size());
   for (uint32_t node = 0; node < graph.degrees.size(); ++node) {
     for (uint32_t edge = graph.offsets[node]; edge < graph.offsets[node + 1]; ++edge)
@@ -79,7 +80,7 @@ void WeighByRelation(const Subgraph& graph, GraphLane& lane) {
   lane.runs.clear();
   lane.receivers.clear();
   for (auto first = edges.begin(); first != edges.end();) {
-    const Relation relation = std::get<0>(*first);
+    const graph::Relation relation = std::get<0>(*first);
     const uint32_t node = std::get<1>(*first);
     const auto last = std::lower_bound(first, edges.end(), std::tuple(relation, node + 1, 0U));
     double sum = 0;
@@ -97,21 +98,21 @@ void WeighByRelation(const Subgraph& graph, GraphLane& lane) {
 
 }  // namespace
 
-NeighbourhoodSampler::NeighbourhoodSampler(const GraphModel& model, const Graph& graph)
+NeighbourhoodSampler::NeighbourhoodSampler(const GraphModel& model, const graph::Graph& graph)
     : model_(model),
       graph_(graph),
       query_{.degrees = model.convolution == kGcn, .direction = model.direction} {
-  const std::vector<FeatureSpec>& own = graph.schema().node_features;
-  for (const FeatureSpec& wanted : model.schema.node_features) {
-    if (wanted.kind == FeatureSpec::kBinary) continue;
-    const auto found = std::ranges::find_if(own, [&](const FeatureSpec& f) {
+  const std::vector<graph::FeatureSpec>& own = graph.schema().node_features;
+  for (const graph::FeatureSpec& wanted : model.schema.node_features) {
+    if (wanted.kind == graph::FeatureSpec::kBinary) continue;
+    const auto found = std::ranges::find_if(own, [&](const graph::FeatureSpec& f) {
       return f.name == wanted.name && f.kind == wanted.kind && f.width == wanted.width;
     });
     if (found == own.end())
       throw InputError("the graph lacks the model's node feature '{}'", Printable(wanted.name));
     query_.features.push_back(static_cast<uint32_t>(found - own.begin()));
   }
-  const auto* store = dynamic_cast<const GraphStore*>(&graph);
+  const auto* store = dynamic_cast<const graph::GraphStore*>(&graph);
   const auto is_standardised = [&](uint32_t i) { return store->node_feature(i).is_standardised(); };
   if (store != nullptr && model.SumsFeaturesEarly() &&
       std::ranges::all_of(query_.features, is_standardised)) {
@@ -119,30 +120,31 @@ NeighbourhoodSampler::NeighbourhoodSampler(const GraphModel& model, const Graph&
     stored_features_.swap(query_.features);
   }
   std::string name;
-  for (Relation relation = 0; relation < 2 * std::max<size_t>(graph.schema().edge_types.size(), 1);
-       ++relation)
+  for (graph::Relation relation = 0;
+       relation < 2 * std::max<size_t>(graph.schema().edge_types.size(), 1); ++relation)
     relation_keys_.push_back(RelationId(graph.schema(), relation, name).key);
 }
 
-std::vector<Hop> NeighbourhoodSampler::Hops(size_t layers, bool training) const {
-  std::vector<Hop> hops;
+std::vector<graph::Hop> NeighbourhoodSampler::Hops(size_t layers, bool training) const {
+  std::vector<graph::Hop> hops;
   for (size_t i = 0; i < layers; ++i) {
     const int64_t count =
         training ? model_.options.fanout[i] : model_.options.predict_fanout.value();
     // Evenly, since the messages are weighted afterwards.
-    hops.push_back({{count < 0 ? NeighbourQuery::kAll : NeighbourQuery::kWithoutReplacement,
-                     static_cast<uint32_t>(std::max<int64_t>(count, 0)), model_.direction, false},
-                    training ? static_cast<uint32_t>(model_.options.layer_size.value_or(0)) : 0});
+    hops.push_back(
+        {{count < 0 ? graph::NeighbourQuery::kAll : graph::NeighbourQuery::kWithoutReplacement,
+          static_cast<uint32_t>(std::max<int64_t>(count, 0)), model_.direction, false},
+         training ? static_cast<uint32_t>(model_.options.layer_size.value_or(0)) : 0});
   }
   // No bit depends on this: the last hop's nodes are only summed, edge by edge.
   if (store_ != nullptr && hops.back().layer_size == 0) hops.back().merges_repeats = false;
   return hops;
 }
 
-void NeighbourhoodSampler::Gather(size_t layers, bool training, GraphBatch& batch) {
-  std::vector<SubgraphSampler::Seeds> seeds;
+void NeighbourhoodSampler::Gather(size_t layers, bool training, nn::GraphBatch& batch) {
+  std::vector<graph::SubgraphSampler::Seeds> seeds;
   seeds.reserve(batch.lanes.size());
-  for (const GraphLane& lane : batch.lanes)
+  for (const nn::GraphLane& lane : batch.lanes)
     seeds.push_back({lane.nodes, Random(lane.stream, Purpose::kNeighbours)});
   batch.subgraphs.resize(batch.lanes.size());
   sampler_.Sample(graph_, Hops(layers, training), seeds, batch.subgraphs);
@@ -151,8 +153,8 @@ void NeighbourhoodSampler::Gather(size_t layers, bool training, GraphBatch& batc
   batch.sparse_factors.clear();
   LookUp(batch);
   for (size_t i = 0; i < batch.lanes.size(); ++i) {
-    GraphLane& lane = batch.lanes[i];
-    const Subgraph& graph = batch.subgraphs[i];
+    nn::GraphLane& lane = batch.lanes[i];
+    const graph::Subgraph& graph = batch.subgraphs[i];
     if (model_.id_width != 0) batch.uses[model_.nodes_table].Add(graph.nodes);
     if (model_.sparse_width != 0) AddSparseFeatures(i, training, batch);
     switch (model_.convolution) {
@@ -169,20 +171,22 @@ void NeighbourhoodSampler::Gather(size_t layers, bool training, GraphBatch& batc
       case kRelations:
         AddRelations(i, batch);
     }
-    for (TableUses& uses : batch.uses) uses.EndLane();
+    for (nn::TableUses& uses : batch.uses) uses.EndLane();
     if (model_.SumsFeaturesEarly()) SumFeatures(i, batch);
   }
 }
 
-void NeighbourhoodSampler::SumFeatures(size_t lane, GraphBatch& batch) const {
-  GraphLane& own = batch.lanes[lane];
-  const Subgraph& graph = batch.subgraphs[lane];
+void NeighbourhoodSampler::SumFeatures(size_t lane, nn::GraphBatch& batch) const {
+  nn::GraphLane& own = batch.lanes[lane];
+  const graph::Subgraph& graph = batch.subgraphs[lane];
   const bool with_self = model_.convolution == kMean;
   const size_t self = with_self ? model_.dense_width : 0;
-  const Matrix summed = Sized(own.summed_buffer, graph.degrees.size(), self + model_.dense_width);
+  const Matrix summed =
+      nn::Sized(own.summed_buffer, graph.degrees.size(), self + model_.dense_width);
   own.summed = summed;
   if (store_ == nullptr)
-    return SumMessages(batch.dense.Rows(own.first_node, graph.nodes.size()), own.messages, summed);
+    return nn::SumMessages(batch.dense.Rows(own.first_node, graph.nodes.size()), own.messages,
+                           summed);
   const std::span<const uint32_t> rows = store_->RowsOf(graph.nodes);
   size_t first = 0;
   for (const uint32_t feature : stored_features_) {
@@ -194,11 +198,11 @@ void NeighbourhoodSampler::SumFeatures(size_t lane, GraphBatch& batch) const {
   }
 }
 
-void NeighbourhoodSampler::LookUp(GraphBatch& batch) {
+void NeighbourhoodSampler::LookUp(nn::GraphBatch& batch) {
   if (!query_.degrees && query_.features.empty()) return;
   nodes_.clear();
   for (size_t i = 0; i < batch.lanes.size(); ++i) {
-    const Buffer<Key>& nodes = batch.subgraphs[i].nodes;
+    const Buffer<table::Key>& nodes = batch.subgraphs[i].nodes;
     batch.lanes[i].first_node = nodes_.size();
     nodes_.resize(nodes_.size() + nodes.size());
     std::ranges::copy(nodes, nodes_.end() - std::ssize(nodes));
@@ -207,8 +211,8 @@ void NeighbourhoodSampler::LookUp(GraphBatch& batch) {
   JoinDenseFeatures(batch);
 }
 
-void NeighbourhoodSampler::JoinDenseFeatures(GraphBatch& batch) const {
-  const std::vector<FeatureSpec>& specs = graph_.schema().node_features;
+void NeighbourhoodSampler::JoinDenseFeatures(nn::GraphBatch& batch) const {
+  const std::vector<graph::FeatureSpec>& specs = graph_.schema().node_features;
   size_t first = 0;
   for (size_t i = 0; i < query_.features.size(); ++i) {
     const size_t width = specs[query_.features[i]].width;
@@ -225,13 +229,14 @@ void NeighbourhoodSampler::JoinDenseFeatures(GraphBatch& batch) const {
 
 // All sparse features share a table. Each one's values are scaled to length 1, and then dropped
 // out.
-void NeighbourhoodSampler::AddSparseFeatures(size_t lane, bool training, GraphBatch& batch) const {
+void NeighbourhoodSampler::AddSparseFeatures(size_t lane, bool training,
+                                             nn::GraphBatch& batch) const {
   const double dropout = training ? model_.options.dropout.value() : 0;
   Random random(batch.lanes[lane].stream, Purpose::kDropout);
-  std::vector<std::pair<const FeatureValues*, uint64_t>> features;
+  std::vector<std::pair<const graph::FeatureValues*, uint64_t>> features;
   for (size_t i = 0; i < query_.features.size(); ++i) {
-    const FeatureSpec& spec = graph_.schema().node_features[query_.features[i]];
-    if (spec.kind == FeatureSpec::kSparse)
+    const graph::FeatureSpec& spec = graph_.schema().node_features[query_.features[i]];
+    if (spec.kind == graph::FeatureSpec::kSparse)
       features.emplace_back(&batch.node_data.features[i], HashText(Lower(spec.name)));
   }
   const size_t first = batch.lanes[lane].first_node;
@@ -255,17 +260,17 @@ void NeighbourhoodSampler::AddSparseFeatures(size_t lane, bool training, GraphBa
 }
 
 // A layer uses the relations that reach a node whose output is needed.
-void NeighbourhoodSampler::AddRelations(size_t lane, GraphBatch& batch) {
-  const Subgraph& graph = batch.subgraphs[lane];
-  GraphLane& own = batch.lanes[lane];
+void NeighbourhoodSampler::AddRelations(size_t lane, nn::GraphBatch& batch) {
+  const graph::Subgraph& graph = batch.subgraphs[lane];
+  nn::GraphLane& own = batch.lanes[lane];
   WeighByRelation(graph, own);
   const size_t layers = graph.hop_ends.size() - 1;
   for (size_t layer = 0; layer < layers; ++layer) {
-    for (const GraphLane::RelationRun& run : own.runs) {
+    for (const nn::GraphLane::RelationRun& run : own.runs) {
       if (own.receivers[run.begin] < graph.hop_ends[layers - 1 - layer])
         batch.uses[model_.layers[layer].second_table].Add(relation_keys_[run.relation]);
     }
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::models

@@ -7,7 +7,7 @@
 #include "kernels/elementwise.h"
 #include "nn/dense_math.h"
 
-namespace rowmill {
+namespace rowmill::models {
 namespace {
 
 // Keeps the gradient of a distance finite where two points meet.
@@ -29,20 +29,20 @@ struct TripleSettings {
 // heads. A row of scores has the true entity first, and then the false ones.
 class TripleLane {
  public:
-  double Run(const TripleSettings& model, const Chunk& chunk) {
+  double Run(const TripleSettings& model, const nn::Chunk& chunk) {
     const float scale = chunk.step->scale;
-    const GraphLane& lane = chunk.lane();
+    const nn::GraphLane& lane = chunk.lane();
     translates_ = model.translates;
     triples_ = lane.examples;
     width_ = chunk.weights[model.nodes_table].view().cols;
-    entities_ = Sized(entity_buffer_, lane.nodes.size(), width_);
-    relations_ = Sized(relation_buffer_, triples_, width_);
+    entities_ = nn::Sized(entity_buffer_, lane.nodes.size(), width_);
+    relations_ = nn::Sized(relation_buffer_, triples_, width_);
     kernels::Pool(chunk.weights[model.nodes_table].view(), {chunk.rows(model.nodes_table)},
                   entities_);
     kernels::Pool(chunk.weights[model.relations_table].view(), {chunk.rows(model.relations_table)},
                   relations_);
-    entity_back_ = Zeroed(entity_back_buffer_, entities_.rows, width_);
-    relation_back_ = Zeroed(relation_back_buffer_, triples_, width_);
+    entity_back_ = nn::Zeroed(entity_back_buffer_, entities_.rows, width_);
+    relation_back_ = nn::Zeroed(relation_back_buffer_, triples_, width_);
 
     Score(lane.nodes);
     double loss = kernels::SoftmaxOfFirst(scores_) / 2;
@@ -63,23 +63,23 @@ class TripleLane {
   size_t AnswerOf(size_t query) const { return (query + triples_) % (2 * triples_); }
   size_t false_count() const { return entities_.rows - 2 * triples_; }
 
-  void Score(std::span<const Key> nodes) {
-    queries_ = Sized(query_buffer_, 2 * triples_, width_);
-    scores_ = Zeroed(score_buffer_, queries_.rows, 1 + false_count());
+  void Score(std::span<const table::Key> nodes) {
+    queries_ = nn::Sized(query_buffer_, 2 * triples_, width_);
+    scores_ = nn::Zeroed(score_buffer_, queries_.rows, 1 + false_count());
     for (size_t i = 0; i < queries_.rows; ++i) {
       MakeQuery(translates_, i < triples_, entities_[i], relations_[i % triples_], width_,
                 queries_[i]);
-      scores_[i][0] = Dot(queries_[i], entities_[AnswerOf(i)], width_);
+      scores_[i][0] = nn::Dot(queries_[i], entities_[AnswerOf(i)], width_);
     }
-    AddProductWithTransposed(queries_, entities_.Rows(queries_.rows, false_count()),
-                             scores_.Cols(1, false_count()));
+    nn::AddProductWithTransposed(queries_, entities_.Rows(queries_.rows, false_count()),
+                                 scores_.Cols(1, false_count()));
     if (translates_) TurnIntoDistances();
     // A true entity that was also drawn as a false one is left out.
-    std::vector<std::pair<Key, size_t>> drawn;
+    std::vector<std::pair<table::Key, size_t>> drawn;
     for (size_t j = 0; j < false_count(); ++j) drawn.emplace_back(nodes[queries_.rows + j], 1 + j);
     std::ranges::sort(drawn);
     for (size_t i = 0; i < queries_.rows; ++i) {
-      const Key answer = nodes[AnswerOf(i)];
+      const table::Key answer = nodes[AnswerOf(i)];
       for (auto at = std::ranges::lower_bound(drawn, std::pair(answer, size_t{0}));
            at != drawn.end() && at->first == answer; ++at)
         scores_[i][at->second] = kExcluded;
@@ -87,13 +87,13 @@ class TripleLane {
   }
 
   void TurnIntoDistances() {
-    distances_ = Sized(distance_buffer_, scores_.rows, scores_.cols);
+    distances_ = nn::Sized(distance_buffer_, scores_.rows, scores_.cols);
     std::vector<float> squares(scores_.cols);
     for (size_t j = 0; j < false_count(); ++j)
-      squares[1 + j] = Dot(entities_[queries_.rows + j], entities_[queries_.rows + j], width_);
+      squares[1 + j] = nn::Dot(entities_[queries_.rows + j], entities_[queries_.rows + j], width_);
     for (size_t i = 0; i < scores_.rows; ++i) {
-      squares[0] = Dot(entities_[AnswerOf(i)], entities_[AnswerOf(i)], width_);
-      const float own = Dot(queries_[i], queries_[i], width_);
+      squares[0] = nn::Dot(entities_[AnswerOf(i)], entities_[AnswerOf(i)], width_);
+      const float own = nn::Dot(queries_[i], queries_[i], width_);
       float* scores = scores_[i];
       float* distances = distances_[i];
       for (size_t j = 0; j < scores_.cols; ++j)
@@ -104,7 +104,7 @@ class TripleLane {
 
   // The scores are now probabilities, and become the gradients of the dot products.
   void Backward(float scale) {
-    const Matrix query_back = Zeroed(query_back_, queries_.rows, width_);
+    const Matrix query_back = nn::Zeroed(query_back_, queries_.rows, width_);
     const Matrix false_entities = entities_.Rows(queries_.rows, false_count());
     const Matrix false_back = entity_back_.Rows(queries_.rows, false_count());
     std::vector<float> column_sums(scores_.cols);
@@ -118,15 +118,15 @@ class TripleLane {
         const float* distances = distances_[i];
         for (size_t j = 0; j < scores_.cols; ++j) logit_gradients[j] /= distances[j];
         AddScaled(1, logit_gradients, scores_.cols, column_sums.data());
-        AddScaled(-Dot(logit_gradients, ones.data(), scores_.cols), queries_[i], width_,
+        AddScaled(-nn::Dot(logit_gradients, ones.data(), scores_.cols), queries_[i], width_,
                   query_back[i]);
         AddScaled(-logit_gradients[0], entities_[answer], width_, entity_back_[answer]);
       }
       AddScaled(logit_gradients[0], entities_[answer], width_, query_back[i]);
       AddScaled(logit_gradients[0], queries_[i], width_, entity_back_[answer]);
     }
-    AddProduct(scores_.Cols(1, false_count()), false_entities, query_back);
-    TransposedProduct(scores_.Cols(1, false_count()), queries_, false_back);
+    nn::AddProduct(scores_.Cols(1, false_count()), false_entities, query_back);
+    nn::TransposedProduct(scores_.Cols(1, false_count()), queries_, false_back);
     for (size_t j = 0; j < false_count() && translates_; ++j)
       AddScaled(-column_sums[1 + j], false_entities[j], width_, false_back[j]);
 
@@ -151,7 +151,7 @@ class TripleLane {
     for (size_t row = 0; row < values.rows; ++row) {
       const float* x = values[row];
       for (size_t i = 0; i < values.cols; ++i) signed_squares[i] = x[i] * std::abs(x[i]);
-      sum += Dot(signed_squares.data(), x, values.cols);
+      sum += nn::Dot(signed_squares.data(), x, values.cols);
       AddScaled(3 * scale, signed_squares.data(), values.cols, gradients[row]);
     }
     return sum;
@@ -165,12 +165,12 @@ class TripleLane {
   Matrix entities_, relations_, queries_, scores_, distances_, entity_back_, relation_back_;
 };
 
-class TripleHead final : public Head {
+class TripleHead final : public nn::Head {
  public:
   explicit TripleHead(TripleSettings settings) : settings_(settings) {}
 
   bool sees_lane() const override { return true; }
-  void AddLoss(const Chunk& chunk, std::span<double> losses) const override {
+  void AddLoss(const nn::Chunk& chunk, std::span<double> losses) const override {
     thread_local TripleLane lane;
     losses[0] += lane.Run(settings_, chunk);
   }
@@ -188,7 +188,7 @@ void MakeQuery(bool translates, bool for_tail, const float* entity, const float*
     query[i] = translates ? entity[i] + sign * relation[i] : entity[i] * relation[i];
 }
 
-std::shared_ptr<const Head> MakeTripleHead(const GraphModel& model) {
+std::shared_ptr<const nn::Head> MakeTripleHead(const GraphModel& model) {
   return std::make_shared<TripleHead>(
       TripleSettings{.translates = model.options.model == "transe",
                      .norm_penalty = static_cast<float>(model.options.norm_penalty.value()),
@@ -196,4 +196,4 @@ std::shared_ptr<const Head> MakeTripleHead(const GraphModel& model) {
                      .relations_table = model.relations_table});
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::models

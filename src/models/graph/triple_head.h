@@ -6,7 +6,7 @@
 #include "models/graph/graph_model.h"
 #include "nn/head.h"
 
-namespace rowmill {
+namespace rowmill::models {
 
 // TransE and DistMult. An entity and a relation make a query, which scores the entity at the other
 // end: by the dot product for DistMult, and by minus the distance for TransE.
@@ -15,6 +15,6 @@ void MakeQuery(bool translates, bool for_tail, const float* entity, const float*
 
 // For both ends of each of a lane's triples, the cross-entropy of the true entity among the lane's
 // false ones. A triple's loss is the mean of the two.
-std::shared_ptr<const Head> MakeTripleHead(const GraphModel& model);
+std::shared_ptr<const nn::Head> MakeTripleHead(const GraphModel& model);
 
-}  // namespace rowmill
+}  // namespace rowmill::models

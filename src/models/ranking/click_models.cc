@@ -12,7 +12,7 @@
 #include "data/cells/values.h"
 #include "nn/layer_kinds.h"
 
-namespace rowmill {
+namespace rowmill::models {
 namespace {
 
 constexpr size_t kBottomWidth = 64;  // DLRM's hidden layer for the numbers.
@@ -23,7 +23,7 @@ constexpr size_t kMaxLayerWeights = size_t{1} << 28;
 // Adds layers to an architecture. Each method returns the new layer's whole output.
 class Builder {
  public:
-  Builder(const Schema& schema, const std::vector<size_t>& table_dims)
+  Builder(const data::Schema& schema, const std::vector<size_t>& table_dims)
       : model_{.fields = FieldsOf(schema),
                .table_dims = table_dims,
                .dim = std::ranges::max(table_dims),
@@ -32,30 +32,30 @@ class Builder {
                              .offset = -Log(schema.target.negative_rate)}},
         outputs_(schema.target.outputs()),
         range_fields_(static_cast<size_t>(
-            std::ranges::count(schema.columns, ColumnKind::kNumeric, &Column::kind))),
-        input_(Add({&kInputLayer, model_.vectors_width() + model_.dense_features})) {}
+            std::ranges::count(schema.columns, data::ColumnKind::kNumeric, &data::Column::kind))),
+        input_(Add({&nn::kInputLayer, model_.vectors_width() + model_.dense_features})) {}
 
   size_t dim() const { return model_.dim; }
   size_t outputs() const { return outputs_; }
-  Slice input() const { return input_; }
-  Slice vectors() const { return input_.Sub(0, model_.vectors_width()); }
-  Slice dense_features() const { return input_.Sub(vectors().width, model_.dense_features); }
+  nn::Slice input() const { return input_; }
+  nn::Slice vectors() const { return input_.Sub(0, model_.vectors_width()); }
+  nn::Slice dense_features() const { return input_.Sub(vectors().width, model_.dense_features); }
   // DeepFM's tower skips the vectors of the numeric columns' ranges, which come first.
-  Slice input_without_ranges() const {
+  nn::Slice input_without_ranges() const {
     return input_.Sub(range_fields_ * model_.dim, input_.width - range_fields_ * model_.dim);
   }
 
-  Slice Add(LayerSpec layer) { return model_.Append(std::move(layer)); }
+  nn::Slice Add(nn::LayerSpec layer) { return model_.Append(std::move(layer)); }
 
-  Slice Linear(Slice input, size_t width, std::string table, bool relu = false) {
-    if (input.width >= TableSpec::kMaxDenseRows || input.width * width > kMaxLayerWeights) {
+  nn::Slice Linear(nn::Slice input, size_t width, std::string table, bool relu = false) {
+    if (input.width >= table::TableSpec::kMaxDenseRows || input.width * width > kMaxLayerWeights) {
       throw InputError(
           "layer '{}' would have {} x {} weights, and the limit is {}, from fewer than {} inputs. "
           "Lower --dim or --hidden, or choose --model fm",
           table, input.width, width, FormatCount(kMaxLayerWeights),
-          FormatCount(TableSpec::kMaxDenseRows));
+          FormatCount(table::TableSpec::kMaxDenseRows));
     }
-    return Add({.kind = &kLinearLayer,
+    return Add({.kind = &nn::kLinearLayer,
                 .width = width,
                 .inputs = {input},
                 .table = std::move(table),
@@ -63,18 +63,18 @@ class Builder {
   }
 
   // The tower that --hidden describes.
-  Slice Deep(Slice input, const ModelOptions& options) {
+  nn::Slice Deep(nn::Slice input, const ModelOptions& options) {
     for (size_t i = 0; i < options.hidden.size(); ++i) {
       const auto width = static_cast<size_t>(options.hidden[i]);
       input = Linear(input, width, fmt::format("tower.{}", i), /*relu=*/true);
       if (options.layer_norm) {
-        input = Add({.kind = &kLayerNormLayer,
+        input = Add({.kind = &nn::kLayerNormLayer,
                      .width = width,
                      .inputs = {input},
                      .table = fmt::format("tower.{}.norm", i)});
       }
       if (options.dropout > 0)
-        input = Add({.kind = &kDropoutLayer,
+        input = Add({.kind = &nn::kDropoutLayer,
                      .width = width,
                      .inputs = {input},
                      .constant = {*options.dropout}});
@@ -82,21 +82,24 @@ class Builder {
     return input;
   }
 
-  Slice Concat(Slice a, Slice b) { return Add({&kConcatLayer, a.width + b.width, {a, b}}); }
+  nn::Slice Concat(nn::Slice a, nn::Slice b) {
+    return Add({&nn::kConcatLayer, a.width + b.width, {a, b}});
+  }
 
-  Slice Output(Slice input) { return Linear(input, outputs_, "output"); }
+  nn::Slice Output(nn::Slice input) { return Linear(input, outputs_, "output"); }
 
   // A factorisation machine's term. One number cannot tell classes apart, so they each weigh the
   // vectors' columns in their own way.
-  Slice Pairs() {
-    if (outputs_ > 1) return Linear(Add({&kIdPairsLayer, dim(), {vectors()}}), outputs_, "pairs");
-    const bool has_lists =
-        std::ranges::count(model_.fields, FieldSpec::Reduction::kSum, &FieldSpec::reduction) != 0;
-    return Add({has_lists ? &kIdPairsLayer : &kPairSumLayer, 1, {vectors()}});
+  nn::Slice Pairs() {
+    if (outputs_ > 1)
+      return Linear(Add({&nn::kIdPairsLayer, dim(), {vectors()}}), outputs_, "pairs");
+    const bool has_lists = std::ranges::count(model_.fields, nn::FieldSpec::Reduction::kSum,
+                                              &nn::FieldSpec::reduction) != 0;
+    return Add({has_lists ? &nn::kIdPairsLayer : &nn::kPairSumLayer, 1, {vectors()}});
   }
 
-  Architecture Finish(std::vector<Slice> terms, std::vector<double> constant) {
-    Add({.kind = &kSumLayer,
+  nn::Architecture Finish(std::vector<nn::Slice> terms, std::vector<double> constant) {
+    Add({.kind = &nn::kSumLayer,
          .width = outputs_,
          .inputs = std::move(terms),
          .constant = std::move(constant)});
@@ -105,52 +108,53 @@ class Builder {
   }
 
  private:
-  Architecture model_;
+  nn::Architecture model_;
   size_t outputs_;
   size_t range_fields_;
-  Slice input_;
+  nn::Slice input_;
 };
 
 // LR, with a factorisation machine's pairs, a tower, or both.
-std::vector<Slice> WideFamily(Builder& b, const ModelOptions& options) {
-  std::vector<Slice> terms = {b.Add({&kFirstOrderLayer, b.outputs()}),
-                              b.Linear(b.dense_features(), b.outputs(), "wide")};
+std::vector<nn::Slice> WideFamily(Builder& b, const ModelOptions& options) {
+  std::vector<nn::Slice> terms = {b.Add({&nn::kFirstOrderLayer, b.outputs()}),
+                                  b.Linear(b.dense_features(), b.outputs(), "wide")};
   if (options.model == "fm" || options.model == "deepfm") terms.push_back(b.Pairs());
   if (options.has_tower()) {
-    const Slice input = options.model == "deepfm" ? b.input_without_ranges() : b.input();
+    const nn::Slice input = options.model == "deepfm" ? b.input_without_ranges() : b.input();
     terms.push_back(b.Output(b.Deep(input, options)));
   }
   return terms;
 }
 
 // DCNv2's parallel form, with full-rank cross layers.
-Slice Dcn(Builder& b, const ModelOptions& options) {
-  const Slice x0 = b.input();
-  Slice x = x0;
+nn::Slice Dcn(Builder& b, const ModelOptions& options) {
+  const nn::Slice x0 = b.input();
+  nn::Slice x = x0;
   for (int64_t i = 0; i < options.cross_layers; ++i) {
-    x = b.Add({&kCrossLayer, x0.width, {x0, b.Linear(x, x0.width, fmt::format("cross.{}", i)), x}});
+    x = b.Add(
+        {&nn::kCrossLayer, x0.width, {x0, b.Linear(x, x0.width, fmt::format("cross.{}", i)), x}});
   }
   return b.Output(b.Concat(x, b.Deep(x0, options)));
 }
 
-Slice Dlrm(Builder& b, const ModelOptions& options) {
+nn::Slice Dlrm(Builder& b, const ModelOptions& options) {
   if (b.vectors().width == b.dim() && b.dense_features().width == 0) {
     throw InputError(
         "dlrm learns from pairs of columns, and this input has only one. Choose another --model");
   }
-  const Slice hidden = b.Linear(b.dense_features(), kBottomWidth, "bottom.0", /*relu=*/true);
-  const Slice bottom = b.Linear(hidden, b.dim(), "bottom.1", /*relu=*/true);
-  const Slice stack = b.Concat(bottom, b.vectors());
+  const nn::Slice hidden = b.Linear(b.dense_features(), kBottomWidth, "bottom.0", /*relu=*/true);
+  const nn::Slice bottom = b.Linear(hidden, b.dim(), "bottom.1", /*relu=*/true);
+  const nn::Slice stack = b.Concat(bottom, b.vectors());
   const size_t count = stack.width / b.dim();
-  const Slice dots = b.Add({&kPairDotsLayer, count * (count - 1) / 2, {stack}});
+  const nn::Slice dots = b.Add({&nn::kPairDotsLayer, count * (count - 1) / 2, {stack}});
   return b.Output(b.Deep(b.Concat(bottom, dots), options));
 }
 
-std::vector<size_t> TableDims(const ModelOptions& options, const Schema& schema) {
+std::vector<size_t> TableDims(const ModelOptions& options, const data::Schema& schema) {
   std::vector<size_t> dims(schema.TableColumns().size(), static_cast<size_t>(options.dim.value()));
   for (const std::string_view choice : options.column_dim) {
     const size_t equals = choice.rfind('=');
-    const double dim = ParseNumber(choice.substr(equals + 1)).value_or(0);
+    const double dim = data::ParseNumber(choice.substr(equals + 1)).value_or(0);
     if (equals == choice.npos || !(dim >= 1 && dim <= kMaxDim) || dim != std::floor(dim)) {
       throw InputError("--column-dim is '{}', but must be like user=32, with a width from 1 to {}",
                        Printable(choice), kMaxDim);
@@ -199,30 +203,32 @@ void ModelOptions::Complete() {
     throw InputError("{} has no tower, so it cannot take --layer-norm or --dropout", model);
 }
 
-Architecture DescribeClickModel(const ModelOptions& options, const Schema& schema,
-                                std::vector<double> priors) {
+nn::Architecture DescribeClickModel(const ModelOptions& options, const data::Schema& schema,
+                                    std::vector<double> priors) {
   Builder builder(schema, TableDims(options, schema));
-  std::vector<Slice> terms = options.model == "dcn"    ? std::vector{Dcn(builder, options)}
-                             : options.model == "dlrm" ? std::vector{Dlrm(builder, options)}
-                                                       : WideFamily(builder, options);
+  std::vector<nn::Slice> terms = options.model == "dcn"    ? std::vector{Dcn(builder, options)}
+                                 : options.model == "dlrm" ? std::vector{Dlrm(builder, options)}
+                                                           : WideFamily(builder, options);
   return builder.Finish(std::move(terms), std::move(priors));
 }
 
-std::vector<FieldSpec> FieldsOf(const Schema& schema) {
-  using enum FieldSpec::Reduction;
-  const auto is_list = [&](size_t i) { return schema.columns[i].kind == ColumnKind::kList; };
-  std::vector<FieldSpec> fields;
+std::vector<nn::FieldSpec> FieldsOf(const data::Schema& schema) {
+  using enum nn::FieldSpec::Reduction;
+  const auto is_list = [&](size_t i) { return schema.columns[i].kind == data::ColumnKind::kList; };
+  std::vector<nn::FieldSpec> fields;
   for (const auto& [index, table] : schema.Fields()) {
-    const Column& column = schema.columns[index];
+    const data::Column& column = schema.columns[index];
     const bool ragged = is_list(index) || std::ranges::any_of(column.parts, is_list);
-    fields.push_back({table, !ragged ? kOne : column.pooling == Pooling::kMax ? kMax : kSum});
+    fields.push_back({table, !ragged ? kOne : column.pooling == data::Pooling::kMax ? kMax : kSum});
   }
   return fields;
 }
 
-std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema& schema,
-                                 uint64_t seed, const Optimizer& sparse, const Optimizer& dense) {
-  std::vector<TableSpec> tables;
+std::vector<table::TableSpec> TablesFor(const nn::Architecture& architecture,
+                                        const data::Schema& schema, uint64_t seed,
+                                        const table::Optimizer& sparse,
+                                        const table::Optimizer& dense) {
+  std::vector<table::TableSpec> tables;
   // By place and not by name, so that a header does not change the model.
   const auto next_seed = [&] { return Random(seed, Purpose::kInitialRow).At(tables.size()); };
   for (const size_t column : schema.TableColumns()) {
@@ -234,16 +240,16 @@ std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema&
          .optimizer = sparse});
     tables.back().optimizer.vector_width = dim;
   }
-  for (const LayerSpec& layer : architecture.layers) {
+  for (const nn::LayerSpec& layer : architecture.layers) {
     if (layer.kind->parameters == nullptr) continue;
     const auto [rows, range] = layer.kind->parameters(layer);
-    const Initializer random{
+    const table::Initializer random{
         .seed = next_seed(), .scale = range, .random_width = range == 0 ? 0 : layer.width};
-    TableSpec& table = tables.emplace_back(TableSpec{.name = layer.table,
-                                                     .width = layer.width,
-                                                     .dense_rows = rows,
-                                                     .initializer = random,
-                                                     .optimizer = dense});
+    table::TableSpec& table = tables.emplace_back(table::TableSpec{.name = layer.table,
+                                                                   .width = layer.width,
+                                                                   .dense_rows = rows,
+                                                                   .initializer = random,
+                                                                   .optimizer = dense});
     if (layer.table != "wide") continue;
     // The numbers' own weights belong to the linear model. They move in every step, so they are
     // slowed down, the more so the more ids there are to do the explaining.
@@ -256,4 +262,4 @@ std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema&
   return tables;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::models

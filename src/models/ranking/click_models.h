@@ -11,7 +11,7 @@
 #include "nn/architecture.h"
 #include "table/table_spec.h"
 
-namespace rowmill {
+namespace rowmill::models {
 
 struct ModelOptions {
   std::string model;
@@ -31,14 +31,16 @@ struct ModelOptions {
 };
 
 // `options` are complete. The untrained model gives about `priors`, one for each output.
-Architecture DescribeClickModel(const ModelOptions& options, const Schema& schema,
-                                std::vector<double> priors);
+nn::Architecture DescribeClickModel(const ModelOptions& options, const data::Schema& schema,
+                                    std::vector<double> priors);
 
 // How the network pools each of the schema's fields.
-std::vector<FieldSpec> FieldsOf(const Schema& schema);
+std::vector<nn::FieldSpec> FieldsOf(const data::Schema& schema);
 
 // The tables that `architecture` needs, each with its first values and one of the two optimizers.
-std::vector<TableSpec> TablesFor(const Architecture& architecture, const Schema& schema,
-                                 uint64_t seed, const Optimizer& sparse, const Optimizer& dense);
+std::vector<table::TableSpec> TablesFor(const nn::Architecture& architecture,
+                                        const data::Schema& schema, uint64_t seed,
+                                        const table::Optimizer& sparse,
+                                        const table::Optimizer& dense);
 
-}  // namespace rowmill
+}  // namespace rowmill::models

@@ -11,7 +11,7 @@
 #include "nn/dense_math.h"
 #include "nn/layer_kinds.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 class Attention final : public Layer {
@@ -133,4 +133,4 @@ const LayerKind kAttentionLayer{
     .make = MakeLayer<Attention>,
     .parameters = [](const LayerSpec& /*layer*/) { return ParameterShape{.rows = 2}; }};
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

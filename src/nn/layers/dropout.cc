@@ -4,7 +4,7 @@
 #include "nn/dense_math.h"
 #include "nn/layer_kinds.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 class DropoutLayer final : public Layer {
@@ -56,4 +56,4 @@ const LayerKind kDropoutLayer{
     .is_random = true,
     .takes_items = true};
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

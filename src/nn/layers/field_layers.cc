@@ -5,7 +5,7 @@
 #include "nn/layer_kinds.h"
 #include "nn/pooling.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 // Takes `gradient` back through a field's pooling, to the columns of its table from `first` on.
@@ -99,4 +99,4 @@ const LayerKind kFirstOrderLayer{
                 Program& program) { return program.Input("first_order", layer.width); },
     .feeds_tables = true};
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

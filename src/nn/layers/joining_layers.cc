@@ -3,7 +3,7 @@
 #include "kernels/elementwise.h"
 #include "nn/layer_kinds.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 class Concat final : public Layer {
@@ -112,4 +112,4 @@ const LayerKind kSumLayer{.name = "sum",
                               },
                           .takes_items = true};
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -5,7 +5,7 @@
 
 #include "nn/layer_kinds.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 constexpr float kEpsilon = 1e-5F;
@@ -103,4 +103,4 @@ const LayerKind kLayerNormLayer{
     .parameters = [](const LayerSpec& /*layer*/) { return ParameterShape{.rows = 2}; },
     .takes_items = true};
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

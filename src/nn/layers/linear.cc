@@ -9,7 +9,7 @@
 #include "nn/dense_math.h"
 #include "nn/layer_kinds.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 namespace {
 
@@ -201,4 +201,4 @@ bool CanReadTables(const Architecture& model, const LayerSpec& linear,
          input.first + input.width >= model.vectors_width();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

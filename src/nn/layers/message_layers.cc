@@ -9,7 +9,7 @@
 #include "nn/layer_kinds.h"
 #include "nn/pooling.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 // See SumMessages.
@@ -177,4 +177,4 @@ const LayerKind kNeighbourSumLayer{.name = "neighbour_sum", .make = MakeLayer<Ne
 const LayerKind kNeighbourMaxLayer{.name = "neighbour_max", .make = MakeLayer<NeighbourMax>};
 const LayerKind kRelationsLayer{.name = "relations", .make = MakeLayer<Relations>};
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

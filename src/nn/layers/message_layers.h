@@ -6,10 +6,10 @@
 #include "kernels/matrix.h"
 #include "nn/graph_batch.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 
 // Sets each row of `out` to the weighted sum of its node's messages. If `out` is twice as wide as
 // `in`, the node's own row comes first, as GraphSAGE has it.
 void SumMessages(ConstMatrix in, const WeightedLists& messages, Matrix out);
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

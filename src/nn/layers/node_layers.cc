@@ -3,7 +3,7 @@
 #include "kernels/rows.h"
 #include "nn/layer_kinds.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 // The nodes' numbers. After a round of messages, they are the sums that came with the sample.
@@ -67,4 +67,4 @@ const LayerKind kDenseFeaturesLayer{.name = "dense_features", .make = MakeLayer<
 const LayerKind kSparseFeaturesLayer{.name = "sparse_features", .make = MakeLayer<SparseFeatures>};
 const LayerKind kNodeVectorsLayer{.name = "node_vectors", .make = MakeLayer<NodeVectors>};
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

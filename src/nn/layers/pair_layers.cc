@@ -5,7 +5,7 @@
 #include "nn/layer_kinds.h"
 #include "nn/pooling.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 // Half of the square of the sum of all ids' vectors, less the sum of their squares. The ids of a
@@ -186,4 +186,4 @@ const LayerKind kPairDotsLayer{
                 const std::vector<ValueId>& inputs,
                 Program& program) { return program.PairDots(inputs[0], model.dim); }};
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

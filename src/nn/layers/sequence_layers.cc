@@ -6,7 +6,7 @@
 #include "kernels/rows.h"
 #include "nn/layer_kinds.h"
 
-namespace rowmill {
+namespace rowmill::nn {
 namespace {
 
 // The vector of each id in a field's lists, in order.
@@ -77,4 +77,4 @@ const LayerKind kSumItemsLayer{.name = "sum_items",
                                           const LayerSpec& layer) { return KeepsWidth(layer, 1); },
                                .make = MakeLayer<SumItems>};
 
-}  // namespace rowmill
+}  // namespace rowmill::nn

@@ -6,7 +6,7 @@
 
 #include "kernels/distinct.h"
 
-namespace rowmill {
+namespace rowmill::table {
 namespace {
 
 // A long list's hash table would miss the cache anyway. If its keys are small, as a graph's nodes
@@ -43,4 +43,4 @@ void Deduplicator::Run(std::span<const Key> keys, uint32_t* positions, Buffer<Ke
   for (size_t i = 0; i < count; ++i) out[i] = keys[occurrences[i]];
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

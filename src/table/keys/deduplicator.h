@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "table/keys/key.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // Finds the distinct keys of a batch, in order of first appearance. Keeps its scratch space
 // between calls.
@@ -25,4 +25,4 @@ class Deduplicator {
   Buffer<uint32_t> occurrences_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 void IdList::Add(Id id) {
   if (!id.name.empty()) {
@@ -71,4 +71,4 @@ std::string IdList::PackNames() const {
   return packed;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

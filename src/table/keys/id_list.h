@@ -11,7 +11,7 @@
 #include "table/keys/key.h"
 #include "table/keys/key_list.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // Keys, which may repeat, with a copy of the text behind each.
 class IdList {
@@ -45,4 +45,4 @@ class IdList {
   std::unique_ptr<std::pmr::monotonic_buffer_resource> text_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

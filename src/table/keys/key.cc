@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-namespace rowmill {
+namespace rowmill::table {
 
 Id IdOf(std::string_view text) {
   const bool negative = text.starts_with('-');
@@ -24,4 +24,4 @@ std::string TextOf(Id id) {
   return id.name.empty() && id.key != kMissingKey ? std::to_string(id.key) : std::string(id.name);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -7,7 +7,7 @@
 
 #include "base/hash.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // Names a row within a table. No value is reserved.
 using Key = uint64_t;
@@ -50,4 +50,4 @@ Id IdOf(std::string_view text);
 // What the user typed. Empty for a missing value.
 std::string TextOf(Id id);
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -6,7 +6,7 @@
 
 #include "base/math.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 template <class Visit>
 void KeyIndex::ForEachHome(std::span<const Key> keys, const Visit& visit) const {
@@ -158,4 +158,4 @@ void KeyIndex::Rebuild(size_t line_count, ThreadPool& pool, const Removal* remov
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -12,7 +12,7 @@
 #include "table/keys/key.h"
 #include "table/row_set.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // A hash map from keys to row numbers. A lookup reads one cache line of five entries without a
 // branch, and goes on to the next line only if that one is full. A large index costs 17 to 26
@@ -75,4 +75,4 @@ class KeyIndex {
   size_t size_ = 0;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "table/keys/key.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // Distinct keys of one table.
 struct KeyList {
@@ -21,4 +21,4 @@ struct KeyList {
 // What a key without a row reads as.
 enum class Absent { kInitial, kZero };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -7,7 +7,7 @@
 #include "kernels/rows.h"
 #include "table/keys/deduplicator.h"
 
-namespace rowmill {
+namespace rowmill::table {
 namespace {
 
 constexpr size_t kMaxIds = size_t{1} << 30;
@@ -121,4 +121,4 @@ void RequireOffsets(std::span<const int64_t> offsets, size_t ids) {
     throw InputError("the last offset is {}, but there are only {} ids", offsets.back(), ids);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -12,7 +12,7 @@
 #include "kernels/rows.h"
 #include "table/keys/id_list.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 class IdOutOfRange : public InputError {
  public:
@@ -76,4 +76,4 @@ class Expansion {
 // Throws an InputError unless the offsets run from 0 to at most `ids`, and never fall.
 void RequireOffsets(std::span<const int64_t> offsets, size_t ids);
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -21,7 +21,7 @@
 #include "io/folder_lease.h"
 #include "table/spill/scratch_env.h"
 
-namespace rowmill {
+namespace rowmill::table {
 namespace {
 
 constexpr std::string_view kFolderPrefix = "rowmill-spill-";
@@ -94,11 +94,11 @@ class Written {
 
 // Removes the folders of processes that were killed.
 void RemoveAbandoned(const std::string& parent) {
-  for (const std::string& name : SystemFiles().List(parent)) {
-    const std::string folder = JoinPath(parent, name);
+  for (const std::string& name : io::SystemFiles().List(parent)) {
+    const std::string folder = io::JoinPath(parent, name);
     std::error_code ignored;
     try {
-      if (name.starts_with(kFolderPrefix) && FolderLease::IsAbandoned(folder))
+      if (name.starts_with(kFolderPrefix) && io::FolderLease::IsAbandoned(folder))
         std::filesystem::remove_all(folder, ignored);
     } catch (const Error&) {
       // Another process was quicker, or the folder is another user's.
@@ -163,8 +163,8 @@ void RowBlock::Clear() {
 
 struct DiskTier::Database {
   Database(const std::string& parent, uint64_t memory_limit)
-      : folder(JoinPath(parent, std::string(kFolderPrefix))),
-        lock(SystemFiles().TryLock(folder.path())),
+      : folder(io::JoinPath(parent, std::string(kFolderPrefix))),
+        lock(io::SystemFiles().TryLock(folder.path())),
         written(std::max<uint64_t>(memory_limit / 48, 64 << 10)),
         largest_cache(std::max(memory_limit / 4, kSmallest)) {
     options = OptionsFor(memory_limit, cache);
@@ -188,7 +188,7 @@ struct DiskTier::Database {
   }
 
   TemporaryFolder folder;
-  std::unique_ptr<FileSystem::Lock> lock;
+  std::unique_ptr<io::FileSystem::Lock> lock;
   Written written;
   uint64_t largest_cache;
   std::shared_ptr<rocksdb::Cache> cache = rocksdb::NewLRUCache(kSmallest, 1, false, 0.95);
@@ -200,7 +200,7 @@ struct DiskTier::Database {
 };
 
 DiskTier::DiskTier(const std::string& parent_folder, uint64_t memory_limit) {
-  SystemFiles().MakeFolders(parent_folder);
+  io::SystemFiles().MakeFolders(parent_folder);
   RemoveAbandoned(parent_folder);
   database_ = std::make_unique<Database>(parent_folder, memory_limit);
 }
@@ -282,7 +282,7 @@ void DiskTable::Scan(size_t stride, Visitor visit) const {
 struct DiskWriter::File {
   explicit File(DiskTier::Database& owner)
       : database(owner),
-        path(JoinPath(owner.folder.path(), fmt::format("new-{}", owner.files_begun++))),
+        path(io::JoinPath(owner.folder.path(), fmt::format("new-{}", owner.files_begun++))),
         writer({}, owner.options, nullptr, /*invalidate_page_cache=*/false) {
     database.Check(writer.Open(path));
   }
@@ -331,4 +331,4 @@ void DiskWriter::Commit() {
   database.FitCache();
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -13,7 +13,7 @@
 #include "kernels/matrix.h"
 #include "table/keys/key.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // A copy of some rows as they are stored.
 class RowBlock {
@@ -112,4 +112,4 @@ class DiskWriter {
   std::unique_ptr<File> file_;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -10,7 +10,7 @@
 #include "base/os/machine.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::table {
 namespace {
 
 // What is left of a container or a machine for the save, and for the step before it.
@@ -118,4 +118,4 @@ std::string MemoryGuard::Advice(uint64_t limit) {
       FormatBytes(limit));
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -10,7 +10,7 @@
 #include "table/spill/memory_policy.h"
 #include "table/table.h"
 
-namespace rowmill {
+namespace rowmill::table {
 
 // Keeps a process within its policy, by what the kernel says that it uses. One thread at a time.
 class MemoryGuard {
@@ -48,4 +48,4 @@ class MemoryGuard {
   bool has_warned_ = false;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-namespace rowmill {
+namespace rowmill::table {
 
 // How much memory a process may use, and what happens beyond that. No result depends on it.
 struct MemoryPolicy {
@@ -12,4 +12,4 @@ struct MemoryPolicy {
   std::string spill;   // A folder for the rows that do not fit. Without one, training stops.
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-namespace rowmill {
+namespace rowmill::table {
 namespace {
 
 using rocksdb::IODebugContext;
@@ -64,4 +64,4 @@ std::unique_ptr<rocksdb::Env> NewScratchEnv() {
   return rocksdb::NewCompositeEnv(std::make_shared<ScratchFiles>());
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::table

@@ -16,54 +16,54 @@
 #include "train/train_options.h"
 #include "train/train_state.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 // Every worker makes the same calls, unless it joins late and so plans alone.
 class ClickInput {
  public:
   // `model` is the one that the run will go on from, if any. Indexes the files of a dataset.
-  ClickInput(std::vector<InputFile> files, const TrainOptions& options, const Manifest* model,
-             Worker& worker, ThreadPool& pool);
+  ClickInput(std::vector<data::InputFile> files, const TrainOptions& options,
+             const checkpoint::Manifest* model, store::Worker& worker, ThreadPool& pool);
 
-  const std::vector<InputFile>& files() const { return files_; }
+  const std::vector<data::InputFile>& files() const { return files_; }
   // Null for a stream.
-  Dataset* dataset() const { return dataset_.get(); }
+  data::Dataset* dataset() const { return dataset_.get(); }
   // Null unless the input is a pipe.
-  PipePauses* pipe() const { return pipe_.get(); }
+  data::PipePauses* pipe() const { return pipe_.get(); }
 
   uint64_t fingerprint() const;
   // Whether a checkpoint was trained on this input, as far as its fingerprint tells.
   bool IsInputOf(const TrainState& state) const;
   // Whether the files also begin with the records that it has read as a stream.
-  bool HasRecordsOf(const Manifest& checkpoint) const;
+  bool HasRecordsOf(const checkpoint::Manifest& checkpoint) const;
 
   // A pipe is not paused before `fewest_records`.
-  Sampler& OpenSampler(uint64_t fewest_records);
+  data::Sampler& OpenSampler(uint64_t fewest_records);
   // Ends the planning.
-  void FixColumns(const Schema& schema, Worker& worker);
+  void FixColumns(const data::Schema& schema, store::Worker& worker);
 
   // For a stream. A pipe's goes on where it has paused.
-  RecordReader& OpenReader(uint64_t fewest_records = 1);
+  data::RecordReader& OpenReader(uint64_t fewest_records = 1);
   void CloseReader() { reader_.reset(); }
 
   // For the chief alone. A pipe gives only its leading records.
-  TrainingIds IdsOfTable(const Schema& schema, size_t table);
+  checkpoint::TrainingIds IdsOfTable(const data::Schema& schema, size_t table);
 
  private:
-  std::vector<InputFile> files_;
-  Reading reading_;
+  std::vector<data::InputFile> files_;
+  data::Reading reading_;
   uint32_t lanes_;
   bool by_files_;
   bool is_in_place_;
   ThreadPool& pool_;
-  std::unique_ptr<PipePauses> pipe_;
-  std::unique_ptr<Dataset> dataset_;
-  std::unique_ptr<RecordReader> reader_;
-  std::unique_ptr<Sampler> sampler_;
+  std::unique_ptr<data::PipePauses> pipe_;
+  std::unique_ptr<data::Dataset> dataset_;
+  std::unique_ptr<data::RecordReader> reader_;
+  std::unique_ptr<data::Sampler> sampler_;
 };
 
-inline bool IsStream(const std::vector<InputFile>& files, const ReadOptions& options) {
-  return options.stream || HasEndlessPipe(files);
+inline bool IsStream(const std::vector<data::InputFile>& files, const data::ReadOptions& options) {
+  return options.stream || data::HasEndlessPipe(files);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -18,19 +18,19 @@
 #include "data/detect/detect.h"
 #include "data/schema/column_choices.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 // COL and TYPE of COL:TYPE, unless all of it is a column's name.
 std::pair<std::string, std::string> SplitColumnAndType(const std::string& name,
-                                                       const Schema& schema) {
+                                                       const data::Schema& schema) {
   const size_t colon = name.rfind(':');
   if (colon == name.npos || schema.Names().Find(name)) return {name, ""};
   return {name.substr(0, colon), name.substr(colon + 1)};
 }
 
 void FindPretrained(ClickPlan& plan) {
-  const Schema& schema = plan.manifest.schema;
+  const data::Schema& schema = plan.manifest.schema;
   for (const std::string& choice : plan.options.pretrained) {
     const size_t equals = choice.find('=');
     if (equals == choice.npos)
@@ -38,7 +38,7 @@ void FindPretrained(ClickPlan& plan) {
                        Printable(choice));
     const auto [name, type] = SplitColumnAndType(choice.substr(0, equals), schema);
     const size_t table = schema.TableNamed(name, "pretrained");
-    const Column& column = schema.columns[schema.TableColumns()[table]];
+    const data::Column& column = schema.columns[schema.TableColumns()[table]];
     if (!column.has_ids())
       throw InputError("--pretrained names '{}', which holds no ids. Add it to --categorical",
                        Printable(column.name));
@@ -54,20 +54,20 @@ void FindPretrained(ClickPlan& plan) {
 // Completes the options and makes the tables, once the schema and the architecture are known.
 void FinishNewRun(ClickPlan& plan) {
   const auto [sparse, dense] = plan.Begin(plan.options, plan.input->fingerprint());
-  Manifest& manifest = plan.manifest;
+  checkpoint::Manifest& manifest = plan.manifest;
   manifest.tables =
-      TablesFor(manifest.architecture, manifest.schema,
-                static_cast<uint64_t>(plan.options.steps.seed.value()), sparse, dense);
-  for (const PretrainedVectors& vectors : plan.pretrained) {
+      models::TablesFor(manifest.architecture, manifest.schema,
+                        static_cast<uint64_t>(plan.options.steps.seed.value()), sparse, dense);
+  for (const checkpoint::PretrainedVectors& vectors : plan.pretrained) {
     if (!plan.options.freeze) break;
-    Optimizer& optimizer = manifest.tables[vectors.table].optimizer;
+    table::Optimizer& optimizer = manifest.tables[vectors.table].optimizer;
     optimizer.vector_rate = 0;
     // Rows of which nothing learns need no state.
     if (manifest.architecture.first_order_width() == 0) optimizer = {kernels::Rule::kSgd, 0};
   }
   plan.SetStorage(plan.options);
-  if (const Dataset* dataset = plan.input->dataset()) {
-    for (const Dataset::File& file : dataset->files()) plan.state.files.push_back(file.hash);
+  if (const data::Dataset* dataset = plan.input->dataset()) {
+    for (const data::Dataset::File& file : dataset->files()) plan.state.files.push_back(file.hash);
   }
 }
 
@@ -83,36 +83,37 @@ void PlanNewModel(ClickPlan& plan) {
   std::vector<std::string> pretrained;
   for (const std::string& choice : options.pretrained)
     pretrained.push_back(choice.substr(0, choice.find_first_of(":=")));
-  Detection detection = Detect(plan.input->OpenSampler(kFewestToDetect), options.columns,
-                               options.reading.missing, pretrained);
+  data::Detection detection = data::Detect(plan.input->OpenSampler(kFewestToDetect),
+                                           options.columns, options.reading.missing, pretrained);
   const auto deferred = DeferInterruptsForPipe(plan);
   const std::vector<std::string> unused = options.model.UnusedFlags();
   options.model.Complete();
   if (!unused.empty())
     plan.description.push_back(
         fmt::format("{} has no use for {}", options.model.model, Join(unused, " or ")));
-  if (const Dataset* dataset = plan.input->dataset()) options.SuitLargeInput(dataset->size());
+  if (const data::Dataset* dataset = plan.input->dataset()) options.SuitLargeInput(dataset->size());
   plan.state.records = detection.records;
-  std::ranges::move(ColumnWarnings(detection), std::back_inserter(plan.warnings));
+  std::ranges::move(data::ColumnWarnings(detection), std::back_inserter(plan.warnings));
   plan.manifest.schema = std::move(detection.schema);
   FindPretrained(plan);
   // A pretrained column is as wide as its vectors.
-  ModelOptions model = options.model;
-  for (const PretrainedVectors& vectors : plan.pretrained) {
+  models::ModelOptions model = options.model;
+  for (const checkpoint::PretrainedVectors& vectors : plan.pretrained) {
     if (model.model == "lr")
       throw InputError("lr has no vectors, so it cannot take --pretrained ones");
     model.column_dim.push_back(fmt::format("{}={}", vectors.column, vectors.Width()));
   }
-  plan.manifest.architecture = DescribeClickModel(model, plan.manifest.schema, detection.priors);
+  plan.manifest.architecture =
+      models::DescribeClickModel(model, plan.manifest.schema, detection.priors);
   FinishNewRun(plan);
 }
 
 // Whether this run's data clearly has all its negatives. Its share of positives must be near what
 // the model predicts, and far from the share at the model's last --negative-rate.
-bool LooksUnsampled(Sampler& sampler, const Manifest& model) {
-  Batch batch;
-  const RecordList sample = sampler.Draw(model.schema.WindowRecords());
-  Encoder(model.schema, true).EncodeSkippingBad(sample.records, batch);
+bool LooksUnsampled(data::Sampler& sampler, const checkpoint::Manifest& model) {
+  data::Batch batch;
+  const data::RecordList sample = sampler.Draw(model.schema.WindowRecords());
+  data::Encoder(model.schema, true).EncodeSkippingBad(sample.records, batch);
   double positives = 0;
   for (size_t i = 0; i < batch.examples; ++i) positives += batch.labels.view()[i][0];
   const double negatives = static_cast<double>(batch.examples) - positives;
@@ -125,10 +126,10 @@ bool LooksUnsampled(Sampler& sampler, const Manifest& model) {
 
 // The rate describes this run's data, so it does not carry over from the model.
 void SetNegativeRate(ClickPlan& plan, std::optional<double> rate) {
-  Target& target = plan.manifest.schema.target;
-  if (rate && target.task != Task::kBinary)
+  data::Target& target = plan.manifest.schema.target;
+  if (rate && target.task != data::Task::kBinary)
     throw InputError("--negative-rate is for a binary label, but the task is {}",
-                     NameOf(target.task));
+                     data::NameOf(target.task));
   if (!rate && target.negative_rate != 1 &&
       !LooksUnsampled(plan.input->OpenSampler(1), plan.manifest)) {
     throw InputError(
@@ -142,7 +143,7 @@ void SetNegativeRate(ClickPlan& plan, std::optional<double> rate) {
 }
 
 // The files that a model has learnt, oldest first.
-std::vector<uint64_t> FilesLearntBy(const Manifest& model) {
+std::vector<uint64_t> FilesLearntBy(const checkpoint::Manifest& model) {
   constexpr size_t kMostRemembered = 100'000;
   TrainState state = TrainState::FromJson(model.training);
   std::vector<uint64_t>& all = state.earlier_files;
@@ -151,24 +152,26 @@ std::vector<uint64_t> FilesLearntBy(const Manifest& model) {
 }
 
 // Leaves only the files that are `wanted`, and has the chief name the others.
-void SkipFiles(Dataset& dataset, FunctionRef<bool(uint64_t hash)> is_wanted, const Worker& worker) {
-  dataset.KeepFiles([&](const Dataset::File& file) {
+void SkipFiles(data::Dataset& dataset, FunctionRef<bool(uint64_t hash)> is_wanted,
+               const store::Worker& worker) {
+  dataset.KeepFiles([&](const data::Dataset::File& file) {
     if (!is_wanted(file.hash) && worker.is_chief())
       log::InfoOnce(file.input.name() + ": skipping it, since the model has learnt it already");
     return is_wanted(file.hash);
   });
 }
 
-void PlanFromModel(ClickPlan& plan, const ModelDirectory& source) {
+void PlanFromModel(ClickPlan& plan, const checkpoint::ModelDirectory& source) {
   // These two describe this run's data, so they do not carry over from the model.
   TrainOptions& options = plan.options;
   const std::optional<double> negative_rate = std::exchange(options.columns.negative_rate, {});
   const std::string time = std::exchange(options.columns.time, "");
   plan.StartFrom(source, false, options, options.Structural(), options.Recorded());
   plan.state.earlier_files = FilesLearntBy(plan.manifest);
-  Schema& schema = plan.manifest.schema = plan.manifest.schema.WithMissing(options.reading.missing);
+  data::Schema& schema = plan.manifest.schema =
+      plan.manifest.schema.WithMissing(options.reading.missing);
   if (!time.empty()) options.columns.time = time;
-  ChooseTime(options.columns.time, schema);
+  data::ChooseTime(options.columns.time, schema);
   FindPretrained(plan);
   plan.state.records = plan.input->OpenSampler(1).CountIfBelow(schema.WindowRecords());
   SetNegativeRate(plan, negative_rate);
@@ -177,14 +180,14 @@ void PlanFromModel(ClickPlan& plan, const ModelDirectory& source) {
 
 // An update learns only the files that are new to the model. If none is, there is nothing to do
 // under --resume. Without that, the user has asked for more epochs on the same files.
-void PlanUpdate(ClickPlan& plan, const ModelDirectory& out, const Manifest& in_use,
-                const Worker& worker) {
-  Dataset* dataset = plan.input->dataset();
+void PlanUpdate(ClickPlan& plan, const checkpoint::ModelDirectory& out,
+                const checkpoint::Manifest& in_use, const store::Worker& worker) {
+  data::Dataset* dataset = plan.input->dataset();
   if (dataset == nullptr) return PlanFromModel(plan, out);
   const std::vector<uint64_t> all = FilesLearntBy(in_use);
   const std::unordered_set<uint64_t> learnt(all.begin(), all.end());
   const auto is_new = [&](uint64_t hash) { return !learnt.contains(hash); };
-  if (std::ranges::any_of(dataset->files(), is_new, &Dataset::File::hash)) {
+  if (std::ranges::any_of(dataset->files(), is_new, &data::Dataset::File::hash)) {
     SkipFiles(*dataset, is_new, worker);
     return PlanFromModel(plan, out);
   }
@@ -202,14 +205,14 @@ void PlanUpdate(ClickPlan& plan, const ModelDirectory& out, const Manifest& in_u
   plan.Resume(out, in_use, false, options, options.Recorded());
 }
 
-void PlanResumed(ClickPlan& plan, const ModelDirectory& out, Manifest checkpoint,
-                 const Worker& worker) {
+void PlanResumed(ClickPlan& plan, const checkpoint::ModelDirectory& out,
+                 checkpoint::Manifest checkpoint, const store::Worker& worker) {
   ClickInput& input = *plan.input;
   TrainState& state = plan.state;
   plan.Resume(out, std::move(checkpoint), false, plan.options, plan.options.Recorded());
   plan.RequireSameInput(input.IsInputOf(state) && input.HasRecordsOf(plan.manifest), out.path());
   FindPretrained(plan);
-  Dataset* dataset = input.dataset();
+  data::Dataset* dataset = input.dataset();
   if (dataset == nullptr) {
     if (input.pipe() != nullptr) input.OpenReader(state.furthest.records);
     return;
@@ -222,7 +225,7 @@ void PlanResumed(ClickPlan& plan, const ModelDirectory& out, Manifest checkpoint
     state.batch = 0;
   }
   if (state.files.empty()) {
-    for (const Dataset::File& file : dataset->files()) state.files.push_back(file.hash);
+    for (const data::Dataset::File& file : dataset->files()) state.files.push_back(file.hash);
   }
   const std::unordered_set<uint64_t> own(state.files.begin(), state.files.end());
   const bool is_done = state.finished && plan.options.is_in_place();
@@ -231,18 +234,18 @@ void PlanResumed(ClickPlan& plan, const ModelDirectory& out, Manifest checkpoint
 }
 
 void PlanHoldOut(ClickPlan& plan) {
-  const Dataset* dataset = plan.input->dataset();
+  const data::Dataset* dataset = plan.input->dataset();
   if (dataset == nullptr || plan.state.hold_out || plan.state.concluded || !plan.valid.empty() ||
       plan.options.steps.FixedEpochs()) {
     return;
   }
-  const Schema& schema = plan.manifest.schema;
-  const RecordList sample = plan.input->OpenSampler(1).Draw(schema.WindowRecords());
-  const HoldOutRule& rule =
-      plan.state.hold_out.emplace(HoldOutRule::For(dataset->size(), schema, sample.records));
-  if (rule.from_time != kNoTime) {
-    plan.description.push_back("the held-out examples are from " + Moment{rule.from_time}.Text() +
-                               " on");
+  const data::Schema& schema = plan.manifest.schema;
+  const data::RecordList sample = plan.input->OpenSampler(1).Draw(schema.WindowRecords());
+  const data::HoldOutRule& rule =
+      plan.state.hold_out.emplace(data::HoldOutRule::For(dataset->size(), schema, sample.records));
+  if (rule.from_time != data::kNoTime) {
+    plan.description.push_back("the held-out examples are from " +
+                               data::Moment{rule.from_time}.Text() + " on");
   } else if (schema.time) {
     plan.warnings.emplace_back(
         "all examples have the same --time, so the held-out ones are drawn at random");
@@ -250,11 +253,11 @@ void PlanHoldOut(ClickPlan& plan) {
 }
 
 // A folder or a glob in --data easily takes in the files that are meant to judge the model.
-void LeaveOutOfData(const std::vector<InputFile>& scored, std::string_view flag,
-                    std::vector<InputFile>& data, ClickPlan& plan) {
-  const auto is_scored = [&](const InputFile& file) {
-    return !file.is_pipe && std::ranges::any_of(scored, [&](const InputFile& other) {
-      return file.bytes == other.bytes && IsSamePath(file.path, other.path);
+void LeaveOutOfData(const std::vector<data::InputFile>& scored, std::string_view flag,
+                    std::vector<data::InputFile>& data, ClickPlan& plan) {
+  const auto is_scored = [&](const data::InputFile& file) {
+    return !file.is_pipe && std::ranges::any_of(scored, [&](const data::InputFile& other) {
+      return file.bytes == other.bytes && io::IsSamePath(file.path, other.path);
     });
   };
   if (std::ranges::all_of(data, is_scored)) {
@@ -262,7 +265,7 @@ void LeaveOutOfData(const std::vector<InputFile>& scored, std::string_view flag,
         fmt::format("--{} is the training data, so its scores say nothing of new data", flag));
     return;
   }
-  for (const InputFile& file : data) {
+  for (const data::InputFile& file : data) {
     if (is_scored(file))
       plan.description.push_back(
           fmt::format("{} is in --{}, so it is not learnt", file.name(), flag));
@@ -271,34 +274,35 @@ void LeaveOutOfData(const std::vector<InputFile>& scored, std::string_view flag,
 }
 
 // A wrong file should not come to light only after the training.
-void RequireReadable(const std::vector<InputFile>& files, const ClickPlan& plan) {
-  if (files.empty() || !CanReread(files)) return;
+void RequireReadable(const std::vector<data::InputFile>& files, const ClickPlan& plan) {
+  if (files.empty() || !data::CanReread(files)) return;
   const auto deferred = DeferInterruptsForPipe(plan);
-  RecordReader reader(files, plan.manifest.schema.ReadingWith(plan.options.reading));
-  const RecordList first = reader.Peek(1024);
-  const Encoder encoder(plan.manifest.schema, true);
+  data::RecordReader reader(files, plan.manifest.schema.ReadingWith(plan.options.reading));
+  const data::RecordList first = reader.Peek(1024);
+  const data::Encoder encoder(plan.manifest.schema, true);
   const std::string& group = plan.manifest.schema.group;
-  if (!group.empty()) PassThroughColumns({&group, 1}, encoder.columns()).Of(first.records.front());
-  Batch batch;
+  if (!group.empty())
+    data::PassThroughColumns({&group, 1}, encoder.columns()).Of(first.records.front());
+  data::Batch batch;
   try {
-    for (const Record& record : first.records) encoder.Encode({&record, 1}, batch);
-  } catch (const BadRecord&) {
+    for (const data::Record& record : first.records) encoder.Encode({&record, 1}, batch);
+  } catch (const data::BadRecord&) {
     if (!plan.options.reading.skip_bad_lines) throw;
   }
 }
 
 }  // namespace
 
-ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Worker& worker,
-                     ThreadPool& pool) {
+ClickPlan PlanClicks(TrainOptions options, const checkpoint::ModelDirectory& out,
+                     store::Worker& worker, ThreadPool& pool) {
   options.Check();
   RequireRoom(options, out);
   ClickPlan plan;  // With braces, GCC 12 destroys the base twice if a later member throws.
   plan.options = options;
-  std::vector<InputFile> data = FindInputFiles(options.data);
-  plan.valid = FindInputFiles(options.valid);
-  plan.test = FindInputFiles(options.test);
-  if (!CanReread(plan.valid))
+  std::vector<data::InputFile> data = data::FindInputFiles(options.data);
+  plan.valid = data::FindInputFiles(options.valid);
+  plan.test = data::FindInputFiles(options.test);
+  if (!data::CanReread(plan.valid))
     throw InputError("--valid is read after every epoch, so it cannot be a pipe");
   if (IsStream(data, options.reading) && options.steps.FixedEpochs() > 1U) {
     throw InputError("--epochs is {}, but {}", options.steps.epochs,
@@ -312,15 +316,15 @@ ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Worker& wo
   LeaveOutOfData(plan.test, "test", data, plan);
 
   // Files are matched to the columns of whichever model the run goes on from.
-  const ModelDirectory source(out.files(), options.init_from);
-  std::optional<Manifest> model = FindCheckpoint(options, out);
+  const checkpoint::ModelDirectory source(out.files(), options.init_from);
+  std::optional<checkpoint::Manifest> model = FindCheckpoint(options, out);
   if (model) RequireKind(*model, out.path(), false);
   if (!model && !options.init_from.empty()) model = ReadManifestOfKind(source, false);
   plan.input = std::make_unique<ClickInput>(std::move(data), options, model ? &*model : nullptr,
                                             worker, pool);
   ClickInput& input = *plan.input;
 
-  const std::optional<Manifest> checkpoint =
+  const std::optional<checkpoint::Manifest> checkpoint =
       FindCheckpoint(options, out, [&](const TrainState& state) { return input.IsInputOf(state); });
   // An update whose stream was mended since starts again from the model in use, so that nothing is
   // learnt twice.
@@ -344,4 +348,4 @@ ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Worker& wo
   return plan;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -8,18 +8,18 @@
 #include "train/click/click_input.h"
 #include "train/run_plan.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 struct ClickPlan : RunPlan {
   TrainOptions options;  // Complete.
   std::unique_ptr<ClickInput> input;
-  std::vector<InputFile> valid;
-  std::vector<InputFile> test;
+  std::vector<data::InputFile> valid;
+  std::vector<data::InputFile> test;
 };
 
 // Settles the options, the schema and the model, and finds what it can of bad input before any
 // training. Every worker calls it.
-ClickPlan PlanClicks(TrainOptions options, const ModelDirectory& out, Worker& worker,
-                     ThreadPool& pool);
+ClickPlan PlanClicks(TrainOptions options, const checkpoint::ModelDirectory& out,
+                     store::Worker& worker, ThreadPool& pool);
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -11,13 +11,13 @@
 #include "train/trainer.h"
 #include "train/training_task.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 class ClickTask final : public TrainingTask {
  public:
   // Without a `device` it trains on the CPU. It always evaluates there.
-  ClickTask(ClickPlan plan, Worker& worker, ThreadPool& pool, Device* device)
+  ClickTask(ClickPlan plan, store::Worker& worker, ThreadPool& pool, Device* device)
       : plan_(std::move(plan)),
         is_chief_(worker.is_chief()),
         own_lanes_(LanesOf(worker.rank(), worker.size(),
@@ -27,7 +27,7 @@ class ClickTask final : public TrainingTask {
         network_(plan_.manifest.architecture, pool, plan_.options.steps.ProductPrecision()),
         scorer_(plan_.manifest, plan_.options.reading, worker, pool) {
     if (device == nullptr) return;
-    for (const LayerSpec& layer : plan_.manifest.architecture.layers) {
+    for (const nn::LayerSpec& layer : plan_.manifest.architecture.layers) {
       if (layer.kind->is_random)
         throw InputError("a model with {} trains only on --device cpu", layer.kind->name);
     }
@@ -47,28 +47,28 @@ class ClickTask final : public TrainingTask {
             .can_restart = plan_.can_restart()};
   }
 
-  void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) override {
-    const Schema& schema = plan_.manifest.schema;
+  void MakePass(data::PassOptions pass, FunctionRef<void(data::Source&)> train) override {
+    const data::Schema& schema = plan_.manifest.schema;
     pass.skip_bad_lines = plan_.options.reading.skip_bad_lines;
-    if (pass.portion == Portion::kHeldOut) {
-      RecordSource source(epochs().HeldOut(), schema, pass, pool_);
+    if (pass.portion == data::Portion::kHeldOut) {
+      data::RecordSource source(epochs().HeldOut(), schema, pass, pool_);
       return train(source);
     }
     if (plan_.input->dataset() != nullptr) return train(*epochs().Start(pass));
 
-    RecordReader& reader = plan_.input->OpenReader();
+    data::RecordReader& reader = plan_.input->OpenReader();
     reader.Expect(plan_.state.furthest);
     reader.SkipTo(plan_.state.records_before_pause);
     {
-      RecordSource source(reader, schema, pass, pool_);
+      data::RecordSource source(reader, schema, pass, pool_);
       train(source);
     }
     plan_.state.furthest = reader.mark();
     if (!reader.is_paused()) plan_.input->CloseReader();
   }
 
-  double Train(const Batch& batch, std::span<const MatrixBuffer> weights, const TrainingStep& step,
-               std::vector<MatrixBuffer>& gradients) override {
+  double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
+               const nn::TrainingStep& step, std::vector<MatrixBuffer>& gradients) override {
     if (device_ != nullptr && batch.examples != 0)
       return TrainOnDevice(batch, weights, step.scale, gradients);
     const double loss = network_.Train(batch, weights, step, gradients);
@@ -78,37 +78,37 @@ class ClickTask final : public TrainingTask {
 
   bool trains_on_the_cpu() const override { return device_ == nullptr; }
 
-  LabelStats LabelsOf(const Batch& batch) const override {
-    const Target& target = plan_.manifest.schema.target;
+  store::LabelStats LabelsOf(const data::Batch& batch) const override {
+    const data::Target& target = plan_.manifest.schema.target;
     const ConstMatrix labels = batch.labels.view();
     const double guess = Log(static_cast<double>(std::max<size_t>(target.outputs(), 2)));
-    LabelStats stats;
+    store::LabelStats stats;
     for (size_t i = 0; i < batch.examples; ++i) {
       const float label = labels[i][0];
       stats.Add(label);
       // A regression's labels are scaled to a spread of 1, but later ones may lie far outside that.
       const double loss =
-          target.task == Task::kRegression ? (1 + double{label} * label) / 2 : guess;
+          target.task == data::Task::kRegression ? (1 + double{label} * label) / 2 : guess;
       stats.chance_loss += batch.weights.empty() ? loss : loss * batch.weights[i];
     }
     return stats;
   }
 
-  PipePauses* pipe() override { return plan_.input->pipe(); }
-  std::optional<Metrics> Progressive() override { return ForReport().recent; }
+  data::PipePauses* pipe() override { return plan_.input->pipe(); }
+  std::optional<eval::Metrics> Progressive() override { return ForReport().recent; }
 
-  Evaluation Validate() override {
+  eval::Evaluation Validate() override {
     if (!plan_.valid.empty()) return {scorer_.Evaluate(plan_.valid, true).metrics};
     return scorer_.Evaluate(epochs().HeldOut());
   }
 
   bool HasTest() const override { return !plan_.test.empty(); }
-  Metrics Test() override { return scorer_.Evaluate(plan_.test).metrics; }
+  eval::Metrics Test() override { return scorer_.Evaluate(plan_.test).metrics; }
 
   ReportExtras ForReport() override {
-    const Target& target = plan_.manifest.schema.target;
+    const data::Target& target = plan_.manifest.schema.target;
     const size_t outputs = target.outputs();
-    Scores scores(plan_.manifest.architecture.objective, target.center, target.spread);
+    eval::Scores scores(plan_.manifest.architecture.objective, target.center, target.spread);
     for (size_t at = 0; at < recent_.size(); at += outputs + 2)
       scores.Add({&recent_[at], outputs}, recent_[at + outputs], recent_[at + outputs + 1]);
     return {scores.Summarise()};
@@ -116,28 +116,28 @@ class ClickTask final : public TrainingTask {
 
  private:
   // A finished run that is resumed needs none.
-  Epochs& epochs() {
+  data::Epochs& epochs() {
     if (epochs_) return *epochs_;
     const StepOptions& steps = plan_.options.steps;
-    const Storage storage = StorageOptions(plan_.options.storage).Complete();
+    const table::Storage storage = StorageOptions(plan_.options.storage).Complete();
     return epochs_.emplace(
         *plan_.input->dataset(), plan_.manifest.schema,
-        Epochs::Options{.pass = {.batch = static_cast<size_t>(steps.batch.value()),
-                                 .lanes = static_cast<uint32_t>(steps.lanes.value()),
-                                 .own_lanes = own_lanes_,
-                                 .skip_bad_lines = plan_.options.reading.skip_bad_lines,
-                                 .seed = static_cast<uint64_t>(steps.seed.value())},
-                        .by_files = steps.shard == "files",
-                        .hold_out = plan_.state.hold_out,
-                        .skips_repeats = !steps.FixedEpochs(),
-                        .has_later_epochs = steps.FixedEpochs() != plan_.state.epoch + 1,
-                        .repeats_names = storage.min_count > 1 || storage.eviction.is_on()},
+        data::Epochs::Options{.pass = {.batch = static_cast<size_t>(steps.batch.value()),
+                                       .lanes = static_cast<uint32_t>(steps.lanes.value()),
+                                       .own_lanes = own_lanes_,
+                                       .skip_bad_lines = plan_.options.reading.skip_bad_lines,
+                                       .seed = static_cast<uint64_t>(steps.seed.value())},
+                              .by_files = steps.shard == "files",
+                              .hold_out = plan_.state.hold_out,
+                              .skips_repeats = !steps.FixedEpochs(),
+                              .has_later_epochs = steps.FixedEpochs() != plan_.state.epoch + 1,
+                              .repeats_names = storage.min_count > 1 || storage.eviction.is_on()},
         pool_);
   }
 
-  double TrainOnDevice(const Batch& batch, std::span<const MatrixBuffer> weights, float scale,
+  double TrainOnDevice(const data::Batch& batch, std::span<const MatrixBuffer> weights, float scale,
                        std::vector<MatrixBuffer>& gradients) {
-    const PackedStep step(plan_.manifest.architecture, batch, weights, pool_);
+    const nn::PackedStep step(plan_.manifest.architecture, batch, weights, pool_);
     const Device::Result result = device_->Train(step, scale);
     const bool finite = step.Unpack(result.row_gradients, result.dense_gradients, gradients);
     if (is_chief_) Remember(batch, result.logits);
@@ -145,7 +145,7 @@ class ClickTask final : public TrainingTask {
   }
 
   // Each example as it was predicted before it was learnt from.
-  void Remember(const Batch& batch, ConstMatrix outputs) {
+  void Remember(const data::Batch& batch, ConstMatrix outputs) {
     constexpr size_t kRecentFloats = 3 << 15;
     const size_t width = outputs.cols + 2;
     for (size_t i = 0; i < batch.examples; ++i, next_recent_ += width) {
@@ -163,18 +163,18 @@ class ClickTask final : public TrainingTask {
   LaneRange own_lanes_;
   ThreadPool& pool_;
   Device* device_;
-  Network network_;
-  Scorer scorer_;
-  std::optional<Epochs> epochs_;
+  nn::Network network_;
+  eval::Scorer scorer_;
+  std::optional<data::Epochs> epochs_;
   std::vector<float> recent_;  // A ring of examples: the outputs, the label and the weight.
   size_t next_recent_ = 0;
 };
 
 }  // namespace
 
-TrainResult Train(const TrainOptions& options, Worker& worker, FileSystem& files, ThreadPool& pool,
-                  Device* device) {
-  const auto plan = [&](const ModelDirectory& out) {
+TrainResult Train(const TrainOptions& options, store::Worker& worker, io::FileSystem& files,
+                  ThreadPool& pool, Device* device) {
+  const auto plan = [&](const checkpoint::ModelDirectory& out) {
     return std::make_unique<ClickTask>(PlanClicks(options, out, worker, pool), worker, pool,
                                        device);
   };
@@ -183,4 +183,4 @@ TrainResult Train(const TrainOptions& options, Worker& worker, FileSystem& files
   return result;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -8,10 +8,10 @@
 #include "base/text.h"
 #include "data/cells/values.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
-void RequireEdgesToTrainOn(const GraphSummary& summary, const std::string& file) {
+void RequireEdgesToTrainOn(const graph::GraphSummary& summary, const std::string& file) {
   if (summary.edges() > summary.hidden_edges) return;
   const uint64_t held_out = summary.held_out_edges + summary.hidden_edges;
   if (held_out == 0) {
@@ -25,18 +25,18 @@ void RequireEdgesToTrainOn(const GraphSummary& summary, const std::string& file)
 }
 
 // A score of 0 would otherwise be blamed on the model.
-void RequireKnownLink(const Graph& graph, const GraphModel& model, const HeldOutEdges& held_out,
-                      const std::vector<std::string>& files) {
+void RequireKnownLink(const graph::Graph& graph, const models::GraphModel& model,
+                      const graph::HeldOutEdges& held_out, const std::vector<std::string>& files) {
   if (files.empty()) return;
-  Buffer<Key> ends;
-  for (const Edge& edge : held_out.edges) {
-    if (edge.type != kNoType || model.family != GraphModel::Family::kTriples)
+  Buffer<table::Key> ends;
+  for (const graph::Edge& edge : held_out.edges) {
+    if (edge.type != graph::kNoType || model.family != models::GraphModel::Family::kTriples)
       ends.insert(ends.end(), {edge.source, edge.target});
   }
-  NodeData data;
+  graph::NodeData data;
   graph.LookUp({.types = true}, ends, data);
   for (size_t i = 0; i < ends.size(); i += 2) {
-    if (data.types[i] != kNoType && data.types[i + 1] != kNoType) return;
+    if (data.types[i] != graph::kNoType && data.types[i + 1] != graph::kNoType) return;
   }
   throw InputError(
       "{}: each of its edges has a node or a relation that the graph lacks, so none can be "
@@ -46,14 +46,14 @@ void RequireKnownLink(const Graph& graph, const GraphModel& model, const HeldOut
 
 // Whether the labels are amounts, such as prices or ages. The rule is that of click models, except
 // that a column which is named like a label may number any count of classes from 0 or 1.
-bool LabelsAreAmounts(const Graph& graph, const std::string& column) {
+bool LabelsAreAmounts(const graph::Graph& graph, const std::string& column) {
   constexpr size_t kFewIntegers = 10;
   constexpr size_t kFewInARow = 32;
   constexpr uint64_t kFewestInAClass = 3;
-  const GraphSummary& summary = graph.summary();
+  const graph::GraphSummary& summary = graph.summary();
   std::vector<double> numbers;
   for (const std::string& name : graph.schema().classes) {
-    if (const std::optional<double> number = ParseNumber(name)) numbers.push_back(*number);
+    if (const std::optional<double> number = data::ParseNumber(name)) numbers.push_back(*number);
   }
   // A stray word does not make classes of amounts.
   if (numbers.size() <= 2 || numbers.size() * 10 < graph.schema().classes.size() * 9) return false;
@@ -68,11 +68,11 @@ bool LabelsAreAmounts(const Graph& graph, const std::string& column) {
   const bool is_named_so = std::ranges::any_of(
       kLabelWords, [&](const char* word) { return Lower(column).find(word) != column.npos; });
   const bool are_numbered = std::abs(lowest) <= 1 && (highest - lowest) * 0.8 < count;
-  const uint64_t labelled = summary.nodes() - summary.NodesIn(Part::kNone);
+  const uint64_t labelled = summary.nodes() - summary.NodesIn(graph::Part::kNone);
   return !is_named_so || !are_numbered || labelled < kFewestInAClass * numbers.size();
 }
 
-void RequireClasses(const Graph& graph, const GraphInput& input) {
+void RequireClasses(const graph::Graph& graph, const graph::GraphInput& input) {
   if (input.LabelIsCategorical() || !LabelsAreAmounts(graph, input.LabelName())) return;
   const std::vector<std::string>& classes = graph.schema().classes;
   throw InputError(
@@ -83,8 +83,8 @@ void RequireClasses(const Graph& graph, const GraphInput& input) {
 }
 
 // --init-from keeps a model's layers, so one that learnt from edges cannot become a classifier.
-void RequireLabelsToBeMeantUnused(const GraphModel& model, const GraphTrainOptions& given) {
-  const bool is_network = model.family == GraphModel::Family::kNetwork;
+void RequireLabelsToBeMeantUnused(const models::GraphModel& model, const GraphTrainOptions& given) {
+  const bool is_network = model.family == models::GraphModel::Family::kNetwork;
   if (is_network ? given.model.unsupervised
                  : !given.model.model.empty() || !model.schema.classes.empty())
     return;
@@ -95,7 +95,7 @@ void RequireLabelsToBeMeantUnused(const GraphModel& model, const GraphTrainOptio
       given.init_from, is_network ? "--unsupervised" : "--model " + model.options.model);
 }
 
-void RequireNoFlagsForLayers(const GraphModel& model, const GraphTrainOptions& given) {
+void RequireNoFlagsForLayers(const models::GraphModel& model, const GraphTrainOptions& given) {
   const std::string& precision = given.steps.precision;
   for (const auto& [flag, is_given] :
        {std::pair("dense-optimizer", !given.optimizers.dense_optimizer.empty()),
@@ -108,9 +108,9 @@ void RequireNoFlagsForLayers(const GraphModel& model, const GraphTrainOptions& g
 
 }  // namespace
 
-void RequireGraphToFit(const Graph& graph, const GraphPlan& plan) {
-  const GraphModel& model = plan.manifest.graph.value();
-  const GraphSummary& summary = graph.summary();
+void RequireGraphToFit(const graph::Graph& graph, const GraphPlan& plan) {
+  const models::GraphModel& model = plan.manifest.graph.value();
+  const graph::GraphSummary& summary = graph.summary();
   const GraphTrainOptions& options = plan.options;
   if (model.is_supervised() && (!options.valid.empty() || !options.test.empty())) {
     throw InputError(
@@ -123,7 +123,7 @@ void RequireGraphToFit(const Graph& graph, const GraphPlan& plan) {
     RequireKnownLink(graph, model, plan.test, options.test);
     return;
   }
-  if (summary.NodesIn(Part::kTrain) + summary.NodesIn(Part::kSpare) == 0)
+  if (summary.NodesIn(graph::Part::kTrain) + summary.NodesIn(graph::Part::kSpare) == 0)
     throw InputError(
         "no node has both a label and the split 'train'. Check that the ids in the label and split "
         "files are written alike");
@@ -138,10 +138,10 @@ void RequireGraphToFit(const Graph& graph, const GraphPlan& plan) {
     throw InputError("some nodes have several labels, but the model was trained with one for each");
 }
 
-void RequireUseOfInputs(const Graph& graph, const GraphModel& model,
+void RequireUseOfInputs(const graph::Graph& graph, const models::GraphModel& model,
                         const GraphTrainOptions& given) {
-  using enum GraphModel::Family;
-  const GraphSummary& summary = graph.summary();
+  using enum models::GraphModel::Family;
+  const graph::GraphSummary& summary = graph.summary();
   const bool has_labels = summary.most_labels != 0;
   const bool is_fresh = given.init_from.empty();
   if (!has_labels && !given.input.split.empty())
@@ -157,11 +157,11 @@ void RequireUseOfInputs(const Graph& graph, const GraphModel& model,
   if (model.family != kNetwork) RequireNoFlagsForLayers(model, given);
 }
 
-std::vector<std::string> UnusedInputs(const Graph& graph, const GraphModel& model,
+std::vector<std::string> UnusedInputs(const graph::Graph& graph, const models::GraphModel& model,
                                       const GraphTrainOptions& given) {
-  const GraphSchema& schema = graph.schema();
+  const graph::GraphSchema& schema = graph.schema();
   const std::string& name = model.options.model;
-  const bool is_network = model.family == GraphModel::Family::kNetwork;
+  const bool is_network = model.family == models::GraphModel::Family::kNetwork;
   std::vector<std::string> warnings;
   const auto mention = [&](bool is_unused, std::string_view what, std::string_view who_does) {
     if (is_unused) warnings.push_back(fmt::format("{} does not use {}{}", name, what, who_does));
@@ -170,7 +170,7 @@ std::vector<std::string> UnusedInputs(const Graph& graph, const GraphModel& mode
   mention(!is_network && graph.summary().most_labels != 0 && !HasTestNodes(graph.summary()),
           "the labels", ". Train and test nodes in --split would score it by them");
   mention(!schema.edge_features.empty(), "the edges' features", "");
-  mention(schema.weighted && model.convolution == GraphModel::Convolution::kPool,
+  mention(schema.weighted && model.convolution == models::GraphModel::Convolution::kPool,
           "the edges' weights under --aggregator pool", "");
   mention(!given.input.edge_type.empty() && name != "rgcn" && !model.options.scores_triples() &&
               model.options.metapath.empty(),
@@ -178,8 +178,8 @@ std::vector<std::string> UnusedInputs(const Graph& graph, const GraphModel& mode
   return warnings;
 }
 
-bool HasTestNodes(const GraphSummary& summary) {
-  return summary.NodesIn(Part::kTest) != 0 && summary.NodesIn(Part::kTrain) != 0;
+bool HasTestNodes(const graph::GraphSummary& summary) {
+  return summary.NodesIn(graph::Part::kTest) != 0 && summary.NodesIn(graph::Part::kTrain) != 0;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -9,10 +9,10 @@
 #include "models/graph/batch_maker.h"
 #include "train/graph/graph_checks.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
-using Family = GraphModel::Family;
+using Family = models::GraphModel::Family;
 
 // Up to this many examples, an epoch is cheap, and its loss noisy. See Stopping.
 constexpr uint64_t kFewExamples = 50'000;
@@ -27,7 +27,7 @@ void Reword(OptionList& list, std::string_view name, std::string help) {
 constexpr uint64_t kManyExamples = 1 << 17;
 
 // docs/graph-models.md lists the defaults and the reasons for them.
-void ChooseDefaults(const GraphModel& model, uint64_t examples, RunOptions& options) {
+void ChooseDefaults(const models::GraphModel& model, uint64_t examples, RunOptions& options) {
   const auto fill = [](auto& option, auto value) {
     if (!option) option = value;
   };
@@ -70,7 +70,7 @@ void ChooseDefaults(const GraphModel& model, uint64_t examples, RunOptions& opti
 }
 
 // For a run that nothing judges: enough for a small graph to settle, and a few for a large one.
-uint64_t UsualEpochs(const GraphModel& model, uint64_t examples, uint64_t batch) {
+uint64_t UsualEpochs(const models::GraphModel& model, uint64_t examples, uint64_t batch) {
   const auto for_about = [&](uint64_t wanted, uint64_t least, uint64_t most) {
     return std::clamp(DivideUp(wanted, examples), least, most);
   };
@@ -87,20 +87,20 @@ uint64_t UsualEpochs(const GraphModel& model, uint64_t examples, uint64_t batch)
   }
 }
 
-EarlierEdges EdgesOfTraining(const GraphSchema& trained) {
+graph::EarlierEdges EdgesOfTraining(const graph::GraphSchema& trained) {
   return {.columns = trained.edge_columns,
           .id_types = trained.typed_ids ? trained.node_types : std::vector<std::string>(),
           .has_plain_ids = !trained.typed_ids,
           .relations_by_columns = trained.relations_by_columns};
 }
 
-TrainingIds NodesOf(const Graph& graph) {
-  return [&graph](FunctionRef<bool(const KeyList&)> visit) {
+checkpoint::TrainingIds NodesOf(const graph::Graph& graph) {
+  return [&graph](FunctionRef<bool(const table::KeyList&)> visit) {
     constexpr uint64_t kPiece = 4096;
-    const GlobalSampler all(graph, {});
-    NodeData data;
+    const graph::GlobalSampler all(graph, {});
+    graph::NodeData data;
     for (uint64_t first = 0; first < all.size(); first += kPiece) {
-      KeyList list{all.Nodes(first, std::min(kPiece, all.size() - first))};
+      table::KeyList list{all.Nodes(first, std::min(kPiece, all.size() - first))};
       graph.LookUp({.names = true}, list.keys, data);
       for (size_t i = 0; i < list.keys.size(); ++i) list.names.push_back(data.names.BytesOf(i));
       if (!visit(list)) return;
@@ -108,24 +108,25 @@ TrainingIds NodesOf(const Graph& graph) {
   };
 }
 
-void PlanFresh(const Graph& graph, GraphPlan& plan) {
+void PlanFresh(const graph::Graph& graph, GraphPlan& plan) {
   GraphTrainOptions& options = plan.options;
   const size_t width = plan.pretrained.empty() ? 0 : plan.pretrained[0].Width();
-  GraphModelOptions& model = options.model;
-  GraphModelOptions trial = model;
+  models::GraphModelOptions& model = options.model;
+  models::GraphModelOptions trial = model;
   trial.Complete(graph.schema(), graph.summary());
   // A network takes pretrained vectors as its input. In any other model they set --dim.
   if (width != 0 && !trial.fanout.empty()) model.use_id = true;
   if (width != 0 && trial.fanout.empty() && !model.dim) model.dim = static_cast<int64_t>(width);
   model.Complete(graph.schema(), graph.summary());
-  plan.manifest.graph =
-      GraphModel::For(model, graph.schema(), graph.summary(), options.input.directed, width);
+  plan.manifest.graph = models::GraphModel::For(model, graph.schema(), graph.summary(),
+                                                options.input.directed, width);
 }
 
 // A network that reads only dense features has no tables, so --optimizer and --lr can only mean its
 // layers. `given` are the user's own flags.
-void ApplyRatesToLayers(const GraphModel& model, const OptimizerOptions& given, GraphPlan& plan) {
-  if (model.nodes_table != kNoTable || model.features_table != kNoTable) return;
+void ApplyRatesToLayers(const models::GraphModel& model, const OptimizerOptions& given,
+                        GraphPlan& plan) {
+  if (model.nodes_table != nn::kNoTable || model.features_table != nn::kNoTable) return;
   OptimizerOptions& optimizers = plan.options.optimizers;
   if (!given.optimizer.empty() && given.dense_optimizer.empty()) {
     // A saved rate suits only its own rule.
@@ -200,19 +201,21 @@ void GraphTrainOptions::Check() {
   CheckRun();
 }
 
-GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, FileSystem& files) {
+GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, io::FileSystem& files) {
   options.Check();
-  const ModelDirectory out(files, options.out);
+  const checkpoint::ModelDirectory out(files, options.out);
   options.input.valid = options.valid;
   options.input.test = options.test;
-  BuildOptions build{.standardise = true, .drops_weightless_edges = true, .for_training = true};
-  if (const std::optional<Manifest> checkpoint = FindCheckpoint(options, out);
+  graph::BuildOptions build{
+      .standardise = true, .drops_weightless_edges = true, .for_training = true};
+  if (const std::optional<checkpoint::Manifest> checkpoint = FindCheckpoint(options, out);
       checkpoint || !options.init_from.empty()) {
-    const Manifest manifest =
-        checkpoint ? *checkpoint : ModelDirectory(files, options.init_from).ReadManifest();
+    const checkpoint::Manifest manifest =
+        checkpoint ? *checkpoint
+                   : checkpoint::ModelDirectory(files, options.init_from).ReadManifest();
     RequireKind(manifest, checkpoint ? options.out : options.init_from, true);
     FillUnset(options.Recorded(), manifest.options);
-    const GraphModel& model = manifest.graph.value();
+    const models::GraphModel& model = manifest.graph.value();
     build.trained = model.schema;
     build.drops_weightless_edges = !model.keeps_weightless_edges;
     options.input.earlier = EdgesOfTraining(model.schema);
@@ -223,29 +226,31 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, FileSystem& fi
   return {options.input, build};
 }
 
-GraphLoading GraphLoading::ForPrediction(GraphInput input, const ModelDirectory& model) {
+GraphLoading GraphLoading::ForPrediction(graph::GraphInput input,
+                                         const checkpoint::ModelDirectory& model) {
   if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
-  const Manifest manifest = ReadManifestOfKind(model, true);
-  const GraphModel& trained = manifest.graph.value();
+  const checkpoint::Manifest manifest = ReadManifestOfKind(model, true);
+  const models::GraphModel& trained = manifest.graph.value();
   FillUnset(input.Columns(), manifest.options);
   input.triples = trained.schema.from_triples;
   input.earlier = EdgesOfTraining(trained.schema);
-  BuildOptions build{.directed = trained.schema.directed,
-                     .standardise = true,
-                     .trained = trained.schema,
-                     .ignore_labels = true,
-                     .drops_weightless_edges = !trained.keeps_weightless_edges};
+  graph::BuildOptions build{.directed = trained.schema.directed,
+                            .standardise = true,
+                            .trained = trained.schema,
+                            .ignore_labels = true,
+                            .drops_weightless_edges = !trained.keeps_weightless_edges};
   if (trained.layers.empty()) build.trained->node_features.clear();
   return {input, build};
 }
 
-std::unique_ptr<GraphStore> GraphLoading::Load(BucketRange buckets) const {
-  BuildOptions own = build;
+std::unique_ptr<graph::GraphStore> GraphLoading::Load(table::BucketRange buckets) const {
+  graph::BuildOptions own = build;
   own.buckets = buckets;
-  return LoadGraph(input, own);
+  return graph::LoadGraph(input, own);
 }
 
-GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDirectory& out) {
+GraphPlan PlanGraph(GraphTrainOptions options, const graph::Graph& graph,
+                    const checkpoint::ModelDirectory& out) {
   options.Check();
   RequireRoom(options, out);
   GraphPlan plan;
@@ -254,28 +259,29 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   const auto has_same_input = [&](const TrainState& state) {
     return state.fingerprint == graph.summary().content_hash;
   };
-  const std::optional<Manifest> checkpoint = FindCheckpoint(own, out, has_same_input);
+  const std::optional<checkpoint::Manifest> checkpoint = FindCheckpoint(own, out, has_same_input);
   const bool resumes = checkpoint.has_value();
   if (resumes) {
     plan.Resume(out, *checkpoint, true, own, own.Recorded());
     plan.RequireSameInput(has_same_input(plan.state), out.path());
   } else if (!own.init_from.empty()) {
-    plan.StartFrom(ModelDirectory(out.files(), own.init_from), true, own, own.Structural(),
-                   own.Recorded());
+    plan.StartFrom(checkpoint::ModelDirectory(out.files(), own.init_from), true, own,
+                   own.Structural(), own.Recorded());
   }
   for (const std::string& path : own.pretrained)
     plan.pretrained.push_back(
         {.path = path, .encoding = own.input.reading.encoding, .training_ids = NodesOf(graph)});
-  if (!own.valid.empty()) plan.valid = graph.HeldOut(Part::kValid);
-  if (!own.test.empty()) plan.test = graph.HeldOut(Part::kTest);
+  if (!own.valid.empty()) plan.valid = graph.HeldOut(graph::Part::kValid);
+  if (!own.test.empty()) plan.test = graph.HeldOut(graph::Part::kTest);
   if (!plan.manifest.graph) PlanFresh(graph, plan);
-  const GraphModel& model = plan.manifest.graph.value();
+  const models::GraphModel& model = plan.manifest.graph.value();
   if (!resumes) RequireUseOfInputs(graph, model, options);
   RequireGraphToFit(graph, plan);
   plan.warnings = UnusedInputs(graph, model, options);
 
   const uint64_t examples =
-      GlobalSampler(graph.ForTraining(), ExamplesOf(model, Portion::kAll)).size();
+      graph::GlobalSampler(graph.ForTraining(), models::ExamplesOf(model, data::Portion::kAll))
+          .size();
   if (!resumes) {
     if (examples < kFewExamples) plan.state.records = examples;
     ApplyRatesToLayers(model, options.optimizers, plan);
@@ -289,14 +295,14 @@ GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDi
   plan.manifest.options = ToJson(own.Recorded());
   plan.description = Describe(graph.schema(), graph.summary());
 
-  const GraphSummary& summary = graph.summary();
+  const graph::GraphSummary& summary = graph.summary();
   plan.has_validation =
-      model.is_supervised() ? summary.NodesIn(Part::kValid) != 0 : !own.valid.empty();
+      model.is_supervised() ? summary.NodesIn(graph::Part::kValid) != 0 : !own.valid.empty();
   plan.epochs = own.steps.FixedEpochs();
   if (!plan.epochs && !plan.has_validation &&
-      (!model.is_supervised() || summary.NodesIn(Part::kSpare) < kFewestSpare))
+      (!model.is_supervised() || summary.NodesIn(graph::Part::kSpare) < kFewestSpare))
     plan.epochs = UsualEpochs(model, examples, static_cast<uint64_t>(own.steps.batch.value()));
   return plan;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

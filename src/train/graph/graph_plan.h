@@ -5,11 +5,11 @@
 #include "models/graph/graph_model.h"
 #include "train/run_plan.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 struct GraphTrainOptions : RunOptions {
-  GraphInput input;
-  GraphModelOptions model;
+  graph::GraphInput input;
+  models::GraphModelOptions model;
 
   // As in TrainOptions.
   OptionList List();
@@ -21,26 +21,28 @@ struct GraphTrainOptions : RunOptions {
 
 // How a graph's files are to be read. A saved model fills in what the flags leave open.
 struct GraphLoading {
-  GraphInput input;
-  BuildOptions build;
+  graph::GraphInput input;
+  graph::BuildOptions build;
 
   // These are quick, and refuse what they can before the long read.
-  static GraphLoading ForTraining(GraphTrainOptions options, FileSystem& files);
-  static GraphLoading ForPrediction(GraphInput input, const ModelDirectory& model);
+  static GraphLoading ForTraining(GraphTrainOptions options, io::FileSystem& files);
+  static GraphLoading ForPrediction(graph::GraphInput input,
+                                    const checkpoint::ModelDirectory& model);
 
-  std::unique_ptr<GraphStore> Load(BucketRange buckets = {}) const;
+  std::unique_ptr<graph::GraphStore> Load(table::BucketRange buckets = {}) const;
 };
 
 struct GraphPlan : RunPlan {
   GraphTrainOptions options;  // Complete.
-  HeldOutEdges valid;
-  HeldOutEdges test;
+  graph::HeldOutEdges valid;
+  graph::HeldOutEdges test;
   bool has_validation = false;
   // Set unless the epochs are judged.
   std::optional<uint64_t> epochs;
 };
 
 // Settles the options and the model for a graph that was loaded as ForTraining says.
-GraphPlan PlanGraph(GraphTrainOptions options, const Graph& graph, const ModelDirectory& out);
+GraphPlan PlanGraph(GraphTrainOptions options, const graph::Graph& graph,
+                    const checkpoint::ModelDirectory& out);
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -12,7 +12,7 @@
 #include "train/graph/picture.h"
 #include "train/training_task.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 // Bounds on the cost of scoring: nodes, and queries times candidates.
@@ -25,8 +25,8 @@ constexpr uint64_t kShardBytes = 256 << 20;
 
 class GraphTask final : public TrainingTask {
  public:
-  GraphTask(GraphPlan plan, const Graph& graph, Worker& worker, ThreadPool& pool,
-            const std::function<std::vector<TaskReport>()>& graph_servers)
+  GraphTask(GraphPlan plan, const graph::Graph& graph, store::Worker& worker, ThreadPool& pool,
+            const std::function<std::vector<store::TaskReport>()>& graph_servers)
       : plan_(std::move(plan)),
         model_(plan_.manifest.graph.value()),
         graph_(graph),
@@ -48,45 +48,47 @@ class GraphTask final : public TrainingTask {
             plan_.has_validation, plan_.can_restart()};
   }
 
-  void MakePass(PassOptions pass, FunctionRef<void(Source&)> train) override {
+  void MakePass(data::PassOptions pass, FunctionRef<void(data::Source&)> train) override {
     source_.MakePass(pass, train);
   }
 
-  double Train(const Batch& batch, std::span<const MatrixBuffer> weights, const TrainingStep& step,
-               std::vector<MatrixBuffer>& gradients) override {
-    return network_.TrainLanes(static_cast<const GraphBatch&>(batch), weights, step, gradients);
+  double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
+               const nn::TrainingStep& step, std::vector<MatrixBuffer>& gradients) override {
+    return network_.TrainLanes(static_cast<const nn::GraphBatch&>(batch), weights, step, gradients);
   }
 
-  LabelStats LabelsOf(const Batch& batch) const override {
-    LabelStats stats;
+  store::LabelStats LabelsOf(const data::Batch& batch) const override {
+    store::LabelStats stats;
     if (!model_.is_supervised() || model_.multi_label) return stats;
-    const auto& labels = static_cast<const GraphBatch&>(batch).seed_data.labels;
+    const auto& labels = static_cast<const nn::GraphBatch&>(batch).seed_data.labels;
     for (size_t i = 0; i < batch.examples; ++i) {
-      for (const Key label : labels.IdsOf(i)) stats.Add(static_cast<float>(label));
+      for (const table::Key label : labels.IdsOf(i)) stats.Add(static_cast<float>(label));
     }
     stats.chance_loss = static_cast<double>(batch.examples) *
                         Log(static_cast<double>(model_.schema.classes.size()));
     return stats;
   }
 
-  Evaluation Validate() override {
+  eval::Evaluation Validate() override {
     if (!model_.is_supervised())
-      return {ScoreLinks(scorer_, plan_.valid, {}, QueriesFor(kJudgedPairs))};
-    return {
-        ScoreClassifier(scorer_, plan_.has_validation ? Part::kValid : Part::kSpare, kJudgedNodes)};
+      return {eval::ScoreLinks(scorer_, plan_.valid, {}, QueriesFor(kJudgedPairs))};
+    return {eval::ScoreClassifier(
+        scorer_, plan_.has_validation ? graph::Part::kValid : graph::Part::kSpare, kJudgedNodes)};
   }
 
   bool HasTest() const override {
     return !plan_.test.edges.empty() || HasTestNodes(graph_.summary());
   }
 
-  Metrics Test() override {
-    if (model_.is_supervised()) return ScoreClassifier(scorer_, Part::kTest, UINT64_MAX);
-    Metrics links = plan_.test.edges.empty() ? Metrics()
-                                             : ScoreLinks(scorer_, plan_.test, plan_.valid.edges,
-                                                          QueriesFor(kTestedPairs));
+  eval::Metrics Test() override {
+    if (model_.is_supervised())
+      return eval::ScoreClassifier(scorer_, graph::Part::kTest, UINT64_MAX);
+    eval::Metrics links =
+        plan_.test.edges.empty()
+            ? eval::Metrics()
+            : eval::ScoreLinks(scorer_, plan_.test, plan_.valid.edges, QueriesFor(kTestedPairs));
     if (!HasTestNodes(graph_.summary()) || !worker_.is_chief()) return links;
-    Metrics labels = ScoreEmbeddings(scorer_);
+    eval::Metrics labels = eval::ScoreEmbeddings(scorer_);
     labels.own_figures.insert(labels.own_figures.end(), links.own_figures.begin(),
                               links.own_figures.end());
     return labels;
@@ -95,19 +97,20 @@ class GraphTask final : public TrainingTask {
   bool HasEmbeddings() const override { return !model_.layers.empty(); }
 
   // The workers take turns at runs of buckets, and each run becomes a shard.
-  Snapshot SaveEmbeddings(const ModelDirectory& out) override {
-    const uint64_t generation =
-        FromHex(worker_.AllGather(ToHex(worker_.is_chief() ? out.NewGeneration() : 0))[0]);
-    const GlobalSampler all(graph_, {});
+  checkpoint::Snapshot SaveEmbeddings(const checkpoint::ModelDirectory& out) override {
+    const uint64_t generation = checkpoint::FromHex(
+        worker_.AllGather(checkpoint::ToHex(worker_.is_chief() ? out.NewGeneration() : 0))[0]);
+    const graph::GlobalSampler all(graph_, {});
     const uint64_t shards = std::clamp<uint64_t>(
         DivideUp(all.size() * model_.EmbeddingWidth() * sizeof(float), kShardBytes),
-        std::min(worker_.size(), kBuckets), kBuckets);
+        std::min(worker_.size(), table::kBuckets), table::kBuckets);
     const auto write = [&](uint64_t shard, size_t /*count*/) {
-      const BucketRange buckets{static_cast<uint32_t>(shard * kBuckets / shards),
-                                static_cast<uint32_t>((shard + 1) * kBuckets / shards)};
-      Table table(model_.EmbeddingTable());
-      KeyList list;
-      NodeData data;
+      const table::BucketRange buckets{
+          static_cast<uint32_t>(shard * table::kBuckets / shards),
+          static_cast<uint32_t>((shard + 1) * table::kBuckets / shards)};
+      table::Table table(model_.EmbeddingTable());
+      table::KeyList list;
+      graph::NodeData data;
       for (uint64_t rank = all.StartOf(buckets.begin), end = all.StartOf(buckets.end); rank < end;
            rank += list.keys.size()) {
         list.keys = all.Nodes(rank, std::min<uint64_t>(scorer_.chunk(), end - rank));
@@ -116,22 +119,24 @@ class GraphTask final : public TrainingTask {
         for (size_t i = 0; i < list.names.size(); ++i) list.names[i] = data.names.BytesOf(i);
         table.Restore(list, scorer_.Embeddings(list.keys), {});
       }
-      return Dump(Snapshot{0,
-                           {WriteShard(out.files(), out.path(),
-                                       ShardFileName(generation, static_cast<uint32_t>(shard)),
-                                       {&table, 1}, buckets)}}
+      return Dump(checkpoint::Snapshot{
+          0,
+          {checkpoint::WriteShard(
+              out.files(), out.path(),
+              checkpoint::ShardFileName(generation, static_cast<uint32_t>(shard)), {&table, 1},
+              buckets)}}
                       .ToJson());
     };
-    Json snapshot = Snapshot().ToJson();
-    ShareOut(worker_, shards, 1, write, [&](std::string_view text) {
+    Json snapshot = checkpoint::Snapshot().ToJson();
+    eval::ShareOut(worker_, shards, 1, write, [&](std::string_view text) {
       snapshot["shards"].push_back(ParseShallow(std::string(text)).at("shards").at(0));
     });
-    return Snapshot::FromJson(snapshot, 1);
+    return checkpoint::Snapshot::FromJson(snapshot, 1);
   }
 
   ReportExtras ForReport() override { return {.picture = PictureOfEmbeddings(scorer_)}; }
 
-  void AddProcessReports(std::vector<TaskReport>& tasks) override {
+  void AddProcessReports(std::vector<store::TaskReport>& tasks) override {
     if (graph_servers_ && worker_.is_chief())
       std::ranges::copy(graph_servers_(), std::back_inserter(tasks));
   }
@@ -142,25 +147,25 @@ class GraphTask final : public TrainingTask {
   }
 
   GraphPlan plan_;
-  const GraphModel& model_;
-  const Graph& graph_;
-  Worker& worker_;
-  const std::function<std::vector<TaskReport>()>& graph_servers_;
-  GraphSource source_;
-  Network network_;
-  GraphScorer scorer_;
+  const models::GraphModel& model_;
+  const graph::Graph& graph_;
+  store::Worker& worker_;
+  const std::function<std::vector<store::TaskReport>()>& graph_servers_;
+  models::GraphSource source_;
+  nn::Network network_;
+  eval::GraphScorer scorer_;
 };
 
 }  // namespace
 
-TrainResult TrainGraph(const GraphTrainOptions& options, const Graph& graph, Worker& worker,
-                       FileSystem& files, ThreadPool& pool,
-                       const std::function<std::vector<TaskReport>()>& graph_servers) {
-  const auto plan = [&](const ModelDirectory& out) {
+TrainResult TrainGraph(const GraphTrainOptions& options, const graph::Graph& graph,
+                       store::Worker& worker, io::FileSystem& files, ThreadPool& pool,
+                       const std::function<std::vector<store::TaskReport>()>& graph_servers) {
+  const auto plan = [&](const checkpoint::ModelDirectory& out) {
     return std::make_unique<GraphTask>(PlanGraph(options, graph, out), graph, worker, pool,
                                        graph_servers);
   };
   return PlanAndTrain(options.out, plan, worker, files, pool);
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -7,12 +7,12 @@
 #include "train/graph/graph_plan.h"
 #include "train/trainer.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 // The training loop for a graph model, as each worker runs it. `graph` was loaded as
 // GraphLoading::ForTraining says. `graph_servers` reports on those that hold it, if any do.
-TrainResult TrainGraph(const GraphTrainOptions& options, const Graph& graph, Worker& worker,
-                       FileSystem& files, ThreadPool& pool,
-                       const std::function<std::vector<TaskReport>()>& graph_servers = {});
+TrainResult TrainGraph(const GraphTrainOptions& options, const graph::Graph& graph,
+                       store::Worker& worker, io::FileSystem& files, ThreadPool& pool,
+                       const std::function<std::vector<store::TaskReport>()>& graph_servers = {});
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -8,7 +8,7 @@
 #include "eval/node_metrics.h"
 #include "nn/dense_math.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 constexpr size_t kNodes = 1000;
@@ -25,8 +25,8 @@ struct Link {
 std::vector<Link> NearestLinks(ConstMatrix vectors) {
   const size_t nearest = std::min<size_t>(15, vectors.rows - 1);
   MatrixBuffer buffer;
-  const Matrix dots = Zeroed(buffer, vectors.rows, vectors.rows);
-  AddProductWithTransposed(vectors, vectors, dots);
+  const Matrix dots = nn::Zeroed(buffer, vectors.rows, vectors.rows);
+  nn::AddProductWithTransposed(vectors, vectors, dots);
   std::vector<Link> links;
   std::vector<std::pair<float, size_t>> others;
   const auto total = static_cast<float>(vectors.rows * nearest * (nearest + 1)) / 2;
@@ -45,7 +45,7 @@ std::vector<Link> NearestLinks(ConstMatrix vectors) {
 }
 
 // t-SNE, with every pair's repulsion.
-std::vector<Point> LayOut(ConstMatrix vectors) {
+std::vector<eval::Point> LayOut(ConstMatrix vectors) {
   constexpr int kSteps = 240;
   constexpr int kExaggeratedSteps = 80;
   const size_t count = vectors.rows;
@@ -93,7 +93,7 @@ std::vector<Point> LayOut(ConstMatrix vectors) {
     for (size_t axis = 0; axis < 2; ++axis)
       std::ranges::transform(places[axis], speeds[axis], places[axis].begin(), std::plus());
   }
-  std::vector<Point> points(count);
+  std::vector<eval::Point> points(count);
   for (size_t i = 0; i < count; ++i) points[i] = {x[i], y[i]};
   return points;
 }
@@ -108,18 +108,21 @@ std::string Shortened(const std::string& name) {
 
 }  // namespace
 
-std::vector<Series> PictureOfEmbeddings(GraphScorer& scorer) {
-  const Graph& graph = scorer.graph();
-  const GraphSchema& schema = graph.schema();
-  Buffer<Key> nodes = SomeNodes(
-      graph, Population::Of({Part::kTrain, Part::kSpare, Part::kValid, Part::kTest}), kNodes);
+std::vector<Series> PictureOfEmbeddings(eval::GraphScorer& scorer) {
+  const graph::Graph& graph = scorer.graph();
+  const graph::GraphSchema& schema = graph.schema();
+  Buffer<table::Key> nodes =
+      eval::SomeNodes(graph,
+                      graph::Population::Of({graph::Part::kTrain, graph::Part::kSpare,
+                                             graph::Part::kValid, graph::Part::kTest}),
+                      kNodes);
   const bool labelled = !nodes.empty();
-  if (!labelled) nodes = SomeNodes(graph, {}, kNodes);
-  NodeData data;
+  if (!labelled) nodes = eval::SomeNodes(graph, {}, kNodes);
+  graph::NodeData data;
   graph.LookUp({.types = true, .labels = true}, nodes, data);
-  const std::vector<Point> points = LayOut(scorer.Embeddings(nodes));
+  const std::vector<eval::Point> points = LayOut(scorer.Embeddings(nodes));
 
-  std::map<std::string, std::vector<Point>> groups;
+  std::map<std::string, std::vector<eval::Point>> groups;
   for (size_t i = 0; i < nodes.size(); ++i) {
     groups[labelled                    ? schema.classes[data.labels.IdsOf(i)[0]]
            : schema.node_types.empty() ? ""
@@ -139,4 +142,4 @@ std::vector<Series> PictureOfEmbeddings(GraphScorer& scorer) {
   return series;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -6,9 +6,9 @@
 #include "eval/graph_scorer.h"
 #include "train/report/chart.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 // Up to a thousand nodes' embeddings in two dimensions, grouped by label, or else by type.
-std::vector<Series> PictureOfEmbeddings(GraphScorer& scorer);
+std::vector<Series> PictureOfEmbeddings(eval::GraphScorer& scorer);
 
-}  // namespace rowmill
+}  // namespace rowmill::train

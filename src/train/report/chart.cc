@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 constexpr double kChartWidth = 480;
@@ -50,9 +50,10 @@ class ChartAxis {
 };
 
 // The lowest and the highest corner of a box around the points, which starts as `low` and `high`.
-std::pair<Point, Point> BoxAround(const std::vector<Series>& series, Point low, Point high) {
+std::pair<eval::Point, eval::Point> BoxAround(const std::vector<Series>& series, eval::Point low,
+                                              eval::Point high) {
   for (const Series& line : series) {
-    for (const Point& p : line.points) {
+    for (const eval::Point& p : line.points) {
       low = {std::min(low.x, p.x), std::min(low.y, p.y)};
       high = {std::max(high.x, p.x), std::max(high.y, p.y)};
     }
@@ -111,10 +112,10 @@ std::string LineChart(const std::vector<Series>& series, std::string_view x_titl
   for (const Series& line : series) {
     if (line.points.empty()) continue;
     svg += fmt::format(R"(<g class="{}"><polyline points=")", line.style);
-    for (const Point& p : line.points) svg += fmt::format("{:.1f},{:.1f} ", x(p.x), y(p.y));
+    for (const eval::Point& p : line.points) svg += fmt::format("{:.1f},{:.1f} ", x(p.x), y(p.y));
     svg += R"("/>)";
     if (line.marks || line.points.size() == 1) {
-      for (const Point& p : line.points) {
+      for (const eval::Point& p : line.points) {
         svg += fmt::format(
             R"(<circle cx="{:.1f}" cy="{:.1f}" r="3"><title>{}, {:.4g}</title></circle>)", x(p.x),
             y(p.y), TickText(p.x), p.y);
@@ -142,7 +143,7 @@ std::string ScatterChart(const std::vector<Series>& series) {
   double legend_y = 16;
   for (const Series& group : series) {
     svg += fmt::format(R"(<g class="{}">)", group.style);
-    for (const Point& p : group.points)
+    for (const eval::Point& p : group.points)
       svg += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.2"/>)", pixel(p.x, low.x, high.x),
                          pixel(p.y, low.y, high.y));
     if (!group.name.empty()) {
@@ -172,4 +173,4 @@ std::string BarTable(const std::vector<std::string>& headings, const std::vector
   return html + "</table>";
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -7,14 +7,14 @@
 
 #include "eval/metrics.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 std::string EscapeHtml(std::string_view text);
 
 struct Series {
   std::string name;   // Empty to stay out of the legend.
   std::string style;  // A CSS class.
-  std::vector<Point> points;
+  std::vector<eval::Point> points;
   bool marks = false;
 };
 
@@ -34,4 +34,4 @@ struct Bar {
 // An HTML table with a bar in each row. `headings` are for the name and the cells.
 std::string BarTable(const std::vector<std::string>& headings, const std::vector<Bar>& bars);
 
-}  // namespace rowmill
+}  // namespace rowmill::train

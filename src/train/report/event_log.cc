@@ -8,7 +8,7 @@
 #include "data/formats/tfrecord.h"
 #include "io/protobuf.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 constexpr std::string_view kPrefix = "events.out.tfevents.";
@@ -16,7 +16,9 @@ constexpr std::string_view kPrefix = "events.out.tfevents.";
 using protobuf::Bytes;
 using protobuf::RawBytes;
 
-std::string WithMaskedCrc(const std::string& bytes) { return bytes + RawBytes(MaskedCrc(bytes)); }
+std::string WithMaskedCrc(const std::string& bytes) {
+  return bytes + RawBytes(data::MaskedCrc(bytes));
+}
 
 std::string Event(double wall_time, const std::string& fields) {
   const std::string event = protobuf::Double(1, wall_time) + fields;
@@ -34,7 +36,7 @@ std::string ScalarEvent(double wall_time, uint64_t step, std::string_view tag, f
   return Event(wall_time, protobuf::Integer(2, step) + Bytes(5, summary));
 }
 
-EventLog::EventLog(FileSystem& files, std::string folder, uint64_t run)
+EventLog::EventLog(io::FileSystem& files, std::string folder, uint64_t run)
     : files_(files),
       folder_(std::move(folder)),
       run_suffix_(fmt::format(".{}.rowmill", run)),
@@ -49,8 +51,8 @@ void EventLog::Flush() {
   if (failed_) return;
   try {
     // An object cannot grow, so it is written anew.
-    if (IsUrl(folder_)) return files_.WriteAtomically(JoinPath(folder_, name_), pending_);
-    if (file_ == nullptr) file_ = files_.Create(JoinPath(folder_, name_));
+    if (io::IsUrl(folder_)) return files_.WriteAtomically(io::JoinPath(folder_, name_), pending_);
+    if (file_ == nullptr) file_ = files_.Create(io::JoinPath(folder_, name_));
     file_->Append(std::exchange(pending_, {}));
   } catch (const Error& error) {
     failed_ = true;
@@ -61,8 +63,8 @@ void EventLog::Flush() {
 void EventLog::RemoveOtherRuns() const {
   for (const std::string& name : files_.List(folder_)) {
     if (name.starts_with(kPrefix) && name.ends_with(".rowmill") && !name.ends_with(run_suffix_))
-      files_.Remove(JoinPath(folder_, name));
+      files_.Remove(io::JoinPath(folder_, name));
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

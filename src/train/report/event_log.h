@@ -8,7 +8,7 @@
 
 #include "io/file_system.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 // One record of a TensorBoard event file, with one scalar.
 std::string ScalarEvent(double wall_time, uint64_t step, std::string_view tag, float value);
@@ -16,7 +16,7 @@ std::string ScalarEvent(double wall_time, uint64_t step, std::string_view tag, f
 // Scalars for TensorBoard, in a file of their own in `folder`. It is made at the first Flush.
 class EventLog {
  public:
-  EventLog(FileSystem& files, std::string folder, uint64_t run);
+  EventLog(io::FileSystem& files, std::string folder, uint64_t run);
 
   void Add(uint64_t step, std::string_view tag, double value);
   // A failure is only a warning: the log is not worth the run.
@@ -25,13 +25,13 @@ class EventLog {
   void RemoveOtherRuns() const;
 
  private:
-  FileSystem& files_;
+  io::FileSystem& files_;
   std::string folder_;
   std::string run_suffix_;
   std::string name_;
-  std::unique_ptr<WritableFile> file_;
+  std::unique_ptr<io::WritableFile> file_;
   std::string pending_;
   bool failed_ = false;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::train

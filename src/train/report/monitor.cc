@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 constexpr double kFlushInterval = 5;
@@ -14,7 +14,7 @@ constexpr double kFlushInterval = 5;
 }  // namespace
 
 void Monitor::Step(const TrainState& state, const Progress::Position& position,
-                   const StepStats& stats) {
+                   const store::StepStats& stats) {
   progress_.Step(position, stats.examples, stats.loss);
   // Often at first, then ever more seldom, so that the file stays small.
   unlogged_ += stats;
@@ -35,7 +35,7 @@ void Monitor::LogTraining(uint64_t step) {
   flushed_at_ = now;
 }
 
-void Monitor::Epoch(const TrainState& state, const std::optional<Metrics>& validation,
+void Monitor::Epoch(const TrainState& state, const std::optional<eval::Metrics>& validation,
                     std::string_view validated_on) {
   LogTraining(state.steps);
   std::string line =
@@ -50,10 +50,10 @@ void Monitor::Epoch(const TrainState& state, const std::optional<Metrics>& valid
   log::Info("{}", line);
 }
 
-void Monitor::Scored(uint64_t step, std::string_view rows, const Metrics& metrics) {
+void Monitor::Scored(uint64_t step, std::string_view rows, const eval::Metrics& metrics) {
   for (const auto& [key, name, value] : metrics.Figures()) {
     if (value) events_.Add(step, fmt::format("{}/{}", rows, key), *value);
   }
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -13,19 +13,21 @@
 #include "train/report/progress.h"
 #include "train/train_state.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 // Shows a run to the person who started it, as it goes: the progress bar, a line for each epoch,
 // and TensorBoard events. Only the chief has one.
 class Monitor {
  public:
-  Monitor(const ModelDirectory& out, uint64_t run) : events_(out.files(), out.path(), run) {}
+  Monitor(const checkpoint::ModelDirectory& out, uint64_t run)
+      : events_(out.files(), out.path(), run) {}
 
-  void Step(const TrainState& state, const Progress::Position& position, const StepStats& stats);
+  void Step(const TrainState& state, const Progress::Position& position,
+            const store::StepStats& stats);
   // After each pass. `validated_on` names the examples that `validation` was measured on.
-  void Epoch(const TrainState& state, const std::optional<Metrics>& validation,
+  void Epoch(const TrainState& state, const std::optional<eval::Metrics>& validation,
              std::string_view validated_on);
-  void Scored(uint64_t step, std::string_view rows, const Metrics& metrics);
+  void Scored(uint64_t step, std::string_view rows, const eval::Metrics& metrics);
 
   EventLog& events() { return events_; }
 
@@ -34,9 +36,9 @@ class Monitor {
 
   Progress progress_;
   EventLog events_;
-  StepStats unlogged_;
+  store::StepStats unlogged_;
   double logged_at_ = Now();
   double flushed_at_ = Now();
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::train

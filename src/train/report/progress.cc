@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 constexpr double kTerminalInterval = 0.1;
@@ -68,4 +68,4 @@ std::string Progress::Describe(const Position& position, double now) const {
   return line;
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -7,7 +7,7 @@
 
 #include "base/os/clock.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 // A bar on a terminal, or a plain line now and then in a log.
 class Progress {
@@ -41,4 +41,4 @@ class Progress {
   double origin_passes_ = -1;
 };
 
-}  // namespace rowmill
+}  // namespace rowmill::train

@@ -10,7 +10,7 @@
 #include "kernels/narrow.h"
 #include "train/report/chart.h"
 
-namespace rowmill {
+namespace rowmill::train {
 namespace {
 
 // Tells a report from a page of the user's.
@@ -44,7 +44,8 @@ std::string Card(std::string_view title, std::string_view note, std::string_view
                      wide ? R"( class="wide")" : "", title, EscapeHtml(note), html);
 }
 
-std::string Figures(const TrainResult& result, const Metrics& metrics, const std::string& rows) {
+std::string Figures(const TrainResult& result, const eval::Metrics& metrics,
+                    const std::string& rows) {
   std::vector<std::pair<std::string, std::string>> figures;
   for (const auto& [key, name, value] : metrics.Figures()) {
     if (result.manifest.graph && metrics.examples == 0) break;
@@ -84,18 +85,19 @@ std::string LossCard(const TrainResult& result) {
       "Loss", note,
       LineChart({{.name = "training", .style = "one", .points = state.curve.Points()}, validation},
                 "examples seen",
-                result.manifest.graph                                     ? "loss"
-                : result.manifest.schema.target.task == Task::kRegression ? "squared loss, scaled"
-                                                                          : "log-loss",
+                result.manifest.graph ? "loss"
+                : result.manifest.schema.target.task == data::Task::kRegression
+                    ? "squared loss, scaled"
+                    : "log-loss",
                 false));
 }
 
-std::string QualityCards(const Metrics& metrics, const std::string& rows) {
-  const bool regression = metrics.task == Task::kRegression;
-  const bool classes = metrics.task == Task::kMulticlass;
+std::string QualityCards(const eval::Metrics& metrics, const std::string& rows) {
+  const bool regression = metrics.task == data::Task::kRegression;
+  const bool classes = metrics.task == data::Task::kMulticlass;
   double low = regression && !metrics.calibration.empty() ? metrics.calibration[0].x : 0;
   double top = low;
-  for (const Point& p : metrics.calibration) {
+  for (const eval::Point& p : metrics.calibration) {
     low = std::min({low, p.x, p.y});
     top = std::max({top, p.x, p.y});
   }
@@ -109,7 +111,7 @@ std::string QualityCards(const Metrics& metrics, const std::string& rows) {
                 : classes  ? "share right"
                            : "share positive",
                 !regression));
-  if (metrics.task != Task::kBinary) return calibration;
+  if (metrics.task != data::Task::kBinary) return calibration;
   return Card("ROC",
               fmt::format("On {}, {} of them positive.", examples, FormatCount(metrics.positives)),
               LineChart({{.name = "model", .style = "one", .points = metrics.roc},
@@ -148,13 +150,13 @@ std::string PictureCard(const std::vector<Series>& picture) {
               ScatterChart(picture));
 }
 
-std::string TablesCard(const Manifest& manifest) {
+std::string TablesCard(const checkpoint::Manifest& manifest) {
   constexpr size_t kShown = 14;
 
   std::vector<Bar> bars;
   double total = 0;
   for (size_t i = 0; i < manifest.tables.size(); ++i) {
-    const TableSpec& table = manifest.tables[i];
+    const table::TableSpec& table = manifest.tables[i];
     const uint64_t rows = manifest.snapshot.RowsOf(i);
     const uint64_t bytes = rows * (kernels::StoredBytes(table.storage.type, table.width) +
                                    table.state_width() * sizeof(float));
@@ -177,10 +179,10 @@ std::string TablesCard(const Manifest& manifest) {
               FormatBytes(static_cast<uint64_t>(total)) + " of weights and optimizer state.", html);
 }
 
-std::string TasksCard(const std::vector<TaskReport>& tasks) {
+std::string TasksCard(const std::vector<store::TaskReport>& tasks) {
   std::vector<Bar> bars;
   bars.reserve(tasks.size());
-  for (const TaskReport& task : tasks) {
+  for (const store::TaskReport& task : tasks) {
     bars.push_back({.name = task.role,
                     .value = task.busy_seconds,
                     .cells = {FormatCount(task.examples), FormatCount(task.rows),
@@ -206,22 +208,22 @@ std::string OptionsCard(const Json& options) {
 
 }  // namespace
 
-std::string ReportPath(const SaveFolder& folder) {
+std::string ReportPath(const checkpoint::SaveFolder& folder) {
   for (std::string name = "report.html";; name.insert(0, "rowmill-")) {
-    std::string path = JoinPath(folder.path(), name);
+    std::string path = io::JoinPath(folder.path(), name);
     const auto file = folder.files().Open(path);
-    if (file == nullptr || ReadStart(*file, 512).find(kTitle) != std::string::npos) return path;
+    if (file == nullptr || io::ReadStart(*file, 512).find(kTitle) != std::string::npos) return path;
   }
 }
 
 std::string RenderReport(const TrainResult& result, const ReportExtras& extras) {
-  const Metrics& metrics = result.test         ? *result.test
-                           : result.validation ? *result.validation
-                                               : extras.recent;
+  const eval::Metrics& metrics = result.test         ? *result.test
+                                 : result.validation ? *result.validation
+                                                     : extras.recent;
   const std::string rows = result.test         ? "test"
                            : result.validation ? result.validated_on
                                                : "training";
-  const Manifest& manifest = result.manifest;
+  const checkpoint::Manifest& manifest = result.manifest;
   std::string html(kHead);
   html += fmt::format(
       "<h1>{} for {}</h1><p>rowmill {} on {} &middot; step {} &middot; digest {}</p>\n",
@@ -239,4 +241,4 @@ std::string RenderReport(const TrainResult& result, const ReportExtras& extras) 
   return html + "</div></body></html>\n";
 }
 
-}  // namespace rowmill
+}  // namespace rowmill::train

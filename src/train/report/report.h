@@ -8,11 +8,11 @@
 #include "train/report/chart.h"
 #include "train/trainer.h"
 
-namespace rowmill {
+namespace rowmill::train {
 
 struct ReportExtras {
   // Of the last examples trained on.
-  Metrics recent;
+  eval::Metrics recent;
   // Some nodes' embeddings in two dimensions, by label.
   std::vector<Series> picture;
 };
@@ -22,6 +22,6 @@ struct ReportExtras {
 std::string RenderReport(const TrainResult& result, const ReportExtras& extras);
 
 // report.html in the folder, or another name if the user has a file of that one.
-std::string ReportPath(const SaveFolder& folder);
+std::string ReportPath(const checkpoint::SaveFolder& folder);
 
-}  // namespace rowmill
+}  // namespace rowmill::train

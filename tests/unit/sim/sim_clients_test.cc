@@ -22,7 +22,7 @@ class SimClients {
     log::SetLevel(log::Level::kError);
     for (uint32_t i = 0; i < kServers; ++i) world.Start(NameOf(i), Serve);
     for (uint32_t rank = 0; rank < kPushes.size(); ++rank) {
-      world.Start(TaskName{Role::kWorker, rank}.ToString(),
+      world.Start(cluster::TaskName{cluster::Role::kWorker, rank}.ToString(),
                   [=, this](SimProcess& process) { Work(process, rank, in_step); });
     }
   }
@@ -33,43 +33,46 @@ class SimClients {
   SimWorld world;
 
  private:
-  static std::string NameOf(uint32_t server) { return TaskName{Role::kServer, server}.ToString(); }
+  static std::string NameOf(uint32_t server) {
+    return cluster::TaskName{cluster::Role::kServer, server}.ToString();
+  }
 
   static void Serve(SimProcess& process) {
-    TaskStats stats;
-    LocalTableStore tables(process.files());
-    const TaskConfig config;
-    TableServer server(process, config, {.clients = &tables}, stats);
-    const StopGuard stop(process);
-    std::optional<Outcome> ending;
-    server.clients().on_job_end = [&](const Outcome& outcome) { ending = outcome; };
-    process.Listen("", [&](Message request, const Transport::Respond& respond) {
+    cluster::TaskStats stats;
+    store::LocalTableStore tables(process.files());
+    const cluster::TaskConfig config;
+    cluster::TableServer server(process, config, {.clients = &tables}, stats);
+    const cluster::StopGuard stop(process);
+    std::optional<cluster::Outcome> ending;
+    server.clients().on_job_end = [&](const cluster::Outcome& outcome) { ending = outcome; };
+    process.Listen("", [&](cluster::Message request, const cluster::Transport::Respond& respond) {
       server.Handle(std::move(request), respond);
     });
     process.Await([&] { server.Start(); }, [&] { return ending.has_value(); });
-    if (ending && ending->kind != Outcome::kDone) throw PeerFailed(*ending);
+    if (ending && ending->kind != cluster::Outcome::kDone) throw cluster::PeerFailed(*ending);
   }
 
   void Work(SimProcess& process, uint32_t rank, bool in_step) {
-    const TaskConfig config{
-        .name = {Role::kWorker, rank},
+    const cluster::TaskConfig config{
+        .name = {cluster::Role::kWorker, rank},
         .workers = kPushes.size(),
         .servers = kServers,
         .staleness = in_step ? std::nullopt : std::optional<uint64_t>(INT64_MAX),
         .address_of = NameOf};
-    Client client(process, config, [] {});
-    TableStore& store = client.tables();
-    client.Join("job", Timeouts().start());
+    cluster::Client client(process, config, [] {});
+    store::TableStore& store = client.tables();
+    client.Join("job", cluster::Timeouts().start());
     store.Open({"#0", 1}, rank == 0);
 
-    KeyList list{Buffer<Key>(kKeys)};
+    table::KeyList list{Buffer<table::Key>(kKeys)};
     std::iota(list.keys.begin(), list.keys.end(), 0);
     const std::vector<float> gradients(kKeys, -1);
-    const TableStore::Update update{
-        "#0", Optimizer{kernels::Rule::kSgd, 1}, &list, {gradients.data(), kKeys, 1}};
+    const store::TableStore::Update update{
+        "#0", table::Optimizer{kernels::Rule::kSgd, 1}, &list, {gradients.data(), kKeys, 1}};
     const auto look = [&] {
       std::vector<float> rows(kKeys);
-      const TableStore::Fetch fetch{"#0", &list, Absent::kZero, {rows.data(), kKeys, 1}};
+      const store::TableStore::Fetch fetch{
+          "#0", &list, table::Absent::kZero, {rows.data(), kKeys, 1}};
       store.Pull({&fetch, 1});
       seen[rank].push_back(std::reduce(rows.begin(), rows.end()) / kKeys);
     };
@@ -80,7 +83,7 @@ class SimClients {
     client.AllGather("");
     look();
     steps = store.Describe("#0").step;
-    client.Leave({Outcome::kDone});
+    client.Leave({cluster::Outcome::kDone});
   }
 };
 

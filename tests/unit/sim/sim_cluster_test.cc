@@ -38,7 +38,7 @@ class SimClusterTest : public testing::Test {
   }
 
   // Ids are admitted and evicted by both rules, and most checkpoints are deltas.
-  static TrainOptions WithLargeTables(TrainOptions options) {
+  static train::TrainOptions WithLargeTables(train::TrainOptions options) {
     options.storage = {2, 24, 45, "bf16"};
     options.model = {"fm", 2};
     options.steps.batch = 8;
@@ -46,20 +46,20 @@ class SimClusterTest : public testing::Test {
     return options;
   }
 
-  static TrainResult TrainAlone(const TrainOptions& options, SimDisk& disk) {
+  static train::TrainResult TrainAlone(const train::TrainOptions& options, SimDisk& disk) {
     SimFiles files(disk);
     ThreadPool pool(1);
-    LocalWorker worker(files, pool);
-    return Train(options, worker, files, pool);
+    store::LocalWorker worker(files, pool);
+    return train::Train(options, worker, files, pool);
   }
 
-  static std::string DigestAlone(const TrainOptions& options) {
+  static std::string DigestAlone(const train::TrainOptions& options) {
     SimDisk disk;
     return TrainAlone(options, disk).manifest.snapshot.Digest();
   }
 
   TempFolder folder_;
-  TrainOptions options_;
+  train::TrainOptions options_;
 };
 
 TEST_F(SimClusterTest, AnyClusterGivesTheOneProcessModel) {
@@ -74,7 +74,7 @@ TEST_F(SimClusterTest, AnyClusterGivesTheOneProcessModel) {
         SimJob job(world, options_, workers, servers);
         job.StartAll();
         ASSERT_TRUE(world.Run(kLongestJob));
-        for (const TaskName task : job.tasks) ASSERT_EQ(job[task].exit(), "");
+        for (const cluster::TaskName task : job.tasks) ASSERT_EQ(job[task].exit(), "");
         ASSERT_EQ(SavedDigest(world), expected);
         EXPECT_EQ(job.result.value().state.examples, 2 * kRows);
         EXPECT_LT(world.now(), 2) << "something waited for a timer";
@@ -84,7 +84,7 @@ TEST_F(SimClusterTest, AnyClusterGivesTheOneProcessModel) {
 }
 
 TEST_F(SimClusterTest, FaultsEndInTheSameModelOrAClearError) {
-  std::vector<TrainOptions> variants(5, options_);
+  std::vector<train::TrainOptions> variants(5, options_);
   variants[1].steps.shard = "files";
   variants[2].steps.epochs = variants[3].steps.epochs = "auto";
   variants[2].optimizers.lr = variants[3].optimizers.lr = 2;
@@ -113,17 +113,17 @@ TEST_F(SimClusterTest, FaultsEndInTheSameModelOrAClearError) {
 
     const std::string digest = SavedDigest(world);
     if (heal || !digest.empty()) {
-      ASSERT_EQ(digest, expected[variant]) << job[TaskName()].exit().value_or("");
+      ASSERT_EQ(digest, expected[variant]) << job[cluster::TaskName()].exit().value_or("");
       ++finished;
     } else {
       variants[variant].resume = true;
-      for (const TaskName task : job.tasks) job[task].Kill();
+      for (const cluster::TaskName task : job.tasks) job[task].Kill();
       ASSERT_EQ(TrainAlone(variants[variant], world.disk()).manifest.snapshot.Digest(),
                 expected[variant]);
       variants[variant].resume = false;
       ++failed;
     }
-    for (const TaskName task : job.tasks) {
+    for (const cluster::TaskName task : job.tasks) {
       const std::string exit = job[task].exit().value_or("killed");
       if (heal && !struck_after_the_end) {
         EXPECT_EQ(exit, "") << task.ToString();
@@ -156,7 +156,7 @@ TEST_F(SimClusterTest, AsyncTrainsOnEveryRowOnceThroughFaults) {
     bool struck_after_the_end = false;
     ScheduleFaults(world, job, random, true, struck_after_the_end);
     ASSERT_TRUE(world.Run(kLongestJob)) << "a task hangs";
-    ASSERT_NE(SavedDigest(world), "") << job[TaskName()].exit().value();
+    ASSERT_NE(SavedDigest(world), "") << job[cluster::TaskName()].exit().value();
     if (job.result) {
       EXPECT_EQ(job.result->state.examples, 2 * kRows);
       EXPECT_TRUE(seed % 4 != 1 || job.result->manifest.Rows() <= 45);
@@ -173,8 +173,8 @@ TEST_F(SimClusterTest, OneAsyncWorkerAppliesEachPushOnceHoweverOftenItIsSent) {
     SimJob job(world, options_, 1, 1, INT64_MAX);
     job.StartAll();
     world.AtCall(call, [&] {
-      job[TaskName()].Kill();
-      job.Start(TaskName());
+      job[cluster::TaskName()].Kill();
+      job.Start(cluster::TaskName());
     });
     ASSERT_TRUE(world.Run(kLongestJob));
     EXPECT_EQ(SavedDigest(world), expected) << "killed at call " << call;
@@ -192,10 +192,10 @@ TEST_F(SimClusterTest, AsyncWorkersGoOnWhileOneIsAwayUpToTheStalenessBound) {
     job.StartAll();
     uint64_t calls = 0;
     world.AtCall(25, [&] {
-      job[{Role::kWorker, 1}].Kill();
+      job[{cluster::Role::kWorker, 1}].Kill();
       world.At(1, [&] {
         calls = world.counts().calls - 25;
-        job.Start({Role::kWorker, 1});
+        job.Start({cluster::Role::kWorker, 1});
       });
     });
     EXPECT_TRUE(world.Run(kLongestJob));
@@ -210,14 +210,14 @@ TEST_F(SimClusterTest, AsyncWorkersGoOnWhileOneIsAwayUpToTheStalenessBound) {
 TEST_F(SimClusterTest, TasksStartInAnyOrderAndOneWithOtherOptionsIsRefused) {
   SimWorld world(0, {});
   SimJob job(world, options_, 2, 2);
-  job.Start({Role::kWorker, 0});
-  world.At(20, [&] { job.Start({Role::kServer, 1}); });
-  world.At(70, [&] { job.Start({Role::kServer, 0}); });
-  world.At(80, [&] { job.Start({Role::kWorker, 1}, {{"--dim", "3"}}); });
+  job.Start({cluster::Role::kWorker, 0});
+  world.At(20, [&] { job.Start({cluster::Role::kServer, 1}); });
+  world.At(70, [&] { job.Start({cluster::Role::kServer, 0}); });
+  world.At(80, [&] { job.Start({cluster::Role::kWorker, 1}, {{"--dim", "3"}}); });
   world.At(90, [&] {
-    EXPECT_EQ((job[{Role::kWorker, 1}].exit()),
+    EXPECT_EQ((job[{cluster::Role::kWorker, 1}].exit()),
               "worker 1 was refused: its --dim is 3, and the job's is 2");
-    job.Start({Role::kWorker, 1});
+    job.Start({cluster::Role::kWorker, 1});
   });
   ASSERT_TRUE(world.Run(kLongestJob));
   EXPECT_EQ(SavedDigest(world), DigestAlone(options_));
@@ -228,7 +228,7 @@ TEST_F(SimClusterTest, AJobThatIsSuspendedAsAWholeGoesOn) {
   SimJob job(world, options_, 2, 2);
   job.StartAll();
   world.AtCall(60, [&] {
-    for (const TaskName task : job.tasks) job[task].FreezeFor(1000 + task.index);
+    for (const cluster::TaskName task : job.tasks) job[task].FreezeFor(1000 + task.index);
   });
   ASSERT_TRUE(world.Run(kLongestJob));
   ASSERT_GT(world.now(), 1000);
@@ -243,17 +243,22 @@ TEST_F(SimClusterTest, GarbledRequestsGetErrorsAndTheJobGoesOn) {
   world.Start("client", [&](SimProcess& client) {
     Random random = TestRandom(2);
     for (int i = 0; i < 300; ++i) {
-      Writer noise;
+      cluster::Writer noise;
       for (uint64_t n = random.Below(12); n > 0; --n) noise.Put(random.Next() >> random.Below(64));
-      const Message request =
-          i % 10 == 0 ? noise.Finish() : MakeRequest(static_cast<Op>(i % 5), noise.Finish());
-      std::optional<CallResult> result;
+      const cluster::Message request =
+          i % 10 == 0 ? noise.Finish()
+                      : cluster::MakeRequest(static_cast<cluster::Op>(i % 5), noise.Finish());
+      std::optional<cluster::CallResult> result;
       client.Await(
           [&] {
-            client.Call("server 0", request, 10, [&](CallResult r) { result = std::move(r); });
+            client.Call("server 0", request, 10,
+                        [&](cluster::CallResult r) { result = std::move(r); });
           },
           [&] { return result.has_value(); });
-      errors += result->reply && Reader(*result->reply).Get<Status>() > Status::kPending ? 1 : 0;
+      errors += result->reply && cluster::Reader(*result->reply).Get<cluster::Status>() >
+                                     cluster::Status::kPending
+                    ? 1
+                    : 0;
     }
   });
   ASSERT_TRUE(world.Run(kLongestJob));

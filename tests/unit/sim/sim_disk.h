@@ -27,7 +27,7 @@ struct SimDisk {
 
 // One process's view of the disk. `before_change` may throw, to kill the process in the middle of a
 // save.
-class SimFiles final : public FileSystem {
+class SimFiles final : public io::FileSystem {
  public:
   explicit SimFiles(
       SimDisk& disk, std::function<void()> before_change = [] {})
@@ -39,8 +39,8 @@ class SimFiles final : public FileSystem {
       file->contents.resize(file->synced + (file->contents.size() - file->synced) / 3);
   }
 
-  std::unique_ptr<WritableFile> Create(const std::string& path) override {
-    struct Writable final : WritableFile {
+  std::unique_ptr<io::WritableFile> Create(const std::string& path) override {
+    struct Writable final : io::WritableFile {
       void Append(std::string_view bytes) override {
         owner->before_change_();
         file->contents += bytes;
@@ -60,8 +60,8 @@ class SimFiles final : public FileSystem {
     return writable;
   }
 
-  std::unique_ptr<ReadableFile> Open(const std::string& path) override {
-    struct Readable final : ReadableFile {
+  std::unique_ptr<io::ReadableFile> Open(const std::string& path) override {
+    struct Readable final : io::ReadableFile {
       uint64_t size() const override { return contents.size(); }
       void Read(uint64_t offset, size_t bytes, void* out) const override {
         if (offset + bytes > size()) throw InputError("the file ends early");

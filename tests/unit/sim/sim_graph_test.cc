@@ -10,7 +10,7 @@ namespace rowmill {
 namespace {
 
 // DeepWalk, which has tables alone, and GraphSAGE, which has layers and fetches features.
-std::vector<GraphTrainOptions> GraphRuns(TempFolder& folder) {
+std::vector<train::GraphTrainOptions> GraphRuns(TempFolder& folder) {
   Random random = TestRandom(3);
   std::string edges = "source,target\n";
   std::string nodes = "id,label,x\n";
@@ -18,32 +18,32 @@ std::vector<GraphTrainOptions> GraphRuns(TempFolder& folder) {
     edges += fmt::format("{0},{1}\n{0},{2}\n", node, (node + 2) % 40, random.Below(40));
     nodes += fmt::format("{},{},{}\n", node, node % 2 == 0 ? "even" : "odd", random.Normal());
   }
-  GraphTrainOptions walks;
+  train::GraphTrainOptions walks;
   walks.out = kSimModel;
   walks.input.edges = {folder.Write("edges.csv", edges)};
   walks.steps.batch = 8;
   walks.steps.epochs = "2";
   walks.checkpoint_every = 3;
-  GraphTrainOptions sage = walks;
+  train::GraphTrainOptions sage = walks;
   walks.model = {.model = "deepwalk", .dim = 4, .walk_length = 4};
   sage.model = {.model = "graphsage", .dim = 4, .fanout = {2, 2}};
   sage.input.nodes = {folder.Write("nodes.csv", nodes)};
   return {walks, sage};
 }
 
-std::string GraphDigestAlone(const GraphTrainOptions& options) {
+std::string GraphDigestAlone(const train::GraphTrainOptions& options) {
   SimDisk disk;
   SimFiles files(disk);
   ThreadPool pool(1);
-  LocalWorker worker(files, pool);
-  const auto graph = GraphLoading::ForTraining(options, files).Load();
-  return TrainGraph(options, *graph, worker, files, pool).manifest.snapshot.Digest();
+  store::LocalWorker worker(files, pool);
+  const auto graph = train::GraphLoading::ForTraining(options, files).Load();
+  return train::TrainGraph(options, *graph, worker, files, pool).manifest.snapshot.Digest();
 }
 
 TEST(SimGraphTest, FaultsEndInTheSameModelOrAClearError) {
   LogOnlyWhenReplaying();
   TempFolder folder;
-  const std::vector<GraphTrainOptions> runs = GraphRuns(folder);
+  const std::vector<train::GraphTrainOptions> runs = GraphRuns(folder);
   const std::array expected = {GraphDigestAlone(runs[0]), GraphDigestAlone(runs[1])};
 
   const uint64_t first = FromEnvironment("ROWMILL_FIRST_SCHEDULE", 0);
@@ -64,11 +64,11 @@ TEST(SimGraphTest, FaultsEndInTheSameModelOrAClearError) {
     ASSERT_TRUE(world.Run(kLongestJob)) << "a task hangs";
 
     if (const std::string digest = SavedDigest(world); heal || !digest.empty()) {
-      ASSERT_EQ(digest, expected[seed % 2]) << job[TaskName()].exit().value_or("");
+      ASSERT_EQ(digest, expected[seed % 2]) << job[cluster::TaskName()].exit().value_or("");
       continue;
     }
     ++failed;
-    for (const TaskName task : job.tasks) {
+    for (const cluster::TaskName task : job.tasks) {
       EXPECT_THAT(job[task].exit().value_or("killed"),
                   testing::ContainsRegex(
                       "killed|(lost|reach) (worker|server|graph.server) [0-9]|[0-9] did not join"));

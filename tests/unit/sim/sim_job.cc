@@ -12,38 +12,39 @@ namespace {
 
 // Training samples a remote graph on a thread of its own, which the simulator cannot give turns to.
 // This makes the same calls, but passes for a local graph. scripts/test-races covers that thread.
-class OnTheMainThread final : public Graph {
+class OnTheMainThread final : public graph::Graph {
  public:
-  explicit OnTheMainThread(const Graph& graph) : graph_(graph) {}
+  explicit OnTheMainThread(const graph::Graph& graph) : graph_(graph) {}
 
-  const GraphSchema& schema() const override { return graph_.schema(); }
-  const GraphSummary& summary() const override { return graph_.summary(); }
-  const Graph& ForTraining() const override {
+  const graph::GraphSchema& schema() const override { return graph_.schema(); }
+  const graph::GraphSummary& summary() const override { return graph_.summary(); }
+  const graph::Graph& ForTraining() const override {
     ROWMILL_CHECK(&graph_.ForTraining() == &graph_);
     return *this;
   }
-  HeldOutEdges HeldOut(Part part) const override { return graph_.HeldOut(part); }
-  void FindNeighbours(const NeighbourQuery& query, std::span<const Key> nodes,
-                      std::span<const uint64_t> draws, Neighbours& out) const override {
+  graph::HeldOutEdges HeldOut(graph::Part part) const override { return graph_.HeldOut(part); }
+  void FindNeighbours(const graph::NeighbourQuery& query, std::span<const table::Key> nodes,
+                      std::span<const uint64_t> draws, graph::Neighbours& out) const override {
     graph_.FindNeighbours(query, nodes, draws, out);
   }
-  void LookUp(const NodeQuery& query, std::span<const Key> nodes, NodeData& out) const override {
+  void LookUp(const graph::NodeQuery& query, std::span<const table::Key> nodes,
+              graph::NodeData& out) const override {
     graph_.LookUp(query, nodes, out);
   }
-  void FindEdges(const std::vector<uint32_t>& features, std::span<const Edge> edges,
-                 EdgeData& out) const override {
+  void FindEdges(const std::vector<uint32_t>& features, std::span<const graph::Edge> edges,
+                 graph::EdgeData& out) const override {
     graph_.FindEdges(features, edges, out);
   }
-  std::vector<double> Measure(const Population& population) const override {
+  std::vector<double> Measure(const graph::Population& population) const override {
     return graph_.Measure(population);
   }
-  void Pick(const Population& population, std::span<const Spot> spots,
-            Buffer<Edge>& out) const override {
+  void Pick(const graph::Population& population, std::span<const graph::Spot> spots,
+            Buffer<graph::Edge>& out) const override {
     graph_.Pick(population, spots, out);
   }
 
  private:
-  const Graph& graph_;
+  const graph::Graph& graph_;
 };
 
 }  // namespace
@@ -67,51 +68,53 @@ SimJob::SimJob(SimWorld& world, Options options, uint32_t workers, uint32_t serv
               .graph_servers = graph_servers,
               .staleness = staleness,
               .isa = CurrentIsa()} {
-  for (uint32_t i = 0; i < workers; ++i) tasks.push_back({Role::kWorker, i});
-  for (uint32_t i = 0; i < servers; ++i) tasks.push_back({Role::kServer, i});
-  for (uint32_t i = 0; i < graph_servers; ++i) tasks.push_back({Role::kGraphServer, i});
+  for (uint32_t i = 0; i < workers; ++i) tasks.push_back({cluster::Role::kWorker, i});
+  for (uint32_t i = 0; i < servers; ++i) tasks.push_back({cluster::Role::kServer, i});
+  for (uint32_t i = 0; i < graph_servers; ++i) tasks.push_back({cluster::Role::kGraphServer, i});
   config_.address_of = [this, workers](uint32_t server) {
     return tasks[workers + server].ToString();
   };
   // Only a survivor can tell a restarted task that the checkpoint is its own job's.
-  std::visit([&](RunOptions& run) { run.resume = workers + servers <= 3; }, options_);
+  std::visit([&](train::RunOptions& run) { run.resume = workers + servers <= 3; }, options_);
 }
 
 void SimJob::StartAll() {
-  for (const TaskName task : tasks) Start(task);
+  for (const cluster::TaskName task : tasks) Start(task);
 }
 
-void SimJob::Start(TaskName task, std::map<std::string, std::string> config_fingerprint) {
-  TaskConfig config = config_;
+void SimJob::Start(cluster::TaskName task, std::map<std::string, std::string> config_fingerprint) {
+  cluster::TaskConfig config = config_;
   config.name = task;
   config.incarnation = ++incarnations_;
   config.config_fingerprint = std::move(config_fingerprint);
   world_.Start(task.ToString(), [this, config](SimProcess& process) { Run(process, config); });
 }
 
-void SimJob::Run(SimProcess& process, const TaskConfig& config) {
+void SimJob::Run(SimProcess& process, const cluster::TaskConfig& config) {
   ThreadPool pool(1);
-  TaskStats stats;
-  const ServerPlace place{.announce = [](const std::string&) {}};
-  if (config.name.role == Role::kServer)
-    return RunServer(process, config, place, process.files(), pool, stats);
-  if (config.name.role == Role::kGraphServer) {
-    const auto load = [&](BucketRange buckets) -> std::unique_ptr<Graph> {
-      return GraphLoading::ForTraining(std::get<GraphTrainOptions>(options_), process.files())
+  cluster::TaskStats stats;
+  const cluster::ServerPlace place{.announce = [](const std::string&) {}};
+  if (config.name.role == cluster::Role::kServer)
+    return cluster::RunServer(process, config, place, process.files(), pool, stats);
+  if (config.name.role == cluster::Role::kGraphServer) {
+    const auto load = [&](table::BucketRange buckets) -> std::unique_ptr<graph::Graph> {
+      return train::GraphLoading::ForTraining(std::get<train::GraphTrainOptions>(options_),
+                                              process.files())
           .Load(buckets);
     };
-    return RunGraphServer(process, config, place, load, stats);
+    return cluster::RunGraphServer(process, config, place, load, stats);
   }
-  RunWorker(process, config, stats, [&](ClusterWorker& worker) {
+  cluster::RunWorker(process, config, stats, [&](cluster::ClusterWorker& worker) {
     Options options = options_;
-    std::visit([&](RunOptions& run) { run.job = worker.job(); }, options);
-    TrainResult mine;
-    if (const auto* clicks = std::get_if<TrainOptions>(&options)) {
-      mine = Train(*clicks, worker, process.files(), pool);
+    std::visit([&](train::RunOptions& run) { run.job = worker.job(); }, options);
+    train::TrainResult mine;
+    if (const auto* clicks = std::get_if<train::TrainOptions>(&options)) {
+      mine = train::Train(*clicks, worker, process.files(), pool);
     } else {
-      const GraphServers servers(worker.context());
-      mine = TrainGraph(std::get<GraphTrainOptions>(options), OnTheMainThread(servers.graph()),
-                        worker, process.files(), pool, [&] { return servers.Reports(); });
+      const cluster::GraphServers servers(worker.context());
+      mine = train::TrainGraph(std::get<train::GraphTrainOptions>(options),
+                               OnTheMainThread(servers.graph()), worker, process.files(), pool,
+                               [&] { return servers.Reports(); });
     }
     if (worker.is_chief()) result = std::move(mine);
   });
@@ -119,19 +122,19 @@ void SimJob::Run(SimProcess& process, const TaskConfig& config) {
 
 std::string SavedDigest(SimWorld& world) {
   SimFiles files(world.disk());
-  const ModelDirectory directory(files, kSimModel);
+  const checkpoint::ModelDirectory directory(files, kSimModel);
   if (!directory.HasModel()) return "";
-  const Manifest manifest = directory.ReadManifest();
-  const SnapshotReader verified(files, directory.Tables(manifest));
-  return TrainState::FromJson(manifest.training).finished ? manifest.snapshot.Digest() : "";
+  const checkpoint::Manifest manifest = directory.ReadManifest();
+  const checkpoint::SnapshotReader verified(files, directory.Tables(manifest));
+  return train::TrainState::FromJson(manifest.training).finished ? manifest.snapshot.Digest() : "";
 }
 
 void ScheduleFaults(SimWorld& world, SimJob& job, Random& random, bool heal,
                     bool& struck_after_the_end) {
   constexpr double kForever = 1e9;
   for (uint64_t fault = 0, count = 1 + random.Below(3); fault < count; ++fault) {
-    const TaskName victim = job.tasks[random.Below(job.tasks.size())];
-    const TaskName other =
+    const cluster::TaskName victim = job.tasks[random.Below(job.tasks.size())];
+    const cluster::TaskName other =
         job.tasks[job.tasks.size() - 1 - random.Below(job.tasks.back().index + 1)];
     const double seconds = heal || fault != 0 ? random.Uniform() * 10 : kForever;
     const uint64_t kind = random.Below(4);

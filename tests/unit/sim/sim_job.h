@@ -23,27 +23,27 @@ void LogOnlyWhenReplaying();
 
 class SimJob {
  public:
-  using Options = std::variant<TrainOptions, GraphTrainOptions>;
+  using Options = std::variant<train::TrainOptions, train::GraphTrainOptions>;
 
   SimJob(SimWorld& world, Options options, uint32_t workers, uint32_t servers,
          std::optional<uint64_t> staleness = {}, uint32_t graph_servers = 0);
 
   void StartAll();
   // As a scheduler would: the same command each time, with no memory of earlier runs.
-  void Start(TaskName task,
+  void Start(cluster::TaskName task,
              std::map<std::string, std::string> config_fingerprint = {{"--dim", "2"}});
 
-  SimProcess& operator[](TaskName task) { return world_.On(task.ToString()); }
+  SimProcess& operator[](cluster::TaskName task) { return world_.On(task.ToString()); }
 
-  std::vector<TaskName> tasks;
-  std::optional<TrainResult> result;
+  std::vector<cluster::TaskName> tasks;
+  std::optional<train::TrainResult> result;
 
  private:
-  void Run(SimProcess& process, const TaskConfig& config);
+  void Run(SimProcess& process, const cluster::TaskConfig& config);
 
   SimWorld& world_;
   Options options_;
-  TaskConfig config_;
+  cluster::TaskConfig config_;
   uint64_t incarnations_ = 0;
 };
 

@@ -73,13 +73,13 @@ void SimProcess::After(double seconds, Callback callback) {
   world_.At(Now() + seconds, [this, callback = std::move(callback)] { Run(callback); });
 }
 
-void SimProcess::Call(const std::string& address, Message request, double timeout,
-                      std::function<void(CallResult)> done) {
-  const auto pending = std::make_shared<std::function<void(CallResult)>>(std::move(done));
-  const auto conclude = [pending](const CallResult& result) {
+void SimProcess::Call(const std::string& address, cluster::Message request, double timeout,
+                      std::function<void(cluster::CallResult)> done) {
+  const auto pending = std::make_shared<std::function<void(cluster::CallResult)>>(std::move(done));
+  const auto conclude = [pending](const cluster::CallResult& result) {
     if (*pending) std::exchange(*pending, nullptr)(result);
   };
-  const auto send_back = [=, this](const CallResult& result) {
+  const auto send_back = [=, this](const cluster::CallResult& result) {
     world_.Transmit(address, host_, [=, this] { Run([=] { conclude(result); }); });
   };
   After(timeout, [=] { conclude({.failure = "deadline exceeded"}); });
@@ -87,7 +87,9 @@ void SimProcess::Call(const std::string& address, Message request, double timeou
     SimProcess* peer = world_.hosts_.contains(address) ? &world_.On(address) : nullptr;
     if (peer == nullptr || peer->stopped_ || !peer->handler_)
       return send_back({.failure = "connection refused"});
-    peer->Run([=] { peer->handler_(request, [=](const Message& reply) { send_back({reply}); }); });
+    peer->Run([=] {
+      peer->handler_(request, [=](const cluster::Message& reply) { send_back({reply}); });
+    });
   });
 
   const auto [first, last] = world_.triggers_.equal_range(++world_.counts_.calls);
@@ -131,7 +133,7 @@ double SimWorld::Delay() {
 }
 
 void SimWorld::Transmit(const std::string& from, const std::string& to,
-                        const Transport::Callback& arrive) {
+                        const cluster::Transport::Callback& arrive) {
   const Link link = std::minmax(from, to);
   if (cut_until_[link] > now_) return;
   auto& [earlier, later] = last_losses_.try_emplace(link, -HUGE_VAL, -HUGE_VAL).first->second;

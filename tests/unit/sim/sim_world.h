@@ -20,7 +20,7 @@ class SimWorld;
 
 // A process in simulated time. Its main function has a thread of its own, but runs only when the
 // world hands it the turn, so a seed decides everything.
-class SimProcess final : public Transport {
+class SimProcess final : public cluster::Transport {
  public:
   using Main = std::function<void(SimProcess&)>;
 
@@ -28,7 +28,7 @@ class SimProcess final : public Transport {
   ~SimProcess() override;
 
   const std::string& host() const { return host_; }
-  FileSystem& files() { return files_; }
+  io::FileSystem& files() { return files_; }
   bool running() const { return !exit_; }
   // Empty for success.
   const std::optional<std::string>& exit() const { return exit_; }
@@ -41,8 +41,8 @@ class SimProcess final : public Transport {
 
   double Now() const override;
   void After(double seconds, Callback callback) override;
-  void Call(const std::string& address, Message request, double timeout,
-            std::function<void(CallResult)> done) override;
+  void Call(const std::string& address, cluster::Message request, double timeout,
+            std::function<void(cluster::CallResult)> done) override;
   void Offload(Callback work, Callback done) override;
   std::string Listen(const std::string& address, Handler handler) override;
   void Await(FunctionRef<void()> start, FunctionRef<bool()> done) override;
@@ -98,8 +98,10 @@ class SimWorld {
   // A host's address is its name. Its earlier process, if any, has ended.
   SimProcess& Start(const std::string& host, SimProcess::Main main);
   SimProcess& On(const std::string& host) { return *hosts_.at(host); }
-  void At(double time, Transport::Callback action) { events_.emplace(time, std::move(action)); }
-  void AtCall(uint64_t number, Transport::Callback action) {
+  void At(double time, cluster::Transport::Callback action) {
+    events_.emplace(time, std::move(action));
+  }
+  void AtCall(uint64_t number, cluster::Transport::Callback action) {
     triggers_.emplace(number, std::move(action));
   }
   void Cut(const std::string& a, const std::string& b, double seconds) {
@@ -115,15 +117,16 @@ class SimWorld {
 
   double Delay();
   // Calls `arrive` later, once, twice or never.
-  void Transmit(const std::string& from, const std::string& to, const Transport::Callback& arrive);
+  void Transmit(const std::string& from, const std::string& to,
+                const cluster::Transport::Callback& arrive);
 
   Random random_;
   Faults faults_;
   Counts counts_;
   double now_ = 0;
   SimDisk disk_;
-  std::multimap<double, Transport::Callback> events_;
-  std::multimap<uint64_t, Transport::Callback> triggers_;
+  std::multimap<double, cluster::Transport::Callback> events_;
+  std::multimap<uint64_t, cluster::Transport::Callback> triggers_;
   std::map<Link, double> cut_until_;
   std::map<Link, std::pair<double, double>> last_losses_;
   std::deque<SimProcess> processes_;
