@@ -69,35 +69,39 @@ class Workloads:
         return path
 
 
-def modelled_seconds(work: Workloads, name: str, cores: int, costs: Costs, digest: str) -> float:
+def traced(work: Workloads, name: str, cores: int, costs: Costs) -> Result:
+    """A run on one core, with the seconds that it would take on `cores`."""
     path = work.harness.folder / "trace.json"
-    if work.run(name, "--trace", path, "--trace-threads", cores)["digest"] != digest:
-        raise RuntimeError(f"the work of {cores} threads has changed the model")
+    result = work.run(name, "--trace", path, "--trace-threads", cores)
     replay = Replay(Trace.read(path), cores, costs)
-    largest = ", ".join(f"{what} {time:.2f}" for what, time in replay.profile.most_common(7))
+    largest = ", ".join(f"{what} {time:.2f}" for what, time in replay.largest(7))
     print(f"  {name} on {cores} cores, {replay.seconds:.2f} s. The first thread's: {largest}")
-    return replay.seconds
+    return result | {"modelled_seconds": replay.seconds}
 
 
 def many_cores(work: Workloads, names: list[str], counts: list[int], repeats: int) -> list[str]:
-    """Each speed-up is the wall time of a real run on one core, over a modelled or a real time."""
+    """Each speed-up is the time of the fastest run on one core, over a modelled or a real time."""
     measured = run(ROOT / "build/bench_pool_costs", cores=2)
     costs = Costs(measured["task_seconds"], measured["barrier_seconds"])
     # The trace leaves out the start and the end of the process.
-    version = [ROWMILL, "--version"]
+    version = [str(ROWMILL), "--version"]
     outside = min(timeit.repeat(lambda: subprocess.check_output(version), number=1))
     real_counts = [count for count in counts if count <= len(usable_cores())]
     titles = ["one core, s", *(f"{count} cores, modelled" for count in counts)]
     titles += [f"{count} cores, real" for count in real_counts]
     table = [f"| speed-up | {' | '.join(titles)} |", "|---" * (1 + len(titles)) + "|"]
     for name in names or [*CLICK_MODELS, "fm-libsvm", *GRAPH_MODELS]:
-        alone = work.run(name)
-        times = [outside + modelled_seconds(work, name, n, costs, alone["digest"]) for n in counts]
+        runs = [traced(work, name, count, costs) for count in counts]
+        times = [outside + result["modelled_seconds"] for result in runs]
+        runs.append(work.run(name))
+        alone = min(result["wall_seconds"] for result in runs)
         for count in real_counts:
-            runs = [work.run(name, cores=count) for _ in range(repeats)]
-            times.append(statistics.median(result["wall_seconds"] for result in runs))
-        speed_ups = " | ".join(f"{alone['wall_seconds'] / time:.2f}" for time in times)
-        table.append(f"| {name} | {alone['wall_seconds']:.1f} | {speed_ups} |")
+            runs += [work.run(name, cores=count) for _ in range(repeats)]
+            times.append(statistics.median(result["wall_seconds"] for result in runs[-repeats:]))
+        if len({result["digest"] for result in runs}) != 1:
+            raise RuntimeError("the number of threads has changed the model")
+        speed_ups = " | ".join(f"{alone / time:.2f}" for time in times)
+        table.append(f"| {name} | {alone:.1f} | {speed_ups} |")
         print(table[-1], flush=True)
     task, barrier = costs.task_seconds * 1e9, costs.barrier_seconds * 1e6
     return [*table, "", f"A task costs {task:.0f} ns, and a barrier {barrier:.1f} µs."]

@@ -8,7 +8,7 @@ import argparse
 import heapq
 import itertools
 import json
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -89,7 +89,7 @@ class Replay:
         self._agenda: list[tuple[float, int, int]] = []
         self._order = itertools.count()
         # The first thread's seconds, by the innermost span and the loop or job that it was in.
-        self.profile: Counter[str] = Counter()
+        self.profile: defaultdict[str, float] = defaultdict(float)
 
         threads = [self._perform(0, trace.whole, (), "")]
         threads += [self._work_until(thread, job=None) for thread in range(1, cores)]
@@ -103,6 +103,10 @@ class Replay:
             except StopIteration:
                 self.seconds = self._now
                 return
+
+    def largest(self, count: int) -> list[tuple[str, float]]:
+        """The parts of the profile that take longest."""
+        return sorted(self.profile.items(), key=lambda part: -part[1])[:count]
 
     def _resume(self, thread: int, after: float) -> None:
         heapq.heappush(self._agenda, (self._now + after, next(self._order), thread))
@@ -200,7 +204,7 @@ def main() -> None:
     replay = Replay(trace, arguments.cores, Costs(arguments.task, arguments.barrier))
     print(f"{trace.seconds:.2f} s on one thread, and modelled {replay.seconds:.3f} s:", end=" ")
     print(f"{trace.seconds / replay.seconds:.1f}x. The first thread's time:")
-    for name, seconds in replay.profile.most_common(14):
+    for name, seconds in replay.largest(14):
         print(f"  {seconds:8.3f} s  {name}")
 
 

@@ -263,8 +263,8 @@ def _can_share_memory(tensor: Tensor, source: Tensor) -> bool:
 
 
 # Only calls on tensors that have a `__torch_dispatch__` pass this key.
-_kernels = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-_kernels.impl("_has_compatible_shallow_copy_type", _can_share_memory, "PythonTLSSnapshot")  # type: ignore[no-untyped-call]
+_kernels = torch.library.Library("aten", "IMPL")
+_kernels.impl("_has_compatible_shallow_copy_type", _can_share_memory, "PythonTLSSnapshot")
 # Otherwise one table would have PyTorch clip all the other gradients one by one.
 _foreach_utils._foreach_supported_types.append(TableTensor)
 # `torch.compile` must leave operations on them out of its graphs. Early releases do so unasked.
