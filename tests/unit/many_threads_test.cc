@@ -6,53 +6,10 @@
 
 #include "checkpoint/snapshot_reader.h"
 #include "checkpoint/split_save.h"
-#include "kernels/rows.h"
 #include "support.h"
-#include "table/lane_sum.h"
 
 namespace rowmill {
 namespace {
-
-// Long-tailed ids, with a gradient for each.
-class RandomLanes final : public table::LaneGradients {
- public:
-  static constexpr size_t kRows = 20'000;
-  static constexpr size_t kWidth = 3;
-  static constexpr size_t kIdsOfALane = 3000;
-
-  RandomLanes(uint32_t lanes, Random random)
-      : positions_(lanes * kIdsOfALane), values_(positions_.size() * kWidth) {
-    for (uint32_t& position : positions_) position = random.Below(1 + random.Below(kRows));
-    for (float& value : values_) value = static_cast<float>(random.Normal());
-  }
-
-  void AddLane(uint32_t lane, Matrix sums) const override {
-    kernels::Scatter({&values_[lane * kIdsOfALane * kWidth], kIdsOfALane, kWidth},
-                     {&positions_[lane * kIdsOfALane]}, sums);
-  }
-  void ForEachTouched(LaneRange lanes,
-                      FunctionRef<void(std::span<const uint32_t>)> visit) const override {
-    visit(std::span(positions_).subspan(lanes.begin * kIdsOfALane, lanes.size() * kIdsOfALane));
-  }
-
- private:
-  std::vector<uint32_t> positions_;
-  std::vector<float> values_;
-};
-
-TEST(ManyThreadsTest, SumOneTablesLanesAsOneThreadDoes) {
-  ThreadPool pool(4);
-  table::SharedLaneSum shared;
-  for (const uint32_t lanes : {2, 7, 13, 32}) {
-    const RandomLanes gradients(lanes, TestRandom(lanes));
-    std::vector<float> alone(RandomLanes::kRows * RandomLanes::kWidth);
-    std::vector<float> together(alone.size(), 1);
-    table::SumLanes(gradients, lanes, {alone.data(), RandomLanes::kRows, RandomLanes::kWidth});
-    EXPECT_TRUE(shared.Sum(gradients, lanes, 16, pool,
-                           {together.data(), RandomLanes::kRows, RandomLanes::kWidth}));
-    EXPECT_EQ(alone, together) << lanes;
-  }
-}
 
 // Each row's name, weights and state, by its key. The index must lead to the same weights.
 std::map<table::Key, std::pair<std::string, std::vector<float>>> EveryRow(

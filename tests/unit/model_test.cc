@@ -254,7 +254,7 @@ TEST_P(ListModelTest, ASequenceOfVectorsPassesThroughLayers) {
   const size_t field = architecture_.fields.size() - 1;
   const nn::Axis items{nn::Axis::kItems, field};
   const nn::Slice logits = Logits();
-  const auto append = [&](nn::LayerSpec layer) {
+  const auto append = [&](const nn::LayerSpec& layer) {
     const nn::Slice output = architecture_.Append(layer);
     if (layer.kind->parameters != nullptr)
       Randomise(weights_.emplace_back(), layer.kind->parameters(layer).rows, layer.width);

@@ -192,31 +192,31 @@ TEST_F(TableTest, PushesFromTheSameWeightsEndAsTheirSumWould) {
 // Each lane adds some random rows.
 class RandomLanes final : public table::LaneGradients {
  public:
-  RandomLanes(uint32_t lanes, size_t distinct, size_t width, Random& random)
-      : values_(lanes * kEach, width, random), positions_(lanes * kEach) {
+  RandomLanes(uint32_t lanes, size_t distinct, size_t width, Random& random, size_t each = 7)
+      : each_(each), values_(lanes * each_, width, random), positions_(lanes * each_) {
     for (uint32_t& position : positions_) position = random.Below(distinct);
   }
 
   void AddLane(uint32_t lane, Matrix sums) const override {
-    kernels::Scatter(values_.view().Rows(lane * kEach, kEach), {&positions_[lane * kEach]}, sums);
+    kernels::Scatter(values_.view().Rows(lane * each_, each_), {&positions_[lane * each_]}, sums);
   }
   void ForEachTouched(LaneRange lanes,
                       FunctionRef<void(std::span<const uint32_t>)> visit) const override {
-    visit({&positions_[lanes.begin * kEach], lanes.size() * kEach});
+    visit({&positions_[lanes.begin * each_], lanes.size() * each_});
   }
 
   float Expected(LaneRange lanes, size_t position, size_t column) const {
     if (lanes.size() > 1)
       return Expected(lanes.left(), position, column) + Expected(lanes.right(), position, column);
     float sum = 0;
-    for (size_t i = lanes.begin * kEach; i < lanes.end * kEach; ++i) {
+    for (size_t i = lanes.begin * each_; i < lanes.end * each_; ++i) {
       if (positions_[i] == position) sum += values_.view()[i][column];
     }
     return sum;
   }
 
  private:
-  static constexpr size_t kEach = 7;
+  size_t each_;
   TestMatrix values_;
   std::vector<uint32_t> positions_;
 };
@@ -232,6 +232,22 @@ TEST(LaneSumTest, AddsInTheLaneTreeBitForBit) {
       for (size_t i = 0; i < sums.size(); ++i)
         ASSERT_EQ(sums[i], gradients.Expected({0, lanes}, i / width, i % width));
     }
+  }
+}
+
+TEST(LaneSumTest, ManyThreadsSumAsOneDoes) {
+  constexpr size_t kDistinct = 20'000;
+  constexpr size_t kWidth = 3;
+  Random random = TestRandom(4);
+  ThreadPool pool(4);
+  table::SharedLaneSum shared;
+  for (const uint32_t lanes : {2, 7, 13, 32}) {
+    const RandomLanes gradients(lanes, kDistinct, kWidth, random, 3000);
+    std::vector<float> alone(kDistinct * kWidth);
+    std::vector<float> together(alone.size(), 1);
+    table::SumLanes(gradients, lanes, {alone.data(), kDistinct, kWidth});
+    EXPECT_TRUE(shared.Sum(gradients, lanes, 16, pool, {together.data(), kDistinct, kWidth}));
+    EXPECT_EQ(alone, together) << lanes;
   }
 }
 
