@@ -118,7 +118,16 @@ std::vector<table::Table*> LocalTableStore::AllTables() {
 void LocalTableStore::EnforceMemoryLimit() {
   const std::unique_lock alone(gate_);
   reached_limit_ = guard_.EnforceLimit(AllTables());
+  room_ = guard_.room();
   allowance_ = static_cast<int64_t>(reached_limit_ == 0 ? guard_.slack() : 0);
+}
+
+uint64_t LocalTableStore::StepsThatFit(std::span<const Update> updates) const {
+  uint64_t bytes = 1;
+  for (const Update& update : updates) {
+    if (update.list != nullptr) bytes += RoughBytes(update.gradients);
+  }
+  return room_ / bytes;
 }
 
 // The guard needs all the tables to itself, so it is not asked for every call.

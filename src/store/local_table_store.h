@@ -62,6 +62,8 @@ class LocalTableStore final : public TableStore {
                                                  const checkpoint::SaveRequest& request);
   // TakeBackLateSteps for the rows of a recorded fetch, which had the weights `seen`.
   void MergeLateSteps(const Fetch& seen, PulledKeys& pulled, Matrix gradients, uint64_t step);
+  // How many more such steps fit within the memory limit, even if all their rows are new.
+  uint64_t StepsThatFit(std::span<const Update> updates) const;
   ThreadPool& pool() const { return pool_; }
 
   // These are for the one store of a Python process.
@@ -141,6 +143,7 @@ class LocalTableStore final : public TableStore {
   // What calls may still add before the guard must look.
   std::atomic<int64_t> allowance_ = 0;
   std::atomic<uint64_t> reached_limit_ = 0;
+  std::atomic<uint64_t> room_ = UINT64_MAX;
 
   std::vector<std::future<void>> synced_;  // Of the files of the last save.
   // It runs while the model computes. It comes last, so that it ends before the tables do.

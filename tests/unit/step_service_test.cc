@@ -5,7 +5,9 @@
 #include <malloc.h>
 
 #include <numeric>
+#include <stdexcept>
 
+#include "base/os/machine.h"
 #include "cluster/tables/remote_table_store.h"
 #include "support.h"
 
@@ -94,6 +96,30 @@ TEST(StepServiceTest, KeepsOneCopyOfEachAsyncWorkersRows) {
   const size_t each = (mallinfo2().uordblks - before) / kWorkers;
   if (each == 0) GTEST_SKIP() << "this allocator keeps no count";
   EXPECT_LT(each, 2 * kPulledKeys * kWidth * sizeof(float));
+}
+
+TEST(StepServiceTest, AnAsyncWorkerLeadsByNoMoreThanTheOtherHasMemoryToCatchUp) {
+  constexpr uint64_t kMebibyte = 1 << 20;
+  constexpr uint64_t kSteps = 40;
+  // How many steps of a mebibyte of rows one worker takes while the other takes none.
+  const auto lead = [&](uint64_t room) {
+    ThreadPool pool(1);
+    store::LocalTableStore store(io::SystemFiles(), pool);
+    store.Limit({.limit = ResidentBytes() + room});
+    store.Reset({{.name = "ids", .width = 256}}, std::nullopt);
+    cluster::StepService service(store, 0, {.workers = 2, .staleness = UINT64_MAX});
+    DirectWorker worker(service, 1024, 256);
+    for (uint64_t step = 0; step < kSteps; ++step) {
+      try {
+        worker.Step(step);
+      } catch (const std::out_of_range&) {  // The step has no answer yet.
+        return step;
+      }
+    }
+    return kSteps;
+  };
+  EXPECT_EQ(lead(1024 * kMebibyte), kSteps);
+  EXPECT_LT(lead(32 * kMebibyte), 32);
 }
 
 }  // namespace

@@ -164,8 +164,10 @@ std::vector<Answer> StepService::StepAlone(uint32_t rank) {
   if (flags.stop && step.number > stop_at_) stop_at_ = step_ + 1;
   if (flags.checkpoint && step.number > checkpoint_at_) checkpoint_at_ = step_ + 1;
 
-  // At the end of a pass, each waits for the slowest.
-  const uint64_t lead = flags.more ? staleness_.value() : 0;
+  // At the end of a pass, each waits for the slowest. Before a stop, all catch up with the fastest,
+  // so it may lead by no more steps than there is memory for.
+  const uint64_t affordable = store_.StepsThatFit(step.updates) / workers_.size();
+  const uint64_t lead = flags.more ? std::min(staleness_.value(), affordable) : 0;
   clock_.Hold(rank, step.number - std::min(lead, step.number));
   while (const std::optional<uint32_t> due = clock_.Release()) {
     const Waiting& waiting = workers_[*due].waiting.value();

@@ -47,7 +47,7 @@ uint64_t MemoryGuard::EnforceLimit(std::span<Table* const> tables) {
   if (disk_ != nullptr) {
     Spill(tables, bytes);
   } else {
-    reached_ = ReachedLimit();
+    Measure();
   }
   bytes_at_check_ = BytesOf(tables);
   checked_at_ = Now();
@@ -79,12 +79,16 @@ void MemoryGuard::ReviewChanges(std::span<Table* const> tables) const {
   for (Table* table : tables) table->TrackChanges(std::nullopt);
 }
 
-uint64_t MemoryGuard::ReachedLimit() const {
-  if (ResidentBytes() > limit_) return limit_;
-  if (!container_limit_) return 0;
+void MemoryGuard::Measure() {
+  room_ = limit_ - std::min<uint64_t>(ResidentBytes(), limit_);
+  reached_ = room_ == 0 ? limit_ : 0;
+  if (reached_ != 0 || !container_limit_) return;
   // Other processes may share it.
   const auto container = ContainerMemory();
-  return container && container->used > WithMargin(container->limit) ? container->limit : 0;
+  if (!container) return;
+  const uint64_t usable = WithMargin(container->limit);
+  room_ = std::min(room_, usable - std::min(container->used, usable));
+  if (room_ == 0) reached_ = container->limit;
 }
 
 void MemoryGuard::Spill(std::span<Table* const> tables, uint64_t table_bytes) {

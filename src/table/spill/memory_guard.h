@@ -21,6 +21,8 @@ class MemoryGuard {
   const std::shared_ptr<DiskTier>& disk() const { return disk_; }
   // How far the tables may grow between two calls of EnforceLimit.
   uint64_t slack() const { return limit_ / 128; }
+  // How far they could grow in all, when it last looked. Rows that may be spilled have no bound.
+  uint64_t room() const { return room_; }
 
   // For after each step, and cheap unless the tables have grown. If memory is short, spills the
   // coldest rows. If it cannot, returns the limit that has been reached, and
@@ -37,13 +39,15 @@ class MemoryGuard {
  private:
   void ReviewChanges(std::span<Table* const> tables) const;
   void Spill(std::span<Table* const> tables, uint64_t table_bytes);
-  uint64_t ReachedLimit() const;
+  // Sets room_ and reached_.
+  void Measure();
 
   std::optional<uint64_t> container_limit_;
   uint64_t limit_;
   std::shared_ptr<DiskTier> disk_;
   uint64_t bytes_at_check_ = 0;
   double checked_at_ = 0;
+  uint64_t room_ = UINT64_MAX;
   uint64_t reached_ = 0;
   bool has_warned_ = false;
 };
