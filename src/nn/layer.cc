@@ -42,13 +42,20 @@ bool Learns(const Architecture& model, Slice input) {
 }
 
 bool HasGradientInPlace(const Architecture& model, size_t layer) {
-  const auto reads_it = [&](const LayerSpec& reader) {
-    return std::ranges::count(reader.inputs, layer, &Slice::layer) != 0;
+  const auto only_reader = [&](size_t of) -> const LayerSpec* {
+    const auto reads_it = [&](const LayerSpec& reader) {
+      return std::ranges::count(reader.inputs, of, &Slice::layer) != 0;
+    };
+    if (std::ranges::count_if(model.layers, reads_it) != 1) return nullptr;
+    return &*std::ranges::find_if(model.layers, reads_it);
   };
   const LayerSpec& spec = model.layers[layer];
-  return spec.kind == &kLinearLayer && spec.relu &&
-         std::ranges::count_if(model.layers, reads_it) == 1 &&
-         std::ranges::find_if(model.layers, reads_it)->kind == &kNeighbourSumLayer;
+  if (spec.kind == &kDropoutLayer) return HasGradientInPlace(model, spec.inputs[0].layer);
+  if (spec.kind != &kLinearLayer || !spec.relu) return false;
+  const LayerSpec* reader = only_reader(layer);
+  if (reader != nullptr && reader->kind == &kDropoutLayer)
+    reader = only_reader(static_cast<size_t>(reader - model.layers.data()));
+  return reader != nullptr && reader->kind == &kNeighbourSumLayer;
 }
 
 }  // namespace rowmill::nn

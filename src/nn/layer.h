@@ -104,7 +104,8 @@ inline bool ReadsVectors(const Architecture& model, Slice input) {
 bool Learns(const Architecture& model, Slice input);
 
 // Whether the only reader of this layer's ReLU writes the gradient over its values, and takes it
-// back through the ReLU on the way. That spares the widest rows of a graph several passes.
+// back through the ReLU on the way. That spares the widest rows of a graph several passes. It
+// holds for a dropout between the two as well, whose values are positive where both let them pass.
 bool HasGradientInPlace(const Architecture& model, size_t layer);
 
 // A layer's parameters are a dense table, with rows as wide as the layer's output.

@@ -9,7 +9,8 @@ namespace {
 
 class DropoutLayer final : public Layer {
  public:
-  using Layer::Layer;
+  explicit DropoutLayer(const LayerSetup& setup)
+      : Layer(setup), is_in_place_(HasGradientInPlace(model_, setup.index)) {}
 
   void Forward(const Chunk& chunk) override {
     kernels::Copy(chunk.Value(spec_.inputs[0]), chunk.Value(output_));
@@ -18,7 +19,9 @@ class DropoutLayer final : public Layer {
 
   void Backward(const Chunk& chunk) override {
     Drop(chunk, chunk.Gradient(output_));
-    kernels::Add(chunk.Gradient(output_), chunk.Gradient(spec_.inputs[0]));
+    const Matrix back = chunk.Gradient(spec_.inputs[0]);
+    is_in_place_ ? kernels::Copy(chunk.Gradient(output_), back)
+                 : kernels::Add(chunk.Gradient(output_), back);
   }
 
  private:
@@ -39,6 +42,8 @@ class DropoutLayer final : public Layer {
       row += rows;
     }
   }
+
+  const bool is_in_place_;
 };
 
 }  // namespace
