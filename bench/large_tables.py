@@ -63,14 +63,21 @@ def bare_peak(harness: Harness, data: Path, *flags: object) -> int:
 
 @contextlib.contextmanager
 def without_page_cache(folder: Path) -> Iterator[None]:
-    """Has the kernel forget the folder's files, ten times a second."""
+    """Has the kernel forget the files that our children hold in the folder, ten times a second."""
     done = threading.Event()
+    children = Path(f"/proc/self/task/{os.getpid()}/children")
+
+    def forget_files_of(process: str) -> None:
+        for link in Path("/proc", process, "fd").iterdir():
+            if link.readlink().parent == folder:
+                with link.open("rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def forget() -> None:
         while not done.wait(0.1):
-            for path in folder.glob("*/*.sst"):
-                with contextlib.suppress(OSError), path.open("rb") as file:
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            for child in children.read_text().split():
+                with contextlib.suppress(OSError):
+                    forget_files_of(child)
 
     thread = threading.Thread(target=forget)
     thread.start()

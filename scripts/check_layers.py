@@ -20,7 +20,6 @@ CONFINED = {
     "CLI": "cli",
     "grpc": "cluster",
     "grpcpp": "cluster",
-    "rocksdb": "table",
 }
 
 

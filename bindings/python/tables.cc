@@ -145,14 +145,6 @@ void LimitMemory(const std::string& limit, const std::string& spill) {
   const table::MemoryPolicy memory{limit.empty() ? 0 : ParseSize(limit, "the limit"), spill};
   Unlocked([&] { TheLocalStore().Limit(memory); });
   process_memory = memory;
-  // After the interpreter's own exit handlers, which may still save. A forked child leaves the
-  // folder to its parent.
-  static const pid_t owner = getpid();
-  static const bool is_registered = Py_AtExit([] {
-                                      if (getpid() == owner && !process_memory.spill.empty())
-                                        TheLocalStore().Close();
-                                    }) == 0;
-  if (!is_registered) log::Warning("the folder of spilled rows will stay until the next run");
 }
 
 }  // namespace

@@ -176,15 +176,6 @@ std::unique_ptr<FolderLease> FolderLease::TryTake(const std::string& folder, con
   }
 }
 
-bool FolderLease::IsAbandoned(const std::string& folder) {
-  constexpr double kDay = 24 * 3600;
-  const std::vector<std::string> names = LeasesIn(folder);
-  return !names.empty() && std::ranges::all_of(names, [&](const std::string& name) {
-    const std::optional<bool> lives = HolderLivesHere(folder, name);
-    return lives ? !*lives : IsSilentFor(JoinPath(folder, name), kDay);
-  });
-}
-
 bool FolderLease::IsLeaseFile(std::string_view name) { return name.starts_with(kLeasePrefix); }
 
 void FolderLease::Verify() const {

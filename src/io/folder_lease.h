@@ -28,8 +28,6 @@ class FolderLease final : public FileSystem::Lock {
 
   // Null if a live process holds the folder. Throws an InputError if it cannot be written.
   static std::unique_ptr<FolderLease> TryTake(const std::string& folder, const Timing& timing);
-  // Whether the folder's holder is surely dead: it was on this host, or has been silent for a day.
-  static bool IsAbandoned(const std::string& folder);
   static bool IsLeaseFile(std::string_view name);
 
   ~FolderLease() override;

@@ -117,7 +117,7 @@ std::vector<table::Table*> LocalTableStore::AllTables() {
 
 void LocalTableStore::EnforceMemoryLimit() {
   const std::unique_lock alone(gate_);
-  reached_limit_ = guard_.EnforceLimit(AllTables());
+  reached_limit_ = guard_.EnforceLimit(AllTables(), pool_);
   room_ = guard_.room();
   allowance_ = static_cast<int64_t>(reached_limit_ == 0 ? guard_.slack() : 0);
 }
@@ -150,11 +150,6 @@ void LocalTableStore::Limit(const table::MemoryPolicy& memory) {
   guard_ = table::MemoryGuard(memory);
   allowance_ = 0;
   for (table::Table* table : tables) table->Attach(guard_.disk());
-}
-
-void LocalTableStore::Close() {
-  gate_.lock();
-  if (guard_.disk() != nullptr) guard_.disk()->Close();
 }
 
 void LocalTableStore::ShareOut(const char* name, size_t tables,
@@ -310,8 +305,9 @@ void LocalTableStore::Prefetch(std::span<const Fetch> fetches) {
     if (fetch.list != nullptr) wanted.emplace_back(fetch.table, fetch.list->keys);
   }
   auto bring_back = [this, wanted = std::move(wanted)] {
-    for (const auto& each : wanted)
-      With(each.first, [&](Entry& entry) { entry.table.Prefetch(each.second); });
+    pool_.ForEach("fetch table", wanted.size(), [&](size_t i) {
+      With(wanted[i].first, [&](Entry& entry) { entry.table.Prefetch(wanted[i].second); });
+    });
   };
   if (pool_.size() == 1) return bring_back();
   prefetch_ = pool_.Start("prefetch spilled rows", std::move(bring_back));
@@ -543,6 +539,7 @@ std::vector<std::string> LocalTableStore::Names() {
 }
 
 void LocalTableStore::AfterFork(bool in_child) {
+  if (guard_.disk() != nullptr) guard_.disk()->AfterFork();
   // The lock remembers which thread took it, and the child's thread is another.
   if (in_child) {
     std::construct_at(&gate_);

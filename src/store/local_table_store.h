@@ -70,8 +70,6 @@ class LocalTableStore final : public TableStore {
 
   // Throws an InputError if it would move rows that may have been spilled.
   void Limit(const table::MemoryPolicy& memory);
-  // For the end of a process that cannot destroy this. Later calls wait for ever.
-  void Close();
   // For pthread_atfork, so that a child never inherits a table in the middle of a change.
   void BeforeFork() { gate_.lock(); }
   void AfterFork(bool in_child);

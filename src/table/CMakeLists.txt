@@ -1,2 +1,2 @@
 # Embedding tables, and the interface through which a worker reaches them.
-rowmill_layer(table USES base io kernels PRIVATE PkgConfig::rocksdb)
+rowmill_layer(table USES base io kernels)

@@ -52,16 +52,15 @@ size_t Table::bytes() const {
 
 void Table::Fetch(std::span<const Key> keys, uint32_t* rows) {
   Find(keys, rows);
-  if (spilled_ == 0) return;
+  if (spilled() == 0) return;
   Buffer<uint32_t> places;
   ListAbsent({rows, keys.size()}, places);
   std::vector<Key> missing;
   for (const uint32_t i : places) missing.push_back(keys[i]);
   const size_t known = index_.size();
-  disk_->Get(missing, format_.stride, [&](const RowBlock& block) {
+  disk_->Take(missing, [&](const RowBlock& block) {
     const size_t first = index_.size();
     std::copy_n(block.words().data, block.size() * format_.stride, AppendKeys(block.keys()).data);
-    spilled_ -= block.size();
     for (size_t i = 0; i < block.size(); ++i) {
       names_.Append(block.name(i));
       if (changes_ && block.changed_in(i) == changes_->serial()) changes_->MarkChanged(first + i);
@@ -74,7 +73,7 @@ void Table::Fetch(std::span<const Key> keys, uint32_t* rows) {
 }
 
 void Table::Prefetch(std::span<const Key> keys) {
-  if (spilled_ != 0) Fetch(keys, std::vector<uint32_t>(keys.size()).data());
+  if (spilled() != 0) Fetch(keys, std::vector<uint32_t>(keys.size()).data());
 }
 
 void Table::Pull(std::span<const Key> keys, const uint32_t* rows, Absent absent, Matrix out) const {

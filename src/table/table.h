@@ -21,7 +21,7 @@
 #include "table/row_format.h"
 #include "table/row_names.h"
 #include "table/row_stream.h"
-#include "table/spill/disk_tier.h"
+#include "table/spill/disk_table.h"
 #include "table/table_spec.h"
 
 namespace rowmill::table {
@@ -36,8 +36,8 @@ class Table final : public Savable {
   explicit Table(TableSpec spec);
 
   const TableSpec& spec() const override { return spec_; }
-  size_t size() const { return index_.size() + spilled_; }
-  size_t spilled() const { return spilled_; }
+  size_t size() const { return index_.size() + spilled(); }
+  size_t spilled() const { return can_spill() ? disk_->size() : 0; }
   // Memory in use.
   size_t bytes() const;
   // The latest that it has taken, from which ages are counted.
@@ -102,10 +102,10 @@ class Table final : public Savable {
   void Attach(std::shared_ptr<DiskTier> disk);
   bool can_spill() const { return disk_ != nullptr; }
   // A row's coldness is its age, over the square of how often it has been used. On long-tailed ids
-  // that takes a third fewer reads than age alone. This adds each row in memory, by its bytes.
-  void WeighColdness(AgeCounts& coldness) const;
-  // Moves the colder rows of tables that share a tier to it. A failure loses no row.
-  static void Spill(std::vector<Table*> tables, Age least_coldness);
+  // that takes a third fewer reads than age alone. This counts the rows in memory, by their bytes.
+  AgeCounts WeighColdness() const;
+  // Moves the colder rows to disk. A failure loses no row.
+  void Spill(Age least_coldness);
 
   // Saves: table_streams.cc
 
@@ -113,7 +113,7 @@ class Table final : public Savable {
   void TrackChanges(std::optional<SaveMark> since) override;
   std::optional<Tracking> tracking() const override;
   RowStream Changes() const override;
-  size_t rows_to_cut() const override { return spilled_ == 0 ? size() : 0; }
+  size_t rows_to_cut() const override { return spilled() == 0 ? size() : 0; }
   std::vector<RowStream> Cut(std::span<const size_t> bounds, ThreadPool& pool) const override;
 
  private:
@@ -137,13 +137,10 @@ class Table final : public Savable {
   Matrix AppendKeys(std::span<const Key> keys);
 
   void Reformat(const TableSpec& spec, bool spills);
-  void WriteOut(const RowSet& leaving, DiskWriter& writer) const;
   void Drop(const RowSet& leaving);
   void Compact(const RowSet& leaving);
   // Drops the spilled rows for which `leaves` holds.
   void DropSpilled(FunctionRef<bool(Key key, const float* row)> leaves);
-  // A row that comes back leaves its old copy on the disk. This passes over those.
-  void ScanSpilled(DiskTable::Visitor visit) const;
   void CopyOut(Key key, size_t row, RowBlock& block) const;
   void ScanMemory(RowParts parts, RowVisitor visit) const;
   // `keys` are those rows', if the parts have keys.
@@ -161,7 +158,6 @@ class Table final : public Savable {
 
   AdmissionCounter counts_;
   std::unique_ptr<DiskTable> disk_;
-  size_t spilled_ = 0;
   std::optional<ChangeLog> changes_;
   uint32_t change_logs_ = 0;
 };

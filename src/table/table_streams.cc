@@ -103,27 +103,11 @@ std::vector<RowStream> Table::Cut(std::span<const size_t> bounds, ThreadPool& po
   return streams;
 }
 
-void Table::ScanSpilled(DiskTable::Visitor visit) const {
-  if (spilled_ == 0) return;
-  RowBlock current(format_.stride);
-  std::vector<uint32_t> in_memory;
-  disk_->Scan(format_.stride, [&](const RowBlock& block) {
-    in_memory.resize(block.size());
-    Find(block.keys(), in_memory.data());
-    current.Clear();
-    for (size_t i = 0; i < block.size(); ++i) {
-      if (in_memory[i] == kernels::kNoRow)
-        current.Add(block.keys()[i], block.words()[i], block.name(i), block.changed_in(i));
-    }
-    visit(current);
-  });
-}
-
 RowStream Table::Whole() const {
   const auto scan = [this](RowParts parts, RowVisitor visit) {
     ScanMemory(parts, visit);
     Unpacker unpack(format_, parts, visit);
-    ScanSpilled([&](const RowBlock& block) { unpack.Unpack(block); });
+    if (can_spill()) disk_->Scan([&](const RowBlock& block) { unpack.Unpack(block); });
   };
   return {spec_, scan, [this](CountVisitor visit) { counts_.Scan(false, visit); }};
 }
@@ -166,8 +150,8 @@ RowStream Table::Changes() const {
     }
     std::vector<Key>& on_disk = places->on_disk;
     const auto known = std::ssize(on_disk);
-    if (spilled_ != 0) {
-      disk_->Get(missing, format_.stride, [&](const RowBlock& block) {
+    if (spilled() != 0) {
+      disk_->Copy(missing, [&](const RowBlock& block) {
         on_disk.insert(on_disk.end(), block.keys().begin(), block.keys().end());
       });
     }
@@ -185,11 +169,8 @@ RowStream Table::Changes() const {
       unpack.Unpack(block);
       block.Clear();
     }
-    const std::span<const Key> on_disk = places->on_disk;
-    for (size_t first = 0; first < on_disk.size(); first += kKeysAtOnce) {
-      disk_->Get(on_disk.subspan(first, std::min(kKeysAtOnce, on_disk.size() - first)),
-                 format_.stride, [&](const RowBlock& read) { unpack.Unpack(read); });
-    }
+    if (can_spill())
+      disk_->Copy(places->on_disk, [&](const RowBlock& read) { unpack.Unpack(read); });
   };
   return {spec_, scan, [this](CountVisitor visit) { counts_.Scan(true, visit); }, std::move(delta)};
 }

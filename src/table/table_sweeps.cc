@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
 #include <utility>
 #include <vector>
 
@@ -36,7 +35,7 @@ void Table::Respecify(TableSpec spec) {
 void Table::Attach(std::shared_ptr<DiskTier> disk) {
   if (disk == nullptr || can_spill()) return;
   Reformat(spec_, true);
-  disk_ = std::make_unique<DiskTable>(std::move(disk));
+  disk_ = std::make_unique<DiskTable>(std::move(disk), format_.stride);
 }
 
 void Table::Reformat(const TableSpec& spec, bool spills) {
@@ -54,16 +53,16 @@ void Table::Reformat(const TableSpec& spec, bool spills) {
 
   if (can_spill()) {
     std::vector<float> row(format.stride);
-    DiskWriter writer;
-    disk_->Scan(format_.stride, [&](const RowBlock& block) {
+    auto disk = std::make_unique<DiskTable>(disk_->tier(), format.stride);
+    disk_->Scan([&](const RowBlock& block) {
       RowBlock converted(format.stride);
       for (size_t i = 0; i < block.size(); ++i) {
         convert(block.words()[i], row.data());
         converted.Add(block.keys()[i], row.data(), block.name(i), block.changed_in(i));
       }
-      writer.Add(*disk_, converted);
+      disk->Add(converted);
     });
-    writer.Commit();
+    disk_ = std::move(disk);
   }
   constexpr size_t kRowsBetweenReleases = 1 << 16;
   Region rows(std::max<size_t>(index_.size(), 1) * format.stride * sizeof(float));
@@ -78,11 +77,6 @@ void Table::Reformat(const TableSpec& spec, bool spills) {
 void Table::Remove(std::span<const Key> keys) {
   std::vector<uint32_t> rows(keys.size());
   Fetch(keys, rows.data());
-  if (can_spill()) {
-    DiskWriter writer;
-    for (const Key key : std::set(keys.begin(), keys.end())) writer.Erase(*disk_, key);
-    writer.Commit();
-  }
   RowSet leaving;
   for (const uint32_t row : rows) {
     if (row != kernels::kNoRow) leaving.Insert(row);
@@ -109,7 +103,7 @@ void Table::CountAges(AgeCounts& ages) const {
     for (size_t i = 0; i < rows.rows; ++i) ages.Add(AgeOf(rows[i]));
   };
   add(all_rows());
-  ScanSpilled([&](const RowBlock& block) { add(block.words()); });
+  if (can_spill()) disk_->Scan([&](const RowBlock& block) { add(block.words()); });
 }
 
 Age Table::ColdnessOf(const float* row) const {
@@ -118,15 +112,16 @@ Age Table::ColdnessOf(const float* row) const {
   return (std::min(AgeOf(row), kNoAge / kScale - 2) + 1) * kScale / (uses * uses);
 }
 
-void Table::WeighColdness(AgeCounts& coldness) const {
+AgeCounts Table::WeighColdness() const {
   const ConstMatrix rows = all_rows();
-  if (rows.rows == 0) return;
+  AgeCounts coldness;
+  if (rows.rows == 0) return coldness;
   const size_t each =
       format_.stride * sizeof(float) + (index_.bytes() + names_.bytes()) / rows.rows;
   for (size_t i = 0; i < rows.rows; ++i) coldness.Add(ColdnessOf(rows[i]), each);
+  return coldness;
 }
 
-// The old copy of a row that came back is no younger than the row, so none outlives it.
 void Table::Evict(Age cutoff) {
   if (cutoff == kNoAge) return;
   ROWMILL_CHECK(format_.has_ages);
@@ -135,39 +130,36 @@ void Table::Evict(Age cutoff) {
   Drop(RowsWhere(all_rows(), is_old));
 }
 
-void Table::Spill(std::vector<Table*> tables, Age least_coldness) {
-  std::erase_if(tables, [](const Table* table) { return !table->can_spill(); });
-  std::ranges::sort(tables, {}, [](const Table* table) { return table->disk_->number(); });
-  std::vector<RowSet> leaving;
-  DiskWriter writer;
-  for (const Table* table : tables) {
-    const auto is_cold = [&](const float* row) { return table->ColdnessOf(row) >= least_coldness; };
-    table->WriteOut(leaving.emplace_back(RowsWhere(table->all_rows(), is_cold)), writer);
-  }
-  writer.Commit();
-  for (size_t i = 0; i < tables.size(); ++i) {
-    tables[i]->spilled_ += leaving[i].size();
-    if (!leaving[i].empty()) tables[i]->Compact(leaving[i]);
-  }
-}
-
-void Table::WriteOut(const RowSet& leaving, DiskWriter& writer) const {
-  if (leaving.empty()) return;
-  Buffer<std::pair<Key, uint32_t>> by_key;
-  by_key.reserve(leaving.size());
-  index_.ForEach([&](Key key, size_t row) {
-    if (leaving.contains(row)) by_key.emplace_back(key, row);
+void Table::Spill(Age least_coldness) {
+  const RowSet cold =
+      RowsWhere(all_rows(), [&](const float* row) { return ColdnessOf(row) >= least_coldness; });
+  if (cold.empty()) return;
+  // The index gives them in about the order of their hashes, which suits the disk.
+  Buffer<std::pair<Key, uint32_t>> leaving(cold.size() + 1);
+  size_t count = 0;
+  index_.ForEach([&](Key key, uint32_t row) {
+    leaving[count] = {key, row};
+    count += cold.contains(row) ? 1 : 0;
   });
-  std::ranges::sort(by_key, {}, &std::pair<Key, uint32_t>::first);
+
+  const size_t spilled_before = spilled();
   RowBlock block(format_.stride);
-  for (size_t i = 0; i < by_key.size(); ++i) {
-    if (constexpr size_t kAhead = 8; i + kAhead < by_key.size())
-      rowmill::Prefetch(all_rows()[by_key[i + kAhead].second], format_.stride * sizeof(float));
-    CopyOut(by_key[i].first, by_key[i].second, block);
-    if (!block.is_full() && i + 1 < by_key.size()) continue;
-    writer.Add(*disk_, block);
-    block.Clear();
+  try {
+    for (size_t i = 0; i < count; ++i) {
+      if (constexpr size_t kAhead = 8; i + kAhead < count)
+        rowmill::Prefetch(all_rows()[leaving[i + kAhead].second], format_.stride * sizeof(float));
+      CopyOut(leaving[i].first, leaving[i].second, block);
+      if (!block.is_full() && i + 1 < count) continue;
+      disk_->Add(block);
+      block.Clear();
+    }
+  } catch (const std::exception&) {
+    RowSet written;
+    for (size_t i = 0; i < spilled() - spilled_before; ++i) written.Insert(leaving[i].second);
+    Compact(written);
+    throw;
   }
+  Compact(cold);
 }
 
 void Table::Drop(const RowSet& leaving) {
@@ -203,22 +195,19 @@ void Table::Compact(const RowSet& leaving) {
 
 void Table::DropSpilled(FunctionRef<bool(Key key, const float* row)> leaves) {
   if (!can_spill()) return;
-  DiskWriter writer;
-  size_t dropped = 0;
-  disk_->Scan(format_.stride, [&](const RowBlock& block) {
-    std::vector<uint32_t> in_memory(block.size());
-    Find(block.keys(), in_memory.data());
+  std::vector<Key> keys;
+  disk_->Scan([&](const RowBlock& block) {
+    keys.clear();
     for (size_t i = 0; i < block.size(); ++i) {
-      if (!leaves(block.keys()[i], block.words()[i])) continue;
-      writer.Erase(*disk_, block.keys()[i]);
-      if (in_memory[i] != kernels::kNoRow) continue;
-      ++dropped;
-      if (changes_ && block.changed_in(i) != changes_->serial())
-        changes_->NoteReplacing(block.keys()[i], format_, block.words()[i]);
+      if (leaves(block.keys()[i], block.words()[i])) keys.push_back(block.keys()[i]);
     }
+    disk_->Take(keys, [&](const RowBlock& taken) {
+      for (size_t i = 0; i < taken.size(); ++i) {
+        if (changes_ && taken.changed_in(i) != changes_->serial())
+          changes_->NoteReplacing(taken.keys()[i], format_, taken.words()[i]);
+      }
+    });
   });
-  writer.Commit();
-  spilled_ -= dropped;
 }
 
 }  // namespace rowmill::table

@@ -1,7 +1,9 @@
 """Nothing is replaced, removed or opened up but what the user has asked for."""
 
+import contextlib
 import stat
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -104,24 +106,18 @@ def test_a_private_output_stays_private(table, tmp_path, out):
     assert {mode_of(path) for path in out.iterdir() if "tfevents" not in path.name} == {0o600}
 
 
-def test_spill_folders_are_removed_only_once_their_process_is_dead(
-    clicks, table, tmp_path, out, without_locks
-):
+def test_a_killed_run_leaves_no_spilled_rows_behind(clicks, tmp_path, out):
     spill = tmp_path / "spill"
-    flags = ["--model", "lr", "--spill", spill, "--epochs"]
-    line = command("train", "--data", table, "--out", tmp_path / "second", "--overwrite", *flags, 1)
-    with start("train", "--data", clicks, "--out", out, *flags, 10**6) as first:
+    flags = ["--model", "lr", "--spill", spill, "--memory-limit", "400K", "--epochs", 10**6]
+    with start("train", "--data", clicks, "--out", out, *flags) as run:
+
+        def has_spilled():
+            with contextlib.suppress(FileNotFoundError):
+                links = Path(f"/proc/{run.pid}/fd").iterdir()
+                return any(link.readlink().parent == spill and link.stat().st_size for link in links)
+
         try:
-            wait_until(lambda: list(spill.glob("*/CURRENT")))
-            [folder] = spill.iterdir()
-            subprocess.run([*without_locks, *line], check=True, capture_output=True)
-            assert (folder / "CURRENT").exists()
+            wait_until(has_spilled)
         finally:
-            first.kill()
-    # The same lease from another host could belong to a process that lives.
-    [lease] = folder.glob(".rowmill-writer-*")
-    elsewhere = lease.rename(folder / ".rowmill-writer-0-1-1-1-0")
-    subprocess.run(line, check=True, capture_output=True)
-    elsewhere.rename(lease)
-    subprocess.run(line, check=True, capture_output=True)
+            run.kill()
     assert list(spill.iterdir()) == []

@@ -54,16 +54,8 @@ TEST_F(FolderLeaseTest, AHolderElsewhereIsKnownByItsHeartbeat) {
 
 TEST_F(FolderLeaseTest, ASilentHolderElsewhereLosesTheFolder) {
   const std::string silent = LeaseFromElsewhere();
-  EXPECT_FALSE(io::FolderLease::IsAbandoned(folder_.path()));
   EXPECT_NE(io::FolderLease::TryTake(folder_.path(), kQuick), nullptr);
   EXPECT_FALSE(std::filesystem::exists(silent));
-}
-
-TEST_F(FolderLeaseTest, AFolderElsewhereIsAbandonedAfterADay) {
-  const std::string silent = LeaseFromElsewhere();
-  last_write_time(std::filesystem::path(silent),
-                  std::filesystem::file_time_type::clock::now() - std::chrono::hours(25));
-  EXPECT_TRUE(io::FolderLease::IsAbandoned(folder_.path()));
 }
 
 TEST_F(FolderLeaseTest, ACopyOfAHeldFolderIsFree) {

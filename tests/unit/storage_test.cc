@@ -102,7 +102,9 @@ class StorageTest : public testing::TestWithParam<int> {
     spec_.storage = {static_cast<kernels::RowType>(GetParam() % 3),
                      static_cast<uint32_t>(1 + random_.Below(3)),
                      {.after = GetParam() % 4 == 0 ? 0U : 1000U}};
-    if (GetParam() % 2 == 0) disk_ = std::make_shared<table::DiskTier>(folder_.path(), 1 << 20);
+    // With the smaller limit, the indexes are on disk too.
+    const uint64_t limit = GetParam() < 6 ? 1 << 20 : 0;
+    if (GetParam() % 2 == 0) disk_ = std::make_shared<table::DiskTier>(folder_.path(), limit);
     Reopen();
   }
 
@@ -117,7 +119,7 @@ class StorageTest : public testing::TestWithParam<int> {
       table.Attach(disk_);
       table.set_step(step_ = saved_.step);
       checkpoint::SnapshotReader(files_, {"/m", {spec_}, saved_}, buckets_[i]).Load(0, table, [&] {
-        if (table.can_spill() && random_.Below(2) == 0) table::Table::Spill({&table}, 0);
+        if (table.can_spill() && random_.Below(2) == 0) table.Spill(0);
       });
     }
     plain_ = plain_when_saved_;
@@ -233,7 +235,7 @@ TEST_P(StorageTest, AgreesWithAMapWhateverIsDone) {
       Evict(static_cast<table::Age>(30 + random_.Below(80)));
     for (table::Table& table : tables_) {
       if (table.can_spill() && random_.Below(5) == 0)
-        table::Table::Spill({&table}, static_cast<table::Age>(random_.Below(1000)));
+        table.Spill(static_cast<table::Age>(random_.Below(1000)));
     }
     if (random_.Below(6) == 0) Save();
     if (random_.Below(40) == 0) Reopen();
@@ -275,49 +277,6 @@ TEST(EvictionTest, AnEndlessStreamOfIdsTakesNoMoreMemory) {
     }
     most_bytes = std::max(most_bytes, table.bytes());
   }
-}
-
-TEST(DiskTierTest, AFailedSpillLosesNoRow) {
-  const TempFolder parent;
-  const auto disk = std::make_shared<table::DiskTier>(parent.path(), 1 << 20);
-  table::Table first({"first", 1}), second({"second", 1});
-  const table::KeyList list{Buffer<table::Key>(1, 5)};
-  constexpr float kWeight = 3;
-  for (table::Table* table : {&first, &second}) {
-    table->Attach(disk);
-    table->Restore(list, {&kWeight, 1, 1}, {});
-  }
-  std::filesystem::remove_all(parent.path());
-  EXPECT_THAT(
-      [&] {
-        table::Table::Spill({&first, &second}, 0);
-      },
-      ThrowsWith<Error>("cannot spill rows"));
-  for (const table::Table* table : {&first, &second}) {
-    uint32_t row = 0;
-    float weight = 0;
-    table->Find(list.keys, &row);
-    table->Pull(list.keys, &row, table::Absent::kZero, {&weight, 1, 1});
-    EXPECT_EQ(weight, kWeight);
-    EXPECT_EQ(table->spilled(), 0);
-  }
-}
-
-TEST(DiskTierTest, LeavesNothingBehindAndClearsUpAfterTheDead) {
-  const TempFolder parent;
-  parent.Write("rowmill-spill-abcdef/CURRENT", "");
-  const std::string lease = parent.Write("rowmill-spill-abcdef/.rowmill-writer-elsewhere", "");
-  std::filesystem::last_write_time(
-      lease, std::filesystem::file_time_type::clock::now() - std::chrono::days(2));
-  parent.Write("mine/CURRENT", "");
-  {
-    const table::DiskTier first(parent.path(), 1 << 20);
-    const table::DiskTier second(parent.path(), 1 << 20);
-    const std::vector<std::string> names = io::SystemFiles().List(parent.path());
-    EXPECT_THAT(names, testing::SizeIs(3));
-    EXPECT_THAT(names, testing::Not(testing::Contains("rowmill-spill-abcdef")));
-  }
-  EXPECT_THAT(io::SystemFiles().List(parent.path()), testing::ElementsAre("mine"));
 }
 
 }  // namespace

@@ -1,9 +1,7 @@
 #include "data/dataset/scratch_file.h"
 
-#include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/vfs.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
@@ -27,10 +25,8 @@ void ScratchFile::Create() {
   if (file_) return;
   std::error_code ignored;
   std::filesystem::create_directories(folder_, ignored);
-  std::string path = io::JoinPath(folder_, "rowmill-scratch-XXXXXX");
-  file_ = Descriptor(mkostemp(path.data(), O_CLOEXEC));
+  file_ = Descriptor::OfUnnamedFile(folder_);
   if (!file_) ThrowFull(errno);
-  unlink(path.c_str());
   free_at_first_ = FreeBytes();
   struct statfs facts {};
   if (fstatfs(file_.get(), &facts) == 0 && facts.f_type == TMPFS_MAGIC)
@@ -53,25 +49,13 @@ void ScratchFile::ThrowFull(int error_number) const {
 uint64_t ScratchFile::Append(std::string_view bytes) {
   Create();
   const uint64_t offset = size_.fetch_add(bytes.size());
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t wrote = pwrite(file_.get(), bytes.data() + done, bytes.size() - done,
-                                 static_cast<off_t>(offset + done));
-    if (wrote < 0 && errno != EINTR) ThrowFull(errno);
-    if (wrote > 0) done += static_cast<size_t>(wrote);
-  }
+  if (!file_.WriteAt(offset, bytes)) ThrowFull(errno);
   return offset;
 }
 
 void ScratchFile::Read(uint64_t offset, std::span<char> out) const {
-  for (size_t done = 0; done < out.size();) {
-    const ssize_t got =
-        pread(file_.get(), &out[done], out.size() - done, static_cast<off_t>(offset + done));
-    if (got < 0 && errno == EINTR) continue;
-    if (got <= 0)
-      throw Error("{}: cannot read a scratch file: {}", folder_,
-                  SystemMessage(got < 0 ? errno : EIO));
-    done += static_cast<size_t>(got);
-  }
+  if (!file_.ReadAt(offset, out))
+    throw Error("{}: cannot read a scratch file: {}", folder_, SystemMessage(errno));
 }
 
 bool ScratchFile::CanSpare(uint64_t bytes) try {

@@ -1,115 +1,76 @@
-// Spills rows to disk.
+// Scratch space on disk, in pages, for the rows that a process has no memory for.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/function_ref.h"
-#include "kernels/matrix.h"
-#include "table/keys/key.h"
-
 namespace rowmill::table {
 
-// A copy of some rows as they are stored.
-class RowBlock {
- public:
-  explicit RowBlock(size_t stride) : stride_(stride) {}
-
-  size_t size() const { return keys_.size(); }
-  // Large enough to be worth handing on, and small enough for the cache.
-  bool is_full() const { return words_.size() * sizeof(float) + size() * 32 >= 128 << 10; }
-  std::span<const Key> keys() const { return keys_; }
-  ConstMatrix words() const { return {words_.data(), size(), stride_}; }
-  std::string_view name(size_t i) const {
-    return {names_.data() + name_ends_[i], names_.data() + name_ends_[i + 1]};
-  }
-  // The serial of the ChangeLog that knows of the row's last change, or 0.
-  uint32_t changed_in(size_t i) const { return changed_in_[i]; }
-
-  // `words` may have any alignment.
-  void Add(Key key, const void* words, std::string_view name, uint32_t changed_in);
-  void Clear();
-
- private:
-  size_t stride_;
-  std::vector<Key> keys_;
-  Buffer<float> words_;
-  std::string names_;
-  std::vector<size_t> name_ends_{0};
-  std::vector<uint32_t> changed_in_;
-};
-
-// Scratch space for the rows that a process has no memory for: a RocksDB database in a folder of
-// its own, which goes with this object. Nothing in it outlives a crash, so it keeps no log and is
-// never recovered; the folder of a process that died is removed by the next. Thread-safe.
+// One file that all the tables of a process share. It has no name, so nothing is left after a kill,
+// and nothing in it is ever synced or recovered. Thread-safe. Failures are Errors that name the
+// folder.
 class DiskTier {
  public:
-  // It uses up to about a quarter of `memory_limit`, as it grows.
-  DiskTier(const std::string& parent_folder, uint64_t memory_limit);
-  ~DiskTier();
+  // The indexes of its rows take up to a quarter of `memory_limit`, and beyond that go to disk too.
+  DiskTier(std::string folder, uint64_t memory_limit);
 
-  // Ends its threads and removes its folder. Nothing may use it afterwards.
-  void Close();
+  // Returns false, and takes nothing, if so much is not left of the indexes' memory.
+  bool TakeIndexMemory(uint64_t bytes);
+  void ReturnIndexMemory(uint64_t bytes);
 
- private:
-  friend class DiskTable;
-  friend class DiskWriter;
-  struct Database;
+  // For both sides of a fork, while nothing else uses the tier. They then share the pages so far,
+  // which may not change any more, and each puts its new ones in a file of its own.
+  void AfterFork();
 
-  std::unique_ptr<Database> database_;
-};
-
-// One table's part of a DiskTier. Failures are Errors that name the folder.
-class DiskTable {
- public:
-  using Visitor = FunctionRef<void(const RowBlock&)>;
-
-  explicit DiskTable(std::shared_ptr<DiskTier> tier);
-  DiskTable(const DiskTable&) = delete;
-  DiskTable& operator=(const DiskTable&) = delete;
-  ~DiskTable();
-
-  // Its place among the tier's tables.
-  uint32_t number() const { return number_; }
-
-  // These visit rows by rising key, and `visit` may change the table. Get passes over absent keys,
-  // most of which cost no read.
-  void Get(std::span<const Key> keys, size_t stride, Visitor visit) const;
-  void Scan(size_t stride, Visitor visit) const;
+  const std::string& folder() const { return folder_; }
+  // The most that the current file has held.
+  uint64_t file_bytes();
 
  private:
-  friend class DiskWriter;
-
-  std::shared_ptr<DiskTier> tier_;
-  uint32_t number_;
-};
-
-// Adds, replaces and erases rows in the tables of one tier. The changes go straight into a sorted
-// file, and none is seen until that is committed.
-//
-// Nothing may be written to the database in any other way: RocksDB 7.8 orders its files by
-// sequence number, and can fail when an ingested one falls within a flushed one's range.
-class DiskWriter {
- public:
-  DiskWriter();
-  ~DiskWriter();
-
-  // The changes come by rising table number, and then by rising key.
-  void Add(const DiskTable& table, const RowBlock& block);
-  void Erase(const DiskTable& table, Key key);
-  void Commit();
-
- private:
+  friend class PagedBytes;
   struct File;
 
-  File& FileFor(const DiskTable& table);
+  std::shared_ptr<File> CurrentFile();
 
-  std::unique_ptr<File> file_;
+  const std::string folder_;
+  std::mutex mutex_;
+  uint64_t index_memory_left_;
+  std::shared_ptr<File> file_;
+};
+
+// A growing array of bytes in a tier's pages, which it gives back when it goes.
+class PagedBytes {
+ public:
+  explicit PagedBytes(DiskTier& tier) : tier_(tier), file_(tier.CurrentFile()) {}
+  PagedBytes(const PagedBytes&) = delete;
+  PagedBytes& operator=(const PagedBytes&) = delete;
+  ~PagedBytes();
+
+  uint64_t size() const { return size_; }
+  // Whether another process may be reading these pages, so that they must stay as they are.
+  bool is_frozen() const;
+
+  // Adds nothing if it fails.
+  void Append(std::string_view bytes);
+  // These stay within the size.
+  void Overwrite(uint64_t offset, std::string_view bytes);
+  void Read(uint64_t offset, std::span<char> out) const;
+
+ private:
+  // Calls visit(place in the file, bytes done so far, count) for each page's part of a range.
+  template <class Visit>
+  void ForEachPart(uint64_t offset, size_t bytes, const Visit& visit) const;
+
+  DiskTier& tier_;
+  const std::shared_ptr<DiskTier::File> file_;
+  std::vector<uint32_t> pages_;
+  uint64_t size_ = 0;
 };
 
 }  // namespace rowmill::table

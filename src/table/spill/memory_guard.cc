@@ -1,6 +1,7 @@
 #include "table/spill/memory_guard.h"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "base/error.h"
@@ -36,7 +37,7 @@ MemoryGuard::MemoryGuard(const MemoryPolicy& policy) {
   disk_ = std::make_shared<DiskTier>(policy.spill, limit_);
 }
 
-uint64_t MemoryGuard::EnforceLimit(std::span<Table* const> tables) {
+uint64_t MemoryGuard::EnforceLimit(std::span<Table* const> tables, ThreadPool& pool) {
   constexpr double kSecondsBetweenChecks = 0.25;
   const uint64_t bytes = BytesOf(tables);
   if (reached_ == 0 && bytes < bytes_at_check_ + slack() &&
@@ -45,7 +46,7 @@ uint64_t MemoryGuard::EnforceLimit(std::span<Table* const> tables) {
   }
   ReviewChanges(tables);
   if (disk_ != nullptr) {
-    Spill(tables, bytes);
+    Spill(tables, bytes, pool);
   } else {
     Measure();
   }
@@ -91,7 +92,7 @@ void MemoryGuard::Measure() {
   if (room_ == 0) reached_ = container->limit;
 }
 
-void MemoryGuard::Spill(std::span<Table* const> tables, uint64_t table_bytes) {
+void MemoryGuard::Spill(std::span<Table* const> tables, uint64_t table_bytes, ThreadPool& pool) {
   const uint64_t resident = ResidentBytes();
   if (resident <= limit_) return;
   const uint64_t others = resident - std::min(table_bytes, resident);
@@ -104,14 +105,21 @@ void MemoryGuard::Spill(std::span<Table* const> tables, uint64_t table_bytes) {
   if (table_bytes <= room) return;
 
   AgeCounts coldness;
-  for (const Table* table : tables) {
-    if (table->can_spill()) table->WeighColdness(coldness);
-  }
+  std::mutex adding;
+  pool.ForEach("weigh rows", tables.size(), [&](size_t i) {
+    if (!tables[i]->can_spill()) return;
+    const AgeCounts own = tables[i]->WeighColdness();
+    const std::lock_guard lock(adding);
+    coldness += own;
+  });
   // A sweep reads all the rows, so it must free a good share of them.
   const uint64_t fixed = table_bytes - std::min(coldness.total(), table_bytes);
   const uint64_t row_room = std::max(room - std::min(fixed, room), limit_ / 8);
   if (coldness.total() <= row_room) return;
-  Table::Spill({tables.begin(), tables.end()}, coldness.Keeping(row_room - row_room / 5));
+  const Age least_coldness = coldness.Keeping(row_room - row_room / 5);
+  pool.ForEach("spill rows", tables.size(), [&](size_t i) {
+    if (tables[i]->can_spill()) tables[i]->Spill(least_coldness);
+  });
   ReleaseFreeMemory();
 }
 

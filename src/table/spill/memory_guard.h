@@ -27,7 +27,7 @@ class MemoryGuard {
   // For after each step, and cheap unless the tables have grown. If memory is short, spills the
   // coldest rows. If it cannot, returns the limit that has been reached, and
   // otherwise 0. Also ends the tracking of changes once a delta would not be worth it.
-  uint64_t EnforceLimit(std::span<Table* const> tables);
+  uint64_t EnforceLimit(std::span<Table* const> tables, ThreadPool& pool = ThreadPool::InPlace());
 
   // The same while saved rows are being loaded, but throws an Error at the limit. If nothing may be
   // spilled it does not look at the tables, and any thread may call it.
@@ -38,7 +38,7 @@ class MemoryGuard {
 
  private:
   void ReviewChanges(std::span<Table* const> tables) const;
-  void Spill(std::span<Table* const> tables, uint64_t table_bytes);
+  void Spill(std::span<Table* const> tables, uint64_t table_bytes, ThreadPool& pool);
   // Sets room_ and reached_.
   void Measure();
 
