@@ -273,17 +273,18 @@ std::optional<CommandResult> Job::RunTask(const cluster::Placement& placement, W
   const cluster::ServerPlace place{.listen = ListenAddress(placement, cluster.task),
                                    .announce = announce};
   if (placement.name.role == cluster::Role::kGraphServer) {
-    cluster::RunGraphServer(*task.transport, config, place, description_.load_graph, task.stats);
+    const auto load = [&](table::BucketRange own) { return description_.load_graph(own, pool); };
+    cluster::RunGraphServer(*task.transport, config, place, load, task.stats);
   } else {
     cluster::RunServer(*task.transport, config, place, io::SystemFiles(), pool, task.stats);
   }
   return std::nullopt;
 }
 
-const graph::Graph& Job::graph() {
+const graph::Graph& Job::graph(ThreadPool& pool) {
   if (graph_servers_ != nullptr) return graph_servers_->graph();
   const trace::Event event("load graph");
-  if (own_graph_ == nullptr) own_graph_ = description_.load_graph({});
+  if (own_graph_ == nullptr) own_graph_ = description_.load_graph({}, pool);
   return *own_graph_;
 }
 

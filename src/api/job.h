@@ -49,7 +49,7 @@ class Job {
     std::vector<std::vector<std::string>> inputs;
     OptionList shared;
     // For a command that works on a graph: reads some buckets of it.
-    std::function<std::unique_ptr<graph::Graph>(table::BucketRange)> load_graph;
+    std::function<std::unique_ptr<graph::Graph>(table::BucketRange, ThreadPool&)> load_graph;
   };
   // A worker's part. `id` stays the same if it is called again to recover from a failure.
   using Work = FunctionRef<std::optional<CommandResult>(store::Worker& worker, ThreadPool& pool,
@@ -63,7 +63,7 @@ class Job {
   std::optional<CommandResult> Run(Work work);
 
   // These are for the work. The graph is on the job's graph servers, or else is read now.
-  const graph::Graph& graph();
+  const graph::Graph& graph(ThreadPool& pool);
   std::vector<store::TaskReport> GraphServerReports() const;
 
  private:

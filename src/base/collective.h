@@ -21,6 +21,8 @@ class Collective {
 
   // Every worker's contribution, by rank.
   virtual std::vector<std::string> AllGather(std::string mine) { return {std::move(mine)}; }
+  // The same for the chief. The others may get empty ones.
+  virtual std::vector<std::string> Gather(std::string mine) { return AllGather(std::move(mine)); }
 
   static Collective& Alone() {
     static Collective alone;

@@ -3,6 +3,7 @@
 #include "api/job.h"
 #include "api/results.h"
 #include "base/log.h"
+#include "base/os/machine.h"
 #include "base/text.h"
 #include "checkpoint/output_guard.h"
 #include "cli/commands.h"
@@ -31,8 +32,8 @@ void GraphTrainCommand(CommandLine& line) {
 
   std::vector<std::vector<std::string>> inputs = options.input.Patterns();
   inputs.insert(inputs.end(), {options.valid, options.test});
-  const auto load_graph = [&](table::BucketRange buckets) {
-    return train::GraphLoading::ForTraining(options, io::SystemFiles()).Load(buckets);
+  const auto load_graph = [&](table::BucketRange buckets, ThreadPool& pool) {
+    return train::GraphLoading::ForTraining(options, io::SystemFiles()).Load(buckets, pool);
   };
   api::Job job(job_options, {.program = line.program(),
                              .invocation = line.invocation(),
@@ -47,11 +48,11 @@ void GraphTrainCommand(CommandLine& line) {
     train::RequireRoom(options, checkpoint::ModelDirectory(io::SystemFiles(), options.out));
     for (const std::vector<std::string>& patterns : inputs) data::FindInputFiles(patterns);
     const train::TrainResult result =
-        train::TrainGraph(options, job.graph(), worker, io::SystemFiles(), pool,
+        train::TrainGraph(options, job.graph(pool), worker, io::SystemFiles(), pool,
                           [&] { return job.GraphServerReports(); });
     if (!worker.is_chief()) return std::nullopt;
     Json json = api::ToJson(result);
-    const graph::GraphSummary& summary = job.graph().summary();
+    const graph::GraphSummary& summary = job.graph(pool).summary();
     json["skipped_lines"] = summary.skipped_lines;
     json["held_out_edges"] = summary.held_out_edges + summary.hidden_edges;
     api::WarnOfSkipped(summary.skipped_lines);
@@ -90,8 +91,8 @@ void GraphPredictCommand(CommandLine& line) {
   options.as_json = to_stdout && line.json();
   const std::vector<std::vector<std::string>> inputs = {
       input.edges, input.nodes, ids.empty() ? std::vector<std::string>() : std::vector{ids}};
-  const auto load_graph = [&](table::BucketRange buckets) {
-    return train::GraphLoading::ForPrediction(input, directory).Load(buckets);
+  const auto load_graph = [&](table::BucketRange buckets, ThreadPool& pool) {
+    return train::GraphLoading::ForPrediction(input, directory).Load(buckets, pool);
   };
   api::Job job(job_options, {.program = line.program(),
                              .invocation = line.invocation(),
@@ -106,7 +107,7 @@ void GraphPredictCommand(CommandLine& line) {
     if (!ids.empty()) options.ids = exports::ReadIds(ids, input.reading.encoding);
     std::optional<io::OutputFile> out;
     if (worker.is_chief()) out.emplace(to_stdout ? "-" : path);
-    const graph::Graph& graph = job.graph();
+    const graph::Graph& graph = job.graph(pool);
     const checkpoint::Manifest manifest = eval::OpenForScoring(directory, worker);
     eval::GraphScorer scorer(manifest.graph.value(), graph, worker, pool);
     // The last comma of a JSON list must go, so each is written with what follows it.
@@ -157,7 +158,8 @@ void GraphInfoCommand(CommandLine& line) {
   Append(flags, "Files", input.Files(true));
   Append(flags, "Columns", input.Columns());
   line.Parse(flags);
-  const std::unique_ptr<graph::GraphStore> graph = graph::LoadGraph(input);
+  ThreadPool pool(UsableCores());
+  const std::unique_ptr<graph::GraphStore> graph = graph::LoadGraph(input, {.pool = &pool});
   const graph::GraphSchema& schema = graph->schema();
   const graph::GraphSummary& summary = graph->summary();
   const auto each = [](uint64_t total, uint64_t count) {

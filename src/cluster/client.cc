@@ -57,7 +57,7 @@ void Client::Join(const std::string& job, double seconds) {
 std::vector<std::string> Client::AllGather(std::string mine) {
   const auto turn = TakeTurn();
   // No server's step may wait for this worker, so all of them must know that it is here.
-  return caller_.Gather(mine, /*can_catch_up=*/false, servers());
+  return caller_.Gather({.part = std::move(mine)}, servers());
 }
 
 void Client::Rest() { Call(CallOp::kMarkAway, std::vector<Message>(servers())); }

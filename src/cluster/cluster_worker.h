@@ -21,13 +21,18 @@ class ClusterWorker final : public store::Worker {
   uint32_t rank() const override { return config_.name.index; }
   uint32_t size() const override { return config_.workers; }
   std::vector<std::string> AllGather(std::string mine) override {
-    return caller_.Gather(mine, /*can_catch_up=*/false, /*servers=*/1);
+    return caller_.Gather({.part = std::move(mine)}, /*servers=*/1);
+  }
+  std::vector<std::string> Gather(std::string mine) override {
+    return caller_.Gather({.part = std::move(mine), .wants_parts = is_chief()}, /*servers=*/1);
   }
 
   store::ModelTables& tables() override { return tables_; }
   bool is_async() const override { return config_.staleness.has_value(); }
   bool joins_late() const override { return caller_.session().joins_late; }
-  void AwaitOthers(bool can_catch_up) override { caller_.Gather("", can_catch_up, /*servers=*/1); }
+  void AwaitOthers(bool can_catch_up) override {
+    caller_.Gather({.can_catch_up = can_catch_up}, /*servers=*/1);
+  }
   std::vector<store::TaskReport> Tasks(store::TaskReport mine) override;
 
   // It stays the same when the work is begun again in a later session.

@@ -7,9 +7,11 @@
 #include <string>
 #include <utility>
 
+#include "base/bytes.h"
 #include "base/log.h"
 #include "base/os/interrupt.h"
 #include "base/text.h"
+#include "base/wire/wire.h"
 #include "data/batch/record_source.h"
 #include "data/detect/column_checks.h"
 #include "data/source/record_reader.h"
@@ -21,6 +23,8 @@ namespace rowmill::eval {
 namespace {
 
 constexpr size_t kExamplesForEachWorker = 1024;
+// A held-out set takes one gather. A larger input takes more, which bounds the chief's memory.
+constexpr size_t kBatchesForAGather = 64;
 
 // A packed score is its label, its weight, its outputs and then any carried text with a zero byte.
 constexpr size_t kLeadingFloats = 2;
@@ -143,9 +147,12 @@ Evaluation Scorer::Measure(data::RecordStream& records, nn::Objective objective,
           "--clip");
     }
   });
-  Evaluation evaluation{.metrics = scores.Summarise(), .skipped = skipped, .labels = labels};
+  Evaluation evaluation{.skipped = skipped, .labels = labels};
+  if (worker_.is_chief()) evaluation.metrics = scores.Summarise();
   evaluation.metrics.losses = std::move(losses);
-  return evaluation;
+  if (worker_.size() == 1) return evaluation;
+  Reader chiefs(Unflatten(std::move(worker_.AllGather(Flatten(ToMessage(evaluation)))[0])));
+  return Decode<Evaluation>(chiefs);
 }
 
 void Scorer::LookUp(const std::vector<data::InputFile>& files,
@@ -163,15 +170,24 @@ void Scorer::Run(data::RecordStream& records, bool with_labels,
                  FunctionRef<void(const Score&)> visit) {
   PullDense();
   network_.SetDenseWeights(weights_);
+  std::string own;
+  size_t batches = 0;
+  const auto hand_in = [&] {
+    // All the workers stop after the same batch.
+    const std::vector<std::string> stops = worker_.AllGather(InterruptRequested() ? "stop" : "");
+    if (std::ranges::count(stops, "stop") != 0) throw Interrupted("interrupted");
+    const std::vector<std::string> parts = worker_.Gather(std::exchange(own, {}));
+    std::vector<ByteReader> readers(parts.begin(), parts.end());
+    for (size_t left = std::exchange(batches, 0); left != 0 && worker_.is_chief(); --left) {
+      for (ByteReader& reader : readers) Unpack(reader.Text(), !pass_through.empty(), visit);
+    }
+  };
   ForEachBatch(records, with_labels, pass_through, [&](const data::Batch& batch) {
     network_.Predict(batch, weights_);
-    // A last byte may ask everyone to stop, so that they do so after the same batch.
-    for (std::string& part : worker_.AllGather(Pack(batch) + (InterruptRequested() ? '!' : '.'))) {
-      if (part.ends_with('!')) throw Interrupted("interrupted");
-      part.pop_back();
-      Unpack(part, !pass_through.empty(), visit);
-    }
+    AppendArray(Pack(batch), own);
+    if (++batches == (worker_.size() == 1 ? 1 : kBatchesForAGather)) hand_in();
   });
+  if (batches != 0) hand_in();
 }
 
 void Scorer::PullDense() {

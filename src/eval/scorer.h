@@ -39,7 +39,7 @@ struct Prediction {
 };
 
 // Runs the model in a worker's tables over some records, without changing it. The workers share out
-// each batch, and all of them see every result.
+// each batch. The chief gathers the predictions, and tells the others only the metrics.
 class Scorer {
  public:
   // `manifest` must outlive this.
@@ -50,7 +50,7 @@ class Scorer {
   // Measures AUC within the values of this column, and not of the model's own choice.
   void GroupBy(std::string column);
 
-  // Calls `emit` for each record in input order.
+  // Calls `emit` for each record in input order, if this is the chief.
   void Predict(const std::vector<data::InputFile>& files, const std::vector<std::string>& keep,
                FunctionRef<void(const Prediction&)> emit);
 

@@ -132,4 +132,14 @@ std::vector<TableSpec> TableSpecsFromJson(const Json& json) {
   return specs;
 }
 
+void Encode(const TableSpec& spec, Writer& out) { out.PutString(Dump(ToJson(std::vector{spec}))); }
+
+void Decode(Reader& in, TableSpec& spec) try {
+  const std::vector<TableSpec> specs = TableSpecsFromJson(ParseShallow(in.GetString()));
+  if (specs.size() != 1) throw BadMessage("a table has no single description");
+  spec = specs[0];
+} catch (const Json::exception& error) {
+  throw BadMessage(error.what());
+}
+
 }  // namespace rowmill::table

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "base/wire/message.h"
 #include "kernels/matrix.h"
 #include "kernels/narrow.h"
 #include "table/eviction.h"
@@ -77,5 +78,9 @@ std::vector<TableSpec> WithoutState(std::vector<TableSpec> specs);
 Json ToJson(const std::vector<TableSpec>& specs);
 // Throws an InputError or a JSON exception unless the specs are usable.
 std::vector<TableSpec> TableSpecsFromJson(const Json& json);
+
+// In a message it goes as its JSON, whose reader checks it. See base/wire/wire.h.
+void Encode(const TableSpec& spec, Writer& out);
+void Decode(Reader& in, TableSpec& spec);
 
 }  // namespace rowmill::table

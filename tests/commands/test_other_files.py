@@ -2,13 +2,11 @@
 
 import contextlib
 import stat
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from support import (
-    command,
     contents,
     refusal,
     result_of,
@@ -114,7 +112,9 @@ def test_a_killed_run_leaves_no_spilled_rows_behind(clicks, tmp_path, out):
         def has_spilled():
             with contextlib.suppress(FileNotFoundError):
                 links = Path(f"/proc/{run.pid}/fd").iterdir()
-                return any(link.readlink().parent == spill and link.stat().st_size for link in links)
+                return any(
+                    link.readlink().parent == spill and link.stat().st_size for link in links
+                )
 
         try:
             wait_until(has_spilled)

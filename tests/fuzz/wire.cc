@@ -19,8 +19,8 @@ namespace {
 
 enum Kind : uint8_t { kTables, kCoordinator, kClients, kGraphs, kKinds };
 
-void Record(const cluster::Message& request, std::string& input) {
-  const std::string bytes = cluster::Flatten(request);
+void Record(const Message& request, std::string& input) {
+  const std::string bytes = Flatten(request);
   input += {static_cast<char>(bytes.size()), static_cast<char>(bytes.size() >> 8)};
   input += bytes;
 }
@@ -30,10 +30,9 @@ class StillTransport final : public cluster::Transport {
  public:
   double Now() const override { return 0; }
   void After(double /*seconds*/, Callback /*callback*/) override {}
-  void Call(const std::string& /*address*/, cluster::Message request, double /*timeout*/,
+  void Call(const std::string& /*address*/, Message request, double /*timeout*/,
             std::function<void(cluster::CallResult)> done) override {
-    due_.emplace_back(
-        [=, this] { handler_(request, [=](cluster::Message reply) { done({reply}); }); });
+    due_.emplace_back([=, this] { handler_(request, [=](Message reply) { done({reply}); }); });
   }
   void Offload(Callback work, Callback done) override {
     due_.push_back(std::move(work));
@@ -69,12 +68,11 @@ struct Servers {
   }
   ~Servers() { PinIsa(""); }
 
-  void Handle(cluster::Message request, const cluster::Transport::Respond& respond) {
+  void Handle(Message request, const cluster::Transport::Respond& respond) {
     constexpr size_t kOpAt = 4 + 1 + 4 * 8 + 4;  // After the version, the Op and the ticket.
-    if (kind == kGraphs)
-      return respond(cluster::graph_wire::Answer(SmallGraph(), cluster::Reader(request)));
+    if (kind == kGraphs) return respond(cluster::graph_wire::Answer(SmallGraph(), Reader(request)));
     // That request names files to read, which must not be this machine's.
-    const std::string bytes = cluster::Flatten(request);
+    const std::string bytes = Flatten(request);
     if (bytes.size() <= kOpAt ||
         static_cast<cluster::CallOp>(bytes[kOpAt]) != cluster::CallOp::kGraphs)
       server.Handle(std::move(request), respond);
@@ -111,20 +109,20 @@ table::KeyList SomeKeys() {
 std::string Conversation(Kind kind, void (*talk)(Servers&)) {
   Servers servers(kind);
   std::string input(1, static_cast<char>(kind));
-  servers.transport.Listen(
-      "here", [&](const cluster::Message& request, const cluster::Transport::Respond& respond) {
-        Record(request, input);
-        servers.Handle(request, respond);
-      });
+  servers.transport.Listen("here",
+                           [&](const Message& request, const cluster::Transport::Respond& respond) {
+                             Record(request, input);
+                             servers.Handle(request, respond);
+                           });
   talk(servers);
   return input;
 }
 
-cluster::Reader Ask(Servers& servers, const cluster::Message& request) {
-  cluster::Message reply;
+Reader Ask(Servers& servers, const Message& request) {
+  Message reply;
   const auto keep = [&](const cluster::CallResult& result) { reply = result.reply.value(); };
   servers.transport.RunNow([&] { servers.transport.Call("here", request, 1, keep); });
-  return cluster::Reader(reply);
+  return Reader(reply);
 }
 
 void Train(Servers& servers, std::optional<uint64_t> staleness) {
@@ -133,23 +131,23 @@ void Train(Servers& servers, std::optional<uint64_t> staleness) {
     for (const cluster::Role role : {cluster::Role::kServer, cluster::Role::kWorker}) {
       const cluster::Heartbeat heartbeat{{role, 0}, 1, 1,    1,  {{"a", "b"}}, CurrentIsa(),
                                          0,         0, true, {}, UINT64_MAX};
-      Ask(servers, cluster::MakeRequest(cluster::Op::kHeartbeat, cluster::ToMessage(heartbeat)));
+      Ask(servers, cluster::MakeRequest(cluster::Op::kHeartbeat, ToMessage(heartbeat)));
     }
     ticket.session = servers.server.coordinator()->session();
     ticket.epoch = servers.server.coordinator()->EpochOf(0);
   }
-  const auto call = [&](cluster::CallOp op, const std::vector<cluster::Message>& bodies,
+  const auto call = [&](cluster::CallOp op, const std::vector<Message>& bodies,
                         size_t /*reply_bytes*/) {
     ++ticket.sequence;
-    cluster::Message request = cluster::MakeRequest(cluster::Op::kCall, cluster::ToMessage(ticket));
-    request.Append(cluster::Writer().Put(op).Finish());
+    Message request = cluster::MakeRequest(cluster::Op::kCall, ToMessage(ticket));
+    request.Append(Writer().Put(op).Finish());
     request.Append(bodies[0]);
-    cluster::Reader reply = Ask(servers, request);
+    Reader reply = Ask(servers, request);
     cluster::CheckReply(reply, "the server");
     return std::vector{reply};
   };
   call(cluster::CallOp::kJoin,
-       {cluster::ToMessage(cluster::JoinRequest{.timeout = 1, .staleness = staleness})}, 0);
+       {ToMessage(cluster::JoinRequest{.timeout = 1, .staleness = staleness})}, 0);
   cluster::RemoteTableStore store(1, call);
   store::LocalWorker alone(servers.files, servers.pool);
   store::ModelTables tables(alone, store);
@@ -170,7 +168,7 @@ void Train(Servers& servers, std::optional<uint64_t> staleness) {
   tables.AwaitSave();
   tables.Open(Specs(), {{"/model", Specs(), saved}}, 1);
   call(cluster::CallOp::kReport, {{}}, 0);
-  call(cluster::CallOp::kGather, {cluster::Writer().Put(true).PutString("x").Finish()}, 0);
+  call(cluster::CallOp::kGather, {ToMessage(cluster::GatherRequest{.part = "x"})}, 0);
 }
 
 void UseTables(Servers& servers) {
@@ -198,7 +196,7 @@ void UseTables(Servers& servers) {
 }
 
 void Sample(Servers& servers) {
-  const cluster::RemoteGraph graph(1, [&](const std::vector<cluster::Message>& requests) {
+  const cluster::RemoteGraph graph(1, [&](const std::vector<Message>& requests) {
     return std::vector{Ask(servers, requests[0])};
   });
   const Buffer<table::Key> nodes = graph::GlobalSampler(graph, {}).Nodes(0, 3);
@@ -228,8 +226,7 @@ void Serve(std::string_view input) {
     const size_t size = static_cast<uint8_t>(input[0]) | static_cast<uint8_t>(input[1]) << 8;
     const std::string request(input.substr(2, size));
     input.remove_prefix(2 + request.size());
-    servers.transport.RunNow(
-        [&] { servers.Handle(cluster::Unflatten(request), [](const cluster::Message&) {}); });
+    servers.transport.RunNow([&] { servers.Handle(Unflatten(request), [](const Message&) {}); });
   }
 }
 

@@ -197,7 +197,7 @@ class GrpcTest : public testing::TestWithParam<bool> {
     std::optional<cluster::CallResult> result;
     transport.Await(
         [&] {
-          transport.Call(address, cluster::Unflatten(text), timeout,
+          transport.Call(address, Unflatten(text), timeout,
                          [&](cluster::CallResult r) { result = std::move(r); });
         },
         [&] { return result.has_value(); });
@@ -212,10 +212,9 @@ TEST_P(GrpcTest, CarriesMessagesOfManyFramesForHoldersOfTheKeyOnly) {
   const auto server = MakeTransport();
   int served = 0;
   const std::string address = server->Listen(
-      "127.0.0.1:0",
-      [&](const cluster::Message& request, const cluster::Transport::Respond& respond) {
+      "127.0.0.1:0", [&](const Message& request, const cluster::Transport::Respond& respond) {
         ++served;
-        if (cluster::Flatten(request) != "ignore this") respond(request);
+        if (Flatten(request) != "ignore this") respond(request);
       });
   server->Await([] {}, [] { return true; });
 
@@ -225,8 +224,7 @@ TEST_P(GrpcTest, CarriesMessagesOfManyFramesForHoldersOfTheKeyOnly) {
     std::string text(size, '\0');
     for (char& c : text) c = static_cast<char>(random.Next());
     const cluster::CallResult result = CallOnce(*client, address, text);
-    ASSERT_TRUE(result.reply && cluster::Flatten(*result.reply) == text)
-        << size << ": " << result.failure;
+    ASSERT_TRUE(result.reply && Flatten(*result.reply) == text) << size << ": " << result.failure;
   }
   EXPECT_TRUE(CallOnce(*MakeTransport("the key of another job"), address, "hello").wrong_key);
   EXPECT_FALSE(CallOnce(*MakeTransport(nullptr), address, "hello").reply);
@@ -245,8 +243,8 @@ TEST_P(GrpcTest, ServesMoreWorkersThanTheShellsLimitOnOpenFiles) {
   ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
   const auto server = MakeTransport();
   const std::string address = server->Listen(
-      "127.0.0.1:0", [](const cluster::Message& request,
-                        const cluster::Transport::Respond& respond) { respond(request); });
+      "127.0.0.1:0",
+      [](const Message& request, const cluster::Transport::Respond& respond) { respond(request); });
   server->RunNow([] {});
   std::vector<std::unique_ptr<cluster::Transport>> workers(limit.rlim_cur);
   for (std::unique_ptr<cluster::Transport>& worker : workers) {
@@ -259,10 +257,9 @@ TEST_P(GrpcTest, AnswersHeldCallsAfterLettingGoOfAnExpiredOne) {
   const auto server = MakeTransport();
   std::vector<cluster::Transport::Respond> held;
   const std::string address = server->Listen(
-      "127.0.0.1:0",
-      [&](const cluster::Message& request, const cluster::Transport::Respond& respond) {
+      "127.0.0.1:0", [&](const Message& request, const cluster::Transport::Respond& respond) {
         held.push_back(respond);
-        if (cluster::Flatten(request) != "answer all") return;
+        if (Flatten(request) != "answer all") return;
         for (const cluster::Transport::Respond& each : std::exchange(held, {})) each(request);
       });
   server->RunNow([] {});

@@ -8,8 +8,8 @@
 #include <numeric>
 
 #include "io/file_system.h"
-#include "table/table.h"
 #include "support.h"
+#include "table/table.h"
 
 namespace rowmill {
 namespace {

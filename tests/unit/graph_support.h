@@ -26,14 +26,14 @@ class TestGraph {
                                      read)));
     if (servers == 0) return;
     remote_ = std::make_unique<cluster::RemoteGraph>(
-        servers, [this](const std::vector<cluster::Message>& requests) {
+        servers, [this](const std::vector<Message>& requests) {
           ++calls;
-          std::vector<cluster::Reader> replies;
+          std::vector<Reader> replies;
           for (size_t i = 0; i < requests.size(); ++i)
             replies.emplace_back(
                 requests[i].pieces.empty()
-                    ? cluster::Message()
-                    : cluster::graph_wire::Answer(*stores_[i], cluster::Reader(requests[i])));
+                    ? Message()
+                    : cluster::graph_wire::Answer(*stores_[i], Reader(requests[i])));
           return replies;
         });
   }

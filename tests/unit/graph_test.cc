@@ -60,19 +60,18 @@ TEST(GraphTest, DamagedRequestsGetErrors) {
   const Buffer<table::Key> nodes = {1, 2};
   Random random = TestRandom(6);
   int refused = 0;
-  for (const cluster::Message& request :
-       {cluster::ToMessage(
+  for (const Message& request :
+       {ToMessage(
             Op::kNeighbours,
             graph::NeighbourQuery{graph::NeighbourQuery::kWithoutReplacement, 2, {}, true, {1}},
             nodes, nodes),
-        cluster::ToMessage(Op::kLookUp, graph::NodeQuery{.features = {1}}, nodes),
-        cluster::ToMessage(Op::kPick, graph::Population(),
-                           Buffer<graph::Spot>{{table::BucketOf(1), 0}})}) {
+        ToMessage(Op::kLookUp, graph::NodeQuery{.features = {1}}, nodes),
+        ToMessage(Op::kPick, graph::Population(), Buffer<graph::Spot>{{table::BucketOf(1), 0}})}) {
     for (int round = 0; round < 500; ++round) {
-      std::string bytes = cluster::Flatten(request);
+      std::string bytes = Flatten(request);
       bytes[random.Below(bytes.size())] = static_cast<char>(random.Next());
       try {
-        cluster::graph_wire::Answer(*graph, cluster::Reader(cluster::Unflatten(bytes)));
+        cluster::graph_wire::Answer(*graph, Reader(Unflatten(bytes)));
       } catch (const Error&) {
         ++refused;
       }

@@ -18,11 +18,10 @@ namespace {
 class DirectWorker {
  public:
   DirectWorker(cluster::StepService& service, size_t keys, size_t width)
-      : store_(1, [this, &service](cluster::CallOp op, const std::vector<cluster::Message>& bodies,
-                                   size_t) {
-          const cluster::Reader request(cluster::Unflatten(tamper(cluster::Flatten(bodies[0]))));
+      : store_(1, [this, &service](cluster::CallOp op, const std::vector<Message>& bodies, size_t) {
+          const Reader request(Unflatten(tamper(Flatten(bodies[0]))));
           last_reply = service.Exchange(rank, 1, op == cluster::CallOp::kStep, request).at(0).reply;
-          cluster::Reader reply(last_reply);
+          Reader reply(last_reply);
           cluster::CheckReply(reply, "the server");
           return std::vector{reply};
         }) {
@@ -44,7 +43,7 @@ class DirectWorker {
 
   uint32_t rank = 0;
   std::function<std::string(std::string)> tamper = [](std::string request) { return request; };
-  cluster::Message last_reply;
+  Message last_reply;
 
  private:
   cluster::RemoteTableStore store_;
@@ -88,7 +87,7 @@ TEST(StepServiceTest, KeepsOneCopyOfEachAsyncWorkersRows) {
   const size_t before = mallinfo2().uordblks;
   cluster::StepService service(store, 0, {.workers = kWorkers, .staleness = 9});
   DirectWorker worker(service, kPulledKeys, kWidth);
-  std::vector<cluster::Message> replies;  // As a server keeps them.
+  std::vector<Message> replies;  // As a server keeps them.
   for (; worker.rank < kWorkers; ++worker.rank) {
     for (const uint64_t step : {0, 1}) worker.Step(step);
     replies.push_back(worker.last_reply);

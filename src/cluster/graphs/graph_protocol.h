@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "cluster/rpc/wire.h"
+#include "base/wire/wire.h"
 #include "graph/graph.h"
 
 // Graph's methods as messages. Each request is a pure function of the graph, so it may be carried

@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "base/wire/message.h"
 #include "cluster/client.h"
-#include "cluster/rpc/message.h"
 #include "graph/graph.h"
 #include "graph/load/graph_input.h"
 #include "io/file_system.h"

@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "cluster/rpc/message.h"
+#include "base/wire/message.h"
 #include "graph/graph.h"
 
 namespace rowmill::cluster {

@@ -156,13 +156,13 @@ void Caller::Join(const std::string& name, double timeout) {
   Call(CallOp::kJoin, bodies);
 }
 
-std::vector<std::string> Caller::Gather(const std::string& mine, bool can_catch_up,
-                                        uint32_t servers) {
+std::vector<std::string> Caller::Gather(const GatherRequest& request, uint32_t servers) {
   const uint32_t workers = context_.config.workers;
-  std::vector<Message> bodies(servers, ToMessage(can_catch_up, std::string()));
-  bodies[0] = ToMessage(can_catch_up, mine);  // One server is enough to pass the parts on.
-  auto parts =
-      Decode<std::vector<std::string>>(Call(CallOp::kGather, bodies, mine.size() * workers)[0]);
+  std::vector<Message> bodies(servers,
+                              ToMessage(GatherRequest{.can_catch_up = request.can_catch_up}));
+  bodies[0] = ToMessage(request);  // One server is enough to pass the parts on.
+  auto parts = Decode<std::vector<std::string>>(
+      Call(CallOp::kGather, bodies, request.part.size() * workers)[0]);
   if (parts.size() != workers) throw BadMessage("a gather has the wrong number of parts");
   return parts;
 }

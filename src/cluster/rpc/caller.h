@@ -56,7 +56,7 @@ class Caller {
   // Joins the job on every server. `name` and `timeout` are as in JoinRequest.
   void Join(const std::string& name, double timeout);
   // Returns every worker's part, by rank. The first `servers` servers learn that this worker waits.
-  std::vector<std::string> Gather(const std::string& mine, bool can_catch_up, uint32_t servers);
+  std::vector<std::string> Gather(const GatherRequest& request, uint32_t servers);
   // A ServerCall. It throws as CallUntilAnswered does.
   std::vector<Reader> Call(CallOp op, const std::vector<Message>& bodies, size_t reply_bytes = 0);
 

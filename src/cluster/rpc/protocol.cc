@@ -1,25 +1,10 @@
 #include "cluster/rpc/protocol.h"
 
-#include <nlohmann/json.hpp>
-
 #include <new>
 
 #include "base/text.h"
 
 namespace rowmill::cluster {
-
-void Encode(const table::TableSpec& spec, Writer& out) {
-  out.PutString(Dump(table::ToJson(std::vector{spec})));
-}
-
-void Decode(Reader& in, table::TableSpec& spec) try {
-  const std::vector<table::TableSpec> specs =
-      table::TableSpecsFromJson(ParseShallow(in.GetString()));
-  if (specs.size() != 1) throw BadMessage("a table has no single description");
-  spec = specs[0];
-} catch (const Json::exception& error) {
-  throw BadMessage(error.what());
-}
 
 Outcome Outcome::Of(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return {kFailed, "out of memory"};

@@ -9,15 +9,15 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/wire/wire.h"
 #include "checkpoint/snapshot.h"
 #include "checkpoint/snapshot_reader.h"
-#include "cluster/rpc/wire.h"
 #include "cluster/task.h"
 #include "store/worker.h"
 
 namespace rowmill::cluster {
 
-inline constexpr uint32_t kProtocol = 0x726d0003;
+inline constexpr uint32_t kProtocol = 0x726d0004;
 inline constexpr uint32_t kMaxWorkers = 4096;
 
 // The first byte of a request, after the protocol's number.
@@ -115,6 +115,12 @@ struct JoinRequest {
   table::BucketRange buckets;         // What the job takes this server to hold.
   std::optional<uint64_t> staleness;  // As in TaskConfig.
   std::string isa;                    // If all tasks must compute alike.
+};
+
+struct GatherRequest {
+  std::string part;
+  bool wants_parts = true;    // Or else it is given empty ones.
+  bool can_catch_up = false;  // See Worker::AwaitOthers.
 };
 
 // Sends bodies[i] to server i, all at once, and returns the replies. `reply_bytes` is a guess at

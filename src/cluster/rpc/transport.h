@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/function_ref.h"
-#include "cluster/rpc/message.h"
+#include "base/wire/message.h"
 
 namespace rowmill::cluster {
 

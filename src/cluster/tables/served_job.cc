@@ -116,8 +116,7 @@ void ServedJob::Begin(uint32_t rank, Reader body) {
 }
 
 void ServedJob::Gather(uint32_t rank, Reader& body) {
-  const bool can_catch_up = body.Get<bool>();
-  parts_.emplace(rank, body.GetString());
+  const bool can_catch_up = (parts_[rank] = Decode<GatherRequest>(body)).can_catch_up;
   SetAway(rank, true);
   CompleteGather(can_catch_up);
 }
@@ -126,12 +125,13 @@ void ServedJob::CompleteGather(bool can_catch_up) {
   if (parts_.empty() || parts_.size() + departed_ < slots_.size()) return;
   auto gathered = std::exchange(parts_, {});
   std::vector<std::string> parts(slots_.size());
-  for (auto& [rank, part] : gathered) parts[rank] = std::move(part);
+  for (auto& [rank, request] : gathered) parts[rank] = std::move(request.part);
   on_gathered(can_catch_up);
   const Message reply = MakeReply(Status::kOk, ToMessage(parts));
-  for (const auto& [rank, part] : gathered) {
+  const Message empty = MakeReply(Status::kOk, ToMessage(std::vector<std::string>(parts.size())));
+  for (const auto& [rank, request] : gathered) {
     SetAway(rank, false);
-    Deliver({rank, slots_[rank].request, reply});
+    Deliver({rank, slots_[rank].request, request.wants_parts ? reply : empty});
   }
 }
 

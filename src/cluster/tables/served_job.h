@@ -93,7 +93,7 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
 
   uint64_t requests_ = 0;
   std::vector<Slot> slots_;
-  std::map<uint32_t, std::string> parts_;  // Of the workers whose latest call is a gather.
+  std::map<uint32_t, GatherRequest> parts_;  // Of the workers whose latest call is a gather.
   uint32_t departed_ = 0;
   std::optional<std::string> failure_;
 };

@@ -18,7 +18,7 @@
 #include <span>
 #include <string>
 
-#include "cluster/rpc/message.h"
+#include "base/wire/message.h"
 #include "kernels/matrix.h"
 #include "store/table_store.h"
 

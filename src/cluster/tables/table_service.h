@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "cluster/rpc/message.h"
+#include "base/wire/message.h"
 #include "cluster/tables/step_service.h"
 #include "store/local_table_store.h"
 

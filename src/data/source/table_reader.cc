@@ -51,23 +51,25 @@ TableReader::TableReader(SourceFile& file, ReadOptions options, TableHints hints
                                Printable(Join(header, ", "), 300)));
 }
 
+std::unique_ptr<FileReader> TableReader::Open() const {
+  if (file_.table() != nullptr) return std::make_unique<ColumnarReader>(file_.table());
+  if (layout_ == nullptr) return nullptr;
+  auto text = std::make_unique<TextReader>(file_.input(), options_.encoding);
+  text->Start(layout_);
+  return text;
+}
+
 void TableReader::ForEachRecord(FunctionRef<bool(const Record&)> goes_on) const {
-  std::unique_ptr<FileReader> reader;
-  if (file_.table() != nullptr) {
-    reader = std::make_unique<ColumnarReader>(file_.table());
-  } else if (layout_ != nullptr) {
-    auto text = std::make_unique<TextReader>(file_.input(), options_.encoding);
-    text->Start(layout_);
-    reader = std::move(text);
-  }
+  const std::unique_ptr<FileReader> reader = Open();
   for (RecordChunk chunk; reader != nullptr && reader->Next(chunk);) {
     if (!std::ranges::all_of(chunk.records, goes_on)) return;
   }
 }
 
 void TableReader::AddToSample(const Record& record) try {
-  Split(record);
-  sample_.emplace_back(cells_.begin(), cells_.end());
+  row_.arena.Clear();
+  const Cells cells = Split(record, row_);
+  sample_.emplace_back(cells.begin(), cells.end());
 } catch (const BadRecord&) {
   // It is reported when the rows are read.
 }
@@ -143,46 +145,42 @@ bool TableReader::HoldsNumbers(size_t column) const {
   return numbers != 0 && numbers + filled / 5 >= filled;
 }
 
-void TableReader::Split(const Record& record) {
-  cells_.clear();
-  arena_.Clear();
-  if (file_.table() != nullptr) return SplitPacked(record);
+TableReader::Cells TableReader::Split(const Record& record, CutRow& row) const {
+  std::vector<std::string_view>& cells = row.cells;
+  cells.clear();
+  if (file_.table() != nullptr) {
+    SplitPacked(record, row);
+    return cells;
+  }
   RequireText(record);
   CellCursor cursor(record.text, layout_->dialect);
   for (std::string_view cell; cursor.Next(cell);)
-    cells_.emplace_back() = cursor.rewrote() ? arena_.Copy(cell) : cell;
-  while (cells_.size() > std::max<size_t>(columns().size(), 1) && cells_.back().empty())
-    cells_.pop_back();
-  if (!is_ragged_ && cells_.size() != columns().size())
-    RefuseCellCount(record, cells_.size(), columns().size());
+    cells.emplace_back() = cursor.rewrote() ? row.arena.Copy(cell) : cell;
+  while (cells.size() > std::max<size_t>(columns().size(), 1) && cells.back().empty())
+    cells.pop_back();
+  if (!is_ragged_ && cells.size() != columns().size())
+    RefuseCellCount(record, cells.size(), columns().size());
+  return cells;
 }
 
-void TableReader::SplitPacked(const Record& record) {
-  if (layout_->is_nested) keyed_.Parse(record, arena_);
+void TableReader::SplitPacked(const Record& record, CutRow& row) const {
+  if (layout_->is_nested) row.keyed.Parse(record, row.arena);
   for (size_t column = 0; column < columns().size(); ++column) {
-    std::string_view& cell = cells_.emplace_back(PackedCell(record.text.data(), column));
+    std::string_view& cell = row.cells.emplace_back(PackedCell(record.text.data(), column));
     if (columns_.shapes[column].is_list && !cell.empty()) {
       std::vector<std::string> items;
-      for (const Item& item : keyed_.ItemsOf(column)) items.push_back(TextOfCell(item.text()));
-      cell = arena_.Copy('[' + Join(items, ", ") + ']');
+      for (const Item& item : row.keyed.ItemsOf(column)) items.push_back(TextOfCell(item.text()));
+      cell = row.arena.Copy('[' + Join(items, ", ") + ']');
     } else if (IsTyped(cell) && (!keeps_typed_[column] || TypedCell::Of(cell).is_time())) {
-      cell = arena_.Copy(TextOfCell(cell));
+      cell = row.arena.Copy(TextOfCell(cell));
     }
   }
 }
 
 void TableReader::ForEachRow(FunctionRef<void(Cells)> visit, FunctionRef<void()> skipped) {
   ForEachRecord([&](const Record& record) {
-    try {
-      Split(record);
-      visit(cells_);
-    } catch (const BadValue& fault) {
-      if (!options_.skip_bad_lines) throw BadRecord(record, fault.what());
-      skipped();
-    } catch (const BadRecord&) {
-      if (!options_.skip_bad_lines) throw;
-      skipped();
-    }
+    row_.arena.Clear();
+    if (!Attempt(record, [&] { visit(Split(record, row_)); })) skipped();
     return true;
   });
 }

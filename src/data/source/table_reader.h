@@ -22,6 +22,12 @@ class TableReader {
  public:
   using Row = TextRow;
   using Cells = std::span<const std::string_view>;
+  // The memory in which rows are cut up.
+  struct CutRow {
+    std::vector<std::string_view> cells;
+    TextArena arena;
+    KeyedRecord keyed;
+  };
 
   // `header` is that of a file that has none of its own, and as many columns.
   TableReader(SourceFile& file, ReadOptions options, TableHints hints = {},
@@ -65,12 +71,29 @@ class TableReader {
   // or if bad lines are skipped, leads to a call of `skipped`.
   void ForEachRow(FunctionRef<void(Cells)> visit, FunctionRef<void()> skipped);
 
+  // These three are the parts of that, for readers on several threads.
+
+  // Null if the file is empty.
+  std::unique_ptr<FileReader> Open() const;
+  // Throws a BadRecord. The cells' text holds as long as the record's and the arena's.
+  Cells Split(const Record& record, CutRow& row) const;
+  // Calls `action`, and returns false if the record is bad and is to be skipped.
+  template <class Action>
+  bool Attempt(const Record& record, const Action& action) const try {
+    action();
+    return true;
+  } catch (const BadValue& fault) {
+    if (!options_.skip_bad_lines) throw BadRecord(record, fault.what());
+    return false;
+  } catch (const BadRecord&) {
+    if (!options_.skip_bad_lines) throw;
+    return false;
+  }
+
  private:
   // Reads the file anew, until `goes_on` returns false.
   void ForEachRecord(FunctionRef<bool(const Record&)> goes_on) const;
-  // Sets cells_. Throws a BadRecord.
-  void Split(const Record& record);
-  void SplitPacked(const Record& record);
+  void SplitPacked(const Record& record, CutRow& row) const;
   void AddToSample(const Record& record);
 
   SourceFile& file_;
@@ -85,9 +108,7 @@ class TableReader {
   std::vector<std::string> notes_;
   std::vector<Row> sample_;
   std::vector<bool> keeps_typed_;
-  std::vector<std::string_view> cells_;
-  TextArena arena_;
-  KeyedRecord keyed_;
+  CutRow row_;
 };
 
 // The items of a cell such as [0.5, 2] or [0.5 2].

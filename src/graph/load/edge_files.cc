@@ -1,9 +1,11 @@
 // Files with an edge on each line.
 
 #include <algorithm>
+#include <memory>
 #include <optional>
 
 #include "base/text.h"
+#include "data/source/staged_rows.h"
 #include "graph/load/edge_columns.h"
 #include "graph/load/node_cells.h"
 #include "graph/load/readers.h"
@@ -25,6 +27,50 @@ table::Id IdIn(const std::string& type, std::string_view cell, std::string& scra
   return IdOfType(type, plain, scratch);
 }
 
+class EdgeStage final : public data::RowStage {
+ public:
+  EdgeStage(const data::TableReader& table, const EdgeColumns& columns, const EdgeFileFacts& facts,
+            EdgeSink sink)
+      : table_(table), columns_(columns), facts_(facts), sink_(sink) {}
+
+  void Clear() override {
+    edges_.clear();
+    names_.Clear();
+  }
+
+  void Parse(data::TableReader::Cells cells) override {
+    EdgeText edge{.source = Id(facts_.source_type, cells[columns_.source]),
+                  .target = Id(facts_.target_type, cells[columns_.target]),
+                  .type = columns_.type ? cells[*columns_.type] : facts_.relation};
+    if (columns_.type && edge.type.empty()) throw data::BadValue("the edge's type is empty");
+    if (columns_.weight && !table_.IsMissingNumber(cells[*columns_.weight])) {
+      const std::string_view cell = cells[*columns_.weight];
+      const std::optional<double> weight = table_.ParseIn(*columns_.weight, cell);
+      if (!weight) throw data::BadValue("the weight '{}' is not a number", Printable(cell));
+      edge.weight = *weight;
+    }
+    edges_.push_back(edge);
+  }
+
+  void Use(size_t row) override { sink_.add(edges_[row]); }
+
+ private:
+  table::Id Id(const std::string& type, std::string_view cell) {
+    scratch_.clear();
+    table::Id id = IdIn(type, cell, scratch_);
+    if (!scratch_.empty()) id.name = names_.Copy(id.name);
+    return id;
+  }
+
+  const data::TableReader& table_;
+  const EdgeColumns& columns_;
+  const EdgeFileFacts& facts_;
+  const EdgeSink sink_;
+  std::vector<EdgeText> edges_;
+  std::string scratch_;
+  data::TextArena names_;
+};
+
 void ReadEdgeList(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph,
                   EdgeSink sink) {
   const bool is_matrix = file.head().starts_with("%%MatrixMarket");
@@ -41,23 +87,11 @@ void ReadEdgeList(data::SourceFile& file, const GraphInput& input, GraphBuilder&
   for (const size_t column :
        {columns.source, columns.target, columns.weight.value_or(columns.source)})
     table.KeepTyped(column);
-  std::string source;
-  std::string target;
-  const auto read = [&](data::TableReader::Cells cells) {
-    EdgeText edge{.source = IdIn(facts.source_type, cells[columns.source], source),
-                  .target = IdIn(facts.target_type, cells[columns.target], target),
-                  .type = columns.type ? cells[*columns.type] : facts.relation};
-    if (columns.type && edge.type.empty()) throw data::BadValue("the edge's type is empty");
-    if (columns.weight && !table.IsMissingNumber(cells[*columns.weight])) {
-      const std::optional<double> weight = table.ParseIn(*columns.weight, cells[*columns.weight]);
-      if (!weight)
-        throw data::BadValue("the weight '{}' is not a number", Printable(cells[*columns.weight]));
-      edge.weight = *weight;
-    }
-    sink.add(edge);
+  const auto make_stage = [&]() -> std::unique_ptr<data::RowStage> {
+    return std::make_unique<EdgeStage>(table, columns, facts, sink);
   };
   try {
-    table.ForEachRow(read, [&] { graph.CountSkippedLine(); });
+    data::ForEachRowInStages(table, graph.pool(), make_stage, [&] { graph.CountSkippedLine(); });
   } catch (const data::BadRecord& fault) {
     const std::string_view message = fault.what();
     if (table.has_header() || message.find(": found ") == message.npos) throw;

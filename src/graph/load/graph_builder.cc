@@ -18,7 +18,8 @@ namespace {
 
 using kernels::kNoRow;
 
-constexpr size_t kQueue = 4096;
+constexpr size_t kEndsForAThread = 4096;
+constexpr int kMostPlacingThreads = 16;
 constexpr size_t kPrefetchAhead = 16;
 constexpr size_t kMaxFeatures = 100'000;
 constexpr size_t kMaxNotes = 30;
@@ -77,7 +78,10 @@ std::vector<std::string> GraphBuilder::Names::Freeze() {
   return names_;
 }
 
-GraphBuilder::GraphBuilder(const BuildOptions& options) : options_(options) {
+GraphBuilder::GraphBuilder(const BuildOptions& options)
+    : options_(options),
+      placing_threads_(
+          std::bit_floor(static_cast<uint32_t>(std::min(pool().size(), kMostPlacingThreads)))) {
   graph_.schema.directed = options.directed;
   if (!options.trained) return;
   graph_.schema.node_features = options.trained->node_features;
@@ -196,7 +200,7 @@ void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type
   }
   last_edge_is_here_ = has_source || has_target;
   records_ += last_edge_is_here_ ? 1 : 0;
-  if (queued_.size() >= kQueue) Flush();
+  if (queued_.size() >= kEndsForAThread * placing_threads_) Flush();
 }
 
 void GraphBuilder::Queue(const table::Id& id, const End& end) {
@@ -207,9 +211,32 @@ void GraphBuilder::Queue(const table::Id& id, const End& end) {
 
 void GraphBuilder::Flush() {
   ThrowIfInterrupted();
+  FindRows();
+  counts_[1].resize(graph_.schema.directed ? counts_[0].size() : 0, 0);
+  // Each node belongs to one thread, so its edges stay in the order of the input.
+  pool().ForEach("place edges", placing_threads_, [&](size_t thread) {
+    constexpr Row kRowsTogether = kCacheLine / sizeof(uint64_t);
+    thread_local Buffer<uint32_t> own;
+    own.resize(rows_.size() + 1);
+    size_t count = 0;
+    for (uint32_t i = 0, mask = placing_threads_ - 1; i < rows_.size(); ++i) {
+      own[count] = i;
+      count += (rows_[i] / kRowsTogether & mask) == thread ? 1 : 0;
+    }
+    PlaceEnds({own.data(), count});
+  });
+  queued_.clear();
+  queued_keys_.clear();
+  queued_names_.clear();
+  arena_.Clear();
+}
+
+void GraphBuilder::FindRows() {
   const size_t count = queued_.size();
   rows_.resize(count);
-  graph_.index.Find(queued_keys_, rows_.data());
+  pool().ForEachRange("find nodes", count, kEndsForAThread / 2, [&](size_t first, size_t some) {
+    graph_.index.Find(std::span(queued_keys_).subspan(first, some), rows_.data() + first);
+  });
   Buffer<table::Key> absent;
   std::vector<uint32_t> places;
   for (uint32_t i = 0; i < count; ++i) {
@@ -217,31 +244,33 @@ void GraphBuilder::Flush() {
     absent.push_back(queued_keys_[i]);
     places.push_back(i);
   }
-  if (!absent.empty()) {
-    Buffer<table::Key> fresh;
-    Buffer<uint32_t> positions(absent.size());
-    deduplicator_.Run(absent, positions.data(), fresh);
-    for (size_t i = 0; i < places.size(); ++i)
-      rows_[places[i]] = static_cast<Row>(keys_.size() + positions[i]);
-    AppendNodes(fresh,
-                [&](size_t i) { return queued_names_[places[deduplicator_.occurrences()[i]]]; });
-  }
+  if (absent.empty()) return;
+  Buffer<table::Key> fresh;
+  Buffer<uint32_t> positions(absent.size());
+  deduplicator_.Run(absent, positions.data(), fresh);
+  for (size_t i = 0; i < places.size(); ++i)
+    rows_[places[i]] = static_cast<Row>(keys_.size() + positions[i]);
+  AppendNodes(fresh,
+              [&](size_t i) { return queued_names_[places[deduplicator_.occurrences()[i]]]; });
+}
 
-  // First each end's place, then the ends: two loops whose cache misses overlap.
-  Buffer<uint64_t>& slots = queued_keys_;
-  counts_[1].resize(graph_.schema.directed ? counts_[0].size() : 0, 0);
-  for (size_t i = 0; i < count; ++i) {
-    if (i + kPrefetchAhead < count)
-      Prefetch(&counts_[queued_[i + kPrefetchAhead].side & 1][rows_[i + kPrefetchAhead]]);
-    if (queued_[i].side != kNoSide) slots[i] = counts_[queued_[i].side][rows_[i]]++;
+// First each end's slot, then the ends: two loops whose cache misses overlap.
+void GraphBuilder::PlaceEnds(std::span<const uint32_t> ends) {
+  thread_local Buffer<uint64_t> slots;
+  slots.resize(ends.size());
+  const auto side_of = [&](size_t i) { return queued_[ends[i]].side; };
+  for (size_t i = 0; i < ends.size(); ++i) {
+    if (const size_t ahead = i + kPrefetchAhead; ahead < ends.size())
+      Prefetch(&counts_[side_of(ahead) & 1][rows_[ends[ahead]]]);
+    if (side_of(i) != kNoSide) slots[i] = counts_[side_of(i)][rows_[ends[i]]]++;
   }
   const std::array sides = {&graph_.out, graph_.in ? &*graph_.in : nullptr};
-  for (size_t i = 0; i < count && filling_; ++i) {
-    if (i + kPrefetchAhead < count && queued_[i + kPrefetchAhead].side != kNoSide)
-      Prefetch(
-          sides[queued_[i + kPrefetchAhead].side]->neighbours.address(slots[i + kPrefetchAhead]));
-    const End& end = queued_[i];
-    if (end.node_type != kUntyped) graph_.types[rows_[i]] = static_cast<uint16_t>(end.node_type);
+  for (size_t i = 0; i < ends.size() && filling_; ++i) {
+    if (const size_t ahead = i + kPrefetchAhead; ahead < ends.size() && side_of(ahead) != kNoSide)
+      Prefetch(sides[side_of(ahead)]->neighbours.address(slots[ahead]));
+    const End& end = queued_[ends[i]];
+    if (end.node_type != kUntyped)
+      graph_.types[rows_[ends[i]]] = static_cast<uint16_t>(end.node_type);
     if (end.side == kNoSide) continue;
     Adjacency& edges = *sides[end.side];
     if (slots[i] >= edges.neighbours.size()) ThrowChanged();
@@ -250,10 +279,6 @@ void GraphBuilder::Flush() {
     if (!edges.weights.empty()) edges.weights[slots[i]] = end.weight;
     if (!edges.records.empty()) edges.records[slots[i]] = end.record;
   }
-  queued_.clear();
-  queued_keys_.clear();
-  queued_names_.clear();
-  arena_.Clear();
 }
 
 void GraphBuilder::AppendNodes(std::span<const table::Key> keys,

@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/function_ref.h"
+#include "base/thread_pool.h"
 #include "data/cells/text_arena.h"
 #include "data/schema/column_names.h"
 #include "data/source/record.h"
@@ -45,6 +46,8 @@ struct BuildOptions {
                      std::string_view type)>
       leaves_out_edge;
   std::unordered_set<table::Key> nodes_left_out;
+
+  ThreadPool* pool = &ThreadPool::InPlace();
 };
 
 // Collects a graph from its readers. Each reads its input twice and makes the same calls: first
@@ -69,6 +72,7 @@ class GraphBuilder {
   static GraphRows Build(const BuildOptions& options, FunctionRef<void(GraphBuilder&)> read);
 
   const GraphSchema& schema() const { return graph_.schema; }
+  ThreadPool& pool() const { return *options_.pool; }
   bool ignores_labels() const { return options_.ignore_labels; }
   std::vector<std::string> NodeTypeNames() const { return node_types_.Sorted(); }
   bool is_for_trained_model() const { return options_.trained.has_value(); }
@@ -165,6 +169,10 @@ class GraphBuilder {
   void Learn(const FeatureValue& value, FeatureSpec& spec);
   void Queue(const table::Id& id, const End& end);
   void Flush();
+  // Sets rows_ for the queued ends, and adds the nodes that are new.
+  void FindRows();
+  // Counts these ends among the queued ones, and in the second pass stores them.
+  void PlaceEnds(std::span<const uint32_t> ends);
   void AppendNodes(std::span<const table::Key> keys, FunctionRef<std::string_view(size_t)> name_of);
   void FreezeSchema();
   void SortNodes();
@@ -174,6 +182,7 @@ class GraphBuilder {
   void Summarise();
 
   const BuildOptions& options_;
+  const uint32_t placing_threads_;  // A power of two.
   GraphRows graph_;
   bool filling_ = false;  // The second pass.
   Names node_types_{GraphSchema::kMaxTypes, "node types"};

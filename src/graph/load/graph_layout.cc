@@ -77,9 +77,12 @@ void GraphBuilder::SortNodes() {
   Buffer<uint32_t> order(count);
   std::vector<uint32_t> next = starts;
   for (uint32_t row = 0; row < count; ++row) order[next[table::BucketOf(keys_[row])]++] = row;
-  for (uint32_t bucket = 0; bucket < table::kBuckets; ++bucket)
-    std::ranges::sort(order.data() + starts[bucket], order.data() + starts[bucket + 1], {},
-                      [&](uint32_t row) { return keys_[row]; });
+  pool().ForEachRange("sort nodes", table::kBuckets, 1, [&](size_t first, size_t buckets) {
+    for (size_t bucket = first; bucket < first + buckets; ++bucket) {
+      std::ranges::sort(order.data() + starts[bucket], order.data() + starts[bucket + 1], {},
+                        [&](uint32_t row) { return keys_[row]; });
+    }
+  });
 
   counts_[1].resize(graph_.schema.directed ? count : 0, 0);
   for (Buffer<uint64_t>* values : {&keys_, counts_.data(), &counts_[1]}) {
@@ -115,21 +118,26 @@ void GraphBuilder::Allocate() {
 
 void GraphBuilder::FinishEdges() {
   counts_ = {};
-  graph_.out.Sort([&](size_t row, table::Key neighbour) {
-    graph_.summary.duplicates += graph_.in || graph_.keys[row] <= neighbour ? 1 : 0;
-  });
-  if (graph_.in) graph_.in->Sort([](size_t /*row*/, table::Key /*neighbour*/) {});
+  const auto counts = [&](size_t row, table::Key neighbour) {
+    return graph_.in || graph_.keys[row] <= neighbour;
+  };
+  graph_.summary.duplicates += graph_.out.Sort(pool(), counts);
+  if (graph_.in) graph_.in->Sort(pool(), counts);
 }
 
 void GraphBuilder::FinishLabels() {
-  std::ranges::sort(labels_);
+  // By row, with a counting sort.
+  std::vector<size_t> ends(graph_.parts.size() + 1);
+  for (const auto& [row, label] : labels_) ++ends[row + 1];
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  Buffer<table::Key> all(labels_.size());
+  for (const auto& [row, label] : std::exchange(labels_, {})) all[ends[row]++] = label;
+
   graph_.labels = FeatureColumn({.kind = FeatureSpec::kSparse}, graph_.keys.size());
-  std::vector<table::Key> classes;
-  auto next = labels_.begin();
   for (size_t row = 0; row < graph_.parts.size(); ++row) {
-    for (classes.clear(); next != labels_.end() && next->first == row; ++next) {
-      if (classes.empty() || classes.back() != next->second) classes.push_back(next->second);
-    }
+    std::span classes(all.data() + (row == 0 ? 0 : ends[row - 1]), all.data() + ends[row]);
+    std::ranges::sort(classes);
+    classes = classes.first(classes.size() - std::ranges::unique(classes).size());
     graph_.labels.Set(row, {.ids = classes});
     graph_.summary.most_labels = std::max<uint64_t>(graph_.summary.most_labels, classes.size());
     Part& part = graph_.parts[row];

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <set>
 
 #include "base/log.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "data/detect/column_checks.h"
+#include "data/source/staged_rows.h"
 #include "graph/load/node_cells.h"
 #include "graph/load/readers.h"
 
@@ -39,8 +41,10 @@ class NodeTableReader {
     } else {
       Detect();
     }
-    table_.ForEachRow([&](data::TableReader::Cells cells) { ReadRow(node.Read(cells), cells); },
-                      [&] { graph_.CountSkippedLine(); });
+    const auto make_stage = [&]() -> std::unique_ptr<data::RowStage> {
+      return std::make_unique<Stage>(*this, node);
+    };
+    data::ForEachRowInStages(table_, graph_.pool(), make_stage, [&] { graph_.CountSkippedLine(); });
   }
 
  private:
@@ -51,9 +55,38 @@ class NodeTableReader {
     std::vector<size_t> columns;
     std::vector<table::Key> column_keys;
     std::vector<size_t> widths;  // As in FeatureSpec.
-    // Of the current row.
-    std::vector<table::Key> ids;
-    std::vector<float> values;
+  };
+
+  // A row's numbers and lists, which take the longest to parse.
+  struct ParsedRow {
+    struct Feature {
+      std::vector<table::Key> ids;
+      std::vector<float> values;
+    };
+
+    std::vector<std::string_view> cells;
+    std::vector<Feature> features;  // For each source.
+    std::vector<std::string_view> labels;
+    Part part = Part::kNone;
+    float weight = NAN;
+  };
+
+  class Stage final : public data::RowStage {
+   public:
+    Stage(NodeTableReader& reader, NodeColumn& node) : reader_(reader), node_(node) {}
+
+    void Clear() override { count_ = 0; }
+    void Parse(data::TableReader::Cells cells) override {
+      reader_.ParseRow(cells, count_ < rows_.size() ? rows_[count_] : rows_.emplace_back());
+      ++count_;
+    }
+    void Use(size_t row) override { reader_.StoreRow(node_.Read(rows_[row].cells), rows_[row]); }
+
+   private:
+    NodeTableReader& reader_;
+    NodeColumn& node_;
+    std::vector<ParsedRow> rows_;  // Those beyond the count are kept for their memory.
+    size_t count_ = 0;
   };
 
   static std::vector<std::string> HintedNames(const GraphInput& input, const GraphBuilder& graph) {
@@ -309,18 +342,18 @@ class NodeTableReader {
     for (const std::string_view item : items) out.push_back(NumberIn(column, item));
   }
 
-  void Parse(data::TableReader::Cells cells, Source& source) const {
-    source.ids.clear();
-    source.values.clear();
+  void Parse(data::TableReader::Cells cells, const Source& source, ParsedRow::Feature& out) const {
+    out.ids.clear();
+    out.values.clear();
     for (size_t i = 0; i < source.columns.size() && source.numbers; ++i) {
       if (i < source.widths.size() && source.widths[i] != 0) {
-        ParseVector(source.columns[i], cells[source.columns[i]], source.widths[i], source.values);
+        ParseVector(source.columns[i], cells[source.columns[i]], source.widths[i], out.values);
         continue;
       }
       const float number = NumberIn(source.columns[i], cells[source.columns[i]]);
       if (source.kind == FeatureSpec::kSparse && (number == 0 || std::isnan(number))) continue;
-      if (source.kind == FeatureSpec::kSparse) source.ids.push_back(source.column_keys[i]);
-      source.values.push_back(number);
+      if (source.kind == FeatureSpec::kSparse) out.ids.push_back(source.column_keys[i]);
+      out.values.push_back(number);
     }
     if (source.numbers || source.kind != FeatureSpec::kSparse) return;
     const std::string_view cell = cells[source.columns[0]];
@@ -329,26 +362,31 @@ class NodeTableReader {
          is_spaced ? Split(cell, ' ') : ItemsOf(cell, table_.missing_ids())) {
       if (item.empty()) continue;
       const bool is_boolean = EqualsIgnoringCase(item, "true") || EqualsIgnoringCase(item, "false");
-      source.ids.push_back(is_boolean ? table::IdOf(Lower(item)).key : table::IdOf(item).key);
+      out.ids.push_back(is_boolean ? table::IdOf(Lower(item)).key : table::IdOf(item).key);
     }
   }
 
-  // Parses all before it stores any, so that a line that is skipped leaves nothing behind.
-  void ReadRow(GraphBuilder::Node node, data::TableReader::Cells cells) {
-    for (Source& source : sources_) Parse(cells, source);
-    const Part part = split_ ? ParsePart(cells[*split_]) : Part::kNone;
-    const float weight = weight_ ? NumberIn(*weight_, cells[*weight_]) : NAN;
-    if (type_) node.type = graph_.NodeType(cells[*type_]);
+  void ParseRow(data::TableReader::Cells cells, ParsedRow& row) const {
+    row.cells.assign(cells.begin(), cells.end());
+    row.features.resize(sources_.size());
+    for (size_t i = 0; i < sources_.size(); ++i) Parse(cells, sources_[i], row.features[i]);
+    if (split_) row.part = ParsePart(cells[*split_]);
+    if (weight_) row.weight = NumberIn(*weight_, cells[*weight_]);
+    if (label_) row.labels = ItemsOf(cells[*label_], table_.missing_ids());
+  }
+
+  void StoreRow(GraphBuilder::Node node, const ParsedRow& parsed) {
+    if (type_) node.type = graph_.NodeType(parsed.cells[*type_]);
     const GraphBuilder::Row row = graph_.AddNode(node);
-    if (!std::isnan(weight)) graph_.SetWeight(row, weight);
-    if (split_) graph_.SetPart(row, part);
-    for (const Source& source : sources_)
-      graph_.SetFeature(
-          row, source.feature,
-          {.ids = source.ids, .values = source.values, .bytes = cells[source.columns[0]]});
-    if (!label_) return;
-    for (const std::string_view label : ItemsOf(cells[*label_], table_.missing_ids()))
-      graph_.AddLabel(row, label);
+    if (!std::isnan(parsed.weight)) graph_.SetWeight(row, parsed.weight);
+    if (split_) graph_.SetPart(row, parsed.part);
+    for (size_t i = 0; i < sources_.size(); ++i) {
+      graph_.SetFeature(row, sources_[i].feature,
+                        {.ids = parsed.features[i].ids,
+                         .values = parsed.features[i].values,
+                         .bytes = parsed.cells[sources_[i].columns[0]]});
+    }
+    for (const std::string_view label : parsed.labels) graph_.AddLabel(row, label);
   }
 
   const GraphInput& input_;

@@ -1,6 +1,7 @@
 #include "graph/storage/adjacency.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <limits>
 #include <tuple>
@@ -68,6 +69,18 @@ size_t SortRich(Adjacency& edges, Adjacency::Range row, size_t to, Merged merged
   return to;
 }
 
+// Moves some edges down, so that they begin at `to`.
+void MoveDown(Adjacency& edges, Adjacency::Range from, size_t to) {
+  if (to == from.begin) return;
+  const auto move = [&](auto* values) {
+    if (values != nullptr) std::copy(values + from.begin, values + from.end, values + to);
+  };
+  edges.neighbours.With(move);
+  move(edges.types.data());
+  move(edges.weights.data());
+  move(edges.records.data());
+}
+
 template <class T>
 void Truncate(Buffer<T>& values, size_t size) {
   if (values.size() <= size) return;
@@ -107,14 +120,46 @@ std::optional<size_t> Adjacency::Find(size_t row, table::Key neighbour, int64_t 
   return std::nullopt;
 }
 
-void Adjacency::Sort(FunctionRef<void(size_t, table::Key)> merged) {
+// Threads sort runs of rows with about equal numbers of edges. The gaps that merging leaves between
+// the runs are closed afterwards.
+uint64_t Adjacency::Sort(ThreadPool& pool, FunctionRef<bool(size_t, table::Key)> counts) {
+  constexpr size_t kEdgesOfARun = 1 << 16;
+  struct Run {
+    size_t first_row;
+    Range edges;
+  };
+  const size_t rows = offsets.size() - 1;
+  std::vector<Run> runs;
+  for (size_t row = 0; row < rows; ++row) {
+    if (runs.empty() || runs.back().edges.size() >= kEdgesOfARun)
+      runs.push_back({row, RangeOf(row)});
+    runs.back().edges.end = offsets[row + 1];
+  }
+  const auto end_row = [&](size_t i) { return i + 1 < runs.size() ? runs[i + 1].first_row : rows; };
+
   const auto sort = types.empty() && weights.empty() && records.empty() ? SortPlain : SortRich;
+  std::atomic<uint64_t> dropped = 0;
+  pool.ForEach("sort edges", runs.size(), [&](size_t i) {
+    ThrowIfInterrupted();
+    Run& run = runs[i];
+    uint64_t own = 0;
+    size_t end = run.edges.begin;
+    for (size_t row = run.first_row; row < end_row(i); ++row) {
+      const Range unsorted{offsets[row], row + 1 < end_row(i) ? offsets[row + 1] : run.edges.end};
+      offsets.Set(row, end);
+      end = sort(*this, unsorted, end, [&](table::Key key) { own += counts(row, key) ? 1 : 0; });
+    }
+    run.edges.end = end;
+    dropped += own;
+  });
+
   size_t end = 0;
-  for (size_t row = 0; row + 1 < offsets.size(); ++row) {
-    if (row % 4096 == 0) ThrowIfInterrupted();
-    const Range unsorted = RangeOf(row);
-    offsets.Set(row, end);
-    end = sort(*this, unsorted, end, [&](table::Key neighbour) { merged(row, neighbour); });
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const auto [first_row, edges] = runs[i];
+    MoveDown(*this, edges, end);
+    for (size_t row = first_row; row < end_row(i); ++row)
+      offsets.Set(row, offsets[row] - edges.begin + end);
+    end += edges.size();
   }
   offsets.Set(offsets.size() - 1, end);
   neighbours.Truncate(end);
@@ -127,6 +172,7 @@ void Adjacency::Sort(FunctionRef<void(size_t, table::Key)> merged) {
     double sum = 0;
     for (size_t i = offsets[row]; i < offsets[row + 1]; ++i) running_weights[i] = sum += weights[i];
   }
+  return dropped;
 }
 
 size_t Adjacency::bytes() const {

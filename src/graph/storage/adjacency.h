@@ -7,6 +7,7 @@
 
 #include "base/function_ref.h"
 #include "base/memory.h"
+#include "base/thread_pool.h"
 #include "graph/storage/narrow_array.h"
 #include "table/keys/key.h"
 
@@ -50,9 +51,9 @@ struct Adjacency {
 
   // Sorts rows that were filled in any order, and merges repeats by adding their weights. An
   // undirected edge that was listed from both ends is one edge, with the larger of the two sums:
-  // its weights have their sign set where it was listed from the other end. Calls
-  // merged(row, neighbour) for each entry that is dropped.
-  void Sort(FunctionRef<void(size_t row, table::Key neighbour)> merged);
+  // its weights have their sign set where it was listed from the other end. Returns how many
+  // entries were dropped, of those for which `counts` holds.
+  uint64_t Sort(ThreadPool& pool, FunctionRef<bool(size_t row, table::Key neighbour)> counts);
 
   size_t bytes() const;
 };

@@ -20,7 +20,8 @@ class DiskTable {
   static constexpr size_t kMostRowsOfALog = 1 << 18;
 
   // A row has `stride` words.
-  DiskTable(std::shared_ptr<DiskTier> tier, size_t stride, size_t most_rows_of_a_log = kMostRowsOfALog);
+  DiskTable(std::shared_ptr<DiskTier> tier, size_t stride,
+            size_t most_rows_of_a_log = kMostRowsOfALog);
 
   const std::shared_ptr<DiskTier>& tier() const { return tier_; }
   size_t size() const { return size_; }

@@ -243,9 +243,11 @@ GraphLoading GraphLoading::ForPrediction(graph::GraphInput input,
   return {input, build};
 }
 
-std::unique_ptr<graph::GraphStore> GraphLoading::Load(table::BucketRange buckets) const {
+std::unique_ptr<graph::GraphStore> GraphLoading::Load(table::BucketRange buckets,
+                                                      ThreadPool& pool) const {
   graph::BuildOptions own = build;
   own.buckets = buckets;
+  own.pool = &pool;
   return graph::LoadGraph(input, own);
 }
 

@@ -29,7 +29,8 @@ struct GraphLoading {
   static GraphLoading ForPrediction(graph::GraphInput input,
                                     const checkpoint::ModelDirectory& model);
 
-  std::unique_ptr<graph::GraphStore> Load(table::BucketRange buckets = {}) const;
+  std::unique_ptr<graph::GraphStore> Load(table::BucketRange buckets = {},
+                                          ThreadPool& pool = ThreadPool::InPlace()) const;
 };
 
 struct GraphPlan : RunPlan {

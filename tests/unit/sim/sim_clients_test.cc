@@ -45,7 +45,7 @@ class SimClients {
     const cluster::StopGuard stop(process);
     std::optional<cluster::Outcome> ending;
     server.clients().on_job_end = [&](const cluster::Outcome& outcome) { ending = outcome; };
-    process.Listen("", [&](cluster::Message request, const cluster::Transport::Respond& respond) {
+    process.Listen("", [&](Message request, const cluster::Transport::Respond& respond) {
       server.Handle(std::move(request), respond);
     });
     process.Await([&] { server.Start(); }, [&] { return ending.has_value(); });

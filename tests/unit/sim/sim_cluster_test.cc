@@ -243,9 +243,9 @@ TEST_F(SimClusterTest, GarbledRequestsGetErrorsAndTheJobGoesOn) {
   world.Start("client", [&](SimProcess& client) {
     Random random = TestRandom(2);
     for (int i = 0; i < 300; ++i) {
-      cluster::Writer noise;
+      Writer noise;
       for (uint64_t n = random.Below(12); n > 0; --n) noise.Put(random.Next() >> random.Below(64));
-      const cluster::Message request =
+      const Message request =
           i % 10 == 0 ? noise.Finish()
                       : cluster::MakeRequest(static_cast<cluster::Op>(i % 5), noise.Finish());
       std::optional<cluster::CallResult> result;
@@ -255,10 +255,10 @@ TEST_F(SimClusterTest, GarbledRequestsGetErrorsAndTheJobGoesOn) {
                         [&](cluster::CallResult r) { result = std::move(r); });
           },
           [&] { return result.has_value(); });
-      errors += result->reply && cluster::Reader(*result->reply).Get<cluster::Status>() >
-                                     cluster::Status::kPending
-                    ? 1
-                    : 0;
+      errors +=
+          result->reply && Reader(*result->reply).Get<cluster::Status>() > cluster::Status::kPending
+              ? 1
+              : 0;
     }
   });
   ASSERT_TRUE(world.Run(kLongestJob));

@@ -73,7 +73,7 @@ void SimProcess::After(double seconds, Callback callback) {
   world_.At(Now() + seconds, [this, callback = std::move(callback)] { Run(callback); });
 }
 
-void SimProcess::Call(const std::string& address, cluster::Message request, double timeout,
+void SimProcess::Call(const std::string& address, Message request, double timeout,
                       std::function<void(cluster::CallResult)> done) {
   const auto pending = std::make_shared<std::function<void(cluster::CallResult)>>(std::move(done));
   const auto conclude = [pending](const cluster::CallResult& result) {
@@ -87,9 +87,7 @@ void SimProcess::Call(const std::string& address, cluster::Message request, doub
     SimProcess* peer = world_.hosts_.contains(address) ? &world_.On(address) : nullptr;
     if (peer == nullptr || peer->stopped_ || !peer->handler_)
       return send_back({.failure = "connection refused"});
-    peer->Run([=] {
-      peer->handler_(request, [=](const cluster::Message& reply) { send_back({reply}); });
-    });
+    peer->Run([=] { peer->handler_(request, [=](const Message& reply) { send_back({reply}); }); });
   });
 
   const auto [first, last] = world_.triggers_.equal_range(++world_.counts_.calls);

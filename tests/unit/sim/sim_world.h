@@ -41,7 +41,7 @@ class SimProcess final : public cluster::Transport {
 
   double Now() const override;
   void After(double seconds, Callback callback) override;
-  void Call(const std::string& address, cluster::Message request, double timeout,
+  void Call(const std::string& address, Message request, double timeout,
             std::function<void(cluster::CallResult)> done) override;
   void Offload(Callback work, Callback done) override;
   std::string Listen(const std::string& address, Handler handler) override;

@@ -12,7 +12,7 @@
 
 #include "base/error.h"
 
-namespace rowmill::cluster {
+namespace rowmill {
 
 // Immutable bytes in pieces. Copies share them, as does the network.
 struct Message {
@@ -97,4 +97,4 @@ class Reader {
   size_t offset_ = 0;
 };
 
-}  // namespace rowmill::cluster
+}  // namespace rowmill

@@ -1,11 +1,11 @@
-#include "cluster/rpc/message.h"
+#include "base/wire/message.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/math.h"
 
-namespace rowmill::cluster {
+namespace rowmill {
 
 size_t Message::size() const {
   size_t total = 0;
@@ -85,4 +85,4 @@ void Reader::ExpectEnd() const {
   if (left_ != 0) throw BadMessage("it goes on past its end");
 }
 
-}  // namespace rowmill::cluster
+}  // namespace rowmill

@@ -15,10 +15,9 @@
 #include <type_traits>
 #include <vector>
 
-#include "cluster/rpc/message.h"
-#include "table/table_spec.h"
+#include "base/wire/message.h"
 
-namespace rowmill::cluster {
+namespace rowmill {
 
 template <class T>
 void Encode(const T& value, Writer& out) {
@@ -42,10 +41,6 @@ inline void Decode(Reader& in, std::string& text) { text = in.GetString(); }
 
 // A message within a message is not copied, and has no count.
 inline void Encode(const Message& body, Writer& out) { out.Append(body); }
-
-// A table's description goes as its JSON, whose reader checks it.
-void Encode(const table::TableSpec& spec, Writer& out);
-void Decode(Reader& in, table::TableSpec& spec);
 
 template <class T>
 void Encode(const std::optional<T>& value, Writer& out) {
@@ -120,4 +115,4 @@ void DecodeRest(Reader& in, auto&... values) {
   in.ExpectEnd();
 }
 
-}  // namespace rowmill::cluster
+}  // namespace rowmill

@@ -1,0 +1,96 @@
+#include "data/source/staged_rows.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+#include <vector>
+
+namespace rowmill::data {
+namespace {
+
+struct StagedChunk {
+  void Parse(const TableReader& table) {
+    stage->Clear();
+    cut.arena.Clear();
+    is_parsed.assign(chunk.records.size(), 0);
+    for (size_t i = 0; i < chunk.records.size(); ++i) {
+      const Record& record = chunk.records[i];
+      const auto parse = [&] { stage->Parse(table.Split(record, cut)); };
+      try {
+        is_parsed[i] = table.Attempt(record, parse) ? 1 : 0;
+      } catch (const InputError&) {
+        fault = std::current_exception();
+        return is_parsed.resize(i);
+      }
+    }
+  }
+
+  void Use(const TableReader& table, FunctionRef<void()> skipped) const {
+    for (size_t i = 0, row = 0; i < is_parsed.size(); ++i) {
+      if (is_parsed[i] == 0 || !table.Attempt(chunk.records[i], [&] { stage->Use(row++); }))
+        skipped();
+    }
+    if (fault) std::rethrow_exception(fault);
+  }
+
+  RecordChunk chunk;
+  TableReader::CutRow cut;
+  std::unique_ptr<RowStage> stage;
+  std::vector<uint8_t> is_parsed;  // For each record before the fault.
+  std::exception_ptr fault;
+};
+
+// Chunks that go through the stages together.
+struct Wave {
+  void Read(FileReader& reader) {
+    count = 0;
+    try {
+      while (count < chunks.size() && reader.Next(chunks[count].chunk)) ++count;
+    } catch (const InputError&) {
+      fault = std::current_exception();
+    }
+  }
+
+  void Use(const TableReader& table, FunctionRef<void()> skipped) const {
+    for (size_t i = 0; i < count; ++i) chunks[i].Use(table, skipped);
+    if (fault) std::rethrow_exception(fault);
+  }
+
+  bool is_last() const { return count < chunks.size(); }
+
+  std::vector<StagedChunk> chunks;
+  size_t count = 0;
+  std::exception_ptr fault;  // Of the file, after these chunks.
+};
+
+}  // namespace
+
+void ForEachRowInStages(const TableReader& table, ThreadPool& pool,
+                        FunctionRef<std::unique_ptr<RowStage>()> make_stage,
+                        FunctionRef<void()> skipped) {
+  // One thread cannot use rows as fast as so many parse them.
+  constexpr int kMostChunks = 12;
+  const std::unique_ptr<FileReader> reader = table.Open();
+  if (reader == nullptr) return;
+  Wave to_read;
+  Wave to_parse;
+  Wave to_use;
+  for (Wave* wave : {&to_read, &to_parse, &to_use}) {
+    wave->chunks.resize(static_cast<size_t>(std::min(pool.size(), kMostChunks)));
+    for (StagedChunk& chunk : wave->chunks) chunk.stage = make_stage();
+  }
+  to_parse.Read(*reader);
+  for (bool is_last = false; !is_last;) {
+    is_last = to_parse.is_last();
+    pool.ForEach("read rows", 2 + to_parse.count, [&](size_t task) {
+      if (task == 0) to_use.Use(table, skipped);
+      if (task == 1 && !is_last) to_read.Read(*reader);
+      if (task >= 2) to_parse.chunks[task - 2].Parse(table);
+    });
+    std::swap(to_use, to_parse);
+    std::swap(to_parse, to_read);
+  }
+  to_use.Use(table, skipped);
+}
+
+}  // namespace rowmill::data
