@@ -255,12 +255,15 @@ std::optional<CommandResult> Job::RunTask(const cluster::Placement& placement, W
   if (placement.name == cluster::TaskName()) WarnIfSlow(thread_count);
   if (is_worker) {
     std::optional<CommandResult> result;
-    cluster::RunWorker(*task.transport, config, task.stats, [&](cluster::ClusterWorker& worker) {
+    const auto run = [&](cluster::ClusterWorker& worker) {
       std::optional<cluster::GraphServers> servers;
       if (config.graph_servers != 0) graph_servers_ = &servers.emplace(worker.context());
       worker.ForgetWaiting();  // For the graph servers to read their files.
       result = work(worker, pool, worker.job());
-    });
+    };
+    // Further threads run the pool's jobs in any case.
+    cluster::RunWorker(*task.transport, config, task.stats, run,
+                       thread_count == 1 ? &pool : nullptr);
     if (result) result->is_chiefs = placement.name.index == 0;
     return result;
   }

@@ -33,6 +33,7 @@ Json ToJson(const train::TrainResult& result) {
                      {"peak_memory_bytes", task.peak_memory},
                      {"bytes_sent", task.bytes_sent},
                      {"bytes_received", task.bytes_received},
+                     {"calls", task.calls},
                      {"busy_seconds", task.busy_seconds},
                      {"waiting_seconds", task.waiting_seconds}});
   }

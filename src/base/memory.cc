@@ -53,6 +53,11 @@ void* AllocateAligned(size_t bytes) {
 
 void FreeAligned(void* memory) { std::free(memory); }
 
+void Populate(std::span<char> pages) {
+  constexpr int kPopulateWrite = 23;  // Older headers lack MADV_POPULATE_WRITE.
+  madvise(pages.data(), pages.size(), kPopulateWrite);
+}
+
 void ReleaseFreeMemory() {
 #ifdef __GLIBC__
   malloc_trim(0);
@@ -85,6 +90,12 @@ void Region::Grow(size_t bytes) {
   }
   data_ = target;
   capacity_ = bytes;
+}
+
+std::span<char> Region::ReserveAhead(size_t used, size_t bytes) {
+  Reserve(bytes);
+  const size_t page = capacity_ >= kHugePage ? kHugePage : static_cast<size_t>(getpagesize());
+  return {as<char>() + RoundUp(used, page), as<char>() + RoundUp(bytes, page)};
 }
 
 void Region::Release(size_t bytes) {

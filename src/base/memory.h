@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <new>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -28,6 +29,8 @@ class Region {
   void Reserve(size_t bytes) {
     if (bytes > capacity_) Grow(bytes);
   }
+  // Makes room for `bytes`, and returns the pages that those beyond the first `used` will add.
+  std::span<char> ReserveAhead(size_t used, size_t bytes);
   // Gives back the whole huge pages within the first `bytes`, which are not needed any more.
   void Release(size_t bytes);
   // The same for the pages beyond the first `bytes`.
@@ -52,6 +55,9 @@ class Region {
 // Memory that starts on a cache line and, if it is large, lies in huge pages.
 void* AllocateAligned(size_t bytes);
 void FreeAligned(void* memory);
+// Has the kernel back these pages now. It changes no byte, so it does no harm if they have moved
+// meanwhile. Only a hint, which Linux ignores before 5.14.
+void Populate(std::span<char> pages);
 // Has the allocator give back to the kernel what it can.
 void ReleaseFreeMemory();
 // From now on, this process gets small pages. Each array that grows can waste most of a huge one,

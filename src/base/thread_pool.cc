@@ -159,6 +159,8 @@ class ThreadPool::Scheduler {
     }
   }
 
+  bool is_alone() const { return helpers_.empty(); }
+
   void Run(Loop& loop) {
     const size_t slot = helpers_.empty() || loop.count() < 2 ? kSlots : TakeFreeSlot();
     if (slot == kSlots) {
@@ -210,6 +212,18 @@ class ThreadPool::Scheduler {
     waiting_.Wake();
   }
 
+  bool RunQueuedJob() {
+    if (queued_ == 0) return false;
+    std::unique_lock lock(mutex_);
+    if (queue_.empty()) return false;
+    const JobState job = std::move(queue_.front());
+    queue_.pop_front();
+    queued_ = queue_.size();
+    lock.unlock();
+    Run(*job);
+    return true;
+  }
+
   void WorkUntilDone(const Job::State& job) {
     WorkUntil(waiting_, [&] { return job.done.load(); });
   }
@@ -236,18 +250,6 @@ class ThreadPool::Scheduler {
       if (!RunQueuedJob() && !HelpWithAny(0))
         room.Await([&] { return is_over() || queued_ != 0 || offered_ != 0; });
     }
-  }
-
-  bool RunQueuedJob() {
-    if (queued_ == 0) return false;
-    std::unique_lock lock(mutex_);
-    if (queue_.empty()) return false;
-    const JobState job = std::move(queue_.front());
-    queue_.pop_front();
-    queued_ = queue_.size();
-    lock.unlock();
-    Run(*job);
-    return true;
   }
 
   // These three are for the loops whose paths have the bits of `within`.
@@ -350,10 +352,16 @@ ThreadPool::Job ThreadPool::Start(const char* name, std::function<void()> work) 
   job.state_ = std::make_shared<Job::State>();
   job.state_->name = name;
   job.state_->work = std::move(work);
-  const trace::Event event(name, trace::Kind::kStart, job.state_->trace_id);
-  scheduler_->Queue(job.state_);
+  {
+    const trace::Event event(name, trace::Kind::kStart, job.state_->trace_id);
+    scheduler_->Queue(job.state_);
+  }
+  // One of the planned threads would begin it now.
+  if (size_ > 1 && scheduler_->is_alone()) RunQueuedJob();
   return job;
 }
+
+void ThreadPool::RunQueuedJob() { scheduler_->RunQueuedJob(); }
 
 ThreadPool::Job& ThreadPool::Job::operator=(Job&& other) noexcept {
   Cancel();

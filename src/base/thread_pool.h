@@ -57,6 +57,8 @@ class ThreadPool {
                     FunctionRef<void(size_t first, size_t count)> body);
 
   Job Start(const char* name, std::function<void()> work);
+  // For a thread that would otherwise wait: runs the oldest job that has not begun, if any.
+  void RunQueuedJob();
 
   // A pool of one thread, which all may share.
   static ThreadPool& InPlace();

@@ -22,6 +22,7 @@ std::vector<store::TaskReport> ClusterWorker::Tasks(store::TaskReport mine) {
   if (is_chief()) servers = caller_.Call(CallOp::kReport, std::vector<Message>(config_.servers));
   mine.bytes_sent = stats_.bytes_sent;
   mine.bytes_received = stats_.bytes_received;
+  mine.calls = stats_.calls;
   mine.waiting_seconds = stats_.waiting_seconds - waited_before_;
   mine.busy_seconds = std::max(0.0, mine.busy_seconds - mine.waiting_seconds);
   std::vector<store::TaskReport> tasks;

@@ -34,11 +34,14 @@ void WorkUntilDone(const CallContext& context, CoordinatorClient& coordinator,
 }  // namespace
 
 void RunWorker(Transport& transport, const TaskConfig& config, TaskStats& stats,
-               FunctionRef<void(ClusterWorker&)> work) {
+               FunctionRef<void(ClusterWorker&)> work, ThreadPool* pool) {
   CoordinatorClient coordinator(transport, config);
   const StopGuard stop(transport);
-  const CallContext context{
-      .transport = transport, .config = config, .stats = stats, .coordinator = &coordinator};
+  const CallContext context{.transport = transport,
+                            .config = config,
+                            .stats = stats,
+                            .coordinator = &coordinator,
+                            .pool = pool};
   bool finished = false;
   coordinator.EndIfItThrows([&] { WorkUntilDone(context, coordinator, work, finished); });
   try {

@@ -14,9 +14,10 @@
 
 namespace rowmill::cluster {
 
-// Calls `work` once all tasks are there, and again after each restart of a task.
+// Calls `work` once all tasks are there, and again after each restart of a task. While a step
+// is on the network, the worker runs a job of its `pool`.
 void RunWorker(Transport& transport, const TaskConfig& config, TaskStats& stats,
-               FunctionRef<void(ClusterWorker& worker)> work);
+               FunctionRef<void(ClusterWorker& worker)> work, ThreadPool* pool = nullptr);
 
 struct ServerPlace {
   std::string listen;

@@ -60,6 +60,7 @@ struct TaskStats {
   std::atomic<uint64_t> rows{0};
   std::atomic<uint64_t> bytes_sent{0};
   std::atomic<uint64_t> bytes_received{0};
+  std::atomic<uint64_t> calls{0};   // Each goes to the servers at once, and waits for them all.
   std::atomic<uint64_t> resent{0};  // Requests whose try got no reply.
   std::atomic<double> loss{0};      // Summed over the examples.
   std::atomic<double> waiting_seconds{0};

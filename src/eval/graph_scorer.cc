@@ -21,7 +21,7 @@ GraphScorer::GraphScorer(const models::GraphModel& model, const graph::Graph& gr
 // In a small graph the surroundings of many nodes overlap, and so are computed once.
 size_t GraphScorer::chunk() const {
   constexpr uint64_t kFewNodes = 200'000;
-  return model_.layers.empty() || graph_.summary().nodes() < kFewNodes ? 8192 : 256;
+  return model_.layers.empty() || graph_.summary().nodes() < kFewNodes ? 8192 : 256 * parts_.size();
 }
 
 ConstMatrix GraphScorer::Encode(std::span<const table::Key> nodes, size_t layers) {

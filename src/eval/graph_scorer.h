@@ -25,6 +25,7 @@ class GraphScorer {
   const models::GraphModel& model() const { return model_; }
   const graph::Graph& graph() const { return graph_; }
   store::Worker& worker() const { return worker_; }
+  ThreadPool& pool() const { return pool_; }
   // How many nodes to ask for at once.
   size_t chunk() const;
 

@@ -89,7 +89,8 @@ void Standardise(Matrix train, Matrix test) {
 
 // Minimises the summed loss plus half the squared weights, by full-batch Adam. Returns the layer's
 // table.
-Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer& storage) {
+Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer& storage,
+           ThreadPool& pool) {
   constexpr uint64_t kSteps = 150;
   const ConstMatrix inputs = train.vectors.view();
   const table::Optimizer adam{
@@ -104,17 +105,28 @@ Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer
   std::array<MatrixBuffer, 3> buffers;
   const Matrix logits = nn::Sized(buffers[0], inputs.rows, classes);
   const Matrix logit_gradients = nn::Sized(buffers[1], inputs.rows, classes);
-  const Matrix gradient = nn::Sized(buffers[2], weights.rows, classes);
+  // The parts do not depend on the threads, so neither does their sum.
+  const size_t parts = DivideUp(inputs.rows, 528);
+  const Matrix gradients =
+      nn::Sized(buffers[2], std::max<size_t>(parts, 1) * weights.rows, classes);
+  const Matrix gradient = gradients.Rows(0, weights.rows);
   nn::LinearWeights layer(inputs.cols, classes);
   layer.MakeRoom(/*for_backward=*/false);
   for (uint64_t step = 1; step <= kSteps; ++step) {
     layer.Pack(weights, 0, weights.rows, /*for_backward=*/false);
-    layer.Forward(inputs, false, logits);
-    for (size_t i = 0; i < inputs.rows; ++i)
-      nn::LabelLoss(multi_label, {logits[i], classes}, train.data.labels.IdsOf(i),
-                    {logit_gradients[i], classes});
-    kernels::Zero(gradient);
-    layer.AddGradient(inputs, logit_gradients, gradient);
+    kernels::Zero(gradients);
+    pool.ForEach("fit classifier", parts, [&](size_t part) {
+      const size_t first = inputs.rows * part / parts;
+      const size_t count = inputs.rows * (part + 1) / parts - first;
+      layer.Forward(inputs.Rows(first, count), false, logits.Rows(first, count));
+      for (size_t i = first; i < first + count; ++i)
+        nn::LabelLoss(multi_label, {logits[i], classes}, train.data.labels.IdsOf(i),
+                      {logit_gradients[i], classes});
+      layer.AddGradient(inputs.Rows(first, count), logit_gradients.Rows(first, count),
+                        gradients.Rows(part * weights.rows, weights.rows));
+    });
+    for (size_t part = 1; part < parts; ++part)
+      kernels::Add(gradients.Rows(part * weights.rows, weights.rows), gradient);
     kernels::Add(weights, gradient.Rows(0, inputs.cols));
     kernels::Apply(adam.At(step, classes), gradient, all.data(), rows);
   }
@@ -188,7 +200,7 @@ Metrics ScoreEmbeddings(GraphScorer& scorer) {
   const bool multi_label = scorer.graph().summary().most_labels > 1;
   MatrixBuffer weights;
   MatrixBuffer logit_buffer;
-  const ConstMatrix fitted = Fit(train, classes, multi_label, weights);
+  const ConstMatrix fitted = Fit(train, classes, multi_label, weights, scorer.pool());
   nn::LinearWeights layer(fitted.rows - 1, classes);
   layer.MakeRoom(/*for_backward=*/false);
   layer.Pack(fitted, 0, fitted.rows, /*for_backward=*/false);

@@ -53,6 +53,9 @@ struct TrainingStep {
   std::function<void(size_t table, size_t first_row, ConstMatrix gradient)> update_dense;
   // Whether the dense weights are as the last step's update_dense has left them.
   bool has_packed_dense = false;
+  // Work that needs no more than the batch and its logits. One thread does it, while the others sum
+  // the gradients.
+  std::function<void()> after_forward = [] {};
 };
 
 struct RowRange {

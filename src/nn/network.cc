@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -138,11 +139,17 @@ double Network::Finish(std::span<const MatrixBuffer> weights, const TrainingStep
   };
   std::atomic<bool> finite = true;
   double loss = 0;
-  pool_.ForEach("sum gradients", sparse_tables + tiles_.size() + 1, [&](size_t task) {
-    if (task == sparse_tables + tiles_.size()) {
+  // The largest tables take longest, and so come first.
+  std::vector<size_t> order(sparse_tables);
+  std::iota(order.begin(), order.end(), 0);
+  if (pool_.size() > 1)
+    std::ranges::sort(order, std::greater(), [&](size_t i) { return weights[i].view().rows; });
+  pool_.ForEach("sum gradients", 1 + sparse_tables + tiles_.size(), [&](size_t task) {
+    if (task == 0) {
       loss = std::accumulate(losses_.begin(), losses_.end(), 0.0);
-    } else if (!(task < sparse_tables ? finish_sparse(task)
-                                      : finish_tile(tiles_[task - sparse_tables]))) {
+      step.after_forward();
+    } else if (!(task <= sparse_tables ? finish_sparse(order[task - 1])
+                                       : finish_tile(tiles_[task - 1 - sparse_tables]))) {
       finite = false;
     }
   });

@@ -87,15 +87,20 @@ double Network::Train(const data::Batch& batch, std::span<const MatrixBuffer> we
     TrainGroup(all.Lanes(LanesOf(static_cast<uint32_t>(i), groups, lanes)), i, groups, gradients);
   });
 
-  size_t all_ids = 1;
-  for (const data::FieldIds& field : batch.fields) all_ids += field.positions.size();
+  // A distinct row costs about as much as three ids, since it goes up the lane tree.
+  const auto cost_of = [&](size_t table) {
+    size_t cost = 3 * weights[table].view().rows;
+    for (const size_t field : fields_of_table_[table]) cost += batch.fields[field].positions.size();
+    return cost;
+  };
+  size_t all_costs = 1;
+  for (size_t table = 0; table < sparse; ++table) all_costs += cost_of(table);
   return Finish(weights, step, groups, gradients, sparse, [&](size_t table) {
-    // A table gets as many threads as its share of the ids is worth.
-    size_t ids = 0;
-    for (const size_t field : fields_of_table_[table]) ids += batch.fields[field].positions.size();
-    const Matrix out = gradients[table].view();
-    return table_sums_[table].Sum(TableGradients(layers_, all, fields_of_table_[table]), lanes,
-                                  static_cast<size_t>(pool_.size()) * ids / all_ids, pool_, out);
+    // A table gets as many threads as its share of the cost is worth.
+    return table_sums_[table].Sum(
+        TableGradients(layers_, all, fields_of_table_[table]), lanes,
+        DivideUp(static_cast<size_t>(pool_.size()) * cost_of(table), all_costs), pool_,
+        gradients[table].view());
   });
 }
 

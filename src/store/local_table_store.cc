@@ -122,6 +122,16 @@ void LocalTableStore::EnforceMemoryLimit() {
   allowance_ = static_cast<int64_t>(reached_limit_ == 0 ? guard_.slack() : 0);
 }
 
+void LocalTableStore::LookAhead(uint64_t step) {
+  constexpr uint64_t kPlenty = uint64_t{2} << 30;
+  if (step % table::PagesAhead::kStepsBetweenLooks != 0 || pool_.size() < 3 ||
+      guard_.disk() != nullptr || room_ < kPlenty) {
+    return;
+  }
+  const std::unique_lock alone(gate_);
+  pages_ahead_.Look(AllTables(), pool_);
+}
+
 uint64_t LocalTableStore::StepsThatFit(std::span<const Update> updates) const {
   uint64_t bytes = 1;
   for (const Update& update : updates) {
@@ -204,6 +214,7 @@ TableStore::Reply LocalTableStore::Exchange(const Step* step, std::span<const Fe
   if (step != nullptr && step->number != 0) {
     EnforceMemoryLimit();
     reply.report.flags.stop |= reached_limit_ != 0;
+    LookAhead(step->number);
   } else {
     for (const Fetch& fetch : fetches) MakeRoom(RoughBytes(fetch.out), false);
   }

@@ -15,6 +15,7 @@
 #include "base/thread_pool.h"
 #include "store/table_store.h"
 #include "table/dense_table.h"
+#include "table/pages_ahead.h"
 #include "table/spill/memory_guard.h"
 
 namespace rowmill::store {
@@ -125,6 +126,8 @@ class LocalTableStore final : public TableStore {
   // The same, once enough bytes have passed through. Throws an Error if they are for a change, and
   // there is no room.
   void MakeRoom(size_t bytes, bool is_change);
+  // Takes memory early, if there are threads that would wait for it and it is plentiful.
+  void LookAhead(uint64_t step);
 
   io::FileSystem& files_;
   ThreadPool& pool_;
@@ -137,6 +140,7 @@ class LocalTableStore final : public TableStore {
   std::atomic<uint64_t> versions_ = 0;
   std::atomic<uint64_t> changes_ = 0;
 
+  table::PagesAhead pages_ahead_;
   table::MemoryGuard guard_;
   // What calls may still add before the guard must look.
   std::atomic<int64_t> allowance_ = 0;

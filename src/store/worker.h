@@ -21,6 +21,7 @@ struct TaskReport {
   uint64_t peak_memory = 0;
   uint64_t bytes_sent = 0;
   uint64_t bytes_received = 0;
+  uint64_t calls = 0;  // A worker's, to the table servers.
   double busy_seconds = 0;
   double waiting_seconds = 0;  // For other processes.
 };

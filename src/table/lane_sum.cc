@@ -76,12 +76,12 @@ void SumLanes(const LaneGradients& gradients, uint32_t lanes, Matrix out) {
 
 bool SharedLaneSum::Sum(const LaneGradients& gradients, uint32_t lanes, size_t threads,
                         ThreadPool& pool, Matrix out) {
-  constexpr size_t kRowsForAThread = 1024;
+  const size_t rows_for_a_thread = out.cols < 8 ? 2048 : 256;
   // Each subtree has room for all the rows.
   constexpr size_t kMostFloats = 64 << 20;
   const size_t affordable = kMostFloats / (out.rows * out.cols + 1);
   const auto count = static_cast<uint32_t>(
-      std::bit_floor(std::min({threads, size_t{lanes}, out.rows / kRowsForAThread, affordable})));
+      std::bit_floor(std::min({threads, size_t{lanes}, out.rows / rows_for_a_thread, affordable})));
   if (count < 2) {
     SumLanes(gradients, lanes, out);
     return kernels::AllFinite({out.data, out.rows * out.cols});
@@ -99,7 +99,7 @@ bool SharedLaneSum::Sum(const LaneGradients& gradients, uint32_t lanes, size_t t
         });
   });
   std::atomic<bool> finite = true;
-  pool.ForEachRange("merge subtrees", out.rows, kRowsForAThread, [&](size_t first, size_t rows) {
+  pool.ForEachRange("merge subtrees", out.rows, rows_for_a_thread, [&](size_t first, size_t rows) {
     Merge({0, count}, first, rows, out.cols);
     const Matrix sum = Matrix{subtrees_[0].sums.as<float>(), out.rows, out.cols}.Rows(first, rows);
     std::copy_n(sum.data, rows * out.cols, out[first]);

@@ -23,6 +23,11 @@ class RowNames {
     text_bytes_ += name.size() + 1;
   }
 
+  // As Region::ReserveAhead, for so many more names of the usual length.
+  std::span<char> ReserveAhead(size_t names) {
+    return text_.ReserveAhead(text_bytes_, text_bytes_ + names * (text_bytes_ / (size_ + 1) + 1));
+  }
+
   // Sets names[i] to that of row first + i. They hold until the next change.
   void Get(size_t first, std::span<std::string_view> names) const;
   void Remove(const Removal& removal);

@@ -304,6 +304,15 @@ void Table::Reserve(size_t rows, ThreadPool& pool) {
   rows_.Reserve(rows * format_.stride * sizeof(float));
 }
 
+std::array<std::span<char>, 3> Table::MakeRoomAhead() {
+  const size_t rows = index_.size();
+  const size_t before = std::exchange(rows_at_last_look_, rows).value_or(rows);
+  const size_t more = 2 * (rows - std::min(before, rows));
+  const size_t row_bytes = format_.stride * sizeof(float);
+  return {rows_.ReserveAhead(rows * row_bytes, (rows + more) * row_bytes),
+          names_.ReserveAhead(more), index_.ReserveAhead(more)};
+}
+
 Matrix Table::AppendKeys(std::span<const Key> keys) {
   const size_t first = index_.size();
   Reserve(first + keys.size());

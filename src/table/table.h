@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -82,6 +83,9 @@ class Table final : public Savable {
   void RestoreCounts(std::span<const AdmissionCounter::Entry> entries) { counts_.Restore(entries); }
   void Reserve(size_t rows, ThreadPool& pool = ThreadPool::InPlace());
 
+  // Reserves memory for twice the rows that it has gained since the last call, and returns that.
+  std::array<std::span<char>, 3> MakeRoomAhead();
+
   // Overwrites rows, first making those that are absent. Either matrix may have no columns, and
   // then leaves that part as it is. Of a key that repeats, the last counts.
   void Assign(const KeyList& list, ConstMatrix weights, ConstMatrix state,
@@ -151,6 +155,7 @@ class Table final : public Savable {
   RowFormat format_;
   uint64_t step_ = 0;
   uint64_t arrangement_ = 0;
+  std::optional<size_t> rows_at_last_look_;
 
   KeyIndex index_;
   Region rows_;

@@ -64,6 +64,8 @@ store::Push StepLoop::Compute(const data::Batch& batch, bool is_first) {
     };
     step.has_packed_dense = !is_first;
   }
+  store::LabelStats labels;
+  step.after_forward = [&] { labels = task_.LabelsOf(batch); };
   const double loss = task_.Train(batch, weights_, step, gradients_);
   if (std::isnan(loss)) {
     throw Error(
@@ -71,10 +73,8 @@ store::Push StepLoop::Compute(const data::Batch& batch, bool is_first) {
         "--dense-lr, or set --clip",
         step_ + 1);
   }
-  const store::StepStats stats{.examples = batch.examples,
-                               .skipped = batch.skipped.size(),
-                               .loss = loss,
-                               .labels = task_.LabelsOf(batch)};
+  const store::StepStats stats{
+      .examples = batch.examples, .skipped = batch.skipped.size(), .loss = loss, .labels = labels};
   return {.step = step_ + 1,
           .keys = batch.tables,
           .gradients = gradients_,

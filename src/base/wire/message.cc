@@ -24,6 +24,12 @@ Message Unflatten(std::string bytes) {
   return {{{*owner, owner}}};
 }
 
+void Writer::Reserve(size_t bytes) {
+  block_.reset(new char[bytes]);
+  block_size_ = bytes;
+  used_ = 0;
+}
+
 void Writer::Append(const Message& more) {
   message_.Append(more);
   block_size_ = 0;  // The last piece is no longer ours to extend, so the next value starts a block.

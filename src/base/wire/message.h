@@ -50,6 +50,8 @@ class Writer {
   }
   Writer& PutString(std::string_view text) { return Put<uint64_t>(text.size()).PutBytes(text); }
 
+  // Keeps about so many more bytes in one piece, which costs the network less than many.
+  void Reserve(size_t bytes);
   // Shares the message's pieces instead of copying them.
   void Append(const Message& more);
 

@@ -104,10 +104,14 @@ std::vector<Reader> CallUntilAnswered(const CallContext& context,
                                       std::vector<ServerRequest> requests, bool counts_as_waiting) {
   std::vector<std::shared_ptr<RetriedRequest>> calls;
   calls.reserve(requests.size());
+  const bool overlaps =
+      context.pool != nullptr && std::ranges::any_of(requests, &ServerRequest::is_step);
   for (ServerRequest& request : requests)
     calls.push_back(std::make_shared<RetriedRequest>(context, std::move(request)));
   std::exception_ptr failure;
+  bool has_started = false;
   const auto start = [&] {
+    if (std::exchange(has_started, true)) return;
     for (const auto& call : calls) call->Start();
   };
   const auto abandon = [&] {
@@ -125,6 +129,10 @@ std::vector<Reader> CallUntilAnswered(const CallContext& context,
     return failure != nullptr;
   };
   Transport& transport = context.transport;
+  if (overlaps) {
+    transport.RunNow(start);
+    context.pool->RunQueuedJob();
+  }
   const double started_at = transport.Now();
   try {
     context.keep_waiting ? transport.AwaitInSlices(start, done, context.keep_waiting)
@@ -171,6 +179,7 @@ std::vector<Reader> Caller::Call(CallOp op, const std::vector<Message>& bodies,
                                  size_t reply_bytes) {
   const TaskConfig& config = context_.config;
   ++sequence_;
+  ++context_.stats.calls;
   std::vector<ServerRequest> requests;
   for (uint32_t server = 0; server < bodies.size(); ++server) {
     const Ticket ticket{.session = session_.number,
@@ -181,6 +190,7 @@ std::vector<Reader> Caller::Call(CallOp op, const std::vector<Message>& bodies,
     requests.push_back({.server = {Role::kServer, server},
                         .message = MakeRequest(Op::kCall, ToMessage(ticket, op, bodies[server])),
                         .seconds = config.timeouts.call(bodies[server].size() + reply_bytes),
+                        .is_step = op == CallOp::kStep,
                         .poll = MakeRequest(Op::kPoll, ToMessage(ticket))});
   }
   return CallUntilAnswered(context_, std::move(requests));

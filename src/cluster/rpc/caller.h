@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/thread_pool.h"
 #include "cluster/membership/coordinator_client.h"
 #include "cluster/rpc/protocol.h"
 #include "cluster/rpc/transport.h"
@@ -24,6 +25,8 @@ struct CallContext {
   const CoordinatorClient* coordinator = nullptr;
   // If set, it is as for Transport::AwaitInSlices.
   std::function<void()> keep_waiting;
+  // If set, the caller does some of its work while a step is on its way.
+  ThreadPool* pool = nullptr;
 };
 
 // A request that does no harm if it arrives more than once.
@@ -31,6 +34,7 @@ struct ServerRequest {
   TaskName server;
   Message message;     // If it is empty, nothing is sent and the reply is empty too.
   double seconds = 0;  // For one try.
+  bool is_step = false;
   // What to send once the server has answered "pending", having taken the request. Without it,
   // "pending" means that the server is not ready, and the request is made again.
   std::optional<Message> poll;

@@ -69,7 +69,13 @@ store::TableStore::Reply RemoteTableStore::Exchange(const Step* step,
                                                     std::span<const Fetch> fetches,
                                                     store::PullRecord* record) {
   std::vector<Writer> requests(servers_);
-  for (Writer& request : requests) request.Put(record != nullptr);
+  size_t bytes = 0;
+  for (const Update& update : step != nullptr ? step->updates : std::span<const Update>())
+    bytes += update.gradients.rows * (update.gradients.cols * sizeof(float) + 16) + 256;
+  for (Writer& request : requests) {
+    request.Reserve(bytes / servers_);
+    request.Put(record != nullptr);
+  }
   if (step != nullptr) WriteStep(*step, record, requests);
   store::PullRecord unrecorded;
   store::PullRecord& routes = record != nullptr ? *record : unrecorded;
@@ -83,12 +89,12 @@ store::TableStore::Reply RemoteTableStore::Exchange(const Step* step,
   for (uint32_t server = 0; server < servers_; ++server) {
     Reader& reply = replies[server];
     if (server != 0) AddReply(Decode<Reply>(reply), all);
+    for (size_t i = 0; i < fetches.size(); ++i)
+      ReadRows(reply, routes[i].shares[server].positions, fetches[i].out);
     for (size_t i = 0; i < fetches.size(); ++i) {
-      store::PulledKeys::Share& share = routes[i].shares[server];
-      ReadRows(reply, share.positions, fetches[i].out);
-      share.is_new.resize(record != nullptr && fetches[i].list != nullptr ? share.positions.size()
-                                                                          : 0);
-      reply.Read(share.is_new.data(), share.is_new.size());
+      auto& [positions, is_new] = routes[i].shares[server];
+      is_new.resize(record != nullptr && fetches[i].list != nullptr ? positions.size() : 0);
+      reply.Read(is_new.data(), is_new.size());
     }
     reply.ExpectEnd();
   }

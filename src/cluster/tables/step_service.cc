@@ -300,32 +300,37 @@ Message StepService::Pull(uint32_t rank, bool is_recorded, store::TableStore::Re
   for (store::TableStore::EvictingTable& each : head.evicting) {
     if (store::IsPrivateName(each.table)) each.table.erase(0, ScopedName(job_, "#").size() - 1);
   }
-  Writer reply;
-  Encode(head, reply.Put(Status::kOk));
   // The sparse tables come first.
   const std::span sparse(fetches.begin(),
                          std::ranges::find(fetches, nullptr, &store::TableStore::Fetch::list));
-  std::vector<std::span<uint8_t>> is_new;
-  for (store::TableStore::Fetch& fetch : sparse) {
-    const size_t rows = fetch.out.rows;
-    const size_t width = fetch.out.cols;
-    if (width == 0 || width > table::TableSpec::kMaxWidth)
+  size_t bytes = 0;
+  for (const store::TableStore::Fetch& fetch : sparse) {
+    if (fetch.out.cols == 0 || fetch.out.cols > table::TableSpec::kMaxWidth)
       throw BadMessage("the width is out of range");
+    bytes += fetch.out.rows * fetch.out.cols * sizeof(float);
+  }
+  Writer reply;
+  Encode(head, reply.Put(Status::kOk));
+  reply.Reserve(bytes);
+  for (store::TableStore::Fetch& fetch : sparse) {
+    const auto [rows, width] = std::pair(fetch.out.rows, fetch.out.cols);
     fetch.out = {reply.Extend<float>(rows * width).data(), rows, width};
-    is_new.push_back(reply.Extend<uint8_t>(is_recorded ? rows : 0));
   }
   store_.Exchange(nullptr, sparse, is_recorded ? &pulled.record : nullptr);
-  Message message = reply.Finish();
   for (store::TableStore::Fetch& fetch : std::span(fetches).subspan(sparse.size()))
-    message.Append(DenseRows(fetch));
-  if (!is_recorded) return message;
+    reply.Append(DenseRows(fetch));
+  if (!is_recorded) return reply.Finish();
   pulled.record.resize(fetches.size());
+  size_t keys = 0;
+  for (const store::TableStore::Fetch& fetch : sparse) keys += fetch.out.rows;
+  uint8_t* is_new = reply.Extend<uint8_t>(keys).data();
   for (size_t i = 0; i < sparse.size(); ++i) {
-    std::ranges::transform(pulled.record[i].rows, is_new[i].begin(),
-                           [](uint32_t row) { return row == kernels::kNoRow; });
+    is_new = std::ranges::transform(pulled.record[i].rows, is_new, [](uint32_t row) {
+               return row == kernels::kNoRow;
+             }).out;
   }
   pulled.fetches = std::move(fetches);
-  return pulled.reply = std::move(message);
+  return pulled.reply = reply.Finish();
 }
 
 Message StepService::DenseRows(store::TableStore::Fetch& fetch) {

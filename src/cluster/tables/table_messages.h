@@ -7,8 +7,8 @@
 //     Of the ids of a recorded pull it has only the names and counts of those that had no row.
 //   the fetches: each the table, whether it is dense, whether absent keys read as zeros, the width,
 //     and the keys
-// Its reply is a TableStore::Reply, then each fetch's weights and, if recorded, which keys had no
-// row. A dense table's rows go in order, with no ids. In place of its keys, a fetch has their
+// Its reply is a TableStore::Reply, then all the fetches' weights and, if recorded, which keys had
+// no row. A dense table's rows go in order, with no ids. In place of its keys, a fetch has their
 // count.
 
 #pragma once

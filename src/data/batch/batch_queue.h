@@ -13,11 +13,12 @@
 
 namespace rowmill::data {
 
+// Even one thread has a job queued, which it runs while a step is on the network.
 class BatchQueue {
  public:
   explicit BatchQueue(ThreadPool& pool)
       : pool_(pool),
-        ahead_(pool.size() == 1 ? 1 : static_cast<size_t>(pool.size()) + 2),
+        ahead_(pool.size() == 1 ? 2 : static_cast<size_t>(pool.size()) + 2),
         batches_(ahead_ + 1) {}
 
   bool has_room() const { return pending_.size() < ahead_; }

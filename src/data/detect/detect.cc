@@ -1,6 +1,7 @@
 #include "data/detect/detect.h"
 
 #include <algorithm>
+#include <atomic>
 #include <set>
 #include <utility>
 
@@ -103,14 +104,14 @@ class Detector {
   }
 
   void FindLists() {
-    bool has_new = false;
-    for (size_t i = 0; i < kinds_.size(); ++i) {
+    std::atomic<bool> has_new = false;
+    sampler_.pool().ForEach("seek lists", kinds_.size(), [&](size_t i) {
       ColumnShape& shape = names_.shapes[i];
-      if (shape.is_list || (kinds_[i] && kinds_[i] != ColumnKind::kList)) continue;
+      if (shape.is_list || (kinds_[i] && kinds_[i] != ColumnKind::kList)) return;
       shape.separator = ListSeparator(sample_.cells, i, kinds_[i].has_value()).value_or(0);
       shape.is_list = shape.separator != 0;
-      has_new |= shape.is_list;
-    }
+      if (shape.is_list) has_new = true;
+    });
     if (has_new) sample_.Split(names_);
 
     // A table's unread cells are dropped as it is read, and a keyed record's are not.
@@ -227,8 +228,9 @@ class Detector {
 
   void FitColumns(const ColumnJudge& judge, const std::vector<std::string>& ids) {
     const std::set<size_t> named = NamedColumns(ids);
-    for (size_t i = 0; i < kinds_.size(); ++i)
+    sampler_.pool().ForEach("judge column", kinds_.size(), [&](size_t i) {
       judge.Fit(schema_.columns[i], i, kinds_[i].has_value(), !named.contains(i));
+    });
     const size_t neighbour = label_ + 1 < kinds_.size() ? label_ + 1 : label_ - 1;
     if (!names_.from_header && neighbour < kinds_.size() && !names_.shapes[neighbour].is_list)
       schema_.label_lookalikes = judge.ShareLikeLabels(schema_.target, neighbour);

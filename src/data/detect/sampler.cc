@@ -51,14 +51,19 @@ RecordList DatasetSampler::FirstWithKeys() {
 RecordList DatasetSampler::Fetch(std::span<const RecordRange> ranges) const {
   // Reading in parts bounds the memory that cells take before they are dropped.
   constexpr uint64_t kPart = 256;
-  StoredRecords own;
-  for (const RecordRange range : ranges) {
-    const uint64_t end = std::min(range.end, own_.end);
-    for (uint64_t first = std::max(range.begin, own_.begin); first < end; first += kPart)
-      dataset_.Read({first, std::min(first + kPart, end)},
-                    [&](const Record& record) { own.Add(record); });
-  }
-  return dataset_.Gather(own.list());
+  std::vector<StoredRecords> shares(std::min(static_cast<size_t>(pool_.size()), ranges.size()));
+  pool_.ForEach("fetch sample", shares.size(), [&](size_t i) {
+    const auto start = [&](size_t share) { return ranges.size() * share / shares.size(); };
+    for (const RecordRange range : ranges.subspan(start(i), start(i + 1) - start(i))) {
+      const uint64_t end = std::min(range.end, own_.end);
+      for (uint64_t first = std::max(range.begin, own_.begin); first < end; first += kPart)
+        dataset_.Read({first, std::min(first + kPart, end)},
+                      [&](const Record& record) { shares[i].Add(record); });
+    }
+  });
+  RecordList own;
+  for (StoredRecords& share : shares) share.Read(SIZE_MAX, own);
+  return dataset_.Gather(own);
 }
 
 RecordList DatasetSampler::Search(const RareValues& rare) {

@@ -29,6 +29,9 @@ class Sampler {
   // Matches the files to these.
   virtual void SetColumns(ColumnNames columns) = 0;
 
+  // For the work on a sample.
+  virtual ThreadPool& pool() const { return ThreadPool::InPlace(); }
+
   // These look beyond the sample, which a stream cannot.
   virtual RecordList FirstWithKeys() { return {}; }
   virtual RecordList Search(const RareValues& /*rare*/) { return {}; }
@@ -64,6 +67,7 @@ class DatasetSampler final : public Sampler {
   std::optional<uint64_t> Count(size_t /*most*/) override { return dataset_.size(); }
   const std::optional<ColumnNames>& columns() const override { return dataset_.columns(); }
   void SetColumns(ColumnNames columns) override { dataset_.SetColumns(std::move(columns)); }
+  ThreadPool& pool() const override { return pool_; }
   RecordList FirstWithKeys() override;
   RecordList Search(const RareValues& rare) override;
   void LearnNumberStyles(std::span<const Record> sample) override {

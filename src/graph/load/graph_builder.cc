@@ -82,6 +82,9 @@ GraphBuilder::GraphBuilder(const BuildOptions& options)
     : options_(options),
       placing_threads_(
           std::bit_floor(static_cast<uint32_t>(std::min(pool().size(), kMostPlacingThreads)))) {
+  queued_.resize(kEndsForAThread * placing_threads_);
+  queued_keys_.resize(queued_.size());
+  queued_names_.resize(queued_.size());
   graph_.schema.directed = options.directed;
   if (!options.trained) return;
   graph_.schema.node_features = options.trained->node_features;
@@ -159,6 +162,14 @@ bool GraphBuilder::LeavesOut(table::Key source, table::Key target, uint32_t type
          options_.leaves_out_edge(*this, source, target, edge_types_.NameOf(type));
 }
 
+// Inlined, the end is written straight to its place. A copy through the stack would stall.
+[[gnu::always_inline]] inline void GraphBuilder::Queue(const table::Id& id, const End& end) {
+  queued_keys_[queued_count_] = id.key;
+  queued_[queued_count_] = end;
+  if (!id.name.empty() && !filling_) queued_names_[queued_count_] = arena_.Copy(id.name);
+  ++queued_count_;
+}
+
 void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type, double weight) {
   const float stored = Checked(weight);
   ++edges_;
@@ -200,13 +211,7 @@ void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type
   }
   last_edge_is_here_ = has_source || has_target;
   records_ += last_edge_is_here_ ? 1 : 0;
-  if (queued_.size() >= kEndsForAThread * placing_threads_) Flush();
-}
-
-void GraphBuilder::Queue(const table::Id& id, const End& end) {
-  queued_keys_.emplace_back() = id.key;
-  queued_.emplace_back() = end;
-  if (!filling_) queued_names_.emplace_back() = id.name.empty() ? id.name : arena_.Copy(id.name);
+  if (queued_count_ + 2 > queued_.size()) Flush();
 }
 
 void GraphBuilder::Flush() {
@@ -225,14 +230,13 @@ void GraphBuilder::Flush() {
     }
     PlaceEnds({own.data(), count});
   });
-  queued_.clear();
-  queued_keys_.clear();
-  queued_names_.clear();
+  if (graph_.schema.has_names) std::fill_n(queued_names_.begin(), queued_count_, "");
+  queued_count_ = 0;
   arena_.Clear();
 }
 
 void GraphBuilder::FindRows() {
-  const size_t count = queued_.size();
+  const size_t count = queued_count_;
   rows_.resize(count);
   pool().ForEachRange("find nodes", count, kEndsForAThread / 2, [&](size_t first, size_t some) {
     graph_.index.Find(std::span(queued_keys_).subspan(first, some), rows_.data() + first);

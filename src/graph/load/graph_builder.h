@@ -212,6 +212,7 @@ class GraphBuilder {
   Buffer<table::Key> queued_keys_;
   Buffer<std::string_view> queued_names_;
   Buffer<End> queued_;
+  size_t queued_count_ = 0;
   data::TextArena arena_;
   Buffer<Row> rows_;
   table::Deduplicator deduplicator_;

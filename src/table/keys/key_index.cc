@@ -72,9 +72,17 @@ size_t KeyIndex::LinesFor(size_t keys) { return DivideUp(keys * 4, kEntries * 3)
 void KeyIndex::Reserve(size_t count, ThreadPool& pool) {
   const size_t needed = LinesFor(count);
   if (needed <= line_count_) return;
-  // Memory matters only once the index is large.
-  const bool large = bytes() >= 4 * kHugePage;
-  Rebuild(std::max(needed, large ? line_count_ * 3 / 2 : line_count_ * 2), pool);
+  Rebuild(std::max(needed, GrownLines()), pool);
+}
+
+// Memory matters only once the index is large.
+size_t KeyIndex::GrownLines() const {
+  return bytes() >= 4 * kHugePage ? line_count_ * 3 / 2 : line_count_ * 2;
+}
+
+std::span<char> KeyIndex::ReserveAhead(size_t keys) {
+  if (LinesFor(size_ + keys) <= line_count_ || bytes() > 16 * kHugePage) return {};
+  return next_memory_.ReserveAhead(0, GrownLines() * sizeof(Line));
 }
 
 void KeyIndex::Append(std::span<const Key> keys) {
@@ -134,7 +142,8 @@ inline void KeyIndex::Place(Key key, size_t home, uint32_t row_plus_one, bool is
 // Homes keep their order at any size, so the old lines are read and the new ones written from
 // front to back, and the old memory is given up on the way: the two never exist whole at once.
 void KeyIndex::Rebuild(size_t line_count, ThreadPool& pool, const Removal* removal) {
-  Region old = std::exchange(memory_, Region(line_count * sizeof(Line)));
+  Region old = std::exchange(memory_, std::move(next_memory_));
+  memory_.Reserve(line_count * sizeof(Line));
   const size_t old_count = std::exchange(line_count_, line_count);
   const auto move = [&](std::span<const Line> old_lines, bool is_shared) {
     for (const Line& line : old_lines) {

@@ -28,6 +28,9 @@ class KeyIndex {
   void Find(std::span<const Key> keys, uint32_t* rows) const;
   // Makes room for `count` keys in all.
   void Reserve(size_t count, ThreadPool& pool = ThreadPool::InPlace());
+  // If so many more keys would make it grow, returns the memory that it will then move to. A large
+  // index returns none, since the old and the new must not both take up memory.
+  std::span<char> ReserveAhead(size_t keys);
   // The keys are new and distinct. They get the next row numbers, in order.
   void Append(std::span<const Key> keys);
   // The same in two stages, so that threads can share the second. Extend returns the first new row
@@ -64,6 +67,7 @@ class KeyIndex {
   // If `is_shared`, other threads may be placing keys too.
   void Place(Key key, size_t home, uint32_t row_plus_one, bool is_shared);
   static size_t LinesFor(size_t keys);
+  size_t GrownLines() const;
   void Rebuild(size_t line_count, ThreadPool& pool = ThreadPool::InPlace(),
                const Removal* removal = nullptr);
   // Calls visit(i, home of keys[i]) once that line has been prefetched.
@@ -71,6 +75,7 @@ class KeyIndex {
   void ForEachHome(std::span<const Key> keys, const Visit& visit) const;
 
   Region memory_;
+  Region next_memory_;
   size_t line_count_ = 0;
   size_t size_ = 0;
 };

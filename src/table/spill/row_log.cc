@@ -72,8 +72,11 @@ void RowLog::Scan(BlockVisitor visit) const {
     piece.resize(std::min(kPieceBytes + longest, log_.size() - start));
     log_.Read(start, piece);
     // Every record that starts within the first kPieceBytes is whole.
+    const size_t end = std::min(kPieceBytes, piece.size());
+    for (size_t at = 0; at < end; at += BytesOf(LoadBytes<Header>(&piece[at]).name_bytes))
+      index.Prefetch(Mix(LoadBytes<Header>(&piece[at]).key));
     size_t at = 0;
-    while (at < std::min(kPieceBytes, piece.size())) {
+    while (at < end) {
       const auto header = LoadBytes<Header>(&piece[at]);
       if (index.Find(Mix(header.key), [&](uint32_t offset) { return offset == start + at; }))
         Unpack(&piece[at], block);

@@ -69,11 +69,16 @@ class ClickTask final : public TrainingTask {
 
   double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
                const nn::TrainingStep& step, std::vector<MatrixBuffer>& gradients) override {
-    if (device_ != nullptr && batch.examples != 0)
+    if (device_ != nullptr && batch.examples != 0) {
+      step.after_forward();
       return TrainOnDevice(batch, weights, step.scale, gradients);
-    const double loss = network_.Train(batch, weights, step, gradients);
-    if (is_chief_) Remember(batch, network_.logits());
-    return loss;
+    }
+    nn::TrainingStep own = step;
+    own.after_forward = [&] {
+      step.after_forward();
+      if (is_chief_) Remember(batch, network_.logits());
+    };
+    return network_.Train(batch, weights, own, gradients);
   }
 
   bool trains_on_the_cpu() const override { return device_ == nullptr; }

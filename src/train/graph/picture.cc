@@ -1,9 +1,11 @@
 #include "train/graph/picture.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 
+#include "base/math.h"
 #include "base/text.h"
 #include "eval/node_metrics.h"
 #include "nn/dense_math.h"
@@ -44,35 +46,56 @@ std::vector<Link> NearestLinks(ConstMatrix vectors) {
   return links;
 }
 
+using Axes = std::array<std::vector<float>, 2>;
+constexpr size_t kPointsAtOnce = 16;
+
+// Sets how hard all the points push each of those from `first` on, and how close they are to it.
+void Repel(const Axes& places, size_t first, Axes& pushes, std::span<float> closeness) {
+  const size_t count = std::min(kPointsAtOnce, closeness.size() - first);
+  // Arrays of a fixed size, which the compiler keeps in vectors.
+  using Block = std::array<float, kPointsAtOnce>;
+  std::array<Block, 2> own{};
+  std::array<Block, 2> push{};
+  Block close{};
+  for (size_t axis = 0; axis < 2; ++axis)
+    std::copy_n(&places[axis][first], count, own[axis].data());
+  for (size_t j = 0; j < closeness.size(); ++j) {
+    const float from_x = places[0][j];
+    const float from_y = places[1][j];
+#pragma GCC unroll 1
+    for (size_t i = 0; i < kPointsAtOnce; ++i) {
+      const float dx = own[0][i] - from_x;
+      const float dy = own[1][i] - from_y;
+      const float near = 1 / (1 + dx * dx + dy * dy);
+      close[i] += near;
+      push[0][i] += near * near * dx;
+      push[1][i] += near * near * dy;
+    }
+  }
+  for (size_t axis = 0; axis < 2; ++axis)
+    std::copy_n(push[axis].data(), count, &pushes[axis][first]);
+  std::copy_n(close.data(), count, &closeness[first]);
+}
+
 // t-SNE, with every pair's repulsion.
-std::vector<eval::Point> LayOut(ConstMatrix vectors) {
+std::vector<eval::Point> LayOut(ConstMatrix vectors, ThreadPool& pool) {
   constexpr int kSteps = 240;
   constexpr int kExaggeratedSteps = 80;
   const size_t count = vectors.rows;
   const std::vector<Link> links = NearestLinks(vectors);
-  using Axes = std::array<std::vector<float>, 2>;
   const Axes zeros = {std::vector<float>(count), std::vector<float>(count)};
   Axes places = zeros;
   Axes speeds = zeros;
   Random random(0, Purpose::kGenerate);
   for (std::vector<float>& axis : places)
     std::ranges::generate(axis, [&] { return static_cast<float>(random.Normal() / 100); });
-  const auto& [x, y] = places;
+  const std::vector<float>& x = places[0];
+  const std::vector<float>& y = places[1];
   for (int step = 0; step < kSteps && count > 2; ++step) {
     Axes pushes = zeros;
     std::vector<float> closeness(count);
-    for (size_t j = 0; j < count; ++j) {
-      const float from_x = x[j];
-      const float from_y = y[j];
-      for (size_t i = 0; i < count; ++i) {
-        const float dx = x[i] - from_x;
-        const float dy = y[i] - from_y;
-        const float near = 1 / (1 + dx * dx + dy * dy);
-        closeness[i] += near;
-        pushes[0][i] += near * near * dx;
-        pushes[1][i] += near * near * dy;
-      }
-    }
+    pool.ForEach("repel points", DivideUp(count, kPointsAtOnce),
+                 [&](size_t block) { Repel(places, block * kPointsAtOnce, pushes, closeness); });
     float total = 0;
     for (const float near : closeness) total += near - 1;
     const float exaggeration = step < kExaggeratedSteps ? 6 : 1;
@@ -120,7 +143,7 @@ std::vector<Series> PictureOfEmbeddings(eval::GraphScorer& scorer) {
   if (!labelled) nodes = eval::SomeNodes(graph, {}, kNodes);
   graph::NodeData data;
   graph.LookUp({.types = true, .labels = true}, nodes, data);
-  const std::vector<eval::Point> points = LayOut(scorer.Embeddings(nodes));
+  const std::vector<eval::Point> points = LayOut(scorer.Embeddings(nodes), scorer.pool());
 
   std::map<std::string, std::vector<eval::Point>> groups;
   for (size_t i = 0; i < nodes.size(); ++i) {
