@@ -7,3 +7,10 @@ foreach(source IN LISTS sources)
   target_link_libraries(bench_${name} PRIVATE rowmill_api)
   add_dependencies(benchmarks bench_${name})
 endforeach()
+
+# It takes the place of GCC's library of this name.
+if(NOT ROWMILL_SANITIZER)
+  add_library(bench_sharing SHARED sharing/count_sharing.cc)
+  set_target_properties(bench_sharing PROPERTIES OUTPUT_NAME tsan SOVERSION 2
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sharing)
+endif()

@@ -83,9 +83,24 @@ def against_torch(harness: Harness, model: Model) -> Race:
     return race(harness, model, peers, peers["PyTorch by hand"]["progressive_log_loss"])
 
 
-def lr(harness: Harness) -> Iterator[Race]:
-    peer = harness.peer("clicks.py", harness.clicks(), "vw", "--options=--adaptive -l 0.05")
-    yield race(harness, LR, {"Vowpal Wabbit": peer}, peer["progressive_log_loss"])
+def lr(harness: Harness) -> Iterator[Race | Row]:
+    def vw(*flags: str) -> Result:
+        line = [harness.clicks(), "vw", "--options=--adaptive -l 0.05", *flags]
+        return harness.peer("clicks.py", *line)
+
+    text, cached = vw(), vw("--cache")
+    yield race(harness, LR, {"Vowpal Wabbit": text}, text["progressive_log_loss"])
+    ours = harness.train(harness.clicks(), *LR.flags, epochs=5)
+    # Its first epoch reads the text, and the others its cache file.
+    theirs = 5 / (1 / text["rows_per_s"] + 4 / cached["rows_per_s"])
+    yield against_fastest(
+        "LR over five epochs, rows/s",
+        ours["examples"] / ours["wall_seconds"],
+        {"Vowpal Wabbit": cached | {"rows_per_s": theirs}},
+        "rows_per_s",
+        "the whole process, against its cache file",
+        peak=peak_memory(ours),
+    )
 
 
 def fm(harness: Harness) -> Iterator[Race]:

@@ -38,6 +38,24 @@ def server(harness: Harness) -> Iterator[Race]:
     )
 
 
+def whole_job(harness: Harness) -> Iterator[Race]:
+    """Two workers on two cores. Ours is the whole command, and the peers' only their steps."""
+    data = harness.clicks()
+    harness.peer("job.py", data, "encode")
+    peers = {
+        f"{name}, batch {batch}": harness.peer(
+            "job.py", data, name.lower(), "--threads=2", f"--batch={batch}", framework=env, cores=2
+        )
+        for name, env in (("TorchRec", "fbgemm"), ("Paddle", "paddle-server"))
+        for batch in (1024, 4096)
+    }
+    ours = harness.train(data, "--hidden", "64,32", "--workers", 2, cores=2)
+    whole = ours["examples"] / ours["wall_seconds"]
+    race = against_fastest("DeepFM 64-32 on two workers, rows/s", whole, peers, "rows_per_s")
+    race.note = f"loss {ours['loss']:.4f} against {peers[race.rival]['progressive_log_loss']:.4f}"
+    yield race
+
+
 def crowd(harness: Harness, mode: str = "async") -> Iterator[Row]:
     """600 workers against 6. Their steps take a hundred times as long, so they get more time."""
     edges = generate(harness, 500_000, 2_500_000, 0) / "edges.tsv"

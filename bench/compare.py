@@ -103,6 +103,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "memory": memory,
     "scaling": scaling,
     "server": clusters.server,
+    "job": clusters.whole_job,
     "crowd": clusters.crowd,
     "crowd-sync": lambda harness: clusters.crowd(harness, "sync"),
     "network": clusters.slow_network,
@@ -133,7 +134,7 @@ def main() -> None:
     parser.add_argument(
         "names",
         nargs="*",
-        help=f"any of {', '.join(BENCHMARKS)}; default: all. Or strategies, cores or cluster",
+        help=f"any of {', '.join(BENCHMARKS)}; default: all. scripts/bench lists some more",
     )
     parser.add_argument(
         "--repeats", type=int, default=3, help="of each rowmill run; the best counts"

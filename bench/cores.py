@@ -1,9 +1,10 @@
-"""How much faster whole commands get with more cores, by a model, and what a cluster costs in CPU.
+"""How much faster whole commands get with more cores, and what threads and clusters cost.
 
 docs/scaling.md has the methods.
 """
 
 import argparse
+import os
 import resource
 import shlex
 import statistics
@@ -14,13 +15,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import report
 from harness import ROOT, Harness, Result, run, usable_cores
 from readers import libsvm
 from replay import Costs, Replay, Trace
 
 ROWMILL = ROOT / "build/rowmill"
 EDGES_OF_A_NODE = 10
-WORKERS, SERVERS = 8, 2
+WORKERS, MANY, SERVERS = 8, 64, 2
 CLICK_MODELS = {
     "lr": ["--model", "lr"],
     "fm": ["--model", "fm"],
@@ -28,6 +30,15 @@ CLICK_MODELS = {
     "deepfm": [],
 }
 GRAPH_MODELS = ("deepwalk", "graphsage")
+TITLES = {
+    "lr": "LR",
+    "fm": "FM",
+    "deepfm-small": "DeepFM 64-32",
+    "deepfm": "DeepFM 3x400",
+    "fm-libsvm": "FM on libsvm",
+    "deepwalk": "DeepWalk",
+    "graphsage": "GraphSAGE",
+}
 
 
 @dataclass
@@ -88,9 +99,9 @@ def many_cores(work: Workloads, names: list[str], counts: list[int], repeats: in
     outside = min(timeit.repeat(lambda: subprocess.check_output(version), number=1))
     real_counts = [count for count in counts if count <= len(usable_cores())]
     titles = ["one core, s", *(f"{count} cores, modelled" for count in counts)]
-    titles += [f"{count} cores, real" for count in real_counts]
+    titles += [f"{count} cores, measured" for count in real_counts]
     table = [f"| speed-up | {' | '.join(titles)} |", "|---" * (1 + len(titles)) + "|"]
-    for name in names or [*CLICK_MODELS, "fm-libsvm", *GRAPH_MODELS]:
+    for name in names or TITLES:
         runs = [traced(work, name, count, costs) for count in counts]
         times = [outside + result["modelled_seconds"] for result in runs]
         runs.append(work.run(name))
@@ -101,10 +112,34 @@ def many_cores(work: Workloads, names: list[str], counts: list[int], repeats: in
         if len({result["digest"] for result in runs}) != 1:
             raise RuntimeError("the number of threads has changed the model")
         speed_ups = " | ".join(f"{alone / time:.2f}" for time in times)
-        table.append(f"| {name} | {alone:.1f} | {speed_ups} |")
+        table.append(f"| {TITLES[name]} | {alone:.1f} | {speed_ups} |")
         print(table[-1], flush=True)
     task, barrier = costs.task_seconds * 1e9, costs.barrier_seconds * 1e6
     return [*table, "", f"A task costs {task:.0f} ns, and a barrier {barrier:.1f} µs."]
+
+
+def sharing(work: Workloads, names: list[str], binary: Path) -> list[str]:
+    """The count slows a run about thirty times, so it is of a short input, in the large one's
+    batches. A second run has more epochs, and the difference leaves out the start and the end."""
+    threads, examples = 16, 16_384
+    short = Workloads(work.harness, examples, ["--batch", "4096", "--lanes", "32"], work.scratch)
+    count = work.harness.folder / "sharing.txt"
+    counter = {"LD_PRELOAD": str(ROOT / "build/sharing/libtsan.so"), "ROWMILL_SHARING": str(count)}
+
+    def moved(name: str, epochs: int) -> int:
+        flags = [*work.flags, "--threads", threads, "--epochs", epochs]
+        with tempfile.TemporaryDirectory(dir=work.scratch) as folder:
+            line = [binary, *short.line(name)[1:], *flags, "--out", Path(folder) / "model"]
+            subprocess.run(
+                list(map(str, line)), env=os.environ | counter, check=True, capture_output=True
+            )
+        return int(count.read_text())
+
+    table = [f"| on {threads} threads | kB an example that cross between threads |", "|---|---|"]
+    for name in names or ["deepfm"]:
+        each = (moved(name, 3) - moved(name, 1)) / (2 * examples)
+        table.append(f"| {TITLES[name]} | {each / 1e3:.1f} |")
+    return table
 
 
 def with_cpu_seconds(command: Callable[[], Result]) -> Result:
@@ -116,45 +151,76 @@ def with_cpu_seconds(command: Callable[[], Result]) -> Result:
     return result | {"cpu_seconds": seconds}
 
 
+def on_cluster(work: Workloads, name: str, workers: int) -> Result:
+    flags = ["--workers", workers, "--servers", SERVERS, "--threads", 1]
+    return with_cpu_seconds(lambda: work.run(name, *flags, cores=len(usable_cores())))
+
+
 def cluster_row(work: Workloads, name: str) -> str:
     work.line(name)  # Makes the input, which is not to be counted.
     alone = with_cpu_seconds(lambda: work.run(name))
-    flags = ["--workers", WORKERS, "--servers", SERVERS, "--threads", 1]
-    job = with_cpu_seconds(lambda: work.run(name, *flags, cores=len(usable_cores())))
+    job = on_cluster(work, name, WORKERS)
     if job["digest"] != alone["digest"]:
         raise RuntimeError("the cluster has changed the model")
     servers = [task for task in job["tasks"] if task["role"] == "server"]
     moved = sum(task["bytes_sent"] + task["bytes_received"] for task in servers)
     cells = [f"{alone['cpu_seconds']:.1f}", f"{job['cpu_seconds']:.1f}"]
     cells += [f"**{job['cpu_seconds'] / alone['cpu_seconds']:.2f}x**"]
-    cells += [f"{moved / job['step'] / 1e6:.1f}"]
-    return f"| {name} | {' | '.join(cells)} |"
+    cells += [f"{moved / job['step'] / 1e6:.1f}", f"{job['tasks'][0]['calls'] / job['step']:.2f}"]
+    return f"| {TITLES[name]} | {' | '.join(cells)} |"
 
 
 def cluster(work: Workloads, names: list[str]) -> list[str]:
     titles = ["CPU seconds", "one process", f"{WORKERS} workers and {SERVERS} servers"]
-    titles += ["ratio", "MB a step"]
+    titles += ["ratio", "MB a step", "round trips a step"]
     table = [f"| {' | '.join(titles)} |", "|---" * len(titles) + "|"]
     return table + [cluster_row(work, name) for name in names or ["fm", "deepfm-small", "deepfm"]]
 
 
+def many_workers(work: Workloads, names: list[str]) -> list[str]:
+    """Both jobs have a lane for each of the most workers, and so give one digest."""
+    table = [f"| a worker's CPU µs an example | {WORKERS} workers | {MANY} workers | ratio |"]
+    table.append("|---" * 4 + "|")
+    work = Workloads(work.harness, work.size, [*work.flags, "--lanes", str(MANY)], work.scratch)
+    for name in names or ["fm", "deepfm-small"]:
+        digest = work.run(name, cores=len(usable_cores()))["digest"]
+        jobs = [on_cluster(work, name, workers) for workers in (WORKERS, MANY)]
+        if any(job["digest"] != digest for job in jobs):
+            raise RuntimeError("the cluster has changed the model")
+        few, many = (
+            sum(task["cpu_seconds"] for task in job["tasks"] if task["role"] == "worker")
+            / job["examples"]
+            * 1e6
+            for job in jobs
+        )
+        table.append(f"| {TITLES[name]} | {few:.1f} | {many:.1f} | **{many / few:.2f}x** |")
+    return table
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("what", choices=["cores", "cluster"])
-    models = ", ".join([*CLICK_MODELS, "fm-libsvm", *GRAPH_MODELS])
-    parser.add_argument("models", nargs="*", help=f"any of {models}")
+    parser.add_argument("what", choices=["cores", "sharing", "cluster", "workers", "chart"])
+    parser.add_argument("models", nargs="*", help=f"any of {', '.join(TITLES)}")
     parser.add_argument("--size", type=int, default=10_000_000, help="clicks, or edges")
     parser.add_argument("--cores", type=int, nargs="+", default=[2, 16, 64])
     parser.add_argument("--repeats", type=int, default=5, help="of each run on real cores")
     parser.add_argument("--flags", type=shlex.split, default=[], help="more for rowmill")
     parser.add_argument("--scratch", type=Path, default=Path("/dev/shm"), help="for the models")
+    parser.add_argument(
+        "--binary", type=Path, default=ROOT / "build-tsan/rowmill", help="whose sharing to count"
+    )
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     args = parser.parse_args()
     work = Workloads(Harness(args.cache, repeats=1), args.size, args.flags, args.scratch)
-    if args.what == "cores":
-        print(*many_cores(work, args.models, args.cores, args.repeats), sep="\n")
-    else:
-        print(*cluster(work, args.models), sep="\n")
+    if args.what == "chart":
+        return report.write_speed_ups(ROOT / "docs/scaling.md")
+    measure: dict[str, Callable[[], list[str]]] = {
+        "cores": lambda: many_cores(work, args.models, args.cores, args.repeats),
+        "sharing": lambda: sharing(work, args.models, args.binary),
+        "cluster": lambda: cluster(work, args.models),
+        "workers": lambda: many_workers(work, args.models),
+    }
+    return print(*measure[args.what](), sep="\n")
 
 
 if __name__ == "__main__":

@@ -119,10 +119,10 @@ class Harness:
         path = ROOT / "bench/peers" / script
         return run(python, path, *arguments, cores=cores, environment=PEER_ENVIRONMENT)
 
-    def train(self, data: Path, *flags: object, cores: int = 1) -> Result:
-        """The fastest of some one-epoch runs."""
+    def train(self, data: Path, *flags: object, cores: int = 1, epochs: int = 1) -> Result:
+        """The fastest of some runs."""
         command = [ROOT / "build/rowmill", "train", "--data", data, "--out", self.folder / "model"]
-        command += ["--overwrite", "--epochs", "1", "--json", "--quiet"]
+        command += ["--overwrite", "--epochs", str(epochs), "--json", "--quiet"]
         results = [run(*command, *flags, cores=cores) for _ in range(self.repeats)]
         return max(results, key=lambda result: result["examples_per_second"])
 
