@@ -34,6 +34,7 @@ Json ToJson(const train::TrainResult& result) {
                      {"bytes_sent", task.bytes_sent},
                      {"bytes_received", task.bytes_received},
                      {"calls", task.calls},
+                     {"cpu_seconds", task.cpu_seconds},
                      {"busy_seconds", task.busy_seconds},
                      {"waiting_seconds", task.waiting_seconds}});
   }

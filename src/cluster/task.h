@@ -80,6 +80,7 @@ struct TaskStats {
             .peak_memory = PeakMemoryBytes(),
             .bytes_sent = bytes_sent,
             .bytes_received = bytes_received,
+            .cpu_seconds = store::TaskReport::OwnCpuSeconds(),
             .busy_seconds = serving_seconds,
             .waiting_seconds = std::max(0.0, seconds - serving_seconds)};
   }

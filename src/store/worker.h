@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <ctime>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,8 @@ namespace rowmill::store {
 
 // One process's part in a job.
 struct TaskReport {
+  static double OwnCpuSeconds() { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; }
+
   std::string role;
   int64_t pid = 0;
   uint64_t examples = 0;
@@ -22,6 +25,7 @@ struct TaskReport {
   uint64_t bytes_sent = 0;
   uint64_t bytes_received = 0;
   uint64_t calls = 0;  // A worker's, to the table servers.
+  double cpu_seconds = 0;
   double busy_seconds = 0;
   double waiting_seconds = 0;  // For other processes.
 };

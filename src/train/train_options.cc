@@ -68,7 +68,8 @@ OptionList OptimizerOptions::List() {
        .placeholder = "NAME",
        .help = "constant (default), linear, cosine or inverse-sqrt",
        .choices = table::Schedule::Names()},
-      {"warmup-steps", &warmup_steps, "N", "Raise the rates from zero over N steps. Default: 0"},
+      {"warmup-steps", &warmup_steps, "N",
+       "Raise the rates from zero over N steps. Default: 0, or 64 for large input"},
       {"decay-steps", &decay_steps, "N", "The length of the schedule, after the warm-up"},
   };
 }
@@ -87,6 +88,8 @@ void OptimizerOptions::Complete(int64_t batch, std::optional<uint64_t> records) 
   const double haste = std::sqrt(std::sqrt(batch_growth));
   if (!vector_lr) vector_lr = Rounded(*lr / 3 * haste);
   if (!dense_lr) dense_lr = Rounded(DenseRate(dense) * size * haste);
+  // At full rates from the start, such a batch sets the vectors back by hundreds of steps.
+  if (!warmup_steps && batch_growth > 1) warmup_steps = 64;
   // This is one example's share of the mean loss. It keeps the first steps of a rare id small.
   if (!epsilon) epsilon = sparse == Rule::kAdam ? 1e-8 : 1 / static_cast<double>(batch);
   if (!momentum) momentum = 0.9;

@@ -88,6 +88,7 @@ class Trainer final : private StepHook {
                                    .pid = getpid(),
                                    .examples = own_examples_,
                                    .peak_memory = PeakMemoryBytes(),
+                                   .cpu_seconds = store::TaskReport::OwnCpuSeconds(),
                                    .busy_seconds = Now() - started_at});
     task_.AddProcessReports(result_.tasks);
     result_.validation = state_.best_validation;

@@ -315,3 +315,31 @@ links = [os.path.realpath(path) for path in glob.glob("/proc/self/fd/*") if int(
 print(len(table), sum("socket:" in link for link in links))
 """
     assert finish(spawn("-c", script)) == "1 0\n"
+
+
+# Each side changes every row after the fork, and so rewrites its logs, and then reads them all.
+FORKED = """
+import os, numpy as np, rowmill
+rowmill.limit_memory("1M", os.environ["SPILL"])
+table, pieces = rowmill.Table(32), np.arange(20_000).reshape(20, -1)
+def holds(sign):
+    return all((table.pull(ids) == sign * ids[:, None]).all() for ids in pieces)
+def assign(sign):
+    for ids in pieces:
+        table.assign(ids, np.repeat(sign * ids[:, None], 32, 1).astype(np.float32))
+assign(1)
+reading, writing = os.pipe()
+if os.fork() == 0:
+    os.read(reading, 1)
+    as_at_the_fork = holds(1)
+    assign(3)
+    os._exit(0 if as_at_the_fork and holds(3) else 1)
+assign(-1)
+assign(2)
+os.write(writing, b"x")
+print(os.wait()[1], holds(2))
+"""
+
+
+def test_both_sides_of_a_fork_keep_their_own_spilled_rows(spawn, tmp_path):
+    assert finish(spawn("-c", FORKED, SPILL=tmp_path / "spill")) == "0 True\n"

@@ -77,6 +77,30 @@ TEST(RegionTest, KeepsItsContentsAndStaysZeroAsItGrows) {
   }
 }
 
+TEST(RegionTest, TakingThePagesAheadChangesNoByte) {
+  Region region(4 * kHugePage);
+  region.as<char>()[kHugePage + 5] = 7;
+  const std::span<char> ahead = region.ReserveAhead(100, 20 * kHugePage);
+  EXPECT_EQ(ahead.data(), region.as<char>() + kHugePage);
+  EXPECT_EQ(ahead.size(), 19 * kHugePage);
+  Populate(ahead);
+  EXPECT_EQ(ahead[5], 7);
+  EXPECT_EQ(std::ranges::count(ahead, 0), std::ssize(ahead) - 1);
+}
+
+TEST(ThreadPoolTest, AWaitingThreadRunsTheOldestJob) {
+  ThreadPool pool(1);
+  std::string order;
+  ThreadPool::Job first = pool.Start("first", [&] { order += 'a'; });
+  ThreadPool::Job second = pool.Start("second", [&] { order += 'b'; });
+  pool.RunQueuedJob();
+  EXPECT_EQ(order, "a");
+  first.Wait();
+  second.Wait();
+  pool.RunQueuedJob();
+  EXPECT_EQ(order, "ab");
+}
+
 TEST(ThreadPoolTest, RunsEachIndexAndJobOnce) {
   for (const int threads : {1, 2, 5}) {
     ThreadPool pool(threads);

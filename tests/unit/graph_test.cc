@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "cluster/rpc/protocol.h"
 #include "graph/load/graph_input.h"
 #include "graph_support.h"
@@ -52,6 +54,59 @@ TEST(GraphTest, NodeColumnsMayDifferOnlyInCase) {
   graph::NodeData data;
   graph::LoadGraph(input)->LookUp({.features = {0}}, std::vector<table::Key>{2}, data);
   EXPECT_THAT(data.features[0].values, ElementsAre(0.25F, 3.5F));
+}
+
+// The files have many chunks, and most edges are listed several times.
+TEST(GraphTest, AnyNumberOfThreadsLoadWhatTheFilesList) {
+  constexpr table::Key kNodes = 600;
+  Random random = TestRandom(7);
+  std::map<std::pair<table::Key, table::Key>, float> weights;
+  std::string edges = "source\ttarget\tweight\n";
+  uint64_t bad_lines = 0;
+  for (int line = 0; line < 250'000; ++line) {
+    const table::Key source = random.Below(1 + random.Below(kNodes));
+    const table::Key target = random.Below(kNodes);
+    const auto weight = static_cast<float>(1 + random.Below(3));
+    const bool is_bad = line > 2000 && random.Below(10'000) == 0;
+    // The first kind of fault shows as a row is parsed, and the second as it is used.
+    const std::string cell = !is_bad ? fmt::to_string(weight) : ++bad_lines % 2 == 0 ? "x" : "-1";
+    edges += fmt::format("{}\t{}\t{}\n", source, target, cell);
+    if (!is_bad) weights[{source, target}] += weight;
+  }
+  std::string nodes = "id,size\n";
+  for (table::Key line = 0; line < 100 * kNodes; ++line)
+    nodes += fmt::format("{},{}.5\n", line % kNodes, line);
+  const TempFolder folder;
+  graph::GraphInput input{.edges = {folder.Write("edges.tsv", edges)},
+                          .nodes = {folder.Write("nodes.csv", nodes)},
+                          .directed = true};
+  std::vector<table::Key> all(kNodes);
+  std::iota(all.begin(), all.end(), 0);
+  const std::string_view before_fault = std::string_view(edges).substr(0, edges.find("\t-1"));
+
+  for (const int threads : {1, 2, 5}) {
+    ThreadPool pool(threads);
+    input.reading.skip_bad_lines = false;
+    EXPECT_THAT(
+        [&] { graph::LoadGraph(input, {.pool = &pool}); },
+        ThrowsWith(fmt::format("edges.tsv:{}:", 1 + std::ranges::count(before_fault, '\n'))));
+    input.reading.skip_bad_lines = true;
+    const auto graph = graph::LoadGraph(input, {.pool = &pool});
+    EXPECT_EQ(graph->summary().skipped_lines, bad_lines);
+    EXPECT_EQ(graph->summary().duplicates, 250'000 - bad_lines - weights.size());
+    graph::Neighbours found;
+    graph->FindNeighbours({}, all, {}, found);
+    decltype(weights) loaded;
+    graph::NodeData data;
+    graph->LookUp({.features = {0}}, all, data);
+    for (const table::Key node : all) {
+      for (size_t i = found.offsets[node]; i < found.offsets[node + 1]; ++i)
+        loaded[{node, found.nodes[i]}] = found.weights[i];
+      // Of a node's lines, the last counts.
+      ASSERT_EQ(data.features[0].values[node], static_cast<float>(99 * kNodes + node) + 0.5F);
+    }
+    EXPECT_TRUE(loaded == weights) << threads;
+  }
 }
 
 TEST(GraphTest, DamagedRequestsGetErrors) {

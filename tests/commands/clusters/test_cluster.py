@@ -95,6 +95,22 @@ def test_scoring_on_a_cluster_equals_scoring_alone(clicks, out):
     assert not (out / "job.key").exists()
 
 
+def test_predictions_keep_their_order_over_several_gathers(tmp_path, out):
+    data = tmp_path / "ids.csv"
+    data.write_text("label,id\n" + "".join(f"{i % 7 % 2},u{i % 997}\n" for i in range(150_001)))
+    train(data, out, "--model", "lr", "--epochs", 1)
+    np.testing.assert_array_equal(predictions(out, data, "--workers", 2), predictions(out, data))
+
+
+def test_a_step_takes_one_call(clicks, out):
+    short, long = (
+        train(clicks, out, "--overwrite", "--epochs", epochs, "--model", "lr", "--workers", 2)
+        for epochs in (1, 2)
+    )
+    more_calls = long["tasks"][1]["calls"] - short["tasks"][1]["calls"]
+    assert 0 <= more_calls - (long["step"] - short["step"]) < 8
+
+
 @pytest.mark.parametrize(
     ("task", "how"),
     [
