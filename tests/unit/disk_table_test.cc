@@ -43,7 +43,7 @@ TEST_P(DiskTableTest, AgreesWithAMapInBoundedRoom) {
   const size_t stride = is_wide ? 40'000 : 30;
   const uint64_t keys = is_wide ? 12 : 20'000;
   const TempFolder folder;
-  const auto tier = std::make_shared<table::DiskTier>(folder.path(), GetParam() * 100'000);
+  const auto tier = std::make_shared<table::DiskTier>(folder.path(), GetParam() * 25'000);
   table::DiskTable disk(tier, stride, /*most_rows_of_a_log=*/keys / 8 + 2);
   Random random = TestRandom(GetParam());
   StoredRows expected;

@@ -102,9 +102,9 @@ class StorageTest : public testing::TestWithParam<int> {
     spec_.storage = {static_cast<kernels::RowType>(GetParam() % 3),
                      static_cast<uint32_t>(1 + random_.Below(3)),
                      {.after = GetParam() % 4 == 0 ? 0U : 1000U}};
-    // With the smaller limit, the indexes are on disk too.
-    const uint64_t limit = GetParam() < 6 ? 1 << 20 : 0;
-    if (GetParam() % 2 == 0) disk_ = std::make_shared<table::DiskTier>(folder_.path(), limit);
+    // With the smaller budget, the indexes are on disk too.
+    const uint64_t budget = GetParam() < 6 ? 1 << 20 : 0;
+    if (GetParam() % 2 == 0) disk_ = std::make_shared<table::DiskTier>(folder_.path(), budget);
     Reopen();
   }
 

@@ -33,8 +33,8 @@ struct DiskTier::File {
   bool is_frozen = false;
 };
 
-DiskTier::DiskTier(std::string folder, uint64_t memory_limit)
-    : folder_(std::move(folder)), index_memory_left_(memory_limit / 4) {
+DiskTier::DiskTier(std::string folder, uint64_t index_budget)
+    : folder_(std::move(folder)), index_budget_(index_budget) {
   io::SystemFiles().MakeFolders(folder_);
   CurrentFile();
 }
@@ -52,16 +52,26 @@ std::shared_ptr<DiskTier::File> DiskTier::CurrentFile() {
 
 void DiskTier::AfterFork() { file_->is_frozen = true; }
 
+void DiskTier::set_index_budget(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  index_budget_ = bytes;
+}
+
+uint64_t DiskTier::index_bytes() {
+  const std::lock_guard lock(mutex_);
+  return index_bytes_;
+}
+
 bool DiskTier::TakeIndexMemory(uint64_t bytes) {
   const std::lock_guard lock(mutex_);
-  if (bytes > index_memory_left_) return false;
-  index_memory_left_ -= bytes;
+  if (index_bytes_ + bytes > index_budget_) return false;
+  index_bytes_ += bytes;
   return true;
 }
 
 void DiskTier::ReturnIndexMemory(uint64_t bytes) {
   const std::lock_guard lock(mutex_);
-  index_memory_left_ += bytes;
+  index_bytes_ -= bytes;
 }
 
 uint64_t DiskTier::file_bytes() {

@@ -17,9 +17,12 @@ namespace rowmill::table {
 // folder.
 class DiskTier {
  public:
-  // The indexes of its rows take up to a quarter of `memory_limit`, and beyond that go to disk too.
-  DiskTier(std::string folder, uint64_t memory_limit);
+  // The indexes of its rows take up to `index_budget` of memory, and beyond that go to disk too.
+  DiskTier(std::string folder, uint64_t index_budget);
 
+  // An index keeps its place until its log is next rewritten.
+  void set_index_budget(uint64_t bytes);
+  uint64_t index_bytes();
   // Returns false, and takes nothing, if so much is not left of the indexes' memory.
   bool TakeIndexMemory(uint64_t bytes);
   void ReturnIndexMemory(uint64_t bytes);
@@ -40,7 +43,8 @@ class DiskTier {
 
   const std::string folder_;
   std::mutex mutex_;
-  uint64_t index_memory_left_;
+  uint64_t index_budget_;
+  uint64_t index_bytes_ = 0;
   std::shared_ptr<File> file_;
 };
 

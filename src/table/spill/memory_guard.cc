@@ -34,7 +34,7 @@ MemoryGuard::MemoryGuard(const MemoryPolicy& policy) {
   limit_ = policy.limit == 0 ? usual : std::min(policy.limit, WithMargin(most));
   if (policy.spill.empty()) return;
   if (constexpr uint64_t kRoomy = uint64_t{1} << 30; limit_ < kRoomy) AvoidHugePages();
-  disk_ = std::make_shared<DiskTier>(policy.spill, limit_);
+  disk_ = std::make_shared<DiskTier>(policy.spill, limit_ / 4);
 }
 
 uint64_t MemoryGuard::EnforceLimit(std::span<Table* const> tables, ThreadPool& pool) {
@@ -96,6 +96,9 @@ void MemoryGuard::Spill(std::span<Table* const> tables, uint64_t table_bytes, Th
   const uint64_t resident = ResidentBytes();
   if (resident <= limit_) return;
   const uint64_t others = resident - std::min(table_bytes, resident);
+  // The indexes of spilled rows get what the rest of the process leaves, within bounds.
+  const uint64_t rest = others - std::min(disk_->index_bytes(), others);
+  disk_->set_index_budget(std::clamp(limit_ - std::min(rest, limit_), limit_ / 32, limit_ / 4));
   // Rows always get some room, or every one would go to the disk and back in every step.
   const uint64_t room = std::max(limit_ - std::min(others, limit_), limit_ / 8);
   if (others > limit_ + limit_ / 8 && !std::exchange(has_warned_, true)) {
