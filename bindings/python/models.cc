@@ -73,6 +73,27 @@ std::string Evaluate(api::Predictor& predictor, const KeywordArguments& keywords
   return Dump(api::ToJson(evaluation));
 }
 
+std::string Explain(api::Predictor& predictor, const KeywordArguments& keywords) {
+  const api::ScoringOptions options = ScoringOptionsFrom(keywords);
+  eval::Importance importance;
+  RunInterruptibly([&] { importance = predictor.Explain(options); });
+  return Dump(api::ToJson(importance));
+}
+
+// The columns' names, and a row for each example with the base and then their contributions.
+std::tuple<std::vector<std::string>, Array<float>> ContributionsOf(
+    api::Predictor& predictor, const KeywordArguments& keywords) {
+  const api::ScoringOptions options = ScoringOptionsFrom(keywords);
+  std::vector<float> values;
+  RunInterruptibly([&] { values = predictor.Contributions(options); });
+  std::vector<std::string> names;
+  for (eval::ExplainedColumn& column : eval::ExplainedColumns(predictor.manifest().schema))
+    names.push_back(std::move(column.name));
+  float* data = values.data();
+  const size_t rows = values.size() / (1 + names.size());
+  return {names, ToArray(data, {rows, 1 + names.size()}, std::move(values))};
+}
+
 void LookUpInputs(api::Predictor& predictor, const KeywordArguments& keywords,
                   const std::function<void(const nn::PackedStep*)>& visit) {
   const api::ScoringOptions options = ScoringOptionsFrom(keywords);
@@ -155,7 +176,9 @@ void BindModels(nb::module_& module) {
                    })
       .def("look_up", LookUpInputs)
       .def("predict", Predict)
-      .def("evaluate", Evaluate);
+      .def("evaluate", Evaluate)
+      .def("explain", Explain)
+      .def("contributions", ContributionsOf);
 }
 
 }  // namespace rowmill::python

@@ -71,6 +71,17 @@ class Model:
         return json.loads(self._score(self._predictor.evaluate, data, options))
 
     @takes(_SCORING)
+    def explain(self, data: Data, **options: Any) -> dict[str, Any]:
+        """Returns what `rowmill explain --json` prints: `columns`, the most important first."""
+        return json.loads(self._score(self._predictor.explain, data, options))
+
+    @takes(_SCORING)
+    def contributions(self, data: Data, **options: Any) -> tuple[Floats, dict[str, Floats]]:
+        """Returns each row's base score, and what each column adds, as `predict --explain` does."""
+        names, values = self._score(self._predictor.contributions, data, options)
+        return values[:, 0], dict(zip(names, values.T[1:], strict=True))
+
+    @takes(_SCORING)
     def inputs(
         self, data: Data, *, tflite: str | os.PathLike[str] | None = None, **options: Any
     ) -> dict[str, NDArray[Any]]:

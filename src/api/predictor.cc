@@ -7,7 +7,7 @@ namespace rowmill::api {
 OptionList ScoringOptions::List() {
   OptionList list = {
       Option::Files("data", &data, "Paths, globs or folders"),
-      {"group", &group, "COL", "Also measure AUC within each value of this column"},
+      {"group", &group, "COL", "Also measure AUC and NDCG within each value of this column"},
       {"threads", &threads, "N", "Default: the cores that the process may use", 1, 1024}};
   Append(list, "", reading.List());
   return list;
@@ -36,6 +36,25 @@ eval::Evaluation Predictor::Evaluate(const ScoringOptions& options) {
     evaluation = scorer.Evaluate(files);
   });
   return evaluation;
+}
+
+eval::Importance Predictor::Explain(const ScoringOptions& options) {
+  eval::Importance importance;
+  Score(options, [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files) {
+    importance = scorer.Explain(files);
+  });
+  return importance;
+}
+
+std::vector<float> Predictor::Contributions(const ScoringOptions& options) {
+  std::vector<float> all;
+  const auto add = [&](const eval::Prediction& prediction) {
+    all.insert(all.end(), prediction.contributions.begin(), prediction.contributions.end());
+  };
+  Score(options, [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files) {
+    scorer.Predict(files, {}, add, /*explains=*/true);
+  });
+  return all;
 }
 
 void Predictor::LookUp(const ScoringOptions& options,

@@ -31,6 +31,9 @@ class Predictor {
   // The outputs of each example, in input order.
   std::vector<float> Predict(const ScoringOptions& options);
   eval::Evaluation Evaluate(const ScoringOptions& options);
+  eval::Importance Explain(const ScoringOptions& options);
+  // For each example, in input order, a row of eval::Contributions::Of.
+  std::vector<float> Contributions(const ScoringOptions& options);
   // See Scorer::LookUp.
   void LookUp(const ScoringOptions& options, FunctionRef<void(const nn::PackedStep&)> visit);
 

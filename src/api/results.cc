@@ -23,6 +23,35 @@ Json ToJson(const eval::Evaluation& evaluation) {
   return json;
 }
 
+Json ToJson(const eval::Importance& importance) {
+  Json columns = Json::array();
+  for (const eval::Importance::Column& column : importance.columns) {
+    columns.push_back({{"name", column.name},
+                       {"importance", column.importance},
+                       {"standard_error", column.standard_error},
+                       {"new_share", column.new_share},
+                       {"loss_if_new", column.loss_if_new},
+                       {"loss_if_known", column.loss_if_known}});
+  }
+  return {{"examples", importance.examples},
+          {"loss", importance.loss},
+          {"columns", std::move(columns)}};
+}
+
+std::string Summary(const eval::Importance& importance) {
+  std::string text = fmt::format(
+      "The loss is {:.4f} on {} examples. With one column shuffled, it rises by:\n\n{:<24} {:>10} "
+      "{:>15} {:>8}\n",
+      importance.loss, FormatCount(importance.examples), "column", "importance", "standard error",
+      "new ids");
+  for (const eval::Importance::Column& column : importance.columns) {
+    text += fmt::format("{:<24} {:>10.5f} {:>15.5f}", Printable(column.name), column.importance,
+                        column.standard_error);
+    text += column.new_share ? fmt::format(" {:>7.1f}%\n", 100 * *column.new_share) : "\n";
+  }
+  return text;
+}
+
 Json ToJson(const train::TrainResult& result) {
   Json tasks = Json::array();
   for (const store::TaskReport& task : result.tasks) {

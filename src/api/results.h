@@ -21,6 +21,8 @@ ROWMILL_JSON_FIELDS(CommandResult, json, text)
 Json ToJson(const eval::Metrics& metrics);
 std::string Summary(const eval::Metrics& metrics);
 Json ToJson(const eval::Evaluation& evaluation);
+Json ToJson(const eval::Importance& importance);
+std::string Summary(const eval::Importance& importance);
 Json ToJson(const train::TrainResult& result);
 std::string Summary(const train::TrainResult& result, const std::string& out);
 

@@ -17,6 +17,7 @@ std::vector<Command> JobCommands();
 void TrainCommand(CommandLine& line);
 void PredictCommand(CommandLine& line);
 void EvaluateCommand(CommandLine& line);
+void ExplainCommand(CommandLine& line);
 void InspectCommand(CommandLine& line);
 void ExportCommand(CommandLine& line);
 void CompactCommand(CommandLine& line);

@@ -24,6 +24,8 @@ constexpr std::array kCommands = {
     Command{"evaluate",
             "Score the model in DIR on labelled rows: AUC and log-loss, or its task's metrics",
             EvaluateCommand},
+    Command{"explain", "Say which columns matter to the model in DIR, on labelled rows",
+            ExplainCommand},
     Command{"inspect", "Verify and describe a model, or show how a data file would be read",
             InspectCommand},
     Command{"export", "Write the rows of the model in DIR, or its dense layers, for other programs",

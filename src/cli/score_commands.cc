@@ -1,7 +1,4 @@
-#include <fmt/compile.h>
-
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 
 #include "api/job.h"
@@ -9,16 +6,15 @@
 #include "base/text.h"
 #include "checkpoint/output_guard.h"
 #include "cli/commands.h"
-#include "data/cells/values.h"
+#include "cli/prediction_writer.h"
 #include "eval/scorer.h"
-#include "io/output_file.h"
 #include "train/run_plan.h"
 
 namespace rowmill::cli {
 namespace {
 
-// Parses the flags that both commands take, beside `flags`, and loads the model. Every worker then
-// calls `use`, and the chief alone reports.
+// Parses the flags that these commands share, beside `flags`, and loads the model. Every worker
+// then calls `use`, and the chief alone reports.
 void WithScorer(CommandLine& line, OptionList flags,
                 FunctionRef<std::optional<api::CommandResult>(
                     eval::Scorer&, const std::vector<data::InputFile>&, bool is_chief)>
@@ -54,100 +50,30 @@ void WithScorer(CommandLine& line, OptionList flags,
                  .Run(work));
 }
 
-// Writes predictions as lines of tab-separated values, or as the elements of a JSON array.
-class PredictionWriter {
- public:
-  PredictionWriter(const std::string& path, bool as_json, const data::Target& target, bool keeps)
-      : out_(path), as_json_(as_json), classes_(target.classes), keeps_(keeps) {
-    if (as_json_) out_.Write(R"({"predictions":[)");
-  }
-
-  void Write(const eval::Prediction& prediction) {
-    const bool skipped = std::isnan(prediction.values[0]);
-    line_.clear();
-    if (as_json_ && examples_ + skipped_ != 0) line_ += ',';
-    as_json_ ? AppendElement(prediction, skipped) : AppendLine(prediction, skipped);
-    out_.Write(line_);
-    ++(skipped ? skipped_ : examples_);
-  }
-
-  // Returns the counts.
-  Json Finish() {
-    Json summary = {{"examples", examples_}, {"skipped_lines", skipped_}};
-    if (!classes_.empty()) summary["classes"] = classes_;
-    if (as_json_) out_.Write("]," + Dump(summary).substr(1) + '\n');
-    out_.Finish();
-    api::WarnOfSkipped(skipped_);
-    return summary;
-  }
-
- private:
-  void AppendValues(std::span<const float> values, char separator) {
-    for (const float value : values) {
-      fmt::format_to(std::back_inserter(line_), FMT_COMPILE("{}"), std::isnan(value) ? NAN : value);
-      line_ += separator;
-    }
-    line_.pop_back();
-  }
-
-  void AppendLine(const eval::Prediction& prediction, bool skipped) {
-    if (keeps_) (line_ += prediction.kept) += '\t';
-    if (!classes_.empty()) {
-      const auto best = std::ranges::max_element(prediction.values) - prediction.values.begin();
-      (line_ += skipped ? "" : data::EscapeTsv(classes_[static_cast<size_t>(best)])) += '\t';
-    }
-    AppendValues(prediction.values, '\t');
-    line_ += '\n';
-  }
-
-  void AppendElement(const eval::Prediction& prediction, bool skipped) {
-    if (keeps_) {
-      Json kept = Json::array();
-      for (const std::string_view cell : Split(prediction.kept, '\t'))
-        kept.push_back(data::UnescapeTsv(cell));
-      line_ += R"({"keep":)" + Dump(kept) + R"(,"prediction":)";
-    }
-    if (skipped) {
-      line_ += "null";
-    } else {
-      line_ += classes_.empty() ? "" : "[";
-      AppendValues(prediction.values, ',');
-      line_ += classes_.empty() ? "" : "]";
-    }
-    if (keeps_) line_ += '}';
-  }
-
-  io::OutputFile out_;
-  bool as_json_;
-  const std::vector<std::string>& classes_;
-  bool keeps_;
-  std::string line_;
-  uint64_t examples_ = 0;
-  uint64_t skipped_ = 0;
-};
-
 }  // namespace
 
 void PredictCommand(CommandLine& line) {
   std::string path;
   std::vector<std::string> keep;
+  bool explains = false;
   const OptionList flags = {
       {"out", &path, "FILE", "Write the predictions here. Default: standard output"},
-      {"keep", &keep, "COLS", "Print these columns before each prediction"}};
+      {"keep", &keep, "COLS", "Print these columns before each prediction"},
+      {"explain", &explains, "", "Also print what each column adds to each score"}};
   WithScorer(line, flags,
              [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files,
                  bool is_chief) -> std::optional<api::CommandResult> {
                if (!is_chief) {
-                 scorer.Predict(files, keep, [](const eval::Prediction& /*prediction*/) {});
+                 scorer.Predict(
+                     files, keep, [](const eval::Prediction& /*prediction*/) {}, explains);
                  return std::nullopt;
                }
                const bool to_stdout = path.empty() || path == "-";
                checkpoint::RequireReplaceable(path, files);
                PredictionWriter writer(to_stdout ? "-" : path, to_stdout && line.json(),
-                                       scorer.target(), !keep.empty());
-               scorer.Predict(files, keep, [&](const eval::Prediction& prediction) {
-                 writer.Write(prediction);
-               });
+                                       scorer.schema(), keep, explains);
+               const auto write = [&](const eval::Prediction& each) { writer.Write(each); };
+               scorer.Predict(files, keep, write, explains);
                const Json summary = writer.Finish();
                if (to_stdout) return std::nullopt;
                return api::CommandResult{.json = summary};
@@ -156,7 +82,8 @@ void PredictCommand(CommandLine& line) {
 
 void EvaluateCommand(CommandLine& line) {
   std::string group;
-  const Option flag{"group", &group, "COL", "Also measure AUC within each value of this column"};
+  const Option flag{"group", &group, "COL",
+                    "Also measure AUC and NDCG within each value of this column"};
   WithScorer(
       line, {flag},
       [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files, bool is_chief) {
@@ -166,6 +93,17 @@ void EvaluateCommand(CommandLine& line) {
         return std::optional(api::CommandResult{.json = api::ToJson(evaluation),
                                                 .text = api::Summary(evaluation.metrics) + '\n'});
       });
+}
+
+void ExplainCommand(CommandLine& line) {
+  WithScorer(line, {},
+             [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files,
+                 bool is_chief) -> std::optional<api::CommandResult> {
+               if (!is_chief) return std::nullopt;
+               const eval::Importance importance = scorer.Explain(files);
+               return api::CommandResult{.json = api::ToJson(importance),
+                                         .text = api::Summary(importance)};
+             });
 }
 
 }  // namespace rowmill::cli

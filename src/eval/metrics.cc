@@ -6,6 +6,7 @@
 #include <functional>
 #include <numeric>
 
+#include "base/math.h"
 #include "base/text.h"
 
 namespace rowmill::eval {
@@ -20,9 +21,29 @@ std::vector<Metrics::Figure> Metrics::Figures() const {
     return {{.key = "accuracy", .name = "accuracy", .value = accuracy},
             {.key = "logloss", .name = "log-loss", .value = loss}};
   std::vector<Figure> figures = {{.key = "auc", .name = "AUC", .value = auc},
-                                 {.key = "logloss", .name = "log-loss", .value = loss}};
-  if (is_grouped) figures.push_back({.key = "group_auc", .name = "group AUC", .value = group_auc});
+                                 {.key = "logloss", .name = "log-loss", .value = loss},
+                                 {.key = "pr_auc", .name = "PR-AUC", .value = pr_auc}};
+  if (!is_grouped) return figures;
+  figures.push_back({.key = "group_auc", .name = "group AUC", .value = group_auc});
+  figures.push_back({.key = "ndcg", .name = "NDCG", .value = ndcg});
   return figures;
+}
+
+Metrics Metrics::OfConstant() const {
+  const double own_loss = constant_loss.value();
+  const auto if_defined = [](std::optional<double> figure, double value) {
+    return figure ? std::optional(value) : std::nullopt;
+  };
+  return {.task = task,
+          .examples = examples,
+          .loss = own_loss,
+          .auc = if_defined(auc, 0.5),
+          .pr_auc = if_defined(pr_auc, mean_label),
+          .is_grouped = is_grouped,
+          .group_auc = if_defined(group_auc, 0.5),
+          .rmse = loss > 0 ? rmse * std::sqrt(own_loss / loss) : 0,
+          .r2 = if_defined(r2, 0),
+          .accuracy = mean_label};
 }
 
 std::string Metrics::Describe() const {
@@ -43,6 +64,8 @@ double Scores::Add(std::span<const float> outputs, float label, float weight,
   loss_ += loss;
   if (group) groups_.push_back(*group);
   if (objective_.task == data::Task::kMulticlass) {
+    class_weights_.resize(outputs.size());
+    class_weights_[static_cast<size_t>(label)] += weight;
     const auto best = static_cast<size_t>(std::ranges::max_element(outputs) - outputs.begin());
     const float right = best == static_cast<size_t>(label) ? 1 : 0;
     examples_.push_back(
@@ -66,13 +89,15 @@ Metrics Scores::Summarise() {
   // One Newton step. It can overshoot where predictions are near 0 or 1.
   metrics.bias_loss = std::min(gradient_ * gradient_ / (2 * curvature_ + 1), loss_ / 4) / weight_;
   metrics.is_grouped = !groups_.empty();
-  if (metrics.is_grouped) metrics.group_auc = GroupAuc();
+  if (metrics.is_grouped) SummariseGroups(metrics);
 
   std::ranges::sort(examples_, std::greater(), &Example::prediction);
   metrics.calibration = Calibration();
+  SummariseLabels(metrics);
   if (objective_.task == data::Task::kBinary) {
     metrics.positives = static_cast<uint64_t>(std::ranges::count(examples_, 1.0F, &Example::label));
     metrics.auc = Auc(examples_, &metrics.roc);
+    if (metrics.auc) metrics.pr_auc = AveragePrecision(examples_);
   } else if (objective_.task == data::Task::kRegression) {
     SummariseErrors(metrics);
   } else {
@@ -105,6 +130,66 @@ std::optional<double> Scores::Auc(std::span<const Example> sorted, std::vector<P
   return ordered_pairs / (all.x * all.y);
 }
 
+double Scores::AveragePrecision(std::span<const Example> sorted) {
+  double seen = 0;
+  double positives = 0;
+  double sum = 0;
+  for (size_t i = 0; i < sorted.size();) {
+    const double before = positives;
+    for (const float top = sorted[i].prediction; i < sorted.size() && !(sorted[i].prediction < top);
+         ++i) {
+      seen += sorted[i].weight;
+      positives += sorted[i].label * sorted[i].weight;
+    }
+    if (positives > before) sum += (positives - before) * positives / seen;
+  }
+  return sum / positives;
+}
+
+// Examples that tie share their places' discounts. Weights play no part.
+double Scores::Ndcg(std::span<const Example> sorted) {
+  const auto discount = [](size_t place) { return 1 / Log(static_cast<double>(place + 2)); };
+  double gain = 0;
+  size_t positives = 0;
+  for (size_t i = 0; i < sorted.size();) {
+    const size_t first = i;
+    const size_t before = positives;
+    double discounts = 0;
+    for (; i < sorted.size() && !(sorted[i].prediction < sorted[first].prediction); ++i) {
+      discounts += discount(i);
+      positives += sorted[i].label > 0 ? 1 : 0;
+    }
+    gain += discounts * static_cast<double>(positives - before) / static_cast<double>(i - first);
+  }
+  double best = 0;
+  for (size_t place = 0; place < positives; ++place) best += discount(place);
+  return gain / best;
+}
+
+void Scores::SummariseLabels(Metrics& metrics) const {
+  const auto entropy = [](double share) { return share > 0 ? -share * Log(share) : 0; };
+  if (objective_.task == data::Task::kMulticlass) {
+    double loss = 0;
+    for (const double weight : class_weights_) loss += entropy(weight / weight_);
+    metrics.constant_loss = loss;
+    metrics.mean_label = std::ranges::max(class_weights_) / weight_;
+    return;
+  }
+  double predictions = 0;
+  double labels = 0;
+  for (const Example& example : examples_) {
+    predictions += double{example.prediction} * example.weight;
+    labels += double{example.label} * example.weight;
+  }
+  const double mean = labels / weight_;
+  metrics.mean_label = center_ + spread_ * mean;
+  if (metrics.mean_label != 0)
+    metrics.predicted_over_actual =
+        (center_ + spread_ * predictions / weight_) / metrics.mean_label;
+  if (objective_.task == data::Task::kBinary)
+    metrics.constant_loss = entropy(mean) + entropy(1 - mean);
+}
+
 std::vector<Point> Scores::Calibration() const {
   const double share = weight_ / (examples_.size() < 5000 ? 10 : 20);
   std::vector<Point> points;
@@ -124,13 +209,15 @@ std::vector<Point> Scores::Calibration() const {
   return points;
 }
 
-std::optional<double> Scores::GroupAuc() const {
+void Scores::SummariseGroups(Metrics& metrics) const {
   std::vector<size_t> order(examples_.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, std::greater(),
                     [&](size_t i) { return std::pair(groups_[i], examples_[i].prediction); });
   double sum = 0;
   double all = 0;
+  double ndcg = 0;
+  double groups = 0;
   std::vector<Example> members;
   for (size_t i = 0; i < order.size(); members.clear()) {
     double weight = 0;
@@ -140,9 +227,13 @@ std::optional<double> Scores::GroupAuc() const {
     if (const std::optional<double> auc = Auc(members, nullptr)) {
       sum += weight * *auc;
       all += weight;
+      ndcg += Ndcg(members);
+      ++groups;
     }
   }
-  return all > 0 ? std::optional(sum / all) : std::nullopt;
+  if (groups == 0) return;
+  metrics.group_auc = sum / all;
+  metrics.ndcg = ndcg / groups;
 }
 
 void Scores::SummariseErrors(Metrics& metrics) const {
@@ -153,6 +244,7 @@ void Scores::SummariseErrors(Metrics& metrics) const {
   };
   const double mean = mean_of([](const Example& e) { return e.label; });
   const double variance = mean_of([&](const Example& e) { return Power(e.label - mean, 2); });
+  metrics.constant_loss = variance / 2;
   metrics.rmse = spread_ * std::sqrt(2 * metrics.loss);
   metrics.mae =
       spread_ * mean_of([](const Example& e) { return std::abs(e.prediction - e.label); });

@@ -33,22 +33,30 @@ struct Metrics {
   std::vector<float> losses;
   // About how much of the mean loss a better constant term would remove.
   double bias_loss = 0;
+  // The loss of the one prediction that suits these examples best, and the mean of the labels.
+  std::optional<double> constant_loss;
+  double mean_label = 0;  // With several classes, the share of the commonest.
+  // The mean prediction over that. Not for several classes.
+  std::optional<double> predicted_over_actual;
   // Mean prediction against mean label, for equal shares of the examples. With several classes, the
   // highest probability against how often it is right.
   std::vector<Point> calibration;
 
   // For kBinary.
   uint64_t positives = 0;
-  std::optional<double> auc;  // Needs both labels.
+  std::optional<double> auc;     // Needs both labels.
+  std::optional<double> pr_auc;  // The average precision. It needs both labels too.
   // False against true positive rate, thinned to a few hundred points.
   std::vector<Point> roc;
-  // The mean AUC of the groups that have both labels, each counting by its size.
+  // Means over the groups that have both labels. For AUC each counts by its size, and for NDCG
+  // all count alike.
   bool is_grouped = false;
   std::optional<double> group_auc;
+  std::optional<double> ndcg;
 
   // For kRegression, in the label's units.
   double rmse = 0;
-  double mae = 0;
+  std::optional<double> mae;
   std::optional<double> r2;  // Needs labels that differ.
 
   // For kMulticlass.
@@ -59,7 +67,9 @@ struct Metrics {
 
   // Those that suit the task, the most telling first.
   std::vector<Figure> Figures() const;
-  // "AUC 0.7512, log-loss 0.4650"
+  // Those of the best constant, as far as they are known.
+  Metrics OfConstant() const;
+  // "AUC 0.7512, log-loss 0.4650, PR-AUC 0.5127"
   std::string Describe() const;
 };
 
@@ -85,8 +95,11 @@ class Scores {
 
   // These take examples by falling prediction.
   static std::optional<double> Auc(std::span<const Example> sorted, std::vector<Point>* roc);
+  static double AveragePrecision(std::span<const Example> sorted);
+  static double Ndcg(std::span<const Example> sorted);
   std::vector<Point> Calibration() const;
-  std::optional<double> GroupAuc() const;
+  void SummariseGroups(Metrics& metrics) const;
+  void SummariseLabels(Metrics& metrics) const;
   void SummariseErrors(Metrics& metrics) const;
 
   nn::Objective objective_;
@@ -95,6 +108,7 @@ class Scores {
   std::vector<Example> examples_;
   std::vector<uint64_t> groups_;
   std::vector<float> logit_gradients_;
+  std::vector<double> class_weights_;
   // Weighted sums.
   double weight_ = 0;
   double loss_ = 0;

@@ -9,12 +9,15 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
+#include "base/math.h"
 #include "base/os/interrupt.h"
 #include "base/text.h"
 #include "base/wire/wire.h"
+#include "data/batch/encoder.h"
 #include "data/batch/record_source.h"
 #include "data/detect/column_checks.h"
 #include "data/source/record_reader.h"
+#include "data/source/record_sample.h"
 #include "kernels/elementwise.h"
 #include "nn/packed_step.h"
 #include "nn/prediction.h"
@@ -26,7 +29,8 @@ constexpr size_t kExamplesForEachWorker = 1024;
 // A held-out set takes one gather. A larger input takes more, which bounds the chief's memory.
 constexpr size_t kBatchesForAGather = 64;
 
-// A packed score is its label, its weight, its outputs and then any carried text with a zero byte.
+// A packed score is its label, its weight, its outputs, any contributions, and then any carried
+// text with a zero byte.
 constexpr size_t kLeadingFloats = 2;
 
 // Warns of a column none of whose ids has a row, as when dates are written in another way.
@@ -104,13 +108,18 @@ data::Reading Scorer::ReadingEveryRow(const std::vector<std::string>& keep) cons
 
 void Scorer::Predict(const std::vector<data::InputFile>& files,
                      const std::vector<std::string>& keep,
-                     FunctionRef<void(const Prediction&)> emit) {
+                     FunctionRef<void(const Prediction&)> emit, bool explains) {
   data::RecordReader reader(files, ReadingEveryRow(keep));
   std::vector<float> values(target().outputs());
-  Run(reader, false, keep, [&](const Score& score) {
+  const auto visit = [&](const Score& score) {
     nn::ToPrediction(target(), score.outputs, values);
-    emit({values, score.pass_through});
-  });
+    const bool is_scaled = target().task == data::Task::kRegression;
+    emit({.values = values,
+          .kept = score.pass_through,
+          .contributions = score.contributions,
+          .score = is_scaled ? values[0] : std::ranges::max(score.outputs)});
+  };
+  Run(reader, false, keep, visit, explains);
 }
 
 Evaluation Scorer::Evaluate(const std::vector<data::InputFile>& files, bool with_losses) {
@@ -165,11 +174,58 @@ void Scorer::LookUp(const std::vector<data::InputFile>& files,
   });
 }
 
+data::RecordList Scorer::Draw(const std::vector<data::InputFile>& files, size_t most) const {
+  data::RecordReader reader(files, schema_.ReadingWith(reading_));
+  return data::DrawFrom(reader, most);
+}
+
+void Scorer::LookUp(std::span<const data::Record> records, Sample& sample) {
+  const data::Encoder encoder(schema_, /*with_labels=*/true);
+  encoder.EncodeFromWindow(records, {&records, 1}, reading_.skip_bad_lines, sample.batch);
+  const store::Pull pull{
+      .keys = sample.batch.tables, .absent = table::Absent::kZero, .weights = &sample.weights};
+  worker_.tables().Exchange(nullptr, &pull);
+}
+
+Importance Scorer::Explain(const Sample& sample, bool is_training_input) {
+  network_.SetDenseWeights(sample.weights);
+  ImportanceMeter meter(
+      schema_, is_training_input ? manifest_.architecture.objective : nn::Objective{target().task},
+      network_);
+  meter.Add(sample.batch, sample.weights);
+  return meter.Result();
+}
+
+Importance Scorer::Explain(const std::vector<data::InputFile>& files) {
+  constexpr size_t kMostExamples = 50'000;
+  const data::RecordList drawn = Draw(files, kMostExamples);
+  const size_t count = drawn.records.size();
+  const size_t batches = DivideUp(count, kExamplesForEachWorker);
+  ImportanceMeter meter(schema_, {target().task}, network_);
+  Sample sample;
+  for (size_t i = 0; i < batches; ++i) {
+    ThrowIfInterrupted();
+    const size_t first = count * i / batches;
+    LookUp(std::span(drawn.records).subspan(first, count * (i + 1) / batches - first), sample);
+    ReportSkipped(sample.batch);
+    network_.SetDenseWeights(sample.weights);
+    meter.Add(sample.batch, sample.weights);
+  }
+  Importance result = meter.Result();
+  if (result.examples < 2)
+    throw InputError("{}: shuffling a column takes at least two examples", files.front().name());
+  return result;
+}
+
 void Scorer::Run(data::RecordStream& records, bool with_labels,
                  const std::vector<std::string>& pass_through,
-                 FunctionRef<void(const Score&)> visit) {
+                 FunctionRef<void(const Score&)> visit, bool explains) {
   PullDense();
   network_.SetDenseWeights(weights_);
+  std::optional<Contributions> contributions;
+  if (explains) contributions.emplace(schema_, network_);
+  const size_t parts_of_a_score = explains ? 1 + ExplainedColumns(schema_).size() : 0;
+  MatrixBuffer outputs;
   std::string own;
   size_t batches = 0;
   const auto hand_in = [&] {
@@ -179,12 +235,17 @@ void Scorer::Run(data::RecordStream& records, bool with_labels,
     const std::vector<std::string> parts = worker_.Gather(std::exchange(own, {}));
     std::vector<ByteReader> readers(parts.begin(), parts.end());
     for (size_t left = std::exchange(batches, 0); left != 0 && worker_.is_chief(); --left) {
-      for (ByteReader& reader : readers) Unpack(reader.Text(), !pass_through.empty(), visit);
+      for (ByteReader& reader : readers)
+        Unpack(reader.Text(), !pass_through.empty(), parts_of_a_score, visit);
     }
   };
   ForEachBatch(records, with_labels, pass_through, [&](const data::Batch& batch) {
     network_.Predict(batch, weights_);
-    AppendArray(Pack(batch), own);
+    outputs.Resize(batch.examples, target().outputs());
+    kernels::Copy(network_.logits(), outputs.view());
+    ConstMatrix parts;
+    if (contributions) parts = contributions->Of(batch, weights_, outputs.view());
+    AppendArray(Pack(batch, outputs.view(), parts), own);
     if (++batches == (worker_.size() == 1 ? 1 : kBatchesForAGather)) hand_in();
   });
   if (batches != 0) hand_in();
@@ -218,10 +279,9 @@ void Scorer::ForEachBatch(data::RecordStream& records, bool with_labels,
   if (worker_.is_chief()) unknown.Warn(warned_tables_);
 }
 
-std::string Scorer::Pack(const data::Batch& batch) const {
-  const ConstMatrix outputs = network_.logits();
+std::string Scorer::Pack(const data::Batch& batch, ConstMatrix outputs, ConstMatrix contributions) {
   const ConstMatrix labels = batch.labels.view();
-  std::vector<float> floats(kLeadingFloats + outputs.cols);
+  std::vector<float> floats(kLeadingFloats + outputs.cols + contributions.cols);
   std::string bytes;
   for (size_t record = 0, i = 0; record < batch.examples + batch.skipped.size(); ++record) {
     if (std::ranges::binary_search(batch.skipped, record)) {
@@ -229,7 +289,8 @@ std::string Scorer::Pack(const data::Batch& batch) const {
     } else {
       floats[0] = labels.cols != 0 ? labels[i][0] : 0;
       floats[1] = batch.weights.empty() ? 1 : batch.weights[i];
-      std::copy_n(outputs[i++], outputs.cols, &floats[kLeadingFloats]);
+      float* const rest = std::copy_n(outputs[i], outputs.cols, &floats[kLeadingFloats]);
+      std::copy_n(contributions[i++], contributions.cols, rest);
     }
     bytes.append(reinterpret_cast<const char*>(floats.data()), floats.size() * sizeof(float));
     if (!batch.pass_through.empty()) (bytes += batch.pass_through[record]) += '\0';
@@ -237,16 +298,20 @@ std::string Scorer::Pack(const data::Batch& batch) const {
   return bytes;
 }
 
-void Scorer::Unpack(std::string_view bytes, bool has_pass_through,
+void Scorer::Unpack(std::string_view bytes, bool has_pass_through, size_t contributions,
                     FunctionRef<void(const Score&)> visit) const {
-  std::vector<float> floats(kLeadingFloats + target().outputs());
+  std::vector<float> floats(kLeadingFloats + target().outputs() + contributions);
   const size_t size = floats.size() * sizeof(float);
   while (bytes.size() >= size) {
     std::memcpy(floats.data(), bytes.data(), size);
     bytes.remove_prefix(size);
     const std::string_view pass_through = bytes.substr(0, has_pass_through ? bytes.find('\0') : 0);
     if (has_pass_through) bytes.remove_prefix(std::min(pass_through.size() + 1, bytes.size()));
-    visit({std::span(floats).subspan(kLeadingFloats), floats[0], floats[1], pass_through});
+    visit({.outputs = std::span(floats).subspan(kLeadingFloats, target().outputs()),
+           .label = floats[0],
+           .weight = floats[1],
+           .pass_through = pass_through,
+           .contributions = std::span(floats).last(contributions)});
   }
 }
 

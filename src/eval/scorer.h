@@ -15,6 +15,7 @@
 #include "data/source/data_options.h"
 #include "data/source/input_files.h"
 #include "data/source/record.h"
+#include "eval/explainer.h"
 #include "eval/metrics.h"
 #include "nn/network.h"
 #include "store/worker.h"
@@ -36,6 +37,9 @@ struct Prediction {
   std::span<const float> values;
   // The kept columns, as PassThroughColumns gives them.
   std::string_view kept;
+  // If they were asked for: a row of Contributions::Of, and the score that it adds up to.
+  std::span<const float> contributions;
+  float score = 0;
 };
 
 // Runs the model in a worker's tables over some records, without changing it. The workers share out
@@ -46,13 +50,14 @@ class Scorer {
   Scorer(const checkpoint::Manifest& manifest, data::ReadOptions reading, store::Worker& worker,
          ThreadPool& pool);
 
+  const data::Schema& schema() const { return manifest_.schema; }
   const data::Target& target() const { return manifest_.schema.target; }
-  // Measures AUC within the values of this column, and not of the model's own choice.
+  // Measures AUC and NDCG within the values of this column, and not of the model's own choice.
   void GroupBy(std::string column);
 
   // Calls `emit` for each record in input order, if this is the chief.
   void Predict(const std::vector<data::InputFile>& files, const std::vector<std::string>& keep,
-               FunctionRef<void(const Prediction&)> emit);
+               FunctionRef<void(const Prediction&)> emit, bool explains = false);
 
   // `with_losses` asks for Metrics::losses.
   Evaluation Evaluate(const std::vector<data::InputFile>& files, bool with_losses = false);
@@ -63,26 +68,43 @@ class Scorer {
   void LookUp(const std::vector<data::InputFile>& files,
               FunctionRef<void(const nn::PackedStep&)> visit);
 
+  // These are about which columns matter. Any worker may call them alone.
+
+  // Labelled examples with the weights that score them, which later training does not change.
+  struct Sample {
+    data::Batch batch;
+    std::vector<MatrixBuffer> weights;
+  };
+  // See data::DrawFrom.
+  data::RecordList Draw(const std::vector<data::InputFile>& files, size_t most) const;
+  void LookUp(std::span<const data::Record> records, Sample& sample);
+  // `is_training_input` is for examples whose negatives may have been sampled.
+  Importance Explain(const Sample& sample, bool is_training_input);
+  // All three, for a large sample.
+  Importance Explain(const std::vector<data::InputFile>& files);
+
  private:
   struct Score {
     std::span<const float> outputs;
     float label = 0;  // NaN if the record was skipped.
     float weight = 1;
     std::string_view pass_through;
+    std::span<const float> contributions;
   };
 
   data::Reading ReadingEveryRow(const std::vector<std::string>& keep) const;
   Evaluation Measure(data::RecordStream& records, nn::Objective objective, bool with_losses);
   void Run(data::RecordStream& records, bool with_labels,
-           const std::vector<std::string>& pass_through, FunctionRef<void(const Score&)> visit);
+           const std::vector<std::string>& pass_through, FunctionRef<void(const Score&)> visit,
+           bool explains = false);
   // Fetches the dense weights into weights_.
   void PullDense();
   // Visits this worker's batches, with their rows in weights_.
   void ForEachBatch(data::RecordStream& records, bool with_labels,
                     const std::vector<std::string>& pass_through,
                     FunctionRef<void(const data::Batch&)> visit);
-  std::string Pack(const data::Batch& batch) const;
-  void Unpack(std::string_view bytes, bool has_pass_through,
+  static std::string Pack(const data::Batch& batch, ConstMatrix outputs, ConstMatrix contributions);
+  void Unpack(std::string_view bytes, bool has_pass_through, size_t contributions,
               FunctionRef<void(const Score&)> visit) const;
 
   const checkpoint::Manifest& manifest_;

@@ -22,7 +22,7 @@ class Acceptance {
 
   // Whether the run must do as well on the validation set as its predecessor.
   bool compares() const { return compares_; }
-  bool has_baseline() const { return baseline_.has_value(); }
+  const std::optional<eval::Metrics>& baseline() const { return baseline_; }
   void set_baseline(eval::Metrics predecessors) { baseline_ = std::move(predecessors); }
 
   // After the first pass. Throws an InputError that names `input`.

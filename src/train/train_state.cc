@@ -48,13 +48,25 @@ void ForEachPlainMetric(M& metrics, const Visit& visit) {
   visit("bias_loss", metrics.bias_loss);
   visit("positives", metrics.positives);
   visit("rmse", metrics.rmse);
-  visit("mae", metrics.mae);
   visit("accuracy", metrics.accuracy);
+}
+
+// A checkpoint of format 1 lacks most of these.
+template <class M, class Visit>
+void ForEachOptionalMetric(M& metrics, const Visit& visit) {
+  visit("auc", metrics.auc);
+  visit("pr_auc", metrics.pr_auc);
+  visit("mae", metrics.mae);
+  visit("r2", metrics.r2);
+  visit("constant_loss", metrics.constant_loss);
+  visit("predicted_over_actual", metrics.predicted_over_actual);
 }
 
 // All but the loss of each example. Validation sets have no groups.
 Json SaveMetrics(const eval::Metrics& metrics) {
-  Json json = {{"auc", metrics.auc}, {"r2", metrics.r2}};
+  Json json = {{"mean_label", metrics.mean_label}};
+  ForEachOptionalMetric(metrics,
+                        [&](const char* name, const auto& member) { json[name] = member; });
   ForEachPlainMetric(metrics, [&](const char* name, const auto& member) { json[name] = member; });
   json["calibration"] = json["roc"] = json["figures"] = Json::array();
   for (const auto& [x, y] : metrics.calibration) json["calibration"].push_back({x, y});
@@ -65,8 +77,10 @@ Json SaveMetrics(const eval::Metrics& metrics) {
 }
 
 eval::Metrics LoadMetrics(const Json& json) {
-  eval::Metrics metrics{.auc = json.at("auc").get<std::optional<double>>(),
-                        .r2 = json.at("r2").get<std::optional<double>>()};
+  eval::Metrics metrics{.mean_label = json.value("mean_label", 0.0)};
+  ForEachOptionalMetric(metrics, [&](const char* name, auto& member) {
+    if (json.contains(name)) member = json[name].template get<std::optional<double>>();
+  });
   ForEachPlainMetric(metrics,
                      [&](const char* name, auto& member) { json.at(name).get_to(member); });
   for (const Json& at : json.at("calibration")) metrics.calibration.push_back({at.at(0), at.at(1)});

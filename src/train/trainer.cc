@@ -82,7 +82,10 @@ class Trainer final : private StepHook {
     if (task_.HasTest()) result_.test = Timed([&] { return task_.Test(); });
     const bool reports =
         monitor_ && (!was_finished || out_.files().Open(result_.report_path) == nullptr);
-    const ReportExtras extras = reports ? task_.ForReport() : ReportExtras();
+    ReportExtras extras = reports ? task_.ForReport() : ReportExtras();
+    extras.previous = acceptance_.baseline();
+    extras.description = plan_.description;
+    extras.warnings = plan_.warnings;
 
     result_.tasks = worker_.Tasks({.role = "worker",
                                    .pid = getpid(),
@@ -137,7 +140,7 @@ class Trainer final : private StepHook {
     }
     Open(plan_.saved);
     if (plan_.resumed || manifest_.run.in_place) checkpointer_.StartFrom(manifest_.snapshot);
-    if (acceptance_.compares() && !acceptance_.has_baseline()) measure_baseline();
+    if (acceptance_.compares() && !acceptance_.baseline()) measure_baseline();
     // The refit starts from these weights, whatever becomes of the folder that they came from.
     if (stopping_.refits() && plan_.saved && !plan_.resumed && !manifest_.run.in_place)
       manifest_.best = Save(Checkpointer::kCheckpoint);
@@ -285,8 +288,10 @@ class Trainer final : private StepHook {
     state_.pass_loss = 0;
     if (monitor_) monitor_->Epoch(state_, validation, result_.validated_on);
     const Stopping::Verdict verdict = stopping_.Decide(state_);
-    if (validation && (state_.best_epoch == 0 || state_.best_epoch == state_.epoch))
+    if (validation && (state_.best_epoch == 0 || state_.best_epoch == state_.epoch)) {
       state_.best_validation = validation;
+      if (monitor_) task_.KeepForReport();
+    }
     return verdict;
   }
 

@@ -54,7 +54,8 @@ class TrainingTask {
   virtual checkpoint::Snapshot SaveEmbeddings(const checkpoint::ModelDirectory& /*out*/) {
     return {};
   }
-  // For the chief alone.
+  // These two are for the chief alone. The first follows each Validate that may be the one to show.
+  virtual void KeepForReport() {}
   virtual ReportExtras ForReport() = 0;
 
   // Adds the processes that the worker does not know of.

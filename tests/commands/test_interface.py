@@ -37,6 +37,7 @@ LINES = {
     "train, once": "train --data clicks.csv --model lr --epochs 1 --workers 1 --out b",
     "predict": "predict multiclass --data clicks.csv --keep user",
     "evaluate": "evaluate fm --data clicks.csv",
+    "explain": "explain fm --data clicks.csv",
     "evaluate, classes": "evaluate multiclass --data clicks.csv",
     "evaluate, numbers": "evaluate regression --data clicks.csv",
     "inspect DIR": "inspect multiclass",

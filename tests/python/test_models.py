@@ -140,6 +140,19 @@ def test_each_arrow_type_reads_as_its_text(tmp_path):
     assert line.split("\t")[:-1] == list(columns)
 
 
+def test_explanations_match_the_commands(tmp_path):
+    frame = make_frame(2500)
+    model = rowmill.train(frame, out=tmp_path / "model", **SMALL)
+    frame.to_csv(tmp_path / "rows.csv", index=False)
+    flags = [tmp_path / "model", "--data", tmp_path / "rows.csv"]
+    assert model.explain(frame) == json.loads(command("explain", *flags, "--json"))
+    header, *lines = command("predict", *flags, "--explain").splitlines()
+    printed = np.array([line.split("\t") for line in lines], np.float32)
+    base, parts = model.contributions(frame)
+    assert list(parts) == header.split("\t")[3:]
+    assert_array_equal(np.column_stack([base, *parts.values()]), printed[:, 2:])
+
+
 def test_predictions_line_up_and_match_the_command(tmp_path):
     frame = make_frame(2500)
     model = rowmill.train(frame, test=frame, **SMALL)

@@ -221,6 +221,10 @@ RecordStream& Epochs::HeldOut() {
     Random(options_.pass.seed, Purpose::kHoldOut).Shuffle(std::span(all.records));
     held_out_.emplace(std::move(all));
   }
+  return LastHeldOut();
+}
+
+RecordStream& Epochs::LastHeldOut() {
   held_out_.value().Rewind();
   return held_out_.value();
 }

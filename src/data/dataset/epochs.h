@@ -45,6 +45,8 @@ class Epochs {
   // Collective. The held-out records of all workers, in an order that is the same for any number
   // of them.
   RecordStream& HeldOut();
+  // The same again, which any worker may ask for alone.
+  RecordStream& LastHeldOut();
 
  private:
   class Pass;

@@ -57,7 +57,7 @@ OptionList ColumnOptions::List() {
        "The share of the negative examples that --data has kept. Predictions are corrected for it",
        1e-9, 1},
       {"weight", &weight, "COL", "The column that says how much each example counts"},
-      {"group", &group, "COL", "Also measure AUC within each value of this column"},
+      {"group", &group, "COL", "Also measure AUC and NDCG within each value of this column"},
       {"time", &time, "COL",
        "When each example happened: epoch seconds or milliseconds, or a date. The latest examples "
        "then judge the epochs"},

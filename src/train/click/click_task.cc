@@ -3,8 +3,10 @@
 #include <utility>
 
 #include "base/math.h"
+#include "base/text.h"
 #include "data/batch/record_source.h"
 #include "data/dataset/epochs.h"
+#include "data/source/record_sample.h"
 #include "nn/network.h"
 #include "nn/packed_step.h"
 #include "train/click/click_plan.h"
@@ -100,7 +102,7 @@ class ClickTask final : public TrainingTask {
   }
 
   data::PipePauses* pipe() override { return plan_.input->pipe(); }
-  std::optional<eval::Metrics> Progressive() override { return ForReport().recent; }
+  std::optional<eval::Metrics> Progressive() override { return Recent(); }
 
   eval::Evaluation Validate() override {
     if (!plan_.valid.empty()) return {scorer_.Evaluate(plan_.valid, true).metrics};
@@ -110,16 +112,49 @@ class ClickTask final : public TrainingTask {
   bool HasTest() const override { return !plan_.test.empty(); }
   eval::Metrics Test() override { return scorer_.Evaluate(plan_.test).metrics; }
 
+  // The model goes on to learn the held-out examples, so their rows are kept as they are now.
+  void KeepForReport() override {
+    if (HasTest() || !ExplainsColumns()) return;
+    if (!explained_records_) {
+      explained_records_ = plan_.valid.empty()
+                               ? data::DrawFrom(epochs().LastHeldOut(), ExamplesToExplain())
+                               : scorer_.Draw(plan_.valid, ExamplesToExplain());
+    }
+    scorer_.LookUp(explained_records_->records, explained_.emplace());
+  }
+
   ReportExtras ForReport() override {
+    ReportExtras extras{.recent = Recent()};
+    for (const data::InputFile& file : plan_.input->files()) {
+      extras.inputs.push_back(file.name() + (file.is_pipe ? "" : ", " + FormatBytes(file.bytes)));
+    }
+    if (HasTest() && data::CanReread(plan_.test) && ExplainsColumns())
+      scorer_.LookUp(scorer_.Draw(plan_.test, ExamplesToExplain()).records, explained_.emplace());
+    if (explained_)
+      extras.importance = scorer_.Explain(*explained_, !HasTest() && plan_.valid.empty());
+    return extras;
+  }
+
+ private:
+  // Each column costs a pass over the examples, which must stay small beside the training.
+  bool ExplainsColumns() const {
+    constexpr size_t kMostFields = 200;
+    return plan_.manifest.architecture.fields.size() <= kMostFields;
+  }
+  size_t ExamplesToExplain() const {
+    return std::clamp<uint64_t>(plan_.state.examples / plan_.manifest.architecture.fields.size(),
+                                1024, 4096);
+  }
+
+  eval::Metrics Recent() const {
     const data::Target& target = plan_.manifest.schema.target;
     const size_t outputs = target.outputs();
     eval::Scores scores(plan_.manifest.architecture.objective, target.center, target.spread);
     for (size_t at = 0; at < recent_.size(); at += outputs + 2)
       scores.Add({&recent_[at], outputs}, recent_[at + outputs], recent_[at + outputs + 1]);
-    return {scores.Summarise()};
+    return scores.Summarise();
   }
 
- private:
   // A finished run that is resumed needs none.
   data::Epochs& epochs() {
     if (epochs_) return *epochs_;
@@ -171,6 +206,8 @@ class ClickTask final : public TrainingTask {
   nn::Network network_;
   eval::Scorer scorer_;
   std::optional<data::Epochs> epochs_;
+  std::optional<data::RecordList> explained_records_;
+  std::optional<eval::Scorer::Sample> explained_;
   std::vector<float> recent_;  // A ring of examples: the outputs, the label and the weight.
   size_t next_recent_ = 0;
 };

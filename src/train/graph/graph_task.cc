@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "base/math.h"
-#include "checkpoint/shard_writer.h"
 #include "eval/link_metrics.h"
 #include "eval/node_metrics.h"
 #include "models/graph/graph_source.h"
 #include "train/graph/graph_checks.h"
 #include "train/graph/picture.h"
+#include "train/graph/save_embeddings.h"
 #include "train/training_task.h"
 
 namespace rowmill::train {
@@ -20,8 +20,6 @@ constexpr uint64_t kJudgedNodes = 10'000;
 constexpr uint64_t kJudgedPairs = 100'000'000;
 constexpr uint64_t kTestedPairs = 5'000'000'000;
 constexpr uint64_t kFewestQueries = 500;
-// A worker holds about this much of the embeddings before it writes a shard.
-constexpr uint64_t kShardBytes = 256 << 20;
 
 class GraphTask final : public TrainingTask {
  public:
@@ -96,45 +94,16 @@ class GraphTask final : public TrainingTask {
 
   bool HasEmbeddings() const override { return !model_.layers.empty(); }
 
-  // The workers take turns at runs of buckets, and each run becomes a shard.
   checkpoint::Snapshot SaveEmbeddings(const checkpoint::ModelDirectory& out) override {
-    const uint64_t generation = checkpoint::FromHex(
-        worker_.AllGather(checkpoint::ToHex(worker_.is_chief() ? out.NewGeneration() : 0))[0]);
-    const graph::GlobalSampler all(graph_, {});
-    const uint64_t shards = std::clamp<uint64_t>(
-        DivideUp(all.size() * model_.EmbeddingWidth() * sizeof(float), kShardBytes),
-        std::min(worker_.size(), table::kBuckets), table::kBuckets);
-    const auto write = [&](uint64_t shard, size_t /*count*/) {
-      const table::BucketRange buckets{
-          static_cast<uint32_t>(shard * table::kBuckets / shards),
-          static_cast<uint32_t>((shard + 1) * table::kBuckets / shards)};
-      table::Table table(model_.EmbeddingTable());
-      table::KeyList list;
-      graph::NodeData data;
-      for (uint64_t rank = all.StartOf(buckets.begin), end = all.StartOf(buckets.end); rank < end;
-           rank += list.keys.size()) {
-        list.keys = all.Nodes(rank, std::min<uint64_t>(scorer_.chunk(), end - rank));
-        graph_.LookUp({.names = true}, list.keys, data);
-        list.names.resize(list.keys.size());
-        for (size_t i = 0; i < list.names.size(); ++i) list.names[i] = data.names.BytesOf(i);
-        table.Restore(list, scorer_.Embeddings(list.keys), {});
-      }
-      return Dump(checkpoint::Snapshot{
-          0,
-          {checkpoint::WriteShard(
-              out.files(), out.path(),
-              checkpoint::ShardFileName(generation, static_cast<uint32_t>(shard)), {&table, 1},
-              buckets)}}
-                      .ToJson());
-    };
-    Json snapshot = checkpoint::Snapshot().ToJson();
-    eval::ShareOut(worker_, shards, 1, write, [&](std::string_view text) {
-      snapshot["shards"].push_back(ParseShallow(std::string(text)).at("shards").at(0));
-    });
-    return checkpoint::Snapshot::FromJson(snapshot, 1);
+    return SaveAllEmbeddings(scorer_, out);
   }
 
-  ReportExtras ForReport() override { return {.picture = PictureOfEmbeddings(scorer_)}; }
+  ReportExtras ForReport() override {
+    ReportExtras extras{.picture = PictureOfEmbeddings(scorer_)};
+    for (const std::vector<std::string>& patterns : plan_.options.input.Patterns())
+      extras.inputs.insert(extras.inputs.end(), patterns.begin(), patterns.end());
+    return extras;
+  }
 
   void AddProcessReports(std::vector<store::TaskReport>& tasks) override {
     if (graph_servers_ && worker_.is_chief())

@@ -157,6 +157,21 @@ std::string ScatterChart(const std::vector<Series>& series) {
   return svg + "</svg>";
 }
 
+std::string Card(std::string_view title, std::string_view note, std::string_view html, bool wide) {
+  return fmt::format("<section{}><h2>{}</h2><p>{}</p>{}</section>\n",
+                     wide ? R"( class="wide")" : "", title, EscapeHtml(note), html);
+}
+
+std::string FoldedBarTable(const std::vector<std::string>& headings, const std::vector<Bar>& bars,
+                           std::string_view others) {
+  constexpr size_t kShown = 14;
+  const auto cut = bars.begin() + static_cast<ptrdiff_t>(std::min(kShown, bars.size()));
+  const std::string shown = BarTable(headings, {bars.begin(), cut});
+  if (cut == bars.end()) return shown;
+  return fmt::format("{}<details><summary>{} {}</summary>{}</details>", shown, bars.end() - cut,
+                     others, BarTable(headings, {cut, bars.end()}));
+}
+
 std::string BarTable(const std::vector<std::string>& headings, const std::vector<Bar>& bars) {
   double longest = 1e-30;
   for (const Bar& bar : bars) longest = std::max(longest, bar.value);
@@ -168,7 +183,7 @@ std::string BarTable(const std::vector<std::string>& headings, const std::vector
     html += fmt::format("<tr><td>{}</td>", EscapeHtml(bar.name));
     for (const std::string& cell : bar.cells) html += fmt::format("<td>{}</td>", EscapeHtml(cell));
     html += fmt::format(R"(<td class="bar"><div style="width:{:.1f}%"></div></td></tr>)",
-                        100 * bar.value / longest);
+                        100 * std::max(bar.value, 0.0) / longest);
   }
   return html + "</table>";
 }

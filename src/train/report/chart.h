@@ -33,5 +33,12 @@ struct Bar {
 
 // An HTML table with a bar in each row. `headings` are for the name and the cells.
 std::string BarTable(const std::vector<std::string>& headings, const std::vector<Bar>& bars);
+// The same, with all but the first few folded away. `others` says what those are.
+std::string FoldedBarTable(const std::vector<std::string>& headings, const std::vector<Bar>& bars,
+                           std::string_view others);
+
+// A box of the page. Only `note` is escaped.
+std::string Card(std::string_view title, std::string_view note, std::string_view html,
+                 bool wide = false);
 
 }  // namespace rowmill::train

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "kernels/narrow.h"
 #include "train/report/chart.h"
+#include "train/report/quality_cards.h"
 
 namespace rowmill::train {
 namespace {
@@ -34,15 +35,9 @@ svg text{fill:var(--soft);stroke:none;font-size:12px}.grid{stroke:var(--line)}po
 table{width:100%;border-collapse:collapse;font-size:13.5px;font-variant-numeric:tabular-nums}
 td,th{padding:3px 12px 3px 0;text-align:right;white-space:nowrap}th{color:var(--soft);font-weight:500}
 td:first-child,th:first-child{text-align:left}.bar{width:28%;padding-right:0}.bar div{height:10px;background:var(--one);border-radius:2px}
-code{font-size:13px;overflow-wrap:anywhere}code span{white-space:nowrap}
+ul{margin:0;padding-left:18px;font-size:13.5px;overflow-wrap:anywhere}code{font-size:13px;overflow-wrap:anywhere}code span{white-space:nowrap}
 </style></head><body>
 )";
-
-std::string Card(std::string_view title, std::string_view note, std::string_view html,
-                 bool wide = false) {
-  return fmt::format("<section{}><h2>{}</h2><p>{}</p>{}</section>\n",
-                     wide ? R"( class="wide")" : "", title, EscapeHtml(note), html);
-}
 
 std::string Figures(const TrainResult& result, const eval::Metrics& metrics,
                     const std::string& rows) {
@@ -92,34 +87,6 @@ std::string LossCard(const TrainResult& result) {
                 false));
 }
 
-std::string QualityCards(const eval::Metrics& metrics, const std::string& rows) {
-  const bool regression = metrics.task == data::Task::kRegression;
-  const bool classes = metrics.task == data::Task::kMulticlass;
-  double low = regression && !metrics.calibration.empty() ? metrics.calibration[0].x : 0;
-  double top = low;
-  for (const eval::Point& p : metrics.calibration) {
-    low = std::min({low, p.x, p.y});
-    top = std::max({top, p.x, p.y});
-  }
-  const std::string examples = fmt::format("{} {} examples", FormatCount(metrics.examples), rows);
-  std::string calibration = Card(
-      "Calibration", fmt::format("Each point is an equal share of {}.", examples),
-      LineChart({{.name = "model", .style = "one", .points = metrics.calibration, .marks = true},
-                 {.name = "perfect", .style = "guide", .points = {{low, low}, {top, top}}}},
-                classes ? "highest probability" : "mean prediction",
-                regression ? "mean label"
-                : classes  ? "share right"
-                           : "share positive",
-                !regression));
-  if (metrics.task != data::Task::kBinary) return calibration;
-  return Card("ROC",
-              fmt::format("On {}, {} of them positive.", examples, FormatCount(metrics.positives)),
-              LineChart({{.name = "model", .style = "one", .points = metrics.roc},
-                         {.name = "chance", .style = "guide", .points = {{0, 0}, {1, 1}}}},
-                        "false positive rate", "true positive rate", true)) +
-         calibration;
-}
-
 std::string TimeCard(const TimeSpent& time, bool of_graph) {
   const double total = time.training() + time.evaluating + time.saving;
   std::vector<Bar> bars;
@@ -151,8 +118,6 @@ std::string PictureCard(const std::vector<Series>& picture) {
 }
 
 std::string TablesCard(const checkpoint::Manifest& manifest) {
-  constexpr size_t kShown = 14;
-
   std::vector<Bar> bars;
   double total = 0;
   for (size_t i = 0; i < manifest.tables.size(); ++i) {
@@ -168,13 +133,8 @@ std::string TablesCard(const checkpoint::Manifest& manifest) {
     total += bars.back().value;
   }
   std::ranges::stable_sort(bars, std::greater(), &Bar::value);
-  const std::vector<std::string> headings = {"table", "kind", "rows", "size"};
-  const auto cut = bars.begin() + static_cast<ptrdiff_t>(std::min(kShown, bars.size()));
-  std::string html = BarTable(headings, {bars.begin(), cut});
-  if (cut != bars.end()) {
-    html += fmt::format("<details><summary>{} smaller tables</summary>{}</details>",
-                        bars.end() - cut, BarTable(headings, {cut, bars.end()}));
-  }
+  const std::string html =
+      FoldedBarTable({"table", "kind", "rows", "size"}, bars, "smaller tables");
   return Card("Table sizes",
               FormatBytes(static_cast<uint64_t>(total)) + " of weights and optimizer state.", html);
 }
@@ -195,6 +155,15 @@ std::string TasksCard(const std::vector<store::TaskReport>& tasks) {
                         "waiting"},
                        bars),
               true);
+}
+
+std::string ListOf(const std::vector<std::string>& lines) {
+  constexpr size_t kShown = 30;
+  std::string html = "<ul>";
+  for (size_t i = 0; i < std::min(lines.size(), kShown); ++i)
+    html += fmt::format("<li>{}</li>", EscapeHtml(Printable(lines[i], 500)));
+  if (lines.size() > kShown) html += fmt::format("<li>and {} more</li>", lines.size() - kShown);
+  return html + "</ul>";
 }
 
 std::string OptionsCard(const Json& options) {
@@ -234,7 +203,15 @@ std::string RenderReport(const TrainResult& result, const ReportExtras& extras) 
       Version(), EscapeHtml(result.state.isa), FormatCount(manifest.snapshot.step),
       manifest.snapshot.Digest());
   html += Figures(result, metrics, rows);
-  html += R"(<div class="cards">)" + LossCard(result) +
+  html += R"(<div class="cards">)";
+  if (!extras.warnings.empty())
+    html += Card("Warnings", "", ListOf(extras.warnings), /*wide=*/true);
+  if (!manifest.graph) html += ScoreCard(metrics, rows, result.validation, extras.previous);
+  if (extras.importance)
+    html += ImportanceCard(*extras.importance, rows) + NewIdsCard(*extras.importance, rows);
+  html +=
+      Card("Input", "What was read, and how.", ListOf(extras.inputs) + ListOf(extras.description));
+  html += LossCard(result) +
           (manifest.graph ? PictureCard(extras.picture) : QualityCards(metrics, rows)) +
           TablesCard(manifest) + TimeCard(result.state.time, manifest.graph.has_value()) +
           OptionsCard(manifest.options) + TasksCard(result.tasks);

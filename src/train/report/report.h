@@ -1,9 +1,12 @@
 // Writes the HTML report.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "checkpoint/save_folder.h"
+#include "eval/explainer.h"
 #include "eval/metrics.h"
 #include "train/report/chart.h"
 #include "train/trainer.h"
@@ -15,6 +18,13 @@ struct ReportExtras {
   eval::Metrics recent;
   // Some nodes' embeddings in two dimensions, by label.
   std::vector<Series> picture;
+  // On the same examples as the report's scores.
+  std::optional<eval::Importance> importance;
+  // Of the model that this one has replaced, on the validation set.
+  std::optional<eval::Metrics> previous;
+  std::vector<std::string> inputs;
+  std::vector<std::string> description;
+  std::vector<std::string> warnings;
 };
 
 // A self-contained page about a finished run. Its figures and plots use the test rows, or else the

@@ -55,7 +55,11 @@ def test_each_task_is_detected_learnt_and_measured(task, files, out):
     predicted = result_of("predict", out, "--data", files[1])
     y, p, w = column(visits(1), task), np.array(predicted["predictions"]), column(visits(1), "w")
     measures = {
-        "binary": {"auc": metrics.roc_auc_score, "logloss": metrics.log_loss},
+        "binary": {
+            "auc": metrics.roc_auc_score,
+            "logloss": metrics.log_loss,
+            "pr_auc": metrics.average_precision_score,
+        },
         "regression": {
             "r2": metrics.r2_score,
             "rmse": metrics.root_mean_squared_error,
@@ -141,6 +145,8 @@ def test_auc_by_group_and_kept_columns(files, tmp_path, out):
         aucs = [metrics.roc_auc_score(y[group], p[group]) for group in groups]
         expected = np.average(aucs, weights=[group.sum() for group in groups])
         assert result["group_auc"] == pytest.approx(expected, abs=1e-9)
+        ndcgs = [metrics.ndcg_score([y[group]], [p[group]]) for group in groups]
+        assert result["ndcg"] == pytest.approx(np.mean(ndcgs), abs=1e-9)
 
     for path in (table, files[1]):
         lines = rowmill("predict", out, "--data", path, "--keep", "row,user_id").stdout.splitlines()

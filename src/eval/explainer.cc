@@ -1,0 +1,205 @@
+#include "eval/explainer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <map>
+
+#include "kernels/elementwise.h"
+
+namespace rowmill::eval {
+namespace {
+
+// All that the network reads of a batch.
+data::Batch FeaturesOf(const data::Batch& batch) {
+  return {.examples = batch.examples,
+          .labels = batch.labels,
+          .dense_features = batch.dense_features,
+          .fields = batch.fields};
+}
+
+void CopyColumn(const ExplainedColumn& column, const data::Batch& from, data::Batch& to) {
+  for (const size_t field : column.fields) to.fields[field] = from.fields[field];
+  if (const std::optional<size_t> number = column.dense_feature) {
+    kernels::Copy(from.dense_features.view().Cols(*number, 1),
+                  to.dense_features.view().Cols(*number, 1));
+  }
+}
+
+// Gives each example the column's values of the one after it, and the last those of the first.
+void PassOn(const ExplainedColumn& column, data::Batch& batch) {
+  for (const size_t field : column.fields) {
+    auto& [positions, offsets, factors] = batch.fields[field];
+    const uint32_t first_size = offsets.empty() ? 1 : offsets[1];
+    std::ranges::rotate(positions, positions.begin() + first_size);
+    if (!factors.empty()) std::ranges::rotate(factors, factors.begin() + first_size);
+    for (size_t i = 0; i + 1 < offsets.size(); ++i) offsets[i] = offsets[i + 1] - first_size;
+  }
+  if (!column.dense_feature) return;
+  const Matrix numbers = batch.dense_features.view().Cols(*column.dense_feature, 1);
+  for (size_t i = 0; i + 1 < numbers.rows; ++i) std::swap(numbers[i][0], numbers[i + 1][0]);
+}
+
+// In scoring, an id without a row reads as zeros.
+bool HasNewId(const data::FieldIds& ids, ConstMatrix rows, size_t example) {
+  return std::ranges::any_of(ids.bags().From(example).Positions(1), [&](uint32_t row) {
+    return std::all_of(rows[row], rows[row] + rows.cols, [](float weight) { return weight == 0; });
+  });
+}
+
+}  // namespace
+
+std::vector<ExplainedColumn> ExplainedColumns(const data::Schema& schema) {
+  std::map<size_t, ExplainedColumn> by_place;
+  const std::vector<data::Schema::Field> fields = schema.Fields();
+  for (size_t field = 0; field < fields.size(); ++field) {
+    const data::Column& own = schema.columns[fields[field].column];
+    const bool is_part = own.kind == data::ColumnKind::kTimePart;
+    const size_t place = is_part ? own.parts[0] : fields[field].column;
+    ExplainedColumn& column = by_place[place];
+    column.name = schema.columns[place].name;
+    column.fields.push_back(field);
+    column.has_ids = own.has_ids() || own.kind == data::ColumnKind::kCross;
+  }
+  const std::vector<size_t> numbers = schema.NumberColumns();
+  for (size_t i = 0; i < numbers.size(); ++i) by_place[numbers[i]].dense_feature = i;
+  std::vector<ExplainedColumn> columns;
+  columns.reserve(by_place.size());
+  for (auto& [place, column] : by_place) columns.push_back(std::move(column));
+  return columns;
+}
+
+Contributions::Contributions(const data::Schema& schema, nn::Network& network)
+    : target_(schema.target),
+      columns_(ExplainedColumns(schema)),
+      fields_(schema.Fields()),
+      network_(network) {}
+
+// The columns become known one by one, first to last, and then unknown again in the same order. A
+// column gets the mean of its two changes, which is its Shapley value if columns meet only in
+// pairs.
+ConstMatrix Contributions::Of(const data::Batch& batch, std::span<const MatrixBuffer> weights,
+                              ConstMatrix outputs) {
+  std::vector<size_t> chosen(batch.examples);
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    const std::span row(outputs[i], outputs.cols);
+    chosen[i] = static_cast<size_t>(std::ranges::max_element(row) - row.begin());
+  }
+  // Each sparse table gets a last row of zeros, at which the unknown ids point.
+  weights_.assign(weights.begin(), weights.end());
+  for (size_t table = 0; table < batch.tables.size(); ++table) {
+    const ConstMatrix rows = weights[table].view();
+    weights_[table].Resize(rows.rows + 1, rows.cols);
+    kernels::Copy(rows, weights_[table].view().Rows(0, rows.rows));
+    kernels::Zero(weights_[table].view().Rows(rows.rows, 1));
+  }
+  data::Batch unknown = FeaturesOf(batch);
+  kernels::Zero(unknown.dense_features.view());
+  for (size_t field = 0; field < fields_.size(); ++field)
+    std::ranges::fill(unknown.fields[field].positions, weights[fields_[field].table].view().rows);
+
+  const bool is_scaled = target_.task == data::Task::kRegression;
+  data::Batch partly = FeaturesOf(unknown);
+  const auto scores = [&] {
+    network_.Predict(partly, weights_);
+    std::vector<double> all(chosen.size());
+    for (size_t i = 0; i < all.size(); ++i) {
+      const double output = network_.logits()[i][chosen[i]];
+      all[i] = is_scaled ? target_.center + target_.spread * output : output;
+    }
+    return all;
+  };
+  result_.Resize(batch.examples, 1 + columns_.size());
+  const Matrix result = result_.view();
+  kernels::Zero(result);
+  std::vector<double> before = scores();
+  for (size_t i = 0; i < before.size(); ++i) result[i][0] = static_cast<float>(before[i]);
+  for (const bool becomes_known : {true, false}) {
+    for (size_t c = 0; c < columns_.size(); ++c) {
+      CopyColumn(columns_[c], becomes_known ? batch : unknown, partly);
+      std::vector<double> after = scores();
+      for (size_t i = 0; i < after.size(); ++i)
+        result[i][1 + c] +=
+            static_cast<float>((after[i] - before[i]) * (becomes_known ? 0.5 : -0.5));
+      before = std::move(after);
+    }
+  }
+  return result;
+}
+
+void ImportanceMeter::Mean::Add(double value, double weight) {
+  weights += weight;
+  squared_weights += weight * weight;
+  sum += weight * value;
+  squares += weight * value * value;
+}
+
+std::optional<double> ImportanceMeter::Mean::value() const {
+  return weights > 0 ? std::optional(sum / weights) : std::nullopt;
+}
+
+double ImportanceMeter::Mean::standard_error() const {
+  if (!(weights > 0)) return 0;
+  const double variance = std::max(squares / weights - sum * sum / (weights * weights), 0.0);
+  return std::sqrt(variance * squared_weights) / weights;
+}
+
+ImportanceMeter::ImportanceMeter(const data::Schema& schema, nn::Objective objective,
+                                 nn::Network& network)
+    : columns_(ExplainedColumns(schema)),
+      fields_(schema.Fields()),
+      objective_(objective),
+      network_(network),
+      sums_(columns_.size()) {}
+
+std::vector<double> ImportanceMeter::Losses(const data::Batch& batch,
+                                            std::span<const MatrixBuffer> weights) {
+  network_.Predict(batch, weights);
+  const ConstMatrix outputs = network_.logits();
+  std::vector<float> unused(outputs.cols);
+  std::vector<double> losses(batch.examples);
+  for (size_t i = 0; i < losses.size(); ++i)
+    losses[i] = objective_({outputs[i], outputs.cols}, batch.labels.view()[i][0], unused);
+  return losses;
+}
+
+void ImportanceMeter::Add(const data::Batch& batch, std::span<const MatrixBuffer> weights) {
+  if (batch.examples == 0) return;
+  const auto weight_of = [&](size_t i) { return batch.weights.empty() ? 1 : batch.weights[i]; };
+  examples_ += batch.examples;
+  const std::vector<double> losses = Losses(batch, weights);
+  for (size_t i = 0; i < losses.size(); ++i) loss_.Add(losses[i], weight_of(i));
+
+  data::Batch shuffled = FeaturesOf(batch);
+  for (size_t c = 0; c < columns_.size(); ++c) {
+    const ExplainedColumn& column = columns_[c];
+    PassOn(column, shuffled);
+    const std::vector<double> worse = Losses(shuffled, weights);
+    CopyColumn(column, batch, shuffled);
+    const size_t field = column.fields[0];
+    for (size_t i = 0; i < losses.size(); ++i) {
+      sums_[c].rise.Add(worse[i] - losses[i], weight_of(i));
+      if (!column.has_ids) continue;
+      const bool is_new = HasNewId(batch.fields[field], weights[fields_[field].table].view(), i);
+      (is_new ? sums_[c].loss_if_new : sums_[c].loss_if_known).Add(losses[i], weight_of(i));
+    }
+  }
+}
+
+Importance ImportanceMeter::Result() const {
+  Importance result{.examples = examples_, .loss = loss_.value().value_or(0)};
+  for (size_t c = 0; c < columns_.size(); ++c) {
+    const auto& [rise, loss_if_new, loss_if_known] = sums_[c];
+    result.columns.push_back({.name = columns_[c].name,
+                              .importance = rise.value().value_or(0),
+                              .standard_error = rise.standard_error(),
+                              .loss_if_new = loss_if_new.value(),
+                              .loss_if_known = loss_if_known.value()});
+    if (columns_[c].has_ids && loss_.weights > 0)
+      result.columns.back().new_share = loss_if_new.weights / loss_.weights;
+  }
+  std::ranges::stable_sort(result.columns, std::greater(), &Importance::Column::importance);
+  return result;
+}
+
+}  // namespace rowmill::eval
