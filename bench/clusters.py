@@ -40,16 +40,13 @@ def server(harness: Harness) -> Iterator[Race]:
 
 def whole_job(harness: Harness) -> Iterator[Race]:
     """Two workers on two cores. Ours is the whole command, and the peers' only their steps."""
-    data = harness.clicks()
-    harness.peer("job.py", data, "encode")
+    data = harness.generated(10_000_000)
+    harness.peer("job.py", data, "encode", cores=2)
     peers = {
-        f"{name}, batch {batch}": harness.peer(
-            "job.py", data, name.lower(), "--threads=2", f"--batch={batch}", framework=env, cores=2
-        )
+        name: harness.peer("job.py", data, name.lower(), "--threads=2", framework=env, cores=2)
         for name, env in (("TorchRec", "fbgemm"), ("Paddle", "paddle-server"))
-        for batch in (1024, 4096)
     }
-    ours = harness.train(data, "--hidden", "64,32", "--workers", 2, cores=2)
+    ours = harness.once().train(data, "--hidden", "64,32", "--workers", 2, cores=2)
     whole = ours["examples"] / ours["wall_seconds"]
     race = against_fastest("DeepFM 64-32 on two workers, rows/s", whole, peers, "rows_per_s")
     race.note = f"loss {ours['loss']:.4f} against {peers[race.rival]['progressive_log_loss']:.4f}"

@@ -204,7 +204,7 @@ def train(args: argparse.Namespace, columns: Batch) -> None:
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("file", type=Path, help="TSV file from make_clicks.py")
+    parser.add_argument("file", type=Path, help="clicks in Criteo's layout")
     parser.add_argument("peer", choices=["encode", "torchrec", "paddle"])
     parser.add_argument("--batch", type=int, default=4096, help="of both workers together")
     args = parser.parse_args()
