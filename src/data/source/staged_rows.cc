@@ -90,7 +90,8 @@ void ForEachRowInStages(const TableReader& table, ThreadPool& pool,
     std::swap(to_use, to_parse);
     std::swap(to_parse, to_read);
   }
-  to_use.Use(table, skipped);
+  // In a loop as the others were, since one treats denormal floats in its own way.
+  pool.ForEach("read rows", 1, [&](size_t /*task*/) { to_use.Use(table, skipped); });
 }
 
 }  // namespace rowmill::data
