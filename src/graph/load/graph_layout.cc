@@ -137,7 +137,7 @@ void GraphBuilder::FinishLabels() {
   for (size_t row = 0; row < graph_.parts.size(); ++row) {
     std::span classes(all.data() + (row == 0 ? 0 : ends[row - 1]), all.data() + ends[row]);
     std::ranges::sort(classes);
-    classes = classes.first(classes.size() - std::ranges::unique(classes).size());
+    classes = {classes.begin(), std::unique(classes.begin(), classes.end())};
     graph_.labels.Set(row, {.ids = classes});
     graph_.summary.most_labels = std::max<uint64_t>(graph_.summary.most_labels, classes.size());
     Part& part = graph_.parts[row];

@@ -166,7 +166,7 @@ std::string FoldedBarTable(const std::vector<std::string>& headings, const std::
                            std::string_view others) {
   constexpr size_t kShown = 14;
   const auto cut = bars.begin() + static_cast<ptrdiff_t>(std::min(kShown, bars.size()));
-  const std::string shown = BarTable(headings, {bars.begin(), cut});
+  std::string shown = BarTable(headings, {bars.begin(), cut});
   if (cut == bars.end()) return shown;
   return fmt::format("{}<details><summary>{} {}</summary>{}</details>", shown, bars.end() - cut,
                      others, BarTable(headings, {cut, bars.end()}));
