@@ -76,7 +76,7 @@ std::vector<float> Model::PredictLines(const std::vector<std::string>& lines) co
 }
 
 std::vector<std::string> Model::Classes() const {
-  return loaded_->model->manifest().schema.target.classes;
+  return loaded_->model->manifest().schema.target().classes;
 }
 
 std::optional<std::vector<float>> Model::Embedding(const std::string& column,

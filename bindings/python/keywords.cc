@@ -75,8 +75,11 @@ KeywordList KeywordsOf(const OptionList& options) {
   OptionList all = options;
   all.insert(all.end(), {QuietOption(nullptr), ConfigOption(nullptr)});
   KeywordList keywords;
-  for (const Option& option : all)
-    keywords.emplace_back(KeywordOf(option), kTypes[option.target.index()], option.help);
+  constexpr size_t kTexts = 4;
+  for (const Option& option : all) {
+    const size_t type = option.items == Option::kJoined ? kTexts : option.target.index();
+    keywords.emplace_back(KeywordOf(option), kTypes[type], option.help);
+  }
   return keywords;
 }
 

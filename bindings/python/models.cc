@@ -60,7 +60,7 @@ Array<float> Predict(api::Predictor& predictor, const KeywordArguments& keywords
   const api::ScoringOptions options = ScoringOptionsFrom(keywords);
   std::vector<float> values;
   RunInterruptibly([&] { values = predictor.Predict(options); });
-  const size_t outputs = predictor.manifest().schema.target.outputs();
+  const size_t outputs = predictor.manifest().schema.outputs();
   float* data = values.data();
   const size_t rows = values.size() / outputs;
   return ToArray(data, {rows, outputs}, std::move(values));
@@ -164,14 +164,23 @@ void BindModels(nb::module_& module) {
           },
           WithoutGil())
       .def_prop_ro("classes",
-                   [](const api::Predictor& p) { return p.manifest().schema.target.classes; })
+                   [](const api::Predictor& p) { return p.manifest().schema.target().classes; })
+      .def_prop_ro("labels",
+                   [](const api::Predictor& p) {
+                     const data::Schema& schema = p.manifest().schema;
+                     std::vector<std::string> names;
+                     names.reserve(schema.targets.size());
+                     for (const data::Target& target : schema.targets)
+                       names.push_back(schema.columns[target.column].name);
+                     return names;
+                   })
       .def_prop_ro("architecture",
                    [](const api::Predictor& p) {
                      return nn::DescribeForFrameworks(p.manifest().architecture);
                    })
       .def_prop_ro("label_scale",
                    [](const api::Predictor& p) {
-                     const data::Target& target = p.manifest().schema.target;
+                     const data::Target& target = p.manifest().schema.target();
                      return std::tuple(target.center, target.spread);
                    })
       .def("look_up", LookUpInputs)

@@ -48,7 +48,6 @@ class Architecture:
         model = json.loads(text)
         self.reductions: list[str] = [field["reduction"] for field in model["fields"]]
         self.dim: int = model["dim"]
-        self.numbers: int = model["numbers"]
         self.task: str = model["task"]
         self.training_offset: float = model["training_offset"]
         self.program = [Operation(**operation) for operation in model["program"]]
@@ -56,6 +55,7 @@ class Architecture:
         self.has_lists = set(self.reductions) != {"one"}
         self.outputs = self.program[-1].width
         self.input_widths = {op.name: op.width for op in self.program if op.type == "input"}
+        self.numbers = self.input_widths["numbers"]
         self.row_width = self.dim + self.input_widths.get("first_order", 0)
         self.dense_sizes = [op.size * op.width for op in self.program if op.type == "parameters"]
 

@@ -59,11 +59,16 @@ class Model:
         """For a multiclass model, the label of each of `predict`'s columns. Else empty."""
         return self._predictor.classes
 
+    @property
+    def labels(self) -> list[str]:
+        """The columns that it predicts. If there are several, `predict` has a column for each."""
+        return self._predictor.labels
+
     @takes(_SCORING)
     def predict(self, data: Data, **options: Any) -> Floats:
-        """Returns each row's probability or number in input order, or a column for each class."""
+        """Returns each row's probability or number in order, or a column for each class or label."""
         values = self._score(self._predictor.predict, data, options)
-        return values if self.classes else values[:, 0]
+        return values if values.shape[1] > 1 else values[:, 0]
 
     @takes(_SCORING)
     def evaluate(self, data: Data, **options: Any) -> dict[str, Any]:

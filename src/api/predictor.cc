@@ -8,6 +8,7 @@ OptionList ScoringOptions::List() {
   OptionList list = {
       Option::Files("data", &data, "Paths, globs or folders"),
       {"group", &group, "COL", "Also measure AUC and NDCG within each value of this column"},
+      {"label", &label, "COL", "Of several labels, the one to explain. Default: the first"},
       {"threads", &threads, "N", "Default: the cores that the process may use", 1, 1024}};
   Append(list, "", reading.List());
   return list;
@@ -71,6 +72,7 @@ void Predictor::Score(const ScoringOptions& options,
   ThreadPool pool(train::MachineOptions{.threads = options.threads}.ThreadCount());
   eval::Scorer scorer(manifest_, options.reading, worker_, pool);
   if (!options.group.empty()) scorer.GroupBy(options.group);
+  if (!options.label.empty()) scorer.ChooseLabel(options.label);
   use(scorer, data::FindInputFiles(options.data));
 }
 

@@ -16,6 +16,7 @@ struct ScoringOptions {
   std::vector<std::string> data;
   data::ReadOptions reading;
   std::string group;
+  std::string label;
   std::optional<int64_t> threads;
 
   OptionList List();

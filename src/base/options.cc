@@ -123,6 +123,19 @@ void Option::Assign(const std::string& text) const {
   std::visit([&](auto* value) { Parse(*this, text, *value); }, target);
 }
 
+void Option::AssignAll(const std::vector<std::string>& texts) const {
+  if (items == kJoined) return Assign(Join(texts, ","));
+  if (!is_list()) RequireOneValue(name, texts);
+  for (const std::string& text : texts) Assign(text);
+}
+
+void RequireOneValue(const std::string& flag, const std::vector<std::string>& texts) {
+  if (texts.size() == 1) return;
+  if (texts.empty()) throw InputError("--{} takes one value, but is given none", flag);
+  throw InputError("--{} takes one value, but is given more than once: '{}' and '{}'. Keep one",
+                   flag, Printable(texts[0]), Printable(texts[1]));
+}
+
 bool Option::is_set() const {
   return std::visit([](const auto* value) { return IsSet(*value); }, target);
 }

@@ -28,8 +28,9 @@ struct Option {
   double max = std::numeric_limits<double>::infinity();
   std::vector<std::string> choices;  // If any, the only strings allowed.
   std::string group;                 // The heading under which --help lists it.
-  // What a list holds. Only values are split at commas.
-  enum Items { kValues, kInputFiles, kWords } items = kValues;
+  // What a list holds. Only values are split at commas. kJoined is for a string that may be given
+  // several times, and then holds them all between commas.
+  enum Items { kValues, kInputFiles, kWords, kJoined } items = kValues;
 
   // For paths, globs and folders to read.
   static Option Files(std::string name, std::vector<std::string>* patterns, std::string help);
@@ -39,6 +40,8 @@ struct Option {
   bool is_list() const;
   // Sets the value from a user's text, or adds to a list. Not for a switch. Throws an InputError.
   void Assign(const std::string& text) const;
+  // The same for all that a command line or a config file gives it.
+  void AssignAll(const std::vector<std::string>& texts) const;
 };
 
 using OptionList = std::vector<Option>;
@@ -46,6 +49,9 @@ using OptionList = std::vector<Option>;
 // Adds `more` to `list`, under the heading `group` unless they have one.
 void Append(OptionList& list, const std::string& group, OptionList more);
 
+// Throws an InputError unless there is just one text. To keep one of several would drop the others
+// without a word.
+void RequireOneValue(const std::string& flag, const std::vector<std::string>& texts);
 // Throws an InputError for a value outside its bounds or choices.
 void Validate(const OptionList& options);
 

@@ -20,7 +20,9 @@ std::vector<table::TableSpec> ClickTables(const nn::Architecture& model,
   if (model.fields != models::FieldsOf(schema) ||
       model.table_dims.size() != schema.TableColumns().size() ||
       model.dense_features != schema.NumberColumns().size() ||
-      model.objective.task != schema.target.task || model.outputs() != schema.target.outputs()) {
+      model.counted_sets != schema.counted.size() || model.outputs() != schema.outputs() ||
+      !std::ranges::equal(model.objectives, schema.targets, {}, &nn::Objective::task,
+                          &data::Target::task)) {
     throw InputError("its columns and layers do not match");
   }
   return models::TablesFor(model, schema, 0, {}, {});
@@ -87,6 +89,7 @@ uint64_t Manifest::Rows() const {
 
 std::string_view Manifest::KindOf(size_t table) const {
   if (tables[table].is_dense()) return "dense";
+  if (!graph && table == architecture.counts_table()) return "counts";
   return graph ? "sparse" : data::NameOf(schema.columns[schema.TableColumns()[table]].kind);
 }
 

@@ -21,8 +21,7 @@ CLI::Option* Bind(CLI::App& app, const Option& option) {
   const std::string flag = "--" + option.name;
   if (option.is_switch()) return app.add_flag(flag, *std::get<bool*>(option.target), option.help);
   const auto set = [&option](const std::vector<std::string>& texts) {
-    if (!option.is_list()) RequireOneValue(option.name, texts);
-    for (const std::string& text : texts) option.Assign(text);
+    option.AssignAll(texts);
     return true;
   };
   if (!option.is_list()) return app.add_option(flag, CLI::callback_t(set), option.help)->take_all();

@@ -50,10 +50,9 @@ std::string ReadBounded(const std::string& path) {
 }
 
 void SetFromItem(const Option& option, const std::vector<std::string>& texts) {
-  if (!option.is_list()) RequireOneValue(option.name, texts);
-  if (!option.is_switch()) {
-    for (const std::string& text : texts) option.Assign(text);
-  } else if (!CLI::detail::lexical_cast(texts[0], *std::get<bool*>(option.target))) {
+  if (!option.is_switch()) return option.AssignAll(texts);
+  RequireOneValue(option.name, texts);
+  if (!CLI::detail::lexical_cast(texts[0], *std::get<bool*>(option.target))) {
     throw InputError("--{} is '{}', but must be true or false", option.name, Printable(texts[0]));
   }
 }
@@ -78,13 +77,6 @@ void FillFromConfigFile(const std::string& path, const OptionList& options) {
       throw InputError("{}: {} is given more than once. Keep one", path, item.name);
     if (!option->is_set()) SetFromItem(*option, item.inputs);
   }
-}
-
-void RequireOneValue(const std::string& flag, const std::vector<std::string>& texts) {
-  if (texts.size() == 1) return;
-  if (texts.empty()) throw InputError("--{} takes one value, but is given none", flag);
-  throw InputError("--{} takes one value, but is given more than once: '{}' and '{}'. Keep one",
-                   flag, Printable(texts[0]), Printable(texts[1]));
 }
 
 std::string Resembling(std::string_view given, const OptionList& options) {

@@ -13,10 +13,6 @@ namespace rowmill::cli {
 // Gives each option that is not set the value that the file has for it. Throws an InputError.
 void FillFromConfigFile(const std::string& path, const OptionList& options);
 
-// Throws an InputError unless there is just one text. To keep one of several would drop the others
-// without a word.
-void RequireOneValue(const std::string& flag, const std::vector<std::string>& texts);
-
 // The flag that a user may have meant: the same words in another spelling, or more or fewer of
 // them. Empty if there is none.
 std::string Resembling(std::string_view given, const OptionList& options);

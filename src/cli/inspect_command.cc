@@ -76,7 +76,7 @@ void InspectModel(const CommandLine& line, const checkpoint::ModelDirectory& dir
               {"finished", state.finished},
               {"examples", state.examples},
               {"target", manifest.graph ? Json{{"classes", manifest.graph->schema.classes}}
-                                        : manifest.schema.target.ToJson()},
+                                        : manifest.schema.target().ToJson()},
               {"options", manifest.options},
               {"tables", std::move(tables)}},
              text);

@@ -85,8 +85,13 @@ Inspection Inspect(const std::vector<data::InputFile>& files, const data::ReadOp
 }  // namespace
 
 std::string LabelOf(const data::Schema& schema) {
-  return fmt::format("{} ({})", Printable(schema.columns[schema.LabelColumn()].name),
-                     schema.target.Describe());
+  std::vector<std::string> labels;
+  labels.reserve(schema.targets.size());
+  for (const data::Target& target : schema.targets) {
+    labels.push_back(
+        fmt::format("{} ({})", Printable(schema.columns[target.column].name), target.Describe()));
+  }
+  return Join(labels, ", ");
 }
 
 void InspectData(const CommandLine& line, const std::string& path, const data::ReadOptions& reading,
@@ -124,7 +129,7 @@ void InspectData(const CommandLine& line, const std::string& path, const data::R
               {"header", schema.from_header},
               {"records", records},
               {"bad_lines", bad.count},
-              {"target", schema.target.ToJson()},
+              {"target", schema.target().ToJson()},
               {"columns", std::move(columns)},
               {"warnings", warnings}},
              text);

@@ -17,7 +17,8 @@ namespace rowmill::cli {
 PredictionWriter::PredictionWriter(const std::string& path, bool as_json,
                                    const data::Schema& schema, const std::vector<std::string>& keep,
                                    bool explains)
-    : out_(path), as_json_(as_json), classes_(schema.target.classes), keeps_(!keep.empty()) {
+    : out_(path), as_json_(as_json), classes_(schema.target().classes), keeps_(!keep.empty()) {
+  if (schema.targets.size() > 1) labels_ = schema.OutputNames();
   if (as_json_) out_.Write(R"({"predictions":[)");
   if (!explains) return;
   for (eval::ExplainedColumn& column : eval::ExplainedColumns(schema))
@@ -27,7 +28,8 @@ PredictionWriter::PredictionWriter(const std::string& path, bool as_json,
 
 void PredictionWriter::WriteHeader(const std::vector<std::string>& keep) {
   std::vector<std::string> names = keep;
-  names.emplace_back("prediction");
+  if (labels_.empty()) names.emplace_back("prediction");
+  names.insert(names.end(), labels_.begin(), labels_.end());
   names.insert(names.end(), classes_.begin(), classes_.end());
   names.insert(names.end(), {"score", "base"});
   names.insert(names.end(), explained_.begin(), explained_.end());
@@ -47,6 +49,7 @@ void PredictionWriter::Write(const eval::Prediction& prediction) {
 Json PredictionWriter::Finish() {
   Json summary = {{"examples", examples_}, {"skipped_lines", skipped_}};
   if (!classes_.empty()) summary["classes"] = classes_;
+  if (!labels_.empty()) summary["labels"] = labels_;
   if (as_json_) out_.Write("]," + Dump(summary).substr(1) + '\n');
   out_.Finish();
   api::WarnOfSkipped(skipped_);
@@ -90,9 +93,9 @@ void PredictionWriter::AppendElement(const eval::Prediction& prediction, bool sk
   if (skipped) {
     line_ += "null";
   } else {
-    line_ += classes_.empty() ? "" : "[";
+    line_ += prediction.values.size() == 1 ? "" : "[";
     AppendValues(prediction.values, ',');
-    line_ += classes_.empty() ? "" : "]";
+    line_ += prediction.values.size() == 1 ? "" : "]";
   }
   if (!explained_.empty() && !skipped) {
     Json parts = Json::object();

@@ -32,6 +32,7 @@ class PredictionWriter {
   io::OutputFile out_;
   bool as_json_;
   const std::vector<std::string>& classes_;
+  std::vector<std::string> labels_;  // If there are several.
   bool keeps_;
   std::vector<std::string> explained_;  // The columns' names.
   std::string line_;

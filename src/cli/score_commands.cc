@@ -50,19 +50,28 @@ void WithScorer(CommandLine& line, OptionList flags,
                  .Run(work));
 }
 
+Option LabelToExplain(std::string& label) {
+  return {"label", &label, "COL", "Of several labels, the one to explain. Default: the first"};
+}
+
 }  // namespace
 
 void PredictCommand(CommandLine& line) {
   std::string path;
   std::vector<std::string> keep;
   bool explains = false;
+  std::string label;
   const OptionList flags = {
       {"out", &path, "FILE", "Write the predictions here. Default: standard output"},
       {"keep", &keep, "COLS", "Print these columns before each prediction"},
-      {"explain", &explains, "", "Also print what each column adds to each score"}};
+      {"explain", &explains, "", "Also print what each column adds to each score"},
+ LabelToExplain(label)};
   WithScorer(line, flags,
              [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files,
                  bool is_chief) -> std::optional<api::CommandResult> {
+               if (!label.empty() && !explains)
+                 throw InputError("--label is for --explain. Every label is predicted");
+               if (!label.empty()) scorer.ChooseLabel(label);
                if (!is_chief) {
                  scorer.Predict(
                      files, keep, [](const eval::Prediction& /*prediction*/) {}, explains);
@@ -96,9 +105,11 @@ void EvaluateCommand(CommandLine& line) {
 }
 
 void ExplainCommand(CommandLine& line) {
-  WithScorer(line, {},
+  std::string label;
+  WithScorer(line, {LabelToExplain(label)},
              [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files,
                  bool is_chief) -> std::optional<api::CommandResult> {
+               if (!label.empty()) scorer.ChooseLabel(label);
                if (!is_chief) return std::nullopt;
                const eval::Importance importance = scorer.Explain(files);
                return api::CommandResult{.json = api::ToJson(importance),

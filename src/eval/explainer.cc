@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 
+#include "data/batch/count_keys.h"
 #include "kernels/elementwise.h"
 
 namespace rowmill::eval {
@@ -15,7 +16,8 @@ data::Batch FeaturesOf(const data::Batch& batch) {
   return {.examples = batch.examples,
           .labels = batch.labels,
           .dense_features = batch.dense_features,
-          .fields = batch.fields};
+          .fields = batch.fields,
+ .counted = batch.counted};
 }
 
 void CopyColumn(const ExplainedColumn& column, const data::Batch& from, data::Batch& to) {
@@ -59,6 +61,12 @@ std::vector<ExplainedColumn> ExplainedColumns(const data::Schema& schema) {
     ExplainedColumn& column = by_place[place];
     column.name = schema.columns[place].name;
     column.fields.push_back(field);
+    for (size_t set = 0; set < schema.counted.size(); ++set) {
+      if (std::ranges::count(schema.counted[set].columns, fields[field].column) != 0 &&
+          std::ranges::count(column.counted_sets, set) == 0) {
+        column.counted_sets.push_back(set);
+      }
+    }
     column.has_ids = own.has_ids() || own.kind == data::ColumnKind::kCross;
   }
   const std::vector<size_t> numbers = schema.NumberColumns();
@@ -69,8 +77,24 @@ std::vector<ExplainedColumn> ExplainedColumns(const data::Schema& schema) {
   return columns;
 }
 
-Contributions::Contributions(const data::Schema& schema, nn::Network& network)
-    : target_(schema.target),
+ShuffledCounts ShuffleCounts(const data::Schema& schema, data::Batch& batch) {
+  const data::CountKeys keys(schema);
+  data::Batch shuffled = FeaturesOf(batch);
+  ShuffledCounts all;
+  for (const ExplainedColumn& column : ExplainedColumns(schema)) {
+    std::vector<data::CountedIds>& own = all.emplace_back();
+    if (column.counted_sets.empty() || batch.examples == 0) continue;
+    PassOn(column, shuffled);
+    for (const size_t set : column.counted_sets)
+      keys.Append(set, shuffled.fields, batch.tables, batch.tables.back().keys, own.emplace_back());
+    CopyColumn(column, batch, shuffled);
+  }
+  return all;
+}
+
+Contributions::Contributions(const data::Schema& schema, size_t label, nn::Network& network)
+    : schema_(schema),
+      label_(label),
       columns_(ExplainedColumns(schema)),
       fields_(schema.Fields()),
       network_(network) {}
@@ -80,8 +104,8 @@ Contributions::Contributions(const data::Schema& schema, nn::Network& network)
 // pairs.
 ConstMatrix Contributions::Of(const data::Batch& batch, std::span<const MatrixBuffer> weights,
                               ConstMatrix outputs) {
-  std::vector<size_t> chosen(batch.examples);
-  for (size_t i = 0; i < chosen.size(); ++i) {
+  std::vector<size_t> chosen(batch.examples, label_);
+  for (size_t i = 0; i < chosen.size() && schema_.targets.size() == 1; ++i) {
     const std::span row(outputs[i], outputs.cols);
     chosen[i] = static_cast<size_t>(std::ranges::max_element(row) - row.begin());
   }
@@ -97,15 +121,26 @@ ConstMatrix Contributions::Of(const data::Batch& batch, std::span<const MatrixBu
   kernels::Zero(unknown.dense_features.view());
   for (size_t field = 0; field < fields_.size(); ++field)
     std::ranges::fill(unknown.fields[field].positions, weights[fields_[field].table].view().rows);
+  for (data::CountedIds& ids : unknown.counted) {
+    ids = {.first_key = batch.tables.back().keys.size(),
+           .keys = 1,
+           .positions = Buffer<uint32_t>(batch.examples, 0)};
+  }
+  // A combination is known once all its columns are.
+  std::vector<size_t> unknown_parts(batch.counted.size());
+  for (const ExplainedColumn& column : columns_) {
+    for (const size_t set : column.counted_sets) ++unknown_parts[set];
+  }
 
-  const bool is_scaled = target_.task == data::Task::kRegression;
+  const data::Target& target = schema_.targets[label_];
+  const bool is_scaled = target.task == data::Task::kRegression;
   data::Batch partly = FeaturesOf(unknown);
   const auto scores = [&] {
     network_.Predict(partly, weights_);
     std::vector<double> all(chosen.size());
     for (size_t i = 0; i < all.size(); ++i) {
       const double output = network_.logits()[i][chosen[i]];
-      all[i] = is_scaled ? target_.center + target_.spread * output : output;
+      all[i] = is_scaled ? target.center + target.spread * output : output;
     }
     return all;
   };
@@ -117,6 +152,10 @@ ConstMatrix Contributions::Of(const data::Batch& batch, std::span<const MatrixBu
   for (const bool becomes_known : {true, false}) {
     for (size_t c = 0; c < columns_.size(); ++c) {
       CopyColumn(columns_[c], becomes_known ? batch : unknown, partly);
+      for (const size_t set : columns_[c].counted_sets) {
+        becomes_known ? --unknown_parts[set] : ++unknown_parts[set];
+        partly.counted[set] = (unknown_parts[set] == 0 ? batch : unknown).counted[set];
+      }
       std::vector<double> after = scores();
       for (size_t i = 0; i < after.size(); ++i)
         result[i][1 + c] +=
@@ -144,10 +183,12 @@ double ImportanceMeter::Mean::standard_error() const {
   return std::sqrt(variance * squared_weights) / weights;
 }
 
-ImportanceMeter::ImportanceMeter(const data::Schema& schema, nn::Objective objective,
+ImportanceMeter::ImportanceMeter(const data::Schema& schema, size_t label, nn::Objective objective,
                                  nn::Network& network)
     : columns_(ExplainedColumns(schema)),
       fields_(schema.Fields()),
+      label_(label),
+ labels_(schema.targets.size()),
       objective_(objective),
       network_(network),
       sums_(columns_.size()) {}
@@ -158,14 +199,18 @@ std::vector<double> ImportanceMeter::Losses(const data::Batch& batch,
   const ConstMatrix outputs = network_.logits();
   std::vector<float> unused(outputs.cols);
   std::vector<double> losses(batch.examples);
-  for (size_t i = 0; i < losses.size(); ++i)
-    losses[i] = objective_({outputs[i], outputs.cols}, batch.labels.view()[i][0], unused);
+  for (size_t i = 0; i < losses.size(); ++i) {
+    const float label = batch.labels.view()[i][label_];
+    const std::span own = nn::OutputsOf(label_, labels_, {outputs[i], outputs.cols});
+    losses[i] = std::isnan(label) ? 0 : objective_(own, label, unused);
+  }
   return losses;
 }
 
-void ImportanceMeter::Add(const data::Batch& batch, std::span<const MatrixBuffer> weights) {
+void ImportanceMeter::Add(const data::Batch& batch, std::span<const MatrixBuffer> weights,
+ const ShuffledCounts& shuffled_counts) {
   if (batch.examples == 0) return;
-  const auto weight_of = [&](size_t i) { return batch.weights.empty() ? 1 : batch.weights[i]; };
+  const auto weight_of = [&](size_t i) { return std::isnan(batch.labels.view()[i][label_]) ? 0 : batch.WeightOf(i); };
   examples_ += batch.examples;
   const std::vector<double> losses = Losses(batch, weights);
   for (size_t i = 0; i < losses.size(); ++i) loss_.Add(losses[i], weight_of(i));
@@ -174,7 +219,10 @@ void ImportanceMeter::Add(const data::Batch& batch, std::span<const MatrixBuffer
   for (size_t c = 0; c < columns_.size(); ++c) {
     const ExplainedColumn& column = columns_[c];
     PassOn(column, shuffled);
+    for (size_t i = 0; i < column.counted_sets.size(); ++i)
+      shuffled.counted[column.counted_sets[i]] = shuffled_counts[c][i];
     const std::vector<double> worse = Losses(shuffled, weights);
+    for (const size_t set : column.counted_sets) shuffled.counted[set] = batch.counted[set];
     CopyColumn(column, batch, shuffled);
     const size_t field = column.fields[0];
     for (size_t i = 0; i < losses.size(); ++i) {

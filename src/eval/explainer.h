@@ -19,6 +19,7 @@ namespace rowmill::eval {
 struct ExplainedColumn {
   std::string name;
   std::vector<size_t> fields;
+  std::vector<size_t> counted_sets;  // Those that it is part of.
   std::optional<size_t> dense_feature;
   bool has_ids = false;
 };
@@ -26,12 +27,17 @@ struct ExplainedColumn {
 // In the order of the input.
 std::vector<ExplainedColumn> ExplainedColumns(const data::Schema& schema);
 
+// For each of those and each of its counted sets, the keys that arise when it is shuffled.
+using ShuffledCounts = std::vector<std::vector<data::CountedIds>>;
+// Adds these keys to the batch's own, so that one pull brings all their rows.
+ShuffledCounts ShuffleCounts(const data::Schema& schema, data::Batch& batch);
+
 // Splits each example's score among its columns. The score is the log-odds, the value in the
 // label's units, or the output for the likeliest class.
 class Contributions {
  public:
   // The network has its dense weights, and both must outlive this.
-  Contributions(const data::Schema& schema, nn::Network& network);
+  Contributions(const data::Schema& schema, size_t label, nn::Network& network);
 
   // A row for each example: the score when nothing is known, and then what each column adds.
   // `outputs` are the network's for the batch. The result holds until the next call.
@@ -39,7 +45,8 @@ class Contributions {
                  ConstMatrix outputs);
 
  private:
-  const data::Target& target_;
+  const data::Schema& schema_;
+  const size_t label_;
   const std::vector<ExplainedColumn> columns_;
   const std::vector<data::Schema::Field> fields_;
   nn::Network& network_;
@@ -69,10 +76,11 @@ struct Importance {
 class ImportanceMeter {
  public:
   // As for Contributions.
-  ImportanceMeter(const data::Schema& schema, nn::Objective objective, nn::Network& network);
+  ImportanceMeter(const data::Schema& schema, size_t label, nn::Objective objective, nn::Network& network);
 
   // The examples have labels, and come in random order.
-  void Add(const data::Batch& batch, std::span<const MatrixBuffer> weights);
+  void Add(const data::Batch& batch, std::span<const MatrixBuffer> weights,
+ const ShuffledCounts& shuffled_counts);
   Importance Result() const;
 
  private:
@@ -97,6 +105,8 @@ class ImportanceMeter {
 
   const std::vector<ExplainedColumn> columns_;
   const std::vector<data::Schema::Field> fields_;
+  const size_t label_;
+  const size_t labels_;
   const nn::Objective objective_;
   nn::Network& network_;
   uint64_t examples_ = 0;

@@ -13,6 +13,7 @@ namespace rowmill::eval {
 
 std::vector<Metrics::Figure> Metrics::Figures() const {
   if (!own_figures.empty()) return own_figures;
+  if (!labels.empty()) return labels[0].Figures();
   if (task == data::Task::kRegression)
     return {{.key = "rmse", .name = "RMSE", .value = rmse},
             {.key = "mae", .name = "MAE", .value = mae},
@@ -48,10 +49,15 @@ Metrics Metrics::OfConstant() const {
 
 std::string Metrics::Describe() const {
   std::vector<std::string> parts;
-  for (const auto& [key, name, value] : Figures()) {
-    parts.push_back(!value                            ? name + " undefined (the labels do not vary)"
-                    : task == data::Task::kRegression ? fmt::format("{} {:.5g}", name, *value)
-                                                      : fmt::format("{} {:.4f}", name, *value));
+  for (const Metrics& label : labels) {
+    parts.push_back(Printable(label.name) + ": " +
+                    (label.examples == 0 ? "always missing" : label.Describe()));
+  }
+  if (!labels.empty()) return Join(parts, "; ");
+  for (const auto& [key, title, value] : Figures()) {
+    parts.push_back(!value                            ? title + " undefined (the labels do not vary)"
+                    : task == data::Task::kRegression ? fmt::format("{} {:.5g}", title, *value)
+                                                      : fmt::format("{} {:.4f}", title, *value));
   }
   return Join(parts, ", ");
 }
@@ -249,6 +255,42 @@ void Scores::SummariseErrors(Metrics& metrics) const {
   metrics.mae =
       spread_ * mean_of([](const Example& e) { return std::abs(e.prediction - e.label); });
   if (variance > 1e-12) metrics.r2 = 1 - 2 * metrics.loss / variance;
+}
+
+ModelScores::ModelScores(const data::Schema& schema, std::vector<nn::Objective> objectives)
+    : objectives_(std::move(objectives)),
+      names_(schema.OutputNames()),
+      label_weights_(objectives_.size()) {
+  for (size_t i = 0; i < objectives_.size(); ++i)
+    scores_.emplace_back(objectives_[i], schema.targets[i].center, schema.targets[i].spread);
+}
+
+double ModelScores::Add(std::span<const float> outputs, const float* labels, float weight,
+                        std::optional<uint64_t> group) {
+  ++examples_;
+  weight_ += weight;
+  double loss = 0;
+  for (size_t i = 0; i < scores_.size(); ++i) {
+    if (std::isnan(labels[i])) continue;
+    label_weights_[i] += weight;
+    loss += objectives_[i].share *
+            scores_[i].Add(nn::OutputsOf(i, scores_.size(), outputs), labels[i], weight,
+                           objectives_[i].task == data::Task::kBinary ? group : std::nullopt);
+  }
+  return loss;
+}
+
+Metrics ModelScores::Summarise() {
+  if (scores_.size() == 1) return scores_[0].Summarise();
+  Metrics all{.examples = examples_};
+  for (size_t i = 0; i < scores_.size(); ++i) {
+    Metrics& own = all.labels.emplace_back(scores_[i].Summarise());
+    own.name = names_[i];
+    const double factor = weight_ > 0 ? objectives_[i].share * label_weights_[i] / weight_ : 0;
+    all.loss += factor * own.loss;
+    all.bias_loss += factor * own.bias_loss;
+  }
+  return all;
 }
 
 }  // namespace rowmill::eval

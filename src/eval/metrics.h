@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "data/schema/schema.h"
 #include "nn/loss.h"
 
 namespace rowmill::eval {
@@ -65,7 +66,14 @@ struct Metrics {
   // A graph model's figures, which stand in for all of the above but `examples` and `loss`.
   std::vector<Figure> own_figures;
 
-  // Those that suit the task, the most telling first.
+  // With several labels, each one's own. Only `examples` and the three of the loss are then set
+  // here, for the sum of the labels' losses times their shares.
+  std::vector<Metrics> labels;
+  std::string name;  // Of one of those.
+
+  // Those labels', or else these.
+  std::span<const Metrics> EachLabel() const { return labels.empty() ? std::span(this, 1) : labels; }
+  // Those that suit the task of the first label, the most telling first.
   std::vector<Figure> Figures() const;
   // Those of the best constant, as far as they are known.
   Metrics OfConstant() const;
@@ -114,6 +122,25 @@ class Scores {
   double loss_ = 0;
   double gradient_ = 0;
   double curvature_ = 0;
+};
+
+// The Scores of each of a model's labels.
+class ModelScores {
+ public:
+  ModelScores(const data::Schema& schema, std::vector<nn::Objective> objectives);
+
+  // As Scores::Add. A label that is NaN is missing.
+  double Add(std::span<const float> outputs, const float* labels, float weight = 1,
+             std::optional<uint64_t> group = std::nullopt);
+  Metrics Summarise();
+
+ private:
+  const std::vector<nn::Objective> objectives_;
+  const std::vector<std::string> names_;
+  std::vector<Scores> scores_;
+  std::vector<double> label_weights_;
+  double weight_ = 0;
+  uint64_t examples_ = 0;
 };
 
 }  // namespace rowmill::eval

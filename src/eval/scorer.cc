@@ -29,10 +29,6 @@ constexpr size_t kExamplesForEachWorker = 1024;
 // A held-out set takes one gather. A larger input takes more, which bounds the chief's memory.
 constexpr size_t kBatchesForAGather = 64;
 
-// A packed score is its label, its weight, its outputs, any contributions, and then any carried
-// text with a zero byte.
-constexpr size_t kLeadingFloats = 2;
-
 // Warns of a column none of whose ids has a row, as when dates are written in another way.
 class UnknownIds {
  public:
@@ -100,6 +96,20 @@ void Scorer::GroupBy(std::string column) {
   group_ = std::move(column);
 }
 
+void Scorer::ChooseLabel(std::string_view name) {
+  const std::vector<data::Target>& targets = schema_.targets;
+  const auto found = std::ranges::find(targets, schema_.Names().Find(name), &data::Target::column);
+  if (found == targets.end())
+    throw InputError("--label: the model does not predict '{}'", Printable(name));
+  explained_label_ = static_cast<size_t>(found - targets.begin());
+}
+
+std::vector<nn::Objective> Scorer::ObjectivesFor(bool is_training_input) const {
+  std::vector<nn::Objective> objectives = manifest_.architecture.objectives;
+  if (!is_training_input) objectives[0].offset = 0;
+  return objectives;
+}
+
 data::Reading Scorer::ReadingEveryRow(const std::vector<std::string>& keep) const {
   data::Reading reading = schema_.ReadingWith(reading_, keep);
   reading.keeps_empty_rows = true;
@@ -110,14 +120,15 @@ void Scorer::Predict(const std::vector<data::InputFile>& files,
                      const std::vector<std::string>& keep,
                      FunctionRef<void(const Prediction&)> emit, bool explains) {
   data::RecordReader reader(files, ReadingEveryRow(keep));
-  std::vector<float> values(target().outputs());
+  std::vector<float> values(schema_.outputs());
   const auto visit = [&](const Score& score) {
-    nn::ToPrediction(target(), score.outputs, values);
-    const bool is_scaled = target().task == data::Task::kRegression;
+    nn::ToPredictions(schema_, score.outputs, values);
+    const bool is_scaled = schema_.targets[explained_label_].task == data::Task::kRegression;
+    const std::span own = nn::OutputsOf(explained_label_, schema_.targets.size(), score.outputs);
     emit({.values = values,
           .kept = score.pass_through,
           .contributions = score.contributions,
-          .score = is_scaled ? values[0] : std::ranges::max(score.outputs)});
+          .score = is_scaled ? values[explained_label_] : std::ranges::max(own)});
   };
   Run(reader, false, keep, visit, explains);
 }
@@ -125,30 +136,30 @@ void Scorer::Predict(const std::vector<data::InputFile>& files,
 Evaluation Scorer::Evaluate(const std::vector<data::InputFile>& files, bool with_losses) {
   data::RecordReader reader(
       files, schema_.ReadingWith(reading_, std::vector(group_.empty() ? 0 : 1, group_)));
-  Evaluation evaluation = Measure(reader, {target().task}, with_losses);
+  Evaluation evaluation = Measure(reader, /*is_training_input=*/false, with_losses);
   if (evaluation.metrics.examples == 0)
     throw InputError("{}: there are no examples", files.front().name());
   return evaluation;
 }
 
 Evaluation Scorer::Evaluate(data::RecordStream& records) {
-  return Measure(records, manifest_.architecture.objective, false);
+  return Measure(records, /*is_training_input=*/true, /*with_losses=*/false);
 }
 
-Evaluation Scorer::Measure(data::RecordStream& records, nn::Objective objective, bool with_losses) {
-  Scores scores(objective, target().center, target().spread);
+Evaluation Scorer::Measure(data::RecordStream& records, bool is_training_input, bool with_losses) {
+  ModelScores scores(schema_, ObjectivesFor(is_training_input));
   uint64_t skipped = 0;
   store::LabelStats labels;
   std::vector<float> losses;
   const bool grouped = !group_.empty();
   Run(records, true, std::vector(grouped ? 1 : 0, group_), [&](const Score& score) {
-    if (std::isnan(score.label)) {
+    if (std::isnan(score.weight)) {
       ++skipped;
     } else if (kernels::AllFinite(score.outputs)) {
       const double loss =
-          scores.Add(score.outputs, score.label, score.weight,
+          scores.Add(score.outputs, score.labels, score.weight,
                      grouped ? std::optional(table::IdOf(score.pass_through).key) : std::nullopt);
-      labels.Add(score.label);
+      labels.Add(score.labels[0]);
       if (with_losses) losses.push_back(static_cast<float>(loss));
     } else {
       throw Error(
@@ -182,6 +193,7 @@ data::RecordList Scorer::Draw(const std::vector<data::InputFile>& files, size_t 
 void Scorer::LookUp(std::span<const data::Record> records, Sample& sample) {
   const data::Encoder encoder(schema_, /*with_labels=*/true);
   encoder.EncodeFromWindow(records, {&records, 1}, reading_.skip_bad_lines, sample.batch);
+  sample.shuffled_counts = ShuffleCounts(schema_, sample.batch);
   const store::Pull pull{
       .keys = sample.batch.tables, .absent = table::Absent::kZero, .weights = &sample.weights};
   worker_.tables().Exchange(nullptr, &pull);
@@ -189,10 +201,9 @@ void Scorer::LookUp(std::span<const data::Record> records, Sample& sample) {
 
 Importance Scorer::Explain(const Sample& sample, bool is_training_input) {
   network_.SetDenseWeights(sample.weights);
-  ImportanceMeter meter(
-      schema_, is_training_input ? manifest_.architecture.objective : nn::Objective{target().task},
-      network_);
-  meter.Add(sample.batch, sample.weights);
+  ImportanceMeter meter(schema_, explained_label_,
+                        ObjectivesFor(is_training_input)[explained_label_], network_);
+  meter.Add(sample.batch, sample.weights, sample.shuffled_counts);
   return meter.Result();
 }
 
@@ -201,7 +212,7 @@ Importance Scorer::Explain(const std::vector<data::InputFile>& files) {
   const data::RecordList drawn = Draw(files, kMostExamples);
   const size_t count = drawn.records.size();
   const size_t batches = DivideUp(count, kExamplesForEachWorker);
-  ImportanceMeter meter(schema_, {target().task}, network_);
+  ImportanceMeter meter(schema_, explained_label_, ObjectivesFor(false)[explained_label_], network_);
   Sample sample;
   for (size_t i = 0; i < batches; ++i) {
     ThrowIfInterrupted();
@@ -209,7 +220,7 @@ Importance Scorer::Explain(const std::vector<data::InputFile>& files) {
     LookUp(std::span(drawn.records).subspan(first, count * (i + 1) / batches - first), sample);
     ReportSkipped(sample.batch);
     network_.SetDenseWeights(sample.weights);
-    meter.Add(sample.batch, sample.weights);
+    meter.Add(sample.batch, sample.weights, sample.shuffled_counts);
   }
   Importance result = meter.Result();
   if (result.examples < 2)
@@ -223,7 +234,7 @@ void Scorer::Run(data::RecordStream& records, bool with_labels,
   PullDense();
   network_.SetDenseWeights(weights_);
   std::optional<Contributions> contributions;
-  if (explains) contributions.emplace(schema_, network_);
+  if (explains) contributions.emplace(schema_, explained_label_, network_);
   const size_t parts_of_a_score = explains ? 1 + ExplainedColumns(schema_).size() : 0;
   MatrixBuffer outputs;
   std::string own;
@@ -241,7 +252,7 @@ void Scorer::Run(data::RecordStream& records, bool with_labels,
   };
   ForEachBatch(records, with_labels, pass_through, [&](const data::Batch& batch) {
     network_.Predict(batch, weights_);
-    outputs.Resize(batch.examples, target().outputs());
+    outputs.Resize(batch.examples, schema_.outputs());
     kernels::Copy(network_.logits(), outputs.view());
     ConstMatrix parts;
     if (contributions) parts = contributions->Of(batch, weights_, outputs.view());
@@ -279,18 +290,20 @@ void Scorer::ForEachBatch(data::RecordStream& records, bool with_labels,
   if (worker_.is_chief()) unknown.Warn(warned_tables_);
 }
 
-std::string Scorer::Pack(const data::Batch& batch, ConstMatrix outputs, ConstMatrix contributions) {
+// A packed score is its weight, its outputs, its labels, any contributions, and then any carried
+// text with a zero byte.
+std::string Scorer::Pack(const data::Batch& batch, ConstMatrix outputs, ConstMatrix contributions) const {
   const ConstMatrix labels = batch.labels.view();
-  std::vector<float> floats(kLeadingFloats + outputs.cols + contributions.cols);
+  std::vector<float> floats(1 + outputs.cols + schema_.targets.size() + contributions.cols);
   std::string bytes;
   for (size_t record = 0, i = 0; record < batch.examples + batch.skipped.size(); ++record) {
     if (std::ranges::binary_search(batch.skipped, record)) {
       std::ranges::fill(floats, NAN);
     } else {
-      floats[0] = labels.cols != 0 ? labels[i][0] : 0;
-      floats[1] = batch.weights.empty() ? 1 : batch.weights[i];
-      float* const rest = std::copy_n(outputs[i], outputs.cols, &floats[kLeadingFloats]);
-      std::copy_n(contributions[i++], contributions.cols, rest);
+      floats[0] = batch.WeightOf(i);
+      float* const rest = std::copy_n(outputs[i], outputs.cols, &floats[1]);
+      std::copy_n(labels[i], labels.cols, rest);
+      std::copy_n(contributions[i++], contributions.cols, rest + schema_.targets.size());
     }
     bytes.append(reinterpret_cast<const char*>(floats.data()), floats.size() * sizeof(float));
     if (!batch.pass_through.empty()) (bytes += batch.pass_through[record]) += '\0';
@@ -300,16 +313,16 @@ std::string Scorer::Pack(const data::Batch& batch, ConstMatrix outputs, ConstMat
 
 void Scorer::Unpack(std::string_view bytes, bool has_pass_through, size_t contributions,
                     FunctionRef<void(const Score&)> visit) const {
-  std::vector<float> floats(kLeadingFloats + target().outputs() + contributions);
+  std::vector<float> floats(1 + schema_.outputs() + schema_.targets.size() + contributions);
   const size_t size = floats.size() * sizeof(float);
   while (bytes.size() >= size) {
     std::memcpy(floats.data(), bytes.data(), size);
     bytes.remove_prefix(size);
     const std::string_view pass_through = bytes.substr(0, has_pass_through ? bytes.find('\0') : 0);
     if (has_pass_through) bytes.remove_prefix(std::min(pass_through.size() + 1, bytes.size()));
-    visit({.outputs = std::span(floats).subspan(kLeadingFloats, target().outputs()),
-           .label = floats[0],
-           .weight = floats[1],
+    visit({.outputs = std::span(floats).subspan(1, schema_.outputs()),
+           .labels = &floats[1 + schema_.outputs()],
+           .weight = floats[0],
            .pass_through = pass_through,
            .contributions = std::span(floats).last(contributions)});
   }

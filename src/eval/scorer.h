@@ -33,7 +33,7 @@ struct Evaluation {
 };
 
 struct Prediction {
-  // The probability, the number, or each class's probability. NaN for a record that was skipped.
+  // The probability, the number, each class's probability, or one for each label. NaN for a record that was skipped.
   std::span<const float> values;
   // The kept columns, as PassThroughColumns gives them.
   std::string_view kept;
@@ -51,9 +51,11 @@ class Scorer {
          ThreadPool& pool);
 
   const data::Schema& schema() const { return manifest_.schema; }
-  const data::Target& target() const { return manifest_.schema.target; }
+  const data::Target& target() const { return manifest_.schema.target(); }
   // Measures AUC and NDCG within the values of this column, and not of the model's own choice.
   void GroupBy(std::string column);
+  // Explains this label, and not the first.
+  void ChooseLabel(std::string_view name);
 
   // Calls `emit` for each record in input order, if this is the chief.
   void Predict(const std::vector<data::InputFile>& files, const std::vector<std::string>& keep,
@@ -74,6 +76,7 @@ class Scorer {
   struct Sample {
     data::Batch batch;
     std::vector<MatrixBuffer> weights;
+    ShuffledCounts shuffled_counts;
   };
   // See data::DrawFrom.
   data::RecordList Draw(const std::vector<data::InputFile>& files, size_t most) const;
@@ -86,14 +89,16 @@ class Scorer {
  private:
   struct Score {
     std::span<const float> outputs;
-    float label = 0;  // NaN if the record was skipped.
-    float weight = 1;
+    const float* labels = nullptr;
+    float weight = 1;  // NaN if the record was skipped.
     std::string_view pass_through;
     std::span<const float> contributions;
   };
 
   data::Reading ReadingEveryRow(const std::vector<std::string>& keep) const;
-  Evaluation Measure(data::RecordStream& records, nn::Objective objective, bool with_losses);
+  // Only the training input has had its negatives sampled.
+  std::vector<nn::Objective> ObjectivesFor(bool is_training_input) const;
+  Evaluation Measure(data::RecordStream& records, bool is_training_input, bool with_losses);
   void Run(data::RecordStream& records, bool with_labels,
            const std::vector<std::string>& pass_through, FunctionRef<void(const Score&)> visit,
            bool explains = false);
@@ -103,7 +108,7 @@ class Scorer {
   void ForEachBatch(data::RecordStream& records, bool with_labels,
                     const std::vector<std::string>& pass_through,
                     FunctionRef<void(const data::Batch&)> visit);
-  static std::string Pack(const data::Batch& batch, ConstMatrix outputs, ConstMatrix contributions);
+  std::string Pack(const data::Batch& batch, ConstMatrix outputs, ConstMatrix contributions) const;
   void Unpack(std::string_view bytes, bool has_pass_through, size_t contributions,
               FunctionRef<void(const Score&)> visit) const;
 
@@ -111,6 +116,7 @@ class Scorer {
   data::ReadOptions reading_;
   data::Schema schema_;  // With this command's --missing.
   std::string group_;
+  size_t explained_label_ = 0;
   store::Worker& worker_;
   ThreadPool& pool_;
   nn::Network network_;

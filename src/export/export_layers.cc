@@ -16,7 +16,7 @@ std::string AsOnnx(const checkpoint::ModelDirectory& directory) {
       if (spec.is_dense()) dense.push_back(ReadDense(reader, table, spec));
     }
   });
-  return ToOnnx(model.architecture, model.schema.target, dense);
+  return ToOnnx(model.architecture, model.schema, dense);
 }
 
 std::string AsTflite(const checkpoint::ModelDirectory& directory,

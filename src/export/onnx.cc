@@ -58,6 +58,11 @@ class OnnxGraph {
     return output;
   }
 
+  Name Columns(const Name& value, size_t first, size_t width) {
+    const auto start = static_cast<int64_t>(first);
+    return Node("Slice", {value, List({start}), List({start + static_cast<int64_t>(width)}), List({1})});
+  }
+
   static std::string Attribute(std::string_view name, uint64_t value) {
     return Bytes(5, Bytes(1, name) + Integer(3, value) + Integer(20, 2));
   }
@@ -126,7 +131,7 @@ class Translator {
       case nn::Operation::kParameters:
         return NextParameters(operation.count);
       case nn::Operation::kColumns:
-        return Columns(in[0], operation.count, operation.width);
+        return graph_.Columns(in[0], operation.count, operation.width);
       case nn::Operation::kConcat:
         std::erase(in, "");
         return graph_.Node("Concat", in, OnnxGraph::Attribute("axis", 1));
@@ -149,6 +154,14 @@ class Translator {
             static_cast<int64_t>(program_.WidthOf(operation.inputs[0]) / operation.count));
       case nn::Operation::kInverseRoot:
         return graph_.Node("Reciprocal", {graph_.Node("Sqrt", in)});
+      case nn::Operation::kExp:
+        return graph_.Node("Exp", in);
+      case nn::Operation::kLogSumExp:
+        return graph_.Node("ReduceLogSumExp", in,
+                           OnnxGraph::Attribute("axes", std::vector<uint64_t>{1}));
+      case nn::Operation::kReshape:
+        return graph_.Node("Reshape",
+                           {in[0], graph_.List({-1, static_cast<int64_t>(operation.width)})});
     }
     CheckFailed("a known type of operation", __FILE__, __LINE__);
   }
@@ -163,17 +176,10 @@ class Translator {
         dense_.front().view().Rows(std::exchange(next_row_, next_row_ + rows), rows));
   }
 
-  Name Columns(const Name& value, size_t first, size_t width) {
-    const auto start = static_cast<int64_t>(first);
-    return graph_.Node(
-        "Slice", {value, graph_.List({start}), graph_.List({start + static_cast<int64_t>(width)}),
-                  graph_.List({1})});
-  }
-
   Name Affine(const std::vector<Name>& in) {
     if (!in[0].empty()) return graph_.Node("Gemm", in);
     // The result is the bias alone. Any column times zero gives it a row for each example.
-    const Name zeros = graph_.Node("Mul", {Columns(last_input_, 0, 1), graph_.Constant(0.0)});
+    const Name zeros = graph_.Node("Mul", {graph_.Columns(last_input_, 0, 1), graph_.Constant(0.0)});
     return graph_.Node("Add", {zeros, in[2]});
   }
 
@@ -208,27 +214,34 @@ class Translator {
   Name last_input_;
 };
 
-void AddPredictions(const Name& logits, const data::Target& target, OnnxGraph& graph) {
-  if (target.task == data::Task::kMulticlass)
-    return graph.Output("predictions", graph.Node("Softmax", {logits}), target.outputs());
-  const Name flat = graph.Node("Squeeze", {logits, graph.List({1})});
-  if (target.task == data::Task::kBinary)
-    return graph.Output("predictions", graph.Node("Sigmoid", {flat}), std::nullopt);
-  const Name scaled = graph.Node("Mul", {flat, graph.Constant(target.spread)});
-  graph.Output("predictions", graph.Node("Add", {scaled, graph.Constant(target.center)}),
-               std::nullopt);
+Name PredictionsOf(const Name& logits, const data::Target& target, OnnxGraph& graph) {
+  if (target.task == data::Task::kMulticlass) return graph.Node("Softmax", {logits});
+  if (target.task == data::Task::kBinary) return graph.Node("Sigmoid", {logits});
+  const Name scaled = graph.Node("Mul", {logits, graph.Constant(target.spread)});
+  return graph.Node("Add", {scaled, graph.Constant(target.center)});
+}
+
+void AddPredictions(const Name& logits, const data::Schema& schema, OnnxGraph& graph) {
+  std::vector<Name> each;
+  for (const data::Target& target : schema.targets)
+    each.push_back(PredictionsOf(graph.Columns(logits, each.size(), target.outputs()), target, graph));
+  const Name all = graph.Node("Concat", each, OnnxGraph::Attribute("axis", 1));
+  if (schema.outputs() > 1) return graph.Output("predictions", all, schema.outputs());
+  graph.Output("predictions", graph.Node("Squeeze", {all, graph.List({1})}), std::nullopt);
 }
 
 }  // namespace
 
-std::string ToOnnx(const nn::Architecture& model, const data::Target& target,
+std::string ToOnnx(const nn::Architecture& model, const data::Schema& schema,
                    std::span<const MatrixBuffer> dense) {
   OnnxGraph graph;
-  AddPredictions(Translator(nn::Program::Of(model), dense, graph).Run(), target, graph);
+  AddPredictions(Translator(nn::Program::Of(model), dense, graph).Run(), schema, graph);
   std::string file = Integer(1, kFileVersion) + Bytes(2, "rowmill") + Bytes(3, Version()) +
                      Bytes(7, graph.fields()) + Bytes(8, Bytes(1, "") + Integer(2, kOperatorSet));
-  if (!target.classes.empty())
-    file += Bytes(14, Bytes(1, "classes") + Bytes(2, Dump(Json(target.classes))));
+  if (schema.outputs() > 1) {
+    file += Bytes(14, Bytes(1, schema.targets.size() > 1 ? "labels" : "classes") +
+                          Bytes(2, Dump(Json(schema.OutputNames()))));
+  }
   if (file.size() > INT32_MAX)
     throw InputError("the dense layers take more than the 2 GiB that an ONNX file can hold");
   return file;

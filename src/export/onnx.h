@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "data/schema/target.h"
+#include "data/schema/schema.h"
 #include "kernels/matrix.h"
 #include "nn/architecture.h"
 
@@ -12,7 +12,7 @@ namespace rowmill::exports {
 
 // The bytes of an ONNX model that takes a batch's pooled rows and numbers to what `predict` prints.
 // `dense` has the layers' parameters. docs/export.md describes the inputs.
-std::string ToOnnx(const nn::Architecture& model, const data::Target& target,
+std::string ToOnnx(const nn::Architecture& model, const data::Schema& schema,
                    std::span<const MatrixBuffer> dense);
 
 }  // namespace rowmill::exports

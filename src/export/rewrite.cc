@@ -91,10 +91,10 @@ checkpoint::Manifest ExportForServing(const checkpoint::ModelDirectory& model,
   target.LockForWriting();
 
   manifest.tables = table::WithoutState(manifest.tables);
-  for (table::TableSpec& spec : manifest.tables) {
+  // Counts stay as they are, since they range too widely for fewer bits.
+  for (table::TableSpec& spec : std::span(manifest.tables).first(manifest.architecture.table_dims.size())) {
     // A row of one or two weights is no larger in 16 bits, which need no scale.
-    if (!spec.is_dense())
-      spec.storage.type = spec.width > 2 ? kernels::RowType::kInt8 : kernels::RowType::kFp16;
+    spec.storage.type = spec.width > 2 ? kernels::RowType::kInt8 : kernels::RowType::kFp16;
   }
   manifest.snapshot.shards = Rewrite(reader.value(), manifest.tables, target);
   manifest.best.reset();

@@ -6,6 +6,8 @@
 #include <limits>
 #include <span>
 
+#include "kernels/count_features.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/update.cc"
 #include <hwy/foreach_target.h>
@@ -188,9 +190,45 @@ void Ftrl(const Update& update, ConstMatrix gradients, const uint32_t* rows, Mat
   });
 }
 
+// Defazio et al., "The Road Less Scheduled". The weights lie between a point that takes RMSProp's
+// steps and the average of its path, close to that average. The first state is how far ahead of
+// the weights that point is.
+void ScheduleFree(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table) {
+  const float epsilon = update.epsilon;
+  const float beta2 = update.beta2;
+  const float averaging = update.averaging;
+  const float at_once = 1 - update.beta1 * (1 - averaging);
+  ForEachPiece<2>(update, gradients, rows, table, [=](auto p) ROWMILL_INLINE {
+    const auto square = hn::Mul(p.gradient, p.gradient);
+    const auto v = Accumulate(p.d, beta2, hn::Mul(p.Set(1 - beta2), square), p.second_state);
+    const auto step = hn::Div(hn::Mul(p.rate, p.gradient), hn::Add(hn::Sqrt(v), p.Set(epsilon)));
+    const auto ahead = hn::LoadU(p.d, p.first_state);
+    const auto move = hn::NegMulAdd(p.Set(at_once), step, hn::Mul(p.Set(averaging), ahead));
+    hn::StoreU(hn::Add(hn::LoadU(p.d, p.weight), move), p.d, p.weight);
+    hn::StoreU(hn::Sub(hn::Sub(ahead, step), move), p.d, p.first_state);
+  });
+}
+
+void Count(const Update& /*update*/, ConstMatrix increments, const uint32_t* rows, Matrix table) {
+  const RowsAhead ahead(increments.rows, table.stride,
+                        [=](size_t row) ROWMILL_INLINE { return table[rows[row]]; });
+  for (size_t row = 0; row < increments.rows; ++row) {
+    ahead.Reach(row);
+    float* counts = table[rows[row]];
+    for (size_t c = 0; c + 1 < increments.cols; c += 2) {
+      counts[c] += increments[row][c];
+      counts[c + 1] += increments[row][c + 1];
+      if (counts[c] <= kMostCount) continue;
+      counts[c] /= 2;
+      counts[c + 1] /= 2;
+    }
+  }
+}
+
 void Apply(const Update& update, ConstMatrix gradients, const uint32_t* rows, Matrix table) {
-  constexpr std::array kRules = {Sgd,  Momentum, Adagrad, RowwiseAdagrad,
-                                 Adam, Ftrl};  // In Rule's order.
+  // In Rule's order.
+  constexpr std::array kRules = {Sgd,  Momentum, Adagrad,      RowwiseAdagrad,
+                                 Adam, Ftrl,     ScheduleFree, Count};
   kRules[static_cast<size_t>(update.rule)](update, gradients, rows, table);
 }
 

@@ -7,7 +7,8 @@
 
 namespace rowmill::kernels {
 
-enum class Rule { kSgd, kMomentum, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
+// kCount is no optimizer. It adds its "gradient" to pairs of a count and a sum. See kMostCount.
+enum class Rule { kSgd, kMomentum, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl, kScheduleFree, kCount };
 
 // One optimizer step's constants. docs/optimizers.md has the formulas.
 struct Update {
@@ -21,6 +22,7 @@ struct Update {
   float beta2 = 0;
   float l1 = 0;
   float l2 = 0;
+  float averaging = 0;  // For kScheduleFree: this step's share in the average of all steps.
   // If not 0, row-wise Adagrad has one accumulator for the weights before this, and one for the
   // rest.
   size_t split = 0;

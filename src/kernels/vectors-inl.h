@@ -59,6 +59,10 @@ HWY_INLINE void WithWidth(size_t width, const Body& body) {
   switch (width) {
     case 1:
       return body(std::integral_constant<size_t, 1>());
+    case 2:
+      return body(std::integral_constant<size_t, 2>());
+    case 3:
+      return body(std::integral_constant<size_t, 3>());
     case 16:
       return body(std::integral_constant<size_t, 16>());
     case 17:

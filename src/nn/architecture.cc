@@ -22,7 +22,7 @@ bool Fits(const Architecture& model, const LayerSpec& layer) {
     if (input.layer >= model.layers.size()) return false;
     const size_t available = model.layers[input.layer].width;
     if (input.first > available || input.width > available - input.first) return false;
-    if (layer.kind != &kSumItemsLayer && model.layers[input.layer].axis != layer.axis) return false;
+    if (!layer.kind->joins_axes && model.layers[input.layer].axis != layer.axis) return false;
   }
   // A sequence starts at a layer of items, and is carried on by layers that work row by row.
   if (layer.axis.kind == Axis::kItems &&
@@ -37,6 +37,17 @@ const LayerKind* KindNamed(const std::string& name) {
   return *found;
 }
 
+std::vector<Objective> ObjectivesFromJson(const Json& json) {
+  const auto task_of = [](const Json& entry) {
+    return data::Named<data::Task>(data::kTaskNames, entry.at("task").get<std::string>(), "task");
+  };
+  std::vector<Objective> several;
+  for (const Json& label : json.value("labels", Json::array()))
+    several.push_back({.task = task_of(label), .share = label.at("share")});
+  if (!several.empty()) return several;
+  return {{.task = task_of(json), .offset = json.at("training_offset")}};
+}
+
 }  // namespace
 
 Slice Architecture::Append(LayerSpec layer) {
@@ -45,15 +56,16 @@ Slice Architecture::Append(LayerSpec layer) {
   };
   if (has_parameters(layer) && layer.table_index == kNoTable) {
     layer.table_index =
-        table_dims.size() + static_cast<size_t>(std::ranges::count_if(layers, has_parameters));
+        sparse_tables() + static_cast<size_t>(std::ranges::count_if(layers, has_parameters));
   }
   layers.push_back(std::move(layer));
   return {.layer = layers.size() - 1, .first = 0, .width = outputs()};
 }
 
-void Architecture::AddLabelHead() {
-  heads.push_back(
-      std::make_shared<LabelHead>(Slice{.layer = layers.size() - 1, .width = outputs()}));
+void Architecture::AddLabelHeads() {
+  const Slice all{.layer = layers.size() - 1, .width = outputs()};
+  for (size_t i = 0; i < objectives.size(); ++i)
+    heads.push_back(std::make_shared<LabelHead>(objectives.size() == 1 ? all : all.Sub(i, 1), i));
 }
 
 size_t Architecture::first_order_width() const {
@@ -80,13 +92,21 @@ Json Architecture::ToJson() const {
     field_list.push_back(
         {{"table", table}, {"reduction", kReductionNames[static_cast<size_t>(reduction)]}});
   }
-  return {{"fields", std::move(field_list)},
+  Json json = {{"fields", std::move(field_list)},
           {"table_dims", table_dims},
           {"dim", dim},
           {"numbers", dense_features},
-          {"task", data::NameOf(objective.task)},
-          {"training_offset", objective.offset},
+          {"task", data::NameOf(objectives[0].task)},
+          {"training_offset", objectives[0].offset},
           {"layers", std::move(list)}};
+  for (size_t i = 0; i < objectives.size() && objectives.size() > 1; ++i) {
+    json["labels"].push_back(
+        {{"task", data::NameOf(objectives[i].task)}, {"share", objectives[i].share}});
+  }
+  if (has_counts()) json["counted_sets"] = counted_sets;
+  for (const auto& [is_rate, mean, examples] : count_priors)
+    json["count_priors"].push_back({{"is_rate", is_rate}, {"mean", mean}, {"examples", examples}});
+  return json;
 }
 
 Architecture Architecture::FromJson(const Json& json) {
@@ -94,9 +114,12 @@ Architecture Architecture::FromJson(const Json& json) {
       .table_dims = json.at("table_dims").get<std::vector<size_t>>(),
       .dim = json.at("dim"),
       .dense_features = json.at("numbers"),
-      .objective = {
-          data::Named<data::Task>(data::kTaskNames, json.at("task").get<std::string>(), "task"),
-          json.at("training_offset")}};
+      .counted_sets = json.value("counted_sets", uint32_t{0}),
+      .objectives = ObjectivesFromJson(json)};
+  for (const Json& prior : json.value("count_priors", Json::array())) {
+    model.count_priors.push_back(
+        {.is_rate = prior.at("is_rate"), .mean = prior.at("mean"), .examples = prior.at("examples")});
+  }
   for (const Json& entry : json.at("fields")) {
     const std::string reduction = entry.at("reduction");
     const FieldSpec field{entry.at("table"), data::Named<FieldSpec::Reduction>(
@@ -121,7 +144,11 @@ Architecture Architecture::FromJson(const Json& json) {
   }
   if (model.layers.size() < 2 || model.layers.back().axis != Axis())
     throw InputError("the model has no layer that gives its outputs");
-  model.AddLabelHead();
+  if ((model.objectives.size() > 1 && model.objectives.size() != model.outputs()) ||
+      model.count_priors.size() != (model.has_counts() ? model.outputs() : 0)) {
+    throw InputError("its labels or counts do not match its outputs");
+  }
+  model.AddLabelHeads();
   return model;
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/json_fwd.h"
+#include "kernels/count_features.h"
 #include "nn/loss.h"
 
 namespace rowmill::nn {
@@ -62,7 +63,7 @@ struct FieldSpec {
   bool operator==(const FieldSpec&) const = default;
 };
 
-// Enough for any back end to compute a model from its tables. Those are the sparse ones, and then
+// Enough for any back end to compute a model from its tables. Those are the sparse ones of the fields, that of the counts if any, and then
 // the layers' parameters. The last layer gives the outputs. A graph model has only layers and
 // heads.
 struct Architecture {
@@ -73,22 +74,32 @@ struct Architecture {
   // The widest of those. Narrower vectors are padded with zeros.
   size_t dim = 0;
   size_t dense_features = 0;
-  Objective objective;  // In training.
+  // For nn/counts.h. If any sets are counted, there is a prior for each output.
+  size_t counted_sets = 0;
+  std::vector<kernels::CountPrior> count_priors;
+  std::vector<Objective> objectives = {{}};  // For each label, in training.
   std::vector<LayerSpec> layers;
   // Training lowers the sum of their losses.
   std::vector<std::shared_ptr<const Head>> heads;
 
   // Returns the new layer's whole output. Parameters without a table get the next one.
   Slice Append(LayerSpec layer);
-  // Has the last layer learn the label, by `objective`.
-  void AddLabelHead();
+  // Has the last layer learn the labels, by `objectives`.
+  void AddLabelHeads();
 
   size_t outputs() const { return layers.back().width; }
   size_t vectors_width() const { return fields.size() * dim; }
+  // The numeric columns, and then the counts' features.
+  size_t numbers_width() const {
+    return dense_features + counted_sets * kernels::CountFeaturesFor(count_priors.size());
+  }
+  bool has_counts() const { return counted_sets != 0; }
+  size_t counts_table() const { return table_dims.size(); }
+  size_t sparse_tables() const { return table_dims.size() + (has_counts() ? 1 : 0); }
   // 0 if there is no such layer.
   size_t first_order_width() const;
 
-  // For a model whose one head is the label's.
+  // For a model whose heads are the labels'.
   Json ToJson() const;
   // Throws an InputError or a JSON exception unless all the shapes fit.
   static Architecture FromJson(const Json& json);

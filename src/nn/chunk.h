@@ -75,6 +75,8 @@ struct Chunk {
   const TrainingStep* step = nullptr;  // Null when scoring.
   LaneRange lanes;                     // Of a click batch, if it is made of whole lanes.
 
+  ConstMatrix count_features;  // For each of the batch's keys in the counts' table.
+
   // These are for a lane of a graph batch.
   const GraphBatch* graph = nullptr;
   size_t lane_index = 0;
@@ -103,7 +105,8 @@ struct Chunk {
     part.count = end - begin;
     return part;
   }
-  // Counted from the first of its own.
+  // These two count from the first of its own.
+  Chunk Example(size_t i) const { return Examples(first + i, first + i + 1); }
   Chunk Lanes(LaneRange some) const {
     some = {lanes.begin + some.begin, lanes.begin + some.end};
     Chunk part = Examples(batch.lane_starts[some.begin], batch.lane_starts[some.end]);

@@ -21,15 +21,16 @@ class Head {
   virtual void AddLoss(const Chunk& chunk, std::span<double> losses) const = 0;
 };
 
-// Compares each example's outputs with its label, by the model's objective.
+// Compares each example's outputs with one of its labels, unless that is missing.
 class LabelHead final : public Head {
  public:
-  explicit LabelHead(Slice outputs) : outputs_(outputs) {}
+  LabelHead(Slice outputs, size_t label) : outputs_(outputs), label_(label) {}
 
   void AddLoss(const Chunk& chunk, std::span<double> losses) const override;
 
  private:
   Slice outputs_;
+  size_t label_;
 };
 
 }  // namespace rowmill::nn

@@ -128,6 +128,7 @@ struct LayerKind {
   bool is_random = false;
   bool feeds_tables = false;  // Whether its AddToTable reads its activation.
   bool takes_items = false;   // Whether its rows may be those of sequences.
+  bool joins_axes = false;    // Whether its inputs' rows may stand for other things than its own.
 };
 
 template <class T>

@@ -22,12 +22,23 @@ extern const LayerKind kDropoutLayer;
 extern const LayerKind kLayerNormLayer;
 extern const LayerKind kItemsLayer;
 extern const LayerKind kSumItemsLayer;
+extern const LayerKind kMatchLayer;
+extern const LayerKind kAttendLayer;
+extern const LayerKind kMixtureLayer;
+extern const LayerKind kBothLayer;
+
+// A match gives each item's product with the query, times kMatchGain, since vectors are small. Then
+// come the item's recencies, whether it is the query's id, and the recencies times that.
+inline constexpr float kMatchGain = 16;
+inline constexpr size_t kRecencies = 2;
+inline constexpr size_t kMatchExtras = 2 * kRecencies + 1;
+std::array<float, kRecencies> RecencyOf(size_t later_items);
 
 // Those that a manifest may name.
 inline constexpr std::array kLayerKinds = {
     &kInputLayer,     &kFirstOrderLayer, &kLinearLayer,  &kPairSumLayer, &kIdPairsLayer,
     &kPairDotsLayer,  &kConcatLayer,     &kCrossLayer,   &kSumLayer,     &kDropoutLayer,
-    &kLayerNormLayer, &kItemsLayer,      &kSumItemsLayer};
+    &kLayerNormLayer, &kItemsLayer,      &kSumItemsLayer, &kMatchLayer, &kAttendLayer, &kMixtureLayer, &kBothLayer};
 
 // These need a graph batch. A graph model's manifest has the options that they follow from.
 extern const LayerKind kDenseFeaturesLayer;

@@ -42,10 +42,16 @@ struct Objective {
   // Added to a binary logit. Where negatives were sampled, it takes the model's true odds to those
   // among the examples at hand.
   double offset = 0;
+  double share = 1;  // Among several labels, the factor on its loss.
 
   // One example's loss. Sets `logit_gradients` to its gradient with respect to `outputs`.
   double operator()(std::span<const float> outputs, float label,
                     std::span<float> logit_gradients) const;
 };
+
+// One label has all of a model's outputs. Several have one each.
+inline std::span<const float> OutputsOf(size_t label, size_t labels, std::span<const float> all) {
+  return labels == 1 ? all : all.subspan(label, 1);
+}
 
 }  // namespace rowmill::nn

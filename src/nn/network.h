@@ -71,6 +71,8 @@ class Network {
                 std::vector<MatrixBuffer>& gradients, size_t sparse_tables,
                 FunctionRef<bool(size_t table)> finish_sparse);
 
+  // The chunk of all its examples, for scoring.
+  Chunk WholeBatch(const data::Batch& batch, std::span<const MatrixBuffer> weights);
   uint32_t GroupsFor(const Chunk& whole_batch) const;
   void TrainGroup(Chunk group, size_t index, size_t groups, std::vector<MatrixBuffer>& gradients);
   void ForEachChunk(const Chunk& examples, size_t threads,
@@ -97,6 +99,7 @@ class Network {
   size_t dense_weights_ = 0;
   size_t chunk_examples_ = 0;
   std::vector<Activation> activations_;
+  MatrixBuffer count_features_;
 };
 
 }  // namespace rowmill::nn

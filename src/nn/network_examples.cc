@@ -13,6 +13,7 @@
 
 #include "base/math.h"
 #include "kernels/elementwise.h"
+#include "nn/counts.h"
 #include "nn/head.h"
 #include "nn/network.h"
 #include "table/lane_sum.h"
@@ -48,12 +49,19 @@ class TableGradients final : public table::LaneGradients {
 
 }  // namespace
 
+Chunk Network::WholeBatch(const data::Batch& batch, std::span<const MatrixBuffer> weights) {
+  if (model_.has_counts())
+    FindCountFeatures(model_, weights[model_.counts_table()].view(), pool_, count_features_);
+  return {.model = model_,
+          .batch = batch,
+          .weights = weights,
+          .activations = activations_,
+          .count = batch.examples,
+          .count_features = count_features_.view()};
+}
+
 void Network::Predict(const data::Batch& batch, std::span<const MatrixBuffer> weights) {
-  const Chunk all{.model = model_,
-                  .batch = batch,
-                  .weights = weights,
-                  .activations = activations_,
-                  .count = batch.examples};
+  const Chunk all = WholeBatch(batch, weights);
   for (size_t i = 0; i < layers_.size(); ++i) Allocate(all, i);
   ForEachChunk(all, static_cast<size_t>(pool_.size()),
                [&](const Chunk& chunk) { Forward(chunk, layers_.size()); });
@@ -63,20 +71,16 @@ double Network::Train(const data::Batch& batch, std::span<const MatrixBuffer> we
                       const TrainingStep& step, std::vector<MatrixBuffer>& gradients) {
   if (!step.has_packed_dense) Pack(weights, /*for_backward=*/true);
   const auto lanes = static_cast<uint32_t>(batch.lane_starts.size() - 1);
-  const Chunk all{.model = model_,
-                  .batch = batch,
-                  .weights = weights,
-                  .activations = activations_,
-                  .count = batch.examples,
-                  .step = &step,
-                  .lanes = {0, lanes}};
+  Chunk all = WholeBatch(batch, weights);
+  all.step = &step;
+  all.lanes = {0, lanes};
   for (size_t i = 0; i < layers_.size(); ++i) {
     if (Outlives(i)) Allocate(all, i);
   }
   for (Layer* layer : with_parameters_) layer->BeginBatch(all);
   losses_.resize(batch.examples);
   const uint32_t groups = GroupsFor(all);
-  const size_t sparse = fields_of_table_.size();
+  const size_t sparse = model_.sparse_tables();
   gradients.resize(weights.size());
   for (size_t table = 0; table < weights.size(); ++table) {
     const ConstMatrix shape = weights[table].view();
@@ -94,8 +98,12 @@ double Network::Train(const data::Batch& batch, std::span<const MatrixBuffer> we
     return cost;
   };
   size_t all_costs = 1;
-  for (size_t table = 0; table < sparse; ++table) all_costs += cost_of(table);
+  for (size_t table = 0; table < fields_of_table_.size(); ++table) all_costs += cost_of(table);
   return Finish(weights, step, groups, gradients, sparse, [&](size_t table) {
+    if (table == model_.counts_table()) {
+      SumCounts(model_, batch, pool_, gradients[table].view());
+      return true;
+    }
     // A table gets as many threads as its share of the cost is worth.
     return table_sums_[table].Sum(
         TableGradients(layers_, all, fields_of_table_[table]), lanes,

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "kernels/elementwise.h"
+#include "nn/counts.h"
 
 namespace rowmill::nn {
 namespace {
@@ -39,7 +40,8 @@ PackedStep::PackedStep(const Architecture& model, const data::Batch& batch,
   for (size_t table = 0; table < weights.size(); ++table) {
     const ConstMatrix matrix = weights[table].view();
     Start next = starts_.back();
-    table < sparse_tables() ? next.row += matrix.rows : next.weight += matrix.rows * matrix.cols;
+    if (table < sparse_tables()) next.row += matrix.rows;
+    if (table >= model.sparse_tables()) next.weight += matrix.rows * matrix.cols;
     starts_.push_back(next);
   }
   for (const data::FieldIds& ids : batch.fields)
@@ -55,8 +57,8 @@ void PackedStep::Pack(const Arrays& out) const {
   const size_t fields = model_.fields.size();
   const size_t room = out.positions.cols;
   RequireRoom(out.rows, out.dense);
-  ROWMILL_CHECK(out.positions.rows == fields && out.dense_features.cols == model_.dense_features);
-  ROWMILL_CHECK(room >= examples() && out.dense_features.rows == room &&
+  ROWMILL_CHECK(out.positions.rows == fields && out.numbers.cols == model_.numbers_width());
+  ROWMILL_CHECK(room >= examples() && out.numbers.rows == room &&
                 out.labels.size() == room && out.weights.size() == room);
   ROWMILL_CHECK(out.item_bags.size() >= items() &&
                 out.item_positions.size() == out.item_bags.size() &&
@@ -74,6 +76,7 @@ void PackedStep::Pack(const Arrays& out) const {
 }
 
 void PackedStep::PackTable(size_t table, const Arrays& out) const {
+  if (IsCounts(table)) return;
   const ConstMatrix from = weights_[table].view();
   const auto [row, weight] = starts_[table];
   table < sparse_tables() ? CopyRows(from, out.rows.Rows(row, from.rows), first_order_)
@@ -107,13 +110,16 @@ void PackedStep::PackExamples(const Arrays& out) const {
   const size_t count = examples();
   const size_t room = out.positions.cols;
   kernels::Zero(out.rows.Rows(0, 1));
-  CopyRows(batch_.dense_features.view(), out.dense_features, 0);
-  kernels::Zero(out.dense_features.Rows(count, room - count));
+  MatrixBuffer features;
+  if (model_.has_counts())
+    FindCountFeatures(model_, weights_[model_.counts_table()].view(), pool_, features);
+  GatherNumbers(batch_, features.view(), 0, out.numbers.Rows(0, count));
+  kernels::Zero(out.numbers.Rows(count, room - count));
 
   const ConstMatrix labels = batch_.labels.view();
   for (size_t i = 0; i < room; ++i) {
     out.labels[i] = i < count && labels.cols != 0 ? labels[i][0] : 0;
-    out.weights[i] = i >= count ? 0 : batch_.weights.empty() ? 1 : batch_.weights[i];
+    out.weights[i] = i >= count ? 0 : batch_.WeightOf(i);
   }
   std::ranges::fill(out.item_positions.subspan(items()), 0);
   std::ranges::fill(out.item_bags.subspan(items()), room * model_.fields.size());
@@ -130,6 +136,7 @@ bool PackedStep::Unpack(ConstMatrix rows, std::span<const float> dense,
     const ConstMatrix shape = weights_[table].view();
     gradients[table].Resize(shape.rows, shape.cols);
     const Matrix to = gradients[table].view();
+    if (IsCounts(table)) return SumCounts(model_, batch_, pool_, to);
     const auto [row, weight] = starts_[table];
     table < sparse_tables() ? CopyRows(rows.Rows(row, to.rows), to, first_order_)
                             : CopyRows({&dense[weight], to.rows, to.cols}, to, 0);

@@ -26,7 +26,7 @@ class PackedStep {
     std::span<float> dense;  // The dense tables, one after another.
     // For each field and example, its row. A list has row 0 here, and its ids among the items.
     MatrixView<int32_t> positions;
-    Matrix dense_features;
+    Matrix numbers;
     std::span<float> labels;
     std::span<float> weights;  // 0 for padding.
     std::span<int32_t> item_positions;
@@ -56,7 +56,9 @@ class PackedStep {
     size_t weight = 0;
   };
 
+  // The counts stay on the host, and their features go among the numbers.
   size_t sparse_tables() const { return model_.table_dims.size(); }
+  bool IsCounts(size_t table) const { return model_.has_counts() && table == sparse_tables(); }
   void RequireRoom(ConstMatrix rows, std::span<const float> dense) const;
   void PackTable(size_t table, const Arrays& out) const;
   void PackField(size_t field, const Arrays& out) const;

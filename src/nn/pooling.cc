@@ -1,5 +1,7 @@
 #include "nn/pooling.h"
 
+#include <algorithm>
+
 namespace rowmill::nn {
 namespace {
 
@@ -62,6 +64,23 @@ void ScatterSquares(ConstMatrix gradients, ConstMatrix rows, kernels::Bags bags,
         for (size_t c = 0; c < rows.cols; ++c) sum[c] -= square * gradient[c] * row[c];
       }
     }
+  }
+}
+
+void WeighRows(ConstMatrix rows, const float* shares, float* out) {
+  std::fill_n(out, rows.cols, 0);
+  for (size_t row = 0; row < rows.rows; ++row) {
+    for (size_t c = 0; c < rows.cols; ++c) out[c] += shares[row] * rows[row][c];
+  }
+}
+
+void WeighRowsBackward(ConstMatrix rows, const float* shares, const float* out,
+                       const float* gradient, Matrix row_gradients, float* logit_gradients) {
+  for (size_t row = 0; row < rows.rows; ++row) {
+    for (size_t c = 0; c < rows.cols; ++c) row_gradients[row][c] += shares[row] * gradient[c];
+    float along = 0;
+    for (size_t c = 0; c < rows.cols; ++c) along += gradient[c] * (rows[row][c] - out[c]);
+    logit_gradients[row] += shares[row] * along;
   }
 }
 

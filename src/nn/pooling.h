@@ -20,4 +20,10 @@ void AddSquares(ConstMatrix rows, kernels::Bags bags, Matrix out);
 // Adds the gradient of minus half of that. If `gradients` has one column, it serves for all.
 void ScatterSquares(ConstMatrix gradients, ConstMatrix rows, kernels::Bags bags, Matrix sums);
 
+// Sets out[0, rows.cols) to the sum of the rows, each times its share.
+void WeighRows(ConstMatrix rows, const float* shares, float* out);
+// Where the shares are a softmax: adds to the gradients of the rows and of their logits.
+void WeighRowsBackward(ConstMatrix rows, const float* shares, const float* out,
+                       const float* gradient, Matrix row_gradients, float* logit_gradients);
+
 }  // namespace rowmill::nn

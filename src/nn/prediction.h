@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "data/schema/target.h"
+#include "data/schema/schema.h"
 #include "nn/loss.h"
 
 namespace rowmill::nn {
@@ -19,6 +19,14 @@ inline void ToPrediction(const data::Target& target, std::span<const float> outp
   } else {
     values[0] = static_cast<float>(target.center + target.spread * outputs[0]);
   }
+}
+
+// The same for all of a model's labels.
+inline void ToPredictions(const data::Schema& schema, std::span<const float> outputs,
+                          std::span<float> values) {
+  const size_t labels = schema.targets.size();
+  for (size_t i = 0; i < labels; ++i)
+    ToPrediction(schema.targets[i], OutputsOf(i, labels, outputs), values.subspan(i));
 }
 
 }  // namespace rowmill::nn

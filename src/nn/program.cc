@@ -84,10 +84,23 @@ ValueId Program::InverseRoot(ValueId x) {
   return Append({.type = Operation::kInverseRoot, .inputs = {x}, .width = WidthOf(x)});
 }
 
+ValueId Program::LogSumExp(ValueId x) {
+  return Append({.type = Operation::kLogSumExp, .inputs = {x}, .width = 1});
+}
+
+ValueId Program::Softmax(ValueId x) {
+  const ValueId logarithms = Subtract(x, LogSumExp(x));
+  return Append({.type = Operation::kExp, .inputs = {logarithms}, .width = WidthOf(x)});
+}
+
+ValueId Program::Reshape(ValueId x, size_t width) {
+  return Append({.type = Operation::kReshape, .inputs = {x}, .width = width});
+}
+
 Json Program::ToJson() const {
   constexpr std::array kNames = {"input",   "parameters", "columns",   "concat",
                                  "add",     "subtract",   "multiply",  "affine",
-                                 "rescale", "fold",       "pair_dots", "inverse_root"};
+                                 "rescale", "fold",       "pair_dots", "inverse_root", "exp", "log_sum_exp", "reshape"};
   Json list = Json::array();
   for (const Operation& each : operations_) {
     list.push_back({{"type", kNames[each.type]},

@@ -33,6 +33,11 @@ struct Operation {
     kFold,      // The sum of a row's blocks, each as wide as the result.
     kPairDots,  // The dot product of each pair of a row's blocks, which are `count` wide.
     kInverseRoot,
+    kExp,
+    kLogSumExp,  // Of each row.
+    // The same values in the same order, in rows of another width. There may then be several rows
+    // for each example.
+    kReshape,
   };
 
   Type type = kInput;
@@ -68,6 +73,9 @@ class Program {
   ValueId Fold(ValueId x, size_t width);
   ValueId PairDots(ValueId x, size_t block);
   ValueId InverseRoot(ValueId x);
+  ValueId LogSumExp(ValueId x);
+  ValueId Softmax(ValueId x);
+  ValueId Reshape(ValueId x, size_t width);
 
  private:
   ValueId Append(Operation operation);

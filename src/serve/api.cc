@@ -123,17 +123,18 @@ void AppendCheckpoint(const ServedModel& model, std::string& out) {
 }
 
 std::string PredictionsToJson(const ServedModel& model, std::span<const float> values) {
-  const std::vector<std::string>& classes = model.manifest().schema.target.classes;
+  const data::Schema& schema = model.manifest().schema;
+  const std::vector<std::string> names = schema.OutputNames();
   std::string out = R"({"predictions":)";
-  if (classes.empty()) {
+  if (names.empty()) {
     AppendArray(values, out);
   } else {
     out += '[';
-    for (size_t at = 0; at < values.size(); at += classes.size()) {
+    for (size_t at = 0; at < values.size(); at += names.size()) {
       if (at != 0) out += ',';
-      AppendArray(values.subspan(at, classes.size()), out);
+      AppendArray(values.subspan(at, names.size()), out);
     }
-    out += R"(],"classes":)" + Dump(classes);
+    out += (schema.targets.size() > 1 ? R"(],"labels":)" : R"(],"classes":)") + Dump(names);
   }
   AppendCheckpoint(model, out);
   return out;
@@ -197,7 +198,7 @@ std::string AnswerPredict(const ServedModel& model, std::string request, Predict
   if (!rows) throw InputError(R"(rows: the field is missing. Send {{"rows": [...]}})");
   InputCounts counts;
   const std::vector<float> predictions = PredictRows(model, *rows, &counts);
-  if (stats != nullptr) stats->Count(model.manifest().schema.target.classes, predictions, counts);
+  if (stats != nullptr) stats->Count(model.manifest().schema, predictions, counts);
   return PredictionsToJson(model, predictions);
 }
 

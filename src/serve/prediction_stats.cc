@@ -21,12 +21,14 @@ InputCounts& InputCounts::operator+=(const InputCounts& other) {
   return *this;
 }
 
-void PredictionStats::Count(const std::vector<std::string>& classes,
+void PredictionStats::Count(const data::Schema& schema,
                             std::span<const float> predictions, const InputCounts& inputs) {
-  const size_t width = std::max<size_t>(classes.size(), 1);
+  const size_t width = schema.outputs();
+  std::vector<std::string> outputs = schema.OutputNames();
   const std::lock_guard lock(mutex_);
-  if (classes != classes_) {
-    classes_ = classes;
+  has_labels_ = schema.targets.size() > 1;
+  if (outputs != outputs_) {
+    outputs_ = std::move(outputs);
     earlier_ = current_ = {.sums = std::vector<double>(width)};
   }
   if (current_.rows >= kRecentRows)
@@ -43,7 +45,7 @@ void PredictionStats::AddTo(net::PrometheusText& metrics) const {
   for (size_t i = 0; i < current_.sums.size(); ++i) {
     metrics.Add("mean_prediction", "The mean prediction for recent rows.",
                 RatioOrNan(earlier_.sums[i] + current_.sums[i], earlier_.rows + current_.rows),
-                classes_.empty() ? "" : net::PrometheusText::Label("class", classes_[i]));
+                outputs_.empty() ? "" : net::PrometheusText::Label(has_labels_ ? "label" : "class", outputs_[i]));
   }
   InputCounts inputs = earlier_.inputs;
   inputs += current_.inputs;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "data/schema/schema.h"
 #include "net/prometheus.h"
 
 namespace rowmill::serve {
@@ -29,21 +30,22 @@ class PredictionStats {
   // at most.
   static constexpr uint64_t kRecentRows = 10'000;
 
-  // `predictions` has a value for each row, or for each row and class. Other classes than before
+  // `predictions` has a value for each row, or for each row and output. Other outputs than before
   // start the figures afresh.
-  void Count(const std::vector<std::string>& classes, std::span<const float> predictions,
+  void Count(const data::Schema& schema, std::span<const float> predictions,
              const InputCounts& inputs);
   void AddTo(net::PrometheusText& metrics) const;
 
  private:
   struct Window {
     uint64_t rows = 0;
-    std::vector<double> sums = {0};  // Of the predictions, for each class.
+    std::vector<double> sums = {0};  // Of the predictions, for each output.
     InputCounts inputs;
   };
 
   mutable std::mutex mutex_;
-  std::vector<std::string> classes_;
+  std::vector<std::string> outputs_;
+  bool has_labels_ = false;  // Or else the outputs are classes.
   Window earlier_;
   Window current_;
 };

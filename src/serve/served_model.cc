@@ -80,19 +80,18 @@ void ServedModel::CatchUp(checkpoint::Manifest newer, const checkpoint::Snapshot
 std::vector<float> ServedModel::Predict(std::span<const data::Record> records,
                                         InputCounts* counts) const {
   const std::shared_ptr<Workspace> work = TakeWorkspace();
-  const data::Target& target = manifest_.schema.target;
-  const size_t outputs = target.outputs();
+  const size_t outputs = manifest_.schema.outputs();
   std::vector<float> values(records.size() * outputs);
   for (size_t first = 0; first < records.size(); first += kServedBatch) {
     data::Batch& batch = work->batch;
     encoder_.Encode(records.subspan(first, std::min(kServedBatch, records.size() - first)), batch);
     for (size_t table = 0; table < batch.tables.size(); ++table) {
       Pull(table, batch.tables[table].keys, work->rows, work->weights[table]);
-      if (counts != nullptr) CountInputs(batch, table, work->rows, *counts);
+      if (counts != nullptr && table < fields_of_table_.size()) CountInputs(batch, table, work->rows, *counts);
     }
     work->network->Predict(batch, work->weights);
     for (size_t i = 0; i < batch.examples; ++i) {
-      nn::ToPrediction(target, {work->network->logits()[i], outputs},
+      nn::ToPredictions(manifest_.schema, {work->network->logits()[i], outputs},
                        {&values[(first + i) * outputs], outputs});
     }
   }

@@ -16,6 +16,7 @@ struct LabelStats {
   // False if there are none.
   bool are_alike() const { return lowest == highest; }
 
+  // NaN, for a missing label, changes nothing.
   void Add(float label) {
     lowest = std::min(lowest, label);
     highest = std::max(highest, label);

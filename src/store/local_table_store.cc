@@ -520,6 +520,18 @@ void LocalTableStore::Reset(const std::vector<table::TableSpec>& specs,
   }
 }
 
+void LocalTableStore::ResetOne(size_t index, const table::TableSpec& spec,
+                               const std::optional<checkpoint::SavedTables>& from) {
+  if (prefetch_) std::exchange(prefetch_, {}).Wait();
+  const std::unique_lock alone(gate_);
+  const std::string name = NameOfTableAt(index);
+  const uint64_t step = Find(name, spec.width).table.step();
+  table::Table* const table = &Make(name, spec).table;
+  table->set_step(step);
+  if (from)
+    Fill({&table, 1}, {&index, 1}, checkpoint::SnapshotReader(files_, *from, buckets_, pool_));
+}
+
 void LocalTableStore::Fill(std::span<table::Table* const> tables, std::span<const size_t> places,
                            const checkpoint::SnapshotReader& reader) {
   const std::vector<table::Table*> all = AllTables();

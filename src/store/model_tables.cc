@@ -29,12 +29,21 @@ void ModelTables::Open(std::vector<table::TableSpec> specs,
   // In async mode every worker's push is a step of its own. Adam's steps do not shrink with the
   // gradient, so the dense weights, which are in all of them, would move that many times as far.
   for (table::TableSpec& spec : specs) {
-    if (worker_.is_async() && spec.is_dense() && spec.optimizer.rule == kernels::Rule::kAdam)
+    if (worker_.is_async() && spec.is_dense() && spec.optimizer.normalises())
       spec.optimizer.rate /= std::min(worker_.size(), lanes);
   }
   if (worker_.is_chief()) store_.Reset(specs, from);
   // After a later Open, the tables are not as the last checkpoint has them.
   worker_.AwaitOthers(/*can_catch_up=*/is_first);
+}
+
+void ModelTables::Rewind(size_t first, size_t count,
+                         const std::optional<checkpoint::SavedTables>& from) {
+  if (worker_.is_chief()) {
+    for (size_t table = first; table < first + count; ++table)
+      store_.ResetOne(table, specs_[table], from);
+  }
+  worker_.AwaitOthers(/*can_catch_up=*/false);
 }
 
 void ModelTables::RequireSamePlan(const std::optional<checkpoint::SavedTables>& from,

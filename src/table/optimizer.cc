@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/knob.h"
 #include "base/math.h"
 #include "base/options.h"
 
@@ -15,6 +16,14 @@ using kernels::Rule;
 // A first-order weight's gradients are far larger than its vector's, and would drown them.
 size_t SplitOf(const Optimizer& optimizer, size_t width) {
   return optimizer.vector_width < width ? optimizer.vector_width : 0;
+}
+
+// The average covers about the last fifth of the steps, but no more than a model that is trained
+// for ever can afford to remember.
+double AveragingAt(uint64_t step) {
+  static const double kRecency = Knob("REC", 4);
+  static const double kMostSteps = Knob("WIN", 1000);
+  return std::max(kRecency / (kRecency + static_cast<double>(step) - 1), 1 / kMostSteps);
 }
 
 }  // namespace
@@ -40,9 +49,9 @@ Schedule::Shape Schedule::ShapeNamed(std::string_view name) {
 }
 
 size_t Optimizer::StateWidth(size_t width) const {
-  if (rule == Rule::kSgd) return 0;
+  if (rule == Rule::kSgd || rule == Rule::kCount) return 0;
   if (rule == Rule::kRowwiseAdagrad) return SplitOf(*this, width) == 0 ? 1 : 2;
-  return rule == Rule::kAdam || rule == Rule::kFtrl ? 2 * width : width;
+  return normalises() || rule == Rule::kFtrl ? 2 * width : width;
 }
 
 void Optimizer::InitialState(std::span<const float> weights, float* state) const {
@@ -50,7 +59,7 @@ void Optimizer::InitialState(std::span<const float> weights, float* state) const
 }
 
 void Optimizer::InitialState(ConstMatrix weights, Matrix state) const {
-  const bool accumulates = rule != Rule::kMomentum && rule != Rule::kAdam;
+  const bool accumulates = rule != Rule::kMomentum && !normalises();
   const float first = accumulates ? static_cast<float>(initial_accumulator) : 0.0F;
   for (size_t row = 0; row < state.rows; ++row) std::fill_n(state[row], state.cols, first);
   // FTRL rebuilds each weight from its state, and would forget one that z did not account for.
@@ -67,19 +76,33 @@ void Optimizer::InitialState(ConstMatrix weights, Matrix state) const {
 kernels::Update Optimizer::At(uint64_t step, size_t width) const {
   double factor = schedule.FactorAt(step);
   if (rule == Rule::kAdam) factor *= std::sqrt(1 - Power(beta2, step)) / (1 - Power(beta1, step));
+  if (rule == Rule::kScheduleFree) factor *= std::sqrt(1 - Power(beta2, step));
   const auto narrow = [](double value) { return static_cast<float>(value); };
-  kernels::Update update{
-      rule,          {},         narrow(clip), narrow(weight_decay), narrow(epsilon), narrow(beta1),
-      narrow(beta2), narrow(l1), narrow(l2),   SplitOf(*this, width)};
+  kernels::Update update{.rule = rule,
+                         .clip = narrow(clip),
+                         .weight_decay = narrow(weight_decay),
+                         .epsilon = narrow(epsilon),
+                         .beta1 = narrow(beta1),
+                         .beta2 = narrow(beta2),
+                         .l1 = narrow(l1),
+                         .l2 = narrow(l2),
+                         .averaging = narrow(AveragingAt(step)),
+                         .split = SplitOf(*this, width)};
   update.rates.resize(width);
   for (size_t i = 0; i < width; ++i) update.rates[i] = narrow(RateOf(i) * factor);
   return update;
 }
 
 const std::vector<std::string>& Optimizer::Names() {
-  static const std::vector<std::string> names = {"sgd",  "momentum", "adagrad", "rowwise-adagrad",
-                                                 "adam", "ftrl"};
+  static const std::vector<std::string> names = {
+      "sgd", "momentum", "adagrad", "rowwise-adagrad", "adam", "ftrl", "schedule-free", "count"};
   return names;
+}
+
+// An average over the steps needs every weight to take part in each.
+std::vector<std::string> Optimizer::Choices(bool for_dense) {
+  const Rule end = for_dense ? Rule::kCount : Rule::kScheduleFree;
+  return {Names().begin(), Names().begin() + static_cast<ptrdiff_t>(end)};
 }
 
 Rule Optimizer::RuleNamed(std::string_view name) {

@@ -56,7 +56,14 @@ struct Optimizer {
   void InitialState(ConstMatrix weights, Matrix state) const;
   kernels::Update At(uint64_t step, size_t width) const;
 
+  // Whether its steps have about one size, however large the gradient and however many came before.
+  bool normalises() const {
+    return rule == kernels::Rule::kAdam || rule == kernels::Rule::kScheduleFree;
+  }
+
   static const std::vector<std::string>& Names();
+  // Those that a user may choose from.
+  static std::vector<std::string> Choices(bool for_dense);
   static kernels::Rule RuleNamed(std::string_view name);
   const std::string& name() const { return Names()[static_cast<size_t>(rule)]; }
 };

@@ -174,6 +174,7 @@ void RunPlan::SetStorage(RunOptions& options) {
   const table::Storage storage = options.storage.Complete();
   for (table::TableSpec& table : manifest.tables) {
     if (!table.is_dense()) table.storage = storage;
+    if (table.optimizer.rule == kernels::Rule::kCount) table.storage.type = kernels::RowType::kFp32;
   }
   // Frozen vectors could not be learnt again.
   for (const checkpoint::PretrainedVectors& vectors : pretrained) {

@@ -34,6 +34,11 @@ void TableLimits::CountOccurrences(const data::Batch& batch) {
     for (const uint32_t position : batch.fields[field].bags().Positions(batch.examples))
       ++list.counts[position];
   }
+  for (const data::CountedIds& ids : batch.counted) {
+    table::KeyList& list = counted_.back();
+    list.counts.resize(list.keys.size(), 0);
+    for (const uint32_t position : ids.positions) ++list.counts[ids.first_key + position];
+  }
 }
 
 void TableLimits::AfterStep(FinishedStep& finished) {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/knob.h"
 #include "base/os/machine.h"
 #include "base/text.h"
 #include "checkpoint/model_directory.h"
@@ -28,7 +29,7 @@ double SparseRate(Rule rule) {
 }
 
 double DenseRate(Rule rule) {
-  return rule == Rule::kSgd ? 0.1 : rule == Rule::kAdam ? 0.001 : 0.01;
+  return rule == Rule::kSgd ? 0.1 : rule == Rule::kAdam ? 0.001 : rule == Rule::kScheduleFree ? Knob("DLR", 0.005) : 0.01;
 }
 
 // To two digits, so that a default can be typed back in.
@@ -42,7 +43,7 @@ OptionList OptimizerOptions::List() {
        .target = &optimizer,
        .placeholder = "NAME",
        .help = "For the tables: adagrad (default), rowwise-adagrad, adam, ftrl, sgd or momentum",
-       .choices = table::Optimizer::Names()},
+       .choices = table::Optimizer::Choices(/*for_dense=*/false)},
       {"lr", &lr, "X",
        "The tables' learning rate. Default for adagrad: 0.06, or less for small input", kTiny,
        kHuge},
@@ -53,8 +54,8 @@ OptionList OptimizerOptions::List() {
       {.name = "dense-optimizer",
        .target = &dense_optimizer,
        .placeholder = "NAME",
-       .help = "For the tower and the cross layers. Default: adam",
-       .choices = table::Optimizer::Names()},
+       .help = "For the tower and the cross layers. Default: schedule-free for deep-counts, else adam",
+       .choices = table::Optimizer::Choices(/*for_dense=*/true)},
       {"dense-lr", &dense_lr, "X",
        "Their learning rate. Default for adam: 0.001, or less for small input", kTiny, kHuge},
       {"momentum", &momentum, "X", "For the momentum optimizer. Default: 0.9", 0, 0.9999},
@@ -83,11 +84,11 @@ void OptimizerOptions::Complete(int64_t batch, std::optional<uint64_t> records) 
   const Rule dense = table::Optimizer::RuleNamed(dense_optimizer);
   // Small input is learnt slowly, so that its best moment does not fall within the first epoch.
   const double size = records ? std::clamp(static_cast<double>(*records) / 65536, 0.125, 1.0) : 1;
-  if (!lr) lr = Rounded(SparseRate(sparse) * (3 + 4 * size) / 7);
+  if (!lr) lr = Rounded(Knob("SLR", 1) * SparseRate(sparse) * (3 + 4 * size) / 7);
   // Vectors and towers grow from small first values, which fewer steps must make up for.
   const double haste = std::sqrt(std::sqrt(batch_growth));
-  if (!vector_lr) vector_lr = Rounded(*lr / 3 * haste);
-  if (!dense_lr) dense_lr = Rounded(DenseRate(dense) * size * haste);
+  if (!vector_lr) vector_lr = Rounded(*lr / 3 * haste * Knob("VLR", 1));
+  if (!dense_lr) dense_lr = Rounded(DenseRate(dense) * std::pow(size, Knob("SZ", 1)) * haste);
   // At full rates from the start, such a batch sets the vectors back by hundreds of steps.
   if (!warmup_steps && batch_growth > 1) warmup_steps = 64;
   // This is one example's share of the mean loss. It keeps the first steps of a rare id small.
@@ -123,7 +124,9 @@ table::Optimizer OptimizerOptions::Sparse() const {
 
 table::Optimizer OptimizerOptions::Dense() const {
   table::Optimizer result = Shared(dense_optimizer, dense_lr.value());
-  result.epsilon = result.rule == Rule::kAdam ? 1e-8 : result.rule == Rule::kFtrl ? 1e-3 : 1e-10;
+  result.beta1 = result.rule == Rule::kScheduleFree ? Knob("B1", 0.9) : result.beta1;
+  result.weight_decay += Knob("WD", 0);
+  result.epsilon = result.normalises() ? 1e-8 : result.rule == Rule::kFtrl ? 1e-3 : 1e-10;
   return result;
 }
 
@@ -207,7 +210,7 @@ void StepOptions::Complete(std::optional<uint64_t> records) {
   // A small input still gets a hundred steps or so in each epoch.
   constexpr uint64_t kLargest = kUsualBatch;
   if (!batch)
-    batch = records ? std::clamp<uint64_t>(std::bit_floor(*records / 64), 16, kLargest) : kLargest;
+    batch = records ? std::clamp<uint64_t>(std::bit_floor(*records / static_cast<uint64_t>(Knob("STEPS", 64))), 16, kLargest) : kLargest;
   if (!lanes) lanes = kUsualLanes;
   if (!seed) seed = 0;
   if (shard.empty()) shard = "records";

@@ -73,6 +73,10 @@ Json SaveMetrics(const eval::Metrics& metrics) {
   for (const auto& [x, y] : metrics.roc) json["roc"].push_back({x, y});
   for (const auto& [key, name, value] : metrics.own_figures)
     json["figures"].push_back({{"key", key}, {"name", name}, {"value", value}});
+  for (const eval::Metrics& label : metrics.labels) {
+    json["labels"].push_back(SaveMetrics(label));
+    json["labels"].back()["name"] = label.name;
+  }
   return json;
 }
 
@@ -89,6 +93,10 @@ eval::Metrics LoadMetrics(const Json& json) {
     metrics.own_figures.push_back({.key = figure.at("key"),
                                    .name = figure.at("name"),
                                    .value = figure.at("value").get<std::optional<double>>()});
+  }
+  for (const Json& label : json.value("labels", Json::array())) {
+    metrics.labels.push_back(LoadMetrics(label));
+    metrics.labels.back().name = label.at("name");
   }
   return metrics;
 }

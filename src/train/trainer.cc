@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/knob.h"
 #include "base/log.h"
 #include "base/math.h"
 #include "base/os/clock.h"
@@ -175,6 +176,10 @@ class Trainer final : private StepHook {
 
   void TrainOnePass() {
     const trace::Event event("pass");
+    if (manifest_.architecture.has_counts() && state_.epoch != 0 && state_.batch == 0 && state_.phase != Phase::kHeldOut) {
+      const size_t t = manifest_.architecture.counts_table();
+      Knob("MEDA", 0) ? worker_.tables().Rewind(0, t + 1, std::nullopt) : worker_.tables().Rewind(t, 1, std::nullopt);
+    }
     do {
       const data::PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
                                    .lanes = lanes(),

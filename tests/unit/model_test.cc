@@ -25,8 +25,8 @@ class NetworkTest : public testing::TestWithParam<std::tuple<std::string, data::
     using enum data::ColumnKind;
     const auto& [model, task, is_plain] = GetParam();
     data::Schema schema{{{"y", kLabel}, {"a", kCategorical}, {"n", kNumeric}, {"b", kBoth}}};
-    schema.target = {.task = task, .negative_rate = task == data::Task::kBinary ? 0.5 : 1};
-    if (task == data::Task::kMulticlass) schema.target.classes = {"x", "y", "z"};
+    schema.target() = {.task = task, .negative_rate = task == data::Task::kBinary ? 0.5 : 1};
+    if (task == data::Task::kMulticlass) schema.target().classes = {"x", "y", "z"};
     // Without lists, a binary model takes the kernel for pairs.
     if (task != data::Task::kBinary && !is_plain) {
       schema.columns.push_back({.name = "c", .kind = kList, .shares = 1});
@@ -42,7 +42,7 @@ class NetworkTest : public testing::TestWithParam<std::tuple<std::string, data::
     // Among a few ReLUs all may be zero, where normalising is too steep for finite differences.
     if (options.layer_norm) options.hidden = {14, 12};
     architecture_ =
-        models::DescribeClickModel(options, schema, std::vector(schema.target.outputs(), 0.3));
+        models::DescribeClickModel(options, schema, std::vector(schema.target().outputs(), 0.3));
     for (const table::TableSpec& table : models::TablesFor(architecture_, schema, 0, {}, {})) {
       Randomise(weights_.emplace_back(), table.is_dense() ? table.dense_rows : kDistinct,
                 table.width);

@@ -186,6 +186,14 @@ void RemoteTableStore::Reset(const std::vector<table::TableSpec>& specs,
   });
 }
 
+void RemoteTableStore::ResetOne(size_t index, const table::TableSpec& spec,
+                                const std::optional<checkpoint::SavedTables>& from) {
+  Call(TableOp::kResetOne, [&](uint32_t, Writer& out) {
+    Encode(spec, out.Put<uint64_t>(index));
+    Encode(WithAbsolutePath(from), out);
+  });
+}
+
 void RemoteTableStore::Drop(const std::string& table) {
   Call(TableOp::kDrop, [&](uint32_t, Writer& out) { out.PutString(table); });
 }

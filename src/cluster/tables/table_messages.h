@@ -37,6 +37,7 @@ enum class TableOp : uint8_t {
   kRead,
   kSave,
   kAwaitSave,
+  kResetOne,
 };
 
 // What the server calls the thing that its job number `job` calls `name`.

@@ -39,6 +39,9 @@ Message TableService::Execute(Reader& request) {
     case TableOp::kReset:
       Reset(request);
       break;
+    case TableOp::kResetOne:
+      ResetOne(request);
+      break;
     case TableOp::kDrop:
       store_.Drop(GetTable(request));
       break;
@@ -118,6 +121,18 @@ void TableService::Reset(Reader& in) {
     throw BadMessage("the saved tables do not match the new ones");
   store_.Reset(specs, from);
   steps_.StartAt(from ? from->snapshot.step : 0);
+}
+
+void TableService::ResetOne(Reader& in) {
+  if (job_ != 0) throw InputError("the model's tables here are not this job's to replace");
+  const auto index = in.Get<uint64_t>();
+  const auto spec = Decode<table::TableSpec>(in);
+  const std::optional<checkpoint::SavedTables> from = GetSavedTables(in);
+  if (spec.is_dense() ||
+      (from && (index >= from->specs.size() || from->specs[index].width != spec.width))) {
+    throw BadMessage("the saved tables do not match the new one");
+  }
+  store_.ResetOne(index, spec, from);
 }
 
 void TableService::Write(Reader& in) {

@@ -28,6 +28,14 @@ struct FieldIds {
   }
 };
 
+// One counted set's keys, which are a run of those of the counts' table, and each example's position
+// in that run.
+struct CountedIds {
+  size_t first_key = 0;
+  size_t keys = 0;
+  Buffer<uint32_t> positions;
+};
+
 inline constexpr int64_t kNoTime = INT64_MIN;
 
 // This process's lanes of one step, ready for the model.
@@ -35,13 +43,15 @@ struct Batch {
   size_t examples = 0;
   // Lane i of this process is the examples [lane_starts[i], lane_starts[i + 1]).
   std::vector<uint32_t> lane_starts;
-  MatrixBuffer labels;    // A row for each example; no columns if labels were not asked for.
+  // A row for each example, with NaN for a missing one. No columns if they were not asked for.
+  MatrixBuffer labels;
   Buffer<float> weights;  // How much each example counts. Empty if all count 1.
   // With labels, if the schema has a time: seconds since 1970, or kNoTime.
   Buffer<int64_t> times;
   MatrixBuffer dense_features;  // The numeric columns, scaled.
   std::vector<FieldIds> fields;
-  std::vector<table::KeyList> tables;  // Fields may share one.
+  std::vector<CountedIds> counted;
+  std::vector<table::KeyList> tables;  // Fields may share one. That of the counts is last.
   // For each record, skipped ones included: see PassThroughColumns. Empty if none were asked for.
   std::vector<std::string> pass_through;
 
@@ -57,6 +67,8 @@ struct Batch {
   // What the names in `tables` point into.
   std::shared_ptr<const void> records;
   TextArena arena;
+
+  float WeightOf(size_t example) const { return weights.empty() ? 1 : weights[example]; }
 };
 
 // One pass over some examples. Every process of a job gets the same number of batches.

@@ -29,6 +29,20 @@ namespace {
                                     : "number. If the column holds ids, name it in --categorical"));
 }
 
+// The items that the model reads. They hold until this thread's next call.
+const ItemLists& ListsOf(const Column& column, const ItemLists& all) {
+  if (!column.query) return all;
+  thread_local ItemLists last;
+  last.items.clear();
+  last.offsets.assign(1, 0);
+  for (size_t row = 0; row + 1 < all.offsets.size(); ++row) {
+    for (const Item& item : all[row].last(std::min(all[row].size(), kMostHistoryItems)))
+      last.Add(item);
+    last.offsets.push_back(static_cast<uint32_t>(last.items.size()));
+  }
+  return last;
+}
+
 }  // namespace
 
 // Each thread reuses its own, which stays in its cache.
@@ -115,7 +129,7 @@ Encoder::Encoder(Schema schema, bool with_labels)
       with_labels_(with_labels),
       names_(schema_.Names()),
       map_(names_),
-      label_column_(schema_.LabelColumn()),
+      count_keys_(schema_),
       weight_column_(schema_.FindKind(ColumnKind::kWeight)),
       fields_(schema_.Fields()),
       fields_of_table_(schema_.TableColumns().size()) {
@@ -159,11 +173,12 @@ void Encoder::Encode(std::span<const Record> records, Batch& batch) const {
   });
 
   batch.examples = records.size();
-  batch.labels.Resize(records.size(), with_labels_ ? 1 : 0);
+  batch.labels.Resize(records.size(), with_labels_ ? schema_.targets.size() : 0);
   batch.dense_features.Resize(records.size(), number_columns_.size());
   batch.fields.resize(fields_.size());
   batch.tables.resize(fields_of_table_.size());
-  if (with_labels_) EncodeLabels(records, scratch.cells, batch.labels.view());
+  for (size_t i = 0; i < batch.labels.view().cols; ++i)
+    EncodeLabels(schema_.targets[i], records, scratch.cells, batch.labels.view().Cols(i, 1));
   if (with_labels_ && weight_column_)
     EncodeWeights(*weight_column_, records, scratch.cells, batch.weights);
   batch.times.resize(with_labels_ && schema_.time ? records.size() : 0);
@@ -179,6 +194,7 @@ void Encoder::Encode(std::span<const Record> records, Batch& batch) const {
     if (column.has_ids()) EncodeIds(table, records, scratch, batch);
     if (column.kind == ColumnKind::kCross) EncodeCross(schema_, fields_, field, records, batch);
   }
+  count_keys_.AddTo(batch);
 }
 
 void Encoder::EncodeSkippingBad(std::span<const Record> records, Batch& batch) const {
@@ -229,7 +245,7 @@ void Encoder::RequireColumns(const FileLayout& file) const {
   for (size_t i = 0; i < file.places.size(); ++i) {
     if (file.places[i] != FileLayout::kAbsent) continue;
     const Column& column = schema_.columns[i];
-    const bool is_label = i == label_column_;
+    const bool is_label = column.kind == ColumnKind::kLabel;
     const bool is_input =
         column.is_feature() || column.is_list() || column.kind == ColumnKind::kTime;
     if (is_label ? with_labels_ : is_input && !column.is_optional) {
@@ -239,21 +255,22 @@ void Encoder::RequireColumns(const FileLayout& file) const {
   }
 }
 
-void Encoder::EncodeLabels(std::span<const Record> records, const Cells& cells,
-                           Matrix labels) const {
-  const Target& target = schema_.target;
+void Encoder::EncodeLabels(const Target& target, std::span<const Record> records,
+                           const Cells& cells, Matrix labels) const {
   const uint64_t typed_one = TypedCell{TypedCell::kInteger, 1}.word();
   const bool digits = target.task == Task::kBinary && target.positive.empty();
   for (size_t row = 0; row < records.size(); ++row) {
-    const std::string_view cell = cells(row, label_column_);
+    const std::string_view cell = cells(row, target.column);
     if (digits && cell.size() == 1 && (cell[0] | 1) == '1') {
       labels[row][0] = static_cast<float>(cell[0] - '0');
     } else if (digits && cell.size() == 8 && (LoadWord(cell.data()) | 1 << 16) == typed_one) {
       labels[row][0] = cell[2];
     } else if (const std::optional<float> label = target.Parse(cell)) {
       labels[row][0] = *label;
+    } else if (schema_.targets.size() > 1 && IsMissing(cell)) {
+      labels[row][0] = NAN;
     } else {
-      Refuse(records[row], schema_.columns[label_column_], target.Complaint(TextOfCell(cell)));
+      Refuse(records[row], schema_.columns[target.column], target.Complaint(TextOfCell(cell)));
     }
   }
 }
@@ -377,7 +394,7 @@ void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& 
                           ids.positions, batch.arena);
       continue;
     }
-    const ItemLists& lists = cells.lists(column);
+    const ItemLists& lists = ListsOf(schema_.columns[column], cells.lists(column));
     const auto text_at = [items = lists.items.data()](size_t i) { return items[i].text(); };
     scratch.item_words.resize(lists.items.size());
     for (size_t i = 0; i < lists.items.size(); ++i) {
@@ -405,6 +422,7 @@ void Encoder::EncodeFactors(size_t column, std::span<const Record> records, cons
                             Buffer<float>& factors) const {
   const Column& list = schema_.columns[column];
   const ItemLists& ids = cells.lists(column);
+  const size_t most = list.query ? kMostHistoryItems : SIZE_MAX;
   const bool divides = list.pooling == Pooling::kMean || list.pooling == Pooling::kSqrtN;
   const float one = list.scaling(1);
   factors.clear();
@@ -413,11 +431,12 @@ void Encoder::EncodeFactors(size_t column, std::span<const Record> records, cons
   factors.resize(ids.items.size());
   float* factor = factors.data();
   for (size_t row = 0; row < records.size(); ++row) {
-    const std::span<const Item> items = cells.lists(list.values.value_or(column))[row];
+    std::span<const Item> items = cells.lists(list.values.value_or(column))[row];
     if (items.size() != ids[row].size()) {
       Refuse(records[row], list,
              fmt::format("there are {} ids, but {} values", ids[row].size(), items.size()));
     }
+    items = items.last(std::min(items.size(), most));
     const auto count = static_cast<float>(items.size());
     const float divisor = !divides ? 1 : list.pooling == Pooling::kMean ? count : std::sqrt(count);
     for (const Item& item : items) {
@@ -431,6 +450,7 @@ void Encoder::EncodeFactors(size_t column, std::span<const Record> records, cons
       *factor++ = list.scaling(value) / divisor;
     }
   }
+  factors.resize(static_cast<size_t>(factor - factors.data()));
 }
 
 }  // namespace rowmill::data

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "data/batch/batch.h"
+#include "data/batch/count_keys.h"
 #include "data/cells/cells.h"
 #include "data/cells/spellings.h"
 #include "data/schema/schema.h"
@@ -53,7 +54,8 @@ class Encoder {
   };
 
   void RequireColumns(const FileLayout& file) const;
-  void EncodeLabels(std::span<const Record> records, const Cells& cells, Matrix labels) const;
+  void EncodeLabels(const Target& target, std::span<const Record> records, const Cells& cells,
+                    Matrix labels) const;
   void EncodeWeights(size_t column, std::span<const Record> records, const Cells& cells,
                      Buffer<float>& weights) const;
   void EncodeNumbers(size_t index, std::span<const Record> records, Scratch& scratch,
@@ -74,7 +76,7 @@ class Encoder {
   bool with_labels_;
   ColumnNames names_;
   ColumnMap map_;
-  size_t label_column_;
+  CountKeys count_keys_;
   std::optional<size_t> weight_column_;
   std::vector<Schema::Field> fields_;
   std::vector<std::vector<size_t>> fields_of_table_;

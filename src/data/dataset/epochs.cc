@@ -103,9 +103,13 @@ class Epochs::Pass final : public Source {
     const double progress = static_cast<double>(next_) / static_cast<double>(steps_.size());
     batches_.Start(window_, [this, step, progress, window = window_.get()](Batch& batch) {
       batch.progress = progress;
-      if (IsCached(step)) return cache_->Get(step, batch);
-      Build(*window, step, batch);
-      if (cache_ != nullptr && fills_cache_) cache_->Put(step, batch);
+      if (IsCached(step)) {
+        cache_->Get(step, batch);
+      } else {
+        Build(*window, step, batch);
+        if (cache_ != nullptr && fills_cache_) cache_->Put(step, batch);
+      }
+      epochs_.count_keys_.AddTo(batch);
     });
   }
 
@@ -168,7 +172,8 @@ class Epochs::Pass final : public Source {
 
 Epochs::Epochs(Dataset& dataset, const Schema& schema, Options options, ThreadPool& pool)
     : dataset_(dataset),
-      encoder_(schema, true),
+      encoder_(schema.WithoutCounts(), true),
+      count_keys_(schema),
       fields_(schema.Fields()),
       options_(std::move(options)),
       pool_(pool),

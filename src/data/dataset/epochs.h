@@ -53,6 +53,8 @@ class Epochs {
 
   Dataset& dataset_;
   const Encoder encoder_;
+  // These keys are quick to make again, so they are added after the hold-out and the cache.
+  const CountKeys count_keys_;
   const std::vector<Schema::Field> fields_;
   const Options options_;
   ThreadPool& pool_;

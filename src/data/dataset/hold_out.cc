@@ -24,7 +24,7 @@ double UsualShare(uint64_t records, size_t window_records) {
 // Cuts between two different times, where that comes nearest to the share that is wanted.
 void HoldOutLatest(const Schema& schema, std::span<const Record> sample, HoldOutRule& rule) {
   Batch batch;
-  Encoder(schema, true).EncodeSkippingBad(sample, batch);
+  Encoder(schema.WithoutCounts(), true).EncodeSkippingBad(sample, batch);
   Buffer<int64_t>& times = batch.times;
   std::ranges::sort(times);
   const auto share_from = [&](size_t first) {

@@ -53,7 +53,9 @@ class LabelJudge {
 
  private:
   double Distance(size_t a, size_t b) const {
-    const double difference = labels_[a][0] - labels_[b][0];
+    // A missing label counts as 0.
+    const auto label = [&](size_t row) { return std::isnan(labels_[row][0]) ? 0 : labels_[row][0]; };
+    const double difference = label(a) - label(b);
     return task_ == Task::kRegression ? difference * difference : difference != 0 ? 1 : 0;
   }
 
@@ -230,17 +232,20 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
   constexpr size_t kCheckedRecords = 8192;
   constexpr size_t kFewestUnique = 50;
   // Each column is judged alone, by its values as they were written.
-  Schema schema = detection.schema;
+  Schema schema = detection.schema.WithoutCounts();
   schema.keep_names = true;
   schema.time.reset();
   std::erase_if(schema.columns, [](const Column& c) { return c.is_derived(); });
   for (Column& column : schema.columns) {
     column.shares.reset();
+    column.query.reset();
     if (column.kind == ColumnKind::kTime) column.kind = ColumnKind::kCategorical;
   }
   Batch batch;
   Encoder(schema, true).EncodeSkippingBad(Subsample(detection.originals, kCheckedRecords), batch);
-  const LabelJudge judge(batch.labels.view(), schema.target.task);
+  std::vector<LabelJudge> judges;
+  for (size_t label = 0; label < schema.targets.size(); ++label)
+    judges.emplace_back(batch.labels.view().Cols(label, 1), schema.targets[label].task);
   const std::vector<size_t> numbers = schema.NumberColumns();
 
   std::vector<std::string> warnings;
@@ -252,14 +257,16 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
     const auto warn = [&](const std::string& text) {
       warnings.push_back(fmt::format("column '{}' {}", Printable(column.name), text));
     };
-    double error = judge.ErrorByValue(ids.positions, values.keys.size());
-    // Sorting is slow, and ranges show first whether it could find anything.
-    if (column.kind == ColumnKind::kBoth || (column.has_number() && error < 0.5)) {
-      const auto place =
-          static_cast<size_t>(std::ranges::lower_bound(numbers, index) - numbers.begin());
-      error = std::min(error, judge.ErrorByOrder(batch.dense_features.view().Cols(place, 1)));
-    }
-    if (error <= kLeakError) {
+    const auto leaks = [&, place = std::ranges::lower_bound(numbers, index) - numbers.begin()](
+                           const LabelJudge& judge) {
+      const double error = judge.ErrorByValue(ids.positions, values.keys.size());
+      // Sorting is slow, and ranges show first whether it could find anything.
+      const bool sorts = column.kind == ColumnKind::kBoth || (column.has_number() && error < 0.5);
+      return error <= kLeakError ||
+             (sorts && judge.ErrorByOrder(batch.dense_features.view().Cols(
+                           static_cast<size_t>(place), 1)) <= kLeakError);
+    };
+    if (std::ranges::any_of(judges, leaks)) {
       warn(std::string(kLeakWarning));
     } else if (detection.schema.columns[index].kind == ColumnKind::kTime) {
       continue;  // The model gets its hour and weekday, so how it is spelt does not matter.

@@ -135,8 +135,11 @@ ColumnJudge::ColumnJudge(const Cells& sample, std::vector<size_t> rows, uint64_t
       records_(records),
       missing_(std::move(missing)),
       labels_(sample.rows()) {
-  const size_t label = schema.LabelColumn();
-  for (const size_t row : rows_) labels_[row] = schema.target.Parse(sample(row, label));
+  for (const size_t row : rows_) {
+    labels_[row] = schema.target().Parse(sample(row, schema.target().column));
+    // The example may have one of the other labels.
+    if (schema.targets.size() > 1) labels_[row] = labels_[row].value_or(0);
+  }
   // Not at a fixed stride, which might follow a period in the input.
   for (size_t i = 0; i < rows_.size(); ++i) {
     if (ScaleTo(Mix(i), rows_.size()) < kJudgedRecords) some_rows_.push_back(rows_[i]);
@@ -327,14 +330,13 @@ void ColumnJudge::FitIds(std::span<const std::string_view> cells, CellRules& rul
     rules.missing = rules.missing.Without("NA");
 }
 
-std::vector<double> ColumnJudge::Priors(const Schema& schema) const {
-  const Target& target = schema.target;
+std::vector<double> ColumnJudge::Priors(const Schema& schema, const Target& target) const {
   if (target.task == Task::kRegression) return {0};
   const std::optional<size_t> weights = schema.FindKind(ColumnKind::kWeight);
   std::vector<double> counts(std::max<size_t>(target.outputs(), 2), 1);
   double all = static_cast<double>(counts.size());
   for (const size_t row : rows_) {
-    const std::optional<float> label = labels_[row];
+    const std::optional<float> label = target.Parse(cells_(row, target.column));
     if (!label) continue;
     double weight = 1;
     if (weights) {

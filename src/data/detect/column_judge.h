@@ -32,7 +32,7 @@ class ColumnJudge {
   std::vector<TimePart> PartsOf(const Column& time, size_t index) const;
 
   // Frequencies are kept away from 0 and 1.
-  std::vector<double> Priors(const Schema& schema) const;
+  std::vector<double> Priors(const Schema& schema, const Target& target) const;
 
   // The share of a column's cells that could be labels.
   double ShareLikeLabels(const Target& target, size_t index) const;

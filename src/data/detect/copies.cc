@@ -63,7 +63,7 @@ Originals::Originals(const Schema& schema, const Cells& sample, uint64_t records
     }
     if (chance * static_cast<double>(records) > 1e-3) chance *= ChanceOfMatch(values);
   }
-  const size_t label = schema.LabelColumn();
+  const size_t label = schema.target().column;
   for (size_t row = 0; row < count; ++row)
     values[row] = Mix(features[row] + 1) ^ HashOfCell(sample(row, label));
   const Groups alike(features);

@@ -39,21 +39,22 @@ class Detector {
     const std::string file = sample_.list.records.front().file->name;
     FindColumns();
     kinds_ = ChosenKinds(names_, options_, file);
+    labels_ = LabelColumns(names_, options_.label, file);
     for (size_t i = 0; i < kinds_.size(); ++i) {
       const std::optional<ColumnKind> kind = kinds_[i];
-      if (kind == ColumnKind::kLabel) label_ = i;
       names_.shapes[i].is_list &=
           !kind || kind == ColumnKind::kList || kind == ColumnKind::kCategorical;
       names_.shapes[i].is_used = kind != ColumnKind::kIgnored && kind != ColumnKind::kList;
     }
     DrawSample();
-    FindTarget();
+    FindTargets();
     DescribeColumns();
 
     Detection detection;
     const size_t window = schema_.WindowRecords();
     detection.records = sampler_.CountIfBelow(window);
     const uint64_t records = sampler_.Count(window).value_or(sample_.cells.rows());
+    detection.estimated_records = records;
     LeaveOutRowNumbers(ids);
     const Originals originals(schema_, sample_.cells, records);
     for (const size_t row : originals.rows)
@@ -62,7 +63,8 @@ class Detector {
                             records * originals.rows.size() / sample_.cells.rows(), schema_,
                             missing);
     FitColumns(judge, ids);
-    detection.priors = judge.Priors(schema_);
+    for (const Target& target : schema_.targets)
+      std::ranges::copy(judge.Priors(schema_, target), std::back_inserter(detection.priors));
 
     ApplyChoices(options_, schema_);
     if (schema_.Fields().empty()) throw InputError("{}: no column is left to learn from", file);
@@ -133,38 +135,53 @@ class Detector {
     schema_.long_bytes = long_bytes / cells.rows();
   }
 
-  Target TargetOfSample() const {
-    std::vector<std::string_view> labels(sample_.cells.rows());
-    for (size_t row = 0; row < labels.size(); ++row) labels[row] = sample_.cells(row, label_);
-    return DetectTarget(labels, sample_.list.records, options_);
+  void DetectTargets() {
+    schema_.targets.clear();
+    ColumnOptions options = options_;
+    for (const size_t column : labels_) {
+      std::vector<std::string_view> labels(sample_.cells.rows());
+      for (size_t row = 0; row < labels.size(); ++row) labels[row] = sample_.cells(row, column);
+      const std::vector<Record>& records = sample_.list.records;
+      schema_.targets.push_back(
+          labels_.size() == 1 ? DetectTarget(labels, records, options)
+                              : DetectOneOfSeveral(names_.names[column], labels, records, options));
+      schema_.targets.back().column = column;
+      options.positive.clear();  // It is for the first.
+    }
+  }
+
+  // Returns whether there may be classes of the one label that the sample has not shown.
+  bool MayLackClasses(std::set<std::string>& classes) {
+    const Cells& cells = sample_.cells;
+    for (size_t row = 0; row < cells.rows() && classes.size() < 2; ++row) {
+      const std::string_view cell = cells(row, labels_[0]);
+      if (!IsMissing(cell)) classes.insert(CanonicalLabel(cell));
+    }
+    if (classes.size() < 2) return true;
+    DetectTargets();
+    for (const std::string& name : schema_.target().classes) classes.insert(CanonicalLabel(name));
+    return schema_.target().task == Task::kMulticlass;
   }
 
   // Where the sample cannot have shown all that matters, the whole input is searched.
-  void FindTarget() {
+  void FindTargets() {
     RareValues rare(names_);
     const Cells& cells = sample_.cells;
     for (size_t i = 0; i < kinds_.size() && !is_whole_; ++i) {
-      if (names_.shapes[i].is_list || kinds_[i] == ColumnKind::kIgnored || i == label_) continue;
+      if (names_.shapes[i].is_list || kinds_[i] == ColumnKind::kIgnored || kinds_[i] == ColumnKind::kLabel) continue;
       size_t row = 0;
       while (row < cells.rows() && IsBlankCell(cells(row, i))) ++row;
       if (row == cells.rows()) rare.SeekValues(i);
     }
 
     std::set<std::string> classes;
-    for (size_t row = 0; row < cells.rows() && classes.size() < 2; ++row) {
-      if (!IsMissing(cells(row, label_))) classes.insert(CanonicalLabel(cells(row, label_)));
-    }
-    if (classes.size() == 2) schema_.target = TargetOfSample();
-    if (schema_.target.task == Task::kMulticlass) {
-      for (const std::string& name : schema_.target.classes) classes.insert(CanonicalLabel(name));
-    }
-    const bool may_lack_classes = classes.size() < 2 || schema_.target.task == Task::kMulticlass;
-    if (may_lack_classes && !is_whole_) rare.SeekClasses(label_, classes);
+    const bool may_lack_classes = labels_.size() == 1 && MayLackClasses(classes);
+    if (may_lack_classes && !is_whole_) rare.SeekClasses(labels_[0], classes);
 
     const RecordList found = rare.seeks_any() ? sampler_.Search(rare) : RecordList();
     MergeRecords(found, sample_.list);
     if (!found.records.empty()) sample_.Split(names_);
-    if (may_lack_classes) schema_.target = TargetOfSample();
+    if (may_lack_classes || labels_.size() > 1) DetectTargets();
   }
 
   void DescribeColumns() {
@@ -231,9 +248,10 @@ class Detector {
     sampler_.pool().ForEach("judge column", kinds_.size(), [&](size_t i) {
       judge.Fit(schema_.columns[i], i, kinds_[i].has_value(), !named.contains(i));
     });
-    const size_t neighbour = label_ + 1 < kinds_.size() ? label_ + 1 : label_ - 1;
+    const size_t label = labels_[0];
+    const size_t neighbour = label + 1 < kinds_.size() ? label + 1 : label - 1;
     if (!names_.from_header && neighbour < kinds_.size() && !names_.shapes[neighbour].is_list)
-      schema_.label_lookalikes = judge.ShareLikeLabels(schema_.target, neighbour);
+      schema_.label_lookalikes = judge.ShareLikeLabels(schema_.target(), neighbour);
 
     for (size_t i = 0; i < kinds_.size(); ++i) {
       if (schema_.columns[i].kind != ColumnKind::kTime) continue;
@@ -252,7 +270,7 @@ class Detector {
   ColumnNames names_;
   // Those that are settled without a look at the values.
   std::vector<std::optional<ColumnKind>> kinds_;
-  size_t label_ = 0;
+  std::vector<size_t> labels_;
   Sample sample_;
   bool is_whole_ = false;
   Schema schema_;

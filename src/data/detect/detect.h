@@ -17,6 +17,7 @@ struct Detection {
   Schema schema;
   // How many records there are, if they fit in one window.
   std::optional<uint64_t> records;
+  uint64_t estimated_records = 0;  // For a stream, those of the sample.
   // The best outputs for a model that sees no column.
   std::vector<double> priors;
   // The well-formed records that were looked at, and those of them that are not copies.

@@ -5,6 +5,7 @@
 #include <iterator>
 #include "base/error.h"
 #include "base/text.h"
+#include "data/cells/values.h"
 #include "data/formats/keyed_record.h"
 
 namespace rowmill::data {
@@ -55,8 +56,7 @@ std::vector<size_t> ColumnsJoined(const ColumnNames& columns, std::string_view f
                    Printable(joined));
 }
 
-size_t FindLabel(const ColumnNames& columns, const std::string& label, const std::string& file) {
-  if (!label.empty()) return ColumnNamed(columns, "label", label);
+size_t UsualLabelColumn(const ColumnNames& columns, const std::string& file) {
   for (const char* name : {"label", "click"}) {
     if (const auto found = columns.Find(name)) return *found;
   }
@@ -65,6 +65,23 @@ size_t FindLabel(const ColumnNames& columns, const std::string& label, const std
       "{}: no column is named 'label' or 'click', so name the one to predict with --label. The "
       "columns are: {}",
       file, Printable(Join(columns.names, ", "), 400));
+}
+
+// The two columns in "a:b". Their names may have colons too.
+std::pair<size_t, size_t> ColumnPair(const ColumnNames& columns, std::string_view flag,
+                                     std::string_view text, std::string_view example) {
+  size_t colon = text.find(':');
+  if (colon == text.npos)
+    throw InputError("--{} is '{}', but must be like {}", flag, Printable(text), example);
+  for (size_t at = colon; at != text.npos; at = text.find(':', at + 1)) {
+    if (columns.Find(text.substr(0, at)) && columns.Find(text.substr(at + 1))) colon = at;
+  }
+  return {ColumnNamed(columns, flag, text.substr(0, colon)),
+          ColumnNamed(columns, flag, text.substr(colon + 1))};
+}
+
+std::pair<size_t, size_t> HistoryAndQuery(const ColumnNames& columns, std::string_view choice) {
+  return ColumnPair(columns, "history", choice, "seen:item");
 }
 
 // The parts of a line that its format gives a meaning.
@@ -87,6 +104,13 @@ void ChooseByFormat(const ColumnNames& columns, std::vector<std::optional<Column
     if (kinds[i] || type == DeclaredType::kNone || type == DeclaredType::kNumber) continue;
     kinds[i] = type == DeclaredType::kId ? ColumnKind::kCategorical : ColumnKind::kList;
   }
+}
+
+// A sum of many rows would drown the single ids that use the same table.
+Pooling UsualPooling(const Schema& schema, size_t list) {
+  const bool shares =
+      schema.columns[list].shares || std::ranges::count(schema.columns, list, &Column::shares) != 0;
+  return shares ? Pooling::kMean : Pooling::kSum;
 }
 
 void ChoosePooling(const ColumnNames& names, std::string_view choice, Schema& schema) {
@@ -119,6 +143,66 @@ void Share(std::vector<size_t> group, Schema& schema) {
   }
 }
 
+// The list takes its ids' rows from the query's table, with all that share either.
+void ChooseHistory(const ColumnNames& names, std::string_view choice, Schema& schema) {
+  const auto [list, query] = HistoryAndQuery(names, choice);
+  std::vector<Column>& columns = schema.columns;
+  if (columns[query].kind != ColumnKind::kCategorical) {
+    throw InputError("--history: the query '{}' must be one id, but is {}",
+                     Printable(columns[query].name), NameOf(columns[query].kind));
+  }
+  if (columns[list].kind != ColumnKind::kList || columns[list].query) {
+    throw InputError("--history: column '{}' is {}", Printable(columns[list].name),
+                     columns[list].query ? "named twice" : "not a list of ids");
+  }
+  columns[list].query = query;
+  const size_t one = columns[list].shares.value_or(list);
+  const size_t other = columns[query].shares.value_or(query);
+  const size_t owner = std::min(one, other);
+  for (size_t i = owner + 1; i < columns.size(); ++i) {
+    if (columns[i].shares.value_or(i) == std::max(one, other)) columns[i].shares = owner;
+  }
+}
+
+void ChooseShares(const std::vector<std::string>& weights, std::vector<Target>& targets) {
+  if (weights.empty()) return;
+  if (weights.size() != targets.size()) {
+    throw InputError("--label-weights has {} numbers, but --label names {} column{}", weights.size(),
+                     targets.size(), targets.size() == 1 ? "" : "s");
+  }
+  double sum = 0;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    sum += targets[i].share = ParseNumber(weights[i]).value_or(0);
+    if (!(targets[i].share >= 1e-9 && targets[i].share <= 1e9)) {
+      throw InputError("--label-weights has '{}', but each must be a number from 1e-9 to 1e9",
+                       Printable(weights[i]));
+    }
+  }
+  for (Target& target : targets) target.share *= static_cast<double>(targets.size()) / sum;
+}
+
+void ChooseImplied(const ColumnNames& names, std::string_view choice, std::vector<Target>& targets) {
+  const auto place_of = [&](size_t column) {
+    const auto found = std::ranges::find(targets, column, &Target::column);
+    if (found == targets.end() || found->task != Task::kBinary) {
+      throw InputError("--implies: column '{}' is not {}", Printable(names.names[column]),
+                       found == targets.end() ? "in --label" : "binary");
+    }
+    return static_cast<size_t>(found - targets.begin());
+  };
+  const auto [rarer, commoner] = ColumnPair(names, "implies", choice, "buy:click");
+  Target& target = targets[place_of(rarer)];
+  if (target.implies) {
+    throw InputError("--implies: '{}' can imply one label. For more, chain them: a:b,b:c",
+                     Printable(names.names[rarer]));
+  }
+  for (std::optional next = place_of(commoner); next; next = targets[*next].implies) {
+    if (&targets[*next] == &target)
+      throw InputError("--implies: '{}' would imply itself", Printable(names.names[rarer]));
+  }
+  target.implies = place_of(commoner);
+}
+
 void AddCross(const std::vector<size_t>& parts, Schema& schema) {
   std::vector<std::string> names;
   for (const size_t part : parts) {
@@ -137,12 +221,28 @@ void AddCross(const std::vector<size_t>& parts, Schema& schema) {
 
 }  // namespace
 
+std::vector<size_t> LabelColumns(const ColumnNames& columns, const std::string& label,
+                                 const std::string& file) {
+  constexpr size_t kMostLabels = 64;
+  if (label.empty()) return {UsualLabelColumn(columns, file)};
+  if (const std::optional<size_t> whole = columns.Find(label)) return {*whole};
+  std::vector<size_t> found;
+  for (const std::string_view name : Split(label, ',')) {
+    found.push_back(ColumnNamed(columns, "label", Trim(name)));
+    if (std::ranges::count(found, found.back()) > 1)
+      throw InputError("--label names column '{}' twice", Printable(name));
+  }
+  if (found.size() > kMostLabels)
+    throw InputError("--label names {} columns, and the limit is {}", found.size(), kMostLabels);
+  return found;
+}
+
 std::vector<std::optional<ColumnKind>> ChosenKinds(const ColumnNames& columns,
                                                    const ColumnOptions& options,
                                                    const std::string& file) {
   using enum ColumnKind;
   std::vector<std::optional<ColumnKind>> kinds(columns.names.size());
-  kinds[FindLabel(columns, options.label, file)] = kLabel;
+  for (const size_t label : LabelColumns(columns, options.label, file)) kinds[label] = kLabel;
   const auto choose = [&](std::string_view flag, const std::vector<size_t>& named,
                           ColumnKind kind) {
     for (const size_t column : named) {
@@ -167,6 +267,11 @@ std::vector<std::optional<ColumnKind>> ChosenKinds(const ColumnNames& columns,
   if (!options.time.empty()) {
     std::optional<ColumnKind>& time = kinds[ColumnNamed(columns, "time", options.time)];
     time = time.value_or(kTime);
+  }
+  for (const std::string& choice : options.history) {
+    const auto [list, query] = HistoryAndQuery(columns, choice);
+    choose("history", {list}, kList);
+    choose("history", {query}, kCategorical);
   }
   for (const std::string& group : options.share) {
     for (const size_t column : ColumnsJoined(columns, "share", group))
@@ -195,14 +300,20 @@ void ChooseTime(const std::string& name, Schema& schema) {
 void ApplyChoices(const ColumnOptions& options, Schema& schema) {
   const ColumnNames names = schema.Names();
   ChooseTime(options.time, schema);
-  for (const std::string& choice : options.pool) ChoosePooling(names, choice, schema);
+  ChooseShares(options.label_weights, schema.targets);
+  for (const std::string& choice : options.implies) ChooseImplied(names, choice, schema.targets);
   for (const std::string& group : options.share)
     Share(ColumnsJoined(names, "share", group), schema);
+  for (const std::string& choice : options.history) ChooseHistory(names, choice, schema);
+  for (size_t i = 0; i < names.names.size(); ++i) {
+    if (schema.columns[i].kind == ColumnKind::kList) schema.columns[i].pooling = UsualPooling(schema, i);
+  }
+  for (const std::string& choice : options.pool) ChoosePooling(names, choice, schema);
   for (const std::string& cross : options.cross)
     AddCross(ColumnsJoined(names, "cross", cross), schema);
   if (options.group.empty()) return;
-  if (schema.target.task != Task::kBinary)
-    throw InputError("--group is for AUC, but the task is {}", NameOf(schema.target.task));
+  if (schema.target().task != Task::kBinary)
+    throw InputError("--group is for AUC, but the task is {}", NameOf(schema.target().task));
   schema.group = names.names[ColumnNamed(names, "group", options.group)];
 }
 

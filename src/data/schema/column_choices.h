@@ -11,6 +11,10 @@
 
 namespace rowmill::data {
 
+// The columns that --label names, in its order, or else the usual one. `file` is for the message.
+std::vector<size_t> LabelColumns(const ColumnNames& columns, const std::string& label,
+                                 const std::string& file);
+
 // The kinds that are settled before any value is looked at. One is the label. `file` is for
 // messages.
 std::vector<std::optional<ColumnKind>> ChosenKinds(const ColumnNames& columns,

@@ -38,8 +38,8 @@ struct ColumnShape {
 struct ColumnNames {
   std::vector<std::string> names;
   bool from_header = false;
-  // A file without a header may leave this column out.
-  std::optional<size_t> label;
+  // A file without a header may leave all these columns out.
+  std::vector<size_t> labels;
   Format format = Format::kDelimited;
   std::vector<ColumnShape> shapes = std::vector<ColumnShape>(names.size());
 

@@ -56,6 +56,7 @@ Json ColumnToJson(const Column& column) {
   if (column.separator != 0) json["separator"] = std::string(1, column.separator);
   if (column.missing != 0) json["missing"] = column.missing;
   if (column.values) json["values"] = *column.values;
+  if (column.query) json["query"] = *column.query;
   if (column.shares) json["shares"] = *column.shares;
   return json;
 }
@@ -77,6 +78,7 @@ Column ColumnFromJson(const Json& json) {
   column.separator = json.value("separator", "")[0];
   column.missing = json.value("missing", 0.0);
   if (json.contains("values")) column.values = json["values"].get<size_t>();
+  if (json.contains("query")) column.query = json["query"].get<size_t>();
   if (json.contains("shares")) column.shares = json["shares"].get<size_t>();
   return column;
 }
@@ -100,12 +102,48 @@ bool Fits(const std::vector<Column>& columns, size_t index) {
          column.is_derived() != column.parts.empty() &&
          (column.is_derived() || index == 0 || !columns[index - 1].is_derived()) &&
          (!column.shares || is_owner(*column.shares)) &&
-         (!column.values || is_values(*column.values));
+         (!column.values || is_values(*column.values)) &&
+         (!column.query || (*column.query < columns.size() && column.kind == ColumnKind::kList &&
+                            columns[*column.query].kind == ColumnKind::kCategorical));
+}
+
+// One label is the "target". Several are the "targets", and each names its column.
+void ReadTargets(const Json& json, Schema& schema) {
+  const bool is_one = json.contains("target");
+  for (const Json& entry : is_one ? Json::array({json["target"]}) : json.at("targets")) {
+    Target& target = schema.targets.emplace_back(Target::FromJson(entry));
+    target.column = is_one ? schema.FindKind(ColumnKind::kLabel).value_or(SIZE_MAX)
+                           : entry.at("column").get<size_t>();
+  }
+  const auto fits = [&](const Target& target) {
+    return target.column < schema.columns.size() &&
+           schema.columns[target.column].kind == ColumnKind::kLabel &&
+           target.implies.value_or(0) < schema.targets.size() &&
+           (is_one || target.task != Task::kMulticlass);
+  };
+  if (schema.targets.empty() || !std::ranges::all_of(schema.targets, fits))
+    throw InputError("no column is the label");
+}
+
+void ReadCounted(const Json& json, Schema& schema) {
+  const auto has_one_id = [&](size_t column) {
+    return column < schema.columns.size() && schema.columns[column].is_feature() &&
+           !schema.HasManyIds(column);
+  };
+  for (const Json& entry : json.value("counted", Json::array())) {
+    const CountedSet& set = schema.counted.emplace_back(CountedSet{
+        .number = entry.at("number"), .columns = entry.at("columns").get<std::vector<size_t>>()});
+    if (set.columns.empty() || !std::ranges::all_of(set.columns, has_one_id))
+      throw InputError("counted set {} does not fit the columns", schema.counted.size());
+  }
 }
 
 std::string Description(const Schema& schema, const Column& column) {
   std::vector<std::string> notes;
-  if (column.kind == ColumnKind::kLabel) notes.push_back(schema.target.Describe());
+  for (const Target& target : schema.targets) {
+    if (&schema.columns[target.column] == &column) notes.push_back(target.Describe());
+  }
+  if (column.query) notes.push_back("history for " + Printable(schema.columns[*column.query].name));
   if (column.pooling != Pooling::kSum) notes.emplace_back(NameOf(column.pooling));
   if (column.values) notes.push_back("values in " + Printable(schema.columns[*column.values].name));
   if (column.shares) notes.push_back("table of " + Printable(schema.columns[*column.shares].name));
@@ -154,6 +192,24 @@ std::vector<Schema::Field> Schema::Fields() const {
   return fields;
 }
 
+size_t Schema::FieldOf(size_t column) const {
+  const std::vector<Field> fields = Fields();
+  return static_cast<size_t>(std::ranges::find(fields, column, &Field::column) - fields.begin());
+}
+
+bool Schema::HasManyIds(size_t column) const {
+  const auto is_list = [&](size_t i) { return columns[i].kind == ColumnKind::kList; };
+  return is_list(column) || std::ranges::any_of(columns[column].parts, is_list);
+}
+
+std::vector<std::string> Schema::OutputNames() const {
+  if (targets.size() == 1) return target().classes;
+  std::vector<std::string> names;
+  names.reserve(targets.size());
+  for (const Target& each : targets) names.push_back(columns[each.column].name);
+  return names;
+}
+
 std::vector<size_t> Schema::TableColumns() const {
   std::vector<size_t> owners;
   for (const Field& field : Fields()) {
@@ -180,13 +236,12 @@ std::vector<size_t> Schema::NumberColumns() const {
 ColumnNames Schema::Names() const {
   ColumnNames names{
       .from_header = from_header,
-      .label = LabelColumn(),
       .format = format,
-      .is_label = [target =
-                       target](std::string_view cell) { return target.Parse(cell).has_value(); },
+      .is_label = [first = target()](std::string_view cell) { return first.Parse(cell).has_value(); },
       .label_lookalikes = label_lookalikes,
       .decimal_mark = decimal_mark,
       .numbers_unnamed_features = numbers_unnamed_features};
+  for (const Target& each : targets) names.labels.push_back(each.column);
   for (const Column& column : columns) {
     if (column.is_derived()) break;
     names.Add(column.name, {.is_list = column.is_list(),
@@ -232,6 +287,12 @@ Schema Schema::WithMissing(const std::vector<std::string>& words) const {
   return schema;
 }
 
+Schema Schema::WithoutCounts() const {
+  Schema schema = *this;
+  schema.counted.clear();
+  return schema;
+}
+
 size_t Schema::WindowRecords() const {
   const auto derived = static_cast<size_t>(std::ranges::count_if(columns, &Column::is_derived));
   return data::WindowRecords(columns.size() - derived + list_items, long_bytes);
@@ -242,13 +303,19 @@ Json Schema::ToJson() const {
   for (const Column& column : columns) list.push_back(ColumnToJson(column));
   Json json = {{"format", NameOf(format)},
                {"from_header", from_header},
-               {"target", target.ToJson()},
                {"keep_names", keep_names},
                {"list_items", list_items},
                {"long_bytes", long_bytes},
                {"label_lookalikes", label_lookalikes},
                {"numbers_unnamed_features", numbers_unnamed_features},
                {"group", group}};
+  if (targets.size() == 1) json["target"] = target().ToJson();
+  for (size_t i = 0; i < targets.size() && targets.size() > 1; ++i) {
+    json["targets"].push_back(targets[i].ToJson());
+    json["targets"].back()["column"] = targets[i].column;
+  }
+  for (const CountedSet& set : counted)
+    json["counted"].push_back({{"number", set.number}, {"columns", set.columns}});
   if (decimal_mark != 0) json["decimal_mark"] = std::string(1, decimal_mark);
   if (time) json["time"] = *time;
   json["columns"] = std::move(list);
@@ -258,7 +325,6 @@ Json Schema::ToJson() const {
 Schema Schema::FromJson(const Json& json) {
   Schema schema{.from_header = json.at("from_header"),
                 .format = FormatNamed(json.at("format").get<std::string>()),
-                .target = Target::FromJson(json.at("target")),
                 .keep_names = json.at("keep_names"),
                 .list_items = json.at("list_items").get<uint32_t>(),
                 .long_bytes = json.at("long_bytes").get<uint32_t>(),
@@ -270,7 +336,8 @@ Schema Schema::FromJson(const Json& json) {
   for (size_t i = 0; i < schema.columns.size(); ++i) {
     if (!Fits(schema.columns, i)) throw InputError("column {} does not fit the others", i + 1);
   }
-  if (!schema.FindKind(ColumnKind::kLabel)) throw InputError("no column is the label");
+  ReadTargets(json, schema);
+  ReadCounted(json, schema);
   if (json.contains("time")) {
     const auto time = json["time"].get<size_t>();
     if (time >= schema.Names().names.size() || schema.columns[time].is_list())
@@ -286,19 +353,29 @@ std::vector<std::string> Describe(const Schema& schema) {
   std::vector<std::string> lines;
   if (schema.format != Format::kDelimited && schema.format != Format::kColumnar)
     lines.push_back(fmt::format("{:<20} {}", "format", NameOf(schema.format)));
+  const auto add_line = [&](std::string_view title, std::vector<std::string> names) {
+    if (names.empty()) return;
+    if (names.size() > kShown) {
+      names[kShown - 1] = fmt::format("and {} more", names.size() - kShown + 1);
+      names.resize(kShown);
+    }
+    lines.push_back(fmt::format("{:<20} {}", title, Join(names, ", ")));
+  };
   for (const ColumnKind kind :
        {kLabel, kWeight, kNumeric, kBoth, kCategorical, kList, kTime, kCross, kIgnored}) {
     std::vector<std::string> names;
     for (const Column& column : schema.columns) {
       if (column.kind == kind) names.push_back(Description(schema, column));
     }
-    if (names.empty()) continue;
-    if (names.size() > kShown) {
-      names[kShown - 1] = fmt::format("and {} more", names.size() - kShown + 1);
-      names.resize(kShown);
-    }
-    lines.push_back(fmt::format("{:<20} {}", NameOf(kind), Join(names, ", ")));
+    add_line(NameOf(kind), std::move(names));
   }
+  std::vector<std::string> combinations;
+  for (const CountedSet& set : schema.counted) {
+    std::vector<std::string> parts;
+    for (const size_t column : set.columns) parts.push_back(Printable(schema.columns[column].name));
+    if (parts.size() > 1) combinations.push_back(Join(parts, "+"));
+  }
+  add_line("counted together", std::move(combinations));
   return lines;
 }
 

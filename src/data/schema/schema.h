@@ -67,6 +67,8 @@ struct Column {
   // For kList.
   Pooling pooling = Pooling::kSum;
   std::optional<size_t> values;
+  // For a list that is a history: the column whose id attends over it.
+  std::optional<size_t> query;
   // The earlier column whose table this one uses.
   std::optional<size_t> shares;
   // For kCross, the columns that it combines. For kTimePart, its one time.
@@ -93,6 +95,16 @@ struct Column {
   std::string ValueOf(table::Id id) const;
 };
 
+// A history keeps only its last items.
+inline constexpr size_t kMostHistoryItems = 100;
+
+// One column or several. The model counts the examples and the labels of each combination of their
+// values.
+struct CountedSet {
+  uint64_t number = 0;  // It goes into the keys, and so stays the set's for good.
+  std::vector<size_t> columns;
+};
+
 // How records become examples. Settled from a sample of the training input, then frozen.
 struct Schema {
   // A column that the model reads, and which of the sparse tables holds its rows.
@@ -104,7 +116,8 @@ struct Schema {
   std::vector<Column> columns;  // The derived ones come last.
   bool from_header = false;
   Format format = Format::kDelimited;
-  Target target;
+  std::vector<Target> targets;  // In the order of the outputs.
+  std::vector<CountedSet> counted;
   bool keep_names = true;
   // How many ids a record's lists hold between them, on average.
   size_t list_items = 0;
@@ -120,9 +133,17 @@ struct Schema {
   std::string group;
 
   std::optional<size_t> FindKind(ColumnKind kind) const;
-  size_t LabelColumn() const { return FindKind(ColumnKind::kLabel).value(); }
+  // The first, which is the one that counts where only one can.
+  const Target& target() const { return targets.front(); }
+  size_t outputs() const { return targets.size() == 1 ? target().outputs() : targets.size(); }
+  // The classes, or several labels. Empty if there is one output.
+  std::vector<std::string> OutputNames() const;
   // Ranges come first, then the others.
   std::vector<Field> Fields() const;
+  // The place among those of a column that is a feature.
+  size_t FieldOf(size_t column) const;
+  // Whether it is a list, or a cross with one.
+  bool HasManyIds(size_t column) const;
   // The first column of each sparse table, which gives it its name.
   std::vector<size_t> TableColumns() const;
   // The table of a column, by the column's name or position. `flag` is for the message.
@@ -135,6 +156,7 @@ struct Schema {
   Reading ReadingWith(const ReadOptions& options, const std::vector<std::string>& also = {}) const;
   // With these words for a missing value in every column, unless there are none.
   Schema WithMissing(const std::vector<std::string>& words) const;
+  Schema WithoutCounts() const;
   // How many records are shuffled together.
   size_t WindowRecords() const;
 

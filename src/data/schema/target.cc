@@ -244,17 +244,21 @@ Json Target::ToJson() const {
     json.update({{"positive", positive}, {"negative", negative}, {"negative_rate", negative_rate}});
   if (task == Task::kRegression) json.update({{"center", center}, {"spread", spread}});
   if (task == Task::kMulticlass) json["classes"] = classes;
+  if (share != 1) json["share"] = share;
+  if (implies) json["implies"] = *implies;
   return json;
 }
 
 Target Target::FromJson(const Json& json) {
-  Target target{.task = Named<Task>(kTaskNames, json.at("task").get<std::string>(), "task"),
+  Target target{.share = json.value("share", 1.0),
+ .task = Named<Task>(kTaskNames, json.at("task").get<std::string>(), "task"),
                 .positive = json.value("positive", ""),
                 .negative = json.value("negative", ""),
                 .negative_rate = json.value("negative_rate", 1.0),
                 .center = json.value("center", 0.0),
                 .spread = json.value("spread", 1.0)};
   for (const Json& name : json.value("classes", Json::array())) target.AddClass(name);
+  if (json.contains("implies")) target.implies = json["implies"].get<size_t>();
   return target;
 }
 
@@ -274,6 +278,28 @@ Target DetectTarget(std::span<const std::string_view> labels, std::span<const Re
   Target target = BinaryTarget(std::move(words), records, options.positive);
   target.negative_rate = options.negative_rate.value_or(1);
   return target;
+}
+
+Target DetectOneOfSeveral(std::string_view name, std::span<const std::string_view> labels,
+                          std::span<const Record> records, ColumnOptions options) {
+  if (options.negative_rate)
+    throw InputError("--negative-rate is for one label: sampling by it would skew the others");
+  const std::vector<LabelCount> words = CountWords(labels);
+  if (words.empty()) {
+    throw InputError("the label '{}' is missing in all {} records that were sampled",
+                     Printable(name), FormatCount(labels.size()));
+  }
+  const bool has_classes = options.task.empty()
+                               ? options.positive.empty() && GuessTask(words) == Task::kMulticlass
+                               : options.task == NameOf(Task::kMulticlass);
+  if (has_classes && (!options.task.empty() || !words[0].number)) {
+    throw InputError(
+        "the label '{}' has {} classes, but each of several labels is binary or a number. Train a "
+        "model for it alone",
+        Printable(name), words.size());
+  }
+  if (has_classes) options.task = NameOf(Task::kRegression);
+  return DetectTarget(labels, records, options);
 }
 
 }  // namespace rowmill::data

@@ -16,9 +16,14 @@
 
 namespace rowmill::data {
 
-// What the label column means.
+// What a label column means.
 struct Target {
   static constexpr size_t kMaxClasses = 1000;
+
+  size_t column = 0;
+  // With several labels: the factor on its loss, and the place of one that is 1 wherever it is.
+  double share = 1;
+  std::optional<size_t> implies;
 
   Task task = Task::kBinary;
   // For kBinary, in canonical form. Without `positive`: 1, yes or true against 0, -1, no or false.
@@ -50,5 +55,8 @@ struct Target {
 // Settles the task from the labels of some records. docs/models.md gives the rules.
 Target DetectTarget(std::span<const std::string_view> labels, std::span<const Record> records,
                     const ColumnOptions& options);
+// The same for one of several labels, which is binary or a number, and may be missing.
+Target DetectOneOfSeveral(std::string_view name, std::span<const std::string_view> labels,
+                          std::span<const Record> records, ColumnOptions options);
 
 }  // namespace rowmill::data

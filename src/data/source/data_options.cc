@@ -43,9 +43,15 @@ OptionList ReadOptions::List() {
 
 OptionList ColumnOptions::List() {
   return {
-      {"label", &label, "COL",
-       "The column to predict, by name or position from 1. Default: 'label' or 'click', or column "
-       "1 of a file without a header"},
+      {.name = "label",
+       .target = &label,
+       .placeholder = "COLS",
+       .help = "The columns to predict, by name or position from 1. Default: 'label' or 'click', or "
+               "column 1 of a file without a header",
+       .items = Option::kJoined},
+      {"label-weights", &label_weights, "X,X,...",
+       "With several labels, each one's share of the loss. Default: equal shares"},
+      {"implies", &implies, "A:B,...", "The label A is 1 only where the label B is, as buy:click"},
       {.name = "task",
        .target = &task,
        .placeholder = "NAME",
@@ -70,6 +76,8 @@ OptionList ColumnOptions::List() {
       {"share", &share, "COL+COL,...", "Give these columns one table between them"},
       {"cross", &cross, "COL+COL,...",
        "Add a column for each combination of these columns' values"},
+      {"history", &history, "LIST:COL,...",
+       "Attend over the ids in LIST, oldest first, with the id in COL as the query"},
       {"no-names", &no_names, "",
        "Save memory by not keeping the text of ids. Exports then show hashes"},
   };

@@ -27,7 +27,9 @@ struct ReadOptions {
 
 // What the columns mean. These are settled when a model is first trained.
 struct ColumnOptions {
-  std::string label;
+  std::string label;  // One column, or several between commas.
+  std::vector<std::string> label_weights;
+  std::vector<std::string> implies;
   std::string task;
   std::string positive;
   std::optional<double> negative_rate;
@@ -41,6 +43,7 @@ struct ColumnOptions {
   std::vector<std::string> pool;
   std::vector<std::string> share;
   std::vector<std::string> cross;
+  std::vector<std::string> history;
   bool no_names = false;
 
   OptionList List();

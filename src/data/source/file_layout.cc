@@ -55,15 +55,15 @@ size_t NameKeys(const std::vector<std::string_view>& records, const ColumnNames*
 std::vector<size_t> PlacesByPosition(const FileLayout& file, uint64_t line,
                                      const ColumnNames& expected) {
   const size_t cells = file.columns.names.size();
-  const bool lacks_label = expected.label && cells + 1 == expected.names.size();
+  const bool lacks_label = !expected.labels.empty() && cells + expected.labels.size() == expected.names.size();
   if (cells != expected.names.size() && !lacks_label) {
     throw InputError("{}:{}: found {} columns, expected {}{}", file.name, line, cells,
                      expected.names.size(),
-                     expected.label ? ", or one fewer without the label" : "");
+                     expected.labels.empty() ? "" : expected.labels.size() == 1 ? ", or one fewer without the label" : ", or as many without the labels");
   }
   std::vector<size_t> places;
   for (size_t column = 0, place = 0; column < expected.names.size(); ++column)
-    places.push_back(lacks_label && column == expected.label ? FileLayout::kAbsent : place++);
+    places.push_back(lacks_label && std::ranges::count(expected.labels, column) != 0 ? FileLayout::kAbsent : place++);
   return places;
 }
 
@@ -73,7 +73,7 @@ void RequireLabelToBeGone(const SniffedTable& table, const ColumnNames& expected
   const FileLayout& file = *table.layout;
   const size_t cells = file.columns.names.size();
   if (file.columns.from_header || !expected.is_label || cells + 1 != expected.names.size()) return;
-  const size_t place = std::min(expected.label.value(), cells - 1);
+  const size_t place = std::min(expected.labels.front(), cells - 1);
   const auto has_label = [&](const TextRow& row) {
     return place < row.size() && expected.is_label(row[place]);
   };
@@ -142,7 +142,7 @@ void NameSlots(size_t slots, const ColumnNames* expected, FileLayout& file) {
                      slots, known);
   }
   for (const ColumnMap::Slot& slot : map.slots()) {
-    if (slots == known || slot.column != expected->label) file.columns.Add(slot.name);
+    if (slots == known || slot.column != expected->labels.at(0)) file.columns.Add(slot.name);
   }
 }
 

@@ -109,8 +109,8 @@ bool NamesExampleColumns(const TextRow& first, std::span<const TextRow> body,
   // is also a value in the column.
   for (size_t column = 0; column < first.size(); ++column) {
     const std::string name = Lower(first[column]);
-    if (name.empty() || IsAnyNumber(name) ||
-        (name != "label" && name != "click" && name != Lower(label_name)))
+    const bool is_chosen = ("," + Lower(label_name) + ",").find("," + name + ",") != name.npos;
+    if (name.empty() || IsAnyNumber(name) || (name != "label" && name != "click" && !is_chosen))
       continue;
     const auto is_number = [&](const TextRow& row) {
       return column < row.size() && IsAnyNumber(row[column]);
@@ -119,7 +119,7 @@ bool NamesExampleColumns(const TextRow& first, std::span<const TextRow> body,
       return column < row.size() && row[column] == first[column];
     };
     if (name == "label" && std::ranges::none_of(body, is_same)) return true;
-    if (std::ranges::all_of(body, is_number) || name == Lower(label_name)) return true;
+    if (std::ranges::all_of(body, is_number) || is_chosen) return true;
   }
   return CountsFromZero(first) || DiffersFromBody(first, body);
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/knob.h"
 #include "base/math.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -16,24 +17,57 @@ namespace rowmill::models {
 namespace {
 
 constexpr size_t kBottomWidth = 64;  // DLRM's hidden layer for the numbers.
+constexpr size_t kExperts = 4;
+constexpr size_t kAttentionWidth = 16;
 constexpr double kMaxDim = 4096;
 constexpr float kVectorScale = 0.01F;
 constexpr size_t kMaxLayerWeights = size_t{1} << 28;
 
+std::vector<nn::Objective> ObjectivesOf(const data::Schema& schema) {
+  std::vector<nn::Objective> objectives;
+  objectives.reserve(schema.targets.size());
+  for (const data::Target& target : schema.targets) {
+    objectives.push_back(
+        {.task = target.task, .offset = -Log(target.negative_rate), .share = target.share});
+  }
+  return objectives;
+}
+
+// A rare label takes more examples to outweigh its prior.
+std::vector<kernels::CountPrior> CountPriors(const data::Schema& schema,
+                                             std::span<const double> outputs) {
+  std::vector<kernels::CountPrior> priors;
+  for (size_t i = 0; i < outputs.size() && !schema.counted.empty(); ++i) {
+    const data::Task task = schema.targets[schema.targets.size() == 1 ? 0 : i].task;
+    if (task == data::Task::kRegression) {
+      priors.push_back({.is_rate = false, .examples = 2});
+      continue;
+    }
+    const double rate = std::clamp(
+        task == data::Task::kBinary ? Sigmoid(outputs[i]) : Exp(outputs[i]), 1e-12, 1 - 1e-6);
+    priors.push_back({.mean = static_cast<float>(rate),
+                      .examples = static_cast<float>(Knob("KAPPA", 2) / std::pow(4 * rate * (1 - rate), Knob("GAMMA", 1)))});
+  }
+  return priors;
+}
+
 // Adds layers to an architecture. Each method returns the new layer's whole output.
 class Builder {
  public:
-  Builder(const data::Schema& schema, const std::vector<size_t>& table_dims)
+  Builder(const data::Schema& schema, const std::vector<size_t>& table_dims, std::vector<double> priors)
       : model_{.fields = FieldsOf(schema),
                .table_dims = table_dims,
                .dim = std::ranges::max(table_dims),
                .dense_features = schema.NumberColumns().size(),
-               .objective = {.task = schema.target.task,
-                             .offset = -Log(schema.target.negative_rate)}},
-        outputs_(schema.target.outputs()),
+               .counted_sets = schema.counted.size(),
+               .count_priors = CountPriors(schema, priors),
+               .objectives = ObjectivesOf(schema)},
+        schema_(schema),
+        priors_(std::move(priors)),
+        outputs_(schema.outputs()),
         range_fields_(static_cast<size_t>(
             std::ranges::count(schema.columns, data::ColumnKind::kNumeric, &data::Column::kind))),
-        input_(Add({&nn::kInputLayer, model_.vectors_width() + model_.dense_features})) {}
+        input_(Add({&nn::kInputLayer, model_.vectors_width() + model_.numbers_width()})) {}
 
   size_t dim() const { return model_.dim; }
   size_t outputs() const { return outputs_; }
@@ -45,6 +79,7 @@ class Builder {
     return input_.Sub(range_fields_ * model_.dim, input_.width - range_fields_ * model_.dim);
   }
 
+  nn::Slice numbers() const { return input_.Sub(vectors().width, model_.numbers_width()); }
   nn::Slice Add(nn::LayerSpec layer) { return model_.Append(std::move(layer)); }
 
   nn::Slice Linear(nn::Slice input, size_t width, std::string table, bool relu = false) {
@@ -59,13 +94,17 @@ class Builder {
                 .width = width,
                 .inputs = {input},
                 .table = std::move(table),
-                .relu = relu});
+                .relu = relu,
+ .axis = AxisOf(input)});
   }
 
-  // The tower that --hidden describes.
+  // The tower that --hidden describes. With several labels, its last layer is the experts'.
   nn::Slice Deep(nn::Slice input, const ModelOptions& options) {
+    input = WithHistories(input);
     for (size_t i = 0; i < options.hidden.size(); ++i) {
-      const auto width = static_cast<size_t>(options.hidden[i]);
+      const bool is_last = i + 1 == options.hidden.size();
+      const size_t width = static_cast<size_t>(options.hidden[i]) * (is_last ? experts() : 1);
+      gate_input_ = input;
       input = Linear(input, width, fmt::format("tower.{}", i), /*relu=*/true);
       if (options.layer_norm) {
         input = Add({.kind = &nn::kLayerNormLayer,
@@ -83,10 +122,24 @@ class Builder {
   }
 
   nn::Slice Concat(nn::Slice a, nn::Slice b) {
-    return Add({&nn::kConcatLayer, a.width + b.width, {a, b}});
+    return Add({.kind = &nn::kConcatLayer, .width = a.width + b.width, .inputs = {a, b}, .axis = AxisOf(a)});
   }
 
-  nn::Slice Output(nn::Slice input) { return Linear(input, outputs_, "output"); }
+  // From a tower, and from what may stand `beside` it. Each of several labels has a gate that mixes
+  // the tower's experts for it, as in MMoE.
+  nn::Slice Output(nn::Slice tower, std::optional<nn::Slice> beside = std::nullopt) {
+    const auto joined = [&](nn::Slice own) { return beside ? Concat(*beside, own) : own; };
+    if (experts() == 1) return Linear(joined(tower), outputs_, "output");
+    const nn::Slice gates = Linear(gate_input_, outputs_ * experts(), "gates");
+    std::vector<nn::Slice> each;
+    for (size_t i = 0; i < outputs_; ++i) {
+      const nn::Slice mixed = Add({.kind = &nn::kMixtureLayer,
+                                   .width = tower.width / experts(),
+                                   .inputs = {tower, gates.Sub(i * experts(), experts())}});
+      each.push_back(Linear(joined(mixed), 1, fmt::format("output.{}", i)));
+    }
+    return Add({&nn::kConcatLayer, outputs_, std::move(each)});
+  }
 
   // A factorisation machine's term. One number cannot tell classes apart, so they each weigh the
   // vectors' columns in their own way.
@@ -98,26 +151,88 @@ class Builder {
     return Add({has_lists ? &nn::kIdPairsLayer : &nn::kPairSumLayer, 1, {vectors()}});
   }
 
-  nn::Architecture Finish(std::vector<nn::Slice> terms, std::vector<double> constant) {
-    Add({.kind = &nn::kSumLayer,
-         .width = outputs_,
-         .inputs = std::move(terms),
-         .constant = std::move(constant)});
-    model_.AddLabelHead();
+  // The sum is a label's logit. For one that implies another, it is that given the other (ESMM).
+  nn::Architecture Finish(std::vector<nn::Slice> terms) {
+    std::vector<double> constant = priors_;
+    bool implies = false;
+    for (size_t i = 0; i < schema_.targets.size(); ++i) {
+      const std::optional<size_t> other = schema_.targets[i].implies;
+      if (!other) continue;
+      const double share = std::min(Sigmoid(priors_[i]) / Sigmoid(priors_[*other]), 0.99);
+      constant[i] = Log(share / (1 - share));
+      implies = true;
+    }
+    const nn::Slice sum = Add({.kind = &nn::kSumLayer,
+                               .width = outputs_,
+                               .inputs = std::move(terms),
+                               .constant = std::move(constant)});
+    std::vector<nn::Slice> each;
+    for (size_t i = 0; i < outputs_ && implies; ++i) each.push_back(LogitOf(i, sum));
+    if (implies) Add({&nn::kConcatLayer, outputs_, std::move(each)});
+    model_.AddLabelHeads();
     return std::move(model_);
   }
 
  private:
+  size_t experts() const { return schema_.targets.size() == 1 ? 1 : kExperts; }
+
+  nn::Slice LogitOf(size_t label, nn::Slice sum) {
+    const std::optional<size_t> other = schema_.targets[label].implies;
+    return other ? Add({&nn::kBothLayer, 1, {LogitOf(*other, sum), sum.Sub(label, 1)}})
+                 : sum.Sub(label, 1);
+  }
+
+  // As in DIN, a small network scores each item of a history by how it matches the query. The
+  // tower gets the items' mean by those scores, and how often and how lately the query was one.
+  nn::Slice WithHistories(nn::Slice input) {
+    std::vector<nn::Slice> parts = {input};
+    for (size_t column = 0; column < schema_.columns.size(); ++column) {
+      const std::optional<size_t> query = schema_.columns[column].query;
+      if (!query) continue;
+      const nn::Axis axis{nn::Axis::kItems, schema_.FieldOf(column)};
+      const size_t query_field = schema_.FieldOf(*query);
+      const size_t width = model_.table_dims[model_.fields[axis.index].table];
+      const std::string name = fmt::format("history.{}", parts.size() / 2);
+      const nn::Slice items = Add({.kind = &nn::kItemsLayer, .width = width, .axis = axis});
+      const nn::Slice match = Add({.kind = &nn::kMatchLayer,
+                                   .width = width + nn::kMatchExtras,
+                                   .inputs = {items, input_.Sub(query_field * dim(), width)},
+                                   .constant = {static_cast<double>(query_field)},
+                                   .axis = axis});
+      const nn::Slice hidden = Linear(match, kAttentionWidth, name, /*relu=*/true);
+      const nn::Slice score = Linear(hidden, 1, name + ".score");
+      const nn::Slice values = Concat(items, hidden);
+      parts.push_back(Add({&nn::kAttendLayer, values.width, {values, score}}));
+      const nn::Slice repeats = match.Sub(width + nn::kRecencies, 1 + nn::kRecencies);
+      parts.push_back(Add({&nn::kSumItemsLayer, repeats.width, {repeats}}));
+    }
+    size_t width = 0;
+    for (const nn::Slice part : parts) width += part.width;
+    return parts.size() == 1 ? input : Add({&nn::kConcatLayer, width, std::move(parts)});
+  }
+
+  nn::Axis AxisOf(nn::Slice input) const { return model_.layers[input.layer].axis; }
+
   nn::Architecture model_;
+  const data::Schema& schema_;
+  const std::vector<double> priors_;
   size_t outputs_;
   size_t range_fields_;
   nn::Slice input_;
+  nn::Slice gate_input_;  // What the experts read.
 };
 
 // LR, with a factorisation machine's pairs, a tower, or both.
 std::vector<nn::Slice> WideFamily(Builder& b, const ModelOptions& options) {
   std::vector<nn::Slice> terms = {b.Add({&nn::kFirstOrderLayer, b.outputs()}),
                                   b.Linear(b.dense_features(), b.outputs(), "wide")};
+  if (options.counts()) {
+    if (!Knob("FO", 1)) terms.erase(terms.begin());
+    if (Knob("FM", 1)) terms.push_back(b.Pairs());
+    if (Knob("LIN", 0)) terms.push_back(b.Linear(b.numbers(), b.outputs(), "skip"));
+    terms.push_back(b.Output(b.Deep(Knob("VEC", 1) ? b.input_without_ranges() : b.numbers(), options)));
+    return terms;
+  }
   if (options.model == "fm" || options.model == "deepfm") terms.push_back(b.Pairs());
   if (options.has_tower()) {
     const nn::Slice input = options.model == "deepfm" ? b.input_without_ranges() : b.input();
@@ -134,7 +249,7 @@ nn::Slice Dcn(Builder& b, const ModelOptions& options) {
     x = b.Add(
         {&nn::kCrossLayer, x0.width, {x0, b.Linear(x, x0.width, fmt::format("cross.{}", i)), x}});
   }
-  return b.Output(b.Concat(x, b.Deep(x0, options)));
+  return b.Output(b.Deep(x0, options), x);
 }
 
 nn::Slice Dlrm(Builder& b, const ModelOptions& options) {
@@ -172,11 +287,11 @@ OptionList ModelOptions::List() {
       {.name = "model",
        .target = &model,
        .placeholder = "NAME",
-       .help = "deepfm (default), lr, fm, wide-deep, dcn or dlrm",
-       .choices = {"deepfm", "lr", "fm", "wide-deep", "dcn", "dlrm"}},
+       .help = "deep-counts (default), deepfm, lr, fm, wide-deep, dcn or dlrm",
+       .choices = {"deep-counts", "deepfm", "lr", "fm", "wide-deep", "dcn", "dlrm"}},
       {"dim", &dim, "N", "The width of an id's vector. Default: 16", 1, kMaxDim},
       {"column-dim", &column_dim, "COL=N,...", "Another width for these columns"},
-      {"hidden", &hidden, "N,N,...", "The widths of the tower's layers. Default: 400,400,400", 1,
+      {"hidden", &hidden, "N,N,...", "The widths of the tower's layers. Default: 128,64 for deep-counts, else 400,400,400", 1,
        65536},
       {"cross-layers", &cross_layers, "N", "How many cross layers dcn has. Default: 2", 1, 16},
       {"layer-norm", &layer_norm, "", "Normalise the output of each of the tower's layers"},
@@ -195,8 +310,9 @@ std::vector<std::string> ModelOptions::UnusedFlags() const {
 }
 
 void ModelOptions::Complete() {
-  if (model.empty()) model = "deepfm";
+  if (model.empty()) model = "deep-counts";
   if (!dim) dim = 16;
+  if (hidden.empty() && counts()) hidden = {128, 64};
   if (hidden.empty()) hidden = {400, 400, 400};
   if (!cross_layers) cross_layers = 2;
   if (!has_tower() && (layer_norm || dropout > 0))
@@ -205,20 +321,22 @@ void ModelOptions::Complete() {
 
 nn::Architecture DescribeClickModel(const ModelOptions& options, const data::Schema& schema,
                                     std::vector<double> priors) {
-  Builder builder(schema, TableDims(options, schema));
+  const auto is_history = [](const data::Column& column) { return column.query.has_value(); };
+  if (!options.has_tower() && std::ranges::any_of(schema.columns, is_history))
+    throw InputError("{} has no tower, so it cannot take --history", options.model);
+  Builder builder(schema, TableDims(options, schema), std::move(priors));
   std::vector<nn::Slice> terms = options.model == "dcn"    ? std::vector{Dcn(builder, options)}
                                  : options.model == "dlrm" ? std::vector{Dlrm(builder, options)}
                                                            : WideFamily(builder, options);
-  return builder.Finish(std::move(terms), std::move(priors));
+  return builder.Finish(std::move(terms));
 }
 
 std::vector<nn::FieldSpec> FieldsOf(const data::Schema& schema) {
   using enum nn::FieldSpec::Reduction;
-  const auto is_list = [&](size_t i) { return schema.columns[i].kind == data::ColumnKind::kList; };
   std::vector<nn::FieldSpec> fields;
   for (const auto& [index, table] : schema.Fields()) {
     const data::Column& column = schema.columns[index];
-    const bool ragged = is_list(index) || std::ranges::any_of(column.parts, is_list);
+    const bool ragged = schema.HasManyIds(index);
     fields.push_back({table, !ragged ? kOne : column.pooling == data::Pooling::kMax ? kMax : kSum});
   }
   return fields;
@@ -239,6 +357,12 @@ std::vector<table::TableSpec> TablesFor(const nn::Architecture& architecture,
          .initializer = {.seed = next_seed(), .scale = kVectorScale, .random_width = dim},
          .optimizer = sparse});
     tables.back().optimizer.vector_width = dim;
+  }
+  if (architecture.has_counts()) {
+    tables.push_back({.name = "counts",
+                      .width = 2 * architecture.outputs(),
+                      .optimizer = {.rule = kernels::Rule::kCount,
+                                    .schedule = {.earlier_steps = sparse.schedule.earlier_steps}}});
   }
   for (const nn::LayerSpec& layer : architecture.layers) {
     if (layer.kind->parameters == nullptr) continue;

@@ -27,6 +27,8 @@ struct ModelOptions {
   std::vector<std::string> UnusedFlags() const;
   // Gives every unset option its default.
   void Complete();
+  // Whether the model reads ordered counts.
+  bool counts() const { return model == "deep-counts"; }
   bool has_tower() const { return model != "lr" && model != "fm"; }
 };
 

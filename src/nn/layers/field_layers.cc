@@ -2,6 +2,7 @@
 
 #include "kernels/elementwise.h"
 #include "kernels/rows.h"
+#include "nn/counts.h"
 #include "nn/layer_kinds.h"
 #include "nn/pooling.h"
 
@@ -18,7 +19,7 @@ void Unpool(const Chunk& chunk, size_t field, FieldSpec spec, ConstMatrix gradie
       : kernels::Scatter(gradient, chunk.BagsOf(field), to);
 }
 
-// Each field's vector, then the dense features.
+// Each field's vector, then the numbers.
 class Input final : public Layer {
  public:
   explicit Input(const LayerSetup& setup) : Layer(setup), gathers_(setup.gathers) {}
@@ -34,8 +35,8 @@ class Input final : public Layer {
       is_max ? AddLargest(rows, chunk.BagsOf(field), vectors)
              : kernels::Pool(rows, chunk.BagsOf(field), vectors);
     }
-    kernels::Copy(chunk.batch.dense_features.view().Rows(chunk.first, chunk.count),
-                  out.Cols(model_.vectors_width(), model_.dense_features));
+    GatherNumbers(chunk.batch, chunk.count_features, chunk.first,
+                  out.Cols(model_.vectors_width(), model_.numbers_width()));
   }
 
   void AddToTable(const Chunk& chunk, size_t field, Matrix sums) const override {
@@ -76,14 +77,14 @@ const LayerKind kInputLayer{
     .name = "input",
     .fits =
         [](const Architecture& model, const LayerSpec& layer) {
-          return layer.width == model.vectors_width() + model.dense_features;
+          return layer.width == model.vectors_width() + model.numbers_width();
         },
     .make = MakeLayer<Input>,
     .lower =
         [](const Architecture& model, const LayerSpec& /*layer*/,
            const std::vector<ValueId>& /*inputs*/, Program& program) {
           return program.Concat({program.Input("vectors", model.vectors_width()),
-                                 program.Input("numbers", model.dense_features)});
+                                 program.Input("numbers", model.numbers_width())});
         },
     .feeds_tables = true};
 

@@ -38,21 +38,16 @@ class SumItems final : public Layer {
     const Matrix out = chunk.Value(output_);
     kernels::Zero(out);
     for (size_t i = 0; i < chunk.count; ++i)
-      kernels::AddRows(Example(chunk, i).Value(spec_.inputs[0]), out[i]);
+      kernels::AddRows(chunk.Example(i).Value(spec_.inputs[0]), out[i]);
   }
 
   void Backward(const Chunk& chunk) override {
     for (size_t i = 0; i < chunk.count; ++i) {
-      const Matrix items = Example(chunk, i).Gradient(spec_.inputs[0]);
+      const Matrix items = chunk.Example(i).Gradient(spec_.inputs[0]);
       const ConstMatrix repeated{
           .data = chunk.Gradient(output_)[i], .rows = items.rows, .cols = items.cols, .stride = 0};
       kernels::Add(repeated, items);
     }
-  }
-
- private:
-  static Chunk Example(const Chunk& chunk, size_t i) {
-    return chunk.Examples(chunk.first + i, chunk.first + i + 1);
   }
 };
 
@@ -75,6 +70,6 @@ const LayerKind kItemsLayer{
 const LayerKind kSumItemsLayer{.name = "sum_items",
                                .fits = [](const Architecture& /*model*/,
                                           const LayerSpec& layer) { return KeepsWidth(layer, 1); },
-                               .make = MakeLayer<SumItems>};
+                               .make = MakeLayer<SumItems>, .joins_axes = true};
 
 }  // namespace rowmill::nn

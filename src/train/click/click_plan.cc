@@ -15,6 +15,7 @@
 #include "data/batch/encoder.h"
 #include "data/batch/pass_through.h"
 #include "data/detect/column_checks.h"
+#include "data/detect/counted_sets.h"
 #include "data/detect/detect.h"
 #include "data/schema/column_choices.h"
 
@@ -76,7 +77,7 @@ std::unique_ptr<InterruptsDeferred> DeferInterruptsForPipe(const ClickPlan& plan
   return plan.input->pipe() != nullptr ? std::make_unique<InterruptsDeferred>() : nullptr;
 }
 
-void PlanNewModel(ClickPlan& plan) {
+void PlanNewModel(ClickPlan& plan, ThreadPool& pool) {
   // The kinds of the columns stay with the model, so even a slow pipe must show some of them.
   constexpr uint64_t kFewestToDetect = 100;
   TrainOptions& options = plan.options;
@@ -95,6 +96,12 @@ void PlanNewModel(ClickPlan& plan) {
   plan.state.records = detection.records;
   std::ranges::move(data::ColumnWarnings(detection), std::back_inserter(plan.warnings));
   plan.manifest.schema = std::move(detection.schema);
+  if (options.model.counts()) {
+    plan.manifest.schema.counted = data::ChooseCountedSets(
+        plan.manifest.schema, detection.originals, detection.estimated_records, pool);
+    if (options.optimizers.dense_optimizer.empty())
+      options.optimizers.dense_optimizer = "schedule-free";
+  }
   FindPretrained(plan);
   // A pretrained column is as wide as its vectors.
   models::ModelOptions model = options.model;
@@ -120,13 +127,15 @@ bool LooksUnsampled(data::Sampler& sampler, const checkpoint::Manifest& model) {
   const double shift =
       Log((positives + 1) / (negatives + 1)) - model.architecture.layers.back().constant.at(0);
   const double standard_error = std::sqrt(1 / (positives + 1) + 1 / (negatives + 1));
-  const double if_sampled = -Log(model.schema.target.negative_rate);
+  const double if_sampled = -Log(model.schema.target().negative_rate);
   return std::abs(shift) < if_sampled / 4 && if_sampled > 6 * standard_error;
 }
 
 // The rate describes this run's data, so it does not carry over from the model.
 void SetNegativeRate(ClickPlan& plan, std::optional<double> rate) {
-  data::Target& target = plan.manifest.schema.target;
+  data::Target& target = plan.manifest.schema.targets[0];
+  if (rate && plan.manifest.schema.targets.size() > 1)
+    throw InputError("--negative-rate is for one label: sampling by it would skew the others");
   if (rate && target.task != data::Task::kBinary)
     throw InputError("--negative-rate is for a binary label, but the task is {}",
                      data::NameOf(target.task));
@@ -139,7 +148,7 @@ void SetNegativeRate(ClickPlan& plan, std::optional<double> rate) {
   }
   plan.options.columns.negative_rate = rate;
   target.negative_rate = rate.value_or(1);
-  plan.manifest.architecture.objective.offset = -Log(target.negative_rate);
+  plan.manifest.architecture.objectives[0].offset = -Log(target.negative_rate);
 }
 
 // The files that a model has learnt, oldest first.
@@ -335,7 +344,7 @@ ClickPlan PlanClicks(TrainOptions options, const checkpoint::ModelDirectory& out
   } else if (!options.init_from.empty()) {
     PlanFromModel(plan, source);
   } else {
-    PlanNewModel(plan);
+    PlanNewModel(plan, pool);
   }
   PlanHoldOut(plan);
   input.FixColumns(plan.manifest.schema, worker);

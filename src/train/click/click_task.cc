@@ -33,6 +33,8 @@ class ClickTask final : public TrainingTask {
       if (layer.kind->is_random)
         throw InputError("a model with {} trains only on --device cpu", layer.kind->name);
     }
+    if (plan_.manifest.schema.targets.size() > 1)
+      throw InputError("a model of several labels trains only on --device cpu");
     device->Load(plan_.manifest.architecture, plan_.options.steps.ProductPrecision());
     plan_.description.push_back("computing on " + device->Report().name);
   }
@@ -86,17 +88,20 @@ class ClickTask final : public TrainingTask {
   bool trains_on_the_cpu() const override { return device_ == nullptr; }
 
   store::LabelStats LabelsOf(const data::Batch& batch) const override {
-    const data::Target& target = plan_.manifest.schema.target;
     const ConstMatrix labels = batch.labels.view();
-    const double guess = Log(static_cast<double>(std::max<size_t>(target.outputs(), 2)));
     store::LabelStats stats;
-    for (size_t i = 0; i < batch.examples; ++i) {
-      const float label = labels[i][0];
-      stats.Add(label);
-      // A regression's labels are scaled to a spread of 1, but later ones may lie far outside that.
-      const double loss =
-          target.task == data::Task::kRegression ? (1 + double{label} * label) / 2 : guess;
-      stats.chance_loss += batch.weights.empty() ? loss : loss * batch.weights[i];
+    for (size_t column = 0; column < labels.cols; ++column) {
+      const data::Target& target = plan_.manifest.schema.targets[column];
+      const double guess = Log(static_cast<double>(std::max<size_t>(target.outputs(), 2)));
+      for (size_t i = 0; i < batch.examples; ++i) {
+        const float label = labels[i][column];
+        if (std::isnan(label)) continue;
+        if (column == 0) stats.Add(label);
+        // A regression's labels are scaled to a spread of 1, but later ones may lie far outside that.
+        const double loss =
+            target.task == data::Task::kRegression ? (1 + double{label} * label) / 2 : guess;
+        stats.chance_loss += loss * target.share * batch.WeightOf(i);
+      }
     }
     return stats;
   }
@@ -147,11 +152,11 @@ class ClickTask final : public TrainingTask {
   }
 
   eval::Metrics Recent() const {
-    const data::Target& target = plan_.manifest.schema.target;
-    const size_t outputs = target.outputs();
-    eval::Scores scores(plan_.manifest.architecture.objective, target.center, target.spread);
-    for (size_t at = 0; at < recent_.size(); at += outputs + 2)
-      scores.Add({&recent_[at], outputs}, recent_[at + outputs], recent_[at + outputs + 1]);
+    const data::Schema& schema = plan_.manifest.schema;
+    const size_t outputs = schema.outputs();
+    eval::ModelScores scores(schema, plan_.manifest.architecture.objectives);
+    for (size_t at = 0; at < recent_.size(); at += 1 + outputs + schema.targets.size())
+      scores.Add({&recent_[at + 1], outputs}, &recent_[at + 1 + outputs], recent_[at]);
     return scores.Summarise();
   }
 
@@ -187,14 +192,15 @@ class ClickTask final : public TrainingTask {
   // Each example as it was predicted before it was learnt from.
   void Remember(const data::Batch& batch, ConstMatrix outputs) {
     constexpr size_t kRecentFloats = 3 << 15;
-    const size_t width = outputs.cols + 2;
+    const ConstMatrix labels = batch.labels.view();
+    const size_t width = 1 + outputs.cols + labels.cols;
     for (size_t i = 0; i < batch.examples; ++i, next_recent_ += width) {
       if (next_recent_ >= kRecentFloats) next_recent_ = 0;
       if (next_recent_ == recent_.size()) recent_.resize(next_recent_ + width);
       float* example = &recent_[next_recent_];
+      *example++ = batch.WeightOf(i);
       for (size_t c = 0; c < outputs.cols; ++c) *example++ = outputs[i][c];
-      example[0] = batch.labels.view()[i][0];
-      example[1] = batch.weights.empty() ? 1 : batch.weights[i];
+      for (size_t c = 0; c < labels.cols; ++c) *example++ = labels[i][c];
     }
   }
 
@@ -208,7 +214,7 @@ class ClickTask final : public TrainingTask {
   std::optional<data::Epochs> epochs_;
   std::optional<data::RecordList> explained_records_;
   std::optional<eval::Scorer::Sample> explained_;
-  std::vector<float> recent_;  // A ring of examples: the outputs, the label and the weight.
+  std::vector<float> recent_;  // A ring of examples: the weight, the outputs and the labels.
   size_t next_recent_ = 0;
 };
 

@@ -159,7 +159,7 @@ std::string ScatterChart(const std::vector<Series>& series) {
 
 std::string Card(std::string_view title, std::string_view note, std::string_view html, bool wide) {
   return fmt::format("<section{}><h2>{}</h2><p>{}</p>{}</section>\n",
-                     wide ? R"( class="wide")" : "", title, EscapeHtml(note), html);
+                     wide ? R"( class="wide")" : "", EscapeHtml(title), EscapeHtml(note), html);
 }
 
 std::string FoldedBarTable(const std::vector<std::string>& headings, const std::vector<Bar>& bars,

@@ -54,6 +54,8 @@ void Monitor::Scored(uint64_t step, std::string_view rows, const eval::Metrics& 
   for (const auto& [key, name, value] : metrics.Figures()) {
     if (value) events_.Add(step, fmt::format("{}/{}", rows, key), *value);
   }
+  for (const eval::Metrics& label : metrics.labels)
+    Scored(step, fmt::format("{}/{}", rows, label.name), label);
 }
 
 }  // namespace rowmill::train

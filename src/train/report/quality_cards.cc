@@ -14,6 +14,10 @@ std::string FourPlaces(std::optional<double> value) {
   return value ? fmt::format("{:.4f}", *value) : "none";
 }
 
+std::string TitleFor(std::string_view title, const eval::Metrics& label) {
+  return std::string(title) + (label.name.empty() ? "" : " for " + Printable(label.name));
+}
+
 }  // namespace
 
 std::string ScoreCard(const eval::Metrics& metrics, const std::string& rows,
@@ -39,7 +43,7 @@ std::string ScoreCard(const eval::Metrics& metrics, const std::string& rows,
     note += fmt::format(" The mean prediction is {:.3f} times the mean label.",
                         *metrics.predicted_over_actual);
   }
-  return Card("Score", note, BarTable(headings, bars), /*wide=*/true);
+  return Card(TitleFor("Score", metrics), note, BarTable(headings, bars), /*wide=*/true);
 }
 
 std::string ImportanceCard(const eval::Importance& importance, const std::string& rows) {
@@ -85,7 +89,7 @@ std::string QualityCards(const eval::Metrics& metrics, const std::string& rows) 
   }
   const std::string examples = fmt::format("{} {} examples", FormatCount(metrics.examples), rows);
   std::string calibration = Card(
-      "Calibration", fmt::format("Each point is an equal share of {}.", examples),
+      TitleFor("Calibration", metrics), fmt::format("Each point is an equal share of {}.", examples),
       LineChart({{.name = "model", .style = "one", .points = metrics.calibration, .marks = true},
                  {.name = "perfect", .style = "guide", .points = {{low, low}, {top, top}}}},
                 classes ? "highest probability" : "mean prediction",
@@ -94,7 +98,7 @@ std::string QualityCards(const eval::Metrics& metrics, const std::string& rows) 
                            : "share positive",
                 !regression));
   if (metrics.task != data::Task::kBinary) return calibration;
-  return Card("ROC",
+  return Card(TitleFor("ROC", metrics),
               fmt::format("On {}, {} of them positive.", examples, FormatCount(metrics.positives)),
               LineChart({{.name = "model", .style = "one", .points = metrics.roc},
                          {.name = "chance", .style = "guide", .points = {{0, 0}, {1, 1}}}},

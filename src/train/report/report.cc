@@ -81,7 +81,7 @@ std::string LossCard(const TrainResult& result) {
       LineChart({{.name = "training", .style = "one", .points = state.curve.Points()}, validation},
                 "examples seen",
                 result.manifest.graph ? "loss"
-                : result.manifest.schema.target.task == data::Task::kRegression
+                : result.manifest.schema.target().task == data::Task::kRegression
                     ? "squared loss, scaled"
                     : "log-loss",
                 false));
@@ -157,6 +157,14 @@ std::string TasksCard(const std::vector<store::TaskReport>& tasks) {
               true);
 }
 
+std::string LabelNames(const data::Schema& schema) {
+  std::vector<std::string> names;
+  names.reserve(schema.targets.size());
+  for (const data::Target& target : schema.targets)
+    names.push_back(Printable(schema.columns[target.column].name));
+  return Join(names, ", ");
+}
+
 std::string ListOf(const std::vector<std::string>& lines) {
   constexpr size_t kShown = 30;
   std::string html = "<ul>";
@@ -197,22 +205,27 @@ std::string RenderReport(const TrainResult& result, const ReportExtras& extras) 
   html += fmt::format(
       "<h1>{} for {}</h1><p>rowmill {} on {} &middot; step {} &middot; digest {}</p>\n",
       EscapeHtml(manifest.options.value("model", "")),
-      manifest.graph
-          ? "a graph"
-          : EscapeHtml(Printable(manifest.schema.columns[manifest.schema.LabelColumn()].name)),
+      manifest.graph ? "a graph" : EscapeHtml(LabelNames(manifest.schema)),
       Version(), EscapeHtml(result.state.isa), FormatCount(manifest.snapshot.step),
       manifest.snapshot.Digest());
   html += Figures(result, metrics, rows);
   html += R"(<div class="cards">)";
   if (!extras.warnings.empty())
     html += Card("Warnings", "", ListOf(extras.warnings), /*wide=*/true);
-  if (!manifest.graph) html += ScoreCard(metrics, rows, result.validation, extras.previous);
+  std::string quality;
+  for (size_t i = 0; i < metrics.EachLabel().size() && !manifest.graph; ++i) {
+    const auto own = [&](const std::optional<eval::Metrics>& all) {
+      return all ? std::optional(all->EachLabel()[i]) : std::nullopt;
+    };
+    html += ScoreCard(metrics.EachLabel()[i], rows, own(result.validation), own(extras.previous));
+    quality += QualityCards(metrics.EachLabel()[i], rows);
+  }
   if (extras.importance)
     html += ImportanceCard(*extras.importance, rows) + NewIdsCard(*extras.importance, rows);
   html +=
       Card("Input", "What was read, and how.", ListOf(extras.inputs) + ListOf(extras.description));
   html += LossCard(result) +
-          (manifest.graph ? PictureCard(extras.picture) : QualityCards(metrics, rows)) +
+          (manifest.graph ? PictureCard(extras.picture) : quality) +
           TablesCard(manifest) + TimeCard(result.state.time, manifest.graph.has_value()) +
           OptionsCard(manifest.options) + TasksCard(result.tasks);
   return html + "</div></body></html>\n";
