@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import rowmill
 
-MODELS = ["lr", "fm", "wide-deep", "deepfm", "dcn", "dlrm"]
+MODELS = ["lr", "fm", "wide-deep", "deepfm", "dcn", "dlrm", "deep-counts"]
 TASKS = ["binary", "regression", "multiclass"]
 ROWS = 300
 
@@ -64,7 +64,8 @@ def trained(folder: Path, model: str, task: str, columns: dict[str, str]) -> row
 def _weights(model: rowmill.Model, folder: Path) -> dict[str, NDArray[Any]]:
     words = ["export", str(model.path), "--to", "npy", "--out", str(folder)]
     subprocess.run([sys.executable, "-m", "rowmill", *words], check=True, capture_output=True)
-    return {path.stem: np.load(path) for path in folder.glob("*.npy")}
+    arrays = {path.stem: np.load(path) for path in folder.glob("*.npy")}
+    return {name: values for name, values in arrays.items() if values.dtype == np.float32}
 
 
 def differences(

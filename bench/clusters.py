@@ -46,7 +46,9 @@ def whole_job(harness: Harness) -> Iterator[Race]:
         name: harness.peer("job.py", data, name.lower(), "--threads=2", framework=env, cores=2)
         for name, env in (("TorchRec", "fbgemm"), ("Paddle", "paddle-server"))
     }
-    ours = harness.once().train(data, "--hidden", "64,32", "--workers", 2, cores=2)
+    ours = harness.once().train(
+        data, "--model", "deepfm", "--hidden", "64,32", "--workers", 2, cores=2
+    )
     whole = ours["examples"] / ours["wall_seconds"]
     race = against_fastest("DeepFM 64-32 on two workers, rows/s", whole, peers, "rows_per_s")
     race.note = f"loss {ours['loss']:.4f} against {peers[race.rival]['progressive_log_loss']:.4f}"
@@ -90,7 +92,7 @@ def train_over_network(harness: Harness, mode: str, workers: int, round_trip_ms:
     line = [ROOT / "build/rowmill", "train", "--data", harness.generated(400_000), "--epochs", 1]
     line += ["--out", folder / "model", "--overwrite", "--json", "--quiet", "--threads", 1]
     line += ["--batch", BATCH, "--mode", mode, "--workers", workers, "--ps_hosts", "10.77.0.1:2222"]
-    line += ["--hidden", "64,32", "--timeout", 20]
+    line += ["--model", "deepfm", "--hidden", "64,32", "--timeout", 20]
     task = shlex.join(map(str, line))
     hosts = [f"{task} --job_name ps"]
     hosts += [f"{task} --job_name worker --task_index {index}" for index in range(workers)]

@@ -69,7 +69,9 @@ def worker_memory(harness: Harness) -> Iterator[Row]:
 def asynchronous(harness: Harness) -> Iterator[Row]:
     data, test = harness.generated(1_000_000), harness.generated(100_000, seed=1)
     sync, free = (
-        harness.once().train(data, "--test", test, *flags, cores=2)["test"]["auc"]
+        harness.once().train(data, "--test", test, *click_models.LARGE.flags, *flags, cores=2)[
+            "test"
+        ]["auc"]
         for flags in ([], ["--workers", "4", "--mode", "async"])
     )
     yield Row(
@@ -112,7 +114,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "async": asynchronous,
     "huge-table": huge_table,
     "spill-fm": lambda harness: spill(harness, "FM", 5_000_000, "--model", "fm"),
-    "spill-deepfm": lambda harness: spill(harness, "DeepFM 3x400", 5_000_000),
+    "spill-deepfm": lambda harness: spill(harness, "DeepFM 3x400", 5_000_000, "--model", "deepfm"),
     "spill-wide": lambda harness: spill(harness, *WIDE),
     "spill-uncached": lambda harness: spill(harness, *WIDE, page_cache=False),
     "admission": admission,

@@ -26,8 +26,8 @@ WORKERS, MANY, SERVERS = 8, 64, 2
 CLICK_MODELS = {
     "lr": ["--model", "lr"],
     "fm": ["--model", "fm"],
-    "deepfm-small": ["--hidden", "64,32"],
-    "deepfm": [],
+    "deepfm-small": ["--model", "deepfm", "--hidden", "64,32"],
+    "deepfm": ["--model", "deepfm"],
 }
 GRAPH_MODELS = ("deepwalk", "graphsage")
 TITLES = {

@@ -34,7 +34,8 @@ HOT_PATHS = [
     HotPath("lr", "train --model lr", 16 * BATCH),
     HotPath("fm", "train --model fm", 8 * BATCH),
     HotPath("narrow rows", "train --model fm --row-type bf16 --optimizer rowwise-adagrad", BATCH),
-    HotPath("deepfm", "train --hidden 96,64", BATCH),
+    HotPath("deepfm", "train --model deepfm --hidden 96,64", BATCH),
+    HotPath("deep-counts", "train --hidden 96,64", BATCH),
     HotPath("graphsage", "graph train --model graphsage --dim 32", 1000),
     HotPath("deepwalk", "graph train --model deepwalk --dim 32", 200),
 ]

@@ -131,7 +131,9 @@ def main() -> None:
             folder / "test", min(args.rows // 10, 100_000), range(FILES, FILES + 1)
         )
         line = ["train", "--test", test, "--out", folder / "model", "--overwrite", "--epochs", 1]
-        line += shlex.split(args.flags)
+        line += shlex.split(
+            args.flags if "--model" in args.flags else f"--model deepfm {args.flags}"
+        )
         results = {
             name: None if flags is None else measure([*line, *flags.split()], files, args.auc)
             for name, flags in strategies().items()

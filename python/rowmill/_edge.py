@@ -24,6 +24,7 @@ _LACKING = {
     "Export it --to onnx, or train another --model",
     "inverse_root": "--layer-norm cannot be computed in int8. Export the model --to onnx",
 }
+_SEVERAL_LABELS = "a model of several labels has no int8 export. Export it --to onnx"
 
 
 class Piece(NamedTuple):
@@ -162,6 +163,8 @@ def convert(folder: str, data: list[str]) -> bytes:
     """The engine calls this for `rowmill export --to tflite`."""
     predictor = _core.Predictor(folder)
     model = Architecture(predictor.architecture)
+    if len(predictor.labels) > 1:
+        raise _core.InputError(f"{folder}: {_SEVERAL_LABELS}")
     for operation in model.program:  # Before the data is read.
         if operation.type in _LACKING:
             raise _core.InputError(f"{folder}: {_LACKING[operation.type]}")

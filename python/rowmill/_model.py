@@ -66,7 +66,7 @@ class Model:
 
     @takes(_SCORING)
     def predict(self, data: Data, **options: Any) -> Floats:
-        """Returns each row's probability or number in order, or a column for each class or label."""
+        """Returns each row's probability or number, or a column for each class or label."""
         values = self._score(self._predictor.predict, data, options)
         return values if values.shape[1] > 1 else values[:, 0]
 

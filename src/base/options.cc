@@ -136,6 +136,10 @@ void RequireOneValue(const std::string& flag, const std::vector<std::string>& te
                    flag, Printable(texts[0]), Printable(texts[1]));
 }
 
+void Option::Clear() const {
+  std::visit([](auto* value) { *value = {}; }, target);
+}
+
 bool Option::is_set() const {
   return std::visit([](const auto* value) { return IsSet(*value); }, target);
 }

@@ -36,6 +36,7 @@ struct Option {
   static Option Files(std::string name, std::vector<std::string>* patterns, std::string help);
 
   bool is_set() const;
+  void Clear() const;
   bool is_switch() const { return std::holds_alternative<bool*>(target); }
   bool is_list() const;
   // Sets the value from a user's text, or adds to a list. Not for a switch. Throws an InputError.

@@ -45,6 +45,8 @@ Manifest FromJson(Json json) {
   manifest.snapshot = Snapshot::FromJson(json.at("snapshot"), manifest.tables.size());
   if (json.contains("best"))
     manifest.best = Snapshot::FromJson(json["best"], manifest.tables.size());
+  if (json.contains("start"))
+    manifest.start = Snapshot::FromJson(json["start"], manifest.tables.size());
   if (json.contains("embeddings")) manifest.embeddings = Snapshot::FromJson(json["embeddings"], 1);
   manifest.training = json.at("training");
   manifest.is_for_serving = json.value("for_serving", false);
@@ -75,7 +77,7 @@ Manifest FromJson(Json json) {
 
 std::vector<ShardInfo> Manifest::Shards() const {
   std::vector<ShardInfo> shards = snapshot.shards;
-  for (const std::optional<Snapshot>& other : {best, embeddings}) {
+  for (const std::optional<Snapshot>& other : {best, start, embeddings}) {
     if (other) shards.insert(shards.end(), other->shards.begin(), other->shards.end());
   }
   return shards;
@@ -83,7 +85,10 @@ std::vector<ShardInfo> Manifest::Shards() const {
 
 uint64_t Manifest::Rows() const {
   uint64_t rows = 0;
-  for (size_t i = 0; i < tables.size(); ++i) rows += tables[i].is_dense() ? 0 : snapshot.RowsOf(i);
+  for (size_t i = 0; i < tables.size(); ++i) {
+    if (!tables[i].is_dense() && (graph || i != architecture.counts_table()))
+      rows += snapshot.RowsOf(i);
+  }
   return rows;
 }
 
@@ -113,6 +118,7 @@ std::string Manifest::Serialise() const {
                  {"from_pipe", run.from_pipe}};
   if (keep_checkpoints) json["keep_checkpoints"] = *keep_checkpoints;
   if (best) json["best"] = best->ToJson();
+  if (start) json["start"] = start->ToJson();
   if (embeddings) json["embeddings"] = embeddings->ToJson();
   if (is_for_serving) json["for_serving"] = true;
   json["checksum"] = ChecksumOf(json);

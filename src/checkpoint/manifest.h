@@ -39,9 +39,10 @@ struct Manifest {
   nn::Architecture architecture;
   std::vector<table::TableSpec> tables;
   Snapshot snapshot;
-  // While training goes on, the snapshot that it will return to: its best epoch so far, or the
-  // weights that a refit starts from.
+  // While training goes on, the snapshots that it may return to: its best epoch so far, and the
+  // weights that it began with, unless those are the model in use.
   std::optional<Snapshot> best;
+  std::optional<Snapshot> start;
   // The training loop's own record of how far it has come.
   Json training = Json::object();
   // A graph model has this instead. Once a network has finished training, it also has every node's
@@ -66,7 +67,7 @@ struct Manifest {
 
   // Those of all its snapshots.
   std::vector<ShardInfo> Shards() const;
-  // The rows of the sparse tables.
+  // The rows of the sparse tables, but for that of the counts.
   uint64_t Rows() const;
   // What a table holds, for a person.
   std::string_view KindOf(size_t table) const;

@@ -94,8 +94,9 @@ SavedTables ModelDirectory::NodeVectors(const Manifest& manifest) const {
 void ModelDirectory::Verify(const Manifest& manifest) const {
   std::vector<SavedTables> all = {Tables(manifest)};
   if (manifest.embeddings) all.push_back(NodeVectors(manifest));
-  if (manifest.best)
-    all.push_back({.folder = path(), .specs = manifest.tables, .snapshot = *manifest.best});
+  for (const std::optional<Snapshot>& other : {manifest.best, manifest.start}) {
+    if (other) all.push_back({.folder = path(), .specs = manifest.tables, .snapshot = *other});
+  }
   for (const SavedTables& saved : all) const SnapshotReader verified(files(), saved);
 }
 

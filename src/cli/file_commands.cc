@@ -24,8 +24,10 @@ void ExportCommand(CommandLine& line) {
   options.Check();
   if (options.is_of_layers()) {
     const size_t bytes = exports::ExportLayers(directory, options, line.front_end().write_tflite);
-    return PrintUnlessPiped(line, options.out, {{"bytes", bytes}},
-                            fmt::format("wrote the dense layers to {}", options.out));
+    return PrintUnlessPiped(
+        line, options.out, {{"bytes", bytes}},
+        fmt::format("wrote the {} to {}", options.to == "onnx-full" ? "model" : "dense layers",
+                    options.out));
   }
   const uint64_t rows = options.to == "serving"
                             ? exports::ExportForServing(directory, options.out).Rows()

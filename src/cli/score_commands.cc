@@ -65,7 +65,7 @@ void PredictCommand(CommandLine& line) {
       {"out", &path, "FILE", "Write the predictions here. Default: standard output"},
       {"keep", &keep, "COLS", "Print these columns before each prediction"},
       {"explain", &explains, "", "Also print what each column adds to each score"},
- LabelToExplain(label)};
+      LabelToExplain(label)};
   WithScorer(line, flags,
              [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files,
                  bool is_chief) -> std::optional<api::CommandResult> {

@@ -17,7 +17,7 @@ data::Batch FeaturesOf(const data::Batch& batch) {
           .labels = batch.labels,
           .dense_features = batch.dense_features,
           .fields = batch.fields,
- .counted = batch.counted};
+          .counted = batch.counted};
 }
 
 void CopyColumn(const ExplainedColumn& column, const data::Batch& from, data::Batch& to) {
@@ -188,7 +188,7 @@ ImportanceMeter::ImportanceMeter(const data::Schema& schema, size_t label, nn::O
     : columns_(ExplainedColumns(schema)),
       fields_(schema.Fields()),
       label_(label),
- labels_(schema.targets.size()),
+      labels_(schema.targets.size()),
       objective_(objective),
       network_(network),
       sums_(columns_.size()) {}
@@ -208,9 +208,11 @@ std::vector<double> ImportanceMeter::Losses(const data::Batch& batch,
 }
 
 void ImportanceMeter::Add(const data::Batch& batch, std::span<const MatrixBuffer> weights,
- const ShuffledCounts& shuffled_counts) {
+                          const ShuffledCounts& shuffled_counts) {
   if (batch.examples == 0) return;
-  const auto weight_of = [&](size_t i) { return std::isnan(batch.labels.view()[i][label_]) ? 0 : batch.WeightOf(i); };
+  const auto weight_of = [&](size_t i) {
+    return std::isnan(batch.labels.view()[i][label_]) ? 0 : batch.WeightOf(i);
+  };
   examples_ += batch.examples;
   const std::vector<double> losses = Losses(batch, weights);
   for (size_t i = 0; i < losses.size(); ++i) loss_.Add(losses[i], weight_of(i));

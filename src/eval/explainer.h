@@ -76,11 +76,12 @@ struct Importance {
 class ImportanceMeter {
  public:
   // As for Contributions.
-  ImportanceMeter(const data::Schema& schema, size_t label, nn::Objective objective, nn::Network& network);
+  ImportanceMeter(const data::Schema& schema, size_t label, nn::Objective objective,
+                  nn::Network& network);
 
   // The examples have labels, and come in random order.
   void Add(const data::Batch& batch, std::span<const MatrixBuffer> weights,
- const ShuffledCounts& shuffled_counts);
+           const ShuffledCounts& shuffled_counts);
   Importance Result() const;
 
  private:

@@ -72,7 +72,9 @@ struct Metrics {
   std::string name;  // Of one of those.
 
   // Those labels', or else these.
-  std::span<const Metrics> EachLabel() const { return labels.empty() ? std::span(this, 1) : labels; }
+  std::span<const Metrics> EachLabel() const {
+    return labels.empty() ? std::span(this, 1) : labels;
+  }
   // Those that suit the task of the first label, the most telling first.
   std::vector<Figure> Figures() const;
   // Those of the best constant, as far as they are known.

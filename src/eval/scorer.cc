@@ -212,7 +212,8 @@ Importance Scorer::Explain(const std::vector<data::InputFile>& files) {
   const data::RecordList drawn = Draw(files, kMostExamples);
   const size_t count = drawn.records.size();
   const size_t batches = DivideUp(count, kExamplesForEachWorker);
-  ImportanceMeter meter(schema_, explained_label_, ObjectivesFor(false)[explained_label_], network_);
+  ImportanceMeter meter(schema_, explained_label_, ObjectivesFor(false)[explained_label_],
+                        network_);
   Sample sample;
   for (size_t i = 0; i < batches; ++i) {
     ThrowIfInterrupted();
@@ -292,7 +293,8 @@ void Scorer::ForEachBatch(data::RecordStream& records, bool with_labels,
 
 // A packed score is its weight, its outputs, its labels, any contributions, and then any carried
 // text with a zero byte.
-std::string Scorer::Pack(const data::Batch& batch, ConstMatrix outputs, ConstMatrix contributions) const {
+std::string Scorer::Pack(const data::Batch& batch, ConstMatrix outputs,
+                         ConstMatrix contributions) const {
   const ConstMatrix labels = batch.labels.view();
   std::vector<float> floats(1 + outputs.cols + schema_.targets.size() + contributions.cols);
   std::string bytes;

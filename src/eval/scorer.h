@@ -33,7 +33,8 @@ struct Evaluation {
 };
 
 struct Prediction {
-  // The probability, the number, each class's probability, or one for each label. NaN for a record that was skipped.
+  // The probability, the number, each class's probability, or one for each label. NaN for a record
+  // that was skipped.
   std::span<const float> values;
   // The kept columns, as PassThroughColumns gives them.
   std::string_view kept;

@@ -13,9 +13,11 @@
 #include "base/math.h"
 #include "base/os/interrupt.h"
 #include "checkpoint/output_guard.h"
+#include "data/batch/count_keys.h"
 #include "data/cells/values.h"
 #include "io/file_system.h"
 #include "io/output_file.h"
+#include "io/protobuf.h"
 #include "kernels/elementwise.h"
 
 namespace rowmill::exports {
@@ -31,10 +33,10 @@ std::string EscapeToken(std::string_view text) {
   return escaped;
 }
 
-std::string NpyHeader(uint64_t rows, size_t width) {
+std::string NpyHeader(uint64_t rows, size_t width, std::string_view type = "f4") {
   constexpr std::string_view kMagic("\x93NUMPY\x01\x00", 8);
-  std::string text =
-      fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}", rows, width);
+  std::string text = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}, {}), }}",
+                                 type, rows, width);
   text.resize(RoundUp(kMagic.size() + 2 + text.size() + 1, 64) - kMagic.size() - 2, ' ');
   text.back() = '\n';
   return std::string(kMagic) + static_cast<char>(text.size() & 0xff) +
@@ -125,6 +127,8 @@ class Exporter {
   void WriteFolder(const std::string& folder) const {
     std::vector<std::string> names = {"model.json", "vectors.npy", "vectors.ids.tsv"};
     if (FirstOrderWidth() != 0) names.emplace_back("first_order.npy");
+    if (manifest_.architecture.has_counts())
+      names.insert(names.end(), {"vectors.codes.npy", "counts.keys.npy", "counts.npy"});
     for (const table::TableSpec& table : manifest_.tables) {
       if (table.is_dense()) names.push_back(DenseFileName(table));
     }
@@ -148,6 +152,7 @@ class Exporter {
                      std::span<const float> row) { weights.Write(BytesOf(row.last(width))); });
       weights.Finish();
     }
+    if (manifest_.architecture.has_counts()) WriteCounts(folder);
     for (size_t table = 0; table < manifest_.tables.size(); ++table) {
       if (manifest_.tables[table].is_dense()) WriteDense(table, folder);
     }
@@ -226,6 +231,35 @@ class Exporter {
     out.Write(line += '\n');
   }
 
+  void WriteCounts(const std::string& folder) const {
+    io::OutputFile codes(io::JoinPath(folder, "vectors.codes.npy"));
+    codes.Write(NpyHeader(rows_, 1, "u8"));
+    for (const Sheet& sheet : sheets_) {
+      sheet.reader->Read(sheet.table, false, [&](const table::RowPiece& rows) {
+        for (size_t i = 0; i < rows.count; ++i)
+          codes.Write(protobuf::RawBytes(data::CountCodeOf(rows.list.keys[i])));
+      });
+    }
+    codes.Finish();
+
+    const nn::Architecture& model = manifest_.architecture;
+    const uint64_t count = manifest_.snapshot.RowsOf(model.counts_table());
+    const size_t width = kernels::CountFeaturesFor(model.outputs());
+    io::OutputFile keys(io::JoinPath(folder, "counts.keys.npy"));
+    io::OutputFile features(io::JoinPath(folder, "counts.npy"));
+    keys.Write(NpyHeader(count, 1, "u8"));
+    features.Write(NpyHeader(count, width));
+    reader_.Read(model.counts_table(), false, [&](const table::RowPiece& rows) {
+      ThrowIfInterrupted();
+      std::vector<float> values(rows.count * width);
+      kernels::CountFeatures(rows.weights, model.count_priors, {values.data(), rows.count, width});
+      features.Write(BytesOf(values));
+      for (size_t i = 0; i < rows.count; ++i) keys.Write(protobuf::RawBytes(rows.list.keys[i]));
+    });
+    keys.Finish();
+    features.Finish();
+  }
+
   void WriteDense(size_t table, const std::string& folder) const {
     const table::TableSpec& spec = manifest_.tables[table];
     const MatrixBuffer matrix = ReadDense(reader_, table, spec);
@@ -250,9 +284,9 @@ OptionList ExportOptions::List() {
       {.name = "to",
        .target = &to,
        .placeholder = "FORMAT",
-       .help = "The rows as tsv, npy or word2vec; serving, a model with 8-bit rows; or the dense "
-               "layers as onnx, or as int8 tflite",
-       .choices = {"tsv", "npy", "word2vec", "serving", "onnx", "tflite"}},
+       .help = "The rows as tsv, npy or word2vec; serving, a model with 8-bit rows; the dense "
+               "layers as onnx, or as int8 tflite; or the whole model as onnx-full",
+       .choices = {"tsv", "npy", "word2vec", "serving", "onnx", "onnx-full", "tflite"}},
       {"out", &out, "PATH",
        "The file to write. For npy, a folder for the whole model, or NAME.npy for the vectors "
        "alone"},
@@ -271,7 +305,7 @@ void ExportOptions::Check() const {
     throw InputError("--to tflite needs --data: rows to calibrate the int8 ranges on");
   if (to != "tflite" && !data.empty()) throw InputError("--data is only for --to tflite");
   if (is_of_layers() && !columns.empty())
-    throw InputError("--columns chooses rows, and --to {} writes none", to);
+    throw InputError("--columns chooses rows, and --to {} has no such choice", to);
   checkpoint::RequireReplaceable(out, data::FindInputFiles(data));
 }
 

@@ -21,7 +21,7 @@ struct ExportOptions {
   OptionList List();
   // Throws an InputError unless they are fit for the calls below.
   void Check() const;
-  bool is_of_layers() const { return to == "onnx" || to == "tflite"; }
+  bool is_of_layers() const { return to == "onnx" || to == "onnx-full" || to == "tflite"; }
 };
 
 // Writes the model's rows under the user's own values, in bounded memory. docs/export.md describes
@@ -33,7 +33,8 @@ uint64_t Export(const checkpoint::ModelDirectory& directory, const ExportOptions
 using TfliteWriter =
     std::function<std::string(const std::string& folder, const std::vector<std::string>& data)>;
 
-// Writes what a click model computes from its rows, without them. Returns the number of bytes.
+// Writes what a click model computes from its rows, which only onnx-full includes. Returns the
+// number of bytes.
 size_t ExportLayers(const checkpoint::ModelDirectory& directory, const ExportOptions& options,
                     const TfliteWriter& write_tflite);
 

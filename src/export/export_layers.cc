@@ -6,17 +6,12 @@
 namespace rowmill::exports {
 namespace {
 
-std::string AsOnnx(const checkpoint::ModelDirectory& directory) {
-  std::vector<MatrixBuffer> dense;
+std::string AsOnnx(const checkpoint::ModelDirectory& directory, bool whole) {
+  std::optional<checkpoint::SnapshotReader> reader;
   const checkpoint::Manifest model = directory.Open([&](const checkpoint::Manifest& manifest) {
-    const checkpoint::SnapshotReader reader(directory.files(), directory.Tables(manifest));
-    dense.clear();
-    for (size_t table = 0; table < manifest.tables.size(); ++table) {
-      const table::TableSpec& spec = manifest.tables[table];
-      if (spec.is_dense()) dense.push_back(ReadDense(reader, table, spec));
-    }
+    reader.emplace(directory.files(), directory.Tables(manifest));
   });
-  return ToOnnx(model.architecture, model.schema, dense);
+  return ToOnnx(model, reader.value(), whole);
 }
 
 std::string AsTflite(const checkpoint::ModelDirectory& directory,
@@ -38,8 +33,8 @@ size_t ExportLayers(const checkpoint::ModelDirectory& directory, const ExportOpt
                      directory.path(), options.to);
   }
   io::OutputFile out(options.out);
-  const std::string bytes =
-      options.to == "onnx" ? AsOnnx(directory) : AsTflite(directory, options.data, write_tflite);
+  const std::string bytes = options.to == "tflite" ? AsTflite(directory, options.data, write_tflite)
+                                                   : AsOnnx(directory, options.to == "onnx-full");
   out.Write(bytes);
   out.Finish();
   return bytes.size();

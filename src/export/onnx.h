@@ -1,18 +1,15 @@
-// Exports a click model's layers as ONNX.
+// Writes a click model as an ONNX file. docs/export.md describes its inputs.
 #pragma once
 
-#include <span>
 #include <string>
 
-#include "data/schema/schema.h"
-#include "kernels/matrix.h"
-#include "nn/architecture.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/snapshot_reader.h"
 
 namespace rowmill::exports {
 
-// The bytes of an ONNX model that takes a batch's pooled rows and numbers to what `predict` prints.
-// `dense` has the layers' parameters. docs/export.md describes the inputs.
-std::string ToOnnx(const nn::Architecture& model, const data::Schema& schema,
-                   std::span<const MatrixBuffer> dense);
+// A `whole` file takes raw columns, and holds the sparse tables. Otherwise it has only the layers.
+std::string ToOnnx(const checkpoint::Manifest& model, const checkpoint::SnapshotReader& reader,
+                   bool whole);
 
 }  // namespace rowmill::exports

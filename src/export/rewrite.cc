@@ -92,12 +92,13 @@ checkpoint::Manifest ExportForServing(const checkpoint::ModelDirectory& model,
 
   manifest.tables = table::WithoutState(manifest.tables);
   // Counts stay as they are, since they range too widely for fewer bits.
-  for (table::TableSpec& spec : std::span(manifest.tables).first(manifest.architecture.table_dims.size())) {
+  for (table::TableSpec& spec :
+       std::span(manifest.tables).first(manifest.architecture.table_dims.size())) {
     // A row of one or two weights is no larger in 16 bits, which need no scale.
     spec.storage.type = spec.width > 2 ? kernels::RowType::kInt8 : kernels::RowType::kFp16;
   }
   manifest.snapshot.shards = Rewrite(reader.value(), manifest.tables, target);
-  manifest.best.reset();
+  manifest.best = manifest.start = std::nullopt;
   manifest.is_for_serving = true;
   manifest.run = {.number = target.NewRunNumber(), .from_pipe = manifest.run.from_pipe};
   manifest.keep_checkpoints = 1;

@@ -93,12 +93,12 @@ Json Architecture::ToJson() const {
         {{"table", table}, {"reduction", kReductionNames[static_cast<size_t>(reduction)]}});
   }
   Json json = {{"fields", std::move(field_list)},
-          {"table_dims", table_dims},
-          {"dim", dim},
-          {"numbers", dense_features},
-          {"task", data::NameOf(objectives[0].task)},
-          {"training_offset", objectives[0].offset},
-          {"layers", std::move(list)}};
+               {"table_dims", table_dims},
+               {"dim", dim},
+               {"numbers", dense_features},
+               {"task", data::NameOf(objectives[0].task)},
+               {"training_offset", objectives[0].offset},
+               {"layers", std::move(list)}};
   for (size_t i = 0; i < objectives.size() && objectives.size() > 1; ++i) {
     json["labels"].push_back(
         {{"task", data::NameOf(objectives[i].task)}, {"share", objectives[i].share}});
@@ -110,15 +110,15 @@ Json Architecture::ToJson() const {
 }
 
 Architecture Architecture::FromJson(const Json& json) {
-  Architecture model{
-      .table_dims = json.at("table_dims").get<std::vector<size_t>>(),
-      .dim = json.at("dim"),
-      .dense_features = json.at("numbers"),
-      .counted_sets = json.value("counted_sets", uint32_t{0}),
-      .objectives = ObjectivesFromJson(json)};
+  Architecture model{.table_dims = json.at("table_dims").get<std::vector<size_t>>(),
+                     .dim = json.at("dim"),
+                     .dense_features = json.at("numbers"),
+                     .counted_sets = json.value("counted_sets", uint32_t{0}),
+                     .objectives = ObjectivesFromJson(json)};
   for (const Json& prior : json.value("count_priors", Json::array())) {
-    model.count_priors.push_back(
-        {.is_rate = prior.at("is_rate"), .mean = prior.at("mean"), .examples = prior.at("examples")});
+    model.count_priors.push_back({.is_rate = prior.at("is_rate"),
+                                  .mean = prior.at("mean"),
+                                  .examples = prior.at("examples")});
   }
   for (const Json& entry : json.at("fields")) {
     const std::string reduction = entry.at("reduction");

@@ -63,9 +63,9 @@ struct FieldSpec {
   bool operator==(const FieldSpec&) const = default;
 };
 
-// Enough for any back end to compute a model from its tables. Those are the sparse ones of the fields, that of the counts if any, and then
-// the layers' parameters. The last layer gives the outputs. A graph model has only layers and
-// heads.
+// Enough for any back end to compute a model from its tables. Those are the sparse ones of the
+// fields, that of the counts if any, and then the layers' parameters. The last layer gives the
+// outputs. A graph model has only layers and heads.
 struct Architecture {
   std::vector<FieldSpec> fields;
   // A sparse table's row is a vector of so many weights, followed by one for each output if there

@@ -36,9 +36,10 @@ std::array<float, kRecencies> RecencyOf(size_t later_items);
 
 // Those that a manifest may name.
 inline constexpr std::array kLayerKinds = {
-    &kInputLayer,     &kFirstOrderLayer, &kLinearLayer,  &kPairSumLayer, &kIdPairsLayer,
-    &kPairDotsLayer,  &kConcatLayer,     &kCrossLayer,   &kSumLayer,     &kDropoutLayer,
-    &kLayerNormLayer, &kItemsLayer,      &kSumItemsLayer, &kMatchLayer, &kAttendLayer, &kMixtureLayer, &kBothLayer};
+    &kInputLayer,     &kFirstOrderLayer, &kLinearLayer,   &kPairSumLayer, &kIdPairsLayer,
+    &kPairDotsLayer,  &kConcatLayer,     &kCrossLayer,    &kSumLayer,     &kDropoutLayer,
+    &kLayerNormLayer, &kItemsLayer,      &kSumItemsLayer, &kMatchLayer,   &kAttendLayer,
+    &kMixtureLayer,   &kBothLayer};
 
 // These need a graph batch. A graph model's manifest has the options that they follow from.
 extern const LayerKind kDenseFeaturesLayer;

@@ -58,8 +58,8 @@ void PackedStep::Pack(const Arrays& out) const {
   const size_t room = out.positions.cols;
   RequireRoom(out.rows, out.dense);
   ROWMILL_CHECK(out.positions.rows == fields && out.numbers.cols == model_.numbers_width());
-  ROWMILL_CHECK(room >= examples() && out.numbers.rows == room &&
-                out.labels.size() == room && out.weights.size() == room);
+  ROWMILL_CHECK(room >= examples() && out.numbers.rows == room && out.labels.size() == room &&
+                out.weights.size() == room);
   ROWMILL_CHECK(out.item_bags.size() >= items() &&
                 out.item_positions.size() == out.item_bags.size() &&
                 out.item_factors.size() == out.item_bags.size());

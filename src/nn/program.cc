@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "data/schema/schema.h"
 #include "nn/layer.h"
 
 namespace rowmill::nn {
@@ -31,6 +32,14 @@ ValueId Program::Append(Operation operation) {
 
 ValueId Program::Input(std::string name, size_t width) {
   return Append({.type = Operation::kInput, .width = width, .name = std::move(name)});
+}
+
+ValueId Program::SequenceInput(std::string_view kind, size_t field, size_t width) {
+  return Input(fmt::format("{}.{}", kind, field), width);
+}
+
+ValueId Program::SumSequence(ValueId x) {
+  return Fold(Reshape(x, data::kMostHistoryItems * WidthOf(x)), WidthOf(x));
 }
 
 ValueId Program::Parameters(size_t rows, size_t width) {
@@ -98,9 +107,9 @@ ValueId Program::Reshape(ValueId x, size_t width) {
 }
 
 Json Program::ToJson() const {
-  constexpr std::array kNames = {"input",   "parameters", "columns",   "concat",
-                                 "add",     "subtract",   "multiply",  "affine",
-                                 "rescale", "fold",       "pair_dots", "inverse_root", "exp", "log_sum_exp", "reshape"};
+  constexpr std::array kNames = {"input",     "parameters",   "columns", "concat",      "add",
+                                 "subtract",  "multiply",     "affine",  "rescale",     "fold",
+                                 "pair_dots", "inverse_root", "exp",     "log_sum_exp", "reshape"};
   Json list = Json::array();
   for (const Operation& each : operations_) {
     list.push_back({{"type", kNames[each.type]},
@@ -115,7 +124,14 @@ Json Program::ToJson() const {
   return list;
 }
 
+void RequireNoSequences(const Architecture& model) {
+  const auto is_sequence = [](const LayerSpec& layer) { return layer.axis.kind == Axis::kItems; };
+  if (std::ranges::any_of(model.layers, is_sequence))
+    throw InputError("a model with --history runs only on the CPU, or exported --to onnx-full");
+}
+
 std::string DescribeForFrameworks(const Architecture& model) {
+  RequireNoSequences(model);
   Json json = model.ToJson();
   json["program"] = Program::Of(model).ToJson();
   return Dump(json);

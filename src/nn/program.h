@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/json_fwd.h"
@@ -61,6 +62,10 @@ class Program {
   Json ToJson() const;
 
   ValueId Input(std::string name, size_t width);
+  // A row for each of data::kMostHistoryItems places in each example's list of this field.
+  ValueId SequenceInput(std::string_view kind, size_t field, size_t width);
+  // From such rows to their sum for each example.
+  ValueId SumSequence(ValueId x);
   ValueId Parameters(size_t rows, size_t width);
   ValueId Columns(ValueId x, size_t first, size_t width);
   ValueId Concat(std::vector<ValueId> parts);
@@ -83,6 +88,10 @@ class Program {
 
   std::vector<Operation> operations_;
 };
+
+// Only a whole ONNX model makes a program's inputs for sequences. Throws an InputError for a model
+// that needs them.
+void RequireNoSequences(const Architecture& model);
 
 // The architecture with its program, as python/rowmill/_architecture.py reads it.
 std::string DescribeForFrameworks(const Architecture& model);

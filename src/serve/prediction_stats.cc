@@ -21,8 +21,8 @@ InputCounts& InputCounts::operator+=(const InputCounts& other) {
   return *this;
 }
 
-void PredictionStats::Count(const data::Schema& schema,
-                            std::span<const float> predictions, const InputCounts& inputs) {
+void PredictionStats::Count(const data::Schema& schema, std::span<const float> predictions,
+                            const InputCounts& inputs) {
   const size_t width = schema.outputs();
   std::vector<std::string> outputs = schema.OutputNames();
   const std::lock_guard lock(mutex_);
@@ -45,7 +45,9 @@ void PredictionStats::AddTo(net::PrometheusText& metrics) const {
   for (size_t i = 0; i < current_.sums.size(); ++i) {
     metrics.Add("mean_prediction", "The mean prediction for recent rows.",
                 RatioOrNan(earlier_.sums[i] + current_.sums[i], earlier_.rows + current_.rows),
-                outputs_.empty() ? "" : net::PrometheusText::Label(has_labels_ ? "label" : "class", outputs_[i]));
+                outputs_.empty()
+                    ? ""
+                    : net::PrometheusText::Label(has_labels_ ? "label" : "class", outputs_[i]));
   }
   InputCounts inputs = earlier_.inputs;
   inputs += current_.inputs;

@@ -87,12 +87,13 @@ std::vector<float> ServedModel::Predict(std::span<const data::Record> records,
     encoder_.Encode(records.subspan(first, std::min(kServedBatch, records.size() - first)), batch);
     for (size_t table = 0; table < batch.tables.size(); ++table) {
       Pull(table, batch.tables[table].keys, work->rows, work->weights[table]);
-      if (counts != nullptr && table < fields_of_table_.size()) CountInputs(batch, table, work->rows, *counts);
+      if (counts != nullptr && table < fields_of_table_.size())
+        CountInputs(batch, table, work->rows, *counts);
     }
     work->network->Predict(batch, work->weights);
     for (size_t i = 0; i < batch.examples; ++i) {
       nn::ToPredictions(manifest_.schema, {work->network->logits()[i], outputs},
-                       {&values[(first + i) * outputs], outputs});
+                        {&values[(first + i) * outputs], outputs});
     }
   }
   return values;

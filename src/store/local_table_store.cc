@@ -520,16 +520,24 @@ void LocalTableStore::Reset(const std::vector<table::TableSpec>& specs,
   }
 }
 
-void LocalTableStore::ResetOne(size_t index, const table::TableSpec& spec,
-                               const std::optional<checkpoint::SavedTables>& from) {
+void LocalTableStore::Rewind(const std::vector<size_t>& tables,
+                             const std::optional<checkpoint::SavedTables>& from) {
   if (prefetch_) std::exchange(prefetch_, {}).Wait();
   const std::unique_lock alone(gate_);
-  const std::string name = NameOfTableAt(index);
-  const uint64_t step = Find(name, spec.width).table.step();
-  table::Table* const table = &Make(name, spec).table;
-  table->set_step(step);
-  if (from)
-    Fill({&table, 1}, {&index, 1}, checkpoint::SnapshotReader(files_, *from, buckets_, pool_));
+  std::optional<checkpoint::SnapshotReader> reader;
+  if (from) reader.emplace(files_, *from, buckets_, pool_);
+  std::vector<table::Table*> made;
+  for (const size_t index : tables) {
+    if (from && index >= from->specs.size())
+      throw InputError("{}: there is no table {}", from->folder, index);
+    const std::string name = NameOfTableAt(index);
+    const table::Table& old = Find(name, from ? from->specs[index].width : 0).table;
+    const table::TableSpec spec = old.spec();
+    const uint64_t step = old.step();
+    made.push_back(&Make(name, spec).table);
+    made.back()->set_step(step);
+  }
+  if (reader) Fill(made, tables, *reader);
 }
 
 void LocalTableStore::Fill(std::span<table::Table* const> tables, std::span<const size_t> places,

@@ -37,12 +37,9 @@ void ModelTables::Open(std::vector<table::TableSpec> specs,
   worker_.AwaitOthers(/*can_catch_up=*/is_first);
 }
 
-void ModelTables::Rewind(size_t first, size_t count,
+void ModelTables::Rewind(const std::vector<size_t>& tables,
                          const std::optional<checkpoint::SavedTables>& from) {
-  if (worker_.is_chief()) {
-    for (size_t table = first; table < first + count; ++table)
-      store_.ResetOne(table, specs_[table], from);
-  }
+  if (worker_.is_chief()) store_.Rewind(tables, from);
   worker_.AwaitOthers(/*can_catch_up=*/false);
 }
 

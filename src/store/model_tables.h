@@ -54,8 +54,9 @@ class ModelTables {
   // shares of `lanes`.
   void Open(std::vector<table::TableSpec> specs, const std::optional<checkpoint::SavedTables>& from,
             uint32_t lanes);
-  // The same for one sparse table alone, between passes.
-  void Rewind(size_t first, size_t count, const std::optional<checkpoint::SavedTables>& from);
+  // See TableStore::Rewind. It is for between passes.
+  void Rewind(const std::vector<size_t>& tables,
+              const std::optional<checkpoint::SavedTables>& from);
 
   // See TableStore::Exchange. One of the two may be null, but not both. In async mode the report
   // counts only this worker's examples, and flags may be held back until all workers can meet them

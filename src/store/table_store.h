@@ -128,9 +128,10 @@ class TableStore {
   // Replaces all the tables with a model's, empty or filled from a save. See NameOfTableAt.
   virtual void Reset(const std::vector<table::TableSpec>& specs,
                      const std::optional<checkpoint::SavedTables>& from) = 0;
-  // The same for one of its sparse tables, which stays at its step. The others are left alone.
-  virtual void ResetOne(size_t index, const table::TableSpec& spec,
-                        const std::optional<checkpoint::SavedTables>& from) = 0;
+  // Empties some of those that are sparse, or fills them from a save again. They keep their specs
+  // and their steps.
+  virtual void Rewind(const std::vector<size_t>& tables,
+                      const std::optional<checkpoint::SavedTables>& from) = 0;
   virtual void Drop(const std::string& table) = 0;
   virtual Description Describe(const std::string& table) = 0;
 

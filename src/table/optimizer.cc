@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/knob.h"
 #include "base/math.h"
 #include "base/options.h"
 
@@ -21,8 +20,8 @@ size_t SplitOf(const Optimizer& optimizer, size_t width) {
 // The average covers about the last fifth of the steps, but no more than a model that is trained
 // for ever can afford to remember.
 double AveragingAt(uint64_t step) {
-  static const double kRecency = Knob("REC", 4);
-  static const double kMostSteps = Knob("WIN", 1000);
+  constexpr double kRecency = 4;
+  constexpr double kMostSteps = 1000;
   return std::max(kRecency / (kRecency + static_cast<double>(step) - 1), 1 / kMostSteps);
 }
 

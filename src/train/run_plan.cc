@@ -1,5 +1,7 @@
 #include "train/run_plan.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "kernels/isa.h"
@@ -7,12 +9,24 @@
 namespace rowmill::train {
 namespace {
 
+bool IsKindFlag(std::string_view name) {
+  return name == "numeric" || name == "categorical" || name == "list" || name == "ignore";
+}
+
 // Takes the saved value of each option, and refuses one that the user has set to another.
 void Adopt(const OptionList& options, const Json& saved, const std::string& folder,
            std::string_view way_out) {
   const Json given = ToJson(options);
   for (const auto& [name, value] : given.items()) {
     if (saved.contains(name) && saved[name] == value) continue;
+    // These lists grow as the model gains columns, and a command need not repeat all of them.
+    const auto is_saved = [&, &flag = name](const Json& item) {
+      return std::ranges::count(saved[flag], item) != 0;
+    };
+    if (IsKindFlag(name) && saved.contains(name) && std::ranges::all_of(value, is_saved)) {
+      std::ranges::find(options, name, &Option::name)->Clear();
+      continue;
+    }
     throw InputError("{}: the model was trained {}, but --{} is now {}. {}", folder,
                      saved.contains(name) ? fmt::format("with --{} {}", name, AsTyped(saved[name]))
                                           : "without --" + name,
@@ -37,6 +51,28 @@ void RequireTrainable(const checkpoint::Manifest& manifest, const std::string& f
 
 bool IsParentOf(const checkpoint::Manifest& run, const std::optional<checkpoint::Manifest>& model) {
   return model && model->snapshot.Digest() == run.run.parent;
+}
+
+checkpoint::SavedTables FindOrigin(const checkpoint::ModelDirectory& out, const RunOptions& options,
+                                   const std::string& digest,
+                                   const std::vector<table::TableSpec>& tables) {
+  const auto is_it = [&](const checkpoint::Manifest& model) {
+    return model.snapshot.Digest() == digest &&
+           std::ranges::equal(model.tables, tables, {}, &table::TableSpec::name,
+                              &table::TableSpec::name);
+  };
+  for (const auto& [name, kept] : out.KeptCheckpoints()) {
+    if (is_it(kept)) return out.Tables(kept);
+  }
+  const checkpoint::ModelDirectory source(out.files(), options.init_from);
+  if (!options.init_from.empty() && source.HasModel()) {
+    if (const checkpoint::Manifest model = source.ReadManifest(); is_it(model))
+      return source.Tables(model);
+  }
+  throw InputError(
+      "{}: each epoch starts from the rows of the model that this run began with, and that is no "
+      "longer at hand. Give it as --init-from, or leave out --resume to train on from here",
+      out.path());
 }
 
 }  // namespace
@@ -98,7 +134,11 @@ void RunPlan::StartFrom(const checkpoint::ModelDirectory& source, bool of_graph,
                         const OptionList& recorded) {
   manifest = source.ReadManifest();
   RequireTrainable(manifest, source.path(), of_graph);
-  manifest.best.reset();
+  manifest.best = manifest.start = std::nullopt;
+  const TrainState earlier = TrainState::FromJson(manifest.training);
+  state.sized_options = earlier.sized_options;
+  state.sized_for = earlier.sized_for;
+  state.origin = manifest.snapshot.Digest();
   manifest.run = {.parent = manifest.snapshot.Digest(), .in_place = options.is_in_place()};
   saved = source.Tables(manifest);
   Json old = manifest.options;
@@ -117,6 +157,19 @@ void RunPlan::StartFrom(const checkpoint::ModelDirectory& source, bool of_graph,
   if (changes(options.optimizers.dense_optimizer, "dense-optimizer")) old.erase("dense-lr");
   for (const char* name : {"epochs", "lr-schedule", "warmup-steps", "decay-steps"}) old.erase(name);
   FillUnset(recorded, old);
+}
+
+bool RunPlan::Outgrow(const OptionList& recorded, const Json& given) {
+  constexpr uint64_t kGrowth = 4;
+  std::erase_if(state.sized_options, [&](const std::string& name) { return given.contains(name); });
+  if (state.sized_for == 0 || state.records.value_or(UINT64_MAX) < kGrowth * state.sized_for)
+    return false;
+  for (const Option& option : recorded) {
+    if (std::ranges::count(state.sized_options, option.name) != 0) option.Clear();
+  }
+  state.sized_for = 0;
+  state.sized_options.clear();
+  return true;
 }
 
 void RunPlan::Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest checkpoint,
@@ -155,6 +208,19 @@ void RunPlan::RequireSameInput(bool is_same, const std::string& folder) const {
 
 std::pair<table::Optimizer, table::Optimizer> RunPlan::Begin(RunOptions& options,
                                                              uint64_t fingerprint) {
+  if (state.records && state.sized_for == 0) {
+    const OptimizerOptions& given = options.optimizers;
+    for (const auto& [name, is_given] : {std::pair("batch", options.steps.batch.has_value()),
+                                         {"lr", given.lr.has_value()},
+                                         {"vector-lr", given.vector_lr.has_value()},
+                                         {"epsilon", given.epsilon.has_value()},
+                                         {"dense-lr", given.dense_lr.has_value()}}) {
+      if (!is_given) state.sized_options.emplace_back(name);
+    }
+    // These have other defaults only for a large input.
+    if (!options.steps.lanes) state.sized_options.emplace_back("lanes");
+    state.sized_for = *state.records;
+  }
   options.steps.Complete(state.records);
   options.optimizers.Complete(options.steps.batch.value(), state.records);
   state.fingerprint = fingerprint;
@@ -185,7 +251,7 @@ void RunPlan::SetStorage(RunOptions& options) {
 bool RunPlan::can_restart() const {
   if (first_step() == 0 || !resumed || state.phase == TrainState::Phase::kRefit) return true;
   if (state.phase == TrainState::Phase::kHeldOut || manifest.run.parent.empty()) return false;
-  return manifest.run.in_place || manifest.best.has_value();
+  return manifest.run.in_place || manifest.start.has_value();
 }
 
 void RunPlan::PlaceIn(const checkpoint::ModelDirectory& out, const RunOptions& options) {
@@ -193,6 +259,13 @@ void RunPlan::PlaceIn(const checkpoint::ModelDirectory& out, const RunOptions& o
   if (const std::optional<checkpoint::Manifest> in_use = out.ModelInUse();
       IsParentOf(manifest, in_use))
     predecessor = out.Tables(in_use.value());
+  if (predecessor && predecessor->snapshot.Digest() == state.origin && options.is_in_place())
+    origin = predecessor;
+  // Epochs that are added to a run need the model that it began with, wherever that is by now.
+  if (resumed && !state.concluded && !rewound_tables.empty() && first_step() != 0 && !origin &&
+      !manifest.start && options.steps.FixedEpochs() > 1U) {
+    origin = FindOrigin(out, options, state.origin, manifest.tables);
+  }
   if (options.keep_checkpoints) {
     manifest.keep_checkpoints = static_cast<uint64_t>(*options.keep_checkpoints);
   } else if (const std::optional<uint64_t> setting = out.KeepSetting()) {

@@ -11,6 +11,7 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/model_directory.h"
 #include "checkpoint/pretrained.h"
+#include "checkpoint/reshape.h"
 #include "train/train_options.h"
 #include "train/train_state.h"
 
@@ -25,6 +26,12 @@ struct RunPlan {
   bool resumed = false;
   // The model in use in the folder, if this run goes on from it and so is to replace it.
   std::optional<checkpoint::SavedTables> predecessor;
+  // The weights that the run began with, unless it began afresh, or they are in manifest.start.
+  std::optional<checkpoint::SavedTables> origin;
+  // Set if `saved` has other tables than the manifest, and must first be rewritten.
+  std::optional<checkpoint::Reshaping> reshaping;
+  // The sparse tables that every epoch starts from those weights again. docs/models.md says why.
+  std::vector<size_t> rewound_tables;
   // For whenever the tables start afresh.
   std::vector<checkpoint::PretrainedVectors> pretrained;
   // These are printed before the training.
@@ -36,6 +43,10 @@ struct RunPlan {
                  const OptionList& structural, const OptionList& recorded);
   void Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest checkpoint, bool of_graph,
               RunOptions& options, const OptionList& recorded);
+  // After StartFrom, once state.records is known. If the model's batch and rates were chosen for a
+  // far smaller input, this leaves them to be chosen again, but for those that the user has
+  // `given`.
+  bool Outgrow(const OptionList& recorded, const Json& given);
   void RequireSameInput(bool is_same, const std::string& folder) const;
   // For a run that is not resumed, once state.records is known: completes the steps' and the
   // optimizers' options. Returns the sparse optimizer and the dense one.

@@ -15,11 +15,16 @@ constexpr uint64_t kEpochsWithoutValidation = 20;
 constexpr double kLeastGain = 3e-4;
 // Nor is a smaller step than this. Where the classes can be separated, the loss falls for ever.
 constexpr double kLeastStep = 1e-5;
+// Where each epoch learns the rows afresh, fewer examples than this leave its loss much to chance.
+constexpr uint64_t kSteadyExamples = 500'000;
 
 }  // namespace
 
 Stopping::Stopping(const Facts& facts)
-    : planned_(facts.fixed_epochs), records_(facts.records), has_validation_(facts.has_validation) {
+    : planned_(facts.fixed_epochs),
+      records_(facts.records),
+      has_validation_(facts.has_validation),
+      rewinds_(facts.rewinds) {
   if (planned_) return;
   if (!facts.can_repeat) {
     planned_ = 1;
@@ -55,8 +60,11 @@ Stopping::Verdict Stopping::Decide(TrainState& state) const {
       std::tie(last_clear_best, last_clear_gain) = std::pair(loss, epoch);
   }
   // Small input gives a noisy loss, and its epochs are cheap.
+  const bool is_noisy = rewinds_ && state.history[0].examples < kSteadyExamples;
   const uint64_t patience =
-      records_ ? std::clamp<uint64_t>(65536 / *records_, 2, 10) + last_clear_gain / 4 : 1;
+      records_   ? std::clamp<uint64_t>(65536 / *records_, 2, 10) + last_clear_gain / 4
+      : is_noisy ? 2
+                 : 1;
   const uint64_t most = records_ ? 200 : 20;
   const bool is_best = state.best_epoch == state.epoch;
   if (state.epoch < std::min(last_clear_gain + patience, most)) {

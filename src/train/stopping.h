@@ -20,6 +20,7 @@ class Stopping {
     bool has_validation = false;
     // Whether the run can return to the weights that it began with.
     bool can_restart = true;
+    bool rewinds = false;  // See RunPlan::rewound_tables.
   };
 
   explicit Stopping(const Facts& facts);
@@ -51,6 +52,7 @@ class Stopping {
   std::optional<uint64_t> planned_;
   std::optional<uint64_t> records_;
   bool has_validation_;
+  bool rewinds_;
   bool holds_out_ = false;
   bool refits_ = false;
 };

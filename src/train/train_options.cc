@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/knob.h"
 #include "base/os/machine.h"
 #include "base/text.h"
 #include "checkpoint/model_directory.h"
@@ -29,7 +28,10 @@ double SparseRate(Rule rule) {
 }
 
 double DenseRate(Rule rule) {
-  return rule == Rule::kSgd ? 0.1 : rule == Rule::kAdam ? 0.001 : rule == Rule::kScheduleFree ? Knob("DLR", 0.005) : 0.01;
+  return rule == Rule::kSgd            ? 0.1
+         : rule == Rule::kAdam         ? 0.001
+         : rule == Rule::kScheduleFree ? 0.003
+                                       : 0.01;
 }
 
 // To two digits, so that a default can be typed back in.
@@ -54,10 +56,13 @@ OptionList OptimizerOptions::List() {
       {.name = "dense-optimizer",
        .target = &dense_optimizer,
        .placeholder = "NAME",
-       .help = "For the tower and the cross layers. Default: schedule-free for deep-counts, else adam",
+       .help =
+           "For the tower and the cross layers. Default: schedule-free for deep-counts, else adam",
        .choices = table::Optimizer::Choices(/*for_dense=*/true)},
       {"dense-lr", &dense_lr, "X",
-       "Their learning rate. Default for adam: 0.001, or less for small input", kTiny, kHuge},
+       "Their learning rate. Default: 0.001 for adam and 0.003 for schedule-free, or less for "
+       "small input",
+       kTiny, kHuge},
       {"momentum", &momentum, "X", "For the momentum optimizer. Default: 0.9", 0, 0.9999},
       {"l1", &l1, "X", "FTRL's L1 strength. Default: 0", 0, kHuge},
       {"l2", &l2, "X", "FTRL's L2 strength. Default: 0", 0, kHuge},
@@ -84,11 +89,11 @@ void OptimizerOptions::Complete(int64_t batch, std::optional<uint64_t> records) 
   const Rule dense = table::Optimizer::RuleNamed(dense_optimizer);
   // Small input is learnt slowly, so that its best moment does not fall within the first epoch.
   const double size = records ? std::clamp(static_cast<double>(*records) / 65536, 0.125, 1.0) : 1;
-  if (!lr) lr = Rounded(Knob("SLR", 1) * SparseRate(sparse) * (3 + 4 * size) / 7);
+  if (!lr) lr = Rounded(SparseRate(sparse) * (3 + 4 * size) / 7);
   // Vectors and towers grow from small first values, which fewer steps must make up for.
   const double haste = std::sqrt(std::sqrt(batch_growth));
-  if (!vector_lr) vector_lr = Rounded(*lr / 3 * haste * Knob("VLR", 1));
-  if (!dense_lr) dense_lr = Rounded(DenseRate(dense) * std::pow(size, Knob("SZ", 1)) * haste);
+  if (!vector_lr) vector_lr = Rounded(*lr / 3 * haste);
+  if (!dense_lr) dense_lr = Rounded(DenseRate(dense) * size * haste);
   // At full rates from the start, such a batch sets the vectors back by hundreds of steps.
   if (!warmup_steps && batch_growth > 1) warmup_steps = 64;
   // This is one example's share of the mean loss. It keeps the first steps of a rare id small.
@@ -124,8 +129,6 @@ table::Optimizer OptimizerOptions::Sparse() const {
 
 table::Optimizer OptimizerOptions::Dense() const {
   table::Optimizer result = Shared(dense_optimizer, dense_lr.value());
-  result.beta1 = result.rule == Rule::kScheduleFree ? Knob("B1", 0.9) : result.beta1;
-  result.weight_decay += Knob("WD", 0);
   result.epsilon = result.normalises() ? 1e-8 : result.rule == Rule::kFtrl ? 1e-3 : 1e-10;
   return result;
 }
@@ -185,14 +188,22 @@ bool RunOptions::MindsTheBatch() const {
   return std::ranges::any_of(given.List(), &Option::is_set) || storage.evict_after > 0;
 }
 
+void RunOptions::SuitLargeInput(uint64_t records) { GrowSteps(records, MindsTheBatch()); }
+
+void RunOptions::SuitGrownInput(uint64_t records) {
+  GrowSteps(records, optimizers.lr || optimizers.vector_lr || optimizers.epsilon ||
+                         optimizers.dense_lr || optimizers.warmup_steps || optimizers.decay_steps ||
+                         storage.evict_after > 0);
+}
+
 // docs/optimizers.md gives the evidence for these.
-void RunOptions::SuitLargeInput(uint64_t records) {
+void RunOptions::GrowSteps(uint64_t records, bool minds_the_batch) {
   constexpr uint64_t kFewestSteps = 2048;
   constexpr uint64_t kLargestBatch = 4096;
   const auto grown =
       static_cast<int64_t>(std::min(std::bit_floor(records / kFewestSteps), kLargestBatch));
   if (grown <= StepOptions::kUsualBatch) return;
-  if (!steps.batch && MindsTheBatch()) return;
+  if (!steps.batch && minds_the_batch) return;
   if (!steps.batch) {
     steps.batch = grown;
     optimizers.batch_growth = static_cast<double>(grown) / StepOptions::kUsualBatch;
@@ -210,7 +221,7 @@ void StepOptions::Complete(std::optional<uint64_t> records) {
   // A small input still gets a hundred steps or so in each epoch.
   constexpr uint64_t kLargest = kUsualBatch;
   if (!batch)
-    batch = records ? std::clamp<uint64_t>(std::bit_floor(*records / static_cast<uint64_t>(Knob("STEPS", 64))), 16, kLargest) : kLargest;
+    batch = records ? std::clamp<uint64_t>(std::bit_floor(*records / 64), 16, kLargest) : kLargest;
   if (!lanes) lanes = kUsualLanes;
   if (!seed) seed = 0;
   if (shard.empty()) shard = "records";

@@ -127,6 +127,8 @@ struct RunOptions {
   bool MindsTheBatch() const;
   // A large input gets larger steps, which more threads and workers can share.
   void SuitLargeInput(uint64_t records);
+  // The same where the options are a model's, but for those that Outgrow has cleared.
+  void SuitGrownInput(uint64_t records);
   // Whether --init-from is --out, so that the run adds to the model there.
   bool is_in_place() const;
   // Between checkpoints by the clock. Infinite if there are none.
@@ -137,6 +139,9 @@ struct RunOptions {
   // Leaves those on which the tasks of a cluster must agree.
   static OptionList SharedOf(OptionList all);
   void CheckRun() const;
+
+ private:
+  void GrowSteps(uint64_t records, bool minds_the_batch);
 };
 
 // For click models.

@@ -155,6 +155,10 @@ Json TrainState::ToJson() const {
   json["fingerprint"] = checkpoint::ToHex(fingerprint);
   json["records_hash"] = checkpoint::ToHex(furthest.hash);
   if (records) json["records"] = *records;
+  if (sized_for != 0) json["sized"] = {{"options", sized_options}, {"records", sized_for}};
+  if (!origin.empty()) json["origin"] = origin;
+  if (recounts) json["recounts"] = true;
+  if (must_rewind) json["must_rewind"] = true;
   if (is_of_format_1) json["of_format_1"] = true;
   if (hold_out) json["hold_out"] = hold_out->ToJson();
   for (const uint64_t hash : files) json["files"].push_back(checkpoint::ToHex(hash));
@@ -187,6 +191,13 @@ TrainState TrainState::FromJson(const Json& json) try {
   state.fingerprint = checkpoint::FromHex(json.at("fingerprint"));
   state.furthest.hash = checkpoint::FromHex(json.at("records_hash"));
   if (json.contains("records")) state.records = json["records"].get<uint64_t>();
+  if (json.contains("sized")) {
+    json["sized"].at("options").get_to(state.sized_options);
+    state.sized_for = json["sized"].at("records");
+  }
+  state.origin = json.value("origin", "");
+  state.recounts = json.value("recounts", false);
+  state.must_rewind = json.value("must_rewind", false);
   state.is_of_format_1 = json.value("of_format_1", false);
   if (json.contains("hold_out")) state.hold_out = data::HoldOutRule::FromJson(json["hold_out"]);
   for (const Json& hash : json.value("files", Json::array()))

@@ -74,6 +74,17 @@ struct TrainState {
   // Set if the input was small enough to count.
   std::optional<uint64_t> records;
 
+  // The options whose defaults were chosen for a small input, and how many records that had.
+  std::vector<std::string> sized_options;
+  uint64_t sized_for = 0;
+  // The digest of the model that the run began with, if any.
+  std::string origin;
+  // Whether that model's counts hold this input already. The run then counts it afresh, so that no
+  // example meets its own label, and ends with the model's counts again.
+  bool recounts = false;
+  // Whether the tables are as a pass has left them, so that another must first rewind them.
+  bool must_rewind = false;
+
   // The place in the input: whole passes since the weights were last fresh, then batches.
   uint64_t epoch = 0;
   uint64_t batch = 0;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/knob.h"
 #include "base/log.h"
 #include "base/math.h"
 #include "base/os/clock.h"
@@ -135,16 +134,64 @@ class Trainer final : private StepHook {
       const ScopedTimer timer(baseline_seconds_);
       acceptance_.set_baseline(Validate());
     };
-    if (acceptance_.compares() && manifest_.snapshot.Digest() != manifest_.run.parent) {
-      Open(plan_.predecessor);
+    if (plan_.reshaping) Reshape(*plan_.reshaping);
+    if (acceptance_.compares() && plan_.resumed &&
+        manifest_.snapshot.Digest() != manifest_.run.parent) {
+      Open(manifest_.start ? Origin() : plan_.predecessor);
       measure_baseline();
     }
     Open(plan_.saved);
-    if (plan_.resumed || manifest_.run.in_place) checkpointer_.StartFrom(manifest_.snapshot);
+    if (plan_.resumed || (manifest_.run.in_place && !plan_.reshaping))
+      checkpointer_.StartFrom(manifest_.snapshot);
     if (acceptance_.compares() && !acceptance_.baseline()) measure_baseline();
-    // The refit starts from these weights, whatever becomes of the folder that they came from.
-    if (stopping_.refits() && plan_.saved && !plan_.resumed && !manifest_.run.in_place)
-      manifest_.best = Save(Checkpointer::kCheckpoint);
+    // The run returns to these weights, whatever becomes of the folder that they came from.
+    const bool rewinds =
+        !plan_.rewound_tables.empty() && (state_.recounts || stopping_.PlannedEpochs(state_) != 1U);
+    if (plan_.saved && !plan_.resumed &&
+        (plan_.reshaping ? stopping_.refits() || rewinds || acceptance_.compares()
+                         : (stopping_.refits() || rewinds) && !manifest_.run.in_place)) {
+      manifest_.start = Save(Checkpointer::kCheckpoint);
+    }
+  }
+
+  // The chief writes the save, and tells the others of it.
+  checkpoint::Snapshot SavedByChief(FunctionRef<checkpoint::Snapshot()> save) {
+    const std::string own = worker_.is_chief() ? Dump(save().ToJson()) : "";
+    return checkpoint::Snapshot::FromJson(ParseShallow(worker_.AllGather(own)[0]),
+                                          manifest_.tables.size());
+  }
+
+  void Reshape(const checkpoint::Reshaping& reshaping) {
+    manifest_.snapshot = SavedByChief([&] { return reshaping.Save(manifest_.tables, out_); });
+    plan_.saved = {.folder = out_.path(),
+                   .specs = reshaping.SavedSpecs(manifest_.tables),
+                   .snapshot = manifest_.snapshot};
+  }
+
+  // The weights that the run began with. Afresh, there are none but any pretrained vectors.
+  std::optional<checkpoint::SavedTables> Origin() {
+    if (manifest_.start) return InOwnFolder(*manifest_.start);
+    if (plan_.first_step() != 0) return plan_.origin ? plan_.origin : plan_.predecessor.value();
+    if (plan_.pretrained.empty()) return std::nullopt;
+    const auto save = [&] {
+      return checkpoint::SavePretrained(plan_.pretrained, manifest_.tables, out_);
+    };
+    return {{.folder = out_.path(),
+             .specs = table::WithoutState(manifest_.tables),
+             .snapshot = SavedByChief(save)}};
+  }
+
+  void Rewind() {
+    const trace::Event event("rewind tables");
+    {
+      const ScopedTimer timer(state_.time.tables);
+      checkpointer_.CommitPending();
+      if (state_.epoch != 0) worker_.tables().Rewind(plan_.rewound_tables, Origin());
+      if (state_.recounts) worker_.tables().Rewind({plan_.rewound_tables.back()}, std::nullopt);
+      state_.must_rewind = false;
+    }
+    // Lets a restarted worker catch up with the others, instead of taking them all back.
+    if (worker_.is_async()) Checkpoint();
   }
 
   // For tables in the run's own folder.
@@ -155,31 +202,19 @@ class Trainer final : private StepHook {
     step_ = saved.snapshot.step;
   }
 
-  checkpoint::SavedTables Best() const {
-    return {out_.path(), manifest_.tables, manifest_.best.value()};
+  checkpoint::SavedTables InOwnFolder(const checkpoint::Snapshot& snapshot) const {
+    return {.folder = out_.path(), .specs = manifest_.tables, .snapshot = snapshot};
   }
 
-  // With nothing saved, the tables start afresh, but for any pretrained vectors.
-  void Open(std::optional<checkpoint::SavedTables> from) {
+  // With nothing saved, the tables start afresh.
+  void Open(const std::optional<checkpoint::SavedTables>& from) {
     const trace::Event event("open tables");
-    if (!from && !plan_.pretrained.empty()) {
-      const std::string own =
-          worker_.is_chief()
-              ? Dump(checkpoint::SavePretrained(plan_.pretrained, manifest_.tables, out_).ToJson())
-              : "";
-      from = {out_.path(), table::WithoutState(manifest_.tables),
-              checkpoint::Snapshot::FromJson(ParseShallow(worker_.AllGather(own)[0]),
-                                             manifest_.tables.size())};
-    }
-    worker_.tables().Open(manifest_.tables, from, lanes());
+    worker_.tables().Open(manifest_.tables, from ? from : Origin(), lanes());
   }
 
   void TrainOnePass() {
     const trace::Event event("pass");
-    if (manifest_.architecture.has_counts() && state_.epoch != 0 && state_.batch == 0 && state_.phase != Phase::kHeldOut) {
-      const size_t t = manifest_.architecture.counts_table();
-      Knob("MEDA", 0) ? worker_.tables().Rewind(0, t + 1, std::nullopt) : worker_.tables().Rewind(t, 1, std::nullopt);
-    }
+    if (state_.must_rewind && state_.phase != Phase::kHeldOut) Rewind();
     do {
       const data::PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
                                    .lanes = lanes(),
@@ -291,6 +326,7 @@ class Trainer final : private StepHook {
     ++state_.epoch;
     state_.batch = state_.pass_skipped = 0;
     state_.pass_loss = 0;
+    state_.must_rewind = !plan_.rewound_tables.empty();
     if (monitor_) monitor_->Epoch(state_, validation, result_.validated_on);
     const Stopping::Verdict verdict = stopping_.Decide(state_);
     if (validation && (state_.best_epoch == 0 || state_.best_epoch == state_.epoch)) {
@@ -305,7 +341,7 @@ class Trainer final : private StepHook {
     switch (verdict) {
       case kContinue:
         // Lets a restarted worker catch up with the others, instead of taking them all back.
-        if (worker_.is_async()) Checkpoint();
+        if (worker_.is_async() && !state_.must_rewind) Checkpoint();
         return;
       case kSaveBestAndContinue:
         manifest_.best = Save(Checkpointer::kModel);
@@ -315,10 +351,10 @@ class Trainer final : private StepHook {
       case kKeepBest:
         if (monitor_) log::Info("keeping epoch {}", state_.best_epoch);
         if (stopping_.ends_with_held_out() || acceptance_.compares() || task_.HasTest() ||
-            task_.HasEmbeddings()) {
-          GoBackTo(Best());
+            task_.HasEmbeddings() || state_.recounts) {
+          GoBackTo(InOwnFolder(manifest_.best.value()));
         }
-        if (!stopping_.ends_with_held_out()) final_weights_ = manifest_.best;
+        if (!stopping_.ends_with_held_out() && !state_.recounts) final_weights_ = manifest_.best;
         return EndSearch();
       case kRefit:
         return Refit();
@@ -342,13 +378,12 @@ class Trainer final : private StepHook {
     if (monitor_)
       log::Info("epoch {} was best; training that long again, on all rows", state_.best_epoch);
     if (plan_.first_step() != 0) {
-      GoBackTo(manifest_.run.in_place ? plan_.predecessor.value() : Best());
+      GoBackTo(Origin().value());
     } else {
       checkpointer_.CommitPending();
       Open(std::nullopt);
       step_ = 0;
     }
-    manifest_.best.reset();
     state_.phase = Phase::kRefit;
     state_.epoch = 0;
   }
@@ -420,6 +455,10 @@ class Trainer final : private StepHook {
   // Puts the model in use, or throws if it must not be.
   void Finish() {
     acceptance_.RequireNoDivergence();
+    if (state_.recounts) {
+      worker_.tables().Rewind({plan_.rewound_tables.back()}, Origin());
+      if (state_.best_validation) state_.best_validation->losses.clear();
+    }
     // A checkpoint does not keep each example's loss, which the comparison needs.
     const std::optional<eval::Metrics>& known = state_.best_validation;
     const auto objection = acceptance_.Deterioration(
@@ -436,6 +475,7 @@ class Trainer final : private StepHook {
     if (task_.HasEmbeddings())
       manifest_.embeddings = Timed([&] { return task_.SaveEmbeddings(out_); });
     state_.finished = true;
+    manifest_.start.reset();
     Commit(snapshot);
   }
 

@@ -43,6 +43,30 @@ def ids_of(columns, column, row):
     return [(str(i), number_of(column, v) / divisor) for i, v in zip(cell, values, strict=True)]
 
 
+def count_features(folder, schema, index, rows):
+    """For each example, the features of each counted set."""
+    columns, codes = schema["columns"], np.load(folder / "vectors.codes.npy")[:, 0].tolist()
+    keys = np.load(folder / "counts.keys.npy")[:, 0].tolist()
+    features = dict(zip(keys, np.load(folder / "counts.npy"), strict=True))
+    zeros = np.zeros_like(features[keys[0]])
+
+    def of_set(counted, row):
+        key = counted["number"]
+        for column in (columns[i] for i in counted["columns"]):
+            [(name, _)] = ids_of(columns, column, row)
+            place = index.get((table_of(columns, column), name))
+            if place is None:
+                return zeros
+            key = (key * 0x9E3779B97F4A7C15 + codes[place]) % 2**64
+        return features.get(key, zeros)
+
+    return [np.concatenate([of_set(counted, row) for counted in schema["counted"]]) for row in rows]
+
+
+def table_of(columns, field):
+    return (columns[field["shares"]] if "shares" in field else field)["name"]
+
+
 def score_from_export(folder, rows):
     model = json.loads((folder / "model.json").read_text())
     columns, dim = model["schema"]["columns"], model["architecture"]["dim"]
@@ -56,7 +80,7 @@ def score_from_export(folder, rows):
         matrix = np.vstack([matrix, np.zeros(matrix.shape[1])])
 
         def bag(field, row):
-            table = (columns[field["shares"]] if "shares" in field else field)["name"]
+            table = table_of(columns, field)
             found = [x * matrix[index.get((table, i), -1)] for i, x in ids_of(columns, field, row)]
             stacked = np.array(found or [matrix[-1]])
             return stacked.max(0, keepdims=True) if field.get("pooling") == "max" else stacked
@@ -73,6 +97,8 @@ def score_from_export(folder, rows):
                 numbers = [[number_of(c, r[c["name"]]) for c in numeric] for r in rows]
                 pooled = [np.concatenate([bag.sum(0)[:dim] for bag in row]) for row in vectors]
                 y = np.hstack([pooled, numbers])
+                if "counted" in model["schema"]:
+                    y = np.hstack([y, count_features(folder, model["schema"], index, rows)])
             case "first_order":
                 y = np.array([np.vstack(row).sum(0) for row in bags("first_order.npy")])
             case "linear":

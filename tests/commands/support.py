@@ -13,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("ROWMILL_BINARY", str(ROOT / "build/rowmill"))
-MODELS = ["lr", "fm", "wide-deep", "deepfm", "dcn", "dlrm"]
+MODELS = ["lr", "fm", "wide-deep", "deepfm", "dcn", "dlrm", "deep-counts"]
 SMALL = ["--dim", "4", "--hidden", "12,6"]
 
 
@@ -54,7 +54,7 @@ def train(data, out, *flags, **options):
 
 
 def digest(data, out, *flags):
-    """Of a small DeepFM after two epochs, unless the flags say otherwise."""
+    """Of a small default model after two epochs, unless the flags say otherwise."""
     sizes = [] if "--hidden" in flags else SMALL
     return train(data, out, "--overwrite", "--epochs", 2, *sizes, *flags)["digest"]
 
@@ -169,6 +169,13 @@ def write_clicks(path, count, seed=0, label=int):
         f"{label(click)},u{user},{names[city]},{price}.5\n" for click, user, city, price in rows
     ]
     path.write_text("click,user,city,price\n" + "".join(lines))
+    return path
+
+
+def write_columns(path, columns):
+    """As CSV, from each column's name to its values, of which none needs quotes."""
+    lines = [columns, *zip(*columns.values(), strict=True)]
+    path.write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
     return path
 
 

@@ -59,6 +59,26 @@ TEST_P(OptimizerTest, LazyAdam) {
   ExpectCheckValues({.rule = Rule::kAdam, .epsilon = 1e-8}, 0.883561, -1.931429);
 }
 
+// The paper keeps the point that steps and its average, and takes gradients between the two.
+TEST_P(OptimizerTest, ScheduleFreeFollowsThePapersThreeSequences) {
+  const table::Optimizer optimizer{.rule = Rule::kScheduleFree, .rate = 0.05, .epsilon = 1e-8};
+  Random random = TestRandom(1);
+  std::array<float, 3> row = {1, 0, 0};
+  double point = 1;
+  double average = 1;
+  double squares = 0;
+  for (uint64_t step = 1; step <= 5000; ++step) {
+    const auto gradient = static_cast<float>(row[0] - 3 + random.Normal());
+    const uint32_t index = 0;
+    kernels::Apply(optimizer.At(step, 1), {&gradient, 1, 1}, &index, {row.data(), 1, 3});
+    squares = 0.999 * squares + 0.001 * gradient * gradient;
+    point -= 0.05 * gradient / std::sqrt(squares / (1 - std::pow(0.999, step)));
+    average += std::max(4.0 / static_cast<double>(step + 3), 0.001) * (point - average);
+    ASSERT_NEAR(row[0], 0.9 * average + 0.1 * point, 1e-3) << step;
+  }
+  EXPECT_NEAR(row[0], 3, 0.1);
+}
+
 TEST_P(OptimizerTest, Ftrl) {
   ExpectCheckValues({.rule = Rule::kFtrl, .epsilon = 0, .initial_accumulator = 0.1}, 0.426189,
                     -0.114563);

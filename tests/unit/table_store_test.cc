@@ -222,6 +222,30 @@ TEST_P(TableStoreTest, ADenseTableStepsWholeWithoutKeysAndSurvivesASave) {
   });
 }
 
+TEST_P(TableStoreTest, RewindingTakesSomeTablesBackAndLeavesTheOthers) {
+  GetParam().run([&](store::TableStore& store, io::FileSystem& files) {
+    const std::vector<table::TableSpec> specs = {{.name = "a", .width = 1, .optimizer = kPlainSgd},
+                                                 {.name = "b", .width = 1, .optimizer = kPlainSgd}};
+    const std::vector<store::TableStore::Naming> names = {{store::NameOfTableAt(0), "a"},
+                                                          {store::NameOfTableAt(1), "b"}};
+    store.Reset(specs, std::nullopt);
+    for (const auto& name : names) Descend(store, name.table, KeysFrom(0, 2), 1);
+    files.MakeFolders(folder_.path());
+    const checkpoint::SavedTables saved{
+        .folder = folder_.path(),
+        .specs = specs,
+        .snapshot = {.step = 1, .shards = store.Save(names, {.folder = folder_.path()}, 1)}};
+    for (const auto& name : names) Descend(store, name.table, KeysFrom(1, 2), 1);
+
+    store.Rewind({1}, saved);
+    EXPECT_THAT(RowsOf(store, names[0].table, KeysFrom(0, 3)), ElementsAre(-1, -2, -1));
+    EXPECT_THAT(RowsOf(store, names[1].table, KeysFrom(0, 3)), ElementsAre(-1, -1, 0));
+    store.Rewind({0}, std::nullopt);
+    EXPECT_EQ(store.Describe(names[0].table).rows, 0);
+    EXPECT_EQ(store.Describe(names[0].table).step, 2);
+  });
+}
+
 TEST_P(TableStoreTest, AWrongRequestIsRefusedAndChangesNothing) {
   GetParam().run([](store::TableStore& store, io::FileSystem&) {
     store.Open({.name = "t", .width = 1, .optimizer = kPlainSgd}, true);

@@ -129,7 +129,7 @@ class TrainTest : public testing::Test {
 TEST_F(TrainTest, EveryOptimizerResumesExactlyAfterAFailedSave) {
   options_.steps.epochs = "3";
   options_.optimizers = {.lr_schedule = "cosine", .warmup_steps = 2, .decay_steps = 9};
-  for (const std::string& name : table::Optimizer::Names()) {
+  for (const std::string& name : table::Optimizer::Choices(/*for_dense=*/false)) {
     SCOPED_TRACE(name);
     options_.optimizers.optimizer = options_.optimizers.dense_optimizer = name;
     ExpectEveryFailureIsSurvived(name == "adagrad" ? 1 : 3);

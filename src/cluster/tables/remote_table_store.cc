@@ -186,10 +186,10 @@ void RemoteTableStore::Reset(const std::vector<table::TableSpec>& specs,
   });
 }
 
-void RemoteTableStore::ResetOne(size_t index, const table::TableSpec& spec,
-                                const std::optional<checkpoint::SavedTables>& from) {
-  Call(TableOp::kResetOne, [&](uint32_t, Writer& out) {
-    Encode(spec, out.Put<uint64_t>(index));
+void RemoteTableStore::Rewind(const std::vector<size_t>& tables,
+                              const std::optional<checkpoint::SavedTables>& from) {
+  Call(TableOp::kRewind, [&](uint32_t, Writer& out) {
+    Encode(tables, out);
     Encode(WithAbsolutePath(from), out);
   });
 }

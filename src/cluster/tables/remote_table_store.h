@@ -21,8 +21,8 @@ class RemoteTableStore final : public store::TableStore {
   void Load(std::span<const Naming> tables, const checkpoint::TableIndex& from) override;
   void Reset(const std::vector<table::TableSpec>& specs,
              const std::optional<checkpoint::SavedTables>& from) override;
-  void ResetOne(size_t index, const table::TableSpec& spec,
-                const std::optional<checkpoint::SavedTables>& from) override;
+  void Rewind(const std::vector<size_t>& tables,
+              const std::optional<checkpoint::SavedTables>& from) override;
   void Drop(const std::string& table) override;
   Description Describe(const std::string& table) override;
   Reply Exchange(const Step* step, std::span<const Fetch> fetches,

@@ -37,7 +37,7 @@ enum class TableOp : uint8_t {
   kRead,
   kSave,
   kAwaitSave,
-  kResetOne,
+  kRewind,
 };
 
 // What the server calls the thing that its job number `job` calls `name`.

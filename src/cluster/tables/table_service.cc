@@ -39,8 +39,8 @@ Message TableService::Execute(Reader& request) {
     case TableOp::kReset:
       Reset(request);
       break;
-    case TableOp::kResetOne:
-      ResetOne(request);
+    case TableOp::kRewind:
+      Rewind(request);
       break;
     case TableOp::kDrop:
       store_.Drop(GetTable(request));
@@ -123,16 +123,12 @@ void TableService::Reset(Reader& in) {
   steps_.StartAt(from ? from->snapshot.step : 0);
 }
 
-void TableService::ResetOne(Reader& in) {
+void TableService::Rewind(Reader& in) {
   if (job_ != 0) throw InputError("the model's tables here are not this job's to replace");
-  const auto index = in.Get<uint64_t>();
-  const auto spec = Decode<table::TableSpec>(in);
-  const std::optional<checkpoint::SavedTables> from = GetSavedTables(in);
-  if (spec.is_dense() ||
-      (from && (index >= from->specs.size() || from->specs[index].width != spec.width))) {
-    throw BadMessage("the saved tables do not match the new one");
-  }
-  store_.ResetOne(index, spec, from);
+  const auto tables = Decode<std::vector<size_t>>(in);
+  if (std::ranges::adjacent_find(tables, std::greater_equal()) != tables.end())
+    throw BadMessage("the tables are not in order");
+  store_.Rewind(tables, GetSavedTables(in));
 }
 
 void TableService::Write(Reader& in) {

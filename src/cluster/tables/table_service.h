@@ -28,7 +28,7 @@ class TableService {
   std::vector<store::TableStore::Naming> GetNamings(Reader& in) const;
   void Load(Reader& in);
   void Reset(Reader& in);
-  void ResetOne(Reader& in);
+  void Rewind(Reader& in);
   void Write(Reader& in);
   void Read(Reader& in, Writer& out);
 

@@ -28,8 +28,8 @@ struct FieldIds {
   }
 };
 
-// One counted set's keys, which are a run of those of the counts' table, and each example's position
-// in that run.
+// One counted set's keys, which are a run of those of the counts' table, and each example's
+// position in that run.
 struct CountedIds {
   size_t first_key = 0;
   size_t keys = 0;

@@ -54,7 +54,9 @@ class LabelJudge {
  private:
   double Distance(size_t a, size_t b) const {
     // A missing label counts as 0.
-    const auto label = [&](size_t row) { return std::isnan(labels_[row][0]) ? 0 : labels_[row][0]; };
+    const auto label = [&](size_t row) {
+      return std::isnan(labels_[row][0]) ? 0 : labels_[row][0];
+    };
     const double difference = label(a) - label(b);
     return task_ == Task::kRegression ? difference * difference : difference != 0 ? 1 : 0;
   }
@@ -257,14 +259,13 @@ std::vector<std::string> ColumnWarnings(const Detection& detection) {
     const auto warn = [&](const std::string& text) {
       warnings.push_back(fmt::format("column '{}' {}", Printable(column.name), text));
     };
-    const auto leaks = [&, place = std::ranges::lower_bound(numbers, index) - numbers.begin()](
-                           const LabelJudge& judge) {
+    const auto leaks = [&, place = std::ranges::lower_bound(numbers, index) -
+                                   numbers.begin()](const LabelJudge& judge) {
       const double error = judge.ErrorByValue(ids.positions, values.keys.size());
       // Sorting is slow, and ranges show first whether it could find anything.
       const bool sorts = column.kind == ColumnKind::kBoth || (column.has_number() && error < 0.5);
-      return error <= kLeakError ||
-             (sorts && judge.ErrorByOrder(batch.dense_features.view().Cols(
-                           static_cast<size_t>(place), 1)) <= kLeakError);
+      return error <= kLeakError || (sorts && judge.ErrorByOrder(batch.dense_features.view().Cols(
+                                                  static_cast<size_t>(place), 1)) <= kLeakError);
     };
     if (std::ranges::any_of(judges, leaks)) {
       warn(std::string(kLeakWarning));

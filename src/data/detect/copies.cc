@@ -82,6 +82,17 @@ Originals::Originals(const Schema& schema, const Cells& sample, uint64_t records
   }
 }
 
+std::vector<Record> WithoutCopies(const Schema& schema, std::span<const Record> sample,
+                                  uint64_t records) {
+  std::vector<Record> good(sample.begin(), sample.end());
+  Cells cells(Cells::kAsText);
+  TextArena arena;
+  SplitGoodRecords(good, ColumnMap(schema.Names()), cells, arena);
+  std::vector<Record> originals;
+  for (const size_t row : Originals(schema, cells, records).rows) originals.push_back(good[row]);
+  return originals;
+}
+
 bool RepeatsAreCopies(const Schema& schema, std::span<const Record> sample, uint64_t records) {
   std::vector<Record> good(sample.begin(), sample.end());
   Cells cells(Cells::kAsText);

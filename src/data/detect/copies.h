@@ -22,5 +22,8 @@ struct Originals {
 };
 
 bool RepeatsAreCopies(const Schema& schema, std::span<const Record> sample, uint64_t records);
+// The well-formed records that are Originals.
+std::vector<Record> WithoutCopies(const Schema& schema, std::span<const Record> sample,
+                                  uint64_t records);
 
 }  // namespace rowmill::data

@@ -7,131 +7,21 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <numeric>
+#include <optional>
 #include <set>
 
-#include "base/knob.h"
-#include "base/math.h"
 #include "base/os/interrupt.h"
-#include "base/random.h"
 #include "data/batch/encoder.h"
-#include "table/keys/deduplicator.h"
+#include "data/detect/boosted_model.h"
+#include "data/detect/copies.h"
 
 namespace rowmill::data {
 namespace {
 
 constexpr size_t kMostOutputs = 16;
 constexpr size_t kMostJudgedExamples = 1 << 16;
+constexpr uint64_t kUsualStream = 10'000'000;  // For one whose length is not known.
 constexpr size_t kMostSingles = 48;
-// The penalty on a weight, in units of the loss's curvature.
-const float kPenalty = Knob("PEN", 2);
-
-// Numbers the examples alike that have the same ids in some fields.
-struct Partition {
-  Buffer<uint32_t> of;
-  size_t count = 0;
-
-  Partition With(const Partition& other) const {
-    thread_local Buffer<table::Key> keys;
-    thread_local Buffer<table::Key> distinct;
-    thread_local table::Deduplicator deduplicator;
-    keys.resize(of.size());
-    for (size_t i = 0; i < of.size(); ++i) keys[i] = of[i] * other.count + other.of[i];
-    Partition both{.of = Buffer<uint32_t>(of.size())};
-    deduplicator.Run(keys, both.of.data(), distinct);
-    both.count = distinct.size();
-    return both;
-  }
-};
-
-struct Merit {
-  // About how much the loss of new examples would fall with a weight for each group.
-  double gain = 0;
-  double standard_error = 0;
-  // The share of examples that are alone in their group, and so how often one needs a new row.
-  double novelty = 0;
-};
-
-class BoostedModel {
- public:
-  BoostedModel(std::vector<float> labels, bool is_binary)
-      : labels_(std::move(labels)), is_binary_(is_binary), errors_(labels_.size()) {
-    const double mean = (std::accumulate(labels_.begin(), labels_.end(), 0.0) + 0.5) /
-                        static_cast<double>(labels_.size() + 1);
-    outputs_.assign(labels_.size(), static_cast<float>(is_binary ? Log(mean / (1 - mean)) : mean));
-    FindErrors();
-  }
-
-  // One Newton step on the groups' weights, which start as zeros.
-  void Fit(const Partition& groups, std::vector<float>& weights) {
-    weights.resize(groups.count);
-    std::vector<Error> sums(groups.count);
-    for (size_t i = 0; i < errors_.size(); ++i) {
-      sums[groups.of[i]].residual += errors_[i].residual;
-      sums[groups.of[i]].curvature += errors_[i].curvature;
-    }
-    std::vector<float> steps(groups.count);
-    for (size_t g = 0; g < steps.size(); ++g) {
-      const float step =
-          (sums[g].residual - kPenalty * weights[g]) / (sums[g].curvature + kPenalty);
-      weights[g] += steps[g] = std::clamp(step, -1.0F, 1.0F);
-    }
-    for (size_t i = 0; i < outputs_.size(); ++i) outputs_[i] += steps[groups.of[i]];
-    FindErrors();
-  }
-
-  // Only products of two different examples' errors count, so noise gains nothing on average.
-  Merit Judge(const Partition& groups) const {
-    struct Sums {
-      float residuals = 0;
-      float curvature = 0;
-      float squares = 0;
-      float fourth_powers = 0;
-      uint32_t examples = 0;
-    };
-    thread_local std::vector<Sums> all;
-    all.assign(groups.count, {});
-    for (size_t i = 0; i < errors_.size(); ++i) {
-      Sums& sums = all[groups.of[i]];
-      const auto [residual, curvature] = errors_[i];
-      sums.residuals += residual;
-      sums.curvature += curvature;
-      sums.squares += residual * residual;
-      sums.fourth_powers += residual * residual * (residual * residual);
-      ++sums.examples;
-    }
-    Merit merit;
-    double variance = 0;
-    for (const Sums& sums : all) {
-      const float scale = 1 / (sums.curvature + kPenalty);
-      merit.gain += (sums.residuals * sums.residuals - sums.squares) * scale;
-      variance += 2 * (sums.squares * sums.squares - sums.fourth_powers) * scale * scale;
-      merit.novelty += sums.examples == 1 ? 1 : 0;
-    }
-    merit.standard_error = std::sqrt(std::max(variance, 0.0));
-    merit.novelty /= static_cast<double>(errors_.size());
-    return merit;
-  }
-
- private:
-  struct Error {
-    float residual = 0;
-    float curvature = 0;
-  };
-
-  void FindErrors() {
-    for (size_t i = 0; i < errors_.size(); ++i) {
-      const float predicted = is_binary_ ? static_cast<float>(Sigmoid(outputs_[i])) : outputs_[i];
-      errors_[i] = {.residual = std::clamp(labels_[i] - predicted, -5.0F, 5.0F),
-                    .curvature = is_binary_ ? predicted * (1 - predicted) : 1};
-    }
-  }
-
-  std::vector<float> labels_;
-  bool is_binary_;
-  std::vector<float> outputs_;
-  std::vector<Error> errors_;
-};
 
 struct Single {
   size_t column = 0;
@@ -164,42 +54,59 @@ class Search {
   }
 
   std::vector<Members> Run() {
-    const size_t kMostCombinations = Knob("COMB", 32);
-    std::vector<Members> starts;
-    for (size_t i = 0; i < singles_.size(); ++i) starts.push_back({i});
-    Extend(starts);
-    const std::vector<Candidate> pairs = candidates_;
-    while (chosen_.size() < kMostCombinations && !candidates_.empty()) {
-      ThrowIfInterrupted();
-      std::erase_if(candidates_, [&](const Candidate& each) { return !IsWorthIt(each.merit); });
-      std::ranges::stable_sort(candidates_, {}, [](const Candidate& c) { return c.merit.gain; });
-      if (candidates_.empty()) break;
-      Candidate& best = candidates_.back();
-      const Partition groups = PartitionOf(best.members);
-      if (std::exchange(best.judged_at, chosen_.size()) != chosen_.size()) {
-        best.merit = model_.Judge(groups);
-        continue;
-      }
-      Choose(best);
-      candidates_.pop_back();
-      std::vector<float> weights;
-      if (Knob("FIT", 1)) model_.Fit(groups, weights);
-      if (chosen_.back().size() < Knob("ORDER", 4)) Extend({chosen_.back()});
-    }
-    if (getenv("SHOW")) fprintf(stderr, "significant %zu\n", chosen_.size());
-    std::vector<Candidate> rest = pairs;
-    std::ranges::stable_sort(rest, std::greater(), [](const Candidate& c) { return c.merit.gain / (c.merit.standard_error + 1e-9); });
-    for (const Candidate& pair : rest) {
-      if (chosen_.size() >= Knob("FILL", 0) || pairs.size() > Knob("NARROW", 1000)) break;
-      if (std::ranges::count(chosen_, pair.members) == 0 && pair.merit.novelty <= spare_novelty_ && pair.merit.novelty < 0.97) Choose(pair);
-    }
+    for (size_t i = 0; i < singles_.size(); ++i) Extend({i});
+    std::vector<Candidate> pairs = candidates_;
+    ChooseByGain();
+    if (singles_.size() <= kNarrowInput) FillUp(std::move(pairs));
     return chosen_;
   }
 
  private:
-  bool IsWorthIt(const Merit& merit) const {
-    return merit.gain > Knob("Z", 3) * merit.standard_error && merit.standard_error > 0 &&
-           merit.novelty <= spare_novelty_;
+  static constexpr size_t kNarrowInput = 16;
+
+  void ChooseByGain() {
+    constexpr size_t kMostChosen = 32;
+    constexpr size_t kMostMembers = 4;
+    constexpr double kStandardErrors = 2;
+    // A short step leaves room for other views of a strong interaction.
+    constexpr float kRate = 0.25;
+    while (chosen_.size() < kMostChosen) {
+      ThrowIfInterrupted();
+      std::erase_if(candidates_, [&](const Candidate& each) {
+        const auto [gain, standard_error, novelty] = each.merit;
+        return !(standard_error > 0 && gain > kStandardErrors * standard_error) ||
+               novelty > spare_novelty_;
+      });
+      if (candidates_.empty()) return;
+      const auto best = std::ranges::max_element(candidates_, {},
+                                                 [](const Candidate& c) { return c.merit.gain; });
+      const Partition groups = PartitionOf(best->members);
+      if (std::exchange(best->judged_at, chosen_.size()) != chosen_.size()) {
+        best->merit = model_.Judge(groups);
+        continue;
+      }
+      Choose(*best);
+      candidates_.erase(best);
+      std::vector<float> weights;
+      model_.Fit(groups, weights, kRate);
+      if (chosen_.back().size() < kMostMembers) Extend(chosen_.back());
+    }
+  }
+
+  // How often a pair has been seen tells something too, which no gain shows. Where there are few
+  // columns, those pairs that ever repeat are cheap enough to take on trust.
+  void FillUp(std::vector<Candidate> pairs) {
+    constexpr size_t kMostInAll = 48;
+    constexpr double kMostNovelty = 0.97;
+    std::ranges::stable_sort(pairs, std::greater(), [](const Candidate& pair) {
+      return pair.merit.gain / (pair.merit.standard_error + 1e-9);
+    });
+    for (const Candidate& pair : pairs) {
+      if (chosen_.size() < kMostInAll && std::ranges::count(chosen_, pair.members) == 0 &&
+          pair.merit.novelty <= std::min(spare_novelty_, kMostNovelty)) {
+        Choose(pair);
+      }
+    }
   }
 
   void Choose(const Candidate& candidate) {
@@ -213,29 +120,27 @@ class Search {
     return groups;
   }
 
-  // Adds the candidates that have one member more than one of `sets`.
-  void Extend(const std::vector<Members>& sets) {
-    for (const Members& set : sets) {
-      const Partition base = PartitionOf(set);
-      std::vector<std::optional<Candidate>> more(singles_.size());
-      for (size_t i = 0; i < singles_.size(); ++i) {
-        if (std::ranges::count(set, i) != 0) continue;
-        Members members = set;
-        members.insert(std::ranges::lower_bound(members, i), i);
-        if (seen_.insert(members).second)
-          more[i] = {.members = std::move(members), .judged_at = chosen_.size()};
-      }
-      pool_.ForEach("judge combination", more.size(), [&](size_t i) {
-        if (!more[i]) return;
-        const Partition groups = base.With(singles_[i].groups);
-        // Where one part all but decides the other, their combination says nothing new.
-        if (groups.count * 100 <= std::max(base.count, singles_[i].groups.count) * 101)
-          return more[i].reset();
-        more[i].value().merit = model_.Judge(groups);
-      });
-      for (std::optional<Candidate>& candidate : more) {
-        if (candidate) candidates_.push_back(std::move(*candidate));
-      }
+  // Adds the candidates that have one member more than `set`.
+  void Extend(const Members& set) {
+    const Partition base = PartitionOf(set);
+    std::vector<std::optional<Candidate>> more(singles_.size());
+    for (size_t i = 0; i < singles_.size(); ++i) {
+      if (std::ranges::count(set, i) != 0) continue;
+      Members members = set;
+      members.insert(std::ranges::lower_bound(members, i), i);
+      if (seen_.insert(members).second)
+        more[i] = {.members = std::move(members), .judged_at = chosen_.size()};
+    }
+    pool_.ForEach("judge combination", more.size(), [&](size_t i) {
+      if (!more[i]) return;
+      const Partition groups = base.With(singles_[i].groups);
+      // Where one part all but decides the other, their combination says nothing new.
+      if (groups.count * 100 <= std::max(base.count, singles_[i].groups.count) * 101)
+        return more[i].reset();
+      more[i].value().merit = model_.Judge(groups);
+    });
+    for (std::optional<Candidate>& candidate : more) {
+      if (candidate) candidates_.push_back(std::move(*candidate));
     }
   }
 
@@ -268,12 +173,14 @@ std::vector<float> LabelsToJudgeBy(const Target& target, ConstMatrix labels,
 
 }  // namespace
 
-std::vector<CountedSet> ChooseCountedSets(const Schema& schema, std::span<const Record> sample,
-                                          uint64_t records, ThreadPool& pool) {
+std::vector<CountedSet> ChooseCountedSets(const Schema& schema, Sampler& sampler,
+                                          ThreadPool& pool) {
   if (schema.outputs() > kMostOutputs) return {};
-  std::vector<Record> some(sample.begin(), sample.end());
-  Random(0, Purpose::kSample).Shuffle(std::span(some));
-  some.resize(std::min(some.size(), kMostJudgedExamples));
+  const size_t most = std::min(kMostJudgedExamples, schema.WindowRecords());
+  const RecordList sample = sampler.DrawMany(most);
+  const uint64_t records = sampler.Count(most).value_or(kUsualStream);
+  // A copy agrees with its original in every combination.
+  const std::vector<Record> some = WithoutCopies(schema, sample.records, records);
   Schema plain = schema.WithoutCounts();
   plain.keep_names = false;
   Batch batch;

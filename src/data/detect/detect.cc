@@ -32,7 +32,8 @@ struct Sample {
 
 class Detector {
  public:
-  Detector(Sampler& sampler, const ColumnOptions& options) : sampler_(sampler), options_(options) {}
+  Detector(Sampler& sampler, const ColumnOptions& options, const Schema* model = nullptr)
+      : sampler_(sampler), options_(options), model_(model) {}
 
   Detection Run(const std::vector<std::string>& missing, const std::vector<std::string>& ids) {
     sample_.list = sampler_.Draw(kPilotRecords);
@@ -40,7 +41,9 @@ class Detector {
     FindColumns();
     kinds_ = ChosenKinds(names_, options_, file);
     labels_ = LabelColumns(names_, options_.label, file);
+    const ColumnNames known = model_ != nullptr ? model_->Names() : ColumnNames();
     for (size_t i = 0; i < kinds_.size(); ++i) {
+      if (!kinds_[i] && known.Find(names_.names[i])) kinds_[i] = ColumnKind::kIgnored;
       const std::optional<ColumnKind> kind = kinds_[i];
       names_.shapes[i].is_list &=
           !kind || kind == ColumnKind::kList || kind == ColumnKind::kCategorical;
@@ -54,7 +57,6 @@ class Detector {
     const size_t window = schema_.WindowRecords();
     detection.records = sampler_.CountIfBelow(window);
     const uint64_t records = sampler_.Count(window).value_or(sample_.cells.rows());
-    detection.estimated_records = records;
     LeaveOutRowNumbers(ids);
     const Originals originals(schema_, sample_.cells, records);
     for (const size_t row : originals.rows)
@@ -67,7 +69,8 @@ class Detector {
       std::ranges::copy(judge.Priors(schema_, target), std::back_inserter(detection.priors));
 
     ApplyChoices(options_, schema_);
-    if (schema_.Fields().empty()) throw InputError("{}: no column is left to learn from", file);
+    if (schema_.Fields().empty() && model_ == nullptr)
+      throw InputError("{}: no column is left to learn from", file);
     sampler_.SetColumns(schema_.Names());
     detection.schema = std::move(schema_);
     detection.sample = std::move(sample_.list);
@@ -136,6 +139,11 @@ class Detector {
   }
 
   void DetectTargets() {
+    if (model_ != nullptr) {
+      schema_.targets = model_->targets;
+      for (size_t i = 0; i < labels_.size(); ++i) schema_.targets[i].column = labels_[i];
+      return;
+    }
     schema_.targets.clear();
     ColumnOptions options = options_;
     for (const size_t column : labels_) {
@@ -168,7 +176,9 @@ class Detector {
     RareValues rare(names_);
     const Cells& cells = sample_.cells;
     for (size_t i = 0; i < kinds_.size() && !is_whole_; ++i) {
-      if (names_.shapes[i].is_list || kinds_[i] == ColumnKind::kIgnored || kinds_[i] == ColumnKind::kLabel) continue;
+      if (names_.shapes[i].is_list || kinds_[i] == ColumnKind::kIgnored ||
+          kinds_[i] == ColumnKind::kLabel)
+        continue;
       size_t row = 0;
       while (row < cells.rows() && IsBlankCell(cells(row, i))) ++row;
       if (row == cells.rows()) rare.SeekValues(i);
@@ -267,6 +277,7 @@ class Detector {
 
   Sampler& sampler_;
   const ColumnOptions& options_;
+  const Schema* model_;
   ColumnNames names_;
   // Those that are settled without a look at the values.
   std::vector<std::optional<ColumnKind>> kinds_;
@@ -281,6 +292,13 @@ class Detector {
 Detection Detect(Sampler& sampler, const ColumnOptions& options,
                  const std::vector<std::string>& missing, const std::vector<std::string>& ids) {
   return Detector(sampler, options).Run(missing, ids);
+}
+
+Detection DetectNewColumns(Sampler& sampler, const Schema& model, ColumnOptions options,
+                           const std::vector<std::string>& missing) {
+  options.label = model.targets.size() == 1 ? model.columns[model.target().column].name
+                                            : Join(model.OutputNames(), ",");
+  return Detector(sampler, options, &model).Run(missing, {});
 }
 
 }  // namespace rowmill::data

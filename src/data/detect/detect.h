@@ -17,7 +17,6 @@ struct Detection {
   Schema schema;
   // How many records there are, if they fit in one window.
   std::optional<uint64_t> records;
-  uint64_t estimated_records = 0;  // For a stream, those of the sample.
   // The best outputs for a model that sees no column.
   std::vector<double> priors;
   // The well-formed records that were looked at, and those of them that are not copies.
@@ -30,5 +29,10 @@ struct Detection {
 Detection Detect(Sampler& sampler, const ColumnOptions& options,
                  const std::vector<std::string>& missing = {},
                  const std::vector<std::string>& ids = {});
+
+// The same for the columns that a `model` does not have. The result ignores all its own, but for
+// the labels.
+Detection DetectNewColumns(Sampler& sampler, const Schema& model, ColumnOptions options,
+                           const std::vector<std::string>& missing);
 
 }  // namespace rowmill::data

@@ -18,13 +18,17 @@ DatasetSampler::DatasetSampler(Dataset& dataset, RecordRange own, ThreadPool& po
   dataset.Hold(own);
 }
 
-// Short runs cost fewer reads than single records, and show rows that repeat or count upwards. Each
-// lies at a random place in its stretch, so that no period in the input is followed.
 RecordList DatasetSampler::Draw(size_t most) {
   constexpr size_t kLargestSample = 16384;
+  return DrawMany(dataset_.size() < most ? most : std::min(most, kLargestSample));
+}
+
+// Short runs cost fewer reads than single records, and show rows that repeat or count upwards. Each
+// lies at a random place in its stretch, so that no period in the input is followed.
+RecordList DatasetSampler::DrawMany(size_t most) {
   constexpr size_t kMostRuns = 1024;
   const uint64_t all = dataset_.size();
-  const uint64_t count = all < most ? all : std::min(most, kLargestSample);
+  const uint64_t count = std::min<uint64_t>(all, most);
   if (count == last_draw_.records.size()) return last_draw_;
   const uint64_t runs = count == all ? 1 : std::min(count / 2, kMostRuns);
   const uint64_t length = count / runs;

@@ -21,6 +21,8 @@ class Sampler {
 
   // All the records if there are fewer than `most`. Otherwise at most so many.
   virtual RecordList Draw(size_t most) = 0;
+  // The same, but a dataset gives more than it takes to judge a column.
+  virtual RecordList DrawMany(size_t most) { return Draw(most); }
   // How many records there are. A stream knows that only if they are fewer than `most`.
   virtual std::optional<uint64_t> Count(size_t most) = 0;
 
@@ -64,6 +66,7 @@ class DatasetSampler final : public Sampler {
   DatasetSampler(Dataset& dataset, RecordRange own, ThreadPool& pool);
 
   RecordList Draw(size_t most) override;
+  RecordList DrawMany(size_t most) override;
   std::optional<uint64_t> Count(size_t /*most*/) override { return dataset_.size(); }
   const std::optional<ColumnNames>& columns() const override { return dataset_.columns(); }
   void SetColumns(ColumnNames columns) override { dataset_.SetColumns(std::move(columns)); }

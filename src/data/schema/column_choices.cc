@@ -106,11 +106,18 @@ void ChooseByFormat(const ColumnNames& columns, std::vector<std::optional<Column
   }
 }
 
-// A sum of many rows would drown the single ids that use the same table.
+// A sum of many rows would drown the single ids beside it, above all those of the same table.
 Pooling UsualPooling(const Schema& schema, size_t list) {
-  const bool shares =
-      schema.columns[list].shares || std::ranges::count(schema.columns, list, &Column::shares) != 0;
-  return shares ? Pooling::kMean : Pooling::kSum;
+  constexpr size_t kLong = 8;
+  const std::vector<Column>& columns = schema.columns;
+  if (columns[list].shares || std::ranges::count(columns, list, &Column::shares) != 0)
+    return Pooling::kMean;
+  const auto lists =
+      static_cast<size_t>(std::ranges::count(columns, ColumnKind::kList, &Column::kind));
+  const bool drowns = schema.list_items >= kLong * lists && !IsSparseText(schema.format) &&
+                      !columns[list].values &&
+                      std::ranges::count(columns, ColumnKind::kCategorical, &Column::kind) != 0;
+  return drowns ? Pooling::kSqrtN : Pooling::kSum;
 }
 
 void ChoosePooling(const ColumnNames& names, std::string_view choice, Schema& schema) {
@@ -167,8 +174,8 @@ void ChooseHistory(const ColumnNames& names, std::string_view choice, Schema& sc
 void ChooseShares(const std::vector<std::string>& weights, std::vector<Target>& targets) {
   if (weights.empty()) return;
   if (weights.size() != targets.size()) {
-    throw InputError("--label-weights has {} numbers, but --label names {} column{}", weights.size(),
-                     targets.size(), targets.size() == 1 ? "" : "s");
+    throw InputError("--label-weights has {} numbers, but --label names {} column{}",
+                     weights.size(), targets.size(), targets.size() == 1 ? "" : "s");
   }
   double sum = 0;
   for (size_t i = 0; i < targets.size(); ++i) {
@@ -181,7 +188,8 @@ void ChooseShares(const std::vector<std::string>& weights, std::vector<Target>& 
   for (Target& target : targets) target.share *= static_cast<double>(targets.size()) / sum;
 }
 
-void ChooseImplied(const ColumnNames& names, std::string_view choice, std::vector<Target>& targets) {
+void ChooseImplied(const ColumnNames& names, std::string_view choice,
+                   std::vector<Target>& targets) {
   const auto place_of = [&](size_t column) {
     const auto found = std::ranges::find(targets, column, &Target::column);
     if (found == targets.end() || found->task != Task::kBinary) {
@@ -306,7 +314,8 @@ void ApplyChoices(const ColumnOptions& options, Schema& schema) {
     Share(ColumnsJoined(names, "share", group), schema);
   for (const std::string& choice : options.history) ChooseHistory(names, choice, schema);
   for (size_t i = 0; i < names.names.size(); ++i) {
-    if (schema.columns[i].kind == ColumnKind::kList) schema.columns[i].pooling = UsualPooling(schema, i);
+    if (schema.columns[i].kind == ColumnKind::kList)
+      schema.columns[i].pooling = UsualPooling(schema, i);
   }
   for (const std::string& choice : options.pool) ChoosePooling(names, choice, schema);
   for (const std::string& cross : options.cross)

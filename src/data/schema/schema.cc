@@ -237,7 +237,8 @@ ColumnNames Schema::Names() const {
   ColumnNames names{
       .from_header = from_header,
       .format = format,
-      .is_label = [first = target()](std::string_view cell) { return first.Parse(cell).has_value(); },
+      .is_label = [first =
+                       target()](std::string_view cell) { return first.Parse(cell).has_value(); },
       .label_lookalikes = label_lookalikes,
       .decimal_mark = decimal_mark,
       .numbers_unnamed_features = numbers_unnamed_features};

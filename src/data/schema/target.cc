@@ -251,7 +251,7 @@ Json Target::ToJson() const {
 
 Target Target::FromJson(const Json& json) {
   Target target{.share = json.value("share", 1.0),
- .task = Named<Task>(kTaskNames, json.at("task").get<std::string>(), "task"),
+                .task = Named<Task>(kTaskNames, json.at("task").get<std::string>(), "task"),
                 .positive = json.value("positive", ""),
                 .negative = json.value("negative", ""),
                 .negative_rate = json.value("negative_rate", 1.0),

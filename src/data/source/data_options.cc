@@ -46,8 +46,9 @@ OptionList ColumnOptions::List() {
       {.name = "label",
        .target = &label,
        .placeholder = "COLS",
-       .help = "The columns to predict, by name or position from 1. Default: 'label' or 'click', or "
-               "column 1 of a file without a header",
+       .help =
+           "The columns to predict, by name or position from 1. Default: 'label' or 'click', or "
+           "column 1 of a file without a header",
        .items = Option::kJoined},
       {"label-weights", &label_weights, "X,X,...",
        "With several labels, each one's share of the loss. Default: equal shares"},
@@ -72,7 +73,8 @@ OptionList ColumnOptions::List() {
       {"list", &list, "COLS", "Read these columns as lists of ids, such as a|b or a:0.5 b:2"},
       {"ignore", &ignore, "COLS", "Leave these columns out"},
       {"pool", &pool, "[COL=]HOW,...",
-       "How a list's rows become one: sum (default), mean, sqrtn or max"},
+       "How a list's rows become one: sum, mean, sqrtn or max. Default: sum, unless the list is "
+       "long or shares a table"},
       {"share", &share, "COL+COL,...", "Give these columns one table between them"},
       {"cross", &cross, "COL+COL,...",
        "Add a column for each combination of these columns' values"},

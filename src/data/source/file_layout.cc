@@ -55,15 +55,20 @@ size_t NameKeys(const std::vector<std::string_view>& records, const ColumnNames*
 std::vector<size_t> PlacesByPosition(const FileLayout& file, uint64_t line,
                                      const ColumnNames& expected) {
   const size_t cells = file.columns.names.size();
-  const bool lacks_label = !expected.labels.empty() && cells + expected.labels.size() == expected.names.size();
+  const bool lacks_label =
+      !expected.labels.empty() && cells + expected.labels.size() == expected.names.size();
   if (cells != expected.names.size() && !lacks_label) {
     throw InputError("{}:{}: found {} columns, expected {}{}", file.name, line, cells,
                      expected.names.size(),
-                     expected.labels.empty() ? "" : expected.labels.size() == 1 ? ", or one fewer without the label" : ", or as many without the labels");
+                     expected.labels.empty()       ? ""
+                     : expected.labels.size() == 1 ? ", or one fewer without the label"
+                                                   : ", or as many without the labels");
   }
   std::vector<size_t> places;
   for (size_t column = 0, place = 0; column < expected.names.size(); ++column)
-    places.push_back(lacks_label && std::ranges::count(expected.labels, column) != 0 ? FileLayout::kAbsent : place++);
+    places.push_back(lacks_label && std::ranges::count(expected.labels, column) != 0
+                         ? FileLayout::kAbsent
+                         : place++);
   return places;
 }
 

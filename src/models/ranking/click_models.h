@@ -8,6 +8,7 @@
 
 #include "base/options.h"
 #include "data/schema/schema.h"
+#include "models/ranking/table_sources.h"
 #include "nn/architecture.h"
 #include "table/table_spec.h"
 
@@ -35,6 +36,15 @@ struct ModelOptions {
 // `options` are complete. The untrained model gives about `priors`, one for each output.
 nn::Architecture DescribeClickModel(const ModelOptions& options, const data::Schema& schema,
                                     std::vector<double> priors);
+
+// For a model whose columns have changed since it was `earlier`. It keeps the widths of that one's
+// tables, and its priors.
+nn::Architecture DescribeAgain(const ModelOptions& options, const data::Schema& schema,
+                               ClickModel earlier);
+
+// The tables that each epoch starts afresh. In a model with counts, they are those in which a
+// column looks up one id, and lastly that of the counts.
+std::vector<size_t> RewoundTables(const nn::Architecture& architecture);
 
 // How the network pools each of the schema's fields.
 std::vector<nn::FieldSpec> FieldsOf(const data::Schema& schema);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "base/math.h"
+#include "data/schema/schema.h"
 #include "nn/layer_kinds.h"
 #include "nn/pooling.h"
 
@@ -95,6 +96,28 @@ class Attend final : public Layer {
   }
 };
 
+ValueId LowerMatch(const Architecture& /*model*/, const LayerSpec& layer,
+                   const std::vector<ValueId>& inputs, Program& program) {
+  const ValueId queries = program.Reshape(
+      program.Concat(std::vector(data::kMostHistoryItems, inputs[1])), layer.inputs[1].width);
+  return program.Concat({program.Rescale(program.Multiply(inputs[0], queries), kMatchGain),
+                         program.SequenceInput("extras", layer.axis.index, kMatchExtras)});
+}
+
+ValueId LowerAttend(const Architecture& model, const LayerSpec& layer,
+                    const std::vector<ValueId>& inputs, Program& program) {
+  constexpr double kPenaltyForPadding = 1e4;
+  const size_t field = model.layers[layer.inputs[0].layer].axis.index;
+  const ValueId penalties = program.Rescale(program.SequenceInput("is_item", field, 1),
+                                            kPenaltyForPadding, {-kPenaltyForPadding});
+  const ValueId scores =
+      program.Reshape(program.Add(inputs[1], penalties), data::kMostHistoryItems);
+  const ValueId zero = program.Rescale(program.Columns(scores, 0, 1), 0);
+  const ValueId shares =
+      program.Columns(program.Softmax(program.Concat({scores, zero})), 0, data::kMostHistoryItems);
+  return program.SumSequence(program.Multiply(inputs[0], program.Reshape(shares, 1)));
+}
+
 bool IsOn(const Architecture& model, Slice input, Axis axis) {
   return model.layers[input.layer].axis == axis;
 }
@@ -123,19 +146,22 @@ const LayerKind kMatchLayer{
                  layer.width == layer.inputs[0].width + kMatchExtras;
         },
     .make = MakeLayer<Match>,
+    .lower = LowerMatch,
     .takes_items = true,
     .joins_axes = true};
 
-const LayerKind kAttendLayer{
-    .name = "attend",
-    .fits =
-        [](const Architecture& model, const LayerSpec& layer) {
-          if (layer.inputs.size() != 2) return false;
-          const Axis items = model.layers[layer.inputs[0].layer].axis;
-          return items.kind == Axis::kItems && IsOn(model, layer.inputs[1], items) &&
-                 layer.inputs[0].width == layer.width && layer.inputs[1].width == 1;
-        },
-    .make = MakeLayer<Attend>,
-    .joins_axes = true};
+const LayerKind kAttendLayer{.name = "attend",
+                             .fits =
+                                 [](const Architecture& model, const LayerSpec& layer) {
+                                   if (layer.inputs.size() != 2) return false;
+                                   const Axis items = model.layers[layer.inputs[0].layer].axis;
+                                   return items.kind == Axis::kItems &&
+                                          IsOn(model, layer.inputs[1], items) &&
+                                          layer.inputs[0].width == layer.width &&
+                                          layer.inputs[1].width == 1;
+                                 },
+                             .make = MakeLayer<Attend>,
+                             .lower = LowerAttend,
+                             .joins_axes = true};
 
 }  // namespace rowmill::nn

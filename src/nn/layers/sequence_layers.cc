@@ -64,12 +64,26 @@ const LayerKind kItemsLayer{
                  layer.width == model.table_dims[field.table];
         },
     .make = MakeLayer<Items>,
+    .lower =
+        [](const Architecture& /*model*/, const LayerSpec& layer,
+           const std::vector<ValueId>& /*inputs*/, Program& program) {
+          return program.SequenceInput("items", layer.axis.index, layer.width);
+        },
     .feeds_tables = true,
     .takes_items = true};
 
 const LayerKind kSumItemsLayer{.name = "sum_items",
                                .fits = [](const Architecture& /*model*/,
                                           const LayerSpec& layer) { return KeepsWidth(layer, 1); },
-                               .make = MakeLayer<SumItems>, .joins_axes = true};
+                               .make = MakeLayer<SumItems>,
+                               .lower =
+                                   [](const Architecture& model, const LayerSpec& layer,
+                                      const std::vector<ValueId>& inputs, Program& program) {
+                                     const size_t field =
+                                         model.layers[layer.inputs[0].layer].axis.index;
+                                     return program.SumSequence(program.Multiply(
+                                         inputs[0], program.SequenceInput("is_item", field, 1)));
+                                   },
+                               .joins_axes = true};
 
 }  // namespace rowmill::nn

@@ -34,7 +34,11 @@ ClickInput::ClickInput(std::vector<data::InputFile> files, const TrainOptions& o
                        const checkpoint::Manifest* model, store::Worker& worker, ThreadPool& pool)
     : files_(std::move(files)), is_in_place_(options.is_in_place()), pool_(pool) {
   TrainOptions complete = options;
-  if (model != nullptr) FillUnset(complete.Recorded(), model->options);
+  if (model != nullptr) {
+    FillUnset(complete.Recorded(), model->options);
+    for (const Json& name : model->options.value("ignore", Json::array()))
+      complete.columns.ignore.push_back(name);
+  }
   reading_ = ReadingForTraining(complete);
   if (model != nullptr) reading_.expected = model->schema.Names();
   // The default depends on the number of records. Until they are counted, all workers take part.

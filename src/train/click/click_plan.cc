@@ -5,7 +5,6 @@
 #include <iterator>
 #include <unordered_set>
 #include <utility>
-#include <variant>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -18,6 +17,7 @@
 #include "data/detect/counted_sets.h"
 #include "data/detect/detect.h"
 #include "data/schema/column_choices.h"
+#include "train/click/changed_columns.h"
 
 namespace rowmill::train {
 namespace {
@@ -97,8 +97,8 @@ void PlanNewModel(ClickPlan& plan, ThreadPool& pool) {
   std::ranges::move(data::ColumnWarnings(detection), std::back_inserter(plan.warnings));
   plan.manifest.schema = std::move(detection.schema);
   if (options.model.counts()) {
-    plan.manifest.schema.counted = data::ChooseCountedSets(
-        plan.manifest.schema, detection.originals, detection.estimated_records, pool);
+    plan.manifest.schema.counted =
+        data::ChooseCountedSets(plan.manifest.schema, plan.input->OpenSampler(1), pool);
     if (options.optimizers.dense_optimizer.empty())
       options.optimizers.dense_optimizer = "schedule-free";
   }
@@ -170,48 +170,73 @@ void SkipFiles(data::Dataset& dataset, FunctionRef<bool(uint64_t hash)> is_wante
   });
 }
 
-void PlanFromModel(ClickPlan& plan, const checkpoint::ModelDirectory& source) {
+void PlanFromModel(ClickPlan& plan, const checkpoint::ModelDirectory& source, ThreadPool& pool) {
   // These two describe this run's data, so they do not carry over from the model.
   TrainOptions& options = plan.options;
   const std::optional<double> negative_rate = std::exchange(options.columns.negative_rate, {});
   const std::string time = std::exchange(options.columns.time, "");
+  const data::ColumnOptions kinds = TakeColumnKinds(options.columns);
+  const Json given = ToJson(options.Recorded());
   plan.StartFrom(source, false, options, options.Structural(), options.Recorded());
   plan.state.earlier_files = FilesLearntBy(plan.manifest);
   data::Schema& schema = plan.manifest.schema =
       plan.manifest.schema.WithMissing(options.reading.missing);
   if (!time.empty()) options.columns.time = time;
   data::ChooseTime(options.columns.time, schema);
-  FindPretrained(plan);
   plan.state.records = plan.input->OpenSampler(1).CountIfBelow(schema.WindowRecords());
+  const int64_t earlier_batch = options.steps.batch.value();
+  const bool has_grown = plan.Outgrow(options.Recorded(), given);
+  if (const data::Dataset* dataset = plan.input->dataset(); dataset != nullptr && has_grown)
+    options.SuitGrownInput(dataset->size());
+  FollowColumns(plan, kinds, has_grown, pool);
+  std::erase_if(options.pretrained, [&](const std::string& choice) {
+    return !schema.Names().Find(
+        SplitColumnAndType(choice.substr(0, choice.find('=')), schema).first);
+  });
+  options.freeze &= !options.pretrained.empty();
+  FindPretrained(plan);
   SetNegativeRate(plan, negative_rate);
   FinishNewRun(plan);
+  if (!has_grown || options.steps.batch == earlier_batch) return;
+  plan.description.push_back(
+      fmt::format("the input has grown, so the batch goes from {} to {}, with the rates to match",
+                  earlier_batch, options.steps.batch.value()));
+  // Adagrad's sums of squares are those of the smaller batch, whose gradients were far larger.
+  plan.reshaping.value().keeps_sparse_state = false;
 }
 
-// An update learns only the files that are new to the model. If none is, there is nothing to do
-// under --resume. Without that, the user has asked for more epochs on the same files.
-void PlanUpdate(ClickPlan& plan, const checkpoint::ModelDirectory& out,
-                const checkpoint::Manifest& in_use, const store::Worker& worker) {
+// Counts must not meet the same example twice, so a model with counts skips the files that it has
+// learnt, as any model does in place. If it has learnt them all, it counts them afresh.
+void PlanOnNewFiles(ClickPlan& plan, const checkpoint::ModelDirectory& source,
+                    const checkpoint::Manifest& model, const store::Worker& worker,
+                    ThreadPool& pool) {
   data::Dataset* dataset = plan.input->dataset();
-  if (dataset == nullptr) return PlanFromModel(plan, out);
-  const std::vector<uint64_t> all = FilesLearntBy(in_use);
+  const bool has_counts = model.architecture.has_counts();
+  if (dataset == nullptr || !(has_counts || plan.options.is_in_place()))
+    return PlanFromModel(plan, source, pool);
+  const std::vector<uint64_t> all = FilesLearntBy(model);
   const std::unordered_set<uint64_t> learnt(all.begin(), all.end());
   const auto is_new = [&](uint64_t hash) { return !learnt.contains(hash); };
   if (std::ranges::any_of(dataset->files(), is_new, &data::Dataset::File::hash)) {
     SkipFiles(*dataset, is_new, worker);
-    return PlanFromModel(plan, out);
+    return PlanFromModel(plan, source, pool);
   }
-  if (!plan.options.resume) {
-    plan.description.emplace_back(
-        "the model has learnt these files before. --resume would skip them");
-    return PlanFromModel(plan, out);
-  }
-  SkipFiles(*dataset, is_new, worker);
-  if (!in_use.is_finished())
-    throw InputError("{}: none of the files is new to this model", out.path());
   TrainOptions& options = plan.options;
-  for (const Option& option : options.Recorded())
-    std::visit([](auto* value) { *value = {}; }, option.target);
-  plan.Resume(out, in_use, false, options, options.Recorded());
+  if (!options.resume || !options.is_in_place()) {
+    if (options.is_in_place()) {
+      plan.description.emplace_back(
+          "the model has learnt these files before. --resume would skip them");
+    }
+    PlanFromModel(plan, source, pool);
+    plan.state.recounts = plan.state.must_rewind = plan.manifest.architecture.has_counts();
+    return;
+  }
+  // Under --resume, an update of which no file is new has nothing to do.
+  SkipFiles(*dataset, is_new, worker);
+  if (!model.is_finished())
+    throw InputError("{}: none of the files is new to this model", source.path());
+  for (const Option& option : options.Recorded()) option.Clear();
+  plan.Resume(source, model, false, options, options.Recorded());
 }
 
 void PlanResumed(ClickPlan& plan, const checkpoint::ModelDirectory& out,
@@ -339,14 +364,13 @@ ClickPlan PlanClicks(TrainOptions options, const checkpoint::ModelDirectory& out
   // learnt twice.
   if (checkpoint && (!options.is_in_place() || input.HasRecordsOf(*checkpoint))) {
     PlanResumed(plan, out, *checkpoint, worker);
-  } else if (options.is_in_place()) {
-    PlanUpdate(plan, source, source.ReadManifest(), worker);
   } else if (!options.init_from.empty()) {
-    PlanFromModel(plan, source);
+    PlanOnNewFiles(plan, source, ReadManifestOfKind(source, false), worker, pool);
   } else {
     PlanNewModel(plan, pool);
   }
   PlanHoldOut(plan);
+  plan.rewound_tables = models::RewoundTables(plan.manifest.architecture);
   input.FixColumns(plan.manifest.schema, worker);
 
   plan.manifest.options = ToJson(plan.options.Recorded());

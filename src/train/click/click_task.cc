@@ -48,7 +48,8 @@ class ClickTask final : public TrainingTask {
             .records = plan_.state.records,
             .can_repeat = plan_.input->dataset() != nullptr,
             .has_validation = !plan_.valid.empty(),
-            .can_restart = plan_.can_restart()};
+            .can_restart = plan_.can_restart(),
+            .rewinds = !plan_.rewound_tables.empty()};
   }
 
   void MakePass(data::PassOptions pass, FunctionRef<void(data::Source&)> train) override {
@@ -97,7 +98,8 @@ class ClickTask final : public TrainingTask {
         const float label = labels[i][column];
         if (std::isnan(label)) continue;
         if (column == 0) stats.Add(label);
-        // A regression's labels are scaled to a spread of 1, but later ones may lie far outside that.
+        // A regression's labels are scaled to a spread of 1, but later ones may lie far outside
+        // that.
         const double loss =
             target.task == data::Task::kRegression ? (1 + double{label} * label) / 2 : guess;
         stats.chance_loss += loss * target.share * batch.WeightOf(i);

@@ -89,7 +89,8 @@ std::string QualityCards(const eval::Metrics& metrics, const std::string& rows) 
   }
   const std::string examples = fmt::format("{} {} examples", FormatCount(metrics.examples), rows);
   std::string calibration = Card(
-      TitleFor("Calibration", metrics), fmt::format("Each point is an equal share of {}.", examples),
+      TitleFor("Calibration", metrics),
+      fmt::format("Each point is an equal share of {}.", examples),
       LineChart({{.name = "model", .style = "one", .points = metrics.calibration, .marks = true},
                  {.name = "perfect", .style = "guide", .points = {{low, low}, {top, top}}}},
                 classes ? "highest probability" : "mean prediction",

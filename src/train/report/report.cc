@@ -202,12 +202,12 @@ std::string RenderReport(const TrainResult& result, const ReportExtras& extras) 
                                                : "training";
   const checkpoint::Manifest& manifest = result.manifest;
   std::string html(kHead);
-  html += fmt::format(
-      "<h1>{} for {}</h1><p>rowmill {} on {} &middot; step {} &middot; digest {}</p>\n",
-      EscapeHtml(manifest.options.value("model", "")),
-      manifest.graph ? "a graph" : EscapeHtml(LabelNames(manifest.schema)),
-      Version(), EscapeHtml(result.state.isa), FormatCount(manifest.snapshot.step),
-      manifest.snapshot.Digest());
+  html +=
+      fmt::format("<h1>{} for {}</h1><p>rowmill {} on {} &middot; step {} &middot; digest {}</p>\n",
+                  EscapeHtml(manifest.options.value("model", "")),
+                  manifest.graph ? "a graph" : EscapeHtml(LabelNames(manifest.schema)), Version(),
+                  EscapeHtml(result.state.isa), FormatCount(manifest.snapshot.step),
+                  manifest.snapshot.Digest());
   html += Figures(result, metrics, rows);
   html += R"(<div class="cards">)";
   if (!extras.warnings.empty())
@@ -224,8 +224,7 @@ std::string RenderReport(const TrainResult& result, const ReportExtras& extras) 
     html += ImportanceCard(*extras.importance, rows) + NewIdsCard(*extras.importance, rows);
   html +=
       Card("Input", "What was read, and how.", ListOf(extras.inputs) + ListOf(extras.description));
-  html += LossCard(result) +
-          (manifest.graph ? PictureCard(extras.picture) : quality) +
+  html += LossCard(result) + (manifest.graph ? PictureCard(extras.picture) : quality) +
           TablesCard(manifest) + TimeCard(result.state.time, manifest.graph.has_value()) +
           OptionsCard(manifest.options) + TasksCard(result.tasks);
   return html + "</div></body></html>\n";

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from support import predictions, refusal, result_of, rowmill, train
+from support import predictions, refusal, result_of, rowmill, train, write_columns
 
 NAMES = ["noise_id", "item", "price", "tags", "noise", "user", "shop", "when"]
 TOWER = ["--hidden", "32,16"]
@@ -42,10 +42,7 @@ def columns_of(count, seed):
 
 
 def write(path, columns, labels=None):
-    columns = columns if labels is None else {"label": labels} | columns
-    lines = [columns, *zip(*columns.values(), strict=True)]
-    path.write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
-    return path
+    return write_columns(path, columns if labels is None else {"label": labels} | columns)
 
 
 def files(folder, task):
