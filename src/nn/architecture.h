@@ -77,7 +77,7 @@ struct Architecture {
   // For nn/counts.h. If any sets are counted, there is a prior for each output.
   size_t counted_sets = 0;
   std::vector<kernels::CountPrior> count_priors;
-  std::vector<Objective> objectives = {{}};  // For each label, in training.
+  std::vector<Objective> objectives;  // For each label, in training.
   std::vector<LayerSpec> layers;
   // Training lowers the sum of their losses.
   std::vector<std::shared_ptr<const Head>> heads;

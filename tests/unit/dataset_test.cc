@@ -80,7 +80,8 @@ class EpochsTest : public DatasetTest {
   }
 
   const data::Schema schema_{
-      {{"label", data::ColumnKind::kLabel}, {"id", data::ColumnKind::kCategorical}}};
+      .columns = {{"label", data::ColumnKind::kLabel}, {"id", data::ColumnKind::kCategorical}},
+      .targets = std::vector<data::Target>(1)};
   std::optional<data::Dataset> dataset_;
   data::PassOptions pass_{.batch = 1000, .lanes = 8, .shuffle_epoch = 0};
   data::RecordList held_out_;

@@ -89,6 +89,7 @@ TEST(ShortcutTest, ABatchHasEachCellsKeyOnce) {
                        {"value", kBoth},
                        {"id", kCategorical},
                        {.name = "other", .kind = kCategorical, .shares = 3}}};
+  schema.targets.resize(1);
   for (data::Column& column : schema.columns)
     column.rules.missing = data::MissingWords::AmongIds({});
   const data::Encoder encoder(schema, true);

@@ -121,7 +121,16 @@ void Dataset::UniteColumns() {
 
 void Dataset::SetColumns(ColumnNames columns) {
   for (const File& file : files_) {
-    if (file.layout->is_table()) MatchColumns(columns, file.layout->first_line, *file.layout);
+    FileLayout& layout = *file.layout;
+    if (layout.is_table()) {
+      MatchColumns(columns, layout.first_line, layout);
+    } else if (const std::optional<ColumnNames>& before = options_.reading.expected;
+               before && !layout.places.empty()) {
+      // What a keyed file was found to lack, it still lacks.
+      std::vector<size_t> places = PlacesByName(before->names, columns.names);
+      for (size_t& place : places) place = place < layout.places.size() ? layout.places[place] : 0;
+      layout.places = std::move(places);
+    }
   }
   options_.reading.expected = std::move(columns);
 }

@@ -196,6 +196,8 @@ class Detector {
 
   void DescribeColumns() {
     FindLists();
+    for (const size_t column : SharingColumns(names_, options_))
+      kinds_[column] = kinds_[column].value_or(ColumnKind::kCategorical);
     schema_.from_header = names_.from_header;
     schema_.format = names_.format;
     schema_.keep_names = !options_.no_names;

@@ -1,8 +1,8 @@
 #include "data/schema/column_choices.h"
 
 #include <algorithm>
-
 #include <iterator>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "data/cells/values.h"
@@ -276,17 +276,19 @@ std::vector<std::optional<ColumnKind>> ChosenKinds(const ColumnNames& columns,
     std::optional<ColumnKind>& time = kinds[ColumnNamed(columns, "time", options.time)];
     time = time.value_or(kTime);
   }
-  for (const std::string& choice : options.history) {
-    const auto [list, query] = HistoryAndQuery(columns, choice);
-    choose("history", {list}, kList);
-    choose("history", {query}, kCategorical);
-  }
-  for (const std::string& group : options.share) {
-    for (const size_t column : ColumnsJoined(columns, "share", group))
-      kinds[column] = kinds[column].value_or(kCategorical);
-  }
+  for (const std::string& choice : options.history)
+    choose("history", {HistoryAndQuery(columns, choice).first}, kList);
   ChooseByFormat(columns, kinds);
   return kinds;
+}
+
+std::vector<size_t> SharingColumns(const ColumnNames& columns, const ColumnOptions& options) {
+  std::vector<size_t> sharing;
+  for (const std::string& group : options.share)
+    std::ranges::copy(ColumnsJoined(columns, "share", group), std::back_inserter(sharing));
+  for (const std::string& choice : options.history)
+    sharing.push_back(HistoryAndQuery(columns, choice).second);
+  return sharing;
 }
 
 std::vector<size_t> CrossedColumns(const ColumnNames& columns, const ColumnOptions& options) {

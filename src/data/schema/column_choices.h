@@ -21,13 +21,16 @@ std::vector<std::optional<ColumnKind>> ChosenKinds(const ColumnNames& columns,
                                                    const ColumnOptions& options,
                                                    const std::string& file);
 
+// The columns that --share or --history give a table with others. They hold ids, or lists of them.
+std::vector<size_t> SharingColumns(const ColumnNames& columns, const ColumnOptions& options);
+
 // The columns that --cross names.
 std::vector<size_t> CrossedColumns(const ColumnNames& columns, const ColumnOptions& options);
 
 // Applies --time, which may be empty. Unlike the other choices, it holds for one run.
 void ChooseTime(const std::string& name, Schema& schema);
 
-// Applies --time, --pool, --share, --cross and --group to a schema whose kinds are settled.
+// Applies the remaining choices, such as --pool and --cross, to a schema whose kinds are settled.
 void ApplyChoices(const ColumnOptions& options, Schema& schema);
 
 }  // namespace rowmill::data
