@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from rowmill import _core, _job, _launch, _lookup, _training
 from rowmill._arrow import publish, spill
 from rowmill._ids import Floats
-from rowmill._options import Data, checked, paths_of, takes
+from rowmill._options import Data, Keywords, checked, paths_of, takes
 from rowmill._saved_model import SavedModel, location_of, remove_with
 
-_SCORING = _core.scoring_keywords()
+_EXPLAINING = _core.scoring_keywords()
+_SCORING = [keyword for keyword in _EXPLAINING if keyword[0] != "label"]
 
 
 class Model:
@@ -75,15 +76,15 @@ class Model:
         """Returns what `rowmill evaluate --json` prints: `examples`, `auc`, `logloss` and so on."""
         return json.loads(self._score(self._predictor.evaluate, data, options))
 
-    @takes(_SCORING)
+    @takes(_EXPLAINING)
     def explain(self, data: Data, **options: Any) -> dict[str, Any]:
         """Returns what `rowmill explain --json` prints: `columns`, the most important first."""
-        return json.loads(self._score(self._predictor.explain, data, options))
+        return json.loads(self._score(self._predictor.explain, data, options, _EXPLAINING))
 
-    @takes(_SCORING)
+    @takes(_EXPLAINING)
     def contributions(self, data: Data, **options: Any) -> tuple[Floats, dict[str, Floats]]:
         """Returns each row's base score, and what each column adds, as `predict --explain` does."""
-        names, values = self._score(self._predictor.contributions, data, options)
+        names, values = self._score(self._predictor.contributions, data, options, _EXPLAINING)
         return values[:, 0], dict(zip(names, values.T[1:], strict=True))
 
     @takes(_SCORING)
@@ -124,11 +125,15 @@ class Model:
             copy.rename(target)
 
     def _score(
-        self, run: Callable[[dict[str, object]], Any], data: Data, options: dict[str, Any]
+        self,
+        run: Callable[[dict[str, object]], Any],
+        data: Data,
+        options: dict[str, Any],
+        known: Keywords = _SCORING,
     ) -> Any:
         frames: list[_core.Frame] = []
         paths = paths_of(data, partial(publish, frames, True))
-        return run(checked(options | {"data": paths}, _SCORING))
+        return run(checked(options | {"data": paths}, known))
 
 
 def _unpickle(files: dict[str, bytes], result: dict[str, Any] | None) -> Model:

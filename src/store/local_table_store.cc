@@ -330,8 +330,10 @@ TableStatus LocalTableStore::Status() {
   for (auto& [name, entry] : entries_) {
     const std::lock_guard lock(entry.mutex);
     const table::Table& table = entry.table;
-    status.rows += table.size();
-    if (table.spec().storage.eviction.is_on()) status.evictable_rows += table.size();
+    const bool has_counts = table.spec().optimizer.rule == kernels::Rule::kCount;
+    if (!has_counts) status.rows += table.size();
+    if (table.spec().storage.eviction.is_on())
+      (has_counts ? status.evictable_counts : status.evictable_rows) += table.size();
     status.spilled_rows += table.spilled();
   }
   for (const std::future<void>& synced : synced_) {

@@ -132,8 +132,17 @@ StepStats ModelTables::Flush() {
   return others;
 }
 
-void ModelTables::Evict(table::Age cutoff) {
-  if (worker_.is_chief()) store_.Evict(sparse_names_, cutoff);
+void ModelTables::Evict(const table::Eviction& eviction) {
+  const auto sweep = [&](std::span<const std::string> tables, uint64_t rows) {
+    if (tables.empty() || !worker_.is_chief()) return;
+    // In async mode the status may be behind, so only the ages can tell.
+    store_.Evict(tables, eviction.Cutoff(worker_.is_async() ? UINT64_MAX : rows,
+                                         [&] { return store_.Ages(tables); }));
+  };
+  const auto counts = static_cast<size_t>(std::ranges::count(
+      specs_, kernels::Rule::kCount, [](const auto& spec) { return spec.optimizer.rule; }));
+  sweep(sparse_names_.first(sparse_names_.size() - counts), status_.evictable_rows);
+  sweep(sparse_names_.last(counts), status_.evictable_counts);
   worker_.AwaitOthers(/*can_catch_up=*/false);
 }
 

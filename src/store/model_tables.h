@@ -75,10 +75,8 @@ class ModelTables {
   // since the last call.
   StepStats Flush();
 
-  // For the chief alone: the ages of the rows that may be evicted.
-  table::AgeCounts Ages() { return store_.Ages(sparse_names_); }
-  // Drops those from the chief's `cutoff` on. The last pull must then be made again.
-  void Evict(table::Age cutoff);
+  // Drops the rows that are too old, or over the budget. The last pull must then be made again.
+  void Evict(const table::Eviction& eviction);
 
   // Saves the tables at `step`, and returns the snapshot that follows `last`. It does not wait for
   // the disk. Only the chief's request and generation count.

@@ -46,6 +46,7 @@ std::string NameOfTableAt(size_t index) { return fmt::format("{:06}", index); }
 TableStatus& TableStatus::operator+=(const TableStatus& other) {
   rows += other.rows;
   evictable_rows += other.evictable_rows;
+  evictable_counts += other.evictable_counts;
   spilled_rows += other.spilled_rows;
   reached_limit = std::max(reached_limit, other.reached_limit);
   unsynced_saves += other.unsynced_saves;

@@ -27,8 +27,10 @@ std::string NameOfTableAt(size_t index);
 
 // How a store's sparse tables stand. That of several servers is the sum of theirs.
 struct TableStatus {
+  // A table of counts has a budget of its own, and is no part of these two.
   uint64_t rows = 0;
   uint64_t evictable_rows = 0;
+  uint64_t evictable_counts = 0;
   uint64_t spilled_rows = 0;
   uint64_t reached_limit = 0;  // In bytes, if a process has no memory left for its rows.
   uint32_t unsynced_saves = 0;

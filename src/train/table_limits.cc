@@ -1,5 +1,7 @@
 #include "train/table_limits.h"
 
+#include <algorithm>
+
 #include "base/os/clock.h"
 
 namespace rowmill::train {
@@ -15,8 +17,8 @@ void TableLimits::BeforePush(const data::Batch& batch, store::Push& push) {
   // In async mode the workers see different numbers of rows, and meet only at checkpoints. So the
   // chief asks for one when the tables are over their budget, and the sweep is made there.
   const uint64_t budget = storage_.eviction.max_rows;
-  push.report.flags.checkpoint |= worker_.is_async() && worker_.is_chief() && budget != 0 &&
-                                  worker_.tables().status().evictable_rows > budget;
+  push.report.flags.checkpoint |=
+      worker_.is_async() && worker_.is_chief() && budget != 0 && RowsToBudget() > budget;
   if (storage_.min_count <= 1) return;
   CountOccurrences(batch);
   push.keys = counted_;
@@ -46,7 +48,7 @@ void TableLimits::AfterStep(FinishedStep& finished) {
   bool& checkpoint = finished.report.flags.checkpoint;
   const bool is_due = worker_.is_async()
                           ? eviction.IsDue(step_, 0) || (checkpoint && eviction.max_rows != 0)
-                          : eviction.IsDue(step_, worker_.tables().status().evictable_rows);
+                          : eviction.IsDue(step_, RowsToBudget());
   if (!is_due) return;
   Sweep();
   finished.must_pull_again = true;
@@ -61,11 +63,13 @@ void TableLimits::AfterPass() {
 
 void TableLimits::Sweep() {
   const ScopedTimer timer(state_.time.tables);
-  store::ModelTables& tables = worker_.tables();
-  state_.Count(tables.Flush());
-  const uint64_t rows = worker_.is_async() ? UINT64_MAX : tables.status().evictable_rows;
-  const auto ages = [&] { return tables.Ages(); };
-  tables.Evict(worker_.is_chief() ? storage_.eviction.Cutoff(rows, ages) : table::kNoAge);
+  state_.Count(worker_.tables().Flush());
+  worker_.tables().Evict(storage_.eviction);
+}
+
+uint64_t TableLimits::RowsToBudget() const {
+  const store::TableStatus& status = worker_.tables().status();
+  return std::max(status.evictable_rows, status.evictable_counts);
 }
 
 }  // namespace rowmill::train

@@ -11,7 +11,7 @@ from support import BINARY, SMALL, refusal, result_of, rowmill, train
 @pytest.mark.parametrize(
     ("line", "flag"),
     [
-        ("train --label click --label=stars", "--label"),
+        ("train --weight click --weight=stars", "--weight"),
         ("train --epochs 1 --epochs 2", "--epochs"),
         ("graph train --lr 0.1 --dim 4 --lr 0.1", "--lr"),
         ("predict model --out a --out b", "--out"),
@@ -29,7 +29,7 @@ def test_a_flag_of_one_value_is_refused_twice(line, flag, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('label = ["click", "stars"]', "--label takes one value"),
+        ('weight = ["click", "stars"]', "--weight takes one value"),
         ("dim = 4\ndim = 8", "--dim takes one value"),
         ("dense_lr = 0.1\ndim = 4\ndense-lr = 0.2", "dense-lr is given more than once"),
         (f"dim = 4\n[{'b.' * 9000}b]", "flags.toml:2: a config file has no tables"),

@@ -40,6 +40,11 @@ def files(tmp_path_factory):
         (folder / name).write_text("".join(f"{a}\t{b}\n" for a, b in pairs))
     for name, part in (("bought.csv", pairs[1:]), ("bought-later.csv", pairs[:1])):
         (folder / name).write_text("buyer,sku\n" + "".join(f"{a},{b}\n" for a, b in part))
+    events = [
+        f"u{i % 9},i{i % 7},i{i % 5}|i{i % 3},{i % 2},{i % 4 // 3},{i / 7}" for i in range(99)
+    ]
+    for name in ("events.csv", "views.csv"):
+        (folder / name).write_text("\n".join(["user,item,seen,click,buy,seconds", *events]))
     (folder / "items.txt").write_text("item:3\n")
     (folder / "bin").mkdir()
     (folder / "bin/consume-clicks").write_text("#!/bin/sh\ncat clicks.csv\n")

@@ -161,8 +161,7 @@ void Train(Servers& servers, std::optional<uint64_t> staleness) {
     tables.Exchange(step == 0 ? nullptr : &push, &pull);
   }
   tables.Prefetch({&keys, 1});
-  tables.Ages();
-  tables.Evict(1);
+  tables.Evict({.max_rows = 1});
   const checkpoint::Snapshot saved =
       tables.Save({}, 2, {.folder = "/model", .tracks_changes = true}, 1);
   tables.AwaitSave();

@@ -20,7 +20,7 @@ CASES = [
     *((model, "binary", PLAIN) for model in MODELS),
     ("fm", "multiclass", LISTS),
     ("lr", "binary", NO_NUMBERS),
-    ("dlrm", "binary", NO_NUMBERS),
+    ("dlrm", "binary", NO_NUMBERS | {"hidden": [24, 16]}),
     ("deepfm", "binary", PLAIN | {"layer_norm": True, "dropout": 0.2}),
 ]
 

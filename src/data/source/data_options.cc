@@ -45,10 +45,9 @@ OptionList ColumnOptions::List() {
   return {
       {.name = "label",
        .target = &label,
-       .placeholder = "COLS",
-       .help =
-           "The columns to predict, by name or position from 1. Default: 'label' or 'click', or "
-           "column 1 of a file without a header",
+       .placeholder = "COL",
+       .help = "The column to predict, by name or position from 1, or several between commas. "
+               "Default: 'label' or 'click', or column 1 of a file without a header",
        .items = Option::kJoined},
       {"label-weights", &label_weights, "X,X,...",
        "With several labels, each one's share of the loss. Default: equal shares"},

@@ -281,7 +281,7 @@ def test_mpirun(clicks, short_digest, spawn, out):
 
 
 def test_async_learns_as_well_as_sync(table, tmp_path, out):
-    flags = [*SMALL, "--epochs", 8, "--test", table]
+    flags = [*SMALL, "--model", "deepfm", "--epochs", 8, "--test", table]
     sync = train(table, tmp_path / "sync", *flags)
     for more in (["--workers", 3, "--servers", 2, "--staleness", 4], ["--threads", 2]):
         result = train(table, out, *flags, "--mode", "async", "--overwrite", *more)

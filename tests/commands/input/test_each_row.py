@@ -26,7 +26,9 @@ def test_a_checkpoint_of_three_servers_loads_on_any_number(table, tmp_path, out)
     assert len(list(out.glob("weights-*"))) == 3
     np.testing.assert_array_equal(predictions(out, table), predictions(tmp_path / "half", table))
     expected = saved_rows(tmp_path / "whole")
-    assert all(any(state) for (name, _), (_, state) in expected.items() if "sparse/" in name)
+    learnt = {name for name, _ in expected if "sparse/" in name and "counts" not in name}
+    assert learnt
+    assert all(any(state) for (name, _), (_, state) in expected.items() if name in learnt)
     for servers in (1, 2, 5):
         copy = shutil.copytree(out, tmp_path / str(servers))
         more = ["--resume", "--epochs", 2, "--workers", 1, "--servers", servers]

@@ -302,7 +302,8 @@ def test_no_request_fails_across_twenty_reloads(table, out, tmp_path):
 
     def train_on(day):
         data = write_table(tmp_path / "day.csv", 4, day) if day else table
-        start_flags = ["--init-from", out] if day else ["--hidden", 2, "--max-rows", 60]
+        first_flags = ["--model", "deepfm", "--hidden", 2, "--max-rows", 60]
+        start_flags = ["--init-from", out] if day else first_flags
         train(data, out, "--epochs", 1, "--threads", 1, "--deltas", 4, *start_flags)
         snapshot = json.loads((out / "manifest.json").read_text())["snapshot"]
         values = result_of("predict", out, "--data", table)["predictions"]

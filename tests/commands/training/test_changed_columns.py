@@ -58,7 +58,7 @@ def unknown(path, names):
 @pytest.mark.parametrize("model", [model for model in MODELS if model != "deep-counts"])
 def test_it_starts_from_the_old_models_predictions(model, tmp_path, out):
     first = write_day(tmp_path / "1.csv", USUAL)
-    train(first, out, *SMALL, "--model", model, "--epochs", 10, "--batch", 100)
+    train(first, out, *SMALL, "--model", model, "--epochs", 3, "--dense-lr", 0.01)
     later = ["shop", "size", "item", "price", "when"]
     train(
         write_day(tmp_path / "2.csv", later, seed=1), tmp_path / "new", "--init-from", out, *STILL

@@ -83,6 +83,8 @@ def test_rows_that_go_unused_are_evicted(tmp_path, out):
 def test_a_budget_keeps_the_rows_that_are_in_use(clicks, tmp_path, out):
     result = train(clicks, out, *SMALL, "--epochs", 1, "--max-rows", 3000)
     assert 3000 * 0.8 < result["rows"] <= 3000
+    tables = {table["name"]: table for table in result_of("inspect", out)["tables"]}
+    assert 3000 * 0.8 < tables["counts"]["rows"] <= 3000
     train(clicks, tmp_path / "all", *SMALL, "--epochs", 1)
     lines = [line.split("\t") for line in clicks.read_text().splitlines()]
     seen = Counter(value for line in lines for value in line[14:] if value)

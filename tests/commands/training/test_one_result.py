@@ -145,7 +145,7 @@ def test_resuming_takes_more_epochs_but_no_other_change(clicks, tmp_path, out):
 
 def test_init_from_goes_on_with_the_same_columns_and_state(table, tmp_path, out):
     # With one batch for the whole file and one lane, only the order of the sums is left to differ.
-    flags = [*SMALL, "--batch", 1500]
+    flags = [*SMALL, "--model", "deepfm", "--batch", 1500]
     train(table, tmp_path / "first", *flags, "--epochs", 2)
     before = contents(tmp_path / "first")
     second = train(table, out, "--init-from", tmp_path / "first", "--epochs", 2, "--test", table)
