@@ -33,8 +33,8 @@ void PassOn(const ExplainedColumn& column, data::Batch& batch) {
   for (const size_t field : column.fields) {
     auto& [positions, offsets, factors] = batch.fields[field];
     const uint32_t first_size = offsets.empty() ? 1 : offsets[1];
-    std::ranges::rotate(positions, positions.begin() + first_size);
-    if (!factors.empty()) std::ranges::rotate(factors, factors.begin() + first_size);
+    std::rotate(positions.begin(), positions.begin() + first_size, positions.end());
+    if (!factors.empty()) std::rotate(factors.begin(), factors.begin() + first_size, factors.end());
     for (size_t i = 0; i + 1 < offsets.size(); ++i) offsets[i] = offsets[i + 1] - first_size;
   }
   if (!column.dense_feature) return;

@@ -204,6 +204,7 @@ std::vector<CountedSet> ChooseCountedSets(const Schema& schema, Sampler& sampler
   std::ranges::sort(singles, {}, &Single::column);
 
   std::vector<CountedSet> sets;
+  sets.reserve(singles.size());
   for (const Single& single : singles)
     sets.push_back({.number = sets.size() + 1, .columns = {single.column}});
   for (const Members& members : Search(std::move(singles), std::move(model), records, pool).Run()) {
