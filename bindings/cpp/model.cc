@@ -37,7 +37,7 @@ Model::Model(const std::string& folder) {
   const auto loaded = std::make_shared<Loaded>();
   const checkpoint::ModelDirectory directory(io::SystemFiles(), folder);
   Translated([&] {
-    train::ReadManifestOfKind(directory, false);
+    directory.ReadManifest(checkpoint::ModelKind::kClick);
     directory.Open([&](const checkpoint::Manifest& manifest) {
       loaded->model.emplace(directory, manifest, UsableCores());
     });

@@ -7,6 +7,7 @@
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 #include <initializer_list>
@@ -32,6 +33,8 @@ table::MemoryPolicy ProcessMemory();
 
 // PyTorch, JAX and LiteRT, for the engine to call.
 api::FrontEnd PythonFrontEnd();
+// The same, with tasks that this interpreter starts. Needs the GIL.
+api::FrontEnd InterpreterFrontEnd();
 
 void BindIds(nb::module_& module);
 void BindTables(nb::module_& module);
@@ -39,6 +42,8 @@ void BindJobs(nb::module_& module);
 void BindModels(nb::module_& module);
 void BindDevices(nb::module_& module);
 void BindGraphs(nb::module_& module);
+void BindGraphModels(nb::module_& module);
+void BindRecommenders(nb::module_& module);
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 

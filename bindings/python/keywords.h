@@ -21,4 +21,16 @@ void SetFromKeywords(OptionList options, const KeywordArguments& keywords);
 using KeywordList = std::vector<std::tuple<std::string, std::string, std::string>>;
 KeywordList KeywordsOf(const OptionList& options);
 
+// Returns the result as JSON, or nothing in a task that is not a worker.
+template <class Request, class Result>
+std::optional<std::string> TrainWith(const KeywordArguments& keywords,
+                                     Result (*run)(Request, const api::FrontEnd&)) {
+  Request request;
+  SetFromKeywords(request.List(), keywords);
+  const api::FrontEnd front_end = InterpreterFrontEnd();
+  Result result;
+  RunInterruptibly([&] { result = run(request, front_end); });
+  return result ? std::optional(Dump(result->json)) : std::nullopt;
+}
+
 }  // namespace rowmill::python

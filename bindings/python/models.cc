@@ -6,7 +6,6 @@
 #include <tuple>
 
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/unique_ptr.h>
 #include "api/predictor.h"
 #include "api/train.h"
 #include "bindings.h"
@@ -25,29 +24,10 @@ ArrowArrayStream& StreamIn(nb::handle capsule) {
   return *static_cast<ArrowArrayStream*>(stream);
 }
 
-// The front end whose tasks are started by this interpreter. Needs the GIL.
-api::FrontEnd InterpreterFrontEnd() {
-  const nb::object python = nb::module_::import_("sys").attr("executable");
-  api::FrontEnd front_end = PythonFrontEnd();
-  front_end.program = {nb::bool_(python) ? nb::cast<std::string>(python) : "python3", "-P", "-m",
-                       "rowmill"};
-  return front_end;
-}
-
 int RunCommand(std::vector<std::string> arguments) {
   const api::FrontEnd front_end = InterpreterFrontEnd();
   const nb::gil_scoped_release released;
   return cli::RunProgram(std::move(arguments), front_end);
-}
-
-// Returns the result as JSON, or nothing in a task that is not a worker.
-std::optional<std::string> TrainWith(const KeywordArguments& keywords) {
-  api::TrainRequest request;
-  SetFromKeywords(request.List(), keywords);
-  const api::FrontEnd front_end = InterpreterFrontEnd();
-  std::optional<api::CommandResult> result;
-  RunInterruptibly([&] { result = api::RunTraining(request, front_end); });
-  return result ? std::optional(Dump(result->json)) : std::nullopt;
 }
 
 api::ScoringOptions ScoringOptionsFrom(const KeywordArguments& keywords) {
@@ -132,6 +112,14 @@ struct PublishedFrame {
 
 }  // namespace
 
+api::FrontEnd InterpreterFrontEnd() {
+  const nb::object python = nb::module_::import_("sys").attr("executable");
+  api::FrontEnd front_end = PythonFrontEnd();
+  front_end.program = {nb::bool_(python) ? nb::cast<std::string>(python) : "python3", "-P", "-m",
+                       "rowmill"};
+  return front_end;
+}
+
 void BindModels(nb::module_& module) {
   module.def("run_program", RunCommand);
 
@@ -142,9 +130,16 @@ void BindModels(nb::module_& module) {
 
   module.def("training_keywords", [] { return KeywordsOf(api::TrainRequest().List()); });
   module.def("scoring_keywords", [] { return KeywordsOf(api::ScoringOptions().List()); });
-  module.def("train", TrainWith);
+  module.def("train", [](const KeywordArguments& keywords) { return TrainWith(keywords, api::RunTraining); });
 
   module.def("describe_model", DescribeModel);
+  module.def(
+      "verify_model",
+      [](const std::string& folder) {
+        const checkpoint::ModelDirectory directory(io::SystemFiles(), folder);
+        directory.Verify(directory.ReadManifest());
+      },
+      WithoutGil());
   module.def("is_url", io::IsUrl);
   module.def(
       "open_file", [](const std::string& path) { return io::SystemFiles().Open(path); },

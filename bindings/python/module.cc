@@ -91,4 +91,6 @@ NB_MODULE(_core, module) {
   BindDevices(module);
   BindModels(module);
   BindGraphs(module);
+  BindGraphModels(module);
+  BindRecommenders(module);
 }

@@ -4,11 +4,14 @@ import importlib
 from typing import TYPE_CHECKING
 
 from rowmill import _core
+from rowmill import graph as graph
+from rowmill import recommend as recommend
 from rowmill._core import Error, InputError
 from rowmill._graph import Graph
 from rowmill._initializers import Constant, Normal, ParamAttr, Uniform
 from rowmill._job import Job, init
-from rowmill._model import Model, load, train
+from rowmill._load import load
+from rowmill._model import Model, train
 from rowmill._rules import FTRL, SGD, Adagrad, Adam, RowwiseAdagrad
 from rowmill._samples import Bags, Neighbors, Sample, Subgraph, Walks
 from rowmill._storage import Storage, limit_memory

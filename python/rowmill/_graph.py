@@ -1,6 +1,6 @@
 """A graph and its samplers, in this process or on servers."""
 
-import csv
+import contextlib
 import itertools
 import json
 import operator
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from rowmill import _core, _job
 from rowmill._arrow import publish
 from rowmill._core import Choice, InputError, Measure
+from rowmill._edge_rows import are_rows, as_edge_table
 from rowmill._ids import Floats, Ids, Shape, as_array, as_integers, decode, encode
 from rowmill._options import Data, checked, paths_of, takes
 from rowmill._samples import Bags, Keys, Neighbors, Sample, Subgraph, Walks, edge_values, spread
@@ -85,13 +86,12 @@ class Graph:
             raise InputError(f"a graph's name cannot be empty or start with '#': {name!r}")
         options |= {"edges": edges, "nodes": nodes, "directed": directed}
         frames: list[_core.Frame] = []
-        with tempfile.TemporaryDirectory(prefix="rowmill-") as folder:
-            if are_rows := _are_rows(edges):
-                options["edges"] = _write_rows(edges, os.path.join(folder, "edges.csv"))
+        with contextlib.ExitStack() as stack:
+            options["edges"] = as_edge_table(edges, stack)
             options |= {
                 n: paths_of(options.get(n), partial(publish, frames, False)) for n in _FILES
             }
-            in_memory = are_rows or bool(frames)
+            in_memory = are_rows(edges) or bool(frames)
             if in_memory and distributed:
                 raise InputError("servers read a graph from files. Save it where they can see it")
             job = None if in_memory else _job.for_placing(distributed)
@@ -363,24 +363,6 @@ class Graph:
 
 
 _NO_KEY = np.uint64(_core.empty_text_key)
-
-
-def _are_rows(edges: Any) -> bool:
-    if isinstance(edges, list | tuple):
-        return len(edges) > 0 and isinstance(edges[0], list | tuple)
-    return hasattr(edges, "__dlpack__") and not hasattr(edges, "__arrow_c_stream__")
-
-
-def _write_rows(edges: Any, path: str) -> str:
-    rows = edges if isinstance(edges, list | tuple) else as_array(edges).tolist()
-    widths = {len(row) if isinstance(row, list | tuple) else 1 for row in rows}
-    if widths not in ({2}, {3}):
-        raise InputError("each edge is a row of source, target and perhaps weight")
-    for end in (0, 1):
-        encode([row[end] for row in rows])  # Refuses floats.
-    with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([["source", "target", "weight"][: widths.pop()], *rows])
-    return path
 
 
 def _texts(found: dict[str, Any]) -> list[bytes]:

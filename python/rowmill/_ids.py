@@ -66,6 +66,16 @@ def decode(ids: _core.Ids) -> NDArray[Any]:
     return np.array(values, dtype=np.int64 if fit else object)
 
 
+def as_texts(ids: Ids) -> list[str]:
+    """Each id as a file would have it."""
+    return [str(value) for value in decode(encode(ids)[0]).tolist()]
+
+
+def as_ids(texts: list[str]) -> NDArray[Any]:
+    """The reverse: integers if they all are."""
+    return decode(_core.Ids.of_objects(texts))
+
+
 def _value(key: int, name: bytes) -> int | str:
     if not name and key != _core.empty_text_key:
         return key

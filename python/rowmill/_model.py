@@ -1,4 +1,4 @@
-"""The built-in models, with the options of the rowmill command."""
+"""The built-in click models, with the options of the rowmill command."""
 
 import contextlib
 import json
@@ -16,44 +16,20 @@ from rowmill import _core, _job, _launch, _lookup, _training
 from rowmill._arrow import publish, spill
 from rowmill._ids import Floats
 from rowmill._options import Data, Keywords, checked, paths_of, takes
-from rowmill._saved_model import SavedModel, location_of, remove_with
+from rowmill._saved_model import location_of
+from rowmill._trained import Trained, is_placed
 
 _EXPLAINING = _core.scoring_keywords()
 _SCORING = [keyword for keyword in _EXPLAINING if keyword[0] != "label"]
 
 
-class Model:
-    """A trained model. `train` and `load` return one.
-
-    It stays the same model whatever later becomes of its folder, and can be pickled.
-
-    path: The folder or URL that it came from, which the rowmill command reads too.
-    result: What `rowmill train --json` prints, if it comes from `train`.
-    """
-
-    def __init__(self, path: str | os.PathLike[str], result: dict[str, Any] | None = None) -> None:
-        self.path = location_of(path)
-        self.result = result
-        self._saved = SavedModel(self.path)
-        if result and result["digest"] != self._saved.digest:
-            raise _core.Error(f"{path}: another run has already replaced this model")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        files = {name: b"".join(self._saved.pieces(name)) for name in self._saved.names()}
-        return _unpickle, (files, self.result)
-
-    def __repr__(self) -> str:
-        return f"Model({str(self.path)!r})"
+class Model(Trained):
+    """A trained click model. `train` and `load` return one."""
 
     @cached_property
     def _predictor(self) -> _core.Predictor:
         """Loaded when it is first needed: a cluster's model may not fit in one worker."""
-        return self._saved.load()
-
-    @property
-    def digest(self) -> str:
-        """A hash of every key and weight."""
-        return self._saved.digest
+        return self._saved.use(_core.Predictor)
 
     @property
     def classes(self) -> list[str]:
@@ -108,22 +84,6 @@ class Model:
 
         return quantize_inputs(inputs, tflite)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Copies the model to a new or empty folder."""
-        target = location_of(path)
-        if target == self.path and self._saved.is_current():
-            return
-        if isinstance(target, str):
-            raise _core.InputError(f"{path}: save takes a local folder. Train with this as `out`")
-        if target.exists() and (not target.is_dir() or any(target.iterdir())):
-            raise _core.InputError(f"{path}: this exists already. Choose a new folder")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".rowmill-", dir=target.parent) as scratch:
-            copy = Path(scratch, "model")
-            copy.mkdir()
-            self._saved.write_to(copy)
-            copy.rename(target)
-
     def _score(
         self,
         run: Callable[[dict[str, object]], Any],
@@ -136,23 +96,7 @@ class Model:
         return run(checked(options | {"data": paths}, known))
 
 
-def _unpickle(files: dict[str, bytes], result: dict[str, Any] | None) -> Model:
-    folder = tempfile.mkdtemp(prefix="rowmill-")
-    for name, contents in files.items():
-        Path(folder, name).write_bytes(contents)
-    model = Model(folder, result)
-    remove_with(model, folder)
-    return model
-
-
-def load(path: str | os.PathLike[str]) -> Model:
-    """Opens a model directory, and verifies it."""
-    model = Model(path)
-    model._predictor  # noqa: B018
-    return model
-
-
-@takes(_training.KEYWORDS)
+@takes(_training.CLICKS.keywords)
 def train(
     data: Data,
     *,
@@ -166,33 +110,14 @@ def train(
     Without `out` the model is in a temporary folder for as long as the result lives. Under a
     launcher this process is one task of the job, and a server exits when that ends.
     """
-    checked(options, _training.KEYWORDS)
+    checked(options, _training.CLICKS.keywords)
     job = _job.current()
     joined = job._train_options | {"mode": job.mode} if job and job._train_options else {}
     options = (joined or _launch.launch_flags()) | options
-    placed = bool(options.get("job_name")) or _launch.discover({}) is not None
-    if placed and out is None:
-        raise _core.InputError("in a cluster, give `out`: a folder that every task can see")
+    is_placed(options, out)
     if job and joined and out:
         job._leave(None, last_word=str(location_of(out)))  # Its `ps` tasks follow.
 
-    with contextlib.ExitStack() as stack:
-        temporary = None if out else tempfile.mkdtemp(prefix="rowmill-")
-        if temporary:
-            stack.callback(shutil.rmtree, temporary, ignore_errors=True)
-        options["out"] = folder = os.fspath(out or temporary or "")
-        starts_tasks = options.keys() & {"workers", "servers"} or options.get("mode") == "async"
-        one_pass = not placed and str(options.get("epochs")) == "1"
-        frames: list[_core.Frame] = []
-        with contextlib.ExitStack() as spilled:
-            for name, part in {"data": data, "valid": valid, "test": test}.items():
-                name_frame = partial(publish, frames, one_pass and name == "data")
-                if starts_tasks and not placed:
-                    name_frame = partial(spill, spilled)
-                options[name] = paths_of(part, name_frame)
-            result = _training.run(options)
-        model = Model(folder, json.loads(result))
-        if temporary:
-            stack.pop_all()
-            remove_with(model, temporary)
-    return model
+    read_once = "data" if str(options.get("epochs")) == "1" else ""
+    inputs = {"data": data, "valid": valid, "test": test}
+    return Model._train(_training.CLICKS, inputs, out, options, read_once)

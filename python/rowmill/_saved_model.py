@@ -1,16 +1,19 @@
 """The files of one model, held so that later runs in its folder cannot change them."""
 
+import json
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 from rowmill import _core
 
 MANIFEST = "manifest.json"
 _PIECE = 1 << 24
+_Result = TypeVar("_Result")
 
 
 class SavedModel:
@@ -27,7 +30,7 @@ class SavedModel:
             self._files.clear()
 
     def _hold_files(self) -> bool:
-        """False if a run has saved in the meantime. A missing shard is reported by `load`."""
+        """False if a run has saved in the meantime. A missing shard is reported by `use`."""
         self.digest, self._manifest, paths = _core.describe_model(str(self._path))
         for path in paths:
             if (file := _core.open_file(path)) is not None:
@@ -41,18 +44,22 @@ class SavedModel:
         except _core.InputError:
             return False
 
-    def load(self) -> _core.Predictor:
+    def manifest(self) -> dict[str, Any]:
+        return dict(json.loads(self._manifest))
+
+    def use(self, read: Callable[[str], _Result]) -> _Result:
+        """Calls `read` with a folder that holds this model: its own, or else a copy."""
         if self.is_current():
             try:
-                predictor = _core.Predictor(str(self._path))
+                result = read(str(self._path))
                 if self.is_current():
-                    return predictor
+                    return result
             except _core.InputError:
                 if self.is_current():
                     raise
         with tempfile.TemporaryDirectory(prefix="rowmill-") as folder:
             self.write_to(Path(folder))
-            return _core.Predictor(folder)
+            return read(folder)
 
     def write_to(self, folder: Path) -> None:
         for name in self.names():

@@ -4,19 +4,27 @@ import contextlib
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from rowmill import _core
-from rowmill._options import checked
-
-KEYWORDS = _core.training_keywords()
+from rowmill._options import Keywords, checked
 
 
-def run(options: Mapping[str, Any]) -> str:
+class Command(NamedTuple):
+    """One of the engine's kinds of training."""
+
+    train: Callable[[dict[str, Any]], str | None]
+    keywords: Keywords
+
+
+CLICKS = Command(_core.train, _core.training_keywords())
+
+
+def run(options: Mapping[str, Any], command: Command = CLICKS) -> str:
     """Returns the result as JSON. A server exits instead, when its job has ended."""
     with _exit_on(signal.SIGTERM), _exit_on(signal.SIGHUP):
-        result = _core.train(checked(options, KEYWORDS))
+        result = command.train(checked(options, command.keywords))
     if result is None:
         sys.exit(0)
     return result

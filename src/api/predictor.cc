@@ -17,7 +17,7 @@ OptionList ScoringOptions::List() {
 Predictor::Predictor(const std::string& folder, const table::MemoryPolicy& memory)
     : worker_(io::SystemFiles(), alone_, memory) {
   const checkpoint::ModelDirectory directory(io::SystemFiles(), folder);
-  train::ReadManifestOfKind(directory, false);
+  directory.ReadManifest(checkpoint::ModelKind::kClick);
   manifest_ = eval::OpenForScoring(directory, worker_);
 }
 

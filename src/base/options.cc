@@ -129,6 +129,10 @@ void Option::AssignAll(const std::vector<std::string>& texts) const {
   for (const std::string& text : texts) Assign(text);
 }
 
+void Reword(OptionList& list, std::string_view name, std::string help) {
+  std::ranges::find(list, name, &Option::name)->help = std::move(help);
+}
+
 void RequireOneValue(const std::string& flag, const std::vector<std::string>& texts) {
   if (texts.size() == 1) return;
   if (texts.empty()) throw InputError("--{} takes one value, but is given none", flag);

@@ -49,6 +49,8 @@ using OptionList = std::vector<Option>;
 
 // Adds `more` to `list`, under the heading `group` unless they have one.
 void Append(OptionList& list, const std::string& group, OptionList more);
+// Gives one of them another help text.
+void Reword(OptionList& list, std::string_view name, std::string help);
 
 // Throws an InputError unless there is just one text. To keep one of several would drop the others
 // without a word.

@@ -26,6 +26,7 @@ enum class Purpose : uint64_t {
   kSplits = 12,
   kSteps = 13,
   kSample = 14,
+  kHistory = 15,
 };
 
 // Counter-based random numbers: draw i depends only on the coordinates given here and on i, never

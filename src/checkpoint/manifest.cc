@@ -38,6 +38,9 @@ Manifest FromJson(Json json) {
                     .tables = table::TableSpecsFromJson(json.at("tables"))};
   if (json.contains("graph")) {
     manifest.graph = models::GraphModel::FromJson(json["graph"]);
+  } else if (json.contains("recommender")) {
+    manifest.recommender = models::TwoTowers::FromJson(json["recommender"]);
+    manifest.catalogue = Snapshot::FromJson(json.at("catalogue"), 0);
   } else {
     manifest.schema = data::Schema::FromJson(json.at("schema"));
     manifest.architecture = nn::Architecture::FromJson(json.at("architecture"));
@@ -67,7 +70,7 @@ Manifest FromJson(Json json) {
     return std::pair(table.width, table.dense_rows);
   };
   const std::vector<table::TableSpec> expected =
-      manifest.graph ? manifest.graph->tables : ClickTables(manifest.architecture, manifest.schema);
+      manifest.graph ? manifest.graph->tables : manifest.recommender ? manifest.recommender->TablesFor(0, {}, {}) : ClickTables(manifest.architecture, manifest.schema);
   if (!std::ranges::equal(manifest.tables, expected, {}, shape, shape))
     throw InputError("its layers and tables do not match");
   return manifest;
@@ -75,9 +78,17 @@ Manifest FromJson(Json json) {
 
 }  // namespace
 
+void Manifest::RequireKind(ModelKind wanted, const std::string& folder) const {
+  if (kind() == wanted) return;
+  throw InputError("{}: this is a {}", folder,
+                   graph         ? "graph model. Use rowmill graph train or graph predict"
+                   : recommender ? "recommender. Use rowmill recommend train or recommend predict"
+                                 : "click model. Use rowmill train, predict or evaluate");
+}
+
 std::vector<ShardInfo> Manifest::Shards() const {
   std::vector<ShardInfo> shards = snapshot.shards;
-  for (const std::optional<Snapshot>& other : {best, start, embeddings}) {
+  for (const std::optional<Snapshot>& other : {best, start, embeddings, catalogue}) {
     if (other) shards.insert(shards.end(), other->shards.begin(), other->shards.end());
   }
   return shards;
@@ -86,7 +97,7 @@ std::vector<ShardInfo> Manifest::Shards() const {
 uint64_t Manifest::Rows() const {
   uint64_t rows = 0;
   for (size_t i = 0; i < tables.size(); ++i) {
-    if (!tables[i].is_dense() && (graph || i != architecture.counts_table()))
+    if (!tables[i].is_dense() && (!is_of_clicks() || i != architecture.counts_table()))
       rows += snapshot.RowsOf(i);
   }
   return rows;
@@ -94,8 +105,9 @@ uint64_t Manifest::Rows() const {
 
 std::string_view Manifest::KindOf(size_t table) const {
   if (tables[table].is_dense()) return "dense";
-  if (!graph && table == architecture.counts_table()) return "counts";
-  return graph ? "sparse" : data::NameOf(schema.columns[schema.TableColumns()[table]].kind);
+  if (!is_of_clicks()) return "sparse";
+  if (table == architecture.counts_table()) return "counts";
+  return data::NameOf(schema.columns[schema.TableColumns()[table]].kind);
 }
 
 std::string Manifest::Serialise() const {
@@ -105,6 +117,9 @@ std::string Manifest::Serialise() const {
                {"options", options}};
   if (graph) {
     json["graph"] = graph->ToJson();
+  } else if (recommender) {
+    json["recommender"] = recommender->ToJson();
+    json["catalogue"] = catalogue.value().ToJson();
   } else {
     json["schema"] = schema.ToJson();
     json["architecture"] = architecture.ToJson();

@@ -13,10 +13,13 @@
 #include "checkpoint/snapshot.h"
 #include "data/schema/schema.h"
 #include "models/graph/graph_model.h"
+#include "models/retrieval/two_towers.h"
 #include "nn/architecture.h"
 #include "table/table_spec.h"
 
 namespace rowmill::checkpoint {
+
+enum class ModelKind { kClick, kGraph, kRecommender };
 
 // Everything in a model directory but the weights. docs/model-format.md describes the file.
 struct Manifest {
@@ -49,6 +52,9 @@ struct Manifest {
   // embedding, as a snapshot of one table.
   std::optional<models::GraphModel> graph;
   std::optional<Snapshot> embeddings;
+  // A recommender has these two. The second is one file, with no tables.
+  std::optional<models::TwoTowers> recommender;
+  std::optional<Snapshot> catalogue;
   // An export with narrow rows and no optimizer state, which cannot be trained further.
   bool is_for_serving = false;
   Run run;
@@ -56,6 +62,15 @@ struct Manifest {
   std::optional<uint64_t> keep_checkpoints;
   // Of the file that it was read from. It is always written in the current one.
   int format_version = kFormatVersion;
+
+  ModelKind kind() const {
+    return graph ? ModelKind::kGraph : recommender ? ModelKind::kRecommender : ModelKind::kClick;
+  }
+  bool is_of_clicks() const { return kind() == ModelKind::kClick; }
+  // Throws an InputError that names the right commands for a model of another kind.
+  void RequireKind(ModelKind wanted, const std::string& folder) const;
+  // Such as "deepfm".
+  std::string ModelName() const { return options.value("model", recommender ? "two towers" : ""); }
 
   bool is_finished() const { return training.value("finished", false); }
   // Whether it may replace a model in use. A pipe never finishes, so each of its checkpoints may.

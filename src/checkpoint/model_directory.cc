@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "table/spill/memory_guard.h"
 
 namespace rowmill::checkpoint {
 namespace {
@@ -79,6 +80,25 @@ Manifest ModelDirectory::Open(FunctionRef<void(const Manifest&)> load) const {
   return manifest;
 }
 
+Manifest ModelDirectory::ReadManifest(ModelKind kind) const {
+  Manifest manifest = ReadManifest();
+  manifest.RequireKind(kind, path());
+  return manifest;
+}
+
+std::vector<table::Table> ModelDirectory::LoadWeights(const Manifest& manifest,
+                                                      ThreadPool& pool) const {
+  const std::vector<table::TableSpec> specs = table::WithoutState(manifest.tables);
+  std::vector<table::Table> tables(specs.begin(), specs.end());
+  const SnapshotReader reader(files(), Tables(manifest));
+  table::MemoryGuard guard;
+  pool.ForEach("load table", tables.size(), [&](size_t table) {
+    tables[table].set_step(manifest.snapshot.step);
+    reader.Load(table, tables[table], [&] { guard.RequireRoom({}); });
+  });
+  return tables;
+}
+
 SavedTables ModelDirectory::NodeVectors(const Manifest& manifest) const {
   const models::GraphModel& model = manifest.graph.value();
   if (model.layers.empty()) return Tables(manifest);
@@ -94,6 +114,7 @@ SavedTables ModelDirectory::NodeVectors(const Manifest& manifest) const {
 void ModelDirectory::Verify(const Manifest& manifest) const {
   std::vector<SavedTables> all = {Tables(manifest)};
   if (manifest.embeddings) all.push_back(NodeVectors(manifest));
+  if (manifest.catalogue) all.push_back({.folder = path(), .snapshot = *manifest.catalogue});
   for (const std::optional<Snapshot>& other : {manifest.best, manifest.start}) {
     if (other) all.push_back({.folder = path(), .specs = manifest.tables, .snapshot = *other});
   }

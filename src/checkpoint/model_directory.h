@@ -37,12 +37,16 @@ class ModelDirectory : public SaveFolder {
   bool HasModel() const { return Has(manifest_); }
   // Throws an InputError if there is none.
   Manifest ReadManifest() const { return Read(manifest_); }
+  // The same, but also if it is of another kind.
+  Manifest ReadManifest(ModelKind kind) const;
   // Calls `load` with the manifest, and again with a newer one if it throws MissingShard because
   // training has saved in the meantime. Warns if the model is unfinished.
   Manifest Open(FunctionRef<void(const Manifest&)> load) const;
   SavedTables Tables(const Manifest& manifest) const {
     return {.folder = path(), .specs = manifest.tables, .snapshot = manifest.snapshot};
   }
+  // All the tables, without their optimizers' state. Throws MissingShard if they have been replaced.
+  std::vector<table::Table> LoadWeights(const Manifest& manifest, ThreadPool& pool) const;
   // Of a graph model. Table 0 has a vector for each node. Throws an InputError if there are none
   // yet.
   SavedTables NodeVectors(const Manifest& manifest) const;

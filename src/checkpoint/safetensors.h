@@ -12,7 +12,7 @@
 namespace rowmill::checkpoint {
 
 struct Tensor {
-  std::string dtype;  // U64, U32, F32, F16, BF16, I8 or U8.
+  std::string dtype;  // U64, U32, F64, F32, F16, BF16, I8 or U8.
   std::vector<uint64_t> shape;
   uint64_t offset = 0;  // From the start of the file. Set when reading.
 

@@ -15,7 +15,7 @@ bool StartsAsOurShard(const io::ReadableFile& file) {
   const std::string_view header =
       std::string_view(start).substr(std::min(kLengthBytes, start.size()));
   return header.starts_with(R"({"sparse/)") || header.starts_with(R"({"dense/)") ||
-         header.starts_with("{} ");
+         header.starts_with(R"({"catalogue/)") || header.starts_with("{} ");
 }
 
 }  // namespace

@@ -190,18 +190,8 @@ bool IsWorthADelta(std::span<table::Savable* const> tables,
   return changed <= all / 2;
 }
 
-}  // namespace
-
-std::string TensorName(const table::TableSpec& table, std::string_view part) {
-  return fmt::format("{}/{}/{}", table.is_dense() ? "dense" : "sparse", table.name, part);
-}
-
-std::string TensorType(RowType type) {
-  return std::array{"F32", "F16", "BF16", "I8"}[static_cast<size_t>(type)];
-}
-
-WrittenShard StartShard(io::FileSystem& files, const std::string& folder, const std::string& name,
-                        std::span<const table::RowStream> tables, table::BucketRange buckets) {
+WrittenShard StartFile(io::FileSystem& files, const std::string& folder, const std::string& name,
+                        table::BucketRange buckets, FunctionRef<void(io::WritableFile&, ShardInfo&)> write) {
   const auto or_remove = [&files, path = io::JoinPath(folder, name)](const auto& action) {
     try {
       action();
@@ -215,11 +205,43 @@ WrittenShard StartShard(io::FileSystem& files, const std::string& folder, const 
   or_remove([&] {
     file = files.Create(io::JoinPath(folder, name));
     files.CopyPermissions(IndexPathIn(files, folder), io::JoinPath(folder, name));
-    ShardWriter(*file, info).Write(tables);
+    write(*file, info);
   });
   return {std::move(info),
           std::async(file->can_sync_apart() ? std::launch::async : std::launch::deferred,
                      [or_remove, file] { or_remove([&] { file->Sync(); }); })};
+}
+
+}  // namespace
+
+std::string TensorName(const table::TableSpec& table, std::string_view part) {
+  return fmt::format("{}/{}/{}", table.is_dense() ? "dense" : "sparse", table.name, part);
+}
+
+std::string TensorType(RowType type) {
+  return std::array{"F32", "F16", "BF16", "I8"}[static_cast<size_t>(type)];
+}
+
+WrittenShard StartShard(io::FileSystem& files, const std::string& folder, const std::string& name,
+                        std::span<const table::RowStream> tables, table::BucketRange buckets) {
+  return StartFile(files, folder, name, buckets, [&](io::WritableFile& file, ShardInfo& info) {
+    ShardWriter(file, info).Write(tables);
+  });
+}
+
+ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
+                     std::span<const std::string_view> pieces) {
+  WrittenShard shard = StartFile(files, folder, name, {}, [&](io::WritableFile& file, ShardInfo& info) {
+    Checksum checksum;
+    for (const std::string_view piece : pieces) {
+      file.Append(piece);
+      checksum.Add(piece.data(), piece.size());
+      info.bytes += piece.size();
+    }
+    info.checksum = checksum.value();
+  });
+  shard.synced.get();
+  return std::move(shard.info);
 }
 
 ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,

@@ -34,6 +34,9 @@ ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std
                      std::span<const table::RowStream> tables, table::BucketRange buckets);
 ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
                      std::span<const table::Table> tables, table::BucketRange buckets);
+// For a file that is at hand in pieces, and has no tables.
+ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
+                     std::span<const std::string_view> pieces);
 
 struct SaveRequest {
   std::string folder;

@@ -104,6 +104,18 @@ SnapshotReader::SnapshotReader(io::FileSystem& files, SavedTables saved, table::
   });
 }
 
+void SnapshotReader::ReadTensor(const std::string& name, const std::string& dtype,
+                                FunctionRef<void*(uint64_t)> room_for) const {
+  for (const Shard& shard : shards_) {
+    const auto found = shard.tensors.find(name);
+    if (found == shard.tensors.end() || found->second.dtype != dtype) continue;
+    const uint64_t bytes = found->second.bytes();
+    if (bytes != 0) shard.file->Read(found->second.offset, bytes, room_for(bytes));
+    return;
+  }
+  throw InputError("{}: the model is damaged: it lacks {}", saved_.folder, name);
+}
+
 void SnapshotReader::Verify(Shard& shard) const {
   const uint64_t size = shard.file->size();
   if (size != shard.info->bytes) {

@@ -43,6 +43,11 @@ class SnapshotReader {
   // The same, with all else that a save needs. It holds for as long as this does.
   table::RowStream Stream(size_t table) const;
 
+  // For a snapshot of one file with other tensors than those of tables. `room_for` gives the memory
+  // for so many bytes.
+  void ReadTensor(const std::string& name, const std::string& dtype,
+                  FunctionRef<void*(uint64_t bytes)> room_for) const;
+
   // Fills an empty table, which gets the saved optimizer state if it has the same rule. If it is
   // saved alike, it then tracks its changes. `after_piece` may spill the table.
   void Load(

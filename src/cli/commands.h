@@ -12,10 +12,12 @@ struct Command {
 };
 
 std::vector<Command> GraphCommands();
+std::vector<Command> RecommendCommands();
 std::vector<Command> JobCommands();
 
 void TrainCommand(CommandLine& line);
 void PredictCommand(CommandLine& line);
+void GraphPredictCommand(CommandLine& line);
 void EvaluateCommand(CommandLine& line);
 void ExplainCommand(CommandLine& line);
 void InspectCommand(CommandLine& line);

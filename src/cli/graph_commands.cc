@@ -1,131 +1,38 @@
 #include <algorithm>
 
-#include "api/job.h"
+#include "api/graph.h"
 #include "api/results.h"
-#include "base/log.h"
 #include "base/os/machine.h"
 #include "base/text.h"
-#include "checkpoint/output_guard.h"
 #include "cli/commands.h"
 #include "cli/submission.h"
 #include "data/cells/values.h"
-#include "eval/graph_prediction.h"
-#include "eval/scorer.h"
 #include "export/similar.h"
 #include "graph/generate_graph.h"
-#include "io/output_file.h"
-#include "train/graph/graph_task.h"
 
 namespace rowmill::cli {
 namespace {
 
 void GraphTrainCommand(CommandLine& line) {
-  train::GraphTrainOptions options;
-  api::JobOptions job_options{.has_graph = true};
-  OptionList flags = options.List();
-  Append(flags, "", job_options.List());
+  api::GraphTrainRequest request;
   Submission submission(
       line, {cluster::Role::kWorker, cluster::Role::kServer, cluster::Role::kGraphServer});
-  line.Parse(submission.With(flags));
-  options.RequireOut();
-  if (submission.is_wanted()) return submission.Run(flags);
-
-  std::vector<std::vector<std::string>> inputs = options.input.Patterns();
-  inputs.insert(inputs.end(), {options.valid, options.test});
-  const auto load_graph = [&](table::BucketRange buckets, ThreadPool& pool) {
-    return train::GraphLoading::ForTraining(options, io::SystemFiles()).Load(buckets, pool);
-  };
-  api::Job job(job_options, {.program = line.program(),
-                             .invocation = line.invocation(),
-                             .folder = options.out,
-                             .inputs = inputs,
-                             .shared = options.Shared(),
-                             .load_graph = load_graph});
-  const auto work = [&](store::Worker& worker, ThreadPool& pool,
-                        uint64_t id) -> std::optional<api::CommandResult> {
-    options.job = id;
-    // Reading the graph may take long, so the folder and the files are checked first.
-    train::RequireRoom(options, checkpoint::ModelDirectory(io::SystemFiles(), options.out));
-    for (const std::vector<std::string>& patterns : inputs) data::FindInputFiles(patterns);
-    const train::TrainResult result =
-        train::TrainGraph(options, job.graph(pool), worker, io::SystemFiles(), pool,
-                          [&] { return job.GraphServerReports(); });
-    if (!worker.is_chief()) return std::nullopt;
-    Json json = api::ToJson(result);
-    const graph::GraphSummary& summary = job.graph(pool).summary();
-    json["skipped_lines"] = summary.skipped_lines;
-    json["held_out_edges"] = summary.held_out_edges + summary.hidden_edges;
-    api::WarnOfSkipped(summary.skipped_lines);
-    return api::CommandResult{.json = json, .text = api::Summary(result, options.out)};
-  };
-  line.Print(job.Run(work));
+  line.Parse(submission.With(request.List()));
+  request.training.RequireOut();
+  if (submission.is_wanted()) return submission.Run(request.List());
+  line.Print(api::RunGraphTraining(request, line.front_end()));
 }
 
-void GraphPredictCommand(CommandLine& line) {
-  graph::GraphInput input;
-  eval::GraphPredictOptions options;
-  std::string ids;
-  std::string path;
-  api::JobOptions job_options{.kind = api::JobOptions::kScoring, .has_graph = true};
-  OptionList shared;
-  Append(
-      shared, "Files",
-      {{"embeddings", &options.embeddings, "", "Print embeddings, even if the model has classes"}});
-  Append(shared, "Columns (default: as in training)", input.Columns());
-  std::erase_if(shared, [](const Option& option) {
-    return std::ranges::count(std::array{"label", "numeric", "categorical", "directed"},
-                              option.name) != 0;
-  });
+void GraphEvaluateCommand(CommandLine& line) {
+  api::GraphScoring scoring{.evaluates = true};
   OptionList flags;
-  Append(flags, "Files", input.Files(false));
-  Append(flags, "Files",
-         {{"ids", &ids, "FILE", "Only these nodes, one on each line. Default: all"},
-          {"out", &path, "FILE", "Write the lines here. Default: standard output"}});
-  Append(flags, "", shared);
-  Append(flags, "", job_options.List());
+  Append(flags, "Files", scoring.Files());
+  Append(flags, "Columns (default: as in training)", scoring.Columns());
+  Append(flags, "", scoring.job.List());
   const std::string folder = line.Parse(flags, "DIR");
-  const checkpoint::ModelDirectory directory(io::SystemFiles(), folder);
-  train::GraphLoading::ForPrediction(input, directory);
-
-  const bool to_stdout = path.empty() || path == "-";
-  options.as_json = to_stdout && line.json();
-  const std::vector<std::vector<std::string>> inputs = {
-      input.edges, input.nodes, ids.empty() ? std::vector<std::string>() : std::vector{ids}};
-  const auto load_graph = [&](table::BucketRange buckets, ThreadPool& pool) {
-    return train::GraphLoading::ForPrediction(input, directory).Load(buckets, pool);
-  };
-  api::Job job(job_options, {.program = line.program(),
-                             .invocation = line.invocation(),
-                             .folder = folder,
-                             .inputs = inputs,
-                             .shared = shared,
-                             .load_graph = load_graph});
-  const auto work = [&](store::Worker& worker, ThreadPool& pool,
-                        uint64_t /*id*/) -> std::optional<api::CommandResult> {
-    for (const std::vector<std::string>& patterns : inputs)
-      checkpoint::RequireReplaceable(path, data::FindInputFiles(patterns));
-    if (!ids.empty()) options.ids = exports::ReadIds(ids, input.reading.encoding);
-    std::optional<io::OutputFile> out;
-    if (worker.is_chief()) out.emplace(to_stdout ? "-" : path);
-    const graph::Graph& graph = job.graph(pool);
-    const checkpoint::Manifest manifest = eval::OpenForScoring(directory, worker);
-    eval::GraphScorer scorer(manifest.graph.value(), graph, worker, pool);
-    // The last comma of a JSON list must go, so each is written with what follows it.
-    std::string_view lead = options.as_json ? R"({"predictions":[)" : "";
-    const uint64_t nodes = eval::PredictNodes(scorer, options, [&](std::string_view text) {
-      if (!out) return;
-      out->Write(std::exchange(lead, options.as_json ? "," : ""));
-      out->Write(text.substr(0, text.size() - (options.as_json ? 1 : 0)));
-    });
-    if (!out) return std::nullopt;
-    if (options.as_json)
-      out->Write(fmt::format("{}],\"nodes\":{}}}\n", lead == "," ? "" : lead, nodes));
-    out->Finish();
-    api::WarnOfSkipped(graph.summary().skipped_lines);
-    if (to_stdout) return std::nullopt;
-    return api::CommandResult{.json = {{"nodes", nodes}}};
-  };
-  line.Print(job.Run(work));
+  line.Print(scoring.Run(
+      {.program = line.program(), .invocation = line.invocation(), .folder = folder},
+      [&](eval::GraphScorer& scorer) { return std::optional(scoring.Evaluate(scorer)); }));
 }
 
 // Adds a table of the types to `text`, and returns them as JSON.
@@ -269,8 +176,10 @@ void GenerateGraphCommand(CommandLine& line) {
 std::vector<Command> GraphCommands() {
   return {
       {"graph train", "Train a graph model from raw files", GraphTrainCommand},
-      {"graph predict", "Print the class or the embedding that the model in DIR gives each node",
+      {"graph predict", "Print the classes, embeddings or links that the model in DIR gives nodes",
        GraphPredictCommand},
+      {"graph evaluate", "Score the graph model in DIR on labels, or on edges that it has not seen",
+       GraphEvaluateCommand},
       {"graph info", "Show how a graph's files are read: counts, types, degrees and memory",
        GraphInfoCommand},
       {"generate graph", "Write a synthetic graph with features, labels and a split",

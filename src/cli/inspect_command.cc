@@ -32,13 +32,13 @@ void InspectModel(const CommandLine& line, const checkpoint::ModelDirectory& dir
       directory.Open([&](const checkpoint::Manifest& m) { directory.Verify(m); });
   const train::TrainState state = train::TrainState::FromJson(manifest.training);
   std::string text = api::Line("model", fmt::format("{}, format version {}, checksums verified",
-                                                    Printable(manifest.options.value("model", "")),
+                                                    Printable(manifest.ModelName()),
                                                     manifest.format_version));
   text += api::Line(
       "training",
       fmt::format("{} at step {}, after {} examples", state.finished ? "finished" : "unfinished",
                   FormatCount(manifest.snapshot.step), FormatCount(state.examples)));
-  if (!manifest.graph) text += api::Line("label", LabelOf(manifest.schema));
+  if (manifest.is_of_clicks()) text += api::Line("label", LabelOf(manifest.schema));
   text += api::Line("rows", FormatCount(manifest.Rows())) +
           api::Line("digest", manifest.snapshot.Digest());
   const checkpoint::Snapshot::Sizes sizes = manifest.snapshot.Measure();
@@ -76,7 +76,7 @@ void InspectModel(const CommandLine& line, const checkpoint::ModelDirectory& dir
               {"finished", state.finished},
               {"examples", state.examples},
               {"target", manifest.graph ? Json{{"classes", manifest.graph->schema.classes}}
-                                        : manifest.schema.target().ToJson()},
+  : manifest.recommender ? Json() : manifest.schema.target().ToJson()},
               {"options", manifest.options},
               {"tables", std::move(tables)}},
              text);

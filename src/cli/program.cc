@@ -30,7 +30,7 @@ constexpr std::array kCommands = {
             InspectCommand},
     Command{"export", "Write the rows of the model in DIR, or its dense layers, for other programs",
             ExportCommand},
-    Command{"serve", "Answer HTTP requests for predictions and embeddings from the model in DIR",
+    Command{"serve", "Answer HTTP requests for predictions, lists and embeddings from the model in DIR",
             ServeCommand},
     Command{"compact", "Merge the deltas of the model in DIR into one whole save", CompactCommand},
     Command{"rollback", "Put an earlier model that DIR has kept back in use", RollbackCommand},
@@ -44,7 +44,7 @@ constexpr std::array kCommands = {
 
 std::vector<Command> AllCommands() {
   std::vector<Command> all(kCommands.begin(), kCommands.end());
-  for (const std::vector<Command>& family : {GraphCommands(), JobCommands()})
+  for (const std::vector<Command>& family : {RecommendCommands(), GraphCommands(), JobCommands()})
     all.insert(all.end(), family.begin(), family.end());
   return all;
 }
@@ -53,7 +53,7 @@ std::string Usage() {
   std::string text = "Usage: rowmill COMMAND [FLAGS]\n\n";
   for (const Command& command : AllCommands()) {
     if (!command.summary.starts_with("(internal)"))
-      text += fmt::format("  {:<16} {}\n", command.name, command.summary);
+      text += fmt::format("  {:<18} {}\n", command.name, command.summary);
   }
   return text +
          "\nTo start: rowmill train --data FILE --label COLUMN --out DIR\nFor a command's flags: "

@@ -34,7 +34,7 @@ void WithScorer(CommandLine& line, OptionList flags,
   Append(all, "", job.List());
   const checkpoint::ModelDirectory directory(io::SystemFiles(), line.Parse(all, "DIR"));
   if (data.empty()) throw InputError("--data is required: the files to score");
-  train::ReadManifestOfKind(directory, false);
+  directory.ReadManifest(checkpoint::ModelKind::kClick);
 
   const auto work = [&](store::Worker& worker, ThreadPool& pool, uint64_t /*id*/) {
     const std::vector<data::InputFile> files = data::FindInputFiles(data);

@@ -1,40 +1,14 @@
 #include "eval/graph_prediction.h"
 
-#include <fmt/compile.h>
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
-#include <iterator>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os/interrupt.h"
 #include "base/text.h"
-#include "data/cells/values.h"
-#include "eval/node_metrics.h"
 
 namespace rowmill::eval {
 namespace {
-
-std::string ClassesLine(const models::GraphModel& model, const std::string& id,
-                        std::span<const float> logits, bool as_json) {
-  std::vector<std::string> classes;
-  for (const table::Key number : PredictedClasses(model.multi_label, logits))
-    classes.push_back(model.schema.classes[number]);
-  if (as_json && model.multi_label) return Dump({{"id", id}, {"classes", classes}}) + ',';
-  if (as_json) return Dump({{"id", id}, {"class", classes[0]}}) + ',';
-  for (std::string& name : classes) name = data::EscapeTsv(name);
-  return data::EscapeTsv(id) + '\t' + Join(classes, "\t") + '\n';
-}
-
-std::string EmbeddingLine(const std::string& id, std::span<const float> embedding, bool as_json) {
-  std::string numbers;
-  for (const float number : embedding)
-    fmt::format_to(std::back_inserter(numbers), FMT_COMPILE("{}{}"), number, as_json ? ',' : '\t');
-  numbers.pop_back();
-  if (as_json) return fmt::format(R"({{"id":{},"embedding":[{}]}},)", Dump(id), numbers);
-  return data::EscapeTsv(id) + '\t' + numbers + '\n';
-}
 
 bool HasVectorForAny(GraphScorer& scorer, std::span<const table::Key> nodes) {
   if (scorer.model().nodes_table == nn::kNoTable) return false;
@@ -100,40 +74,45 @@ void RequireKnownEdgeType(const models::GraphModel& model, const graph::GraphSch
 
 }  // namespace
 
-uint64_t PredictNodes(GraphScorer& scorer, const GraphPredictOptions& options,
-                      FunctionRef<void(std::string_view)> write) {
-  const models::GraphModel& model = scorer.model();
+uint64_t ForChosenNodes(
+    GraphScorer& scorer, const ChosenIds& ids, size_t piece,
+    FunctionRef<std::string(std::span<const table::Key>, std::span<const std::string>)> compute,
+    FunctionRef<void(std::string_view)> write) {
   const graph::Graph& graph = scorer.graph();
   const graph::GlobalSampler all(graph, {});
   Buffer<table::Key> chosen;
-  if (options.ids) {
-    for (const std::string& id : *options.ids) chosen.push_back(table::IdOf(id).key);
-    CheckChosenIds(scorer, *options.ids, chosen);
+  if (ids) {
+    for (const std::string& id : *ids) chosen.push_back(table::IdOf(id).key);
+    CheckChosenIds(scorer, *ids, chosen);
   }
   RequireKnownNode(scorer, all, chosen);
-  RequireKnownEdgeType(model, graph.schema());
-  const bool classifies = model.is_supervised() && !options.embeddings;
-  const auto compute = [&](uint64_t first, size_t count) {
+  RequireKnownEdgeType(scorer.model(), graph.schema());
+  const auto compute_piece = [&](uint64_t first, size_t count) {
     ThrowIfInterrupted();
-    const Buffer<table::Key> nodes =
-        options.ids ? Buffer<table::Key>(&chosen[first], &chosen[first] + count)
-                    : all.Nodes(first, count);
+    if (ids)
+      return compute(std::span(chosen).subspan(first, count), std::span(*ids).subspan(first, count));
+    const Buffer<table::Key> nodes = all.Nodes(first, count);
     graph::NodeData data;
-    if (!options.ids) graph.LookUp({.names = true}, nodes, data);
+    graph.LookUp({.names = true}, nodes, data);
+    std::vector<std::string> names(count);
+    for (size_t i = 0; i < count; ++i) names[i] = table::TextOf({nodes[i], data.names.BytesOf(i)});
+    return compute(nodes, names);
+  };
+  const uint64_t size = ids ? chosen.size() : all.size();
+  ShareOut(scorer.worker(), size, piece, compute_piece, write);
+  return size;
+}
+
+uint64_t PredictNodes(GraphScorer& scorer, const ChosenIds& ids, bool classifies,
+                      FunctionRef<std::string(const std::string&, std::span<const float>)> format,
+                      FunctionRef<void(std::string_view)> write) {
+  const auto compute = [&](std::span<const table::Key> nodes, std::span<const std::string> names) {
     const ConstMatrix rows = classifies ? scorer.Logits(nodes) : scorer.Embeddings(nodes);
     std::string text;
-    for (size_t i = 0; i < count; ++i) {
-      const std::string id = options.ids ? (*options.ids)[first + i]
-                                         : table::TextOf({nodes[i], data.names.BytesOf(i)});
-      const std::span row(rows[i], rows.cols);
-      text += classifies ? ClassesLine(model, id, row, options.as_json)
-                         : EmbeddingLine(id, row, options.as_json);
-    }
+    for (size_t i = 0; i < nodes.size(); ++i) text += format(names[i], {rows[i], rows.cols});
     return text;
   };
-  const uint64_t size = options.ids ? chosen.size() : all.size();
-  ShareOut(scorer.worker(), size, scorer.chunk(), compute, write);
-  return size;
+  return ForChosenNodes(scorer, ids, scorer.chunk(), compute, write);
 }
 
 }  // namespace rowmill::eval

@@ -1,4 +1,4 @@
-// Prints the predictions or the embeddings of nodes.
+// Gives the predictions or the embeddings of nodes.
 #pragma once
 
 #include <cstdint>
@@ -11,16 +11,21 @@
 
 namespace rowmill::eval {
 
-struct GraphPredictOptions {
-  // All the graph's nodes if there is no list.
-  std::optional<std::vector<std::string>> ids;
-  bool embeddings = false;  // Even from a classifier.
-  bool as_json = false;
-};
+// Without a list, all the graph's nodes.
+using ChosenIds = std::optional<std::vector<std::string>>;
 
-// Gives `write` a line for each node: its id, then its classes or its embedding, between tabs. As
-// JSON, each is an object that ends with a comma. All workers call it. Returns how many there were.
-uint64_t PredictNodes(GraphScorer& scorer, const GraphPredictOptions& options,
+// All workers call these. They share out the nodes, and each then gets all the output in `write`.
+// They return the number of nodes, and throw an InputError if the graph cannot match the model.
+
+// `compute` returns the output for a piece of the nodes, given their keys and ids.
+uint64_t ForChosenNodes(
+    GraphScorer& scorer, const ChosenIds& ids, size_t piece,
+    FunctionRef<std::string(std::span<const table::Key>, std::span<const std::string>)> compute,
+    FunctionRef<void(std::string_view)> write);
+
+// `format` returns the output for one node, given its logits or else its embedding.
+uint64_t PredictNodes(GraphScorer& scorer, const ChosenIds& ids, bool classifies,
+                      FunctionRef<std::string(const std::string& id, std::span<const float>)> format,
                       FunctionRef<void(std::string_view)> write);
 
 }  // namespace rowmill::eval

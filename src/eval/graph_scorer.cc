@@ -39,7 +39,7 @@ ConstMatrix GraphScorer::Encode(std::span<const table::Key> nodes, size_t layers
   network_.SetDenseWeights(parts_[0].weights);
   result_.Resize(nodes.size(), model_.layers[layers - 1].outputs);
   pool_.ForEach("predict nodes", parts_.size(), [&](size_t i) {
-    network_.PredictSeeds(parts_[i].batch, parts_[i].weights, model_.layers[layers - 1].last,
+    network_.PredictLanes(parts_[i].batch, parts_[i].weights, model_.layers[layers - 1].last,
                           result_.view().Rows(start(i), parts_[i].batch.examples));
   });
   return result_.view();
@@ -89,18 +89,6 @@ ConstMatrix GraphScorer::Embeddings(std::span<const table::Key> nodes) {
     }
   }
   return result;
-}
-
-void ShareOut(store::Worker& worker, uint64_t size, size_t piece,
-              FunctionRef<std::string(uint64_t, size_t)> compute,
-              FunctionRef<void(std::string_view)> consume) {
-  for (uint64_t round = 0; round < size; round += piece * worker.size()) {
-    const uint64_t first = round + piece * worker.rank();
-    for (const std::string& bytes : worker.AllGather(
-             first < size ? compute(first, std::min<uint64_t>(piece, size - first)) : "")) {
-      if (!bytes.empty()) consume(bytes);
-    }
-  }
 }
 
 }  // namespace rowmill::eval

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/thread_pool.h"
+#include "eval/share_out.h"
 #include "models/graph/batch_maker.h"
 #include "nn/network.h"
 #include "store/worker.h"
@@ -59,11 +60,5 @@ class GraphScorer {
   MatrixBuffer result_;
   table::Deduplicator deduplicator_;
 };
-
-// The workers take turns at the pieces [first, first + count) of [0, size). Every worker then gets
-// each piece's bytes, in order.
-void ShareOut(store::Worker& worker, uint64_t size, size_t piece,
-              FunctionRef<std::string(uint64_t first, size_t count)> compute,
-              FunctionRef<void(std::string_view bytes)> consume);
 
 }  // namespace rowmill::eval

@@ -10,15 +10,11 @@
 #include "base/bytes.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "eval/node_metrics.h"
-#include "kernels/elementwise.h"
-#include "models/graph/triple_head.h"
+#include "eval/link_scorer.h"
 #include "nn/dense_math.h"
 
 namespace rowmill::eval {
 namespace {
-
-using Family = models::GraphModel::Family;
 
 constexpr size_t kQueryBlock = 96;
 constexpr size_t kCandidateBlock = 2048;
@@ -49,16 +45,13 @@ struct Query {
   size_t first_answer = 0;  // Among all queries'.
 };
 
-// The model's score for a candidate is the dot product of their vectors, whose last entry is 1 for
-// the query and a bias for the candidate.
 class Ranker {
  public:
   explicit Ranker(GraphScorer& scorer)
       : scorer_(scorer),
-        model_(scorer.model()),
+        links_(scorer),
         graph_(scorer.graph()),
-        triples_(model_.family == Family::kTriples),
-        width_(model_.EmbeddingWidth()) {}
+        triples_(links_.has_triples()) {}
 
   Metrics Run(const graph::HeldOutEdges& held_out, const std::vector<graph::Edge>& also_true,
               uint64_t most_queries) {
@@ -119,7 +112,7 @@ class Ranker {
                                 FormatCount(most), FormatCount(all.size())));
     uint64_t seen = 0;
     for (auto& [question, query] : all) {
-      if (queries_.size() * all.size() > seen++ * most) continue;
+      if (queries_.size() * all.size() > __uint128_t{seen++} * most) continue;
       std::ranges::sort(query.answers);
       query.answers.erase(std::unique(query.answers.begin(), query.answers.end()),
                           query.answers.end());
@@ -162,59 +155,21 @@ class Ranker {
   }
 
   void MakeQueryVectors() {
-    Buffer<table::Key> nodes;
-    Buffer<table::Key> relations;
-    std::string name;
+    std::vector<LinkQuery> asked;
+    asked.reserve(queries_.size());
     for (const Query& query : queries_) {
-      nodes.push_back(query.question.node);
-      if (triples_)
-        relations.push_back(
-            models::RelationId(
-                graph_.schema(),
-                static_cast<graph::Relation>(2 * std::max<int64_t>(query.question.relation, 0)),
-                name)
-                .key);
+      const Question& question = query.question;
+      asked.push_back(
+          {.node = question.node, .relation = question.relation, .for_tail = question.for_tail});
     }
-    vectors_ = nn::Sized(vector_buffer_, queries_.size(), width_ + 1);
-    EmbedAll(scorer_, nodes, vectors_.Cols(0, width_));
-    const ConstMatrix rows =
-        triples_ ? scorer_.Rows(model_.relations_table, relations) : ConstMatrix();
-    for (size_t i = 0; i < queries_.size(); ++i) {
-      if (triples_)
-        models::MakeQuery(model_.options.model == "transe", queries_[i].question.for_tail,
-                          vectors_[i], rows[i], width_, vectors_[i]);
-      vectors_[i][width_] = 1;
-    }
-  }
-
-  // Also sets degrees_.
-  Matrix CandidateVectors(std::span<const table::Key> nodes) {
-    const Matrix out = nn::Sized(candidate_buffer_, nodes.size(), width_ + 1);
-    if (model_.family != Family::kWalks) EmbedAll(scorer_, nodes, out.Cols(0, width_));
-    if (model_.contexts_table != nn::kNoTable) {
-      const ConstMatrix contexts = scorer_.Rows(model_.contexts_table, nodes);
-      kernels::Copy(contexts, out.Cols(width_ - contexts.cols, contexts.cols));
-    }
-    graph::NodeData data;
-    graph_.LookUp({.degrees = true, .direction = graph::Direction::kBoth}, nodes, data);
-    degrees_ = std::move(data.degrees);
-    // The nearest point has the largest q.e - |e|^2 / 2. A pair's dot product was trained to be its
-    // log-odds against a false partner, so the chance of being drawn as one is added back, once for
-    // each of LINE's halves.
-    const double noise_power = model_.family == Family::kLine ? 1.5 : 0.75;
-    for (size_t i = 0; i < nodes.size(); ++i) {
-      out[i][width_] = !triples_ ? static_cast<float>(noise_power * Log(degrees_[i] + 1e-6))
-                       : model_.options.model == "transe" ? -nn::Dot(out[i], out[i], width_) / 2
-                                                          : 0;
-    }
-    return out;
+    vectors_ = links_.QueryVectors(asked);
   }
 
   // The answers are scored by the same kernel as the candidates, so that equal vectors tie.
   void ScoreAnswers() {
-    const ConstMatrix vectors = CandidateVectors(answers_);
+    const ConstMatrix vectors = links_.CandidateVectors(answers_);
     rankings_[0].scores.assign(answers_.size(), 0);
-    rankings_[1].scores.assign(degrees_.begin(), degrees_.end());
+    rankings_[1].scores.assign(links_.degrees().begin(), links_.degrees().end());
     for (size_t i = 0; i < queries_.size(); ++i) {
       const size_t count = queries_[i].answers.size();
       nn::AddProductWithTransposed(vectors_.Rows(i, 1),
@@ -225,7 +180,7 @@ class Ranker {
   }
 
   void CountIn(size_t first_query, size_t end_query, std::span<const table::Key> candidates) {
-    const ConstMatrix vectors = CandidateVectors(candidates);
+    const ConstMatrix vectors = links_.CandidateVectors(candidates);
     kernels::PackedMatrix packed;
     packed.Resize(vectors.cols, vectors.rows);
     packed.PackTransposed(vectors);
@@ -243,7 +198,7 @@ class Ranker {
       for (size_t i = 0; i < scores.rows; ++i) {
         const Query& query = queries_[first + i];
         for (size_t r = 0; r < (triples_ ? 1 : 2); ++r) {
-          if (r == 1) std::ranges::copy(degrees_, scores[i]);
+          if (r == 1) std::ranges::copy(links_.degrees(), scores[i]);
           const auto number = static_cast<uint32_t>(first + i);
           for (auto at = std::ranges::lower_bound(left_out, std::pair(number, 0U));
                at != left_out.end() && at->first == number; ++at)
@@ -359,21 +314,17 @@ class Ranker {
   };
 
   GraphScorer& scorer_;
-  const models::GraphModel& model_;
+  LinkScorer links_;
   const graph::Graph& graph_;
   bool triples_;
-  size_t width_;
   std::vector<Query> queries_;  // Sorted by question.
   Buffer<table::Key> answers_;
   std::vector<table::Key> unknown_answers_;
   std::set<std::pair<table::Key, table::Key>> repeats_;  // A question's node, and an answer.
   // The queries for which each node is no candidate.
   std::unordered_map<table::Key, std::vector<uint32_t>> excluded_;
-  Matrix vectors_;
-  MatrixBuffer vector_buffer_;
-  MatrixBuffer candidate_buffer_;
+  ConstMatrix vectors_;
   MatrixBuffer score_buffer_;
-  Buffer<float> degrees_;
   std::array<Ranking, 2> rankings_;  // By the model, and by degree as a baseline.
 };
 

@@ -55,6 +55,7 @@ std::string Metrics::Describe() const {
   }
   if (!labels.empty()) return Join(parts, "; ");
   for (const auto& [key, title, value] : Figures()) {
+    if (title.empty()) continue;
     parts.push_back(!value ? title + " undefined (the labels do not vary)"
                     : task == data::Task::kRegression ? fmt::format("{} {:.5g}", title, *value)
                                                       : fmt::format("{} {:.4f}", title, *value));

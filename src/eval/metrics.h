@@ -19,7 +19,8 @@ struct Point {
 
 // Examples count by their weights in all but the counts.
 struct Metrics {
-  // One figure, under its key in JSON and its name in print.
+  // One figure, under its key in JSON and its name in print. A key such as a/b is nested, and a
+  // figure without a name is not printed.
   struct Figure {
     std::string key;
     std::string name;
@@ -63,7 +64,7 @@ struct Metrics {
   // For kMulticlass.
   double accuracy = 0;
 
-  // A graph model's figures, which stand in for all of the above but `examples` and `loss`.
+  // A graph model's or a recommender's figures, which stand in for all of the above but `examples` and `loss`.
   std::vector<Figure> own_figures;
 
   // With several labels, each one's own. Only `examples` and the three of the loss are then set

@@ -53,6 +53,47 @@ Metrics SummariseNodes(const std::vector<NodeResult>& results) {
   return metrics;
 }
 
+// The AUC of each class against the others. It takes memory for each node and class, so it is not
+// measured for many classes.
+class ClassAucs {
+ public:
+  explicit ClassAucs(size_t classes) : scores_(classes <= kMostClasses ? classes : 0) {}
+
+  // Add reads what this writes for a node.
+  void Append(std::span<const float> probabilities, std::span<const table::Key> labels,
+              std::string& bytes) const {
+    for (size_t i = 0; i < scores_.size(); ++i) {
+      AppendValue(probabilities[i], bytes);
+      AppendValue(std::ranges::binary_search(labels, i), bytes);
+    }
+  }
+
+  void Add(ByteReader& in) {
+    for (Scores& scores : scores_) {
+      const double probability = std::clamp<double>(in.Value<float>(), 1e-30, 1 - 1e-9);
+      const auto logit = static_cast<float>(Log(probability / (1 - probability)));
+      scores.Add({&logit, 1}, in.Value<bool>() ? 1 : 0);
+    }
+  }
+
+  // Over the classes that some nodes have, and some lack.
+  std::optional<double> Mean() {
+    double sum = 0;
+    double count = 0;
+    for (Scores& scores : scores_) {
+      const std::optional<double> auc = scores.Summarise().auc;
+      sum += auc.value_or(0);
+      count += auc ? 1 : 0;
+    }
+    return count == 0 ? std::nullopt : std::optional(sum / count);
+  }
+
+ private:
+  static constexpr size_t kMostClasses = 64;
+
+  std::vector<Scores> scores_;
+};
+
 struct Examples {
   MatrixBuffer vectors;
   graph::NodeData data;
@@ -145,6 +186,16 @@ std::vector<table::Key> PredictedClasses(bool multi_label, std::span<const float
   return classes;
 }
 
+std::vector<float> ClassProbabilities(bool multi_label, std::span<const float> logits) {
+  std::vector<float> probabilities(logits.size());
+  if (multi_label) {
+    std::ranges::transform(logits, probabilities.begin(), nn::Probability);
+  } else {
+    nn::Softmax(logits, probabilities);
+  }
+  return probabilities;
+}
+
 void EmbedAll(GraphScorer& scorer, std::span<const table::Key> nodes, Matrix out) {
   for (size_t first = 0; first < nodes.size(); first += scorer.chunk()) {
     const size_t count = std::min(scorer.chunk(), nodes.size() - first);
@@ -167,8 +218,10 @@ Buffer<table::Key> SomeNodes(const graph::Graph& graph, const graph::Population&
   return nodes;
 }
 
-Metrics ScoreClassifier(GraphScorer& scorer, graph::Part part, uint64_t limit) {
-  const Buffer<table::Key> all = SomeNodes(scorer.graph(), graph::Population::Of({part}), limit);
+Metrics ScoreClassifier(GraphScorer& scorer, const graph::Population& population, uint64_t limit) {
+  const Buffer<table::Key> all = SomeNodes(scorer.graph(), population, limit);
+  const size_t classes = scorer.model().schema.classes.size();
+  ClassAucs aucs(classes);
   const bool multi_label = scorer.model().multi_label;
   const auto compute = [&](uint64_t first, size_t count) {
     const std::span<const table::Key> nodes = std::span(all).subspan(first, count);
@@ -182,14 +235,18 @@ Metrics ScoreClassifier(GraphScorer& scorer, graph::Part part, uint64_t limit) {
       const std::span<const table::Key> labels = data.labels.IdsOf(i);
       const double loss = nn::LabelLoss(multi_label, row, labels, logit_gradients);
       AppendValue(NodeResult::Of(loss, PredictedClasses(multi_label, row), labels), bytes);
+      aucs.Append(ClassProbabilities(multi_label, row), labels, bytes);
     }
     return bytes;
   };
   std::vector<NodeResult> results;
   ShareOut(scorer.worker(), all.size(), scorer.chunk(), compute, [&](std::string_view bytes) {
-    for (ByteReader in(bytes); !in.done();) results.push_back(in.Value<NodeResult>());
+    for (ByteReader in(bytes); !in.done(); aucs.Add(in)) results.push_back(in.Value<NodeResult>());
   });
-  return SummariseNodes(results);
+  Metrics metrics = SummariseNodes(results);
+  if (const std::optional<double> auc = aucs.Mean())
+    metrics.own_figures.push_back({.key = "auc", .name = "AUC", .value = auc});
+  return metrics;
 }
 
 Metrics ScoreEmbeddings(GraphScorer& scorer) {

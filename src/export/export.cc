@@ -12,9 +12,11 @@
 #include "base/error.h"
 #include "base/math.h"
 #include "base/os/interrupt.h"
+#include "base/text.h"
 #include "checkpoint/output_guard.h"
 #include "data/batch/count_keys.h"
 #include "data/cells/values.h"
+#include "eval/retrieval/stored_recommender.h"
 #include "io/file_system.h"
 #include "io/output_file.h"
 #include "io/protobuf.h"
@@ -55,6 +57,7 @@ bool HoldsAnExport(const std::string& folder) try {
   const auto file = io::SystemFiles().Open(io::JoinPath(folder, "model.json"));
   if (file == nullptr) return false;
   const Json model = ParseShallow(io::ReadAll(*file));
+  if (model.contains("recommender")) return model["recommender"].contains("item_columns");
   return model.contains("graph") ? model["graph"].contains("id_width")
                                  : model.at("architecture").contains("table_dims");
 } catch (const std::exception&) {
@@ -70,19 +73,27 @@ void RequireAbsent(const std::string& path) {
 
 // One table's part in an export.
 struct Sheet {
-  const checkpoint::SnapshotReader* reader = nullptr;
+  std::function<void(table::RowVisitor)> read;
   size_t table = 0;
   uint64_t rows = 0;
   size_t width = 0;                      // Of its vectors.
   const data::Column* column = nullptr;  // In a click model.
+  std::string added_type;   // Goes before each id, as in "user:".
+  std::string chosen_type;  // Only the ids that start so are written, and without it.
 };
+
+std::function<void(table::RowVisitor)> RowsOf(const checkpoint::SnapshotReader& reader, size_t table) {
+  return [&reader, table](table::RowVisitor visit) { reader.Read(table, false, visit); };
+}
 
 class Exporter {
  public:
   Exporter(const checkpoint::ModelDirectory& directory, checkpoint::Manifest manifest,
            const std::vector<std::string>& columns)
       : manifest_(std::move(manifest)), reader_(directory.files(), directory.Tables(manifest_)) {
-    manifest_.graph ? AddGraphSheet(directory, columns) : AddColumns(columns);
+    manifest_.graph         ? AddGraphSheet(directory, columns)
+    : manifest_.recommender ? AddTowers(directory, columns)
+                            : AddColumns(columns);
     for (const Sheet& sheet : sheets_) {
       rows_ += sheet.rows;
       width_ = std::max(width_, sheet.width);
@@ -138,6 +149,7 @@ class Exporter {
     }
     io::OutputFile description(io::JoinPath(folder, "model.json"));
     const Json model = manifest_.graph ? Json{{"graph", manifest_.graph->ToJson()}}
+   : manifest_.recommender ? Json{{"recommender", manifest_.recommender->ToJson()}}
                                        : Json{{"schema", manifest_.schema.ToJson()},
                                               {"architecture", manifest_.architecture.ToJson()}};
     description.Write(Dump(model, 1) + '\n');
@@ -167,7 +179,7 @@ class Exporter {
       if (!names.empty() && std::ranges::count(sheets_, table, &Sheet::table) != 0) return;
       // A model without vectors has its weights exported in their place.
       const size_t dim = manifest_.architecture.table_dims[table];
-      sheets_.push_back({.reader = &reader_,
+      sheets_.push_back({.read = RowsOf(reader_, table),
                          .table = table,
                          .rows = manifest_.snapshot.RowsOf(table),
                          .width = dim != 0 ? dim : manifest_.tables[table].width,
@@ -182,20 +194,48 @@ class Exporter {
     const models::GraphModel& model = manifest_.graph.value();
     const bool relations =
         names == std::vector<std::string>{"relations"} && model.relations_table != nn::kNoTable;
-    if (!relations && !names.empty() && names != std::vector<std::string>{"nodes"})
+    const bool has_all = relations || names.empty() || names == std::vector<std::string>{"nodes"};
+    const std::vector<std::string>& types = model.schema.node_types;
+    if (!has_all && (names.size() > 1 || !model.schema.typed_ids ||
+                     std::ranges::count(types, names[0]) == 0)) {
       throw InputError(
-          "for a graph model, --columns is nodes or, for transe and distmult, relations");
+          "for a graph model, --columns is nodes or, for transe and distmult, relations{}",
+          model.schema.typed_ids ? ". It may also be one of " + Printable(Join(types, ", "), 300)
+                                 : "");
+    }
     const checkpoint::SavedTables saved = directory.NodeVectors(manifest_);
     if (!model.layers.empty()) embeddings_.emplace(directory.files(), saved);
     const size_t table = relations ? model.relations_table : 0;
-    sheets_.push_back({.reader = embeddings_ ? &*embeddings_ : &reader_,
-                       .table = table,
-                       .rows = saved.snapshot.RowsOf(table),
-                       .width = saved.specs[table].width});
+    Sheet& sheet = sheets_.emplace_back(Sheet{.read = RowsOf(embeddings_ ? *embeddings_ : reader_, table),
+                                              .rows = saved.snapshot.RowsOf(table),
+                                              .width = saved.specs[table].width});
+    if (has_all) return;
+    sheet.chosen_type = names[0] + ':';
+    sheet.rows = 0;
+    sheet.read([&](const table::RowPiece& rows) {
+      for (size_t i = 0; i < rows.count; ++i)
+        sheet.rows += rows.list.names[i].starts_with(sheet.chosen_type) ? 1 : 0;
+    });
+  }
+
+  void AddTowers(const checkpoint::ModelDirectory& directory, const std::vector<std::string>& names) {
+    const eval::StoredRecommender& stored =
+        recommender_.emplace(directory, manifest_, ThreadPool::InPlace());
+    if (names.size() > 1 || (names.size() == 1 && names[0] != "user" && names[0] != "item"))
+      throw InputError("for a recommender, --columns is user or item. Without it, you get both");
+    for (const data::Side side : {data::Side::kUsers, data::Side::kItems}) {
+      if (!names.empty() && names[0] != NameOf(side)) continue;
+      const data::Catalogue& catalogue = stored.catalogue();
+      sheets_.push_back(
+          {.read = [&stored, side](table::RowVisitor visit) { stored.ReadVectors(side, visit); },
+           .rows = (side == data::Side::kUsers ? catalogue.users : catalogue.items).size(),
+           .width = stored.recommender().item_vectors().cols,
+           .added_type = names.empty() ? fmt::format("{}:", NameOf(side)) : ""});
+    }
   }
 
   size_t FirstOrderWidth() const {
-    return manifest_.graph ? 0 : manifest_.architecture.first_order_width();
+    return manifest_.is_of_clicks() ? manifest_.architecture.first_order_width() : 0;
   }
 
   static std::string TsvName(const Sheet& sheet, const std::string& value) {
@@ -210,15 +250,18 @@ class Exporter {
     const size_t first_order = FirstOrderWidth();
     for (const Sheet& sheet : sheets_) {
       std::vector<float> row(width_ + first_order);
-      sheet.reader->Read(sheet.table, false, [&](const table::RowPiece& rows) {
+      sheet.read([&](const table::RowPiece& rows) {
         ThrowIfInterrupted();
         for (size_t i = 0; i < rows.weights.rows; ++i) {
           std::copy_n(rows.weights[i], sheet.width, row.data());
           std::copy_n(rows.weights[i] + rows.weights.cols - first_order, first_order,
                       row.data() + width_);
           const table::Id id{rows.list.keys[i], rows.list.names[i]};
-          visit(sheet, sheet.column == nullptr ? table::TextOf(id) : sheet.column->ValueOf(id),
-                row);
+          if (sheet.column != nullptr) {
+            visit(sheet, sheet.column->ValueOf(id), row);
+          } else if (id.name.starts_with(sheet.chosen_type)) {
+            visit(sheet, sheet.added_type + table::TextOf(id).substr(sheet.chosen_type.size()), row);
+          }
         }
       });
     }
@@ -235,7 +278,7 @@ class Exporter {
     io::OutputFile codes(io::JoinPath(folder, "vectors.codes.npy"));
     codes.Write(NpyHeader(rows_, 1, "u8"));
     for (const Sheet& sheet : sheets_) {
-      sheet.reader->Read(sheet.table, false, [&](const table::RowPiece& rows) {
+      sheet.read([&](const table::RowPiece& rows) {
         for (size_t i = 0; i < rows.count; ++i)
           codes.Write(protobuf::RawBytes(data::CountCodeOf(rows.list.keys[i])));
       });
@@ -272,6 +315,7 @@ class Exporter {
   const checkpoint::Manifest manifest_;
   const checkpoint::SnapshotReader reader_;
   std::optional<checkpoint::SnapshotReader> embeddings_;
+  std::optional<eval::StoredRecommender> recommender_;
   std::vector<Sheet> sheets_;
   size_t width_ = 0;
   uint64_t rows_ = 0;
@@ -291,7 +335,7 @@ OptionList ExportOptions::List() {
        "The file to write. For npy, a folder for the whole model, or NAME.npy for the vectors "
        "alone"},
       {"columns", &columns, "COLS",
-       "Only these columns' rows. For a graph model: nodes (default) or relations"},
+       "Only these columns' rows. For a recommender: user or item. For a graph model: nodes (default), relations or a node type"},
       Option::Files("data", &data,
                     "For tflite: rows like those that it will score, to calibrate on"),
   };

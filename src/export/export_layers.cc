@@ -28,8 +28,8 @@ std::string AsTflite(const checkpoint::ModelDirectory& directory,
 
 size_t ExportLayers(const checkpoint::ModelDirectory& directory, const ExportOptions& options,
                     const TfliteWriter& write_tflite) {
-  if (directory.ReadManifest().graph) {
-    throw InputError("{}: --to {} is for click models. A graph model exports its embeddings",
+  if (!directory.ReadManifest().is_of_clicks()) {
+    throw InputError("{}: --to {} is for click models. The others export their vectors",
                      directory.path(), options.to);
   }
   io::OutputFile out(options.out);

@@ -76,8 +76,10 @@ checkpoint::Manifest ExportForServing(const checkpoint::ModelDirectory& model,
   std::optional<checkpoint::SnapshotReader> reader;
   checkpoint::Manifest manifest = model.Open(
       [&](const checkpoint::Manifest& m) { reader.emplace(model.files(), model.Tables(m)); });
-  if (manifest.graph)
-    throw InputError("{}: this is a graph model, and only click models are served", model.path());
+  if (!manifest.is_of_clicks()) {
+    throw InputError("{}: --to serving is for click models, and this is a {}", model.path(),
+                     manifest.graph ? "graph model" : "recommender");
+  }
   checkpoint::ModelDirectory target(model.files(), out);
   if (out.empty() || out == "-" || target.is_kept_checkpoint())
     throw InputError("--to serving needs a folder in --out");

@@ -9,8 +9,11 @@
 #include "base/os/interrupt.h"
 #include "base/text.h"
 #include "data/cells/values.h"
+#include "data/text/header.h"
 #include "data/text/text_reader.h"
+#include "eval/retrieval/stored_recommender.h"
 #include "kernels/elementwise.h"
+#include "kernels/unit_vectors.h"
 #include "nn/dense_math.h"
 
 namespace rowmill::exports {
@@ -21,6 +24,8 @@ constexpr size_t kQueryBlock = 96;
 // The rows to search, and how their ids are written.
 struct Rows {
   std::optional<checkpoint::SnapshotReader> reader;
+  std::optional<eval::StoredRecommender> recommender;  // In place of that.
+  data::Side side = data::Side::kItems;
   size_t table = 0;
   size_t width = 0;
   std::vector<std::string> types;  // If ids are TYPE:ID.
@@ -28,6 +33,14 @@ struct Rows {
 
   void Open(const checkpoint::ModelDirectory& directory, const checkpoint::Manifest& manifest,
             const std::string& type) {
+    if (manifest.recommender) {
+      if (!type.empty() && type != "user" && type != "item")
+        throw InputError("for a recommender, --node-type is item (default) or user");
+      side = type == "user" ? data::Side::kUsers : data::Side::kItems;
+      width = manifest.recommender->dim();
+      recommender.emplace(directory, manifest, ThreadPool::InPlace());
+      return;
+    }
     const checkpoint::SavedTables saved =
         manifest.graph ? directory.NodeVectors(manifest) : directory.Tables(manifest);
     if (manifest.graph) {
@@ -47,11 +60,15 @@ struct Rows {
     }
     reader.emplace(directory.files(), saved);
   }
+
+  void Read(table::RowVisitor visit) const {
+    recommender ? recommender->ReadVectors(side, visit) : reader.value().Read(table, false, visit);
+  }
 };
 
-void Normalise(const float* from, size_t width, float* to) {
-  const double length = std::sqrt(double{nn::Dot(from, from, width)});
-  for (size_t i = 0; i < width; ++i) to[i] = length > 0 ? static_cast<float>(from[i] / length) : 0;
+bool IsHeadingOfIds(std::string_view text) {
+  return std::ranges::count(std::array{"id", "user", "userid", "item", "itemid"},
+                            data::Squeezed(text)) != 0;
 }
 
 struct Query {
@@ -72,7 +89,7 @@ std::vector<Query> FindQueries(const Rows& rows, std::vector<Similar>& results,
   for (const Similar& result : results) {
     for (const std::string& text : spellings(result.id)) found[table::IdOf(text).key];
   }
-  rows.reader.value().Read(rows.table, false, [&](const table::RowPiece& piece) {
+  rows.Read([&](const table::RowPiece& piece) {
     for (size_t i = 0; i < piece.weights.rows; ++i) {
       if (const auto entry = found.find(piece.list.keys[i]); entry != found.end())
         entry->second.assign(piece.weights[i], piece.weights[i] + rows.width);
@@ -90,10 +107,11 @@ std::vector<Query> FindQueries(const Rows& rows, std::vector<Similar>& results,
       throw InputError("the id '{}' could be {}. Write it with its type", Printable(results[i].id),
                        Printable(Join(texts, " or ")));
     if (texts.empty()) continue;
-    Normalise(found[table::IdOf(texts[0]).key].data(), rows.width, vectors.view()[queries.size()]);
+    std::ranges::copy(found[table::IdOf(texts[0]).key], vectors.view()[queries.size()]);
     queries.push_back({table::IdOf(texts[0]).key, i});
   }
   vectors.KeepRows(queries.size());
+  kernels::Normalise(vectors.view());
   return queries;
 }
 
@@ -114,7 +132,7 @@ OptionList SimilarOptions::List() {
   return {{"ids", &ids, "FILE", "An id on each line, or - for standard input"},
           {"top", &top, "K", "How many neighbours each gets. Default: 10", 1, 1e6},
           {"node-type", &node_type, "TYPE",
-           "List only nodes of this type. For a click model: the column"},
+           "List only nodes of this type. For a click model: the column. For a recommender: item or user"},
           {"encoding", &encoding, "NAME", "Of --ids, as iconv names it. Default: UTF-8"}};
 }
 
@@ -127,7 +145,7 @@ std::vector<std::string> ReadIds(const std::string& path, const std::string& enc
           std::string_view id = Trim(line.text.substr(0, line.text.find('\t')));
           if (id.size() > 2 && id.starts_with('"') && id.find('"', 1) == id.size() - 1)
             id = id.substr(1, id.size() - 2);
-          if (!std::exchange(first, false) || !EqualsIgnoringCase(id, "id"))
+          if (!std::exchange(first, false) || !IsHeadingOfIds(id))
             ids.push_back(data::UnescapeTsv(id));
           return true;
         });
@@ -156,10 +174,11 @@ std::vector<Similar> FindSimilar(const checkpoint::ModelDirectory& directory,
   MatrixBuffer unit_buffer;
   MatrixBuffer cosine_buffer;
   kernels::PackedMatrix packed;
-  rows.reader.value().Read(rows.table, false, [&](const table::RowPiece& piece) {
+  rows.Read([&](const table::RowPiece& piece) {
     ThrowIfInterrupted();
     const Matrix units = nn::Sized(unit_buffer, piece.weights.rows, rows.width);
-    for (size_t i = 0; i < units.rows; ++i) Normalise(piece.weights[i], rows.width, units[i]);
+    kernels::Copy(piece.weights.Cols(0, rows.width), units);
+    kernels::Normalise(units);
     packed.Resize(units.cols, units.rows);
     packed.PackTransposed(units);
     for (size_t first = 0; first < queries.size(); first += kQueryBlock) {

@@ -35,7 +35,7 @@ struct Similar {
 std::vector<Similar> FindSimilar(const checkpoint::ModelDirectory& directory,
                                  const SimilarOptions& options);
 
-// The first cell of each line, under any heading that says "id".
+// The first cell of each line, under any heading such as id or user_id.
 std::vector<std::string> ReadIds(const std::string& path, const std::string& encoding);
 
 }  // namespace rowmill::exports

@@ -77,8 +77,8 @@ struct Chunk {
 
   ConstMatrix count_features;  // For each of the batch's keys in the counts' table.
 
-  // These are for a lane of a graph batch.
-  const GraphBatch* graph = nullptr;
+  // These are for a lane of a sampled batch.
+  const SampledBatch* sampled = nullptr;
   size_t lane_index = 0;
   // In training, where it adds to each table's gradient. Those of a sparse table are its `slots`.
   std::span<const Matrix> table_gradients;
@@ -114,11 +114,15 @@ struct Chunk {
     return part;
   }
 
-  // These are for a graph batch. See TableUses.
-  const GraphLane& lane() const { return graph->lanes[lane_index]; }
-  const graph::Subgraph& subgraph() const { return graph->subgraphs[lane_index]; }
-  const uint32_t* rows(size_t table) const { return graph->uses[table].rows(lane_index); }
-  const uint32_t* slots(size_t table) const { return graph->uses[table].slots(lane_index); }
+  // These are for a sampled batch. See TableUses.
+  const uint32_t* rows(size_t table) const { return sampled->uses[table].rows(lane_index); }
+  const uint32_t* slots(size_t table) const { return sampled->uses[table].slots(lane_index); }
+  const Lookup& lookup(size_t index) const { return sampled->lookups[lane_index][index]; }
+
+  // These are for one of a graph.
+  const GraphBatch& graph() const { return static_cast<const GraphBatch&>(*sampled); }
+  const GraphLane& lane() const { return graph().lanes[lane_index]; }
+  const graph::Subgraph& subgraph() const { return graph().subgraphs[lane_index]; }
 
  private:
   Matrix Part(Matrix all, Slice slice) const {

@@ -57,5 +57,8 @@ void Relu(Matrix values);
 // Zeroes a share of the entries, and scales the rest up. Its backward pass is itself.
 void Dropout(double share, Random random, Matrix values);
 float Dot(const float* a, const float* b, size_t size);
+inline void AddScaled(float scale, const float* from, size_t size, float* to) {
+  for (size_t i = 0; i < size; ++i) to[i] += scale * from[i];
+}
 
 }  // namespace rowmill::nn

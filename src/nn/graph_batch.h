@@ -4,9 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "data/batch/batch.h"
 #include "graph/sample/subgraph.h"
-#include "nn/table_uses.h"
+#include "nn/sampled_batch.h"
 
 namespace rowmill::nn {
 
@@ -69,11 +68,8 @@ struct GraphLane {
   Buffer<uint32_t> receivers;
 };
 
-// This process's lanes of one step of a graph model. Of Batch it uses `examples`, `lane_starts`,
-// `tables` and `progress`.
-struct GraphBatch : data::Batch {
+struct GraphBatch : SampledBatch {
   std::vector<GraphLane> lanes;
-  std::vector<TableUses> uses;  // For each sparse table.
 
   // For a network: a subgraph for each lane, and the features of their nodes, lane after lane.
   std::vector<graph::Subgraph> subgraphs;

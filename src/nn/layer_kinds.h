@@ -41,6 +41,10 @@ inline constexpr std::array kLayerKinds = {
     &kLayerNormLayer, &kItemsLayer,      &kSumItemsLayer, &kMatchLayer,   &kAttendLayer,
     &kMixtureLayer,   &kBothLayer};
 
+// These need a sampled batch with lookups. A recommender's options say how they are put together.
+extern const LayerKind kLookupLayer;
+extern const LayerKind kRecencyLayer;
+
 // These need a graph batch. A graph model's manifest has the options that they follow from.
 extern const LayerKind kDenseFeaturesLayer;
 extern const LayerKind kSparseFeaturesLayer;

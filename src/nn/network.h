@@ -40,13 +40,14 @@ class Network {
   // A row for each example of the last batch.
   ConstMatrix logits() const { return activations_.back().values.Cols(0, model_.outputs()); }
 
-  // For graph batches, whose chunks are their lanes: network_lanes.cc
+  // For sampled batches, whose chunks are their lanes: network_lanes.cc
 
-  // Sets a row of `out` for each seed, from the layers up to `last_layer`.
-  void PredictSeeds(const GraphBatch& batch, std::span<const MatrixBuffer> weights,
+  // Sets a row of `out` for each example, from the layers up to `last_layer`. In a graph, an example
+  // is a seed.
+  void PredictLanes(const SampledBatch& batch, std::span<const MatrixBuffer> weights,
                     size_t last_layer, Matrix out);
   // As Train.
-  double TrainLanes(const GraphBatch& batch, std::span<const MatrixBuffer> weights,
+  double TrainLanes(const SampledBatch& batch, std::span<const MatrixBuffer> weights,
                     const TrainingStep& step, std::vector<MatrixBuffer>& gradients);
 
  private:

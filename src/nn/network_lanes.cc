@@ -1,4 +1,4 @@
-// Shares a graph batch out among threads. A lane's subgraph is large, so each thread takes one lane
+// Shares a sampled batch out among threads. A lane is large, so each thread takes one lane
 // at a time through activations of its own, and sums that lane's gradients while they are at hand.
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 namespace rowmill::nn {
 namespace {
 
-Chunk ChunkOfLane(const Architecture& model, const GraphBatch& batch, size_t lane,
+Chunk ChunkOfLane(const Architecture& model, const SampledBatch& batch, size_t lane,
                   std::span<const MatrixBuffer> weights) {
   thread_local std::vector<Activation> activations;
   activations.resize(std::max(activations.size(), model.layers.size()));
@@ -21,8 +21,8 @@ Chunk ChunkOfLane(const Architecture& model, const GraphBatch& batch, size_t lan
           .weights = weights,
           .activations = activations,
           .first = batch.lane_starts[lane],
-          .count = batch.lanes[lane].examples,
-          .graph = &batch,
+          .count = batch.lane_starts[lane + 1] - batch.lane_starts[lane],
+          .sampled = &batch,
           .lane_index = lane};
 }
 
@@ -33,23 +33,26 @@ bool IsFinite(ConstMatrix values) {
 
 }  // namespace
 
-void Network::PredictSeeds(const GraphBatch& batch, std::span<const MatrixBuffer> weights,
+void Network::PredictLanes(const SampledBatch& batch, std::span<const MatrixBuffer> weights,
                            size_t last_layer, Matrix out) {
-  pool_.ForEach("predict lane", batch.lanes.size(), [&](size_t lane) {
+  pool_.ForEach("predict lane", batch.lane_starts.size() - 1, [&](size_t lane) {
     const Chunk chunk = ChunkOfLane(model_, batch, lane, weights);
     if (chunk.count == 0) return;
     for (size_t i = 0; i <= last_layer; ++i) Allocate(chunk, i);
     Forward(chunk, last_layer + 1);
-    kernels::Pool(chunk.Value({.layer = last_layer, .width = out.cols}),
-                  {chunk.subgraph().seeds.data()}, out.Rows(chunk.first, chunk.count));
+    const ConstMatrix values = chunk.Value({.layer = last_layer, .width = out.cols});
+    const Matrix own = out.Rows(chunk.first, chunk.count);
+    model_.layers[last_layer].axis.kind == Axis::kNodes
+        ? kernels::Pool(values, {chunk.subgraph().seeds.data()}, own)
+        : kernels::Copy(values, own);
   });
 }
 
-double Network::TrainLanes(const GraphBatch& batch, std::span<const MatrixBuffer> weights,
+double Network::TrainLanes(const SampledBatch& batch, std::span<const MatrixBuffer> weights,
                            const TrainingStep& step, std::vector<MatrixBuffer>& gradients) {
   if (!step.has_packed_dense) Pack(weights, /*for_backward=*/true);
   losses_.resize(batch.examples);
-  const size_t lanes = batch.lanes.size();
+  const size_t lanes = batch.lane_starts.size() - 1;
   const size_t sparse = batch.uses.size();
   gradients.resize(weights.size());
   for (size_t t = 0; t < weights.size(); ++t) {

@@ -1,4 +1,4 @@
-// Maps a graph batch's ids to the rows that a step pulls.
+// Maps a sampled batch's ids to the rows that a step pulls.
 #pragma once
 
 #include <array>
@@ -29,6 +29,8 @@ class TableUses {
   // These go to the current lane.
   void Add(table::Key key) { keys_.emplace_back() = key; }
   void Add(std::span<const table::Key> keys);
+  // How many the current lane has.
+  uint32_t lane_size() const { return static_cast<uint32_t>(keys_.size()) - lane_starts_.back(); }
   void EndLane() { lane_starts_.push_back(static_cast<uint32_t>(keys_.size())); }
 
   void Plan(table::Deduplicator& deduplicator, Buffer<table::Key>& distinct);

@@ -11,4 +11,9 @@ inline constexpr size_t kMaxRequestItems = 4096;
 inline constexpr size_t kServedBatch = 256;
 inline constexpr size_t kMaxServedPairs = size_t{1} << 20;
 
+// The items in all the lists of one answer, and in all the histories of one request.
+inline constexpr size_t kMaxListedItems = size_t{1} << 20;
+// A smaller catalogue is always searched exactly.
+inline constexpr size_t kFewestIndexedItems = 100'000;
+
 }  // namespace rowmill::serve

@@ -11,6 +11,7 @@
 #include "base/function_ref.h"
 #include "checkpoint/model_directory.h"
 #include "serve/served_model.h"
+#include "serve/served_recommender.h"
 
 namespace rowmill::serve {
 
@@ -21,7 +22,11 @@ class LiveModel {
   // Keeps the model as it is. A thread holds one at a time.
   struct Lease {
     std::shared_lock<std::shared_mutex> lock;
-    const ServedModel& model;
+    const LiveModel& live;
+
+    // Each throws an InputError if the model is of the other kind.
+    const ServedModel& model() const;
+    const ServedRecommender& recommender() const;
   };
 
   // What is being served.
@@ -52,6 +57,7 @@ class LiveModel {
   void ChangeExclusively(FunctionRef<void()> change);
 
   const checkpoint::ModelDirectory& directory_;
+  const int threads_;
   std::string loaded_text_;
   std::string failed_text_;
   std::string last_fault_;
@@ -62,7 +68,9 @@ class LiveModel {
   // The shared mutex alone would let a stream of requests keep a change waiting for ever.
   mutable std::mutex turnstile_;
   mutable std::shared_mutex in_use_;
+  // One of these is set.
   std::unique_ptr<ServedModel> model_;
+  std::unique_ptr<ServedRecommender> recommender_;
 
   mutable std::mutex checkpoint_mutex_;
   Checkpoint checkpoint_;

@@ -19,12 +19,6 @@ Json ShapeOf(const checkpoint::Manifest& manifest) {
           ToJson(table::WithoutState(manifest.tables))};
 }
 
-std::vector<table::Table> EmptyTablesFor(const checkpoint::Manifest& manifest) {
-  const std::vector<table::TableSpec> specs = table::WithoutState(manifest.tables);
-  std::vector<table::Table> tables(specs.begin(), specs.end());
-  return tables;
-}
-
 }  // namespace
 
 // What one prediction at a time needs.
@@ -43,15 +37,9 @@ ServedModel::ServedModel(const checkpoint::ModelDirectory& directory, checkpoint
       fields_(manifest_.schema.Fields()),
       fields_of_table_(manifest_.schema.TableColumns().size()),
       loaders_(threads),
-      tables_(EmptyTablesFor(manifest_)) {
+      tables_(directory.LoadWeights(manifest_, loaders_)) {
   for (size_t field = 0; field < fields_.size(); ++field)
     fields_of_table_[fields_[field].table].push_back(field);
-  const checkpoint::SnapshotReader reader(directory.files(), directory.Tables(manifest_));
-  table::MemoryGuard guard;
-  loaders_.ForEach("load table", tables_.size(), [&](size_t table) {
-    tables_[table].set_step(manifest_.snapshot.step);
-    reader.Load(table, tables_[table], [&] { guard.RequireRoom({}); });
-  });
   TakeWorkspace();  // So that the first request finds one ready.
 }
 

@@ -9,6 +9,7 @@
 #include "base/os/machine.h"
 #include "base/text.h"
 #include "serve/api.h"
+#include "serve/recommend_api.h"
 
 namespace rowmill::serve {
 namespace {
@@ -71,18 +72,24 @@ net::HttpServer::Route Service::Route(const net::HttpRequest& head) {
     net::RequireMethod(head, "POST");
     return [this](net::HttpRequest& request) {
       return Answered(request,
-                      AnswerPredict(model_.Use().model, std::move(request.body), &predictions_));
+                      AnswerPredict(model_.Use().model(), std::move(request.body), &predictions_));
     };
   }
   if (path == "/v1/embeddings") {
     net::RequireMethod(head, "POST");
     return [this](net::HttpRequest& request) {
-      return Answered(request, AnswerEmbeddings(model_.Use().model, std::move(request.body)));
+      return Answered(request, AnswerEmbeddings(model_.Use().model(), std::move(request.body)));
+    };
+  }
+  if (path == "/v1/recommend") {
+    net::RequireMethod(head, "POST");
+    return [this](net::HttpRequest& request) {
+      return Answered(request, AnswerRecommend(model_.Use().recommender(), std::move(request.body)));
     };
   }
   throw net::HttpError(404,
                        fmt::format("there is no '{}'. The paths are /v1/predict, /v1/embeddings, "
-                                   "/healthz and /metrics",
+                                   "/v1/recommend, /healthz and /metrics",
                                    Printable(path)));
 }
 

@@ -42,8 +42,8 @@ bool IsFromJob(const std::optional<checkpoint::Manifest>& manifest, uint64_t job
 }
 
 void RequireTrainable(const checkpoint::Manifest& manifest, const std::string& folder,
-                      bool of_graph) {
-  RequireKind(manifest, folder, of_graph);
+                      checkpoint::ModelKind kind) {
+  manifest.RequireKind(kind, folder);
   if (!manifest.is_for_serving) return;
   throw InputError("{}: this is an export for serving. Train the model that it was made from",
                    folder);
@@ -115,25 +115,11 @@ void RequireRoom(const RunOptions& options, const checkpoint::ModelDirectory& ou
       out.path());
 }
 
-void RequireKind(const checkpoint::Manifest& manifest, const std::string& folder, bool of_graph) {
-  if (manifest.graph.has_value() == of_graph) return;
-  throw InputError("{}: this is a {}", folder,
-                   of_graph ? "click model. Use rowmill train, predict or evaluate"
-                            : "graph model. Use rowmill graph train or graph predict");
-}
-
-checkpoint::Manifest ReadManifestOfKind(const checkpoint::ModelDirectory& directory,
-                                        bool of_graph) {
-  checkpoint::Manifest manifest = directory.ReadManifest();
-  RequireKind(manifest, directory.path(), of_graph);
-  return manifest;
-}
-
-void RunPlan::StartFrom(const checkpoint::ModelDirectory& source, bool of_graph,
+void RunPlan::StartFrom(const checkpoint::ModelDirectory& source, checkpoint::ModelKind kind,
                         RunOptions& options, const OptionList& structural,
                         const OptionList& recorded) {
   manifest = source.ReadManifest();
-  RequireTrainable(manifest, source.path(), of_graph);
+  RequireTrainable(manifest, source.path(), kind);
   manifest.best = manifest.start = std::nullopt;
   const TrainState earlier = TrainState::FromJson(manifest.training);
   state.sized_options = earlier.sized_options;
@@ -173,10 +159,10 @@ bool RunPlan::Outgrow(const OptionList& recorded, const Json& given) {
 }
 
 void RunPlan::Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest checkpoint,
-                     bool of_graph, RunOptions& options, const OptionList& recorded) {
+                     checkpoint::ModelKind kind, RunOptions& options, const OptionList& recorded) {
   resumed = true;
   manifest = std::move(checkpoint);
-  RequireTrainable(manifest, out.path(), of_graph);
+  RequireTrainable(manifest, out.path(), kind);
   saved = out.Tables(manifest);
   state = TrainState::FromJson(manifest.training);
 
@@ -190,6 +176,26 @@ void RunPlan::Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest
     state.concluded = state.finished = false;
   }
   Adopt(recorded, old, out.path(), "--resume keeps the options; to change them, use --init-from");
+}
+
+void RunPlan::LeaveOutOfData(const std::vector<data::InputFile>& scored, std::string_view flag,
+                    std::vector<data::InputFile>& data) {
+  const auto is_scored = [&](const data::InputFile& file) {
+    return !file.is_pipe && std::ranges::any_of(scored, [&](const data::InputFile& other) {
+      return file.bytes == other.bytes && io::IsSamePath(file.path, other.path);
+    });
+  };
+  if (std::ranges::all_of(data, is_scored)) {
+    warnings.push_back(
+        fmt::format("--{} is the training data, so its scores say nothing of new data", flag));
+    return;
+  }
+  for (const data::InputFile& file : data) {
+    if (is_scored(file))
+      description.push_back(
+          fmt::format("{} is in --{}, so it is not learnt", file.name(), flag));
+  }
+  std::erase_if(data, is_scored);
 }
 
 void RunPlan::RequireSameInput(bool is_same, const std::string& folder) const {

@@ -12,6 +12,7 @@
 #include "checkpoint/model_directory.h"
 #include "checkpoint/pretrained.h"
 #include "checkpoint/reshape.h"
+#include "data/source/input_files.h"
 #include "train/train_options.h"
 #include "train/train_state.h"
 
@@ -39,14 +40,17 @@ struct RunPlan {
   std::vector<std::string> warnings;
 
   // These fill in `options` from the saved model, through the lists, which are bound to them.
-  void StartFrom(const checkpoint::ModelDirectory& source, bool of_graph, RunOptions& options,
+  void StartFrom(const checkpoint::ModelDirectory& source, checkpoint::ModelKind kind, RunOptions& options,
                  const OptionList& structural, const OptionList& recorded);
-  void Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest checkpoint, bool of_graph,
+  void Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest checkpoint, checkpoint::ModelKind kind,
               RunOptions& options, const OptionList& recorded);
   // After StartFrom, once state.records is known. If the model's batch and rates were chosen for a
   // far smaller input, this leaves them to be chosen again, but for those that the user has
   // `given`.
   bool Outgrow(const OptionList& recorded, const Json& given);
+  // A folder or a glob in --data easily takes in the files that are meant to judge the model.
+  void LeaveOutOfData(const std::vector<data::InputFile>& scored, std::string_view flag,
+                      std::vector<data::InputFile>& data);
   void RequireSameInput(bool is_same, const std::string& folder) const;
   // For a run that is not resumed, once state.records is known: completes the steps' and the
   // optimizers' options. Returns the sparse optimizer and the dense one.
@@ -70,8 +74,5 @@ std::optional<checkpoint::Manifest> FindCheckpoint(
     const std::function<bool(const TrainState&)>& has_same_input = {});
 // Throws an InputError if the run would replace a model without being told to.
 void RequireRoom(const RunOptions& options, const checkpoint::ModelDirectory& out);
-// Throws an InputError that names the right commands for a model of the other kind.
-void RequireKind(const checkpoint::Manifest& manifest, const std::string& folder, bool of_graph);
-checkpoint::Manifest ReadManifestOfKind(const checkpoint::ModelDirectory& directory, bool of_graph);
 
 }  // namespace rowmill::train

@@ -24,7 +24,8 @@ Stopping::Stopping(const Facts& facts)
     : planned_(facts.fixed_epochs),
       records_(facts.records),
       has_validation_(facts.has_validation),
-      rewinds_(facts.rewinds) {
+      rewinds_(facts.rewinds),
+      gains_slowly_(facts.gains_slowly) {
   if (planned_) return;
   if (!facts.can_repeat) {
     planned_ = 1;
@@ -63,9 +64,10 @@ Stopping::Verdict Stopping::Decide(TrainState& state) const {
   const bool is_noisy = rewinds_ && state.history[0].examples < kSteadyExamples;
   const uint64_t patience =
       records_   ? std::clamp<uint64_t>(65536 / *records_, 2, 10) + last_clear_gain / 4
+      : gains_slowly_ ? 2 + last_clear_gain / 8
       : is_noisy ? 2
                  : 1;
-  const uint64_t most = records_ ? 200 : 20;
+  const uint64_t most = records_ || gains_slowly_ ? 200 : 20;
   const bool is_best = state.best_epoch == state.epoch;
   if (state.epoch < std::min(last_clear_gain + patience, most)) {
     return is_best && !refits_ ? Verdict::kSaveBestAndContinue : Verdict::kContinue;

@@ -21,6 +21,8 @@ class Stopping {
     // Whether the run can return to the weights that it began with.
     bool can_restart = true;
     bool rewinds = false;  // See RunPlan::rewound_tables.
+    // Whether even a large input gains a little from each of many epochs.
+    bool gains_slowly = false;
   };
 
   explicit Stopping(const Facts& facts);
@@ -53,6 +55,7 @@ class Stopping {
   std::optional<uint64_t> records_;
   bool has_validation_;
   bool rewinds_;
+  bool gains_slowly_;
   bool holds_out_ = false;
   bool refits_ = false;
 };

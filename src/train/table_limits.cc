@@ -27,10 +27,10 @@ void TableLimits::BeforePush(const data::Batch& batch, store::Push& push) {
   push.forgets_counts = worker_.is_chief() && repeats_data;
 }
 
-// A graph's batch has no fields, so there each key counts once.
+// Only a click model has fields. In the others, each key of a batch counts once.
 void TableLimits::CountOccurrences(const data::Batch& batch) {
   counted_ = batch.tables;
-  for (size_t field = 0; field < batch.fields.size(); ++field) {
+  for (size_t field = 0; field < model_.fields.size(); ++field) {
     table::KeyList& list = counted_[model_.fields[field].table];
     list.counts.resize(list.keys.size(), 0);
     for (const uint32_t position : batch.fields[field].bags().Positions(batch.examples))

@@ -114,7 +114,7 @@ class Trainer final : private StepHook {
     DenseSize::Of(manifest_, examples, options_.job == 0).Announce();
     log::Info("{} {}: batch {}, {} thread{}",
               plan_.resumed ? fmt::format("resuming at step {} of", step_) : "training",
-              manifest_.options.value("model", ""), options_.steps.batch.value(), pool_.size(),
+              manifest_.ModelName(), options_.steps.batch.value(), pool_.size(),
               pool_.size() == 1 ? "" : "s");
     if (worker_.size() > lanes()) {
       log::Warning(
@@ -134,6 +134,7 @@ class Trainer final : private StepHook {
       const ScopedTimer timer(baseline_seconds_);
       acceptance_.set_baseline(Validate());
     };
+    if (!plan_.resumed && worker_.is_chief()) task_.SaveInput(out_);
     if (plan_.reshaping) Reshape(*plan_.reshaping);
     if (acceptance_.compares() && plan_.resumed &&
         manifest_.snapshot.Digest() != manifest_.run.parent) {
@@ -351,7 +352,7 @@ class Trainer final : private StepHook {
       case kKeepBest:
         if (monitor_) log::Info("keeping epoch {}", state_.best_epoch);
         if (stopping_.ends_with_held_out() || acceptance_.compares() || task_.HasTest() ||
-            task_.HasEmbeddings() || state_.recounts) {
+            task_.needs_final_weights() || state_.recounts) {
           GoBackTo(InOwnFolder(manifest_.best.value()));
         }
         if (!stopping_.ends_with_held_out() && !state_.recounts) final_weights_ = manifest_.best;

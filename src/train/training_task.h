@@ -17,7 +17,7 @@
 
 namespace rowmill::train {
 
-// What the training loop needs to know of a kind of model and its data: click files, or a graph.
+// What the training loop needs to know of a kind of model and its data: click files, a graph or events.
 // Every worker makes the same calls in the same order, unless a method says otherwise.
 class TrainingTask {
  public:
@@ -27,6 +27,9 @@ class TrainingTask {
   virtual const RunOptions& options() const = 0;  // Complete.
   virtual Stopping::Facts StoppingFacts() const = 0;
   virtual std::string InputName() const = 0;
+
+  // For the chief alone, before a new run's first step: saves what the model keeps of its input.
+  virtual void SaveInput(const checkpoint::ModelDirectory& /*out*/) {}
 
   // Calls `train` with the source of one pass, or of a pipe's records up to its next pause.
   virtual void MakePass(data::PassOptions pass, FunctionRef<void(data::Source&)> train) = 0;
@@ -50,6 +53,8 @@ class TrainingTask {
   virtual bool HasTest() const = 0;
   // Only the chief's result counts.
   virtual eval::Metrics Test() = 0;
+  // Whether the tables must hold the finished model, even if it is an earlier epoch's.
+  virtual bool needs_final_weights() const { return HasEmbeddings(); }
   virtual bool HasEmbeddings() const { return false; }
   virtual checkpoint::Snapshot SaveEmbeddings(const checkpoint::ModelDirectory& /*out*/) {
     return {};

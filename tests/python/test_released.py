@@ -21,6 +21,7 @@ from names import require_listed
 
 # Calls return these, and programs do not construct them.
 RESULTS = {"Batch", "Graph", "Job", "Model", "Neighbors", "Sample", "Subgraph", "Walks"}
+RESULTS |= {"GraphModel", "Recommender"}
 
 
 def with_parameters(name, function):
@@ -55,7 +56,7 @@ def own_names(line):
 def test_every_name_in_the_manual_is_listed():
     found = [
         line
-        for module in (rowmill, rowmill.torch, rowmill.jax)
+        for module in (rowmill, rowmill.graph, rowmill.recommend, rowmill.torch, rowmill.jax)
         for name in module.__all__
         for line in names_in(f"{module.__name__}.{name}", getattr(module, name))
     ]

@@ -35,7 +35,7 @@ class Trial {
     FillWeights();
     std::vector<float> out(nodes.size() * model_.layers.back().outputs);
     network_.SetDenseWeights(weights);
-    network_.PredictSeeds(batch, weights, model_.layers.back().last,
+    network_.PredictLanes(batch, weights, model_.layers.back().last,
                           {out.data(), nodes.size(), model_.layers.back().outputs});
     return out;
   }

@@ -19,13 +19,13 @@ std::optional<int64_t> StartOfDay(int year, int month, int day) {
   return std::chrono::sys_days(date).time_since_epoch().count() * kSecondsInDay;
 }
 
+}  // namespace
+
 double SecondsOfCount(double count) {
   constexpr double kMostSeconds = 1e11;  // The year 5138.
   while (std::abs(count) >= kMostSeconds) count /= 1000;
   return count;
 }
-
-}  // namespace
 
 std::string Moment::DateText() const {
   const std::chrono::year_month_day date(

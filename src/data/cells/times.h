@@ -33,8 +33,12 @@ struct Moment {
 // 2024-01-31T08:30:00.25+01:00. Dates that start with a day or a month could be read in two ways.
 std::optional<Moment> ParseDate(std::string_view text);
 
-// The seconds since 1970 of any cell that is a time: a date, a number such as 20240131, or a count
-// of seconds or of their thousandths, millionths or billionths, which its size tells apart.
+// For a finite count of seconds or of their thousandths, millionths or billionths, which its size
+// tells apart.
+double SecondsOfCount(double count);
+
+// The seconds since 1970 of any cell that is a time: a date, a number such as 20240131, or such a
+// count.
 std::optional<int64_t> ParseTime(std::string_view cell);
 
 // Whether a number, as such a count, falls between 1990 and 2040.

@@ -151,6 +151,10 @@ bool CanReread(const std::vector<InputFile>& files) {
   return std::ranges::none_of(files, &InputFile::is_pipe);
 }
 
+void RequireRereadable(const InputFile& file) {
+  if (!CanReread({file})) throw InputError("{}: a pipe will not do. Save it to a file", file.name());
+}
+
 bool HasEndlessPipe(const std::vector<InputFile>& files) {
   return std::ranges::any_of(
       files, [](const InputFile& file) { return file.is_pipe && file.frame == nullptr; });

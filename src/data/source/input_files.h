@@ -34,6 +34,8 @@ std::vector<InputFile> FindInputFiles(const std::vector<std::string>& patterns);
 
 // Whether the files can be read a second time.
 bool CanReread(const std::vector<InputFile>& files);
+// Throws an InputError if it cannot.
+void RequireRereadable(const InputFile& file);
 // Whether one may never end. A frame's stream cannot be read again either, but has an end.
 bool HasEndlessPipe(const std::vector<InputFile>& files);
 

@@ -185,6 +185,33 @@ void TableReader::ForEachRow(FunctionRef<void(Cells)> visit, FunctionRef<void()>
   });
 }
 
+std::vector<std::string_view> SplitItems(std::string_view cell, const MissingWords& missing) {
+  const bool bracketed = IsBracketed(cell);
+  if (bracketed) cell = cell.substr(1, cell.size() - 2);
+  const bool numbers = cell.find_first_not_of("0123456789 ") == cell.npos;
+  // A comma before a space is more often within a name.
+  const char separator = cell.find('|') != cell.npos   ? '|'
+                         : cell.find(';') != cell.npos ? ';'
+                         : numbers                     ? ' '
+                         : bracketed || cell.find(", ") == cell.npos ||
+                                 cell.find_first_not_of("0123456789, ") == cell.npos
+                             ? ','
+                             : '|';
+  std::vector<std::string_view> items;
+  for (std::string_view item : Split(cell, separator)) {
+    item = Trim(item);
+    if (item.size() > 1 && item.front() == item.back() && (item[0] == '"' || item[0] == '\''))
+      item = item.substr(1, item.size() - 2);
+    if (!missing.Has(item)) items.push_back(item);
+  }
+  return items;
+}
+
+bool IsUnnamedIndex(const TableReader& table, size_t column) {
+  const std::string& name = table.columns()[column];
+  return table.has_header() && column == 0 && (name == "1" || name.starts_with("Unnamed: "));
+}
+
 std::vector<std::string_view> ItemsOfVector(std::string_view cell) {
   cell = Trim(cell.substr(1, cell.size() - 2));
   const bool has_commas = cell.find(',') != cell.npos;

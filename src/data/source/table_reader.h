@@ -111,6 +111,12 @@ class TableReader {
   CutRow row_;
 };
 
+// pandas leaves its index without a name.
+bool IsUnnamedIndex(const TableReader& table, size_t column);
+
+// The items of "[a, b]", "a|b", "a;b", "a,b" or "1 2". Any other cell is one item, unless it is
+// missing.
+std::vector<std::string_view> SplitItems(std::string_view cell, const MissingWords& missing);
 // The items of a cell such as [0.5, 2] or [0.5 2].
 std::vector<std::string_view> ItemsOfVector(std::string_view cell);
 

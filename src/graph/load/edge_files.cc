@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/text.h"
+#include "data/source/adjacency_lines.h"
 #include "data/source/staged_rows.h"
 #include "graph/load/edge_columns.h"
 #include "graph/load/node_cells.h"
@@ -90,14 +91,9 @@ void ReadEdgeList(data::SourceFile& file, const GraphInput& input, GraphBuilder&
   const auto make_stage = [&]() -> std::unique_ptr<data::RowStage> {
     return std::make_unique<EdgeStage>(table, columns, facts, sink);
   };
-  try {
+  data::SuggestingAdjacency(table, "a node and its neighbours", [&] {
     data::ForEachRowInStages(table, graph.pool(), make_stage, [&] { graph.CountSkippedLine(); });
-  } catch (const data::BadRecord& fault) {
-    const std::string_view message = fault.what();
-    if (table.has_header() || message.find(": found ") == message.npos) throw;
-    throw InputError("{}. If each line is a node and its neighbours, give --format adjacency",
-                     message);
-  }
+  });
 }
 
 void ReadAdjacencyList(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph,
@@ -114,17 +110,11 @@ void ReadAdjacencyList(data::SourceFile& file, const GraphInput& input, GraphBui
   std::string target;
   const auto read = [&](data::TableReader::Cells cells) {
     EdgeText edge{.source = IdIn(facts.source_type, cells[0], source), .is_lone_node = true};
-    for (const std::string_view cell : cells.subspan(1)) {
-      const bool is_list =
-          data::IsBracketed(cell) || (cells.size() == 2 && cell.find_first_of(", ") != cell.npos);
-      for (const std::string_view neighbour :
-           is_list ? ItemsOf(cell, data::MissingWords()) : std::vector{cell}) {
-        if (neighbour.empty()) continue;
-        edge.target = IdIn(facts.target_type, neighbour, target);
-        edge.is_lone_node = false;
-        sink.add(edge);
-      }
-    }
+    data::ForEachNeighbour(cells, [&](std::string_view neighbour) {
+      edge.target = IdIn(facts.target_type, neighbour, target);
+      edge.is_lone_node = false;
+      sink.add(edge);
+    });
     if (edge.is_lone_node) sink.add(edge);
   };
   table.ForEachRow(read, [&] { graph.CountSkippedLine(); });
@@ -191,8 +181,7 @@ void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& ty
 
 void ReadEdgeFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph,
                   EdgeSink sink) {
-  if (input.reading.format == "adjacency" || file.name().ends_with(".adjlist") ||
-      file.name().ends_with(".adjlist.gz"))
+  if (data::IsAdjacencyList(file, input.reading))
     return ReadAdjacencyList(file, input, graph, sink);
   const bool triples = IsNTriples(file);
   if (!triples && !file.head().starts_with("DIRECTED\t") &&

@@ -56,7 +56,7 @@ void ReadLabelFile(data::SourceFile& file, const GraphInput& input, GraphBuilder
     if (part) graph.SetPart(row, *part);
     for (size_t i = 0; i < cells.size(); ++i) {
       if (!node.IsOther(i) || i == split || i != only.value_or(i)) continue;
-      for (const std::string_view label : ItemsOf(cells[i], table.missing_ids()))
+      for (const std::string_view label : data::SplitItems(cells[i], table.missing_ids()))
         graph.AddLabel(row, label);
     }
   };

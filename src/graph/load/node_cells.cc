@@ -43,28 +43,6 @@ GraphBuilder::Node NodeColumn::Read(data::TableReader::Cells cells) {
   return {table::IdOf(cell), graph_.NodeType(type)};
 }
 
-std::vector<std::string_view> ItemsOf(std::string_view cell, const data::MissingWords& missing) {
-  const bool bracketed = data::IsBracketed(cell);
-  if (bracketed) cell = cell.substr(1, cell.size() - 2);
-  const bool numbers = cell.find_first_not_of("0123456789 ") == cell.npos;
-  // A comma before a space is more often within a name.
-  const char separator = cell.find('|') != cell.npos   ? '|'
-                         : cell.find(';') != cell.npos ? ';'
-                         : numbers                     ? ' '
-                         : bracketed || cell.find(", ") == cell.npos ||
-                                 cell.find_first_not_of("0123456789, ") == cell.npos
-                             ? ','
-                             : '|';
-  std::vector<std::string_view> items;
-  for (std::string_view item : Split(cell, separator)) {
-    item = Trim(item);
-    if (item.size() > 1 && item.front() == item.back() && (item[0] == '"' || item[0] == '\''))
-      item = item.substr(1, item.size() - 2);
-    if (!missing.Has(item)) items.push_back(item);
-  }
-  return items;
-}
-
 std::optional<Part> PartNamed(std::string_view word) {
   const std::string name = Lower(word);
   if (name == "train" || name == "training") return Part::kTrain;

@@ -23,12 +23,6 @@ inline table::Id IdOfType(const std::string& type, table::Id id, std::string& sc
   return type.empty() ? id : table::IdOf(scratch = type + ':' + table::TextOf(id));
 }
 
-// pandas leaves its index without a name.
-inline bool IsUnnamedIndex(const data::TableReader& table, size_t column) {
-  const std::string& name = table.columns()[column];
-  return table.has_header() && column == 0 && (name == "1" || name.starts_with("Unnamed: "));
-}
-
 // The column that names each line's node. Where ids are typed, a cell is TYPE:ID, or a bare id in a
 // column that is named after its type.
 class NodeColumn {
@@ -49,10 +43,6 @@ class NodeColumn {
   std::string type_;
   std::string scratch_;
 };
-
-// The items of "[a, b]", "a|b", "a;b", "a,b" or "1 2". Any other cell is one item, unless it is
-// missing.
-std::vector<std::string_view> ItemsOf(std::string_view cell, const data::MissingWords& missing);
 
 // Nothing unless the word is train, val, test, one of their usual spellings, or says "none".
 std::optional<Part> PartNamed(std::string_view word);

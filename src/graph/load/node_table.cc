@@ -359,7 +359,7 @@ class NodeTableReader {
     const std::string_view cell = cells[source.columns[0]];
     const bool is_spaced = table_.declared(source.columns[0]) == data::DeclaredType::kIds;
     for (const std::string_view item :
-         is_spaced ? Split(cell, ' ') : ItemsOf(cell, table_.missing_ids())) {
+         is_spaced ? Split(cell, ' ') : data::SplitItems(cell, table_.missing_ids())) {
       if (item.empty()) continue;
       const bool is_boolean = EqualsIgnoringCase(item, "true") || EqualsIgnoringCase(item, "false");
       out.ids.push_back(is_boolean ? table::IdOf(Lower(item)).key : table::IdOf(item).key);
@@ -372,7 +372,7 @@ class NodeTableReader {
     for (size_t i = 0; i < sources_.size(); ++i) Parse(cells, sources_[i], row.features[i]);
     if (split_) row.part = ParsePart(cells[*split_]);
     if (weight_) row.weight = NumberIn(*weight_, cells[*weight_]);
-    if (label_) row.labels = ItemsOf(cells[*label_], table_.missing_ids());
+    if (label_) row.labels = data::SplitItems(cells[*label_], table_.missing_ids());
   }
 
   void StoreRow(GraphBuilder::Node node, const ParsedRow& parsed) {

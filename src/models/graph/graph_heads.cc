@@ -20,7 +20,7 @@ class NodeLabelHead final : public nn::Head {
       const uint32_t seed = chunk.subgraph().seeds[i];
       losses[i] +=
           nn::LabelLoss(multi_label_, {outputs[seed], outputs.cols},
-                        chunk.graph->seed_data.labels.IdsOf(chunk.first + i), logit_gradients);
+                        chunk.graph().seed_data.labels.IdsOf(chunk.first + i), logit_gradients);
       for (size_t c = 0; c < outputs.cols; ++c)
         gradients[seed][c] += logit_gradients[c] * chunk.step->scale;
     }

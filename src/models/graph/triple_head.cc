@@ -14,10 +14,6 @@ namespace {
 constexpr float kLeastSquare = 1e-4F;
 constexpr float kExcluded = -1e30F;
 
-void AddScaled(float scale, const float* from, size_t size, float* to) {
-  for (size_t i = 0; i < size; ++i) to[i] += scale * from[i];
-}
-
 struct TripleSettings {
   bool translates;
   float norm_penalty;
@@ -117,24 +113,24 @@ class TripleLane {
       if (translates_) {
         const float* distances = distances_[i];
         for (size_t j = 0; j < scores_.cols; ++j) logit_gradients[j] /= distances[j];
-        AddScaled(1, logit_gradients, scores_.cols, column_sums.data());
-        AddScaled(-nn::Dot(logit_gradients, ones.data(), scores_.cols), queries_[i], width_,
+        nn::AddScaled(1, logit_gradients, scores_.cols, column_sums.data());
+        nn::AddScaled(-nn::Dot(logit_gradients, ones.data(), scores_.cols), queries_[i], width_,
                   query_back[i]);
-        AddScaled(-logit_gradients[0], entities_[answer], width_, entity_back_[answer]);
+        nn::AddScaled(-logit_gradients[0], entities_[answer], width_, entity_back_[answer]);
       }
-      AddScaled(logit_gradients[0], entities_[answer], width_, query_back[i]);
-      AddScaled(logit_gradients[0], queries_[i], width_, entity_back_[answer]);
+      nn::AddScaled(logit_gradients[0], entities_[answer], width_, query_back[i]);
+      nn::AddScaled(logit_gradients[0], queries_[i], width_, entity_back_[answer]);
     }
     nn::AddProduct(scores_.Cols(1, false_count()), false_entities, query_back);
     nn::TransposedProduct(scores_.Cols(1, false_count()), queries_, false_back);
     for (size_t j = 0; j < false_count() && translates_; ++j)
-      AddScaled(-column_sums[1 + j], false_entities[j], width_, false_back[j]);
+      nn::AddScaled(-column_sums[1 + j], false_entities[j], width_, false_back[j]);
 
     for (size_t i = 0; i < queries_.rows; ++i) {
       const size_t triple = i % triples_;
       if (translates_) {
-        AddScaled(1, query_back[i], width_, entity_back_[i]);
-        AddScaled(i < triples_ ? 1 : -1, query_back[i], width_, relation_back_[triple]);
+        nn::AddScaled(1, query_back[i], width_, entity_back_[i]);
+        nn::AddScaled(i < triples_ ? 1 : -1, query_back[i], width_, relation_back_[triple]);
       } else {
         kernels::AddTimes(query_back.Rows(i, 1), relations_.Rows(triple, 1),
                           entity_back_.Rows(i, 1));
@@ -152,7 +148,7 @@ class TripleLane {
       const float* x = values[row];
       for (size_t i = 0; i < values.cols; ++i) signed_squares[i] = x[i] * std::abs(x[i]);
       sum += nn::Dot(signed_squares.data(), x, values.cols);
-      AddScaled(3 * scale, signed_squares.data(), values.cols, gradients[row]);
+      nn::AddScaled(3 * scale, signed_squares.data(), values.cols, gradients[row]);
     }
     return sum;
   }

@@ -28,7 +28,7 @@ class DropoutLayer final : public Layer {
   // Each example's mask follows from its lane and its place there, so both passes draw the same.
   void Drop(const Chunk& chunk, Matrix values) const {
     const double share = spec_.constant[0];
-    if (chunk.graph != nullptr)
+    if (spec_.axis.kind == Axis::kNodes)
       return Dropout(share, Random(chunk.lane().stream, Purpose::kDropout, spec_.axis.index),
                      values);
     const std::vector<uint32_t>& starts = chunk.batch.lane_starts;

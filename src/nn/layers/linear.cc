@@ -115,7 +115,7 @@ void Linear::Backward(const Chunk& chunk) {
   const Matrix delta = chunk.Gradient(output_);
   if (undoes_relu_) kernels::ReluBackward(chunk.Value(output_), delta);
   Activation& own = chunk.activations[output_.layer];
-  if (chunk.graph == nullptr)
+  if (chunk.sampled == nullptr)
     own.packed_gradients.Pack(delta, chunk.RowsOn(spec_.axis).first - own.first_packed_row);
   if (input_learns_) rest_.AddInputGradient(delta, Matching(chunk, chunk.Gradient(input_)));
 }

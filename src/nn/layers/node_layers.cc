@@ -16,7 +16,7 @@ class DenseFeatures final : public Layer {
     const ConstMatrix own =
         spec_.axis.index != 0
             ? chunk.lane().summed
-            : chunk.graph->dense.Rows(chunk.lane().first_node, chunk.subgraph().nodes.size());
+            : chunk.graph().dense.Rows(chunk.lane().first_node, chunk.subgraph().nodes.size());
     chunk.activations[output_.layer].values = {.data = const_cast<float*>(own.data),
                                                .rows = own.rows,
                                                .cols = own.cols,
@@ -30,20 +30,20 @@ class SparseFeatures final : public Layer {
   using Layer::Layer;
 
   void Forward(const Chunk& chunk) override {
-    kernels::Pool(chunk.weights[table_].view(), BagsOf(chunk, chunk.graph->uses[table_].rows(0)),
+    kernels::Pool(chunk.weights[table_].view(), BagsOf(chunk, chunk.graph().uses[table_].rows(0)),
                   chunk.Value(output_));
   }
 
   void Backward(const Chunk& chunk) override {
-    kernels::Scatter(chunk.Gradient(output_), BagsOf(chunk, chunk.graph->uses[table_].slots(0)),
+    kernels::Scatter(chunk.Gradient(output_), BagsOf(chunk, chunk.graph().uses[table_].slots(0)),
                      chunk.table_gradients[table_]);
   }
 
  private:
   static kernels::Bags BagsOf(const Chunk& chunk, const uint32_t* uses_of_all_lanes) {
     return {.positions = uses_of_all_lanes,
-            .offsets = chunk.graph->sparse_offsets.data() + chunk.lane().first_node,
-            .factors = chunk.graph->sparse_factors.data()};
+            .offsets = chunk.graph().sparse_offsets.data() + chunk.lane().first_node,
+            .factors = chunk.graph().sparse_factors.data()};
   }
 };
 

@@ -177,7 +177,7 @@ void PlanFromModel(ClickPlan& plan, const checkpoint::ModelDirectory& source, Th
   const std::string time = std::exchange(options.columns.time, "");
   const data::ColumnOptions kinds = TakeColumnKinds(options.columns);
   const Json given = ToJson(options.Recorded());
-  plan.StartFrom(source, false, options, options.Structural(), options.Recorded());
+  plan.StartFrom(source, checkpoint::ModelKind::kClick, options, options.Structural(), options.Recorded());
   plan.state.earlier_files = FilesLearntBy(plan.manifest);
   data::Schema& schema = plan.manifest.schema =
       plan.manifest.schema.WithMissing(options.reading.missing);
@@ -236,14 +236,14 @@ void PlanOnNewFiles(ClickPlan& plan, const checkpoint::ModelDirectory& source,
   if (!model.is_finished())
     throw InputError("{}: none of the files is new to this model", source.path());
   for (const Option& option : options.Recorded()) option.Clear();
-  plan.Resume(source, model, false, options, options.Recorded());
+  plan.Resume(source, model, checkpoint::ModelKind::kClick, options, options.Recorded());
 }
 
 void PlanResumed(ClickPlan& plan, const checkpoint::ModelDirectory& out,
                  checkpoint::Manifest checkpoint, const store::Worker& worker) {
   ClickInput& input = *plan.input;
   TrainState& state = plan.state;
-  plan.Resume(out, std::move(checkpoint), false, plan.options, plan.options.Recorded());
+  plan.Resume(out, std::move(checkpoint), checkpoint::ModelKind::kClick, plan.options, plan.options.Recorded());
   plan.RequireSameInput(input.IsInputOf(state) && input.HasRecordsOf(plan.manifest), out.path());
   FindPretrained(plan);
   data::Dataset* dataset = input.dataset();
@@ -286,27 +286,6 @@ void PlanHoldOut(ClickPlan& plan) {
   }
 }
 
-// A folder or a glob in --data easily takes in the files that are meant to judge the model.
-void LeaveOutOfData(const std::vector<data::InputFile>& scored, std::string_view flag,
-                    std::vector<data::InputFile>& data, ClickPlan& plan) {
-  const auto is_scored = [&](const data::InputFile& file) {
-    return !file.is_pipe && std::ranges::any_of(scored, [&](const data::InputFile& other) {
-      return file.bytes == other.bytes && io::IsSamePath(file.path, other.path);
-    });
-  };
-  if (std::ranges::all_of(data, is_scored)) {
-    plan.warnings.push_back(
-        fmt::format("--{} is the training data, so its scores say nothing of new data", flag));
-    return;
-  }
-  for (const data::InputFile& file : data) {
-    if (is_scored(file))
-      plan.description.push_back(
-          fmt::format("{} is in --{}, so it is not learnt", file.name(), flag));
-  }
-  std::erase_if(data, is_scored);
-}
-
 // A wrong file should not come to light only after the training.
 void RequireReadable(const std::vector<data::InputFile>& files, const ClickPlan& plan) {
   if (files.empty() || !data::CanReread(files)) return;
@@ -346,14 +325,14 @@ ClickPlan PlanClicks(TrainOptions options, const checkpoint::ModelDirectory& out
   }
   if (IsStream(data, options.reading) && options.steps.shard == "files")
     throw InputError("--shard files needs files, not a pipe or --stream");
-  LeaveOutOfData(plan.valid, "valid", data, plan);
-  LeaveOutOfData(plan.test, "test", data, plan);
+  plan.LeaveOutOfData(plan.valid, "valid", data);
+  plan.LeaveOutOfData(plan.test, "test", data);
 
   // Files are matched to the columns of whichever model the run goes on from.
   const checkpoint::ModelDirectory source(out.files(), options.init_from);
   std::optional<checkpoint::Manifest> model = FindCheckpoint(options, out);
-  if (model) RequireKind(*model, out.path(), false);
-  if (!model && !options.init_from.empty()) model = ReadManifestOfKind(source, false);
+  if (model) model->RequireKind(checkpoint::ModelKind::kClick, out.path());
+  if (!model && !options.init_from.empty()) model = source.ReadManifest(checkpoint::ModelKind::kClick);
   plan.input = std::make_unique<ClickInput>(std::move(data), options, model ? &*model : nullptr,
                                             worker, pool);
   ClickInput& input = *plan.input;
@@ -365,7 +344,7 @@ ClickPlan PlanClicks(TrainOptions options, const checkpoint::ModelDirectory& out
   if (checkpoint && (!options.is_in_place() || input.HasRecordsOf(*checkpoint))) {
     PlanResumed(plan, out, *checkpoint, worker);
   } else if (!options.init_from.empty()) {
-    PlanOnNewFiles(plan, source, ReadManifestOfKind(source, false), worker, pool);
+    PlanOnNewFiles(plan, source, source.ReadManifest(checkpoint::ModelKind::kClick), worker, pool);
   } else {
     PlanNewModel(plan, pool);
   }

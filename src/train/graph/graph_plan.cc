@@ -19,10 +19,6 @@ constexpr uint64_t kFewExamples = 50'000;
 // Fewer spare nodes than this could not judge an epoch.
 constexpr uint64_t kFewestSpare = 30;
 
-void Reword(OptionList& list, std::string_view name, std::string help) {
-  std::ranges::find(list, name, &Option::name)->help = std::move(help);
-}
-
 // From so many on, a step has more lanes.
 constexpr uint64_t kManyExamples = 1 << 17;
 
@@ -213,7 +209,7 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, io::FileSystem
     const checkpoint::Manifest manifest =
         checkpoint ? *checkpoint
                    : checkpoint::ModelDirectory(files, options.init_from).ReadManifest();
-    RequireKind(manifest, checkpoint ? options.out : options.init_from, true);
+    manifest.RequireKind(checkpoint::ModelKind::kGraph, checkpoint ? options.out : options.init_from);
     FillUnset(options.Recorded(), manifest.options);
     const models::GraphModel& model = manifest.graph.value();
     build.trained = model.schema;
@@ -229,7 +225,7 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, io::FileSystem
 GraphLoading GraphLoading::ForPrediction(graph::GraphInput input,
                                          const checkpoint::ModelDirectory& model) {
   if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
-  const checkpoint::Manifest manifest = ReadManifestOfKind(model, true);
+  const checkpoint::Manifest manifest = model.ReadManifest(checkpoint::ModelKind::kGraph);
   const models::GraphModel& trained = manifest.graph.value();
   FillUnset(input.Columns(), manifest.options);
   input.triples = trained.schema.from_triples;
@@ -264,10 +260,10 @@ GraphPlan PlanGraph(GraphTrainOptions options, const graph::Graph& graph,
   const std::optional<checkpoint::Manifest> checkpoint = FindCheckpoint(own, out, has_same_input);
   const bool resumes = checkpoint.has_value();
   if (resumes) {
-    plan.Resume(out, *checkpoint, true, own, own.Recorded());
+    plan.Resume(out, *checkpoint, checkpoint::ModelKind::kGraph, own, own.Recorded());
     plan.RequireSameInput(has_same_input(plan.state), out.path());
   } else if (!own.init_from.empty()) {
-    plan.StartFrom(checkpoint::ModelDirectory(out.files(), own.init_from), true, own,
+    plan.StartFrom(checkpoint::ModelDirectory(out.files(), own.init_from), checkpoint::ModelKind::kGraph, own,
                    own.Structural(), own.Recorded());
   }
   for (const std::string& path : own.pretrained)

@@ -43,7 +43,7 @@ std::string Figures(const TrainResult& result, const eval::Metrics& metrics,
                     const std::string& rows) {
   std::vector<std::pair<std::string, std::string>> figures;
   for (const auto& [key, name, value] : metrics.Figures()) {
-    if (result.manifest.graph && metrics.examples == 0) break;
+    if (name.empty() || (!result.manifest.is_of_clicks() && metrics.examples == 0)) continue;
     figures.emplace_back(value && metrics.examples != 0 ? fmt::format("{:.4f}", *value) : "none",
                          fmt::format("{} {}", rows, name));
   }
@@ -67,6 +67,8 @@ std::string LossCard(const TrainResult& result) {
   }
   if (result.manifest.graph && !result.manifest.graph->is_supervised())
     validation.name += ", 1 - MRR";
+  // A recommender's epochs are judged by another measure than its loss.
+  if (result.manifest.recommender) validation = {};
   std::string note = "Each example is scored before it is learnt from.";
   if (state.best_epoch != 0) {
     note = fmt::format("Epoch {} had the best {} loss{}.", state.best_epoch, result.validated_on,
@@ -80,19 +82,19 @@ std::string LossCard(const TrainResult& result) {
       "Loss", note,
       LineChart({{.name = "training", .style = "one", .points = state.curve.Points()}, validation},
                 "examples seen",
-                result.manifest.graph ? "loss"
+                !result.manifest.is_of_clicks() ? "loss"
                 : result.manifest.schema.target().task == data::Task::kRegression
                     ? "squared loss, scaled"
                     : "log-loss",
                 false));
 }
 
-std::string TimeCard(const TimeSpent& time, bool of_graph) {
+std::string TimeCard(const TimeSpent& time, bool samples) {
   const double total = time.training() + time.evaluating + time.saving;
   std::vector<Bar> bars;
   for (const auto& [name, seconds] :
-       {std::pair{of_graph ? "starting" : "starting and detecting columns", time.starting},
-        {of_graph ? "sampling" : "reading and parsing", time.reading},
+       {std::pair{samples ? "starting" : "starting and detecting columns", time.starting},
+        {samples ? "sampling" : "reading and parsing", time.reading},
         {"forward and backward passes", time.computing},
         {"table lookups and updates", time.tables},
         {"evaluating", time.evaluating},
@@ -104,7 +106,7 @@ std::string TimeCard(const TimeSpent& time, bool of_graph) {
   }
   return Card(
       "Where the time went",
-      fmt::format("{} counts only while training waits for it.", of_graph ? "Sampling" : "Reading"),
+      fmt::format("{} counts only while training waits for it.", samples ? "Sampling" : "Reading"),
       BarTable({"", "time", "share"}, bars));
 }
 
@@ -115,6 +117,37 @@ std::string PictureCard(const std::vector<Series>& picture) {
               fmt::format("{} nodes, laid out by t-SNE: near here is near in the model.",
                           FormatCount(nodes)),
               ScatterChart(picture));
+}
+
+std::string RankingCard(const eval::Metrics& metrics, const std::string& rows) {
+  std::vector<Bar> bars;
+  for (const auto& [key, name, value] : metrics.own_figures) {
+    const auto popular =
+        std::ranges::find(metrics.own_figures, "popularity/" + key, &eval::Metrics::Figure::key);
+    if (popular == metrics.own_figures.end()) continue;
+    bars.push_back({.name = name,
+                    .value = value.value(),
+                    .cells = {fmt::format("{:.4f}", value.value()),
+                              fmt::format("{:.4f}", popular->value.value())}});
+  }
+  if (bars.empty()) return "";
+  return Card("Score",
+              fmt::format("On the {} events. Coverage is the share of all items that some list has.",
+                          rows),
+              BarTable({"", "this model", "the popular items"}, bars));
+}
+
+std::string ListsCard(const std::vector<SampleList>& lists) {
+  const auto shown = [](std::vector<std::string> items) {
+    for (std::string& item : items) item = EscapeHtml(Printable(item, 30));
+    return Join(items, ", ");
+  };
+  std::string html = "<ul>";
+  for (const auto& [user, had, recommended] : lists) {
+    html += fmt::format("<li><b>{}</b> has had {}<br>and gets {}</li>", shown({user}), shown(had),
+                        shown(recommended));
+  }
+  return Card("Sample lists", "Some users, some of their items, and their lists.", html + "</ul>");
 }
 
 std::string TablesCard(const checkpoint::Manifest& manifest) {
@@ -204,8 +237,8 @@ std::string RenderReport(const TrainResult& result, const ReportExtras& extras) 
   std::string html(kHead);
   html +=
       fmt::format("<h1>{} for {}</h1><p>rowmill {} on {} &middot; step {} &middot; digest {}</p>\n",
-                  EscapeHtml(manifest.options.value("model", "")),
-                  manifest.graph ? "a graph" : EscapeHtml(LabelNames(manifest.schema)), Version(),
+                  EscapeHtml(manifest.ModelName()),
+                  manifest.graph ? "a graph" : manifest.recommender ? "recommending" : EscapeHtml(LabelNames(manifest.schema)), Version(),
                   EscapeHtml(result.state.isa), FormatCount(manifest.snapshot.step),
                   manifest.snapshot.Digest());
   html += Figures(result, metrics, rows);
@@ -213,19 +246,20 @@ std::string RenderReport(const TrainResult& result, const ReportExtras& extras) 
   if (!extras.warnings.empty())
     html += Card("Warnings", "", ListOf(extras.warnings), /*wide=*/true);
   std::string quality;
-  for (size_t i = 0; i < metrics.EachLabel().size() && !manifest.graph; ++i) {
+  for (size_t i = 0; i < metrics.EachLabel().size() && manifest.is_of_clicks(); ++i) {
     const auto own = [&](const std::optional<eval::Metrics>& all) {
       return all ? std::optional(all->EachLabel()[i]) : std::nullopt;
     };
     html += ScoreCard(metrics.EachLabel()[i], rows, own(result.validation), own(extras.previous));
     quality += QualityCards(metrics.EachLabel()[i], rows);
   }
+  if (manifest.recommender) html += RankingCard(metrics, rows) + ListsCard(extras.lists);
   if (extras.importance)
     html += ImportanceCard(*extras.importance, rows) + NewIdsCard(*extras.importance, rows);
   html +=
       Card("Input", "What was read, and how.", ListOf(extras.inputs) + ListOf(extras.description));
   html += LossCard(result) + (manifest.graph ? PictureCard(extras.picture) : quality) +
-          TablesCard(manifest) + TimeCard(result.state.time, manifest.graph.has_value()) +
+          TablesCard(manifest) + TimeCard(result.state.time, !manifest.is_of_clicks()) +
           OptionsCard(manifest.options) + TasksCard(result.tasks);
   return html + "</div></body></html>\n";
 }

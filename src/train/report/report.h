@@ -13,11 +13,19 @@
 
 namespace rowmill::train {
 
+// A user of a recommender, with some of their items.
+struct SampleList {
+  std::string user;
+  std::vector<std::string> had;
+  std::vector<std::string> recommended;
+};
+
 struct ReportExtras {
   // Of the last examples trained on.
   eval::Metrics recent;
   // Some nodes' embeddings in two dimensions, by label.
   std::vector<Series> picture;
+  std::vector<SampleList> lists;
   // On the same examples as the report's scores.
   std::optional<eval::Importance> importance;
   // Of the model that this one has replaced, on the validation set.

@@ -1,0 +1,114 @@
+"""What the built-in models of every kind have in common."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from rowmill import _core, _launch, _training
+from rowmill._arrow import publish, spill
+from rowmill._options import Data, paths_of
+from rowmill._saved_model import SavedModel, location_of, remove_with
+
+Folder = str | os.PathLike[str]
+
+
+class Trained:
+    """It stays the same model whatever later becomes of its folder, and can be pickled.
+
+    path: The folder or URL that it came from, which the rowmill command reads too.
+    result: What the command prints under `--json`, if it has just been trained.
+    """
+
+    def __init__(self, path: Folder, result: dict[str, Any] | None = None) -> None:
+        self.path = location_of(path)
+        self.result = result
+        self._saved = SavedModel(self.path)
+        if result and result["digest"] != self._saved.digest:
+            raise _core.Error(f"{path}: another run has already replaced this model")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        files = {name: b"".join(self._saved.pieces(name)) for name in self._saved.names()}
+        return _unpickle, (type(self), files, self.result)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.path)!r})"
+
+    @property
+    def digest(self) -> str:
+        """A hash of every key and weight."""
+        return self._saved.digest
+
+    def save(self, path: Folder) -> None:
+        """Copies the model to a new or empty folder."""
+        target = location_of(path)
+        if target == self.path and self._saved.is_current():
+            return
+        if isinstance(target, str):
+            raise _core.InputError(f"{path}: save takes a local folder. Train with this as `out`")
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise _core.InputError(f"{path}: this exists already. Choose a new folder")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".rowmill-", dir=target.parent) as scratch:
+            copy = Path(scratch, "model")
+            copy.mkdir()
+            self._saved.write_to(copy)
+            copy.rename(target)
+
+    @classmethod
+    def _train(
+        cls,
+        command: _training.Command,
+        inputs: Mapping[str, Data],
+        out: Folder | None,
+        options: dict[str, Any],
+        read_once: str = "",
+    ) -> Self:
+        """`read_once` names an input that need not be kept in memory, if it is a stream."""
+        placed = is_placed(options, out)
+        with contextlib.ExitStack() as stack:
+            temporary = None if out else tempfile.mkdtemp(prefix="rowmill-")
+            if temporary:
+                stack.callback(shutil.rmtree, temporary, ignore_errors=True)
+            options["out"] = folder = os.fspath(out or temporary or "")
+            counts = {"workers", "servers", "graph_servers"}
+            starts_tasks = options.keys() & counts or options.get("mode") == "async"
+            frames: list[_core.Frame] = []
+            with contextlib.ExitStack() as spilled:
+                for name, part in inputs.items():
+                    name_frame: Callable[[Any], str] = (
+                        partial(spill, spilled)
+                        if starts_tasks and not placed
+                        else partial(publish, frames, name == read_once and not placed)
+                    )
+                    options[name] = paths_of(part, name_frame)
+                result = _training.run(options, command)
+            model = cls(folder, json.loads(result))
+            if temporary:
+                stack.pop_all()
+                remove_with(model, temporary)
+        return model
+
+
+def is_placed(options: Mapping[str, Any], out: Folder | None) -> bool:
+    """Whether this process is a task of a cluster, which then needs `out`."""
+    placed = bool(options.get("job_name")) or _launch.discover({}) is not None
+    if placed and out is None:
+        raise _core.InputError("in a cluster, give `out`: a folder that every task can see")
+    return placed
+
+
+def _unpickle(
+    kind: type[Trained], files: dict[str, bytes], result: dict[str, Any] | None
+) -> Trained:
+    folder = tempfile.mkdtemp(prefix="rowmill-")
+    for name, contents in files.items():
+        Path(folder, name).write_bytes(contents)
+    model = kind(folder, result)
+    remove_with(model, folder)
+    return model

@@ -1,0 +1,133 @@
+"""The built-in graph models, with the options of `rowmill graph`. See docs/graphs.md."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rowmill import _core, _launch, _training
+from rowmill._arrow import publish
+from rowmill._edge_rows import as_edge_table
+from rowmill._ids import Ids, as_ids, as_texts
+from rowmill._options import Data, checked, paths_of, takes
+from rowmill._trained import Folder, Trained
+
+__all__ = ["GraphModel", "train"]
+
+Columns = dict[str, NDArray[Any]]
+
+_COMMAND = _training.Command(_core.train_graph, _core.graph_training_keywords())
+_PREDICTING = _core.graph_scoring_keywords(False)
+_EVALUATING = _core.graph_scoring_keywords(True)
+_EDGES = ("edges", "valid", "test", "pairs")
+_FILES = (*_EDGES, "nodes", "label_file", "split")
+
+
+class GraphModel(Trained):
+    """A trained graph model. `train` and `rowmill.load` return one.
+
+    Each method takes a graph as `train` does, which may have new nodes and edges. `ids` chooses
+    some of its nodes. A result is a dict of columns.
+    """
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """For a classifier, the label of each column of the probabilities."""
+        return list(self._saved.manifest()["graph"]["schema"]["classes"])
+
+    @takes(_PREDICTING)
+    def predict(
+        self, edges: Data, nodes: Data = None, *, ids: Ids = None, **options: Any
+    ) -> Columns:
+        """Returns each node's `id`, its likeliest `class`, and a row of `probabilities`."""
+        names, rows = self._node_rows(options | {"edges": edges, "nodes": nodes}, ids, True)
+        likeliest = np.array(self.classes, object)[rows.argmax(1)]
+        return {"id": names, "class": likeliest, "probabilities": rows}
+
+    @takes(_PREDICTING)
+    def embeddings(
+        self, edges: Data, nodes: Data = None, *, ids: Ids = None, **options: Any
+    ) -> Columns:
+        """Returns each node's `id` and `embedding`."""
+        names, rows = self._node_rows(options | {"edges": edges, "nodes": nodes}, ids, False)
+        return {"id": names, "embedding": rows}
+
+    @takes(_PREDICTING)
+    def links(
+        self, edges: Data, nodes: Data = None, *, ids: Ids = None, top: int = 10, **options: Any
+    ) -> Columns:
+        """Returns each node's best new links: `source`, `target`, `score`, and any `relation`."""
+        if top < 1:
+            raise _core.InputError(f"top is {top}, but must be at least 1")
+        return self._link_rows(options | {"edges": edges, "nodes": nodes}, ids, top, None)
+
+    @takes(_PREDICTING)
+    def score(self, pairs: Data, edges: Data, nodes: Data = None, **options: Any) -> NDArray[Any]:
+        """Returns the score of each of the `pairs`, which are written as the edges are."""
+        return self._link_rows(options | {"edges": edges, "nodes": nodes}, None, 1, pairs)["score"]
+
+    @takes(_EVALUATING)
+    def evaluate(self, edges: Data, nodes: Data = None, **options: Any) -> dict[str, Any]:
+        """Returns what `rowmill graph evaluate --json` prints."""
+        with _as_files(options | {"edges": edges, "nodes": nodes}) as given:
+            keywords = checked(given, _EVALUATING)
+            text = self._saved.use(lambda folder: _core.evaluate_graph(folder, keywords))
+        return dict(json.loads(text))
+
+    def _node_rows(
+        self, options: dict[str, Any], ids: Ids, classifies: bool
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        with _as_files(options) as given:
+            asked = checked(given, _PREDICTING), _chosen(ids), classifies
+            names, rows = self._saved.use(lambda folder: _core.graph_node_rows(folder, *asked))
+        return as_ids(names), rows
+
+    def _link_rows(self, options: dict[str, Any], ids: Ids, top: int, pairs: Data) -> Columns:
+        with _as_files(options | {"pairs": pairs}) as given:
+            files = given.pop("pairs")
+            if pairs is not None and not files:
+                raise _core.InputError("there are no pairs")
+            asked = checked(given, _PREDICTING), _chosen(ids), top, files
+            texts, scores = self._saved.use(lambda folder: _core.graph_link_rows(folder, *asked))
+        columns = {"source": as_ids(texts[0]), "target": as_ids(texts[1]), "score": scores}
+        return columns | ({"relation": np.array(texts[2], object)} if any(texts[2]) else {})
+
+
+def _chosen(ids: Ids) -> list[str] | None:
+    return None if ids is None else as_texts(ids)
+
+
+def _tables(options: dict[str, Any], stack: contextlib.ExitStack) -> dict[str, Data]:
+    """The inputs among the options, as paths or frames."""
+    return {
+        name: as_edge_table(options[name], stack) if name in _EDGES else options[name]
+        for name in _FILES
+        if name in options
+    }
+
+
+@contextlib.contextmanager
+def _as_files(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    frames: list[_core.Frame] = []
+    with contextlib.ExitStack() as stack:
+        tables = _tables(options, stack).items()
+        yield options | {n: paths_of(part, partial(publish, frames, False)) for n, part in tables}
+
+
+@takes(_COMMAND.keywords)
+def train(
+    edges: Data, nodes: Data = None, *, out: Folder | None = None, **options: Any
+) -> GraphModel:
+    """Trains a graph model, as `rowmill.train` trains a click model.
+
+    edges: Files, a frame, or an array with rows of source, target and perhaps weight.
+    nodes: Files or a frame, with a node's id and then its features and label.
+    """
+    checked(options, _COMMAND.keywords)
+    options = _launch.launch_flags() | options | {"edges": edges, "nodes": nodes}
+    with contextlib.ExitStack() as stack:
+        return GraphModel._train(_COMMAND, _tables(options, stack), out, options)

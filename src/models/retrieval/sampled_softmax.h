@@ -1,0 +1,13 @@
+// The loss of a recommender: a softmax over each example's true item and the step's negatives.
+#pragma once
+
+#include <memory>
+
+#include "nn/head.h"
+
+namespace rowmill::models {
+
+// It is for a TowerBatch. A logit is the cosine of a user and an item, over the temperature.
+std::shared_ptr<const nn::Head> MakeSampledSoftmax(nn::Slice users, float temperature);
+
+}  // namespace rowmill::models

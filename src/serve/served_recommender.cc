@@ -1,0 +1,40 @@
+#include "serve/served_recommender.h"
+
+#include <utility>
+
+#include "base/log.h"
+#include "base/os/clock.h"
+#include "base/text.h"
+#include "serve/limits.h"
+
+namespace rowmill::serve {
+
+ServedRecommender::ServedRecommender(const checkpoint::ModelDirectory& directory,
+                                     checkpoint::Manifest manifest, ThreadPool& pool,
+                                     int index_threads)
+    : stored_(directory, std::move(manifest), pool) {
+  if (stored_.catalogue().items.size() < kFewestIndexedItems) return;
+  builder_ = std::jthread(
+      [this, index_threads](const std::stop_token& stop) { BuildIndex(index_threads, stop); });
+}
+
+void ServedRecommender::BuildIndex(int threads, const std::stop_token& stop) try {
+  const double start = Now();
+  const ConstMatrix items = stored_.recommender().item_vectors();
+  index_ = std::make_unique<ItemIndex>(items, threads, stop);
+  if (stop.stop_requested()) return;
+  has_index_ = true;
+  log::Info("indexed {} items in {}", FormatCount(items.rows), FormatDuration(Now() - start));
+} catch (const std::exception& error) {
+  log::Warning("the search stays exact, since the items could not be indexed: {}", error.what());
+}
+
+std::vector<eval::TopList> ServedRecommender::Recommend(std::span<const eval::Asker> askers,
+                                                        eval::ListOptions options,
+                                                        bool is_exact) const {
+  if (has_index_ && !is_exact)
+    options.index = [this](const float* query, size_t count) { return index_->Find(query, count); };
+  return stored_.recommender().Recommend(askers, options, ThreadPool::InPlace());
+}
+
+}  // namespace rowmill::serve

@@ -1,0 +1,42 @@
+// Plans the training of a recommender.
+#pragma once
+
+#include <optional>
+
+#include "data/interactions/event_files.h"
+#include "models/retrieval/examples.h"
+#include "train/run_plan.h"
+
+namespace rowmill::train {
+
+struct RecommenderOptions : RunOptions {
+  std::vector<std::string> data;
+  std::vector<std::string> users;
+  std::vector<std::string> items;
+  data::ReadOptions reading;
+  data::EventColumns columns;
+  models::TwoTowerOptions model;
+  std::optional<int64_t> top;
+
+  // As in TrainOptions.
+  OptionList List();
+  OptionList Recorded();
+  OptionList Structural() { return model.List(); }
+  OptionList Shared() { return SharedOf(List()); }
+  void Check();
+};
+
+struct RecommenderPlan : RunPlan {
+  RecommenderOptions options;  // Complete.
+  data::Catalogue catalogue;
+  data::LaterItems valid;
+  data::LaterItems test;
+  // At most one of these is set, and neither if `valid` judges the epochs.
+  std::optional<models::HeldOutEvents> held_out;
+  std::optional<uint64_t> epochs;
+};
+
+// Reads all the files.
+RecommenderPlan PlanRecommender(RecommenderOptions options, const checkpoint::ModelDirectory& out);
+
+}  // namespace rowmill::train
