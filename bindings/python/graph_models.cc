@@ -70,24 +70,26 @@ std::tuple<std::vector<std::vector<std::string>>, Array<float>> LinkRows(
     scores.push_back(score);
     return std::string();
   };
-  ScoreGraph(folder, keywords, false, [&](const api::GraphScoring& scoring, eval::GraphScorer& scorer) {
-    const auto ignore = [](std::string_view) {};
-    if (pairs.empty()) {
-      eval::PredictLinks(scorer, chosen, top, keep, ignore);
-      return;
-    }
-    const graph::GraphInput input =
-        train::GraphLoading::ForPrediction(scoring.input, {io::SystemFiles(), folder}).input;
-    eval::ScorePairs(scorer, graph::ReadNamedEdges(pairs, input), keep, ignore);
-  });
+  ScoreGraph(
+      folder, keywords, false, [&](const api::GraphScoring& scoring, eval::GraphScorer& scorer) {
+        const auto ignore = [](std::string_view) {};
+        if (pairs.empty()) {
+          eval::PredictLinks(scorer, chosen, top, keep, ignore);
+          return;
+        }
+        const graph::GraphInput input =
+            train::GraphLoading::ForPrediction(scoring.input, {io::SystemFiles(), folder}).input;
+        eval::ScorePairs(scorer, graph::ReadNamedEdges(pairs, input), keep, ignore);
+      });
   return {columns, Take(scores)};
 }
 
 std::string EvaluateGraph(const std::string& folder, const KeywordArguments& keywords) {
   std::string json;
-  ScoreGraph(folder, keywords, true, [&](const api::GraphScoring& scoring, eval::GraphScorer& scorer) {
-    json = Dump(scoring.Evaluate(scorer).json);
-  });
+  ScoreGraph(folder, keywords, true,
+             [&](const api::GraphScoring& scoring, eval::GraphScorer& scorer) {
+               json = Dump(scoring.Evaluate(scorer).json);
+             });
   return json;
 }
 

@@ -130,7 +130,9 @@ void BindModels(nb::module_& module) {
 
   module.def("training_keywords", [] { return KeywordsOf(api::TrainRequest().List()); });
   module.def("scoring_keywords", [] { return KeywordsOf(api::ScoringOptions().List()); });
-  module.def("train", [](const KeywordArguments& keywords) { return TrainWith(keywords, api::RunTraining); });
+  module.def("train", [](const KeywordArguments& keywords) {
+    return TrainWith(keywords, api::RunTraining);
+  });
 
   module.def("describe_model", DescribeModel);
   module.def(

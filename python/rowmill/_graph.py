@@ -4,9 +4,7 @@ import contextlib
 import itertools
 import json
 import operator
-import os
 import secrets
-import tempfile
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar

@@ -1,19 +1,15 @@
 """The built-in click models, with the options of the rowmill command."""
 
-import contextlib
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Callable
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
 from rowmill import _core, _job, _launch, _lookup, _training
-from rowmill._arrow import publish, spill
+from rowmill._arrow import publish
 from rowmill._ids import Floats
 from rowmill._options import Data, Keywords, checked, paths_of, takes
 from rowmill._saved_model import location_of

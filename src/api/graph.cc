@@ -64,7 +64,8 @@ std::optional<CommandResult> RunGraphTraining(GraphTrainRequest request,
 OptionList GraphScoring::Files() {
   OptionList list = input.Files(evaluates);
   if (evaluates)
-    list.push_back(Option::Files("test", &input.test, "Edges to rank. They are left out of the graph"));
+    list.push_back(
+        Option::Files("test", &input.test, "Edges to rank. They are left out of the graph"));
   return list;
 }
 

@@ -9,7 +9,8 @@ namespace rowmill::api {
 
 Json ToJson(const eval::Metrics& metrics) {
   Json json = {{"examples", metrics.examples}};
-  for (const auto& [key, name, value] : metrics.Figures()) json[Json::json_pointer("/" + key)] = value;
+  for (const auto& [key, name, value] : metrics.Figures())
+    json[Json::json_pointer("/" + key)] = value;
   for (const eval::Metrics& label : metrics.labels) json["labels"][label.name] = ToJson(label);
   return json;
 }

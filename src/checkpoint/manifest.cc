@@ -70,7 +70,9 @@ Manifest FromJson(Json json) {
     return std::pair(table.width, table.dense_rows);
   };
   const std::vector<table::TableSpec> expected =
-      manifest.graph ? manifest.graph->tables : manifest.recommender ? manifest.recommender->TablesFor(0, {}, {}) : ClickTables(manifest.architecture, manifest.schema);
+      manifest.graph         ? manifest.graph->tables
+      : manifest.recommender ? manifest.recommender->TablesFor(0, {}, {})
+                             : ClickTables(manifest.architecture, manifest.schema);
   if (!std::ranges::equal(manifest.tables, expected, {}, shape, shape))
     throw InputError("its layers and tables do not match");
   return manifest;

@@ -45,7 +45,8 @@ class ModelDirectory : public SaveFolder {
   SavedTables Tables(const Manifest& manifest) const {
     return {.folder = path(), .specs = manifest.tables, .snapshot = manifest.snapshot};
   }
-  // All the tables, without their optimizers' state. Throws MissingShard if they have been replaced.
+  // All the tables, without their optimizers' state. Throws MissingShard if they have been
+  // replaced.
   std::vector<table::Table> LoadWeights(const Manifest& manifest, ThreadPool& pool) const;
   // Of a graph model. Table 0 has a vector for each node. Throws an InputError if there are none
   // yet.

@@ -191,7 +191,8 @@ bool IsWorthADelta(std::span<table::Savable* const> tables,
 }
 
 WrittenShard StartFile(io::FileSystem& files, const std::string& folder, const std::string& name,
-                        table::BucketRange buckets, FunctionRef<void(io::WritableFile&, ShardInfo&)> write) {
+                       table::BucketRange buckets,
+                       FunctionRef<void(io::WritableFile&, ShardInfo&)> write) {
   const auto or_remove = [&files, path = io::JoinPath(folder, name)](const auto& action) {
     try {
       action();
@@ -231,15 +232,16 @@ WrittenShard StartShard(io::FileSystem& files, const std::string& folder, const 
 
 ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
                      std::span<const std::string_view> pieces) {
-  WrittenShard shard = StartFile(files, folder, name, {}, [&](io::WritableFile& file, ShardInfo& info) {
-    Checksum checksum;
-    for (const std::string_view piece : pieces) {
-      file.Append(piece);
-      checksum.Add(piece.data(), piece.size());
-      info.bytes += piece.size();
-    }
-    info.checksum = checksum.value();
-  });
+  WrittenShard shard =
+      StartFile(files, folder, name, {}, [&](io::WritableFile& file, ShardInfo& info) {
+        Checksum checksum;
+        for (const std::string_view piece : pieces) {
+          file.Append(piece);
+          checksum.Add(piece.data(), piece.size());
+          info.bytes += piece.size();
+        }
+        info.checksum = checksum.value();
+      });
   shard.synced.get();
   return std::move(shard.info);
 }

@@ -31,10 +31,10 @@ class GraphLines {
     const std::string numbers =
         with_probabilities ? Numbers(eval::ClassProbabilities(model.multi_label, logits)) : "";
     if (as_json_) {
-      return fmt::format(R"({{"id":{},{}{}}},)", Dump(id),
-                         model.multi_label ? R"("classes":)" + Dump(classes)
-                                           : R"("class":)" + Dump(classes[0]),
-                         with_probabilities ? R"(,"probabilities":[)" + numbers + ']' : "");
+      return fmt::format(
+          R"({{"id":{},{}{}}},)", Dump(id),
+          model.multi_label ? R"("classes":)" + Dump(classes) : R"("class":)" + Dump(classes[0]),
+          with_probabilities ? R"(,"probabilities":[)" + numbers + ']' : "");
     }
     for (std::string& name : classes) name = data::EscapeTsv(name);
     // The numbers keep their columns, however many classes a node has.
@@ -43,7 +43,8 @@ class GraphLines {
   }
 
   std::string Embedding(const std::string& id, std::span<const float> embedding) const {
-    if (as_json_) return fmt::format(R"({{"id":{},"embedding":[{}]}},)", Dump(id), Numbers(embedding));
+    if (as_json_)
+      return fmt::format(R"({{"id":{},"embedding":[{}]}},)", Dump(id), Numbers(embedding));
     return data::EscapeTsv(id) + '\t' + Numbers(embedding) + '\n';
   }
 
@@ -96,7 +97,9 @@ struct GraphQuestion {
   // Returns the number of nodes or pairs.
   uint64_t Answer(eval::GraphScorer& scorer, const graph::GraphInput& input, GraphLines lines,
                   FunctionRef<void(std::string_view)> write) const {
-    const auto link = [&](const graph::NamedEdge& edge, float score) { return lines.Link(edge, score); };
+    const auto link = [&](const graph::NamedEdge& edge, float score) {
+      return lines.Link(edge, score);
+    };
     if (!pairs.empty()) {
       const std::vector<graph::NamedEdge> edges = graph::ReadNamedEdges(pairs, input);
       eval::ScorePairs(scorer, edges, link, write);
@@ -123,16 +126,18 @@ void GraphPredictCommand(CommandLine& line) {
   std::string path;
   OptionList flags;
   Append(flags, "Files", scoring.Files());
-  Append(flags, "Files",
-         {{"ids", &question.ids, "FILE", "Only these nodes, one on each line. Default: all"},
-          Option::Files("pairs", &question.pairs, "Print the score of each of these pairs or triples"),
-          {"out", &path, "FILE", "Write the lines here. Default: standard output"}});
+  Append(
+      flags, "Files",
+      {{"ids", &question.ids, "FILE", "Only these nodes, one on each line. Default: all"},
+       Option::Files("pairs", &question.pairs, "Print the score of each of these pairs or triples"),
+       {"out", &path, "FILE", "Write the lines here. Default: standard output"}});
   Append(flags, "Files", question.Shared());
   Append(flags, "Columns (default: as in training)", scoring.Columns());
   Append(flags, "", scoring.job.List());
   const std::string folder = line.Parse(flags, "DIR");
   const checkpoint::ModelDirectory directory(io::SystemFiles(), folder);
-  const graph::GraphInput input = train::GraphLoading::ForPrediction(scoring.input, directory).input;
+  const graph::GraphInput input =
+      train::GraphLoading::ForPrediction(scoring.input, directory).input;
   question.Check(directory.ReadManifest().graph.value());
 
   std::vector<std::vector<std::string>> own_inputs = {question.pairs};
@@ -158,7 +163,8 @@ void GraphPredictCommand(CommandLine& line) {
     if (!out) return std::nullopt;
     Json summary = {{question.pairs.empty() ? "nodes" : "pairs", count}};
     if (question.probabilities) summary["classes"] = scorer.model().schema.classes;
-    if (as_json) out->Write(fmt::format("{}],{}\n", lead == "," ? "" : lead, Dump(summary).substr(1)));
+    if (as_json)
+      out->Write(fmt::format("{}],{}\n", lead == "," ? "" : lead, Dump(summary).substr(1)));
     out->Finish();
     return to_stdout ? std::nullopt : std::optional(api::CommandResult{.json = summary});
   };

@@ -31,9 +31,9 @@ void InspectModel(const CommandLine& line, const checkpoint::ModelDirectory& dir
   const checkpoint::Manifest manifest =
       directory.Open([&](const checkpoint::Manifest& m) { directory.Verify(m); });
   const train::TrainState state = train::TrainState::FromJson(manifest.training);
-  std::string text = api::Line("model", fmt::format("{}, format version {}, checksums verified",
-                                                    Printable(manifest.ModelName()),
-                                                    manifest.format_version));
+  std::string text =
+      api::Line("model", fmt::format("{}, format version {}, checksums verified",
+                                     Printable(manifest.ModelName()), manifest.format_version));
   text += api::Line(
       "training",
       fmt::format("{} at step {}, after {} examples", state.finished ? "finished" : "unfinished",
@@ -75,8 +75,9 @@ void InspectModel(const CommandLine& line, const checkpoint::ModelDirectory& dir
               {"kept_steps", kept_steps},
               {"finished", state.finished},
               {"examples", state.examples},
-              {"target", manifest.graph ? Json{{"classes", manifest.graph->schema.classes}}
-  : manifest.recommender ? Json() : manifest.schema.target().ToJson()},
+              {"target", manifest.graph         ? Json{{"classes", manifest.graph->schema.classes}}
+                         : manifest.recommender ? Json()
+                                                : manifest.schema.target().ToJson()},
               {"options", manifest.options},
               {"tables", std::move(tables)}},
              text);

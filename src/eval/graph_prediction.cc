@@ -90,7 +90,8 @@ uint64_t ForChosenNodes(
   const auto compute_piece = [&](uint64_t first, size_t count) {
     ThrowIfInterrupted();
     if (ids)
-      return compute(std::span(chosen).subspan(first, count), std::span(*ids).subspan(first, count));
+      return compute(std::span(chosen).subspan(first, count),
+                     std::span(*ids).subspan(first, count));
     const Buffer<table::Key> nodes = all.Nodes(first, count);
     graph::NodeData data;
     graph.LookUp({.names = true}, nodes, data);

@@ -24,8 +24,9 @@ uint64_t ForChosenNodes(
     FunctionRef<void(std::string_view)> write);
 
 // `format` returns the output for one node, given its logits or else its embedding.
-uint64_t PredictNodes(GraphScorer& scorer, const ChosenIds& ids, bool classifies,
-                      FunctionRef<std::string(const std::string& id, std::span<const float>)> format,
-                      FunctionRef<void(std::string_view)> write);
+uint64_t PredictNodes(
+    GraphScorer& scorer, const ChosenIds& ids, bool classifies,
+    FunctionRef<std::string(const std::string& id, std::span<const float>)> format,
+    FunctionRef<void(std::string_view)> write);
 
 }  // namespace rowmill::eval

@@ -48,10 +48,7 @@ struct Query {
 class Ranker {
  public:
   explicit Ranker(GraphScorer& scorer)
-      : scorer_(scorer),
-        links_(scorer),
-        graph_(scorer.graph()),
-        triples_(links_.has_triples()) {}
+      : scorer_(scorer), links_(scorer), graph_(scorer.graph()), triples_(links_.has_triples()) {}
 
   Metrics Run(const graph::HeldOutEdges& held_out, const std::vector<graph::Edge>& also_true,
               uint64_t most_queries) {

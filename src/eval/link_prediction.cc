@@ -79,9 +79,11 @@ class LinkFinder {
     for (uint32_t i = 0; i < queries.size(); ++i) {
       std::vector<uint32_t> own;
       const auto exclude = [&](table::Key node) {
-        if (const auto at = type.places.find(node); at != type.places.end()) own.push_back(at->second);
+        if (const auto at = type.places.find(node); at != type.places.end())
+          own.push_back(at->second);
       };
-      for (size_t at = linked.offsets[i]; at < linked.offsets[i + 1]; ++at) exclude(linked.nodes[at]);
+      for (size_t at = linked.offsets[i]; at < linked.offsets[i + 1]; ++at)
+        exclude(linked.nodes[at]);
       if (own.empty() && linked.offsets[i] != linked.offsets[i + 1]) continue;
       if (!links_.has_triples()) exclude(queries[i].node);
       std::ranges::sort(own);
@@ -119,7 +121,8 @@ void CheckEndsOfPairs(GraphScorer& scorer, std::span<const graph::NamedEdge> pai
   scorer.graph().LookUp({.types = true}, ends, data);
   uint64_t unknown = 0;
   for (size_t i = 0; i < pairs.size(); ++i)
-    unknown += data.types[2 * i] == graph::kNoType || data.types[2 * i + 1] == graph::kNoType ? 1 : 0;
+    unknown +=
+        data.types[2 * i] == graph::kNoType || data.types[2 * i + 1] == graph::kNoType ? 1 : 0;
   if (unknown != 0 && unknown == pairs.size()) {
     throw InputError("--pairs: none has both its ends in the graph. The first is '{}' and '{}'",
                      Printable(pairs[0].source), Printable(pairs[0].target));

@@ -16,8 +16,9 @@ using LinkFormat = FunctionRef<std::string(const graph::NamedEdge& link, float s
 
 // All workers call these, and each then gets all the output in `write`.
 
-// For each node in turn, its `top` links that the graph lacks, best first. They lead to the types of
-// nodes that it is linked to already, or if it has no links, to any. Returns the number of nodes.
+// For each node in turn, its `top` links that the graph lacks, best first. They lead to the types
+// of nodes that it is linked to already, or if it has no links, to any. Returns the number of
+// nodes.
 uint64_t PredictLinks(GraphScorer& scorer, const ChosenIds& ids, size_t top, LinkFormat format,
                       FunctionRef<void(std::string_view)> write);
 

@@ -64,7 +64,8 @@ struct Metrics {
   // For kMulticlass.
   double accuracy = 0;
 
-  // A graph model's or a recommender's figures, which stand in for all of the above but `examples` and `loss`.
+  // A graph model's or a recommender's figures, which stand in for all of the above but `examples`
+  // and `loss`.
   std::vector<Figure> own_figures;
 
   // With several labels, each one's own. Only `examples` and the three of the loss are then set

@@ -17,9 +17,9 @@ std::vector<float> ClassProbabilities(bool multi_label, std::span<const float> l
 // A classifier's accuracy, micro-F1 and AUC on at most `limit` of these nodes. All workers call it.
 Metrics ScoreClassifier(GraphScorer& scorer, const graph::Population& population, uint64_t limit);
 
-// Accuracy and micro-F1 for the test nodes of a model that only gives embeddings: a logistic regression is
-// fitted to the training nodes' embeddings. As is usual there, a node with k labels is given its k
-// likeliest. One worker calls it.
+// Accuracy and micro-F1 for the test nodes of a model that only gives embeddings: a logistic
+// regression is fitted to the training nodes' embeddings. As is usual there, a node with k labels
+// is given its k likeliest. One worker calls it.
 Metrics ScoreEmbeddings(GraphScorer& scorer);
 
 // Sets row i of `out` to the embedding of nodes[i], for any number of nodes.

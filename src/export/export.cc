@@ -78,11 +78,12 @@ struct Sheet {
   uint64_t rows = 0;
   size_t width = 0;                      // Of its vectors.
   const data::Column* column = nullptr;  // In a click model.
-  std::string added_type;   // Goes before each id, as in "user:".
-  std::string chosen_type;  // Only the ids that start so are written, and without it.
+  std::string added_type;                // Goes before each id, as in "user:".
+  std::string chosen_type;               // Only the ids that start so are written, and without it.
 };
 
-std::function<void(table::RowVisitor)> RowsOf(const checkpoint::SnapshotReader& reader, size_t table) {
+std::function<void(table::RowVisitor)> RowsOf(const checkpoint::SnapshotReader& reader,
+                                              size_t table) {
   return [&reader, table](table::RowVisitor visit) { reader.Read(table, false, visit); };
 }
 
@@ -149,9 +150,10 @@ class Exporter {
     }
     io::OutputFile description(io::JoinPath(folder, "model.json"));
     const Json model = manifest_.graph ? Json{{"graph", manifest_.graph->ToJson()}}
-   : manifest_.recommender ? Json{{"recommender", manifest_.recommender->ToJson()}}
-                                       : Json{{"schema", manifest_.schema.ToJson()},
-                                              {"architecture", manifest_.architecture.ToJson()}};
+                       : manifest_.recommender
+                           ? Json{{"recommender", manifest_.recommender->ToJson()}}
+                           : Json{{"schema", manifest_.schema.ToJson()},
+                                  {"architecture", manifest_.architecture.ToJson()}};
     description.Write(Dump(model, 1) + '\n');
     // A new folder gets this first, so that an export that is cut short is known for ours.
     if (is_new) description.Finish();
@@ -196,8 +198,8 @@ class Exporter {
         names == std::vector<std::string>{"relations"} && model.relations_table != nn::kNoTable;
     const bool has_all = relations || names.empty() || names == std::vector<std::string>{"nodes"};
     const std::vector<std::string>& types = model.schema.node_types;
-    if (!has_all && (names.size() > 1 || !model.schema.typed_ids ||
-                     std::ranges::count(types, names[0]) == 0)) {
+    if (!has_all &&
+        (names.size() > 1 || !model.schema.typed_ids || std::ranges::count(types, names[0]) == 0)) {
       throw InputError(
           "for a graph model, --columns is nodes or, for transe and distmult, relations{}",
           model.schema.typed_ids ? ". It may also be one of " + Printable(Join(types, ", "), 300)
@@ -206,9 +208,10 @@ class Exporter {
     const checkpoint::SavedTables saved = directory.NodeVectors(manifest_);
     if (!model.layers.empty()) embeddings_.emplace(directory.files(), saved);
     const size_t table = relations ? model.relations_table : 0;
-    Sheet& sheet = sheets_.emplace_back(Sheet{.read = RowsOf(embeddings_ ? *embeddings_ : reader_, table),
-                                              .rows = saved.snapshot.RowsOf(table),
-                                              .width = saved.specs[table].width});
+    Sheet& sheet =
+        sheets_.emplace_back(Sheet{.read = RowsOf(embeddings_ ? *embeddings_ : reader_, table),
+                                   .rows = saved.snapshot.RowsOf(table),
+                                   .width = saved.specs[table].width});
     if (has_all) return;
     sheet.chosen_type = names[0] + ':';
     sheet.rows = 0;
@@ -218,7 +221,8 @@ class Exporter {
     });
   }
 
-  void AddTowers(const checkpoint::ModelDirectory& directory, const std::vector<std::string>& names) {
+  void AddTowers(const checkpoint::ModelDirectory& directory,
+                 const std::vector<std::string>& names) {
     const eval::StoredRecommender& stored =
         recommender_.emplace(directory, manifest_, ThreadPool::InPlace());
     if (names.size() > 1 || (names.size() == 1 && names[0] != "user" && names[0] != "item"))
@@ -260,7 +264,8 @@ class Exporter {
           if (sheet.column != nullptr) {
             visit(sheet, sheet.column->ValueOf(id), row);
           } else if (id.name.starts_with(sheet.chosen_type)) {
-            visit(sheet, sheet.added_type + table::TextOf(id).substr(sheet.chosen_type.size()), row);
+            visit(sheet, sheet.added_type + table::TextOf(id).substr(sheet.chosen_type.size()),
+                  row);
           }
         }
       });
@@ -335,7 +340,8 @@ OptionList ExportOptions::List() {
        "The file to write. For npy, a folder for the whole model, or NAME.npy for the vectors "
        "alone"},
       {"columns", &columns, "COLS",
-       "Only these columns' rows. For a recommender: user or item. For a graph model: nodes (default), relations or a node type"},
+       "Only these columns' rows. For a recommender: user or item. For a graph model: nodes "
+       "(default), relations or a node type"},
       Option::Files("data", &data,
                     "For tflite: rows like those that it will score, to calibrate on"),
   };

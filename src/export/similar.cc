@@ -132,7 +132,8 @@ OptionList SimilarOptions::List() {
   return {{"ids", &ids, "FILE", "An id on each line, or - for standard input"},
           {"top", &top, "K", "How many neighbours each gets. Default: 10", 1, 1e6},
           {"node-type", &node_type, "TYPE",
-           "List only nodes of this type. For a click model: the column. For a recommender: item or user"},
+           "List only nodes of this type. For a click model: the column. For a recommender: item "
+           "or user"},
           {"encoding", &encoding, "NAME", "Of --ids, as iconv names it. Default: UTF-8"}};
 }
 

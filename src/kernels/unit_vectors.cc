@@ -49,9 +49,8 @@ void NormaliseBackward(ConstMatrix units, const float* factors, Matrix gradients
 size_t FindAbove(std::span<const float> values, size_t first, float threshold) {
   const Full d;
   for (; first + 4 * kFullLanes <= values.size(); first += 4 * kFullLanes) {
-    const auto load = [&](size_t i) ROWMILL_INLINE {
-      return hn::LoadU(d, &values[first + i * kFullLanes]);
-    };
+    const auto load = [&](size_t i)
+                          ROWMILL_INLINE { return hn::LoadU(d, &values[first + i * kFullLanes]); };
     const auto most = hn::Max(hn::Max(load(0), load(1)), hn::Max(load(2), load(3)));
     if (!hn::AllFalse(d, hn::Gt(most, hn::Set(d, threshold)))) break;
   }

@@ -129,21 +129,6 @@ void Relu(Matrix values) {
   }
 }
 
-void Dropout(double share, Random random, Matrix values) {
-  const auto threshold = static_cast<uint8_t>(share * 256);
-  if (threshold == 0) return;
-  const float scale = 256 / static_cast<float>(256 - threshold);
-  thread_local std::vector<uint64_t> words;
-  words.resize(DivideUp(values.cols, 8));
-  const auto* draws = reinterpret_cast<const uint8_t*>(words.data());
-  for (size_t row = 0; row < values.rows; ++row) {
-    for (uint64_t& word : words) word = random.Next();
-    float* out = values[row];
-    for (size_t i = 0; i < values.cols; ++i)
-      out[i] *= static_cast<float>(draws[i] >= threshold) * scale;
-  }
-}
-
 float Dot(const float* a, const float* b, size_t size) {
   // Separate sums, which the compiler may keep in a vector without changing their order.
   std::array<float, 8> sums{};

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <vector>
 
-#include "base/random.h"
 #include "kernels/dense/gemm.h"
 #include "kernels/dense/int16_gemm.h"
 #include "kernels/matrix.h"
@@ -54,8 +53,6 @@ void TransposedProduct(ConstMatrix a, ConstMatrix b, Matrix out,
 Matrix Sized(MatrixBuffer& buffer, size_t rows, size_t cols);
 Matrix Zeroed(MatrixBuffer& buffer, size_t rows, size_t cols);
 void Relu(Matrix values);
-// Zeroes a share of the entries, and scales the rest up. Its backward pass is itself.
-void Dropout(double share, Random random, Matrix values);
 float Dot(const float* a, const float* b, size_t size);
 inline void AddScaled(float scale, const float* from, size_t size, float* to) {
   for (size_t i = 0; i < size; ++i) to[i] += scale * from[i];

@@ -42,8 +42,8 @@ class Network {
 
   // For sampled batches, whose chunks are their lanes: network_lanes.cc
 
-  // Sets a row of `out` for each example, from the layers up to `last_layer`. In a graph, an example
-  // is a seed.
+  // Sets a row of `out` for each example, from the layers up to `last_layer`. In a graph, an
+  // example is a seed.
   void PredictLanes(const SampledBatch& batch, std::span<const MatrixBuffer> weights,
                     size_t last_layer, Matrix out);
   // As Train.

@@ -1,6 +1,7 @@
 #include "nn/pooling.h"
 
 #include <algorithm>
+#include "nn/dense_math.h"
 
 namespace rowmill::nn {
 namespace {
@@ -76,11 +77,10 @@ void WeighRows(ConstMatrix rows, const float* shares, float* out) {
 
 void WeighRowsBackward(ConstMatrix rows, const float* shares, const float* out,
                        const float* gradient, Matrix row_gradients, float* logit_gradients) {
+  const float usual = Dot(gradient, out, rows.cols);
   for (size_t row = 0; row < rows.rows; ++row) {
-    for (size_t c = 0; c < rows.cols; ++c) row_gradients[row][c] += shares[row] * gradient[c];
-    float along = 0;
-    for (size_t c = 0; c < rows.cols; ++c) along += gradient[c] * (rows[row][c] - out[c]);
-    logit_gradients[row] += shares[row] * along;
+    AddScaled(shares[row], gradient, rows.cols, row_gradients[row]);
+    logit_gradients[row] += shares[row] * (Dot(gradient, rows[row], rows.cols) - usual);
   }
 }
 

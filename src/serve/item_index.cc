@@ -46,10 +46,11 @@ struct ItemIndex::Graph {
 ItemIndex::ItemIndex(ConstMatrix items, int threads, const std::stop_token& stop)
     : graph_(std::make_unique<Graph>(items)) {
   graph_->index.addPoint(items[0], 0);
-  ThreadPool(threads).ForEachRange("index items", items.rows - 1, 1024, [&](size_t first, size_t count) {
-    for (size_t item = 1 + first; item <= first + count && !stop.stop_requested(); ++item)
-      graph_->index.addPoint(items[item], item);
-  });
+  ThreadPool(threads).ForEachRange(
+      "index items", items.rows - 1, 1024, [&](size_t first, size_t count) {
+        for (size_t item = 1 + first; item <= first + count && !stop.stop_requested(); ++item)
+          graph_->index.addPoint(items[item], item);
+      });
 }
 
 ItemIndex::~ItemIndex() = default;
@@ -57,7 +58,8 @@ ItemIndex::~ItemIndex() = default;
 eval::TopList ItemIndex::Find(const float* query, size_t count) const {
   eval::TopList list;
   for (auto found = graph_->index.searchKnn(query, count); !found.empty(); found.pop())
-    list.push_back({.item = static_cast<uint32_t>(found.top().second), .score = -found.top().first});
+    list.push_back(
+        {.item = static_cast<uint32_t>(found.top().second), .score = -found.top().first});
   std::sort(list.begin(), list.end());
   return list;
 }

@@ -61,8 +61,10 @@ void LiveModel::Refresh() {
 
 void LiveModel::Load(const checkpoint::Manifest& manifest, int threads) {
   if (manifest.graph) {
-    throw InputError("{}: this is a graph model, and serve takes click models and recommenders. Use rowmill export",
-                     directory_.path());
+    throw InputError(
+        "{}: this is a graph model, and serve takes click models and recommenders. Use rowmill "
+        "export",
+        directory_.path());
   }
   const bool may_catch_up = model_ != nullptr && manifest.is_of_clicks();
   if (const auto deltas = may_catch_up ? model_->DeltasTo(manifest) : std::nullopt) {
@@ -91,7 +93,7 @@ void LiveModel::ChangeExclusively(FunctionRef<void()> change) {
   const std::lock_guard alone(in_use_);
   change();
   const checkpoint::Manifest& manifest =
- model_ != nullptr ? model_->manifest() : recommender_->stored().manifest();
+      model_ != nullptr ? model_->manifest() : recommender_->stored().manifest();
   const std::lock_guard lock(checkpoint_mutex_);
   checkpoint_ = {.step = manifest.snapshot.step,
                  .digest = manifest.snapshot.Digest(),

@@ -16,8 +16,9 @@ class ListRequest {
     body_.ForEachMember([&](std::string_view name, json::value& value) { Read(name, value); });
     if (!has_askers_) throw InputError("users: the field is missing. {}", kForm);
     if (askers.size() * options.top > kMaxListedItems) {
-      throw InputError("top: the lists would have over {} items, which is the limit for one request",
-                       FormatCount(kMaxListedItems));
+      throw InputError(
+          "top: the lists would have over {} items, which is the limit for one request",
+          FormatCount(kMaxListedItems));
     }
   }
 
@@ -34,7 +35,8 @@ class ListRequest {
         asker.user = model_.AskerFor(body_.Scalar(id)).user;
       });
     } else if (name == "histories") {
-      ForEachAsker(value, [&](json::value& items, eval::Asker& asker) { ReadHistory(items, asker); });
+      ForEachAsker(value,
+                   [&](json::value& items, eval::Asker& asker) { ReadHistory(items, asker); });
     } else if (name == "features") {
       ForEachAsker(value, [&](json::value& row, eval::Asker& asker) { ReadFeatures(row, asker); });
     } else if (name == "top") {
@@ -72,7 +74,9 @@ class ListRequest {
 
   void ReadFeatures(json::value& row, eval::Asker& asker) {
     body_.ForEachField(row, [&](std::string_view column, json::value& value) {
-      const auto add = [&](json::value& one) { model_.AddFeature(column, body_.Scalar(one), asker); };
+      const auto add = [&](json::value& one) {
+        model_.AddFeature(column, body_.Scalar(one), asker);
+      };
       body_.TypeOf(value) == Type::array ? body_.ForEachInner(value, add) : add(value);
     });
   }

@@ -84,7 +84,8 @@ net::HttpServer::Route Service::Route(const net::HttpRequest& head) {
   if (path == "/v1/recommend") {
     net::RequireMethod(head, "POST");
     return [this](net::HttpRequest& request) {
-      return Answered(request, AnswerRecommend(model_.Use().recommender(), std::move(request.body)));
+      return Answered(request,
+                      AnswerRecommend(model_.Use().recommender(), std::move(request.body)));
     };
   }
   throw net::HttpError(404,

@@ -179,7 +179,7 @@ void RunPlan::Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest
 }
 
 void RunPlan::LeaveOutOfData(const std::vector<data::InputFile>& scored, std::string_view flag,
-                    std::vector<data::InputFile>& data) {
+                             std::vector<data::InputFile>& data) {
   const auto is_scored = [&](const data::InputFile& file) {
     return !file.is_pipe && std::ranges::any_of(scored, [&](const data::InputFile& other) {
       return file.bytes == other.bytes && io::IsSamePath(file.path, other.path);
@@ -192,8 +192,7 @@ void RunPlan::LeaveOutOfData(const std::vector<data::InputFile>& scored, std::st
   }
   for (const data::InputFile& file : data) {
     if (is_scored(file))
-      description.push_back(
-          fmt::format("{} is in --{}, so it is not learnt", file.name(), flag));
+      description.push_back(fmt::format("{} is in --{}, so it is not learnt", file.name(), flag));
   }
   std::erase_if(data, is_scored);
 }

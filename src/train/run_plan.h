@@ -40,10 +40,10 @@ struct RunPlan {
   std::vector<std::string> warnings;
 
   // These fill in `options` from the saved model, through the lists, which are bound to them.
-  void StartFrom(const checkpoint::ModelDirectory& source, checkpoint::ModelKind kind, RunOptions& options,
-                 const OptionList& structural, const OptionList& recorded);
-  void Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest checkpoint, checkpoint::ModelKind kind,
-              RunOptions& options, const OptionList& recorded);
+  void StartFrom(const checkpoint::ModelDirectory& source, checkpoint::ModelKind kind,
+                 RunOptions& options, const OptionList& structural, const OptionList& recorded);
+  void Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest checkpoint,
+              checkpoint::ModelKind kind, RunOptions& options, const OptionList& recorded);
   // After StartFrom, once state.records is known. If the model's batch and rates were chosen for a
   // far smaller input, this leaves them to be chosen again, but for those that the user has
   // `given`.

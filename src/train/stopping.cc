@@ -63,10 +63,10 @@ Stopping::Verdict Stopping::Decide(TrainState& state) const {
   // Small input gives a noisy loss, and its epochs are cheap.
   const bool is_noisy = rewinds_ && state.history[0].examples < kSteadyExamples;
   const uint64_t patience =
-      records_   ? std::clamp<uint64_t>(65536 / *records_, 2, 10) + last_clear_gain / 4
+      records_        ? std::clamp<uint64_t>(65536 / *records_, 2, 10) + last_clear_gain / 4
       : gains_slowly_ ? 2 + last_clear_gain / 8
-      : is_noisy ? 2
-                 : 1;
+      : is_noisy      ? 2
+                      : 1;
   const uint64_t most = records_ || gains_slowly_ ? 200 : 20;
   const bool is_best = state.best_epoch == state.epoch;
   if (state.epoch < std::min(last_clear_gain + patience, most)) {

@@ -17,8 +17,8 @@
 
 namespace rowmill::train {
 
-// What the training loop needs to know of a kind of model and its data: click files, a graph or events.
-// Every worker makes the same calls in the same order, unless a method says otherwise.
+// What the training loop needs to know of a kind of model and its data: click files, a graph or
+// events. Every worker makes the same calls in the same order, unless a method says otherwise.
 class TrainingTask {
  public:
   virtual ~TrainingTask() = default;

@@ -111,9 +111,9 @@ void CatalogueBuilder::Add(const EventText& event) {
                      .is_given = true});
   ++added_events_;
   has_weights_ |= event.weight != 1;
-  for (const uint64_t value : {event.user.key, event.item.key,
-                               std::bit_cast<uint64_t>(events_.back().time),
-                               uint64_t{std::bit_cast<uint32_t>(event.weight)}}) {
+  for (const uint64_t value :
+       {event.user.key, event.item.key, std::bit_cast<uint64_t>(events_.back().time),
+        uint64_t{std::bit_cast<uint32_t>(event.weight)}}) {
     Absorb(value);
   }
 }

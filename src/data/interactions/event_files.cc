@@ -55,8 +55,10 @@ std::string DescribePlaces(const TableReader& table, const EventPlaces& places) 
                                  name(places.item));
   if (places.time) note += ", times in " + name(*places.time);
   if (places.weight) note += ", weights in " + name(*places.weight);
-  const size_t others = table.columns().size() - 2 - (places.time ? 1 : 0) - (places.weight ? 1 : 0);
-  if (others != 0) note += fmt::format("; ignoring {} other column{}", others, others == 1 ? "" : "s");
+  const size_t others =
+      table.columns().size() - 2 - (places.time ? 1 : 0) - (places.weight ? 1 : 0);
+  if (others != 0)
+    note += fmt::format("; ignoring {} other column{}", others, others == 1 ? "" : "s");
   return note;
 }
 
@@ -81,7 +83,8 @@ float WeightIn(const TableReader& table, size_t column, std::string_view cell) {
 
 OptionList EventColumns::List() {
   return {
-      {"user", &user, "COL", "By name or position from 1. Default: the likes of user_id, or column 1"},
+      {"user", &user, "COL",
+       "By name or position from 1. Default: the likes of user_id, or column 1"},
       {"item", &item, "COL", "Default: the likes of item_id or movie_id, or column 2"},
       {"time", &time, "COL",
        "Order counts, and the model predicts the next item. 'position' is the order of the files"},
@@ -89,8 +92,8 @@ OptionList EventColumns::List() {
 }
 
 std::optional<size_t> FindUserColumn(const TableReader& table) {
-  return table.FindAny({"user", "userid", "uid", "customer", "customerid", "visitorid", "reviewerid",
-                        "session", "sessionid"});
+  return table.FindAny({"user", "userid", "uid", "customer", "customerid", "visitorid",
+                        "reviewerid", "session", "sessionid"});
 }
 
 std::optional<size_t> FindItemColumn(const TableReader& table) {

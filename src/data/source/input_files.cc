@@ -152,7 +152,8 @@ bool CanReread(const std::vector<InputFile>& files) {
 }
 
 void RequireRereadable(const InputFile& file) {
-  if (!CanReread({file})) throw InputError("{}: a pipe will not do. Save it to a file", file.name());
+  if (!CanReread({file}))
+    throw InputError("{}: a pipe will not do. Save it to a file", file.name());
 }
 
 bool HasEndlessPipe(const std::vector<InputFile>& files) {

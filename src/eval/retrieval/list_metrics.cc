@@ -18,7 +18,9 @@ constexpr size_t kPlacesForLoss = 100;
 struct ListResult {
   ListResult(const data::Entities& items, std::span<const uint32_t> list,
              std::span<const table::Key> wanted, size_t places) {
-    const auto gain_at = [](size_t i) { return std::numbers::ln2 / Log(static_cast<double>(i + 2)); };
+    const auto gain_at = [](size_t i) {
+      return std::numbers::ln2 / Log(static_cast<double>(i + 2));
+    };
     double ideal = 0;
     for (size_t i = 0; i < std::min(places, wanted.size()); ++i) ideal += gain_at(i);
     for (size_t i = 0; i < std::min(places, list.size()); ++i) {
@@ -80,7 +82,8 @@ Metrics ScoreLists(const Recommender& recommender, const data::LaterItems& later
   const data::Catalogue& catalogue = recommender.catalogue();
   const auto compute = [&](uint64_t first, size_t count) {
     std::vector<Asker> askers(count);
-    for (size_t i = 0; i < count; ++i) askers[i].user = catalogue.users.Find(later.users[first + i]);
+    for (size_t i = 0; i < count; ++i)
+      askers[i].user = catalogue.users.Find(later.users[first + i]);
     const std::vector<TopList> lists =
         recommender.Recommend(askers, {.top = std::max(top, kPlacesForLoss)}, pool);
     std::string bytes;

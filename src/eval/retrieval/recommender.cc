@@ -86,7 +86,8 @@ std::vector<table::Key> Recommender::TowerHistoryOf(const Asker& asker) const {
   }
   std::vector<table::Key> keys(std::min(items.size(), most));
   for (size_t i = 0; i < keys.size(); ++i) {
-    const size_t place = has_times_ ? items.size() - keys.size() + i : i * items.size() / keys.size();
+    const size_t place =
+        has_times_ ? items.size() - keys.size() + i : i * items.size() / keys.size();
     keys[i] = catalogue_.items.keys[items[place]];
   }
   return keys;

@@ -30,8 +30,8 @@ struct ListOptions {
 // Its methods may run at once, if its RowSource may.
 class Recommender {
  public:
-  // Sets a matrix for each table: a sparse one's rows of these keys, or zeros where it has none, and
-  // a dense one whole.
+  // Sets a matrix for each table: a sparse one's rows of these keys, or zeros where it has none,
+  // and a dense one whole.
   using RowSource =
       std::function<void(std::span<const table::KeyList> keys, std::vector<MatrixBuffer>& rows)>;
 

@@ -27,7 +27,8 @@ class StoredRecommender {
   const Recommender& recommender() const { return recommender_; }
   // Whether every item's id is a whole number that any JSON parser keeps exact.
   bool has_numbered_items() const {
-    return catalogue_.items.names.values.empty() && catalogue_.items.keys.back() < uint64_t{1} << 53;
+    return catalogue_.items.names.values.empty() && catalogue_.items.keys.back() < uint64_t{1}
+                                                                                       << 53;
   }
 
   // These take ids as they were typed. Items that the model lacks are passed over.

@@ -115,7 +115,7 @@ class TripleLane {
         for (size_t j = 0; j < scores_.cols; ++j) logit_gradients[j] /= distances[j];
         nn::AddScaled(1, logit_gradients, scores_.cols, column_sums.data());
         nn::AddScaled(-nn::Dot(logit_gradients, ones.data(), scores_.cols), queries_[i], width_,
-                  query_back[i]);
+                      query_back[i]);
         nn::AddScaled(-logit_gradients[0], entities_[answer], width_, entity_back_[answer]);
       }
       nn::AddScaled(logit_gradients[0], entities_[answer], width_, query_back[i]);

@@ -63,7 +63,8 @@ HeldOutEvents::HeldOutEvents(const data::Catalogue& catalogue, uint64_t seed) {
     std::vector<uint32_t> places = NewPlaces(all, user);
     if (!has_times) Random(seed, Purpose::kHoldOut, user).Shuffle(std::span(places));
     std::vector<table::Key> keys;
-    for (const uint32_t place : std::span(places).last(std::clamp<size_t>(places.size() / 10, 1, 10))) {
+    for (const uint32_t place :
+         std::span(places).last(std::clamp<size_t>(places.size() / 10, 1, 10))) {
       is_held_out[all.items.start(user) + place] = true;
       examples.push_back({.user = user, .place = place});
       keys.push_back(catalogue.items.keys[all.items[user][place]]);

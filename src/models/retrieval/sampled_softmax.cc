@@ -6,6 +6,7 @@
 #include "kernels/contrast.h"
 #include "kernels/elementwise.h"
 #include "kernels/unit_vectors.h"
+#include "models/retrieval/knob.h"
 #include "models/retrieval/tower_batch.h"
 #include "nn/dense_math.h"
 
@@ -30,8 +31,8 @@ struct UnitVectors {
   MatrixBuffer gradient_buffer;
 };
 
-// One lane's work. A row of logits has the true item first, and then the negatives. In the products,
-// the row of the items before the negatives stands in for that first column.
+// One lane's work. A row of logits has the true item first, and then the negatives. In the
+// products, the row of the items before the negatives stands in for that first column.
 class SoftmaxLane {
  public:
   void Run(const nn::Chunk& chunk, nn::Slice users, float temperature, std::span<double> losses) {
@@ -42,27 +43,26 @@ class SoftmaxLane {
     users_.Resize(chunk.count, width);
     kernels::Copy(chunk.Value(users), users_.values);
     users_.Normalise();
-    items_.Resize(chunk.count + batch.negatives.items.size(), width);
+    items_.Resize(chunk.count + batch.negatives[chunk.lane_index].items.size(), width);
     batch.PoolItems(chunk.lane_index, chunk.weights, items_.values);
     items_.Normalise();
 
-    const size_t columns = 1 + batch.negatives.items.size();
+    const size_t columns = 1 + batch.negatives[chunk.lane_index].items.size();
     const ConstMatrix shared = items_.values.Rows(chunk.count - 1, columns);
     forward_.Resize(width, columns);
     forward_.PackTransposed(shared);
     backward_.Resize(columns, width);
     backward_.Pack(shared);
     corrections_.assign(1, 0);
-    std::ranges::copy(batch.negatives.corrections, std::back_inserter(corrections_));
+    std::ranges::copy(batch.negatives[chunk.lane_index].corrections, std::back_inserter(corrections_));
     for (size_t first = 0; first < chunk.count; first += kBlock)
       RunBlock(chunk, first, std::min(kBlock, chunk.count - first), 1 / temperature, losses);
 
     users_.Backward();
     kernels::Add(users_.gradients, chunk.Gradient(users));
     items_.Backward();
-    for (const auto& [lookup, table] :
-         {std::pair(TwoTowers::kCandidates, TwoTowers::kItems),
-          {TwoTowers::kCandidateFeatures, TwoTowers::kFeatures}}) {
+    for (const auto& [lookup, table] : {std::pair(TwoTowers::kCandidates, TwoTowers::kItems),
+                                        {TwoTowers::kCandidateFeatures, TwoTowers::kFeatures}}) {
       if (chunk.lookup(lookup).factors.empty()) continue;
       kernels::Scatter(items_.gradients, chunk.lookup(lookup).bags(chunk.slots(table)),
                        chunk.table_gradients[table]);
@@ -74,7 +74,7 @@ class SoftmaxLane {
                 std::span<double> losses) {
     constexpr float kLeftOut = -1e30F;
     const auto& batch = static_cast<const TowerBatch&>(*chunk.sampled);
-    const std::vector<uint32_t>& negatives = batch.negatives.items;
+    const std::vector<uint32_t>& negatives = batch.negatives[chunk.lane_index].items;
     const size_t width = users_.values.cols;
     const Matrix queries = nn::Zeroed(query_buffer_, count, width);
     for (size_t i = 0; i < count; ++i)
@@ -97,7 +97,7 @@ class SoftmaxLane {
 
       factors_[i] = batch.WeightOf(example) * chunk.step->scale;
       for (float& value : std::span(queries[i], width)) value *= factors_[i];
-      const float miss = std::exchange(logits[i][0], 0) - 1;
+      const float miss = (std::exchange(logits[i][0], 0) - 1) * static_cast<float>(KNOB("PULL", 1));
       nn::AddScaled(miss, answer, width, pulls[i]);
       nn::AddScaled(miss, queries[i], width, items_.gradients[first + i]);
     }

@@ -1,4 +1,4 @@
-// The loss of a recommender: a softmax over each example's true item and the step's negatives.
+// The loss of a recommender: a softmax over each example's true item and its lane's negatives.
 #pragma once
 
 #include <memory>

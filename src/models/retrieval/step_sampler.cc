@@ -29,19 +29,18 @@ StepSampler::StepSampler(const TwoTowers& model, const data::Catalogue& catalogu
     chances_.push_back(sum += count == 0 ? 0 : std::pow(count, KNOB("ALPHA", 0.5)));
   if (histories.weights.empty()) return;
   const auto weighty = std::ranges::count_if(histories.weights, [](float w) { return w > 0; });
-  weight_scale_ = static_cast<float>(
-      static_cast<double>(weighty) /
-      std::accumulate(histories.weights.begin(), histories.weights.end(), 0.0));
+  weight_scale_ =
+      static_cast<float>(static_cast<double>(weighty) /
+                         std::accumulate(histories.weights.begin(), histories.weights.end(), 0.0));
 }
 
-// One draw falls in each of as many equal stretches of the chances. A small catalogue is taken whole.
+// One draw falls in each of as many equal stretches of the chances. A small catalogue is taken
+// whole.
 void StepSampler::DrawNegatives(Random random, Negatives& negatives) const {
   const auto draws = static_cast<size_t>(model_.options.negatives.value());
   const auto chance_of = [&](size_t item) {
     return chances_[item] - (item == 0 ? 0 : chances_[item - 1]);
   };
-  negatives.items.clear();
-  negatives.corrections.clear();
   if (chances_.size() <= draws) {
     for (uint32_t item = 0; item < chances_.size(); ++item) {
       if (chance_of(item) > 0) negatives.items.push_back(item);
@@ -51,17 +50,20 @@ void StepSampler::DrawNegatives(Random random, Negatives& negatives) const {
   }
   const double stretch = chances_.back() / static_cast<double>(draws);
   double times = 0;
+  auto found = chances_.begin();
   for (size_t i = 0; i < draws; ++i) {
     const double point = std::min(stretch * (static_cast<double>(i) + random.Uniform()),
                                   std::nextafter(chances_.back(), 0));
-    const auto item =
-        static_cast<uint32_t>(std::ranges::upper_bound(chances_, point) - chances_.begin());
+    found = std::upper_bound(found, chances_.end(), point);
+    const auto item = static_cast<uint32_t>(found - chances_.begin());
     if (negatives.items.empty() || negatives.items.back() != item) {
       negatives.items.push_back(item);
       negatives.corrections.emplace_back();
       times = 0;
     }
-    negatives.corrections.back() = static_cast<float>(Log(++times * stretch / chance_of(item)) - KNOB("BETA", 0) * Log(stretch / (chances_.back() / static_cast<double>(chances_.size()))));
+    negatives.corrections.back() = static_cast<float>(
+        Log(++times * stretch / chance_of(item)) -
+        KNOB("BETA", 0) * Log(stretch / (chances_.back() / static_cast<double>(chances_.size()))));
   }
 }
 
@@ -108,7 +110,6 @@ void StepSampler::MakeStep(uint64_t step, TowerBatch& batch) const {
   const size_t count = std::min(pass_.batch, examples_.size() - first);
   batch.Clear();
   batch.progress = static_cast<double>(first + count) / static_cast<double>(examples_.size());
-  DrawNegatives(random.For(0), batch.negatives);
   const Random of_items = random.For(1);
   const Random of_examples = random.For(2);
 
@@ -127,11 +128,13 @@ void StepSampler::MakeStep(uint64_t step, TowerBatch& batch) const {
       const uint32_t item = batch.answers.emplace_back(histories_.items.values[event]);
       users.push_back(UserOf(example, of_examples.For(i), {&keys[(i - begin) * kRoom], kRoom}));
       items.push_back(ItemOf(item, of_items.At(item)));
+      if (KNOB("UW", 0) > 0) batch.weights.push_back(static_cast<float>(std::pow(20.0 / static_cast<double>(histories_.items[example.user].size()), KNOB("UW", 0))));
       if (!histories_.weights.empty())
         batch.weights.push_back(histories_.weights[event] * weight_scale_);
     }
-    for (size_t i = 0; i < batch.negatives.items.size() && begin != end; ++i)
-      items.push_back(ItemOf(batch.negatives.items[i], of_items.At(batch.negatives.items[i])));
+    Negatives& negatives = batch.negatives.emplace_back();
+    if (begin != end) DrawNegatives(random.For(0).For(lane), negatives);
+    for (const uint32_t item : negatives.items) items.push_back(ItemOf(item, of_items.At(item)));
     batch.AddLane(users, items);
   }
   batch.Finish();

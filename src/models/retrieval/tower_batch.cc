@@ -40,6 +40,7 @@ void TowerBatch::Clear() {
   lookups.clear();
   weights.clear();
   answers.clear();
+  negatives.clear();
   fields.resize(1);  // Its offsets cut the histories of all lanes into sequences.
   fields[0].offsets.assign(1, 0);
   tables.resize(TwoTowers::kSparseTables);
@@ -77,7 +78,8 @@ void TowerBatch::PoolItems(size_t lane, std::span<const MatrixBuffer> rows, Matr
   const auto bags = [&](size_t lookup, size_t table) {
     return lookups[lane][lookup].bags(uses[table].rows(lane));
   };
-  kernels::Pool(rows[TwoTowers::kItems].view(), bags(TwoTowers::kCandidates, TwoTowers::kItems), out);
+  kernels::Pool(rows[TwoTowers::kItems].view(), bags(TwoTowers::kCandidates, TwoTowers::kItems),
+                out);
   if (lookups[lane][TwoTowers::kCandidateFeatures].factors.empty()) return;
   kernels::AddPooled(rows[TwoTowers::kFeatures].view(),
                      bags(TwoTowers::kCandidateFeatures, TwoTowers::kFeatures), out);

@@ -22,7 +22,7 @@ struct ItemInput {
   std::span<const table::Key> features;
 };
 
-// The items that a step's examples share as false answers.
+// The items that a lane's examples share as false answers.
 struct Negatives {
   std::vector<uint32_t> items;  // Ascending.
   // Added to their logits: the logarithm of how many items each stands for.
@@ -41,7 +41,7 @@ class TowerBatch : public nn::SampledBatch {
   void PoolItems(size_t lane, std::span<const MatrixBuffer> rows, Matrix out) const;
 
   // These are for training.
-  Negatives negatives;
+  std::vector<Negatives> negatives;  // For each lane.
   std::vector<uint32_t> answers;  // Each example's true item.
 
  private:

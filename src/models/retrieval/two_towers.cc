@@ -30,7 +30,7 @@ std::vector<data::FeatureColumn> ColumnsFromJson(const Json& json) {
 
 OptionList TwoTowerOptions::List() {
   return {{"dim", &dim, "N", "The width of a user's or an item's vector. Default: 64", 2, 4096},
-          {"negatives", &negatives, "N", "How many items each step draws as false. Default: 1023",
+          {"negatives", &negatives, "N", "How many items each lane draws as false. Default: 1023",
            1, 65536},
           {"temperature", &temperature, "X", "The loss divides cosines by this. Default: 0.1", 1e-3,
            100}};
@@ -69,14 +69,15 @@ nn::Architecture TwoTowers::Describe() const {
                                            .table = "attention",
                                            .constant = {kRecentItems},
                                            .axis = recent});
-    parts.push_back(model.Append({&nn::kAttendLayer, dim(), {drop(items, KNOB("IDROP", 0.4)), scores}}));
+    parts.push_back(
+        model.Append({&nn::kAttendLayer, dim(), {drop(items, KNOB("IDROP", 0.4)), scores}}));
   } else {
     parts.push_back(look_up(kHistory, kItems));
   }
   nn::Slice user = model.Append({.kind = &nn::kSumLayer,
-                                       .width = dim(),
-                                       .inputs = parts,
-                                       .constant = std::vector<double>(dim())});
+                                 .width = dim(),
+                                 .inputs = parts,
+                                 .constant = std::vector<double>(dim())});
   if (KNOB("DROP", 0) > 0) user = drop(user, KNOB("DROP", 0));
   model.heads = {MakeSampledSoftmax(user, static_cast<float>(options.temperature.value()))};
   return model;
@@ -87,9 +88,10 @@ std::vector<table::TableSpec> TwoTowers::TablesFor(uint64_t seed, const table::O
   const auto kScale = static_cast<float>(KNOB("SCALE", 0.08));
   std::vector<table::TableSpec> tables;
   for (const char* name : {"items", "users", "features"}) {
-    const table::Initializer random{.seed = Random(seed, Purpose::kInitialRow).At(tables.size()),
-                                    .scale = tables.empty() ? kScale : kScale * static_cast<float>(KNOB("USCALE", 0.25)),
-                                    .random_width = dim()};
+    const table::Initializer random{
+        .seed = Random(seed, Purpose::kInitialRow).At(tables.size()),
+        .scale = tables.empty() ? kScale : kScale * static_cast<float>(KNOB("USCALE", 0.25)),
+        .random_width = dim()};
     tables.push_back({.name = name, .width = dim(), .initializer = random, .optimizer = sparse});
   }
   tables[kUsers].optimizer.rate *= KNOB("ULR", 1);

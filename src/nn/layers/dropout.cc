@@ -1,7 +1,7 @@
 // Dropout: in training, zeroes a share of its input at random and scales the rest up.
 
+#include "kernels/dropout.h"
 #include "kernels/elementwise.h"
-#include "nn/dense_math.h"
 #include "nn/layer_kinds.h"
 
 namespace rowmill::nn {
@@ -29,7 +29,7 @@ class DropoutLayer final : public Layer {
   void Drop(const Chunk& chunk, Matrix values) const {
     const double share = spec_.constant[0];
     if (spec_.axis.kind == Axis::kNodes)
-      return Dropout(share, Random(chunk.lane().stream, Purpose::kDropout, spec_.axis.index),
+      return kernels::Dropout(share, Random(chunk.lane().stream, Purpose::kDropout, spec_.axis.index),
                      values);
     const std::vector<uint32_t>& starts = chunk.batch.lane_starts;
     for (size_t example = chunk.first, row = 0; example < chunk.first + chunk.count; ++example) {
@@ -38,7 +38,7 @@ class DropoutLayer final : public Layer {
       const Random of_lane =
           chunk.step->random.For(output_.layer).For(chunk.step->first_lane + lane);
       const size_t rows = chunk.Examples(example, example + 1).RowsOn(spec_.axis).count;
-      Dropout(share, of_lane.For(example - starts[lane]), values.Rows(row, rows));
+      kernels::Dropout(share, of_lane.For(example - starts[lane]), values.Rows(row, rows));
       row += rows;
     }
   }

@@ -63,7 +63,8 @@ class Recency final : public Layer {
       const Matrix back = example.Gradient(spec_.inputs[0]);
       MakeQuery(parameters, items, query);
       QueryGradient(items, gradients, query_back);
-      for (size_t k = 0; k < items.rows; ++k) AddScaled(gradients[k][0], query.data(), width_, back[k]);
+      for (size_t k = 0; k < items.rows; ++k)
+        AddScaled(gradients[k][0], query.data(), width_, back[k]);
       for (size_t c = 0; c < width_; ++c) back[items.rows - 1][c] += likeness[c] * query_back[c];
     });
   }
@@ -94,12 +95,14 @@ class Recency final : public Layer {
   void MakeQuery(const float* parameters, ConstMatrix items, std::vector<float>& query) const {
     const float* likeness = parameters + ages_;
     const float* appeal = likeness + width_;
-    for (size_t c = 0; c < width_; ++c) query[c] = likeness[c] * items[items.rows - 1][c] + appeal[c];
+    for (size_t c = 0; c < width_; ++c)
+      query[c] = likeness[c] * items[items.rows - 1][c] + appeal[c];
   }
 
   void QueryGradient(ConstMatrix items, ConstMatrix gradients, std::vector<float>& out) const {
     std::ranges::fill(out, 0);
-    for (size_t k = 0; k < items.rows; ++k) AddScaled(gradients[k][0], items[k], width_, out.data());
+    for (size_t k = 0; k < items.rows; ++k)
+      AddScaled(gradients[k][0], items[k], width_, out.data());
   }
 
   const size_t ages_;
@@ -111,7 +114,8 @@ class Recency final : public Layer {
 const LayerKind kLookupLayer{.name = "lookup", .make = MakeLayer<LookupLayer>};
 const LayerKind kRecencyLayer{
     .name = "recency", .make = MakeLayer<Recency>, .parameters = [](const LayerSpec& layer) {
-      return ParameterShape{.rows = static_cast<size_t>(layer.constant[0]) + 2 * layer.inputs[0].width};
+      return ParameterShape{.rows =
+                                static_cast<size_t>(layer.constant[0]) + 2 * layer.inputs[0].width};
     }};
 
 }  // namespace rowmill::nn

@@ -177,7 +177,8 @@ void PlanFromModel(ClickPlan& plan, const checkpoint::ModelDirectory& source, Th
   const std::string time = std::exchange(options.columns.time, "");
   const data::ColumnOptions kinds = TakeColumnKinds(options.columns);
   const Json given = ToJson(options.Recorded());
-  plan.StartFrom(source, checkpoint::ModelKind::kClick, options, options.Structural(), options.Recorded());
+  plan.StartFrom(source, checkpoint::ModelKind::kClick, options, options.Structural(),
+                 options.Recorded());
   plan.state.earlier_files = FilesLearntBy(plan.manifest);
   data::Schema& schema = plan.manifest.schema =
       plan.manifest.schema.WithMissing(options.reading.missing);
@@ -243,7 +244,8 @@ void PlanResumed(ClickPlan& plan, const checkpoint::ModelDirectory& out,
                  checkpoint::Manifest checkpoint, const store::Worker& worker) {
   ClickInput& input = *plan.input;
   TrainState& state = plan.state;
-  plan.Resume(out, std::move(checkpoint), checkpoint::ModelKind::kClick, plan.options, plan.options.Recorded());
+  plan.Resume(out, std::move(checkpoint), checkpoint::ModelKind::kClick, plan.options,
+              plan.options.Recorded());
   plan.RequireSameInput(input.IsInputOf(state) && input.HasRecordsOf(plan.manifest), out.path());
   FindPretrained(plan);
   data::Dataset* dataset = input.dataset();
@@ -332,7 +334,8 @@ ClickPlan PlanClicks(TrainOptions options, const checkpoint::ModelDirectory& out
   const checkpoint::ModelDirectory source(out.files(), options.init_from);
   std::optional<checkpoint::Manifest> model = FindCheckpoint(options, out);
   if (model) model->RequireKind(checkpoint::ModelKind::kClick, out.path());
-  if (!model && !options.init_from.empty()) model = source.ReadManifest(checkpoint::ModelKind::kClick);
+  if (!model && !options.init_from.empty())
+    model = source.ReadManifest(checkpoint::ModelKind::kClick);
   plan.input = std::make_unique<ClickInput>(std::move(data), options, model ? &*model : nullptr,
                                             worker, pool);
   ClickInput& input = *plan.input;

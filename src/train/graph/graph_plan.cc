@@ -209,7 +209,8 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, io::FileSystem
     const checkpoint::Manifest manifest =
         checkpoint ? *checkpoint
                    : checkpoint::ModelDirectory(files, options.init_from).ReadManifest();
-    manifest.RequireKind(checkpoint::ModelKind::kGraph, checkpoint ? options.out : options.init_from);
+    manifest.RequireKind(checkpoint::ModelKind::kGraph,
+                         checkpoint ? options.out : options.init_from);
     FillUnset(options.Recorded(), manifest.options);
     const models::GraphModel& model = manifest.graph.value();
     build.trained = model.schema;
@@ -263,8 +264,8 @@ GraphPlan PlanGraph(GraphTrainOptions options, const graph::Graph& graph,
     plan.Resume(out, *checkpoint, checkpoint::ModelKind::kGraph, own, own.Recorded());
     plan.RequireSameInput(has_same_input(plan.state), out.path());
   } else if (!own.init_from.empty()) {
-    plan.StartFrom(checkpoint::ModelDirectory(out.files(), own.init_from), checkpoint::ModelKind::kGraph, own,
-                   own.Structural(), own.Recorded());
+    plan.StartFrom(checkpoint::ModelDirectory(out.files(), own.init_from),
+                   checkpoint::ModelKind::kGraph, own, own.Structural(), own.Recorded());
   }
   for (const std::string& path : own.pretrained)
     plan.pretrained.push_back(

@@ -71,7 +71,9 @@ class GraphTask final : public TrainingTask {
     if (!model_.is_supervised())
       return {eval::ScoreLinks(scorer_, plan_.valid, {}, QueriesFor(kJudgedPairs))};
     return {eval::ScoreClassifier(
-        scorer_, graph::Population::Of({plan_.has_validation ? graph::Part::kValid : graph::Part::kSpare}), kJudgedNodes)};
+        scorer_,
+        graph::Population::Of({plan_.has_validation ? graph::Part::kValid : graph::Part::kSpare}),
+        kJudgedNodes)};
   }
 
   bool HasTest() const override {
@@ -80,7 +82,8 @@ class GraphTask final : public TrainingTask {
 
   eval::Metrics Test() override {
     if (model_.is_supervised())
-      return eval::ScoreClassifier(scorer_, graph::Population::Of({graph::Part::kTest}), UINT64_MAX);
+      return eval::ScoreClassifier(scorer_, graph::Population::Of({graph::Part::kTest}),
+                                   UINT64_MAX);
     eval::Metrics links =
         plan_.test.edges.empty()
             ? eval::Metrics()

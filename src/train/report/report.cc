@@ -131,10 +131,10 @@ std::string RankingCard(const eval::Metrics& metrics, const std::string& rows) {
                               fmt::format("{:.4f}", popular->value.value())}});
   }
   if (bars.empty()) return "";
-  return Card("Score",
-              fmt::format("On the {} events. Coverage is the share of all items that some list has.",
-                          rows),
-              BarTable({"", "this model", "the popular items"}, bars));
+  return Card(
+      "Score",
+      fmt::format("On the {} events. Coverage is the share of all items that some list has.", rows),
+      BarTable({"", "this model", "the popular items"}, bars));
 }
 
 std::string ListsCard(const std::vector<SampleList>& lists) {
@@ -238,8 +238,10 @@ std::string RenderReport(const TrainResult& result, const ReportExtras& extras) 
   html +=
       fmt::format("<h1>{} for {}</h1><p>rowmill {} on {} &middot; step {} &middot; digest {}</p>\n",
                   EscapeHtml(manifest.ModelName()),
-                  manifest.graph ? "a graph" : manifest.recommender ? "recommending" : EscapeHtml(LabelNames(manifest.schema)), Version(),
-                  EscapeHtml(result.state.isa), FormatCount(manifest.snapshot.step),
+                  manifest.graph         ? "a graph"
+                  : manifest.recommender ? "recommending"
+                                         : EscapeHtml(LabelNames(manifest.schema)),
+                  Version(), EscapeHtml(result.state.isa), FormatCount(manifest.snapshot.step),
                   manifest.snapshot.Digest());
   html += Figures(result, metrics, rows);
   html += R"(<div class="cards">)";

@@ -47,7 +47,8 @@ uint64_t ReadInteractions(const data::Catalogue* earlier, models::TwoTowers& mod
         .columns = of_users ? model.user_columns : model.item_columns,
         .notes = plan.description,
         .skipped_lines = skipped};
-    for (const data::InputFile& file : data::FindInputFiles(of_users ? options.users : options.items)) {
+    for (const data::InputFile& file :
+         data::FindInputFiles(of_users ? options.users : options.items)) {
       features.Read(file, [&](table::Id id, std::span<const table::Key> keys) {
         builder.AddFeatures(side, id, keys);
       });
@@ -118,10 +119,11 @@ void PlanEpochs(uint64_t examples, RecommenderPlan& plan) {
 std::string DescribeCatalogue(const data::Catalogue& catalogue) {
   const data::Histories& histories = catalogue.histories;
   const auto fresh = static_cast<uint64_t>(std::ranges::count(histories.is_new, 1));
-  return fmt::format("{} events{} of {} users and {} items, {}", FormatCount(histories.events()),
-                     fresh == histories.events() ? "" : fmt::format(" ({} new)", FormatCount(fresh)),
-                     FormatCount(catalogue.users.size()), FormatCount(catalogue.items.size()),
-                     histories.times.empty() ? "in no order" : "in the order of their times");
+  return fmt::format(
+      "{} events{} of {} users and {} items, {}", FormatCount(histories.events()),
+      fresh == histories.events() ? "" : fmt::format(" ({} new)", FormatCount(fresh)),
+      FormatCount(catalogue.users.size()), FormatCount(catalogue.items.size()),
+      histories.times.empty() ? "in no order" : "in the order of their times");
 }
 
 }  // namespace
@@ -202,7 +204,8 @@ RecommenderPlan PlanRecommender(RecommenderOptions options, const checkpoint::Mo
     plan.catalogue = checkpoint::LoadCatalogue(plan.manifest.catalogue.value(), out);
   } else if (!options.init_from.empty()) {
     plan.StartFrom(source, ModelKind::kRecommender, own, own.Structural(), own.Recorded());
-    const data::Catalogue before = checkpoint::LoadCatalogue(plan.manifest.catalogue.value(), source);
+    const data::Catalogue before =
+        checkpoint::LoadCatalogue(plan.manifest.catalogue.value(), source);
     plan.description.clear();
     plan.warnings.clear();
     ReadInteractions(&before, model, plan);
@@ -215,8 +218,9 @@ RecommenderPlan PlanRecommender(RecommenderOptions options, const checkpoint::Mo
     throw InputError("{}: there is only one item, so there is nothing to choose", own.data.front());
   if (examples == 0) {
     throw InputError("{}: there is nothing to learn: {}", own.data.front(),
-                     model.has_times ? "with --time, that takes a user with two events, and a weight above 0"
-                                     : "all the weights are 0");
+                     model.has_times
+                         ? "with --time, that takes a user with two events, and a weight above 0"
+                         : "all the weights are 0");
   }
 
   if (!plan.resumed) {

@@ -46,16 +46,18 @@ class RecommenderTask final : public TrainingTask {
     const data::Histories& histories = pass.portion == data::Portion::kNotHeldOut
                                            ? plan_.held_out.value().rest
                                            : plan_.catalogue.histories;
-    const models::StepSampler sampler(model_, plan_.catalogue, histories,
-                                      pass.portion == data::Portion::kHeldOut
-                                          ? plan_.held_out.value().examples
-                                          : models::ExamplesIn(plan_.catalogue, histories, pass.seed),
-                                      pass);
-    models::BatchesAhead source(pool_, pass, sampler.size(), [&](uint64_t step) -> auto& {
-      models::TowerBatch& batch = batches_[step % batches_.size()];
-      sampler.MakeStep(step, batch);
-      return batch;
-    });
+    const models::StepSampler sampler(
+        model_, plan_.catalogue, histories,
+        pass.portion == data::Portion::kHeldOut
+            ? plan_.held_out.value().examples
+            : models::ExamplesIn(plan_.catalogue, histories, pass.seed),
+        pass);
+    models::BatchesAhead source(
+        pool_, pass, sampler.size(), [&](uint64_t step) -> auto& {
+          models::TowerBatch& batch = batches_[step % batches_.size()];
+          sampler.MakeStep(step, batch);
+          return batch;
+        });
     train(source);
   }
 
@@ -83,7 +85,8 @@ class RecommenderTask final : public TrainingTask {
 
  private:
   eval::Recommender RecommenderOn(const data::Histories& histories) {
-    const auto pull = [this](std::span<const table::KeyList> keys, std::vector<MatrixBuffer>& rows) {
+    const auto pull = [this](std::span<const table::KeyList> keys,
+                             std::vector<MatrixBuffer>& rows) {
       const store::Pull wanted{.keys = keys, .absent = table::Absent::kZero, .weights = &rows};
       worker_.tables().Exchange(nullptr, &wanted);
     };
