@@ -30,7 +30,8 @@ void Dropout(double share, Random random, Matrix values) {
       float* const out = values[first + row];
       ForEachVector(values.cols, [=](auto d, size_t i) ROWMILL_INLINE {
         const hn::Rebind<int32_t, decltype(d)> ints;
-        const auto draws = hn::PromoteTo(ints, hn::LoadU(hn::Rebind<uint8_t, decltype(d)>(), bytes + i));
+        const auto draws =
+            hn::PromoteTo(ints, hn::LoadU(hn::Rebind<uint8_t, decltype(d)>(), bytes + i));
         const auto is_dropped = hn::RebindMask(d, hn::Lt(draws, hn::Set(ints, threshold)));
         const auto factors = hn::IfThenZeroElse(is_dropped, hn::Set(d, scale));
         hn::StoreU(hn::Mul(hn::LoadU(d, out + i), factors), d, out + i);

@@ -37,21 +37,21 @@ Recommender::Recommender(const models::TwoTowers& model, const data::Catalogue& 
       rows_(std::move(rows)),
       user_tower_(model.Describe()),
       has_times_(model.has_times),
-      item_vectors_(ItemVectors(model.dim())),
+      item_vectors_(ItemVectors(model)),
       search_(item_vectors_.view(), pool) {
-  const auto events = static_cast<double>(histories.events());
-  for (const uint32_t count : histories.CountItems(catalogue.items.size())) {
-    by_popularity_.push_back({.item = static_cast<uint32_t>(by_popularity_.size()),
-                              .score = static_cast<float>(count / events)});
-  }
+  const ConstMatrix items = item_vectors_.view();
+  for (uint32_t item = 0; item < items.rows; ++item)
+    by_popularity_.push_back({.item = item, .score = items[item][items.cols - 1]});
   std::sort(by_popularity_.begin(), by_popularity_.end());
 }
 
-MatrixBuffer Recommender::ItemVectors(size_t width) const {
+MatrixBuffer Recommender::ItemVectors(const models::TwoTowers& model) const {
+  const size_t width = model.dim();
   constexpr uint32_t kPiece = 16384;
   const data::Entities& items = catalogue_.items;
   MatrixBuffer vectors;
-  vectors.Resize(items.size(), width);
+  vectors.Resize(items.size(), width + 1);
+  const Matrix towers = vectors.view().Cols(0, width);
   models::TowerBatch batch;
   std::vector<MatrixBuffer> rows;
   for (size_t first = 0; first < items.size(); first += kPiece) {
@@ -62,9 +62,12 @@ MatrixBuffer Recommender::ItemVectors(size_t width) const {
     batch.AddLane({}, inputs);
     batch.Finish();
     rows_(batch.tables, rows);
-    batch.PoolItems(0, rows, vectors.view().Rows(first, inputs.size()));
+    batch.PoolItems(0, rows, towers.Rows(first, inputs.size()));
   }
-  kernels::Normalise(vectors.view());
+  kernels::Normalise(towers);
+  const std::vector<float> priors = models::PriorLogits(histories_.CountItems(items.size()));
+  const auto temperature = static_cast<float>(model.options.temperature.value());
+  for (size_t i = 0; i < priors.size(); ++i) vectors.view()[i][width] = temperature * priors[i];
   return vectors;
 }
 
@@ -115,11 +118,14 @@ MatrixBuffer Recommender::UserVectors(std::span<const Asker> askers, ThreadPool&
   rows_(batch.tables, rows);
 
   MatrixBuffer vectors;
-  vectors.Resize(askers.size(), user_tower_.outputs());
+  const size_t width = user_tower_.outputs();
+  vectors.Resize(askers.size(), width + 1);
+  const Matrix towers = vectors.view().Cols(0, width);
   nn::Network network(user_tower_, pool);
   network.SetDenseWeights(rows);
-  network.PredictLanes(batch, rows, user_tower_.layers.size() - 1, vectors.view());
-  kernels::Normalise(vectors.view());
+  network.PredictLanes(batch, rows, user_tower_.layers.size() - 1, towers);
+  kernels::Normalise(towers);
+  for (size_t i = 0; i < askers.size(); ++i) vectors.view()[i][width] = 1;
   return vectors;
 }
 
@@ -141,7 +147,7 @@ std::vector<TopList> Recommender::Recommend(std::span<const Asker> askers,
   std::vector<size_t> searched;
   std::vector<std::vector<uint32_t>> excluded;
   for (size_t i = 0; i < askers.size(); ++i) {
-    if (std::all_of(vectors[i], vectors[i] + vectors.cols, [](float x) { return x == 0; })) {
+    if (std::all_of(vectors[i], vectors[i] + vectors.cols - 1, [](float x) { return x == 0; })) {
       lists[i] = Popular(askers[i], options);
       continue;
     }

@@ -42,18 +42,19 @@ class Recommender {
 
   const data::Catalogue& catalogue() const { return catalogue_; }
   const data::Histories& histories() const { return histories_; }
+  // A score is the dot product of two of these: the towers' unit vectors, followed by the item's
+  // popularity and by 1.
   ConstMatrix item_vectors() const { return item_vectors_.view(); }
-  // An asker of whom the model knows nothing gets zeros.
+  // An asker of whom the model knows nothing has zeros for the first.
   MatrixBuffer UserVectors(std::span<const Asker> askers, ThreadPool& pool) const;
 
   // Such an asker gets the popular items.
   std::vector<TopList> Recommend(std::span<const Asker> askers, const ListOptions& options,
                                  ThreadPool& pool) const;
-  // An item's score is its share of all events.
   TopList Popular(const Asker& asker, const ListOptions& options) const;
 
  private:
-  MatrixBuffer ItemVectors(size_t width) const;
+  MatrixBuffer ItemVectors(const models::TwoTowers& model) const;
   std::span<const uint32_t> HistoryOf(const Asker& asker) const;
   std::vector<table::Key> TowerHistoryOf(const Asker& asker) const;
   std::vector<uint32_t> ExcludedFor(const Asker& asker, const ListOptions& options) const;

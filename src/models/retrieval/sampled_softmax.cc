@@ -6,7 +6,6 @@
 #include "kernels/contrast.h"
 #include "kernels/elementwise.h"
 #include "kernels/unit_vectors.h"
-#include "models/retrieval/knob.h"
 #include "models/retrieval/tower_batch.h"
 #include "nn/dense_math.h"
 
@@ -39,22 +38,23 @@ class SoftmaxLane {
     // The logits of so many examples stay in the second-level cache.
     constexpr size_t kBlock = 22 * kernels::kTileRows;
     const auto& batch = static_cast<const TowerBatch&>(*chunk.sampled);
+    const Negatives& negatives = batch.negatives[chunk.lane_index];
     const size_t width = users.width;
     users_.Resize(chunk.count, width);
     kernels::Copy(chunk.Value(users), users_.values);
     users_.Normalise();
-    items_.Resize(chunk.count + batch.negatives[chunk.lane_index].items.size(), width);
+    items_.Resize(chunk.count + negatives.items.size(), width);
     batch.PoolItems(chunk.lane_index, chunk.weights, items_.values);
     items_.Normalise();
 
-    const size_t columns = 1 + batch.negatives[chunk.lane_index].items.size();
+    const size_t columns = 1 + negatives.items.size();
     const ConstMatrix shared = items_.values.Rows(chunk.count - 1, columns);
     forward_.Resize(width, columns);
     forward_.PackTransposed(shared);
     backward_.Resize(columns, width);
     backward_.Pack(shared);
-    corrections_.assign(1, 0);
-    std::ranges::copy(batch.negatives[chunk.lane_index].corrections, std::back_inserter(corrections_));
+    offsets_.assign(1, 0);
+    std::ranges::copy(negatives.offsets, std::back_inserter(offsets_));
     for (size_t first = 0; first < chunk.count; first += kBlock)
       RunBlock(chunk, first, std::min(kBlock, chunk.count - first), 1 / temperature, losses);
 
@@ -79,8 +79,8 @@ class SoftmaxLane {
     const Matrix queries = nn::Zeroed(query_buffer_, count, width);
     for (size_t i = 0; i < count; ++i)
       nn::AddScaled(sharpness, users_.values[first + i], width, queries[i]);
-    const Matrix logits = nn::Sized(logit_buffer_, count, corrections_.size());
-    kernels::Affine(queries, forward_, corrections_.data(), /*relu=*/false, logits);
+    const Matrix logits = nn::Sized(logit_buffer_, count, offsets_.size());
+    kernels::Affine(queries, forward_, offsets_.data(), /*relu=*/false, logits);
 
     // The logits become probabilities. An example's gradients are those, less 1 for its true item,
     // times a factor. The factor is put on the narrow side of each product.
@@ -89,15 +89,15 @@ class SoftmaxLane {
     for (size_t i = 0; i < count; ++i) {
       const size_t example = chunk.first + first + i;
       const float* answer = items_.values[first + i];
-      logits[i][0] = nn::Dot(queries[i], answer, width);
-      const auto same = std::ranges::lower_bound(negatives, batch.answers[example]);
-      if (same != negatives.end() && *same == batch.answers[example])
+      logits[i][0] = nn::Dot(queries[i], answer, width) + batch.answers[example].offset;
+      const auto same = std::ranges::lower_bound(negatives, batch.answers[example].item);
+      if (same != negatives.end() && *same == batch.answers[example].item)
         logits[i][1 + (same - negatives.begin())] = kLeftOut;
       losses[first + i] += batch.WeightOf(example) * kernels::SoftmaxOfFirst(logits.Rows(i, 1));
 
       factors_[i] = batch.WeightOf(example) * chunk.step->scale;
       for (float& value : std::span(queries[i], width)) value *= factors_[i];
-      const float miss = (std::exchange(logits[i][0], 0) - 1) * static_cast<float>(KNOB("PULL", 1));
+      const float miss = std::exchange(logits[i][0], 0) - 1;
       nn::AddScaled(miss, answer, width, pulls[i]);
       nn::AddScaled(miss, queries[i], width, items_.gradients[first + i]);
     }
@@ -114,7 +114,7 @@ class SoftmaxLane {
   UnitVectors items_;
   kernels::PackedMatrix forward_;
   kernels::PackedMatrix backward_;
-  std::vector<float> corrections_;
+  std::vector<float> offsets_;
   std::vector<float> factors_;
   MatrixBuffer query_buffer_;
   MatrixBuffer logit_buffer_;

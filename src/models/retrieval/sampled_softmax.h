@@ -7,7 +7,8 @@
 
 namespace rowmill::models {
 
-// It is for a TowerBatch. A logit is the cosine of a user and an item, over the temperature.
+// It is for a TowerBatch. A logit is the cosine of a user and an item, over the temperature,
+// plus the item's offset.
 std::shared_ptr<const nn::Head> MakeSampledSoftmax(nn::Slice users, float temperature);
 
 }  // namespace rowmill::models

@@ -5,8 +5,6 @@
 #include <numeric>
 #include <utility>
 
-#include "models/retrieval/knob.h"
-
 namespace rowmill::models {
 namespace {
 
@@ -24,9 +22,11 @@ StepSampler::StepSampler(const TwoTowers& model, const data::Catalogue& catalogu
       pass_(std::move(pass)),
       random_(pass_.seed, Purpose::kHistory, pass_.shuffle_epoch.value()) {
   Random(pass_.seed, Purpose::kShuffle, pass_.shuffle_epoch.value()).Shuffle(std::span(examples_));
+  const std::vector<uint32_t> counts = histories.CountItems(catalogue.items.size());
+  priors_ = PriorLogits(counts);
   double sum = 0;
-  for (const uint32_t count : histories.CountItems(catalogue.items.size()))
-    chances_.push_back(sum += count == 0 ? 0 : std::pow(count, KNOB("ALPHA", 0.5)));
+  for (size_t item = 0; item < counts.size(); ++item)
+    chances_.push_back(sum += counts[item] == 0 ? 0 : Exp(priors_[item]));
   if (histories.weights.empty()) return;
   const auto weighty = std::ranges::count_if(histories.weights, [](float w) { return w > 0; });
   weight_scale_ =
@@ -34,18 +34,16 @@ StepSampler::StepSampler(const TwoTowers& model, const data::Catalogue& catalogu
                          std::accumulate(histories.weights.begin(), histories.weights.end(), 0.0));
 }
 
-// One draw falls in each of as many equal stretches of the chances. A small catalogue is taken
-// whole.
+// One draw falls in each of as many equal stretches of the chances. An item's chance is its prior,
+// so the prior and the correction for drawing it cancel out. A small catalogue is taken whole.
 void StepSampler::DrawNegatives(Random random, Negatives& negatives) const {
   const auto draws = static_cast<size_t>(model_.options.negatives.value());
-  const auto chance_of = [&](size_t item) {
-    return chances_[item] - (item == 0 ? 0 : chances_[item - 1]);
-  };
   if (chances_.size() <= draws) {
     for (uint32_t item = 0; item < chances_.size(); ++item) {
-      if (chance_of(item) > 0) negatives.items.push_back(item);
+      if (chances_[item] == (item == 0 ? 0 : chances_[item - 1])) continue;
+      negatives.items.push_back(item);
+      negatives.offsets.push_back(priors_[item]);
     }
-    negatives.corrections.resize(negatives.items.size());
     return;
   }
   const double stretch = chances_.back() / static_cast<double>(draws);
@@ -58,19 +56,18 @@ void StepSampler::DrawNegatives(Random random, Negatives& negatives) const {
     const auto item = static_cast<uint32_t>(found - chances_.begin());
     if (negatives.items.empty() || negatives.items.back() != item) {
       negatives.items.push_back(item);
-      negatives.corrections.emplace_back();
+      negatives.offsets.emplace_back();
       times = 0;
     }
-    negatives.corrections.back() = static_cast<float>(
-        Log(++times * stretch / chance_of(item)) -
-        KNOB("BETA", 0) * Log(stretch / (chances_.back() / static_cast<double>(chances_.size()))));
+    negatives.offsets.back() = static_cast<float>(Log(++times * stretch));
   }
 }
 
 // Parts of the input are left out now and then, so that the tower can do without them.
 UserInput StepSampler::UserOf(Example example, Random random, std::span<table::Key> keys) const {
   constexpr double kFeaturesAlone = 0.1;
-  const auto kDrawnItems = static_cast<size_t>(KNOB("H", 16));
+  constexpr double kHistoryAlone = 0.2;
+  constexpr size_t kDrawnItems = 16;
   UserInput user{.features = catalogue_.users.features[example.user]};
   if (!user.features.empty() && Happens(kFeaturesAlone, random.Next())) return user;
 
@@ -86,7 +83,7 @@ UserInput StepSampler::UserOf(Example example, Random random, std::span<table::K
       const size_t other = others <= kDrawnItems ? i : random.Below(others);
       add(other + (other >= example.place ? 1 : 0));
     }
-    if (count == 0 || !Happens(KNOB("NOID", 0.2), random.Next()))
+    if (count == 0 || !Happens(kHistoryAlone, random.Next()))
       user.id = catalogue_.users.keys[example.user];
   }
   user.history = keys.first(count);
@@ -125,10 +122,10 @@ void StepSampler::MakeStep(uint64_t step, TowerBatch& batch) const {
     for (size_t i = begin; i < end; ++i) {
       const Example example = examples_[first + i];
       const uint64_t event = histories_.items.start(example.user) + example.place;
-      const uint32_t item = batch.answers.emplace_back(histories_.items.values[event]);
+      const uint32_t item = histories_.items.values[event];
+      batch.answers.push_back({.item = item, .offset = priors_[item]});
       users.push_back(UserOf(example, of_examples.For(i), {&keys[(i - begin) * kRoom], kRoom}));
       items.push_back(ItemOf(item, of_items.At(item)));
-      if (KNOB("UW", 0) > 0) batch.weights.push_back(static_cast<float>(std::pow(20.0 / static_cast<double>(histories_.items[example.user].size()), KNOB("UW", 0))));
       if (!histories_.weights.empty())
         batch.weights.push_back(histories_.weights[event] * weight_scale_);
     }

@@ -34,6 +34,7 @@ class StepSampler {
   std::vector<Example> examples_;
   const data::PassOptions pass_;
   const Random random_;
+  std::vector<float> priors_;
   std::vector<double> chances_;  // Running sums of the items' chances to be drawn.
   float weight_scale_ = 1;
 };

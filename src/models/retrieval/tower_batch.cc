@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "models/retrieval/knob.h"
-
 namespace rowmill::models {
 namespace {
 
@@ -30,7 +28,8 @@ nn::Lookup MakeLookup(std::span<const Input> inputs, const KeysOfInput& keys_of,
 
 float ForMean(float size) { return 1 / size; }
 float ForRootOfSize(float size) { return 1 / std::sqrt(size); }
-float ForHistory(float size) { return static_cast<float>(KNOB("HW", 1)) / size; }
+// The mean of many items is short, and should weigh more than the user's own row.
+float ForHistory(float size) { return 8 / size; }
 
 }  // namespace
 

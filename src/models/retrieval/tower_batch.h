@@ -25,8 +25,14 @@ struct ItemInput {
 // The items that a lane's examples share as false answers.
 struct Negatives {
   std::vector<uint32_t> items;  // Ascending.
-  // Added to their logits: the logarithm of how many items each stands for.
-  std::vector<float> corrections;
+  // Added to their logits: the prior, and the logarithm of how many items each stands for.
+  std::vector<float> offsets;
+};
+
+// An example's true item, and its prior.
+struct Answer {
+  uint32_t item = 0;
+  float offset = 0;
 };
 
 // A lane is filled with its users, and then with its items.
@@ -42,7 +48,7 @@ class TowerBatch : public nn::SampledBatch {
 
   // These are for training.
   std::vector<Negatives> negatives;  // For each lane.
-  std::vector<uint32_t> answers;  // Each example's true item.
+  std::vector<Answer> answers;
 
  private:
   table::Deduplicator deduplicator_;

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/random.h"
-#include "models/retrieval/knob.h"
 #include "models/retrieval/sampled_softmax.h"
 #include "nn/layer_kinds.h"
 
@@ -29,17 +28,31 @@ std::vector<data::FeatureColumn> ColumnsFromJson(const Json& json) {
 }  // namespace
 
 OptionList TwoTowerOptions::List() {
-  return {{"dim", &dim, "N", "The width of a user's or an item's vector. Default: 64", 2, 4096},
-          {"negatives", &negatives, "N", "How many items each lane draws as false. Default: 1023",
-           1, 65536},
+  return {{"dim", &dim, "N", "The width of a user's or an item's vector. Default: 128", 2, 4096},
+          {"negatives", &negatives, "N", "How many items each lane draws as false. Default: 511", 1,
+           65536},
           {"temperature", &temperature, "X", "The loss divides cosines by this. Default: 0.1", 1e-3,
            100}};
 }
 
-void TwoTowerOptions::Complete(bool /*has_times*/) {
-  dim = dim.value_or(64);
-  negatives = negatives.value_or(1023);
+void TwoTowerOptions::Complete() {
+  dim = dim.value_or(128);
+  negatives = negatives.value_or(511);
   temperature = temperature.value_or(0.1);
+}
+
+std::vector<float> PriorLogits(std::span<const uint32_t> counts) {
+  constexpr double kPower = 0.75;
+  double sum = 0;
+  double items = 0;
+  for (const uint32_t count : counts) {
+    sum += count == 0 ? 0 : Log(count);
+    items += count == 0 ? 0 : 1;
+  }
+  std::vector<float> priors(counts.size());
+  for (size_t i = 0; i < counts.size(); ++i)
+    priors[i] = counts[i] == 0 ? 0 : static_cast<float>(kPower * (Log(counts[i]) - sum / items));
+  return priors;
 }
 
 nn::Architecture TwoTowers::Describe() const {
@@ -52,13 +65,6 @@ nn::Architecture TwoTowers::Describe() const {
                          .axis = axis,
                          .table_index = table});
   };
-  const auto drop = [&](nn::Slice input, double share) {
-    return model.Append({.kind = &nn::kDropoutLayer,
-                         .width = dim(),
-                         .inputs = {input},
-                         .constant = {share},
-                         .axis = model.layers[input.layer].axis});
-  };
   std::vector<nn::Slice> parts = {look_up(kUserFeatures, kFeatures), look_up(kUser, kUsers)};
   if (has_times) {
     const nn::Axis recent{nn::Axis::kItems};
@@ -69,32 +75,32 @@ nn::Architecture TwoTowers::Describe() const {
                                            .table = "attention",
                                            .constant = {kRecentItems},
                                            .axis = recent});
-    parts.push_back(
-        model.Append({&nn::kAttendLayer, dim(), {drop(items, KNOB("IDROP", 0.4)), scores}}));
+    const nn::Slice dropped = model.Append({.kind = &nn::kDropoutLayer,
+                                            .width = dim(),
+                                            .inputs = {items},
+                                            .constant = {0.4},
+                                            .axis = recent});
+    parts.push_back(model.Append({&nn::kAttendLayer, dim(), {dropped, scores}}));
   } else {
     parts.push_back(look_up(kHistory, kItems));
   }
-  nn::Slice user = model.Append({.kind = &nn::kSumLayer,
-                                 .width = dim(),
-                                 .inputs = parts,
-                                 .constant = std::vector<double>(dim())});
-  if (KNOB("DROP", 0) > 0) user = drop(user, KNOB("DROP", 0));
+  const nn::Slice user = model.Append({.kind = &nn::kSumLayer,
+                                       .width = dim(),
+                                       .inputs = parts,
+                                       .constant = std::vector<double>(dim())});
   model.heads = {MakeSampledSoftmax(user, static_cast<float>(options.temperature.value()))};
   return model;
 }
 
 std::vector<table::TableSpec> TwoTowers::TablesFor(uint64_t seed, const table::Optimizer& sparse,
                                                    const table::Optimizer& dense) const {
-  const auto kScale = static_cast<float>(KNOB("SCALE", 0.08));
   std::vector<table::TableSpec> tables;
   for (const char* name : {"items", "users", "features"}) {
-    const table::Initializer random{
-        .seed = Random(seed, Purpose::kInitialRow).At(tables.size()),
-        .scale = tables.empty() ? kScale : kScale * static_cast<float>(KNOB("USCALE", 0.25)),
-        .random_width = dim()};
+    const table::Initializer random{.seed = Random(seed, Purpose::kInitialRow).At(tables.size()),
+                                    .scale = tables.empty() ? 0.08F : 0.02F,
+                                    .random_width = dim()};
     tables.push_back({.name = name, .width = dim(), .initializer = random, .optimizer = sparse});
   }
-  tables[kUsers].optimizer.rate *= KNOB("ULR", 1);
   for (const nn::LayerSpec& layer : Describe().layers) {
     if (layer.kind->parameters == nullptr) continue;
     tables.push_back({.name = layer.table,
@@ -117,7 +123,7 @@ TwoTowers TwoTowers::FromJson(const Json& json) {
   FillUnset(model.options.List(), json.at("options"));
   Validate(model.options.List());
   model.has_times = json.at("has_times");
-  model.options.Complete(model.has_times);
+  model.options.Complete();
   model.user_columns = ColumnsFromJson(json.at("user_columns"));
   model.item_columns = ColumnsFromJson(json.at("item_columns"));
   return model;

@@ -18,8 +18,12 @@ struct TwoTowerOptions {
   std::optional<double> temperature;
 
   OptionList List();
-  void Complete(bool has_times);
+  void Complete();
 };
+
+// What the items' counts of events add to their logits, which leaves the cosines to tell of taste
+// alone. A typical item gets 0, and so does one without events.
+std::vector<float> PriorLogits(std::span<const uint32_t> counts);
 
 struct TwoTowers {
   enum Table : size_t { kItems, kUsers, kFeatures, kSparseTables };

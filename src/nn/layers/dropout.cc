@@ -29,8 +29,8 @@ class DropoutLayer final : public Layer {
   void Drop(const Chunk& chunk, Matrix values) const {
     const double share = spec_.constant[0];
     if (spec_.axis.kind == Axis::kNodes)
-      return kernels::Dropout(share, Random(chunk.lane().stream, Purpose::kDropout, spec_.axis.index),
-                     values);
+      return kernels::Dropout(
+          share, Random(chunk.lane().stream, Purpose::kDropout, spec_.axis.index), values);
     const std::vector<uint32_t>& starts = chunk.batch.lane_starts;
     for (size_t example = chunk.first, row = 0; example < chunk.first + chunk.count; ++example) {
       const auto lane =

@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "checkpoint/catalogue_file.h"
 #include "data/interactions/catalogue_builder.h"
-#include "models/retrieval/knob.h"
 
 namespace rowmill::train {
 namespace {
@@ -226,7 +225,7 @@ RecommenderPlan PlanRecommender(RecommenderOptions options, const checkpoint::Mo
   if (!plan.resumed) {
     plan.state.records = examples;
     plan.Outgrow(own.Recorded(), ToJson(options.Recorded()));
-    own.model.Complete(model.has_times);
+    own.model.Complete();
     model.options = own.model;
     const bool sizes_batch = !own.steps.batch;
     ChooseRecommenderDefaults(examples, own);

@@ -1,7 +1,0 @@
-#pragma once
-#include <cstdlib>
-#define KNOB(name, value)                                                \
-  ([] {                                                                  \
-    static const double k = getenv(name) ? atof(getenv(name)) : (value); \
-    return k;                                                            \
-  }())
