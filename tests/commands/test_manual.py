@@ -45,6 +45,11 @@ def files(tmp_path_factory):
     ]
     for name in ("events.csv", "views.csv"):
         (folder / name).write_text("\n".join(["user,item,seen,click,buy,seconds", *events]))
+    for name, part in (("plays.csv", pairs[1:]), ("plays-later.csv", pairs[:1])):
+        lines = [f"{a},{b},{a + b}\n" for a, b in part]
+        (folder / name).write_text("user_id,item_id,ts\n" + "".join(lines))
+    (folder / "songs.csv").write_text("item_id,genre\n1,folk\n2,folk\n")
+    (folder / "pairs.tsv").write_text("0\t7\n")
     (folder / "items.txt").write_text("item:3\n")
     (folder / "bin").mkdir()
     (folder / "bin/consume-clicks").write_text("#!/bin/sh\ncat clicks.csv\n")
@@ -64,7 +69,11 @@ def test_commands_run(page, files, tmp_path):
         table.write_text(table.read_text().replace(",click\n", ",clicked\n"))
     for line in commands(page):
         words = shlex.split(line[line.index("rowmill ") :])[1:]
-        name = " ".join(words[:2]) if words[0] in ("graph", "generate", "job") else words[0]
+        name = (
+            " ".join(words[:2])
+            if words[0] in ("graph", "generate", "job", "recommend")
+            else words[0]
+        )
         for before, word in itertools.pairwise(words):
             if word.startswith("--") and before != "--scheduler-arg":
                 assert re.search(rf"^{name} {word}\b", FLAGS, re.MULTILINE), line

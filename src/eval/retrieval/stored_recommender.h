@@ -18,6 +18,8 @@ class StoredRecommender {
   // Throws MissingShard if the manifest's files have been replaced.
   StoredRecommender(const checkpoint::ModelDirectory& directory, checkpoint::Manifest manifest,
                     ThreadPool& pool);
+  StoredRecommender(const StoredRecommender&) = delete;
+  StoredRecommender& operator=(const StoredRecommender&) = delete;
   // The model that the directory names. Throws an InputError if that is of another kind.
   static std::unique_ptr<StoredRecommender> Open(const checkpoint::ModelDirectory& directory,
                                                  ThreadPool& pool);
