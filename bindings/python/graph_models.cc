@@ -32,7 +32,7 @@ void ScoreGraph(const std::string& folder, const KeywordArguments& keywords, boo
   });
 }
 
-// The nodes' ids, and a row for each: its embedding, or else the classes' probabilities.
+// The nodes' ids, and a row for each: its embedding, or else its prediction.
 std::tuple<std::vector<std::string>, Array<float>> NodeRows(const std::string& folder,
                                                             const KeywordArguments& keywords,
                                                             const eval::ChosenIds& chosen,
@@ -46,8 +46,8 @@ std::tuple<std::vector<std::string>, Array<float>> NodeRows(const std::string& f
     width = classifies ? model.schema.classes.size() : model.EmbeddingWidth();
     const auto keep = [&](const std::string& id, std::span<const float> row) {
       ids.push_back(id);
-      const std::vector<float> own = classifies ? eval::ClassProbabilities(model.multi_label, row)
-                                                : std::vector(row.begin(), row.end());
+      const std::vector<float> own =
+          classifies ? eval::NodePredictions(model, row) : std::vector(row.begin(), row.end());
       values.insert(values.end(), own.begin(), own.end());
       return std::string();
     };

@@ -56,7 +56,7 @@ std::shared_ptr<graph::Graph> Load(const KeywordArguments& keywords, Connection*
   SetFromKeywords(cluster::AllOptions(input), keywords);
   std::shared_ptr<graph::Graph> graph;
   if (connection == nullptr) {
-    RunInterruptibly([&] { graph = graph::LoadGraph(input); });
+    RunInterruptibly([&] { graph = graph::LoadGraph(input, {.keeps_edge_columns = true}); });
   } else {
     Unlocked([&] {
       graph = cluster::OpenOnServers((*connection)->client, name, loads ? &input : nullptr);

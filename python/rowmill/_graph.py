@@ -221,7 +221,9 @@ class Graph:
         edge_index = np.stack([far, np.repeat(np.arange(len(counts)), counts)])
         importance = found["importance"] if found["importance"].size else np.ones(len(far), "f4")
         places = found["seeds"].astype(np.int64), found["hop_ends"].tolist(), edge_index
-        return Subgraph(self, found["keys"], *places, *edge_values(found, len(far)), importance)
+        relations = found["relations"] if found["relations"].size else np.zeros(len(far), "u4")
+        edges = *edge_values(found, len(far)), importance, relations % 2 == 1
+        return Subgraph(self, found["keys"], *places, *edges)
 
     def walk(
         self,

@@ -22,9 +22,11 @@ class _Graph(Protocol):
     edge_types: list[str]
     classes: list[str]
     node_features: dict[str, str]
+    edge_features: dict[str, str]
 
     def _ids_of(self, keys: Any, /) -> NDArray[Any]: ...
     def features(self, nodes: Any, name: Any = ..., /) -> Any: ...
+    def features_of_edges(self, edges: Any, name: Any = ..., /) -> Any: ...
     def labels(self, nodes: Any, /) -> NDArray[Any]: ...
     def types(self, nodes: Any, /) -> NDArray[Any]: ...
 
@@ -104,6 +106,7 @@ class Subgraph(_Nodes):
     hop_ends: How many nodes lie within 0, 1, 2... hops.
     edge_index: Two rows of places in `nodes`: the neighbour, and the node that it was drawn for.
     importance: For layer-wise hops, the inverse of each edge's chance to be here. Else ones.
+    is_reversed: Whether each edge was followed against its direction.
     """
 
     seeds: Integers
@@ -112,13 +115,20 @@ class Subgraph(_Nodes):
     weights: Floats
     types: NDArray[np.int32]
     importance: Floats
+    is_reversed: Mask
+
+    def edge_features(self, name: str | None = None) -> Any:
+        """Those of the edges in `edge_index`, as `Graph.features_of_edges` gives them."""
+        far, near = self.keys[self.edge_index]
+        ends = np.where(self.is_reversed, [far, near], [near, far])
+        return self.graph.features_of_edges(np.c_[ends.T, self.types.astype(np.uint64)], name)
 
     def to_pyg(self) -> Any:
         """Returns a `torch_geometric.data.Data`, as its `NeighborLoader` would give.
 
-        `x` has the dense features, `bags` the sparse ones by name, and `y` the labels, if the graph
-        has any. `n_id` has the keys, and can be given to an `Embedding`. The first `batch_size`
-        nodes are the distinct seeds.
+        `x` has the dense features, `bags` the sparse ones by name, `edge_attr` the edges' dense
+        ones, and `y` the labels, if the graph has any. `n_id` has the keys, and can be given to an
+        `Embedding`. The first `batch_size` nodes are the distinct seeds.
         """
         import torch
         from torch_geometric.data import Data
@@ -131,6 +141,8 @@ class Subgraph(_Nodes):
         }
         if "dense" in graph.node_features.values():
             arrays["x"] = graph.features(keys)
+        if "dense" in graph.edge_features.values():
+            arrays["edge_attr"] = self.edge_features()
         if graph.classes:
             arrays["y"] = graph.labels(keys)
         if graph.edge_types:

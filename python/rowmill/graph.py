@@ -37,14 +37,20 @@ class GraphModel(Trained):
     @cached_property
     def classes(self) -> list[str]:
         """For a classifier, the label of each column of the probabilities."""
-        return list(self._saved.manifest()["graph"]["schema"]["classes"])
+        schema = self._saved.manifest()["graph"]["schema"]
+        return [] if schema.get("label_scale") else list(schema["classes"])
 
     @takes(_PREDICTING)
     def predict(
         self, edges: Data, nodes: Data = None, *, ids: Ids = None, **options: Any
     ) -> Columns:
-        """Returns each node's `id`, its likeliest `class`, and a row of `probabilities`."""
+        """Returns each node's `id`, its likeliest `class`, and a row of `probabilities`.
+
+        If the labels are amounts, it returns `id` and `value`.
+        """
         names, rows = self._node_rows(options | {"edges": edges, "nodes": nodes}, ids, True)
+        if not self.classes:
+            return {"id": names, "value": rows[:, 0]}
         likeliest = np.array(self.classes, object)[rows.argmax(1)]
         return {"id": names, "class": likeliest, "probabilities": rows}
 

@@ -125,11 +125,11 @@ CommandResult GraphScoring::Evaluate(eval::GraphScorer& scorer) const {
     throw InputError("{}: no node has a label. Give them in --nodes or --label-file",
                      input.edges.front());
   } else {
-    metrics = eval::ScoreClassifier(scorer,
-                                    graph.summary().NodesIn(kTest) != 0
-                                        ? graph::Population::Of({kTest})
-                                        : graph::Population::Of({kTrain, kSpare, kValid}),
-                                    UINT64_MAX);
+    metrics = eval::ScoreNodes(scorer,
+                               graph.summary().NodesIn(kTest) != 0
+                                   ? graph::Population::Of({kTest})
+                                   : graph::Population::Of({kTrain, kSpare, kValid}),
+                               UINT64_MAX);
   }
   Json json = ToJson(metrics);
   json["skipped_lines"] = graph.summary().skipped_lines;

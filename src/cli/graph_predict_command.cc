@@ -23,13 +23,18 @@ class GraphLines {
  public:
   explicit GraphLines(bool as_json) : as_json_(as_json) {}
 
-  std::string Classes(const models::GraphModel& model, const std::string& id,
-                      std::span<const float> logits, bool with_probabilities) const {
+  std::string Prediction(const models::GraphModel& model, const std::string& id,
+                         std::span<const float> logits, bool with_probabilities) const {
+    if (model.is_regression()) {
+      const std::string value = Numbers(eval::NodePredictions(model, logits));
+      return as_json_ ? fmt::format(R"({{"id":{},"value":{}}},)", Dump(id), value)
+                      : fmt::format("{}\t{}\n", data::EscapeTsv(id), value);
+    }
     std::vector<std::string> classes;
     for (const table::Key number : eval::PredictedClasses(model.multi_label, logits))
       classes.push_back(model.schema.classes[number]);
     const std::string numbers =
-        with_probabilities ? Numbers(eval::ClassProbabilities(model.multi_label, logits)) : "";
+        with_probabilities ? Numbers(eval::NodePredictions(model, logits)) : "";
     if (as_json_) {
       return fmt::format(
           R"({{"id":{},{}{}}},)", Dump(id),
@@ -90,8 +95,8 @@ struct GraphQuestion {
       throw InputError("give only one of --embeddings, --probabilities, --links and --pairs");
     if (top && !links) throw InputError("--top is for --links");
     if (!pairs.empty() && !ids.empty()) throw InputError("give --pairs or --ids, not both");
-    if (probabilities && !model.is_supervised())
-      throw InputError("--probabilities needs a classifier, and this model gives embeddings");
+    if (probabilities && (!model.is_supervised() || model.is_regression()))
+      throw InputError("--probabilities needs a classifier, and this model has no classes");
   }
 
   // Returns the number of nodes or pairs.
@@ -111,7 +116,7 @@ struct GraphQuestion {
       return eval::PredictLinks(scorer, chosen, static_cast<size_t>(top.value_or(10)), link, write);
     const bool classifies = scorer.model().is_supervised() && !embeddings;
     const auto node = [&](const std::string& id, std::span<const float> row) {
-      return classifies ? lines.Classes(scorer.model(), id, row, probabilities)
+      return classifies ? lines.Prediction(scorer.model(), id, row, probabilities)
                         : lines.Embedding(id, row);
     };
     return eval::PredictNodes(scorer, chosen, classifies, node, write);

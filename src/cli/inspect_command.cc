@@ -27,6 +27,11 @@ std::string OtherSaves(const checkpoint::ModelDirectory& directory,
   return text;
 }
 
+Json TargetOf(const models::GraphModel& model) {
+  if (model.is_regression()) return {{"task", "regression"}};
+  return {{"classes", model.schema.classes}};
+}
+
 void InspectModel(const CommandLine& line, const checkpoint::ModelDirectory& directory) {
   const checkpoint::Manifest manifest =
       directory.Open([&](const checkpoint::Manifest& m) { directory.Verify(m); });
@@ -75,7 +80,7 @@ void InspectModel(const CommandLine& line, const checkpoint::ModelDirectory& dir
               {"kept_steps", kept_steps},
               {"finished", state.finished},
               {"examples", state.examples},
-              {"target", manifest.graph         ? Json{{"classes", manifest.graph->schema.classes}}
+              {"target", manifest.graph         ? TargetOf(*manifest.graph)
                          : manifest.recommender ? Json()
                                                 : manifest.schema.target().ToJson()},
               {"options", manifest.options},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/graph.h"
 #include "base/log.h"
 #include "base/os/interrupt.h"
 #include "base/os/process.h"
@@ -45,6 +46,9 @@ void ServeCommand(CommandLine& line) {
            "Holds the token that clients must send. Required unless HOST is loopback"},
           {"tls-cert", &tls_certificate, "FILE", "Serve HTTPS with this PEM certificate or chain"},
           {"tls-key", &tls_key, "FILE", "The certificate's private key, as PEM"}});
+  api::GraphScoring graph;
+  Append(flags, "For a graph model", graph.Files());
+  Append(flags, "For a graph model", graph.Columns());
   Append(flags, "Machine", machine.List());
   const checkpoint::ModelDirectory directory(io::SystemFiles(), line.Parse(flags, "DIR"));
   PinIsa(machine.isa);
@@ -61,7 +65,13 @@ void ServeCommand(CommandLine& line) {
     throw InputError("give both --tls-cert and --tls-key, or neither");
   if (!tls_key.empty()) options.tls.emplace(tls_certificate, tls_key);
 
-  serve::LiveModel model(directory, options.threads);
+  serve::GraphLoader load_graph;
+  if (!graph.input.edges.empty()) {
+    load_graph = [&](const checkpoint::ModelDirectory& model, ThreadPool& pool) {
+      return train::GraphLoading::ForPrediction(graph.input, model).Load({}, pool);
+    };
+  }
+  serve::LiveModel model(directory, options.threads, load_graph);
   serve::RequestStats stats;
   {
     const serve::Service service(model, options, token, stats);

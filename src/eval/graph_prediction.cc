@@ -74,6 +74,11 @@ void RequireKnownEdgeType(const models::GraphModel& model, const graph::GraphSch
 
 }  // namespace
 
+void RequireGraphOfModel(GraphScorer& scorer, std::span<const table::Key> chosen) {
+  RequireKnownNode(scorer, graph::GlobalSampler(scorer.graph(), {}), chosen);
+  RequireKnownEdgeType(scorer.model(), scorer.graph().schema());
+}
+
 uint64_t ForChosenNodes(
     GraphScorer& scorer, const ChosenIds& ids, size_t piece,
     FunctionRef<std::string(std::span<const table::Key>, std::span<const std::string>)> compute,
@@ -85,8 +90,7 @@ uint64_t ForChosenNodes(
     for (const std::string& id : *ids) chosen.push_back(table::IdOf(id).key);
     CheckChosenIds(scorer, *ids, chosen);
   }
-  RequireKnownNode(scorer, all, chosen);
-  RequireKnownEdgeType(scorer.model(), graph.schema());
+  RequireGraphOfModel(scorer, chosen);
   const auto compute_piece = [&](uint64_t first, size_t count) {
     ThrowIfInterrupted();
     if (ids)

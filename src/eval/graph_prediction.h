@@ -14,6 +14,9 @@ namespace rowmill::eval {
 // Without a list, all the graph's nodes.
 using ChosenIds = std::optional<std::vector<std::string>>;
 
+// Throws an InputError if the model knows nothing of the graph, or of these nodes.
+void RequireGraphOfModel(GraphScorer& scorer, std::span<const table::Key> chosen);
+
 // All workers call these. They share out the nodes, and each then gets all the output in `write`.
 // They return the number of nodes, and throw an InputError if the graph cannot match the model.
 

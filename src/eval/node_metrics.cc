@@ -94,6 +94,32 @@ class ClassAucs {
   std::vector<Scores> scores_;
 };
 
+Metrics ScoreAmounts(GraphScorer& scorer, std::span<const table::Key> all) {
+  const auto compute = [&](uint64_t first, size_t count) {
+    graph::NodeData data;
+    scorer.graph().LookUp({.labels = true}, all.subspan(first, count), data);
+    const ConstMatrix outputs = scorer.Logits(all.subspan(first, count));
+    std::string bytes;
+    for (size_t i = 0; i < count; ++i) {
+      AppendValue(outputs[i][0], bytes);
+      AppendValue(graph::GraphSchema::ScaledAmount(data.labels.IdsOf(i)[0]), bytes);
+    }
+    return bytes;
+  };
+  const std::vector<double>& scale = scorer.model().schema.label_scale;
+  Scores scores({data::Task::kRegression}, scale[0], scale[1]);
+  std::vector<float> losses;
+  ShareOut(scorer.worker(), all.size(), scorer.chunk(), compute, [&](std::string_view bytes) {
+    for (ByteReader in(bytes); !in.done();) {
+      const auto output = in.Value<float>();
+      losses.push_back(static_cast<float>(scores.Add({&output, 1}, in.Value<float>())));
+    }
+  });
+  Metrics metrics = scores.Summarise();
+  metrics.losses = std::move(losses);
+  return metrics;
+}
+
 struct Examples {
   MatrixBuffer vectors;
   graph::NodeData data;
@@ -186,9 +212,11 @@ std::vector<table::Key> PredictedClasses(bool multi_label, std::span<const float
   return classes;
 }
 
-std::vector<float> ClassProbabilities(bool multi_label, std::span<const float> logits) {
+std::vector<float> NodePredictions(const models::GraphModel& model, std::span<const float> logits) {
+  if (const std::vector<double>& scale = model.schema.label_scale; model.is_regression())
+    return {static_cast<float>(scale[0] + scale[1] * logits[0])};
   std::vector<float> probabilities(logits.size());
-  if (multi_label) {
+  if (model.multi_label) {
     std::ranges::transform(logits, probabilities.begin(), nn::Probability);
   } else {
     nn::Softmax(logits, probabilities);
@@ -218,8 +246,9 @@ Buffer<table::Key> SomeNodes(const graph::Graph& graph, const graph::Population&
   return nodes;
 }
 
-Metrics ScoreClassifier(GraphScorer& scorer, const graph::Population& population, uint64_t limit) {
+Metrics ScoreNodes(GraphScorer& scorer, const graph::Population& population, uint64_t limit) {
   const Buffer<table::Key> all = SomeNodes(scorer.graph(), population, limit);
+  if (scorer.model().is_regression()) return ScoreAmounts(scorer, all);
   const size_t classes = scorer.model().schema.classes.size();
   ClassAucs aucs(classes);
   const bool multi_label = scorer.model().multi_label;
@@ -235,7 +264,7 @@ Metrics ScoreClassifier(GraphScorer& scorer, const graph::Population& population
       const std::span<const table::Key> labels = data.labels.IdsOf(i);
       const double loss = nn::LabelLoss(multi_label, row, labels, logit_gradients);
       AppendValue(NodeResult::Of(loss, PredictedClasses(multi_label, row), labels), bytes);
-      aucs.Append(ClassProbabilities(multi_label, row), labels, bytes);
+      aucs.Append(NodePredictions(scorer.model(), row), labels, bytes);
     }
     return bytes;
   };

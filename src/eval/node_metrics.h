@@ -12,10 +12,12 @@ namespace rowmill::eval {
 // The classes that a classifier's logits stand for: the highest, or with several labels for a node,
 // those more likely than not.
 std::vector<table::Key> PredictedClasses(bool multi_label, std::span<const float> logits);
-std::vector<float> ClassProbabilities(bool multi_label, std::span<const float> logits);
+// The classes' probabilities, or else the one amount.
+std::vector<float> NodePredictions(const models::GraphModel& model, std::span<const float> logits);
 
-// A classifier's accuracy, micro-F1 and AUC on at most `limit` of these nodes. All workers call it.
-Metrics ScoreClassifier(GraphScorer& scorer, const graph::Population& population, uint64_t limit);
+// Accuracy, micro-F1 and AUC, or the errors of amounts, on at most `limit` of these nodes. All
+// workers call it.
+Metrics ScoreNodes(GraphScorer& scorer, const graph::Population& population, uint64_t limit);
 
 // Accuracy and micro-F1 for the test nodes of a model that only gives embeddings: a logistic
 // regression is fitted to the training nodes' embeddings. As is usual there, a node with k labels

@@ -52,7 +52,7 @@ ROWMILL_JSON_FIELDS(FeatureSpec, name, kind, width, has_values, columns, means, 
                     column_widths)
 ROWMILL_JSON_FIELDS(GraphSchema, directed, weighted, from_triples, typed_ids, has_names, node_types,
                     edge_types, classes, node_features, edge_features, edge_columns,
-                    relations_by_columns)
+                    relations_by_columns, label_scale)
 ROWMILL_JSON_FIELDS(GraphSummary, nodes_by_type, edges_by_type, degrees, parts, max_degree,
                     most_labels, stored_edges, duplicates, self_loops, unlisted, hidden_edges,
                     labelled_with_edges, edge_bytes, node_bytes, feature_bytes, name_bytes,
@@ -77,7 +77,8 @@ uint32_t GraphSchema::EdgeTypeNamed(std::string_view name) const {
 Json GraphSchema::ToJson() const { return *this; }
 
 GraphSchema GraphSchema::FromJson(Json json) {
-  // A stored model may leave these three members out.
+  // A stored model may leave these four members out.
+  json.emplace("label_scale", Json::array());
   json.emplace("edge_columns", Json::array());
   json.emplace("relations_by_columns", false);
   for (const char* features : {"node_features", "edge_features"}) {
@@ -87,7 +88,10 @@ GraphSchema GraphSchema::FromJson(Json json) {
         throw InputError("feature '{}' has an impossible shape", Printable(spec.name));
     }
   }
-  return json.get<GraphSchema>();
+  auto schema = json.get<GraphSchema>();
+  if (schema.has_amounts() && (schema.label_scale.size() != 2 || schema.classes.size() != 1))
+    throw InputError("the scale of its labels is not valid");
+  return schema;
 }
 
 uint64_t GraphSummary::nodes() const {
@@ -148,7 +152,8 @@ std::vector<std::string> Describe(const GraphSchema& schema, const GraphSummary&
   }
   if (summary.most_labels == 0) return lines;
   lines.push_back(fmt::format(
-      "  labels: {} classes, {} for each node; {} train, {} val, {} test", schema.classes.size(),
+      "  labels: {}, {} for each node; {} train, {} val, {} test",
+      schema.has_amounts() ? "amounts" : fmt::format("{} classes", schema.classes.size()),
       summary.most_labels > 1 ? "several" : "one",
       FormatCount(summary.NodesIn(Part::kTrain) + summary.NodesIn(Part::kSpare)),
       FormatCount(summary.NodesIn(Part::kValid)), FormatCount(summary.NodesIn(Part::kTest))));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -55,8 +56,19 @@ struct GraphSchema {
   std::vector<FeatureSpec> node_features;
   std::vector<FeatureSpec> edge_features;
   std::vector<std::string> classes;
+  // If the labels are amounts: their mean and their deviation. The one "class" is then their name.
+  std::vector<double> label_scale;
   // The header of the edge lists, if they all had the same one.
   std::vector<std::string> edge_columns;
+
+  bool has_amounts() const { return !label_scale.empty(); }
+  // A node's label is then the bits of a float, which is the amount scaled.
+  uint32_t StoredAmount(double amount) const {
+    return std::bit_cast<uint32_t>(static_cast<float>((amount - label_scale[0]) / label_scale[1]));
+  }
+  static float ScaledAmount(uint64_t stored) {
+    return std::bit_cast<float>(static_cast<uint32_t>(stored));
+  }
 
   // Whether there are any that a network reads.
   bool HasNodeFeatures() const;

@@ -95,6 +95,13 @@ class Request {
     return token;
   }
 
+  size_t ListLength(json::value& value) {
+    const double top = data::ParseNumber(Scalar(value)).value_or(0);
+    if (!(top >= 1 && top <= kMaxListedItems) || top != std::floor(top))
+      Refuse(fmt::format("it must be a whole number from 1 to {}", kMaxListedItems));
+    return static_cast<size_t>(top);
+  }
+
   // Names the member, and the element if there is one, as a file and its line would be named.
   [[noreturn]] void Refuse(std::string_view cause) const {
     throw InputError("{}{}: {}", Printable(place_),
@@ -119,6 +126,12 @@ class Request {
   std::string_view place_ = "the body";
   size_t element_ = 0;
 };
+
+inline void RequireShortLists(size_t lists, size_t top) {
+  if (lists * top <= kMaxListedItems) return;
+  throw InputError("top: the lists would have over {} items, which is the limit for one request",
+                   FormatCount(kMaxListedItems));
+}
 
 // Each number in the fewest digits that read back the same, as `predict` writes it.
 inline void AppendArray(std::span<const float> values, std::string& out) {

@@ -10,24 +10,18 @@
 namespace rowmill::serve {
 
 // The text is read before the model, so a save in between is seen as a change.
-LiveModel::LiveModel(const checkpoint::ModelDirectory& directory, int threads)
-    : directory_(directory), threads_(threads), loaded_text_(ManifestText()) {
+LiveModel::LiveModel(const checkpoint::ModelDirectory& directory, int threads,
+                     GraphLoader load_graph)
+    : directory_(directory),
+      threads_(threads),
+      load_graph_(std::move(load_graph)),
+      loaded_text_(ManifestText()) {
   directory_.Open([&](const checkpoint::Manifest& manifest) { Load(manifest, threads); });
 }
 
 LiveModel::Lease LiveModel::Use() const {
   const std::lock_guard passing(turnstile_);
-  return {std::shared_lock(in_use_), *this};
-}
-
-const ServedModel& LiveModel::Lease::model() const {
-  if (live.model_ == nullptr) throw InputError("the model is a recommender. Ask /v1/recommend");
-  return *live.model_;
-}
-
-const ServedRecommender& LiveModel::Lease::recommender() const {
-  if (live.recommender_ == nullptr) throw InputError("this is a click model. Ask /v1/predict");
-  return *live.recommender_;
+  return {std::shared_lock(in_use_), model_.get(), recommender_.get(), graph_.get()};
 }
 
 LiveModel::Checkpoint LiveModel::checkpoint() const {
@@ -60,11 +54,10 @@ void LiveModel::Refresh() {
 }
 
 void LiveModel::Load(const checkpoint::Manifest& manifest, int threads) {
-  if (manifest.graph) {
-    throw InputError(
-        "{}: this is a graph model, and serve takes click models and recommenders. Use rowmill "
-        "export",
-        directory_.path());
+  if (manifest.graph.has_value() != bool(load_graph_)) {
+    throw InputError("{}: {}", directory_.path(),
+                     manifest.graph ? "this is a graph model, so give its graph in --edges"
+                                    : "--edges is for a graph model, and this is none");
   }
   const bool may_catch_up = model_ != nullptr && manifest.is_of_clicks();
   if (const auto deltas = may_catch_up ? model_->DeltasTo(manifest) : std::nullopt) {
@@ -75,7 +68,10 @@ void LiveModel::Load(const checkpoint::Manifest& manifest, int threads) {
   }
   std::unique_ptr<ServedModel> model;
   std::unique_ptr<ServedRecommender> recommender;
-  if (manifest.recommender) {
+  std::unique_ptr<ServedGraph> graph;
+  if (manifest.graph) {
+    graph = std::make_unique<ServedGraph>(directory_, manifest, load_graph_, threads_);
+  } else if (manifest.recommender) {
     ThreadPool loaders(threads);
     recommender = std::make_unique<ServedRecommender>(directory_, manifest, loaders,
                                                       std::max(1, threads_ / 2));
@@ -85,6 +81,7 @@ void LiveModel::Load(const checkpoint::Manifest& manifest, int threads) {
   ChangeExclusively([&] {
     model_.swap(model);
     recommender_.swap(recommender);
+    graph_.swap(graph);
   });
 }
 
@@ -92,8 +89,9 @@ void LiveModel::ChangeExclusively(FunctionRef<void()> change) {
   const std::lock_guard closing(turnstile_);
   const std::lock_guard alone(in_use_);
   change();
-  const checkpoint::Manifest& manifest =
-      model_ != nullptr ? model_->manifest() : recommender_->stored().manifest();
+  const checkpoint::Manifest& manifest = model_ != nullptr   ? model_->manifest()
+                                         : graph_ != nullptr ? graph_->manifest()
+                                                             : recommender_->stored().manifest();
   const std::lock_guard lock(checkpoint_mutex_);
   checkpoint_ = {.step = manifest.snapshot.step,
                  .digest = manifest.snapshot.Digest(),

@@ -10,6 +10,7 @@
 
 #include "base/function_ref.h"
 #include "checkpoint/model_directory.h"
+#include "serve/served_graph.h"
 #include "serve/served_model.h"
 #include "serve/served_recommender.h"
 
@@ -22,11 +23,10 @@ class LiveModel {
   // Keeps the model as it is. A thread holds one at a time.
   struct Lease {
     std::shared_lock<std::shared_mutex> lock;
-    const LiveModel& live;
-
-    // Each throws an InputError if the model is of the other kind.
-    const ServedModel& model() const;
-    const ServedRecommender& recommender() const;
+    // One of these is set.
+    const ServedModel* clicks = nullptr;
+    const ServedRecommender* recommender = nullptr;
+    ServedGraph* graph = nullptr;
   };
 
   // What is being served.
@@ -37,7 +37,7 @@ class LiveModel {
   };
 
   // Loads the model on so many threads, or throws if there is none. `directory` must outlive this.
-  LiveModel(const checkpoint::ModelDirectory& directory, int threads);
+  LiveModel(const checkpoint::ModelDirectory& directory, int threads, GraphLoader load_graph = {});
 
   // Thread-safe, as are the counts.
   Lease Use() const;
@@ -58,6 +58,7 @@ class LiveModel {
 
   const checkpoint::ModelDirectory& directory_;
   const int threads_;
+  const GraphLoader load_graph_;
   std::string loaded_text_;
   std::string failed_text_;
   std::string last_fault_;
@@ -71,6 +72,7 @@ class LiveModel {
   // One of these is set.
   std::unique_ptr<ServedModel> model_;
   std::unique_ptr<ServedRecommender> recommender_;
+  std::unique_ptr<ServedGraph> graph_;
 
   mutable std::mutex checkpoint_mutex_;
   Checkpoint checkpoint_;

@@ -15,11 +15,7 @@ class ListRequest {
       : model_(model), body_(std::move(text)) {
     body_.ForEachMember([&](std::string_view name, json::value& value) { Read(name, value); });
     if (!has_askers_) throw InputError("users: the field is missing. {}", kForm);
-    if (askers.size() * options.top > kMaxListedItems) {
-      throw InputError(
-          "top: the lists would have over {} items, which is the limit for one request",
-          FormatCount(kMaxListedItems));
-    }
+    RequireShortLists(askers.size(), options.top);
   }
 
   std::vector<eval::Asker> askers;
@@ -40,10 +36,7 @@ class ListRequest {
     } else if (name == "features") {
       ForEachAsker(value, [&](json::value& row, eval::Asker& asker) { ReadFeatures(row, asker); });
     } else if (name == "top") {
-      const double top = data::ParseNumber(body_.Scalar(value)).value_or(0);
-      if (!(top >= 1 && top <= kMaxListedItems) || top != std::floor(top))
-        body_.Refuse(fmt::format("it must be a whole number from 1 to {}", kMaxListedItems));
-      options.top = static_cast<size_t>(top);
+      options.top = body_.ListLength(value);
     } else if (name == "repeats" || name == "exact") {
       if (body_.TypeOf(value) != Type::boolean) body_.Refuse("it must be true or false");
       (name == "exact" ? is_exact : options.repeats) = body_.Scalar(value) == "true";

@@ -3,6 +3,8 @@
 #include <openssl/crypto.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/os/clock.h"
@@ -15,6 +17,8 @@ namespace rowmill::serve {
 namespace {
 
 constexpr const char* kJson = "application/json";
+constexpr std::array<std::string_view, 4> kModelPaths = {"/v1/predict", "/v1/embeddings",
+                                                         "/v1/recommend", "/v1/links"};
 
 // A web page can reach loopback by pointing a name of its own there, and then sends that name.
 bool NamesLoopback(std::string_view host) {
@@ -68,30 +72,32 @@ net::HttpServer::Route Service::Route(const net::HttpRequest& head) {
     net::RequireMethod(head, "GET");
     return net::HttpResponse{.type = net::PrometheusText::kContentType, .body = Metrics()};
   }
-  if (path == "/v1/predict") {
-    net::RequireMethod(head, "POST");
-    return [this](net::HttpRequest& request) {
-      return Answered(request,
-                      AnswerPredict(model_.Use().model(), std::move(request.body), &predictions_));
-    };
+  if (std::ranges::count(kModelPaths, path) == 0) {
+    throw net::HttpError(404,
+                         fmt::format("there is no '{}'. The paths are {}, /healthz and /metrics",
+                                     Printable(path), fmt::join(kModelPaths, ", ")));
   }
-  if (path == "/v1/embeddings") {
-    net::RequireMethod(head, "POST");
-    return [this](net::HttpRequest& request) {
-      return Answered(request, AnswerEmbeddings(model_.Use().model(), std::move(request.body)));
-    };
-  }
-  if (path == "/v1/recommend") {
-    net::RequireMethod(head, "POST");
-    return [this](net::HttpRequest& request) {
-      return Answered(request,
-                      AnswerRecommend(model_.Use().recommender(), std::move(request.body)));
-    };
-  }
-  throw net::HttpError(404,
-                       fmt::format("there is no '{}'. The paths are /v1/predict, /v1/embeddings, "
-                                   "/v1/recommend, /healthz and /metrics",
-                                   Printable(path)));
+  net::RequireMethod(head, "POST");
+  return [this, path](net::HttpRequest& request) {
+    return Answered(request, AskModel(path, std::move(request.body)));
+  };
+}
+
+std::string Service::AskModel(const std::string& path, std::string body) {
+  const auto [lock, clicks, recommender, graph] = model_.Use();
+  if (path == "/v1/predict" && clicks != nullptr)
+    return AnswerPredict(*clicks, std::move(body), &predictions_);
+  if (path == "/v1/embeddings" && clicks != nullptr)
+    return AnswerEmbeddings(*clicks, std::move(body));
+  if (path == "/v1/recommend" && recommender != nullptr)
+    return AnswerRecommend(*recommender, std::move(body));
+  if (path == "/v1/predict" && graph != nullptr) return graph->AnswerPredict(std::move(body));
+  if (path == "/v1/embeddings" && graph != nullptr) return graph->AnswerEmbeddings(std::move(body));
+  if (path == "/v1/links" && graph != nullptr) return graph->AnswerLinks(std::move(body));
+  throw InputError("this model does not answer {}. Ask {}", path,
+                   clicks != nullptr  ? "/v1/predict or /v1/embeddings"
+                   : graph != nullptr ? "/v1/predict, /v1/embeddings or /v1/links"
+                                      : "/v1/recommend");
 }
 
 net::HttpResponse Service::Answered(const net::HttpRequest& request, std::string json) {

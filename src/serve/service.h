@@ -23,6 +23,7 @@ class Service {
 
  private:
   net::HttpServer::Route Route(const net::HttpRequest& head);
+  std::string AskModel(const std::string& path, std::string body);
   net::HttpResponse Answered(const net::HttpRequest& request, std::string json);
   std::string Metrics() const;
 

@@ -75,3 +75,25 @@ def test_links_of_a_graph(log, tmp_path):
     np.testing.assert_array_equal(model.score(pairs, edges), own["score"])
     with pytest.raises(rowmill.InputError, match="no classes"):
         model.predict(edges)
+
+
+def test_amounts_of_a_graph():
+    ends = [(i, (i + 1) % 300) for i in range(300)]
+    nodes = pd.DataFrame({"id": range(300), "x": np.sin(np.arange(300))})
+    model = rowmill.graph.train(ends, nodes.assign(age=40 + 10 * nodes.x), label="age")
+    answer = model.predict(ends, nodes)
+    assert np.abs(answer["value"] - 40 - 10 * np.sin(answer["id"])).mean() < 1.5
+
+
+@pytest.mark.parametrize("direction", ["out", "in", "both"])
+@pytest.mark.parametrize("directed", [False, True])
+def test_edge_columns_reach_the_sample(directed, direction):
+    sources, targets = np.triu_indices(12, 1)
+    edges = pd.DataFrame({"source": sources, "target": targets, "note": "left out"})
+    edges = edges.assign(cost=sources + targets / 16, at=1_700_000_001 + 100 * sources + targets)
+    graph = rowmill.Graph.load(edges, directed=directed, ignore="note")
+    assert graph.edge_features == {"cost": "dense", "at": "sparse"}
+    sample = graph.sample_subgraph([3, 7], [3, 2], direction, seed=0)
+    low, high = np.sort(sample.nodes[sample.edge_index], axis=0)
+    np.testing.assert_array_equal(sample.edge_features()[:, 0], low + high / 16)
+    np.testing.assert_array_equal(sample.edge_features("at").ids, 1_700_000_001 + 100 * low + high)

@@ -114,7 +114,8 @@ void GraphRegistry::Load(const std::string& name, const std::string& options,
       found->second.recipe == Dump(recipe)) {
     return;
   }
-  Entry loaded{Dump(recipe), graph::LoadGraph(input, {.buckets = buckets})};
+  Entry loaded{Dump(recipe),
+               graph::LoadGraph(input, {.buckets = buckets, .keeps_edge_columns = true})};
   entries_[name] = std::move(loaded);
   if (files_ != nullptr && !store::IsPrivateName(name)) WriteNotes();
 }

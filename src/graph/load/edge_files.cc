@@ -8,6 +8,7 @@
 #include "data/source/adjacency_lines.h"
 #include "data/source/staged_rows.h"
 #include "graph/load/edge_columns.h"
+#include "graph/load/edge_features.h"
 #include "graph/load/node_cells.h"
 #include "graph/load/readers.h"
 
@@ -31,11 +32,12 @@ table::Id IdIn(const std::string& type, std::string_view cell, std::string& scra
 class EdgeStage final : public data::RowStage {
  public:
   EdgeStage(const data::TableReader& table, const EdgeColumns& columns, const EdgeFileFacts& facts,
-            EdgeSink sink)
-      : table_(table), columns_(columns), facts_(facts), sink_(sink) {}
+            const EdgeFeatures* features, EdgeSink sink)
+      : table_(table), columns_(columns), facts_(facts), features_(features), sink_(sink) {}
 
   void Clear() override {
     edges_.clear();
+    cells_.clear();
     names_.Clear();
   }
 
@@ -51,9 +53,14 @@ class EdgeStage final : public data::RowStage {
       edge.weight = *weight;
     }
     edges_.push_back(edge);
+    if (features_ != nullptr) cells_.insert(cells_.end(), cells.begin(), cells.end());
   }
 
-  void Use(size_t row) override { sink_.add(edges_[row]); }
+  void Use(size_t row) override {
+    sink_.add(edges_[row]);
+    const size_t width = table_.columns().size();
+    if (features_ != nullptr) features_->Store(std::span(cells_).subspan(row * width, width));
+  }
 
  private:
   table::Id Id(const std::string& type, std::string_view cell) {
@@ -66,7 +73,9 @@ class EdgeStage final : public data::RowStage {
   const data::TableReader& table_;
   const EdgeColumns& columns_;
   const EdgeFileFacts& facts_;
+  const EdgeFeatures* const features_;  // Null if there are none.
   const EdgeSink sink_;
+  std::vector<std::string_view> cells_;
   std::vector<EdgeText> edges_;
   std::string scratch_;
   data::TextArena names_;
@@ -81,6 +90,13 @@ void ReadEdgeList(data::SourceFile& file, const GraphInput& input, GraphBuilder&
   facts.is_oblong_matrix =
       is_matrix && table.titles().at(0).size() > 1 && table.titles()[0][0] != table.titles()[0][1];
   const EdgeColumns columns = ChooseEdgeColumns(table, input, facts);
+  std::optional<EdgeFeatures> features;
+  if (sink.takes_features && features.emplace(table, columns, input, graph).size() == 0)
+    features.reset();
+  if (features) {
+    std::string& note = facts.notes.back();
+    note = note.substr(0, note.rfind("; ignoring")) + "; its other columns are features";
+  }
   ChooseNodeTypes(table, columns, input, facts);
   for (const std::string& note : facts.notes) graph.Note(note);
   sink.begin(facts);
@@ -89,7 +105,8 @@ void ReadEdgeList(data::SourceFile& file, const GraphInput& input, GraphBuilder&
        {columns.source, columns.target, columns.weight.value_or(columns.source)})
     table.KeepTyped(column);
   const auto make_stage = [&]() -> std::unique_ptr<data::RowStage> {
-    return std::make_unique<EdgeStage>(table, columns, facts, sink);
+    return std::make_unique<EdgeStage>(table, columns, facts, features ? &*features : nullptr,
+                                       sink);
   };
   data::SuggestingAdjacency(table, "a node and its neighbours", [&] {
     data::ForEachRowInStages(table, graph.pool(), make_stage, [&] { graph.CountSkippedLine(); });

@@ -81,15 +81,19 @@ std::vector<std::string> GraphBuilder::Names::Freeze() {
 GraphBuilder::GraphBuilder(const BuildOptions& options)
     : options_(options),
       placing_threads_(
-          std::bit_floor(static_cast<uint32_t>(std::min(pool().size(), kMostPlacingThreads)))) {
+          std::bit_floor(static_cast<uint32_t>(std::min(pool().size(), kMostPlacingThreads)))),
+      amounts_(options.amounts) {
   queued_.resize(kEndsForAThread * placing_threads_);
   queued_keys_.resize(queued_.size());
   queued_names_.resize(queued_.size());
   graph_.schema.directed = options.directed;
   if (!options.trained) return;
   graph_.schema.node_features = options.trained->node_features;
+  if (options.trained->classes.empty()) return;
   for (const std::string& name : options.trained->classes) classes_.Number(name);
-  if (!options.trained->classes.empty()) classes_.Freeze();
+  graph_.schema.classes = classes_.Freeze();
+  graph_.schema.label_scale = options.trained->label_scale;
+  amounts_ = BuildOptions::Amounts::kNever;
 }
 
 GraphRows GraphBuilder::Build(const BuildOptions& options, FunctionRef<void(GraphBuilder&)> read) {
@@ -302,6 +306,7 @@ GraphBuilder::Row GraphBuilder::AddNode(const Node& node, bool listed) {
   const table::Key key = node.id.key;
   if (options_.nodes_left_out.contains(key)) return kNoRow;
   Absorb(key);
+  last_node_ = key;
   lists_nodes_ |= listed;
   graph_.schema.has_names |= !node.id.name.empty();
   largest_key_ = std::max(largest_key_, key);
@@ -377,15 +382,22 @@ void GraphBuilder::SetEdgeFeature(uint32_t feature, const FeatureValue& value) {
 
 void GraphBuilder::AddLabel(Row row, std::string_view label) {
   if (options_.ignore_labels) return;
-  if (classes_.is_full() && classes_.Lacks(label) && data::ParseNumber(label)) {
-    throw InputError(
-        "the labels are more than {} different numbers, such as {}, and a graph model learns only "
-        "classes. Group them into ranges, or leave the column out with --ignore",
-        FormatCount(GraphSchema::kMaxClasses), Printable(label));
-  }
-  const uint32_t number = classes_.Number(label);
   Absorb(table::IdOf(label).key);
-  if (filling_ && row != kNoRow) labels_.emplace_back(row, number);
+  uint32_t stored = 0;
+  if (graph_.schema.has_amounts()) {
+    const double amount = data::ParseNumber(label).value_or(NAN);
+    if (!(std::abs(amount) <= data::kMaxWeight))
+      throw data::BadValue("the label '{}' is not a number, as the others are", Printable(label));
+    stored = graph_.schema.StoredAmount(amount);
+  } else if (amounts_ != BuildOptions::Amounts::kNever && !filling_) {
+    const double number = data::ParseNumber(label).value_or(NAN);
+    if (std::abs(number) <= data::kMaxWeight) label_survey_.Add(last_node_, number);
+    has_too_many_labels_ |= !std::isnan(number) && classes_.is_full() && classes_.Lacks(label);
+    if (!has_too_many_labels_) classes_.Number(label);
+  } else {
+    stored = classes_.Number(label);
+  }
+  if (filling_ && row != kNoRow) labels_.emplace_back(row, stored);
 }
 
 void GraphBuilder::SetPart(Row row, Part part) {

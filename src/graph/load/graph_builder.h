@@ -17,6 +17,7 @@
 #include "data/cells/text_arena.h"
 #include "data/schema/column_names.h"
 #include "data/source/record.h"
+#include "graph/load/label_survey.h"
 #include "graph/storage/graph_store.h"
 #include "table/keys/deduplicator.h"
 
@@ -37,6 +38,11 @@ struct BuildOptions {
   std::vector<std::string> ignored;
   // To a model, an edge of weight 0 is no edge. Its nodes are kept.
   bool drops_weightless_edges = false;
+  // Whether the other columns of edge lists become features. No built-in model reads those.
+  bool keeps_edge_columns = false;
+  // Whether labels that are numbers are amounts or classes. A trained model's stay what they are.
+  enum class Amounts { kNever, kIfLikely, kAlways } amounts = Amounts::kNever;
+  std::string label_name;  // For that.
   // Whether LoadGraph also makes the part that training may see, if the format holds nodes out.
   bool for_training = false;
 
@@ -76,6 +82,7 @@ class GraphBuilder {
   bool ignores_labels() const { return options_.ignore_labels; }
   std::vector<std::string> NodeTypeNames() const { return node_types_.Sorted(); }
   bool is_for_trained_model() const { return options_.trained.has_value(); }
+  bool keeps_edge_columns() const { return options_.keeps_edge_columns; }
   bool is_first_pass() const { return !filling_; }
 
   // A type's number is valid for one pass only, because the names are sorted between the passes.
@@ -102,6 +109,7 @@ class GraphBuilder {
   Row AddNode(const Node& node, bool listed = true);
   void SetWeight(Row row, double weight);
   void SetFeature(Row row, uint32_t feature, const FeatureValue& value);
+  // For the node that was added last.
   void AddLabel(Row row, std::string_view label);
   void SetPart(Row row, Part part);
   // For a node that training must not see at all.
@@ -175,6 +183,7 @@ class GraphBuilder {
   void PlaceEnds(std::span<const uint32_t> ends);
   void AppendNodes(std::span<const table::Key> keys, FunctionRef<std::string_view(size_t)> name_of);
   void FreezeSchema();
+  void FreezeLabels();
   void SortNodes();
   void Allocate();
   void FinishEdges();
@@ -188,6 +197,10 @@ class GraphBuilder {
   Names node_types_{GraphSchema::kMaxTypes, "node types"};
   Names edge_types_{GraphSchema::kMaxTypes, "edge types"};
   Names classes_{GraphSchema::kMaxClasses, "classes"};
+  BuildOptions::Amounts amounts_;
+  LabelSurvey label_survey_;
+  table::Key last_node_ = 0;
+  bool has_too_many_labels_ = false;           // To be classes.
   std::vector<std::vector<Moments>> moments_;  // For each node feature.
   std::vector<bool> features_seen_;
   table::Key largest_key_ = 0;

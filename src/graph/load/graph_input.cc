@@ -156,7 +156,7 @@ class Pass {
       graph_.AddEdge({edge.source, source_type}, {edge.target, target_type},
                      edge.type.empty() ? 0 : graph_.EdgeType(edge.type), edge.weight);
     };
-    ReadEdgeFile(file, input_, graph_, {.begin = begin, .add = add});
+    ReadEdgeFile(file, input_, graph_, {.begin = begin, .add = add, .takes_features = true});
   }
 
   // Otherwise a trained model would know none of the nodes, or take users for items.
@@ -201,8 +201,8 @@ class Pass {
                                       {"categorical", &input_.categorical},
                                       {"ignore", &input_.ignore}}) {
       for (const std::string& name : *names) {
-        const bool is_label = names == &input_.categorical &&
-                              data::FoldName(name) == data::FoldName(input_.LabelName());
+        const bool is_label =
+            names != &input_.ignore && data::FoldName(name) == data::FoldName(input_.LabelName());
         if (graph_.IsColumnFound(name) || is_label) continue;
         throw InputError("--{} names '{}', but no table in --nodes has such a column", flag,
                          Printable(name));
@@ -293,8 +293,12 @@ OptionList GraphInput::Files(bool with_labels) {
   return list;
 }
 
-bool GraphInput::LabelIsCategorical() const {
-  return std::ranges::count(categorical, data::FoldName(LabelName()), data::FoldName) != 0;
+BuildOptions::Amounts GraphInput::LabelAmounts() const {
+  using enum BuildOptions::Amounts;
+  const auto is_in = [&](const std::vector<std::string>& names) {
+    return std::ranges::count(names, data::FoldName(LabelName()), data::FoldName) != 0;
+  };
+  return is_in(categorical) ? kNever : is_in(numeric) ? kAlways : kIfLikely;
 }
 
 OptionList GraphInput::Columns() {
@@ -308,7 +312,7 @@ OptionList GraphInput::Columns() {
       {"edge-type", &edge_type, "COL", "The edge's type. Default: a column named type or relation"},
       {"directed", &directed, "", "Edges lead one way only"},
       {"label", &label, "COL", "The node table's column of labels. Default: one named label"},
-      {"numeric", &numeric, "COLS", "Read these node columns as numbers"},
+      {"numeric", &numeric, "COLS", "Read these node columns, or the label, as numbers"},
       {"categorical", &categorical, "COLS", "Read these node columns, or the label, as categories"},
       {"ignore", &ignore, "COLS", "Leave these node columns or features out"},
       {"missing", &reading.missing, "WORDS",

@@ -55,8 +55,8 @@ struct GraphInput {
   OptionList Columns();
   // The name by which flags know the labels, wherever they are.
   std::string LabelName() const { return label.empty() ? "label" : label; }
-  // Whether --categorical says that the labels are classes, whatever they look like.
-  bool LabelIsCategorical() const;
+  // As --numeric or --categorical says, or else by what they look like.
+  BuildOptions::Amounts LabelAmounts() const;
   // Every list of FILES that the graph is made of.
   std::vector<std::vector<std::string>> Patterns() const {
     return {edges, nodes, label_file, split};

@@ -31,11 +31,17 @@ Adjacency Allocated(const GraphSchema& schema, table::Key largest_key, Buffer<ui
 
 }  // namespace
 
-void GraphBuilder::FreezeSchema() {
+void GraphBuilder::FreezeLabels() {
+  using enum BuildOptions::Amounts;
   GraphSchema& schema = graph_.schema;
-  schema.node_types = node_types_.Freeze();
-  schema.edge_types = edge_types_.Freeze();
   schema.classes = classes_.Freeze();
+  if (!schema.classes.empty() &&
+      (amounts_ == kAlways || has_too_many_labels_ ||
+       (amounts_ == kIfLikely && label_survey_.AreAmounts(schema.classes, options_.label_name)))) {
+    schema.classes = {options_.label_name};
+    schema.label_scale = label_survey_.Scale();
+  }
+  label_survey_ = {};
   data::TextMap<std::string_view> spellings;
   for (const std::string& name : schema.classes) {
     const auto [other, is_new] = spellings.emplace(data::CanonicalLabel(name), name);
@@ -44,6 +50,13 @@ void GraphBuilder::FreezeSchema() {
           "the labels '{}' and '{}' are two classes, since they are written differently",
           Printable(other->second), Printable(name)));
   }
+}
+
+void GraphBuilder::FreezeSchema() {
+  GraphSchema& schema = graph_.schema;
+  schema.node_types = node_types_.Freeze();
+  schema.edge_types = edge_types_.Freeze();
+  FreezeLabels();
   features_seen_.resize(schema.node_features.size());
   for (size_t f = 0; f < schema.node_features.size(); ++f) {
     FeatureSpec& spec = schema.node_features[f];

@@ -44,6 +44,7 @@ struct EdgeFileFacts {
 struct EdgeSink {
   FunctionRef<void(const EdgeFileFacts&)> begin;  // Called once, before any edge.
   FunctionRef<void(const EdgeText&)> add;         // May throw a BadValue.
+  bool takes_features = false;                    // Whether `add` gives each edge to the builder.
 };
 
 // Edge lists, adjacency lists, triples, N-Triples and LINQS citations. `graph` gets only the notes

@@ -31,6 +31,26 @@ class NodeLabelHead final : public nn::Head {
   bool multi_label_;
 };
 
+class NodeAmountHead final : public nn::Head {
+ public:
+  explicit NodeAmountHead(nn::Slice output) : output_(output) {}
+
+  void AddLoss(const nn::Chunk& chunk, std::span<double> losses) const override {
+    const nn::Objective squared_error{data::Task::kRegression};
+    for (size_t i = 0; i < chunk.count; ++i) {
+      const uint32_t seed = chunk.subgraph().seeds[i];
+      const table::Key label = chunk.graph().seed_data.labels.IdsOf(chunk.first + i)[0];
+      float gradient = 0;
+      losses[i] += squared_error({chunk.Value(output_)[seed], 1},
+                                 graph::GraphSchema::ScaledAmount(label), {&gradient, 1});
+      chunk.Gradient(output_)[seed][0] += gradient * chunk.step->scale;
+    }
+  }
+
+ private:
+  nn::Slice output_;
+};
+
 class PairHead : public nn::Head {
  public:
   bool sees_lane() const final { return true; }
@@ -90,6 +110,10 @@ class RowPairHead final : public PairHead {
 
 std::shared_ptr<const nn::Head> MakeNodeLabelHead(nn::Slice outputs, bool multi_label) {
   return std::make_shared<NodeLabelHead>(outputs, multi_label);
+}
+
+std::shared_ptr<const nn::Head> MakeNodeAmountHead(nn::Slice output) {
+  return std::make_shared<NodeAmountHead>(output);
 }
 
 std::shared_ptr<const nn::Head> MakeNodePairHead(nn::Slice outputs) {

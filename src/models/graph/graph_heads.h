@@ -11,6 +11,7 @@ namespace rowmill::models {
 
 // Compares a network's outputs for its seeds with their labels.
 std::shared_ptr<const nn::Head> MakeNodeLabelHead(nn::Slice outputs, bool multi_label);
+std::shared_ptr<const nn::Head> MakeNodeAmountHead(nn::Slice output);
 
 // These tell a lane's true pairs from its false ones, by kernels::Contrast. In the first, both
 // sides are a network's outputs. In the second, an anchor is `width` columns of its row in

@@ -97,6 +97,7 @@ struct GraphModel {
 
   size_t dim() const { return static_cast<size_t>(options.dim.value()); }
   bool is_supervised() const { return family == Family::kNetwork && !options.unsupervised; }
+  bool is_regression() const { return is_supervised() && schema.has_amounts(); }
   // Whether the first layer's messages are sums of plain numbers. They then depend on no weight,
   // and are added up with the sampling.
   bool SumsFeaturesEarly() const {

@@ -1,12 +1,9 @@
 #include "train/graph/graph_checks.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/cells/values.h"
 
 namespace rowmill::train {
 namespace {
@@ -42,44 +39,6 @@ void RequireKnownLink(const graph::Graph& graph, const models::GraphModel& model
       "{}: each of its edges has a node or a relation that the graph lacks, so none can be "
       "scored. Write them as in --edges",
       files.front());
-}
-
-// Whether the labels are amounts, such as prices or ages. The rule is that of click models, except
-// that a column which is named like a label may number any count of classes from 0 or 1.
-bool LabelsAreAmounts(const graph::Graph& graph, const std::string& column) {
-  constexpr size_t kFewIntegers = 10;
-  constexpr size_t kFewInARow = 32;
-  constexpr uint64_t kFewestInAClass = 3;
-  const graph::GraphSummary& summary = graph.summary();
-  std::vector<double> numbers;
-  for (const std::string& name : graph.schema().classes) {
-    if (const std::optional<double> number = data::ParseNumber(name)) numbers.push_back(*number);
-  }
-  // A stray word does not make classes of amounts.
-  if (numbers.size() <= 2 || numbers.size() * 10 < graph.schema().classes.size() * 9) return false;
-  if (std::ranges::any_of(numbers, [](double x) { return x != std::floor(x); })) return true;
-  if (summary.most_labels > 1 || numbers.size() <= kFewIntegers) return false;
-
-  const auto [lowest, highest] = std::ranges::minmax(numbers);
-  const auto count = static_cast<double>(numbers.size());
-  if (numbers.size() <= kFewInARow && highest - lowest < count) return false;
-  // Euler 1's features are called float0 and uint64_0.
-  constexpr std::array kLabelWords = {"label", "class", "categ", "float", "uint64"};
-  const bool is_named_so = std::ranges::any_of(
-      kLabelWords, [&](const char* word) { return Lower(column).find(word) != column.npos; });
-  const bool are_numbered = std::abs(lowest) <= 1 && (highest - lowest) * 0.8 < count;
-  const uint64_t labelled = summary.nodes() - summary.NodesIn(graph::Part::kNone);
-  return !is_named_so || !are_numbered || labelled < kFewestInAClass * numbers.size();
-}
-
-void RequireClasses(const graph::Graph& graph, const graph::GraphInput& input) {
-  if (input.LabelIsCategorical() || !LabelsAreAmounts(graph, input.LabelName())) return;
-  const std::vector<std::string>& classes = graph.schema().classes;
-  throw InputError(
-      "'{0}' holds {1} different numbers, such as {2} and {3}, and a graph model learns only "
-      "classes, not amounts. Group them into ranges, or if each is a class, add --categorical {0}",
-      Printable(input.LabelName()), FormatCount(classes.size()), Printable(classes.front()),
-      Printable(classes.back()));
 }
 
 // --init-from keeps a model's layers, so one that learnt from edges cannot become a classifier.
@@ -131,7 +90,13 @@ void RequireGraphToFit(const graph::Graph& graph, const GraphPlan& plan) {
     throw InputError(
         "no labelled node has an edge. Check that the ids are written as in --edges: 0007 and n7 "
         "are other nodes than 7");
-  if (model.schema.classes.size() < 2)
+  if (model.is_regression() && summary.most_labels > 1) {
+    throw InputError(
+        "the labels are amounts, and some nodes have several. If each is a class, add "
+        "--categorical {}",
+        Printable(options.input.LabelName()));
+  }
+  if (!model.is_regression() && model.schema.classes.size() < 2)
     throw InputError("every label is '{}'. A classifier needs two or more",
                      Printable(model.schema.classes.front()));
   if (summary.most_labels > 1 && !model.multi_label)
@@ -147,7 +112,6 @@ void RequireUseOfInputs(const graph::Graph& graph, const models::GraphModel& mod
   if (!has_labels && !given.input.split.empty())
     throw InputError("--split divides labelled nodes, and there are none. Give --label-file");
   if (has_labels && !is_fresh && !model.is_supervised()) RequireLabelsToBeMeantUnused(model, given);
-  if (model.is_supervised() ? is_fresh : HasTestNodes(summary)) RequireClasses(graph, given.input);
   if (summary.has_node_weights && (model.family == kLine || model.family == kTriples)) {
     throw InputError(
         "the nodes have weights, but {} draws edges and cannot use them. Add --ignore node_weight, "
@@ -167,8 +131,8 @@ std::vector<std::string> UnusedInputs(const graph::Graph& graph, const models::G
     if (is_unused) warnings.push_back(fmt::format("{} does not use {}{}", name, what, who_does));
   };
   mention(!is_network && schema.HasNodeFeatures(), "the nodes' features", "; graphsage does");
-  mention(!is_network && graph.summary().most_labels != 0 && !HasTestNodes(graph.summary()),
-          "the labels", ". Train and test nodes in --split would score it by them");
+  mention(!is_network && graph.summary().most_labels != 0 && !HasTestNodes(graph), "the labels",
+          schema.has_amounts() ? "" : ". Train and test nodes in --split would score it by them");
   mention(!schema.edge_features.empty(), "the edges' features", "");
   mention(schema.weighted && model.convolution == models::GraphModel::Convolution::kPool,
           "the edges' weights under --aggregator pool", "");
@@ -178,8 +142,10 @@ std::vector<std::string> UnusedInputs(const graph::Graph& graph, const models::G
   return warnings;
 }
 
-bool HasTestNodes(const graph::GraphSummary& summary) {
-  return summary.NodesIn(graph::Part::kTest) != 0 && summary.NodesIn(graph::Part::kTrain) != 0;
+bool HasTestNodes(const graph::Graph& graph) {
+  const graph::GraphSummary& summary = graph.summary();
+  return !graph.schema().has_amounts() && summary.NodesIn(graph::Part::kTest) != 0 &&
+         summary.NodesIn(graph::Part::kTrain) != 0;
 }
 
 }  // namespace rowmill::train

@@ -21,6 +21,6 @@ std::vector<std::string> UnusedInputs(const graph::Graph& graph, const models::G
                                       const GraphTrainOptions& given);
 
 // Whether labels and a split can score a model that does not learn from them.
-bool HasTestNodes(const graph::GraphSummary& summary);
+bool HasTestNodes(const graph::Graph& graph);
 
 }  // namespace rowmill::train

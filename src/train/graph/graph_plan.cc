@@ -219,6 +219,8 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, io::FileSystem
     // Labels play no part in such a model, so new ones are welcome.
     if (!model.is_supervised()) build.trained->classes.clear();
   }
+  build.amounts = options.input.LabelAmounts();
+  build.label_name = options.input.LabelName();
   build.directed = options.input.triples = options.model.scores_triples();
   return {options.input, build};
 }

@@ -57,7 +57,7 @@ class GraphTask final : public TrainingTask {
 
   store::LabelStats LabelsOf(const data::Batch& batch) const override {
     store::LabelStats stats;
-    if (!model_.is_supervised() || model_.multi_label) return stats;
+    if (!model_.is_supervised() || model_.multi_label || model_.is_regression()) return stats;
     const auto& labels = static_cast<const nn::GraphBatch&>(batch).seed_data.labels;
     for (size_t i = 0; i < batch.examples; ++i) {
       for (const table::Key label : labels.IdsOf(i)) stats.Add(static_cast<float>(label));
@@ -70,25 +70,25 @@ class GraphTask final : public TrainingTask {
   eval::Evaluation Validate() override {
     if (!model_.is_supervised())
       return {eval::ScoreLinks(scorer_, plan_.valid, {}, QueriesFor(kJudgedPairs))};
-    return {eval::ScoreClassifier(
+    return {eval::ScoreNodes(
         scorer_,
         graph::Population::Of({plan_.has_validation ? graph::Part::kValid : graph::Part::kSpare}),
         kJudgedNodes)};
   }
 
   bool HasTest() const override {
-    return !plan_.test.edges.empty() || HasTestNodes(graph_.summary());
+    if (model_.is_supervised()) return graph_.summary().NodesIn(graph::Part::kTest) != 0;
+    return !plan_.test.edges.empty() || HasTestNodes(graph_);
   }
 
   eval::Metrics Test() override {
     if (model_.is_supervised())
-      return eval::ScoreClassifier(scorer_, graph::Population::Of({graph::Part::kTest}),
-                                   UINT64_MAX);
+      return eval::ScoreNodes(scorer_, graph::Population::Of({graph::Part::kTest}), UINT64_MAX);
     eval::Metrics links =
         plan_.test.edges.empty()
             ? eval::Metrics()
             : eval::ScoreLinks(scorer_, plan_.test, plan_.valid.edges, QueriesFor(kTestedPairs));
-    if (!HasTestNodes(graph_.summary()) || !worker_.is_chief()) return links;
+    if (!HasTestNodes(graph_) || !worker_.is_chief()) return links;
     eval::Metrics labels = eval::ScoreEmbeddings(scorer_);
     labels.own_figures.insert(labels.own_figures.end(), links.own_figures.begin(),
                               links.own_figures.end());

@@ -147,8 +147,8 @@ std::vector<Series> PictureOfEmbeddings(eval::GraphScorer& scorer) {
 
   std::map<std::string, std::vector<eval::Point>> groups;
   for (size_t i = 0; i < nodes.size(); ++i) {
-    groups[labelled                    ? schema.classes[data.labels.IdsOf(i)[0]]
-           : schema.node_types.empty() ? ""
+    groups[labelled && !schema.has_amounts() ? schema.classes[data.labels.IdsOf(i)[0]]
+           : schema.node_types.empty()       ? ""
                                        : schema.node_types[static_cast<size_t>(data.types[i])]]
         .push_back(points[i]);
   }

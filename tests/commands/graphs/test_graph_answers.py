@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
+from http_client import serving
 from interactions import by_user, tastes, write_log
 from support import refusal, result_of, rowmill, write_columns
 
@@ -38,7 +39,42 @@ def test_a_classifier(classes, tmp_path, out):
     assert scored["auc"] == pytest.approx(np.mean(aucs), abs=1e-4)
     assert scored["logloss"] == pytest.approx(log_loss(labels, chances), abs=1e-4)
     assert scored["accuracy"] == pytest.approx(accuracy_score(labels, [c[1] for c in lines]))
+    with serving(out, "--edges", toy) as client:
+        served = client.answer("/v1/predict", {"ids": [lines[0][0], "nobody"]})
+        assert served["predictions"] == [[float(x) for x in lines[0][2:]], None]
+        assert served["classes"] == answer["classes"]
+        assert client.send("/v1/links", {"ids": []})[0] == 400
+    assert "give its graph in --edges" in refusal("serve", out)
     assert "no score for a link" in refusal("graph", "predict", out, "--edges", toy, "--links")
+
+
+def test_amounts(tmp_path, out):
+    """A node's price follows from its neighbours' sizes, and there are more than classes can be."""
+    rng, count = np.random.default_rng(0), 12_000
+    ids, sizes = np.arange(count), rng.normal(size=count).round(3)
+    prices = (1000 + 50 * (np.roll(sizes, 1) + np.roll(sizes, -1)) + rng.normal(size=count)).round(
+        4
+    )
+    edges = write_columns(tmp_path / "e.csv", {"source": ids, "target": (ids + 1) % count})
+    split = np.array(["test", "val", *["train"] * 8])[ids % 10]
+    table = {"id": ids, "size": sizes, "price": prices, "split": split}
+    graph = ["--edges", edges, "--nodes", write_columns(tmp_path / "n.csv", table)]
+    line = ["graph", "train", *graph, "--label", "price", "--epochs", 3]
+    trained = result_of(*line, "--out", out)
+    shared = result_of(*line, "--out", tmp_path / "shared", "--workers", 2, "--graph-servers", 2)
+    assert shared["digest"] == trained["digest"]
+    values = {int(node): float(value) for node, value in cells("predict", out, *graph)}
+    errors = np.array([values[node] - prices[node] for node in ids[::10]])
+    expected = {"rmse": np.sqrt(np.mean(errors**2)), "mae": np.mean(np.abs(errors))}
+    expected["r2"] = 1 - np.mean(errors**2) / prices[::10].var()
+    for scored in (trained["test"], result_of("graph", "evaluate", out, *graph)):
+        assert {key: scored[key] for key in expected} == pytest.approx(expected, rel=1e-4)
+    assert expected["r2"] > 0.95
+    with serving(out, *graph) as client:
+        assert client.answer("/v1/predict", {"ids": [7]})["predictions"] == [values[7]]
+
+    write_columns(tmp_path / "n.csv", table | {"price": [*prices[:5], "unknown", *prices[6:]]})
+    assert "n.csv:7: the label 'unknown'" in refusal(*line, "--out", tmp_path / "other")
 
 
 @pytest.mark.parametrize("model", ["deepwalk", "line"])
@@ -73,6 +109,13 @@ def test_links_between_users_and_items(model, tmp_path, out):
     pairs = cells("predict", out, "--edges", edges, "--pairs", test)
     assert [(c[0][5:], c[1][5:]) for c in pairs] == later
     assert all(ranked[u[5:]].get(i[5:], score) == score for u, i, score in pairs)
+    with serving(out, "--edges", edges) as client:
+        answer = client.answer("/v1/links", {"ids": ["user:u4", "nobody"], "top": 3})
+        assert answer["nodes"] == [[f"item:{item}" for item in ranked["u4"]][:3], []]
+        assert answer["scores"][0] == [float(score) for score in ranked["u4"].values()][:3]
+        name, *vector = cells("predict", out, "--edges", edges)[0]
+        served = client.answer("/v1/embeddings", {"ids": [name]})["embeddings"]
+        assert served == [[float(x) for x in vector]]
     items = rowmill("export", out, "--to", "word2vec", "--columns", "item", "--out", "-").stdout
     count, *names = (line.split()[0] for line in items.splitlines())
     assert (int(count), set(names)) == (len(names), {item for _, item in learnt})

@@ -189,11 +189,13 @@ def test_pretrained_vectors_that_match_no_id_are_refused_and_few_are_said(write,
 
 
 @pytest.mark.parametrize("amount", [lambda n: n % 7 / 4, lambda n: 18 + n % 40, lambda n: n * n])
-def test_amounts_are_refused_as_labels(amount, write, out):
+def test_amounts_are_not_taken_for_classes(amount, write, out):
     nodes = write("nodes", [(n, amount(n)) for n in range(60)], "id,price")
     line = train_line(write("edges", LINKS), out, "--nodes", nodes, "--label", "price")
-    assert "--categorical price" in refusal(*line)
-    assert result_of(*line, "--categorical", "price")["examples"] == 60
+    result_of(*line)
+    assert result_of("inspect", out)["target"] == {"task": "regression"}
+    assert result_of(*line, "--overwrite", "--categorical", "price")["examples"] == 60
+    assert len(result_of("inspect", out)["target"]["classes"]) == len({*map(amount, range(60))})
 
 
 @pytest.mark.parametrize(("model", "cure"), [("gcn", "--unsupervised"), ("line", "--model line")])
