@@ -1,10 +1,12 @@
 // Graphs and their samplers. Results are flat arrays by name, which python/rowmill gives shape.
 
+#include <nanobind/stl/function.h>
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
 #include "bindings.h"
 #include "cluster/graphs/graph_registry.h"
+#include "cluster/graphs/remote_graph.h"
 #include "connection.h"
 #include "graph/sample/global_sampler.h"
 #include "graph/sample/subgraph.h"
@@ -66,6 +68,39 @@ std::shared_ptr<graph::Graph> Load(const KeywordArguments& keywords, Connection*
     if (loads) log::Info("{}", text);
   }
   return graph;
+}
+
+// These two are the ends of python/rowmill/_relay.py.
+
+std::vector<nb::bytes> Forward(const graph::Graph& graph, const std::vector<nb::bytes>& requests) {
+  const auto& remote = dynamic_cast<const cluster::RemoteGraph&>(graph);
+  if (requests.size() != remote.servers()) throw BadMessage("each server needs a request");
+  std::vector<Message> messages(requests.size());
+  for (size_t i = 0; i < requests.size(); ++i) {
+    if (requests[i].size() != 0) messages[i] = Unflatten({requests[i].c_str(), requests[i].size()});
+  }
+  std::vector<nb::bytes> replies;
+  for (Reader& reader : Unlocked([&] { return remote.transport()(messages); })) {
+    std::string reply(reader.left(), '\0');
+    reader.Read(reply.data(), reply.size());
+    replies.push_back(ToBytes(reply));
+  }
+  return replies;
+}
+
+using Relay = std::function<std::vector<nb::bytes>(std::vector<nb::bytes>)>;
+
+std::shared_ptr<graph::Graph> Relayed(uint32_t servers, const Relay& relay) {
+  return std::make_shared<cluster::RemoteGraph>(servers, [relay](const auto& messages) {
+    const nb::gil_scoped_acquire acquired;
+    std::vector<nb::bytes> requests;
+    requests.reserve(messages.size());
+    for (const Message& message : messages) requests.push_back(ToBytes(Flatten(message)));
+    std::vector<Reader> replies;
+    for (const nb::bytes& reply : relay(requests))
+      replies.emplace_back(Unflatten({reply.c_str(), reply.size()}));
+    return replies;
+  });
 }
 
 Arrays FindNeighbours(const graph::Graph& graph, const graph::NeighbourQuery& query,
@@ -209,12 +244,17 @@ void BindQueries(nb::module_& module) {
 
 void BindGraphs(nb::module_& module) {
   BindQueries(module);
-  nb::class_<graph::Graph>(module, "Graph")
+  nb::class_<graph::Graph>(module, "Graph", nb::is_weak_referenceable())
       .def("describe",
            [](const graph::Graph& graph) {
              Json json = graph.schema().ToJson();
              json["summary"] = graph.summary().ToJson();
              return Dump(json);
+           })
+      .def("forward", Forward)
+      .def("servers",
+           [](const graph::Graph& graph) {
+             return dynamic_cast<const cluster::RemoteGraph&>(graph).servers();
            })
       .def("find_neighbours", FindNeighbours)
       .def("negatives", Negatives)
@@ -227,6 +267,7 @@ void BindGraphs(nb::module_& module) {
       .def("all_nodes", AllNodes);
   module.def("load_graph", Load, "keywords"_a, "connection"_a.none(), "name"_a,
              nb::keep_alive<0, 2>());
+  module.def("relayed_graph", Relayed);
   module.def("graph_keywords", [] {
     graph::GraphInput input;
     return KeywordsOf(cluster::AllOptions(input));

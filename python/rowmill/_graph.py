@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import operator
+import os
 import secrets
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rowmill import _core, _job
+from rowmill import _core, _job, _relay
 from rowmill._arrow import publish
 from rowmill._core import Choice, InputError, Measure
 from rowmill._edge_rows import are_rows, as_edge_table
@@ -44,7 +45,8 @@ class Graph:
     """
 
     def __init__(self, native: _core.Graph, distributed: bool) -> None:
-        self._native, self.distributed = native, distributed
+        self._opened, self._process, self.distributed = native, os.getpid(), distributed
+        self._route = _relay.offer(native) if distributed else None
         facts = json.loads(native.describe())
         self.num_nodes: int = sum(facts["summary"]["nodes_by_type"])
         self.num_edges: int = sum(facts["summary"]["edges_by_type"])
@@ -105,6 +107,21 @@ class Graph:
         job = _job.for_placing(True)
         assert job is not None
         return cls(_core.load_graph({}, job._connection, name), True)
+
+    @property
+    def _native(self) -> _core.Graph:
+        if self._route and self._process != os.getpid():
+            self._opened, self._process = self._route.open(), os.getpid()
+        return self._opened
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A graph on servers can be sent to a process on this machine, while this one holds it."""
+        if not self._route:
+            raise TypeError(
+                "a graph in this process's memory cannot be pickled. Load it in each process, or "
+                "start them with 'fork'"
+            )
+        return vars(self) | {"_opened": None, "_process": None}
 
     def __repr__(self) -> str:
         kind = "directed" if self.directed else "undirected"

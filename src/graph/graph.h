@@ -146,7 +146,7 @@ class Graph {
   virtual const GraphSchema& schema() const = 0;
   virtual const GraphSummary& summary() const = 0;
   // What training may see: this graph, or in the inductive setting, the part of it that is left
-  // without the val and test nodes.
+  // without the val and test nodes. With times, it is the graph before those or the latest edges.
   virtual const Graph& ForTraining() const = 0;
   // For Part::kValid or Part::kTest. None of these edges is in the graph.
   virtual HeldOutEdges HeldOut(Part part) const = 0;

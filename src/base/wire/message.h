@@ -90,6 +90,7 @@ class Reader {
   size_t GetCount(size_t bytes_each);
   std::string GetString();
   void Read(void* out, size_t bytes);
+  size_t left() const { return left_; }
   void ExpectEnd() const;
 
  private:

@@ -25,6 +25,9 @@ class RemoteGraph final : public graph::Graph {
   // Throws an InputError unless the servers have read the same files.
   RemoteGraph(uint32_t servers, Transport transport, Waiter waiter = {});
 
+  uint32_t servers() const { return servers_; }
+  const Transport& transport() const { return transport_; }
+
   bool is_remote() const override { return true; }
   void AwaitThread(FunctionRef<void()> wait) const override { waiter_ ? waiter_(wait) : wait(); }
   const graph::GraphSchema& schema() const override { return schema_; }

@@ -92,6 +92,13 @@ std::optional<int64_t> ParseTime(std::string_view cell) {
   return static_cast<int64_t>(std::floor(SecondsOfCount(*count)));
 }
 
+std::optional<double> SecondsOf(std::string_view cell, std::optional<double> number) {
+  if (number && std::isfinite(*number)) return SecondsOfCount(*number);
+  const std::optional<Moment> moment = ParseDate(cell);
+  if (!moment) return std::nullopt;
+  return static_cast<double>(moment->seconds) + 1e-9 * static_cast<double>(moment->nanoseconds);
+}
+
 bool IsRecentEpoch(double count) {
   if (!(count > 0 && count < 1e19)) return false;
   return SecondsOfCount(count) >= 631'152'000 && SecondsOfCount(count) < 2'208'988'800;

@@ -41,6 +41,9 @@ double SecondsOfCount(double count);
 // count.
 std::optional<int64_t> ParseTime(std::string_view cell);
 
+// For putting events in order: the seconds of a date, or of any `number` that the cell stands for.
+std::optional<double> SecondsOf(std::string_view cell, std::optional<double> number);
+
 // Whether a number, as such a count, falls between 1990 and 2040.
 bool IsRecentEpoch(double count);
 

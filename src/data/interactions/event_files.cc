@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/text.h"
-#include "data/cells/times.h"
 #include "data/cells/values.h"
 #include "data/source/adjacency_lines.h"
 
@@ -60,15 +59,6 @@ std::string DescribePlaces(const TableReader& table, const EventPlaces& places) 
   if (others != 0)
     note += fmt::format("; ignoring {} other column{}", others, others == 1 ? "" : "s");
   return note;
-}
-
-double TimeIn(const TableReader& table, size_t column, std::string_view cell) {
-  const std::optional<double> count = table.ParseIn(column, cell);
-  if (count && std::isfinite(*count)) return SecondsOfCount(*count);
-  if (const std::optional<Moment> moment = ParseDate(cell))
-    return static_cast<double>(moment->seconds) + 1e-9 * static_cast<double>(moment->nanoseconds);
-  throw BadValue("the time '{}' is neither a number nor a date that starts with its year",
-                 Printable(cell));
 }
 
 float WeightIn(const TableReader& table, size_t column, std::string_view cell) {
@@ -159,7 +149,7 @@ void EventReader::ReadTable(SourceFile& file, const EventColumns& columns, Visit
     EventText event{.user = RequireId(table, cells[places.user], "user"),
                     .item = RequireId(table, cells[places.item], "item"),
                     .time = position_++};
-    if (places.time) event.time = TimeIn(table, *places.time, cells[*places.time]);
+    if (places.time) event.time = table.TimeIn(*places.time, cells[*places.time]);
     if (places.weight) event.weight = WeightIn(table, *places.weight, cells[*places.weight]);
     visit(event);
   };

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "data/cells/cells.h"
+#include "data/cells/times.h"
 #include "data/text/header.h"
 
 namespace rowmill::data {
@@ -124,6 +125,12 @@ std::optional<size_t> TableReader::FindAny(std::initializer_list<std::string_vie
 
 bool TableReader::HasPlainNumbers(size_t column) const {
   return column >= layout_->numbers.columns.size() || !layout_->numbers.columns[column];
+}
+
+double TableReader::TimeIn(size_t column, std::string_view cell) const {
+  if (const std::optional<double> seconds = SecondsOf(cell, ParseIn(column, cell))) return *seconds;
+  throw BadValue("the time '{}' is neither a number nor a date that starts with its year",
+                 Printable(cell));
 }
 
 std::optional<double> TableReader::ParseIn(size_t column, std::string_view cell) const {

@@ -60,6 +60,8 @@ class TableReader {
   bool IsMissingNumber(std::string_view cell) const { return missing_numbers_.Has(cell); }
   bool HasPlainNumbers(size_t column) const;
   std::optional<double> ParseIn(size_t column, std::string_view cell) const;
+  // As SecondsOf gives it. Throws a BadValue if it is no time.
+  double TimeIn(size_t column, std::string_view cell) const;
   // Whether the column's sampled cells are numbers or missing, and not all missing.
   bool HoldsNumbers(size_t column) const;
 

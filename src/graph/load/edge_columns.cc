@@ -178,7 +178,7 @@ std::string RelationOf(const data::TableReader& table, const EdgeColumns& column
 data::TableHints HintsForEdges(const GraphInput& input) {
   data::TableHints hints{.names = input.earlier.columns};
   hints.names.insert(hints.names.end(), {SplitEnd(input.source).first, SplitEnd(input.target).first,
-                                         input.weight, input.edge_type});
+                                         input.weight, input.edge_type, input.time});
   return hints;
 }
 
@@ -200,14 +200,16 @@ EdgeColumns ChooseEdgeColumns(const data::TableReader& table, const GraphInput& 
   auto target = choose(SplitEnd(input.target).first, "--target",
                        {"target", "targetid", "dst", "dstid", "dest", "destination", "to", "toid",
                         "tonodeid", "tail", "object", "item", "itemid", "movieid", "productid"});
-  EdgeColumns columns{
-      .weight = choose(input.weight, "--weight", {"weight"}),
-      .type = choose(input.edge_type, "--edge-type",
-                     {"type", "edgetype", "etype", "relation", "rel", "predicate"})};
+  EdgeColumns columns{.weight = choose(input.weight, "--weight", {"weight"}),
+                      .type = choose(input.edge_type, "--edge-type",
+                                     {"type", "edgetype", "etype", "relation", "rel", "predicate"}),
+                      .time = input.may_lack_times && !input.time.empty()
+                                  ? table.Find(input.time)
+                                  : choose(input.time, "--time", {})};
   // The initials of subject, predicate and object, or of head, relation and tail.
   const bool has_initials = count == 3 && table.FindAny({"s", "h"}) && table.FindAny({"o", "t"});
   if (has_initials && !columns.type && !columns.weight) columns.type = table.FindAny({"p", "r"});
-  const bool is_unnamed = !columns.type && !columns.weight && !target;
+  const bool is_unnamed = !columns.type && !columns.weight && !columns.time && !target;
   if (is_unnamed) columns.type = FindRelations(table, input);
   if (columns.type == source) columns.type.reset();
   const bool has_found_relations = is_unnamed && columns.type;
@@ -219,9 +221,10 @@ EdgeColumns ChooseEdgeColumns(const data::TableReader& table, const GraphInput& 
 
   // The ends are otherwise the first columns with no other use.
   const auto is_free = [&](size_t i) {
-    return i != source && i != target && i != columns.weight && i != columns.type;
+    return i != source && i != target && i != columns.weight && i != columns.type &&
+           i != columns.time;
   };
-  const size_t used = (columns.weight ? 1 : 0) + (columns.type ? 1 : 0);
+  const size_t used = (columns.weight ? 1 : 0) + (columns.type ? 1 : 0) + (columns.time ? 1 : 0);
   for (std::optional<size_t>* end : {&source, &target}) {
     for (size_t i = 0; i < count && !*end; ++i) {
       if (is_free(i) && !(i == 0 && count - used > 2 && NumbersTheEdges(table, i))) *end = i;
@@ -255,7 +258,9 @@ EdgeColumns ChooseEdgeColumns(const data::TableReader& table, const GraphInput& 
                                  name(columns.target));
   if (columns.type) note += ", of the type in " + name(*columns.type);
   if (columns.weight) note += ", with the weight in " + name(*columns.weight);
-  const size_t unused = count - 2 - (columns.type ? 1 : 0) - (columns.weight ? 1 : 0);
+  if (columns.time) note += ", at the time in " + name(*columns.time);
+  const size_t unused =
+      count - 2 - (columns.type ? 1 : 0) - (columns.weight ? 1 : 0) - (columns.time ? 1 : 0);
   if (unused != 0)
     note += fmt::format("; ignoring {} other column{}", unused, unused == 1 ? "" : "s");
   facts.notes = table.notes();

@@ -15,6 +15,7 @@ struct EdgeColumns {
   size_t target = 1;
   std::optional<size_t> weight;
   std::optional<size_t> type;
+  std::optional<size_t> time;
 };
 
 // The column names that the flags and the earlier edges give.

@@ -52,6 +52,7 @@ class EdgeStage final : public data::RowStage {
       if (!weight) throw data::BadValue("the weight '{}' is not a number", Printable(cell));
       edge.weight = *weight;
     }
+    if (columns_.time) edge.time = table_.TimeIn(*columns_.time, cells[*columns_.time]);
     edges_.push_back(edge);
     if (features_ != nullptr) cells_.insert(cells_.end(), cells.begin(), cells.end());
   }

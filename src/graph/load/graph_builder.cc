@@ -11,6 +11,7 @@
 #include "base/os/interrupt.h"
 #include "base/text.h"
 #include "data/cells/values.h"
+#include "graph/load/timeline.h"
 #include "kernels/rows.h"
 
 namespace rowmill::graph {
@@ -116,6 +117,12 @@ GraphRows GraphBuilder::Build(const BuildOptions& options, FunctionRef<void(Grap
   return std::move(builder.graph_);
 }
 
+void GraphBuilder::Survey(BuildOptions options, FunctionRef<void(GraphBuilder&)> read) {
+  options.buckets = {.begin = 0, .end = 0};
+  GraphBuilder builder(options);
+  read(builder);
+}
+
 uint32_t GraphBuilder::NodeTypeOf(std::string_view typed_id) {
   const size_t colon = typed_id.find(':');
   if (colon == typed_id.npos)
@@ -159,11 +166,13 @@ void GraphBuilder::AddEdgeHeader(const std::vector<std::string>& header) {
   if (common != header) common.clear();
 }
 
-bool GraphBuilder::LeavesOut(table::Key source, table::Key target, uint32_t type) {
+bool GraphBuilder::LeavesOut(table::Key source, table::Key target, uint32_t type,
+                             std::optional<double> time) {
+  if (options_.before && time >= options_.before) return true;
   const std::unordered_set<table::Key>& nodes = options_.nodes_left_out;
   if (!nodes.empty() && (nodes.contains(source) || nodes.contains(target))) return true;
   return options_.leaves_out_edge &&
-         options_.leaves_out_edge(*this, source, target, edge_types_.NameOf(type));
+         options_.leaves_out_edge(*this, source, target, edge_types_.NameOf(type), time);
 }
 
 // Inlined, the end is written straight to its place. A copy through the stack would stall.
@@ -174,7 +183,8 @@ bool GraphBuilder::LeavesOut(table::Key source, table::Key target, uint32_t type
   ++queued_count_;
 }
 
-void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type, double weight) {
+void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type, double weight,
+                           std::optional<double> time) {
   const float stored = Checked(weight);
   ++edges_;
   last_edge_is_here_ = false;
@@ -184,7 +194,10 @@ void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type
     AddNode(target, false);
     return;
   }
-  if (LeavesOut(source.id.key, target.id.key, type)) return;
+  if (LeavesOut(source.id.key, target.id.key, type, time)) return;
+  if (time) Absorb(std::bit_cast<uint64_t>(*time));
+  if (time && options_.timeline != nullptr)
+    options_.timeline->AddEdge(source.id.key, target.id.key, edge_types_.NameOf(type), *time);
   Absorb(Mix(source.id.key) + target.id.key + (uint64_t{std::bit_cast<uint32_t>(stored)} << 32));
   if (!filling_) {
     graph_.schema.weighted |= stored != 1;
@@ -382,6 +395,7 @@ void GraphBuilder::SetEdgeFeature(uint32_t feature, const FeatureValue& value) {
 
 void GraphBuilder::AddLabel(Row row, std::string_view label) {
   if (options_.ignore_labels) return;
+  if (options_.timeline != nullptr) options_.timeline->AddLabel(last_node_);
   Absorb(table::IdOf(label).key);
   uint32_t stored = 0;
   if (graph_.schema.has_amounts()) {
@@ -402,6 +416,7 @@ void GraphBuilder::AddLabel(Row row, std::string_view label) {
 
 void GraphBuilder::SetPart(Row row, Part part) {
   has_split_ = true;
+  if (options_.timeline != nullptr) options_.timeline->SetPart(last_node_, part);
   Absorb(static_cast<uint64_t>(part));
   if (!filling_ || row == kNoRow || graph_.parts.empty() || part == Part::kNone) return;
   Part& known = graph_.parts[row];

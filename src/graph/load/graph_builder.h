@@ -24,6 +24,7 @@
 namespace rowmill::graph {
 
 class GraphBuilder;
+class Timeline;
 
 struct BuildOptions {
   table::BucketRange buckets;
@@ -45,12 +46,21 @@ struct BuildOptions {
   std::string label_name;  // For that.
   // Whether LoadGraph also makes the part that training may see, if the format holds nodes out.
   bool for_training = false;
+  // With times, whether that part may lack the latest tenth, and whether labels make it one of
+  // nodes.
+  bool may_hold_out_latest = false;
+  bool may_classify = false;
+  // If set, these are the spare nodes, and not a random tenth.
+  const std::unordered_set<table::Key>* spare_nodes = nullptr;
+  // If set, it is told of the edges that are kept, and of the labels and the split.
+  Timeline* timeline = nullptr;
 
   // These are left out as if the input had never listed them, and a node's edges with it. An edge
   // is asked about in both passes, with the name of its type.
   std::function<bool(GraphBuilder& graph, table::Key source, table::Key target,
-                     std::string_view type)>
+                     std::string_view type, std::optional<double> time)>
       leaves_out_edge;
+  std::optional<double> before;  // So are the edges from this time on.
   std::unordered_set<table::Key> nodes_left_out;
 
   ThreadPool* pool = &ThreadPool::InPlace();
@@ -76,6 +86,8 @@ class GraphBuilder {
 
   // Calls `read` twice.
   static GraphRows Build(const BuildOptions& options, FunctionRef<void(GraphBuilder&)> read);
+  // Calls it once, for the sake of BuildOptions::timeline, and keeps nothing.
+  static void Survey(BuildOptions options, FunctionRef<void(GraphBuilder&)> read);
 
   const GraphSchema& schema() const { return graph_.schema; }
   ThreadPool& pool() const { return *options_.pool; }
@@ -101,7 +113,8 @@ class GraphBuilder {
   // For each edge list. It is empty if the list has none.
   void AddEdgeHeader(const std::vector<std::string>& header);
 
-  void AddEdge(const Node& source, const Node& target, uint32_t type = 0, double weight = 1);
+  void AddEdge(const Node& source, const Node& target, uint32_t type = 0, double weight = 1,
+               std::optional<double> time = std::nullopt);
   // Sets a feature of the edge that was added last.
   void SetEdgeFeature(uint32_t feature, const FeatureValue& value);
 
@@ -109,7 +122,7 @@ class GraphBuilder {
   Row AddNode(const Node& node, bool listed = true);
   void SetWeight(Row row, double weight);
   void SetFeature(Row row, uint32_t feature, const FeatureValue& value);
-  // For the node that was added last.
+  // These two are for the node that was added last.
   void AddLabel(Row row, std::string_view label);
   void SetPart(Row row, Part part);
   // For a node that training must not see at all.
@@ -173,7 +186,7 @@ class GraphBuilder {
     graph_.summary.content_hash = Mix(graph_.summary.content_hash + value);
   }
   bool Ignores(std::string_view name);
-  bool LeavesOut(table::Key source, table::Key target, uint32_t type);
+  bool LeavesOut(table::Key source, table::Key target, uint32_t type, std::optional<double> time);
   void Learn(const FeatureValue& value, FeatureSpec& spec);
   void Queue(const table::Id& id, const End& end);
   void Flush();

@@ -4,15 +4,18 @@
 #include <filesystem>
 #include <functional>
 #include <list>
+#include <set>
 #include <utility>
 
-#include <set>
 #include "base/os/temporary_folder.h"
 #include "base/text.h"
+#include "data/cells/times.h"
+#include "data/cells/values.h"
 #include "graph/load/edge_columns.h"
 #include "graph/load/held_out_edges.h"
 #include "graph/load/node_cells.h"
 #include "graph/load/readers.h"
+#include "graph/load/timeline.h"
 #include "io/file_system.h"
 #include "io/output_file.h"
 
@@ -152,9 +155,11 @@ class Pass {
         graph_.AddNode({edge.source, source_type}, false);
         return;
       }
+      if (!edge.time && !input_.time.empty() && !input_.may_lack_times)
+        throw InputError("{}: this format has no times. Leave --time out", file.name());
       if (spells_out_types) target_type = graph_.NodeTypeOf(edge.target.name);
       graph_.AddEdge({edge.source, source_type}, {edge.target, target_type},
-                     edge.type.empty() ? 0 : graph_.EdgeType(edge.type), edge.weight);
+                     edge.type.empty() ? 0 : graph_.EdgeType(edge.type), edge.weight, edge.time);
     };
     ReadEdgeFile(file, input_, graph_, {.begin = begin, .add = add, .takes_features = true});
   }
@@ -192,7 +197,8 @@ class Pass {
     for (const auto& [flag, column] : {std::pair("source", &input_.source),
                                        {"target", &input_.target},
                                        {"weight", &input_.weight},
-                                       {"edge-type", &input_.edge_type}}) {
+                                       {"edge-type", &input_.edge_type},
+                                       {"time", &input_.time}}) {
       if (column->empty() || has_edge_columns) continue;
       throw InputError("--{} is '{}', but {} is not a table of edges with columns. Leave it out",
                        flag, Printable(*column), input_.edges.front());
@@ -247,27 +253,84 @@ bool HasSeveralRelations(const GraphFiles& files, const GraphInput& input) {
   return relations.size() > 1;
 }
 
-std::unique_ptr<GraphStore> LoadFiles(const GraphFiles& files, const GraphInput& input,
-                                      BuildOptions options) {
-  HeldOutFilter held_out(input);
-  if (!input.valid.empty() || !input.test.empty())
-    options.leaves_out_edge = std::bind_front(&HeldOutFilter::LeavesOut, &held_out);
-  const auto read = [&](GraphBuilder& graph) { Pass(files, input, graph).Run(); };
-  GraphRows rows = GraphBuilder::Build(options, read);
-  held_out.Finish(rows);
-  if (options.buckets == table::BucketRange() &&
-      rows.summary.nodes() + rows.summary.held_out_edges == 0)
-    throw InputError("{}: there are no edges", input.edges.front());
+// Builds graphs from one input, each without the edges of --valid and --test.
+class Loader {
+ public:
+  Loader(const GraphFiles& files, const GraphInput& input) : files_(files), input_(input) {}
 
-  options.nodes_left_out = std::exchange(rows.held_out_nodes, {});
-  std::unique_ptr<GraphStore> for_training;
-  if (options.for_training && !options.nodes_left_out.empty()) {
+  std::unique_ptr<GraphStore> Load(BuildOptions options) const {
+    Timeline timeline(options.may_classify);
+    std::optional<Timeline::Future> future;
+    if (options.for_training && !input_.time.empty()) {
+      Survey(options, timeline);
+      future = timeline.FindFuture(options.may_hold_out_latest, input_.edges.front());
+    }
+    if (future) options.spare_nodes = &future->nodes;
+    GraphRows rows = Build(options);
+    if (options.buckets == table::BucketRange() &&
+        rows.summary.nodes() + rows.summary.held_out_edges == 0)
+      throw InputError("{}: there are no edges", input_.edges.front());
+
+    options.nodes_left_out = std::exchange(rows.held_out_nodes, {});
+    if (future) {
+      options.nodes_left_out = future->nodes;
+      options.before = future->begin;
+    }
+    if (!options.for_training || (options.nodes_left_out.empty() && !future))
+      return std::make_unique<GraphStore>(std::move(rows));
     options.trained = rows.schema;  // Both graphs then have the same classes and features.
-    for_training = std::make_unique<GraphStore>(GraphBuilder::Build(options, read));
-    rows.summary.hidden_edges = rows.summary.edges() - for_training->summary().edges();
+    const bool is_judged_by_edges = future && future->nodes.empty();
+    if (is_judged_by_edges) rows.valid.edges = timeline.EdgesFrom(future->begin, rows.schema);
+    auto for_training = std::make_unique<GraphStore>(
+        is_judged_by_edges ? BuildBefore(options, rows.valid.edges) : Build(options));
+    if (!future || future->is_given)
+      rows.summary.hidden_edges = rows.summary.edges() - for_training->summary().edges();
+    return std::make_unique<GraphStore>(std::move(rows), std::move(for_training));
   }
-  return std::make_unique<GraphStore>(std::move(rows), std::move(for_training));
-}
+
+ private:
+  void Read(GraphBuilder& graph) const { Pass(files_, input_, graph).Run(); }
+  bool holds_out_edges() const { return !input_.valid.empty() || !input_.test.empty(); }
+
+  void Survey(BuildOptions options, Timeline& timeline) const {
+    HeldOutFilter held_out(input_);
+    if (holds_out_edges())
+      options.leaves_out_edge = std::bind_front(&HeldOutFilter::LeavesOut, &held_out);
+    options.timeline = &timeline;
+    GraphBuilder::Survey(options, [&](GraphBuilder& graph) { Read(graph); });
+  }
+
+  // `visit` is told of each edge that is kept.
+  GraphRows Build(BuildOptions options, const std::function<void(const Edge&)>& visit = {}) const {
+    HeldOutFilter held_out(input_);
+    if (holds_out_edges() || visit) {
+      options.leaves_out_edge = [&](GraphBuilder& graph, table::Key source, table::Key target,
+                                    std::string_view type, std::optional<double> time) {
+        if (holds_out_edges() && held_out.LeavesOut(graph, source, target, type, time)) return true;
+        if (visit) visit({.source = source, .target = target});
+        return false;
+      };
+    }
+    GraphRows rows = GraphBuilder::Build(options, [&](GraphBuilder& graph) { Read(graph); });
+    held_out.Finish(rows);
+    return rows;
+  }
+
+  // Also drops those of the `later` edges whose nodes the graph links already.
+  GraphRows BuildBefore(const BuildOptions& options, std::vector<Edge>& later) const {
+    const auto ends_of = [](const Edge& edge) {
+      return std::pair(std::min(edge.source, edge.target), std::max(edge.source, edge.target));
+    };
+    std::set<std::pair<table::Key, table::Key>> unlinked;
+    for (const Edge& edge : later) unlinked.insert(ends_of(edge));
+    GraphRows rows = Build(options, [&](const Edge& edge) { unlinked.erase(ends_of(edge)); });
+    std::erase_if(later, [&](const Edge& edge) { return !unlinked.contains(ends_of(edge)); });
+    return rows;
+  }
+
+  const GraphFiles& files_;
+  const GraphInput& input_;
+};
 
 }  // namespace
 
@@ -282,6 +345,7 @@ OptionList GraphInput::Files(bool with_labels) {
            {Option::Files("label-file", &label_file, "A node and its labels on each line"),
             Option::Files("split", &split, "A node and train, val or test on each line")});
   }
+  list.push_back({"before", &before, "TIME", "Leave out the edges from this --time on"});
   OptionList how = reading.List();
   std::erase_if(how, [](const Option& option) {
     return option.name == "missing" || option.name == "stream";
@@ -310,6 +374,8 @@ OptionList GraphInput::Columns() {
       {"weight", &weight, "COL",
        "The edge's weight. Default: a column named weight, or a third without a name"},
       {"edge-type", &edge_type, "COL", "The edge's type. Default: a column named type or relation"},
+      {"time", &time, "COL",
+       "When the edge came about. A model is then judged by the latest, without seeing them"},
       {"directed", &directed, "", "Edges lead one way only"},
       {"label", &label, "COL", "The node table's column of labels. Default: one named label"},
       {"numeric", &numeric, "COLS", "Read these node columns, or the label, as numbers"},
@@ -324,13 +390,21 @@ std::unique_ptr<GraphStore> LoadGraph(const GraphInput& input, BuildOptions opti
   if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
   options.directed |= input.directed;
   options.ignored = input.ignore;
+  if (!input.before.empty()) {
+    if (input.time.empty())
+      throw InputError("--before needs --time, the column of the edges' times");
+    options.before = data::SecondsOf(input.before, data::ParseNumber(input.before));
+    if (!options.before)
+      throw InputError("--before is '{}', but must be a number or a date that starts with its year",
+                       Printable(input.before));
+  }
   const GraphFiles files(input);
   if (!input.earlier.exist() && HasSeveralRelations(files, input)) {
     GraphInput related = input;
     related.earlier.relations_by_columns = true;
-    return LoadFiles(files, related, std::move(options));
+    return Loader(files, related).Load(std::move(options));
   }
-  return LoadFiles(files, input, std::move(options));
+  return Loader(files, input).Load(std::move(options));
 }
 
 }  // namespace rowmill::graph

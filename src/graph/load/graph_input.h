@@ -39,11 +39,14 @@ struct GraphInput {
   std::string target;
   std::string weight;
   std::string edge_type;
+  std::string time;
+  std::string before;
   bool directed = false;
   // Not a flag: three columns without a header are head, relation and tail, even if all are
   // numbers.
   bool triples = false;
-  EarlierEdges earlier;  // Not a flag either.
+  EarlierEdges earlier;         // Not a flag either.
+  bool may_lack_times = false;  // Nor this. It is set where `time` is only a trained model's.
 
   // Node columns.
   std::string label;

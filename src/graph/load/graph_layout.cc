@@ -154,9 +154,13 @@ void GraphBuilder::FinishLabels() {
     graph_.labels.Set(row, {.ids = classes});
     graph_.summary.most_labels = std::max<uint64_t>(graph_.summary.most_labels, classes.size());
     Part& part = graph_.parts[row];
-    if (!has_split_) part = Part::kTrain;
-    if (!has_split_ && Random(0, Purpose::kHoldOut).At(graph_.keys[row]) % kSpareOneIn == 0)
-      part = Part::kSpare;
+    if (!has_split_) {
+      const table::Key key = graph_.keys[row];
+      const bool is_spare = options_.spare_nodes != nullptr
+                                ? options_.spare_nodes->contains(key)
+                                : Random(0, Purpose::kHoldOut).At(key) % kSpareOneIn == 0;
+      part = is_spare ? Part::kSpare : Part::kTrain;
+    }
     if (classes.empty()) part = Part::kNone;
     ++graph_.summary.parts[static_cast<size_t>(part)];
   }

@@ -9,7 +9,7 @@
 namespace rowmill::graph {
 
 bool HeldOutFilter::LeavesOut(GraphBuilder& graph, table::Key source, table::Key target,
-                              std::string_view type) {
+                              std::string_view type, std::optional<double> time) {
   if (!std::exchange(has_read_, true)) {
     directed_ = graph.schema().directed;
     by_type_ = input_.triples && !type.empty();
@@ -19,7 +19,11 @@ bool HeldOutFilter::LeavesOut(GraphBuilder& graph, table::Key source, table::Key
   const Listed edge{
       .source = source, .target = target, .type = by_type_ ? table::IdOf(type).key : 0};
   const auto found = links_.find(LinkOf(edge));
-  if (found == links_.end()) return false;
+  if (found == links_.end()) {
+    const bool is_later = earliest_ && time >= earliest_;
+    later_edges_ += is_later && graph.is_first_pass() ? 1 : 0;
+    return is_later;
+  }
   if (graph.is_first_pass()) found->second.Add(kGraph, edge);
   return true;
 }
@@ -42,6 +46,7 @@ void HeldOutFilter::Read(List list, const std::vector<std::string>& patterns, Gr
       const Listed edge{
           .source = text.source.key, .target = text.target.key, .type = table::IdOf(text.type).key};
       edges_[list].push_back(edge);
+      if (text.time) earliest_ = std::min(earliest_.value_or(*text.time), *text.time);
       links_[LinkOf(edge)].Add(list, edge);
     };
     ReadEdgeFile(file, columns, graph, {.begin = begin, .add = add});
@@ -79,6 +84,7 @@ void HeldOutFilter::RequireSameIdTypes(const GraphSchema& schema) const {
 
 void HeldOutFilter::Finish(GraphRows& graph) const {
   RequireSameIdTypes(graph.schema);
+  graph.summary.held_out_edges = later_edges_;
   for (const auto& [link, listings] : links_)
     graph.summary.held_out_edges += listings.In(kGraph) != 0 ? 1 : 0;
   std::unordered_map<table::Key, int64_t> types;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -15,7 +16,8 @@ namespace rowmill::graph {
 
 // Keeps the edges of --valid and --test out of a graph while it is built. A model of triples
 // predicts an edge of one type, so only that edge is left out. Other models predict any link
-// between two nodes, so all edges between those are left out.
+// between two nodes, so all edges between those are left out. With times, so is every edge from
+// the earliest held-out one on.
 class HeldOutFilter {
  public:
   // `input` must outlive this.
@@ -23,7 +25,8 @@ class HeldOutFilter {
 
   // For BuildOptions::leaves_out_edge. The held-out files are read at the graph's first edge, when
   // it is known how edges are to be read.
-  bool LeavesOut(GraphBuilder& graph, table::Key source, table::Key target, std::string_view type);
+  bool LeavesOut(GraphBuilder& graph, table::Key source, table::Key target, std::string_view type,
+                 std::optional<double> time);
   // Once the graph is built, gives it the held-out edges and their count.
   void Finish(GraphRows& graph) const;
 
@@ -62,6 +65,8 @@ class HeldOutFilter {
   bool has_read_ = false;
   bool directed_ = false;
   bool by_type_ = false;
+  std::optional<double> earliest_;
+  uint64_t later_edges_ = 0;  // Those that only their time leaves out.
   std::array<std::vector<Listed>, 2> edges_;
   std::unordered_map<Listed, Listings, ListedHash> links_;
   // The last held-out file whose ids have types, and the last whose ids have none.

@@ -1,6 +1,7 @@
 // One pass over one file, in each format. Faults are InputErrors that name the file and the place.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,7 @@ struct EdgeText {
   table::Id target;
   std::string_view type;
   double weight = 1;
+  std::optional<double> time;
   bool is_lone_node = false;  // The source has no edge on this line, and there is no target.
 };
 

@@ -44,13 +44,13 @@ Buffer<table::Key> Sources(std::span<const graph::Edge> edges) {
 }  // namespace
 
 graph::Population ExamplesOf(const GraphModel& model, data::Portion portion) {
+  if (!model.is_supervised()) {
+    const bool are_edges = model.family == Family::kLine || model.family == Family::kTriples;
+    return {are_edges ? graph::Population::kEdges : graph::Population::kNodes};
+  }
   if (portion == data::Portion::kNotHeldOut) return graph::Population::Of({graph::Part::kTrain});
   if (portion == data::Portion::kHeldOut) return graph::Population::Of({graph::Part::kSpare});
-  if (model.is_supervised())
-    return graph::Population::Of({graph::Part::kTrain, graph::Part::kSpare});
-  return {model.family == Family::kLine || model.family == Family::kTriples
-              ? graph::Population::kEdges
-              : graph::Population::kNodes};
+  return graph::Population::Of({graph::Part::kTrain, graph::Part::kSpare});
 }
 
 BatchMaker::BatchMaker(const GraphModel& model, const graph::Graph& graph)

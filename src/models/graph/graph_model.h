@@ -40,6 +40,10 @@ struct GraphModelOptions {
   // Chooses the model if need be, and gives the defaults that suit this graph. Throws an InputError
   // for a setting that the model has no use for.
   void Complete(const graph::GraphSchema& schema, const graph::GraphSummary& summary);
+  // Whether the model, if it is named, is a graph neural network.
+  bool is_network() const {
+    return model != "deepwalk" && model != "node2vec" && model != "line" && !scores_triples();
+  }
   bool scores_triples() const { return model == "transe" || model == "distmult"; }
 };
 

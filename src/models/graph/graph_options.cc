@@ -83,7 +83,7 @@ void GraphModelOptions::Complete(const graph::GraphSchema& schema,
     if (option == std::remove_cvref_t<decltype(option)>()) option = value;
   };
   const bool walks = model == "deepwalk" || model == "node2vec";
-  const bool network = !walks && model != "line" && !scores_triples();
+  const bool network = is_network();
   // The others learn a vector for each node from the edges anyway.
   if (!network) use_id = unsupervised = false;
   if (network) {

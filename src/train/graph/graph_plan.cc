@@ -16,7 +16,7 @@ using Family = models::GraphModel::Family;
 
 // Up to this many examples, an epoch is cheap, and its loss noisy. See Stopping.
 constexpr uint64_t kFewExamples = 50'000;
-// Fewer spare nodes than this could not judge an epoch.
+// Fewer spare nodes or edges than this could not judge an epoch.
 constexpr uint64_t kFewestSpare = 30;
 
 // From so many on, a step has more lanes.
@@ -219,6 +219,8 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, io::FileSystem
     // Labels play no part in such a model, so new ones are welcome.
     if (!model.is_supervised()) build.trained->classes.clear();
   }
+  build.may_hold_out_latest = options.valid.empty() && !options.steps.FixedEpochs();
+  build.may_classify = options.model.is_network() && !options.model.unsupervised;
   build.amounts = options.input.LabelAmounts();
   build.label_name = options.input.LabelName();
   build.directed = options.input.triples = options.model.scores_triples();
@@ -230,6 +232,7 @@ GraphLoading GraphLoading::ForPrediction(graph::GraphInput input,
   if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
   const checkpoint::Manifest manifest = model.ReadManifest(checkpoint::ModelKind::kGraph);
   const models::GraphModel& trained = manifest.graph.value();
+  input.may_lack_times = input.time.empty() && input.before.empty();
   FillUnset(input.Columns(), manifest.options);
   input.triples = trained.schema.from_triples;
   input.earlier = EdgesOfTraining(trained.schema);
@@ -272,7 +275,8 @@ GraphPlan PlanGraph(GraphTrainOptions options, const graph::Graph& graph,
   for (const std::string& path : own.pretrained)
     plan.pretrained.push_back(
         {.path = path, .encoding = own.input.reading.encoding, .training_ids = NodesOf(graph)});
-  if (!own.valid.empty()) plan.valid = graph.HeldOut(graph::Part::kValid);
+  if (!own.valid.empty() || !own.input.time.empty())
+    plan.valid = graph.HeldOut(graph::Part::kValid);
   if (!own.test.empty()) plan.test = graph.HeldOut(graph::Part::kTest);
   if (!plan.manifest.graph) PlanFresh(graph, plan);
   const models::GraphModel& model = plan.manifest.graph.value();
@@ -300,8 +304,11 @@ GraphPlan PlanGraph(GraphTrainOptions options, const graph::Graph& graph,
   plan.has_validation =
       model.is_supervised() ? summary.NodesIn(graph::Part::kValid) != 0 : !own.valid.empty();
   plan.epochs = own.steps.FixedEpochs();
-  if (!plan.epochs && !plan.has_validation &&
-      (!model.is_supervised() || summary.NodesIn(graph::Part::kSpare) < kFewestSpare))
+  const uint64_t spare =
+      model.is_supervised() ? summary.NodesIn(graph::Part::kSpare) : plan.valid.edges.size();
+  plan.holds_out_latest =
+      !own.input.time.empty() && !plan.has_validation && (!model.is_supervised() || spare != 0);
+  if (!plan.epochs && !plan.has_validation && spare < kFewestSpare)
     plan.epochs = UsualEpochs(model, examples, static_cast<uint64_t>(own.steps.batch.value()));
   return plan;
 }

@@ -38,6 +38,8 @@ struct GraphPlan : RunPlan {
   graph::HeldOutEdges valid;
   graph::HeldOutEdges test;
   bool has_validation = false;
+  // Whether Graph::ForTraining lacks only the latest tenth, which the run ends by learning.
+  bool holds_out_latest = false;
   // Set unless the epochs are judged.
   std::optional<uint64_t> epochs;
 };

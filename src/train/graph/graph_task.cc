@@ -32,7 +32,11 @@ class GraphTask final : public TrainingTask {
         graph_servers_(graph_servers),
         source_(model_, graph.ForTraining(), pool),
         network_(model_.architecture, pool, plan_.options.steps.ProductPrecision()),
-        scorer_(model_, graph, worker, pool) {}
+        scorer_(model_, graph, worker, pool) {
+    if (!plan_.holds_out_latest) return;
+    whole_source_.emplace(model_, graph, pool);
+    past_scorer_.emplace(model_, graph.ForTraining(), worker, pool);
+  }
 
   RunPlan& plan() override { return plan_; }
   const RunOptions& options() const override { return plan_.options; }
@@ -42,12 +46,15 @@ class GraphTask final : public TrainingTask {
     // Epochs of pairs gain a little each, for a long time, which calls for a small input's
     // patience.
     constexpr uint64_t kPatient = 32'768;
-    return {plan_.epochs, model_.is_supervised() ? plan_.state.records : kPatient, true,
-            plan_.has_validation, plan_.can_restart()};
+    return {.fixed_epochs = plan_.epochs,
+            .records = model_.is_supervised() ? plan_.state.records : kPatient,
+            .has_validation = plan_.has_validation,
+            .can_restart = plan_.can_restart() && plan_.state.records};
   }
 
   void MakePass(data::PassOptions pass, FunctionRef<void(data::Source&)> train) override {
-    source_.MakePass(pass, train);
+    const bool is_whole = whole_source_ && pass.portion != data::Portion::kNotHeldOut;
+    (is_whole ? *whole_source_ : source_).MakePass(pass, train);
   }
 
   double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
@@ -69,7 +76,8 @@ class GraphTask final : public TrainingTask {
 
   eval::Evaluation Validate() override {
     if (!model_.is_supervised())
-      return {eval::ScoreLinks(scorer_, plan_.valid, {}, QueriesFor(kJudgedPairs))};
+      return {eval::ScoreLinks(past_scorer_ ? *past_scorer_ : scorer_, plan_.valid, {},
+                               QueriesFor(kJudgedPairs))};
     return {eval::ScoreNodes(
         scorer_,
         graph::Population::Of({plan_.has_validation ? graph::Part::kValid : graph::Part::kSpare}),
@@ -126,6 +134,9 @@ class GraphTask final : public TrainingTask {
   models::GraphSource source_;
   nn::Network network_;
   eval::GraphScorer scorer_;
+  // These are set if GraphPlan::holds_out_latest is.
+  std::optional<models::GraphSource> whole_source_;
+  std::optional<eval::GraphScorer> past_scorer_;
 };
 
 }  // namespace
