@@ -1,12 +1,11 @@
 """A graph and its samplers, in this process or on servers."""
 
-import csv
+import contextlib
 import itertools
 import json
 import operator
 import os
 import secrets
-import tempfile
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -14,9 +13,10 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rowmill import _core, _job
+from rowmill import _core, _job, _relay
 from rowmill._arrow import publish
 from rowmill._core import Choice, InputError, Measure
+from rowmill._edge_rows import are_rows, as_edge_table
 from rowmill._ids import Floats, Ids, Shape, as_array, as_integers, decode, encode
 from rowmill._options import Data, checked, paths_of, takes
 from rowmill._samples import Bags, Keys, Neighbors, Sample, Subgraph, Walks, edge_values, spread
@@ -45,7 +45,8 @@ class Graph:
     """
 
     def __init__(self, native: _core.Graph, distributed: bool) -> None:
-        self._native, self.distributed = native, distributed
+        self._opened, self._process, self.distributed = native, os.getpid(), distributed
+        self._route = _relay.offer(native) if distributed else None
         facts = json.loads(native.describe())
         self.num_nodes: int = sum(facts["summary"]["nodes_by_type"])
         self.num_edges: int = sum(facts["summary"]["edges_by_type"])
@@ -85,13 +86,12 @@ class Graph:
             raise InputError(f"a graph's name cannot be empty or start with '#': {name!r}")
         options |= {"edges": edges, "nodes": nodes, "directed": directed}
         frames: list[_core.Frame] = []
-        with tempfile.TemporaryDirectory(prefix="rowmill-") as folder:
-            if are_rows := _are_rows(edges):
-                options["edges"] = _write_rows(edges, os.path.join(folder, "edges.csv"))
+        with contextlib.ExitStack() as stack:
+            options["edges"] = as_edge_table(edges, stack)
             options |= {
                 n: paths_of(options.get(n), partial(publish, frames, False)) for n in _FILES
             }
-            in_memory = are_rows or bool(frames)
+            in_memory = are_rows(edges) or bool(frames)
             if in_memory and distributed:
                 raise InputError("servers read a graph from files. Save it where they can see it")
             job = None if in_memory else _job.for_placing(distributed)
@@ -107,6 +107,21 @@ class Graph:
         job = _job.for_placing(True)
         assert job is not None
         return cls(_core.load_graph({}, job._connection, name), True)
+
+    @property
+    def _native(self) -> _core.Graph:
+        if self._route and self._process != os.getpid():
+            self._opened, self._process = self._route.open(), os.getpid()
+        return self._opened
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A graph on servers can be sent to a process on this machine, while this one holds it."""
+        if not self._route:
+            raise TypeError(
+                "a graph in this process's memory cannot be pickled. Load it in each process, or "
+                "start them with 'fork'"
+            )
+        return vars(self) | {"_opened": None, "_process": None}
 
     def __repr__(self) -> str:
         kind = "directed" if self.directed else "undirected"
@@ -223,7 +238,9 @@ class Graph:
         edge_index = np.stack([far, np.repeat(np.arange(len(counts)), counts)])
         importance = found["importance"] if found["importance"].size else np.ones(len(far), "f4")
         places = found["seeds"].astype(np.int64), found["hop_ends"].tolist(), edge_index
-        return Subgraph(self, found["keys"], *places, *edge_values(found, len(far)), importance)
+        relations = found["relations"] if found["relations"].size else np.zeros(len(far), "u4")
+        edges = *edge_values(found, len(far)), importance, relations % 2 == 1
+        return Subgraph(self, found["keys"], *places, *edges)
 
     def walk(
         self,
@@ -363,24 +380,6 @@ class Graph:
 
 
 _NO_KEY = np.uint64(_core.empty_text_key)
-
-
-def _are_rows(edges: Any) -> bool:
-    if isinstance(edges, list | tuple):
-        return len(edges) > 0 and isinstance(edges[0], list | tuple)
-    return hasattr(edges, "__dlpack__") and not hasattr(edges, "__arrow_c_stream__")
-
-
-def _write_rows(edges: Any, path: str) -> str:
-    rows = edges if isinstance(edges, list | tuple) else as_array(edges).tolist()
-    widths = {len(row) if isinstance(row, list | tuple) else 1 for row in rows}
-    if widths not in ({2}, {3}):
-        raise InputError("each edge is a row of source, target and perhaps weight")
-    for end in (0, 1):
-        encode([row[end] for row in rows])  # Refuses floats.
-    with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([["source", "target", "weight"][: widths.pop()], *rows])
-    return path
 
 
 def _texts(found: dict[str, Any]) -> list[bytes]:

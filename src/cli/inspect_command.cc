@@ -27,18 +27,23 @@ std::string OtherSaves(const checkpoint::ModelDirectory& directory,
   return text;
 }
 
+Json TargetOf(const models::GraphModel& model) {
+  if (model.is_regression()) return {{"task", "regression"}};
+  return {{"classes", model.schema.classes}};
+}
+
 void InspectModel(const CommandLine& line, const checkpoint::ModelDirectory& directory) {
   const checkpoint::Manifest manifest =
       directory.Open([&](const checkpoint::Manifest& m) { directory.Verify(m); });
   const train::TrainState state = train::TrainState::FromJson(manifest.training);
-  std::string text = api::Line("model", fmt::format("{}, format version {}, checksums verified",
-                                                    Printable(manifest.options.value("model", "")),
-                                                    manifest.format_version));
+  std::string text =
+      api::Line("model", fmt::format("{}, format version {}, checksums verified",
+                                     Printable(manifest.ModelName()), manifest.format_version));
   text += api::Line(
       "training",
       fmt::format("{} at step {}, after {} examples", state.finished ? "finished" : "unfinished",
                   FormatCount(manifest.snapshot.step), FormatCount(state.examples)));
-  if (!manifest.graph) text += api::Line("label", LabelOf(manifest.schema));
+  if (manifest.is_of_clicks()) text += api::Line("label", LabelOf(manifest.schema));
   text += api::Line("rows", FormatCount(manifest.Rows())) +
           api::Line("digest", manifest.snapshot.Digest());
   const checkpoint::Snapshot::Sizes sizes = manifest.snapshot.Measure();
@@ -75,8 +80,9 @@ void InspectModel(const CommandLine& line, const checkpoint::ModelDirectory& dir
               {"kept_steps", kept_steps},
               {"finished", state.finished},
               {"examples", state.examples},
-              {"target", manifest.graph ? Json{{"classes", manifest.graph->schema.classes}}
-                                        : manifest.schema.target().ToJson()},
+              {"target", manifest.graph         ? TargetOf(*manifest.graph)
+                         : manifest.recommender ? Json()
+                                                : manifest.schema.target().ToJson()},
               {"options", manifest.options},
               {"tables", std::move(tables)}},
              text);

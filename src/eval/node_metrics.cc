@@ -53,6 +53,73 @@ Metrics SummariseNodes(const std::vector<NodeResult>& results) {
   return metrics;
 }
 
+// The AUC of each class against the others. It takes memory for each node and class, so it is not
+// measured for many classes.
+class ClassAucs {
+ public:
+  explicit ClassAucs(size_t classes) : scores_(classes <= kMostClasses ? classes : 0) {}
+
+  // Add reads what this writes for a node.
+  void Append(std::span<const float> probabilities, std::span<const table::Key> labels,
+              std::string& bytes) const {
+    for (size_t i = 0; i < scores_.size(); ++i) {
+      AppendValue(probabilities[i], bytes);
+      AppendValue(std::ranges::binary_search(labels, i), bytes);
+    }
+  }
+
+  void Add(ByteReader& in) {
+    for (Scores& scores : scores_) {
+      const double probability = std::clamp<double>(in.Value<float>(), 1e-30, 1 - 1e-9);
+      const auto logit = static_cast<float>(Log(probability / (1 - probability)));
+      scores.Add({&logit, 1}, in.Value<bool>() ? 1 : 0);
+    }
+  }
+
+  // Over the classes that some nodes have, and some lack.
+  std::optional<double> Mean() {
+    double sum = 0;
+    double count = 0;
+    for (Scores& scores : scores_) {
+      const std::optional<double> auc = scores.Summarise().auc;
+      sum += auc.value_or(0);
+      count += auc ? 1 : 0;
+    }
+    return count == 0 ? std::nullopt : std::optional(sum / count);
+  }
+
+ private:
+  static constexpr size_t kMostClasses = 64;
+
+  std::vector<Scores> scores_;
+};
+
+Metrics ScoreAmounts(GraphScorer& scorer, std::span<const table::Key> all) {
+  const auto compute = [&](uint64_t first, size_t count) {
+    graph::NodeData data;
+    scorer.graph().LookUp({.labels = true}, all.subspan(first, count), data);
+    const ConstMatrix outputs = scorer.Logits(all.subspan(first, count));
+    std::string bytes;
+    for (size_t i = 0; i < count; ++i) {
+      AppendValue(outputs[i][0], bytes);
+      AppendValue(graph::GraphSchema::ScaledAmount(data.labels.IdsOf(i)[0]), bytes);
+    }
+    return bytes;
+  };
+  const std::vector<double>& scale = scorer.model().schema.label_scale;
+  Scores scores({data::Task::kRegression}, scale[0], scale[1]);
+  std::vector<float> losses;
+  ShareOut(scorer.worker(), all.size(), scorer.chunk(), compute, [&](std::string_view bytes) {
+    for (ByteReader in(bytes); !in.done();) {
+      const auto output = in.Value<float>();
+      losses.push_back(static_cast<float>(scores.Add({&output, 1}, in.Value<float>())));
+    }
+  });
+  Metrics metrics = scores.Summarise();
+  metrics.losses = std::move(losses);
+  return metrics;
+}
+
 struct Examples {
   MatrixBuffer vectors;
   graph::NodeData data;
@@ -145,6 +212,18 @@ std::vector<table::Key> PredictedClasses(bool multi_label, std::span<const float
   return classes;
 }
 
+std::vector<float> NodePredictions(const models::GraphModel& model, std::span<const float> logits) {
+  if (const std::vector<double>& scale = model.schema.label_scale; model.is_regression())
+    return {static_cast<float>(scale[0] + scale[1] * logits[0])};
+  std::vector<float> probabilities(logits.size());
+  if (model.multi_label) {
+    std::ranges::transform(logits, probabilities.begin(), nn::Probability);
+  } else {
+    nn::Softmax(logits, probabilities);
+  }
+  return probabilities;
+}
+
 void EmbedAll(GraphScorer& scorer, std::span<const table::Key> nodes, Matrix out) {
   for (size_t first = 0; first < nodes.size(); first += scorer.chunk()) {
     const size_t count = std::min(scorer.chunk(), nodes.size() - first);
@@ -167,8 +246,11 @@ Buffer<table::Key> SomeNodes(const graph::Graph& graph, const graph::Population&
   return nodes;
 }
 
-Metrics ScoreClassifier(GraphScorer& scorer, graph::Part part, uint64_t limit) {
-  const Buffer<table::Key> all = SomeNodes(scorer.graph(), graph::Population::Of({part}), limit);
+Metrics ScoreNodes(GraphScorer& scorer, const graph::Population& population, uint64_t limit) {
+  const Buffer<table::Key> all = SomeNodes(scorer.graph(), population, limit);
+  if (scorer.model().is_regression()) return ScoreAmounts(scorer, all);
+  const size_t classes = scorer.model().schema.classes.size();
+  ClassAucs aucs(classes);
   const bool multi_label = scorer.model().multi_label;
   const auto compute = [&](uint64_t first, size_t count) {
     const std::span<const table::Key> nodes = std::span(all).subspan(first, count);
@@ -182,14 +264,18 @@ Metrics ScoreClassifier(GraphScorer& scorer, graph::Part part, uint64_t limit) {
       const std::span<const table::Key> labels = data.labels.IdsOf(i);
       const double loss = nn::LabelLoss(multi_label, row, labels, logit_gradients);
       AppendValue(NodeResult::Of(loss, PredictedClasses(multi_label, row), labels), bytes);
+      aucs.Append(NodePredictions(scorer.model(), row), labels, bytes);
     }
     return bytes;
   };
   std::vector<NodeResult> results;
   ShareOut(scorer.worker(), all.size(), scorer.chunk(), compute, [&](std::string_view bytes) {
-    for (ByteReader in(bytes); !in.done();) results.push_back(in.Value<NodeResult>());
+    for (ByteReader in(bytes); !in.done(); aucs.Add(in)) results.push_back(in.Value<NodeResult>());
   });
-  return SummariseNodes(results);
+  Metrics metrics = SummariseNodes(results);
+  if (const std::optional<double> auc = aucs.Mean())
+    metrics.own_figures.push_back({.key = "auc", .name = "AUC", .value = auc});
+  return metrics;
 }
 
 Metrics ScoreEmbeddings(GraphScorer& scorer) {

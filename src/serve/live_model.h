@@ -10,7 +10,9 @@
 
 #include "base/function_ref.h"
 #include "checkpoint/model_directory.h"
+#include "serve/served_graph.h"
 #include "serve/served_model.h"
+#include "serve/served_recommender.h"
 
 namespace rowmill::serve {
 
@@ -21,7 +23,10 @@ class LiveModel {
   // Keeps the model as it is. A thread holds one at a time.
   struct Lease {
     std::shared_lock<std::shared_mutex> lock;
-    const ServedModel& model;
+    // One of these is set.
+    const ServedModel* clicks = nullptr;
+    const ServedRecommender* recommender = nullptr;
+    ServedGraph* graph = nullptr;
   };
 
   // What is being served.
@@ -32,7 +37,7 @@ class LiveModel {
   };
 
   // Loads the model on so many threads, or throws if there is none. `directory` must outlive this.
-  LiveModel(const checkpoint::ModelDirectory& directory, int threads);
+  LiveModel(const checkpoint::ModelDirectory& directory, int threads, GraphLoader load_graph = {});
 
   // Thread-safe, as are the counts.
   Lease Use() const;
@@ -52,6 +57,8 @@ class LiveModel {
   void ChangeExclusively(FunctionRef<void()> change);
 
   const checkpoint::ModelDirectory& directory_;
+  const int threads_;
+  const GraphLoader load_graph_;
   std::string loaded_text_;
   std::string failed_text_;
   std::string last_fault_;
@@ -62,7 +69,10 @@ class LiveModel {
   // The shared mutex alone would let a stream of requests keep a change waiting for ever.
   mutable std::mutex turnstile_;
   mutable std::shared_mutex in_use_;
+  // One of these is set.
   std::unique_ptr<ServedModel> model_;
+  std::unique_ptr<ServedRecommender> recommender_;
+  std::unique_ptr<ServedGraph> graph_;
 
   mutable std::mutex checkpoint_mutex_;
   Checkpoint checkpoint_;

@@ -19,13 +19,13 @@ std::optional<int64_t> StartOfDay(int year, int month, int day) {
   return std::chrono::sys_days(date).time_since_epoch().count() * kSecondsInDay;
 }
 
+}  // namespace
+
 double SecondsOfCount(double count) {
   constexpr double kMostSeconds = 1e11;  // The year 5138.
   while (std::abs(count) >= kMostSeconds) count /= 1000;
   return count;
 }
-
-}  // namespace
 
 std::string Moment::DateText() const {
   const std::chrono::year_month_day date(
@@ -90,6 +90,13 @@ std::optional<int64_t> ParseTime(std::string_view cell) {
     if (const auto day = StartOfDay(digits / 10000, digits / 100 % 100, digits % 100)) return day;
   }
   return static_cast<int64_t>(std::floor(SecondsOfCount(*count)));
+}
+
+std::optional<double> SecondsOf(std::string_view cell, std::optional<double> number) {
+  if (number && std::isfinite(*number)) return SecondsOfCount(*number);
+  const std::optional<Moment> moment = ParseDate(cell);
+  if (!moment) return std::nullopt;
+  return static_cast<double>(moment->seconds) + 1e-9 * static_cast<double>(moment->nanoseconds);
 }
 
 bool IsRecentEpoch(double count) {

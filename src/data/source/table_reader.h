@@ -60,6 +60,8 @@ class TableReader {
   bool IsMissingNumber(std::string_view cell) const { return missing_numbers_.Has(cell); }
   bool HasPlainNumbers(size_t column) const;
   std::optional<double> ParseIn(size_t column, std::string_view cell) const;
+  // As SecondsOf gives it. Throws a BadValue if it is no time.
+  double TimeIn(size_t column, std::string_view cell) const;
   // Whether the column's sampled cells are numbers or missing, and not all missing.
   bool HoldsNumbers(size_t column) const;
 
@@ -111,6 +113,12 @@ class TableReader {
   CutRow row_;
 };
 
+// pandas leaves its index without a name.
+bool IsUnnamedIndex(const TableReader& table, size_t column);
+
+// The items of "[a, b]", "a|b", "a;b", "a,b" or "1 2". Any other cell is one item, unless it is
+// missing.
+std::vector<std::string_view> SplitItems(std::string_view cell, const MissingWords& missing);
 // The items of a cell such as [0.5, 2] or [0.5 2].
 std::vector<std::string_view> ItemsOfVector(std::string_view cell);
 

@@ -5,8 +5,10 @@
 #include <optional>
 
 #include "base/text.h"
+#include "data/source/adjacency_lines.h"
 #include "data/source/staged_rows.h"
 #include "graph/load/edge_columns.h"
+#include "graph/load/edge_features.h"
 #include "graph/load/node_cells.h"
 #include "graph/load/readers.h"
 
@@ -30,11 +32,12 @@ table::Id IdIn(const std::string& type, std::string_view cell, std::string& scra
 class EdgeStage final : public data::RowStage {
  public:
   EdgeStage(const data::TableReader& table, const EdgeColumns& columns, const EdgeFileFacts& facts,
-            EdgeSink sink)
-      : table_(table), columns_(columns), facts_(facts), sink_(sink) {}
+            const EdgeFeatures* features, EdgeSink sink)
+      : table_(table), columns_(columns), facts_(facts), features_(features), sink_(sink) {}
 
   void Clear() override {
     edges_.clear();
+    cells_.clear();
     names_.Clear();
   }
 
@@ -49,10 +52,16 @@ class EdgeStage final : public data::RowStage {
       if (!weight) throw data::BadValue("the weight '{}' is not a number", Printable(cell));
       edge.weight = *weight;
     }
+    if (columns_.time) edge.time = table_.TimeIn(*columns_.time, cells[*columns_.time]);
     edges_.push_back(edge);
+    if (features_ != nullptr) cells_.insert(cells_.end(), cells.begin(), cells.end());
   }
 
-  void Use(size_t row) override { sink_.add(edges_[row]); }
+  void Use(size_t row) override {
+    sink_.add(edges_[row]);
+    const size_t width = table_.columns().size();
+    if (features_ != nullptr) features_->Store(std::span(cells_).subspan(row * width, width));
+  }
 
  private:
   table::Id Id(const std::string& type, std::string_view cell) {
@@ -65,7 +74,9 @@ class EdgeStage final : public data::RowStage {
   const data::TableReader& table_;
   const EdgeColumns& columns_;
   const EdgeFileFacts& facts_;
+  const EdgeFeatures* const features_;  // Null if there are none.
   const EdgeSink sink_;
+  std::vector<std::string_view> cells_;
   std::vector<EdgeText> edges_;
   std::string scratch_;
   data::TextArena names_;
@@ -80,6 +91,13 @@ void ReadEdgeList(data::SourceFile& file, const GraphInput& input, GraphBuilder&
   facts.is_oblong_matrix =
       is_matrix && table.titles().at(0).size() > 1 && table.titles()[0][0] != table.titles()[0][1];
   const EdgeColumns columns = ChooseEdgeColumns(table, input, facts);
+  std::optional<EdgeFeatures> features;
+  if (sink.takes_features && features.emplace(table, columns, input, graph).size() == 0)
+    features.reset();
+  if (features) {
+    std::string& note = facts.notes.back();
+    note = note.substr(0, note.rfind("; ignoring")) + "; its other columns are features";
+  }
   ChooseNodeTypes(table, columns, input, facts);
   for (const std::string& note : facts.notes) graph.Note(note);
   sink.begin(facts);
@@ -88,16 +106,12 @@ void ReadEdgeList(data::SourceFile& file, const GraphInput& input, GraphBuilder&
        {columns.source, columns.target, columns.weight.value_or(columns.source)})
     table.KeepTyped(column);
   const auto make_stage = [&]() -> std::unique_ptr<data::RowStage> {
-    return std::make_unique<EdgeStage>(table, columns, facts, sink);
+    return std::make_unique<EdgeStage>(table, columns, facts, features ? &*features : nullptr,
+                                       sink);
   };
-  try {
+  data::SuggestingAdjacency(table, "a node and its neighbours", [&] {
     data::ForEachRowInStages(table, graph.pool(), make_stage, [&] { graph.CountSkippedLine(); });
-  } catch (const data::BadRecord& fault) {
-    const std::string_view message = fault.what();
-    if (table.has_header() || message.find(": found ") == message.npos) throw;
-    throw InputError("{}. If each line is a node and its neighbours, give --format adjacency",
-                     message);
-  }
+  });
 }
 
 void ReadAdjacencyList(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph,
@@ -114,17 +128,11 @@ void ReadAdjacencyList(data::SourceFile& file, const GraphInput& input, GraphBui
   std::string target;
   const auto read = [&](data::TableReader::Cells cells) {
     EdgeText edge{.source = IdIn(facts.source_type, cells[0], source), .is_lone_node = true};
-    for (const std::string_view cell : cells.subspan(1)) {
-      const bool is_list =
-          data::IsBracketed(cell) || (cells.size() == 2 && cell.find_first_of(", ") != cell.npos);
-      for (const std::string_view neighbour :
-           is_list ? ItemsOf(cell, data::MissingWords()) : std::vector{cell}) {
-        if (neighbour.empty()) continue;
-        edge.target = IdIn(facts.target_type, neighbour, target);
-        edge.is_lone_node = false;
-        sink.add(edge);
-      }
-    }
+    data::ForEachNeighbour(cells, [&](std::string_view neighbour) {
+      edge.target = IdIn(facts.target_type, neighbour, target);
+      edge.is_lone_node = false;
+      sink.add(edge);
+    });
     if (edge.is_lone_node) sink.add(edge);
   };
   table.ForEachRow(read, [&] { graph.CountSkippedLine(); });
@@ -191,8 +199,7 @@ void ThrowUntypedIds(const std::string& file, const std::vector<std::string>& ty
 
 void ReadEdgeFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph,
                   EdgeSink sink) {
-  if (input.reading.format == "adjacency" || file.name().ends_with(".adjlist") ||
-      file.name().ends_with(".adjlist.gz"))
+  if (data::IsAdjacencyList(file, input.reading))
     return ReadAdjacencyList(file, input, graph, sink);
   const bool triples = IsNTriples(file);
   if (!triples && !file.head().starts_with("DIRECTED\t") &&

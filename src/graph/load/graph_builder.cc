@@ -11,6 +11,7 @@
 #include "base/os/interrupt.h"
 #include "base/text.h"
 #include "data/cells/values.h"
+#include "graph/load/timeline.h"
 #include "kernels/rows.h"
 
 namespace rowmill::graph {
@@ -81,15 +82,19 @@ std::vector<std::string> GraphBuilder::Names::Freeze() {
 GraphBuilder::GraphBuilder(const BuildOptions& options)
     : options_(options),
       placing_threads_(
-          std::bit_floor(static_cast<uint32_t>(std::min(pool().size(), kMostPlacingThreads)))) {
+          std::bit_floor(static_cast<uint32_t>(std::min(pool().size(), kMostPlacingThreads)))),
+      amounts_(options.amounts) {
   queued_.resize(kEndsForAThread * placing_threads_);
   queued_keys_.resize(queued_.size());
   queued_names_.resize(queued_.size());
   graph_.schema.directed = options.directed;
   if (!options.trained) return;
   graph_.schema.node_features = options.trained->node_features;
+  if (options.trained->classes.empty()) return;
   for (const std::string& name : options.trained->classes) classes_.Number(name);
-  if (!options.trained->classes.empty()) classes_.Freeze();
+  graph_.schema.classes = classes_.Freeze();
+  graph_.schema.label_scale = options.trained->label_scale;
+  amounts_ = BuildOptions::Amounts::kNever;
 }
 
 GraphRows GraphBuilder::Build(const BuildOptions& options, FunctionRef<void(GraphBuilder&)> read) {
@@ -110,6 +115,12 @@ GraphRows GraphBuilder::Build(const BuildOptions& options, FunctionRef<void(Grap
   builder.FinishLabels();
   builder.Summarise();
   return std::move(builder.graph_);
+}
+
+void GraphBuilder::Survey(BuildOptions options, FunctionRef<void(GraphBuilder&)> read) {
+  options.buckets = {.begin = 0, .end = 0};
+  GraphBuilder builder(options);
+  read(builder);
 }
 
 uint32_t GraphBuilder::NodeTypeOf(std::string_view typed_id) {
@@ -155,11 +166,13 @@ void GraphBuilder::AddEdgeHeader(const std::vector<std::string>& header) {
   if (common != header) common.clear();
 }
 
-bool GraphBuilder::LeavesOut(table::Key source, table::Key target, uint32_t type) {
+bool GraphBuilder::LeavesOut(table::Key source, table::Key target, uint32_t type,
+                             std::optional<double> time) {
+  if (options_.before && time >= options_.before) return true;
   const std::unordered_set<table::Key>& nodes = options_.nodes_left_out;
   if (!nodes.empty() && (nodes.contains(source) || nodes.contains(target))) return true;
   return options_.leaves_out_edge &&
-         options_.leaves_out_edge(*this, source, target, edge_types_.NameOf(type));
+         options_.leaves_out_edge(*this, source, target, edge_types_.NameOf(type), time);
 }
 
 // Inlined, the end is written straight to its place. A copy through the stack would stall.
@@ -170,7 +183,8 @@ bool GraphBuilder::LeavesOut(table::Key source, table::Key target, uint32_t type
   ++queued_count_;
 }
 
-void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type, double weight) {
+void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type, double weight,
+                           std::optional<double> time) {
   const float stored = Checked(weight);
   ++edges_;
   last_edge_is_here_ = false;
@@ -180,7 +194,10 @@ void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type
     AddNode(target, false);
     return;
   }
-  if (LeavesOut(source.id.key, target.id.key, type)) return;
+  if (LeavesOut(source.id.key, target.id.key, type, time)) return;
+  if (time) Absorb(std::bit_cast<uint64_t>(*time));
+  if (time && options_.timeline != nullptr)
+    options_.timeline->AddEdge(source.id.key, target.id.key, edge_types_.NameOf(type), *time);
   Absorb(Mix(source.id.key) + target.id.key + (uint64_t{std::bit_cast<uint32_t>(stored)} << 32));
   if (!filling_) {
     graph_.schema.weighted |= stored != 1;
@@ -302,6 +319,7 @@ GraphBuilder::Row GraphBuilder::AddNode(const Node& node, bool listed) {
   const table::Key key = node.id.key;
   if (options_.nodes_left_out.contains(key)) return kNoRow;
   Absorb(key);
+  last_node_ = key;
   lists_nodes_ |= listed;
   graph_.schema.has_names |= !node.id.name.empty();
   largest_key_ = std::max(largest_key_, key);
@@ -377,19 +395,28 @@ void GraphBuilder::SetEdgeFeature(uint32_t feature, const FeatureValue& value) {
 
 void GraphBuilder::AddLabel(Row row, std::string_view label) {
   if (options_.ignore_labels) return;
-  if (classes_.is_full() && classes_.Lacks(label) && data::ParseNumber(label)) {
-    throw InputError(
-        "the labels are more than {} different numbers, such as {}, and a graph model learns only "
-        "classes. Group them into ranges, or leave the column out with --ignore",
-        FormatCount(GraphSchema::kMaxClasses), Printable(label));
-  }
-  const uint32_t number = classes_.Number(label);
+  if (options_.timeline != nullptr) options_.timeline->AddLabel(last_node_);
   Absorb(table::IdOf(label).key);
-  if (filling_ && row != kNoRow) labels_.emplace_back(row, number);
+  uint32_t stored = 0;
+  if (graph_.schema.has_amounts()) {
+    const double amount = data::ParseNumber(label).value_or(NAN);
+    if (!(std::abs(amount) <= data::kMaxWeight))
+      throw data::BadValue("the label '{}' is not a number, as the others are", Printable(label));
+    stored = graph_.schema.StoredAmount(amount);
+  } else if (amounts_ != BuildOptions::Amounts::kNever && !filling_) {
+    const double number = data::ParseNumber(label).value_or(NAN);
+    if (std::abs(number) <= data::kMaxWeight) label_survey_.Add(last_node_, number);
+    has_too_many_labels_ |= !std::isnan(number) && classes_.is_full() && classes_.Lacks(label);
+    if (!has_too_many_labels_) classes_.Number(label);
+  } else {
+    stored = classes_.Number(label);
+  }
+  if (filling_ && row != kNoRow) labels_.emplace_back(row, stored);
 }
 
 void GraphBuilder::SetPart(Row row, Part part) {
   has_split_ = true;
+  if (options_.timeline != nullptr) options_.timeline->SetPart(last_node_, part);
   Absorb(static_cast<uint64_t>(part));
   if (!filling_ || row == kNoRow || graph_.parts.empty() || part == Part::kNone) return;
   Part& known = graph_.parts[row];

@@ -17,12 +17,14 @@
 #include "data/cells/text_arena.h"
 #include "data/schema/column_names.h"
 #include "data/source/record.h"
+#include "graph/load/label_survey.h"
 #include "graph/storage/graph_store.h"
 #include "table/keys/deduplicator.h"
 
 namespace rowmill::graph {
 
 class GraphBuilder;
+class Timeline;
 
 struct BuildOptions {
   table::BucketRange buckets;
@@ -37,14 +39,28 @@ struct BuildOptions {
   std::vector<std::string> ignored;
   // To a model, an edge of weight 0 is no edge. Its nodes are kept.
   bool drops_weightless_edges = false;
+  // Whether the other columns of edge lists become features. No built-in model reads those.
+  bool keeps_edge_columns = false;
+  // Whether labels that are numbers are amounts or classes. A trained model's stay what they are.
+  enum class Amounts { kNever, kIfLikely, kAlways } amounts = Amounts::kNever;
+  std::string label_name;  // For that.
   // Whether LoadGraph also makes the part that training may see, if the format holds nodes out.
   bool for_training = false;
+  // With times, whether that part may lack the latest tenth, and whether labels make it one of
+  // nodes.
+  bool may_hold_out_latest = false;
+  bool may_classify = false;
+  // If set, these are the spare nodes, and not a random tenth.
+  const std::unordered_set<table::Key>* spare_nodes = nullptr;
+  // If set, it is told of the edges that are kept, and of the labels and the split.
+  Timeline* timeline = nullptr;
 
   // These are left out as if the input had never listed them, and a node's edges with it. An edge
   // is asked about in both passes, with the name of its type.
   std::function<bool(GraphBuilder& graph, table::Key source, table::Key target,
-                     std::string_view type)>
+                     std::string_view type, std::optional<double> time)>
       leaves_out_edge;
+  std::optional<double> before;  // So are the edges from this time on.
   std::unordered_set<table::Key> nodes_left_out;
 
   ThreadPool* pool = &ThreadPool::InPlace();
@@ -70,12 +86,15 @@ class GraphBuilder {
 
   // Calls `read` twice.
   static GraphRows Build(const BuildOptions& options, FunctionRef<void(GraphBuilder&)> read);
+  // Calls it once, for the sake of BuildOptions::timeline, and keeps nothing.
+  static void Survey(BuildOptions options, FunctionRef<void(GraphBuilder&)> read);
 
   const GraphSchema& schema() const { return graph_.schema; }
   ThreadPool& pool() const { return *options_.pool; }
   bool ignores_labels() const { return options_.ignore_labels; }
   std::vector<std::string> NodeTypeNames() const { return node_types_.Sorted(); }
   bool is_for_trained_model() const { return options_.trained.has_value(); }
+  bool keeps_edge_columns() const { return options_.keeps_edge_columns; }
   bool is_first_pass() const { return !filling_; }
 
   // A type's number is valid for one pass only, because the names are sorted between the passes.
@@ -94,7 +113,8 @@ class GraphBuilder {
   // For each edge list. It is empty if the list has none.
   void AddEdgeHeader(const std::vector<std::string>& header);
 
-  void AddEdge(const Node& source, const Node& target, uint32_t type = 0, double weight = 1);
+  void AddEdge(const Node& source, const Node& target, uint32_t type = 0, double weight = 1,
+               std::optional<double> time = std::nullopt);
   // Sets a feature of the edge that was added last.
   void SetEdgeFeature(uint32_t feature, const FeatureValue& value);
 
@@ -102,6 +122,7 @@ class GraphBuilder {
   Row AddNode(const Node& node, bool listed = true);
   void SetWeight(Row row, double weight);
   void SetFeature(Row row, uint32_t feature, const FeatureValue& value);
+  // These two are for the node that was added last.
   void AddLabel(Row row, std::string_view label);
   void SetPart(Row row, Part part);
   // For a node that training must not see at all.
@@ -165,7 +186,7 @@ class GraphBuilder {
     graph_.summary.content_hash = Mix(graph_.summary.content_hash + value);
   }
   bool Ignores(std::string_view name);
-  bool LeavesOut(table::Key source, table::Key target, uint32_t type);
+  bool LeavesOut(table::Key source, table::Key target, uint32_t type, std::optional<double> time);
   void Learn(const FeatureValue& value, FeatureSpec& spec);
   void Queue(const table::Id& id, const End& end);
   void Flush();
@@ -175,6 +196,7 @@ class GraphBuilder {
   void PlaceEnds(std::span<const uint32_t> ends);
   void AppendNodes(std::span<const table::Key> keys, FunctionRef<std::string_view(size_t)> name_of);
   void FreezeSchema();
+  void FreezeLabels();
   void SortNodes();
   void Allocate();
   void FinishEdges();
@@ -188,6 +210,10 @@ class GraphBuilder {
   Names node_types_{GraphSchema::kMaxTypes, "node types"};
   Names edge_types_{GraphSchema::kMaxTypes, "edge types"};
   Names classes_{GraphSchema::kMaxClasses, "classes"};
+  BuildOptions::Amounts amounts_;
+  LabelSurvey label_survey_;
+  table::Key last_node_ = 0;
+  bool has_too_many_labels_ = false;           // To be classes.
   std::vector<std::vector<Moments>> moments_;  // For each node feature.
   std::vector<bool> features_seen_;
   table::Key largest_key_ = 0;

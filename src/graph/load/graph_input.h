@@ -39,11 +39,14 @@ struct GraphInput {
   std::string target;
   std::string weight;
   std::string edge_type;
+  std::string time;
+  std::string before;
   bool directed = false;
   // Not a flag: three columns without a header are head, relation and tail, even if all are
   // numbers.
   bool triples = false;
-  EarlierEdges earlier;  // Not a flag either.
+  EarlierEdges earlier;         // Not a flag either.
+  bool may_lack_times = false;  // Nor this. It is set where `time` is only a trained model's.
 
   // Node columns.
   std::string label;
@@ -55,8 +58,8 @@ struct GraphInput {
   OptionList Columns();
   // The name by which flags know the labels, wherever they are.
   std::string LabelName() const { return label.empty() ? "label" : label; }
-  // Whether --categorical says that the labels are classes, whatever they look like.
-  bool LabelIsCategorical() const;
+  // As --numeric or --categorical says, or else by what they look like.
+  BuildOptions::Amounts LabelAmounts() const;
   // Every list of FILES that the graph is made of.
   std::vector<std::vector<std::string>> Patterns() const {
     return {edges, nodes, label_file, split};

@@ -31,11 +31,17 @@ Adjacency Allocated(const GraphSchema& schema, table::Key largest_key, Buffer<ui
 
 }  // namespace
 
-void GraphBuilder::FreezeSchema() {
+void GraphBuilder::FreezeLabels() {
+  using enum BuildOptions::Amounts;
   GraphSchema& schema = graph_.schema;
-  schema.node_types = node_types_.Freeze();
-  schema.edge_types = edge_types_.Freeze();
   schema.classes = classes_.Freeze();
+  if (!schema.classes.empty() &&
+      (amounts_ == kAlways || has_too_many_labels_ ||
+       (amounts_ == kIfLikely && label_survey_.AreAmounts(schema.classes, options_.label_name)))) {
+    schema.classes = {options_.label_name};
+    schema.label_scale = label_survey_.Scale();
+  }
+  label_survey_ = {};
   data::TextMap<std::string_view> spellings;
   for (const std::string& name : schema.classes) {
     const auto [other, is_new] = spellings.emplace(data::CanonicalLabel(name), name);
@@ -44,6 +50,13 @@ void GraphBuilder::FreezeSchema() {
           "the labels '{}' and '{}' are two classes, since they are written differently",
           Printable(other->second), Printable(name)));
   }
+}
+
+void GraphBuilder::FreezeSchema() {
+  GraphSchema& schema = graph_.schema;
+  schema.node_types = node_types_.Freeze();
+  schema.edge_types = edge_types_.Freeze();
+  FreezeLabels();
   features_seen_.resize(schema.node_features.size());
   for (size_t f = 0; f < schema.node_features.size(); ++f) {
     FeatureSpec& spec = schema.node_features[f];
@@ -141,9 +154,13 @@ void GraphBuilder::FinishLabels() {
     graph_.labels.Set(row, {.ids = classes});
     graph_.summary.most_labels = std::max<uint64_t>(graph_.summary.most_labels, classes.size());
     Part& part = graph_.parts[row];
-    if (!has_split_) part = Part::kTrain;
-    if (!has_split_ && Random(0, Purpose::kHoldOut).At(graph_.keys[row]) % kSpareOneIn == 0)
-      part = Part::kSpare;
+    if (!has_split_) {
+      const table::Key key = graph_.keys[row];
+      const bool is_spare = options_.spare_nodes != nullptr
+                                ? options_.spare_nodes->contains(key)
+                                : Random(0, Purpose::kHoldOut).At(key) % kSpareOneIn == 0;
+      part = is_spare ? Part::kSpare : Part::kTrain;
+    }
     if (classes.empty()) part = Part::kNone;
     ++graph_.summary.parts[static_cast<size_t>(part)];
   }

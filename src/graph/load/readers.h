@@ -1,6 +1,7 @@
 // One pass over one file, in each format. Faults are InputErrors that name the file and the place.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,6 +20,7 @@ struct EdgeText {
   table::Id target;
   std::string_view type;
   double weight = 1;
+  std::optional<double> time;
   bool is_lone_node = false;  // The source has no edge on this line, and there is no target.
 };
 
@@ -44,6 +46,7 @@ struct EdgeFileFacts {
 struct EdgeSink {
   FunctionRef<void(const EdgeFileFacts&)> begin;  // Called once, before any edge.
   FunctionRef<void(const EdgeText&)> add;         // May throw a BadValue.
+  bool takes_features = false;                    // Whether `add` gives each edge to the builder.
 };
 
 // Edge lists, adjacency lists, triples, N-Triples and LINQS citations. `graph` gets only the notes

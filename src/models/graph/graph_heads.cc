@@ -20,7 +20,7 @@ class NodeLabelHead final : public nn::Head {
       const uint32_t seed = chunk.subgraph().seeds[i];
       losses[i] +=
           nn::LabelLoss(multi_label_, {outputs[seed], outputs.cols},
-                        chunk.graph->seed_data.labels.IdsOf(chunk.first + i), logit_gradients);
+                        chunk.graph().seed_data.labels.IdsOf(chunk.first + i), logit_gradients);
       for (size_t c = 0; c < outputs.cols; ++c)
         gradients[seed][c] += logit_gradients[c] * chunk.step->scale;
     }
@@ -29,6 +29,26 @@ class NodeLabelHead final : public nn::Head {
  private:
   nn::Slice outputs_;
   bool multi_label_;
+};
+
+class NodeAmountHead final : public nn::Head {
+ public:
+  explicit NodeAmountHead(nn::Slice output) : output_(output) {}
+
+  void AddLoss(const nn::Chunk& chunk, std::span<double> losses) const override {
+    const nn::Objective squared_error{data::Task::kRegression};
+    for (size_t i = 0; i < chunk.count; ++i) {
+      const uint32_t seed = chunk.subgraph().seeds[i];
+      const table::Key label = chunk.graph().seed_data.labels.IdsOf(chunk.first + i)[0];
+      float gradient = 0;
+      losses[i] += squared_error({chunk.Value(output_)[seed], 1},
+                                 graph::GraphSchema::ScaledAmount(label), {&gradient, 1});
+      chunk.Gradient(output_)[seed][0] += gradient * chunk.step->scale;
+    }
+  }
+
+ private:
+  nn::Slice output_;
 };
 
 class PairHead : public nn::Head {
@@ -90,6 +110,10 @@ class RowPairHead final : public PairHead {
 
 std::shared_ptr<const nn::Head> MakeNodeLabelHead(nn::Slice outputs, bool multi_label) {
   return std::make_shared<NodeLabelHead>(outputs, multi_label);
+}
+
+std::shared_ptr<const nn::Head> MakeNodeAmountHead(nn::Slice output) {
+  return std::make_shared<NodeAmountHead>(output);
 }
 
 std::shared_ptr<const nn::Head> MakeNodePairHead(nn::Slice outputs) {

@@ -40,6 +40,10 @@ struct GraphModelOptions {
   // Chooses the model if need be, and gives the defaults that suit this graph. Throws an InputError
   // for a setting that the model has no use for.
   void Complete(const graph::GraphSchema& schema, const graph::GraphSummary& summary);
+  // Whether the model, if it is named, is a graph neural network.
+  bool is_network() const {
+    return model != "deepwalk" && model != "node2vec" && model != "line" && !scores_triples();
+  }
   bool scores_triples() const { return model == "transe" || model == "distmult"; }
 };
 
@@ -97,6 +101,7 @@ struct GraphModel {
 
   size_t dim() const { return static_cast<size_t>(options.dim.value()); }
   bool is_supervised() const { return family == Family::kNetwork && !options.unsupervised; }
+  bool is_regression() const { return is_supervised() && schema.has_amounts(); }
   // Whether the first layer's messages are sums of plain numbers. They then depend on no weight,
   // and are added up with the sampling.
   bool SumsFeaturesEarly() const {

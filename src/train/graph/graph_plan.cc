@@ -16,12 +16,8 @@ using Family = models::GraphModel::Family;
 
 // Up to this many examples, an epoch is cheap, and its loss noisy. See Stopping.
 constexpr uint64_t kFewExamples = 50'000;
-// Fewer spare nodes than this could not judge an epoch.
+// Fewer spare nodes or edges than this could not judge an epoch.
 constexpr uint64_t kFewestSpare = 30;
-
-void Reword(OptionList& list, std::string_view name, std::string help) {
-  std::ranges::find(list, name, &Option::name)->help = std::move(help);
-}
 
 // From so many on, a step has more lanes.
 constexpr uint64_t kManyExamples = 1 << 17;
@@ -213,7 +209,8 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, io::FileSystem
     const checkpoint::Manifest manifest =
         checkpoint ? *checkpoint
                    : checkpoint::ModelDirectory(files, options.init_from).ReadManifest();
-    RequireKind(manifest, checkpoint ? options.out : options.init_from, true);
+    manifest.RequireKind(checkpoint::ModelKind::kGraph,
+                         checkpoint ? options.out : options.init_from);
     FillUnset(options.Recorded(), manifest.options);
     const models::GraphModel& model = manifest.graph.value();
     build.trained = model.schema;
@@ -222,6 +219,10 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, io::FileSystem
     // Labels play no part in such a model, so new ones are welcome.
     if (!model.is_supervised()) build.trained->classes.clear();
   }
+  build.may_hold_out_latest = options.valid.empty() && !options.steps.FixedEpochs();
+  build.may_classify = options.model.is_network() && !options.model.unsupervised;
+  build.amounts = options.input.LabelAmounts();
+  build.label_name = options.input.LabelName();
   build.directed = options.input.triples = options.model.scores_triples();
   return {options.input, build};
 }
@@ -229,8 +230,9 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, io::FileSystem
 GraphLoading GraphLoading::ForPrediction(graph::GraphInput input,
                                          const checkpoint::ModelDirectory& model) {
   if (input.edges.empty()) throw InputError("--edges is required: the graph's files");
-  const checkpoint::Manifest manifest = ReadManifestOfKind(model, true);
+  const checkpoint::Manifest manifest = model.ReadManifest(checkpoint::ModelKind::kGraph);
   const models::GraphModel& trained = manifest.graph.value();
+  input.may_lack_times = input.time.empty() && input.before.empty();
   FillUnset(input.Columns(), manifest.options);
   input.triples = trained.schema.from_triples;
   input.earlier = EdgesOfTraining(trained.schema);
@@ -264,16 +266,17 @@ GraphPlan PlanGraph(GraphTrainOptions options, const graph::Graph& graph,
   const std::optional<checkpoint::Manifest> checkpoint = FindCheckpoint(own, out, has_same_input);
   const bool resumes = checkpoint.has_value();
   if (resumes) {
-    plan.Resume(out, *checkpoint, true, own, own.Recorded());
+    plan.Resume(out, *checkpoint, checkpoint::ModelKind::kGraph, own, own.Recorded());
     plan.RequireSameInput(has_same_input(plan.state), out.path());
   } else if (!own.init_from.empty()) {
-    plan.StartFrom(checkpoint::ModelDirectory(out.files(), own.init_from), true, own,
-                   own.Structural(), own.Recorded());
+    plan.StartFrom(checkpoint::ModelDirectory(out.files(), own.init_from),
+                   checkpoint::ModelKind::kGraph, own, own.Structural(), own.Recorded());
   }
   for (const std::string& path : own.pretrained)
     plan.pretrained.push_back(
         {.path = path, .encoding = own.input.reading.encoding, .training_ids = NodesOf(graph)});
-  if (!own.valid.empty()) plan.valid = graph.HeldOut(graph::Part::kValid);
+  if (!own.valid.empty() || !own.input.time.empty())
+    plan.valid = graph.HeldOut(graph::Part::kValid);
   if (!own.test.empty()) plan.test = graph.HeldOut(graph::Part::kTest);
   if (!plan.manifest.graph) PlanFresh(graph, plan);
   const models::GraphModel& model = plan.manifest.graph.value();
@@ -301,8 +304,11 @@ GraphPlan PlanGraph(GraphTrainOptions options, const graph::Graph& graph,
   plan.has_validation =
       model.is_supervised() ? summary.NodesIn(graph::Part::kValid) != 0 : !own.valid.empty();
   plan.epochs = own.steps.FixedEpochs();
-  if (!plan.epochs && !plan.has_validation &&
-      (!model.is_supervised() || summary.NodesIn(graph::Part::kSpare) < kFewestSpare))
+  const uint64_t spare =
+      model.is_supervised() ? summary.NodesIn(graph::Part::kSpare) : plan.valid.edges.size();
+  plan.holds_out_latest =
+      !own.input.time.empty() && !plan.has_validation && (!model.is_supervised() || spare != 0);
+  if (!plan.epochs && !plan.has_validation && spare < kFewestSpare)
     plan.epochs = UsualEpochs(model, examples, static_cast<uint64_t>(own.steps.batch.value()));
   return plan;
 }

@@ -32,7 +32,11 @@ class GraphTask final : public TrainingTask {
         graph_servers_(graph_servers),
         source_(model_, graph.ForTraining(), pool),
         network_(model_.architecture, pool, plan_.options.steps.ProductPrecision()),
-        scorer_(model_, graph, worker, pool) {}
+        scorer_(model_, graph, worker, pool) {
+    if (!plan_.holds_out_latest) return;
+    whole_source_.emplace(model_, graph, pool);
+    past_scorer_.emplace(model_, graph.ForTraining(), worker, pool);
+  }
 
   RunPlan& plan() override { return plan_; }
   const RunOptions& options() const override { return plan_.options; }
@@ -42,12 +46,15 @@ class GraphTask final : public TrainingTask {
     // Epochs of pairs gain a little each, for a long time, which calls for a small input's
     // patience.
     constexpr uint64_t kPatient = 32'768;
-    return {plan_.epochs, model_.is_supervised() ? plan_.state.records : kPatient, true,
-            plan_.has_validation, plan_.can_restart()};
+    return {.fixed_epochs = plan_.epochs,
+            .records = model_.is_supervised() ? plan_.state.records : kPatient,
+            .has_validation = plan_.has_validation,
+            .can_restart = plan_.can_restart() && plan_.state.records};
   }
 
   void MakePass(data::PassOptions pass, FunctionRef<void(data::Source&)> train) override {
-    source_.MakePass(pass, train);
+    const bool is_whole = whole_source_ && pass.portion != data::Portion::kNotHeldOut;
+    (is_whole ? *whole_source_ : source_).MakePass(pass, train);
   }
 
   double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
@@ -57,7 +64,7 @@ class GraphTask final : public TrainingTask {
 
   store::LabelStats LabelsOf(const data::Batch& batch) const override {
     store::LabelStats stats;
-    if (!model_.is_supervised() || model_.multi_label) return stats;
+    if (!model_.is_supervised() || model_.multi_label || model_.is_regression()) return stats;
     const auto& labels = static_cast<const nn::GraphBatch&>(batch).seed_data.labels;
     for (size_t i = 0; i < batch.examples; ++i) {
       for (const table::Key label : labels.IdsOf(i)) stats.Add(static_cast<float>(label));
@@ -69,23 +76,27 @@ class GraphTask final : public TrainingTask {
 
   eval::Evaluation Validate() override {
     if (!model_.is_supervised())
-      return {eval::ScoreLinks(scorer_, plan_.valid, {}, QueriesFor(kJudgedPairs))};
-    return {eval::ScoreClassifier(
-        scorer_, plan_.has_validation ? graph::Part::kValid : graph::Part::kSpare, kJudgedNodes)};
+      return {eval::ScoreLinks(past_scorer_ ? *past_scorer_ : scorer_, plan_.valid, {},
+                               QueriesFor(kJudgedPairs))};
+    return {eval::ScoreNodes(
+        scorer_,
+        graph::Population::Of({plan_.has_validation ? graph::Part::kValid : graph::Part::kSpare}),
+        kJudgedNodes)};
   }
 
   bool HasTest() const override {
-    return !plan_.test.edges.empty() || HasTestNodes(graph_.summary());
+    if (model_.is_supervised()) return graph_.summary().NodesIn(graph::Part::kTest) != 0;
+    return !plan_.test.edges.empty() || HasTestNodes(graph_);
   }
 
   eval::Metrics Test() override {
     if (model_.is_supervised())
-      return eval::ScoreClassifier(scorer_, graph::Part::kTest, UINT64_MAX);
+      return eval::ScoreNodes(scorer_, graph::Population::Of({graph::Part::kTest}), UINT64_MAX);
     eval::Metrics links =
         plan_.test.edges.empty()
             ? eval::Metrics()
             : eval::ScoreLinks(scorer_, plan_.test, plan_.valid.edges, QueriesFor(kTestedPairs));
-    if (!HasTestNodes(graph_.summary()) || !worker_.is_chief()) return links;
+    if (!HasTestNodes(graph_) || !worker_.is_chief()) return links;
     eval::Metrics labels = eval::ScoreEmbeddings(scorer_);
     labels.own_figures.insert(labels.own_figures.end(), links.own_figures.begin(),
                               links.own_figures.end());
@@ -123,6 +134,9 @@ class GraphTask final : public TrainingTask {
   models::GraphSource source_;
   nn::Network network_;
   eval::GraphScorer scorer_;
+  // These are set if GraphPlan::holds_out_latest is.
+  std::optional<models::GraphSource> whole_source_;
+  std::optional<eval::GraphScorer> past_scorer_;
 };
 
 }  // namespace
