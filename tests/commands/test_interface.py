@@ -62,7 +62,7 @@ LINES = {
     "graph predict, pairs": "graph predict line --edges edges.tsv --pairs link.tsv",
     "graph evaluate": "graph evaluate c --edges toy",
     "graph evaluate, links": "graph evaluate d --edges edges.tsv --test link.tsv",
-    "recommend train": "recommend train --data edges.tsv --test link.tsv --epochs 1 --out e",
+    "recommend train": "recommend train --data plays.csv --test pair.csv --epochs 1 --out e",
     "recommend predict": "recommend predict e",
     "similar": "similar line --ids ids --top 2",
     "launch": "launch job.json --logs logs",
@@ -74,6 +74,8 @@ def test_json_keys(tmp_path):
     folder = shutil.copytree(STORED, tmp_path / "copy")
     (folder / "ids").write_text("1\n")
     (folder / "link.tsv").write_text("0\t2\n")
+    (folder / "plays.csv").write_text("user,item\n1,5\n1,6\n2,6\n2,7\n")
+    (folder / "pair.csv").write_text("user,item\n1,7\n")
     job = {"jobName": "a", "taskRoles": [{"name": "b", "command": "true"}]}
     (folder / "job.json").write_text(json.dumps(job))
     found = [
