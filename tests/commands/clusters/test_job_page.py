@@ -75,7 +75,7 @@ def test_logs_are_live_and_stay_text_also_when_the_job_is_over(browser, user, tm
 def test_the_page_shows_training_and_names_the_slow_task(browser, user, clicks, tmp_path):
     train = shlex.join(["rowmill", "train", "--data", str(clicks), "--out", "model", "--dim", "4"])
     # With one lane, one of the two workers computes everything.
-    train += " --hidden 300,300 --batch 3000 --lanes 1 --epochs 99999 --threads 1"
+    train += " --model deepfm --hidden 300,300 --batch 3000 --lanes 1 --epochs 99999 --threads 1"
     job = write_job(tmp_path, role("ps", train), role("worker", train, 2))
     launcher = user.start(*user.launch_words(job))
     browser.open(url_of(launcher))
