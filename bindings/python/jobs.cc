@@ -47,6 +47,12 @@ void BindPlacement(nb::module_& module) {
       .def_ro("is_spare", &cluster::Placement::is_spare);
   module.def("discover", DiscoverPlace, "ps_hosts"_a, "worker_hosts"_a, "job_name"_a,
              "task_index"_a.none());
+  module.def("address_to_listen_on", [](const std::string& listed, double seconds) {
+    const net::Address address = net::Address::Parse(listed, "the server's address");
+    std::string found;
+    RunInterruptibly([&] { found = net::AddressToListenOn(address, seconds).ToString(); });
+    return found;
+  });
   module.def("own_network_address", net::OwnNetworkAddress);
 
   nb::class_<cluster::AddressBook>(module, "AddressBook")
@@ -95,7 +101,7 @@ void Connect(Connection* self, const cluster::GrpcOptions& key, cluster::Address
 // Returns the message with which worker 0 left the job.
 std::string AwaitEnd(const Host& host, double seconds) {
   const cluster::Outcome outcome = host->AwaitEnd(seconds, &CheckSignals);
-  if (outcome.kind > cluster::Outcome::kDone) throw cluster::PeerFailed(outcome);
+  if (outcome.kind > cluster::Outcome::kDone) throw cluster::JobFailed(outcome);
   return outcome.message;
 }
 

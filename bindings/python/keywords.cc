@@ -70,7 +70,8 @@ KeywordList KeywordsOf(const OptionList& options) {
                                  "float | None",
                                  "str | None",
                                  "str | Sequence[str] | None",
-                                 "str | Sequence[int] | None"};
+                                 "str | Sequence[int] | None",
+                                 "int | str | None"};
   static_assert(kTypes.size() == std::variant_size_v<Option::Target>);
   OptionList all = options;
   all.insert(all.end(), {QuietOption(nullptr), ConfigOption(nullptr)});

@@ -239,8 +239,9 @@ class Graph:
         importance = found["importance"] if found["importance"].size else np.ones(len(far), "f4")
         places = found["seeds"].astype(np.int64), found["hop_ends"].tolist(), edge_index
         relations = found["relations"] if found["relations"].size else np.zeros(len(far), "u4")
-        edges = *edge_values(found, len(far)), importance, relations % 2 == 1
-        return Subgraph(self, found["keys"], *places, *edges)
+        weights, kinds = edge_values(found, len(far))
+        is_reversed = relations % 2 == 1
+        return Subgraph(self, found["keys"], *places, weights, kinds, importance, is_reversed)
 
     def walk(
         self,

@@ -184,7 +184,7 @@ def init(
 
 
 def _serve(key: _core.Key, address: str, timeout: float, options: dict[str, object]) -> NoReturn:
-    host = _core.Host(key, address, _core.usable_cores())
+    host = _core.Host(key, _core.address_to_listen_on(address, 2 * timeout), _core.usable_cores())
     print(f"server listens on {host.address}", file=sys.stderr, flush=True)
     out = host.await_end(2 * timeout)
     del host

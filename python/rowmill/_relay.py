@@ -10,6 +10,7 @@ import os
 import secrets
 import threading
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection, Listener
@@ -34,7 +35,7 @@ class Route:
         except OSError as error:
             raise _core.Error(_PARENT_GONE) from error
 
-        def call(requests: list[bytes]) -> list[bytes]:
+        def call(requests: Sequence[bytes]) -> list[bytes]:
             try:
                 with turn:
                     connection.send((self.graph, requests))

@@ -19,6 +19,7 @@
 #include "kernels/isa.h"
 #include "store/worker.h"
 #include "train/doctor.h"
+#include "train/handover.h"
 
 namespace rowmill::api {
 namespace {
@@ -44,8 +45,8 @@ std::string ResolvedPath(const std::string& path) {
   return resolved.has_filename() ? resolved : resolved.parent_path();
 }
 
-std::string ListenAddress(const cluster::Placement& placement,
-                          const cluster::TaskOptions& options) {
+std::string ListenAddress(const cluster::Placement& placement, const cluster::TaskOptions& options,
+                          const cluster::Timeouts& timeouts) {
   const bool listed = !placement.server_addresses.empty();
   net::Address address =
       listed ? placement.server_addresses[placement.address_index()] : net::Address{"127.0.0.1"};
@@ -62,7 +63,7 @@ std::string ListenAddress(const cluster::Placement& placement,
     }
     return given.ToString();
   }
-  if (!placement.spans_hosts) return address.ToString();
+  if (!placement.spans_hosts) return net::AddressToListenOn(address, timeouts.start()).ToString();
   address.host = net::OwnNetworkAddress();
   if (!address.host.empty()) return address.ToString();
   log::Warning(
@@ -70,6 +71,18 @@ std::string ListenAddress(const cluster::Placement& placement,
       "loopback. Give one with --listen",
       HostName());
   return "127.0.0.1:0";
+}
+
+// Throws the error whose exit status tells the scheduler whether to start this task again.
+[[noreturn]] void ThrowAsOwn(const cluster::JobFailed& failure) {
+  using enum cluster::Outcome::Kind;
+  const auto& [kind, cause, reporter] = failure.outcome();
+  // The launcher reports one failure for all its tasks, which needs no task's name.
+  const std::string message = MeetingPlace::OfThisTask() ? cause : failure.what();
+  const bool is_restarted = !cluster::ProcessVariable(cluster::kStartSecondsVariable).empty();
+  if (kind == kBadInput || (is_restarted && kind == kNeverMet)) throw InputError("{}", message);
+  if (kind == kLeft || (is_restarted && kind == kDisrupted)) throw Displaced("{}", message);
+  throw Error("{}", message);
 }
 
 // What other tasks should dial for a server that listens on every interface.
@@ -102,6 +115,10 @@ std::optional<CommandResult> Job::Run(Work work) {
   CheckTrace();
   if (cluster.staleness && cluster.mode != "async")
     throw InputError("--staleness needs --mode async");
+  if (cluster.resizes() && (!is_training() || cluster.mode == "async")) {
+    throw InputError("--workers is {}, but {} needs a fixed number", AsTyped(*cluster.workers),
+                     is_training() ? "--mode async" : description_.invocation.command);
+  }
   const std::optional<cluster::Placement> placement =
       cluster::Discover(cluster, cluster::ProcessVariable);
   if (!placement) {
@@ -115,11 +132,8 @@ std::optional<CommandResult> Job::Run(Work work) {
   }
   try {
     return RunTask(*placement, work);
-  } catch (const cluster::PeerFailed& failure) {
-    // The launcher reports one failure for all its tasks, which needs no task's name.
-    const std::string message = MeetingPlace::OfThisTask() ? failure.cause() : failure.what();
-    if (failure.bad_input()) throw InputError("{}", message);
-    throw Error("{}", message);
+  } catch (const cluster::JobFailed& failure) {
+    ThrowAsOwn(failure);
   }
 }
 
@@ -129,7 +143,7 @@ std::map<std::string, std::string> Job::ConfigFingerprint(
   const cluster::ClusterOptions& cluster = options_.cluster;
   std::map<std::string, std::string> facts = {
       {"command", std::string(Split(invocation.command, ' ')[0])},
-      {"number of workers", std::to_string(placement.workers)},
+      {"number of workers", AsTyped(cluster.workers.value_or(placement.workers))},
       {"number of servers", std::to_string(placement.servers)},
       {"number of graph servers", std::to_string(placement.graph_servers)}};
   // A server may be started without the data and the options, as in TensorFlow scripts.
@@ -193,10 +207,11 @@ std::optional<CommandResult> Job::Launch() const {
                .invocation = description_.invocation,
                .variables = {{cluster::kJobVariable,
                               checkpoint::ToHex(HashText(cluster::JobKey::NewSecret()) | 1)}},
+               .resizes = cluster.resizes(),
                .max_restarts = is_training() ? restarts : 0,
                .timeouts = {cluster.task.timeout.value_or(cluster::Timeouts().timeout)}};
   Json& options = job.invocation.options;
-  int64_t workers = cluster.workers.value_or(1);
+  CountRange workers = cluster.workers.value_or(1);
   const int64_t servers = cluster.servers.value_or(1);
   if (!cluster.workers && cluster.mode == "async") {
     // On one machine, async means a worker for each thread, up to the default lanes.
@@ -207,7 +222,7 @@ std::optional<CommandResult> Job::Launch() const {
   for (const auto& [role, count] :
        {std::pair{cluster::Role::kServer, servers},
         {cluster::Role::kGraphServer, cluster.graph_servers.value_or(0)},
-        {cluster::Role::kWorker, workers}}) {
+        {cluster::Role::kWorker, workers.most}}) {
     for (uint32_t index = 0; index < count; ++index) job.tasks.push_back({role, index});
   }
   if (cluster.task.key_file.empty() && cluster::ProcessVariable("ROWMILL_KEY").empty()) {
@@ -229,6 +244,7 @@ std::optional<CommandResult> Job::RunTask(const cluster::Placement& placement, W
                             placement.local_rank);
   cluster::TaskConfig& config = task.config;
   config.workers = placement.workers;
+  if (cluster.resizes()) config.fewest_workers = cluster.workers.value().least;
   config.servers = placement.servers;
   config.graph_servers = placement.graph_servers;
   if (config.graph_servers != 0 && !options_.has_graph)
@@ -260,11 +276,11 @@ std::optional<CommandResult> Job::RunTask(const cluster::Placement& placement, W
       if (config.graph_servers != 0) graph_servers_ = &servers.emplace(worker.context());
       worker.ForgetWaiting();  // For the graph servers to read their files.
       result = work(worker, pool, worker.job());
+      if (result) result->is_chiefs = worker.is_chief();
     };
     // Further threads run the pool's jobs in any case.
     cluster::RunWorker(*task.transport, config, task.stats, run,
                        thread_count == 1 ? &pool : nullptr);
-    if (result) result->is_chiefs = placement.name.index == 0;
     return result;
   }
   const auto announce = [&](const std::string& address) {
@@ -273,13 +289,16 @@ std::optional<CommandResult> Job::RunTask(const cluster::Placement& placement, W
     const bool tls = !cluster.task.insecure && !net::Address::Parse(address, "").is_loopback();
     log::Info("{} listens on {}{}", placement.name.ToString(), address, tls ? " with TLS" : "");
   };
-  const cluster::ServerPlace place{.listen = ListenAddress(placement, cluster.task),
-                                   .announce = announce};
+  const cluster::ServerPlace place{
+      .listen = ListenAddress(placement, cluster.task, config.timeouts), .announce = announce};
   if (placement.name.role == cluster::Role::kGraphServer) {
     const auto load = [&](table::BucketRange own) { return description_.load_graph(own, pool); };
     cluster::RunGraphServer(*task.transport, config, place, load, task.stats);
   } else {
-    cluster::RunServer(*task.transport, config, place, io::SystemFiles(), pool, task.stats);
+    const auto save = [&](store::Handover& handover) {
+      return train::SaveBeforeStopping(handover, io::SystemFiles(), description_.folder);
+    };
+    cluster::RunServer(*task.transport, config, place, io::SystemFiles(), pool, task.stats, save);
   }
   return std::nullopt;
 }

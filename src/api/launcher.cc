@@ -63,15 +63,24 @@ class ChildRunner final : public jobs::Runner {
         .shares_terminal = true});
   }
 
+  // Any worker's success is the job's, but the chief may still be writing its result.
+  void AwaitResult(const MeetingPlace& meeting_place) {
+    const double deadline = Now() + job_.timeouts.timeout;
+    while (Now() < deadline && has_running() && !meeting_place.ReadResult()) Poll();
+  }
+
   // Tasks hear from each other that the job is over, and get a moment to exit by themselves.
   void Stop() override {
     const double deadline = Now() + job_.timeouts.poll();
-    const auto is_running = [](const auto& child) { return child != nullptr; };
-    while (Now() < deadline && std::ranges::any_of(children_, is_running)) Poll();
+    while (Now() < deadline && has_running()) Poll();
     children_.clear();
   }
 
  private:
+  bool has_running() const {
+    return std::ranges::any_of(children_, [](const auto& child) { return child != nullptr; });
+  }
+
   void KillIfFrozen(size_t task) {
     Process& child = *children_[task];
     const double limit = job_.timeouts.notice();
@@ -98,8 +107,9 @@ std::optional<CommandResult> RunLocalJob(LocalJob job) {
   jobs::JobSpec rules{.killed_task_retries = job.max_restarts};
   jobs::JobStatus status;
   for (const cluster::TaskName& task : job.tasks) {
-    rules.roles.push_back({.name = task.ToString()});
-    if (task == cluster::TaskName()) rules.roles.back().successes_to_succeed = 1;
+    const bool may_leave = job.resizes && task.role == cluster::Role::kWorker;
+    rules.roles.push_back({.name = task.ToString(), .may_leave = may_leave});
+    if (task == cluster::TaskName() || may_leave) rules.roles.back().successes_to_succeed = 1;
     status.tasks.push_back({.name = task.ToString(), .role = task.ToString()});
   }
 
@@ -113,6 +123,7 @@ std::optional<CommandResult> RunLocalJob(LocalJob job) {
     throw Error("{}, after {} restarts. Add --resume to go on from the last checkpoint",
                 verdict->reason, status.TaskRetries());
   }
+  if (job.resizes && verdict->state == jobs::State::kSucceeded) runner.AwaitResult(meeting_place);
   runner.Stop();
   if (verdict->state == jobs::State::kSucceeded) return meeting_place.ReadResult();
   meeting_place.RethrowFailure();

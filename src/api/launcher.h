@@ -18,6 +18,7 @@ struct LocalJob {
   Invocation invocation;  // With --workers and --servers. Each task also gets its role and index.
   Variables variables;
   std::vector<cluster::TaskName> tasks;
+  bool resizes = false;
   int64_t max_restarts = 0;
   cluster::Timeouts timeouts;
 };

@@ -30,6 +30,14 @@ class Interrupted : public Error {
   using Error::Error;
 };
 
+// The process ends because of its cluster and not of its work, so its scheduler may start it again
+// free of charge. Its exit status is that of a process which SIGTERM has ended.
+class Displaced : public Error {
+ public:
+  static constexpr int kExitStatus = 143;
+  using Error::Error;
+};
+
 // The text for an errno value.
 std::string SystemMessage(int error_number);
 

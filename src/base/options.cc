@@ -43,6 +43,14 @@ void Check(const Option& option, double value) {
 
 void Check(const Option& option, int64_t value) { Check(option, static_cast<double>(value)); }
 
+void Check(const Option& option, const CountRange& range) {
+  Check(option, range.least.value_or(range.most));
+  Check(option, range.most);
+  if (range.least > range.most)
+    throw InputError("--{} is {}, but the lower number must come first", option.name,
+                     AsTyped(range));
+}
+
 void Check(const Option& /*option*/, bool /*value*/) {}
 
 void Check(const Option& option, const std::string& value) {
@@ -91,6 +99,12 @@ void Parse(const Option& option, std::string text, int64_t& target) {
   target = static_cast<int64_t>(value);
 }
 
+void Parse(const Option& option, const std::string& text, CountRange& target) {
+  const size_t colon = text.find(':');
+  if (colon != text.npos) Parse(option, text.substr(0, colon), target.least.emplace());
+  Parse(option, text.substr(colon + 1), target.most);
+}
+
 template <class T>
 void Parse(const Option& option, const std::string& text, std::optional<T>& target) {
   Parse(option, text, target.emplace());
@@ -105,6 +119,12 @@ void Parse(const Option& option, const std::string& text, std::vector<T>& target
 }
 
 }  // namespace
+
+void to_json(Json& json, const CountRange& range) {
+  json = range.least ? Json(fmt::format("{}:{}", *range.least, range.most)) : Json(range.most);
+}
+
+void from_json(const Json& json, CountRange& range) { Parse({}, AsTyped(json), range); }
 
 Option Option::Files(std::string name, std::vector<std::string>* patterns, std::string help) {
   return {.name = std::move(name),

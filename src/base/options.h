@@ -13,12 +13,24 @@
 
 namespace rowmill {
 
+// N, or MIN:MAX.
+struct CountRange {
+  CountRange(int64_t count = 0) : most(count) {}  // NOLINT(google-explicit-constructor)
+
+  std::optional<int64_t> least;  // Set for a range.
+  int64_t most;
+};
+// As a number, or as the text of a range.
+void to_json(Json& json, const CountRange& range);
+void from_json(const Json& json, CountRange& range);
+
 // One setting, bound to a member of an options struct. Each struct lists its settings once, and the
 // command line, config files and the manifest all work from that list.
 struct Option {
   // An empty optional, string or list means "choose for me".
-  using Target = std::variant<bool*, std::optional<int64_t>*, std::optional<double>*, std::string*,
-                              std::vector<std::string>*, std::vector<int64_t>*>;
+  using Target =
+      std::variant<bool*, std::optional<int64_t>*, std::optional<double>*, std::string*,
+                   std::vector<std::string>*, std::vector<int64_t>*, std::optional<CountRange>*>;
 
   std::string name;  // The flag, without its dashes.
   Target target;

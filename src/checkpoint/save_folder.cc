@@ -21,10 +21,11 @@ bool StartsAsOurShard(const io::ReadableFile& file) {
 }  // namespace
 
 void SaveFolder::LockForWriting() {
+  if (lock_ != nullptr) return;
   files_.MakeFolders(path_);
   lock_ = files_.TryLock(path_);
   if (lock_ == nullptr)
-    throw InputError("{}: another rowmill process is saving into this folder", path_);
+    throw FolderInUse("{}: another rowmill process is saving into this folder", path_);
 }
 
 uint64_t SaveFolder::NewGeneration() const {

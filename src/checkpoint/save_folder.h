@@ -9,10 +9,16 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "checkpoint/snapshot.h"
 #include "io/file_system.h"
 
 namespace rowmill::checkpoint {
+
+class FolderInUse : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 // Immutable shard files beside an index that names them. A save writes new shards and takes effect
 // when the index is replaced, so the folder always holds one whole save or none. The folder may

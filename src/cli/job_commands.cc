@@ -14,6 +14,7 @@
 #include "jobs/monitor/page_server.h"
 #include "jobs/schedulers/task_agent.h"
 #include "jobs/spec/job_file.h"
+#include "jobs/spec/pai_variables.h"
 #include "jobs/supervisor.h"
 
 namespace rowmill::cli {
@@ -40,6 +41,11 @@ void LaunchCommand(CommandLine& line) {
   options.ApplyTo(job, line.program());
   if (!jobs::Scheduler::Named(job.scheduler).has_containers())
     unused.insert(unused.begin(), for_containers.begin(), for_containers.end());
+  if (job.scheduler == "local" && !job.gpu_type.empty()) unused.emplace_back("gpuType");
+  if (job.scheduler == "local" && !job.queue.empty()) unused.emplace_back("the queue " + job.queue);
+  if (jobs::ListedRoles(job).size() < job.roles.size())
+    log::Warning(
+        "the tasks of a very large role have no PAI_HOST_IP_* and PAI_PORT_LIST_* variables");
   if (!unused.empty()) {
     log::Warning("{}: these fields have no effect on {}: {}", path, job.scheduler,
                  Printable(Join(unused, ", "), 1000));

@@ -125,6 +125,9 @@ int RunProgram(std::vector<std::string> arguments, const api::FrontEnd& front_en
     return exit.status;
   } catch (const InputError& error) {
     return Fail(2, error.what());
+  } catch (const Displaced& reason) {
+    log::Warning("{}", reason.what());
+    return Displaced::kExitStatus;
   } catch (const std::bad_alloc&) {
     return Fail(
         1, fmt::format("out of memory: this process may use {}. See --memory-limit and --spill",

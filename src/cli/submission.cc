@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/build_info.h"
 #include "base/error.h"
@@ -11,8 +12,10 @@
 #include "base/text.h"
 #include "cli/launch.h"
 #include "cluster/membership/discovery.h"
+#include "cluster/rpc/job_key.h"
 #include "data/source/input_files.h"
 #include "io/file_system.h"
+#include "jobs/schedulers/manifests.h"
 #include "jobs/spec/job_file.h"
 
 namespace rowmill::cli {
@@ -45,6 +48,49 @@ void CheckInputs(const OptionList& flags) {
     if (flag.items == Option::kInputFiles && patterns != nullptr &&
         !data::CanReread(data::FindInputFiles(**patterns)))
       throw InputError("every worker reads --{}, so in a job it cannot be a pipe", flag.name);
+  }
+}
+
+// A model that is saved anywhere else would go with its pod.
+void RequireLastingOut(const std::string& out, const jobs::JobSpec& job, bool dry_run) {
+  const auto is_on_a_volume = [&](const std::string& path) {
+    return std::ranges::any_of(
+        job.volumes, [&](const std::string& text) { return jobs::Volume(text).Holds(path); });
+  };
+  if (io::IsUrl(out) || (is_on_a_volume(io::AbsolutePath(out)) &&
+                         (out.starts_with('/') || is_on_a_volume(job.launch_folder))))
+    return;
+  const std::string message = fmt::format(
+      "--out is {}, which would be lost with the pods. Put it on a --volume, or on s3://",
+      Printable(out, 200));
+  if (!dry_run) throw InputError("{}", message);
+  log::Warning("{}", message);
+}
+
+// The Jobs' own policies then retry the job, and it needs nothing more of this machine.
+void LeaveToKubernetes(const Json& values, bool dry_run, jobs::JobSpec& job) {
+  // A pod may wait this long for a node to be added, without costing the others a retry.
+  constexpr const char* kStartSeconds = "3600";
+  RequireLastingOut(values.value("out", ""), job, dry_run);
+  job.tasks_recover = true;
+  for (jobs::RoleSpec& role : job.roles) {
+    role.task_retries = job.retries;
+    // The first worker to succeed ends the Job, and that must be the chief, who has the result.
+    if (role.may_leave)
+      role.command = role.command.substr(std::strlen("exec ")) +
+                     " && { [ -s $ROWMILL_RESULT_FILE ] || sleep 30; }";
+  }
+  job.retries = 0;
+  job.variables[cluster::kStartSecondsVariable] = kStartSeconds;
+  job.secret_variables["ROWMILL_KEY"] = cluster::JobKey::NewSecret();
+  if (Dump(values).find("\"s3://") == std::string::npos) return;
+  for (const char* name : {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION",
+                           "AWS_DEFAULT_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
+                           "AWS_SESSION_TOKEN", "AWS_EC2_METADATA_DISABLED"}) {
+    const std::string value = cluster::ProcessVariable(name);
+    if (value.empty()) continue;
+    job.secret_variables[name] = dry_run ? fmt::format("<{}>", name) : value;
+    log::InfoOnce("the pods get your AWS_* variables in a Secret");
   }
 }
 
@@ -107,19 +153,25 @@ jobs::JobSpec Submission::Describe(const OptionList& flags, const std::string& p
 
   for (const auto& [role, resources] : roles_) {
     const std::string count_flag = fmt::format("{}s", NameOf(role));
-    const int64_t count = values.value(count_flag, role == cluster::Role::kGraphServer ? 0 : 1);
-    if (count == 0) continue;
+    const auto count =
+        values.value(count_flag, CountRange(role == cluster::Role::kGraphServer ? 0 : 1));
+    if (count.most == 0) continue;
     values[count_flag] = count;
     jobs::Resources defaults = kDefaultResources;
     if (role == cluster::Role::kWorker && values.value("device", "") == "cuda") defaults.gpus = 1;
     jobs::RoleSpec& spec = job.roles.emplace_back(jobs::RoleSpec{
         .name = NameOf(role),
-        .count = count,
+        .count = count.most,
         .image = options_.image.empty() ? fmt::format("rowmill:{}", Version()) : options_.image,
         .resources = jobs::ParseResources(resources, defaults, ResourcesFlag(role))});
     std::ranges::replace(spec.name, '-', '_');
     spec.AddStandardPorts();
+    if (!count.least) continue;
+    spec.may_leave = true;
+    spec.successes_to_succeed = 1;
+    spec.task_retries = job.retries;
   }
+  std::ranges::stable_sort(job.roles, {}, &jobs::RoleSpec::may_leave);
   for (jobs::RoleSpec& role : job.roles) {
     Json own = values;
     own.emplace("threads", role.resources.cpus);
@@ -144,15 +196,13 @@ void Submission::Run(const OptionList& flags) {
     return line_.Print({{"text", text}}, text);
   }
   if (!in_image && !options_.dry_run) CheckInputs(flags);
-  const bool saves_to_store = io::IsUrl(ToJson(flags).value("out", ""));
-  if (in_image && options_.volumes.empty() && !saves_to_store)
-    log::Warning("every pod must see the data and --out, but no --volume is given");
   options_.grace = options_.grace.value_or(kDefaultGrace);
   options_.ApplyTo(job, line_.program());
   // With this, a later attempt knows its job's checkpoints from an older model in the same folder.
   job.variables[cluster::kJobVariable] = job.id;
   const jobs::JobFolder folder = options_.FolderFor(job);
-  if (line_.json()) job.variables[jobs::kResultFileVariable] = folder.ResultPath();
+  if (line_.json() || in_image) job.variables[jobs::kResultFileVariable] = folder.ResultPath();
+  if (in_image) LeaveToKubernetes(ToJson(flags), options_.dry_run, job);
 
   const std::optional<jobs::JobStatus> ended = Launch(line_, job, folder, options_);
   if (!ended) return;

@@ -22,7 +22,10 @@ Client::Client(Transport& transport, TaskConfig config, std::function<void()> ke
                .config = config_,
                .stats = stats_,
                .keep_waiting = [this] { KeepWaiting(); }},
-              {.number = number_, .server_incarnations = std::vector<uint64_t>(config_.servers)}),
+              {.number = number_,
+               .server_incarnations = std::vector<uint64_t>(config_.servers),
+               .workers = config_.workers,
+               .rank = config_.name.index}),
       tables_(config_.servers, std::bind_front(&Client::Call, this)),
       give_up_at_(HUGE_VAL) {
   transport_.RunNow([this] { Tick(transport_.Now() + timeouts_.poll()); });

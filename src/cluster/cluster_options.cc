@@ -24,8 +24,11 @@ OptionList TaskOptions::List() {
 OptionList ClusterOptions::List(bool for_training, bool for_graph) {
   OptionList list = {
       {"workers", &workers, "N",
-       "Start N local worker processes. Under a scheduler: how many of its tasks are workers", 1,
-       kMaxWorkers},
+       for_training
+           ? "Start N local worker processes. Under a scheduler: how many of its tasks are "
+             "workers. With MIN:MAX, the job goes on with any number in that range"
+           : "Start N local worker processes. Under a scheduler: how many of its tasks are workers",
+       1, kMaxWorkers},
       {"servers", &servers, "M", "Likewise for the servers, which hold the tables", 1,
        table::kBuckets},
   };

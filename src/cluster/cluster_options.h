@@ -24,7 +24,7 @@ struct TaskOptions {
 struct ClusterOptions {
   static constexpr int64_t kDefaultRestarts = 5;
 
-  std::optional<int64_t> workers;
+  std::optional<CountRange> workers;
   std::optional<int64_t> servers;
   std::optional<int64_t> graph_servers;
   std::string mode;
@@ -35,6 +35,8 @@ struct ClusterOptions {
   std::string job_name;
   std::optional<int64_t> task_index;
   TaskOptions task;
+
+  bool resizes() const { return workers && workers->least; }
 
   // Scoring has no modes, and does not restart.
   OptionList List(bool for_training, bool for_graph = false);

@@ -4,17 +4,62 @@
 #include <functional>
 #include <utility>
 
+#include "cluster/tables/run_keeper.h"
+
 namespace rowmill::cluster {
 
 ClusterWorker::ClusterWorker(const CallContext& context, const Session& session)
     : config_(context.config),
       stats_(context.stats),
       caller_(context, session),
-      store_(config_.servers, std::bind_front(&Caller::Call, &caller_)) {
+      store_(config_.servers, std::bind_front(&ClusterWorker::Call, this)) {
   tables_.on_push = [this](const store::Push& push) {
     stats_.CountStep(push.step, push.report.stats);
   };
   caller_.Join("", config_.timeouts.timeout);
+}
+
+// A worker that died between two servers would otherwise leave a step that can be neither completed
+// nor taken back.
+std::vector<Reader> ClusterWorker::Call(CallOp op, const std::vector<Message>& bodies,
+                                        size_t reply_bytes) {
+  if (op != CallOp::kStep || !config_.fewest_workers || config_.servers == 1)
+    return caller_.Call(op, bodies, reply_bytes);
+  caller_.Call(CallOp::kStage, bodies);
+  return caller_.Call(CallOp::kCommit, std::vector<Message>(config_.servers), reply_bytes);
+}
+
+bool ClusterWorker::is_due() const {
+  return config_.is_told_to_stop() || context().coordinator->HasNewcomers(caller_.session().number);
+}
+
+void ClusterWorker::Post(const std::string& note) {
+  caller_.Call(CallOp::kHandover,
+               {ToMessage(HandoverOp::kPost, note, caller_.session().server_incarnations)});
+}
+
+store::RunRecord ClusterWorker::Collect() {
+  const auto ask_all = [&](const Message& body) {
+    return caller_.Call(CallOp::kHandover, std::vector(config_.servers, body));
+  };
+  uint64_t step = 0;
+  for (Reader& reply : ask_all(ToMessage(HandoverOp::kInspect)))
+    step = std::max(step, reply.Get<uint64_t>());
+
+  store::RunRecord all;
+  bool is_whole = true;
+  std::vector<Reader> replies = ask_all(ToMessage(HandoverOp::kTakeOver, step));
+  for (uint32_t server = 0; server < replies.size(); ++server) {
+    is_whole &= replies[server].Get<uint64_t>() == step;
+    auto record = Decode<store::RunRecord>(replies[server]);
+    if (server != 0) {
+      all.status += record.status;
+      continue;
+    }
+    all = std::move(record);
+    is_whole &= Decode<std::vector<uint64_t>>(replies[0]) == caller_.session().server_incarnations;
+  }
+  return is_whole ? all : store::RunRecord();
 }
 
 std::vector<store::TaskReport> ClusterWorker::Tasks(store::TaskReport mine) {

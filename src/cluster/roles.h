@@ -1,5 +1,5 @@
 // The life of each kind of task. Each returns when its job has ended well, and stops the transport.
-// If the job failed, they throw the task's own error, or PeerFailed.
+// If the job failed, they throw JobFailed.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace rowmill::cluster {
 
-// Calls `work` once all tasks are there, and again after each restart of a task. While a step
+// Calls `work` once all tasks are there, and again whenever they change. While a step
 // is on the network, the worker runs a job of its `pool`.
 void RunWorker(Transport& transport, const TaskConfig& config, TaskStats& stats,
                FunctionRef<void(ClusterWorker& worker)> work, ThreadPool* pool = nullptr);
@@ -25,8 +25,12 @@ struct ServerPlace {
   std::function<void(const std::string&)> announce;
 };
 
+// For a job that resizes, and must stop while no workers are at work. It saves the run, and returns
+// what to tell the user of that.
+using SaveRun = std::function<std::string(store::Handover&)>;
+
 void RunServer(Transport& transport, const TaskConfig& config, const ServerPlace& place,
-               io::FileSystem& files, ThreadPool& pool, TaskStats& stats);
+               io::FileSystem& files, ThreadPool& pool, TaskStats& stats, const SaveRun& save = {});
 
 // Serves one job after another, as their only server, until `should_stop`. Its tables are restored
 // from `folder` at the start, and saved there after each job that changed them and at the end.

@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
 #include <string>
 
+#include "base/os/interrupt.h"
 #include "base/os/machine.h"
 #include "store/worker.h"
 #include "table/keys/key.h"
@@ -29,12 +31,13 @@ struct TaskName {
   uint32_t index = 0;
 
   std::string ToString() const { return NameOf(role) + (" " + std::to_string(index)); }
-  bool operator==(const TaskName&) const = default;
+  auto operator<=>(const TaskName&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // Every wait in a cluster follows from one number: how long a task may be away.
 struct Timeouts {
   double timeout = 60;
+  double start_seconds = 0;  // See kStartSecondsVariable.
 
   // How long a request is held before the caller is told to ask again.
   double poll() const { return timeout / 30; }
@@ -43,7 +46,7 @@ struct Timeouts {
   // When a silent task is named in a warning.
   double notice() const { return timeout / 6; }
   // For a task that has not yet been heard from at all.
-  double start() const { return 2 * timeout; }
+  double start() const { return std::max(2 * timeout, start_seconds); }
   // If a wait took far longer than `expected`, this process was frozen for the difference. It could
   // receive nothing then, so that time does not count as a peer's silence.
   double asleep(double waited, double expected) const {
@@ -89,9 +92,11 @@ struct TaskStats {
 // One process of a job.
 struct TaskConfig {
   TaskName name;
-  uint32_t workers = 1;
+  uint32_t workers = 1;  // At most.
   uint32_t servers = 1;
   uint32_t graph_servers = 0;
+  // Set if workers may join and leave.
+  std::optional<uint32_t> fewest_workers;
   // Set in async mode: how many steps a worker may be ahead of the slowest.
   std::optional<uint64_t> staleness;
   Timeouts timeouts;
@@ -112,6 +117,7 @@ struct TaskConfig {
   // Whether the workers can start their work again after a task was lost.
   bool can_recover = true;
   table::MemoryPolicy memory;  // Of a server.
+  std::function<bool()> is_told_to_stop = InterruptRequested;
 };
 
 constexpr table::BucketRange BucketsOf(uint32_t server, uint32_t servers) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 
 #include "base/build_info.h"
 #include "base/error.h"
@@ -34,6 +35,7 @@ TaskProcess::TaskProcess(const TaskOptions& options, const std::string& folder, 
   std::signal(SIGPIPE, SIG_IGN);  // A peer that hangs up is an error to handle.
   config.name = name;
   config.timeouts.timeout = options.timeout.value_or(config.timeouts.timeout);
+  config.timeouts.start_seconds = std::atof(ProcessVariable(kStartSecondsVariable).c_str());
   config.config_fingerprint["version"] = Version();
   config.isa = CurrentIsa();
   config.incarnation = static_cast<uint64_t>(

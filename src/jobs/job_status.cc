@@ -38,6 +38,12 @@ int64_t JobStatus::TaskRetries() const {
   return total;
 }
 
+void JobStatus::Record(const TaskStatus& task, std::string what) {
+  constexpr size_t kMostChanges = 200;
+  if (history.size() == kMostChanges) history.erase(history.begin());
+  history.push_back({.time = WallTime(), .task = task.name, .what = std::move(what)});
+}
+
 void JobStatus::StopTasks() {
   for (TaskStatus& task : tasks) {
     if (IsOver(task.state)) continue;

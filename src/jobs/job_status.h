@@ -36,6 +36,14 @@ struct TaskStatus {
 ROWMILL_JSON_FIELDS(TaskStatus, name, role, index, state, reason, exit_status, host, pid, restarts,
                     retries, usage)
 
+// A task has joined its job, or has left it.
+struct Change {
+  double time = 0;
+  std::string task;
+  std::string what;
+};
+ROWMILL_JSON_FIELDS(Change, time, task, what)
+
 // This is also what --json prints.
 struct JobStatus {
   std::string name;
@@ -50,17 +58,20 @@ struct JobStatus {
   double submitted_at = 0;
   std::optional<double> ended_at;
   std::vector<TaskStatus> tasks;
+  std::vector<Change> history;  // The latest changes.
 
   // For a job that has just been submitted.
   static JobStatus Of(const JobSpec& job);
   // Of all the tasks together, in this attempt.
   int64_t TaskRetries() const;
+  void Record(const TaskStatus& task, std::string what);
   // Marks the tasks that have not ended as stopped.
   void StopTasks();
   void End(State end, std::string why);
 };
-ROWMILL_JSON_FIELDS(JobStatus, name, scheduler, scheduler_id, state, reason, failed_task,
-                    bottleneck, attempt, retries, submitted_at, ended_at, tasks)
+ROWMILL_JSON_FIELDS_WITH_DEFAULTS(JobStatus, name, scheduler, scheduler_id, state, reason,
+                                  failed_task, bottleneck, attempt, retries, submitted_at, ended_at,
+                                  tasks, history)
 
 // Seconds since 1970, which hosts agree on.
 double WallTime();

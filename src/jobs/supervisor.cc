@@ -41,7 +41,7 @@ class Supervisor {
         return End({State::kFailed, fmt::format("{}, but its tasks may still be running: {}",
                                                 verdict->reason, error.what())});
       }
-      const Retry retry = RetryAfter(*verdict, job_, status_.retries);
+      const Retry retry = RetryAfter(*verdict, job_, status_);
       if (retry == Retry::kNo) return End(*verdict);
 
       std::string count;
@@ -134,6 +134,7 @@ class Supervisor {
         if (task.state == State::kFailed) task.state = State::kStopped;
       }
       Wait("its tasks were stopped from outside");
+      scheduler_.AwaitRemoval();
     }
     return status_.state;
   }
@@ -172,6 +173,7 @@ State Supervise(const JobSpec& job, const JobFolder& folder, const Scheduler& sc
   if (IsOver(state)) folder.Reopen();
   dup2(OpenForAppending(folder.EventsPath()).get(), STDERR_FILENO);
   std::signal(SIGPIPE, SIG_IGN);
+  OutliveWarningSignals();
   return Supervisor(job, folder, scheduler).Run();
 }
 

@@ -1,7 +1,9 @@
 #include "jobs/task_events.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "base/error.h"
 #include "base/log.h"
 
 namespace rowmill::jobs {
@@ -13,10 +15,15 @@ std::optional<Verdict> ApplyExit(size_t number, const TaskEvent::Exited& exit, c
   task.state = exit.status == 0 ? State::kSucceeded : State::kFailed;
   task.reason = exit.reason;
   task.exit_status = exit.status;
+  status.Record(task, "left: it " + exit.reason);
   if (task.state == State::kSucceeded) return Decide(job, status);
 
-  const auto [used, allowed] = BudgetFor(task, exit.was_killed, job, status);
-  if (exit.can_run_again && used < allowed) {
+  const bool may_leave = std::ranges::find(job.roles, task.role, &RoleSpec::name)->may_leave;
+  const bool has_left =
+      may_leave &&
+      (exit.was_killed || exit.status.value_or(Displaced::kExitStatus) == Displaced::kExitStatus);
+  const auto [used, allowed] = BudgetFor(task, exit.was_killed || has_left, job, status);
+  if (exit.can_run_again && used < allowed && has_left == may_leave) {
     log::Warning("{} {}; running it again (retry {} of {})", task.name, exit.reason, used + 1,
                  allowed);
     task.state = State::kWaiting;
@@ -25,6 +32,7 @@ std::optional<Verdict> ApplyExit(size_t number, const TaskEvent::Exited& exit, c
     runner.Rerun(number);
     return std::nullopt;
   }
+  if (has_left) task.state = State::kStopped;
   std::optional<Verdict> verdict = Decide(job, status);
   if (!verdict || verdict->task != task.name) log::Warning("{} {}", task.name, exit.reason);
   return verdict;
@@ -45,6 +53,14 @@ std::optional<Verdict> ApplyEvents(const std::vector<TaskEvent>& events, const J
       task.exit_status.reset();
       task.host = started->host;
       task.pid = started->pid;
+      status.Record(task, "joined, on " + task.host);
+    } else if (const auto* restart = std::get_if<TaskEvent::Restarting>(&what)) {
+      log::Warning("{} {}; it will run again", task.name, restart->reason);
+      status.Record(task, "left: it " + restart->reason);
+      task.state = State::kWaiting;
+      task.reason = fmt::format("it {}, and will run again", restart->reason);
+      task.retries = restart->retries;
+      ++task.restarts;
     } else if (const auto* exit = std::get_if<TaskEvent::Exited>(&what)) {
       if (auto verdict = ApplyExit(number, *exit, job, status, runner)) return verdict;
     } else if (const auto* verdict = std::get_if<Verdict>(&what)) {

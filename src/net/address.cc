@@ -6,12 +6,35 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <vector>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "base/os/clock.h"
+#include "base/os/interrupt.h"
 #include "base/os/machine.h"
+#include "base/os/process.h"
 #include "base/text.h"
 
 namespace rowmill::net {
+namespace {
+
+std::vector<std::string> Resolve(const std::string& name) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* list = nullptr;
+  if (getaddrinfo(name.c_str(), nullptr, &hints, &list) != 0) return {};
+  std::vector<std::string> hosts;
+  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
+    std::array<char, NI_MAXHOST> text{};
+    getnameinfo(entry->ai_addr, entry->ai_addrlen, text.data(), text.size(), nullptr, 0,
+                NI_NUMERICHOST);
+    hosts.emplace_back(text.data());
+  }
+  freeaddrinfo(list);
+  return hosts;
+}
+
+}  // namespace
 
 Address Address::Parse(std::string_view text, std::string_view source) {
   const size_t colon = text.rfind(':');
@@ -43,19 +66,24 @@ bool Address::is_loopback() const {
 }
 
 std::string OwnNetworkAddress() {
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* list = nullptr;
-  if (getaddrinfo(HostName().c_str(), nullptr, &hints, &list) != 0) return "";
-  std::string found;
-  for (const addrinfo* entry = list; entry != nullptr && found.empty(); entry = entry->ai_next) {
-    std::array<char, NI_MAXHOST> text{};
-    getnameinfo(entry->ai_addr, entry->ai_addrlen, text.data(), text.size(), nullptr, 0,
-                NI_NUMERICHOST);
-    const Address address{text.data()};
-    if (!address.is_loopback() && !address.host.starts_with("fe80:")) found = address.host;
+  for (const std::string& host : Resolve(HostName())) {
+    if (!Address{host}.is_loopback() && !host.starts_with("fe80:")) return host;
   }
-  freeaddrinfo(list);
-  return found;
+  return "";
+}
+
+Address AddressToListenOn(const Address& listed, double seconds) {
+  // Debian gives a host's own name this address, which is not the one that other hosts find.
+  constexpr std::string_view kOwnName = "127.0.1.1";
+  if (listed.is_loopback()) return listed;
+  std::vector<std::string> hosts;
+  for (const double deadline = Now() + seconds; (hosts = Resolve(listed.host)).empty();
+       Sleep(0.2)) {
+    ThrowIfInterrupted();
+    if (Now() > deadline) throw Error("cannot listen on {}: there is no such name", listed.host);
+    log::InfoOnce(fmt::format("waiting for DNS to have the name {}", listed.host));
+  }
+  return std::ranges::count(hosts, kOwnName) == 0 ? listed : Address{"0.0.0.0", listed.port};
 }
 
 }  // namespace rowmill::net

@@ -21,4 +21,8 @@ struct Address {
 // This host's address as other hosts would resolve its name. Empty if that gives only loopback.
 std::string OwnNetworkAddress();
 
+// Where a server must listen that other hosts know by this address. It waits for so long for a name
+// that DNS does not have yet.
+Address AddressToListenOn(const Address& listed, double seconds);
+
 }  // namespace rowmill::net

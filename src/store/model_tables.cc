@@ -13,15 +13,19 @@
 
 namespace rowmill::store {
 
-void ModelTables::Open(std::vector<table::TableSpec> specs,
-                       const std::optional<checkpoint::SavedTables>& from, uint32_t lanes) {
-  specs_ = specs;
+void ModelTables::Adopt(std::vector<table::TableSpec> specs, const TableStatus& status) {
+  specs_ = std::move(specs);
   names_.resize(specs_.size());
   for (size_t i = 0; i < specs_.size(); ++i) names_[i] = NameOfTableAt(i);
   sparse_names_ = std::span(names_).first(
       static_cast<size_t>(std::ranges::count(specs_, false, &table::TableSpec::is_dense)));
+  status_ = status;
+}
+
+void ModelTables::Open(std::vector<table::TableSpec> specs,
+                       const std::optional<checkpoint::SavedTables>& from, uint32_t lanes) {
+  Adopt(specs, {});
   has_lanes_ = worker_.rank() < lanes;
-  status_ = {};
   const bool is_first = !std::exchange(has_opened_, true);
   if (is_first && worker_.joins_late()) return;
 
@@ -32,7 +36,12 @@ void ModelTables::Open(std::vector<table::TableSpec> specs,
     if (worker_.is_async() && spec.is_dense() && spec.optimizer.normalises())
       spec.optimizer.rate /= std::min(worker_.size(), lanes);
   }
-  if (worker_.is_chief()) store_.Reset(specs, from);
+  const std::optional<checkpoint::Snapshot> held = std::exchange(held_, std::nullopt);
+  const bool is_held = held && from && held->ToJson() == from->snapshot.ToJson();
+  if (worker_.is_chief() && !is_held) {
+    if (Handover* handover = worker_.handover()) handover->Post("");
+    store_.Reset(specs, from);
+  }
   // After a later Open, the tables are not as the last checkpoint has them.
   worker_.AwaitOthers(/*can_catch_up=*/is_first);
 }

@@ -54,6 +54,10 @@ class ModelTables {
   // shares of `lanes`.
   void Open(std::vector<table::TableSpec> specs, const std::optional<checkpoint::SavedTables>& from,
             uint32_t lanes);
+  // Takes the store's tables as they are. No other worker need do so.
+  void Adopt(std::vector<table::TableSpec> specs, const TableStatus& status);
+  // Tells the chief that the tables are as this save has them, so that Open need not load it.
+  void set_held(checkpoint::Snapshot snapshot) { held_ = std::move(snapshot); }
   // See TableStore::Rewind. It is for between passes.
   void Rewind(const std::vector<size_t>& tables,
               const std::optional<checkpoint::SavedTables>& from);
@@ -104,6 +108,7 @@ class ModelTables {
   std::span<const std::string> sparse_names_;
   bool has_lanes_ = true;
   bool has_opened_ = false;
+  std::optional<checkpoint::Snapshot> held_;
 
   PullRecord last_pull_;
   TableStatus status_;

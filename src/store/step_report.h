@@ -28,6 +28,7 @@ struct StepStats {
 struct ControlFlags {
   bool stop = false;
   bool checkpoint = false;
+  bool regroup = false;  // See Handover.
   // Whether the pass goes on after this step.
   bool more = false;
 };
@@ -40,6 +41,7 @@ struct StepReport {
     stats += other.stats;
     flags = {.stop = flags.stop || other.flags.stop,
              .checkpoint = flags.checkpoint || other.flags.checkpoint,
+             .regroup = flags.regroup || other.flags.regroup,
              .more = flags.more || other.flags.more};
     return *this;
   }

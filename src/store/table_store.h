@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -35,6 +36,8 @@ struct TableStatus {
   uint64_t reached_limit = 0;  // In bytes, if a process has no memory left for its rows.
   uint32_t unsynced_saves = 0;
 
+  // Those of the ids or those of the counts, whichever are more.
+  uint64_t rows_to_budget() const { return std::max(evictable_rows, evictable_counts); }
   TableStatus& operator+=(const TableStatus& other);
 };
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/collective.h"
+#include "store/handover.h"
 #include "store/local_table_store.h"
 #include "store/model_tables.h"
 
@@ -41,6 +42,9 @@ class Worker : public Collective {
   // A barrier. `can_catch_up` says that a worker that restarts before the next one can go on from
   // the last save, with the tables as they are.
   virtual void AwaitOthers(bool /*can_catch_up*/) {}
+
+  // Null unless workers may join and leave.
+  virtual Handover* handover() { return nullptr; }
 
   // A report for every process of the job, given this worker's own.
   virtual std::vector<TaskReport> Tasks(TaskReport mine) = 0;

@@ -16,13 +16,17 @@ Checkpointer::Checkpointer(checkpoint::ModelDirectory& out, store::Worker& worke
 
 void Checkpointer::StartFrom(checkpoint::Snapshot snapshot) { last_ = std::move(snapshot); }
 
+uint64_t Checkpointer::most_deltas() const {
+  return static_cast<uint64_t>(options_.deltas.value_or(checkpoint::kUsualMostDeltas));
+}
+
 bool Checkpointer::IsDueAfter(uint64_t step) const {
   return options_.checkpoint_every && step % static_cast<uint64_t>(*options_.checkpoint_every) == 0;
 }
 
 checkpoint::Snapshot Checkpointer::Save(uint64_t step, Kind kind) {
   CommitPending();
-  const auto most = static_cast<uint64_t>(options_.deltas.value_or(checkpoint::kUsualMostDeltas));
+  const uint64_t most = most_deltas();
   checkpoint::SaveRequest request{.folder = out_.path(), .tracks_changes = most != 0};
   if ((kind == kCheckpoint || is_in_place_) && last_.HasRoomForDelta(most))
     request.after = last_.LastChecksums();

@@ -25,6 +25,7 @@ class Checkpointer {
   // Says that the tables were loaded from this snapshot in the folder, so deltas can follow it.
   void StartFrom(checkpoint::Snapshot snapshot);
 
+  uint64_t most_deltas() const;
   bool IsDueAfter(uint64_t step) const;
   bool IsDueByTheClock() const { return worker_.is_chief() && Now() > saved_at_ + seconds_; }
 

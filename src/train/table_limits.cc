@@ -17,8 +17,8 @@ void TableLimits::BeforePush(const data::Batch& batch, store::Push& push) {
   // In async mode the workers see different numbers of rows, and meet only at checkpoints. So the
   // chief asks for one when the tables are over their budget, and the sweep is made there.
   const uint64_t budget = storage_.eviction.max_rows;
-  push.report.flags.checkpoint |=
-      worker_.is_async() && worker_.is_chief() && budget != 0 && RowsToBudget() > budget;
+  push.report.flags.checkpoint |= worker_.is_async() && worker_.is_chief() && budget != 0 &&
+                                  worker_.tables().status().rows_to_budget() > budget;
   if (storage_.min_count <= 1) return;
   CountOccurrences(batch);
   push.keys = counted_;
@@ -48,7 +48,7 @@ void TableLimits::AfterStep(FinishedStep& finished) {
   bool& checkpoint = finished.report.flags.checkpoint;
   const bool is_due = worker_.is_async()
                           ? eviction.IsDue(step_, 0) || (checkpoint && eviction.max_rows != 0)
-                          : eviction.IsDue(step_, RowsToBudget());
+                          : eviction.IsDue(step_, worker_.tables().status().rows_to_budget());
   if (!is_due) return;
   Sweep();
   finished.must_pull_again = true;
@@ -65,11 +65,6 @@ void TableLimits::Sweep() {
   const ScopedTimer timer(state_.time.tables);
   state_.Count(worker_.tables().Flush());
   worker_.tables().Evict(storage_.eviction);
-}
-
-uint64_t TableLimits::RowsToBudget() const {
-  const store::TableStatus& status = worker_.tables().status();
-  return std::max(status.evictable_rows, status.evictable_counts);
 }
 
 }  // namespace rowmill::train

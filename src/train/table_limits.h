@@ -22,8 +22,6 @@ class TableLimits final : public StepHook {
  private:
   void CountOccurrences(const data::Batch& batch);
   void Sweep();
-  // Those of the ids or those of the counts, whichever are more.
-  uint64_t RowsToBudget() const;
 
   store::Worker& worker_;
   const uint64_t& step_;

@@ -131,6 +131,12 @@ std::vector<eval::Point> LossCurve::Points() const {
   return points;
 }
 
+void TrainState::CountStep(const store::StepStats& stats) {
+  ++steps;
+  ++batch;
+  Count(stats);
+}
+
 void TrainState::Count(const store::StepStats& stats) {
   if (stats.examples + stats.skipped == 0) return;
   if (examples == 0 && stats.examples != 0)

@@ -111,7 +111,8 @@ struct TrainState {
   LossCurve curve;
   TimeSpent time;
 
-  // Adds a step, or what Flush has found.
+  void CountStep(const store::StepStats& stats);
+  // Adds the examples of a step, or what Flush has found.
   void Count(const store::StepStats& stats);
 
   Json ToJson() const;

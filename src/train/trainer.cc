@@ -14,6 +14,7 @@
 #include "base/trace.h"
 #include "train/acceptance.h"
 #include "train/checkpointer.h"
+#include "train/handover.h"
 #include "train/model_size.h"
 #include "train/report/monitor.h"
 #include "train/step_loop.h"
@@ -24,12 +25,15 @@ namespace {
 
 using Phase = TrainState::Phase;
 
+// This keeps the servers' log short, and the times in the note fresh.
+constexpr double kSecondsBetweenNotes = 10;
+
 // Takes a run through its epochs: it validates each, decides when to stop, and puts the model in
 // use.
 class Trainer final : private StepHook {
  public:
   Trainer(TrainingTask& task, checkpoint::ModelDirectory& out, store::Worker& worker,
-          ThreadPool& pool)
+          ThreadPool& pool, std::optional<uint64_t> first_resumed_from)
       : task_(task),
         plan_(task.plan()),
         options_(task.options()),
@@ -37,6 +41,8 @@ class Trainer final : private StepHook {
         state_(plan_.state),
         out_(out),
         worker_(worker),
+        handover_(worker.handover()),
+        goes_on_(first_resumed_from.has_value()),
         pool_(pool),
         stopping_(task.StoppingFacts()),
         acceptance_(plan_, stopping_.has_validation(), options_.accept_worse),
@@ -45,7 +51,7 @@ class Trainer final : private StepHook {
                       [this](bool is_in_use) { AfterCommit(is_in_use); }),
         step_(manifest_.snapshot.step) {
     state_.job = options_.job;
-    result_.resumed_from_step = plan_.resumed ? step_ : 0;
+    result_.resumed_from_step = first_resumed_from.value_or(plan_.resumed ? step_ : 0);
     result_.validated_on = stopping_.has_validation() ? "validation" : "held-out";
     if (worker.is_chief()) monitor_.emplace(out, manifest_.run.number);
     result_.report_path = ReportPath(out);
@@ -62,18 +68,21 @@ class Trainer final : private StepHook {
         TrainOnePass();
         state_.phase == Phase::kHeldOut ? EndHeldOutPass() : Follow(ValidatePass());
       }
+      if (!was_finished && !final_weights_) PostNote();
       if (!was_finished) Finish();
     } catch (const Interrupted&) {
-      if (state_.steps == steps_at_start) throw;
+      // Where workers may leave, one that is interrupted does so, and the others go on.
+      if (state_.steps == steps_at_start || (handover_ != nullptr && !stops_together_)) throw;
       const InterruptsDeferred no_interrupts;
       Checkpoint();
-      throw Interrupted(
-          "{}. Step {} is saved in {}; {} to go on",
-          reached_limit_ != 0 ? table::MemoryGuard::Advice(reached_limit_) : "interrupted", step_,
-          out_.path(),
-          pipe_ != nullptr     ? "give that as --init-from"
-          : options_.overwrite ? "give --resume in place of --overwrite"
-                               : "add --resume");
+      const std::string way_out =
+          fmt::format("Step {} is saved in {}; {} to go on", step_, out_.path(),
+                      pipe_ != nullptr     ? "give that as --init-from"
+                      : options_.overwrite ? "give --resume in place of --overwrite"
+                                           : "add --resume");
+      if (reached_limit_ != 0)
+        throw Error("{}. {}", table::MemoryGuard::Advice(reached_limit_), way_out);
+      throw Interrupted("interrupted. {}", way_out);
     } catch (const InputError&) {
       checkpointer_.CommitPending();  // A bad line does not spoil the checkpoint before it.
       throw;
@@ -106,6 +115,10 @@ class Trainer final : private StepHook {
   void Announce() const {
     if (!worker_.is_chief()) return;
     if (state_.finished) return log::Info("{}: training has already finished", out_.path());
+    if (goes_on_) {
+      return log::Info("going on at step {} with {} worker{}", step_, worker_.size(),
+                       worker_.size() == 1 ? "" : "s");
+    }
     for (const std::string& line : plan_.description) log::Info("{}", line);
     for (const std::string& warning : plan_.warnings) log::Warning("{}", warning);
     const auto batch = static_cast<uint64_t>(options_.steps.batch.value());
@@ -215,7 +228,11 @@ class Trainer final : private StepHook {
 
   void TrainOnePass() {
     const trace::Event event("pass");
-    if (state_.must_rewind && state_.phase != Phase::kHeldOut) Rewind();
+    PostNote();
+    if (state_.must_rewind && state_.phase != Phase::kHeldOut) {
+      Rewind();
+      PostNote();
+    }
     do {
       const data::PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
                                    .lanes = lanes(),
@@ -250,9 +267,7 @@ class Trainer final : private StepHook {
     void AfterStep(FinishedStep& finished) override {
       TrainState& state = trainer.state_;
       const data::Batch& batch = finished.batch;
-      ++state.steps;
-      ++state.batch;
-      state.Count(finished.report.stats);
+      state.CountStep(finished.report.stats);
       trainer.own_examples_ += batch.examples;
       if (batch.mark.records > state.furthest.records) state.furthest = batch.mark;
       eval::ReportSkipped(batch);
@@ -271,19 +286,42 @@ class Trainer final : private StepHook {
   // The trainer's own hook stops the run, and saves its checkpoints.
   void BeforePush(const data::Batch& /*batch*/, store::Push& push) override {
     // An interrupted pipe ends by itself, once all that was read from it has been learnt.
-    push.report.flags.stop = pipe_ == nullptr && InterruptRequested();
+    push.report.flags.stop = pipe_ == nullptr && handover_ == nullptr && InterruptRequested();
+    push.report.flags.regroup = handover_ != nullptr && handover_->is_due();
     push.report.flags.checkpoint |= checkpointer_.IsDueByTheClock();
   }
 
   void AfterStep(FinishedStep& finished) override {
     if (finished.report.flags.stop) {
+      stops_together_ = true;
       reached_limit_ = worker_.tables().status().reached_limit;
       throw Interrupted("interrupted");
     }
+    if (finished.report.flags.regroup) {
+      checkpointer_.CommitPending();
+      PostNote();
+      handover_->Regroup();
+    }
+    if (handover_ != nullptr && Now() > posted_at_ + kSecondsBetweenNotes) PostNote();
     checkpointer_.Poll();
     // A resumed run could not find a place within a window that a pause has cut short.
     if (is_paused()) return;
     if (finished.report.flags.checkpoint || checkpointer_.IsDueAfter(step_)) SaveAndGoOn();
+  }
+
+  // Steps follow from the note. Whatever else is done to the tables after it must be harmless if it
+  // is done again, but for Open, which takes the note back.
+  void PostNote() {
+    if (handover_ == nullptr || !worker_.is_chief()) return;
+    checkpoint::Manifest manifest = manifest_;
+    manifest.embeddings.reset();
+    manifest.training = state_.ToJson();
+    RunNote{.manifest = manifest.Serialise(),
+            .step = step_,
+            .resumed_from_step = result_.resumed_from_step,
+            .most_deltas = checkpointer_.most_deltas()}
+        .Post(*handover_);
+    posted_at_ = Now();
   }
 
   template <class Evaluate>
@@ -494,6 +532,8 @@ class Trainer final : private StepHook {
   TrainState& state_;
   checkpoint::ModelDirectory& out_;
   store::Worker& worker_;
+  store::Handover* const handover_;
+  const bool goes_on_;  // From where other workers have left off.
   ThreadPool& pool_;
   const Stopping stopping_;
   Acceptance acceptance_;
@@ -509,6 +549,8 @@ class Trainer final : private StepHook {
   uint64_t own_examples_ = 0;
   uint64_t reached_limit_ = 0;
   double validated_at_ = 0;
+  double posted_at_ = 0;
+  bool stops_together_ = false;
 
   ProgressHook progress_{*this};
   TableLimits limits_{task_, worker_, step_};
@@ -516,6 +558,17 @@ class Trainer final : private StepHook {
 
   TrainResult result_;
 };
+
+// Collective. If earlier workers have left a run, this makes it a checkpoint for the plan to find,
+// and returns the step that it was resumed from.
+std::optional<uint64_t> TakeOver(store::Worker& worker, checkpoint::ModelDirectory& out) {
+  if (worker.handover() == nullptr) return std::nullopt;
+  const std::optional<HandedOver> run =
+      worker.is_chief() ? SaveHandedOver(*worker.handover(), out) : std::nullopt;
+  if (run && run->snapshot) worker.tables().set_held(*run->snapshot);
+  const std::string step = worker.AllGather(run ? std::to_string(run->resumed_from_step) : "")[0];
+  return step.empty() ? std::nullopt : std::optional(std::stoull(step));
+}
 
 }  // namespace
 
@@ -525,6 +578,7 @@ TrainResult PlanAndTrain(
     store::Worker& worker, io::FileSystem& files, ThreadPool& pool) {
   const double started_at = Now();
   checkpoint::ModelDirectory out(files, folder);
+  const std::optional<uint64_t> resumed_from = TakeOver(worker, out);
   // A checkpoint must not change under the plan. A new folder is made only once the plan is sound.
   const bool lock_first = out.HasModel() || out.Unfinished();
   if (worker.is_chief() && lock_first) out.LockForWriting();
@@ -537,7 +591,7 @@ TrainResult PlanAndTrain(
     if (out.HasModel()) throw InputError("{}: another run has just saved a model here", out.path());
   }
   task->plan().PlaceIn(out, task->options());
-  return Trainer(*task, out, worker, pool).Run(started_at);
+  return Trainer(*task, out, worker, pool, resumed_from).Run(started_at);
 }
 
 }  // namespace rowmill::train

@@ -129,8 +129,14 @@ void Train(Servers& servers, std::optional<uint64_t> staleness) {
   cluster::Ticket ticket{.session = 1, .server_incarnation = 1};
   if (servers.kind == kCoordinator) {
     for (const cluster::Role role : {cluster::Role::kServer, cluster::Role::kWorker}) {
-      const cluster::Heartbeat heartbeat{{role, 0}, 1, 1,    1,  {{"a", "b"}}, CurrentIsa(),
-                                         0,         0, true, {}, UINT64_MAX};
+      const cluster::Heartbeat heartbeat{.name = {role, 0},
+                                         .workers = 1,
+                                         .incarnation = 1,
+                                         .count = 1,
+                                         .config_fingerprint = {{"a", "b"}},
+                                         .isa = CurrentIsa(),
+                                         .wants_session = true,
+                                         .version_seen = UINT64_MAX};
       Ask(servers, cluster::MakeRequest(cluster::Op::kHeartbeat, ToMessage(heartbeat)));
     }
     ticket.session = servers.server.coordinator()->session();

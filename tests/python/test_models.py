@@ -4,7 +4,6 @@ import datetime
 import inspect
 import json
 import signal
-import subprocess
 import time
 from decimal import Decimal
 
@@ -17,7 +16,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import rowmill
-from processes import ROOT, finish, start
+from processes import finish, start
 
 SMALL = {"dim": 4, "hidden": [8], "epochs": 2, "quiet": True}
 FLAGS = ["--dim", 4, "--hidden", 8, "--epochs", 2, "--json"]
@@ -251,15 +250,6 @@ except KeyboardInterrupt:
         time.sleep(0.01)
     child.send_signal(signal.SIGINT)
     assert finish(child) == "600\n"
-
-
-def test_a_graph_model_is_refused(tmp_path):
-    edges, out = tmp_path / "edges.csv", tmp_path / "model"
-    edges.write_text("source,target\n1,2\n2,3\n3,1\n")
-    line = [ROOT / "build/rowmill", "graph", "train", "--edges", edges, "--out", out]
-    subprocess.run([*line, "--epochs", "1"], capture_output=True, check=True)
-    with pytest.raises(rowmill.InputError, match="graph model"):
-        rowmill.load(out).predict(edges)
 
 
 def test_any_sequence_serves_as_a_list_of_values():

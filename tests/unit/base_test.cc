@@ -181,6 +181,8 @@ TEST(MachineTest, FindsTheTightestCgroupQuota) {
   root.Write("cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(CgroupQuota(root.path(), "0::/pod/task\n"), 2.5);
   EXPECT_EQ(CgroupQuota(root.path(), "5:memory:/job\n4:cpu,cpuacct:/job\n"), 0.5);
+  root.Write("pod.slice:cri-containerd:ab/cpu.max", "300000 100000\n");
+  EXPECT_EQ(CgroupQuota(root.path(), "0::/pod.slice:cri-containerd:ab\n"), 3);
   EXPECT_EQ(CgroupQuota(root.path(), "0::/\n"), std::nullopt);
 }
 

@@ -122,6 +122,18 @@ TEST(DiscoveryTest, LaunchersThatGiveRanks) {
                    {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"}}),
             "server 0 of 2+1");
   EXPECT_EQ(Place({{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}}), "worker 0 of 1+1");
+  EXPECT_EQ(Place({{"PMI_RANK", "1"},
+                   {"PMI_SIZE", "2"},
+                   {"MPI_LOCALNRANKS", "2"},
+                   {"SLURM_PROCID", "0"},
+                   {"SLURM_STEP_NUM_TASKS", "1"}}),
+            "server 0 of 1+1")
+      << "MPICH starts one step task on each node";
+  EXPECT_EQ(Place({{"RANK", "1"}, {"WORLD_SIZE", "2"}, {"MASTER_ADDR", "job-master-0"}}),
+            "server 0 of 1+1 across hosts")
+      << "as Kubeflow sets them";
+  EXPECT_EQ(Place({{"RANK", "1"}, {"WORLD_SIZE", "2"}, {"MASTER_ADDR", "localhost"}}),
+            "server 0 of 1+1");
   Variables nested = {{"RANK", "1"}, {"WORLD_SIZE", "4"}, {"LOCAL_WORLD_SIZE", "2"}};
   nested.insert(slurm.begin(), slurm.end());
   EXPECT_EQ(Place(nested), "worker 1 of 3+1 across hosts");

@@ -81,7 +81,8 @@ TEST(RulesTest, RetriesFollowTheCountAndTheKindOfFailure) {
           jobs::Verdict{.state = jobs::State::kFailed, .exit_status = 2},
           jobs::Verdict{.state = jobs::State::kFailed, .is_disruption = true},
           jobs::Verdict{jobs::State::kStopped}})
-      answers += "-cf"[static_cast<int>(jobs::RetryAfter(verdict, job, used))];
+      answers += "-cf"[static_cast<int>(
+          jobs::RetryAfter(verdict, job, {.attempt = used + 1, .retries = used}))];
     return answers;
   };
   EXPECT_EQ(retries(0, 0), "---f-");
@@ -89,6 +90,13 @@ TEST(RulesTest, RetriesFollowTheCountAndTheKindOfFailure) {
   EXPECT_EQ(retries(2, 2), "---f-");
   EXPECT_EQ(retries(jobs::JobSpec::kRetryForever, 99), "-c-f-");
   EXPECT_EQ(retries(jobs::JobSpec::kRerunForever, 99), "cccf-");
+}
+
+TEST(RulesTest, FreeRetriesHaveAnEnd) {
+  const jobs::Verdict evicted{.state = jobs::State::kFailed, .is_disruption = true};
+  EXPECT_EQ(jobs::RetryAfter(evicted, {}, {.attempt = jobs::kMostFreeRetries}), jobs::Retry::kFree);
+  EXPECT_EQ(jobs::RetryAfter(evicted, {}, {.attempt = jobs::kMostFreeRetries + 1}),
+            jobs::Retry::kNo);
 }
 
 struct RecordingRunner final : jobs::Runner {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <csignal>
 #include <ctime>
+#include <initializer_list>
 
 #include "base/error.h"
 
@@ -36,6 +37,10 @@ void CatchInterrupts() {
   struct sigaction inherited {};
   sigaction(SIGHUP, nullptr, &inherited);
   if (inherited.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
+}
+
+void OutliveWarningSignals() {
+  for (const int number : {SIGUSR1, SIGUSR2}) std::signal(number, [](int /*number*/) {});
 }
 
 void SetInterruptRequested(bool requested) { first_signal_at = requested ? 0 : -1; }

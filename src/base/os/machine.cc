@@ -55,8 +55,10 @@ template <class Visit>
 void ForEachCgroup(const std::string& root, const std::string& membership, const Visit& visit) {
   for (const std::string_view line : Split(membership, '\n')) {
     const std::vector<std::string_view> parts = Split(line, ':');  // id:controllers:path
-    if (parts.size() != 3) continue;
-    for (fs::path group = fs::path(parts[2]).relative_path();; group = group.parent_path()) {
+    if (parts.size() < 3) continue;
+    // containerd puts colons in the path too.
+    const std::string_view path = line.substr(parts[0].size() + parts[1].size() + 2);
+    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
       visit(fs::path(root) / parts[1] / group);
       if (group.empty()) break;
     }

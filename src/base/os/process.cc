@@ -28,10 +28,13 @@ std::vector<char*> Pointers(std::vector<std::string>& texts) {
   return pointers;
 }
 
-std::vector<std::string> EnvironmentWith(const Variables& variables, const std::string& withheld) {
+std::vector<std::string> EnvironmentWith(const Variables& variables,
+                                         const std::vector<std::string>& withheld) {
   std::vector<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!withheld.empty() && std::string_view(*entry).starts_with(withheld)) continue;
+    const std::string_view text = *entry;
+    if (std::ranges::any_of(withheld, [&](const auto& start) { return text.starts_with(start); }))
+      continue;
     if (!variables.contains({*entry, strcspn(*entry, "=")})) entries.emplace_back(*entry);
   }
   for (const auto& [name, value] : variables) entries.push_back(fmt::format("{}={}", name, value));
@@ -120,7 +123,7 @@ void Process::Signal(int number) {
 }
 
 Capture::Capture(const std::vector<std::string>& arguments, const std::string& input,
-                 const std::string& withheld)
+                 const std::vector<std::string>& withheld)
     : name_(arguments[0]),
       output_(MemoryFile()),
       errors_(MemoryFile()),

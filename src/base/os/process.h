@@ -18,7 +18,7 @@ using Variables = std::map<std::string, std::string>;
 struct ProcessOptions {
   std::vector<std::string> arguments;  // The first is looked for on the PATH.
   Variables variables;                 // Over this process's own.
-  std::string withheld;                // It inherits no variable that starts so, unless empty.
+  std::vector<std::string> withheld;   // It inherits no variable that starts with one of these.
   std::string folder;
   // Borrowed descriptors for the standard streams. Negative for /dev/null.
   int input = -1;
@@ -74,7 +74,7 @@ class Capture {
  public:
   // `withheld` is as in ProcessOptions.
   explicit Capture(const std::vector<std::string>& arguments, const std::string& input = "",
-                   const std::string& withheld = "");
+                   const std::vector<std::string>& withheld = {});
 
   bool is_finished() { return process_.Poll().has_value(); }
   // Waits for its standard output. Throws an Error with what it said if it fails or takes too long.

@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "base/log.h"
-#include "base/os/interrupt.h"
 #include "base/text.h"
 
 namespace rowmill::cluster {
@@ -13,6 +12,7 @@ CoordinatorClient::CoordinatorClient(Transport& transport, const TaskConfig& con
       config_(config),
       heartbeat_{.name = config.name,
                  .workers = config.workers,
+                 .resizes = config.fewest_workers.has_value(),
                  .incarnation = config.incarnation,
                  .config_fingerprint = config.config_fingerprint,
                  .isa = config.isa,
@@ -58,10 +58,18 @@ void CoordinatorClient::OnReply(const CallResult& result, bool reported_end) {
     outcome_ = last_reply_.outcome;
   }
   left_ = reported_end;
-  // With no session there is nothing to save, so there is no reason to stay.
-  if (InterruptRequested() && last_reply_.session.number == 0 && !ended())
-    return End(Outcome::kFailed, "interrupted");
-  Send();
+  crowded_session_ = last_reply_.has_newcomers ? last_reply_.session.number : 0;
+  config_.is_told_to_stop() && !ended() ? HeedStop() : Send();
+}
+
+// Within a session, the next step tells the other tasks.
+void CoordinatorClient::HeedStop() {
+  const bool is_worker = config_.name.role == Role::kWorker;
+  heartbeat_.is_told_to_stop = config_.fewest_workers && !is_worker;
+  if (last_reply_.session.number != 0 || heartbeat_.is_told_to_stop) return Send();
+  if (!config_.fewest_workers) return End(Outcome::kDisrupted, "interrupted");
+  // A worker that is still at work may hold the model's folder.
+  heartbeat_.wants_session ? End(Outcome::kLeft) : Send();
 }
 
 void CoordinatorClient::OnFailure(const CallResult& result) {
@@ -84,14 +92,18 @@ void CoordinatorClient::OnFailure(const CallResult& result) {
                         : outcome_.kind == Outcome::kDone ? timeouts.timeout
                                                           : timeouts.notice();
     left_ = transport_.Now() > ended_at_ + wait;
-  } else if (InterruptRequested() && (!ever_heard_ || silence > timeouts.notice())) {
-    return Abandon(Outcome::kFailed, "interrupted");
+  } else if (config_.is_told_to_stop() && (!ever_heard_ || silence > timeouts.notice())) {
+    return Abandon(config_.fewest_workers && config_.name.role == Role::kWorker
+                       ? Outcome::kLeft
+                       : Outcome::kDisrupted,
+                   "interrupted");
   } else if (const double limit = ever_heard_ ? timeouts.timeout : timeouts.start();
              silence > limit) {
     lost_coordinator_ = true;
-    return Abandon(Outcome::kFailed, fmt::format("{} {}: no word for {:g} s ({})",
-                                                 ever_heard_ ? "lost" : "cannot reach", coordinator,
-                                                 limit, result.failure));
+    return Abandon(
+        ever_heard_ ? Outcome::kDisrupted : Outcome::kNeverMet,
+        fmt::format("{} {}: no word for {:g} s ({})", ever_heard_ ? "lost" : "cannot reach",
+                    coordinator, limit, result.failure));
   } else if (silence > timeouts.notice() && !std::exchange(named_as_silent_, true)) {
     log::Warning("{}: no word from {} for {:.0f} s ({}); waiting for it", config_.name.ToString(),
                  coordinator, silence, result.failure);
@@ -103,6 +115,7 @@ void CoordinatorClient::OnFailure(const CallResult& result) {
 
 void CoordinatorClient::End(Outcome::Kind kind, std::string message) {
   if (ended()) return;
+  if (kind == Outcome::kLeft) message = config_.name.ToString() + " was told to stop, and has left";
   outcome_ = {.kind = kind, .message = std::move(message), .reporter = config_.name};
   ended_at_ = transport_.Now();
   Send();
@@ -144,10 +157,7 @@ void CoordinatorClient::Leave() {
                      outcome = outcome_;
                      return left_;
                    });
-  if (outcome.kind == Outcome::kDone) return;
-  if (outcome.reporter != config_.name) throw PeerFailed(outcome);
-  if (outcome.kind == Outcome::kBadInput) throw InputError("{}", outcome.message);
-  throw Error("{}", outcome.message);
+  if (outcome.kind != Outcome::kDone) throw JobFailed(outcome, outcome.reporter == config_.name);
 }
 
 }  // namespace rowmill::cluster

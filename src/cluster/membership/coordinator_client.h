@@ -1,6 +1,7 @@
 // A task's side of a job's membership.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 
@@ -10,13 +11,14 @@
 
 namespace rowmill::cluster {
 
-// Thrown in a task whose job was ended by another task's failure.
-class PeerFailed : public Error {
+// Thrown in a task whose job, or whose part in it, has ended badly.
+class JobFailed : public Error {
  public:
-  explicit PeerFailed(const Outcome& outcome)
-      : Error("{}: {}", outcome.reporter.ToString(), outcome.message), outcome_(outcome) {}
-  bool bad_input() const { return outcome_.kind == Outcome::kBadInput; }
-  const std::string& cause() const { return outcome_.message; }
+  // The message names the task that reported the failure, unless that `is_own`.
+  explicit JobFailed(const Outcome& outcome, bool is_own = false)
+      : Error("{}{}", is_own ? "" : outcome.reporter.ToString() + ": ", outcome.message),
+        outcome_(outcome) {}
+  const Outcome& outcome() const { return outcome_; }
 
  private:
   Outcome outcome_;
@@ -43,14 +45,17 @@ class CoordinatorClient {
     heartbeat_.last_session = std::max(heartbeat_.last_session, session);
   }
 
+  // Thread-safe. Whether workers wait for this session to end.
+  bool HasNewcomers(uint64_t session) const { return crowded_session_ == session; }
+
   // These are for the main thread.
 
   // Gives up the current session, and waits for the next. Nothing if the job ends first.
   std::optional<Session> JoinSession();
   // Runs `work`, and ends the job with any exception from it.
   void EndIfItThrows(FunctionRef<void()> work);
-  // Waits until the job has ended and the coordinator knows that this task knows. Throws unless it
-  // ended well.
+  // Waits until the job has ended and the coordinator knows that this task knows. Throws JobFailed
+  // unless it ended well.
   void Leave();
   // Whether this task gave up because the coordinator could not be reached.
   bool lost_coordinator() const { return lost_coordinator_; }
@@ -59,6 +64,7 @@ class CoordinatorClient {
   void Send();
   void OnReply(const CallResult& result, bool reported_end);
   void OnFailure(const CallResult& result);
+  void HeedStop();
   // Ends this task's part without telling anyone.
   void Abandon(Outcome::Kind kind, std::string message);
 
@@ -67,6 +73,7 @@ class CoordinatorClient {
   Heartbeat heartbeat_;
   HeartbeatReply last_reply_;
   Outcome outcome_;
+  std::atomic<uint64_t> crowded_session_ = 0;
   double heard_at_;
   double sent_at_ = 0;
   double ended_at_ = 0;

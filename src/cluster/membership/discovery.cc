@@ -7,6 +7,7 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <random>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -14,6 +15,9 @@
 
 namespace rowmill::cluster {
 namespace {
+
+// A worker that joins without an index draws one of so many.
+constexpr uint32_t kSpareIndexes = 1'000'000'000;
 
 std::string Required(const Environment& environment, const std::string& name) {
   std::string value = environment(name);
@@ -59,16 +63,20 @@ std::optional<Placement> FromFlags(const ClusterOptions& options, const Environm
     throw InputError(
         "a task started by hand needs --ps_hosts, --worker_hosts, --job_name and --task_index");
   }
-  const TaskName name{options.job_name == "ps" ? Role::kServer : Role::kWorker,
-                      static_cast<uint32_t>(options.task_index.value_or(0))};
-  const size_t workers = options.worker_hosts.empty() ? static_cast<size_t>(options.workers.value())
-                                                      : options.worker_hosts.size();
+  TaskName name{options.job_name == "ps" ? Role::kServer : Role::kWorker,
+                static_cast<uint32_t>(options.task_index.value_or(0))};
+  const bool is_nameless = options.resizes() && name.role == Role::kWorker && !options.task_index;
+  if (is_nameless) name.index = kMaxWorkers + std::random_device()() % kSpareIndexes;
+  const size_t workers = options.worker_hosts.empty() || options.resizes()
+                             ? static_cast<size_t>(options.workers.value().most)
+                             : options.worker_hosts.size();
   Placement placement = Listed(name, workers, Addresses(options.ps_hosts, "--ps_hosts"));
   if (!counted) return placement;
   placement.servers = static_cast<uint32_t>(options.servers.value());
   placement.tag = environment(kJobVariable);
   placement.local_tasks = placement.workers + placement.servers;
-  placement.local_rank = name.index + (name.role == Role::kServer ? placement.workers : 0);
+  placement.local_rank =
+      (is_nameless ? 0 : name.index) + (name.role == Role::kServer ? placement.workers : 0);
   return placement;
 }
 
@@ -218,24 +226,24 @@ constexpr std::array kRankLaunchers = {
           .local_rank = "OMPI_COMM_WORLD_LOCAL_RANK",
           .local_size = "OMPI_COMM_WORLD_LOCAL_SIZE",
           .job = "PMIX_NAMESPACE"},
-    Ranks{.rank = "SLURM_PROCID",
-          .size = "SLURM_STEP_NUM_TASKS",
-          .local_rank = "SLURM_LOCALID",
-          .local_size = "",
-          .job = "SLURM_JOB_ID"},
     Ranks{.rank = "PMI_RANK",
           .size = "PMI_SIZE",
           .local_rank = "MPI_LOCALRANKID",
           .local_size = "MPI_LOCALNRANKS",
           .job = "PMI_JOBID"},
+    Ranks{.rank = "SLURM_PROCID",
+          .size = "SLURM_STEP_NUM_TASKS",
+          .local_rank = "SLURM_LOCALID",
+          .local_size = "",
+          .job = "SLURM_JOB_ID"},
 };
 
 // Workers come first, so that rank 0 prints the result.
 Placement Divided(uint32_t rank, uint32_t size, const ClusterOptions& options) {
   const int64_t servers = options.servers.value_or(
-      options.workers ? size - *options.workers
+      options.workers ? size - options.workers->most
                       : std::max(1U, size / 4) + options.graph_servers.value_or(0));
-  const int64_t workers = options.workers.value_or(size - servers);
+  const int64_t workers = options.workers.value_or(size - servers).most;
   if (workers < 1 || servers < 1 || workers + servers != size) {
     throw InputError(
         "the launcher started {} tasks. --workers and --servers{} must add up to that, with at "
@@ -252,6 +260,10 @@ Placement Divided(uint32_t rank, uint32_t size, const ClusterOptions& options) {
 std::optional<Placement> FromRanks(const ClusterOptions& options, const Environment& environment) {
   for (const Ranks& names : kRankLaunchers) {
     if (environment(names.rank).empty() || environment(names.size).empty()) continue;
+    // srun sets PMI's variables too, but tells more by its own.
+    if (std::string_view(names.rank) == "PMI_RANK" && environment(names.local_size).empty() &&
+        !environment("SLURM_STEP_NUM_TASKS").empty())
+      continue;
     const uint32_t size = Number(environment, names.size);
     if (size == 1) return std::nullopt;
     Placement placement = Divided(Number(environment, names.rank), size, options);
@@ -264,7 +276,10 @@ std::optional<Placement> FromRanks(const ClusterOptions& options, const Environm
     } else {
       // Slurm confines each task to its own cores, so only the number of hosts matters.
       const std::string hosts = environment("SLURM_STEP_NODELIST");
-      placement.spans_hosts = hosts.find_first_of("[,") != std::string::npos;
+      // Kubeflow gives each rank a pod, and says only where the first is.
+      const net::Address master{environment("MASTER_ADDR")};
+      placement.spans_hosts = hosts.find_first_of("[,") != std::string::npos ||
+                              (hosts.empty() && !master.host.empty() && !master.is_loopback());
     }
     return placement;
   }
@@ -281,7 +296,7 @@ std::optional<Placement> FromKubernetes(const ClusterOptions& options,
         "in an Indexed Job, give both --workers and --servers, adding up to its completions");
   Placement placement =
       Divided(Number(environment, "JOB_COMPLETION_INDEX"),
-              static_cast<uint32_t>(*options.workers + *options.servers), options);
+              static_cast<uint32_t>(options.workers->most + *options.servers), options);
   placement.spans_hosts = true;
   return placement;
 }
@@ -310,7 +325,7 @@ void Check(const Placement& placement, const ClusterOptions& options) {
     throw InputError("the job has {} workers and {} servers, but needs 1 to {} and 1 to {}",
                      placement.workers, placement.servers, kMaxWorkers, table::kBuckets);
   }
-  if (options.workers.value_or(placement.workers) != placement.workers ||
+  if (options.workers.value_or(placement.workers).most != placement.workers ||
       options.servers.value_or(placement.servers) != placement.servers) {
     throw InputError("--workers and --servers do not match the job's {} and {}", placement.workers,
                      placement.servers);
@@ -318,7 +333,7 @@ void Check(const Placement& placement, const ClusterOptions& options) {
   const uint32_t count = placement.name.role == Role::kWorker   ? placement.workers
                          : placement.name.role == Role::kServer ? placement.servers
                                                                 : placement.graph_servers;
-  if (placement.name.index >= count)
+  if (placement.name.index >= count && !(options.resizes() && placement.name.role == Role::kWorker))
     throw InputError("this task is {}, but the job has only {}, counted from 0",
                      placement.name.ToString(), count);
 }

@@ -16,7 +16,7 @@ namespace rowmill::cluster {
 // This process's place in a job that something else has started.
 struct Placement {
   TaskName name;
-  uint32_t workers = 0;
+  uint32_t workers = 0;  // At most.
   uint32_t servers = 0;
   // Empty if the launcher gives only ranks. Servers then pick their ports, and leave their
   // addresses in the model's folder under `tag`.
@@ -38,6 +38,10 @@ struct Placement {
 
 // Set by our launchers for their tasks: the job's number, in hex.
 inline constexpr const char* kJobVariable = "ROWMILL_JOB";
+
+// Set where the scheduler starts each task when it can, and again if it is displaced: how many
+// seconds a task may take to turn up.
+inline constexpr const char* kStartSecondsVariable = "ROWMILL_START_SECONDS";
 
 // Returns a variable's value, or "" if it is not set.
 using Environment = std::function<std::string(const std::string& name)>;

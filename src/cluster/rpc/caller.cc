@@ -155,7 +155,7 @@ void Caller::Join(const std::string& name, double timeout) {
   std::vector<Message> bodies;
   for (uint32_t server = 0; server < config.servers; ++server) {
     bodies.push_back(ToMessage(JoinRequest{.job = name,
-                                           .workers = config.workers,
+                                           .workers = session_.workers,
                                            .timeout = timeout,
                                            .buckets = BucketsOf(server, config.servers),
                                            .staleness = config.staleness,
@@ -165,7 +165,7 @@ void Caller::Join(const std::string& name, double timeout) {
 }
 
 std::vector<std::string> Caller::Gather(const GatherRequest& request, uint32_t servers) {
-  const uint32_t workers = context_.config.workers;
+  const uint32_t workers = session_.workers;
   std::vector<Message> bodies(servers,
                               ToMessage(GatherRequest{.can_catch_up = request.can_catch_up}));
   bodies[0] = ToMessage(request);  // One server is enough to pass the parts on.
@@ -184,13 +184,13 @@ std::vector<Reader> Caller::Call(CallOp op, const std::vector<Message>& bodies,
   for (uint32_t server = 0; server < bodies.size(); ++server) {
     const Ticket ticket{.session = session_.number,
                         .server_incarnation = session_.server_incarnations.at(server),
-                        .rank = config.name.index,
+                        .rank = session_.rank,
                         .epoch = session_.epoch,
                         .sequence = sequence_};
     requests.push_back({.server = {Role::kServer, server},
                         .message = MakeRequest(Op::kCall, ToMessage(ticket, op, bodies[server])),
                         .seconds = config.timeouts.call(bodies[server].size() + reply_bytes),
-                        .is_step = op == CallOp::kStep,
+                        .is_step = op == CallOp::kStep || op == CallOp::kCommit,
                         .poll = MakeRequest(Op::kPoll, ToMessage(ticket))});
   }
   return CallUntilAnswered(context_, std::move(requests));

@@ -8,6 +8,7 @@ namespace rowmill::cluster {
 
 Outcome Outcome::Of(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return {kFailed, "out of memory"};
+  if (dynamic_cast<const Interrupted*>(&error) != nullptr) return {kDisrupted, error.what()};
   return {dynamic_cast<const InputError*>(&error) != nullptr ? kBadInput : kFailed, error.what()};
 }
 

@@ -17,7 +17,7 @@
 
 namespace rowmill::cluster {
 
-inline constexpr uint32_t kProtocol = 0x726d0004;
+inline constexpr uint32_t kProtocol = 0x726d0005;
 inline constexpr uint32_t kMaxWorkers = 4096;
 
 // The first byte of a request, after the protocol's number.
@@ -39,6 +39,10 @@ enum class CallOp : uint8_t {
   kTables,  // A TableOp.
   kGraphs,
   kReport,
+  // A step in two calls, so that either all servers can take it or none has.
+  kStage,
+  kCommit,
+  kHandover,  // A HandoverOp.
 };
 
 // The first byte of every reply. The last two are followed by their text.
@@ -63,7 +67,15 @@ struct Ticket {
 
 // How a job ended.
 struct Outcome {
-  enum Kind : uint8_t { kNone, kDone, kBadInput, kFailed };
+  enum Kind : uint8_t {
+    kNone,
+    kDone,
+    kBadInput,
+    kFailed,
+    kDisrupted,  // A task was lost or told to stop.
+    kNeverMet,   // A task did not turn up.
+    kLeft,       // The end of one worker's part, in a job that resizes.
+  };
 
   Kind kind = kNone;
   std::string message;
@@ -73,13 +85,16 @@ struct Outcome {
   static Outcome Of(const std::exception& error);
 };
 
-// One run of a job with an unchanged set of servers.
+// One run of a job with an unchanged set of tasks.
 struct Session {
   uint64_t number = 0;  // 0 for none.
   uint64_t job = 0;
   std::string isa;
   std::vector<uint64_t> server_incarnations;
+  uint32_t workers = 1;
+  bool is_first = true;
   // For the worker that is told.
+  uint32_t rank = 0;
   uint64_t epoch = 0;
   bool joins_late = false;
 };
@@ -88,6 +103,7 @@ struct Session {
 struct Heartbeat {
   TaskName name;
   uint32_t workers = 0;
+  bool resizes = false;
   uint64_t incarnation = 0;
   uint64_t count = 0;
   std::map<std::string, std::string> config_fingerprint;
@@ -95,6 +111,7 @@ struct Heartbeat {
   uint64_t job = 0;
   uint64_t last_session = 0;
   bool wants_session = false;
+  bool is_told_to_stop = false;  // For a server of a job that resizes.
   Outcome outcome;
   // The version of the last HeartbeatReply. The reply is held back while that is current.
   uint64_t version_seen = 0;
@@ -103,6 +120,7 @@ struct Heartbeat {
 struct HeartbeatReply {
   uint64_t version = 0;
   Session session;
+  bool has_newcomers = false;  // Workers that wait for the session to end.
   Outcome outcome;
   std::string refusal;  // Why this task may not take part.
 };

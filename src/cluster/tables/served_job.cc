@@ -29,8 +29,8 @@ ServedJob::ServedJob(const ServerResources& server, uint64_t number, JoinRequest
     : server_(server),
       number_(number),
       settings_(Checked(std::move(settings))),
-      steps_(server.tables, number, settings_),
-      tables_(server.tables, number, steps_),
+      steps_(std::make_shared<StepService>(server.tables, number, settings_)),
+      tables_(server.tables, number, *steps_),
       slots_(settings_.workers) {}
 
 void ServedJob::Handle(Op op, const Ticket& ticket, Reader body,
@@ -70,7 +70,7 @@ void ServedJob::Begin(uint32_t rank, Reader body) {
   // For a call that waits for no one. It takes the place of any step that the worker has given up.
   const auto offload = [&](auto work) {
     Offload(rank, [=, this]() mutable {
-      steps_.Withdraw(rank);
+      steps_->Withdraw(rank);
       return std::vector{answer(work(body))};
     });
   };
@@ -94,13 +94,23 @@ void ServedJob::Begin(uint32_t rank, Reader body) {
     case CallOp::kStep:
     case CallOp::kPull:
       return Offload(rank, [=, this]() mutable {
-        return steps_.Exchange(rank, request, op == CallOp::kStep, std::move(body));
+        return steps_->Exchange(rank, request, op == CallOp::kStep, std::move(body));
       });
+    case CallOp::kStage:
+      return offload([this, rank](Reader& in) {
+        steps_->Stage(rank, std::move(in));
+        return Message();
+      });
+    case CallOp::kCommit:
+      return Offload(rank, [=, this] { return steps_->Commit(rank, request); });
+    case CallOp::kHandover:
+      if (number_ != kBuiltInTraining) throw BadMessage("only built-in training is handed over");
+      return offload([this](Reader& in) { return server_.run->Execute(in, steps_); });
     case CallOp::kPrefetch:
       // The worker goes on at once. Should this fail, so will the pull that it is for.
       Deliver(answer({}));
       return Offload(rank, [=, this]() mutable {
-        steps_.Prefetch(body);
+        steps_->Prefetch(body);
         return std::vector<Answer>();
       });
     case CallOp::kTables:
@@ -144,7 +154,7 @@ void ServedJob::DropGatherPartsOfReplacedWorkers(FunctionRef<uint64_t(uint32_t)>
 // The workers of built-in training all take every step, so none of them is ever away.
 void ServedJob::SetAway(uint32_t rank, bool is_away) {
   if (number_ == kBuiltInTraining || failure_) return;
-  Offload(rank, [=, this] { return steps_.SetAway(rank, is_away); });
+  Offload(rank, [=, this] { return steps_->SetAway(rank, is_away); });
 }
 
 void ServedJob::SayPending(double seconds) {
@@ -194,21 +204,21 @@ void ServedJob::Offload(uint32_t rank, std::function<std::vector<Answer>()> work
   const auto done = std::make_shared<Done>();
   auto run = [this, done, rank, request = slots_[rank].request, work = std::move(work)] {
     const double start = Now();
-    const size_t due = steps_.answers_due();
+    const size_t due = steps_->answers_due();
     try {
       done->answers = work();
     } catch (const std::exception&) {
       done->answers = {{rank, request, ErrorReply()}};
     }
-    done->newly_due = std::max(steps_.answers_due(), due) - due;
+    done->newly_due = std::max(steps_->answers_due(), due) - due;
     server_.stats.serving_seconds += Now() - start;
     if (number_ != kBuiltInTraining) return;
     server_.stats.rows = server_.tables.Status().rows;
-    server_.stats.step = steps_.step();
+    server_.stats.step = steps_->step();
   };
   server_.transport.Offload(std::move(run), [self = shared_from_this(), done, rank] {
     for (size_t i = 0; i < done->newly_due; ++i)
-      self->Offload(rank, [job = self.get()] { return job->steps_.NextAnswer(); });
+      self->Offload(rank, [job = self.get()] { return job->steps_->NextAnswer(); });
     for (Answer& answer : done->answers) self->Deliver(std::move(answer));
   });
 }

@@ -17,6 +17,7 @@
 #include "cluster/graphs/graph_registry.h"
 #include "cluster/rpc/protocol.h"
 #include "cluster/rpc/transport.h"
+#include "cluster/tables/run_keeper.h"
 #include "cluster/tables/step_service.h"
 #include "cluster/tables/table_service.h"
 
@@ -28,6 +29,7 @@ struct ServerResources {
   TaskStats& stats;
   store::LocalTableStore& tables;
   GraphRegistry& graphs;
+  RunKeeper* run = nullptr;  // For built-in training.
   double started_at = 0;
 };
 
@@ -88,7 +90,7 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
   const uint64_t number_;
   const JoinRequest settings_;
   // These two are for offloaded work.
-  StepService steps_;
+  const std::shared_ptr<StepService> steps_;
   TableService tables_;
 
   uint64_t requests_ = 0;

@@ -107,6 +107,8 @@ class StandingServer {
     if (heartbeat.outcome.kind != Outcome::kNone) return false;
     if (heartbeat.workers == 0 || heartbeat.workers > kMaxWorkers)
       throw BadMessage("the number of workers is out of range");
+    if (heartbeat.resizes)
+      throw InputError("a standing server takes a fixed number of --workers, and no range");
     TaskConfig job = config_;
     job.workers = heartbeat.workers;
     server_.Coordinate(job);

@@ -88,6 +88,18 @@ std::vector<Answer> StepService::Exchange(uint32_t rank, uint64_t request, bool 
   return staleness_ ? StepAlone(rank) : StepTogether();
 }
 
+std::vector<Answer> StepService::Commit(uint32_t rank, uint64_t request) {
+  std::optional<Reader> body = std::exchange(workers_[rank].staged, std::nullopt);
+  if (!body) throw BadMessage("there is no step to commit");
+  return Exchange(rank, request, /*has_step=*/true, std::move(*body));
+}
+
+void StepService::CommitAll() {
+  for (uint32_t rank = 0; rank < workers_.size(); ++rank) {
+    if (workers_[rank].staged) Commit(rank, 0);
+  }
+}
+
 void StepService::ReadUpdates(uint32_t rank, Waiting& step) {
   WorkerState& worker = workers_[rank];
   Pulled& pulled = worker.pulled;
@@ -145,6 +157,7 @@ std::vector<Answer> StepService::StepTogether() {
     }
     return answers;
   }
+  if (on_step) on_step(reply.report.stats);
   for (const uint32_t rank : ranks) MakeDue(rank, reply);
   return NextAnswer();
 }

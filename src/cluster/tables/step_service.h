@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -35,6 +36,11 @@ class StepService {
   StepService(store::LocalTableStore& store, uint64_t job, const JoinRequest& settings);
 
   std::vector<Answer> Exchange(uint32_t rank, uint64_t request, bool has_step, Reader body);
+  // Keeps the body of a step until Commit makes that exchange. A worker commits only once all the
+  // servers have its body, so if one has taken a step, CommitAll completes it on any other.
+  void Stage(uint32_t rank, Reader body) { workers_[rank].staged = std::move(body); }
+  std::vector<Answer> Commit(uint32_t rank, uint64_t request);
+  void CommitAll();
   // A step that answers many workers returns only the first answer, so that this can be on its way
   // while NextAnswer builds the others.
   size_t answers_due() const { return due_.size(); }
@@ -49,6 +55,8 @@ class StepService {
   void StartAt(uint64_t step);
   // The latest numbered step that any worker has taken.
   uint64_t step() const { return step_; }
+  // If set, it is called after each step in sync mode.
+  std::function<void(const store::StepStats&)> on_step;
 
  private:
   // The keys of one fetch or update, with the text that their names point into.
@@ -84,6 +92,7 @@ class StepService {
     Matrix rows;  // Within it.
   };
   struct WorkerState {
+    std::optional<Reader> staged;
     std::optional<Waiting> waiting;
     std::deque<Keys> pushed_keys;  // Those of a step that is not recorded.
     Pulled pulled;

@@ -11,6 +11,7 @@ TableServer::TableServer(Transport& transport, const TaskConfig& config, Stores 
       stats_(stats),
       started_at_(transport.Now()),
       training_store_(stores.training) {
+  if (stores.training != nullptr) run_.emplace(*stores.training);
   if (stores.clients != nullptr) clients_.emplace(ResourcesWith(*stores.clients));
 }
 
@@ -19,6 +20,7 @@ ServerResources TableServer::ResourcesWith(store::LocalTableStore& tables) {
           .stats = stats_,
           .tables = tables,
           .graphs = graphs_,
+          .run = run_ ? &*run_ : nullptr,
           .started_at = started_at_};
 }
 

@@ -61,6 +61,7 @@ class TableServer {
   std::optional<ClientJobs> clients_;
 
   store::LocalTableStore* const training_store_;
+  std::optional<RunKeeper> run_;
   std::optional<Coordinator> coordinator_;
   uint64_t session_ = 0;
   std::shared_ptr<ServedJob> training_;  // Of that session.

@@ -250,10 +250,17 @@ function drawLogs(job) {
   });
 }
 
+function drawHistory({status: {history, submitted_at}}) {
+  byId("changes").hidden = !history.length;
+  byId("history").replaceChildren(...[...history].reverse().map(({time, task, what}) =>
+    html("tr", {}, ...[duration(time - submitted_at), task, what].map((text) => html("td", {}, text)))));
+}
+
 function draw(job) {
   const figures = FIGURES.filter(({key}) => job.series.get(key).size);
   drawHeading(job);
   drawTasks(job, figures);
+  drawHistory(job);
   drawCharts(job, figures);
   drawLogs(job);
 }

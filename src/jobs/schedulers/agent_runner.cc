@@ -39,8 +39,9 @@ struct Link {
 
 class AgentRunner final : public Runner {
  public:
-  AgentRunner(const JobSpec& job, const JobFolder& folder, std::vector<Variables> variables)
-      : job_(job), folder_(folder), variables_(std::move(variables)) {
+  AgentRunner(const JobSpec& job, const JobFolder& folder, std::vector<Variables> variables,
+              RunnerForRest rest)
+      : job_(job), folder_(folder), variables_(std::move(variables)), make_rest_(std::move(rest)) {
     AdoptOrphans();  // For the task of an agent that is killed.
   }
 
@@ -54,6 +55,7 @@ class AgentRunner final : public Runner {
     net::AllowConnections(2 * variables_.size());
     const std::vector<std::string> agent = WithArguments(job_.program, {"job", "agent"});
     for (const TaskSpec& task : job_.Tasks()) {
+      if (links_.size() == variables_.size()) break;
       const ReserveOrder order{.task = task.name(),
                                .ports = task.role->ports,
                                .may_span_hosts = !task.role->step.empty()};
@@ -67,10 +69,12 @@ class AgentRunner final : public Runner {
     std::vector<TaskEvent> events;
     for (size_t task = 0; task < links_.size(); ++task) Receive(task, events);
     if (addresses_.empty()) RunWhenAllAreReady();
+    if (rest_) std::ranges::move(rest_->Poll(), std::back_inserter(events));
     return events;
   }
 
   void Rerun(size_t number) override {
+    if (number >= links_.size()) return rest_->Rerun(number);
     Link& link = links_[number];
     const std::string name = link.task.name();
     RunOrder order{.command = link.task.role->command,
@@ -82,6 +86,7 @@ class AgentRunner final : public Runner {
     order.variables.merge(
         OwnVariables(*link.task.role, std::to_string(link.task.index), addresses_[number]));
     order.variables.merge(Variables(variables_[number]));
+    order.variables.emplace("PAI_WORK_DIR", order.folder);
     if (!job_.code_folder.empty()) order.variables.emplace("PAI_CODE_DIR", order.folder);
     if (job_.commands_are_secret)
       order.variables[kSecretCommandVariable] = std::exchange(order.command, kRunSecretCommand);
@@ -91,6 +96,7 @@ class AgentRunner final : public Runner {
 
   void Stop() override {
     for (Link& link : links_) link.channel.Send({{"stop", true}});
+    if (rest_) rest_->Stop();
     // An agent that is not ready has no task, and may be waiting for Slurm.
     const auto is_gone = [](Link& link) { return !link.ready || link.process.Poll(); };
     const double deadline = Now() + job_.grace_seconds + kStopTimeout;
@@ -137,8 +143,9 @@ class AgentRunner final : public Runner {
       if (Now() < started_at_ + kStartTimeout) return;
       throw Error("{} was not started in {} s", late->task.name(), kStartTimeout);
     }
-    const bool spans_hosts = std::ranges::any_of(
-        links_, [&](const Link& link) { return link.ready->host != links_[0].ready->host; });
+    const bool spans_hosts = make_rest_ || std::ranges::any_of(links_, [&](const Link& link) {
+                               return link.ready->host != links_[0].ready->host;
+                             });
     for (const Link& link : links_) {
       const auto& [host, address, ports] = *link.ready;
       if (spans_hosts && address.empty())
@@ -147,11 +154,14 @@ class AgentRunner final : public Runner {
     }
     shared_ = SharedVariables(job_, addresses_);
     for (size_t task = 0; task < links_.size(); ++task) Rerun(task);
+    if (make_rest_) (rest_ = make_rest_(shared_))->Start();
   }
 
   const JobSpec& job_;
   const JobFolder& folder_;
   std::vector<Variables> variables_;
+  const RunnerForRest make_rest_;
+  std::unique_ptr<Runner> rest_;
   double started_at_ = Now();
   std::deque<Link> links_;
   std::vector<Channel*> channels_;
@@ -162,8 +172,9 @@ class AgentRunner final : public Runner {
 }  // namespace
 
 std::unique_ptr<Runner> MakeAgentRunner(const JobSpec& job, const JobFolder& folder,
-                                        std::vector<Variables> variables) {
-  return std::make_unique<AgentRunner>(job, folder, std::move(variables));
+                                        std::vector<Variables> variables,
+                                        const RunnerForRest& rest) {
+  return std::make_unique<AgentRunner>(job, folder, std::move(variables), rest);
 }
 
 }  // namespace rowmill::jobs

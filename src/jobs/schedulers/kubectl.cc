@@ -1,11 +1,18 @@
 #include "jobs/schedulers/kubectl.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/os/process.h"
+#include "jobs/schedulers/pod_settings.h"
 
 namespace rowmill::jobs {
 
 std::vector<std::string> Kubectl(const JobSpec& job, const std::vector<std::string>& words) {
-  return WithArguments(WithArguments({"kubectl"}, job.scheduler_arguments), words);
+  std::vector<std::string> command = {"kubectl"};
+  std::ranges::copy_if(job.scheduler_arguments, std::back_inserter(command),
+                       PodSettings::IsForKubectl);
+  return WithArguments(command, words);
 }
 
 std::string RunKubectl(const JobSpec& job, const std::vector<std::string>& words,

@@ -1,10 +1,12 @@
 // A job's images need not hold rowmill, and its user may not be allowed to give a pod rights over
 // other pods. So the supervisor stays on the machine that submitted the job, in the background, and
-// any command that finds it gone starts another.
+// any command that finds it gone starts another. For a training job it only watches: the Jobs' own
+// policies restart, end and delete that.
 
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "jobs/schedulers/kubectl.h"
 #include "jobs/schedulers/manifests.h"
@@ -21,12 +23,6 @@ std::string Prepare(const JobSpec& job, const JobFolder& folder) {
     if (Trim(role.image).empty())
       throw InputError("role {} has no image. Name one in the job's file, or with --image",
                        role.name);
-  }
-  for (const std::string& argument : job.scheduler_arguments) {
-    if (argument.starts_with('-')) continue;
-    throw InputError(
-        "--scheduler-arg is '{}', but must be a flag of kubectl, such as --namespace=worker",
-        Printable(argument));
   }
   return job.code_folder.empty() ? "" : PackCode(job.code_folder, folder.path());
 }
@@ -50,6 +46,30 @@ void PinContext(JobSpec& job) {
   }
 }
 
+// Pods on two nodes would wait for ever for a claim that only one can mount.
+bool NeedsOneNode(const JobSpec& job) {
+  bool needs_one_node = false;
+  for (const std::string& text : job.volumes) {
+    const Volume volume(text);
+    if (!volume.is_claim()) continue;
+    std::string modes;
+    try {
+      modes = RunKubectl(job, {"get", "persistentvolumeclaim/" + volume.source,
+                               "--output=jsonpath={.spec.accessModes}"});
+    } catch (const Error&) {
+      continue;  // The pods will say what is wrong with it.
+    }
+    if (modes.find("OncePod") != modes.npos && job.Tasks().size() > 1)
+      throw InputError("the claim {} is ReadWriteOncePod, and the job has several pods",
+                       volume.source);
+    if (modes.find("Many") != modes.npos) continue;
+    log::Info("only one node can mount the claim {}, so all the pods will run on one",
+              volume.source);
+    needs_one_node = true;
+  }
+  return needs_one_node;
+}
+
 class Kubernetes final : public Scheduler {
  public:
   bool has_containers() const override { return true; }
@@ -63,6 +83,7 @@ class Kubernetes final : public Scheduler {
     const std::string code = Prepare(job, folder);
     Manifests(job, 1, code);  // For its errors, before anything is changed.
     PinContext(job);
+    job.needs_one_node = NeedsOneNode(job);
     folder.Create(job, code);
     const Descriptor lock = folder.TryLockSpec();
     JobStatus status = folder.ReadStatus();

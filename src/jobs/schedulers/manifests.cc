@@ -1,5 +1,6 @@
 #include "jobs/schedulers/manifests.h"
 
+#include <fmt/format.h>
 #include <openssl/evp.h>
 #include <nlohmann/json.hpp>
 
@@ -9,8 +10,11 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cluster/membership/discovery.h"
 #include "cluster/task_metrics.h"
 #include "jobs/monitor/usage.h"
+#include "jobs/schedulers/pod_script.h"
+#include "jobs/schedulers/pod_settings.h"
 #include "jobs/spec/code_folder.h"
 #include "jobs/spec/pai_variables.h"
 #include "jobs/spec/yaml_writer.h"
@@ -22,36 +26,6 @@ constexpr const char* kCodePath = "/rowmill/code";
 constexpr size_t kCodePartBytes = 900 << 10;  // A ConfigMap holds 1 MiB.
 constexpr size_t kMaxCodeParts = 16;
 constexpr int64_t kFirstPodPort = 20000;
-
-// Its arguments are the command and the seconds of grace. It has no $( or $$, so that it reads the
-// same in the manifest as in the pod.
-constexpr const char* kTaskScript = R"(# A server cannot listen on its own name until DNS has it.
-for _ in `command -v getent >/dev/null && seq 60`; do
-  getent ahosts "$PAI_CURRENT_CONTAINER_IP" >/dev/null && break
-  sleep 1
-done
-shell=`command -v bash || echo sh`
-read -r pid _ </proc/self/stat
-[ "$pid" = 1 ] || exec "$shell" -c "$1"
-# As a container's first process, pass SIGTERM on to all the others and wait for them.
-trap : TERM
-"$shell" -c "$1" &
-wait $!
-status=$?
-kill -TERM -1 2>/dev/null
-for _ in `seq "$2"`; do
-  kill -0 -1 2>/dev/null || break
-  sleep 1
-done
-exit $status
-)";
-
-// Its arguments are the folder and the name of the link to it.
-constexpr const char* kUnpackScript = R"(set -e
-cd "$1"
-cat /rowmill/packed/part-* | tar -xzf -
-[ -z "$2" ] || ln -s . "./$2"
-)";
 
 // Kubernetes turns $(NAME) into a variable's value and $$ into $, in arguments and variables.
 std::string Literal(std::string_view text) {
@@ -81,19 +55,38 @@ std::string Base64(std::string_view bytes) {
   return text;
 }
 
-struct Volume {
-  std::string source;
-  std::string path;
+bool IsShellName(const std::string& name) {
+  return !IsDigit(name[0]) && std::ranges::all_of(name, [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_';
+  });
+}
 
-  static Volume Parse(const std::string& text) {
-    const size_t colon = text.find(":/");
-    if (colon == 0 || colon == std::string::npos) {
-      throw InputError("--volume is '{}', but must be CLAIM:/PATH or /HOST/PATH:/PATH",
-                       Printable(text));
-    }
-    return {text.substr(0, colon), text.substr(colon + 1)};
+// Meets the `restricted` level of the Pod Security Standards.
+void Restrict(int64_t user, Json& pod) {
+  pod["securityContext"] = {{"runAsNonRoot", true},
+                            {"runAsUser", user},
+                            {"runAsGroup", user},
+                            {"fsGroup", user},
+                            {"fsGroupChangePolicy", "OnRootMismatch"},
+                            {"seccompProfile", {{"type", "RuntimeDefault"}}}};
+  for (const char* list : {"initContainers", "containers"}) {
+    if (!pod.contains(list)) continue;
+    pod[list][0]["securityContext"] = {{"allowPrivilegeEscalation", false},
+                                       {"capabilities", {{"drop", Json::array({"ALL"})}}}};
   }
-};
+}
+
+// In ascending order.
+std::vector<int> FreeStatuses(const JobSpec& job) {
+  if (job.tasks_recover) return {Displaced::kExitStatus, kStoppedStatus};
+  return {kStoppedStatus};
+}
+
+Json RuleOnExit(const char* action, const std::vector<int>& statuses) {
+  return {{"action", action},
+          {"onExitCodes",
+           {{"containerName", kTaskContainer}, {"operator", "In"}, {"values", statuses}}}};
+}
 
 class ManifestWriter {
  public:
@@ -111,10 +104,6 @@ class ManifestWriter {
       role_names_.push_back(name);
       role_ports_.push_back(ChoosePorts(role));
     }
-    std::vector<TaskAddress> addresses;
-    for (const TaskSpec& task : job.Tasks())
-      addresses.push_back(AddressOf(task.role - job.roles.data(), std::to_string(task.index)));
-    shared_ = SharedVariables(job, addresses);
   }
 
   std::string Write(std::string_view code) {
@@ -132,26 +121,33 @@ class ManifestWriter {
           {{part, Base64(code.substr(at, kCodePartBytes))}});
       code_parts_.push_back({{"configMap", {{"name", name_ + '-' + part}}}});
     }
-    if (job_.commands_are_secret) {
-      Json commands;
-      for (size_t i = 0; i < job_.roles.size(); ++i)
-        commands[role_names_[i]] = job_.roles[i].command;
-      Add("v1", "Secret", name_, "stringData", commands);
+    Json secrets = job_.secret_variables;
+    for (size_t i = 0; i < job_.roles.size() && job_.commands_are_secret; ++i)
+      secrets[role_names_[i]] = job_.roles[i].command;
+    if (!secrets.empty()) Add("v1", "Secret", name_, "stringData", secrets);
+    for (size_t i = 0; i < job_.roles.size(); ++i) {
+      Json labels = LabelsOf(i);
+      if (!job_.queue.empty()) labels["kueue.x-k8s.io/queue-name"] = job_.queue;
+      Add("batch/v1", "Job", role_names_[i], "spec", IndexedJob(i), labels);
     }
-    for (size_t i = 0; i < job_.roles.size(); ++i)
-      Add("batch/v1", "Job", role_names_[i], "spec", IndexedJob(i));
     return text_;
   }
 
  private:
   Json Labels() const { return {{kAttemptLabel, name_}}; }
 
+  Json LabelsOf(size_t role) const {
+    return {{kAttemptLabel, name_}, {kRoleLabel, std::to_string(role)}};
+  }
+
   void Add(const char* version, const char* kind, const std::string& name, const char* key,
-           Json body) {
-    text_ += "---\n" + ToYaml({{"apiVersion", version},
-                               {"kind", kind},
-                               {"metadata", {{"name", name}, {"labels", Labels()}}},
-                               {key, std::move(body)}});
+           Json body, const Json& labels = {}) {
+    text_ +=
+        "---\n" +
+        ToYaml({{"apiVersion", version},
+                {"kind", kind},
+                {"metadata", {{"name", name}, {"labels", labels.is_null() ? Labels() : labels}}},
+                {key, std::move(body)}});
   }
 
   PortsByLabel ChoosePorts(const RoleSpec& role) {
@@ -179,21 +175,28 @@ class ManifestWriter {
   // The rules within a role are Kubernetes's own. Those across roles are the supervisor's.
   Json IndexedJob(size_t number) const {
     const RoleSpec& role = job_.roles[number];
-    Json spec = {{"completionMode", "Indexed"},
-                 {"completions", role.count},
-                 {"parallelism", role.count},
-                 {"backoffLimitPerIndex", role.task_retries},
-                 {"podReplacementPolicy", "Failed"}};
-    if (role.failures_to_fail) spec["maxFailedIndexes"] = *role.failures_to_fail - 1;
+    const PodSettings settings(job_, role);
+    Json spec = {
+        {"completionMode", "Indexed"},      {"completions", role.count},
+        {"parallelism", role.count},        {"backoffLimitPerIndex", role.task_retries},
+        {"podReplacementPolicy", "Failed"}, {"ttlSecondsAfterFinished", settings.seconds_to_live}};
+    if (settings.deadline_seconds) spec["activeDeadlineSeconds"] = *settings.deadline_seconds;
+    Json& rules = spec["podFailurePolicy"]["rules"];
+    if (job_.hopeless_status) rules.push_back(RuleOnExit("FailJob", {*job_.hopeless_status}));
+    rules.push_back(
+        {{"action", "Ignore"},
+         {"onPodConditions", Json::array({{{"type", "DisruptionTarget"}, {"status", "True"}}})}});
+    rules.push_back(RuleOnExit("Ignore", FreeStatuses(job_)));
+    if (role.failures_to_fail && !role.may_leave)
+      spec["maxFailedIndexes"] = *role.failures_to_fail - 1;
     if (role.successes_to_succeed)
       spec["successPolicy"]["rules"][0]["succeededCount"] = *role.successes_to_succeed;
-    Json labels = Labels();
-    labels[kRoleLabel] = std::to_string(number);
-    spec["template"] = {{"metadata", {{"labels", labels}}}, {"spec", Pod(number)}};
+    spec["template"] = {{"metadata", {{"labels", LabelsOf(number)}}},
+                        {"spec", Pod(number, settings)}};
     return spec;
   }
 
-  Json Pod(size_t number) const {
+  Json Pod(size_t number, const PodSettings& settings) const {
     const RoleSpec& role = job_.roles[number];
     const auto grace = static_cast<int64_t>(std::ceil(job_.grace_seconds));
     Json amounts = {{"cpu", std::to_string(role.resources.cpus)},
@@ -203,14 +206,22 @@ class ManifestWriter {
         Literal(job_.commands_are_secret ? kRunSecretCommand : role.command);
     Json container = {{"name", kTaskContainer},
                       {"image", role.image},
-                      {"command", {"sh", "-c", kTaskScript, "task"}},
+                      {"command", {"sh", "-c", TaskScript(), "task"}},
                       {"args", Json::array({command, std::to_string(grace)})},
-                      {"resources", {{"requests", amounts}, {"limits", amounts}}},
-                      {"env", Environment(number)}};
+                      {"resources", {{"requests", amounts}, {"limits", amounts}}}};
+    AddVariables(number, settings, container);
     Json pod = {{"restartPolicy", "Never"},
                 {"subdomain", name_},
                 {"enableServiceLinks", false},
                 {"terminationGracePeriodSeconds", grace}};
+    if (job_.tasks_recover) pod["automountServiceAccountToken"] = false;
+    if (!settings.node_selector.empty()) pod["nodeSelector"] = settings.node_selector;
+    if (!settings.tolerations.empty()) pod["tolerations"] = settings.tolerations;
+    if (job_.needs_one_node) {
+      pod["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"][0] = {
+          {"labelSelector", {{"matchLabels", Labels()}}},
+          {"topologyKey", "kubernetes.io/hostname"}};
+    }
 
     // Returns the mount.
     const auto add_volume = [&](const std::string& name, const std::string& path, const char* kind,
@@ -223,15 +234,14 @@ class ManifestWriter {
                     {{"medium", "Memory"},
                      {"sizeLimit", fmt::format("{}Mi", role.resources.shared_memory_mb)}})});
     for (const std::string& text : job_.volumes) {
-      const auto [source, path] = Volume::Parse(text);
+      const Volume volume(text);
+      const auto& [source, path] = volume;
       const std::string name = fmt::format("volume-{}", mounts.size());
-      mounts.push_back(
-          source.starts_with('/')
-              ? add_volume(name, path, "hostPath", {{"path", source}})
-              : add_volume(name, path, "persistentVolumeClaim", {{"claimName", source}}));
+      mounts.push_back(!volume.is_claim() ? add_volume(name, path, "hostPath", {{"path", source}})
+                                          : add_volume(name, path, "persistentVolumeClaim",
+                                                       {{"claimName", source}}));
       // Relative paths then mean what they did at the launch.
-      if ((job_.launch_folder + '/').starts_with(path.ends_with('/') ? path : path + '/'))
-        container["workingDir"] = job_.launch_folder;
+      if (volume.Holds(job_.launch_folder)) container["workingDir"] = job_.launch_folder;
     }
     if (!job_.code_folder.empty()) {
       mounts.push_back(add_volume("code", kCodePath, "emptyDir", Json::object()));
@@ -241,31 +251,58 @@ class ManifestWriter {
       pod["initContainers"][0] = {{"name", "unpack"},
                                   {"image", role.image},
                                   {"command",
-                                   {"sh", "-c", kUnpackScript, "unpack", kCodePath,
+                                   {"sh", "-c", UnpackScript(), "unpack", kCodePath,
                                     Literal(SelfLinkName(job_.code_folder))}},
                                   {"resources", container["resources"]},
                                   {"volumeMounts", Json::array({mounts.back(), packed})}};
     }
     container["volumeMounts"] = std::move(mounts);
     pod["containers"][0] = std::move(container);
+    if (settings.user != 0) Restrict(settings.user, pod);
     return pod;
   }
 
-  Json Environment(size_t number) const {
+  // What TaskScript makes each task's variables from. Later lines win.
+  void DescribeRoles(Variables& variables) const {
+    std::string squeezed;
+    std::string plain;
+    for (const RoleSpec* role : ListedRoles(job_)) {
+      const size_t number = role - job_.roles.data();
+      std::string line = fmt::format(" {} {}- .{} {}", role->count - 1, role_names_[number], name_,
+                                     role_ports_[number].at("http")[0]);
+      for (const auto& [label, ports] : role_ports_[number])
+        line += fmt::format(" {}={}", label, fmt::join(ports, ","));
+      line += '\n';
+      plain += role->name + line;
+      if (const std::string name = cluster::PaiSpelling(role->name);
+          name != role->name && !name.empty())
+        squeezed.insert(0, name + line);
+      variables[kInstancesVariable] += fmt::format("{}:{} ", role->name, role->count - 1);
+    }
+    variables[kRolesVariable] = squeezed + plain;
+  }
+
+  void AddVariables(size_t number, const PodSettings& settings, Json& container) const {
     const RoleSpec& role = job_.roles[number];
     Json list = Json::array();
-    const auto add_from = [&](const char* name, const char* kind, Json source) {
+    const auto add_from = [&](const std::string& name, const char* kind, Json source) {
       list.push_back({{"name", name}, {"valueFrom", {{kind, std::move(source)}}}});
     };
     // Kubernetes would add this one last, where no other could refer to it.
     add_from("JOB_COMPLETION_INDEX", "fieldRef",
              {{"fieldPath", "metadata.annotations['batch.kubernetes.io/job-completion-index']"}});
+    add_from(kFreeRetriesVariable, "fieldRef",
+             {{"fieldPath",
+               "metadata.annotations['batch.kubernetes.io/job-index-ignored-failure-count']"}});
+    for (const auto& [name, value] : job_.secret_variables)
+      add_from(name, "secretKeyRef", {{"name", name_}, {"key", name}});
     if (job_.commands_are_secret)
       add_from(kSecretCommandVariable, "secretKeyRef",
                {{"name", name_}, {"key", role_names_[number]}});
 
     Variables variables;
-    for (const auto& [name, value] : shared_) variables[name] = Literal(value);
+    for (const auto& [name, value] : JobVariables(job_)) variables[name] = Literal(value);
+    DescribeRoles(variables);
     const std::string index = "$(JOB_COMPLETION_INDEX)";
     variables.merge(OwnVariables(role, index, AddressOf(number, index)));
     // A pod cannot see the job's folder, so the runner copies the result there.
@@ -274,8 +311,13 @@ class ManifestWriter {
     variables.emplace(cluster::kMetricsFolderVariable, "/tmp/rowmill-metrics");
     if (!job_.code_folder.empty()) variables.emplace("PAI_CODE_DIR", kCodePath);
     if (role.resources.gpus == 0) variables.emplace(kVisibleGpus, "");
-    for (const auto& [name, value] : variables) list.push_back({{"name", name}, {"value", value}});
-    return list;
+    // The image has no home for such a user.
+    if (settings.user != 0) variables.emplace("HOME", "/tmp");
+    for (const auto& [name, value] : variables) {
+      IsShellName(name) ? list.push_back({{"name", name}, {"value", value}})
+                        : container["args"].push_back(fmt::format("{}={}", name, value));
+    }
+    container["env"] = std::move(list);
   }
 
   const JobSpec& job_;
@@ -283,12 +325,25 @@ class ManifestWriter {
   std::vector<std::string> role_names_;
   std::vector<PortsByLabel> role_ports_;
   int64_t ports_chosen_ = 0;
-  Variables shared_;
   Json code_parts_ = Json::array();
   std::string text_;
 };
 
 }  // namespace
+
+Volume::Volume(const std::string& text) {
+  const size_t colon = text.find(":/");
+  if (colon == 0 || colon == std::string::npos) {
+    throw InputError("--volume is '{}', but must be CLAIM:/PATH or /HOST/PATH:/PATH",
+                     Printable(text));
+  }
+  source = text.substr(0, colon);
+  path = text.substr(colon + 1);
+}
+
+bool IsFreeOfCharge(const JobSpec& job, int exit_status) {
+  return std::ranges::count(FreeStatuses(job), exit_status) != 0;
+}
 
 std::string AttemptName(const JobSpec& job, int64_t attempt) {
   return fmt::format("{}-{}-{}", Simplified(job.name, 24), job.id.substr(0, 6), attempt);
@@ -300,7 +355,7 @@ std::string Manifests(const JobSpec& job, int64_t attempt, const std::string& pa
 
 std::string ManifestKinds(const JobSpec& job) {
   return fmt::format("jobs,services{}{}", job.code_folder.empty() ? "" : ",configmaps",
-                     job.commands_are_secret ? ",secrets" : "");
+                     job.commands_are_secret || job.tasks_recover ? ",secrets" : "");
 }
 
 }  // namespace rowmill::jobs

@@ -7,7 +7,7 @@
 
 #include <algorithm>
 #include <map>
-#include <tuple>
+#include <set>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -17,86 +17,18 @@
 #include "jobs/monitor/pod_probe.h"
 #include "jobs/schedulers/kubectl.h"
 #include "jobs/schedulers/manifests.h"
+#include "jobs/schedulers/pod_listing.h"
 
 namespace rowmill::jobs {
 namespace {
 
 constexpr double kOutageTimeout = 300;
 constexpr double kPodStopSeconds = 30;  // Beyond the job's grace.
-constexpr double kPodTimeout = 20;
+constexpr double kPodTimeout = 3;
 constexpr double kLogTimeout = 10;
 constexpr double kProbeInterval = 5;
 constexpr double kProbeTimeout = 30;
 constexpr int kProbesAtOnce = 4;
-constexpr const char* kDeleted = "it was deleted";
-
-// Null if there is nothing at that JSON pointer.
-const Json& At(const Json& json, const char* pointer) {
-  static const Json kNull;
-  const Json::json_pointer path(pointer);
-  return json.contains(path) ? json[path] : kNull;
-}
-
-std::string TextAt(const Json& json, const char* pointer) {
-  const Json& value = At(json, pointer);
-  return value.is_string() ? value.get<std::string>() : "";
-}
-
-int64_t NumberAt(const Json& json, const char* pointer) {
-  return std::atoll(TextAt(json, pointer).c_str());
-}
-
-std::string Explained(const Json& cause) {
-  const std::string message = TextAt(cause, "/message");
-  return TextAt(cause, "/reason") + (message.empty() ? "" : ": ") + message;
-}
-
-bool IsDeleted(const Json& object) { return !At(object, "/metadata/deletionTimestamp").is_null(); }
-
-// What the supervisor needs to know of a pod.
-struct Pod {
-  explicit Pod(const Json& json)
-      : name(TextAt(json, "/metadata/name")), node(TextAt(json, "/spec/nodeName")) {
-    if (IsDeleted(json)) disruption = kDeleted;
-    const Json& state = At(json, "/status/containerStatuses/0/state");
-    ended_at = TextAt(state, "/terminated/finishedAt");
-    termination_message = Trim(TextAt(state, "/terminated/message"));
-    has_started = state.contains("running") || state.contains("terminated");
-    waiting = Explained(At(json, "/status/initContainerStatuses/0/state/waiting"));
-    if (waiting.empty()) waiting = Explained(At(state, "/waiting"));
-    for (const Json& condition : At(json, "/status/conditions")) {
-      const std::string type = TextAt(condition, "/type");
-      const bool holds = TextAt(condition, "/status") == "True";
-      if (type == "PodScheduled" && !holds) waiting = Explained(condition);
-      if (type == "DisruptionTarget" && holds) disruption = Explained(condition);
-    }
-    if (const Json& code = At(state, "/terminated/exitCode"); code.is_number()) {
-      const std::string why = TextAt(state, "/terminated/reason");
-      const bool is_plain = why.empty() || why == "Error" || why == "Completed";
-      exit = {code.get<int>(), fmt::format("exited with status {}{}", code.get<int>(),
-                                           is_plain ? "" : " (" + why + ")")};
-    } else if (TextAt(json, "/status/phase") == "Failed") {
-      const std::string why = Explained(At(json, "/status"));
-      exit = {std::nullopt, fmt::format("could not run{}{}. See: kubectl describe pod {}",
-                                        why.empty() ? "" : ": ", why, name)};
-    }
-  }
-
-  std::string name;
-  std::string node;
-  bool has_started = false;
-  std::string waiting;
-  std::string disruption;
-  std::optional<TaskEvent::Exited> exit;
-  std::string termination_message;
-  std::string ended_at;  // In UTC, so that the texts sort.
-};
-
-struct Listing {
-  size_t jobs = 0;
-  std::map<std::tuple<int64_t, int64_t, int64_t>, Pod>
-      pods;  // By role, index and earlier failures.
-};
 
 class PodRunner final : public Runner {
  public:
@@ -105,14 +37,17 @@ class PodRunner final : public Runner {
 
   void Start() override {
     folder_.WriteSchedulerId(selector_);
-    RunKubectl(job_, {"create", "--filename=-"},
-               Manifests(job_, status_.attempt, ReadFrom(folder_.PackedCodePath())));
+    GiveToJobs(RunKubectl(
+        job_,
+        {"create", "--filename=-", "--output=jsonpath={.kind} {.metadata.name} {.metadata.uid};"},
+        Manifests(job_, status_.attempt, ReadFrom(folder_.PackedCodePath()))));
   }
 
   std::vector<TaskEvent> Poll() override {
     Sleep(0.1);
     std::vector<TaskEvent> events;
     Probe(events);
+    std::erase_if(last_logs_, [](const auto& log) { return log->Poll().has_value(); });
     if (Now() < list_at_) return events;
     try {
       Compare(List(), events);
@@ -126,15 +61,11 @@ class PodRunner final : public Runner {
     return events;
   }
 
-  // The Job's controller makes the new pod.
-  void Rerun(size_t task) override { watches_[task] = {}; }
-
   void Stop() override {
     Delete();
-    const auto is_running = [](const auto& entry) { return !entry.second.exit; };
     const double deadline = Now() + job_.grace_seconds + kPodStopSeconds;
     try {
-      while (std::ranges::any_of(List().pods, is_running)) {
+      while (List().has_running_pods) {
         if (Now() > deadline) throw Error("their nodes may be down");
         Sleep(list_at_ - Now());
       }
@@ -145,6 +76,24 @@ class PodRunner final : public Runner {
   }
 
  private:
+  // Kubernetes then deletes the other objects with the last Job, when its time to live is over.
+  void GiveToJobs(const std::string& created) const {
+    Json owners = Json::array();
+    std::vector<std::string> others;
+    for (const std::string_view object : Split(created, ';')) {
+      const std::vector<std::string_view> words = Split(object, ' ');
+      if (words.size() != 3) continue;
+      if (words[0] != "Job") {
+        others.push_back(fmt::format("{}/{}", words[0], words[1]));
+        continue;
+      }
+      owners.push_back(
+          {{"apiVersion", "batch/v1"}, {"kind", "Job"}, {"name", words[1]}, {"uid", words[2]}});
+    }
+    const std::string patch = Dump({{"metadata", {{"ownerReferences", owners}}}});
+    RunKubectl(job_, WithArguments({"patch", "--type=merge", "--patch=" + patch}, others));
+  }
+
   // An API server may miss one call, and a job that has succeeded must not fail for that.
   void Delete() const {
     for (int tries_left = 2;; --tries_left) {
@@ -172,59 +121,117 @@ class PodRunner final : public Runner {
     const double started_at = Now();
     list_at_ = started_at + 1;
     // Pods first: if one is gone because its Job was deleted, the Job is then gone too.
-    const Json answer = Json::parse(
-        RunKubectl(job_, {"get", "pods,jobs", "--selector=" + selector_, "--output=json"}), nullptr,
-        false);
+    const std::string answer =
+        RunKubectl(job_, {"get", "pods,jobs", "--selector=" + selector_, "--output=json"});
     list_at_ = Now() + std::max(0.5, 4 * (Now() - started_at));
-    if (!At(answer, "/items").is_array()) throw Error("kubectl did not answer with a list");
-    Listing listing;
-    for (const Json& item : answer["items"]) {
-      if (TextAt(item, "/kind") == "Job") {
-        listing.jobs += IsDeleted(item) ? 0 : 1;
-        continue;
-      }
-      const Json& notes = At(item, "/metadata/annotations");
-      listing.pods.emplace(
-          std::tuple(std::atoll(At(item, "/metadata/labels").value(kRoleLabel, "").c_str()),
-                     NumberAt(notes, "/batch.kubernetes.io~1job-completion-index"),
-                     NumberAt(notes, "/batch.kubernetes.io~1job-index-failure-count")),
-          item);
-    }
-    return listing;
+    return Listing(answer);
   }
 
-  void Compare(const Listing& listing, std::vector<TaskEvent>& events) {
-    if (listing.jobs < job_.roles.size())
-      return events.push_back(
-          {0, Verdict{State::kStopped, "its Jobs were deleted from the cluster"}});
+  // What one look at the cluster has found, in the order in which it is to be acted on.
+  struct Findings {
+    std::vector<TaskEvent>& starts;
     // Which task ended first can decide the job, and many may have since the last look.
     std::multimap<std::string, TaskEvent> exits;
-    std::optional<Verdict> disruption;
-    for (size_t task = 0; task < tasks_.size(); ++task) {
-      const TaskStatus& known = status_.tasks[task];
-      if (IsOver(known.state)) continue;
-      const int64_t role = tasks_[task].role - job_.roles.data();
-      const auto found = listing.pods.find({role, known.index, known.retries});
-      const Pod* pod = found == listing.pods.end() ? nullptr : &found->second;
-      const bool was_seen = !watches_[task].pod.empty() || known.state == State::kRunning;
-      if (pod != nullptr && pod->disruption.empty()) {
-        Follow(task, *pod, events);
-        if (pod->exit) exits.emplace(pod->ended_at, TaskEvent{task, *pod->exit});
-      } else if (pod != nullptr || was_seen) {
-        disruption = Verdict{.state = State::kFailed,
-                             .reason = fmt::format("the pod of {} was taken away ({})", known.name,
-                                                   pod == nullptr ? kDeleted : pod->disruption),
-                             .is_disruption = true};
-      } else if (Now() > started_at_ + kPodTimeout) {
-        events.push_back({task, TaskEvent::Waiting{"Kubernetes has not made its pod"}});
-      }
+    // These go last, since Kubernetes also deletes a role's pods once its rule is met.
+    std::vector<TaskEvent> losses;
+  };
+
+  void Compare(const Listing& listing, std::vector<TaskEvent>& events) {
+    if (listing.jobs.size() < job_.roles.size())
+      return events.push_back(
+          {0, Verdict{State::kStopped, "its Jobs were deleted from the cluster"}});
+    Findings found{.starts = events};
+    for (const auto& [role, job] : listing.jobs) {
+      if (job.failure.empty()) continue;
+      const bool is_late = job.failure.starts_with("DeadlineExceeded");
+      (is_late ? events : found.losses)
+          .push_back(
+              {0, Verdict{is_late ? State::kStopped : State::kFailed,
+                          fmt::format("Kubernetes ended the Job {} ({})", job.name, job.failure)}});
     }
-    for (const auto& [time, exit] : exits) events.push_back(exit);
-    // This goes last, since Kubernetes also deletes a role's pods once its rule is met.
-    if (disruption) events.push_back({0, *disruption});
+    for (size_t task = 0; task < tasks_.size(); ++task) {
+      if (IsOver(status_.tasks[task].state)) continue;
+      const int64_t role = tasks_[task].role - job_.roles.data();
+      const auto pod = listing.pods.find({role, tasks_[task].index});
+      CompareTask(task, listing.jobs.at(role), pod == listing.pods.end() ? nullptr : &pod->second,
+                  found);
+    }
+    for (const auto& [time, exit] : found.exits) events.push_back(exit);
+    std::ranges::move(found.losses, std::back_inserter(events));
   }
 
-  void Follow(size_t task, const Pod& pod, std::vector<TaskEvent>& events) {
+  void CompareTask(size_t task, const ListedJob& job, const ListedPod* pod, Findings& found) {
+    const TaskStatus& known = status_.tasks[task];
+    if (pod != nullptr && replaced_.contains(pod->name) && !job.failed.contains(known.index))
+      return;
+    const bool is_whole = pod != nullptr && pod->disruption.empty();
+    if (!is_whole && (job.succeeded.contains(known.index) || job.failed.contains(known.index))) {
+      TaskEvent::Exited exit{.reason = "failed, and its pod is gone", .can_run_again = false};
+      if (job.succeeded.contains(known.index))
+        exit = {.status = 0, .reason = "exited with status 0"};
+      found.exits.emplace("", TaskEvent{task, exit});
+      return;
+    }
+    const std::string& watched = watches_[task].pod;
+    const bool was_seen = !watched.empty() || known.state == State::kRunning;
+    if (pod == nullptr && !was_seen) return ExplainAbsence(task, job, found);
+    if (!is_whole)
+      return Displace(task, pod, pod == nullptr ? kPodWasDeleted : pod->disruption, found);
+    if (pod->displacements != 0 && !job_.tasks_recover)
+      return Displace(task, nullptr, "it was replaced", found);
+    if (pod->failures > known.retries || (!watched.empty() && watched != pod->name))
+      return Restart(task, nullptr, {"has ended", pod->failures}, found);
+
+    Follow(task, *pod, found.starts);
+    if (!pod->exit) return;
+    const std::optional<int> status = pod->exit->status;
+    if (status && IsFreeOfCharge(job_, *status))
+      return Displace(task, pod, "it was stopped", found);
+    if (status != 0 && (!status || status != job_.hopeless_status) &&
+        pod->failures < tasks_[task].role->task_retries)
+      return Restart(task, pod, {pod->exit->reason, pod->failures + 1}, found);
+    found.exits.emplace(pod->ended_at, TaskEvent{task, *pod->exit});
+  }
+
+  void Restart(size_t task, const ListedPod* pod, const TaskEvent::Restarting& restart,
+               Findings& found) {
+    if (pod != nullptr) replaced_.insert(pod->name);
+    // A pod that is being deleted has its last words still to say.
+    if (watches_[task].log) last_logs_.push_back(std::move(watches_[task].log));
+    watches_[task] = {};
+    found.losses.push_back({task, restart});
+  }
+
+  // Other programs than rowmill are taken to need all their tasks started again together.
+  void Displace(size_t task, const ListedPod* pod, const std::string& how, Findings& found) {
+    const TaskStatus& known = status_.tasks[task];
+    if (job_.tasks_recover)
+      return Restart(task, pod, {fmt::format("lost its pod ({})", how), known.retries}, found);
+    found.losses.push_back(
+        {task, Verdict{.state = State::kFailed,
+                       .reason = fmt::format("the pod of {} was taken away ({})", known.name, how),
+                       .is_disruption = true}});
+  }
+
+  // Admission tells only the Job's events why it has refused a pod. A quota may have room later.
+  void ExplainAbsence(size_t task, const ListedJob& job, Findings& found) {
+    if (Now() > refusals_at_ + kPodTimeout) {
+      refusals_at_ = Now();
+      try {
+        refusals_ = LatestEvents(RunKubectl(
+            job_, {"get", "events", "--field-selector=reason=FailedCreate", "--output=json"}));
+      } catch (const Error&) {
+        // This user may not read events.
+      }
+    }
+    const std::string& why = refusals_[job.name];
+    if (why.find("violates PodSecurity") != why.npos || why.find("denied") != why.npos)
+      return found.losses.push_back(
+          {task, Verdict{State::kFailed, "Kubernetes refuses its pods: " + why}});
+    if (!why.empty()) found.starts.push_back({task, TaskEvent::Waiting{why}});
+  }
+
+  void Follow(size_t task, const ListedPod& pod, std::vector<TaskEvent>& events) {
     Watch& watch = watches_[task];
     watch.pod = pod.name;
     const bool is_new = status_.tasks[task].state == State::kWaiting;
@@ -310,10 +317,13 @@ class PodRunner final : public Runner {
   const std::vector<TaskSpec> tasks_ = job_.Tasks();
   const std::string selector_ =
       fmt::format("{}={}", kAttemptLabel, AttemptName(job_, status_.attempt));
-  const double started_at_ = Now();
   std::vector<Watch> watches_;
+  std::vector<std::unique_ptr<Process>> last_logs_;
   double list_at_ = 0;
   std::optional<double> failing_since_;
+  std::set<std::string> replaced_;               // Pods whose ends have been reported as restarts.
+  std::map<std::string, std::string> refusals_;  // By Job.
+  double refusals_at_ = Now();
   size_t next_probe_ = 0;
 };
 

@@ -49,6 +49,8 @@ class Scheduler {
                                              const JobStatus& status) const = 0;
   // Whether the scheduler itself is ending the tasks, so that their exits mean nothing.
   virtual bool IsTakingJobAway() const { return false; }
+  // Waits until it has done so, if the supervisor's own exit would pass for the job's.
+  virtual void AwaitRemoval() const {}
 
  protected:
   // If `submit` throws, the job is recorded as failed.

@@ -1,58 +1,54 @@
 // The batch script is the supervisor, and each task is a job step. So a job needs nothing of the
 // machine that submitted it, and a requeued one carries on from its folder.
 
-#include <algorithm>
-#include <array>
-
 #include "base/error.h"
 #include "base/log.h"
+#include "base/os/interrupt.h"
 #include "base/text.h"
 #include "cluster/membership/discovery.h"
 #include "jobs/schedulers/agent_runner.h"
+#include "jobs/schedulers/array_runner.h"
 #include "jobs/schedulers/scheduler.h"
+#include "jobs/schedulers/slurm_commands.h"
 #include "jobs/schedulers/slurm_script.h"
 #include "jobs/supervisor.h"
 
 namespace rowmill::jobs {
 namespace {
 
-constexpr double kCommandTimeout = 120;
-constexpr std::array kEndStates = {"BOOT_FAIL", "CANCELLED",     "COMPLETED", "DEADLINE", "FAILED",
-                                   "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"};
-
 struct QueueEntry {
   std::string state;  // Empty if Slurm has forgotten the job.
   std::string reason;
+  bool is_being_preempted = false;
 
-  bool has_ended() const { return state.empty() || std::ranges::count(kEndStates, state) != 0; }
+  bool has_ended() const { return state.empty() || IsEndState(state); }
 };
 
-// `id` is as sbatch gives it: NUMBER, or NUMBER;CLUSTER. The variables that start with `filters`
-// are kept from the command: with a user's SQUEUE_PARTITION, say, a live job would seem to be gone.
-std::string RunOnJob(std::vector<std::string> command, const char* filters, const std::string& id) {
+// `id` is as Sbatch gives it. The flags are followed by the job's number.
+std::vector<std::string> Select(const std::string& id, std::vector<std::string> flags) {
   const std::vector<std::string_view> parts = Split(id, ';');
-  if (parts.size() > 1) command.insert(command.begin() + 1, fmt::format("--clusters={}", parts[1]));
-  command.emplace_back(parts[0]);
-  return Capture(command, "", filters).Output(kCommandTimeout);
+  if (parts.size() > 1) flags.insert(flags.begin(), fmt::format("--clusters={}", parts[1]));
+  flags.emplace_back(parts[0]);
+  return flags;
 }
 
-QueueEntry Query(const std::string& id) try {
-  const std::string listing =
-      RunOnJob({"squeue", "--noheader", "--states=all", "--format=%T|%r", "--jobs"}, "SQUEUE_", id);
-  for (const std::string_view line : Split(listing, '\n')) {
-    if (const std::vector<std::string_view> cells = Split(line, '|'); cells.size() == 2)
-      return {std::string(cells[0]), std::string(cells[1])};
+QueueEntry Query(const std::string& id) {
+  QueueEntry entry;
+  // A heterogeneous job has a line for each component, and any of them may be preempted.
+  for (const auto& row : Squeue(Select(id, {"--jobs"}), {"State", "Reason", "PreemptTime"})) {
+    if (entry.state.empty()) entry = {.state = row[0], .reason = row[1]};
+    entry.is_being_preempted |= row[0] == "RUNNING" && !row[2].empty() && IsDigit(row[2][0]);
   }
-  return {};
-} catch (const Error& error) {
-  if (std::string_view(error.what()).find("Invalid job id") == std::string_view::npos) throw;
-  return {};
+  return entry;
 }
 
 SlurmCluster AskCluster() try {
-  return SlurmCluster::Parse(
-      Capture({"sinfo", "--noheader", "--Node", fmt::format("--format={}", SlurmCluster::kFormat)})
-          .Output(20));
+  const std::vector<std::string> command = {"sinfo", "--noheader", "--Node",
+                                            fmt::format("--format={}", SlurmCluster::kFormat)};
+  SlurmCluster cluster = SlurmCluster::Parse(Capture(command, "", {"SINFO_"}).Output(20));
+  if (const std::string chosen = cluster::ProcessVariable("SBATCH_PARTITION"); !chosen.empty())
+    cluster.usual_partition = chosen;
+  return cluster;
 } catch (const Error&) {
   return {};  // A dry run needs no cluster, and sbatch will say what is wrong with one.
 }
@@ -68,14 +64,6 @@ std::string ScriptFor(JobSpec& job, const JobFolder& folder) {
   return BatchScript(plan, folder.path());
 }
 
-// Slurm fills in %j and the like, unless the name has a backslash. Then it only removes escapes.
-std::string AsOutputName(const std::string& path) {
-  const char special = path.find('\\') == std::string::npos ? '%' : '\\';
-  std::string name;
-  for (const char c : path) name.append(c == special ? 2 : 1, c);
-  return name;
-}
-
 class Slurm final : public Scheduler {
  public:
   std::string Describe(JobSpec job, const JobFolder& folder) const override {
@@ -85,22 +73,13 @@ class Slurm final : public Scheduler {
   void Submit(JobSpec job, const JobFolder& folder, bool /*detach*/) const override {
     const std::string script = ScriptFor(job, folder);
     folder.Create(job);
-    SubmitOrRecordFailure(folder, [&] {
-      const std::string id = Capture({"sbatch", "--parsable", "--open-mode=append",
-                                      "--output=" + AsOutputName(folder.EventsPath())},
-                                     script)
-                                 .Output(kCommandTimeout);
-      // A site's wrapper may talk first.
-      const std::string_view last = Trim(id).substr(Trim(id).find_last_of(" \n") + 1);
-      if (last.empty() || !IsDigit(last[0]))
-        throw Error("sbatch gave '{}' and not a job's number", Printable(id));
-      folder.WriteSchedulerId(std::string(last));
-    });
+    SubmitOrRecordFailure(folder,
+                          [&] { folder.WriteSchedulerId(Sbatch(script, folder.EventsPath())); });
   }
 
   JobStatus Check(const JobSpec& /*job*/, const JobFolder& folder) const override {
     JobStatus status = folder.ReadStatus();
-    if (status.scheduler_id.empty() && WallTime() < status.submitted_at + kCommandTimeout)
+    if (status.scheduler_id.empty() && WallTime() < status.submitted_at + kSlurmTimeout)
       return status;
     const QueueEntry entry =
         status.scheduler_id.empty() ? QueueEntry() : Query(status.scheduler_id);
@@ -123,7 +102,7 @@ class Slurm final : public Scheduler {
   double check_interval() const override { return 20; }
 
   void Cancel(const JobStatus& status) const override {
-    if (!status.scheduler_id.empty()) RunOnJob({"scancel"}, "SCANCEL_", status.scheduler_id);
+    if (!status.scheduler_id.empty()) Scancel(Select(status.scheduler_id, {}));
   }
 
   std::unique_ptr<Runner> MakeRunner(const JobSpec& job, const JobFolder& folder,
@@ -133,26 +112,36 @@ class Slurm final : public Scheduler {
       folder.WriteSchedulerId(cluster::ProcessVariable("SLURM_JOB_ID"));
     std::vector<Variables> variables;
     for (const TaskSpec& task : job.Tasks()) {
+      if (task.role->may_leave) break;
       // A step without GPUs would inherit the batch script's list.
       variables.emplace_back();
       if (task.role->resources.gpus == 0) variables.back()[kVisibleGpus] = "";
     }
-    return MakeAgentRunner(job, folder, std::move(variables));
+    RunnerForRest rest;
+    if (job.roles.back().may_leave)
+      rest = [&](const Variables& shared) { return MakeArrayRunner(job, folder, status, shared); };
+    return MakeAgentRunner(job, folder, std::move(variables), rest);
   }
 
-  // Slurm changes a job's state before it signals the tasks, and signals them in no fixed order.
+  // Slurm changes a job's state, or notes that its grace time has begun, before it signals the
+  // tasks. It signals them in no fixed order.
   bool IsTakingJobAway() const override {
     // The same round of signals may kill the first squeue.
     for (int tries = 0; tries < 2; ++tries) {
       try {
         const QueueEntry entry = Query(cluster::ProcessVariable("SLURM_JOB_ID"));
-        return entry.has_ended() || entry.state == "COMPLETING" || entry.state == "PENDING" ||
-               entry.state.starts_with("REQUEUE");
+        return entry.has_ended() || entry.is_being_preempted || entry.state == "COMPLETING" ||
+               entry.state == "PENDING" || entry.state.starts_with("REQUEUE");
       } catch (const Error& error) {
         if (tries != 0) log::Warning("{}", error.what());
       }
     }
     return false;
+  }
+
+  // A job that ends by itself within its grace time is not requeued.
+  void AwaitRemoval() const override {
+    while (!InterruptRequested()) Sleep(0.1);
   }
 };
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <set>
 #include <string>
 
 #include "jobs/spec/job_spec.h"
@@ -10,13 +12,15 @@ namespace rowmill::jobs {
 
 // What a script must know of its cluster. The defaults stand for a large one.
 struct SlurmCluster {
-  int64_t nodes = INT64_MAX;
+  std::map<std::string, int64_t> nodes;  // By partition.
+  std::string usual_partition;
+  std::set<std::string> gpu_types;
   int64_t threads_per_core = 1;
   bool counts_memory = true;
   bool counts_gpus = true;
 
   // From the output of `sinfo --noheader --Node --format=kFormat`.
-  static constexpr const char* kFormat = "%N|%m|%Z|%G";
+  static constexpr const char* kFormat = "%P|%m|%Z|%G";
   static SlurmCluster Parse(const std::string& listing);
 };
 
@@ -30,5 +34,9 @@ SlurmPlan PlanForSlurm(JobSpec job, const SlurmCluster& cluster);
 
 // A batch script that runs the job's supervisor. It needs no other file.
 std::string BatchScript(const SlurmPlan& plan, const std::string& folder);
+
+// A batch script for some tasks of the job's last role, each of which is a job in an array.
+std::string ArrayScript(const JobSpec& job, const std::string& name, const std::string& indexes,
+                        const Variables& variables, const std::string& folder);
 
 }  // namespace rowmill::jobs

@@ -44,6 +44,10 @@ class Reader {
 
   JobFile Finish(const Field& roles) {
     if (job_.roles.empty()) roles.Fail("is empty, but a job needs a role");
+    if (const Field* extras = root_.Given("extras")) {
+      if (job_.queue.empty()) job_.queue = QueueIn(extras->Given("virtualGroup"));
+      if (job_.gpu_type.empty()) job_.gpu_type = TextIn(extras->Given("gpuType"));
+    }
     // With `extras` itself read, the warning names each unused key in it.
     if (const Field* extras = root_.Given("extras")) extras->Entries();
     return {.job = std::move(job_),
@@ -52,6 +56,14 @@ class Reader {
   }
 
  protected:
+  static std::string TextIn(const Field* field) {
+    return field == nullptr || field->Text().empty() ? "" : NameIn(*field, "-._");
+  }
+
+  static std::string QueueIn(const Field* field) {
+    return TextIn(field) == "default" ? "" : TextIn(field);
+  }
+
   void AddRole(const Field& field, RoleSpec role) {
     if (std::ranges::count(job_.roles, role.name, &RoleSpec::name) != 0)
       field.Fail("is a second role named '{}'", role.name);
@@ -103,6 +115,8 @@ class VersionOne : public Reader {
     for (const auto& [key, name] :
          {std::pair{"dataDir", "PAI_DATA_DIR"}, {"outputDir", "PAI_OUTPUT_DIR"}})
       job_.variables.emplace(name, root_.TextOr(key, ""));
+    job_.queue = QueueIn(root_.Given("virtualCluster"));
+    job_.gpu_type = TextIn(root_.Given("gpuType"));
     const Field* code = root_.Given("codeDir");
     const bool is_remote = code != nullptr && !ReadCodeFolder(*code, folder);
 
@@ -187,6 +201,7 @@ class VersionTwo : public Reader {
         }
       }
     }
+    job_.queue = QueueIn(Below(&root_, {"defaults", "virtualCluster"}));
     const Field& roles = root_.Required("taskRoles");
     for (const Field& role : roles.Entries()) AddRole(role, ReadRole(role));
     return Finish(roles);
@@ -263,7 +278,7 @@ class VersionTwo : public Reader {
       if (list == nullptr) continue;
       for (const Field& line : list->Items()) script += Render(line, role) + '\n';
     }
-    return Trim(script).empty() ? "" : "set -e\n" + script;
+    return Trim(script).empty() ? "" : "set -euo pipefail\n" + script;
   }
 
   // Fills in each <% $name.key[0] %>.
@@ -358,7 +373,7 @@ std::string WriteJobFile(const JobSpec& job) {
         {"instances", role.count},
         {"dockerImage", image},
         {"completion",
-         {{"minFailedInstances", role.failures_to_fail.value_or(-1)},
+         {{"minFailedInstances", role.may_leave ? -1 : role.failures_to_fail.value_or(-1)},
           {"minSucceededInstances", role.successes_to_succeed.value_or(-1)}}},
         {"resourcePerInstance",
          {{"cpu", role.resources.cpus},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace rowmill::jobs {
 
@@ -31,6 +32,26 @@ Resources JobSpec::Total() const {
   return total;
 }
 
+std::vector<std::string> JobSpec::ArgumentsFor(const RoleSpec& role, const char* command,
+                                               const char* example,
+                                               const char* role_example) const {
+  std::vector<std::string> arguments;
+  for (const std::string& argument : scheduler_arguments) {
+    const size_t colon = argument.starts_with('-') ? std::string::npos : argument.find(':');
+    const std::string owner = colon == std::string::npos ? role.name : argument.substr(0, colon);
+    const std::string flag = argument.substr(colon + 1);
+    if (!flag.starts_with('-') || std::ranges::count(roles, owner, &RoleSpec::name) == 0 ||
+        std::ranges::any_of(flag, [](unsigned char c) { return c < ' '; })) {
+      throw InputError(
+          "--scheduler-arg is '{}', but must be one flag of {}, such as {}, or a role's "
+          "name and a flag, such as {}:{}",
+          Printable(argument), command, example, role.name, role_example);
+    }
+    if (owner == role.name) arguments.push_back(flag);
+  }
+  return arguments;
+}
+
 std::string Serialize(const JobSpec& job) try {
   return Json(job).dump(2) + '\n';
 } catch (const Json::type_error&) {
@@ -38,10 +59,8 @@ std::string Serialize(const JobSpec& job) try {
 }
 
 JobSpec ParseJobSpec(const std::string& text, const std::string& source) try {
-  // The folder of a job that an earlier release launched lacks the newer fields.
-  Json fields = JobSpec();
-  fields.erase("roles");
-  fields.update(ParseShallow(text));
+  const Json fields = ParseShallow(text);
+  if (fields.at("roles").empty()) throw InputError("{} describes a job with no roles", source);
   return fields.get<JobSpec>();
 } catch (const Json::exception& error) {
   throw InputError("{} does not describe a job of this rowmill: {}", source, error.what());

@@ -54,14 +54,18 @@ struct RoleSpec {
   std::optional<int64_t> successes_to_succeed;
   // How often a task that fails is run again by itself, before its failure counts.
   int64_t task_retries = 0;
-  // Under Slurm, the command that starts one task inside the job's allocation.
+  // Whether the job goes on without a task that is killed or displaced, once its retries are used.
+  bool may_leave = false;
+  // Under Slurm, the command that starts one task inside the job's allocation. A role that may
+  // leave is outside that, and this has its flags for sbatch.
   std::vector<std::string> step;
 
   // Adds `http` and `ssh`, which OpenPAI gives every task.
   void AddStandardPorts();
 };
-ROWMILL_JSON_FIELDS(RoleSpec, name, count, command, image, resources, ports, failures_to_fail,
-                    successes_to_succeed, task_retries, step)
+ROWMILL_JSON_FIELDS_WITH_DEFAULTS(RoleSpec, name, count, command, image, resources, ports,
+                                  failures_to_fail, successes_to_succeed, task_retries, may_leave,
+                                  step)
 
 struct TaskSpec {
   const RoleSpec* role;
@@ -88,24 +92,40 @@ struct JobSpec {
   // A folder that tasks get a copy of, and start in.
   std::string code_folder;
   bool commands_are_secret = false;
+  // Whether a task that is started again finds the others and goes on, as rowmill's own do.
+  // Kubernetes then needs no supervisor.
+  bool tasks_recover = false;
+  // Where these are set, they choose the nodes of the roles that have GPUs, and the queue.
+  std::string gpu_type;
+  std::string queue;
 
   std::string id;                    // 16 hex digits, new for each launch.
   std::vector<std::string> program;  // Starts rowmill, for the supervisor and the agents.
   std::string user;
+  int64_t user_id = 0;
   std::string launch_folder;  // Where tasks start, without a code folder or a container.
   double grace_seconds = 0;   // From SIGTERM to SIGKILL.
   std::string scheduler;
   std::vector<std::string> scheduler_arguments;
   std::vector<std::string> volumes;
+  bool needs_one_node = false;  // For a volume that only one node can mount.
+  // For a Kubernetes Secret. They are never stored, so only the first attempt has them.
+  Variables secret_variables;
 
   // Role by role. A task's number is its place in this list, which points into `roles`.
   std::vector<TaskSpec> Tasks() const;
   // What all the tasks ask for together.
   Resources Total() const;
+  // The scheduler's arguments for all roles, and those that start with "ROLE:" for this one. Throws
+  // an InputError that shows the two examples for one that is no flag of `command`.
+  std::vector<std::string> ArgumentsFor(const RoleSpec& role, const char* command,
+                                        const char* example, const char* role_example) const;
 };
-ROWMILL_JSON_FIELDS(JobSpec, name, roles, variables, retries, killed_task_retries, hopeless_status,
-                    code_folder, commands_are_secret, id, program, user, launch_folder,
-                    grace_seconds, scheduler, scheduler_arguments, volumes)
+ROWMILL_JSON_FIELDS_WITH_DEFAULTS(JobSpec, name, roles, variables, retries, killed_task_retries,
+                                  hopeless_status, code_folder, commands_are_secret, tasks_recover,
+                                  gpu_type, queue, id, program, user, user_id, launch_folder,
+                                  grace_seconds, scheduler, scheduler_arguments, volumes,
+                                  needs_one_node)
 
 // As indented JSON. No line holds only a user's text, so none can end a shell's here-document.
 std::string Serialize(const JobSpec& job);

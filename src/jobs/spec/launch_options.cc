@@ -54,7 +54,8 @@ OptionList LaunchOptions::List() {
       {.name = "scheduler-arg",
        .target = &scheduler_arguments,
        .placeholder = "ARG",
-       .help = "A flag for sbatch or kubectl; may be repeated. On Slurm, ROLE:FLAG is for one role",
+       .help = "A flag for sbatch, or for kubectl or the pods; may be repeated. ROLE:FLAG is for "
+               "one role",
        .items = Option::kWords},
       {"image", &image, "IMAGE", "On Kubernetes, the container image for every role"},
       {"volume", &volumes, "CLAIM:/PATH,...",
@@ -68,6 +69,7 @@ void LaunchOptions::ApplyTo(JobSpec& job, const std::vector<std::string>& progra
   job.id = cluster::JobKey::NewSecret().substr(0, 16);
   const passwd* user = getpwuid(geteuid());
   job.user = user == nullptr ? std::to_string(geteuid()) : user->pw_name;
+  job.user_id = geteuid();
   job.launch_folder = std::filesystem::current_path();
   job.grace_seconds = grace.value_or(kDefaultGrace);
   job.scheduler_arguments = scheduler_arguments;

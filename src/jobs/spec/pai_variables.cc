@@ -2,6 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cctype>
+#include <span>
+
 #include "base/text.h"
 #include "cluster/membership/discovery.h"
 
@@ -10,6 +14,20 @@ namespace {
 
 std::string Listed(const std::vector<uint16_t>& ports) {
   return fmt::format("{}", fmt::join(ports, ","));
+}
+
+// OpenPAI fills these into a job's folders.
+std::string WithNames(std::string folder, const JobSpec& job) {
+  for (const auto& [variable, name] :
+       {std::pair<std::string_view, const std::string&>("$PAI_JOB_NAME", job.name),
+        {"$PAI_USER_NAME", job.user},
+        {"$PAI_USERNAME", job.user}}) {
+    for (size_t at = 0; (at = folder.find(variable, at)) != folder.npos; ++at) {
+      const unsigned char next = folder[at + variable.size()];
+      if (std::isalnum(next) == 0 && next != '_') folder.replace(at, variable.size(), name);
+    }
+  }
+  return folder;
 }
 
 // Leaves alone the variables that are set.
@@ -29,19 +47,44 @@ void AddAddresses(const std::string& role, std::span<const TaskAddress> tasks,
 
 }  // namespace
 
-Variables SharedVariables(const JobSpec& job, const std::vector<TaskAddress>& addresses) {
-  Variables variables;
-  Variables squeezed;
-  std::vector<std::string> roles;
-  std::vector<std::string> instances;
+std::vector<const RoleSpec*> ListedRoles(const JobSpec& job) {
+  constexpr int64_t kLargestRole = 1024;
+  constexpr int64_t kMostTasks = 3 * kLargestRole;
+  std::vector<const RoleSpec*> listed;
+  int64_t tasks = 0;
   for (const RoleSpec& role : job.roles) {
-    const auto tasks = std::span(addresses).subspan(instances.size(), role.count);
+    if (role.count > kLargestRole || tasks + role.count > kMostTasks) continue;
+    listed.push_back(&role);
+    tasks += role.count;
+  }
+  return listed;
+}
+
+Variables SharedVariables(const JobSpec& job, const std::vector<TaskAddress>& addresses) {
+  const std::vector<const RoleSpec*> listed = ListedRoles(job);
+  Variables variables = JobVariables(job);
+  Variables squeezed;
+  std::vector<std::string> instances;
+  std::span<const TaskAddress> rest = addresses;
+  for (const RoleSpec& role : job.roles) {
+    const auto tasks = rest.first(std::min<size_t>(role.count, rest.size()));
+    rest = rest.subspan(tasks.size());
+    if (std::ranges::count(listed, &role) == 0) continue;
     AddAddresses(role.name, tasks, variables);
     AddAddresses(cluster::PaiSpelling(role.name), tasks, squeezed);
-    roles.push_back(role.name);
     for (int64_t i = 0; i < role.count; ++i)
       instances.push_back(fmt::format("{}:{}", role.name, i));
+  }
+  variables.merge(squeezed);
+  variables.emplace("PAI_TASK_ROLE_INSTANCES", Join(instances, ","));
+  return variables;
+}
 
+Variables JobVariables(const JobSpec& job) {
+  Variables variables;
+  std::vector<std::string> roles;
+  for (const RoleSpec& role : job.roles) {
+    roles.push_back(role.name);
     const auto threshold = [](std::optional<int64_t> count) {
       return count ? std::to_string(*count) : "";
     };
@@ -53,16 +96,17 @@ Variables SharedVariables(const JobSpec& job, const std::vector<TaskAddress>& ad
         fmt::format("{},{},{},{}", resources.gpus, resources.cpus, resources.memory_mb,
                     resources.shared_memory_mb);
   }
-  variables.merge(squeezed);
   variables["PAI_JOB_NAME"] = job.name;
-  variables["PAI_USER_NAME"] = job.user;
+  variables["PAI_USER_NAME"] = variables["PAI_USERNAME"] = job.user;
   variables["PAI_DEFAULT_FS_URI"] = "";
   variables["PAI_TASK_ROLE_LIST"] = Join(roles, ",");
   variables["PAI_TASK_ROLE_COUNT"] = std::to_string(roles.size());
-  variables["PAI_TASK_ROLE_INSTANCES"] = Join(instances, ",");
-  variables["PAI_JOB_TASK_COUNT"] = std::to_string(instances.size());
+  variables["PAI_JOB_TASK_COUNT"] = std::to_string(job.Tasks().size());
   variables["PYTHONUNBUFFERED"] = "1";  // Or a script's log would come in blocks, late.
   for (const auto& [name, value] : job.variables) variables[name] = value;
+  for (const char* name : {"PAI_DATA_DIR", "PAI_OUTPUT_DIR", "PAI_CODE_DIR"}) {
+    if (variables.contains(name)) variables[name] = WithNames(variables[name], job);
+  }
   return variables;
 }
 

@@ -13,7 +13,13 @@ struct TaskAddress {
   PortsByLabel ports;
 };
 
-// Those that are the same for all tasks, followed by the job's own. `addresses` is by task number.
+// The roles whose tasks get variables each. A process can have only so many, so a very large role's
+// do not.
+std::vector<const RoleSpec*> ListedRoles(const JobSpec& job);
+
+// Those that are the same for all tasks and name none of them, followed by the job's own.
+Variables JobVariables(const JobSpec& job);
+// The same, with those for each task. `addresses` is by task number, and may end early.
 Variables SharedVariables(const JobSpec& job, const std::vector<TaskAddress>& addresses);
 
 // `index` and the host are text, so that a scheduler's placeholder can stand for them.

@@ -56,9 +56,10 @@ RetryBudget BudgetFor(const TaskStatus& task, bool was_killed, const JobSpec& jo
   return {task.retries, std::ranges::find(job.roles, task.role, &RoleSpec::name)->task_retries};
 }
 
-Retry RetryAfter(const Verdict& verdict, const JobSpec& job, int64_t retries) {
+Retry RetryAfter(const Verdict& verdict, const JobSpec& job, const JobStatus& status) {
   if (verdict.state == State::kStopped) return Retry::kNo;
-  if (verdict.is_disruption) return Retry::kFree;
+  const int64_t retries = status.retries;
+  if (verdict.is_disruption && status.attempt - retries <= kMostFreeRetries) return Retry::kFree;
   if (job.retries == JobSpec::kRerunForever) return Retry::kCounted;
   if (verdict.state == State::kSucceeded) return Retry::kNo;
   if (job.hopeless_status && verdict.exit_status == job.hopeless_status) return Retry::kNo;

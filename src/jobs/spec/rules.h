@@ -32,8 +32,10 @@ struct RetryBudget {
 RetryBudget BudgetFor(const TaskStatus& task, bool was_killed, const JobSpec& job,
                       const JobStatus& status);
 
+// A cluster that takes tasks away more often than this is not going to let them finish.
+inline constexpr int64_t kMostFreeRetries = 100;
+
 enum class Retry { kNo, kCounted, kFree };
-// `retries` is how many counted ones there have been.
-Retry RetryAfter(const Verdict& verdict, const JobSpec& job, int64_t retries);
+Retry RetryAfter(const Verdict& verdict, const JobSpec& job, const JobStatus& status);
 
 }  // namespace rowmill::jobs

@@ -49,7 +49,7 @@ class SimClients {
       server.Handle(std::move(request), respond);
     });
     process.Await([&] { server.Start(); }, [&] { return ending.has_value(); });
-    if (ending && ending->kind != cluster::Outcome::kDone) throw cluster::PeerFailed(*ending);
+    if (ending && ending->kind != cluster::Outcome::kDone) throw cluster::JobFailed(*ending);
   }
 
   void Work(SimProcess& process, uint32_t rank, bool in_step) {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "cluster/rpc/protocol.h"
 #include "sim/sim_job.h"
 #include "store/worker.h"
@@ -106,41 +108,104 @@ TEST_F(SimClusterTest, FaultsEndInTheSameModelOrAClearError) {
     SimWorld world(seed,
                    {random.Uniform() * 0.05, random.Uniform() * 0.1, random.Uniform() * 0.05});
     SimJob job(world, variants[variant], 1 + random.Below(4), 1 + random.Below(3));
-    job.StartAll();
+    const bool resizes = seed % 2 == 1;
+    resizes ? ScheduleComingAndGoing(world, job, random) : job.StartAll();
     bool struck_after_the_end = false;
     ScheduleFaults(world, job, random, heal, struck_after_the_end);
     ASSERT_TRUE(world.Run(kLongestJob)) << "a task hangs";
 
     const std::string digest = SavedDigest(world);
     if (heal || !digest.empty()) {
-      ASSERT_EQ(digest, expected[variant]) << job[cluster::TaskName()].exit().value_or("");
+      ASSERT_EQ(digest, expected[variant]) << world.On("server 0").exit().value_or("");
       ++finished;
     } else {
       variants[variant].resume = true;
-      for (const cluster::TaskName task : job.tasks) job[task].Kill();
+      for (const cluster::TaskName task : job.tasks) {
+        if (world.IsRunning(task.ToString())) job[task].Kill();
+      }
       ASSERT_EQ(TrainAlone(variants[variant], world.disk()).manifest.snapshot.Digest(),
                 expected[variant]);
       variants[variant].resume = false;
       ++failed;
     }
     for (const cluster::TaskName task : job.tasks) {
+      if (resizes && task.role == cluster::Role::kWorker) continue;
       const std::string exit = job[task].exit().value_or("killed");
       if (heal && !struck_after_the_end) {
         EXPECT_EQ(exit, "") << task.ToString();
       } else if (digest.empty()) {
         EXPECT_THAT(exit, testing::ContainsRegex(
-                              "killed|(lost|reach) (worker|server) [0-9]|[0-9] did not join"));
+                              "killed|(lost|reach) (worker|server) [0-9]|[0-9] did not join|has "
+                              "had fewer|store does not answer|is saving into"));
       }
     }
     all.lost += world.counts().lost;
     all.duplicated += world.counts().duplicated;
     all.torn_saves += world.counts().torn_saves;
+    all.outages += world.counts().outages;
   }
-  fmt::print("{} finished, {} ended in an error; {} messages lost, {} duplicated, {} saves torn\n",
-             finished, failed, all.lost, all.duplicated, all.torn_saves);
+  fmt::print(
+      "{} finished, {} ended in an error; {} messages lost, {} duplicated, {} saves torn, {} "
+      "outages\n",
+      finished, failed, all.lost, all.duplicated, all.torn_saves, all.outages);
   if (count >= 100) {
-    EXPECT_GT(std::min({all.lost, all.duplicated, all.torn_saves, static_cast<uint64_t>(failed)}),
+    EXPECT_GT(std::min({all.lost, all.duplicated, all.torn_saves, all.outages,
+                        static_cast<uint64_t>(failed)}),
               5);
+  }
+}
+
+TEST_F(SimClusterTest, WorkersComeAndGoAndNoStepIsTakenTwice) {
+  options_.checkpoint_every.reset();
+  std::vector<train::TrainOptions> variants = {options_, WithLargeTables(options_), options_};
+  variants[2].model = {.dim = 2, .hidden = {3}};  // It rewinds its counts for each epoch.
+  std::vector<std::string> expected;
+  std::ranges::transform(variants, std::back_inserter(expected), DigestAlone);
+  uint64_t resizes = 0;
+  const uint64_t first = FromEnvironment("ROWMILL_FIRST_SCHEDULE", 0);
+  for (uint64_t seed = first; seed < first + FromEnvironment("ROWMILL_SCHEDULES", 150); ++seed) {
+    SCOPED_TRACE(fmt::format("schedule {}", seed));
+    Random random = TestRandom(seed);
+    SimWorld world(seed, {.loss = 0.02, .duplication = 0.05, .slowness = 0.02});
+    SimJob job(world, variants[seed % 3], 1 + random.Below(5), 1 + random.Below(3));
+    ScheduleComingAndGoing(world, job, random);
+    ASSERT_TRUE(world.Run(kLongestJob)) << "a task hangs";
+    ASSERT_EQ(SavedDigest(world), expected[seed % 3]) << world.On("server 0").exit().value();
+    std::set<uint64_t> taken = {1};
+    for (size_t i = 1; i < job.steps.size(); ++i) {
+      ASSERT_TRUE(taken.insert(job.steps[i].first).second) << "the job went back";
+      resizes += job.steps[i].second != job.steps[i - 1].second ? 1 : 0;
+    }
+    if (job.result) {
+      EXPECT_EQ(job.result->state.examples, 2 * kRows);
+      EXPECT_EQ(job.result->resumed_from_step, 0);
+    }
+  }
+  EXPECT_GE(resizes, FromEnvironment("ROWMILL_SCHEDULES", 150) / 10);
+}
+
+TEST_F(SimClusterTest, WithTooFewWorkersTheJobWaitsAndThenSavesEveryStep) {
+  options_.checkpoint_every.reset();
+  options_.steps.batch = 8;
+  for (const uint32_t survivors : {0U, 1U}) {
+    SimWorld world(0, {});
+    SimJob job(world, options_, 3, 2);
+    job.Resize(2);
+    job.StartAll();
+    world.AtCall(200, [&] {
+      for (uint32_t worker = 0; worker < 3 - survivors; ++worker) job[job.tasks[worker]].Kill();
+    });
+    ASSERT_TRUE(world.Run(kLongestJob));
+    EXPECT_GT(world.now(), cluster::Timeouts().timeout);
+    train::TrainOptions resumed = options_;
+    resumed.resume = true;
+    const train::TrainResult result = TrainAlone(resumed, world.disk());
+    EXPECT_GE(result.resumed_from_step, job.steps.back().first);
+    EXPECT_EQ(result.manifest.snapshot.Digest(), DigestAlone(options_));
+    EXPECT_EQ(world.On("server 0").exit(),
+              fmt::format("the job needs 2 workers, and has had fewer for 60 s. Step {} is saved "
+                          "in /model; add --resume to go on",
+                          result.resumed_from_step));
   }
 }
 

@@ -39,14 +39,18 @@ class SimFiles final : public io::FileSystem {
       file->contents.resize(file->synced + (file->contents.size() - file->synced) / 3);
   }
 
+  void FailFromNow() { is_failing_ = true; }
+
   std::unique_ptr<io::WritableFile> Create(const std::string& path) override {
     struct Writable final : io::WritableFile {
       void Append(std::string_view bytes) override {
         owner->before_change_();
         file->contents += bytes;
+        owner->ThrowIfFailing();
       }
       void Sync() override {
         owner->before_change_();
+        owner->ThrowIfFailing();
         file->synced = file->contents.size();
       }
 
@@ -80,11 +84,12 @@ class SimFiles final : public io::FileSystem {
     before_change_();
     disk_.files[to] = disk_.files.at(from);
     disk_.files.erase(from);
+    ThrowIfFailing();
   }
 
   void Remove(const std::string& path) override {
     before_change_();
-    disk_.files.erase(path);
+    if (!is_failing_) disk_.files.erase(path);
   }
 
   void MakeFolders(const std::string& /*path*/) override {}
@@ -112,6 +117,11 @@ class SimFiles final : public io::FileSystem {
   }
 
  private:
+  void ThrowIfFailing() const {
+    if (is_failing_) throw Error("the store does not answer");
+  }
+
+  bool is_failing_ = false;
   SimDisk& disk_;
   std::function<void()> before_change_;
   std::vector<std::shared_ptr<SimDisk::File>> written_;

@@ -70,8 +70,8 @@ TEST(SimGraphTest, FaultsEndInTheSameModelOrAClearError) {
     ++failed;
     for (const cluster::TaskName task : job.tasks) {
       EXPECT_THAT(job[task].exit().value_or("killed"),
-                  testing::ContainsRegex(
-                      "killed|(lost|reach) (worker|server|graph.server) [0-9]|[0-9] did not join"));
+                  testing::ContainsRegex("killed|(lost|reach) (worker|server|graph.server) "
+                                         "[0-9]|[0-9] did not join|store does not answer"));
     }
   }
   fmt::print("{} finished, {} ended in an error\n", count - failed, failed);

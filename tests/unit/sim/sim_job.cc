@@ -6,6 +6,7 @@
 #include "cluster/roles.h"
 #include "kernels/isa.h"
 #include "train/graph/graph_task.h"
+#include "train/handover.h"
 
 namespace rowmill {
 namespace {
@@ -85,7 +86,9 @@ void SimJob::StartAll() {
 void SimJob::Start(cluster::TaskName task, std::map<std::string, std::string> config_fingerprint) {
   cluster::TaskConfig config = config_;
   config.name = task;
-  config.incarnation = ++incarnations_;
+  config.incarnation = incarnations_ += 1000;
+  told_to_stop_.erase(task);
+  config.is_told_to_stop = [this, task] { return told_to_stop_.contains(task); };
   config.config_fingerprint = std::move(config_fingerprint);
   world_.Start(task.ToString(), [this, config](SimProcess& process) { Run(process, config); });
 }
@@ -94,8 +97,11 @@ void SimJob::Run(SimProcess& process, const cluster::TaskConfig& config) {
   ThreadPool pool(1);
   cluster::TaskStats stats;
   const cluster::ServerPlace place{.announce = [](const std::string&) {}};
+  const auto save = [&](store::Handover& handover) {
+    return train::SaveBeforeStopping(handover, process.files(), kSimModel);
+  };
   if (config.name.role == cluster::Role::kServer)
-    return cluster::RunServer(process, config, place, process.files(), pool, stats);
+    return cluster::RunServer(process, config, place, process.files(), pool, stats, save);
   if (config.name.role == cluster::Role::kGraphServer) {
     const auto load = [&](table::BucketRange buckets) -> std::unique_ptr<graph::Graph> {
       return train::GraphLoading::ForTraining(std::get<train::GraphTrainOptions>(options_),
@@ -105,6 +111,9 @@ void SimJob::Run(SimProcess& process, const cluster::TaskConfig& config) {
     return cluster::RunGraphServer(process, config, place, load, stats);
   }
   cluster::RunWorker(process, config, stats, [&](cluster::ClusterWorker& worker) {
+    worker.tables().on_push = [&](const store::Push& push) {
+      if (worker.is_chief()) steps.emplace_back(push.step, worker.size());
+    };
     Options options = options_;
     std::visit([&](train::RunOptions& run) { run.job = worker.job(); }, options);
     train::TrainResult mine;
@@ -137,27 +146,72 @@ void ScheduleFaults(SimWorld& world, SimJob& job, Random& random, bool heal,
     const cluster::TaskName other =
         job.tasks[job.tasks.size() - 1 - random.Below(job.tasks.back().index + 1)];
     const double seconds = heal || fault != 0 ? random.Uniform() * 10 : kForever;
-    const uint64_t kind = random.Below(4);
+    const uint64_t kind = random.Below(5);
     const int changes = static_cast<int>(random.Below(30));
     const auto restart = [&, victim, seconds] {
       struck_after_the_end = struck_after_the_end || !SavedDigest(world).empty();
-      world.At(world.now() + seconds, [&job, victim] { job.Start(victim); });
+      world.At(world.now() + seconds, [&world, &job, victim] {
+        if (!world.IsRunning(victim.ToString())) job.Start(victim);
+      });
     };
     world.AtCall(1 + random.Below(35 * job.tasks.size()),
                  [&, victim, other, seconds, kind, changes, restart] {
+                   if (!world.IsRunning(victim.ToString())) return;
                    SimProcess& process = job[victim];
-                   if (!process.running() || process.frozen_until() > world.now()) return;
+                   if (process.frozen_until() > world.now()) return;
                    if (kind == 0) {
                      process.Kill();
                      restart();
                    } else if (kind == 1) {
                      process.KillWhileSaving(changes, restart);
+                   } else if (kind == 4) {
+                     struck_after_the_end = struck_after_the_end || !SavedDigest(world).empty();
+                     process.LoseStore(changes, seconds);
                    } else {
                      struck_after_the_end = struck_after_the_end || !SavedDigest(world).empty();
                      kind == 2 ? process.FreezeFor(seconds)
                                : world.Cut(victim.ToString(), other.ToString(), seconds);
                    }
                  });
+  }
+}
+
+void ScheduleComingAndGoing(SimWorld& world, SimJob& job, Random& random) {
+  const auto workers = static_cast<uint32_t>(
+      std::ranges::count(job.tasks, cluster::Role::kWorker, &cluster::TaskName::role));
+  const uint32_t fewest = 1 + random.Below(workers);
+  const uint32_t first_needed = random.Below(workers);
+  const auto is_needed = [&](cluster::TaskName task) {
+    return task.role != cluster::Role::kWorker ||
+           (task.index + workers - first_needed) % workers < fewest;
+  };
+  const auto any_call = [&] { return 1 + random.Below(45 * job.tasks.size()); };
+  const auto start = [&world, &job](cluster::TaskName task) {
+    if (!world.IsRunning(task.ToString())) job.Start(task);
+  };
+  job.Resize(fewest);
+  for (const cluster::TaskName task : job.tasks) {
+    if (is_needed(task) || random.Below(2) == 0) {
+      job.Start(task);
+    } else {
+      world.AtCall(any_call(), [=] { start(task); });
+    }
+  }
+  for (uint64_t changes = random.Below(5); changes > 0; --changes) {
+    const cluster::TaskName worker = job.tasks[random.Below(workers)];
+    const uint64_t kind = random.Below(4);
+    const double seconds = random.Uniform() * 25;
+    const bool comes_back = is_needed(worker) || random.Below(2) == 0;
+    world.AtCall(any_call(), [=, &world, &job] {
+      if (!world.IsRunning(worker.ToString()) || job[worker].frozen_until() > world.now()) return;
+      if (kind == 0) return job[worker].FreezeFor(seconds);
+      if (kind == 1) return world.Cut(worker.ToString(), "server 0", seconds);
+      if (comes_back)
+        job[worker].at_exit = [=, &world] {
+          world.At(world.now() + seconds, [=] { start(worker); });
+        };
+      kind == 2 ? job[worker].Kill() : job.TellToStop(worker);
+    });
   }
 }
 

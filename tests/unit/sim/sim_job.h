@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -28,6 +29,11 @@ class SimJob {
   SimJob(SimWorld& world, Options options, uint32_t workers, uint32_t servers,
          std::optional<uint64_t> staleness = {}, uint32_t graph_servers = 0);
 
+  // Lets workers come and go, down to so many.
+  void Resize(uint32_t fewest_workers) { config_.fewest_workers = fewest_workers; }
+  // As SIGTERM does.
+  void TellToStop(cluster::TaskName task) { told_to_stop_.insert(task); }
+
   void StartAll();
   // As a scheduler would: the same command each time, with no memory of earlier runs.
   void Start(cluster::TaskName task,
@@ -37,6 +43,8 @@ class SimJob {
 
   std::vector<cluster::TaskName> tasks;
   std::optional<train::TrainResult> result;
+  // Of each step that a chief has seen through, with the number of workers that took it.
+  std::vector<std::pair<uint64_t, uint32_t>> steps;
 
  private:
   void Run(SimProcess& process, const cluster::TaskConfig& config);
@@ -45,6 +53,7 @@ class SimJob {
   Options options_;
   cluster::TaskConfig config_;
   uint64_t incarnations_ = 0;
+  std::set<cluster::TaskName> told_to_stop_;
 };
 
 // Of a finished model whose files are whole. Empty if there is none.
@@ -53,5 +62,9 @@ std::string SavedDigest(SimWorld& world);
 // Up to three faults at random calls. If they are not to heal, the first is for good.
 void ScheduleFaults(SimWorld& world, SimJob& job, Random& random, bool heal,
                     bool& struck_after_the_end);
+
+// Starts a job that resizes, in which workers join late, leave, die and fall silent. It never has
+// too few of them for long.
+void ScheduleComingAndGoing(SimWorld& world, SimJob& job, Random& random);
 
 }  // namespace rowmill

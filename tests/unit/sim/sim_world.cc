@@ -14,6 +14,10 @@ SimProcess::SimProcess(SimWorld& world, std::string host, Main main)
           world_.At(Now(), after_torn_save_);
         }
         if (killed_) throw Killed();
+        if (changes_to_outage_ < 0 || changes_to_outage_-- != 0) return;
+        ++world_.counts_.outages;
+        if (outage_seconds_ < 60) return FreezeFor(outage_seconds_);
+        files_.FailFromNow();
       }) {
   thread_ = std::thread([this, main = std::move(main)] {
     main_turn_.acquire();
@@ -27,6 +31,7 @@ SimProcess::SimProcess(SimWorld& world, std::string host, Main main)
       exit_ = error.what();
     }
     stopped_ = true;
+    at_exit();
     world_turn_.release();
   });
   After(0, [this] { RunMain(); });
@@ -54,6 +59,11 @@ void SimProcess::Kill() {
 void SimProcess::KillWhileSaving(int changes, Callback then) {
   changes_to_live_ = changes;
   after_torn_save_ = std::move(then);
+}
+
+void SimProcess::LoseStore(int changes, double seconds) {
+  changes_to_outage_ = changes;
+  outage_seconds_ = seconds;
 }
 
 double SimProcess::Now() const { return world_.now(); }

@@ -36,8 +36,13 @@ class SimProcess final : public cluster::Transport {
   void Kill();
   // At its `changes`-th change to the disk from now, if it gets that far. Then calls `then`.
   void KillWhileSaving(int changes, Callback then);
+  // At that change an object store stops answering. Its client tries again for a minute, and then
+  // fails, though the last write may have taken effect.
+  void LoseStore(int changes, double seconds);
   void FreezeFor(double seconds) { frozen_until_ = Now() + seconds; }
   double frozen_until() const { return frozen_until_; }
+
+  Callback at_exit = [] {};
 
   double Now() const override;
   void After(double seconds, Callback callback) override;
@@ -66,6 +71,8 @@ class SimProcess final : public cluster::Transport {
   double offloaded_until_ = 0;
   int changes_to_live_ = -1;
   Callback after_torn_save_;
+  int changes_to_outage_ = -1;
+  double outage_seconds_ = 0;
   std::optional<std::string> exit_;
   const FunctionRef<bool()>* awaited_ = nullptr;
   std::binary_semaphore main_turn_{0};
@@ -86,6 +93,7 @@ class SimWorld {
     uint64_t lost = 0;
     uint64_t duplicated = 0;
     uint64_t torn_saves = 0;
+    uint64_t outages = 0;
   };
 
   SimWorld(uint64_t seed, Faults faults) : random_(seed, Purpose::kGenerate), faults_(faults) {}
@@ -98,6 +106,7 @@ class SimWorld {
   // A host's address is its name. Its earlier process, if any, has ended.
   SimProcess& Start(const std::string& host, SimProcess::Main main);
   SimProcess& On(const std::string& host) { return *hosts_.at(host); }
+  bool IsRunning(const std::string& host) { return hosts_.contains(host) && On(host).running(); }
   void At(double time, cluster::Transport::Callback action) {
     events_.emplace(time, std::move(action));
   }
