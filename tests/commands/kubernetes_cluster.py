@@ -1,9 +1,9 @@
 """A real API server and Job controller on loopback, with a stand-in for the nodes.
 
 No container is run. The stand-in runs each pod's commands as processes of this machine, with the
-pod's variables and volumes, and reports their state as a kubelet would. A pod's DNS name becomes a
-loopback address of its own. `kubectl logs` and `kubectl exec` need a kubelet, so they are served
-from those processes.
+pod's variables and volumes, and reports their state as a kubelet would. A hosts file gives each
+pod's name a loopback address of its own. `kubectl logs` and `kubectl exec` need a kubelet, so
+they are served from those processes.
 """
 
 import base64
@@ -28,7 +28,9 @@ from support import BINARY, free_port, wait_until
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "rowmill")
 PROGRAMS = Path(os.environ.get("ROWMILL_CACHE", CACHE), "kubernetes/bin")
+HOST_OF_A_GUEST = "10.0.2.2"  # Where a QEMU guest finds this machine's loopback.
 AS_FIRST_PROCESS = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+WITH_HOSTS = ["sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"']
 
 KUBECTL = """#!/bin/bash
 all=("$@")
@@ -52,9 +54,13 @@ def expand(text, variables):
 
 
 class Kubernetes:
+    programs = PROGRAMS
+
     def __init__(self, folder, port, token):
         self.folder, self.url, self.token = folder, f"https://127.0.0.1:{port}", token
         self.message_bytes = 4096  # What a kubelet keeps of a termination message.
+        self.pending = set()  # The ends of the names of tasks that no node has room for.
+        self.sidecars = []  # The statuses of containers that a mesh has added.
         path = os.pathsep.join([str(folder / "bin"), os.environ["PATH"]])
         self.prefix = [
             "env",
@@ -68,11 +74,11 @@ class Kubernetes:
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
         )
 
-    def call(self, path, method="GET", body=None):
+    def call(self, path, method="GET", body=None, api="api/v1"):
         kind = "merge-patch+json" if method == "PATCH" else "json"
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": f"application/{kind}"}
         data = None if body is None else json.dumps(body).encode()
-        url = f"{self.url}/api/v1/namespaces/default/{path}"
+        url = f"{self.url}/{api}/namespaces/default/{path}"
         with self.opener.open(
             urllib.request.Request(url, data, headers, method=method), timeout=60
         ) as reply:
@@ -96,12 +102,16 @@ class Node(threading.Thread):
         super().__init__()
         self.cluster, self.is_done = cluster, threading.Event()
         self.processes, self.addresses, self.terminated = {}, {}, set()
-        allowed = subprocess.run([*AS_FIRST_PROCESS, "true"], capture_output=True).returncode == 0
-        self.container = AS_FIRST_PROCESS if allowed else []
+        self.hosts = cluster.folder / "hosts"
+        self.hosts.write_text("127.0.0.1 localhost\n")
+        self.container = [*AS_FIRST_PROCESS, *WITH_HOSTS, self.hosts]
 
     def run(self):
         while not self.is_done.wait(0.1):
-            for pod in self.cluster.call("pods")["items"]:
+            pods = self.cluster.call("pods")["items"]
+            for job in self.cluster.call("jobs", api="apis/batch/v1")["items"]:
+                self.name_pods_of(job)
+            for pod in pods:
                 with contextlib.suppress(urllib.error.HTTPError):  # It was deleted meanwhile.
                     self.attend(pod)
         for process in self.processes.values():
@@ -114,6 +124,9 @@ class Node(threading.Thread):
         if pod["status"]["phase"] in ("Succeeded", "Failed") or (is_deleted and not process):
             if is_deleted:
                 self.cluster.call(f"{path}?gracePeriodSeconds=0", "DELETE")
+        elif process is None and pod["spec"]["hostname"].endswith(tuple(self.cluster.pending)):
+            unfit = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+            self.cluster.call(f"{path}/status", "PATCH", {"status": {"conditions": [unfit]}})
         elif pod["spec"]["containers"][0]["image"] == "absent":
             self.report(pod, "Pending", waiting={"reason": "ErrImagePull", "message": "not found"})
         elif process is None:
@@ -129,9 +142,8 @@ class Node(threading.Thread):
             self.report(pod, "Failed" if code else "Succeeded", terminated=end)
         elif is_deleted and name not in self.terminated:
             self.terminated.add(name)
-            # Only a container's first process is told. Without one, there is no such rule.
-            whom = "--parent" if self.container else "--session"
-            subprocess.run(["pkill", "-TERM", whom, str(process.pid)])
+            # Only a container's first process is told.
+            subprocess.run(["pkill", "-TERM", "--parent", str(process.pid)])
 
     def report(self, pod, phase, **state):
         (container,) = pod["spec"]["containers"]
@@ -142,7 +154,7 @@ class Node(threading.Thread):
             "state": state,
         }
         status |= {"ready": phase == "Running", "restartCount": 0}
-        body = {"status": {"phase": phase, "containerStatuses": [status]}}
+        body = {"status": {"phase": phase, "containerStatuses": [*self.cluster.sidecars, status]}}
         self.cluster.call(f"pods/{pod['metadata']['name']}/status", "PATCH", body)
 
     def start_pod(self, pod):
@@ -161,8 +173,7 @@ class Node(threading.Thread):
 
         def here(text):
             own = "rowmill/|tmp/rowmill-metrics|dev/termination-log"
-            text = re.sub(rf"(?<![\w/-])/({own})", rf"{root}/\1", text)
-            return re.sub(rf"[\w-]+\.{spec['subdomain']}", lambda m: self.address_of(m[0]), text)
+            return re.sub(rf"(?<![\w/-])/({own})", rf"{root}/\1", text)
 
         with (root / "log").open("w") as log:
             for container in [*spec.get("initContainers", []), *spec["containers"]]:
@@ -186,9 +197,15 @@ class Node(threading.Thread):
         (root / "pid").write_text(str(process.pid))
         return process
 
-    def address_of(self, name):
-        number = self.addresses.setdefault(name, len(self.addresses))
-        return f"127.{os.getpid() % 200 + 1}.{number // 200}.{number % 200 + 2}"
+    def name_pods_of(self, job):
+        domain = job["spec"]["template"]["spec"]["subdomain"]
+        for index in range(job["spec"]["completions"]):
+            name, number = f"{job['metadata']['name']}-{index}.{domain}", len(self.addresses)
+            if name not in self.addresses:
+                address = f"127.{os.getpid() % 200 + 1}.{number // 200}.{number % 200 + 2}"
+                self.addresses[name] = address
+                with self.hosts.open("a") as hosts:
+                    hosts.write(f"{address} {name}\n")
 
     def variables_of(self, pod, container):
         variables = {}
@@ -196,7 +213,7 @@ class Node(threading.Thread):
             source = entry.get("valueFrom", {})
             if field := source.get("fieldRef"):
                 kind, key = re.fullmatch(r"metadata\.(\w+)\['(.*)'\]", field["fieldPath"]).groups()
-                value = pod["metadata"][kind][key]
+                value = pod["metadata"][kind].get(key, "")
             elif secret := source.get("secretKeyRef"):
                 data = self.cluster.call(f"secrets/{secret['name']}")["data"]
                 value = base64.b64decode(data[secret["key"]]).decode()
@@ -208,6 +225,21 @@ class Node(threading.Thread):
 
 @contextlib.contextmanager
 def kubernetes_cluster():
+    if subprocess.run([*AS_FIRST_PROCESS, "true"], capture_output=True).returncode:
+        pytest.skip("process namespaces are not allowed here")
+    with control_plane("job,garbagecollector,serviceaccount,ttl-after-finished") as cluster:
+        node = Node(cluster)
+        node.start()
+        try:
+            yield cluster
+        finally:
+            node.is_done.set()
+            node.join()
+
+
+@contextlib.contextmanager
+def control_plane(controllers):
+    """`cluster.start` runs another of Kubernetes's programs for as long as these run."""
     if not (PROGRAMS / "kube-apiserver").exists() or not shutil.which("openssl"):
         pytest.skip("scripts/setup installs a Kubernetes API server only where micromamba is")
     with contextlib.ExitStack() as stack:
@@ -217,7 +249,7 @@ def kubernetes_cluster():
         key, certificate = folder / "key", folder / "certificate"
         subprocess.run(
             f"openssl req -x509 -newkey rsa:2048 -nodes -keyout {key} -out {certificate} "
-            "-subj /CN=test -addext subjectAltName=IP:127.0.0.1".split(),
+            f"-subj /CN=test -addext subjectAltName=IP:127.0.0.1,IP:{HOST_OF_A_GUEST}".split(),
             check=True,
             capture_output=True,
         )
@@ -253,6 +285,7 @@ def kubernetes_cluster():
             "kube-apiserver",
             f"--etcd-servers {store} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 "
             f"--secure-port {port} --endpoint-reconciler-type none "
+            "--kubelet-preferred-address-types Hostname "
             f"--token-auth-file {folder}/tokens "
             f"--tls-cert-file {certificate} --tls-private-key-file {key} "
             f"--service-account-key-file {key} --service-account-signing-key-file {key} "
@@ -261,11 +294,8 @@ def kubernetes_cluster():
         start(
             "kube-controller-manager",
             f"--kubeconfig {folder}/config --secure-port 0 --leader-elect=false "
-            "--controllers job,garbagecollector,serviceaccount",
+            f"--controllers {controllers}",
         )
         wait_until(cluster.is_ready)
-        node = Node(cluster)
-        node.start()
-        stack.callback(node.join)
-        stack.callback(node.is_done.set)
+        cluster.start = start
         yield cluster

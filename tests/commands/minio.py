@@ -25,7 +25,7 @@ store = fs.S3FileSystem(access_key="{USER}", secret_key="{PASSWORD}", region="us
 class Minio:
     def __init__(self, folder, namespace):
         self.folder = folder
-        self.inside = ["ip", "netns", "exec", namespace]
+        self.inside = ["ip", "netns", "exec", namespace] if namespace else []
         self.environment = {
             "PATH": os.environ["PATH"],
             "HOME": str(folder),

@@ -45,7 +45,7 @@ class Slurm:
 
 
 @contextlib.contextmanager
-def slurm_cluster(*nodes, counted="CR_CPU_Memory"):
+def slurm_cluster(*nodes, counted="CR_CPU_Memory", settings=""):
     """Each node is its line of slurm.conf. A GPU is a device that stands for one."""
     path = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
     programs = {name: shutil.which(name, path=path) for name in ("munged", "slurmctld", "slurmd")}
@@ -65,9 +65,11 @@ def slurm_cluster(*nodes, counted="CR_CPU_Memory"):
         for number, node in enumerate(nodes, 1):
             (folder / f"spool-node{number}").mkdir()
             text += f"NodeName=node{number} NodeAddr=10.77.0.{number + 1} {node}\n"
-            for device in ("null", "zero")[: int(node.partition("Gres=gpu:")[2] or 0)]:
-                devices += f"NodeName=node{number} Name=gpu File=/dev/{device}\n"
-        (folder / "slurm.conf").write_text(text)
+            kind, _, count = node.partition("Gres=gpu:")[2].rpartition(":")
+            for device in ("null", "zero")[: int(count or 0)]:
+                devices += f"NodeName=node{number} Name=gpu File=/dev/{device}"
+                devices += f" Type={kind}\n" if kind else "\n"
+        (folder / "slurm.conf").write_text(text + settings)
         (folder / "gres.conf").write_text(devices)
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # It loads with no cgroups.
 
@@ -96,7 +98,5 @@ def slurm_cluster(*nodes, counted="CR_CPU_Memory"):
         for number, host in enumerate(hosts[1:], 1):
             start(host, f"node{number}", "slurmd", "-D")
         slurm = Slurm(folder, hosts[0])
-        wait_until(
-            lambda: slurm.run("sinfo", "-h", "-N", "-o", "%t").split() == ["idle"] * len(nodes)
-        )
+        wait_until(lambda: set(slurm.run("sinfo", "-h", "-N", "-o", "%t").split()) == {"idle"})
         yield slurm

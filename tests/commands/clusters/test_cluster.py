@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from processes import require
 from support import (
     SMALL,
     children,
@@ -216,6 +217,41 @@ def test_strangers_are_refused_and_the_job_goes_on(clicks, short_digest, spawn, 
     assert finish(running[0])["digest"] == short_digest
     finish(running[1])
     assert (out / "job.key").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_key_from_a_secret_volume(clicks, short_digest, spawn, tmp_path, out):
+    """Kubernetes gives it the mode 644, on a tmpfs that is read-only."""
+    (tmp_path / "secret").mkdir()
+    script = 'mount -t tmpfs none "$0" && echo 0123456789abcdef >"$0/key" && chmod 644 "$0/key"'
+    prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    require(*prefix, script, tmp_path / "secret")
+    line = ["train", "--data", clicks, "--out", out, *SHORT, "--json", "--workers", 1]
+    line += ["--key-file", tmp_path / "secret/key"]
+
+    def start(then):
+        return spawn(*line, prefix=[*prefix, f'{script} && {then}exec "$@"', tmp_path / "secret"])
+
+    assert "anyone can read this" in finish(start(""), 2)
+    assert finish(start('mount -o remount,ro "$0" && '))["digest"] == short_digest
+
+
+def test_a_server_whose_name_comes_late_and_is_loopback_on_its_own_host(
+    clicks, short_digest, spawn, tmp_path, out
+):
+    """Debian's /etc/hosts gives a host's own name as 127.0.1.1."""
+    line = ["train", "--data", clicks, "--out", out, *SHORT, "--json", "--ps_hosts", "ps0:7000"]
+    line += ["--workers", 1]
+    with_hosts = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"']
+    (tmp_path / "own").touch()
+    (tmp_path / "other").write_text("10.77.0.1 ps0\n")
+    with namespaces(2) as (first, second, _):
+        server = spawn(*line, "--job_name", "ps", prefix=[*first, *with_hosts, tmp_path / "own"])
+        assert "waiting for DNS" in server.stderr.readline()
+        (tmp_path / "own").write_text("127.0.1.1 ps0\n")
+        worker = spawn(
+            *line, "--job_name", "worker", prefix=[*second, *with_hosts, tmp_path / "other"]
+        )
+        assert finish(worker)["digest"] == short_digest
 
 
 def test_a_launcher_whose_parent_ignores_its_children(clicks, short_digest, spawn, out):

@@ -1,15 +1,18 @@
 """The job page, in Chromium."""
 
 import json
+import os
 import re
 import shlex
+import signal
+import socket
 import sys
 import urllib.error
 
 import pytest
 
 from browser import DIRECT, chromium
-from jobs import User, after, fake_program, role, write_job
+from jobs import User, after, by_name, fake_program, role, write_job
 from support import wait_until
 
 MARKUP = "</script><img src=x onerror=\"document.title='run'\"><b>bold</b> &amp; <!-- é"
@@ -70,6 +73,18 @@ def test_logs_are_live_and_stay_text_also_when_the_job_is_over(browser, user, tm
     check_the_end()
     browser.open(user.start("job", "page", user.logs).stdout.readline())
     check_the_end()
+
+
+def test_the_page_shows_joins_and_leaves(browser, user, clicks):
+    line = ["train", "--data", clicks, "--out", "model", "--epochs", 99999, "--workers", "1:2"]
+    launcher = user.start(*line, "--on", "local", "--logs", user.logs, "--max-restarts", 0)
+    browser.open(url_of(launcher))
+    wait_until(lambda: (user.job("status")["tasks"][-1]["usage"] or {}).get("step", 0) > 1)
+    os.kill(by_name(user.job("status"), "pid")["worker-0"], signal.SIGTERM)
+    wait_until(lambda: "left: it exited with status 143" in browser.texts("#history td"))
+    assert browser.texts("#history td").count(f"joined, on {socket.gethostname()}") == 3
+    assert row(browser, "worker-0")["state"].startswith("stopped")
+    assert row(browser, "worker-1")["state"] == "running"
 
 
 def test_the_page_shows_training_and_names_the_slow_task(browser, user, clicks, tmp_path):

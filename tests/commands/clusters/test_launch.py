@@ -73,13 +73,27 @@ def test_version_two_with_templates_deployments_and_anchors(user, tmp_path):
     assert text_of(user.logs / "worker-1.stdout") == ""
 
 
+@pytest.mark.parametrize("line", ["(exit 1) | cat", "echo $NOT_SET/model"])
+def test_version_2_commands_fail_as_in_openpai(line, user, tmp_path):
+    user.launch(write_secret_job(tmp_path, "a", line, "echo published"), status=1)
+    assert text_of(user.logs / "worker-0.stdout") == ""
+
+
+def test_names_are_filled_into_folders(user, tmp_path):
+    line = "echo $PAI_OUTPUT_DIR $PAI_WORK_DIR $PAI_USERNAME $PAI_USER_NAME"
+    folder = "$PAI_USER_NAME/$PAI_JOB_NAME/$PAI_USERNAME/$PAI_JOB_NAMES"
+    user.launch(write_job(tmp_path, role("a", line), outputDir=folder))
+    output, work, name, same = text_of(user.logs / "a-0.stdout").split()
+    assert (output, work, name) == (f"{same}/test/{same}/$PAI_JOB_NAMES", str(tmp_path), same)
+
+
 def test_fields_without_effect_are_named_once(user, tmp_path):
     roles = (role(name, "true", storageGB=1, shmMB=10, taskNumbr=2) for name in "ab")
-    extras = {"virtualGroup": "g"}
+    extras = {"hivedScheduler": "g"}
     job = write_job(
         tmp_path, *roles, extras=extras, gpuType="", authFile=None, codeDir="hdfs://x/y"
     )
-    rest = "taskRoles.storageGB, taskRoles.taskNumbr, extras.virtualGroup, codeDir (only a local"
+    rest = "taskRoles.storageGB, taskRoles.taskNumbr, extras.hivedScheduler, codeDir (only a local"
     for target, first in ("local", "image, shmMB, "), ("kubernetes", ""):
         warnings = user.run("launch", job, "--on", target, "--dry-run").stderr
         assert f"no effect on {target}: {first}{rest}" in warnings

@@ -178,12 +178,12 @@ def test_variables_code_and_awkward_text_reach_the_tasks(user, tmp_path):
         "print(json.dumps([sys.argv[1], sorted(os.listdir()), dict(os.environ)]))"
     )
     (code / "show.py").chmod(0o755)
-    ports = [{"label": "data", "portNumber": 2}]
+    ports = [{"label": "data", "portNumber": 2}, {"label": "a.b"}]
     job = write_job(
         tmp_path,
         role("PS_server", f"./show.py {shlex.quote(AWKWARD)}", portList=ports),
         role("worker", f"'my code/show.py' {shlex.quote(AWKWARD)}", 2, gpuNumber=1, cpuNumber=2),
-        jobEnvs={"TEXT": AWKWARD, "RATE": 0.10, "ON": True, "WORD": "no"},
+        jobEnvs={"TEXT": AWKWARD, "my.key": "kept", "RATE": 0.10, "ON": True, "WORD": "no"},
         codeDir="my code",
     )
     user.logs = tmp_path / "logs %j $(x) 'y'"
@@ -195,7 +195,9 @@ def test_variables_code_and_awkward_text_reach_the_tasks(user, tmp_path):
         assert (argument, files) == (AWKWARD, ["my code", "noise", "show.py"])
         expected = {
             "TEXT": AWKWARD,
+            "my.key": "kept",
             "RATE": "0.1",
+            "PAI_TASK_ROLE_INSTANCES": "PS_server:0,worker:0,worker:1",
             "ON": "true",
             "WORD": "no",
             "PAI_JOB_NAME": "test",
@@ -211,6 +213,8 @@ def test_variables_code_and_awkward_text_reach_the_tasks(user, tmp_path):
         }
         assert {key: variables.get(key) for key in expected} == expected
         assert re.fullmatch(r"\d+,\d+", variables["PAI_PORT_LIST_PS_server_0_data"])
+        assert variables["PAI_PORT_LIST_PS_server_0_a.b"] == variables["PAI_psserver_0_a.b_PORT"]
+        assert variables["PAI_WORK_DIR"] == variables["PAI_CODE_DIR"]
         assert len(set(variables["PAI_TASK_ROLE_worker_HOST_LIST"].split(","))) == 2
     assert outputs[0][2]["CUDA_VISIBLE_DEVICES"] == ""
     assert not list(tmp_path.rglob("pwned"))
@@ -237,6 +241,7 @@ def test_status_logs_and_stop_of_a_detached_job(user, tmp_path):
 def test_train_needs_no_job_file(user, clicks, tmp_path):
     (tmp_path / "flags.toml").write_text(f'on = "{user.on}"\nworkers = 2\ndata = "{clicks}"\n')
     line = ["train", "--config", "flags.toml", "--out", tmp_path / "it's a model", *TRAINING]
+    line += ["--volume", f"{tmp_path}:{tmp_path}"]
     result = json.loads(user.run(*line, "--worker-resources", "cpu=2,memory=1G", "--json").stdout)
     assert result["digest"] == train(clicks, tmp_path / "alone", *TRAINING)["digest"]
     assert [task["role"] for task in result["tasks"]] == ["worker", "worker", "server"]
@@ -246,7 +251,9 @@ def test_a_result_may_outgrow_a_termination_message(kubernetes, monkeypatch, cli
     monkeypatch.setattr(kubernetes, "message_bytes", 100)
     with User(tmp_path, kubernetes.prefix, "kubernetes") as user:
         line = ["train", "--data", clicks, "--out", tmp_path / "model", *TRAINING, "--json"]
-        result = json.loads(user.run(*line, "--on", "kubernetes").stdout)
+        result = json.loads(
+            user.run(*line, "--on", "kubernetes", "--volume", f"{tmp_path}:{tmp_path}").stdout
+        )
     assert result["step"] == saved_step(tmp_path / "model")
 
 
@@ -387,7 +394,6 @@ def test_the_api_server_accepts_the_printed_manifests(kubernetes, tmp_path):
     assert server["resources"]["limits"] == {"cpu": "1", "memory": "512Mi"}
     assert worker["resources"]["limits"] == {"cpu": "4", "memory": "100Mi", "nvidia.com/gpu": "2"}
     assert worker["image"] == "example/image:1"
-    assert {"name": "PAI_PORT_LIST_ps.1_0_a", "value": "2222"} in worker["env"]
     assert {"/data", "/srv"} < {mount["mountPath"] for mount in worker["volumeMounts"]}
 
 

@@ -58,20 +58,24 @@ TEST(SimGraphTest, FaultsEndInTheSameModelOrAClearError) {
     const uint32_t graph_servers = 1 + random.Below(3);
     SimWorld world(seed, {.loss = 0.02, .duplication = 0.05, .slowness = 0.03});
     SimJob job(world, runs[seed % 2], workers, servers, std::nullopt, graph_servers);
-    job.StartAll();
+    const bool resizes = seed % 4 >= 2;
+    resizes ? ScheduleComingAndGoing(world, job, random) : job.StartAll();
     bool struck_after_the_end = false;
     ScheduleFaults(world, job, random, heal, struck_after_the_end);
     ASSERT_TRUE(world.Run(kLongestJob)) << "a task hangs";
 
     if (const std::string digest = SavedDigest(world); heal || !digest.empty()) {
-      ASSERT_EQ(digest, expected[seed % 2]) << job[cluster::TaskName()].exit().value_or("");
+      ASSERT_EQ(digest, expected[seed % 2]) << world.On("server 0").exit().value_or("");
       continue;
     }
     ++failed;
     for (const cluster::TaskName task : job.tasks) {
-      EXPECT_THAT(job[task].exit().value_or("killed"),
-                  testing::ContainsRegex("killed|(lost|reach) (worker|server|graph.server) "
-                                         "[0-9]|[0-9] did not join|store does not answer"));
+      if (resizes && task.role == cluster::Role::kWorker) continue;
+      EXPECT_THAT(
+          job[task].exit().value_or("killed"),
+          testing::ContainsRegex(
+              "killed|(lost|reach) (worker|server|graph.server) "
+              "[0-9]|[0-9] did not join|store does not answer|has had fewer|is saving into"));
     }
   }
   fmt::print("{} finished, {} ended in an error\n", count - failed, failed);
