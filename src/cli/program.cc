@@ -117,6 +117,7 @@ int Fail(int status, const std::string& message) {
 
 int RunProgram(std::vector<std::string> arguments, const api::FrontEnd& front_end) {
   CatchInterrupts();
+  OutliveWarningSignals();
   std::signal(SIGXFSZ, SIG_IGN);  // A file size limit is then an error like a full disk.
   std::signal(SIGCHLD, SIG_DFL);  // If a parent left it ignored, no child could be waited for.
   try {

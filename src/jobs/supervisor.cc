@@ -173,7 +173,6 @@ State Supervise(const JobSpec& job, const JobFolder& folder, const Scheduler& sc
   if (IsOver(state)) folder.Reopen();
   dup2(OpenForAppending(folder.EventsPath()).get(), STDERR_FILENO);
   std::signal(SIGPIPE, SIG_IGN);
-  OutliveWarningSignals();
   return Supervisor(job, folder, scheduler).Run();
 }
 

@@ -67,7 +67,11 @@ std::optional<HandedOver> SaveHandedOver(store::Handover& handover,
 
   out.LockForWriting();
   const std::optional<checkpoint::Manifest> last = LastCheckpoint(manifest, out);
-  if (last && ProgressOf(TrainState::FromJson(last->training)) >= ProgressOf(state)) return result;
+  if (last) {
+    const auto progress = ProgressOf(TrainState::FromJson(last->training));
+    if (progress == ProgressOf(state)) result.snapshot = last->snapshot;
+    if (progress >= ProgressOf(state)) return result;
+  }
 
   Saver saver(handover.store());
   store::ModelTables& tables = saver.tables();

@@ -22,7 +22,7 @@ struct RunNote {
 
 struct HandedOver {
   uint64_t resumed_from_step = 0;
-  // Set unless the folder had this checkpoint, or a later one, already.
+  // The save that the tables now equal. Nothing if the folder has a later checkpoint.
   std::optional<checkpoint::Snapshot> snapshot;
   uint64_t step = 0;
 };

@@ -121,7 +121,6 @@ void RunTaskAgent(const std::string& executable) {
   prctl(PR_SET_NAME, "task-agent");  // So that it is there to clean up after `killall rowmill`.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGCHLD, [](int /*number*/) {});  // It only cuts a wait short.
-  OutliveWarningSignals();
   AdoptOrphans();
   TaskAgent(std::filesystem::path(executable).parent_path()).Serve();
 }

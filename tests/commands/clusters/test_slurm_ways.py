@@ -37,8 +37,8 @@ def test_a_task_that_saves_and_exits_when_preempted_is_requeued(tmp_path):
     assert (status["state"], status["attempt"], status["retries"]) == ("succeeded", 2, 0)
 
 
-def test_a_warning_signal_reaches_the_task_alone(tmp_path):
-    line = f"trap 'echo warned; touch {tmp_path}/go' USR1; echo up; {after(tmp_path / 'go')}"
+def test_a_warning_signal_reaches_the_task_and_ends_nothing(tmp_path):
+    line = f"trap 'echo warned; touch {tmp_path}/go' USR1; echo up; {after(tmp_path / 'go')}; :"
     with (
         slurm_cluster("CPUs=1 RealMemory=1000") as slurm,
         User(tmp_path, slurm.prefix, "slurm") as user,
@@ -77,7 +77,7 @@ def test_mpich_within_a_slurm_job(clicks, tmp_path):
         pytest.skip("MPICH is not installed")
     line = [BINARY, "train", "--data", clicks, "--out", tmp_path / "model", *TRAINING, "--json"]
     with slurm_cluster("CPUs=3 RealMemory=4000") as slurm:
-        printed = slurm.run("salloc", "--ntasks=3", "mpiexec.hydra", "-n", 3, *line)
+        printed = slurm.run("salloc", "--ntasks=3", "mpiexec.hydra", "-iface", "eth0", "-n", 3, *line)
     assert [task["role"] for task in json.loads(printed)["tasks"]] == ["worker", "worker", "server"]
 
 
