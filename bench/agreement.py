@@ -20,6 +20,7 @@ ROWS = 300
 # Between them they have every kind of field, and every layer.
 PLAIN = {"categorical": "user,item", "ignore": "seen,tags,words"}
 NO_NUMBERS = PLAIN | {"ignore": "seen,tags,words,price"}
+HISTORY = {"categorical": "user,item", "history": "seen:item", "ignore": "tags,words"}
 LISTS = {
     "categorical": "user,item",
     "list": "seen,tags,words",

@@ -40,7 +40,6 @@ void BindIds(nb::module_& module);
 void BindTables(nb::module_& module);
 void BindJobs(nb::module_& module);
 void BindModels(nb::module_& module);
-void BindDevices(nb::module_& module);
 void BindGraphs(nb::module_& module);
 void BindGraphModels(nb::module_& module);
 void BindRecommenders(nb::module_& module);

@@ -1,21 +1,14 @@
 // What the engine asks of Python: a device to train on, and a writer of TFLite models.
 
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
 #include "bindings.h"
 #include "export/export.h"
-#include "nn/packed_step.h"
-#include "nn/program.h"
-#include "train/device.h"
+#include "train/device/device.h"
 
 namespace rowmill::python {
 namespace {
-
-template <class T, size_t kDimensions>
-using Out = nb::ndarray<nb::numpy, T, nb::ndim<kDimensions>, nb::c_contig, nb::device::cpu>;
-
-template <class T>
-std::span<T> SpanOf(const Out<T, 1>& array) {
-  return {array.data(), array.size()};
-}
 
 // Runs `call` from any thread, and turns what Python raises into the engine's own errors.
 template <class Call>
@@ -28,6 +21,7 @@ std::invoke_result_t<Call> InPython(const Call& call) {
     const nb::str message(error.value());
     if (error.matches(core.attr("InputError"))) throw InputError("{}", message.c_str());
     if (error.matches(core.attr("Error"))) throw Error("{}", message.c_str());
+    if (error.matches(PyExc_ConnectionError)) throw train::PeerLost("{}", message.c_str());
     throw Error("{}: {}", nb::type_name(error.type()).c_str(), message.c_str());
   }
 }
@@ -38,44 +32,83 @@ class PythonDevice final : public train::Device {
   explicit PythonDevice(nb::object tower) : tower_(std::move(tower)) {}
   ~PythonDevice() override {
     const nb::gil_scoped_acquire gil;
-    last_ = {};
+    results_.clear();
+    last_read_ = {};
     tower_.reset();
   }
 
-  void Load(const nn::Architecture& model, kernels::Precision precision) override {
-    InPython([&] {
-      tower_.attr("load")(nn::DescribeForFrameworks(model), precision == kernels::Precision::kBf16);
+  std::string Offer(const std::string& host) override { return Call<std::string>("offer", host); }
+  bool Start(const std::vector<std::string>& offers) override { return Call<bool>("start", offers); }
+  uint64_t SpareBytes() const override { return Call<uint64_t>("spare_bytes"); }
+  void Load(const std::string& layout) override { Call("load", layout); }
+
+  Stage Prepare(size_t stage, const std::vector<size_t>& sizes,
+                const std::vector<size_t>& rows) override {
+    using Arrays = std::vector<nb::ndarray<nb::numpy, nb::c_contig, nb::device::cpu>>;
+    return InPython([&] {
+      const auto [room, arrays] = nb::cast<std::tuple<std::vector<size_t>, Arrays>>(
+          tower_.attr("prepare")(stage, sizes, rows), /*convert=*/false);
+      Stage prepared{.room = room, .arrays = std::vector<void*>(arrays.size())};
+      for (size_t i = 0; i < arrays.size(); ++i) prepared.arrays[i] = arrays[i].data();
+      return prepared;
     });
   }
 
-  Result Train(const nn::PackedStep& step, float scale) override {
+  void Send(size_t stage, bool late) override { Call("send", stage, late); }
+
+  Result Run(size_t stage) override {
     return InPython([&] {
-      const nb::object lent = nb::cast(&step, nb::rv_policy::reference);
-      last_ = nb::cast<Arrays>(tower_.attr("train")(lent, scale));
-      const auto& [loss, logits, rows, dense] = last_;
-      return Result{loss, View(logits), View(rows), View(dense)};
+      Result result;
+      std::tie(result.loss, results_) =
+          nb::cast<std::tuple<double, std::vector<ConstRows>>>(tower_.attr("run")(stage));
+      result.gradients.resize(results_.size() - 1);
+      for (size_t i = 0; i < result.gradients.size(); ++i) result.gradients[i] = View(results_[i]);
+      result.logits = View(results_.back());
+      return result;
+    });
+  }
+
+  ConstMatrix Read(size_t group, std::span<const int32_t> slots) override {
+    return InPython([&] {
+      Vector<int32_t> lent(slots.data(), {slots.size()});
+      last_read_ = nb::cast<ConstRows>(tower_.attr("read")(group, lent.cast(nb::rv_policy::copy)));
+      return View(last_read_);
+    });
+  }
+
+  void Write(size_t group, ConstMatrix all) override {
+    InPython([&] {
+      Rows lent(const_cast<float*>(all.data), {all.rows, all.cols});
+      tower_.attr("write")(group, lent.cast(nb::rv_policy::copy));
     });
   }
 
   train::DeviceReport Report() const override {
-    return InPython([&] {
-      const auto count = [&](const char* name) { return nb::cast<uint64_t>(tower_.attr(name)); };
-      return train::DeviceReport{nb::cast<std::string>(tower_.attr("name")), count("bytes_sent"),
-                                 count("bytes_received"), count("compilations")};
-    });
+    return std::apply([](auto... figures) { return train::DeviceReport{figures...}; },
+                      Call<Figures>("report"));
   }
 
  private:
-  using Arrays = std::tuple<double, ConstRows, ConstRows, Vector<float>>;
+  using Figures = std::tuple<std::string, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t>;
+
+  template <class Returned = void, class... Arguments>
+  Returned Call(const char* method, const Arguments&... arguments) const {
+    return InPython([&] {
+      const nb::object returned = tower_.attr(method)(arguments...);
+      if constexpr (!std::is_void_v<Returned>) return nb::cast<Returned>(returned);
+    });
+  }
 
   nb::object tower_;
-  Arrays last_;  // What the last Result points into.
+  // What the last Result points into, and the last Read.
+  std::vector<ConstRows> results_;
+  ConstRows last_read_;
 };
 
-std::unique_ptr<train::Device> OpenTower(const train::DeviceOptions& options, uint32_t rank) {
+std::unique_ptr<train::Device> OpenTower(const std::string& name, uint32_t rank) {
   return InPython([&] {
     const nb::object open = nb::module_::import_("rowmill._device").attr("open_tower");
-    return std::make_unique<PythonDevice>(open(options.name, rank));
+    return std::make_unique<PythonDevice>(open(name, rank));
   });
 }
 
@@ -86,35 +119,8 @@ std::string WriteTflite(const std::string& folder, const std::vector<std::string
   });
 }
 
-void Pack(const nn::PackedStep& step, const Rows& rows, const Out<float, 1>& dense,
-          const Out<int32_t, 2>& positions, const Rows& numbers, const Out<float, 1>& labels,
-          const Out<float, 1>& weights, const Out<int32_t, 1>& item_positions,
-          const Out<int32_t, 1>& item_bags, const Out<float, 1>& item_factors) {
-  step.Pack({View(rows),
-             SpanOf(dense),
-             {positions.data(), positions.shape(0), positions.shape(1)},
-             View(numbers),
-             SpanOf(labels),
-             SpanOf(weights),
-             SpanOf(item_positions),
-             SpanOf(item_bags),
-             SpanOf(item_factors)});
-}
-
 }  // namespace
 
 api::FrontEnd PythonFrontEnd() { return {.open_device = OpenTower, .write_tflite = WriteTflite}; }
-
-void BindDevices(nb::module_& module) {
-  // Lent for the length of a call.
-  nb::class_<nn::PackedStep>(module, "PackedStep")
-      .def_prop_ro("examples", &nn::PackedStep::examples)
-      .def_prop_ro("rows", &nn::PackedStep::rows)
-      .def_prop_ro("items", &nn::PackedStep::items)
-      .def("pack", Pack, "rows"_a.noconvert(), "dense"_a.noconvert(), "positions"_a.noconvert(),
-           "numbers"_a.noconvert(), "labels"_a.noconvert(), "weights"_a.noconvert(),
-           "item_positions"_a.noconvert(), "item_bags"_a.noconvert(), "item_factors"_a.noconvert(),
-           WithoutGil());
-}
 
 }  // namespace rowmill::python

@@ -1,6 +1,7 @@
 // The command, and the built-in models.
 
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nlohmann/json.hpp>
 
 #include <tuple>
@@ -12,7 +13,6 @@
 #include "cli/program.h"
 #include "data/columnar/frame.h"
 #include "keywords.h"
-#include "nn/packed_step.h"
 #include "train/report/report.h"
 
 namespace rowmill::python {
@@ -74,11 +74,24 @@ std::tuple<std::vector<std::string>, Array<float>> ContributionsOf(
   return {names, ToArray(data, {rows, 1 + names.size()}, std::move(values))};
 }
 
-void LookUpInputs(api::Predictor& predictor, const KeywordArguments& keywords,
-                  const std::function<void(const nn::PackedStep*)>& visit) {
+// `visit` gets each batch's inputs, and the dense tables one after another.
+void LookUpInputs(
+    api::Predictor& predictor, const KeywordArguments& keywords,
+    const std::function<void(std::map<std::string, Array<float>>, Array<float>)>& visit) {
   const api::ScoringOptions options = ScoringOptionsFrom(keywords);
-  RunInterruptibly(
-      [&] { predictor.LookUp(options, [&](const nn::PackedStep& step) { visit(&step); }); });
+  const auto pass_on = [&](nn::PooledInputs inputs, std::span<const MatrixBuffer> dense) {
+    const nb::gil_scoped_acquire gil;
+    std::map<std::string, Array<float>> arrays;
+    for (auto& [name, buffer] : inputs) {
+      const Matrix values = buffer.view();
+      arrays[name] = ToArray(values.data, {values.rows, values.cols}, std::move(buffer));
+    }
+    std::vector<float> weights;
+    for (const MatrixBuffer& table : dense)
+      weights.insert(weights.end(), table.view()[0], table.view()[table.view().rows]);
+    visit(std::move(arrays), Take(weights));
+  };
+  RunInterruptibly([&] { predictor.LookUp(options, pass_on); });
 }
 
 // The model's digest, its manifest's text, and the paths of its other files.

@@ -88,7 +88,6 @@ NB_MODULE(_core, module) {
   BindIds(module);
   BindTables(module);
   BindJobs(module);
-  BindDevices(module);
   BindModels(module);
   BindGraphs(module);
   BindGraphModels(module);

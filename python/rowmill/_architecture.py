@@ -4,7 +4,7 @@ PyTorch, JAX and TFLite each supply the operations, and know nothing of any laye
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 Tensor: TypeAlias = Any
@@ -41,47 +41,63 @@ class Operation(NamedTuple):
     relu: bool
     factor: float
     shift: list[float]
+    first: int
+    dimension: int
+    transposed: bool
+
+
+def evaluate(
+    program: Sequence[Operation],
+    wanted: Sequence[int],
+    ops: Operations,
+    compute_other: Callable[[Operation, list[Tensor]], Tensor],
+) -> list[Tensor]:
+    """The values that are `wanted`. Only the operations that lead to them are computed."""
+    needed = set(wanted)
+    for index in reversed(range(len(program))):
+        if index in needed:
+            needed.update(program[index].inputs)
+    values: dict[int, Tensor] = {}
+    for index in sorted(needed):
+        op = program[index]
+        match op.type, [values[each] for each in op.inputs]:
+            case "columns", [x]:
+                value = ops.columns(x, op.size, op.width)
+            case "concat", parts:
+                value = ops.concat(parts)
+            case "affine", [x, weights, bias]:
+                value = ops.affine(x, weights, bias.reshape(-1), op.relu)
+            case "rescale", [x]:
+                value = ops.rescale(x, op.factor, op.shift)
+            case "fold", [x]:
+                value = ops.fold(x, op.width)
+            case "pair_dots", [x]:
+                value = ops.pair_dots(x, op.size)
+            case (("add" | "subtract" | "multiply" | "inverse_root") as name, operands):
+                value = getattr(ops, name)(*operands)
+            case _, operands:
+                value = compute_other(op, operands)
+        values[index] = value
+    return [values[index] for index in wanted]
 
 
 class Architecture:
+    """The layers of a click model, as they score."""
+
     def __init__(self, text: str) -> None:
         model = json.loads(text)
-        self.reductions: list[str] = [field["reduction"] for field in model["fields"]]
-        self.dim: int = model["dim"]
         self.task: str = model["task"]
-        self.training_offset: float = model["training_offset"]
         self.program = [Operation(**operation) for operation in model["program"]]
-        self.fields = len(self.reductions)
-        self.has_lists = set(self.reductions) != {"one"}
-        self.outputs = self.program[-1].width
-        self.input_widths = {op.name: op.width for op in self.program if op.type == "input"}
-        self.numbers = self.input_widths["numbers"]
-        self.row_width = self.dim + self.input_widths.get("first_order", 0)
-        self.dense_sizes = [op.size * op.width for op in self.program if op.type == "parameters"]
 
-    def logits(self, ops: Operations, inputs: Mapping[str, Tensor], dense: Sequence[Any]) -> Tensor:
-        """`inputs` are as docs/export.md lists them, and `dense` is cut by `dense_sizes`."""
-        parameters = iter(dense)
-        values: list[Tensor] = []
-        for op in self.program:
-            match op.type, [values[index] for index in op.inputs]:
-                case "input", []:
-                    value = inputs[op.name]
-                case "parameters", []:
-                    value = next(parameters).reshape(op.size, op.width)
-                case "columns", [x]:
-                    value = ops.columns(x, op.size, op.width)
-                case "concat", parts:
-                    value = ops.concat(parts)
-                case "affine", [x, weights, bias]:
-                    value = ops.affine(x, weights, bias.reshape(-1), op.relu)
-                case "rescale", [x]:
-                    value = ops.rescale(x, op.factor, op.shift)
-                case "fold", [x]:
-                    value = ops.fold(x, op.width)
-                case "pair_dots", [x]:
-                    value = ops.pair_dots(x, op.size)
-                case elementwise, operands:
-                    value = getattr(ops, elementwise)(*operands)
-            values.append(value)
-        return values[-1]
+    def logits(self, ops: Operations, inputs: Mapping[str, Tensor], dense: Any) -> Tensor:
+        """`inputs` are as docs/export.md lists them. `dense` has the tables one after another."""
+        taken = 0
+
+        def leaf(op: Operation, _: list[Tensor]) -> Tensor:
+            nonlocal taken
+            if op.type == "input":
+                return inputs[op.name]
+            taken += op.size * op.width
+            return dense[taken - op.size * op.width : taken].reshape(op.size, op.width)
+
+        return evaluate(self.program, [len(self.program) - 1], ops, leaf)[0]

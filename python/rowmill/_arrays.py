@@ -1,68 +1,49 @@
-"""A packed step's pooling, layers and loss, for any library that has NumPy's functions."""
+"""A program's operations, for any library that has NumPy's functions."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from rowmill._architecture import Architecture, Tensor
-
-Layout = dict[str, tuple[tuple[int, ...], type[np.generic]]]
+from rowmill._architecture import Tensor
 
 
-def step_layout(model: Architecture, examples: int, items: int, rows: int) -> Layout:
-    """The arrays of src/nn/packed_step.h, with room for so many of each."""
-    return {
-        "dense": ((sum(model.dense_sizes),), np.float32),
-        "positions": ((model.fields, examples), np.int32),
-        "numbers": ((examples, model.numbers), np.float32),
-        "labels": ((examples,), np.float32),
-        "weights": ((examples,), np.float32),
-        "item_positions": ((items,), np.int32),
-        "item_bags": ((items,), np.int32),
-        "item_factors": ((items,), np.float32),
-        "rows": ((rows, model.row_width), np.float32),
-    }
+class Arrays(ABC):
+    """PyTorch and JAX set `xp`, and supply what they spell in their own way."""
 
+    xp: Any
 
-def allocate(layout: Layout) -> dict[str, NDArray[Any]]:
-    return {name: np.zeros(shape, dtype) for name, (shape, dtype) in layout.items()}
+    @abstractmethod
+    def constant(self, values: Sequence[float]) -> Tensor: ...
 
+    @abstractmethod
+    def arange(self, count: int) -> Tensor: ...
 
-class Arrays:
-    """In NumPy. PyTorch and JAX replace `xp`, and the methods that they spell in their own way."""
+    @abstractmethod
+    def take(self, x: Tensor, positions: Tensor, axis: int = 0) -> Tensor: ...
 
-    xp: Any = np
+    @abstractmethod
+    def put(self, x: Tensor, positions: Tensor | None, rows: Tensor) -> Tensor:
+        """Replaces some of the rows, or all, in place if the library can."""
 
-    def constant(self, values: Sequence[float]) -> Tensor:
-        return np.array(values, np.float32 if isinstance(values[0], float) else np.int32)
-
-    def arange(self, count: int) -> Tensor:
-        return self.xp.arange(count)
-
-    def split(self, flat: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
-        return self.xp.split(flat, np.cumsum(sizes)[:-1])
-
-    def take(self, x: Tensor, positions: Tensor, axis: int = 0) -> Tensor:
-        return self.xp.take(x, positions, axis=axis, mode="clip")
-
+    @abstractmethod
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        return a @ b
+        """In full precision."""
 
-    def bag_sums(self, items: Tensor, bags: Tensor, count: int) -> Tensor:
-        sums = np.zeros((count, items.shape[1]), items.dtype)
-        np.add.at(sums, bags, items)
-        return sums
+    @abstractmethod
+    def affine(self, x: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor: ...
 
-    def bag_maxima(self, items: Tensor, bags: Tensor, count: int) -> Tensor:
-        """Without a gradient. That of an empty bag is unspecified."""
-        maxima = np.full((count, items.shape[1]), items.min(initial=0))
-        np.maximum.at(maxima, bags, items)
-        return maxima
+    @abstractmethod
+    def log_sum_exp(self, x: Tensor) -> Tensor: ...
 
-    # The primitive operations.
+    @abstractmethod
+    def segment_sums(self, x: Tensor, segments: Tensor, count: int) -> Tensor: ...
+
+    @abstractmethod
+    def segment_maxima(self, x: Tensor, segments: Tensor, count: int) -> Tensor:
+        """Without a gradient. That of an empty segment is 0 or less."""
+
+    # src/nn/program.h defines these.
 
     add = staticmethod(operator.add)
     subtract = staticmethod(operator.sub)
@@ -75,14 +56,11 @@ class Arrays:
         return x[:, first : first + width]
 
     def concat(self, parts: Sequence[Tensor]) -> Tensor:
-        return self.xp.concatenate(parts, axis=1)
-
-    def affine(self, x: Tensor, weights: Tensor, bias: Tensor, relu: bool) -> Tensor:
-        out = self.matmul(x, weights) + bias
-        return self.xp.where(out <= 0, 0, out) if relu else out
+        return parts[0] if len(parts) == 1 else self.xp.concatenate(parts, axis=1)
 
     def rescale(self, x: Tensor, factor: float, shift: Sequence[float]) -> Tensor:
-        return x * factor + self.constant([float(each) for each in shift])
+        scaled = x if factor == 1 else x * factor
+        return scaled + self.constant([float(each) for each in shift]) if any(shift) else scaled
 
     def fold(self, x: Tensor, width: int) -> Tensor:
         return x.reshape(len(x), -1, width).sum(1)
@@ -94,60 +72,44 @@ class Arrays:
         below_diagonal = [i * count + j for i in range(count) for j in range(i)]
         return self.take(dots, self.constant(below_diagonal), axis=1)
 
-    # What comes before and after the layers.
+    # src/nn/step_program.h defines these. Padding has the owner -1, and so gets a segment of its
+    # own before the bags.
 
-    def pool(self, model: Architecture, step: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Expands the distinct rows to the inputs of the layers."""
-        fields, examples = step["positions"].shape
-        dim, bag_count = model.dim, examples * fields
-        pooled = singles = self.take(step["rows"], step["positions"].T.reshape(-1))
-        if model.has_lists:
-            bags = step["item_bags"]
-            items = self.take(step["rows"], step["item_positions"]) * step["item_factors"][:, None]
-            if "max" in model.reductions:
-                items = self._keep_largest(model, items, bags, bag_count + 1)
-            pooled = singles + self.bag_sums(items, bags, bag_count + 1)[:-1]
+    def take_rows(self, x: Tensor, indexes: Tensor) -> Tensor:
+        rows = self.take(x, indexes.reshape(-1).clip(min=0))
+        return rows.reshape(len(indexes), indexes.shape[1] * x.shape[1])
 
-        by_field = pooled.reshape(examples, fields, model.row_width)
-        inputs = {
-            "vectors": by_field[:, :, :dim].reshape(examples, fields * dim),
-            "numbers": step["numbers"],
-            "first_order": by_field[:, :, dim:].sum(1),
-        }
-        if "squares" in model.input_widths:
-            squares = singles * singles
-            if model.has_lists:
-                squares = squares + self.bag_sums(items * items, bags, bag_count + 1)[:-1]
-            inputs["squares"] = squares.reshape(examples, fields, -1).sum(1)[:, :dim]
-        return inputs
+    def sum_bags(self, x: Tensor, owners: Tensor, bags: int) -> Tensor:
+        return self.segment_sums(x, owners.reshape(-1) + 1, bags + 1)[1:]
 
-    def _keep_largest(self, model: Architecture, items: Tensor, bags: Tensor, count: int) -> Tensor:
-        """Zeroes all but one item in each column of a `max` bag, so that a sum pools it.
-
-        The first wins a tie and gets the whole gradient, where the libraries' own maxima would
-        share it out. Ties are the rule at first, since first-order weights start at zero.
-        """
+    def keep_largest(self, x: Tensor, owners: Tensor, bags: int) -> Tensor:
+        """The first wins a tie and gets the whole gradient, where the libraries' own maxima would
+        share it out. Ties are the rule at first, since first-order weights start at zero."""
+        segments = owners.reshape(-1) + 1
 
         def is_largest(values: Tensor) -> Tensor:
-            return values == self.take(self.bag_maxima(values, bags, count), bags)
+            return values == self.take(self.segment_maxima(values, segments, bags + 1), segments)
 
-        earliness = len(items) - self.arange(len(items))[:, None]
-        wins = is_largest(is_largest(items) * earliness)
-        summed = self.constant([int(reduction != "max") for reduction in model.reductions])
-        return items * (wins | (self.take(summed, bags % model.fields) == 1)[:, None])
+        earliness = len(x) - self.arange(len(x))[:, None]
+        return x * is_largest(is_largest(x) * earliness)
 
-    def loss(self, model: Architecture, step: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The sum of the examples' weighted losses, and their logits."""
-        xp, labels = self.xp, step["labels"]
-        dense = self.split(step["dense"], model.dense_sizes)
-        logits = model.logits(self, self.pool(model, step), dense)
-        if model.task == "multiclass":
-            shifted = logits - xp.amax(logits, axis=1, keepdims=True)
-            is_right = labels[:, None] == self.arange(model.outputs)
-            losses = xp.log(xp.exp(shifted).sum(1)) - (shifted * is_right).sum(1)
-        elif model.task == "binary":
-            z = logits[:, 0] + model.training_offset
-            losses = xp.logaddexp(z, xp.zeros_like(z)) - z * labels
+    def softmax_of_bags(self, x: Tensor, owners: Tensor, bags: int, has_zero: bool) -> Tensor:
+        segments = owners.reshape(-1) + 1
+        tops = self.segment_maxima(x, segments, bags + 1)
+        if has_zero:
+            tops = tops.clip(min=0)
+        powers = self.xp.exp(x - self.take(tops, segments))
+        sums = self.segment_sums(powers, segments, bags + 1)
+        return powers / self.take(sums + self.xp.exp(-tops) if has_zero else sums, segments)
+
+    def tile_products(self, a: Tensor, b: Tensor, rows: int, transposed: bool) -> Tensor:
+        left = a.reshape(len(a), rows, -1)
+        inner = left.shape[2]
+        if transposed:
+            right = b.reshape(len(b), -1, inner).swapaxes(1, 2)
         else:
-            losses = (logits[:, 0] - labels) ** 2 / 2
-        return (losses * step["weights"]).sum(), logits
+            right = b.reshape(len(b), inner, -1)
+        return self.matmul(left, right).reshape(len(a) * rows, -1)
+
+    def bits(self, words: Tensor, width: int) -> Tensor:
+        return ((words[:, :, None] >> self.arange(32)) & 1).reshape(len(words), -1)[:, :width] == 1

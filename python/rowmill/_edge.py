@@ -14,7 +14,6 @@ import numpy as np
 
 from rowmill import _core, _lookup
 from rowmill._architecture import Architecture
-from rowmill._arrays import Arrays
 from rowmill._ids import Floats
 from rowmill._tflite import Graph, Grid
 
@@ -169,11 +168,11 @@ def convert(folder: str, data: list[str]) -> bytes:
         if operation.type in _LACKING:
             raise _core.InputError(f"{folder}: {_LACKING[operation.type]}")
     sample = _Sample()
-    _lookup.look_up(predictor, {"data": data}, sample.add)
+    predictor.look_up({"data": data}, sample.add)
 
     graph = Graph()
     ops = Int8Operations(graph, _lookup.joined(sample.batches))
-    outputs = model.logits(ops, ops.inputs, Arrays().split(sample.dense, model.dense_sizes))
+    outputs = model.logits(ops, ops.inputs, sample.dense)
     if model.task != "regression":
         return graph.serialize("logits", outputs[0].tensor)
     center, spread = predictor.label_scale

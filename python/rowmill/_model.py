@@ -70,7 +70,7 @@ class Model(Trained):
         batches: list[_lookup.Inputs] = []
 
         def collect(keywords: dict[str, object]) -> None:
-            _lookup.look_up(self._predictor, keywords, lambda batch, _: batches.append(batch))
+            self._predictor.look_up(keywords, lambda batch, _: batches.append(batch))
 
         self._score(collect, data, options)
         inputs = {name: values for name, values in _lookup.joined(batches).items() if values.size}

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "export/export.h"
-#include "train/device.h"
+#include "train/device/device.h"
 
 namespace rowmill::api {
 

@@ -15,6 +15,7 @@ namespace rowmill::api {
 
 struct GraphTrainRequest {
   train::GraphTrainOptions training;
+  train::DeviceOptions device;
   JobOptions job{.has_graph = true};
 
   OptionList List();

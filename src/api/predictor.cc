@@ -59,7 +59,7 @@ std::vector<float> Predictor::Contributions(const ScoringOptions& options) {
 }
 
 void Predictor::LookUp(const ScoringOptions& options,
-                       FunctionRef<void(const nn::PackedStep&)> visit) {
+                       eval::InputVisitor visit) {
   Score(options, [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files) {
     scorer.LookUp(files, visit);
   });

@@ -36,7 +36,7 @@ class Predictor {
   // For each example, in input order, a row of eval::Contributions::Of.
   std::vector<float> Contributions(const ScoringOptions& options);
   // See Scorer::LookUp.
-  void LookUp(const ScoringOptions& options, FunctionRef<void(const nn::PackedStep&)> visit);
+  void LookUp(const ScoringOptions& options, eval::InputVisitor visit);
 
  private:
   void Score(const ScoringOptions& options,

@@ -6,6 +6,7 @@ namespace rowmill::api {
 
 OptionList RecommenderRequest::List() {
   OptionList list = training.List();
+  Append(list, "Machine", device.List());
   Append(list, "", job.List());
   return list;
 }
@@ -22,8 +23,9 @@ std::optional<CommandResult> RunRecommenderTraining(RecommenderRequest request,
            .shared = options.Shared()});
   return job.Run([&](store::Worker& worker, ThreadPool& pool, uint64_t id) {
     options.job = id;
+  const train::WorkerDevice device = OpenDevice(request.device, worker, front_end.open_device);
     const train::TrainResult result =
-        train::TrainRecommender(options, worker, io::SystemFiles(), pool);
+        train::TrainRecommender(options, worker, io::SystemFiles(), pool, device);
     if (worker.is_chief()) WarnOfSkipped(result.state.skipped);
     Json json = ToJson(result);
     if (result.test) json["popularity"] = Json(json["test"]["popularity"]);

@@ -12,6 +12,7 @@ namespace rowmill::api {
 
 struct RecommenderRequest {
   train::RecommenderOptions training;
+  train::DeviceOptions device;
   JobOptions job;
 
   OptionList List();

@@ -89,6 +89,8 @@ Json ToJson(const train::TrainResult& result) {
     json["device"] = {{"name", device->name},
                       {"bytes_sent", device->bytes_sent},
                       {"bytes_received", device->bytes_received},
+                      {"row_bytes", device->row_bytes},
+{"dense_bytes", device->dense_bytes},
                       {"compilations", device->compilations}};
   }
   return json;

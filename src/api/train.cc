@@ -7,9 +7,11 @@ namespace {
 
 CommandResult TrainAs(store::Worker& worker, const TrainRequest& request, const FrontEnd& front_end,
                       ThreadPool& pool) {
-  const auto device = train::OpenDevice(request.device, worker.rank(), front_end.open_device);
+  const train::WorkerDevice device = OpenDevice(request.device, worker, front_end.open_device);
+  train::TrainOptions options = request.training;
+  options.is_on_devices = device.keeps_dense;
   const train::TrainResult result =
-      train::Train(request.training, worker, io::SystemFiles(), pool, device.get());
+      train::Train(options, worker, io::SystemFiles(), pool, device);
   if (worker.is_chief()) WarnOfSkipped(result.state.skipped);
   return {.json = ToJson(result), .text = Summary(result, request.training.out)};
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cluster/tables/run_keeper.h"
+#include "net/address.h"
 
 namespace rowmill::cluster {
 
@@ -27,6 +28,11 @@ std::vector<Reader> ClusterWorker::Call(CallOp op, const std::vector<Message>& b
     return caller_.Call(op, bodies, reply_bytes);
   caller_.Call(CallOp::kStage, bodies);
   return caller_.Call(CallOp::kCommit, std::vector<Message>(config_.servers), reply_bytes);
+}
+
+std::string ClusterWorker::Host() const {
+  const bool is_local = net::Address::Parse(config_.address_of(0), "server 0").is_loopback();
+  return is_local ? "127.0.0.1" : net::OwnNetworkAddress();
 }
 
 bool ClusterWorker::is_due() const {

@@ -33,6 +33,7 @@ class ClusterWorker final : public store::Worker, private store::Handover {
   void AwaitOthers(bool can_catch_up) override {
     caller_.Gather({.can_catch_up = can_catch_up}, /*servers=*/1);
   }
+  std::string Host() const override;
   store::Handover* handover() override { return config_.fewest_workers ? this : nullptr; }
   std::vector<store::TaskReport> Tasks(store::TaskReport mine) override;
 

@@ -19,7 +19,6 @@
 #include "data/source/record_reader.h"
 #include "data/source/record_sample.h"
 #include "kernels/elementwise.h"
-#include "nn/packed_step.h"
 #include "nn/prediction.h"
 
 namespace rowmill::eval {
@@ -176,12 +175,14 @@ Evaluation Scorer::Measure(data::RecordStream& records, bool is_training_input, 
 }
 
 void Scorer::LookUp(const std::vector<data::InputFile>& files,
-                    FunctionRef<void(const nn::PackedStep&)> visit) {
+                    InputVisitor visit) {
+  nn::RequireNoSequences(manifest_.architecture);
   data::RecordReader reader(files, ReadingEveryRow({}));
   PullDense();
   ForEachBatch(reader, false, {}, [&](const data::Batch& batch) {
     ThrowIfInterrupted();
-    visit(nn::PackedStep(manifest_.architecture, batch, weights_, pool_));
+    const nn::Architecture& model = manifest_.architecture;
+    visit(nn::PoolInputs(model, batch, weights_, pool_), std::span(weights_).subspan(model.sparse_tables()));
   });
 }
 

@@ -18,13 +18,12 @@
 #include "eval/explainer.h"
 #include "eval/metrics.h"
 #include "nn/network.h"
+#include "nn/pooled_inputs.h"
 #include "store/worker.h"
 
-namespace rowmill::nn {
-class PackedStep;
-}  // namespace rowmill::nn
-
 namespace rowmill::eval {
+
+using InputVisitor = FunctionRef<void(nn::PooledInputs, std::span<const MatrixBuffer> dense)>;
 
 struct Evaluation {
   Metrics metrics;
@@ -69,7 +68,7 @@ class Scorer {
 
   // Looks the records' rows up, and leaves the layers to `visit`. For a worker that is alone.
   void LookUp(const std::vector<data::InputFile>& files,
-              FunctionRef<void(const nn::PackedStep&)> visit);
+              InputVisitor visit);
 
   // These are about which columns matter. Any worker may call them alone.
 

@@ -73,8 +73,9 @@ class Translator {
       case nn::Operation::kReshape:
         return graph_.Node("Reshape",
                            {in[0], graph_.List({-1, static_cast<int64_t>(operation.width)})});
+      default:
+        CheckFailed("an operation of scoring", __FILE__, __LINE__);
     }
-    CheckFailed("a known type of operation", __FILE__, __LINE__);
   }
 
   Name Input(const nn::Operation& operation) {

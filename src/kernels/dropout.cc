@@ -14,9 +14,9 @@ namespace {
 // from words that are still being stored.
 void Dropout(double share, Random random, Matrix values) {
   constexpr size_t kWordsAtOnce = 512;
-  const auto threshold = static_cast<int32_t>(share * 256);
+  const int32_t threshold = DropoutThreshold(share);
   if (threshold == 0) return;
-  const float scale = 256 / static_cast<float>(256 - threshold);
+  const float scale = DropoutScale(share);
   const size_t words = DivideUp(values.cols, sizeof(uint64_t));
   const size_t most = DivideUp(kWordsAtOnce, words);
   thread_local Buffer<uint64_t> buffer;

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -40,7 +41,7 @@ struct Axis {
   } kind = kExamples;
   size_t index = 0;
 
-  bool operator==(const Axis&) const = default;
+  auto operator<=>(const Axis&) const = default;
 };
 
 struct LayerSpec {
@@ -87,6 +88,8 @@ struct Architecture {
   // Has the last layer learn the labels, by `objectives`.
   void AddLabelHeads();
 
+  // If not, its batches are sampled ones.
+  bool is_for_clicks() const { return !objectives.empty(); }
   size_t outputs() const { return layers.back().width; }
   size_t vectors_width() const { return fields.size() * dim; }
   // The numeric columns, and then the counts' features.

@@ -2,9 +2,11 @@
 
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "nn/chunk.h"
+#include "nn/step_program.h"
 
 namespace rowmill::nn {
 
@@ -19,7 +21,14 @@ class Head {
   // Called between the chunk's forward and backward passes. Adds to `losses`, which has a place for
   // each of its examples, and adds their gradient times the step's scale to that of what it reads.
   virtual void AddLoss(const Chunk& chunk, std::span<double> losses) const = 0;
+  // Appends the same losses to a program, and returns them. Only a model with layers is asked.
+  virtual ValueId Lower(StepProgram& program) const;
 };
+
+// Each example's loss by an objective, times its weight. It is 0 where `label_of` gives NaN.
+ValueId LowerLoss(const Objective& objective, ValueId outputs,
+                  const std::function<float(const Chunk&, size_t example)>& label_of,
+                  StepProgram& program);
 
 // Compares each example's outputs with one of its labels, unless that is missing.
 class LabelHead final : public Head {
@@ -27,6 +36,7 @@ class LabelHead final : public Head {
   LabelHead(Slice outputs, size_t label) : outputs_(outputs), label_(label) {}
 
   void AddLoss(const Chunk& chunk, std::span<double> losses) const override;
+  ValueId Lower(StepProgram& program) const override;
 
  private:
   Slice outputs_;

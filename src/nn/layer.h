@@ -15,7 +15,7 @@
 #include "kernels/matrix.h"
 #include "nn/architecture.h"
 #include "nn/chunk.h"
-#include "nn/program.h"
+#include "nn/step_program.h"
 
 namespace rowmill::nn {
 
@@ -120,12 +120,13 @@ struct LayerKind {
   // to exist.
   bool (*fits)(const Architecture& model, const LayerSpec& layer) = nullptr;
   std::unique_ptr<Layer> (*make)(const LayerSetup& setup);
-  // Appends what it computes when scoring, and returns its output. Null if it needs the CPU.
+  // Appends what it computes when scoring, and returns its output. Null if no export has it.
   ValueId (*lower)(const Architecture& model, const LayerSpec& layer,
                    const std::vector<ValueId>& inputs, Program& program) = nullptr;
+  // The same for a step of training. Null if `lower` serves for that too.
+  ValueId (*lower_step)(const LayerSpec& layer, const std::vector<ValueId>& inputs,
+                        StepProgram& program) = nullptr;
   ParameterShape (*parameters)(const LayerSpec& layer) = nullptr;
-  // If so, its program is not what it computes in training, which therefore needs the CPU.
-  bool is_random = false;
   bool feeds_tables = false;  // Whether its AddToTable reads its activation.
   bool takes_items = false;   // Whether its rows may be those of sequences.
   bool joins_axes = false;    // Whether its inputs' rows may stand for other things than its own.

@@ -24,6 +24,8 @@ class Network {
   Network(Architecture architecture, ThreadPool& pool,
           kernels::Precision precision = kernels::Precision::kFp32);
 
+  const Architecture& architecture() const { return model_; }
+
   // Predictions use the dense weights last given here or to training.
   void SetDenseWeights(std::span<const MatrixBuffer> weights) {
     Pack(weights, /*for_backward=*/false);

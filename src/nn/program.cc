@@ -15,8 +15,6 @@ Program Program::Of(const Architecture& model) {
   Program program;
   std::vector<ValueId> outputs;
   for (const LayerSpec& layer : model.layers) {
-    if (layer.kind->lower == nullptr)
-      throw InputError("a model with a layer of {} runs only on the CPU", layer.kind->name);
     std::vector<ValueId> inputs;
     for (const Slice& slice : layer.inputs)
       inputs.push_back(program.Columns(outputs[slice.layer], slice.first, slice.width));
@@ -78,6 +76,7 @@ ValueId Program::Rescale(ValueId x, double factor, std::vector<double> shift) {
 }
 
 ValueId Program::Fold(ValueId x, size_t width) {
+  if (WidthOf(x) == 0 && width == 0) return x;
   return Append({.type = Operation::kFold, .inputs = {x}, .width = width});
 }
 
@@ -107,9 +106,7 @@ ValueId Program::Reshape(ValueId x, size_t width) {
 }
 
 Json Program::ToJson() const {
-  constexpr std::array kNames = {"input",     "parameters",   "columns", "concat",      "add",
-                                 "subtract",  "multiply",     "affine",  "rescale",     "fold",
-                                 "pair_dots", "inverse_root", "exp",     "log_sum_exp", "reshape"};
+  constexpr std::array kNames = {"input", "parameters", "columns", "concat", "add", "subtract", "multiply", "affine", "rescale", "fold", "pair_dots", "inverse_root", "exp", "log_sum_exp", "reshape", "feed", "weights", "rows", "take", "sum_bags", "keep_largest", "softmax_of_bags", "tile_products", "leaky_relu", "softplus", "one_hot", "bits"};
   Json list = Json::array();
   for (const Operation& each : operations_) {
     list.push_back({{"type", kNames[each.type]},
@@ -119,7 +116,10 @@ Json Program::ToJson() const {
                     {"size", each.count},
                     {"relu", each.relu},
                     {"factor", each.factor},
-                    {"shift", each.shift}});
+                    {"shift", each.shift},
+{"first", each.first},
+{"dimension", each.dimension},
+{"transposed", each.transposed}});
   }
   return list;
 }
@@ -127,7 +127,7 @@ Json Program::ToJson() const {
 void RequireNoSequences(const Architecture& model) {
   const auto is_sequence = [](const LayerSpec& layer) { return layer.axis.kind == Axis::kItems; };
   if (std::ranges::any_of(model.layers, is_sequence))
-    throw InputError("a model with --history runs only on the CPU, or exported --to onnx-full");
+    throw InputError("the layers of a model with --history are exported only --to onnx-full");
 }
 
 std::string DescribeForFrameworks(const Architecture& model) {

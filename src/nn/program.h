@@ -39,6 +39,20 @@ struct Operation {
     // The same values in the same order, in rows of another width. There may then be several rows
     // for each example.
     kReshape,
+
+    // Only a step of training has the rest. The methods of StepProgram define them.
+    kFeed,
+    kWeights,
+    kRows,  // `count` of them, from row `first` on.
+    kTake,
+    kSumBags,
+    kKeepLargest,
+    kSoftmaxOfBags,
+    kTileProducts,
+    kLeakyRelu,
+    kSoftplus,
+    kOneHot,
+    kBits,
   };
 
   Type type = kInput;
@@ -49,6 +63,9 @@ struct Operation {
   bool relu = false;
   double factor = 1;
   std::vector<double> shift;
+  size_t first = 0;
+  size_t dimension = 0;
+  bool transposed = false;
 };
 
 // The methods append an operation, and return its value.
@@ -57,16 +74,20 @@ class Program {
   // Its last value is the logits, as they are when scoring.
   static Program Of(const Architecture& model);
 
+  Program() = default;
+  Program(Program&&) = default;
+  virtual ~Program() = default;
+
   const std::vector<Operation>& operations() const { return operations_; }
   size_t WidthOf(ValueId value) const { return operations_[value].width; }
   Json ToJson() const;
 
-  ValueId Input(std::string name, size_t width);
+  virtual ValueId Input(std::string name, size_t width);
   // A row for each of data::kMostHistoryItems places in each example's list of this field.
   ValueId SequenceInput(std::string_view kind, size_t field, size_t width);
   // From such rows to their sum for each example.
   ValueId SumSequence(ValueId x);
-  ValueId Parameters(size_t rows, size_t width);
+  virtual ValueId Parameters(size_t rows, size_t width);
   ValueId Columns(ValueId x, size_t first, size_t width);
   ValueId Concat(std::vector<ValueId> parts);
   ValueId Add(ValueId a, ValueId b) { return Elementwise(Operation::kAdd, a, b); }
@@ -82,8 +103,10 @@ class Program {
   ValueId Softmax(ValueId x);
   ValueId Reshape(ValueId x, size_t width);
 
- private:
+ protected:
   ValueId Append(Operation operation);
+
+ private:
   ValueId Elementwise(Operation::Type type, ValueId a, ValueId b);
 
   std::vector<Operation> operations_;

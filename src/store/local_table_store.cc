@@ -20,6 +20,32 @@ namespace {
 // With the index and the name.
 size_t RoughBytes(ConstMatrix rows) { return rows.rows * (rows.cols * 3 * sizeof(float) + 40); }
 
+TableStore::Contents ContentsOf(const table::Savable& table, size_t count, bool state) {
+  TableStore::Contents contents;
+  MatrixBuffer& values = state ? contents.state : contents.weights;
+  values.Resize(count, state ? table.spec().state_width() : table.spec().width);
+  const table::RowParts parts{.keys = true, .names = true, .weights = !state, .state = state};
+  table.Whole().scan(parts, [&](const table::RowPiece& rows) {
+    const Matrix out = values.view().Rows(contents.ids.size(), rows.count);
+    for (size_t i = 0; i < rows.count; ++i)
+      std::copy_n((state ? rows.state : rows.weights)[i], out.cols, out[i]);
+    contents.ids.Append(rows.list);
+  });
+  return contents;
+}
+
+void WriteDense(const std::string& name, const TableStore::Edit& edit, table::DenseTable& dense) {
+  if (edit.list != nullptr && edit.list->keys.empty()) return;
+  if (edit.list == nullptr || edit.weights.cols != dense.spec().width ||
+      edit.state.cols != dense.spec().state_width()) {
+    throw InputError("table '{}' is dense, and takes only whole rows", Printable(name));
+  }
+  dense.Restore({.count = edit.list->keys.size(),
+                 .list = *edit.list,
+                 .weights = edit.weights,
+                 .state = edit.state});
+}
+
 }  // namespace
 
 void LocalTableStore::Entry::Pull(const Fetch& fetch, PulledKeys* recorded, ThreadPool& pool) {
@@ -86,12 +112,16 @@ table::DenseTable& LocalTableStore::FindDense(const std::string& table, ConstMat
   return found->second;
 }
 
-template <class Use>
-auto LocalTableStore::With(const std::string& table, const Use& use) {
+template <class Visit>
+auto LocalTableStore::With(const std::string& table, const Visit& use) {
   const std::shared_lock using_tables(gate_);
   Entry& entry = Find(table);
   const std::lock_guard lock(entry.mutex);
   return use(entry);
+}
+
+void LocalTableStore::Use(const std::string& table, FunctionRef<void(table::Table&)> use) {
+  With(table, [&](Entry& entry) { use(entry.table); });
 }
 
 LocalTableStore::Entry& LocalTableStore::Make(const std::string& name,
@@ -370,6 +400,7 @@ void LocalTableStore::Write(const std::string& table, const Edit& edit) {
   Validate(table, edit);
   MakeRoom(RoughBytes(edit.weights), edit.list != nullptr);
   const std::shared_lock using_tables(gate_);
+  if (dense_.contains(table)) return WriteDense(table, edit, dense_.at(table));
   Entry& entry = Find(table, edit.weights.cols);
   const std::lock_guard lock(entry.mutex);
   table::TableSpec spec = entry.table.spec();
@@ -389,20 +420,10 @@ void LocalTableStore::Write(const std::string& table, const Edit& edit) {
 }
 
 TableStore::Contents LocalTableStore::Read(const std::string& table, bool state) {
-  return With(table, [&](const Entry& entry) {
-    const table::TableSpec& spec = entry.table.spec();
-    Contents contents;
-    MatrixBuffer& values = state ? contents.state : contents.weights;
-    values.Resize(entry.table.size(), state ? spec.state_width() : spec.width);
-    const table::RowParts parts{.keys = true, .names = true, .weights = !state, .state = state};
-    entry.table.Whole().scan(parts, [&](const table::RowPiece& rows) {
-      const Matrix out = values.view().Rows(contents.ids.size(), rows.count);
-      for (size_t i = 0; i < rows.count; ++i)
-        std::copy_n((state ? rows.state : rows.weights)[i], out.cols, out[i]);
-      contents.ids.Append(rows.list);
-    });
-    return contents;
-  });
+  if (const std::shared_lock using_tables(gate_); dense_.contains(table))
+    return ContentsOf(dense_.at(table), dense_.at(table).weights().rows, state);
+  return With(table,
+              [&](const Entry& entry) { return ContentsOf(entry.table, entry.table.size(), state); });
 }
 
 std::vector<checkpoint::ShardInfo> LocalTableStore::Save(std::span<const Naming> tables,

@@ -49,6 +49,9 @@ class LocalTableStore final : public TableStore {
   void AwaitSave() override;
 
   TableStatus Status();
+  // For the only user of a sparse table, who adds no rows to it.
+  void Use(const std::string& table, FunctionRef<void(table::Table&)> use);
+  bool can_spill() const { return guard_.disk() != nullptr; }
   std::vector<std::string> Names();
   // Rises when a table that is not private changes, other than by Reset. It tells whether there is
   // more to save.

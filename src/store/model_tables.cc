@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "base/bytes.h"
@@ -20,6 +21,8 @@ void ModelTables::Adopt(std::vector<table::TableSpec> specs, const TableStatus& 
   sparse_names_ = std::span(names_).first(
       static_cast<size_t>(std::ranges::count(specs_, false, &table::TableSpec::is_dense)));
   status_ = status;
+  generations_.resize(specs_.size());
+  for (uint64_t& generation : generations_) ++generation;
 }
 
 void ModelTables::Open(std::vector<table::TableSpec> specs,
@@ -48,6 +51,7 @@ void ModelTables::Open(std::vector<table::TableSpec> specs,
 
 void ModelTables::Rewind(const std::vector<size_t>& tables,
                          const std::optional<checkpoint::SavedTables>& from) {
+  for (const size_t table : tables) ++generations_[table];
   if (worker_.is_chief()) store_.Rewind(tables, from);
   worker_.AwaitOthers(/*can_catch_up=*/false);
 }
@@ -77,6 +81,7 @@ StepReport ModelTables::Exchange(const Push* push, const Pull* pull) {
   TableStore::Step step;
   if (push != nullptr) {
     ListUpdates(*push);
+    if (!push->was_pulled) last_pull_.assign(updates_.size(), {});
     step = {.updates = updates_,
             .number = push->step,
             .report = push->report,
@@ -120,6 +125,44 @@ void ModelTables::StepDense(size_t table, size_t first_row, ConstMatrix gradient
   dense.Push(first_row, gradient, step);
   kernels::Copy(dense.weights().Rows(first_row, gradient.rows),
                 weights.Rows(first_row, gradient.rows));
+}
+
+void ModelTables::Use(size_t sparse_table, FunctionRef<void(table::Table&)> use) {
+  own_->Use(names_[sparse_table], use);
+}
+
+bool ModelTables::can_spill() const { return own_->can_spill(); }
+
+MatrixBuffer ModelTables::ReadDense(size_t table) {
+  const table::TableSpec& spec = specs_[table];
+  MatrixBuffer rows;
+  rows.Resize(spec.dense_rows, spec.width + spec.state_width());
+  for (const bool state : {false, true}) {
+    const TableStore::Contents contents = store_.Read(names_[table], state);
+    const ConstMatrix part = (state ? contents.state : contents.weights).view();
+    for (size_t i = 0; i < part.rows; ++i) {
+      const table::Key number = contents.ids[i].key;
+      ROWMILL_CHECK(number < spec.dense_rows);
+      std::copy_n(part[i], part.cols, rows.view()[number] + (state ? spec.width : 0));
+    }
+  }
+  return rows;
+}
+
+void ModelTables::WriteDense(size_t table, ConstMatrix rows) {
+  const size_t width = specs_[table].width;
+  table::KeyList numbers;
+  numbers.keys.resize(rows.rows);
+  std::iota(numbers.keys.begin(), numbers.keys.end(), 0);
+  const auto without_gaps = [](ConstMatrix part) {
+    MatrixBuffer copy;
+    copy.Resize(part.rows, part.cols);
+    kernels::Copy(part, copy.view());
+    return copy;
+  };
+  const MatrixBuffer weights = without_gaps(rows.Cols(0, width));
+  const MatrixBuffer state = without_gaps(rows.Cols(width, rows.cols - width));
+  store_.Write(names_[table], {.list = &numbers, .weights = weights.view(), .state = state.view()});
 }
 
 void ModelTables::Prefetch(std::span<const table::KeyList> keys) {

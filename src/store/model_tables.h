@@ -11,7 +11,12 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/function_ref.h"
 #include "store/table_store.h"
+
+namespace rowmill::table {
+class Table;
+}  // namespace rowmill::table
 
 namespace rowmill::store {
 
@@ -25,7 +30,8 @@ struct Push {
   std::span<const MatrixBuffer> gradients;  // For each table.
   StepReport report;
   bool forgets_counts = false;  // See TableStore::Step.
-  bool dense = true;            // False if the dense tables have had their step from StepDense.
+  bool dense = true;            // False if the dense tables have their step elsewhere.
+  bool was_pulled = true;       // False if the rows were read through Use instead.
 };
 
 struct Pull {
@@ -71,6 +77,15 @@ class ModelTables {
   bool is_local() const { return own_ != nullptr; }
   void StepDense(size_t table, size_t first_row, ConstMatrix gradient, uint64_t step,
                  Matrix weights);
+  // These two are for such a store too.
+  void Use(size_t sparse_table, FunctionRef<void(table::Table&)> use);
+  bool can_spill() const;
+  // Rises whenever Open or Rewind replaces the table.
+  uint64_t GenerationOf(size_t table) const { return generations_[table]; }
+
+  // A dense table's rows with their optimizer state. Only the chief writes.
+  MatrixBuffer ReadDense(size_t table);
+  void WriteDense(size_t table, ConstMatrix rows);
   // As of the last exchange of training.
   const TableStatus& status() const { return status_; }
   // Starts to bring back the spilled rows of the next pull, whose keys these are.
@@ -106,6 +121,7 @@ class ModelTables {
   std::vector<table::TableSpec> specs_;
   std::vector<std::string> names_;
   std::span<const std::string> sparse_names_;
+  std::vector<uint64_t> generations_;
   bool has_lanes_ = true;
   bool has_opened_ = false;
   std::optional<checkpoint::Snapshot> held_;

@@ -68,8 +68,8 @@ class TableStore {
     uint64_t step = 0;
   };
   // Without a `list`, these two are for all the rows that the store has of a dense table, in order.
-  // Only Reset makes such tables, and only Describe, Drop, Exchange and Save use them, one call at
-  // a time. They come after the sparse ones.
+  // Only Reset makes such tables, and only Describe, Drop, Exchange, Read, Write and Save use
+  // them, one change at a time. They come after the sparse ones.
   struct Fetch {
     std::string table;
     const table::KeyList* list = nullptr;

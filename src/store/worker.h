@@ -43,6 +43,9 @@ class Worker : public Collective {
   // the last save, with the tables as they are.
   virtual void AwaitOthers(bool /*can_catch_up*/) {}
 
+  // The address at which other workers can reach this one's machine. Empty if there is none.
+  virtual std::string Host() const { return ""; }
+
   // Null unless workers may join and leave.
   virtual Handover* handover() { return nullptr; }
 

@@ -27,6 +27,8 @@ struct Schedule {
 
   static const std::vector<std::string>& Names();
   static Shape ShapeNamed(std::string_view name);
+
+  bool operator==(const Schedule&) const = default;
 };
 
 // An update rule and its settings. docs/optimizers.md has the formulas. Only the rows in a step
@@ -66,6 +68,8 @@ struct Optimizer {
   static std::vector<std::string> Choices(bool for_dense);
   static kernels::Rule RuleNamed(std::string_view name);
   const std::string& name() const { return Names()[static_cast<size_t>(rule)]; }
+
+  bool operator==(const Optimizer&) const = default;
 };
 
 }  // namespace rowmill::table

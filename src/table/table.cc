@@ -85,6 +85,13 @@ void Table::Pull(std::span<const Key> keys, const uint32_t* rows, Absent absent,
   spec_.initializer.Fill(keys.data(), places, out.Cols(0, spec_.width));
 }
 
+void Table::Read(std::span<const Key> keys, Matrix out) {
+  Buffer<uint32_t> rows(keys.size());
+  Fetch(keys, rows.data());
+  out.cols == spec_.width ? Pull(keys, rows.data(), Absent::kInitial, out)
+                          : kernels::Gather(all_rows().Cols(0, out.cols), rows.data(), out);
+}
+
 void Table::Push(const KeyList& list, uint32_t* rows, ConstMatrix gradients, uint64_t step,
                  ThreadPool& pool) {
   step_ = std::max(step_, step);

@@ -1,6 +1,6 @@
 // The loop of training. All that is not in this picture is a hook.
 //
-//   Source ──batch──▶ TrainingTask: forward, loss, backward ──push──▶ ModelTables: update
+//   Source ──batch──▶    Stepper: forward, loss, backward   ──push──▶ ModelTables: update
 //                          ▲                                           │
 //                          └─────────── pull the next batch's rows ◀───┘
 
@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "store/model_tables.h"
-#include "train/training_task.h"
+#include "train/stepper.h"
 
 namespace rowmill::train {
 
@@ -34,25 +34,22 @@ class StepLoop {
  public:
   // `step` is that of the weights in the tables, which the loop advances. Hooks are called in
   // order.
-  StepLoop(TrainingTask& task, store::Worker& worker, uint64_t& step, std::vector<StepHook*> hooks);
+  StepLoop(TrainingTask& task, Stepper& stepper, store::Worker& worker, uint64_t& step, std::vector<StepHook*> hooks);
 
   // Takes a step on each of the source's batches.
   void Run(data::Source& source);
 
  private:
   const data::Batch* Next(data::Source& source);
-  store::Push Compute(const data::Batch& batch, bool is_first);
-  store::StepReport Exchange(const store::Push* push, const data::Batch* next);
+  store::Push Compute(const data::Batch& batch, const data::Batch* next);
+  void Pull(const data::Batch& batch);
+  store::StepReport Exchange(const store::Push& push, const data::Batch* next);
 
-  TrainingTask& task_;
+  Stepper& stepper_;
   store::Worker& worker_;
   uint64_t& step_;
   const std::vector<StepHook*> hooks_;
   TrainState& state_;
-  // Whether the dense weights are updated while the step is computed. See TrainingStep.
-  const bool steps_dense_;
-  std::vector<MatrixBuffer> weights_;
-  std::vector<MatrixBuffer> gradients_;
 };
 
 }  // namespace rowmill::train

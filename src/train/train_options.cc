@@ -198,10 +198,10 @@ void RunOptions::SuitGrownInput(uint64_t records) {
 
 // docs/optimizers.md gives the evidence for these.
 void RunOptions::GrowSteps(uint64_t records, bool minds_the_batch) {
-  constexpr uint64_t kFewestSteps = 2048;
-  constexpr uint64_t kLargestBatch = 4096;
+  const uint64_t fewest_steps = is_on_devices ? 1024 : 2048;
+  const uint64_t largest_batch = is_on_devices ? 16384 : 4096;
   const auto grown =
-      static_cast<int64_t>(std::min(std::bit_floor(records / kFewestSteps), kLargestBatch));
+      static_cast<int64_t>(std::min(std::bit_floor(records / fewest_steps), largest_batch));
   if (grown <= StepOptions::kUsualBatch) return;
   if (!steps.batch && minds_the_batch) return;
   if (!steps.batch) {

@@ -116,6 +116,7 @@ struct RunOptions {
   uint64_t job = 0;
   std::vector<std::string> pretrained;
   bool freeze = false;
+  bool is_on_devices = false;  // No option, but what all the workers have found.
 
   OptimizerOptions optimizers;
   StepOptions steps;

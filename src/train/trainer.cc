@@ -14,6 +14,7 @@
 #include "base/trace.h"
 #include "train/acceptance.h"
 #include "train/checkpointer.h"
+#include "train/device/device_stepper.h"
 #include "train/handover.h"
 #include "train/model_size.h"
 #include "train/report/monitor.h"
@@ -32,9 +33,10 @@ constexpr double kSecondsBetweenNotes = 10;
 // use.
 class Trainer final : private StepHook {
  public:
-  Trainer(TrainingTask& task, checkpoint::ModelDirectory& out, store::Worker& worker,
+  Trainer(TrainingTask& task, Stepper& stepper, checkpoint::ModelDirectory& out, store::Worker& worker,
           ThreadPool& pool, std::optional<uint64_t> first_resumed_from)
       : task_(task),
+        stepper_(stepper),
         plan_(task.plan()),
         options_(task.options()),
         manifest_(plan_.manifest),
@@ -430,6 +432,7 @@ class Trainer final : private StepHook {
   checkpoint::Snapshot Save(Checkpointer::Kind kind) {
     const trace::Event event("save");
     const ScopedTimer timer(state_.time.saving);
+    stepper_.Settle();
     return checkpointer_.Save(step_, kind);
   }
 
@@ -526,6 +529,7 @@ class Trainer final : private StepHook {
   }
 
   TrainingTask& task_;
+  Stepper& stepper_;
   RunPlan& plan_;
   const RunOptions& options_;
   checkpoint::Manifest& manifest_;
@@ -554,7 +558,7 @@ class Trainer final : private StepHook {
 
   ProgressHook progress_{*this};
   TableLimits limits_{task_, worker_, step_};
-  StepLoop loop_{task_, worker_, step_, {&progress_, &limits_, this}};
+  StepLoop loop_{task_, stepper_, worker_, step_, {&progress_, &limits_, this}};
 
   TrainResult result_;
 };
@@ -575,7 +579,7 @@ std::optional<uint64_t> TakeOver(store::Worker& worker, checkpoint::ModelDirecto
 TrainResult PlanAndTrain(
     const std::string& folder,
     FunctionRef<std::unique_ptr<TrainingTask>(const checkpoint::ModelDirectory&)> plan,
-    store::Worker& worker, io::FileSystem& files, ThreadPool& pool) {
+    store::Worker& worker, io::FileSystem& files, ThreadPool& pool, const WorkerDevice& device) {
   const double started_at = Now();
   checkpoint::ModelDirectory out(files, folder);
   const std::optional<uint64_t> resumed_from = TakeOver(worker, out);
@@ -586,12 +590,21 @@ TrainResult PlanAndTrain(
     const trace::Event event("plan");
     return plan(out);
   }();
+  if (device.device != nullptr && task->architecture().layers.empty()) {
+    throw InputError("{} has no layers for a device to compute. Use --device cpu",
+                     task->plan().manifest.ModelName());
+  }
   if (worker.is_chief() && !lock_first) {
     out.LockForWriting();
     if (out.HasModel()) throw InputError("{}: another run has just saved a model here", out.path());
   }
   task->plan().PlaceIn(out, task->options());
-  return Trainer(*task, out, worker, pool, resumed_from).Run(started_at);
+  const std::unique_ptr<Stepper> stepper = device.device != nullptr
+                                               ? MakeDeviceStepper(*task, worker, device, pool)
+                                               : MakeCpuStepper(*task, worker);
+  TrainResult result = Trainer(*task, *stepper, out, worker, pool, resumed_from).Run(started_at);
+  if (device.device != nullptr) result.device = device.device->Report();
+  return result;
 }
 
 }  // namespace rowmill::train

@@ -12,7 +12,7 @@
 #include "eval/metrics.h"
 #include "io/file_system.h"
 #include "store/worker.h"
-#include "train/device.h"
+#include "train/device/device.h"
 #include "train/train_options.h"
 #include "train/train_state.h"
 
@@ -44,14 +44,15 @@ struct TrainResult {
 
 // Plans a run and takes it through all its epochs, on each worker. Leaves a model and its report in
 // `folder`.
+// Without a `device` it computes on the CPU. It always evaluates there.
 // If the process is interrupted it saves a checkpoint and throws Interrupted.
 TrainResult PlanAndTrain(
     const std::string& folder,
     FunctionRef<std::unique_ptr<TrainingTask>(const checkpoint::ModelDirectory& out)> plan,
-    store::Worker& worker, io::FileSystem& files, ThreadPool& pool);
+    store::Worker& worker, io::FileSystem& files, ThreadPool& pool, const WorkerDevice& device = {});
 
-// The same for a click model, in click/click_task.cc. Without a `device` it computes on the CPU.
+// The same for a click model, in click/click_task.cc.
 TrainResult Train(const TrainOptions& options, store::Worker& worker, io::FileSystem& files,
-                  ThreadPool& pool, Device* device = nullptr);
+                  ThreadPool& pool, const WorkerDevice& device = {});
 
 }  // namespace rowmill::train

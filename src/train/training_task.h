@@ -36,8 +36,9 @@ class TrainingTask {
   // As Network::Train, for a batch from such a source.
   virtual double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
                        const nn::TrainingStep& step, std::vector<MatrixBuffer>& gradients) = 0;
-  // If not, Train has no use for TrainingStep::update_dense.
-  virtual bool trains_on_the_cpu() const { return true; }
+  // A device computes such a batch from this instead, and passes on any logits that it has.
+  virtual const nn::Architecture& architecture() const = 0;
+  virtual void NotePredictions(const data::Batch& /*batch*/, ConstMatrix /*logits*/) {}
   // Of such a batch. A model without a label for each example has none.
   virtual store::LabelStats LabelsOf(const data::Batch& /*batch*/) const { return {}; }
 

@@ -26,8 +26,9 @@ def boot(cluster, prepared):
     (files / "config").write_text(config.replace("127.0.0.1", HOST_OF_A_GUEST))
     subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", files, f"{files}.ext4", "1G"], check=True)
     kernel = "root=/dev/vda rw console=ttyS0 net.ifnames=0 panic=-1 init=/bin/sh"
-    # The node asks for more cores than it gets, so that pods of one CPU each fit on it.
-    line = f"""setpriv --pdeathsig KILL qemu-system-x86_64 -accel kvm -accel tcg -cpu max -smp 6
+    # The guest is emulated, since KVM may hang within another virtual machine. It has more cores
+    # than it gets, so that pods of one CPU each fit on it.
+    line = f"""setpriv --pdeathsig KILL qemu-system-x86_64 -accel tcg -cpu max -smp 6
         -m 6G -nodefaults -display none -no-reboot -serial file:{prepared}/console.log
         -kernel {prepared}/vmlinuz -initrd {prepared}/initrd.img
         -drive file={prepared}/guest.ext4,format=raw,if=virtio,snapshot=on

@@ -11,7 +11,7 @@ from support import SMALL, command, rowmill, train, wait_until
 
 IMAGE = "localhost/rowmill:1"
 # An emulated processor has fewer instructions than this one.
-FLAGS = [*SMALL, "--epochs", 6, "--batch", 16, "--checkpoint-every", 100, "--isa", "sse4"]
+FLAGS = [*SMALL, "--epochs", 3, "--batch", 64, "--checkpoint-every", 20, "--isa", "sse4"]
 
 
 @pytest.fixture(scope="module")

@@ -4,19 +4,22 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import agreement
 import rowmill
-from agreement import LISTS, MODELS, NO_NUMBERS, PLAIN, TASKS
+from agreement import HISTORY, LISTS, MODELS, NO_NUMBERS, PLAIN, TASKS
 from processes import BARE, INSTALLED, finish
-from rowmill._arrays import step_layout
-from rowmill.torch._tower import TorchTower
+from rowmill.torch import _tower
 
 DEVICES = ["cuda", "tpu"]
 # The defaults take minutes.
@@ -52,6 +55,8 @@ def train(data, **options):
         ("lr", "binary", NO_NUMBERS),
         ("dlrm", "binary", NO_NUMBERS),
         ("dcn", "binary", PLAIN | {"layer_norm": True}),
+        ("deepfm", "binary", PLAIN | {"dropout": 0.3}),
+        ("deep-counts", "binary", HISTORY),
     ],
 )
 def test_loss_and_gradients_are_the_native_ones(model, task, columns, tmp_path):
@@ -60,23 +65,247 @@ def test_loss_and_gradients_are_the_native_ones(model, task, columns, tmp_path):
     assert all(error < 1e-4 for error in errors), errors
 
 
-def test_dropout_is_refused_and_not_left_out(rows):
-    with pytest.raises(rowmill.InputError, match="dropout trains only on --device cpu"):
-        train(rows, dropout=0.5, device="cuda")
+def test_several_labels_of_which_some_are_missing(rows):
+    table = pd.read_csv(rows)
+    table["amount"] = table["price"].abs().where(table.index % 3 != 0)
+    options = {"label": "label,amount", "categorical": "user,item", "list": "tags", "epochs": 2}
+    table = table[["label", "amount", "user", "item", "tags"]]
+    native = rowmill.train(table, quiet=True, **options).predict(table)
+    for device in DEVICES:
+        model = rowmill.train(table, quiet=True, device=device, **options)
+        np.testing.assert_allclose(model.predict(table), native, atol=1e-3)
 
 
-@pytest.mark.parametrize("model", ["deepfm", "dlrm"])
-def test_a_step_can_be_captured_as_a_graph(model, tmp_path):
+@pytest.mark.parametrize(
+    ("sparse", "dense"),
+    [
+        ("sgd", "momentum"),
+        ("momentum", "adagrad"),
+        ("adagrad", "schedule-free"),
+        ("rowwise-adagrad", "rowwise-adagrad"),
+        ("adam", "ftrl"),
+        ("ftrl", "adam"),
+    ],
+)
+def test_the_optimizers_are_the_native_ones(sparse, dense, rows):
+    options = {"model": "deepfm", "optimizer": sparse, "dense_optimizer": dense, "clip": 0.01}
+    options |= {"weight_decay": 1e-3, "warmup_steps": 5, "lr": 0.05, "vector_lr": 0.02}
+    native = train(rows, **options).predict(rows)
+    for device in DEVICES if sparse == "ftrl" else ["cuda"]:
+        model = train(rows, device=device, **options)
+        np.testing.assert_allclose(model.predict(rows), native, atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"device_cache": "0"},
+        {"device_cache": "2K"},
+        {"device_cache": "2K", "device": "tpu"},
+        {"device_cache": "2K", "min_count": 3, "checkpoint_every": 3},
+        {"device_cache": "2K", "model": "deepfm", "epochs": 3, "negative_rate": 0.5},
+        {"evict_after": 2},
+    ],
+    ids=str,
+)
+def test_rows_are_never_stale_wherever_they_are(options, rows):
+    other = train(rows, **{"device": "cuda"} | options)
+    native = train(rows, **{name: value for name, value in options.items() if "device" not in name})
+    assert other.result["rows"] == native.result["rows"]
+    np.testing.assert_allclose(other.predict(rows), native.predict(rows), atol=1e-4)
+
+
+def test_a_step_can_be_captured_as_a_graph(rows, monkeypatch):
     """PyTorch's `meta` device refuses what a capture would: to read a value, or a host's tensor."""
-    start = agreement.trained(tmp_path, model, "multiclass", LISTS)
-    tower = TorchTower(torch.device("meta"))
-    tower.load(start._predictor.architecture, bf16=True)
-    layout = step_layout(tower._model, examples=128, items=256, rows=384)
-    tower._compile(layout)
-    shapes = [(), (128, 3), layout["rows"][0], layout["dense"][0]]
-    assert [(each.shape, each.dtype) for each in tower._compute()] == [
-        (shape, torch.float32) for shape in shapes
-    ]
+    shapes = []
+
+    def rehearse(tower, stage):
+        meta = _tower.TorchTower(torch.device("meta"))
+        meta._step = tower._step
+        meta._make_kept_rows()
+        own = meta._make_stage(stage.room)
+        gradients = meta._differentiate(own)
+        meta._update(own, gradients)
+        shapes.append(gradients.logits.shape)
+        return run(tower, stage)
+
+    run = _tower.TorchTower._run
+    monkeypatch.setattr(_tower.TorchTower, "_run", rehearse)
+    train(rows, model="dlrm", dropout=0.1, precision="bf16", device="cuda", epochs=1, batch=1000)
+    assert shapes == [(1000, 1)]
+
+
+@pytest.fixture(scope="module")
+def graph():
+    rng = np.random.default_rng(0)
+    ends = rng.integers(100, size=(900, 2)) * 2 + rng.integers(2, size=(900, 1))
+    edges = pd.DataFrame({"source": ends[:, 0], "target": ends[:, 1]})
+    edges["type"], edges["weight"] = rng.choice(["a", "b"], 900), rng.uniform(0.5, 2, 900)
+    ids = np.arange(200)
+    nodes = pd.DataFrame({"id": ids, "x": ids % 2 + rng.normal(size=200)})
+    nodes["words"] = [f"w{i % 7}|w{i % 11}" for i in ids]
+    labels = {
+        "class": np.where(ids % 2, "odd", "even"),
+        "classes": [f"c{i % 2}|d{i % 3}" for i in ids],
+        "amount": ids % 2 + rng.normal(size=200) / 10,
+    }
+    return edges, nodes, labels
+
+
+@pytest.mark.parametrize(
+    ("label", "options"),
+    [
+        ("class", {"model": "graphsage", "ignore": "words"}),
+        ("classes", {"model": "graphsage", "aggregator": "pool", "use_id": True}),
+        ("amount", {"model": "gcn"}),
+        ("class", {"model": "layerwise-gcn"}),
+        ("class", {"model": "gat", "heads": 2}),
+        ("class", {"model": "rgcn"}),
+        (None, {"model": "graphsage", "use_id": True}),
+    ],
+    ids=str,
+)
+def test_graph_networks(label, options, graph):
+    edges, nodes, labels = graph
+    if label is not None:
+        nodes = nodes.assign(label=labels[label])
+    options = options | {"dim": 8, "epochs": 2, "batch": 64, "quiet": True}
+    options |= {"dropout": 0.25, "dense_optimizer": "sgd", "dense_lr": 0.3}
+    native = rowmill.graph.train(edges, nodes, **options)
+    expected = native.embeddings(edges, nodes)["embedding"]
+    for device in DEVICES if options["model"] in ("gat", "rgcn") else ["cuda"]:
+        model = rowmill.graph.train(edges, nodes, device=device, device_cache="4K", **options)
+        assert model.result["loss"] == pytest.approx(native.result["loss"], rel=1e-4)
+        np.testing.assert_allclose(model.embeddings(edges, nodes)["embedding"], expected, atol=1e-3)
+
+
+def test_a_graph_model_without_layers_is_refused(graph, out):
+    with pytest.raises(rowmill.InputError, match="deepwalk has no layers"):
+        rowmill.graph.train(graph[0], model="deepwalk", device="cuda", out=out)
+    assert not out.exists()
+
+
+@pytest.mark.parametrize(("device", "has_times"), [("cuda", False), ("cuda", True), ("tpu", True)])
+def test_recommenders(device, has_times):
+    users, times = np.divmod(np.arange(2400), 8)
+    log = pd.DataFrame({"user": users, "item": (users * 13 + 7 * times) % 100, "ts": times})
+    options = {"user": "user", "item": "item", "dim": 16, "epochs": 2, "negatives": 40}
+    options |= {"items": pd.DataFrame({"item": range(100), "shelf": list("abcd") * 25})}
+    options |= {"quiet": True, "batch": 600, "lanes": 4} | ({"time": "ts"} if has_times else {})
+    native = rowmill.recommend.train(log, **options)
+    model = rowmill.recommend.train(log, device=device, device_cache="16K", **options)
+    assert model.result["loss"] == pytest.approx(native.result["loss"], rel=1e-4)
+    np.testing.assert_allclose(model.recommend()["score"], native.recommend()["score"], atol=0.01)
+
+
+@pytest.fixture(scope="module")
+def clicks(tmp_path_factory):
+    path = tmp_path_factory.mktemp("clicks") / "clicks.tsv"
+    subprocess.run([*BARE, "generate", "clicks", "--rows", "60000", "--out", path], check=True)
+    return path
+
+
+SMALL_DEEPFM = {"model": "deepfm", "hidden": [16], "dim": 4, "batch": 512, "quiet": True}
+
+
+def test_dense_weights_cross_once_each_way_in_a_pass(rows):
+    reports = [train(rows, epochs=1, batch=batch, device="cuda").result for batch in (16, 1000)]
+    assert reports[0]["step"] > 50 * reports[1]["step"]
+    assert reports[0]["device"]["dense_bytes"] == reports[1]["device"]["dense_bytes"] > 0
+
+
+def test_a_cache_spares_the_bus(clicks):
+    def run(size):
+        return rowmill.train(clicks, device="cuda", device_cache=size, epochs=1, **SMALL_DEEPFM)
+
+    without = run("0").result
+    tenth = without["rows"] // 10 * 2 * 5 * 4  # Adagrad's state is as large as the weights.
+    assert run(str(tenth)).result["device"]["row_bytes"] < without["device"]["row_bytes"] * 0.6
+
+
+def test_the_host_works_while_the_device_does(rows, tmp_path):
+    """The first step is held until the host has sent the second."""
+    sent, send, run = [], _tower.TorchTower._send, _tower.TorchTower._run
+
+    def count(tower, stage, arrays, late):
+        send(tower, stage, arrays, late)
+        sent.extend([] if late else [stage])
+
+    def hold(tower, stage):
+        deadline = time.monotonic() + 60
+        while len(sent) < 2 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert len(sent) >= 2
+        return run(tower, stage)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_tower.TorchTower, "_send", count)
+        patch.setattr(_tower.TorchTower, "_run", hold)
+        train(rows, device="cuda", epochs=1, trace=tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    steps, sends = (
+        [event for event in events if event["name"] == name and "dur" in event]
+        for name in ("device step", "send early")
+    )
+    assert any(
+        a["tid"] != b["tid"] and a["ts"] < b["ts"] + b["dur"] and b["ts"] < a["ts"] + a["dur"]
+        for a in steps
+        for b in sends
+    )
+
+
+def flags_of(options):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_workers_sum_dense_gradients_among_themselves(device, rows, out, spawn):
+    options = LISTS | {"hidden": 32, "dim": 4, "epochs": 2, "batch": 64, "checkpoint_every": 5}
+    line = ["train", "--data", rows, "--out", out, "--device", device, "--json", *flags_of(options)]
+    job = spawn("-m", "rowmill", *line, "--workers", 2, "--servers", 2, JAX_NUM_CPU_DEVICES=2)
+    result = json.loads(finish(job))
+    alone = train(rows, device=device, checkpoint_every=5)
+    assert result["device"]["dense_bytes"] == alone.result["device"]["dense_bytes"]
+    np.testing.assert_allclose(rowmill.load(out).predict(rows), train(rows).predict(rows), atol=1e-4)
+
+
+def await_checkpoint(out, child):
+    while not (out / "manifest.json").exists():
+        assert child.poll() is None, child.stderr.read()
+        time.sleep(0.005)
+
+
+LONG = {"model": "deepfm", "hidden": 16, "dim": 4, "batch": 128, "epochs": 1}
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_run_goes_on_on_the_cpu(how, clicks, out, spawn):
+    line = ["train", "--data", clicks, "--out", out, *flags_of(LONG), "--checkpoint-every", 40]
+    child = spawn("-m", "rowmill", *line, "--device", "cuda", "--device-cache", "100K")
+    await_checkpoint(out, child)
+    child.send_signal(how)
+    child.wait()
+    resumed = json.loads(subprocess.check_output([*BARE, *map(str, line), "--resume", "--json"]))
+    assert 0 < resumed["resumed_from_step"] < resumed["step"]
+    native = rowmill.train(clicks, quiet=True, **LONG).predict(clicks)
+    np.testing.assert_allclose(rowmill.load(out).predict(clicks), native, atol=1e-3)
+
+
+def test_a_job_recovers_from_a_worker_that_dies_in_a_sum(clicks, out, spawn):
+    line = ["train", "--data", clicks, "--out", out, *flags_of(LONG), "--checkpoint-every", 40]
+    job = spawn("-m", "rowmill", *line, "--device", "cuda", "--workers", 2, "--json")
+    await_checkpoint(out, job)
+    os.kill(worker_of(job), signal.SIGKILL)
+    assert json.loads(finish(job))["resumed_from_step"] > 0
+    native = rowmill.train(clicks, quiet=True, **LONG).predict(clicks)
+    np.testing.assert_allclose(rowmill.load(out).predict(clicks), native, atol=1e-3)
+
+
+def worker_of(job):
+    """The process id of one of a local job's workers, which alone have loaded PyTorch."""
+    tasks = Path(f"/proc/{job.pid}/task").glob("*/children")
+    children = [int(pid) for each in tasks for pid in each.read_text().split()]
+    return max(pid for pid in children if "libtorch" in Path(f"/proc/{pid}/maps").read_text())
 
 
 def test_bf16_rounds_the_products(tmp_path):
@@ -92,7 +321,7 @@ def test_adult(model, adult):
     native = rowmill.train(adult[0], **options).result["test"]["auc"]
     for device in DEVICES:
         result = rowmill.train(adult[0], device=device, **options).result
-        assert result["test"]["auc"] == pytest.approx(native, abs=0.003)
+        assert result["test"]["auc"] == pytest.approx(native, abs=0.001)
         assert result["device"]["compilations"] <= 3
 
 
@@ -124,7 +353,7 @@ def test_a_run_goes_on_from_one_device_on_another(rows, tmp_path):
 
 
 def test_a_job_of_a_cpu_server_and_two_kinds_of_worker(rows, tmp_path, spawn):
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in LISTS.items()]
+    flags = flags_of(LISTS)
     flags += ["--hidden=32", "--dim=4", "--epochs=2", "--batch=64", f"--data={rows}"]
     line = shlex.join([*INSTALLED, "train", *flags, f"--out={tmp_path}/model"])
     commands = {

@@ -1,11 +1,30 @@
 #include "models/graph/graph_heads.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "kernels/contrast.h"
 
 namespace rowmill::models {
 namespace {
+
+using nn::StepProgram;
+using nn::ValueId;
+
+// The network's outputs for a run of each lane's seeds, which starts with the partners or else with
+// the first.
+ValueId OutputsOfSeeds(nn::Slice outputs, nn::Dimension seeds, bool of_partners,
+                       StepProgram& program) {
+  return program.Gather(StepProgram::RowsOf(program.Value(outputs), program.DimensionOf(outputs)),
+                        seeds, [of_partners](const nn::Chunk& chunk) {
+                          return chunk.subgraph().seeds.data() +
+                                 (of_partners ? chunk.lane().anchors : 0);
+                        });
+}
+
+std::span<const table::Key> LabelsOf(const nn::Chunk& chunk, size_t example) {
+  return chunk.graph().seed_data.labels.IdsOf(chunk.first + example);
+}
 
 class NodeLabelHead final : public nn::Head {
  public:
@@ -19,11 +38,31 @@ class NodeLabelHead final : public nn::Head {
     for (size_t i = 0; i < chunk.count; ++i) {
       const uint32_t seed = chunk.subgraph().seeds[i];
       losses[i] +=
-          nn::LabelLoss(multi_label_, {outputs[seed], outputs.cols},
-                        chunk.graph().seed_data.labels.IdsOf(chunk.first + i), logit_gradients);
+          nn::LabelLoss(multi_label_, {outputs[seed], outputs.cols}, LabelsOf(chunk, i), logit_gradients);
       for (size_t c = 0; c < outputs.cols; ++c)
         gradients[seed][c] += logit_gradients[c] * chunk.step->scale;
     }
+  }
+
+  ValueId Lower(StepProgram& program) const override {
+    const ValueId logits =
+        OutputsOfSeeds(outputs_, StepProgram::kExamples, /*of_partners=*/false, program);
+    if (!multi_label_) {
+      const auto label_of = [](const nn::Chunk& chunk, size_t i) {
+        return static_cast<float>(LabelsOf(chunk, i)[0]);
+      };
+      return nn::LowerLoss({data::Task::kMulticlass}, logits, label_of, program);
+    }
+    // -1 for a class that the node has, 1 for the others, and 0 for padding.
+    const ValueId signs = program.Floats(
+        StepProgram::kExamples, outputs_.width, [](const nn::FedLane& lane, Matrix out) {
+          std::fill_n(out.data, out.rows * out.cols, 1.0F);
+          for (size_t i = 0; i < out.rows; ++i) {
+            for (const table::Key label : LabelsOf(lane.chunk, i)) out[i][label] = -1;
+          }
+        });
+    return program.Multiply(program.Softplus(program.Multiply(logits, signs)),
+                            program.Multiply(signs, signs));
   }
 
  private:
@@ -39,12 +78,21 @@ class NodeAmountHead final : public nn::Head {
     const nn::Objective squared_error{data::Task::kRegression};
     for (size_t i = 0; i < chunk.count; ++i) {
       const uint32_t seed = chunk.subgraph().seeds[i];
-      const table::Key label = chunk.graph().seed_data.labels.IdsOf(chunk.first + i)[0];
+      const table::Key label = LabelsOf(chunk, i)[0];
       float gradient = 0;
       losses[i] += squared_error({chunk.Value(output_)[seed], 1},
                                  graph::GraphSchema::ScaledAmount(label), {&gradient, 1});
       chunk.Gradient(output_)[seed][0] += gradient * chunk.step->scale;
     }
+  }
+
+  ValueId Lower(StepProgram& program) const override {
+    const auto amount_of = [](const nn::Chunk& chunk, size_t i) {
+      return graph::GraphSchema::ScaledAmount(LabelsOf(chunk, i)[0]);
+    };
+    const ValueId amounts =
+        OutputsOfSeeds(output_, StepProgram::kExamples, /*of_partners=*/false, program);
+    return nn::LowerLoss({data::Task::kRegression}, amounts, amount_of, program);
   }
 
  private:
@@ -69,6 +117,26 @@ class PairHead : public nn::Head {
 class NodePairHead final : public PairHead {
  public:
   explicit NodePairHead(nn::Slice outputs) : outputs_(outputs) {}
+
+  // |w| softplus(-x) is |w| softplus(x) - w x, for a factor w that is positive.
+  ValueId Lower(StepProgram& program) const override {
+    const nn::Dimension anchors =
+        program.NewDimension([](const nn::Chunk& chunk) { return chunk.lane().anchors; });
+    const nn::Dimension partners = program.NewDimension([](const nn::Chunk& chunk) {
+      return chunk.subgraph().seeds.size() - chunk.lane().anchors;
+    });
+    const ValueId of_anchors = OutputsOfSeeds(outputs_, anchors, /*of_partners=*/false, program);
+    const ValueId of_partners = OutputsOfSeeds(outputs_, partners, /*of_partners=*/true, program);
+    const StepProgram::Lists pairs =
+        program.ListsOf(StepProgram::RowsOf(of_partners, partners), anchors,
+                        [](const nn::Chunk& chunk) { return chunk.lane().pairs.bags(); });
+    const ValueId own = program.Take(of_anchors, pairs.owners);
+    const ValueId dots =
+        program.Fold(program.Multiply(own, program.Take(of_partners, pairs.places)), 1);
+    const ValueId sizes = program.LeakyRelu(pairs.factors, -1);
+    const ValueId if_false = program.Multiply(program.Softplus(dots), sizes);
+    return program.Subtract(if_false, program.Multiply(dots, program.LeakyRelu(pairs.factors, 0)));
+  }
 
  private:
   kernels::PairSide Side(const nn::Chunk& chunk, bool of_partners) const override {

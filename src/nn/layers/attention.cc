@@ -10,9 +10,12 @@
 #include "kernels/elementwise.h"
 #include "nn/dense_math.h"
 #include "nn/layer_kinds.h"
+#include "nn/layers/message_layers.h"
 
 namespace rowmill::nn {
 namespace {
+
+constexpr float kLeak = 0.2F;
 
 class Attention final : public Layer {
  public:
@@ -69,7 +72,6 @@ class Attention final : public Layer {
   // A softmax of the leaky scores, times the messages' own factors.
   void Attend(const WeightedLists& messages, size_t node, const std::vector<float>& sender_scores,
               const OneHead& head) const {
-    constexpr float kLeak = 0.2F;
     const float own_score = Dot(head.sent[node], head.vectors[0], width_);
     const size_t begin = messages.offsets[node];
     const size_t end = messages.offsets[node + 1];
@@ -126,11 +128,43 @@ class Attention final : public Layer {
   const size_t width_;  // Of one head.
 };
 
+ValueId LowerAttention(const LayerSpec& layer, const std::vector<ValueId>& inputs,
+                       StepProgram& program) {
+  const auto heads = static_cast<size_t>(layer.constant[0]);
+  const size_t head_width = layer.width / heads;
+  const auto scores_by_next_row = [&] {
+    const ValueId products = program.Multiply(inputs[0], program.Parameters(1, layer.width));
+    return program.Reshape(program.Fold(program.Reshape(products, head_width), 1), heads);
+  };
+  const Axis senders = program.model().layers[layer.inputs[0].layer].axis;
+  const ValueId of_receivers = program.Matching(scores_by_next_row(), senders, layer.axis);
+  const ValueId of_senders = scores_by_next_row();
+
+  const StepProgram::Lists lists = MessagesOf(layer, program);
+  const ValueId log_factors = program.Floats(lists.entries, 1, [](const FedLane& lane, Matrix out) {
+    std::transform(lane.chunk.lane().messages.factors.data(),
+                   lane.chunk.lane().messages.factors.data() + out.rows, out.data,
+                   [](float each) { return each > 0 ? static_cast<float>(Log(each)) : -1e30F; });
+  });
+  const ValueId own = program.Take(of_receivers, lists.owners);
+  const ValueId scores =
+      program.LeakyRelu(program.Add(own, program.Take(of_senders, lists.places)), kLeak);
+  const ValueId shares = program.SoftmaxOfBags(program.Add(scores, log_factors), lists.owners,
+                                               lists.bags, /*has_zero=*/false);
+  const ValueId sent = program.Reshape(program.Take(inputs[0], lists.places), head_width);
+  const ValueId weighed =
+      program.Reshape(program.Multiply(sent, program.Reshape(shares, 1)), layer.width);
+  const ValueId sums = program.SumBags(weighed, lists.owners, lists.bags);
+  return layer.relu ? program.LeakyRelu(sums, 0) : sums;
+}
+
 }  // namespace
 
 const LayerKind kAttentionLayer{
     .name = "attention",
     .make = MakeLayer<Attention>,
-    .parameters = [](const LayerSpec& /*layer*/) { return ParameterShape{.rows = 2}; }};
+    .lower_step = LowerAttention,
+    .parameters = [](const LayerSpec& /*layer*/) { return ParameterShape{.rows = 2}; },
+    .joins_axes = true};
 
 }  // namespace rowmill::nn

@@ -10,30 +10,39 @@
 namespace rowmill::nn {
 namespace {
 
+// See kMatchExtras.
+void FindExtras(const Chunk& chunk, const LayerSpec& match, Matrix out) {
+  const uint32_t* const query_ids = chunk.BagsOf(static_cast<size_t>(match.constant[0])).positions;
+  const kernels::Bags bags = chunk.BagsOf(match.axis.index);
+  for (size_t i = 0, row = 0; i < chunk.count; ++i) {
+    for (size_t at = bags.offsets[i]; at < bags.offsets[i + 1]; ++at, ++row) {
+      const std::array recency = RecencyOf(bags.offsets[i + 1] - 1 - at);
+      const float is_same = bags.positions[at] == query_ids[i] ? 1 : 0;
+      float* extra = std::ranges::copy(recency, out[row]).out;
+      *extra++ = is_same;
+      for (const float each : recency) *extra++ = is_same * each;
+    }
+  }
+}
+
 // Compares each item of a list with the id in the field `constant[0]`, which has the same table.
-// Its inputs are the items' vectors and that id's. See kMatchExtras.
+// Its inputs are the items' vectors and that id's.
 class Match final : public Layer {
  public:
   using Layer::Layer;
 
   void Forward(const Chunk& chunk) override {
     const ConstMatrix queries = chunk.Value(spec_.inputs[1]);
-    const uint32_t* const query_ids =
-        chunk.BagsOf(static_cast<size_t>(spec_.constant[0])).positions;
     const ConstMatrix items = chunk.Value(spec_.inputs[0]);
     const Matrix out = chunk.Value(output_);
-    const kernels::Bags bags = chunk.BagsOf(spec_.axis.index);
-    for (size_t i = 0, row = 0; i < chunk.count; ++i) {
-      for (size_t at = bags.offsets[i]; at < bags.offsets[i + 1]; ++at, ++row) {
+    const uint32_t* const offsets = chunk.BagsOf(spec_.axis.index).offsets;
+    for (size_t i = 0; i < chunk.count; ++i) {
+      for (size_t row = offsets[i] - offsets[0]; row < offsets[i + 1] - offsets[0]; ++row) {
         for (size_t c = 0; c < items.cols; ++c)
           out[row][c] = kMatchGain * queries[i][c] * items[row][c];
-        const std::array recency = RecencyOf(bags.offsets[i + 1] - 1 - at);
-        const float is_same = bags.positions[at] == query_ids[i] ? 1 : 0;
-        float* extra = std::ranges::copy(recency, out[row] + items.cols).out;
-        *extra++ = is_same;
-        for (const float each : recency) *extra++ = is_same * each;
       }
     }
+    FindExtras(chunk, spec_, out.Cols(items.cols, kMatchExtras));
   }
 
   void Backward(const Chunk& chunk) override {
@@ -118,6 +127,25 @@ ValueId LowerAttend(const Architecture& model, const LayerSpec& layer,
   return program.SumSequence(program.Multiply(inputs[0], program.Reshape(shares, 1)));
 }
 
+// In training, sequences are not padded to one length.
+ValueId LowerMatchInStep(const LayerSpec& layer, const std::vector<ValueId>& inputs,
+                         StepProgram& program) {
+  const ValueId queries = program.Take(inputs[1], program.ExampleOfItems(layer.axis));
+  const ValueId extras = program.Floats(
+      program.DimensionOf(layer.axis), kMatchExtras,
+      [&layer](const FedLane& lane, Matrix out) { FindExtras(lane.chunk, layer, out); });
+  return program.Concat(
+      {program.Rescale(program.Multiply(inputs[0], queries), kMatchGain), extras});
+}
+
+ValueId LowerAttendInStep(const LayerSpec& layer, const std::vector<ValueId>& inputs,
+                          StepProgram& program) {
+  const ValueId owners = program.ExampleOfItems(program.model().layers[layer.inputs[0].layer].axis);
+  const ValueId shares =
+      program.SoftmaxOfBags(inputs[1], owners, StepProgram::kExamples, /*has_zero=*/true);
+  return program.SumBags(program.Multiply(inputs[0], shares), owners, StepProgram::kExamples);
+}
+
 bool IsOn(const Architecture& model, Slice input, Axis axis) {
   return model.layers[input.layer].axis == axis;
 }
@@ -147,6 +175,7 @@ const LayerKind kMatchLayer{
         },
     .make = MakeLayer<Match>,
     .lower = LowerMatch,
+    .lower_step = LowerMatchInStep,
     .takes_items = true,
     .joins_axes = true};
 
@@ -162,6 +191,7 @@ const LayerKind kAttendLayer{.name = "attend",
                                  },
                              .make = MakeLayer<Attend>,
                              .lower = LowerAttend,
+.lower_step = LowerAttendInStep,
                              .joins_axes = true};
 
 }  // namespace rowmill::nn

@@ -10,25 +10,24 @@
 namespace rowmill::nn {
 namespace {
 
+kernels::Bags BagsIn(const Chunk& chunk, const LayerSpec& lookup, const uint32_t* uses) {
+  const kernels::Bags bags = chunk.lookup(static_cast<size_t>(lookup.constant[0])).bags(uses);
+  return lookup.axis.kind == Axis::kItems ? kernels::Bags{bags.positions} : bags;
+}
+
 // The rows of the lane's lookup `constant[0]`: pooled for each example, or else as a sequence.
 class LookupLayer final : public Layer {
  public:
   using Layer::Layer;
 
   void Forward(const Chunk& chunk) override {
-    kernels::Pool(chunk.weights[table_].view(), BagsIn(chunk, chunk.rows(table_)),
+    kernels::Pool(chunk.weights[table_].view(), BagsIn(chunk, spec_, chunk.rows(table_)),
                   chunk.Value(output_));
   }
 
   void Backward(const Chunk& chunk) override {
-    kernels::Scatter(chunk.Gradient(output_), BagsIn(chunk, chunk.slots(table_)),
+    kernels::Scatter(chunk.Gradient(output_), BagsIn(chunk, spec_, chunk.slots(table_)),
                      chunk.table_gradients[table_]);
-  }
-
- private:
-  kernels::Bags BagsIn(const Chunk& chunk, const uint32_t* uses) const {
-    const kernels::Bags bags = chunk.lookup(static_cast<size_t>(spec_.constant[0])).bags(uses);
-    return spec_.axis.kind == Axis::kItems ? kernels::Bags{bags.positions} : bags;
   }
 };
 
@@ -109,11 +108,49 @@ class Recency final : public Layer {
   const size_t width_;
 };
 
+ValueId LowerLookup(const LayerSpec& layer, const std::vector<ValueId>& /*inputs*/,
+                    StepProgram& program) {
+  const auto bags = [&layer](const Chunk& chunk) {
+    return BagsIn(chunk, layer, chunk.rows(layer.table_index));
+  };
+  const StepProgram::Source rows = program.RowsOf(layer.table_index);
+  if (layer.axis.kind == Axis::kExamples) return program.Pool(rows, StepProgram::kExamples, bags);
+  return program.Gather(rows, program.DimensionOf(layer.axis),
+                        [bags](const Chunk& chunk) { return bags(chunk).positions; });
+}
+
+ValueId LowerRecency(const LayerSpec& layer, const std::vector<ValueId>& inputs,
+                     StepProgram& program) {
+  const Dimension items = program.DimensionOf(layer.axis);
+  // Gives each item find(its sequence's last item, how many follow it).
+  const auto for_each_item = [&](auto find) {
+    return program.Indexes(items, 1, [&layer, items, find](const FedLane& lane, IndexMatrix out) {
+      for (size_t i = 0, row = 0; i < lane.chunk.count; ++i) {
+        const size_t end = row + lane.chunk.Example(i).RowsOn(layer.axis).count;
+        for (; row < end; ++row)
+          out[row][0] = find(lane.On(items)(end - 1), static_cast<int32_t>(end - 1 - row));
+      }
+    });
+  };
+  const ValueId last_items = for_each_item([](int32_t last, int32_t /*age*/) { return last; });
+  const ValueId ages = for_each_item([](int32_t /*last*/, int32_t age) { return age; });
+
+  const size_t width = layer.inputs[0].width;
+  const ValueId by_age = program.Parameters(static_cast<size_t>(layer.constant[0]), 1);
+  const ValueId likeness = program.Reshape(program.Parameters(width, 1), width);
+  const ValueId appeal = program.Reshape(program.Parameters(width, 1), width);
+  const ValueId queries =
+      program.Add(program.Multiply(program.Take(inputs[0], last_items), likeness), appeal);
+  const ValueId dots = program.Fold(program.Multiply(inputs[0], queries), 1);
+  return program.Add(dots, program.Take(by_age, ages));
+}
+
 }  // namespace
 
-const LayerKind kLookupLayer{.name = "lookup", .make = MakeLayer<LookupLayer>};
+const LayerKind kLookupLayer{
+    .name = "lookup", .make = MakeLayer<LookupLayer>, .lower_step = LowerLookup};
 const LayerKind kRecencyLayer{
-    .name = "recency", .make = MakeLayer<Recency>, .parameters = [](const LayerSpec& layer) {
+    .name = "recency", .make = MakeLayer<Recency>, .lower_step = LowerRecency, .parameters = [](const LayerSpec& layer) {
       return ParameterShape{.rows =
                                 static_cast<size_t>(layer.constant[0]) + 2 * layer.inputs[0].width};
     }};

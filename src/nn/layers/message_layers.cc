@@ -5,7 +5,6 @@
 
 #include "kernels/elementwise.h"
 #include "kernels/messages.h"
-#include "nn/dense_math.h"
 #include "nn/layer_kinds.h"
 #include "nn/pooling.h"
 
@@ -94,76 +93,22 @@ class NeighbourMax final : public Layer {
   }
 };
 
-// R-GCN. To its second input, it adds each relation's matrix times the mean of that relation's
-// messages from the first. The matrices are the rows of a sparse table.
-class Relations final : public Layer {
- public:
-  using Layer::Layer;
+ValueId LowerNeighbourSum(const LayerSpec& layer, const std::vector<ValueId>& inputs,
+                          StepProgram& program) {
+  const StepProgram::Lists lists = MessagesOf(layer, program);
+  const ValueId sums = program.SumBags(program.Entries(inputs[0], lists), lists.owners, lists.bags);
+  if (layer.width == layer.inputs[0].width) return sums;
+  const Axis senders = program.model().layers[layer.inputs[0].layer].axis;
+  return program.Concat({program.Matching(inputs[0], senders, layer.axis), sums});
+}
 
-  void Forward(const Chunk& chunk) override {
-    thread_local MatrixBuffer buffer;
-    const ConstMatrix in = chunk.Value(spec_.inputs[0]);
-    const Matrix out = chunk.Value(output_);
-    kernels::Copy(chunk.Value(spec_.inputs[1]), out);
-    Sized(chunk.activations[output_.layer].kept_buffer, chunk.lane().receivers.size(), in.cols);
-    ForEachRun(chunk, [&](const Run& run) {
-      kernels::Pool(in, run.messages, run.means);
-      const Matrix products = Zeroed(buffer, run.means.rows, out.cols);
-      AddProduct(run.means, run.matrix, products);
-      kernels::Scatter(products, run.receivers, out);
-    });
-    if (spec_.relu) Relu(out);
-  }
-
-  void Backward(const Chunk& chunk) override {
-    thread_local MatrixBuffer received_buffer;
-    thread_local MatrixBuffer back_buffer;
-    const Slice input = spec_.inputs[0];
-    const Matrix gradient = chunk.Gradient(output_);
-    if (spec_.relu) kernels::ReluBackward(chunk.Value(output_), gradient);
-    kernels::Add(gradient, chunk.Gradient(spec_.inputs[1]));
-    ForEachRun(chunk, [&](const Run& run) {
-      const Matrix received = Sized(received_buffer, run.means.rows, gradient.cols);
-      kernels::Pool(gradient, run.receivers, received);
-      float* slot = chunk.table_gradients[table_][chunk.slots(table_)[run.use]];
-      TransposedProduct(run.means, received, {slot, input.width, gradient.cols});
-      if (!Learns(model_, input)) return;
-      const Matrix back = Zeroed(back_buffer, run.means.rows, input.width);
-      AddProductWithTransposed(received, run.matrix, back);
-      kernels::Scatter(back, run.messages, chunk.Gradient(input));
-    });
-  }
-
- private:
-  // One relation's part in this layer.
-  struct Run {
-    size_t use;
-    ConstMatrix matrix;
-    kernels::Bags messages;
-    kernels::Bags receivers;
-    Matrix means;
-  };
-
-  void ForEachRun(const Chunk& chunk, FunctionRef<void(const Run&)> visit) const {
-    const GraphLane& lane = chunk.lane();
-    const size_t inputs = spec_.inputs[0].width;
-    const size_t receivers = chunk.RowsOn(spec_.axis).count;
-    const Matrix means = chunk.activations[output_.layer].kept_buffer.view().Cols(0, inputs);
-    size_t use = 0;
-    for (const auto& [relation, begin, end] : lane.runs) {
-      const uint32_t* first = &lane.receivers[begin];
-      const auto count =
-          static_cast<size_t>(std::lower_bound(first, first + (end - begin), receivers) - first);
-      if (count == 0) continue;
-      const float* row = chunk.weights[table_].view()[chunk.rows(table_)[use]];
-      visit({.use = use++,
-             .matrix = {row, inputs, spec_.width},
-             .messages = lane.messages.bags().From(begin),
-             .receivers = {first},
-             .means = means.Rows(begin, count)});
-    }
-  }
-};
+ValueId LowerNeighbourMax(const LayerSpec& layer, const std::vector<ValueId>& inputs,
+                          StepProgram& program) {
+  const StepProgram::Lists lists = MessagesOf(layer, program);
+  const ValueId largest =
+      program.KeepLargest(program.Entries(inputs[0], lists), lists.owners, lists.bags);
+  return program.SumBags(largest, lists.owners, lists.bags);
+}
 
 }  // namespace
 
@@ -173,8 +118,14 @@ void SumMessages(ConstMatrix in, const WeightedLists& messages, Matrix out) {
   kernels::SumBags(in, messages.bags(), out.Cols(self, in.cols));
 }
 
-const LayerKind kNeighbourSumLayer{.name = "neighbour_sum", .make = MakeLayer<NeighbourSum>};
-const LayerKind kNeighbourMaxLayer{.name = "neighbour_max", .make = MakeLayer<NeighbourMax>};
-const LayerKind kRelationsLayer{.name = "relations", .make = MakeLayer<Relations>};
+StepProgram::Lists MessagesOf(const LayerSpec& layer, StepProgram& program) {
+  const StepProgram::Source senders =
+      StepProgram::RowsOf(program.Value(layer.inputs[0]), program.DimensionOf(layer.inputs[0]));
+  return program.ListsOf(senders, program.DimensionOf(layer.axis),
+                         [](const Chunk& chunk) { return chunk.lane().messages.bags(); });
+}
+
+const LayerKind kNeighbourSumLayer{.name = "neighbour_sum", .make = MakeLayer<NeighbourSum>, .lower_step = LowerNeighbourSum, .joins_axes = true};
+const LayerKind kNeighbourMaxLayer{.name = "neighbour_max", .make = MakeLayer<NeighbourMax>, .lower_step = LowerNeighbourMax, .joins_axes = true};
 
 }  // namespace rowmill::nn

@@ -51,6 +51,21 @@ class SumItems final : public Layer {
   }
 };
 
+ValueId LowerItems(const LayerSpec& layer, const std::vector<ValueId>& /*inputs*/,
+                   StepProgram& program) {
+  const size_t field = layer.axis.index;
+  const ValueId rows = program.Gather(
+      program.RowsOf(program.model().fields[field].table), program.DimensionOf(layer.axis),
+      [field](const Chunk& chunk) { return chunk.BagsOf(field).Positions(chunk.count).data(); });
+  return program.Columns(rows, 0, layer.width);
+}
+
+ValueId LowerSumOfItems(const LayerSpec& layer, const std::vector<ValueId>& inputs,
+                        StepProgram& program) {
+  const Axis items = program.model().layers[layer.inputs[0].layer].axis;
+  return program.SumBags(inputs[0], program.ExampleOfItems(items), StepProgram::kExamples);
+}
+
 }  // namespace
 
 const LayerKind kItemsLayer{
@@ -69,6 +84,7 @@ const LayerKind kItemsLayer{
            const std::vector<ValueId>& /*inputs*/, Program& program) {
           return program.SequenceInput("items", layer.axis.index, layer.width);
         },
+    .lower_step = LowerItems,
     .feeds_tables = true,
     .takes_items = true};
 
@@ -84,6 +100,7 @@ const LayerKind kSumItemsLayer{.name = "sum_items",
                                      return program.SumSequence(program.Multiply(
                                          inputs[0], program.SequenceInput("is_item", field, 1)));
                                    },
+                               .lower_step = LowerSumOfItems,
                                .joins_axes = true};
 
 }  // namespace rowmill::nn

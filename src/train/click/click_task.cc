@@ -8,7 +8,6 @@
 #include "data/dataset/epochs.h"
 #include "data/source/record_sample.h"
 #include "nn/network.h"
-#include "nn/packed_step.h"
 #include "train/click/click_plan.h"
 #include "train/trainer.h"
 #include "train/training_task.h"
@@ -18,26 +17,14 @@ namespace {
 
 class ClickTask final : public TrainingTask {
  public:
-  // Without a `device` it trains on the CPU. It always evaluates there.
-  ClickTask(ClickPlan plan, store::Worker& worker, ThreadPool& pool, Device* device)
+  ClickTask(ClickPlan plan, store::Worker& worker, ThreadPool& pool)
       : plan_(std::move(plan)),
         is_chief_(worker.is_chief()),
         own_lanes_(LanesOf(worker.rank(), worker.size(),
                            static_cast<uint32_t>(plan_.options.steps.lanes.value()))),
         pool_(pool),
-        device_(device),
         network_(plan_.manifest.architecture, pool, plan_.options.steps.ProductPrecision()),
-        scorer_(plan_.manifest, plan_.options.reading, worker, pool) {
-    if (device == nullptr) return;
-    for (const nn::LayerSpec& layer : plan_.manifest.architecture.layers) {
-      if (layer.kind->is_random)
-        throw InputError("a model with {} trains only on --device cpu", layer.kind->name);
-    }
-    if (plan_.manifest.schema.targets.size() > 1)
-      throw InputError("a model of several labels trains only on --device cpu");
-    device->Load(plan_.manifest.architecture, plan_.options.steps.ProductPrecision());
-    plan_.description.push_back("computing on " + device->Report().name);
-  }
+        scorer_(plan_.manifest, plan_.options.reading, worker, pool) {}
 
   RunPlan& plan() override { return plan_; }
   const RunOptions& options() const override { return plan_.options; }
@@ -74,19 +61,31 @@ class ClickTask final : public TrainingTask {
 
   double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
                const nn::TrainingStep& step, std::vector<MatrixBuffer>& gradients) override {
-    if (device_ != nullptr && batch.examples != 0) {
-      step.after_forward();
-      return TrainOnDevice(batch, weights, step.scale, gradients);
-    }
     nn::TrainingStep own = step;
     own.after_forward = [&] {
       step.after_forward();
-      if (is_chief_) Remember(batch, network_.logits());
+      NotePredictions(batch, network_.logits());
     };
     return network_.Train(batch, weights, own, gradients);
   }
 
-  bool trains_on_the_cpu() const override { return device_ == nullptr; }
+  const nn::Architecture& architecture() const override { return network_.architecture(); }
+
+  // Each example as it was predicted before it was learnt from.
+  void NotePredictions(const data::Batch& batch, ConstMatrix outputs) override {
+    constexpr size_t kRecentFloats = 3 << 15;
+    if (!is_chief_) return;
+    const ConstMatrix labels = batch.labels.view();
+    const size_t width = 1 + outputs.cols + labels.cols;
+    for (size_t i = 0; i < batch.examples; ++i, next_recent_ += width) {
+      if (next_recent_ >= kRecentFloats) next_recent_ = 0;
+      if (next_recent_ == recent_.size()) recent_.resize(next_recent_ + width);
+      float* example = &recent_[next_recent_];
+      *example++ = batch.WeightOf(i);
+      for (size_t c = 0; c < outputs.cols; ++c) *example++ = outputs[i][c];
+      for (size_t c = 0; c < labels.cols; ++c) *example++ = labels[i][c];
+    }
+  }
 
   store::LabelStats LabelsOf(const data::Batch& batch) const override {
     const ConstMatrix labels = batch.labels.view();
@@ -182,35 +181,10 @@ class ClickTask final : public TrainingTask {
         pool_);
   }
 
-  double TrainOnDevice(const data::Batch& batch, std::span<const MatrixBuffer> weights, float scale,
-                       std::vector<MatrixBuffer>& gradients) {
-    const nn::PackedStep step(plan_.manifest.architecture, batch, weights, pool_);
-    const Device::Result result = device_->Train(step, scale);
-    const bool finite = step.Unpack(result.row_gradients, result.dense_gradients, gradients);
-    if (is_chief_) Remember(batch, result.logits);
-    return finite && std::isfinite(result.loss) ? result.loss : std::nan("");
-  }
-
-  // Each example as it was predicted before it was learnt from.
-  void Remember(const data::Batch& batch, ConstMatrix outputs) {
-    constexpr size_t kRecentFloats = 3 << 15;
-    const ConstMatrix labels = batch.labels.view();
-    const size_t width = 1 + outputs.cols + labels.cols;
-    for (size_t i = 0; i < batch.examples; ++i, next_recent_ += width) {
-      if (next_recent_ >= kRecentFloats) next_recent_ = 0;
-      if (next_recent_ == recent_.size()) recent_.resize(next_recent_ + width);
-      float* example = &recent_[next_recent_];
-      *example++ = batch.WeightOf(i);
-      for (size_t c = 0; c < outputs.cols; ++c) *example++ = outputs[i][c];
-      for (size_t c = 0; c < labels.cols; ++c) *example++ = labels[i][c];
-    }
-  }
-
   ClickPlan plan_;
   bool is_chief_;
   LaneRange own_lanes_;
   ThreadPool& pool_;
-  Device* device_;
   nn::Network network_;
   eval::Scorer scorer_;
   std::optional<data::Epochs> epochs_;
@@ -223,14 +197,11 @@ class ClickTask final : public TrainingTask {
 }  // namespace
 
 TrainResult Train(const TrainOptions& options, store::Worker& worker, io::FileSystem& files,
-                  ThreadPool& pool, Device* device) {
+                  ThreadPool& pool, const WorkerDevice& device) {
   const auto plan = [&](const checkpoint::ModelDirectory& out) {
-    return std::make_unique<ClickTask>(PlanClicks(options, out, worker, pool), worker, pool,
-                                       device);
+    return std::make_unique<ClickTask>(PlanClicks(options, out, worker, pool), worker, pool);
   };
-  TrainResult result = PlanAndTrain(options.out, plan, worker, files, pool);
-  if (device != nullptr) result.device = device->Report();
-  return result;
+  return PlanAndTrain(options.out, plan, worker, files, pool, device);
 }
 
 }  // namespace rowmill::train

@@ -62,6 +62,8 @@ class GraphTask final : public TrainingTask {
     return network_.TrainLanes(static_cast<const nn::GraphBatch&>(batch), weights, step, gradients);
   }
 
+  const nn::Architecture& architecture() const override { return network_.architecture(); }
+
   store::LabelStats LabelsOf(const data::Batch& batch) const override {
     store::LabelStats stats;
     if (!model_.is_supervised() || model_.multi_label || model_.is_regression()) return stats;
@@ -143,12 +145,12 @@ class GraphTask final : public TrainingTask {
 
 TrainResult TrainGraph(const GraphTrainOptions& options, const graph::Graph& graph,
                        store::Worker& worker, io::FileSystem& files, ThreadPool& pool,
-                       const std::function<std::vector<store::TaskReport>()>& graph_servers) {
+                       const std::function<std::vector<store::TaskReport>()>& graph_servers, const WorkerDevice& device) {
   const auto plan = [&](const checkpoint::ModelDirectory& out) {
     return std::make_unique<GraphTask>(PlanGraph(options, graph, out), graph, worker, pool,
                                        graph_servers);
   };
-  return PlanAndTrain(options.out, plan, worker, files, pool);
+  return PlanAndTrain(options.out, plan, worker, files, pool, device);
 }
 
 }  // namespace rowmill::train

@@ -67,6 +67,8 @@ class RecommenderTask final : public TrainingTask {
                                gradients);
   }
 
+  const nn::Architecture& architecture() const override { return network_.architecture(); }
+
   eval::Evaluation Validate() override {
     if (!plan_.held_out) return {Score(plan_.catalogue.histories, plan_.valid)};
     return {Score(plan_.held_out->rest, plan_.held_out->items)};
@@ -130,11 +132,11 @@ class RecommenderTask final : public TrainingTask {
 }  // namespace
 
 TrainResult TrainRecommender(const RecommenderOptions& options, store::Worker& worker,
-                             io::FileSystem& files, ThreadPool& pool) {
+                             io::FileSystem& files, ThreadPool& pool, const WorkerDevice& device) {
   const auto plan = [&](const checkpoint::ModelDirectory& out) {
     return std::make_unique<RecommenderTask>(PlanRecommender(options, out), worker, pool);
   };
-  return PlanAndTrain(options.out, plan, worker, files, pool);
+  return PlanAndTrain(options.out, plan, worker, files, pool, device);
 }
 
 }  // namespace rowmill::train

@@ -1,0 +1,77 @@
+#include "train/stepper.h"
+
+#include <utility>
+#include <vector>
+
+namespace rowmill::train {
+namespace {
+
+class CpuStepper final : public Stepper {
+ public:
+  CpuStepper(TrainingTask& task, store::Worker& worker)
+      : task_(task), worker_(worker), steps_dense_(worker.tables().is_local()) {}
+
+  void BeginPass() override {
+    has_packed_dense_ = false;
+    if (!steps_dense_) return;
+    const store::Pull dense{.absent = table::Absent::kZero, .weights = &weights_};
+    worker_.tables().Exchange(nullptr, &dense);
+  }
+
+  void Pull(const data::Batch& batch, uint64_t /*step*/) override {
+    const store::Pull pull = PullOf(batch);
+    worker_.tables().Exchange(nullptr, &pull);
+  }
+
+  double Compute(const data::Batch& batch, const data::Batch* /*next*/, uint64_t number,
+                 store::LabelStats& labels) override {
+    nn::TrainingStep step = DescribeStep(task_.options().steps, worker_, number);
+    if (steps_dense_) {
+      step.update_dense = [this, number](size_t table, size_t first_row, ConstMatrix gradient) {
+        worker_.tables().StepDense(table, first_row, gradient, number, weights_[table].view());
+      };
+      step.has_packed_dense = std::exchange(has_packed_dense_, true);
+    }
+    step.after_forward = [&] { labels = task_.LabelsOf(batch); };
+    return task_.Train(batch, weights_, step, gradients_);
+  }
+
+  store::StepReport Exchange(store::Push push, const data::Batch* next) override {
+    push.gradients = gradients_;
+    push.dense = !steps_dense_;
+    if (next == nullptr) return worker_.tables().Exchange(&push, nullptr);
+    const store::Pull pull = PullOf(*next);
+    return worker_.tables().Exchange(&push, &pull);
+  }
+
+ private:
+  store::Pull PullOf(const data::Batch& batch) {
+    return {.keys = batch.tables, .dense = !steps_dense_, .weights = &weights_};
+  }
+
+  TrainingTask& task_;
+  store::Worker& worker_;
+  // Whether the dense weights are updated while the step is computed. See TrainingStep.
+  const bool steps_dense_;
+  bool has_packed_dense_ = false;
+  std::vector<MatrixBuffer> weights_;
+  std::vector<MatrixBuffer> gradients_;
+};
+
+}  // namespace
+
+// Every example weighs the same, in a short last batch too.
+nn::TrainingStep DescribeStep(const StepOptions& options, const store::Worker& worker,
+                              uint64_t step) {
+  const auto lanes = static_cast<uint32_t>(options.lanes.value());
+  return {
+      .scale = 1 / static_cast<float>(options.batch.value()),
+      .random = Random(static_cast<uint64_t>(options.seed.value()), Purpose::kDropout, step - 1),
+      .first_lane = LanesOf(worker.rank(), worker.size(), lanes).begin};
+}
+
+std::unique_ptr<Stepper> MakeCpuStepper(TrainingTask& task, store::Worker& worker) {
+  return std::make_unique<CpuStepper>(task, worker);
+}
+
+}  // namespace rowmill::train
