@@ -38,7 +38,9 @@ class PythonDevice final : public train::Device {
   }
 
   std::string Offer(const std::string& host) override { return Call<std::string>("offer", host); }
-  bool Start(const std::vector<std::string>& offers) override { return Call<bool>("start", offers); }
+  bool Start(const std::vector<std::string>& offers) override {
+    return Call<bool>("start", offers);
+  }
   uint64_t SpareBytes() const override { return Call<uint64_t>("spare_bytes"); }
   void Load(const std::string& layout) override { Call("load", layout); }
 

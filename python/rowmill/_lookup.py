@@ -7,10 +7,10 @@ import numpy as np
 from rowmill import _core
 from rowmill._ids import Floats
 
-Inputs = dict[str, Floats]
+Inputs = Mapping[str, Floats]
 
 
-def joined(batches: Sequence[Mapping[str, Floats]]) -> Inputs:
+def joined(batches: Sequence[Inputs]) -> Inputs:
     if not batches:
         raise _core.InputError("there are no examples")
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

@@ -67,14 +67,18 @@ class Step:
         # These are put in the cache as they arrive, and are no input of the step.
         self.entering = {i for group in self.groups for pair in group.entering for i in pair}
 
-    def weights(self, ops: Arrays, arrays: Sequence[Tensor], kept: Sequence[Tensor]) -> list[Tensor]:
+    def weights(
+        self, ops: Arrays, arrays: Sequence[Tensor], kept: Sequence[Tensor]
+    ) -> list[Tensor]:
         """A matrix for each group."""
         matrices = []
         for group, rows in zip(self.groups, kept):
             parts = [arrays[index] for index in group.streamed]
             if group.kept_rows:
                 own = rows[:, : group.width]
-                parts.append(own if group.slots is None else ops.take_rows(own, arrays[group.slots]))
+                parts.append(
+                    own if group.slots is None else ops.take_rows(own, arrays[group.slots])
+                )
             matrices.append(ops.xp.concatenate(parts))
         return matrices
 

@@ -47,7 +47,9 @@ class UpdateRule(NamedTuple):
             case "rowwise-adagrad":
                 parts = [slice(self.split), slice(self.split, None)][0 if self.split else 1 :]
                 sums = state + ops.concat([squares[:, part].mean(1)[:, None] for part in parts])
-                steps = [over_root(gradient[:, part], sums[:, i, None]) for i, part in enumerate(parts)]
+                steps = [
+                    over_root(gradient[:, part], sums[:, i, None]) for i, part in enumerate(parts)
+                ]
                 return ops.concat([weights - rate * ops.concat(steps), sums])
             case "adam":
                 mean = self.beta1 * first + (1 - self.beta1) * gradient

@@ -50,10 +50,10 @@ std::optional<CommandResult> RunGraphTraining(GraphTrainRequest request,
     // Reading the graph may take long, so the folder and the files are checked first.
     train::RequireRoom(options, checkpoint::ModelDirectory(io::SystemFiles(), options.out));
     for (const std::vector<std::string>& patterns : inputs) data::FindInputFiles(patterns);
-  const train::WorkerDevice device = OpenDevice(request.device, worker, front_end.open_device);
-    const train::TrainResult result =
-        train::TrainGraph(options, job.graph(pool), worker, io::SystemFiles(), pool,
-                          [&] { return job.GraphServerReports(); }, device);
+    const train::WorkerDevice device = OpenDevice(request.device, worker, front_end.open_device);
+    const train::TrainResult result = train::TrainGraph(
+        options, job.graph(pool), worker, io::SystemFiles(), pool,
+        [&] { return job.GraphServerReports(); }, device);
     Json json = ToJson(result);
     const graph::GraphSummary& summary = job.graph(pool).summary();
     json["skipped_lines"] = summary.skipped_lines;

@@ -58,8 +58,7 @@ std::vector<float> Predictor::Contributions(const ScoringOptions& options) {
   return all;
 }
 
-void Predictor::LookUp(const ScoringOptions& options,
-                       eval::InputVisitor visit) {
+void Predictor::LookUp(const ScoringOptions& options, eval::InputVisitor visit) {
   Score(options, [&](eval::Scorer& scorer, const std::vector<data::InputFile>& files) {
     scorer.LookUp(files, visit);
   });

@@ -90,7 +90,7 @@ Json ToJson(const train::TrainResult& result) {
                       {"bytes_sent", device->bytes_sent},
                       {"bytes_received", device->bytes_received},
                       {"row_bytes", device->row_bytes},
-{"dense_bytes", device->dense_bytes},
+                      {"dense_bytes", device->dense_bytes},
                       {"compilations", device->compilations}};
   }
   return json;

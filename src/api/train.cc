@@ -10,8 +10,7 @@ CommandResult TrainAs(store::Worker& worker, const TrainRequest& request, const 
   const train::WorkerDevice device = OpenDevice(request.device, worker, front_end.open_device);
   train::TrainOptions options = request.training;
   options.is_on_devices = device.keeps_dense;
-  const train::TrainResult result =
-      train::Train(options, worker, io::SystemFiles(), pool, device);
+  const train::TrainResult result = train::Train(options, worker, io::SystemFiles(), pool, device);
   if (worker.is_chief()) WarnOfSkipped(result.state.skipped);
   return {.json = ToJson(result), .text = Summary(result, request.training.out)};
 }

@@ -174,15 +174,15 @@ Evaluation Scorer::Measure(data::RecordStream& records, bool is_training_input, 
   return Decode<Evaluation>(chiefs);
 }
 
-void Scorer::LookUp(const std::vector<data::InputFile>& files,
-                    InputVisitor visit) {
+void Scorer::LookUp(const std::vector<data::InputFile>& files, InputVisitor visit) {
   nn::RequireNoSequences(manifest_.architecture);
   data::RecordReader reader(files, ReadingEveryRow({}));
   PullDense();
   ForEachBatch(reader, false, {}, [&](const data::Batch& batch) {
     ThrowIfInterrupted();
     const nn::Architecture& model = manifest_.architecture;
-    visit(nn::PoolInputs(model, batch, weights_, pool_), std::span(weights_).subspan(model.sparse_tables()));
+    visit(nn::PoolInputs(model, batch, weights_, pool_),
+          std::span(weights_).subspan(model.sparse_tables()));
   });
 }
 

@@ -67,8 +67,7 @@ class Scorer {
   Evaluation Evaluate(data::RecordStream& records);
 
   // Looks the records' rows up, and leaves the layers to `visit`. For a worker that is alone.
-  void LookUp(const std::vector<data::InputFile>& files,
-              InputVisitor visit);
+  void LookUp(const std::vector<data::InputFile>& files, InputVisitor visit);
 
   // These are about which columns matter. Any worker may call them alone.
 

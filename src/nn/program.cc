@@ -106,7 +106,20 @@ ValueId Program::Reshape(ValueId x, size_t width) {
 }
 
 Json Program::ToJson() const {
-  constexpr std::array kNames = {"input", "parameters", "columns", "concat", "add", "subtract", "multiply", "affine", "rescale", "fold", "pair_dots", "inverse_root", "exp", "log_sum_exp", "reshape", "feed", "weights", "rows", "take", "sum_bags", "keep_largest", "softmax_of_bags", "tile_products", "leaky_relu", "softplus", "one_hot", "bits"};
+  constexpr std::array kNames = {"input",         "parameters",
+                                 "columns",       "concat",
+                                 "add",           "subtract",
+                                 "multiply",      "affine",
+                                 "rescale",       "fold",
+                                 "pair_dots",     "inverse_root",
+                                 "exp",           "log_sum_exp",
+                                 "reshape",       "feed",
+                                 "weights",       "rows",
+                                 "take",          "sum_bags",
+                                 "keep_largest",  "softmax_of_bags",
+                                 "tile_products", "leaky_relu",
+                                 "softplus",      "one_hot",
+                                 "bits"};
   Json list = Json::array();
   for (const Operation& each : operations_) {
     list.push_back({{"type", kNames[each.type]},
@@ -117,9 +130,9 @@ Json Program::ToJson() const {
                     {"relu", each.relu},
                     {"factor", each.factor},
                     {"shift", each.shift},
-{"first", each.first},
-{"dimension", each.dimension},
-{"transposed", each.transposed}});
+                    {"first", each.first},
+                    {"dimension", each.dimension},
+                    {"transposed", each.transposed}});
   }
   return list;
 }

@@ -17,8 +17,8 @@ StepFeed::StepFeed(const StepProgram& program, const data::Batch& batch, const T
                   .first = first,
                   .count = batch.lane_starts[index + 1] - first,
                   .step = &step,
-                  .sampled = model.is_for_clicks() ? nullptr
-                                                   : &static_cast<const SampledBatch&>(batch),
+                  .sampled =
+                      model.is_for_clicks() ? nullptr : &static_cast<const SampledBatch&>(batch),
                   .lane_index = index},
         .rows = std::vector<RowRange>(sizes_.size()),
         .places = places});

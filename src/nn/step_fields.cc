@@ -34,7 +34,8 @@ StepProgram::Fields StepProgram::PoolFields() {
   const auto group_of = [&](size_t field) { return group_of_table_[specs[field].table]; };
   if (specs.empty()) {
     const auto zeros = [&](size_t width) {
-      return Floats(kExamples, width, [](const FedLane& /*lane*/, Matrix out) { kernels::Zero(out); });
+      return Floats(kExamples, width,
+                    [](const FedLane& /*lane*/, Matrix out) { kernels::Zero(out); });
     };
     return {zeros(0), zeros(model_.first_order_width()), zeros(model_.dim)};
   }
@@ -56,8 +57,8 @@ StepProgram::Fields StepProgram::PoolSingles(size_t first, size_t count) {
   const ValueId places = Indexes(kExamples, count, [first](const FedLane& lane, IndexMatrix out) {
     for (size_t column = 0; column < out.cols; ++column) {
       const uint32_t* own = lane.chunk.BagsOf(first + column).positions;
-      const Placement place{
-          .places = lane.places[lane.chunk.model.fields[first + column].table].data()};
+      const Placement place{.places =
+                                lane.places[lane.chunk.model.fields[first + column].table].data()};
       for (size_t i = 0; i < out.rows; ++i) out[i][column] = place(own[i]);
     }
   });

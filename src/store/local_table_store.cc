@@ -422,8 +422,9 @@ void LocalTableStore::Write(const std::string& table, const Edit& edit) {
 TableStore::Contents LocalTableStore::Read(const std::string& table, bool state) {
   if (const std::shared_lock using_tables(gate_); dense_.contains(table))
     return ContentsOf(dense_.at(table), dense_.at(table).weights().rows, state);
-  return With(table,
-              [&](const Entry& entry) { return ContentsOf(entry.table, entry.table.size(), state); });
+  return With(table, [&](const Entry& entry) {
+    return ContentsOf(entry.table, entry.table.size(), state);
+  });
 }
 
 std::vector<checkpoint::ShardInfo> LocalTableStore::Save(std::span<const Naming> tables,

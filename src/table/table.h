@@ -61,8 +61,8 @@ class Table final : public Savable {
 
   // Copies the weights of `keys` to `out`. Never changes the table.
   void Pull(std::span<const Key> keys, const uint32_t* rows, Absent absent, Matrix out) const;
-  // Fetch and Pull at once, for training. If `out` is wider than the weights, it gets the state too,
-  // and the rows must then be there, in fp32.
+  // Fetch and Pull at once, for training. If `out` is wider than the weights, it gets the state
+  // too, and the rows must then be there, in fp32.
   void Read(std::span<const Key> keys, Matrix out);
 
   // Takes optimizer step number `step`, counted from 1, on each key's row. Absent keys are counted.

@@ -34,7 +34,8 @@ class StepLoop {
  public:
   // `step` is that of the weights in the tables, which the loop advances. Hooks are called in
   // order.
-  StepLoop(TrainingTask& task, Stepper& stepper, store::Worker& worker, uint64_t& step, std::vector<StepHook*> hooks);
+  StepLoop(TrainingTask& task, Stepper& stepper, store::Worker& worker, uint64_t& step,
+           std::vector<StepHook*> hooks);
 
   // Takes a step on each of the source's batches.
   void Run(data::Source& source);

@@ -33,8 +33,8 @@ constexpr double kSecondsBetweenNotes = 10;
 // use.
 class Trainer final : private StepHook {
  public:
-  Trainer(TrainingTask& task, Stepper& stepper, checkpoint::ModelDirectory& out, store::Worker& worker,
-          ThreadPool& pool, std::optional<uint64_t> first_resumed_from)
+  Trainer(TrainingTask& task, Stepper& stepper, checkpoint::ModelDirectory& out,
+          store::Worker& worker, ThreadPool& pool, std::optional<uint64_t> first_resumed_from)
       : task_(task),
         stepper_(stepper),
         plan_(task.plan()),

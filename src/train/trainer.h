@@ -49,7 +49,8 @@ struct TrainResult {
 TrainResult PlanAndTrain(
     const std::string& folder,
     FunctionRef<std::unique_ptr<TrainingTask>(const checkpoint::ModelDirectory& out)> plan,
-    store::Worker& worker, io::FileSystem& files, ThreadPool& pool, const WorkerDevice& device = {});
+    store::Worker& worker, io::FileSystem& files, ThreadPool& pool,
+    const WorkerDevice& device = {});
 
 // The same for a click model, in click/click_task.cc.
 TrainResult Train(const TrainOptions& options, store::Worker& worker, io::FileSystem& files,

@@ -170,7 +170,7 @@ def test_graph_networks(label, options, graph):
     if label is not None:
         nodes = nodes.assign(label=labels[label])
     options = options | {"dim": 8, "epochs": 2, "batch": 64, "quiet": True}
-    options |= {"dropout": 0.25, "dense_optimizer": "sgd", "dense_lr": 0.3}
+    options |= {"dropout": 0.25, "dense_optimizer": "sgd", "dense_lr": 0.3 if label else 0.01}
     native = rowmill.graph.train(edges, nodes, **options)
     expected = native.embeddings(edges, nodes)["embedding"]
     for device in DEVICES if options["model"] in ("gat", "rgcn") else ["cuda"]:
@@ -263,10 +263,12 @@ def test_workers_sum_dense_gradients_among_themselves(device, rows, out, spawn):
     options = LISTS | {"hidden": 32, "dim": 4, "epochs": 2, "batch": 64, "checkpoint_every": 5}
     line = ["train", "--data", rows, "--out", out, "--device", device, "--json", *flags_of(options)]
     job = spawn("-m", "rowmill", *line, "--workers", 2, "--servers", 2, JAX_NUM_CPU_DEVICES=2)
-    result = json.loads(finish(job))
+    result = json.loads(finish(job).splitlines()[-1])  # Simulated cores announce themselves.
     alone = train(rows, device=device, checkpoint_every=5)
     assert result["device"]["dense_bytes"] == alone.result["device"]["dense_bytes"]
-    np.testing.assert_allclose(rowmill.load(out).predict(rows), train(rows).predict(rows), atol=1e-4)
+    np.testing.assert_allclose(
+        rowmill.load(out).predict(rows), train(rows).predict(rows), atol=1e-4
+    )
 
 
 def await_checkpoint(out, child):

@@ -1,6 +1,7 @@
 """The built-in models on a TPU. A worker shares its examples out among its own host's cores."""
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
@@ -77,6 +78,7 @@ def _output_to_stderr() -> Iterator[None]:
     try:
         yield
     finally:
+        ctypes.CDLL(None).fflush(None)
         os.dup2(output, 1)
         os.close(output)
 
@@ -99,7 +101,9 @@ class JaxTower(Tower[JaxStage]):
 
     def spare_bytes(self) -> int:
         stats = self._mesh.devices[0].memory_stats()
-        return (stats["bytes_limit"] - stats["bytes_in_use"]) // 2 if stats else STAND_IN_SPARE_BYTES
+        return (
+            (stats["bytes_limit"] - stats["bytes_in_use"]) // 2 if stats else STAND_IN_SPARE_BYTES
+        )
 
     def _identity(self) -> dict[str, Any]:
         # A process can join others only once, and before it has used JAX.
@@ -110,15 +114,15 @@ class JaxTower(Tower[JaxStage]):
         self._listener.close()
         host = offers[0]["host"]
         address = f"{f'[{host}]' if ':' in host else host}:{offers[0]['port']}"
-        # The cluster handles SIGTERM and lost workers itself.
+        # SIGTERM is the engine's to handle.
         jax.config.update("jax_enable_preemption_service", False)
-        jax.config.update("jax_enable_recoverability", True)
         jax.distributed.initialize(
             address,
             len(offers),
             self._rank,
             cluster_detection_method="deactivate",
             coordinator_bind_address=address,
+            shutdown_timeout_seconds=60,
         )
         self._has_joined = True
 

@@ -93,7 +93,9 @@ class TorchTower(Tower[TorchStage]):
         return torch.cuda.stream(getattr(self, name)) if self._is_gpu else contextlib.nullcontext()
 
     def spare_bytes(self) -> int:
-        return torch.cuda.mem_get_info(self._device)[0] // 2 if self._is_gpu else STAND_IN_SPARE_BYTES
+        return (
+            torch.cuda.mem_get_info(self._device)[0] // 2 if self._is_gpu else STAND_IN_SPARE_BYTES
+        )
 
     def _identity(self) -> dict[str, Any]:
         gpu = str(torch.cuda.get_device_properties(self._device).uuid) if self._is_gpu else ""
@@ -112,7 +114,8 @@ class TorchTower(Tower[TorchStage]):
         )
         # NCCL refuses workers that share a GPU.
         if self._is_gpu and len({offer["gpu"] for offer in offers}) == size:
-            self._group = dist.ProcessGroupNCCL(store, self._rank, size, _TIMEOUT)
+            nccl = dist.ProcessGroupNCCL
+            self._group = nccl(store, self._rank, size, nccl.Options())
             return
         gloo: Any = dist.ProcessGroupGloo
         options = gloo._Options()
@@ -128,7 +131,9 @@ class TorchTower(Tower[TorchStage]):
         self._ops = TorchArrays(self._device, self._step.bf16)
         with self._on_stream("_copying"):
             self._kept = [
-                torch.empty(group.kept_rows, group.kept_width, dtype=torch.float32, device=self._device)
+                torch.empty(
+                    group.kept_rows, group.kept_width, dtype=torch.float32, device=self._device
+                )
                 for group in self._step.groups
             ]
             for rows in self._kept:
@@ -168,7 +173,8 @@ class TorchTower(Tower[TorchStage]):
     @torch.enable_grad()
     def _differentiate(self, stage: TorchStage) -> Gradients:
         weights = [
-            each.requires_grad_() for each in self._step.weights(self._ops, stage.arrays, self._kept)
+            each.requires_grad_()
+            for each in self._step.weights(self._ops, stage.arrays, self._kept)
         ]
         loss, logits = self._step.loss(self._ops, stage.room, stage.arrays, weights)
         gradients = torch.autograd.grad(loss, weights, allow_unused=True, materialize_grads=True)
@@ -212,7 +218,9 @@ class TorchTower(Tower[TorchStage]):
 
     def _fetch(self, stage: TorchStage, name: int | str, values: Tensor, rows: int) -> Floats:
         if name not in stage.fetched:
-            stage.fetched[name] = torch.empty(values.shape, dtype=torch.float32, pin_memory=self._is_gpu)
+            stage.fetched[name] = torch.empty(
+                values.shape, dtype=torch.float32, pin_memory=self._is_gpu
+            )
         return stage.fetched[name][:rows].copy_(values[:rows], non_blocking=True).numpy()
 
     def _capture(self, stage: TorchStage) -> None:

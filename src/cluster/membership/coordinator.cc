@@ -182,7 +182,7 @@ void Coordinator::BeginSessionIfReady() {
 
 void Coordinator::BeginSession(std::vector<Task*> members) {
   members_ = std::move(members);
-  session_ = {.job = Mix(version_) | 1,
+  session_ = {.job = job_ != 0 ? job_ : Mix(version_) | 1,
               .workers = std::max(1U, static_cast<uint32_t>(members_.size())),
               .is_first = last_session_ == 0};
   // A worker that is away may know of later sessions of an earlier coordinator than the others do.
@@ -192,11 +192,13 @@ void Coordinator::BeginSession(std::vector<Task*> members) {
     task.joins_late = false;
     if (name.role == Role::kServer)
       session_.server_incarnations.push_back(task.heartbeat ? task.heartbeat->incarnation : 1);
-    if (task.is_away || !task.heartbeat) continue;
+    if (!task.heartbeat) continue;
     const Heartbeat& heartbeat = *task.heartbeat;
-    if (heartbeat.job != 0) session_.job = heartbeat.job;
+    if (heartbeat.job != 0) session_.job = heartbeat.job;  // Even one that has left may know it.
+    if (task.is_away) continue;
     session_.isa = session_.isa.empty() ? heartbeat.isa : CommonIsa(session_.isa, heartbeat.isa);
   }
+  job_ = session_.job;
   can_catch_up_ = has_newcomers_ = false;
   on_change_();
   TellAll();
@@ -275,6 +277,8 @@ void Coordinator::Tell(Task& task) {
   if (!task.held) return;
   HeartbeatReply reply{.version = version_, .has_newcomers = has_newcomers_, .outcome = outcome_};
   if (task.rank || task.name.role != Role::kWorker) reply.session = session_;
+  // A worker that still waits for its first session may be the one to tell a new coordinator.
+  reply.session.job = job_;
   reply.session.rank = task.rank.value_or(0);
   reply.session.epoch = task.epoch;
   reply.session.joins_late = task.joins_late;

@@ -93,6 +93,7 @@ class Coordinator {
   std::vector<Task*> members_;  // The workers of the session, by rank.
   uint64_t version_;
   uint64_t last_session_ = 0;
+  uint64_t job_ = 0;  // Of the last session.
   Session session_;
   bool has_newcomers_ = false;
   // Since when the job has had too few workers, or else enough.

@@ -52,7 +52,7 @@ void CoordinatorClient::OnReply(const CallResult& result, bool reported_end) {
   heard_at_ = transport_.Now();
   ever_heard_ = true;
   named_as_silent_ = false;
-  if (last_reply_.session.number != 0) heartbeat_.job = last_reply_.session.job;
+  if (last_reply_.session.job != 0) heartbeat_.job = last_reply_.session.job;
   if (last_reply_.outcome.kind != Outcome::kNone && outcome_.kind != Outcome::kDone) {
     if (!ended()) ended_at_ = heard_at_;
     outcome_ = last_reply_.outcome;

@@ -37,8 +37,8 @@ class NodeLabelHead final : public nn::Head {
     std::vector<float> logit_gradients(outputs.cols);
     for (size_t i = 0; i < chunk.count; ++i) {
       const uint32_t seed = chunk.subgraph().seeds[i];
-      losses[i] +=
-          nn::LabelLoss(multi_label_, {outputs[seed], outputs.cols}, LabelsOf(chunk, i), logit_gradients);
+      losses[i] += nn::LabelLoss(multi_label_, {outputs[seed], outputs.cols}, LabelsOf(chunk, i),
+                                 logit_gradients);
       for (size_t c = 0; c < outputs.cols; ++c)
         gradients[seed][c] += logit_gradients[c] * chunk.step->scale;
     }
@@ -54,13 +54,14 @@ class NodeLabelHead final : public nn::Head {
       return nn::LowerLoss({data::Task::kMulticlass}, logits, label_of, program);
     }
     // -1 for a class that the node has, 1 for the others, and 0 for padding.
-    const ValueId signs = program.Floats(
-        StepProgram::kExamples, outputs_.width, [](const nn::FedLane& lane, Matrix out) {
-          std::fill_n(out.data, out.rows * out.cols, 1.0F);
-          for (size_t i = 0; i < out.rows; ++i) {
-            for (const table::Key label : LabelsOf(lane.chunk, i)) out[i][label] = -1;
-          }
-        });
+    const ValueId signs = program.Floats(StepProgram::kExamples, outputs_.width,
+                                         [](const nn::FedLane& lane, Matrix out) {
+                                           std::fill_n(out.data, out.rows * out.cols, 1.0F);
+                                           for (size_t i = 0; i < out.rows; ++i) {
+                                             for (const table::Key label : LabelsOf(lane.chunk, i))
+                                               out[i][label] = -1;
+                                           }
+                                         });
     return program.Multiply(program.Softplus(program.Multiply(logits, signs)),
                             program.Multiply(signs, signs));
   }

@@ -241,7 +241,8 @@ class LoweredSoftmax {
 
 class SampledSoftmax final : public nn::Head {
  public:
-  SampledSoftmax(nn::Slice users, float temperature, size_t most_negatives) : users_(users), temperature_(temperature), most_negatives_(most_negatives) {}
+  SampledSoftmax(nn::Slice users, float temperature, size_t most_negatives)
+      : users_(users), temperature_(temperature), most_negatives_(most_negatives) {}
 
   bool sees_lane() const override { return true; }
 
@@ -262,7 +263,8 @@ class SampledSoftmax final : public nn::Head {
 
 }  // namespace
 
-std::shared_ptr<const nn::Head> MakeSampledSoftmax(nn::Slice users, float temperature, size_t most_negatives) {
+std::shared_ptr<const nn::Head> MakeSampledSoftmax(nn::Slice users, float temperature,
+                                                   size_t most_negatives) {
   return std::make_shared<SampledSoftmax>(users, temperature, most_negatives);
 }
 

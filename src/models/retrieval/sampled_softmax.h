@@ -9,6 +9,7 @@ namespace rowmill::models {
 
 // It is for a TowerBatch. A logit is the cosine of a user and an item, over the temperature,
 // plus the item's offset.
-std::shared_ptr<const nn::Head> MakeSampledSoftmax(nn::Slice users, float temperature, size_t most_negatives);
+std::shared_ptr<const nn::Head> MakeSampledSoftmax(nn::Slice users, float temperature,
+                                                   size_t most_negatives);
 
 }  // namespace rowmill::models

@@ -88,7 +88,8 @@ nn::Architecture TwoTowers::Describe() const {
                                        .width = dim(),
                                        .inputs = parts,
                                        .constant = std::vector<double>(dim())});
-  model.heads = {MakeSampledSoftmax(user, static_cast<float>(options.temperature.value()), static_cast<size_t>(options.negatives.value()))};
+  model.heads = {MakeSampledSoftmax(user, static_cast<float>(options.temperature.value()),
+                                    static_cast<size_t>(options.negatives.value()))};
   return model;
 }
 

@@ -191,7 +191,7 @@ const LayerKind kAttendLayer{.name = "attend",
                                  },
                              .make = MakeLayer<Attend>,
                              .lower = LowerAttend,
-.lower_step = LowerAttendInStep,
+                             .lower_step = LowerAttendInStep,
                              .joins_axes = true};
 
 }  // namespace rowmill::nn

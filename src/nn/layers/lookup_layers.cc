@@ -150,7 +150,10 @@ ValueId LowerRecency(const LayerSpec& layer, const std::vector<ValueId>& inputs,
 const LayerKind kLookupLayer{
     .name = "lookup", .make = MakeLayer<LookupLayer>, .lower_step = LowerLookup};
 const LayerKind kRecencyLayer{
-    .name = "recency", .make = MakeLayer<Recency>, .lower_step = LowerRecency, .parameters = [](const LayerSpec& layer) {
+    .name = "recency",
+    .make = MakeLayer<Recency>,
+    .lower_step = LowerRecency,
+    .parameters = [](const LayerSpec& layer) {
       return ParameterShape{.rows =
                                 static_cast<size_t>(layer.constant[0]) + 2 * layer.inputs[0].width};
     }};

@@ -125,7 +125,13 @@ StepProgram::Lists MessagesOf(const LayerSpec& layer, StepProgram& program) {
                          [](const Chunk& chunk) { return chunk.lane().messages.bags(); });
 }
 
-const LayerKind kNeighbourSumLayer{.name = "neighbour_sum", .make = MakeLayer<NeighbourSum>, .lower_step = LowerNeighbourSum, .joins_axes = true};
-const LayerKind kNeighbourMaxLayer{.name = "neighbour_max", .make = MakeLayer<NeighbourMax>, .lower_step = LowerNeighbourMax, .joins_axes = true};
+const LayerKind kNeighbourSumLayer{.name = "neighbour_sum",
+                                   .make = MakeLayer<NeighbourSum>,
+                                   .lower_step = LowerNeighbourSum,
+                                   .joins_axes = true};
+const LayerKind kNeighbourMaxLayer{.name = "neighbour_max",
+                                   .make = MakeLayer<NeighbourMax>,
+                                   .lower_step = LowerNeighbourMax,
+                                   .joins_axes = true};
 
 }  // namespace rowmill::nn

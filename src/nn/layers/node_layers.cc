@@ -89,8 +89,12 @@ ValueId LowerNodeVectors(const LayerSpec& layer, const std::vector<ValueId>& /*i
 
 }  // namespace
 
-const LayerKind kDenseFeaturesLayer{.name = "dense_features", .make = MakeLayer<DenseFeatures>, .lower_step = LowerDenseFeatures};
-const LayerKind kSparseFeaturesLayer{.name = "sparse_features", .make = MakeLayer<SparseFeatures>, .lower_step = LowerSparseFeatures};
-const LayerKind kNodeVectorsLayer{.name = "node_vectors", .make = MakeLayer<NodeVectors>, .lower_step = LowerNodeVectors};
+const LayerKind kDenseFeaturesLayer{
+    .name = "dense_features", .make = MakeLayer<DenseFeatures>, .lower_step = LowerDenseFeatures};
+const LayerKind kSparseFeaturesLayer{.name = "sparse_features",
+                                     .make = MakeLayer<SparseFeatures>,
+                                     .lower_step = LowerSparseFeatures};
+const LayerKind kNodeVectorsLayer{
+    .name = "node_vectors", .make = MakeLayer<NodeVectors>, .lower_step = LowerNodeVectors};
 
 }  // namespace rowmill::nn

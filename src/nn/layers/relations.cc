@@ -98,7 +98,8 @@ class Relations final : public Layer {
   }
 };
 
-// On a device, each relation's lists are cut into tiles of one size, so that one product serves all.
+// On a device, each relation's lists are cut into tiles of one size, so that one product serves
+// all.
 ValueId LowerRelations(const LayerSpec& layer, const std::vector<ValueId>& inputs,
                        StepProgram& program) {
   constexpr size_t kTile = 32;
@@ -164,6 +165,9 @@ ValueId LowerRelations(const LayerSpec& layer, const std::vector<ValueId>& input
 
 }  // namespace
 
-const LayerKind kRelationsLayer{.name = "relations", .make = MakeLayer<Relations>, .lower_step = LowerRelations, .joins_axes = true};
+const LayerKind kRelationsLayer{.name = "relations",
+                                .make = MakeLayer<Relations>,
+                                .lower_step = LowerRelations,
+                                .joins_axes = true};
 
 }  // namespace rowmill::nn

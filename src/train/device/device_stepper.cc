@@ -73,9 +73,8 @@ class DeviceStepper final : public Stepper {
 
   void BeginPass() override {
     traffic_.BeginPass();
-    ForEachKeptDenseTable([&](size_t group, size_t table) {
-      device_.Write(group, tables_.ReadDense(table).view());
-    });
+    ForEachKeptDenseTable(
+        [&](size_t group, size_t table) { device_.Write(group, tables_.ReadDense(table).view()); });
   }
 
   void Pull(const data::Batch& batch, uint64_t step) override {
@@ -160,7 +159,8 @@ class DeviceStepper final : public Stepper {
     StagedStep& own = steps_[stage];
     own.step = DescribeStep(task_.options().steps, worker_, step);
     own.rows.places.resize(CountTablesOfIds(specs_));
-    const nn::StepFeed& feed = own.feed.emplace(layout_.program(), batch, own.step, own.rows.places);
+    const nn::StepFeed& feed =
+        own.feed.emplace(layout_.program(), batch, own.step, own.rows.places);
     std::vector<size_t> sizes;
     std::vector<size_t> rows;
     layout_.Measure(feed.sizes(), sizes, rows);
@@ -182,7 +182,8 @@ class DeviceStepper final : public Stepper {
       own.feed.value().FillFromCounts(CountsOf(own.rows.keys.back()), own.stage.arrays, pool_);
     ForEachStreamedDenseTable([&](size_t array, size_t table) {
       const ConstMatrix weights = pulled_[table].view();
-      kernels::Copy(weights, {static_cast<float*>(own.stage.arrays[array]), weights.rows, weights.cols});
+      kernels::Copy(weights,
+                    {static_cast<float*>(own.stage.arrays[array]), weights.rows, weights.cols});
     });
     device_.Send(stage, /*late=*/true);
   }

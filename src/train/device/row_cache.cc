@@ -51,7 +51,8 @@ uint32_t RowCache::TakeSlotFor(uint32_t uses) {
   for (int i = 0; i < kSlotsToCompare; ++i) {
     hand_ = hand_ % (capacity_ - 1) + 1;
     const Entry& entry = entries_[hand_];
-    if (entry.last_step != step_ && (coldest == nullptr || RowOf(entry).uses < RowOf(*coldest).uses))
+    if (entry.last_step != step_ &&
+        (coldest == nullptr || RowOf(entry).uses < RowOf(*coldest).uses))
       coldest = &entry;
   }
   if (coldest == nullptr) return kNoSlot;

@@ -230,7 +230,8 @@ void RowTraffic::WriteBack(size_t group, const std::vector<RowCache::Entry>& ent
   const WeightGroup& own = layout_.groups()[group];
   const size_t piece = DivideUp(size_t{4} << 20, own.kept_width());
   for (size_t first = 0; first < entries.size(); first += piece) {
-    const std::span some = std::span(entries).subspan(first, std::min(piece, entries.size() - first));
+    const std::span some =
+        std::span(entries).subspan(first, std::min(piece, entries.size() - first));
     std::vector<int32_t> slots(some.size());
     std::vector<table::KeyList> lists(group_of_.size());
     for (const RowCache::Entry& entry : some) lists[entry.table].keys.push_back(entry.key);

@@ -52,7 +52,8 @@ nn::StepProgram ProgramOf(const nn::Architecture& model, size_t tables,
 }
 
 Json RuleToJson(const table::TableSpec& spec) {
-  const kernels::Update update = spec.optimizer.At(spec.optimizer.schedule.earlier_steps + 1, spec.width);
+  const kernels::Update update =
+      spec.optimizer.At(spec.optimizer.schedule.earlier_steps + 1, spec.width);
   return {{"name", spec.optimizer.name()},
           {"clip", update.clip},
           {"weight_decay", update.weight_decay},

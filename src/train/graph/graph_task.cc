@@ -145,7 +145,8 @@ class GraphTask final : public TrainingTask {
 
 TrainResult TrainGraph(const GraphTrainOptions& options, const graph::Graph& graph,
                        store::Worker& worker, io::FileSystem& files, ThreadPool& pool,
-                       const std::function<std::vector<store::TaskReport>()>& graph_servers, const WorkerDevice& device) {
+                       const std::function<std::vector<store::TaskReport>()>& graph_servers,
+                       const WorkerDevice& device) {
   const auto plan = [&](const checkpoint::ModelDirectory& out) {
     return std::make_unique<GraphTask>(PlanGraph(options, graph, out), graph, worker, pool,
                                        graph_servers);

@@ -13,6 +13,7 @@ namespace rowmill::train {
 // GraphLoading::ForTraining says. `graph_servers` reports on those that hold it, if any do.
 TrainResult TrainGraph(const GraphTrainOptions& options, const graph::Graph& graph,
                        store::Worker& worker, io::FileSystem& files, ThreadPool& pool,
-                       const std::function<std::vector<store::TaskReport>()>& graph_servers = {}, const WorkerDevice& device = {});
+                       const std::function<std::vector<store::TaskReport>()>& graph_servers = {},
+                       const WorkerDevice& device = {});
 
 }  // namespace rowmill::train

@@ -8,6 +8,7 @@ namespace rowmill::train {
 
 // As Train.
 TrainResult TrainRecommender(const RecommenderOptions& options, store::Worker& worker,
-                             io::FileSystem& files, ThreadPool& pool, const WorkerDevice& device = {});
+                             io::FileSystem& files, ThreadPool& pool,
+                             const WorkerDevice& device = {});
 
 }  // namespace rowmill::train

@@ -77,7 +77,9 @@ def test_mpich_within_a_slurm_job(clicks, tmp_path):
         pytest.skip("MPICH is not installed")
     line = [BINARY, "train", "--data", clicks, "--out", tmp_path / "model", *TRAINING, "--json"]
     with slurm_cluster("CPUs=3 RealMemory=4000") as slurm:
-        printed = slurm.run("salloc", "--ntasks=3", "mpiexec.hydra", "-iface", "eth0", "-n", 3, *line)
+        printed = slurm.run(
+            "salloc", "--ntasks=3", "mpiexec.hydra", "-iface", "eth0", "-n", 3, *line
+        )
     assert [task["role"] for task in json.loads(printed)["tasks"]] == ["worker", "worker", "server"]
 
 
