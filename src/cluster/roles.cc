@@ -58,7 +58,7 @@ void WorkUntilDone(const CallContext& context, CoordinatorClient& coordinator,
     } catch (const Interrupted&) {
       if (!must_leave()) throw;
     } catch (const checkpoint::FolderInUse&) {
-      if (!config.fewest_workers || session->is_first || !folder.Pause()) throw;
+      if (!config.fewest_workers || !folder.Pause()) throw;
     } catch (const store::PlansDiffer&) {
       if (++disagreements == kMostDisagreements) throw;
     }

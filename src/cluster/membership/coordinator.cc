@@ -182,9 +182,8 @@ void Coordinator::BeginSessionIfReady() {
 
 void Coordinator::BeginSession(std::vector<Task*> members) {
   members_ = std::move(members);
-  session_ = {.job = job_ != 0 ? job_ : Mix(version_) | 1,
-              .workers = std::max(1U, static_cast<uint32_t>(members_.size())),
-              .is_first = last_session_ == 0};
+  if (job_ == 0) job_ = invented_job_ = Mix(version_) | 1;
+  session_ = {.job = job_, .workers = std::max(1U, static_cast<uint32_t>(members_.size()))};
   // A worker that is away may know of later sessions of an earlier coordinator than the others do.
   session_.number = last_session_ = std::max(last_session_, config_.incarnation) + 1;
   for (uint32_t rank = 0; rank < members_.size(); ++rank) members_[rank]->rank = rank;
@@ -194,7 +193,8 @@ void Coordinator::BeginSession(std::vector<Task*> members) {
       session_.server_incarnations.push_back(task.heartbeat ? task.heartbeat->incarnation : 1);
     if (!task.heartbeat) continue;
     const Heartbeat& heartbeat = *task.heartbeat;
-    if (heartbeat.job != 0) session_.job = heartbeat.job;  // Even one that has left may know it.
+    // A task that has met an earlier coordinator knows better, even if it has left.
+    if (heartbeat.job != 0 && heartbeat.job != invented_job_) session_.job = heartbeat.job;
     if (task.is_away) continue;
     session_.isa = session_.isa.empty() ? heartbeat.isa : CommonIsa(session_.isa, heartbeat.isa);
   }

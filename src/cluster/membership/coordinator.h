@@ -94,6 +94,7 @@ class Coordinator {
   uint64_t version_;
   uint64_t last_session_ = 0;
   uint64_t job_ = 0;  // Of the last session.
+  uint64_t invented_job_ = 0;
   Session session_;
   bool has_newcomers_ = false;
   // Since when the job has had too few workers, or else enough.

@@ -92,7 +92,6 @@ struct Session {
   std::string isa;
   std::vector<uint64_t> server_incarnations;
   uint32_t workers = 1;
-  bool is_first = true;
   // For the worker that is told.
   uint32_t rank = 0;
   uint64_t epoch = 0;

@@ -178,7 +178,8 @@ TEST_F(SimClusterTest, WorkersComeAndGoAndNoStepIsTakenTwice) {
     }
     if (job.result) {
       EXPECT_EQ(job.result->state.examples, 2 * kRows);
-      EXPECT_EQ(job.result->resumed_from_step, 0);
+      // Workers that meet again after the last step find a finished model.
+      EXPECT_THAT(job.result->resumed_from_step, testing::AnyOf(0, job.result->state.steps));
     }
   }
   EXPECT_GE(resizes, FromEnvironment("ROWMILL_SCHEDULES", 150) / 10);
