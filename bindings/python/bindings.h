@@ -101,7 +101,8 @@ inline nb::bytes ToBytes(std::string_view text) { return nb::bytes(text.data(), 
 void CheckSignals();
 
 // Runs `work`, which polls InterruptRequested, without the GIL. If a signal handler raises, as on
-// Ctrl-C, it asks `work` to stop, and throws that exception once it has.
+// Ctrl-C, it asks `work` to stop, and throws that exception once it has. Meanwhile the log goes
+// to Python, with warnings as warnings.
 void RunInterruptibly(FunctionRef<void()> work);
 
 }  // namespace rowmill::python

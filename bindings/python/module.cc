@@ -4,7 +4,7 @@
 
 #include "base/build_info.h"
 #include "base/error.h"
-#include "base/log.h"
+#include "base/log_capture.h"
 #include "base/os/interrupt.h"
 #include "base/text.h"
 #include "bindings.h"
@@ -58,12 +58,47 @@ void CheckSignals() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
+namespace {
+
+// Passes the engine's messages on to rowmill._messages.
+class MessageRelay {
+ public:
+  MessageRelay() : capture_(nb::cast<bool>(Module().attr("shows_status")())) {}
+
+  // Takes the GIL, if there is anything new.
+  void Relay() {
+    const auto [taken, status] = log::Capture::Take();
+    if (taken.empty() && status == status_) return;
+    const nb::gil_scoped_acquire gil;
+    nb::list messages;
+    for (const auto& [level, text] : taken)
+      messages.append(nb::make_tuple(level != log::Level::kInfo, TextOf(text)));
+    Module().attr("show")(messages, TextOf(std::exchange(status_, status)), TextOf(status));
+  }
+
+ private:
+  static nb::module_ Module() { return nb::module_::import_("rowmill._messages"); }
+  // A message may name a file whose name is not UTF-8.
+  static nb::object TextOf(const std::string& text) {
+    return nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "backslashreplace");
+  }
+
+  log::Capture capture_;
+  std::string status_;
+};
+
+}  // namespace
+
 void RunInterruptibly(FunctionRef<void()> work) {
+  MessageRelay messages;
   const nb::gil_scoped_release released;
   std::future<void> result = std::async(std::launch::async, work);
   try {
-    while (result.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready)
-      CheckSignals();
+    for (bool is_done = false; !is_done;) {
+      is_done = result.wait_for(std::chrono::milliseconds(50)) == std::future_status::ready;
+      messages.Relay();
+      if (!is_done) CheckSignals();
+    }
   } catch (const nb::python_error&) {
     SetInterruptRequested(true);
     try {

@@ -11,6 +11,7 @@ from rowmill._graph import Graph
 from rowmill._initializers import Constant, Normal, ParamAttr, Uniform
 from rowmill._job import Job, init
 from rowmill._load import load
+from rowmill._messages import InputWarning
 from rowmill._model import Model, train
 from rowmill._rules import FTRL, SGD, Adagrad, Adam, RowwiseAdagrad
 from rowmill._samples import Bags, Neighbors, Sample, Subgraph, Walks
@@ -28,6 +29,7 @@ __all__ = [
     "Error",
     "Graph",
     "InputError",
+    "InputWarning",
     "Job",
     "Model",
     "Neighbors",
@@ -48,11 +50,12 @@ __all__ = [
 
 if TYPE_CHECKING:
     from rowmill import jax as jax
+    from rowmill import sklearn as sklearn
     from rowmill import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
         """Imports a framework only when its module is used."""
-        if name in ("jax", "torch"):
+        if name in ("jax", "sklearn", "torch"):
             return importlib.import_module(f"rowmill.{name}")
         raise AttributeError(f"module 'rowmill' has no attribute {name!r}")

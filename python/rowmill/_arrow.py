@@ -1,5 +1,6 @@
 """Data frames, as Arrow C streams."""
 
+import os
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -44,6 +45,16 @@ def publish(frames: list[_core.Frame], read_once: bool, data: Any) -> str:
     is_kept = not read_once or hasattr(stream, "shape")
     frames.append(_core.Frame(stream.__arrow_c_stream__(), is_kept))
     return frames[-1].name
+
+
+def write_parquet(columns: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    """Replaces the file only once the new one is whole."""
+    pa = import_pyarrow("writing Parquet")
+    import pyarrow.parquet
+
+    with tempfile.TemporaryDirectory(prefix=".rowmill-", dir=os.path.dirname(path) or ".") as near:
+        pyarrow.parquet.write_table(pa.table(columns), f"{near}/new")
+        os.replace(f"{near}/new", path)
 
 
 def spill(stack: ExitStack, data: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rowmill import _core, _job, _launch, _lookup, _training
-from rowmill._arrow import publish
+from rowmill._arrow import publish, write_parquet
 from rowmill._ids import Floats
 from rowmill._options import Data, Keywords, checked, paths_of, takes
 from rowmill._saved_model import location_of
@@ -38,9 +38,16 @@ class Model(Trained):
         return self._predictor.labels
 
     @takes(_SCORING)
-    def predict(self, data: Data, **options: Any) -> Floats:
-        """Returns each row's probability or number, or a column for each class or label."""
+    def predict(
+        self, data: Data, *, parquet: str | os.PathLike[str] | None = None, **options: Any
+    ) -> Floats:
+        """Returns each row's probability or number, or a column for each class or label.
+
+        parquet: A file to write them to as well, in columns named for the classes or labels.
+        """
         values = self._score(self._predictor.predict, data, options)
+        if parquet is not None:
+            write_parquet(dict(zip(self.classes or self.labels, values.T, strict=True)), parquet)
         return values if values.shape[1] > 1 else values[:, 0]
 
     @takes(_SCORING)

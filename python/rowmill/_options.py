@@ -13,8 +13,16 @@ Data: TypeAlias = Any
 """A path, glob or folder; a pandas or Polars frame; any Arrow stream; or a list of those."""
 
 
+def _is_one_row(cells: Mapping[str, Any]) -> bool:
+    """If not, it is a dict of columns."""
+    return any(isinstance(c, str | bytes) or not isinstance(c, Iterable) for c in cells.values())
+
+
 def paths_of(data: Data, name_frame: Callable[[Any], str]) -> list[str]:
     parts = [] if data is None else data if isinstance(data, list | tuple) else [data]
+    if all(isinstance(part, dict) for part in parts) and any(map(_is_one_row, parts)):
+        names = dict.fromkeys(name for row in parts for name in row)
+        parts = [{name: [row.get(name) for row in parts] for name in names}]
     return [os.fspath(p) if isinstance(p, str | os.PathLike) else name_frame(p) for p in parts]
 
 

@@ -1,6 +1,7 @@
 """What the built-in models of every kind have in common."""
 
 import contextlib
+import html
 import json
 import os
 import shutil
@@ -38,6 +39,26 @@ class Trained:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        result = self.result or {}
+        facts: dict[str, object] = {"folder": self.path, "digest": self.digest}
+        facts |= {name: f"{result[name]:,}" for name in ("examples", "epochs", "rows") if result}
+        for part in ("valid", "test"):
+            scores = result.get(part, {}).items()
+            facts |= {f"{part} {name}": f"{x:.4f}" for name, x in scores if isinstance(x, float)}
+        rows = "".join(
+            f"<tr><th>{html.escape(name)}</th><td>{html.escape(str(value))}</td></tr>"
+            for name, value in facts.items()
+        )
+        return f"<table><caption>rowmill {type(self).__name__}</caption>{rows}</table>"
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        """For each epoch, the `examples` so far, the training `loss` and any `validation_loss`."""
+        epochs = (self._saved.manifest().get("training") or {}).get("history", [])
+        names = {"examples": "examples", "loss": "loss", "judged_loss": "validation_loss"}
+        return [{new: epoch[old] for old, new in names.items() if old in epoch} for epoch in epochs]
 
     @property
     def digest(self) -> str:

@@ -9,6 +9,9 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <utility>
+
+#include "base/log_capture.h"
 
 namespace rowmill::log {
 namespace {
@@ -20,6 +23,9 @@ struct Console {
   Level level = Level::kInfo;
   std::string status;
   std::set<std::string> said;
+  int captures = 0;
+  bool capture_shows_status = false;
+  std::vector<std::pair<Level, std::string>> captured;
 };
 
 Console& TheConsole() {
@@ -59,6 +65,10 @@ void Write(Level level, std::string_view message) {
   Console& console = TheConsole();
   const std::lock_guard lock(console.mutex);
   if (level < console.level) return;
+  if (console.captures != 0) {
+    console.captured.emplace_back(level, message);
+    return;
+  }
   const char* prefix = level == Level::kError     ? "error: "
                        : level == Level::kWarning ? "warning: "
                                                   : "";
@@ -74,6 +84,8 @@ void InfoOnce(const std::string& message) {
 }
 
 bool IsTerminal() {
+  if (const std::lock_guard lock(TheConsole().mutex); TheConsole().captures != 0)
+    return TheConsole().capture_shows_status;
   const char* term = std::getenv("TERM");
   return isatty(STDERR_FILENO) == 1 && (term == nullptr || std::string_view(term) != "dumb");
 }
@@ -88,7 +100,25 @@ void SetStatusLine(std::string_view line) {
   const std::lock_guard lock(console.mutex);
   if (console.level > Level::kInfo || (line.empty() && console.status.empty())) return;
   console.status = line;
-  Emit(fmt::format("{}{}", kEraseLine, line));
+  if (console.captures == 0) Emit(fmt::format("{}{}", kEraseLine, line));
+}
+
+Capture::Capture(bool shows_status) {
+  const std::lock_guard lock(TheConsole().mutex);
+  ++TheConsole().captures;
+  TheConsole().capture_shows_status = shows_status;
+}
+
+Capture::~Capture() {
+  std::unique_lock lock(TheConsole().mutex);
+  if (--TheConsole().captures != 0) return;
+  lock.unlock();
+  for (const auto& [level, message] : Take().messages) Write(level, message);
+}
+
+Capture::Taken Capture::Take() {
+  const std::lock_guard lock(TheConsole().mutex);
+  return {std::exchange(TheConsole().captured, {}), TheConsole().status};
 }
 
 }  // namespace rowmill::log

@@ -259,3 +259,35 @@ def test_any_sequence_serves_as_a_list_of_values():
         for hidden in ([3, 4], np.array([3, 4]), range(3, 5))
     }
     assert len(digests) == 1
+
+
+def test_rows_as_dicts():
+    frame = pd.DataFrame({"city": ["Oslo", "Lima"] * 50, "age": np.arange(100) % 7 / 2})
+    model = rowmill.train(frame.assign(label=frame["city"] == "Oslo"), epochs=1, quiet=True)
+    rows = [{"age": 0.5}, {"city": "Oslo", "age": None}, {"city": "Lima", "age": 2}]
+    expected = model.predict(pd.DataFrame(rows))
+    np.testing.assert_array_equal(model.predict(rows), expected)
+    np.testing.assert_array_equal(model.predict(rows[1]), expected[1:2])
+    np.testing.assert_array_equal(model.predict([frame.to_dict("list")]), model.predict(frame))
+
+
+def test_the_engine_speaks_through_python(tmp_path, capsys):
+    (path := tmp_path / "rows.csv").write_text("label,id\n" + "0,a\n1,b\n" * 50 + "0,a,extra\n")
+    with pytest.warns(rowmill.InputWarning, match="1 bad line") as caught:
+        rowmill.train(path, epochs=1, skip_bad_lines=True)
+    assert {each.filename for each in caught} == {__file__}
+    assert "epoch 1: 100 examples" in capsys.readouterr().err
+
+
+def test_history_display_and_parquet(tmp_path):
+    frame = pd.DataFrame({"id": list("abc") * 40, "label": ["x", "y", "z"] * 40})
+    model = rowmill.train(frame, valid=frame, epochs=3, out=tmp_path / "<b>", quiet=True)
+    history = rowmill.load(model.path).history
+    assert [epoch["examples"] for epoch in history] == [120, 240, 360]
+    assert history[-1]["loss"] == model.result["loss"]
+    assert history[-1]["validation_loss"] == pytest.approx(model.result["valid"]["logloss"])
+    assert "&lt;b&gt;" in model._repr_html_()
+    scores = model.predict(frame, parquet=tmp_path / "scores.parquet")
+    np.testing.assert_array_equal(
+        pd.read_parquet(tmp_path / "scores.parquet")[model.classes], scores
+    )
