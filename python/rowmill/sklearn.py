@@ -121,7 +121,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             "dense_lr",
             "threads",
         ]
-        options = {name: getattr(self, name) for name in names} | self._kinds_of(table)
+        options: dict[str, Any] = {name: getattr(self, name) for name in names}
+        options |= self._kinds_of(table)
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)

@@ -4,7 +4,6 @@
 
 #include "kernels/elementwise.h"
 #include "nn/counts.h"
-#include "nn/dense_math.h"
 #include "nn/layer_kinds.h"
 #include "nn/pooling.h"
 
@@ -14,7 +13,10 @@ PooledInputs PoolInputs(const Architecture& model, const data::Batch& batch,
                         std::span<const MatrixBuffer> weights, ThreadPool& pool) {
   PooledInputs inputs;
   const auto make = [&](const char* name, size_t width) {
-    return Zeroed(inputs[name], batch.examples, width);
+    MatrixBuffer& input = inputs[name];
+    input.Resize(batch.examples, width);
+    kernels::Zero(input.view());
+    return input.view();
   };
   const bool has_squares = std::ranges::count(model.layers, &kIdPairsLayer, &LayerSpec::kind) != 0;
   const Matrix vectors = make("vectors", model.vectors_width());

@@ -113,15 +113,17 @@ def for_tpu(function, *arguments):
 
 
 def built_in_step_for_tpu(devices):
-    """Trains a built-in model on these devices, and exports the step that it gives to `jax.jit`."""
+    """Trains a built-in model on these devices, and exports its gradient and its update."""
     jit, programs = jax.jit, []
 
     def exporting_jit(function, **options):
         jitted = jit(function, **options)
+        if "static_argnums" not in options and "donate_argnums" not in options:
+            return jitted
 
         def export(*arguments):
             programs.append(for_tpu(jitted, *arguments))
-            return [np.zeros(each.shape, each.dtype) for each in programs[-1].out_avals]
+            return jitted(*arguments)
 
         return export
 
@@ -131,14 +133,14 @@ def built_in_step_for_tpu(devices):
         mock.patch.multiple(jax, jit=exporting_jit, local_devices=lambda backend: devices),
     ):
         rowmill.train(sys.argv[2], model="deepfm", device="tpu", **settings, **LISTS)
-    return programs[0]
+    return programs[:2]
 
 
 def lower_for_tpu(mesh):
     """For the user's step and a built-in model's: the platform, the devices, and any int64."""
     head, users, items = first_weights()
     rows, batch = next(make_feeder(users, items, 2 * BATCH, mesh).batches(both_shares()))
-    programs = [for_tpu(step, head, rows, batch), built_in_step_for_tpu(list(mesh.devices.flat))]
+    programs = [for_tpu(step, head, rows, batch), *built_in_step_for_tpu(list(mesh.devices.flat))]
     return [[each.platforms[0], each.nr_devices, "i64" in str(each.in_avals)] for each in programs]
 
 

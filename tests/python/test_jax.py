@@ -50,7 +50,7 @@ def test_any_mesh_gives_the_same_weights_and_lowers_for_tpu(expected, start, tmp
     assert len(result["runs"]) == 3
     for run in result["runs"]:
         check_run(run, expected)
-    assert result["lowered"] == [[["tpu", count, False]] * 2 for count in (8, 32)]
+    assert result["lowered"] == [[["tpu", count, False]] * 3 for count in (8, 32)]
 
 
 def test_two_processes_with_uneven_data_take_the_same_steps(expected, start):
