@@ -6,7 +6,7 @@
 // Usage: bench_crowd EDGES WORKERS sync|async SECONDS
 // The nodes in EDGES are numbered from 0, as `rowmill generate graph` has them.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

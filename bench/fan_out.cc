@@ -1,7 +1,7 @@
 // Sampled edges a second, on the workload of peers/sampling.py.
 // Usage: bench_fan_out EDGES
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

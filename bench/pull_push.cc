@@ -5,7 +5,7 @@
 // Usage: bench_pull_push plain|tls|bare
 // `bare` is the limit: a TCP connection that moves a step's bytes, with no table at either end.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>

@@ -1,6 +1,6 @@
 // Prints how fast one thread reads a file: into cells, and on into batches as training does.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

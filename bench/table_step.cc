@@ -3,7 +3,7 @@
 //
 // Usage: bench_table_step IDS_FILE ROWS DIM, where the file has steps of 4096 x 26 64-bit ids.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdlib>

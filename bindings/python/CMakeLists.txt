@@ -1,4 +1,5 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+  ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
@@ -12,11 +13,14 @@ else()
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-nanobind_add_module(_core NB_DOMAIN rowmill NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+# STABLE_ABI takes effect where a wheel asks for it, as scripts/wheel does.
+nanobind_add_module(_core NB_DOMAIN rowmill NOMINSIZE NB_SUPPRESS_WARNINGS STABLE_ABI ${sources})
 target_link_libraries(_core PRIVATE rowmill_cli)
 add_dependencies(_core rowmill_arrow)
 rowmill_optimise_less(_core -O2)
-target_compile_options(nanobind-static PRIVATE -Wno-shadow)  # Its sources are not ours to tidy.
+get_target_property(nanobind_library _core LINK_LIBRARIES)
+list(FILTER nanobind_library INCLUDE REGEX ^nanobind)
+target_compile_options(${nanobind_library} PRIVATE -Wno-shadow)  # Its sources are not ours to tidy.
 # Only the entry point is exported, so nothing of ours meets a framework's symbols.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})

@@ -79,7 +79,7 @@ void LookUpInputs(
     api::Predictor& predictor, const KeywordArguments& keywords,
     const std::function<void(std::map<std::string, Array<float>>, Array<float>)>& visit) {
   const api::ScoringOptions options = ScoringOptionsFrom(keywords);
-  const auto pass_on = [&](nn::PooledInputs inputs, std::span<const MatrixBuffer> dense) {
+  const auto pass_on = [&](nn::PooledInputs&& inputs, std::span<const MatrixBuffer> dense) {
     const nb::gil_scoped_acquire gil;
     std::map<std::string, Array<float>> arrays;
     for (auto& [name, buffer] : inputs) {

@@ -8,10 +8,7 @@ rowmill_optimise_less(rowmill_arrow -O1)
 
 file(GLOB linked ${ROWMILL_ARROW_DIR}/libarrow.so.* ${ROWMILL_ARROW_DIR}/libparquet.so.*)
 file(GLOB stores ${ROWMILL_ARROW_DIR}/libarrow_s3.so.* ${ROWMILL_ARROW_DIR}/libarrow_gcs.so.*)
-list(GET linked 0 libarrow)
-string(REGEX MATCH "[0-9]+$" abi ${libarrow})
-target_compile_definitions(rowmill_arrow PRIVATE ROWMILL_ARROW_ABI="${abi}")
-target_link_libraries(rowmill_arrow PRIVATE ${linked} fmt::fmt OpenSSL::Crypto)
+target_link_libraries(rowmill_arrow PRIVATE ${linked} fmt::fmt)
 set_target_properties(rowmill_arrow PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH $ORIGIN)
 

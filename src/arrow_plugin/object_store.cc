@@ -3,7 +3,6 @@
 #include <arrow/filesystem/filesystem.h>
 #include <arrow/io/interfaces.h>
 #include <dlfcn.h>
-#include <openssl/x509.h>
 
 #include <algorithm>
 #include <chrono>
@@ -39,6 +38,20 @@ template <class T>
 T Require(arrow::Result<T> result, const std::string& url, std::string_view action) {
   Require(result.status(), url, action);
   return std::move(result).ValueUnsafe();
+}
+
+// The file of the certificate authorities to trust. The stores' clients carry their own OpenSSL,
+// which does not know where this system keeps them.
+std::string TrustedCertificates() {
+  for (const char* variable : {"AWS_CA_BUNDLE", "SSL_CERT_FILE"}) {
+    if (const char* path = std::getenv(variable)) return path;
+  }
+  // Debian's place, Red Hat's and SUSE's.
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem"}) {
+    if (std::filesystem::exists(path)) return path;
+  }
+  return "";
 }
 
 // Each request costs a round trip, so a run of reads that follow each other is served from ever
@@ -206,19 +219,14 @@ class ArrowStore final : public io::ObjectStore {
   void LoadClient(const std::string& kind, const std::string& url) {
     if (clients_.contains(kind)) return;
     if (clients_.empty()) {
-      // The clients carry their own OpenSSL, which does not know where the system's roots are.
-      const char* bundle = std::getenv("AWS_CA_BUNDLE");
-      if (bundle == nullptr) bundle = std::getenv(X509_get_default_cert_file_env());
       arrow::fs::FileSystemGlobalOptions options;
-      options.tls_ca_file_path = bundle != nullptr ? bundle : "";
-      options.tls_ca_dir_path = X509_get_default_cert_dir();
+      options.tls_ca_file_path = TrustedCertificates();
       Require(arrow::fs::Initialize(options), url, "open");
     }
     Dl_info libarrow{};
     dladdr(reinterpret_cast<void*>(&arrow::fs::LoadFileSystemFactories), &libarrow);
-    const std::string library =
-        std::filesystem::path(libarrow.dli_fname)
-            .replace_filename("libarrow_" + kind + ".so." ROWMILL_ARROW_ABI);
+    std::string library = libarrow.dli_fname;
+    library.insert(library.rfind(".so"), "_" + kind);
     Require(arrow::fs::LoadFileSystemFactories(library.c_str()), url, "open");
     clients_.insert(kind);
   }

@@ -1,7 +1,7 @@
 // The errors that rowmill throws, and checks of its own invariants.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <string>

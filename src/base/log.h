@@ -1,7 +1,7 @@
 // Messages for a person, on standard error. Thread-safe.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 #include <string_view>

@@ -1,4 +1,5 @@
 #include <fmt/compile.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

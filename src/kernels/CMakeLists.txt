@@ -1,7 +1,8 @@
 # The SIMD code.
 rowmill_layer(kernels USES base PRIVATE PkgConfig::hwy)
-# The matrix kernels keep vectors in arrays, which sizeless vector types do not allow.
+# The instruction sets that kernels/isa.h names. SVE is not among them because the matrix kernels
+# keep vectors in arrays, which its sizeless types do not allow.
 target_compile_definitions(rowmill_kernels PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+  "HWY_DISABLED_TARGETS=~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR)")
 # Each source includes itself again for every instruction set.
 set_target_properties(rowmill_kernels PROPERTIES UNITY_BUILD OFF)

@@ -131,6 +131,8 @@ class RequestParser final : public http::basic_parser<true> {
   void on_body_init_impl(const boost::optional<uint64_t>&, ErrorCode&) override {}
   void on_chunk_header_impl(uint64_t, Text, ErrorCode&) override {}
   void on_finish_impl(ErrorCode&) override {}
+  // Later versions of Beast than Debian's pass a trailer's fields here.
+  void on_trailer_field_impl(http::field, Text, Text, ErrorCode&) {}
 
   const HttpLimits& limits_;
   HttpRequest request_;

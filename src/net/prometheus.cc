@@ -1,6 +1,6 @@
 #include "net/prometheus.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

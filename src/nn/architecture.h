@@ -41,6 +41,7 @@ struct Axis {
   } kind = kExamples;
   size_t index = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the 0 of a defaulted comparison for a pointer.
   auto operator<=>(const Axis&) const = default;
 };
 

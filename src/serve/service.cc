@@ -1,5 +1,6 @@
 #include "serve/service.h"
 
+#include <fmt/ranges.h>
 #include <openssl/crypto.h>
 #include <nlohmann/json.hpp>
 

@@ -241,7 +241,7 @@ def kubernetes_cluster():
 def control_plane(controllers):
     """`cluster.start` runs another of Kubernetes's programs for as long as these run."""
     if not (PROGRAMS / "kube-apiserver").exists() or not shutil.which("openssl"):
-        pytest.skip("scripts/setup installs a Kubernetes API server only where micromamba is")
+        pytest.skip("there is no Kubernetes API server: run scripts/setup test")
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kubernetes-")))
         port, token = free_port(), secrets.token_hex()

@@ -4,12 +4,14 @@ import json
 import os
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
 from processes import KEY, ROOT
+
+CACHE = Path(sys.prefix).parent
 
 pytestmark = pytest.mark.skipif(
     "ROWMILL_WHEEL" not in os.environ, reason="opt-in: scripts/test wheel"
@@ -43,41 +45,65 @@ def run(folder, program, *words, **variables):
     return subprocess.check_output(command, cwd=folder, env=environment, text=True, timeout=3000)
 
 
-def install(folder, source):
-    venv.create(folder / "env", with_pip=True)
+def install(folder, source, python=sys.executable):
+    subprocess.check_call([python, "-m", "venv", folder / "env"])
     run(folder, "pip", "install", "--quiet", source)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_fresh_environment_trains_and_predicts(source, tmp_path):
-    install(tmp_path, os.environ["ROWMILL_WHEEL"] if source == "wheel" else f"git+file://{ROOT}")
+@pytest.mark.parametrize(
+    ("source", "python"),
+    [
+        (os.environ.get("ROWMILL_WHEEL"), sys.executable),
+        (os.environ.get("ROWMILL_WHEEL"), CACHE / "wheel/bin/python"),
+        (f"git+file://{ROOT}", sys.executable),
+    ],
+    ids=["wheel", "wheel_with_the_stable_abi", "git"],
+)
+def test_a_fresh_environment_trains_and_predicts(source, python, tmp_path):
+    install(tmp_path, source, python)
     installed = run(tmp_path, "pip", "freeze").lower().splitlines()
     assert [line[:5] for line in installed] == ["numpy", "rowmi"]
     run(tmp_path, "rowmill", "generate", "clicks", "--rows", "2000", "--out", "clicks.tsv")
     line = "train --data clicks.tsv --out model --model fm --epochs 1 --workers 2 --json"
     digest = json.loads(run(tmp_path, "rowmill", *line.split()))["digest"]
+    # The wheel has another compiler and other libraries than this build, and the same results.
+    built = subprocess.check_output(
+        [ROOT / "build/rowmill", *line.split(), "--overwrite"], cwd=tmp_path
+    )
+    assert json.loads(built)["digest"] == digest
     assert run(tmp_path, "python", "-c", TRAIN).split() == [digest, "2000"]
     assert len(run(tmp_path, "rowmill", "predict", "model", "--data", "clicks.tsv").split()) == 2000
     package = next(tmp_path.glob("env/lib/*/site-packages/rowmill"))
     assert {"py.typed", "_core.pyi"} <= {path.name for path in package.iterdir()}
 
 
+def test_the_wheel_trains_under_the_loader_of_glibc_2_28(tmp_path):
+    install(tmp_path, os.environ["ROWMILL_WHEEL"], CACHE / "wheel-3.11/bin/python")
+    run(tmp_path, "rowmill", "generate", "clicks", "--rows", "2000", "--out", "clicks.tsv")
+    pyarrow.parquet.write_table(
+        pyarrow.table({"label": [0, 1] * 50, "x": [*"ab"] * 50}), tmp_path / "x.parquet"
+    )
+    [glibc] = CACHE.glob("wheel/*/sysroot/lib64")
+    loader = [glibc / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path"]
+    loader += [f"{glibc}:{CACHE}/wheel-3.11/lib", tmp_path / "env/bin/python"]
+    script = f"""{TRAIN}
+import os
+print(rowmill.train("x.parquet", test="x.parquet", quiet=True).result["test"]["auc"])
+print(os.confstr("CS_GNU_LIBC_VERSION"))"""
+    expected = run(tmp_path, "python", "-c", TRAIN).split()
+    assert run(tmp_path, *loader, "-c", script).split() == [*expected, "1.0", "glibc", "2.28"]
+
+
 def test_the_wheel_carries_its_libraries_and_lives_with_frameworks(tmp_path):
     install(tmp_path, os.environ["ROWMILL_WHEEL"])
     packages = next(tmp_path.glob("env/lib/*/site-packages"))
-    linked = subprocess.check_output(["ldd", *packages.glob("rowmill/_core*.so")], text=True)
-    outside = [
-        line.split()[0]
+    linked = subprocess.check_output(["ldd", *packages.glob("rowmill/*.so*")], text=True)
+    outside = {
+        line.split()[0].split(".")[0]
         for line in linked.splitlines()
-        if "=>" in line and "rowmill.libs" not in line
-    ]
-    assert {name.split(".")[0] for name in outside} <= {
-        "libc",
-        "libgcc_s",
-        "libm",
-        "libstdc++",
-        "libz",
+        if "=>" in line and str(packages) not in line
     }
+    assert outside <= {"libc", "libdl", "libgcc_s", "libm", "libpthread", "libresolv", "librt"}
 
     # PyTorch is several gigabytes, so it is borrowed from this environment.
     (packages / "frameworks.pth").write_text(

@@ -1,7 +1,6 @@
 #include "cluster/rpc/grpc_transport.h"
 
 #include <absl/synchronization/mutex.h>
-#include <grpc/support/log.h>
 #include <grpcpp/alarm.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
@@ -89,7 +88,9 @@ void Tune(const Set& set) {
   set(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // Of gRPC's optional work for each call, only deadlines are needed.
   set(GRPC_ARG_MINIMAL_STACK, 1);
+#ifdef GRPC_ARG_ENABLE_DEADLINE_CHECKS  // Later versions of gRPC always check them.
   set(GRPC_ARG_ENABLE_DEADLINE_CHECKS, 1);
+#endif
 }
 
 // A server has a connection for each worker, and a worker for each server. The usual limit of 1,024
@@ -468,8 +469,7 @@ class GrpcTransport final : public Transport {
 std::unique_ptr<Transport> MakeGrpcTransport(GrpcOptions options) {
   // The system's resolver knows the cluster's names. gRPC's failures reach the user through ours.
   setenv("GRPC_DNS_RESOLVER", "native", 0);
-  if (std::getenv("GRPC_VERBOSITY") == nullptr)
-    gpr_set_log_function([](gpr_log_func_args* /*entry*/) {});
+  setenv("GRPC_VERBOSITY", "NONE", 0);
   // Debian builds Abseil with this debugging aid on, and it takes a global lock whenever any mutex
   // is locked.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);

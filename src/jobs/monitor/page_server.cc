@@ -1,6 +1,6 @@
 #include "jobs/monitor/page_server.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

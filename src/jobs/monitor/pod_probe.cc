@@ -1,6 +1,6 @@
 #include "jobs/monitor/pod_probe.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -24,14 +24,14 @@ constexpr std::array kRatios = {Ratio{"cpus", "cpu_seconds", "seconds"},
                                 Ratio{"busy_share", "busy_seconds", "running_seconds"}};
 constexpr std::array kLevels = {"memory_bytes", "gpu_percent", "gpu_memory_bytes", "step", "rows"};
 
-enum GpuColumn { kIndex, kUuid, kPercent, kMegabytes, kGpuColumns };
+enum GpuColumn { kGpuIndex, kUuid, kPercent, kMegabytes, kGpuColumns };
 
 std::vector<std::vector<std::string_view>> GpuRows(std::string_view listing) {
   std::vector<std::vector<std::string_view>> rows;
   for (const std::string_view line : Split(listing, '\n')) {
     std::vector<std::string_view> cells = Split(line, ',');
     std::ranges::transform(cells, cells.begin(), Trim);
-    if (cells.size() == kGpuColumns && data::ParseNumber(cells[kIndex]))
+    if (cells.size() == kGpuColumns && data::ParseNumber(cells[kGpuIndex]))
       rows.push_back(std::move(cells));
   }
   return rows;
@@ -74,7 +74,7 @@ std::vector<std::string> GpuQuery() {
 
 std::vector<std::string> GpuIndices(std::string_view listing) {
   std::vector<std::string> indices;
-  for (const auto& row : GpuRows(listing)) indices.emplace_back(row[kIndex]);
+  for (const auto& row : GpuRows(listing)) indices.emplace_back(row[kGpuIndex]);
   return indices;
 }
 
@@ -84,7 +84,7 @@ void AddGpuFigures(std::string_view listing, std::string_view visible, Figures& 
   int busy_gpus = 0;
   for (const auto& row : GpuRows(listing)) {
     const auto names_it = [&](std::string_view name) {
-      return name == row[kIndex] || (name.starts_with("GPU-") && row[kUuid].starts_with(name));
+      return name == row[kGpuIndex] || (name.starts_with("GPU-") && row[kUuid].starts_with(name));
     };
     if (std::ranges::none_of(names, names_it)) continue;
     // Either may be "[N/A]".

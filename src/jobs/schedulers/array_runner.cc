@@ -13,7 +13,7 @@
 namespace rowmill::jobs {
 namespace {
 
-constexpr double kLongestInterval = 10;
+constexpr double kLongestListInterval = 10;
 constexpr double kStopSeconds = 15;  // Beyond the job's grace.
 
 class ArrayRunner final : public Runner {
@@ -34,7 +34,7 @@ class ArrayRunner final : public Runner {
     std::vector<TaskEvent> events;
     if (Now() < list_at_) return events;
     // Changes come together, so the looks grow rarer while nothing happens.
-    list_at_ = Now() + std::clamp((Now() - changed_at_) / 10, 0.5, kLongestInterval);
+    list_at_ = Now() + std::clamp((Now() - changed_at_) / 10, 0.5, kLongestListInterval);
     for (const std::vector<std::string>& row : List()) {
       const auto index = static_cast<size_t>(std::atoll(row[kIndex].c_str()));
       if (index < arrays_.size() && row[kArray] == arrays_[index]) Compare(index, row, events);

@@ -1,6 +1,7 @@
 #include "jobs/schedulers/manifests.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 #include <nlohmann/json.hpp>
 

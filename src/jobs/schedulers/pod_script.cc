@@ -2,7 +2,7 @@
 
 #include "jobs/schedulers/pod_script.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "jobs/spec/rules.h"
 

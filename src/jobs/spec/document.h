@@ -1,7 +1,7 @@
 // Reads the fields of a job file.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdint>
 #include <optional>

@@ -86,10 +86,12 @@ void LaunchOptions::ApplyTo(JobSpec& job, const std::vector<std::string>& progra
 }
 
 JobFolder LaunchOptions::FolderFor(const JobSpec& job) const {
-  return JobFolder(!logs.empty()
-                       ? logs
-                       : fmt::format("{}/{}-{:%Y%m%d-%H%M%S}-{}", kDefaultLogsFolder, job.name,
-                                     fmt::localtime(std::time(nullptr)), job.id.substr(0, 4)));
+  if (!logs.empty()) return JobFolder(logs);
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  return JobFolder(fmt::format("{}/{}-{:%Y%m%d-%H%M%S}-{}", kDefaultLogsFolder, job.name, local,
+                               job.id.substr(0, 4)));
 }
 
 Resources ParseResources(const std::vector<std::string>& items, Resources defaults,

@@ -1,6 +1,7 @@
 #include "jobs/spec/pai_variables.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>

@@ -1,6 +1,6 @@
 #include "jobs/spec/rules.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <span>

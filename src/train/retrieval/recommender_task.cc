@@ -29,10 +29,10 @@ class RecommenderTask final : public TrainingTask {
 
   Stopping::Facts StoppingFacts() const override {
     // Up to so many examples, training again on all of them is cheap.
-    constexpr uint64_t kFewExamples = 300'000;
+    constexpr uint64_t kCheapToRefit = 300'000;
     const std::optional<uint64_t> examples = plan_.state.records;
     return {.fixed_epochs = plan_.epochs,
-            .records = examples < kFewExamples && plan_.held_out ? examples : std::nullopt,
+            .records = examples < kCheapToRefit && plan_.held_out ? examples : std::nullopt,
             .has_validation = !plan_.options.valid.empty(),
             .can_restart = plan_.can_restart(),
             .gains_slowly = true};
