@@ -37,6 +37,12 @@ class FlushDenormals {
 
  private:
   unsigned saved_ = _mm_getcsr();
+#elif defined(__aarch64__)
+  FlushDenormals() { __builtin_aarch64_set_fpcr(saved_ | (1U << 24)); }
+  ~FlushDenormals() { __builtin_aarch64_set_fpcr(saved_); }
+
+ private:
+  unsigned saved_ = __builtin_aarch64_get_fpcr();
 #endif
 };
 

@@ -10,7 +10,6 @@ namespace {
 
 std::string NameOf(int64_t target) {
   if (target == HWY_AVX3) return "avx512";
-  if (target == HWY_EMU128) return "scalar";
   return Lower(hwy::TargetName(target));
 }
 

@@ -42,13 +42,26 @@ HWY_INLINE void ForEachVector(size_t n, const Step& step) {
   for (size_t i = n / kWideLanes * kWideLanes; i < n; ++i) step(Single(), i);
 }
 
+// The sum of a vector's lanes, by adding its halves. Highway's SumOfLanes adds in an order that
+// differs between its versions, which would give each build its own digest.
+template <class D>
+HWY_INLINE float SumLanes(D /*d*/, hn::Vec<D> v) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (hn::MaxLanes(D()) > 1) {
+    const hn::Half<D> half;
+    return SumLanes(half, hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+  }
+#endif
+  return hn::GetLane(v);
+}
+
 // The sum of term(tag, i) over [0, n).
 template <class Term>
 HWY_INLINE float SumOver(size_t n, const Term& term) {
   const size_t whole = n / kWideLanes * kWideLanes;
   auto sums = hn::Zero(Wide());
   for (size_t i = 0; i < whole; i += kWideLanes) sums = hn::Add(sums, term(Wide(), i));
-  float sum = hn::GetLane(hn::SumOfLanes(Wide(), sums));
+  float sum = SumLanes(Wide(), sums);
   for (size_t i = whole; i < n; ++i) sum += hn::GetLane(term(Single(), i));
   return sum;
 }

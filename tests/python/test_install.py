@@ -66,15 +66,41 @@ def test_a_fresh_environment_trains_and_predicts(source, python, tmp_path):
     run(tmp_path, "rowmill", "generate", "clicks", "--rows", "2000", "--out", "clicks.tsv")
     line = "train --data clicks.tsv --out model --model fm --epochs 1 --workers 2 --json"
     digest = json.loads(run(tmp_path, "rowmill", *line.split()))["digest"]
-    # The wheel has another compiler and other libraries than this build, and the same results.
-    built = subprocess.check_output(
-        [ROOT / "build/rowmill", *line.split(), "--overwrite"], cwd=tmp_path
-    )
-    assert json.loads(built)["digest"] == digest
     assert run(tmp_path, "python", "-c", TRAIN).split() == [digest, "2000"]
     assert len(run(tmp_path, "rowmill", "predict", "model", "--data", "clicks.tsv").split()) == 2000
     package = next(tmp_path.glob("env/lib/*/site-packages/rowmill"))
     assert {"py.typed", "_core.pyi"} <= {path.name for path in package.iterdir()}
+
+
+def test_the_wheel_has_the_digests_of_a_build_with_other_libraries(tmp_path):
+    install(tmp_path, os.environ["ROWMILL_WHEEL"])
+    run(tmp_path, "rowmill", "generate", "clicks", "--rows", "2000", "--out", "clicks.tsv")
+    run(
+        tmp_path,
+        "rowmill",
+        "generate",
+        "graph",
+        "--nodes",
+        "300",
+        "--edges",
+        "2000",
+        "--out",
+        "toy",
+    )
+    lines = [f"train --data clicks.tsv --model {name}" for name in ("deep-counts", "dcn", "dlrm")]
+    lines += [f"train --data clicks.tsv --model fm --isa {name}" for name in ("sse4", "scalar")]
+    lines += ["train --data clicks.tsv --row-type fp16 --precision bf16 --dropout 0.1 --layer-norm"]
+    lines += [f"graph train --edges toy --model {name}" for name in ("graphsage", "gat", "line")]
+    lines += ["graph train --edges toy --precision int16"]
+    lines += ["graph train --edges toy/edges.tsv --model deepwalk"]
+    log = "recommend train --data toy/edges.tsv --user 1 --item 2"
+    for line in [*lines, log, f"{log} --time position"]:
+        words = f"{line} --epochs 2 --out model --overwrite --quiet --json".split()
+        wheel, built = (
+            json.loads(run(tmp_path, program, *words))["digest"]
+            for program in ("rowmill", ROOT / "build/rowmill")
+        )
+        assert wheel == built, line
 
 
 def test_the_wheel_trains_under_the_loader_of_glibc_2_28(tmp_path):
@@ -85,7 +111,7 @@ def test_the_wheel_trains_under_the_loader_of_glibc_2_28(tmp_path):
     )
     [glibc] = CACHE.glob("wheel/*/sysroot/lib64")
     loader = [glibc / "ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path"]
-    loader += [f"{glibc}:{CACHE}/wheel-3.11/lib", tmp_path / "env/bin/python"]
+    loader += [f"{glibc}:{CACHE}/wheel/lib", tmp_path / "env/bin/python"]
     script = f"""{TRAIN}
 import os
 print(rowmill.train("x.parquet", test="x.parquet", quiet=True).result["test"]["auc"])
