@@ -1,4 +1,4 @@
-"""Click models from raw text, beside Vowpal Wabbit and PyTorch, and on two threads."""
+"""Click models from raw text, beside Vowpal Wabbit and PyTorch."""
 
 import itertools
 from collections.abc import Iterator
@@ -113,9 +113,3 @@ def small_deepfm(harness: Harness) -> Iterator[Race]:
 
 def deepfm(harness: Harness) -> Iterator[Race]:
     return (against_torch(harness, model) for model in precisions(LARGE))
-
-
-def threads(harness: Harness) -> Iterator[Row]:
-    line = ["train", "--data", harness.clicks(), "--epochs", 1]
-    for model in (LR, FM, SMALL, LARGE):
-        yield harness.two_threads(model.name, *line, *model.flags)

@@ -99,7 +99,6 @@ BENCHMARKS: dict[str, Benchmark] = {
     "fm": click_models.fm,
     "deepfm-small": click_models.small_deepfm,
     "deepfm": click_models.deepfm,
-    "threads": click_models.threads,
     "readers": readers,
     "serve": serving,
     "memory": memory,
@@ -121,9 +120,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "delta": delta,
     "sampling": graphs.sampling,
     "sage": graphs.sage,
-    "sage-threads": graphs.sage_threads,
     "deepwalk": graphs.deepwalk,
-    "deepwalk-threads": graphs.deepwalk_threads,
     "graph-memory": graphs.graph_memory,
     "pytorch": pytorch_layers,
     "sparse-update": sparse_update,
@@ -155,8 +152,8 @@ def main() -> None:
         fresh = list(BENCHMARKS[name](harness))
         print(report.markdown(fresh), file=sys.stderr)  # A later one may fail.
         results += fresh
-        for page in ("performance.md", "scaling.md") if args.write else ():
-            report.write(results, ROOT / "docs" / page)
+        if args.write:
+            report.write(results, ROOT / "docs/performance.md")
     print(report.markdown(results))
 
 

@@ -1,6 +1,6 @@
 """How much faster whole commands get with more cores, and what threads and clusters cost.
 
-docs/scaling.md has the methods.
+docs/performance.md has the methods.
 """
 
 import argparse
@@ -213,7 +213,7 @@ def main() -> None:
     args = parser.parse_args()
     work = Workloads(Harness(args.cache, repeats=1), args.size, args.flags, args.scratch)
     if args.what == "chart":
-        return report.write_speed_ups(ROOT / "docs/scaling.md")
+        return report.write_speed_ups(ROOT / "docs/performance.md")
     measure: dict[str, Callable[[], list[str]]] = {
         "cores": lambda: many_cores(work, args.models, args.cores, args.repeats),
         "sharing": lambda: sharing(work, args.models, args.binary),

@@ -105,10 +105,6 @@ def sage(harness: Harness) -> Iterator[Race]:
         )
 
 
-def sage_threads(harness: Harness) -> Iterator[Row]:
-    yield harness.two_threads("GraphSAGE", "graph", "train", *sage_flags(harness))
-
-
 def generate(harness: Harness, nodes: int, edges: int, features: int) -> Path:
     folder = harness.folder / f"graph-{nodes}-{edges}"
     if not (folder / "edges.tsv").exists():
@@ -138,10 +134,6 @@ def deepwalk(harness: Harness) -> Iterator[Race]:
     note = f"accuracy {quality['rowmill']:.3f} against {quality['gensim']:.3f}"
     rate, peak = ours["examples_per_second"] * WALK_LENGTH, peak_memory(ours)
     yield against_fastest("DeepWalk, tokens/s", rate, peers, "tokens_per_s", note, peak=peak)
-
-
-def deepwalk_threads(harness: Harness) -> Iterator[Row]:
-    yield harness.once().two_threads("DeepWalk", "graph", "train", *deepwalk_flags(harness))
 
 
 def graph_memory(harness: Harness) -> Iterator[Row]:

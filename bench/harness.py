@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -125,25 +124,6 @@ class Harness:
         command += ["--overwrite", "--epochs", str(epochs), "--json", "--quiet"]
         results = [run(*command, *flags, cores=cores) for _ in range(self.repeats)]
         return max(results, key=lambda result: result["examples_per_second"])
-
-    def two_threads(self, name: str, *line: object) -> Row:
-        """One run of `rowmill LINE` on two cores, against a run on each of them at once."""
-
-        def train(cores: list[int]) -> Result:
-            out = ["--out", self.folder / f"model-{cores[0]}", "--overwrite", "--json", "--quiet"]
-            return run(ROOT / "build/rowmill", *line, *out, cores=cores)
-
-        cores, together, apart = usable_cores()[-2:], 0.0, 0.0
-        for _ in range(self.repeats):
-            with ThreadPoolExecutor(2) as pool:
-                singles = list(pool.map(train, ([core] for core in cores)))
-            both = train(cores)
-            if both["digest"] != singles[0]["digest"]:
-                raise RuntimeError("a second thread has changed the model")
-            apart = max(apart, sum(result["examples_per_second"] for result in singles))
-            together = max(together, both["examples_per_second"])
-        against = f"{rate(apart)} as two runs"
-        return Row(f"two threads, {name}", rate(together), against, f"{together / apart:.0%}")
 
     def once(self) -> "Harness":
         return Harness(self.cache, repeats=1)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import ROOT, Harness, Row, peak_memory, rate, run
+from harness import ROOT, Harness, Row, peak_memory, run
 
 ROWMILL = ROOT / "build/rowmill"
 NARROW = ["--row-type", "bf16", "--optimizer", "rowwise-adagrad"]
@@ -106,8 +106,7 @@ def spill(
     note += f"{result['spilled_rows'] / result['rows']:.0%} of the rows on disk; "
     note += f"{blocks * 512 / 2**20:,.0f} MiB read from the device"
     how = "spilled" if page_cache else "spilled without the page cache"
-    against = f"{rate(theirs)} in memory"
-    yield Row(f"{name}, {how}, rows/s", rate(ours), against, f"{ours / theirs:.0%}", note)
+    yield Row(f"{name}, {how}, rate", "", "the same run in memory", f"{ours / theirs:.0%}", note)
 
 
 def admission(harness: Harness) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""The optimizers of tables. docs/optimizers.md has the formulas."""
+"""The optimizers of tables. docs/models.md has the formulas."""
 
 import math
 from dataclasses import KW_ONLY, dataclass, fields

@@ -1,5 +1,5 @@
 // Says which columns a click model relies on, and what each adds to a prediction.
-// docs/explaining.md describes the methods.
+// docs/training.md describes the methods.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// Scoring by edges that the model has not seen. docs/graph-models.md defines the figures.
+// Scoring by edges that the model has not seen. docs/graph-reference.md defines the figures.
 #pragma once
 
 #include <vector>

@@ -10,7 +10,7 @@ namespace rowmill::kernels {
 // kCount is no optimizer. It adds its "gradient" to pairs of a count and a sum. See kMostCount.
 enum class Rule { kSgd, kMomentum, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl, kScheduleFree, kCount };
 
-// One optimizer step's constants. docs/optimizers.md has the formulas.
+// One optimizer step's constants. docs/models.md has the formulas.
 struct Update {
   Rule rule = Rule::kSgd;
   // For each column, after the schedule and Adam's bias correction.

@@ -31,7 +31,7 @@ struct Schedule {
   bool operator==(const Schedule&) const = default;
 };
 
-// An update rule and its settings. docs/optimizers.md has the formulas. Only the rows in a step
+// An update rule and its settings. docs/models.md has the formulas. Only the rows in a step
 // change, their state and weight decay included.
 struct Optimizer {
   kernels::Rule rule = kernels::Rule::kAdagrad;

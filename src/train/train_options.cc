@@ -80,7 +80,7 @@ OptionList OptimizerOptions::List() {
   };
 }
 
-// docs/optimizers.md lists the defaults and the reasons for them.
+// docs/models.md lists the defaults and the reasons for them.
 void OptimizerOptions::Complete(int64_t batch, std::optional<uint64_t> records) {
   if (optimizer.empty()) optimizer = "adagrad";
   if (dense_optimizer.empty()) dense_optimizer = "adam";
@@ -196,7 +196,7 @@ void RunOptions::SuitGrownInput(uint64_t records) {
                          storage.evict_after > 0);
 }
 
-// docs/optimizers.md gives the evidence for these.
+// docs/models.md gives the evidence for these.
 void RunOptions::GrowSteps(uint64_t records, bool minds_the_batch) {
   const uint64_t fewest_steps = is_on_devices ? 1024 : 2048;
   const uint64_t largest_batch = is_on_devices ? 16384 : 4096;

@@ -13,7 +13,8 @@ WORD = re.compile(r"--[\w-]+|\w+")
 
 def words_shown():
     """Those in the code of the users' pages."""
-    pages = {ROOT / "README.md", *ROOT.glob("docs/*.md")} - {ROOT / "docs/architecture.md"}
+    pages = {ROOT / "README.md", *ROOT.glob("docs/*.md")}
+    pages -= {ROOT / "docs/architecture.md", ROOT / "docs/internals.md"}
     code = [re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.DOTALL) for page in pages]
     return {word for spans in code for span in spans for word in WORD.findall(span)}
 

@@ -21,7 +21,7 @@ RULES = [
     rowmill.Adam(0.1),
     rowmill.FTRL(0.1),
 ]
-# From docs/optimizers.md. FTRL's differs, since a table keeps the weights that it is assigned.
+# From docs/models.md. FTRL's differs, since a table keeps the weights that it is assigned.
 CHECK_VALUES = [[0.98, -2.01], [0.935, -2.001], [0.95145, -1.989443], [0.929262, -2.017556]]
 CHECK_VALUES += [[0.883561, -1.931429], [0.960711, -2.021489]]
 AWKWARD = [0, -1, -2, -(2**63), 2**53, 2**53 + 1, 2**64 - 1, "007", "São Paulo", "", "-0x"]

@@ -12,7 +12,7 @@ using kernels::Rule;
 
 ROWMILL_ON_EVERY_ISA(OptimizerTest);
 
-// The check case of docs/optimizers.md: a step, a step that leaves the row alone, and a step. The
+// The check case of docs/models.md: a step, a step that leaves the row alone, and a step. The
 // pair of weights is repeated to fill rows of several widths.
 void ExpectCheckValues(table::Optimizer optimizer, double first, double second) {
   optimizer.rate = 0.1;

@@ -1,4 +1,4 @@
-// Puts values into a message and takes them out again. docs/protocol.md describes the bytes.
+// Puts values into a message and takes them out again. docs/internals.md describes the bytes.
 //
 // A struct goes as its fields in the order of their declaration, so it needs no code here. Decoding
 // throws a BadMessage.

@@ -1,4 +1,4 @@
-// What tasks say to each other. docs/protocol.md tells how it fits together.
+// What tasks say to each other. docs/internals.md tells how it fits together.
 #pragma once
 
 #include <cstdint>

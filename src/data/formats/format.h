@@ -9,7 +9,7 @@
 
 namespace rowmill::data {
 
-// docs/formats.md describes each. In all but the first and the last a record names the columns that
+// docs/input.md describes each. In all but the first and the last a record names the columns that
 // it has, and the format is called keyed.
 enum class Format {
   kDelimited,

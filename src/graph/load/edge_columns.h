@@ -1,4 +1,4 @@
-// Tells what the columns of an edge list mean. docs/graph-input.md states the rules.
+// Tells what the columns of an edge list mean. docs/graph-reference.md states the rules.
 
 #pragma once
 

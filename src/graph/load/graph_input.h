@@ -23,7 +23,7 @@ struct EarlierEdges {
   bool exist() const { return has_plain_ids || !id_types.empty(); }
 };
 
-// A graph's files, and what their columns mean. docs/graph-input.md describes the formats.
+// A graph's files, and what their columns mean. docs/graph-reference.md describes the formats.
 struct GraphInput {
   std::vector<std::string> edges;
   std::vector<std::string> nodes;

@@ -1,4 +1,4 @@
-// OpenPAI's job files. docs/job-files.md lists the fields.
+// OpenPAI's job files. docs/jobs.md lists the fields.
 #pragma once
 
 #include <string>

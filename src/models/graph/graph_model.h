@@ -47,7 +47,7 @@ struct GraphModelOptions {
   bool scores_triples() const { return model == "transe" || model == "distmult"; }
 };
 
-// All that is needed to compute a graph model, beside its weights. docs/graph-models.md has the
+// All that is needed to compute a graph model, beside its weights. docs/graph-reference.md has the
 // formulas.
 struct GraphModel {
   enum class Family {

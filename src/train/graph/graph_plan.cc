@@ -22,7 +22,7 @@ constexpr uint64_t kFewestSpare = 30;
 // From so many on, a step has more lanes.
 constexpr uint64_t kManyExamples = 1 << 17;
 
-// docs/graph-models.md lists the defaults and the reasons for them.
+// docs/graph-reference.md lists the defaults and the reasons for them.
 void ChooseDefaults(const models::GraphModel& model, uint64_t examples, RunOptions& options) {
   const auto fill = [](auto& option, auto value) {
     if (!option) option = value;

@@ -401,13 +401,12 @@ def test_train_goes_on_from_its_own_checkpoint_and_not_an_older_model(user, clic
 
 
 def test_the_documented_job_file_runs(user, clicks, tmp_path):
-    manual = (ROOT / "docs/job-files.md").read_text()
+    manual = (ROOT / "docs/jobs.md").read_text()
     (tmp_path / "job.json").write_text(manual.split("```json")[1].split("```")[0])
     (tmp_path / "clicks.tsv").write_text("".join(clicks.read_text().splitlines(True)[:300]))
     status = user.launch("job.json")
     assert saved_step(tmp_path / "model") > 0
-    documented = (ROOT / "docs/jobs.md").read_text()
-    assert [key for key in status | status["tasks"][0] if f"`{key}`" not in documented] == []
+    assert [key for key in status | status["tasks"][0] if f"`{key}`" not in manual] == []
 
 
 def test_training_in_one_process_reports_its_figures_too(user, clicks, tmp_path):
