@@ -10,6 +10,7 @@
 #include "api/predictor.h"
 #include "api/train.h"
 #include "bindings.h"
+#include "checkpoint/output_guard.h"
 #include "cli/program.h"
 #include "data/columnar/frame.h"
 #include "keywords.h"
@@ -153,6 +154,12 @@ void BindModels(nb::module_& module) {
       [](const std::string& folder) {
         const checkpoint::ModelDirectory directory(io::SystemFiles(), folder);
         directory.Verify(directory.ReadManifest());
+      },
+      WithoutGil());
+  module.def(
+      "require_replaceable",
+      [](const std::string& path, const std::vector<std::string>& inputs) {
+        checkpoint::RequireReplaceable(path, data::FindInputFiles(inputs));
       },
       WithoutGil());
   module.def("is_url", io::IsUrl);

@@ -3,8 +3,10 @@
 #include <tuple>
 
 #include "api/recommend.h"
+#include "base/log.h"
 #include "base/os/interrupt.h"
 #include "base/os/machine.h"
+#include "base/text.h"
 #include "bindings.h"
 #include "eval/retrieval/stored_recommender.h"
 #include "keywords.h"
@@ -27,6 +29,8 @@ std::tuple<Array<int64_t>, Array<int64_t>, Array<float>> ListsFor(
   std::vector<int64_t> items;
   std::vector<float> scores;
   RunInterruptibly([&] {
+    uint64_t strangers = 0;
+    uint64_t unknown_items = 0;
     ThreadPool pool(texts.size() < 100 ? 1 : UsableCores());
     for (size_t first = 0; first < texts.size(); first += kAskersAtOnce) {
       ThrowIfInterrupted();
@@ -36,6 +40,8 @@ std::tuple<Array<int64_t>, Array<int64_t>, Array<float>> ListsFor(
         eval::Asker& asker = askers.emplace_back(user ? stored.AskerFor(*user) : eval::Asker());
         for (const std::string& item : history) stored.AddToHistory(item, asker);
         for (const auto& [column, value] : features) stored.AddFeature(column, value, asker);
+        if (history.empty() && features.empty()) strangers += asker.unknown_users;
+        unknown_items += asker.unknown_items;
       }
       for (const eval::TopList& list :
            stored.recommender().Recommend(askers, {.top = top, .repeats = repeats}, pool)) {
@@ -46,6 +52,12 @@ std::tuple<Array<int64_t>, Array<int64_t>, Array<float>> ListsFor(
         }
       }
     }
+    if (strangers != 0) {
+      log::Warning("the model lacks {} of the {} users, who get the popular items",
+                   FormatCount(strangers), FormatCount(texts.size()));
+    }
+    if (unknown_items != 0)
+      log::Warning("the model lacks {} of the items in the histories", FormatCount(unknown_items));
   });
   return {Take(lengths), Take(items), Take(scores)};
 }

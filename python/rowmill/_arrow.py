@@ -17,14 +17,37 @@ def import_pyarrow(purpose: str) -> Any:
     return pyarrow
 
 
+def _from_pandas(frame: Any) -> Any:
+    """Its own export would add the row labels as a column, and make structs of intervals."""
+    pandas, frame = sys.modules["pandas"], frame.copy(deep=False)
+    for name, kind in frame.dtypes.items():
+        if isinstance(getattr(kind, "categories", None), pandas.IntervalIndex):
+            frame[name] = frame[name].cat.rename_categories(str)
+    return import_pyarrow("a pandas frame").Table.from_pandas(frame, preserve_index=False)
+
+
+def _from_columns(columns: dict[str, Any]) -> Any:
+    pa = import_pyarrow("a dict of columns")
+    arrays = {}
+    for name, values in columns.items():
+        try:
+            is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
+            arrays[name] = values if is_arrow else pa.array(values, from_pandas=True)
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise _core.InputError(f"column {name!r}: {error}") from None
+    return pa.table(arrays)
+
+
+def is_pandas(data: Any, kind: str = "DataFrame") -> bool:
+    return "pandas" in sys.modules and isinstance(data, getattr(sys.modules["pandas"], kind))
+
+
 def as_stream(data: Any) -> Any:
     """Returns an object with `__arrow_c_stream__`."""
-    pandas = sys.modules.get("pandas")
-    if pandas is not None and isinstance(data, pandas.DataFrame):
-        # Its own export would add the row labels as a column.
-        return import_pyarrow("a pandas frame").Table.from_pandas(data, preserve_index=False)
+    if is_pandas(data):
+        return _from_pandas(data)
     if isinstance(data, dict):
-        return import_pyarrow("a dict of columns").table(data)
+        return _from_columns(data)
     polars = sys.modules.get("polars")
     if polars is not None and isinstance(data, polars.LazyFrame):
         return data.collect()
@@ -52,7 +75,8 @@ def write_parquet(columns: dict[str, Any], path: str | os.PathLike[str]) -> None
     pa = import_pyarrow("writing Parquet")
     import pyarrow.parquet
 
-    with tempfile.TemporaryDirectory(prefix=".rowmill-", dir=os.path.dirname(path) or ".") as near:
+    os.makedirs(folder := os.path.dirname(path) or ".", exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".rowmill-", dir=folder) as near:
         pyarrow.parquet.write_table(pa.table(columns), f"{near}/new")
         os.replace(f"{near}/new", path)
 

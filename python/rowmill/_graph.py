@@ -18,7 +18,7 @@ from rowmill._arrow import publish
 from rowmill._core import Choice, InputError, Measure
 from rowmill._edge_rows import are_rows, as_edge_table
 from rowmill._ids import Floats, Ids, Shape, as_array, as_integers, decode, encode
-from rowmill._options import Data, checked, paths_of, takes
+from rowmill._options import Data, checked, paths_of, takes, with_index
 from rowmill._samples import Bags, Keys, Neighbors, Sample, Subgraph, Walks, edge_values, spread
 
 Direction: TypeAlias = Literal["out", "in", "both"]
@@ -89,7 +89,8 @@ class Graph:
         with contextlib.ExitStack() as stack:
             options["edges"] = as_edge_table(edges, stack)
             options |= {
-                n: paths_of(options.get(n), partial(publish, frames, False)) for n in _FILES
+                n: paths_of(with_index(options.get(n)), partial(publish, frames, False))
+                for n in _FILES
             }
             in_memory = are_rows(edges) or bool(frames)
             if in_memory and distributed:

@@ -15,6 +15,7 @@ from rowmill._options import Data, Keywords, checked, paths_of, takes
 from rowmill._saved_model import location_of
 from rowmill._trained import Trained, is_placed
 
+_MOST_LABELS = 64
 _EXPLAINING = _core.scoring_keywords()
 _SCORING = [keyword for keyword in _EXPLAINING if keyword[0] != "label"]
 
@@ -45,7 +46,13 @@ class Model(Trained):
 
         parquet: A file to write them to as well, in columns named for the classes or labels.
         """
-        values = self._score(self._predictor.predict, data, options)
+
+        def run(keywords: dict[str, Any]) -> Floats:
+            if parquet is not None:
+                _core.require_replaceable(os.fspath(parquet), keywords["data"])
+            return self._predictor.predict(keywords)
+
+        values = self._score(run, data, options)
         if parquet is not None:
             write_parquet(dict(zip(self.classes or self.labels, values.T, strict=True)), parquet)
         return values if values.shape[1] > 1 else values[:, 0]
@@ -114,6 +121,8 @@ def train(
     launcher this process is one task of the job, and a server exits when that ends.
     """
     checked(options, _training.CLICKS.keywords)
+    if getattr(options.get("label"), "size", 0) > _MOST_LABELS:
+        raise TypeError("label takes the name of a column. For X and y, see rowmill.sklearn")
     job = _job.current()
     joined = job._train_options | {"mode": job.mode} if job and job._train_options else {}
     options = (joined or _launch.launch_flags()) | options

@@ -37,6 +37,14 @@ class Trained:
         files = {name: b"".join(self._saved.pieces(name)) for name in self._saved.names()}
         return _unpickle, (type(self), files, self.result)
 
+    def __fspath__(self) -> str:
+        """Lets it stand for its folder, as in `init_from=model`."""
+        if not self._saved.is_current():
+            raise _core.InputError(
+                f"{self.path}: this model has been replaced there. Save it to a new folder first"
+            )
+        return str(self.path)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
 

@@ -13,7 +13,7 @@ from rowmill import _core, _launch, _training
 from rowmill._arrow import publish
 from rowmill._edge_rows import as_edge_table
 from rowmill._ids import Ids, as_ids, as_texts
-from rowmill._options import Data, checked, paths_of, takes
+from rowmill._options import Data, checked, paths_of, takes, with_index
 from rowmill._trained import Folder, Trained
 
 __all__ = ["GraphModel", "train"]
@@ -110,7 +110,7 @@ def _chosen(ids: Ids) -> list[str] | None:
 def _tables(options: dict[str, Any], stack: contextlib.ExitStack) -> dict[str, Data]:
     """The inputs among the options, as paths or frames."""
     return {
-        name: as_edge_table(options[name], stack) if name in _EDGES else options[name]
+        name: with_index(as_edge_table(options[name], stack) if name in _EDGES else options[name])
         for name in _FILES
         if name in options
     }

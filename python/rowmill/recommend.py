@@ -3,14 +3,15 @@
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rowmill import _core, _launch, _training
+from rowmill._arrow import is_pandas
 from rowmill._ids import Ids, as_array, as_ids, as_texts
-from rowmill._options import Data, checked, takes
+from rowmill._options import Data, checked, takes, with_index
 from rowmill._trained import Folder, Trained
 
 __all__ = ["Recommender", "train"]
@@ -55,6 +56,10 @@ class Recommender(Trained):
             raise _core.InputError(f"top is {top}, but must be at least 1")
         if users is None and histories is None and features is None:
             users = self.users
+        if histories is not None and any(np.isscalar(history) for history in histories):
+            raise _core.InputError("histories must have a list of items for each user")
+        if is_pandas(features):
+            features = cast(Any, features).to_dict("records")
         ids = None if users is None else as_texts(users)
         sizes = {len(part) for part in (ids, histories, features) if part is not None}
         if len(sizes) > 1:
@@ -81,7 +86,7 @@ def _cells(row: Mapping[str, Any]) -> list[tuple[str, str]]:
         (name, str(value).lower() if isinstance(value, bool | np.bool_) else str(value))
         for name, cell in row.items()
         for value in values(cell)
-        if value is not None
+        if str(value) not in ("None", "nan", "<NA>")
     ]
 
 
@@ -98,5 +103,6 @@ def train(
 ) -> Recommender:
     """Trains two towers on a log of users and items, as `rowmill.train` trains a click model."""
     checked(options, _COMMAND.keywords)
-    inputs = {"data": data, "users": users, "items": items, "valid": valid, "test": test}
+    tables = {"data": data, "users": users, "items": items, "valid": valid, "test": test}
+    inputs = {name: with_index(table) for name, table in tables.items()}
     return Recommender._train(_COMMAND, inputs, out, _launch.launch_flags() | options)

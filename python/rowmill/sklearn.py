@@ -1,5 +1,6 @@
 """The built-in models as scikit-learn estimators. See docs/python.md."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -35,10 +36,22 @@ def _entries_of(matrix: Any) -> pa.Array:
     return pc.binary_join(pa.LargeListArray.from_arrays(rows.indptr.astype(np.int64), entries), "|")
 
 
+def _named(chosen: Any, columns: list[str]) -> list[str]:
+    chosen = [chosen] if np.isscalar(chosen) else list(chosen)
+    if chosen and all(isinstance(each, bool | np.bool_) for each in chosen):
+        if len(chosen) != len(columns):
+            raise ValueError(f"categorical has {len(chosen)} booleans for {len(columns)} columns")
+        return list(itertools.compress(columns, chosen))
+    for each in chosen:
+        if not isinstance(each, str) and not -len(columns) <= each < len(columns):
+            raise ValueError(f"categorical has {each}, but there are {len(columns)} columns")
+    return [each if isinstance(each, str) else columns[each] for each in chosen]
+
+
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """The parameters are those of `rowmill.train`, and None leaves the choice to rowmill.
 
-    categorical: Columns to read as ids, by name, or for an array by position from 0.
+    categorical: Columns to read as ids: by name, by position from 0, or as a mask of booleans.
     random_state: The seed.
     options: Any other keywords of `rowmill.train`.
     """
@@ -90,7 +103,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             data,
             reset=fitting,
             accept_sparse="csr",
-            dtype=None if self._form == "frame" else "numeric",
+            dtype=None if self._form == "frame" or self.categorical is not None else "numeric",
             ensure_all_finite="allow-nan",
         )
         if self._form == "sparse":
@@ -103,12 +116,27 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         """A frame's columns are detected as a file's are. An array's are quantities."""
         if self._form == "sparse":
             return {"list": [_ENTRIES]}
-        chosen = () if self.categorical is None else self.categorical
-        ids = [name if isinstance(name, str) else table.column_names[name] for name in chosen]
+        ids = _named(() if self.categorical is None else self.categorical, table.column_names)
         others = [name for name in table.column_names if name not in ids]
         return {"categorical": ids, "numeric": others if self._form == "array" else []}
 
-    def _fit(self, table: pa.Table, labels: NDArray[Any], weights: Any, **task: str) -> Self:
+    def _targets_of(self, y: Any) -> NDArray[Any]:
+        """The labels as `model_` takes them."""
+        return self._labels_of(y, np.float64)
+
+    def _labelled(self, X: Any, y: Any) -> pa.Table:
+        table, targets = self._table_of(X, fitting=False), self._targets_of(y)
+        check_consistent_length(range(len(table)), targets)
+        return table.append_column(_LABEL, pa.array(targets))
+
+    def explain(self, X: Any, y: Any) -> dict[str, Any]:
+        """Which columns matter on these rows, as `rowmill.Model.explain` says it."""
+        check_is_fitted(self)
+        return self.model_.explain(self._labelled(X, y), threads=self.threads)
+
+    def _fit(
+        self, table: pa.Table, labels: NDArray[Any], weights: Any, eval_set: Any, **task: str
+    ) -> Self:
         check_consistent_length(range(len(table)), labels)
         names = [
             "model",
@@ -134,6 +162,9 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             if not weights.any():
                 raise ValueError("every sample_weight is zero")
             table, options["weight"] = table.append_column(_WEIGHT, pa.array(weights)), _WEIGHT
+        if eval_set is not None:
+            pairs = eval_set if isinstance(eval_set[0], tuple) else [eval_set]
+            options["valid"] = [self._labelled(*pair) for pair in pairs]
         self.model_ = train(table, label=_LABEL, **options)
         return self
 
@@ -154,14 +185,21 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """For two classes or more. `model_` is the `rowmill.Model`, whose labels are the classes'
     places in `classes_`."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _targets_of(self, y: Any) -> NDArray[Any]:
+        labels = self._labels_of(y, None)
+        if (unknown := labels[~np.isin(labels, self.classes_)]).size:
+            raise ValueError(f"y has the class {unknown[0]}, which fit was not given")
+        return np.searchsorted(self.classes_, labels)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Any = None) -> Self:
+        """`eval_set` is a pair of X and y, or a list of pairs, for early stopping."""
         table, labels = self._table_of(X, fitting=True), self._labels_of(y, None)
         check_classification_targets(labels)
         self.classes_, places = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class")
         task = "binary" if len(self.classes_) == 2 else "multiclass"
-        return self._fit(table, places, sample_weight, task=task)
+        return self._fit(table, places, sample_weight, eval_set, task=task)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         scores = self._predict(X)
@@ -179,11 +217,12 @@ class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
 class Regressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """For a number, by squared error. `model_` is the `rowmill.Model`."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        table, labels = self._table_of(X, fitting=True), self._labels_of(y, np.float64)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Any = None) -> Self:
+        """`eval_set` is a pair of X and y, or a list of pairs, for early stopping."""
+        table, labels = self._table_of(X, fitting=True), self._targets_of(y)
         if len(labels) == 1:
             raise ValueError("one sample is too few to learn from")
-        return self._fit(table, labels, sample_weight, task="regression")
+        return self._fit(table, labels, sample_weight, eval_set, task="regression")
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         return self._predict(X)

@@ -202,7 +202,9 @@ uint64_t ParseSize(std::string_view text, std::string_view flag) {
     size *= scale;
     is_known = true;
   }
-  if (!is_known || !(size >= 1 && size < 0x1p62))
+  // So few bytes would be of no use, and are gigabytes or megabytes whose unit was forgotten.
+  const double least = unit.empty() ? 100'000 : 1;
+  if (!is_known || !(size >= least && size < 0x1p62))
     throw InputError("{} is '{}', but must be a size such as 512M or 1.5G", flag, Printable(text));
   return static_cast<uint64_t>(size);
 }

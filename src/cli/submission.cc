@@ -82,7 +82,10 @@ void LeaveToKubernetes(const Json& values, bool dry_run, jobs::JobSpec& job) {
   }
   job.retries = 0;
   job.variables[cluster::kStartSecondsVariable] = kStartSeconds;
-  job.secret_variables["ROWMILL_KEY"] = cluster::JobKey::NewSecret();
+  const std::string key = cluster::ProcessVariable("ROWMILL_KEY");
+  job.secret_variables["ROWMILL_KEY"] = key.empty() ? cluster::JobKey::NewSecret()
+                                        : dry_run   ? "<ROWMILL_KEY>"
+                                                    : key;
   if (Dump(values).find("\"s3://") == std::string::npos) return;
   for (const char* name : {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION",
                            "AWS_DEFAULT_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
@@ -150,6 +153,7 @@ jobs::JobSpec Submission::Describe(const OptionList& flags, const std::string& p
   std::ranges::replace(job.name, ' ', '-');
   values.erase("max-restarts");
   if (line_.json() && !print_job_) values["json"] = true;
+  if (log::IsQuiet() && !print_job_) values["quiet"] = true;
 
   for (const auto& [role, resources] : roles_) {
     const std::string count_flag = fmt::format("{}s", NameOf(role));

@@ -289,7 +289,7 @@ void Scorer::ForEachBatch(data::RecordStream& records, bool with_labels,
     ReportSkipped(*batch);
     visit(*batch);
   }
-  if (worker_.is_chief()) unknown.Warn(warned_tables_);
+  if (worker_.is_chief() && warns_of_unknown_) unknown.Warn(warned_tables_);
 }
 
 // A packed score is its weight, its outputs, its labels, any contributions, and then any carried

@@ -61,6 +61,9 @@ class Scorer {
   void Predict(const std::vector<data::InputFile>& files, const std::vector<std::string>& keep,
                FunctionRef<void(const Prediction&)> emit, bool explains = false);
 
+  // Whether it warns of a column none of whose ids has a row.
+  void set_warns_of_unknown(bool warns) { warns_of_unknown_ = warns; }
+
   // `with_losses` asks for Metrics::losses.
   Evaluation Evaluate(const std::vector<data::InputFile>& files, bool with_losses = false);
   // For records from the training input, whose negatives may have been sampled.
@@ -121,6 +124,7 @@ class Scorer {
   nn::Network network_;
   std::vector<MatrixBuffer> weights_;
   std::set<size_t> warned_tables_;
+  bool warns_of_unknown_ = true;
 };
 
 // Loads a model's weights into `worker`, leaving out the optimizer state.

@@ -138,6 +138,13 @@ OnnxColumns::Field OnnxColumns::IdField(size_t index, const Rows& rows) {
     std::ranges::move(SpellingsOf(column, id), std::back_inserter(texts));
     numbers.resize(texts.size(), static_cast<int64_t>(row));
   }
+  // ONNX Runtime turns the missing values of a pandas column into these texts.
+  const auto missing = std::ranges::find(rows.keys, static_cast<int64_t>(table::kMissingKey));
+  for (const char* text : {"nan", "None"}) {
+    if (is_list || missing == rows.keys.end() || std::ranges::count(texts, text) != 0) continue;
+    texts.emplace_back(text);
+    numbers.push_back(missing - rows.keys.begin());
+  }
   field.rows = graph_.LookUp(field.ids, texts, numbers, rows.unknown());
   if (!is_list) field.keys = graph_.Node("Gather", {rows.key_of_row, field.rows});
   return field;

@@ -29,7 +29,7 @@ std::string ReadSecretFile(const std::string& path, std::string_view what) {
   if (file == nullptr || stat(path.c_str(), &status) != 0)
     throw InputError("{}: there is no such {} file", path, what);
   if ((status.st_mode & S_IROTH) != 0 && !IsOnSecretVolume(path))
-    throw InputError("{}: anyone can read this {}. Run: chmod 600 on it", path, what);
+    throw InputError("{}: anyone can read this {}. Restrict it with chmod 600", path, what);
   if (file->size() > kMaxBytes)
     throw InputError("{}: it is over {}, so it is not a {}", path, FormatBytes(kMaxBytes), what);
   return io::ReadAll(*file);

@@ -3,10 +3,12 @@
 #include <nlohmann/json.hpp>
 
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "base/text.h"
+#include "data/batch/encoder.h"
 #include "data/source/file_layout.h"
 #include "serve/json_bodies.h"
 #include "serve/limits.h"
@@ -39,7 +41,8 @@ void DescribeRows(const data::Schema& schema, data::FileLayout& file) {
   file.refuses_unknown_keys = file.format == data::Format::kJsonLines;
   file.numbers_unnamed_features = schema.numbers_unnamed_features;
   file.most_pairs = kMaxServedPairs;
-  file.has_unknown_key.test_and_set();  // Clients do not get to write to the log.
+  file.tolerated_keys = schema.dropped_columns;
+  file.mentions_unknown_keys = false;
 }
 
 // MultiSlot's slots are told by position, so the label's is there or not as the first line has it.
@@ -49,6 +52,21 @@ void NameSlotsOf(const data::Record& first, const data::Schema& schema, data::Fi
   parsed.Parse(first, arena);
   const data::ColumnNames expected = schema.Names();
   data::NameSlots(parsed.size(), &expected, file);
+}
+
+// Lines may have a slot that the model lacks, but not in place of one that it always had.
+void RequireUsualSlots(std::span<const data::Record> records, const data::Schema& schema,
+                       data::FileLayout& file) {
+  data::KeyedRecord parsed;
+  data::TextArena arena;
+  std::set<std::string> names;
+  for (const data::Record& record : records) {
+    parsed.Parse(record, arena);
+    for (size_t i = 0; i < parsed.size(); ++i) names.emplace(parsed[i].name);
+  }
+  file.columns.names.assign(names.begin(), names.end());
+  data::FindAbsent(schema.Names(), records.size(), file);
+  data::Encoder(schema, false).RequireColumns(file);
 }
 
 }  // namespace
@@ -66,7 +84,10 @@ std::vector<float> PredictRows(const ServedModel& model, std::span<const std::st
   }
   if (file.format == data::Format::kMultiSlot && !rows.empty())
     NameSlotsOf(records[0], schema, file);
-  return model.Predict(records, counts);
+  std::vector<float> predictions = model.Predict(records, counts);
+  if (data::IsSparseText(file.format) && file.has_unknown_key.test())
+    RequireUsualSlots(records, schema, file);
+  return predictions;
 }
 
 std::string AnswerPredict(const ServedModel& model, std::string request, PredictionStats* stats) {

@@ -28,7 +28,9 @@ class ListRequest {
   void Read(std::string_view name, json::value& value) {
     if (name == "users") {
       ForEachAsker(value, [&](json::value& id, eval::Asker& asker) {
-        asker.user = model_.AskerFor(body_.Scalar(id)).user;
+        const eval::Asker named = model_.AskerFor(body_.Scalar(id));
+        asker.user = named.user;
+        asker.unknown_users = named.unknown_users;
       });
     } else if (name == "histories") {
       ForEachAsker(value,
@@ -99,7 +101,15 @@ std::string AnswerRecommend(const ServedRecommender& model, std::string request)
     if (!scores.empty()) scores += ',';
     AppendArray(values, scores);
   }
-  std::string out = fmt::format(R"({{"items":[{}],"scores":[{}])", items, scores);
+  uint64_t unknown_users = 0;
+  uint64_t unknown_items = 0;
+  for (const eval::Asker& asker : asked.askers) {
+    unknown_users += asker.unknown_users;
+    unknown_items += asker.unknown_items;
+  }
+  std::string out =
+      fmt::format(R"({{"items":[{}],"scores":[{}],"unknown_users":{},"unknown_items":{})", items,
+                  scores, unknown_users, unknown_items);
   AppendCheckpoint(stored.manifest().snapshot, out);
   return out;
 }

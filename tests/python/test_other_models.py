@@ -47,6 +47,33 @@ def test_a_recommender(log, tmp_path):
     assert rowmill.load(tmp_path / "copy").items.tolist() == list(range(100))
 
 
+def test_ids_may_be_in_a_frame_s_index(log):
+    options = {"dim": 8, "epochs": 1, "quiet": True}
+    counts = log.groupby(["user_id", "item_id"]).agg(n=("ts", "size"), last=("ts", "max"))
+    users = pd.DataFrame({"user_id": range(300), "age": np.arange(300) % 50})
+    indexed = rowmill.recommend.train(counts, users=users.set_index("user_id"), **options)
+    assert (
+        indexed.digest
+        == rowmill.recommend.train(counts.reset_index(), users=users, **options).digest
+    )
+    edges, nodes = log[["user_id", "item_id"]].to_numpy(), users.rename(columns={"user_id": "id"})
+    digests = {
+        rowmill.graph.train(edges, nodes=each, **options).digest
+        for each in (nodes, nodes.set_index("id"))
+    }
+    assert len(digests) == 1
+
+
+def test_a_recommender_tells_of_ids_that_it_lacks(log):
+    model = rowmill.recommend.train(log, dim=8, epochs=1, quiet=True)
+    with pytest.warns(rowmill.InputWarning, match="lacks 1 of the 2 users"):
+        model.recommend([1, 99999])
+    with pytest.warns(rowmill.InputWarning, match="lacks 1 of the items"):
+        model.recommend(histories=[[3, "item:3"]])
+    with pytest.raises(rowmill.InputError, match="a list of items for each"):
+        model.recommend(histories=[3, 50])
+
+
 def test_a_graph_classifier(tmp_path):
     rng = np.random.default_rng(0)
     ends = rng.integers(100, size=(600, 2)) * 2 + rng.integers(2, size=(600, 1))

@@ -39,6 +39,9 @@ class Encoder {
   // not. Eight bytes must be readable.
   static std::optional<table::Key> KeyOf(const Column& column, std::string_view cell);
 
+  // Throws an InputError if the file lacks a column that is needed.
+  void RequireColumns(const FileLayout& file) const;
+
  private:
   struct Scratch;
   struct Number {
@@ -53,7 +56,6 @@ class Encoder {
     std::array<Number, kSmall + 1> small;  // The last entry is for an empty cell.
   };
 
-  void RequireColumns(const FileLayout& file) const;
   void EncodeLabels(const Target& target, std::span<const Record> records, const Cells& cells,
                     Matrix labels) const;
   void EncodeWeights(size_t column, std::span<const Record> records, const Cells& cells,

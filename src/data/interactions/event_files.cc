@@ -37,9 +37,12 @@ EventPlaces ChooseEventPlaces(const TableReader& table, const EventColumns& colu
   const size_t wanted = (user ? 0 : 1) + (item ? 0 : 1);
   const bool is_guess = table.has_header() && wanted != 0 && unused.size() > wanted;
   if (is_guess || unused.size() < wanted || (user && user == item)) {
-    throw InputError("{}: name the users' column in --user, and the items' in --item. {}: {}",
+    throw InputError("{}: name the users' column in --user, and the items' in --item. {}: {}{}",
                      table.name(), table.columns().size() == 1 ? "Its one column is" : "It has",
-                     Printable(Join(table.columns(), ", "), 300));
+                     Printable(Join(table.columns(), ", "), 300),
+                     table.has_header()
+                         ? ""
+                         : ". For a user and their items on each line, give --format adjacency");
   }
   places.user = user ? *user : unused[0];
   places.item = item ? *item : unused[wanted - 1];

@@ -66,6 +66,9 @@ Schema WithoutColumns(const Schema& schema, std::set<size_t> dropped,
     if (std::ranges::any_of(column.parts, is_dropped)) dropped.insert(i);
     if (!is_dropped(i) || unread.contains(i)) moves[i] = size++;
     if (!is_dropped(i)) continue;
+    if (!moves[i] && !column.is_derived() &&
+        std::ranges::count(rest.dropped_columns, column.name) == 0)
+      rest.dropped_columns.push_back(column.name);
     HandOverTable(i, rest.columns);
     if (const std::optional<size_t> values = column.values)
       rest.columns[*values].kind = ColumnKind::kIgnored;

@@ -319,6 +319,7 @@ Json Schema::ToJson() const {
     json["counted"].push_back({{"number", set.number}, {"columns", set.columns}});
   if (decimal_mark != 0) json["decimal_mark"] = std::string(1, decimal_mark);
   if (time) json["time"] = *time;
+  if (!dropped_columns.empty()) json["dropped_columns"] = dropped_columns;
   json["columns"] = std::move(list);
   return json;
 }
@@ -339,6 +340,7 @@ Schema Schema::FromJson(const Json& json) {
   }
   ReadTargets(json, schema);
   ReadCounted(json, schema);
+  schema.dropped_columns = json.value("dropped_columns", schema.dropped_columns);
   if (json.contains("time")) {
     const auto time = json["time"].get<size_t>();
     if (time >= schema.Names().names.size() || schema.columns[time].is_list())

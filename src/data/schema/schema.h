@@ -118,6 +118,8 @@ struct Schema {
   Format format = Format::kDelimited;
   std::vector<Target> targets;  // In the order of the outputs.
   std::vector<CountedSet> counted;
+  // Columns that an update has found gone. The clients of a server may still send them.
+  std::vector<std::string> dropped_columns;
   bool keep_names = true;
   // How many ids a record's lists hold between them, on average.
   size_t list_items = 0;

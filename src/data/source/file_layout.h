@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -50,10 +51,13 @@ struct FileLayout : std::enable_shared_from_this<FileLayout> {
   // For a keyed one.
   bool has_weighted_labels = false;
   bool numbers_unnamed_features = true;
-  // Set once a key that is not expected has been mentioned.
+  // Set once a key that is not expected has been met.
   mutable std::atomic_flag has_unknown_key;
-  // These two are stricter for requests to a server. The pairs are those of one cross in a batch.
+  // The rest is for requests to a server, whose clients do not get to write to the log.
+  bool mentions_unknown_keys = true;
   bool refuses_unknown_keys = false;
+  std::span<const std::string> tolerated_keys;
+  // The pairs are those of one cross in a batch.
   size_t most_pairs = UINT32_MAX;
 
   // Whether every record has the same columns, with one cell each.
@@ -80,6 +84,11 @@ struct FileStart {
   // At most `most` whole records. They end early where the text cannot be cut.
   LeadingRecords FirstRecords(const Dialect& dialect, size_t most) const;
 };
+
+// Sets the `places` of a file of keyed records, whose `columns` are the keys of so many `records`.
+// A record may leave any key out. So a column counts as absent only if, going by the training
+// records, so many in a row would hardly all lack it.
+void FindAbsent(const ColumnNames& expected, size_t records, FileLayout& file);
 
 // What a command wants from its files.
 struct Reading {

@@ -16,6 +16,19 @@ constexpr size_t kSampledRows = 1000;
 
 }  // namespace
 
+namespace {
+
+// Its commas would pass for a table's.
+void RequireNoJson(const FileStart& start) {
+  const size_t first = start.text.find_first_not_of("[ \t\r\n");
+  if (first == start.text.npos || start.text[first] != '{') return;
+  const size_t second = start.text.find_first_not_of(" \t\r\n", first + 1);
+  if (second != start.text.npos && start.text[second] == '"')
+    throw InputError("{}: this is JSON, but must be a table: CSV, TSV or Parquet", start.name);
+}
+
+}  // namespace
+
 TableReader::TableReader(SourceFile& file, ReadOptions options, TableHints hints,
                          const std::vector<std::string>& header)
     : file_(file),
@@ -28,6 +41,7 @@ TableReader::TableReader(SourceFile& file, ReadOptions options, TableHints hints
   layout_ = file.table() != nullptr
                 ? file.table()->layout
                 : file.text().Sniff([&](const FileStart& start) {
+                    RequireNoJson(start);
                     return (sniffed = SniffTable(start, options_, hints)).layout;
                   });
   if (layout_ == nullptr) return;

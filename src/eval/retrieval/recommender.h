@@ -18,6 +18,9 @@ struct Asker {
   std::optional<uint32_t> user;
   std::vector<uint32_t> history;  // Oldest first. It follows any that the user has.
   std::vector<table::Key> features;
+  // How many of the ids that it was given by are not the model's.
+  uint32_t unknown_users = 0;
+  uint32_t unknown_items = 0;
 };
 
 struct ListOptions {

@@ -45,12 +45,17 @@ void StoredRecommender::Pull(std::span<const table::KeyList> keys,
 }
 
 Asker StoredRecommender::AskerFor(std::string_view user) const {
-  return {.user = catalogue_.users.Find(table::IdOf(user).key)};
+  Asker asker{.user = catalogue_.users.Find(table::IdOf(user).key)};
+  asker.unknown_users = asker.user ? 0 : 1;
+  return asker;
 }
 
 void StoredRecommender::AddToHistory(std::string_view item, Asker& asker) const {
-  if (const auto found = catalogue_.items.Find(table::IdOf(item).key))
+  if (const auto found = catalogue_.items.Find(table::IdOf(item).key)) {
     asker.history.push_back(*found);
+  } else {
+    ++asker.unknown_items;
+  }
 }
 
 void StoredRecommender::AddFeature(std::string_view column, std::string_view value,

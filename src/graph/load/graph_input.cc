@@ -269,7 +269,8 @@ class Loader {
     GraphRows rows = Build(options);
     if (options.buckets == table::BucketRange() &&
         rows.summary.nodes() + rows.summary.held_out_edges == 0)
-      throw InputError("{}: there are no edges", input_.edges.front());
+      throw InputError("{}: there are no edges{}", input_.edges.front(),
+                       input_.before.empty() ? "" : " before " + Printable(input_.before));
 
     options.nodes_left_out = std::exchange(rows.held_out_nodes, {});
     if (future) {

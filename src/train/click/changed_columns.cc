@@ -109,6 +109,24 @@ std::set<size_t> Droppable(const data::Schema& schema, std::set<size_t> absent) 
   return 2 * absent.size() > inputs ? std::set<size_t>() : absent;
 }
 
+// The update is compared with the model after that has forgotten the columns, so what they were
+// worth would go unnoticed. If the validation set lacks them too, there is no more to compare.
+void RequireComparable(const ClickPlan& plan, const std::set<size_t>& dropped) {
+  const TrainOptions& options = plan.options;
+  if (dropped.empty() || plan.valid.empty() || !options.is_in_place() || options.accept_worse)
+    return;
+  const data::Schema& schema = plan.manifest.schema;
+  data::RecordReader reader(plan.valid, schema.ReadingWith(options.reading));
+  const std::set<size_t> absent = Compare(schema, reader.Peek(1).records).absent;
+  for (const size_t column : dropped) {
+    if (absent.contains(column)) continue;
+    throw InputError(
+        "{}: the column '{}' is missing, though the model and --valid have it. If the model is to "
+        "do without it from now on, add it to --ignore",
+        plan.input->files().front().name(), Printable(schema.columns[column].name));
+  }
+}
+
 void AddColumns(ClickPlan& plan, const data::ColumnNames& added, data::ColumnOptions options) {
   data::Schema& schema = plan.manifest.schema;
   data::Sampler& sampler = plan.input->OpenSampler(1);
@@ -166,6 +184,9 @@ void FollowColumns(ClickPlan& plan, const data::ColumnOptions& given, bool has_g
   std::set<size_t> unread;
   const data::ColumnOptions for_new = MergeKinds(plan, given, found.added, unread);
   const std::set<size_t> dropped = Droppable(schema, found.absent);
+  std::set<size_t> unasked = dropped;
+  std::erase_if(unasked, [&](size_t column) { return unread.contains(column); });
+  RequireComparable(plan, unasked);
   for (const size_t column : dropped) {
     plan.warnings.push_back(
         fmt::format("column '{}' is gone, so the model forgets it, and does without it from now on",

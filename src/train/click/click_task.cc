@@ -111,6 +111,8 @@ class ClickTask final : public TrainingTask {
   std::optional<eval::Metrics> Progressive() override { return Recent(); }
 
   eval::Evaluation Validate() override {
+    // An update's baseline is measured before it has learnt any new column.
+    scorer_.set_warns_of_unknown(plan_.state.examples != 0);
     if (!plan_.valid.empty()) return {scorer_.Evaluate(plan_.valid, true).metrics};
     return scorer_.Evaluate(epochs().HeldOut());
   }

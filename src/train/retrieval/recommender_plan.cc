@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 #include <utility>
 
 #include "base/text.h"
@@ -73,6 +74,9 @@ void RequireMatchingIds(const RecommenderPlan& plan) {
     const auto is_known = [&](table::Key key) { return catalogue.items.Find(key).has_value(); };
     if (!files->empty() && std::ranges::none_of(later->items.values, is_known))
       refuse(files->front(), "items");
+    const auto is_user = [&](table::Key key) { return catalogue.users.Find(key).has_value(); };
+    if (!files->empty() && std::ranges::none_of(later->users, is_user))
+      refuse(files->front(), "users");
   }
   bool has_user = false;
   bool has_item = false;
@@ -86,6 +90,35 @@ void RequireMatchingIds(const RecommenderPlan& plan) {
     refuse(options.users.front(), "users");
   if (!has_item && !catalogue.items.features.values.empty() && !options.items.empty())
     refuse(options.items.front(), "items");
+}
+
+// What suggests that a day's input is written in another way than the model's was.
+std::vector<std::string> DifferencesOf(const data::Catalogue& day, const data::Catalogue& before) {
+  std::vector<std::string> warnings;
+  for (const auto& [side, own, earlier] :
+       {std::tuple(data::Side::kUsers, &day.users, &before.users),
+        {data::Side::kItems, &day.items, &before.items}}) {
+    const data::Entities& known = *earlier;
+    if (std::ranges::none_of(own->keys,
+                             [&](table::Key key) { return known.Find(key).has_value(); })) {
+      warnings.push_back(fmt::format(
+          "the model knows none of the {}s in --data. Check that their ids are written as before",
+          NameOf(side)));
+    }
+  }
+  return warnings;
+}
+
+// Times in another unit would put the new events at the start of every history.
+void RequireLaterTimes(const data::Histories& day, const data::Histories& before,
+                       const std::string& file) {
+  if (day.times.empty() || before.times.empty() ||
+      std::ranges::max(day.times) >= std::ranges::min(before.times))
+    return;
+  throw InputError(
+      "{}: all its times are before the earliest that the model has. Write them in the same unit. "
+      "To add older events, train a new model",
+      file);
 }
 
 // docs/recommending.md lists these.
@@ -206,7 +239,9 @@ RecommenderPlan PlanRecommender(RecommenderOptions options, const checkpoint::Mo
     const data::Catalogue before =
         checkpoint::LoadCatalogue(plan.manifest.catalogue.value(), source);
     plan.description.clear();
-    plan.warnings.clear();
+    plan.warnings = DifferencesOf(plan.catalogue, before);
+    if (own.columns.time != "position")
+      RequireLaterTimes(plan.catalogue.histories, before.histories, own.data.front());
     ReadInteractions(&before, model, plan);
   }
   RequireMatchingIds(plan);

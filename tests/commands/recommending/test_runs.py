@@ -154,3 +154,17 @@ def test_ids_that_match_nothing_are_refused(tmp_path, out):
     assert "items.csv: none of its items" in refusal(*line, "--items", items)
     test = write_log(tmp_path / "test.csv", walks())
     assert "test.csv: none of its items" in refusal(*line, "--test", test)
+
+
+def test_input_that_is_written_in_another_way(tmp_path, out):
+    events = [(user, item, time + 10**9) for user, item, time in walks()]
+    log = write_log(tmp_path / "log.csv", events)
+    fit(log, out, *SHORT, "--time", "time")
+    words = ["recommend", "train", "--out", tmp_path / "next", *SHORT, "--data"]
+    (items := tmp_path / "items.json").write_text('{"1": [0, 20], "2": [3]}')
+    assert "this is JSON" in refusal(*words, log, "--items", items)
+    respelt = write_log(tmp_path / "respelt.csv", [(f"x{u}", i, t) for u, i, t in events])
+    assert "none of its users is in --data" in refusal(*words, log, "--test", respelt)
+    in_days = write_log(tmp_path / "days.csv", [(u, i, t // 86400) for u, i, t in events])
+    assert "in the same unit" in refusal(*words, in_days, "--init-from", out)
+    assert "knows none of the users" in rowmill(*words, respelt, "--init-from", out).stderr

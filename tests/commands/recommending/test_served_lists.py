@@ -100,3 +100,9 @@ def test_a_large_catalogue_is_indexed_while_requests_are_answered(tmp_path, out)
     assert sum(len(own.keys() & best.keys()) for own, best in zip(found, exact)) >= 950
     had = by_user(events)
     assert not any(had[str(user)] & own.keys() for user, own in zip(users, found))
+
+
+def test_an_answer_counts_the_unknown_ids(client):
+    body = {"users": ["u1", "nobody"], "histories": [["i2", "item:i2"], ["i8", "x", "y"]]}
+    answer = client.answer("/v1/recommend", body)
+    assert (answer["unknown_users"], answer["unknown_items"]) == (1, 3)

@@ -352,3 +352,16 @@ def test_a_damaged_checkpoint_leaves_the_last_one_serving(table, model, out, tmp
         client.close()
         expected = result_of("predict", newer, "--data", table)["predictions"]
         assert client.predict(rows)["predictions"] == expected
+
+
+def test_a_renamed_slot_is_refused_however_few_the_rows(tmp_path, out):
+    lines = [f"click:{i % 2} 1:{i % 7} 2:{i % 5}\n" for i in range(300)]
+    (data := tmp_path / "slots.txt").write_text("".join(lines))
+    (renamed := tmp_path / "renamed.txt").write_text("click:1 slot1:3 2:4\n")
+    fit(data, out, "--format", "paddle")
+    assert "the column '1' is missing" in refusal("predict", out, "--data", renamed)
+    with serving(out) as client:
+        status, text = client.send("/v1/predict", {"rows": ["slot1:3 2:4"]})
+        assert (status, "the column '1' is missing" in text) == (400, True)
+        assert client.predict(["1:3 2:4 later:9"]) == client.predict(["1:3 2:4"])
+        assert len(client.predict(["2:4"])["predictions"]) == 1

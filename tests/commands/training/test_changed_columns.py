@@ -6,6 +6,7 @@ import signal
 import numpy as np
 import pytest
 
+from http_client import serving
 from support import (
     MODELS,
     SMALL,
@@ -175,3 +176,27 @@ def test_a_tiny_first_days_batch_and_rates_do_not_last(tmp_path, out):
     train(tmp_path / "1.csv", out, "--overwrite", "--batch", 20)
     train(large, out, "--init-from", out, "--epochs", 1)
     assert settings(out)[:3] == [20, *settings(tmp_path / "fresh")[1:3]]
+
+
+def test_a_guarded_update_does_not_lose_a_column_unasked(tmp_path, out):
+    names = ["shop", *USUAL]
+    first = train(write_day(tmp_path / "1.csv", names), out, "--epochs", 2)
+    valid = write_day(tmp_path / "valid.csv", names, seed=1)
+    update = ["train", "--data", write_day(tmp_path / "2.csv", USUAL, seed=2), "--out", out]
+    update += ["--init-from", out, "--epochs", 1, "--valid"]
+    assert "the column 'shop' is missing" in refusal(*update, valid)
+    assert result_of("inspect", out)["digest"] == first["digest"]
+    for last in ([valid, "--ignore", "shop"], [write_day(tmp_path / "v.csv", USUAL, seed=1)]):
+        assert result_of(*update, *last)["digest"] != first["digest"]
+        with serving(out) as client:
+            row = {"user": "v1", "price": 0.5}
+            assert client.predict([row | {"shop": "v3"}]) == client.predict([row])
+            assert client.send("/v1/predict", {"rows": [{"shoe": "v3"}]})[0] == 400
+        rowmill("rollback", out)
+
+
+def test_a_new_column_is_not_called_unknown(tmp_path, out):
+    train(write_day(tmp_path / "1.csv", USUAL), out, "--epochs", 1)
+    day, valid = (write_day(tmp_path / f"{i}.csv", ["shop", *USUAL], seed=i) for i in (2, 3))
+    run = rowmill("train", "--data", day, "--valid", valid, "--out", out, "--init-from", out)
+    assert "has not learnt" not in run.stderr

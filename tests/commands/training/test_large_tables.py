@@ -193,6 +193,7 @@ def test_a_graph_model_can_be_narrow_and_spill(tmp_path, out):
     ("flags", "cause"),
     [
         (["--memory-limit", "lots"], "such as 512M"),
+        (["--memory-limit", "8"], "such as 512M"),
         (["--memory-limit", "-1G"], "such as 512M"),
         (["--min-count", 0], "--min-count"),
         (["--min-count", 501], "500"),
