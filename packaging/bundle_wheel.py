@@ -79,7 +79,8 @@ def give_highway_new_libgcc(package: Path, prefix: Path) -> None:
 
     The system's copy comes first in every search, so this one supplies that function alone.
     """
-    private = shutil.copy(prefix / "lib/libgcc_s.so.1", package / "rowmill-libgcc_s.so.1")
+    private = package / "rowmill-libgcc_s.so.1"
+    shutil.copy(prefix / "lib/libgcc_s.so.1", private)
     subprocess.run(["patchelf", "--set-soname", private.name, private], check=True)
     [highway] = package.glob("rowmill-libhwy.so*")
     edit = ["--replace-needed", "libgcc_s.so.1", private.name]

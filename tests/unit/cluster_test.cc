@@ -281,6 +281,7 @@ TEST_P(GrpcTest, AnswersHeldCallsAfterLettingGoOfAnExpiredOne) {
   EXPECT_FALSE(CallOnce(*client, address, "hold this", 0.05).reply);
   EXPECT_TRUE(CallOnce(*client, address, "answer all").reply);
   EXPECT_TRUE(patient.get().reply);
+  server->Stop();  // Its handler uses `held`, which goes first.
 }
 
 }  // namespace

@@ -121,29 +121,6 @@ bool HasOnlyPositions(const ColumnNames& columns) {
 
 }  // namespace
 
-void FindAbsent(const ColumnNames& expected, size_t records, FileLayout& file) {
-  constexpr double kUnlikely = 1e-6;
-  const ColumnMap map(expected);
-  std::vector<bool> seen(map.slots().size());
-  bool has_unknown = false;
-  TextArena padded;
-  for (const std::string& name : file.columns.names) {
-    const ColumnMap::Slot* slot = map.Find(padded.Copy(name));
-    if (slot != nullptr) seen[static_cast<size_t>(slot - map.slots().data())] = true;
-    has_unknown |= slot == nullptr;
-  }
-  // Sparse text leaves zeros out. But beside an unknown key, an absent one has likely been renamed.
-  const bool omits_zeros =
-      IsSparseText(file.format) && file.format == expected.format && !has_unknown;
-  file.places.assign(map.size(), 0);
-  for (size_t i = 0; i < seen.size(); ++i) {
-    const ColumnMap::Slot& slot = map.slots()[i];
-    const double missing = std::max(slot.shape.missing, omits_zeros ? 0.5 : 0);
-    if (!seen[i] && Power(missing, records) < kUnlikely)
-      file.places[slot.column] = FileLayout::kAbsent;
-  }
-}
-
 LeadingRecords FileStart::FirstRecords(const Dialect& dialect, size_t most) const {
   LeadingRecords records;
   RecordSplitter splitter(text, dialect, 1, is_end);
@@ -191,6 +168,31 @@ void RequireTextFile(const FileStart& start) {
         "{}:{}: this is not a text file: it starts with '{}', and holds a zero byte. If it is "
         "UTF-16 without a byte-order mark, give --encoding utf-16le or utf-16be",
         start.name, std::ranges::count(before, '\n') + 1, Printable(start.text, 12));
+  }
+}
+
+// A record may leave any key out. A column counts as absent only if, going by the training records,
+// so many in a row would hardly all lack it.
+void FindAbsent(const ColumnNames& expected, size_t records, FileLayout& file) {
+  constexpr double kUnlikely = 1e-6;
+  const ColumnMap map(expected);
+  std::vector<bool> seen(map.slots().size());
+  bool has_unknown = false;
+  TextArena padded;
+  for (const std::string& name : file.columns.names) {
+    const ColumnMap::Slot* slot = map.Find(padded.Copy(name));
+    if (slot != nullptr) seen[static_cast<size_t>(slot - map.slots().data())] = true;
+    has_unknown |= slot == nullptr;
+  }
+  // Sparse text leaves zeros out. But beside an unknown key, an absent one has likely been renamed.
+  const bool omits_zeros =
+      IsSparseText(file.format) && file.format == expected.format && !has_unknown;
+  file.places.assign(map.size(), 0);
+  for (size_t i = 0; i < seen.size(); ++i) {
+    const ColumnMap::Slot& slot = map.slots()[i];
+    const double missing = std::max(slot.shape.missing, omits_zeros ? 0.5 : 0);
+    if (!seen[i] && Power(missing, records) < kUnlikely)
+      file.places[slot.column] = FileLayout::kAbsent;
   }
 }
 

@@ -85,11 +85,6 @@ struct FileStart {
   LeadingRecords FirstRecords(const Dialect& dialect, size_t most) const;
 };
 
-// Sets the `places` of a file of keyed records, whose `columns` are the keys of so many `records`.
-// A record may leave any key out. So a column counts as absent only if, going by the training
-// records, so many in a row would hardly all lack it.
-void FindAbsent(const ColumnNames& expected, size_t records, FileLayout& file);
-
 // What a command wants from its files.
 struct Reading {
   ReadOptions options;

@@ -115,7 +115,12 @@ TEST_F(SimClusterTest, FaultsEndInTheSameModelOrAClearError) {
     ASSERT_TRUE(world.Run(kLongestJob)) << "a task hangs";
 
     const std::string digest = SavedDigest(world);
-    if (heal || !digest.empty()) {
+    // If the workers that knew the job are away too, no task can tell that the checkpoint is its
+    // own. Such a job must ask for --resume.
+    const bool is_forgotten =
+        resizes && job.EveryServerHasRestarted() &&
+        world.On("server 0").exit().value_or("").find("Add --resume") != std::string::npos;
+    if ((heal && !is_forgotten) || !digest.empty()) {
       ASSERT_EQ(digest, expected[variant]) << world.On("server 0").exit().value_or("");
       ++finished;
     } else {
@@ -129,7 +134,7 @@ TEST_F(SimClusterTest, FaultsEndInTheSameModelOrAClearError) {
       ++failed;
     }
     for (const cluster::TaskName task : job.tasks) {
-      if (resizes && task.role == cluster::Role::kWorker) continue;
+      if (is_forgotten || (resizes && task.role == cluster::Role::kWorker)) continue;
       const std::string exit = job[task].exit().value_or("killed");
       if (heal && !struck_after_the_end) {
         EXPECT_EQ(exit, "") << task.ToString();

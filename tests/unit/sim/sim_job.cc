@@ -83,7 +83,14 @@ void SimJob::StartAll() {
   for (const cluster::TaskName task : tasks) Start(task);
 }
 
+bool SimJob::EveryServerHasRestarted() const {
+  return std::ranges::all_of(tasks, [&](cluster::TaskName task) {
+    return task.role != cluster::Role::kServer || started_.count(task) > 1;
+  });
+}
+
 void SimJob::Start(cluster::TaskName task, std::map<std::string, std::string> config_fingerprint) {
+  started_.insert(task);
   cluster::TaskConfig config = config_;
   config.name = task;
   config.incarnation = incarnations_ += 1000;

@@ -39,6 +39,8 @@ class SimJob {
   void Start(cluster::TaskName task,
              std::map<std::string, std::string> config_fingerprint = {{"--dim", "2"}});
 
+  bool EveryServerHasRestarted() const;
+
   SimProcess& operator[](cluster::TaskName task) { return world_.On(task.ToString()); }
 
   std::vector<cluster::TaskName> tasks;
@@ -53,6 +55,7 @@ class SimJob {
   Options options_;
   cluster::TaskConfig config_;
   uint64_t incarnations_ = 0;
+  std::multiset<cluster::TaskName> started_;
   std::set<cluster::TaskName> told_to_stop_;
 };
 
