@@ -47,6 +47,7 @@ std::optional<CommandResult> RunGraphTraining(GraphTrainRequest request,
                         .load_graph = load_graph});
   return job.Run([&](store::Worker& worker, ThreadPool& pool, uint64_t id) {
     options.job = id;
+    options.command = worker.command();
     // Reading the graph may take long, so the folder and the files are checked first.
     train::RequireRoom(options, checkpoint::ModelDirectory(io::SystemFiles(), options.out));
     for (const std::vector<std::string>& patterns : inputs) data::FindInputFiles(patterns);

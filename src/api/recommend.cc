@@ -23,6 +23,7 @@ std::optional<CommandResult> RunRecommenderTraining(RecommenderRequest request,
            .shared = options.Shared()});
   return job.Run([&](store::Worker& worker, ThreadPool& pool, uint64_t id) {
     options.job = id;
+    options.command = worker.command();
     const train::WorkerDevice device = OpenDevice(request.device, worker, front_end.open_device);
     const train::TrainResult result =
         train::TrainRecommender(options, worker, io::SystemFiles(), pool, device);

@@ -34,6 +34,7 @@ std::optional<CommandResult> RunTraining(TrainRequest request, const FrontEnd& f
                         .shared = options.Shared()});
   return job.Run([&](store::Worker& worker, ThreadPool& pool, uint64_t id) {
     options.job = id;
+    options.command = worker.command();
     return std::optional(TrainAs(worker, request, front_end, pool));
   });
 }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "base/hash.h"
 #include "cluster/tables/run_keeper.h"
 #include "net/address.h"
 
@@ -66,6 +67,14 @@ store::RunRecord ClusterWorker::Collect() {
     is_whole &= Decode<std::vector<uint64_t>>(replies[0]) == caller_.session().server_incarnations;
   }
   return is_whole ? all : store::RunRecord();
+}
+
+uint64_t ClusterWorker::command() const {
+  if (!config_.fewest_workers) return 0;
+  std::string text;
+  for (const auto& [name, value] : config_.config_fingerprint)
+    text += fmt::format("{}={}\n", name, value);
+  return HashText(text) | 1;
 }
 
 std::vector<store::TaskReport> ClusterWorker::Tasks(store::TaskReport mine) {

@@ -35,6 +35,7 @@ class ClusterWorker final : public store::Worker, private store::Handover {
   }
   std::string Host() const override;
   store::Handover* handover() override { return config_.fewest_workers ? this : nullptr; }
+  uint64_t command() const override;
   std::vector<store::TaskReport> Tasks(store::TaskReport mine) override;
 
   // It stays the same when the work is begun again in a later session.

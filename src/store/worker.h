@@ -48,6 +48,8 @@ class Worker : public Collective {
 
   // Null unless workers may join and leave.
   virtual Handover* handover() { return nullptr; }
+  // In a job that resizes, a hash of the options and the input that all its tasks share. Else 0.
+  virtual uint64_t command() const { return 0; }
 
   // A report for every process of the job, given this worker's own.
   virtual std::vector<TaskReport> Tasks(TaskReport mine) = 0;

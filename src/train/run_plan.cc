@@ -35,8 +35,12 @@ void Adopt(const OptionList& options, const Json& saved, const std::string& fold
   FillUnset(options, saved);
 }
 
-bool IsFromJob(const std::optional<checkpoint::Manifest>& manifest, uint64_t job) try {
-  return job != 0 && manifest && TrainState::FromJson(manifest->training).job == job;
+bool IsOwn(const std::optional<checkpoint::Manifest>& manifest, const RunOptions& options) try {
+  if (options.job == 0 || !manifest) return false;
+  const TrainState state = TrainState::FromJson(manifest->training);
+  const bool would_be_refused = !options.overwrite && !options.resume && !options.is_in_place();
+  return state.job == options.job || (would_be_refused && !state.finished && options.command != 0 &&
+                                      state.command == options.command);
 } catch (const InputError&) {
   return false;  // A damaged model can still be overwritten.
 }
@@ -87,8 +91,8 @@ std::optional<checkpoint::Manifest> FindCheckpoint(
       !(in_use && in_use->run.number == unfinished->run.number && !in_use->is_finished())) {
     unfinished.reset();
   }
-  if (IsFromJob(unfinished, options.job)) return unfinished;
-  if (IsFromJob(in_use, options.job)) return in_use;
+  if (IsOwn(unfinished, options)) return unfinished;
+  if (IsOwn(in_use, options)) return in_use;
   if (!options.resume) return std::nullopt;
   if (!in_use && out.HasModel()) out.ReadManifest();  // For what is wrong with it.
 

@@ -114,6 +114,9 @@ struct RunOptions {
   // Not a flag. If it is not 0, a checkpoint that a run with the same number left is resumed as if
   // by --resume: that is how a cluster recovers.
   uint64_t job = 0;
+  // Not a flag: see Worker::command. A job that resizes may lose every task that knew its number.
+  // So it also resumes an unfinished checkpoint of the same command, where it would be refused.
+  uint64_t command = 0;
   std::vector<std::string> pretrained;
   bool freeze = false;
   bool is_on_devices = false;  // No option, but what all the workers have found.

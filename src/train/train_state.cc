@@ -158,6 +158,7 @@ Json TrainState::ToJson() const {
                       {"chance_loss", labels.chance_loss}};
   }
   json["job"] = checkpoint::ToHex(job);
+  if (command != 0) json["command"] = checkpoint::ToHex(command);
   json["fingerprint"] = checkpoint::ToHex(fingerprint);
   json["records_hash"] = checkpoint::ToHex(furthest.hash);
   if (records) json["records"] = *records;
@@ -194,6 +195,7 @@ TrainState TrainState::FromJson(const Json& json) try {
                     .chance_loss = labels.at("chance_loss")};
   }
   state.job = checkpoint::FromHex(json.at("job"));
+  if (json.contains("command")) state.command = checkpoint::FromHex(json["command"]);
   state.fingerprint = checkpoint::FromHex(json.at("fingerprint"));
   state.furthest.hash = checkpoint::FromHex(json.at("records_hash"));
   if (json.contains("records")) state.records = json["records"].get<uint64_t>();

@@ -70,7 +70,9 @@ struct TrainState {
   std::vector<uint64_t> earlier_files;
   std::optional<data::HoldOutRule> hold_out;
   std::string isa;
-  uint64_t job = 0;  // See TrainOptions.
+  // For these two, see RunOptions.
+  uint64_t job = 0;
+  uint64_t command = 0;
   // Set if the input was small enough to count.
   std::optional<uint64_t> records;
 

@@ -53,6 +53,7 @@ class Trainer final : private StepHook {
                       [this](bool is_in_use) { AfterCommit(is_in_use); }),
         step_(manifest_.snapshot.step) {
     state_.job = options_.job;
+    state_.command = options_.command;
     result_.resumed_from_step = first_resumed_from.value_or(plan_.resumed ? step_ : 0);
     result_.validated_on = stopping_.has_validation() ? "validation" : "held-out";
     if (worker.is_chief()) monitor_.emplace(out, manifest_.run.number);

@@ -115,12 +115,7 @@ TEST_F(SimClusterTest, FaultsEndInTheSameModelOrAClearError) {
     ASSERT_TRUE(world.Run(kLongestJob)) << "a task hangs";
 
     const std::string digest = SavedDigest(world);
-    // If the workers that knew the job are away too, no task can tell that the checkpoint is its
-    // own. Such a job must ask for --resume.
-    const bool is_forgotten =
-        resizes && job.EveryServerHasRestarted() &&
-        world.On("server 0").exit().value_or("").find("Add --resume") != std::string::npos;
-    if ((heal && !is_forgotten) || !digest.empty()) {
+    if (heal || !digest.empty()) {
       ASSERT_EQ(digest, expected[variant]) << world.On("server 0").exit().value_or("");
       ++finished;
     } else {
@@ -134,7 +129,7 @@ TEST_F(SimClusterTest, FaultsEndInTheSameModelOrAClearError) {
       ++failed;
     }
     for (const cluster::TaskName task : job.tasks) {
-      if (is_forgotten || (resizes && task.role == cluster::Role::kWorker)) continue;
+      if (resizes && task.role == cluster::Role::kWorker) continue;
       const std::string exit = job[task].exit().value_or("killed");
       if (heal && !struck_after_the_end) {
         EXPECT_EQ(exit, "") << task.ToString();
@@ -188,6 +183,28 @@ TEST_F(SimClusterTest, WorkersComeAndGoAndNoStepIsTakenTwice) {
     }
   }
   EXPECT_GE(resizes, FromEnvironment("ROWMILL_SCHEDULES", 150) / 10);
+}
+
+TEST_F(SimClusterTest, AJobThatResizesGoesOnThoughNoTaskRemembersIt) {
+  for (const char* dim : {"2", "3"}) {
+    SimWorld world(0, {});
+    SimJob job(world, options_, 3, 1);
+    job.Resize(1);
+    job.StartAll();
+    world.AtCall(100, [&] {
+      for (const cluster::TaskName task : job.tasks) job[task].Kill();
+      world.At(world.now() + 1, [&] {
+        for (const cluster::TaskName task : job.tasks) job.Start(task, {{"--dim", dim}});
+      });
+    });
+    ASSERT_TRUE(world.Run(kLongestJob));
+    if (dim == std::string("2")) {
+      EXPECT_EQ(SavedDigest(world), DigestAlone(options_));
+      EXPECT_GT(job.result.value().resumed_from_step, 0);
+    } else {
+      EXPECT_THAT(world.On("server 0").exit().value(), testing::HasSubstr("Add --resume"));
+    }
+  }
 }
 
 TEST_F(SimClusterTest, WithTooFewWorkersTheJobWaitsAndThenSavesEveryStep) {

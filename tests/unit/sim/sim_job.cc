@@ -83,14 +83,7 @@ void SimJob::StartAll() {
   for (const cluster::TaskName task : tasks) Start(task);
 }
 
-bool SimJob::EveryServerHasRestarted() const {
-  return std::ranges::all_of(tasks, [&](cluster::TaskName task) {
-    return task.role != cluster::Role::kServer || started_.count(task) > 1;
-  });
-}
-
 void SimJob::Start(cluster::TaskName task, std::map<std::string, std::string> config_fingerprint) {
-  started_.insert(task);
   cluster::TaskConfig config = config_;
   config.name = task;
   config.incarnation = incarnations_ += 1000;
@@ -122,7 +115,12 @@ void SimJob::Run(SimProcess& process, const cluster::TaskConfig& config) {
       if (worker.is_chief()) steps.emplace_back(push.step, worker.size());
     };
     Options options = options_;
-    std::visit([&](train::RunOptions& run) { run.job = worker.job(); }, options);
+    std::visit(
+        [&](train::RunOptions& run) {
+          run.job = worker.job();
+          run.command = worker.command();
+        },
+        options);
     train::TrainResult mine;
     if (const auto* clicks = std::get_if<train::TrainOptions>(&options)) {
       mine = train::Train(*clicks, worker, process.files(), pool);

@@ -39,8 +39,6 @@ class SimJob {
   void Start(cluster::TaskName task,
              std::map<std::string, std::string> config_fingerprint = {{"--dim", "2"}});
 
-  bool EveryServerHasRestarted() const;
-
   SimProcess& operator[](cluster::TaskName task) { return world_.On(task.ToString()); }
 
   std::vector<cluster::TaskName> tasks;
@@ -55,7 +53,6 @@ class SimJob {
   Options options_;
   cluster::TaskConfig config_;
   uint64_t incarnations_ = 0;
-  std::multiset<cluster::TaskName> started_;
   std::set<cluster::TaskName> told_to_stop_;
 };
 
