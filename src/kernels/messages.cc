@@ -37,6 +37,7 @@ HWY_INLINE void ForEachStrip(size_t cols, const Visit& visit) {
       visit(d, strip);
     }
   };
+  // NOLINTNEXTLINE(bugprone-branch-clone): the two are one type in the scalar kernels alone.
   cols >= kFullLanes ? cover(Full()) : cover(Single());
 }
 

@@ -20,11 +20,19 @@ ServedRecommender::ServedRecommender(const checkpoint::ModelDirectory& directory
 
 void ServedRecommender::BuildIndex(int threads, const std::stop_token& stop) try {
   const double start = Now();
-  const ConstMatrix items = stored_.recommender().item_vectors();
-  index_ = std::make_unique<ItemIndex>(items, threads, stop);
+  const eval::Recommender& recommender = stored_.recommender();
+  constexpr size_t kSampledUsers = 512;
+  std::vector<eval::Asker> sample(kSampledUsers);
+  for (size_t i = 0; i < sample.size(); ++i)
+    sample[i].user = i * stored_.catalogue().users.size() / sample.size();
+  ThreadPool pool(threads);
+  const ConstMatrix items = recommender.item_vectors();
+  index_ = std::make_unique<ItemIndex>(items, recommender.UserVectors(sample, pool).view(),
+                                       recommender.Recommend(sample, {}, pool), pool, stop);
   if (stop.stop_requested()) return;
   has_index_ = true;
-  log::Info("indexed {} items in {}", FormatCount(items.rows), FormatDuration(Now() - start));
+  log::Info("indexed {} items in {}; a request searches {:.1f}% of the clusters",
+            FormatCount(items.rows), FormatDuration(Now() - start), 100 * index_->searched_share());
 } catch (const std::exception& error) {
   log::Warning("the search stays exact, since the items could not be indexed: {}", error.what());
 }

@@ -163,18 +163,30 @@ TEST_P(ExactSearchTest, AgreesWithSortingAll) {
   }
 }
 
-TEST(ItemIndexTest, FindsNearlyAllOfTheBest) {
-  Random random = TestRandom(3);
-  const TestMatrix items(3000, 12, random);
-  const TestMatrix queries(50, 12, random);
-  const serve::ItemIndex index(items.view(), 2, {});
-  ptrdiff_t found = 0;
-  for (size_t q = 0; q < queries.view().rows; ++q) {
-    const eval::TopList list = index.Find(queries.view()[q], 10);
-    for (const eval::ScoredItem best : BySorting(queries.view()[q], items, {}, 10))
-      found += std::ranges::count(list, best.item, &eval::ScoredItem::item);
+// Each row moves far along the axis of its community, of which there is one for each column.
+void SetApart(Matrix rows, float distance) {
+  for (size_t i = 0; i < rows.rows; ++i) rows[i][i * rows.cols / rows.rows] += distance;
+}
+
+TEST(ItemIndexTest, FindsNearlyAllOfTheBestAndSearchesLessWhereItemsAreApart) {
+  for (const float distance : {0.0F, 30.0F}) {
+    Random random = TestRandom(3);
+    TestMatrix items(5000, 40, random), sample(200, 40, random), queries(50, 40, random);
+    for (TestMatrix* each : {&items, &sample, &queries}) SetApart(each->view(), distance);
+    std::vector<eval::TopList> exact(sample.view().rows);
+    for (size_t q = 0; q < exact.size(); ++q) exact[q] = BySorting(sample.view()[q], items, {}, 10);
+    ThreadPool pool(2);
+    const serve::ItemIndex index(items.view(), sample.view(), exact, pool, {});
+    ptrdiff_t found = 0;
+    for (size_t q = 0; q < queries.view().rows; ++q) {
+      const eval::TopList list = index.Find(queries.view()[q], 10);
+      for (const eval::ScoredItem best : BySorting(queries.view()[q], items, {}, 10))
+        found += std::ranges::count(list, best.item, &eval::ScoredItem::item);
+    }
+    EXPECT_GE(found, 475) << distance;
+    EXPECT_EQ(index.searched_share() < 0.1, distance != 0) << index.searched_share();
+    EXPECT_EQ(index.Find(queries.view()[0], 2000).size(), 2000);
   }
-  EXPECT_GE(found, 475);
 }
 
 ROWMILL_ON_EVERY_ISA(DropoutKernelTest);

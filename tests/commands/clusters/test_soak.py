@@ -107,7 +107,7 @@ def test_faults_change_nothing_and_leak_nothing(clicks, tmp_path, out):
     assert not list(scratch.iterdir())
     left = [path.name for path in out.iterdir() if not path.name.startswith("events.out.")]
     assert sorted(name.split("-")[0] for name in left) == [
-        *("manifest.json", "report.html", "weights", "weights")
+        *("job.key", "manifest.json", "report.html", "weights", "weights")
     ]
     for index, taken in samples.items():
         third = len(taken) // 3
