@@ -20,6 +20,8 @@ from rowmill._model import train
 __all__ = ["Classifier", "Regressor"]
 
 _LABEL, _WEIGHT, _ENTRIES = "__label__", "__weight__", "entries"
+# The parameters that are keywords of `rowmill.train` as they are.
+_PASSED_ON = ("model", "dim", "hidden", "dropout", "epochs", "batch", "lr", "dense_lr", "threads")
 
 
 def _has_names(data: Any) -> bool:
@@ -34,6 +36,11 @@ def _entries_of(matrix: Any) -> pa.Array:
     ids, values = (pa.array(part).cast(pa.string()) for part in (rows.indices, rows.data))
     entries = pc.binary_join_element_wise(ids, values, ":")
     return pc.binary_join(pa.LargeListArray.from_arrays(rows.indptr.astype(np.int64), entries), "|")
+
+
+def _with_labels(table: pa.Table, labels: NDArray[Any]) -> pa.Table:
+    check_consistent_length(range(len(table)), labels)
+    return table.append_column(_LABEL, pa.array(labels))
 
 
 def _named(chosen: Any, columns: list[str]) -> list[str]:
@@ -125,9 +132,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return self._labels_of(y, np.float64)
 
     def _labelled(self, X: Any, y: Any) -> pa.Table:
-        table, targets = self._table_of(X, fitting=False), self._targets_of(y)
-        check_consistent_length(range(len(table)), targets)
-        return table.append_column(_LABEL, pa.array(targets))
+        return _with_labels(self._table_of(X, fitting=False), self._targets_of(y))
 
     def explain(self, X: Any, y: Any) -> dict[str, Any]:
         """Which columns matter on these rows, as `rowmill.Model.explain` says it."""
@@ -137,25 +142,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _fit(
         self, table: pa.Table, labels: NDArray[Any], weights: Any, eval_set: Any, **task: str
     ) -> Self:
-        check_consistent_length(range(len(table)), labels)
-        names = [
-            "model",
-            "dim",
-            "hidden",
-            "dropout",
-            "epochs",
-            "batch",
-            "lr",
-            "dense_lr",
-            "threads",
-        ]
-        options: dict[str, Any] = {name: getattr(self, name) for name in names}
+        options: dict[str, Any] = {name: getattr(self, name) for name in _PASSED_ON}
         options |= self._kinds_of(table)
         seed = self.random_state
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         options |= {"seed": int(seed), "quiet": True, **task, **(self.options or {})}
-        table = table.append_column(_LABEL, pa.array(labels))
+        table = _with_labels(table, labels)
         if weights is not None:
             weights = column_or_1d(check_array(weights, ensure_2d=False, dtype=np.float64))
             check_consistent_length(labels, weights)
