@@ -86,7 +86,7 @@ def _cells(row: Mapping[str, Any]) -> list[tuple[str, str]]:
         (name, str(value).lower() if isinstance(value, bool | np.bool_) else str(value))
         for name, cell in row.items()
         for value in values(cell)
-        if str(value) not in ("None", "nan", "<NA>")
+        if isinstance(value, str) or str(value) not in ("None", "nan", "<NA>")
     ]
 
 

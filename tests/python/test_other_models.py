@@ -64,6 +64,18 @@ def test_ids_may_be_in_a_frame_s_index(log):
     assert len(digests) == 1
 
 
+def test_the_word_none_is_a_feature_and_the_object_is_missing(log):
+    users = pd.DataFrame({"user_id": range(301), "plan": ["None", "paid"] * 150 + ["None"]})
+    model = rowmill.recommend.train(log, users=users, dim=8, epochs=1, quiet=True)
+
+    def scores(**asked):
+        return model.recommend(**asked)["score"].tolist()
+
+    assert scores(features=[{"plan": "None"}]) == scores(users=[300]) != scores(features=[{}])
+    for missing in (None, np.nan, pd.NA):
+        assert scores(features=[{"plan": missing}]) == scores(features=[{}])
+
+
 def test_a_recommender_tells_of_ids_that_it_lacks(log):
     model = rowmill.recommend.train(log, dim=8, epochs=1, quiet=True)
     with pytest.warns(rowmill.InputWarning, match="lacks 1 of the 2 users"):
