@@ -102,6 +102,8 @@ ListedJob::ListedJob(const Json& json)
       failed(Indexes(TextAt(json, "/status/failedIndexes"))) {
   for (const Json& condition : At(json, "/status/conditions")) {
     const std::string type = TextAt(condition, "/type");
+    // This only says that all its tasks have ended, and some badly. The role's rule may bear that.
+    if (TextAt(condition, "/reason") == "FailedIndexes") continue;
     if ((type == "Failed" || type == "FailureTarget") && TextAt(condition, "/status") == "True")
       failure = Explained(condition);
   }

@@ -103,7 +103,9 @@ def test_failures_below_the_count_are_borne_and_at_it_are_not(user, tmp_path):
 
 
 def test_with_no_thresholds_the_job_waits_for_all_and_bears_failures(user, tmp_path):
-    late = role("late", f"{after(tmp_path / 'failed')}; sleep 1; echo finished")
+    # Kubernetes takes a moment to call the other role's Job failed.
+    seconds = 4 if user.on == "kubernetes" else 1
+    late = role("late", f"{after(tmp_path / 'failed')}; sleep {seconds}; echo finished")
     bad = role("bad", f"touch {tmp_path}/failed; exit 3", minFailedTaskCount=None)
     result = user.run(*user.launch_words(write_job(tmp_path, late, bad)))
     assert "warning: bad-0 exited with status 3" in result.stderr
