@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import ROOT, Harness, Race, Result, Row, against_fastest, peak_memory, run
+from harness import ROOT, ROWMILL, Harness, Race, Result, Row, against_fastest, peak_memory, run
 
 BATCH, NUMBERS, FIELDS, DIM = 1024, 13, 26, 16
 HAS_BF16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
@@ -46,7 +46,7 @@ def limit(harness: Harness, model: Model) -> float:
     multiplying at the core's peak, one after another."""
     data = harness.clicks()
     text = run(ROOT / "build/bench_read_speed", data)
-    machine = run(ROOT / "build/rowmill", "doctor", "--json")
+    machine = run(ROWMILL, "doctor", "--json")
     peak = machine["peak_bf16_gflops" if model.precision == "bf16" else "peak_gflops"] * 1e9
     seconds = data.stat().st_size / text["cells_bytes_per_s"] / text["rows"]
     seconds += text["distinct_ids"] / text["rows"] / machine["peak_rows_per_second"]

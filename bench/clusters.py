@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 
 from graphs import generate
-from harness import ROOT, Harness, Race, Result, Row, against_fastest, rate, run
+from harness import ROOT, ROWMILL, Harness, Race, Result, Row, against_fastest, rate, run
 
 SERVER_PEERS = {
     "PyTorch RPC": ("torch", "server.py", "rpc"),
@@ -89,7 +89,7 @@ def train_over_network(harness: Harness, mode: str, workers: int, round_trip_ms:
     """The chief's result, with the CPU time of every host. The server is the first."""
     folder = harness.folder / "slow-network"
     folder.mkdir(exist_ok=True)
-    line = [ROOT / "build/rowmill", "train", "--data", harness.generated(400_000), "--epochs", 1]
+    line = [ROWMILL, "train", "--data", harness.generated(400_000), "--epochs", 1]
     line += ["--out", folder / "model", "--overwrite", "--json", "--quiet", "--threads", 1]
     line += ["--batch", BATCH, "--mode", mode, "--workers", workers, "--ps_hosts", "10.77.0.1:2222"]
     line += ["--model", "deepfm", "--hidden", "64,32", "--timeout", 20]

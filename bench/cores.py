@@ -16,11 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import report
-from harness import ROOT, Harness, Result, run, usable_cores
+from harness import ROOT, ROWMILL, Harness, Result, run, usable_cores
 from readers import libsvm
 from replay import Costs, Replay, Trace
 
-ROWMILL = ROOT / "build/rowmill"
 EDGES_OF_A_NODE = 10
 WORKERS, MANY, SERVERS = 8, 64, 2
 CLICK_MODELS = {

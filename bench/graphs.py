@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import ROOT, Harness, Race, Result, Row, against_fastest, peak_memory, run
+from harness import ROOT, ROWMILL, Harness, Race, Result, Row, against_fastest, peak_memory, run
 
-ROWMILL = ROOT / "build/rowmill"
 TRAINED_NODES = 200_000
 FEATURES, HIDDEN, CLASSES, FIRST_FAN_OUT, WALK_LENGTH = 50, 256, 16, 25, 40
 # Each peer's environment, and what the scripts call it.

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+ROWMILL = Path(os.environ.get("ROWMILL_BINARY", ROOT / "build/rowmill"))
 Result = dict[str, Any]
 
 # Huge pages, and a heap that is kept, are worth about 15% to PyTorch.
@@ -120,7 +121,7 @@ class Harness:
 
     def train(self, data: Path, *flags: object, cores: int = 1, epochs: int = 1) -> Result:
         """The fastest of some runs."""
-        command = [ROOT / "build/rowmill", "train", "--data", data, "--out", self.folder / "model"]
+        command = [ROWMILL, "train", "--data", data, "--out", self.folder / "model"]
         command += ["--overwrite", "--epochs", str(epochs), "--json", "--quiet"]
         results = [run(*command, *flags, cores=cores) for _ in range(self.repeats)]
         return max(results, key=lambda result: result["examples_per_second"])
@@ -133,7 +134,7 @@ class Harness:
         path = self.folder / f"generated-{rows}-{seed}.tsv"
         if not path.exists():
             flags = ["--rows", rows, "--seed", seed, "--out", path, "--json"]
-            run(ROOT / "build/rowmill", "generate", "clicks", *flags)
+            run(ROWMILL, "generate", "clicks", *flags)
         return path
 
     def clicks(self) -> Path:

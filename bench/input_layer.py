@@ -14,9 +14,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from harness import ROOT, run
+from harness import ROWMILL, run
 
-BINARY = ROOT / "build/rowmill"
 ROWS = 1_000_000
 WORKERS = 8
 REPEATS = 5
@@ -37,7 +36,7 @@ def share_read_by_a_worker(data: Path, folder: Path) -> float:
     """The most that any one reads, as strace counts it."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         server = f"127.0.0.1:{free.getsockname()[1]}"
-    job = [*line(BINARY, data, 1, folder), "--ps_hosts", server]
+    job = [*line(ROWMILL, data, 1, folder), "--ps_hosts", server]
     job += ["--worker_hosts", ",".join(f"127.0.0.1:{i + 1}" for i in range(WORKERS))]
     tasks = [subprocess.Popen([*job, "--job_name", "ps", "--task_index", "0"])]
     logs = [folder / f"reads-{rank}" for rank in range(WORKERS)]
@@ -68,13 +67,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         text, parquet = folder / "clicks.tsv", folder / "clicks.parquet"
-        run(BINARY, "generate", "clicks", "--rows", ROWS, "--out", text, "--json")
+        run(ROWMILL, "generate", "clicks", "--rows", ROWS, "--out", text, "--json")
         names = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
         frame = pd.read_csv(text, sep="\t", names=names, dtype_backend="pyarrow")
         frame.to_parquet(parquet, row_group_size=32_768)
 
-        runs = {"TSV, 1 epoch": (BINARY, text, 1), "TSV, 5 epochs": (BINARY, text, 5)}
-        runs["Parquet, 1 epoch"] = (BINARY, parquet, 1)
+        runs = {"TSV, 1 epoch": (ROWMILL, text, 1), "TSV, 5 epochs": (ROWMILL, text, 5)}
+        runs["Parquet, 1 epoch"] = (ROWMILL, parquet, 1)
         if other:
             runs |= {"other, 1 epoch": (other, text, 1), "other, 5 epochs": (other, text, 5)}
         for title, time in zip(runs, seconds(folder, *runs.values()), strict=True):
@@ -91,7 +90,7 @@ def main() -> None:
         }
         for title, shapes in growth.items():
             inputs = [table(folder / f"{title}-{i}", *shape) for i, shape in enumerate(shapes)]
-            small, large = seconds(folder, *((BINARY, data, 1) for data in inputs))
+            small, large = seconds(folder, *((ROWMILL, data, 1) for data in inputs))
             print(f"10x the {title}: {large / small:.1f}x the time ({large:.2f} s)", flush=True)
 
 

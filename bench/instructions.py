@@ -15,9 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import ROOT, usable_cores
+from harness import ROWMILL, usable_cores
 
-ROWMILL = ROOT / "build/rowmill"
 BASELINE = Path(__file__).with_suffix(".json")
 ROOM = 1.15  # For other versions of the compiler and the libraries.
 BATCH = 1024

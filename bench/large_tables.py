@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import ROOT, Harness, Row, peak_memory, run
+from harness import ROWMILL, Harness, Row, peak_memory, run
 
-ROWMILL = ROOT / "build/rowmill"
 NARROW = ["--row-type", "bf16", "--optimizer", "rowwise-adagrad"]
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from cores import with_cpu_seconds
-from harness import ROOT, Harness, Result, peak_memory, run
+from harness import ROOT, ROWMILL, Harness, Result, peak_memory, run
 
 OURS = {"default": [], "lr": ["--model", "lr"]}
 PEERS = {"CatBoost": "catboost", "LightGBM": "lightgbm"}
@@ -97,7 +97,7 @@ TABLES = {
 
 
 def train(harness: Harness, data: Path, test: Path, *flags: object) -> Result:
-    line = [ROOT / "build/rowmill", "train", "--data", data, "--test", test, *flags]
+    line = [ROWMILL, "train", "--data", data, "--test", test, *flags]
     line += ["--out", harness.folder / "model", "--overwrite", "--json", "--quiet"]
     result = with_cpu_seconds(lambda: run(*line))
     return result | result["test"]

@@ -12,10 +12,9 @@ from statistics import median
 
 import numpy as np
 
-from harness import ROOT, Harness, Result, rate, run
+from harness import ROOT, ROWMILL, Harness, Result, rate, run
 from report import picture, text
 
-ROWMILL = ROOT / "build/rowmill"
 Points = list[tuple[float, float]]
 
 

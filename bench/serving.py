@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import ROOT, Harness, Row, rate, run
+from harness import ROWMILL, Harness, Row, rate, run
 from readers import jsonl
 
 SECONDS = 3
@@ -36,9 +36,7 @@ def requests(data: Path, size: int) -> list[bytes]:
 
 
 @contextmanager
-def served(
-    model: Path, program: Path = ROOT / "build/rowmill", pinned: bool = True
-) -> Iterator[tuple[int, int]]:
+def served(model: Path, program: Path = ROWMILL, pinned: bool = True) -> Iterator[tuple[int, int]]:
     """Yields the port and the process id."""
     cores = sorted(os.sched_getaffinity(0))
     with subprocess.Popen(
@@ -134,7 +132,7 @@ def serving(harness: Harness) -> Iterator[Row]:
         Harness(harness.cache, repeats=1).train(harness.clicks(), "--model", name)
         manifests = [(model / "manifest.json").read_text()]
         flags = ["--data", day, "--init-from", model, "--out", model, "--epochs", 1]
-        run(ROOT / "build/rowmill", "train", *flags, "--json", "--quiet")
+        run(ROWMILL, "train", *flags, "--json", "--quiet")
         manifests.append((model / "manifest.json").read_text())
         with served(model) as (port, _):
             for size, connections in LOADS:
