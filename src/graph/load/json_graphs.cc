@@ -134,7 +134,13 @@ class JsonGraphReader {
     for (const table::Key id : value.ids) graph_.AddLabel(row, std::to_string(id));
     if (value.values.size() == 1) return graph_.AddLabel(row, fmt::format("{}", value.values[0]));
     for (size_t i = 0; i < value.values.size(); ++i) {
-      if (value.values[i] > 0) graph_.AddLabel(row, std::to_string(i));
+      const float flag = value.values[i];
+      if (flag != 0 && std::abs(flag) != 1) {
+        throw data::BadValue(
+            "the label '{}' has {}, but must be one class, or a 0 or 1 for each class",
+            Printable(label_), flag);
+      }
+      if (flag == 1) graph_.AddLabel(row, std::to_string(i));
     }
   }
 

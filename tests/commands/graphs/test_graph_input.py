@@ -231,6 +231,7 @@ def test_eulers_two_formats_agree(tmp_path, out):
     second = write(tmp_path, "2.json", json.dumps({"nodes": nodes, "edges": edges}, indent=1))
     assert digest(out, first, "--label", "float0") == digest(out, second)
     assert info(second)["classes"] == ["0", "1", "2"]
+    assert "a 0 or 1 for each class" in refusal("graph", "info", "--edges", second, "--label", "x")
 
 
 def test_kinds_of_node_columns(tmp_path):
