@@ -50,10 +50,11 @@ std::vector<Command> AllCommands() {
   return all;
 }
 
-std::string Usage() {
+// Lists the commands whose names start with `family`.
+std::string Usage(std::string_view family = "") {
   std::string text = "Usage: rowmill COMMAND [FLAGS]\n\n";
   for (const Command& command : AllCommands()) {
-    if (!command.summary.starts_with("(internal)"))
+    if (command.name.starts_with(family) && !command.summary.starts_with("(internal)"))
       text += fmt::format("  {:<18} {}\n", command.name, command.summary);
   }
   return text +
@@ -91,12 +92,15 @@ void Dispatch(std::vector<std::string> arguments, const api::FrontEnd& front_end
                      std::move(arguments), front_end);
     return command.run(line);
   }
-  if (arguments.back() == "--help" || arguments.back() == "-h") return fmt::print("{}", Usage());
-  const bool is_family = std::ranges::any_of(AllCommands(), [&](const Command& command) {
-    return command.name.starts_with(arguments[0] + ' ');
-  });
-  if (is_family)
-    throw InputError("'{}' needs a second word from this list\n{}", arguments[0], Trim(Usage()));
+  const std::string family = arguments[0] + ' ';
+  const bool is_family = std::ranges::any_of(
+      AllCommands(), [&](const Command& command) { return command.name.starts_with(family); });
+  if (arguments.back() == "--help" || arguments.back() == "-h")
+    return fmt::print("{}", Usage(is_family ? family : ""));
+  if (is_family) {
+    throw InputError("'{}' needs a second word from this list\n{}", arguments[0],
+                     Trim(Usage(family)));
+  }
   throw InputError("'{}' is not a command\n{}", Printable(arguments[0]), Trim(Usage()));
 }
 

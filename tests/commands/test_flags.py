@@ -62,3 +62,9 @@ def test_a_flag_that_the_model_ignores_is_named(clicks, tmp_path):
     flags = ["--model", "fm", "--dim", 4, "--hidden", 8, "--cross-layers", 1, "--epochs", 1]
     result = rowmill("train", "--data", clicks, "--out", tmp_path / "m", *flags)
     assert "fm has no use for --hidden or --cross-layers\n" in result.stderr
+
+
+def test_the_help_of_a_family_lists_its_own_commands():
+    listed = rowmill("job", "--help").stdout
+    assert "job status" in listed
+    assert "graph train" not in listed
