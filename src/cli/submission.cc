@@ -8,6 +8,7 @@
 #include "base/build_info.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/math.h"
 #include "base/os/plain_files.h"
 #include "base/text.h"
 #include "cli/launch.h"
@@ -39,6 +40,13 @@ std::vector<std::string> Arguments(const Json& values) {
     }
   }
   return words;
+}
+
+// What a server must ask for if its rows are to reach --memory-limit, which is at most 90% of that.
+int64_t MegabytesForLimit(const Json& values) {
+  if (!values.contains("memory-limit")) return 0;
+  const uint64_t limit = ParseSize(values["memory-limit"].get<std::string>(), "--memory-limit");
+  return static_cast<int64_t>(DivideUp(limit / 9 * 10, uint64_t{1} << 20));
 }
 
 // Finds a mistyped file name now, and not after the job has waited in a queue.
@@ -163,11 +171,18 @@ jobs::JobSpec Submission::Describe(const OptionList& flags, const std::string& p
     values[count_flag] = count;
     jobs::Resources defaults = kDefaultResources;
     if (role == cluster::Role::kWorker && values.value("device", "") == "cuda") defaults.gpus = 1;
+    const int64_t needed_mb = role == cluster::Role::kServer ? MegabytesForLimit(values) : 0;
+    defaults.memory_mb = std::max(defaults.memory_mb, needed_mb);
     jobs::RoleSpec& spec = job.roles.emplace_back(jobs::RoleSpec{
         .name = NameOf(role),
         .count = count.most,
         .image = options_.image.empty() ? fmt::format("rowmill:{}", Version()) : options_.image,
         .resources = jobs::ParseResources(resources, defaults, ResourcesFlag(role))});
+    if (spec.resources.memory_mb < needed_mb / 10 * 9) {
+      throw InputError(
+          "--memory-limit is above the memory in --{}, which is all that a server gets",
+          ResourcesFlag(role));
+    }
     std::ranges::replace(spec.name, '-', '_');
     spec.AddStandardPorts();
     if (!count.least) continue;

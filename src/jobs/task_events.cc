@@ -34,7 +34,12 @@ std::optional<Verdict> ApplyExit(size_t number, const TaskEvent::Exited& exit, c
   }
   if (has_left) task.state = State::kStopped;
   std::optional<Verdict> verdict = Decide(job, status);
-  if (!verdict || verdict->task != task.name) log::Warning("{} {}", task.name, exit.reason);
+  if (has_left && exit.can_run_again) {
+    log::Warning("{} {}; it is not replaced, since --max-restarts allows only {}", task.name,
+                 exit.reason, allowed);
+  } else if (!verdict || verdict->task != task.name) {
+    log::Warning("{} {}", task.name, exit.reason);
+  }
   return verdict;
 }
 

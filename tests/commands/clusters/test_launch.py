@@ -492,3 +492,9 @@ def test_staged_code_is_as_private_as_its_folder_was(user, tmp_path):
     user.launch(write_job(tmp_path, role("a", "cat settings"), codeDir="code"))
     assert text_of(user.logs / "a-0.stdout") == "private"
     assert (user.logs / "staged-code").stat().st_mode & 0o077 == 0
+
+
+def test_a_server_asks_for_the_memory_that_its_limit_needs(clicks, out):
+    line = ["train", "--data", clicks, "--out", out, "--memory-limit", "9G", "--print-job"]
+    assert "10240" in rowmill(*line).stdout
+    assert "--server-resources" in refusal(*line, "--server-resources", "memory=8G")
