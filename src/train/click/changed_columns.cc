@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "data/cells/cells.h"
 #include "data/detect/column_checks.h"
 #include "data/detect/counted_sets.h"
 #include "data/detect/detect.h"
@@ -127,6 +128,28 @@ void RequireComparable(const ClickPlan& plan, const std::set<size_t>& dropped) {
   }
 }
 
+// An export that has lost a column's values keeps its header, and so passes for a whole one.
+void WarnOfBlankColumns(ClickPlan& plan) {
+  constexpr size_t kSampled = 4096;
+  constexpr size_t kFewestToJudge = 100;
+  data::Detection day{.schema = plan.manifest.schema};
+  data::Sampler& sampler = plan.input->OpenSampler(1);
+  sampler.SetColumns(day.schema.Names());
+  day.sample = sampler.Draw(kSampled);
+  if (day.sample.records.size() < kFewestToJudge) return;
+  data::Cells cells;
+  data::TextArena arena;
+  data::SplitGoodRecords(day.sample.records, data::ColumnMap(day.schema.Names()), cells, arena);
+  const std::vector<data::ColumnSummary> summaries = data::SummariseColumns(day);
+  for (size_t i = 0; i < summaries.size(); ++i) {
+    const data::Column& column = day.schema.columns[i];
+    if (summaries[i].missing < 1 || column.is_optional || !data::CanDrop(day.schema, i)) continue;
+    plan.warnings.push_back(fmt::format(
+        "column '{}' is empty in all {} rows that were sampled, though the model learns from it",
+        Printable(column.name), FormatCount(day.sample.records.size())));
+  }
+}
+
 void AddColumns(ClickPlan& plan, const data::ColumnNames& added, data::ColumnOptions options) {
   data::Schema& schema = plan.manifest.schema;
   data::Sampler& sampler = plan.input->OpenSampler(1);
@@ -195,6 +218,7 @@ void FollowColumns(ClickPlan& plan, const data::ColumnOptions& given, bool has_g
   schema = data::WithoutColumns(schema, dropped, unread);
   if (!found.added.names.empty()) AddColumns(plan, found.added, for_new);
   if (schema.Fields().empty()) throw InputError("--ignore leaves no column to learn from");
+  WarnOfBlankColumns(plan);
 
   const bool has_changed =
       !dropped.empty() || !unread.empty() || schema.Fields().size() != earlier.Fields().size();

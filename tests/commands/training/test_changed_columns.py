@@ -200,3 +200,13 @@ def test_a_new_column_is_not_called_unknown(tmp_path, out):
     day, valid = (write_day(tmp_path / f"{i}.csv", ["shop", *USUAL], seed=i) for i in (2, 3))
     run = rowmill("train", "--data", day, "--valid", valid, "--out", out, "--init-from", out)
     assert "has not learnt" not in run.stderr
+
+
+def test_a_column_that_has_lost_its_values_is_named(tmp_path, out):
+    train(write_day(tmp_path / "1.csv", USUAL), out, "--epochs", 1)
+    day = write_day(tmp_path / "2.csv", USUAL, seed=2)
+    update = ["train", "--data", day, "--out", out, "--init-from", out, "--epochs", 1]
+    assert "is empty" not in rowmill(*update).stderr
+    header, *lines = day.read_text().splitlines()
+    day.write_text("\n".join([header, *(line[line.index(",") :] for line in lines)]))
+    assert "column 'user' is empty in all 3,000 rows" in rowmill(*update).stderr
