@@ -52,14 +52,19 @@ std::tuple<Array<int64_t>, Array<int64_t>, Array<float>> ListsFor(
         }
       }
     }
-    if (strangers != 0) {
-      log::Warning("the model lacks {} of the {} users, who get the popular items",
-                   FormatCount(strangers), FormatCount(texts.size()));
-    }
+    api::WarnOfUnknownUsers(strangers, texts.size());
     if (unknown_items != 0)
       log::Warning("the model lacks {} of the items in the histories", FormatCount(unknown_items));
   });
   return {Take(lengths), Take(items), Take(scores)};
+}
+
+std::string EvaluateLists(const eval::StoredRecommender& stored, const KeywordArguments& keywords) {
+  api::RecommenderEvaluation evaluation;
+  SetFromKeywords(evaluation.List(), keywords);
+  std::string json;
+  RunInterruptibly([&] { json = Dump(evaluation.Run(stored).json); });
+  return json;
 }
 
 Texts IdsOfSide(const eval::StoredRecommender& stored, bool of_users) {
@@ -73,6 +78,8 @@ Texts IdsOfSide(const eval::StoredRecommender& stored, bool of_users) {
 
 void BindRecommenders(nb::module_& module) {
   module.def("recommender_keywords", [] { return KeywordsOf(api::RecommenderRequest().List()); });
+  module.def("recommender_evaluation_keywords",
+             [] { return KeywordsOf(api::RecommenderEvaluation().List()); });
   module.def("train_recommender", [](const KeywordArguments& keywords) {
     return TrainWith(keywords, api::RunRecommenderTraining);
   });
@@ -85,6 +92,7 @@ void BindRecommenders(nb::module_& module) {
           },
           WithoutGil())
       .def("ids", IdsOfSide)
+      .def("evaluate", EvaluateLists)
       .def("recommend", ListsFor);
 }
 

@@ -1,22 +1,24 @@
 """Recommenders, with the options of `rowmill recommend`. See docs/recommending.md."""
 
+import json
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rowmill import _core, _launch, _training
-from rowmill._arrow import is_pandas
+from rowmill._arrow import is_pandas, publish
 from rowmill._ids import Ids, as_array, as_ids, as_texts
-from rowmill._options import Data, checked, takes, with_index
+from rowmill._options import Data, checked, paths_of, takes, with_index
 from rowmill._trained import Folder, Trained
 
 __all__ = ["Recommender", "train"]
 
 _COMMAND = _training.Command(_core.train_recommender, _core.recommender_keywords())
+_EVALUATING = _core.recommender_evaluation_keywords()
 
 
 class Recommender(Trained):
@@ -76,6 +78,14 @@ class Recommender(Trained):
         lengths, items, scores = self._predictor.recommend(askers, top, repeats)
         names = np.arange(count) if users is None else as_array(users).reshape(-1)
         return {"user": np.repeat(names, lengths), "item": self.items[items], "score": scores}
+
+    @takes(_EVALUATING)
+    def evaluate(self, data: Data, **options: Any) -> dict[str, Any]:
+        """Returns what `rowmill recommend evaluate --json` prints for these later events."""
+        frames: list[_core.Frame] = []
+        files = paths_of(with_index(data), partial(publish, frames, False))
+        keywords = checked(options | {"data": files}, _EVALUATING)
+        return dict(json.loads(self._predictor.evaluate(keywords)))
 
 
 def _cells(row: Mapping[str, Any]) -> list[tuple[str, str]]:

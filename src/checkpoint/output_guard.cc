@@ -3,9 +3,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "checkpoint/model_directory.h"
 
 namespace rowmill::checkpoint {
@@ -46,6 +49,16 @@ void RequireReplaceable(const std::string& path, const std::vector<data::InputFi
   }
   if (IsPartOfModel(path))
     throw InputError("{}: this is part of a model, and would be overwritten", path);
+}
+
+void RequireNameForText(const std::string& path) {
+  constexpr std::array kOtherFormats = {".parquet", ".feather", ".arrow", ".orc", ".npy", ".npz",
+                                        ".xlsx",    ".gz",      ".zst",   ".bz2", ".xz",  ".zip"};
+  const std::string extension = Lower(std::filesystem::path(path).extension().string());
+  if (std::ranges::count(kOtherFormats, extension) != 0) {
+    throw InputError("{}: this command writes tab-separated text, not {}. End the name in .tsv",
+                     path, extension);
+  }
 }
 
 }  // namespace rowmill::checkpoint

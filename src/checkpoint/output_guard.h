@@ -12,4 +12,8 @@ namespace rowmill::checkpoint {
 // that never are: one of the command's `inputs`, and a part of any model.
 void RequireReplaceable(const std::string& path, const std::vector<data::InputFile>& inputs = {});
 
+// For a command that writes plain text. It throws an InputError if the name promises another
+// format.
+void RequireNameForText(const std::string& path);
+
 }  // namespace rowmill::checkpoint

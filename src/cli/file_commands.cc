@@ -71,6 +71,7 @@ void GenerateClicksCommand(CommandLine& line) {
               {"seed", &seed, "N", "Another seed gives other rows of the same task. Default: 0"}});
   if (!rows || path.empty()) throw InputError("--rows and --out are required");
   checkpoint::RequireReplaceable(path);
+  checkpoint::RequireNameForText(path);
   io::OutputFile out(path);
   const auto count = static_cast<uint64_t>(*rows);
   const data::GeneratedClicks clicks =

@@ -152,6 +152,7 @@ void GraphPredictCommand(CommandLine& line) {
       if (!path.empty()) checkpoint::RequireReplaceable(path, data::FindInputFiles(patterns));
     }
   }
+  checkpoint::RequireNameForText(path);
   const bool to_stdout = path.empty() || path == "-";
   const bool as_json = to_stdout && line.json();
   const auto work = [&](eval::GraphScorer& scorer) -> std::optional<api::CommandResult> {

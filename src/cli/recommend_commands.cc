@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "api/recommend.h"
-#include "base/log.h"
 #include "base/os/interrupt.h"
 #include "base/text.h"
 #include "checkpoint/output_guard.h"
@@ -26,6 +25,14 @@ void RecommendTrainCommand(CommandLine& line) {
   request.training.RequireOut();
   if (submission.is_wanted()) return submission.Run(request.List());
   line.Print(api::RunRecommenderTraining(request, line.front_end()));
+}
+
+void RecommendEvaluateCommand(CommandLine& line) {
+  api::RecommenderEvaluation evaluation;
+  const checkpoint::ModelDirectory directory(io::SystemFiles(),
+                                             line.Parse(evaluation.List(), "DIR"));
+  ThreadPool pool(evaluation.machine.ThreadCount());
+  line.Print(evaluation.Run(*eval::StoredRecommender::Open(directory, pool)));
 }
 
 std::string ListAsLines(const std::string& user, const eval::TopList& list,
@@ -71,6 +78,7 @@ void RecommendPredictCommand(CommandLine& line) {
   std::optional<std::vector<std::string>> ids;
   checkpoint::RequireReplaceable(
       path, ids_path.empty() ? std::vector<data::InputFile>() : data::FindInputFiles({ids_path}));
+  checkpoint::RequireNameForText(path);
   if (!ids_path.empty()) ids = exports::ReadIds(ids_path, encoding);
   ThreadPool pool(machine.ThreadCount());
   const auto stored = eval::StoredRecommender::Open(directory, pool);
@@ -87,8 +95,8 @@ void RecommendPredictCommand(CommandLine& line) {
     ThrowIfInterrupted();
     std::vector<eval::Asker> askers(std::min(piece, users - first));
     for (size_t i = 0; i < askers.size(); ++i) {
-      askers[i].user = ids ? stored->AskerFor((*ids)[first + i]).user : first + i;
-      unknown += askers[i].user ? 0 : 1;
+      askers[i] = ids ? stored->AskerFor((*ids)[first + i]) : eval::Asker{.user = first + i};
+      unknown += askers[i].unknown_users;
     }
     size_t user = first;
     for (const eval::TopList& list : stored->recommender().Recommend(askers, options, pool)) {
@@ -100,10 +108,7 @@ void RecommendPredictCommand(CommandLine& line) {
   }
   if (as_json) out.Write(fmt::format("],\"users\":{},\"unknown_users\":{}}}\n", users, unknown));
   out.Finish();
-  if (unknown != 0) {
-    log::Warning("the model lacks {} of the {} users, who get the popular items",
-                 FormatCount(unknown), FormatCount(users));
-  }
+  api::WarnOfUnknownUsers(unknown, users);
   if (!to_stdout) line.Print({{"users", users}, {"unknown_users", unknown}}, "");
 }
 
@@ -113,7 +118,9 @@ std::vector<Command> RecommendCommands() {
   return {{"recommend train", "Train a recommender from a log of users and items",
            RecommendTrainCommand},
           {"recommend predict", "Print each user's best items, by the recommender in DIR",
-           RecommendPredictCommand}};
+           RecommendPredictCommand},
+          {"recommend evaluate", "Score the lists of the recommender in DIR by later events",
+           RecommendEvaluateCommand}};
 }
 
 }  // namespace rowmill::cli

@@ -79,6 +79,7 @@ void PredictCommand(CommandLine& line) {
                }
                const bool to_stdout = path.empty() || path == "-";
                checkpoint::RequireReplaceable(path, files);
+               checkpoint::RequireNameForText(path);
                PredictionWriter writer(to_stdout ? "-" : path, to_stdout && line.json(),
                                        scorer.schema(), keep, explains);
                const auto write = [&](const eval::Prediction& each) { writer.Write(each); };

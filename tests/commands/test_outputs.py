@@ -194,3 +194,11 @@ def test_a_failed_command_leaves_the_file_behind_a_link_whole(table, tmp_path, o
     rowmill("predict", out, "--data", table, "--out", link)
     assert link.is_symlink()
     assert len(scores.read_text().split()) == 1500
+
+
+@pytest.mark.parametrize("name", ["scores.parquet", "scores.tsv.GZ"])
+def test_text_is_not_written_under_the_name_of_another_format(name, table, tmp_path, out):
+    train(table, out, *SMALL, "--epochs", 1)
+    for words in (["predict", out, "--data", table], ["generate", "clicks", "--rows", 5]):
+        assert "tab-separated text" in refusal(*words, "--out", tmp_path / name)
+    assert not (tmp_path / name).exists()

@@ -27,6 +27,7 @@ def test_a_recommender(log, tmp_path):
     users = pd.DataFrame({"user_id": range(301), "is_odd": np.arange(301) % 2 == 1})
     model = rowmill.recommend.train(log[log.ts < 7], users=users, test=log[log.ts == 7], **options)
     assert model.result["test"]["hit_rate"] > 0.95
+    assert model.evaluate(log[log.ts == 7]) == model.result["test"] | {"skipped_lines": 0}
     expected = printed("recommend", "predict", model.path, "--top", 3)
     for same in (model, rowmill.load(model.path), pickle.loads(pickle.dumps(model))):
         lists = pd.DataFrame(same.recommend(top=3))

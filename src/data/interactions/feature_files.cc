@@ -67,24 +67,26 @@ const FeatureColumn* FindColumn(const std::vector<FeatureColumn>& columns, std::
   return found == columns.end() ? nullptr : &*found;
 }
 
-void FeatureReader::Read(const InputFile& input,
-                         FunctionRef<void(table::Id, std::span<const table::Key>)> visit) const {
+std::vector<FeatureColumn> FeatureReader::Read(
+    const InputFile& input, FunctionRef<void(table::Id, std::span<const table::Key>)> visit) const {
   RequireRereadable(input);
   SourceFile file(input, options.encoding);
   ReadOptions as_table = options;
   as_table.format.clear();  // That is the log's.
   TableReader table(file, as_table, {.names = {id_column}});
-  if (table.columns().empty()) return;
+  if (table.columns().empty()) return {};
   table.SampleWholeFile();
   const size_t id = FindIdColumn(table, side, id_column);
-  std::vector<std::pair<size_t, FeatureColumn>> own;
+  std::vector<FeatureColumn> own;
+  std::vector<size_t> places;
   std::vector<std::string> names;
   for (size_t i = 0; i < table.columns().size(); ++i) {
     if (i == id || IsUnnamedIndex(table, i)) continue;
     const std::string& name = names.emplace_back(table.columns()[i]);
     if (FindColumn(columns, name) == nullptr)
       columns.push_back({.name = name, .edges = RangeEdges(table, i)});
-    own.emplace_back(i, *FindColumn(columns, name));
+    own.push_back(*FindColumn(columns, name));
+    places.push_back(i);
   }
   std::ranges::copy(table.notes(), std::back_inserter(notes));
   notes.push_back(fmt::format("{}: {}s in column {}, with the features {}", table.name(),
@@ -94,14 +96,15 @@ void FeatureReader::Read(const InputFile& input,
   std::vector<table::Key> keys;
   const auto read = [&](TableReader::Cells cells) {
     keys.clear();
-    for (const auto& [place, column] : own) {
-      const std::string_view cell = cells[place];
-      if (column.edges.empty() || !table.IsMissingNumber(cell))
-        column.AddKeys(side, cell, table.ParseIn(place, cell), table.missing_ids(), keys);
+    for (size_t i = 0; i < own.size(); ++i) {
+      const std::string_view cell = cells[places[i]];
+      if (own[i].edges.empty() || !table.IsMissingNumber(cell))
+        own[i].AddKeys(side, cell, table.ParseIn(places[i], cell), table.missing_ids(), keys);
     }
     visit(RequireId(table, cells[id], NameOf(side)), keys);
   };
   table.ForEachRow(read, [&] { ++skipped_lines; });
+  return own;
 }
 
 }  // namespace rowmill::data

@@ -41,8 +41,10 @@ struct FeatureReader {
   std::vector<std::string>& notes;
   uint64_t& skipped_lines;
 
-  void Read(const InputFile& input,
-            FunctionRef<void(table::Id, std::span<const table::Key>)> visit) const;
+  // Returns the file's own feature columns.
+  std::vector<FeatureColumn> Read(
+      const InputFile& input,
+      FunctionRef<void(table::Id, std::span<const table::Key>)> visit) const;
 };
 
 }  // namespace rowmill::data

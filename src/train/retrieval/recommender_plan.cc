@@ -14,6 +14,17 @@ namespace {
 
 using checkpoint::ModelKind;
 
+// A row of a table replaces all the features that its user or item had.
+void WarnOfLostFeatures(data::Side side, const std::vector<data::FeatureColumn>& known,
+                        const std::vector<data::FeatureColumn>& given, RecommenderPlan& plan) {
+  for (const data::FeatureColumn& column : known) {
+    if (given.empty() || data::FindColumn(given, column.name) != nullptr) continue;
+    plan.warnings.push_back(fmt::format(
+        "--{0}s lacks the model's column '{1}', so the {0}s that it lists lose that feature",
+        NameOf(side), Printable(column.name)));
+  }
+}
+
 // Reads the input on top of the `earlier` catalogue, if there is one. Returns its fingerprint.
 uint64_t ReadInteractions(const data::Catalogue* earlier, models::TwoTowers& model,
                           RecommenderPlan& plan) {
@@ -47,12 +58,15 @@ uint64_t ReadInteractions(const data::Catalogue* earlier, models::TwoTowers& mod
         .columns = of_users ? model.user_columns : model.item_columns,
         .notes = plan.description,
         .skipped_lines = skipped};
+    const auto add = [&](table::Id id, std::span<const table::Key> keys) {
+      builder.AddFeatures(side, id, keys);
+    };
+    std::vector<data::FeatureColumn> given;
     for (const data::InputFile& file :
          data::FindInputFiles(of_users ? options.users : options.items)) {
-      features.Read(file, [&](table::Id id, std::span<const table::Key> keys) {
-        builder.AddFeatures(side, id, keys);
-      });
+      std::ranges::move(features.Read(file, add), std::back_inserter(given));
     }
+    if (earlier != nullptr) WarnOfLostFeatures(side, features.columns, given, plan);
   }
   plan.valid = reader.ReadLaterItems(valid);
   plan.test = reader.ReadLaterItems(test);
@@ -62,22 +76,17 @@ uint64_t ReadInteractions(const data::Catalogue* earlier, models::TwoTowers& mod
   return fingerprint;
 }
 
-// Ids that are written in two ways are the usual cause of these.
+// Ids that are written in two ways are the usual cause.
+[[noreturn]] void RefuseIds(const std::string& file, std::string_view what) {
+  throw InputError("{}: none of its {} is in the training log. Check its columns and its ids", file,
+                   what);
+}
+
 void RequireMatchingIds(const RecommenderPlan& plan) {
   const data::Catalogue& catalogue = plan.catalogue;
   const RecommenderOptions& options = plan.options;
-  const auto refuse = [](const std::string& file, std::string_view what) {
-    throw InputError("{}: none of its {} is in --data. Check its columns and its ids", file, what);
-  };
-  for (const auto& [later, files] :
-       {std::pair(&plan.valid, &options.valid), {&plan.test, &options.test}}) {
-    const auto is_known = [&](table::Key key) { return catalogue.items.Find(key).has_value(); };
-    if (!files->empty() && std::ranges::none_of(later->items.values, is_known))
-      refuse(files->front(), "items");
-    const auto is_user = [&](table::Key key) { return catalogue.users.Find(key).has_value(); };
-    if (!files->empty() && std::ranges::none_of(later->users, is_user))
-      refuse(files->front(), "users");
-  }
+  if (!options.valid.empty()) RequireKnownIds(plan.valid, catalogue, options.valid.front());
+  if (!options.test.empty()) RequireKnownIds(plan.test, catalogue, options.test.front());
   bool has_user = false;
   bool has_item = false;
   for (uint32_t user = 0; user < catalogue.users.size(); ++user) {
@@ -87,9 +96,9 @@ void RequireMatchingIds(const RecommenderPlan& plan) {
     }
   }
   if (!has_user && !catalogue.users.features.values.empty() && !options.users.empty())
-    refuse(options.users.front(), "users");
+    RefuseIds(options.users.front(), "users");
   if (!has_item && !catalogue.items.features.values.empty() && !options.items.empty())
-    refuse(options.items.front(), "items");
+    RefuseIds(options.items.front(), "items");
 }
 
 // What suggests that a day's input is written in another way than the model's was.
@@ -160,6 +169,19 @@ std::string DescribeCatalogue(const data::Catalogue& catalogue) {
 
 }  // namespace
 
+void RequireKnownIds(const data::LaterItems& later, const data::Catalogue& catalogue,
+                     const std::string& file) {
+  const auto is_item = [&](table::Key key) { return catalogue.items.Find(key).has_value(); };
+  if (std::ranges::none_of(later.items.values, is_item)) RefuseIds(file, "items");
+  const auto is_user = [&](table::Key key) { return catalogue.users.Find(key).has_value(); };
+  if (std::ranges::none_of(later.users, is_user)) RefuseIds(file, "users");
+}
+
+void RecommenderOptions::DescribeFormat(OptionList& list) {
+  std::ranges::find(list, "format", &Option::name)->choices = {"adjacency"};
+  Reword(list, "format", "adjacency: each line has a user and their items. Default: detected");
+}
+
 OptionList RecommenderOptions::List() {
   OptionList list;
   Append(list, "Files",
@@ -174,8 +196,7 @@ OptionList RecommenderOptions::List() {
   Append(list, "", Recorded());
   Append(list, "Checkpoints", CheckpointList());
   std::erase_if(list, [](const Option& o) { return o.name == "scratch" || o.name == "stream"; });
-  std::ranges::find(list, "format", &Option::name)->choices = {"adjacency"};
-  Reword(list, "format", "adjacency: each line has a user and their items. Default: detected");
+  DescribeFormat(list);
   Reword(list, "epochs", "Passes over the events. Default: auto, which stops by held-out ones");
   Reword(list, "optimizer", "For the tables. Default: rowwise-adagrad");
   Reword(list, "lr", "The tables' learning rate. Default for both kinds of adagrad: 0.05");

@@ -24,6 +24,8 @@ struct RecommenderOptions : RunOptions {
   OptionList Structural() { return model.List(); }
   OptionList Shared() { return SharedOf(List()); }
   void Check();
+  // Leaves --format the one choice that a log has.
+  static void DescribeFormat(OptionList& list);
 };
 
 struct RecommenderPlan : RunPlan {
@@ -38,5 +40,9 @@ struct RecommenderPlan : RunPlan {
 
 // Reads all the files.
 RecommenderPlan PlanRecommender(RecommenderOptions options, const checkpoint::ModelDirectory& out);
+
+// Throws an InputError that names `file` if the catalogue has none of these users, or of the items.
+void RequireKnownIds(const data::LaterItems& later, const data::Catalogue& catalogue,
+                     const std::string& file);
 
 }  // namespace rowmill::train

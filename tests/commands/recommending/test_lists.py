@@ -141,3 +141,12 @@ def test_beauty(real, tmp_path, out):
     result = fit(tmp_path / "log", out, *flags, "--epochs", 3)
     assert result["popularity"]["hit_rate"] == pytest.approx(0.0136, abs=0.0002)
     assert result["test"]["hit_rate"] > 0.085
+
+
+def test_a_saved_model_is_scored_as_in_training(trained, tmp_path):
+    model, _, later, result = trained
+    line = ["recommend", "evaluate", model, "--top", 5, "--data"]
+    scores = result_of(*line, write_log(tmp_path / "later.csv", later))
+    assert scores == result["test"] | {"skipped_lines": 0}
+    strangers = write_log(tmp_path / "other.csv", [("nobody", *event[1:]) for event in later])
+    assert "none of its users" in refusal(*line, strangers)

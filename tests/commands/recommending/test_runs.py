@@ -164,7 +164,20 @@ def test_input_that_is_written_in_another_way(tmp_path, out):
     (items := tmp_path / "items.json").write_text('{"1": [0, 20], "2": [3]}')
     assert "this is JSON" in refusal(*words, log, "--items", items)
     respelt = write_log(tmp_path / "respelt.csv", [(f"x{u}", i, t) for u, i, t in events])
-    assert "none of its users is in --data" in refusal(*words, log, "--test", respelt)
+    assert "none of its users is in the training log" in refusal(*words, log, "--test", respelt)
     in_days = write_log(tmp_path / "days.csv", [(u, i, t // 86400) for u, i, t in events])
     assert "in the same unit" in refusal(*words, in_days, "--init-from", out)
     assert "knows none of the users" in rowmill(*words, respelt, "--init-from", out).stderr
+
+
+def test_a_renamed_feature_column_is_named(tmp_path, out):
+    log = write_log(tmp_path / "log.csv", walks())
+
+    def items(column):
+        kinds = {"item": range(100), column: [f"k{i % 7}" for i in range(100)]}
+        return ["--items", write_columns(tmp_path / "items.csv", kinds)]
+
+    fit(log, out, *SHORT, *items("kind"))
+    update = ["recommend", "train", "--data", log, "--init-from", out, "--out", out, *SHORT]
+    assert "lacks" not in rowmill(*update, *items("Kind")).stderr
+    assert "lacks the model's column 'kind'" in rowmill(*update, *items("genre")).stderr
