@@ -93,6 +93,7 @@ def test_no_example_meets_its_own_label_in_any_epoch_or_run(tmp_path, out):
 )
 def test_each_example_is_counted_once_over_the_days(flags, tmp_path, out):
     days = [write_pairs(tmp_path / f"{day}.csv", 3000, day) for day in range(3)]
+    flags = [*flags, "--batch", 250]
     train(days[0], out, *flags)
     assert saved_counts(out) == counts_in(out, days[0])
     train(days[1], out, "--init-from", out, *flags)

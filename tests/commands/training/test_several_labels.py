@@ -62,6 +62,7 @@ def test_one_result(files, out):
         [*LABELS, "--workers", 3, "--servers", 2],
     ]
     flags = ["--implies", "buy:click", "--label-weights", "1,5,0.5", "--overwrite", *SMALL]
+    flags += ["--batch", 256]
     assert len({train(files[0], out, *flags, *way)["digest"] for way in ways}) == 1
 
 
