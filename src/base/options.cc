@@ -100,6 +100,8 @@ void Parse(const Option& option, std::string text, int64_t& target) {
 }
 
 void Parse(const Option& option, const std::string& text, CountRange& target) {
+  if (text.find('-', 1) != text.npos)
+    throw InputError("--{} is '{}', but a range is written MIN:MAX", option.name, Printable(text));
   const size_t colon = text.find(':');
   if (colon != text.npos) Parse(option, text.substr(0, colon), target.least.emplace());
   Parse(option, text.substr(colon + 1), target.most);

@@ -68,3 +68,7 @@ def test_the_help_of_a_family_lists_its_own_commands():
     listed = rowmill("job", "--help").stdout
     assert "job status" in listed
     assert "graph train" not in listed
+
+
+def test_a_range_with_a_dash_is_told_how_to_write_it(table, out):
+    assert "MIN:MAX" in refusal("train", "--data", table, "--out", out, "--workers", "2-4")
