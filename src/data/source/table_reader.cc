@@ -14,10 +14,6 @@ namespace {
 
 constexpr size_t kSampledRows = 1000;
 
-}  // namespace
-
-namespace {
-
 // Its commas would pass for a table's.
 void RequireNoJson(const FileStart& start) {
   const size_t first = start.text.find_first_not_of("[ \t\r\n");
