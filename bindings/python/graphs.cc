@@ -172,8 +172,12 @@ Arrays LookUp(const graph::Graph& graph, const table::IdList& nodes, bool types,
               bool labels, std::optional<graph::Direction> degrees, Types features) {
   graph::NodeData data;
   Unlocked([&] {
-    graph.LookUp({types, names, labels, degrees.has_value(),
-                  degrees.value_or(graph::Direction::kOut), std::move(features)},
+    graph.LookUp({.types = types,
+                  .names = names,
+                  .labels = labels,
+                  .degrees = degrees.has_value(),
+                  .direction = degrees.value_or(graph::Direction::kOut),
+                  .features = std::move(features)},
                  nodes.list().keys, data);
   });
   return Arrays(Dict("types"_a = Take(data.types), "degrees"_a = Take(data.degrees),

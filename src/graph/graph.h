@@ -66,6 +66,7 @@ struct NodeQuery {
   bool names = false;
   bool labels = false;
   bool degrees = false;
+  bool times = false;
   Direction direction = Direction::kOut;  // For the degrees.
   std::vector<uint32_t> features;         // Places in the schema.
 };
@@ -74,6 +75,7 @@ struct NodeQuery {
 struct NodeData {
   Buffer<int32_t> types;
   Buffer<float> degrees;  // Sums of edge weights.
+  Buffer<double> times;   // Infinite for a node that has none.
   FeatureValues names;    // As Id has them.
   FeatureValues labels;   // Places in the schema's classes.
   std::vector<FeatureValues> features;
@@ -152,8 +154,15 @@ class Graph {
   virtual HeldOutEdges HeldOut(Part part) const = 0;
 
   // A random choice for nodes[i] depends on draws[i] alone. Other choices need no draws.
-  virtual void FindNeighbours(const NeighbourQuery& query, std::span<const table::Key> nodes,
-                              std::span<const uint64_t> draws, Neighbours& out) const = 0;
+  void FindNeighbours(const NeighbourQuery& query, std::span<const table::Key> nodes,
+                      std::span<const uint64_t> draws, Neighbours& out) const {
+    FindNeighboursUntil(query, nodes, draws, {}, out);
+  }
+  // The same, but nodes[i] has only its edges up to the time until[i], unless `until` is empty.
+  // Edges keep their times only in a graph whose nodes have times.
+  virtual void FindNeighboursUntil(const NeighbourQuery& query, std::span<const table::Key> nodes,
+                                   std::span<const uint64_t> draws, std::span<const double> until,
+                                   Neighbours& out) const = 0;
   virtual void LookUp(const NodeQuery& query, std::span<const table::Key> nodes,
                       NodeData& out) const = 0;
   virtual void FindEdges(const std::vector<uint32_t>& features, std::span<const Edge> edges,

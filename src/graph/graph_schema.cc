@@ -56,8 +56,8 @@ ROWMILL_JSON_FIELDS(GraphSchema, directed, weighted, from_triples, typed_ids, ha
 ROWMILL_JSON_FIELDS(GraphSummary, nodes_by_type, edges_by_type, degrees, parts, max_degree,
                     most_labels, stored_edges, duplicates, self_loops, unlisted, hidden_edges,
                     labelled_with_edges, edge_bytes, node_bytes, feature_bytes, name_bytes,
-                    skipped_lines, held_out_edges, weightless_edges, has_node_weights, content_hash,
-                    notes)
+                    skipped_lines, held_out_edges, weightless_edges, has_node_weights,
+                    has_node_times, content_hash, notes)
 
 std::string_view FeatureSpec::KindName() const { return kKindNames[kind]; }
 
@@ -143,6 +143,8 @@ std::vector<std::string> Describe(const GraphSchema& schema, const GraphSummary&
   mention(summary.degrees.empty() ? 0 : summary.degrees[0], "node", "in no edge, and kept");
   mention(summary.skipped_lines, "bad line", "skipped");
   if (summary.has_node_weights) lines.emplace_back("  node weights: nodes are drawn by them");
+  if (summary.has_node_times)
+    lines.emplace_back("  node times: a network reads each node's surroundings as they were then");
   for (const FeatureSpec& feature : schema.node_features) {
     const size_t width = std::max(feature.width, feature.columns.size());
     lines.push_back(fmt::format(

@@ -109,6 +109,7 @@ struct GraphSummary {
   uint64_t held_out_edges = 0;    // Those of --valid and --test that it lists. They were left out.
   uint64_t weightless_edges = 0;  // Lines with the weight 0, if those were left out.
   bool has_node_weights = false;
+  bool has_node_times = false;
   uint64_t content_hash = 0;
   std::vector<std::string> notes;  // How the files were read.
 

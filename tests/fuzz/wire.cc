@@ -210,7 +210,14 @@ void Sample(Servers& servers) {
        {graph::NeighbourQuery::kHeaviest, graph::NeighbourQuery::kWithoutReplacement})
     graph.FindNeighbours({choice, 2, graph::Direction::kBoth, true, {1}}, nodes, nodes, found);
   graph::NodeData data;
-  graph.LookUp({true, true, true, true, graph::Direction::kIn, {0, 1}}, nodes, data);
+  graph.LookUp({.types = true,
+                .names = true,
+                .labels = true,
+                .degrees = true,
+                .times = true,
+                .direction = graph::Direction::kIn,
+                .features = {0, 1}},
+               nodes, data);
   graph::EdgeData edges;
   graph.FindEdges({},
                   graph::GlobalSampler(graph, {graph::Population::kEdgeWeights})

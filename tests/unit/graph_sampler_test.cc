@@ -327,7 +327,13 @@ std::vector<std::string> Transcript(const graph::Graph& graph) {
   Buffer<table::Key> nodes = all.Nodes(0, all.size());
   nodes.push_back(12345);
   graph::NodeData data;
-  graph.LookUp({true, true, true, true, graph::Direction::kBoth, {3, 0, 2}}, nodes, data);
+  graph.LookUp({.types = true,
+                .names = true,
+                .labels = true,
+                .degrees = true,
+                .direction = graph::Direction::kBoth,
+                .features = {3, 0, 2}},
+               nodes, data);
   note(nodes, data.types, data.degrees, graph.summary().edges_by_type, graph.summary().degrees,
        graph.summary().duplicates);
   for (const graph::FeatureValues& feature :

@@ -119,7 +119,7 @@ TEST(GraphTest, DamagedRequestsGetErrors) {
        {ToMessage(
             Op::kNeighbours,
             graph::NeighbourQuery{graph::NeighbourQuery::kWithoutReplacement, 2, {}, true, {1}},
-            nodes, nodes),
+            nodes, nodes, Buffer<double>{3, 4}),
         ToMessage(Op::kLookUp, graph::NodeQuery{.features = {1}}, nodes),
         ToMessage(Op::kPick, graph::Population(), Buffer<graph::Spot>{{table::BucketOf(1), 0}})}) {
     for (int round = 0; round < 500; ++round) {

@@ -32,7 +32,8 @@ Message Answer(const graph::Graph& graph, Reader request) {
                              {"hides_nodes", &graph.ForTraining() != &graph}}));
     case Op::kNeighbours:
       return CallMethod<graph::Neighbours, graph::NeighbourQuery, Buffer<table::Key>,
-                        Buffer<uint64_t>>(graph, &graph::Graph::FindNeighbours, request);
+                        Buffer<uint64_t>, Buffer<double>>(graph, &graph::Graph::FindNeighboursUntil,
+                                                          request);
     case Op::kLookUp:
       return CallMethod<graph::NodeData, graph::NodeQuery, Buffer<table::Key>>(
           graph, &graph::Graph::LookUp, request);

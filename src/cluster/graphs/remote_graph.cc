@@ -191,13 +191,15 @@ graph::HeldOutEdges RemoteGraph::HeldOut(graph::Part part) const {
   return held_out;
 }
 
-void RemoteGraph::FindNeighbours(const graph::NeighbourQuery& query,
-                                 std::span<const table::Key> nodes, std::span<const uint64_t> draws,
-                                 graph::Neighbours& out) const {
+void RemoteGraph::FindNeighboursUntil(const graph::NeighbourQuery& query,
+                                      std::span<const table::Key> nodes,
+                                      std::span<const uint64_t> draws,
+                                      std::span<const double> until, graph::Neighbours& out) const {
   ROWMILL_CHECK(draws.empty() || draws.size() == nodes.size());
+  ROWMILL_CHECK(until.empty() || until.size() == nodes.size());
   const Route route(servers_, nodes, table::BucketOf);
   const auto parts =
-      route.Call<graph::Neighbours>(transport_, GraphOp::kNeighbours, query, nodes, draws);
+      route.Call<graph::Neighbours>(transport_, GraphOp::kNeighbours, query, nodes, draws, until);
   route.MergeRagged(parts, out, &graph::Neighbours::nodes, &graph::Neighbours::weights,
                     &graph::Neighbours::relations);
   route.MergeFixed(parts, &graph::Neighbours::degrees, 1, out.degrees);
@@ -211,6 +213,7 @@ void RemoteGraph::LookUp(const graph::NodeQuery& query, std::span<const table::K
   auto parts = route.Call<graph::NodeData>(transport_, GraphOp::kLookUp, query, nodes);
   route.MergeFixed(parts, &graph::NodeData::types, query.types ? 1 : 0, out.types);
   route.MergeFixed(parts, &graph::NodeData::degrees, query.degrees ? 1 : 0, out.degrees);
+  route.MergeFixed(parts, &graph::NodeData::times, query.times ? 1 : 0, out.times);
   if (query.names) route.MergeFeature(parts, &graph::NodeData::names, nullptr, out.names);
   if (query.labels) route.MergeFeature(parts, &graph::NodeData::labels, nullptr, out.labels);
   route.MergeFeatures(parts, query.features, schema_.node_features, out);

@@ -36,8 +36,9 @@ class RemoteGraph final : public graph::Graph {
     return for_training_ ? *for_training_ : *this;
   }
   graph::HeldOutEdges HeldOut(graph::Part part) const override;
-  void FindNeighbours(const graph::NeighbourQuery& query, std::span<const table::Key> nodes,
-                      std::span<const uint64_t> draws, graph::Neighbours& out) const override;
+  void FindNeighboursUntil(const graph::NeighbourQuery& query, std::span<const table::Key> nodes,
+                           std::span<const uint64_t> draws, std::span<const double> until,
+                           graph::Neighbours& out) const override;
   void LookUp(const graph::NodeQuery& query, std::span<const table::Key> nodes,
               graph::NodeData& out) const override;
   void FindEdges(const std::vector<uint32_t>& features, std::span<const graph::Edge> edges,

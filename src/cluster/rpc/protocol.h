@@ -17,7 +17,7 @@
 
 namespace rowmill::cluster {
 
-inline constexpr uint32_t kProtocol = 0x726d0005;
+inline constexpr uint32_t kProtocol = 0x726d0006;
 inline constexpr uint32_t kMaxWorkers = 4096;
 
 // The first byte of a request, after the protocol's number.

@@ -209,6 +209,8 @@ void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type
   const bool has_source = Owns(source.id.key);
   const bool has_target = Owns(target.id.key);
   const bool directed = graph_.schema.directed;
+  if (!queued_times_.empty())
+    std::fill_n(&queued_times_[queued_count_], 2, time.value_or(-HUGE_VAL));
   if (has_source) {
     Queue(source.id, {.other = target.id.key,
                       .weight = stored,
@@ -299,6 +301,7 @@ void GraphBuilder::PlaceEnds(std::span<const uint32_t> ends) {
     if (!edges.types.empty()) edges.types[slots[i]] = end.type;
     if (!edges.weights.empty()) edges.weights[slots[i]] = end.weight;
     if (!edges.records.empty()) edges.records[slots[i]] = end.record;
+    if (!edges.times.empty()) edges.times[slots[i]] = queued_times_[ends[i]];
   }
 }
 
@@ -391,6 +394,13 @@ void GraphBuilder::SetEdgeFeature(uint32_t feature, const FeatureValue& value) {
   if (!filling_ || !last_edge_is_here_) return;
   if (records_ > edge_records_) ThrowChanged();
   graph_.edge_features[feature].Set(records_ - 1, value);
+}
+
+void GraphBuilder::SetTime(Row row, double time) {
+  graph_.summary.has_node_times = true;
+  if (options_.timeline != nullptr) options_.timeline->SetTime(last_node_, time);
+  Absorb(std::bit_cast<uint64_t>(time));
+  if (row < graph_.times.size()) graph_.times[row] = time;
 }
 
 void GraphBuilder::AddLabel(Row row, std::string_view label) {

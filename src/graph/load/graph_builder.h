@@ -122,7 +122,8 @@ class GraphBuilder {
   Row AddNode(const Node& node, bool listed = true);
   void SetWeight(Row row, double weight);
   void SetFeature(Row row, uint32_t feature, const FeatureValue& value);
-  // These two are for the node that was added last.
+  // These are for the node that was added last.
+  void SetTime(Row row, double time);
   void AddLabel(Row row, std::string_view label);
   void SetPart(Row row, Part part);
   // For a node that training must not see at all.
@@ -238,6 +239,7 @@ class GraphBuilder {
   Buffer<table::Key> queued_keys_;
   Buffer<std::string_view> queued_names_;
   Buffer<End> queued_;
+  Buffer<double> queued_times_;  // Empty unless the edges keep theirs.
   size_t queued_count_ = 0;
   data::TextArena arena_;
   Buffer<Row> rows_;

@@ -17,7 +17,8 @@ namespace {
 constexpr uint64_t kSpareOneIn = 10;
 
 // Turns degrees into each row's first place, and makes room for that many edges.
-Adjacency Allocated(const GraphSchema& schema, table::Key largest_key, Buffer<uint64_t>& counts) {
+Adjacency Allocated(const GraphRows& graph, table::Key largest_key, Buffer<uint64_t>& counts) {
+  const GraphSchema& schema = graph.schema;
   const uint64_t total = std::reduce(counts.begin(), counts.end());
   std::exclusive_scan(counts.begin(), counts.end(), counts.begin(), uint64_t{0});
   Adjacency edges{{counts.size() + 1, total}, {total, largest_key}};
@@ -26,6 +27,7 @@ Adjacency Allocated(const GraphSchema& schema, table::Key largest_key, Buffer<ui
   edges.types.resize(schema.edge_types.size() > 1 ? total : 0);
   edges.weights.resize(schema.weighted ? total : 0);
   edges.records.resize(schema.edge_features.empty() ? 0 : total);
+  edges.times.resize(graph.summary.has_node_times ? total : 0);
   return edges;
 }
 
@@ -113,10 +115,12 @@ void GraphBuilder::SortNodes() {
 void GraphBuilder::Allocate() {
   const GraphSchema& schema = graph_.schema;
   const size_t count = graph_.keys.size();
-  graph_.out = Allocated(schema, largest_key_, counts_[0]);
-  if (schema.directed) graph_.in = Allocated(schema, largest_key_, counts_[1]);
+  graph_.out = Allocated(graph_, largest_key_, counts_[0]);
+  if (schema.directed) graph_.in = Allocated(graph_, largest_key_, counts_[1]);
   graph_.types.assign(schema.node_types.empty() ? 0 : count, 0);
   graph_.weights.assign(graph_.summary.has_node_weights ? count : 0, 1);
+  graph_.times.assign(graph_.summary.has_node_times ? count : 0, HUGE_VAL);
+  queued_times_.resize(graph_.summary.has_node_times ? queued_.size() : 0);
   graph_.parts.assign(schema.classes.empty() ? 0 : count, Part::kNone);
   listed_.resize(count);
   for (const FeatureSpec& spec : schema.node_features)
@@ -193,7 +197,7 @@ void GraphBuilder::Summarise() {
   summary.node_bytes = graph_.index.bytes() + graph_.keys.bytes() + out.offsets.bytes() +
                        (graph_.in ? graph_.in->offsets.bytes() : 0) +
                        graph_.types.size() * sizeof(uint16_t) +
-                       graph_.weights.size() * sizeof(float);
+                       graph_.weights.size() * sizeof(float) + graph_.times.size() * sizeof(double);
   summary.name_bytes = graph_.names.bytes();
   summary.feature_bytes = graph_.labels.bytes() + graph_.parts.size();
   for (const auto* columns : {&graph_.node_features, &graph_.edge_features}) {

@@ -69,6 +69,7 @@ class NodeTableReader {
     std::vector<std::string_view> labels;
     Part part = Part::kNone;
     float weight = NAN;
+    std::optional<double> time;
   };
 
   class Stage final : public data::RowStage {
@@ -119,7 +120,9 @@ class NodeTableReader {
     split_ = FindSplitColumn(table_);
     weight_ = table_.FindAny({"nodeweight"});
     type_ = graph_.schema().typed_ids ? std::nullopt : table_.FindAny({"nodetype"});
-    for (std::optional<size_t>* role : {&label_, &split_, &weight_, &type_}) {
+    // A position in --time is among the edges' columns.
+    if (!std::ranges::all_of(input_.time, IsDigit)) time_ = table_.Find(input_.time);
+    for (std::optional<size_t>* role : {&label_, &split_, &weight_, &type_, &time_}) {
       if (!*role) continue;
       is_free_[**role] = false;
       if (*role != named && IsNamedIn(input_.ignore, **role)) role->reset();
@@ -372,6 +375,9 @@ class NodeTableReader {
     for (size_t i = 0; i < sources_.size(); ++i) Parse(cells, sources_[i], row.features[i]);
     if (split_) row.part = ParsePart(cells[*split_]);
     if (weight_) row.weight = NumberIn(*weight_, cells[*weight_]);
+    row.time.reset();
+    if (time_ && !table_.IsMissingNumber(cells[*time_]))
+      row.time = table_.TimeIn(*time_, cells[*time_]);
     if (label_) row.labels = data::SplitItems(cells[*label_], table_.missing_ids());
   }
 
@@ -379,6 +385,7 @@ class NodeTableReader {
     if (type_) node.type = graph_.NodeType(parsed.cells[*type_]);
     const GraphBuilder::Row row = graph_.AddNode(node);
     if (!std::isnan(parsed.weight)) graph_.SetWeight(row, parsed.weight);
+    if (parsed.time) graph_.SetTime(row, *parsed.time);
     if (split_) graph_.SetPart(row, parsed.part);
     for (size_t i = 0; i < sources_.size(); ++i) {
       graph_.SetFeature(row, sources_[i].feature,
@@ -397,6 +404,7 @@ class NodeTableReader {
   std::optional<size_t> split_;
   std::optional<size_t> weight_;
   std::optional<size_t> type_;
+  std::optional<size_t> time_;
   std::vector<Source> sources_;
 };
 

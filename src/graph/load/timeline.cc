@@ -42,6 +42,10 @@ void Timeline::AddEdge(table::Key source, table::Key target, std::string_view ty
   }
 }
 
+void Timeline::SetTime(table::Key node, double time) {
+  if (may_classify_) nodes_[node].time = time;
+}
+
 void Timeline::AddLabel(table::Key node) {
   if (may_classify_) has_labels_ = nodes_[node].has_label = true;
 }
@@ -83,7 +87,7 @@ std::optional<Timeline::Future> Timeline::FutureOfSplit(const std::string& file)
   }
   if (late * 2 > trained) {
     throw InputError(
-        "{}: the split is not by time: {} of the {} train nodes get their first edge after a val "
+        "{}: the split is not by time: {} of the {} train nodes appear after a val "
         "or test node does. Leave out the split, or --time",
         file, FormatCount(late), FormatCount(trained));
   }

@@ -16,10 +16,12 @@ namespace rowmill::graph {
 // It is told of the whole input, whichever buckets are kept, so all servers make the same split.
 class Timeline {
  public:
-  // A node's time is that of its first edge. Only a classifier needs those.
+  // A node's time is that of its first edge, unless SetTime gives it later. Only a classifier needs
+  // those.
   explicit Timeline(bool may_classify) : may_classify_(may_classify) {}
 
   void AddEdge(table::Key source, table::Key target, std::string_view type, double time);
+  void SetTime(table::Key node, double time);
   void AddLabel(table::Key node);
   void SetPart(table::Key node, Part part);
 

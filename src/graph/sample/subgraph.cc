@@ -1,9 +1,11 @@
 #include "graph/sample/subgraph.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/math.h"
 #include "base/text.h"
 #include "kernels/rows.h"
@@ -43,8 +45,10 @@ void SubgraphSampler::Sample(const Graph& graph, std::span<const Hop> hops,
                              std::span<const Seeds> groups, std::span<Subgraph> out) {
   for (size_t g = 0; g < groups.size(); ++g) {
     Subgraph& subgraph = out[g];
-    subgraph.seeds.resize(groups[g].nodes.size());
-    deduplicator_.Run(groups[g].nodes, subgraph.seeds.data(), subgraph.nodes);
+    subgraph.nodes.assign(groups[g].nodes.begin(), groups[g].nodes.end());
+    subgraph.until.assign(groups[g].times.begin(), groups[g].times.end());
+    MergeRepeats(subgraph);
+    subgraph.seeds = places_;
     subgraph.hop_ends = {static_cast<uint32_t>(subgraph.nodes.size())};
     subgraph.offsets.assign(1, 0);
     for (Buffer<uint32_t>* list : {&subgraph.degrees, &subgraph.positions, &subgraph.relations})
@@ -55,13 +59,15 @@ void SubgraphSampler::Sample(const Graph& graph, std::span<const Hop> hops,
   for (const Hop& hop : hops) {
     frontier_.clear();
     draws_.clear();
+    until_.clear();
     for (size_t g = 0; g < groups.size(); ++g) {
       Append(out[g].nodes, out[g].degrees.size(), out[g].nodes.size(), frontier_);
+      Append(out[g].until, out[g].degrees.size(), out[g].nodes.size(), until_);
       const size_t first = draws_.size();
       draws_.resize(frontier_.size());
       for (size_t i = first; i < draws_.size(); ++i) draws_[i] = groups[g].random.At(frontier_[i]);
     }
-    graph.FindNeighbours(hop.query, frontier_, draws_, found_);
+    graph.FindNeighboursUntil(hop.query, frontier_, draws_, until_, found_);
     if (hop.query.by_weight || hop.layer_size != 0) DropWeightless(found_);
     for (size_t g = 0, first = 0; g < groups.size(); ++g)
       first += AddHop(hop, first, groups[g].random, out[g]);
@@ -87,11 +93,10 @@ size_t SubgraphSampler::AddHop(const Hop& hop, size_t first, Random random, Subg
 
   const size_t known = graph.nodes.size();
   Append(found_.nodes, begin, end, graph.nodes);
+  for (size_t i = first; i < first + count && !until_.empty(); ++i)
+    graph.until.insert(graph.until.end(), found_.offsets[i + 1] - found_.offsets[i], until_[i]);
   if (hop.merges_repeats) {
-    // The known nodes come first, and so keep their places.
-    keys_.swap(graph.nodes);
-    places_.resize(keys_.size());
-    deduplicator_.Run(keys_, places_.data(), graph.nodes);
+    MergeRepeats(graph);  // The known nodes come first, and so keep their places.
     Append(places_, known, places_.size(), graph.positions);
   } else {
     graph.positions.resize(edges_before + end - begin);
@@ -108,6 +113,21 @@ size_t SubgraphSampler::AddHop(const Hop& hop, size_t first, Random random, Subg
   return count;
 }
 
+void SubgraphSampler::MergeRepeats(Subgraph& graph) {
+  keys_.swap(graph.nodes);
+  places_.resize(keys_.size());
+  if (graph.until.empty()) return deduplicator_.Run(keys_, places_.data(), graph.nodes);
+  Buffer<table::Key> timed(keys_.size());
+  for (size_t i = 0; i < timed.size(); ++i)
+    timed[i] = Mix(keys_[i]) + Mix(Mix(std::bit_cast<uint64_t>(graph.until[i])) + 1);
+  deduplicator_.Run(timed, places_.data(), graph.nodes);
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    graph.nodes[i] = keys_[deduplicator_.occurrences()[i]];
+    graph.until[i] = graph.until[deduplicator_.occurrences()[i]];
+  }
+  graph.until.resize(graph.nodes.size());
+}
+
 void SubgraphSampler::Thin(uint32_t layer_size, Random random, Subgraph& graph) {
   const size_t known = graph.hop_ends.back();
   const size_t first_edge = graph.importance.size();
@@ -122,6 +142,8 @@ void SubgraphSampler::Thin(uint32_t layer_size, Random random, Subgraph& graph) 
 
   places_.assign(weights.size(), kernels::kNoRow);
   keys_.assign(graph.nodes.begin(), graph.nodes.begin() + static_cast<ptrdiff_t>(known));
+  const Buffer<double> until = graph.until;
+  graph.until.resize(std::min(until.size(), known));
   for (uint32_t draw = 0; draw < layer_size; ++draw) {
     const auto drawn = static_cast<size_t>(
         std::upper_bound(sums.begin(), sums.end() - 1, random.Uniform() * sums.back()) -
@@ -129,6 +151,7 @@ void SubgraphSampler::Thin(uint32_t layer_size, Random random, Subgraph& graph) 
     if (places_[drawn] != kernels::kNoRow) continue;
     places_[drawn] = static_cast<uint32_t>(keys_.size());
     keys_.push_back(graph.nodes[known + drawn]);
+    if (!until.empty()) graph.until.push_back(until[known + drawn]);
   }
   graph.nodes.swap(keys_);
 

@@ -14,8 +14,12 @@ namespace rowmill::graph {
 // Some seeds with their neighbourhood. Each node is there once, and its neighbours are sampled
 // once, on the hop after the one that found it. The nodes within h hops are therefore a prefix of
 // `nodes`, and their edges a prefix of the edges.
+//
+// Seeds may have times. Each then reaches only along the edges up to its own, so a node is there
+// once for each time at which it is reached.
 struct Subgraph {
   Buffer<table::Key> nodes;
+  Buffer<double> until;  // For each node, if the seeds have times.
   // hop_ends[h] nodes lie within h hops. hop_ends[0] counts the distinct seeds.
   std::vector<uint32_t> hop_ends;
   Buffer<uint32_t> seeds;  // Each seed's place in `nodes`.
@@ -49,6 +53,7 @@ class SubgraphSampler {
     std::span<const table::Key> nodes;
     // A node's sample depends on this and on its key, so not on the other seeds.
     Random random;
+    std::span<const double> times;  // Of all groups' nodes, or of none.
   };
 
   // Makes one subgraph for each group of seeds, with one call to the graph for each hop.
@@ -59,10 +64,13 @@ class SubgraphSampler {
   // Adds the neighbours found for the frontier's nodes from `first` on. Returns how many those
   // were.
   size_t AddHop(const Hop& hop, size_t first, Random random, Subgraph& graph);
+  // Makes the graph's nodes distinct, and sets places_ to where each has gone.
+  void MergeRepeats(Subgraph& graph);
   void Thin(uint32_t layer_size, Random random, Subgraph& graph);
 
   Buffer<table::Key> frontier_;
   Buffer<uint64_t> draws_;
+  Buffer<double> until_;
   Neighbours found_;
   table::Deduplicator deduplicator_;
   Buffer<table::Key> keys_;

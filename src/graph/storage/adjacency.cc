@@ -34,6 +34,7 @@ size_t SortRich(Adjacency& edges, Adjacency::Range row, size_t to, Merged merged
   struct Entry {
     uint32_t type;
     table::Key neighbour;
+    double time;
     size_t place;  // Keeps repeats in the order of the input.
     float weight;
     uint32_t record;
@@ -43,18 +44,19 @@ size_t SortRich(Adjacency& edges, Adjacency::Range row, size_t to, Merged merged
   for (size_t i = row.begin; i < row.end; ++i) {
     entries.push_back({.type = edges.TypeAt(i),
                        .neighbour = edges.neighbours[i],
+                       .time = edges.times.empty() ? 0 : edges.times[i],
                        .place = i,
                        .weight = edges.weights.empty() ? 1 : edges.weights[i],
                        .record = edges.records.empty() ? 0 : edges.records[i]});
   }
   std::ranges::sort(entries, {},
-                    [](const Entry& e) { return std::tie(e.type, e.neighbour, e.place); });
+                    [](const Entry& e) { return std::tie(e.type, e.neighbour, e.time, e.place); });
   for (size_t i = 0; i < entries.size(); ++to) {
     const Entry& first = entries[i];
     double forward = 0;
     double backward = 0;
     for (; i < entries.size() && entries[i].type == first.type &&
-           entries[i].neighbour == first.neighbour;
+           entries[i].neighbour == first.neighbour && entries[i].time == first.time;
          ++i) {
       (std::signbit(entries[i].weight) ? backward : forward) += std::abs(entries[i].weight);
       if (&entries[i] != &first) merged(first.neighbour);
@@ -62,6 +64,7 @@ size_t SortRich(Adjacency& edges, Adjacency::Range row, size_t to, Merged merged
     edges.neighbours.Set(to, first.neighbour);
     if (!edges.types.empty()) edges.types[to] = static_cast<uint16_t>(first.type);
     if (!edges.records.empty()) edges.records[to] = first.record;
+    if (!edges.times.empty()) edges.times[to] = first.time;
     if (edges.weights.empty()) continue;
     edges.weights[to] = static_cast<float>(
         std::min<double>(std::max(forward, backward), std::numeric_limits<float>::max()));
@@ -79,6 +82,7 @@ void MoveDown(Adjacency& edges, Adjacency::Range from, size_t to) {
   move(edges.types.data());
   move(edges.weights.data());
   move(edges.records.data());
+  move(edges.times.data());
 }
 
 template <class T>
@@ -137,7 +141,8 @@ uint64_t Adjacency::Sort(ThreadPool& pool, FunctionRef<bool(size_t, table::Key)>
   }
   const auto end_row = [&](size_t i) { return i + 1 < runs.size() ? runs[i + 1].first_row : rows; };
 
-  const auto sort = types.empty() && weights.empty() && records.empty() ? SortPlain : SortRich;
+  const bool is_plain = types.empty() && weights.empty() && records.empty() && times.empty();
+  const auto sort = is_plain ? SortPlain : SortRich;
   std::atomic<uint64_t> dropped = 0;
   pool.ForEach("sort edges", runs.size(), [&](size_t i) {
     ThrowIfInterrupted();
@@ -166,6 +171,7 @@ uint64_t Adjacency::Sort(ThreadPool& pool, FunctionRef<bool(size_t, table::Key)>
   Truncate(types, end);
   Truncate(weights, end);
   Truncate(records, end);
+  Truncate(times, end);
 
   running_weights.resize(weights.size());
   for (size_t row = 0; row + 1 < offsets.size() && !weights.empty(); ++row) {
@@ -177,7 +183,8 @@ uint64_t Adjacency::Sort(ThreadPool& pool, FunctionRef<bool(size_t, table::Key)>
 
 size_t Adjacency::bytes() const {
   return neighbours.bytes() + types.size() * sizeof(uint16_t) +
-         weights.size() * (sizeof(float) + sizeof(double)) + records.size() * sizeof(uint32_t);
+         weights.size() * (sizeof(float) + sizeof(double)) + records.size() * sizeof(uint32_t) +
+         times.size() * sizeof(double);
 }
 
 }  // namespace rowmill::graph

@@ -14,8 +14,8 @@
 namespace rowmill::graph {
 
 // The edges of some nodes in one direction. Row r's are [offsets[r], offsets[r + 1]), sorted by
-// type and then by the neighbour's key, without repeats. Neighbours are keys and not rows, since
-// they may live on another server.
+// type and then by the neighbour's key, without repeats but at different times. Neighbours are keys
+// and not rows, since they may live on another server.
 struct Adjacency {
   struct Range {
     size_t begin = 0;
@@ -31,6 +31,7 @@ struct Adjacency {
   Buffer<float> weights;
   Buffer<double> running_weights;  // Summed from the start of the row. Floats would blur a hub's.
   Buffer<uint32_t> records;        // Rows of the edge features.
+  Buffer<double> times;
 
   Range RangeOf(size_t row) const { return {offsets[row], offsets[row + 1]}; }
   // The part of a row's range that has this type.

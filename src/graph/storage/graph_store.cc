@@ -167,16 +167,18 @@ std::span<const uint32_t> GraphStore::RowsOf(std::span<const table::Key> nodes) 
   return rows;
 }
 
-void GraphStore::FindNeighbours(const NeighbourQuery& query, std::span<const table::Key> nodes,
-                                std::span<const uint64_t> draws, Neighbours& out) const {
+void GraphStore::FindNeighboursUntil(const NeighbourQuery& query, std::span<const table::Key> nodes,
+                                     std::span<const uint64_t> draws, std::span<const double> until,
+                                     Neighbours& out) const {
   for (const uint32_t type : query.types) RequireType(type, schema().edge_types, "edge");
   const bool random = query.choice >= NeighbourQuery::kWithReplacement;
   if (query.choice > NeighbourQuery::kWithoutReplacement || query.direction > Direction::kBoth ||
-      (draws.size() != nodes.size() && (random || !draws.empty()))) {
+      (draws.size() != nodes.size() && (random || !draws.empty())) ||
+      (until.size() != nodes.size() && !until.empty())) {
     throw InputError("the request for neighbours is malformed");
   }
   ChooseNeighbours(schema(), rows_.out, rows_.in ? &*rows_.in : nullptr, query, RowsOf(nodes),
-                   draws, out);
+                   draws, summary().has_node_times ? until : std::span<const double>(), out);
 }
 
 void GraphStore::LookUp(const NodeQuery& query, std::span<const table::Key> nodes,
@@ -193,6 +195,9 @@ void GraphStore::LookUp(const NodeQuery& query, std::span<const table::Key> node
             ? 0
             : static_cast<float>(std::min(rows_.DegreeOf(rows[i], query.direction), kLargest));
   }
+  out.times.resize(query.times ? rows.size() : 0);
+  for (size_t i = 0; i < out.times.size(); ++i)
+    out.times[i] = rows[i] == kNoRow || rows_.times.empty() ? HUGE_VAL : rows_.times[rows[i]];
   if (query.names) {
     rows_.names.Gather(rows, out.names);
   } else {

@@ -31,6 +31,7 @@ struct GraphRows {
   // Each of these is empty unless the graph needs it.
   Buffer<uint16_t> types;
   Buffer<float> weights;
+  Buffer<double> times;
   Buffer<Part> parts;
   FeatureColumn names;
   FeatureColumn labels;
@@ -59,8 +60,9 @@ class GraphStore final : public Graph {
   HeldOutEdges HeldOut(Part part) const override {
     return part == Part::kValid ? rows_.valid : rows_.test;
   }
-  void FindNeighbours(const NeighbourQuery& query, std::span<const table::Key> nodes,
-                      std::span<const uint64_t> draws, Neighbours& out) const override;
+  void FindNeighboursUntil(const NeighbourQuery& query, std::span<const table::Key> nodes,
+                           std::span<const uint64_t> draws, std::span<const double> until,
+                           Neighbours& out) const override;
   void LookUp(const NodeQuery& query, std::span<const table::Key> nodes,
               NodeData& out) const override;
   void FindEdges(const std::vector<uint32_t>& features, std::span<const Edge> edges,

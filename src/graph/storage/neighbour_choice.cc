@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -28,7 +29,6 @@ class Candidates {
       : sides_(sides), types_(query.types) {
     std::ranges::sort(types_);
     types_.erase(std::unique(types_.begin(), types_.end()), types_.end());
-    runs_.resize(2 * std::max<size_t>(types_.size(), 1));
   }
 
   void Prefetch(uint32_t row) const {
@@ -37,18 +37,15 @@ class Candidates {
     }
   }
 
-  void MoveTo(uint32_t row) {
-    count_ = size_ = 0;
+  void MoveTo(uint32_t row, double until) {
+    runs_.clear();
+    size_ = 0;
     for (size_t side = 0; side < 2 && row != kernels::kNoRow; ++side) {
       if (sides_[side] == nullptr) continue;
       const Adjacency::Range all = sides_[side]->RangeOf(row);
-      const auto add = [&](Adjacency::Range part) {
-        runs_[count_] = {.side = side, .row = all, .part = part};
-        count_ += part.size() != 0 ? 1 : 0;
-        size_ += part.size();
-      };
-      if (types_.empty()) add(all);
-      for (const uint32_t type : types_) add(sides_[side]->Narrow(all, type));
+      if (types_.empty()) AddUntil(until, {.side = side, .row = all, .part = all});
+      for (const uint32_t type : types_)
+        AddUntil(until, {.side = side, .row = all, .part = sides_[side]->Narrow(all, type)});
     }
   }
 
@@ -56,7 +53,7 @@ class Candidates {
 
   // Turns numbers into references.
   void Resolve(std::span<uint64_t> numbers) const {
-    if (count_ == 1) {
+    if (runs_.size() == 1) {
       const EdgeRef first = runs_[0].part.begin * 2 + runs_[0].side;
       for (uint64_t& number : numbers) number = first + number * 2;
       return;
@@ -71,21 +68,19 @@ class Candidates {
 
   double TotalWeight() const {
     double total = 0;
-    for (const Run& run : runs()) total += WeightOf(run);
+    for (const Run& run : runs_) total += WeightOf(run);
     return total;
   }
 
   // The total is not 0.
   size_t AtWeight(double offset) const {
     size_t found = 0;
-    size_t first = 0;
-    for (const Run& run : runs()) {
+    for (const Run& run : runs_) {
       const double weight = WeightOf(run);
       if (weight > 0)
-        found = first + sides_[run.side]->AtWeight(run.row, run.part, offset) - run.part.begin;
+        found = run.first + sides_[run.side]->AtWeight(run.row, run.part, offset) - run.part.begin;
       if (offset < weight) break;
       offset -= weight;
-      first += run.part.size();
     }
     return found;
   }
@@ -95,20 +90,30 @@ class Candidates {
     size_t side = 0;
     Adjacency::Range row;
     Adjacency::Range part;
+    size_t first = 0;  // The number of its first edge.
   };
 
-  std::span<const Run> runs() const { return {runs_.data(), count_}; }
+  // Later edges cut the run into pieces.
+  void AddUntil(double until, Run run) {
+    const Buffer<double>& times = sides_[run.side]->times;
+    const size_t end = run.part.end;
+    for (; run.part.begin < end; run.part.begin = run.part.end + 1) {
+      run.part.end = until == HUGE_VAL ? end : run.part.begin;
+      while (run.part.end < end && times[run.part.end] <= until) ++run.part.end;
+      run.first = std::exchange(size_, size_ + run.part.size());
+      if (run.part.size() != 0) runs_.push_back(run);
+    }
+  }
+
   double WeightOf(const Run& run) const { return sides_[run.side]->WeightOf(run.row, run.part); }
   EdgeRef RefOf(size_t number) const {
-    const Run* run = runs_.data();
-    for (; number >= run->part.size(); ++run) number -= run->part.size();
-    return (run->part.begin + number) * 2 + run->side;
+    const Run& run = *std::prev(std::ranges::upper_bound(runs_, number, {}, &Run::first));
+    return (run.part.begin + number - run.first) * 2 + run.side;
   }
 
   std::array<const Adjacency*, 2> sides_;
   std::vector<uint32_t> types_;
   std::vector<Run> runs_;
-  size_t count_ = 0;
   size_t size_ = 0;
 };
 
@@ -226,12 +231,13 @@ void ReadEdges(std::array<const Adjacency*, 2> sides, Neighbours& result) {
 
 void ChooseNeighbours(const GraphSchema& schema, const Adjacency& out, const Adjacency* in,
                       const NeighbourQuery& query, std::span<const uint32_t> rows,
-                      std::span<const uint64_t> draws, Neighbours& result) {
+                      std::span<const uint64_t> draws, std::span<const double> until,
+                      Neighbours& result) {
   const std::array sides = {in == nullptr || query.direction != Direction::kIn ? &out : nullptr,
                             query.direction != Direction::kOut ? in : nullptr};
   const bool has_relations = schema.edge_types.size() > 1 || sides[1] != nullptr;
   if (query.choice == NeighbourQuery::kWithoutReplacement && !schema.weighted && !has_relations &&
-      query.types.empty() && query.count != 0 && query.count <= kMostEvenChoices &&
+      query.types.empty() && until.empty() && query.count != 0 && query.count <= kMostEvenChoices &&
       rows.size() * query.count <= Graph::kMaxResult) {
     result.weights.clear();
     result.relations.clear();
@@ -247,7 +253,7 @@ void ChooseNeighbours(const GraphSchema& schema, const Adjacency& out, const Adj
   size_t end = 0;
   for (size_t i = 0; i < rows.size(); ++i) {
     if (i + kAhead < rows.size()) edges.Prefetch(rows[i + kAhead]);
-    edges.MoveTo(rows[i]);
+    edges.MoveTo(rows[i], until.empty() ? HUGE_VAL : until[i]);
     const size_t most = query.choice == NeighbourQuery::kAll || edges.size() == 0 ? edges.size()
                         : query.choice == NeighbourQuery::kWithReplacement
                             ? query.count

@@ -13,6 +13,7 @@ namespace rowmill::graph {
 // for an undirected graph.
 void ChooseNeighbours(const GraphSchema& schema, const Adjacency& out, const Adjacency* in,
                       const NeighbourQuery& query, std::span<const uint32_t> rows,
-                      std::span<const uint64_t> draws, Neighbours& result);
+                      std::span<const uint64_t> draws, std::span<const double> until,
+                      Neighbours& result);
 
 }  // namespace rowmill::graph

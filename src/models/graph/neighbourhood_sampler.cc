@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <tuple>
 
 #include "base/error.h"
@@ -141,11 +142,27 @@ std::vector<graph::Hop> NeighbourhoodSampler::Hops(size_t layers, bool training)
   return hops;
 }
 
+Buffer<double> NeighbourhoodSampler::TimesOfSeeds(const nn::GraphBatch& batch) const {
+  if (!graph_.summary().has_node_times) return {};
+  Buffer<table::Key> nodes;
+  for (const nn::GraphLane& lane : batch.lanes)
+    nodes.insert(nodes.end(), lane.nodes.begin(), lane.nodes.end());
+  graph::NodeData found;
+  graph_.LookUp({.times = true}, nodes, found);
+  return std::move(found.times);
+}
+
 void NeighbourhoodSampler::Gather(size_t layers, bool training, nn::GraphBatch& batch) {
+  const Buffer<double> times = TimesOfSeeds(batch);
+  std::span<const double> rest = times;
   std::vector<graph::SubgraphSampler::Seeds> seeds;
   seeds.reserve(batch.lanes.size());
-  for (const nn::GraphLane& lane : batch.lanes)
-    seeds.push_back({lane.nodes, Random(lane.stream, Purpose::kNeighbours)});
+  for (const nn::GraphLane& lane : batch.lanes) {
+    seeds.push_back({.nodes = lane.nodes,
+                     .random = Random(lane.stream, Purpose::kNeighbours),
+                     .times = rest.first(std::min(lane.nodes.size(), rest.size()))});
+    rest = rest.subspan(seeds.back().times.size());
+  }
   batch.subgraphs.resize(batch.lanes.size());
   sampler_.Sample(graph_, Hops(layers, training), seeds, batch.subgraphs);
 
@@ -208,7 +225,28 @@ void NeighbourhoodSampler::LookUp(nn::GraphBatch& batch) {
     std::ranges::copy(nodes, nodes_.end() - std::ssize(nodes));
   }
   graph_.LookUp(query_, nodes_, batch.node_data);
+  if (query_.degrees && graph_.summary().has_node_times) FindPastDegrees(batch);
   JoinDenseFeatures(batch);
+}
+
+// A degree in the whole graph would tell of later edges.
+void NeighbourhoodSampler::FindPastDegrees(nn::GraphBatch& batch) const {
+  Buffer<double> until;
+  for (const graph::Subgraph& graph : batch.subgraphs)
+    until.insert(until.end(), graph.until.begin(), graph.until.end());
+  // Without weights, no neighbour need be listed.
+  const bool weighted = graph_.schema().weighted;
+  graph::Neighbours past;
+  graph_.FindNeighboursUntil(
+      {.choice = weighted ? graph::NeighbourQuery::kAll : graph::NeighbourQuery::kHeaviest,
+       .direction = model_.direction},
+      nodes_, {}, until, past);
+  for (size_t i = 0; i < nodes_.size(); ++i) {
+    const double degree = weighted ? std::accumulate(past.weights.data() + past.offsets[i],
+                                                     past.weights.data() + past.offsets[i + 1], 0.0)
+                                   : past.degrees[i];
+    batch.node_data.degrees[i] = static_cast<float>(std::min(degree, 1e30));
+  }
 }
 
 void NeighbourhoodSampler::JoinDenseFeatures(nn::GraphBatch& batch) const {

@@ -24,7 +24,10 @@ class NeighbourhoodSampler {
 
  private:
   std::vector<graph::Hop> Hops(size_t layers, bool training) const;
+  // Of all the lanes' nodes. Empty if the graph's have none.
+  Buffer<double> TimesOfSeeds(const nn::GraphBatch& batch) const;
   void LookUp(nn::GraphBatch& batch);
+  void FindPastDegrees(nn::GraphBatch& batch) const;
   void SumFeatures(size_t lane, nn::GraphBatch& batch) const;
   void JoinDenseFeatures(nn::GraphBatch& batch) const;
   void AddSparseFeatures(size_t lane, bool training, nn::GraphBatch& batch) const;

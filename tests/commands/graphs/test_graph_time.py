@@ -99,3 +99,52 @@ def test_the_newest_nodes_judge_a_classifier(tmp_path):
 def test_bad_times(times, flags, cause, tmp_path, out):
     edges = write_edges(tmp_path / "e.csv", [1, 2, 3], [2, 3, 4], times)
     assert cause in refusal("graph", "train", "--edges", edges, "--out", out, *flags)
+
+
+def timed_graph(folder, weighted):
+    """Each node links to the hub of its label, but only after its own time."""
+    rng, ids = np.random.default_rng(3), np.arange(2, NODES)
+    label, moment = rng.integers(2, size=len(ids)), rng.integers(10, 90, len(ids))
+    edges = {
+        "source": np.r_[ids, rng.choice(ids, 3000)],
+        "target": np.r_[label, rng.choice(ids, 3000)],
+        "at": np.r_[moment + 1, rng.integers(100, size=3000)],
+    }
+    edges |= {"weight": rng.integers(1, 5, len(edges["at"]))} if weighted else {}
+    nodes = {"id": np.r_[0, 1, ids], "x": np.r_[-20, 20, rng.normal(size=len(ids)).round(2)]}
+    nodes |= {"label": ["", "", *np.array(["a", "b"])[label]], "at": ["", "", *moment]}
+    return edges, nodes, write_columns(folder / "edges.csv", edges)
+
+
+def test_a_node_with_a_time_is_not_judged_by_its_later_edges(tmp_path):
+    _, nodes, edges = timed_graph(tmp_path, weighted=False)
+    flags = ["--time", "at", "--nodes", write_columns(tmp_path / "n.csv", nodes)]
+    timed = train(edges, tmp_path / "timed", *flags)
+    assert timed["valid"]["accuracy"] < 0.7
+    shared = train(edges, tmp_path / "shared", *flags, "--workers", 2, "--graph-servers", 2)
+    assert shared["digest"] == timed["digest"]
+    assert train(edges, tmp_path / "all", *flags, "--ignore", "at")["valid"]["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("model", ["graphsage", "gcn", "layerwise-gcn", "gat", "rgcn"])
+def test_a_prediction_is_that_on_the_graph_as_it_was(model, weighted, tmp_path, out):
+    _, nodes, edges = timed_graph(tmp_path, weighted)
+    timed = write_columns(tmp_path / "timed.csv", nodes)
+    flags = ["--model", model, "--epochs", 2]
+    train(edges, out, "--time", "at", "--nodes", timed, *flags)
+
+    def embeddings(table, *more):
+        line = ["graph", "predict", out, "--edges", edges, "--nodes", table, "--embeddings", *more]
+        rows = [row.split() for row in rowmill(*line).stdout.splitlines()]
+        return {int(row[0]): np.array(row[1:], float) for row in rows}
+
+    # One time for all stands for none, and keeps repeated edges apart.
+    at_the_end = write_columns(tmp_path / "end.csv", nodes | {"at": [100] * NODES})
+    own = embeddings(timed)
+    for moment in (20, 70):
+        then = embeddings(at_the_end, "--before", moment + 1)
+        chosen = [node for node, at in zip(nodes["id"], nodes["at"]) if at == moment]
+        assert chosen
+        for node in chosen:
+            np.testing.assert_allclose(own[node], then[node], atol=1e-5)

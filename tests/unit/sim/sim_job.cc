@@ -24,9 +24,10 @@ class OnTheMainThread final : public graph::Graph {
     return *this;
   }
   graph::HeldOutEdges HeldOut(graph::Part part) const override { return graph_.HeldOut(part); }
-  void FindNeighbours(const graph::NeighbourQuery& query, std::span<const table::Key> nodes,
-                      std::span<const uint64_t> draws, graph::Neighbours& out) const override {
-    graph_.FindNeighbours(query, nodes, draws, out);
+  void FindNeighboursUntil(const graph::NeighbourQuery& query, std::span<const table::Key> nodes,
+                           std::span<const uint64_t> draws, std::span<const double> until,
+                           graph::Neighbours& out) const override {
+    graph_.FindNeighboursUntil(query, nodes, draws, until, out);
   }
   void LookUp(const graph::NodeQuery& query, std::span<const table::Key> nodes,
               graph::NodeData& out) const override {
