@@ -1,6 +1,6 @@
 # Each source is a program of its own.
 add_custom_target(benchmarks)
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB sources CONFIGURE_DEPENDS programs/*.cc)
 foreach(source IN LISTS sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(bench_${name} ${source})

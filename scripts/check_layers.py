@@ -1,14 +1,17 @@
 """Checks that each layer includes only itself and the layers that its CMakeLists.txt names.
 
-All layers share one include root, so the compiler would not notice an include of another.
+All layers share one include root, so the compiler would not notice an include of another. It also
+checks that no folder of the code has grown too large to take in.
 """
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+MOST_FILES = 30
 
 # Libraries that one layer alone may see.
 CONFINED = {
@@ -37,6 +40,16 @@ def faults(layer: Path) -> Iterator[str]:
                 yield f"{path.relative_to(ROOT)}:{number}: {layer.name} may not include {folder}"
 
 
+def crowded_folders() -> Iterator[str]:
+    tops = ("bench", "bindings", "docs", "examples", "python", "scripts", "src", "tests")
+    paths = (path for top in tops for path in (ROOT / top).rglob("*") if path.is_file())
+    counts = Counter(path.parent for path in paths if path.suffix not in (".pyc", ".pyi", ".so"))
+    for folder, count in counts.items():
+        if count > MOST_FILES:
+            yield f"{folder.relative_to(ROOT)} has more than {MOST_FILES} files. Split it"
+
+
 if __name__ == "__main__":
     layers = sorted(path.parent for path in ROOT.glob("src/*/CMakeLists.txt"))
-    sys.exit("\n".join(fault for layer in layers for fault in faults(layer)) or None)
+    found = [fault for layer in layers for fault in faults(layer)]
+    sys.exit("\n".join([*found, *crowded_folders()]) or None)

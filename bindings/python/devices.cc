@@ -26,7 +26,7 @@ std::invoke_result_t<Call> InPython(const Call& call) {
   }
 }
 
-// A tower of rowmill._device.
+// A tower of rowmill._device.tower.
 class PythonDevice final : public train::Device {
  public:
   explicit PythonDevice(nb::object tower) : tower_(std::move(tower)) {}
@@ -109,14 +109,14 @@ class PythonDevice final : public train::Device {
 
 std::unique_ptr<train::Device> OpenTower(const std::string& name, uint32_t rank) {
   return InPython([&] {
-    const nb::object open = nb::module_::import_("rowmill._device").attr("open_tower");
+    const nb::object open = nb::module_::import_("rowmill._device.tower").attr("open_tower");
     return std::make_unique<PythonDevice>(open(name, rank));
   });
 }
 
 std::string WriteTflite(const std::string& folder, const std::vector<std::string>& data) {
   return InPython([&] {
-    const nb::object convert = nb::module_::import_("rowmill._edge").attr("convert");
+    const nb::object convert = nb::module_::import_("rowmill._int8.layers").attr("convert");
     return std::string(View(nb::cast<nb::bytes>(convert(folder, data))));
   });
 }

@@ -31,7 +31,7 @@ class Operations(Protocol):
 
 
 class Operation(NamedTuple):
-    """src/nn/program.h defines each type."""
+    """src/nn/lowering/program.h defines each type."""
 
     type: str
     inputs: list[int]

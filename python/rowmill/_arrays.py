@@ -43,7 +43,7 @@ class Arrays(ABC):
     def segment_maxima(self, x: Tensor, segments: Tensor, count: int) -> Tensor:
         """Without a gradient. That of an empty segment is 0 or less."""
 
-    # src/nn/program.h defines these.
+    # src/nn/lowering/program.h defines these.
 
     add = staticmethod(operator.add)
     subtract = staticmethod(operator.sub)
@@ -72,8 +72,8 @@ class Arrays(ABC):
         below_diagonal = [i * count + j for i in range(count) for j in range(i)]
         return self.take(dots, self.constant(below_diagonal), axis=1)
 
-    # src/nn/step_program.h defines these. Padding has the owner -1, and so gets a segment of its
-    # own before the bags.
+    # src/nn/lowering/step_program.h defines these. Padding has the owner -1, and so gets a
+    # segment of its own before the bags.
 
     def take_rows(self, x: Tensor, indexes: Tensor) -> Tensor:
         rows = self.take(x, indexes.reshape(-1).clip(min=0))

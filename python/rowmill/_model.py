@@ -90,7 +90,7 @@ class Model(Trained):
         inputs = {name: values for name, values in _lookup.joined(batches).items() if values.size}
         if tflite is None:
             return inputs
-        from rowmill._tflite import quantize_inputs
+        from rowmill._int8.tflite import quantize_inputs
 
         return quantize_inputs(inputs, tflite)
 

@@ -6,7 +6,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "checkpoint/shard_writer.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::checkpoint {
 namespace {

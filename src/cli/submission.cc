@@ -16,7 +16,7 @@
 #include "cluster/rpc/job_key.h"
 #include "data/source/input_files.h"
 #include "io/file_system.h"
-#include "jobs/schedulers/manifests.h"
+#include "jobs/schedulers/kubernetes/manifests.h"
 #include "jobs/spec/job_file.h"
 
 namespace rowmill::cli {

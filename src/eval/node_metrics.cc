@@ -6,7 +6,7 @@
 
 #include "base/bytes.h"
 #include "kernels/elementwise.h"
-#include "kernels/update.h"
+#include "kernels/sparse/update.h"
 #include "nn/dense_math.h"
 #include "table/optimizer.h"
 

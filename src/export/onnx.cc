@@ -11,7 +11,7 @@
 #include "export/export.h"
 #include "export/onnx_columns.h"
 #include "export/onnx_graph.h"
-#include "nn/program.h"
+#include "nn/lowering/program.h"
 
 namespace rowmill::exports {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/os/interrupt.h"
 #include "checkpoint/shard_writer.h"
-#include "kernels/narrow.h"
+#include "kernels/sparse/narrow.h"
 
 namespace rowmill::exports {
 namespace {

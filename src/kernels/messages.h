@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "kernels/matrix.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::kernels {
 

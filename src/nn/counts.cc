@@ -4,7 +4,7 @@
 
 #include "base/math.h"
 #include "kernels/elementwise.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "table/lane_sum.h"
 
 namespace rowmill::nn {

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "nn/chunk.h"
-#include "nn/step_program.h"
+#include "nn/lowering/step_program.h"
 
 namespace rowmill::nn {
 

@@ -15,7 +15,7 @@
 #include "kernels/matrix.h"
 #include "nn/architecture.h"
 #include "nn/chunk.h"
-#include "nn/step_program.h"
+#include "nn/lowering/step_program.h"
 
 namespace rowmill::nn {
 

@@ -5,7 +5,7 @@
 #include <cstddef>
 
 #include "kernels/matrix.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::nn {
 

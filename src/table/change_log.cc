@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::table {
 

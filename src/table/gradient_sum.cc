@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::table {
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "kernels/elementwise.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::table {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <span>
 
-#include "kernels/update.h"
+#include "kernels/sparse/update.h"
 
 namespace rowmill::table {
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/update.h"
+#include "kernels/sparse/update.h"
 
 namespace rowmill::table {
 

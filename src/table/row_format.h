@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "base/math.h"
-#include "kernels/narrow.h"
+#include "kernels/sparse/narrow.h"
 #include "table/table_spec.h"
 
 namespace rowmill::table {

@@ -9,8 +9,8 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "kernels/rows.h"
-#include "kernels/update.h"
+#include "kernels/sparse/rows.h"
+#include "kernels/sparse/update.h"
 #include "table/keys/deduplicator.h"
 #include "table/late_steps.h"
 

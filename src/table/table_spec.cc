@@ -6,7 +6,7 @@
 #include "base/options.h"
 #include "base/random.h"
 #include "base/text.h"
-#include "kernels/uniform.h"
+#include "kernels/sparse/uniform.h"
 #include "table/admission_counter.h"
 
 namespace rowmill::table {

@@ -11,7 +11,7 @@
 #include "base/json_fwd.h"
 #include "base/wire/message.h"
 #include "kernels/matrix.h"
-#include "kernels/narrow.h"
+#include "kernels/sparse/narrow.h"
 #include "table/eviction.h"
 #include "table/keys/key.h"
 #include "table/optimizer.h"

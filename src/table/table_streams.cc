@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "table/table.h"
 
 namespace rowmill::table {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "table/table.h"
 
 namespace rowmill::table {

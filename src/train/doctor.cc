@@ -13,7 +13,7 @@
 #include "base/random.h"
 #include "kernels/dense/gemm.h"
 #include "kernels/isa.h"
-#include "kernels/update.h"
+#include "kernels/sparse/update.h"
 #include "table/optimizer.h"
 
 namespace rowmill::train {

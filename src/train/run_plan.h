@@ -10,8 +10,8 @@
 
 #include "checkpoint/manifest.h"
 #include "checkpoint/model_directory.h"
-#include "checkpoint/pretrained.h"
-#include "checkpoint/reshape.h"
+#include "checkpoint/warm_start/pretrained.h"
+#include "checkpoint/warm_start/reshape.h"
 #include "data/source/input_files.h"
 #include "train/train_options.h"
 #include "train/train_state.h"

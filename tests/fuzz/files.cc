@@ -4,7 +4,7 @@
 
 #include "../unit/sim/sim_disk.h"
 #include "base/text.h"
-#include "checkpoint/pretrained.h"
+#include "checkpoint/warm_start/pretrained.h"
 #include "data/batch/record_source.h"
 #include "data/cells/times.h"
 #include "data/dataset/epochs.h"

@@ -5,7 +5,7 @@
 #include "cluster/task_metrics.h"
 #include "jobs/monitor/pod_probe.h"
 #include "jobs/monitor/usage_history.h"
-#include "jobs/schedulers/slurm_script.h"
+#include "jobs/schedulers/slurm/slurm_script.h"
 #include "jobs/spec/job_file.h"
 #include "jobs/task_events.h"
 #include "support.h"

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/thread_pool.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "support.h"
 #include "table/keys/deduplicator.h"
 #include "table/lane_sum.h"

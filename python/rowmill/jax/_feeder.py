@@ -12,8 +12,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from rowmill import _core, _job
 from rowmill._core import InputError
+from rowmill._device.padded_shapes import PaddedShapes
 from rowmill._ids import Floats
-from rowmill._padded_shapes import PaddedShapes
 from rowmill._table import Table
 from rowmill.jax._batch import Bag, Batch, MaskUse
 from rowmill.jax._share import Feature, Form, Share

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 
 from rowmill import _core
 from rowmill._arrays import Arrays
-from rowmill._device import STAND_IN_SPARE_BYTES, Stage, Tower
+from rowmill._device.step import Gradients
+from rowmill._device.tower import STAND_IN_SPARE_BYTES, Stage, Tower
 from rowmill._ids import Floats
-from rowmill._step import Gradients
 
 _AXIS = "cores"
 

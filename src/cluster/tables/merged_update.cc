@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "table/keys/deduplicator.h"
 
 namespace rowmill::cluster {

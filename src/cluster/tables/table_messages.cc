@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "cluster/rpc/protocol.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::cluster {
 

@@ -11,7 +11,7 @@
 #include "data/cells/text_arena.h"
 #include "data/source/record.h"
 #include "kernels/matrix.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "table/keys/key_list.h"
 
 namespace rowmill::data {

@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "data/cells/values.h"
 #include "graph/load/timeline.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::graph {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/math.h"
 #include "base/text.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::graph {
 namespace {

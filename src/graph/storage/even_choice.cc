@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/random.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "kernels/subsets.h"
 
 namespace rowmill::graph {

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/math.h"
 #include "base/text.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::graph {
 namespace {

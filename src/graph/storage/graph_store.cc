@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "graph/storage/neighbour_choice.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::graph {
 namespace {

@@ -12,7 +12,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "graph/storage/even_choice.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::graph {
 namespace {

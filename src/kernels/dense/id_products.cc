@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/distinct.h"
+#include "kernels/sparse/distinct.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/dense/id_products.cc"

@@ -1,7 +1,7 @@
 // The layers that pool the fields' rows, and so start a model.
 
 #include "kernels/elementwise.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "nn/counts.h"
 #include "nn/layer_kinds.h"
 #include "nn/pooling.h"

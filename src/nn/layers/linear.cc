@@ -5,7 +5,7 @@
 
 #include "base/math.h"
 #include "kernels/elementwise.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "nn/dense_math.h"
 #include "nn/layer_kinds.h"
 

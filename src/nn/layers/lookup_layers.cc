@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "nn/dense_math.h"
 #include "nn/layer_kinds.h"
 

@@ -5,7 +5,7 @@
 
 #include "kernels/matrix.h"
 #include "nn/graph_batch.h"
-#include "nn/step_program.h"
+#include "nn/lowering/step_program.h"
 
 namespace rowmill::nn {
 

@@ -1,7 +1,7 @@
 // The layers that give the nodes of a subgraph their first vectors, and so start a graph network.
 
 #include "kernels/elementwise.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "nn/layer_kinds.h"
 
 namespace rowmill::nn {

@@ -3,7 +3,7 @@
 
 #include "kernels/elementwise.h"
 #include "kernels/messages.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "nn/layer_kinds.h"
 
 namespace rowmill::nn {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <numeric>
 
-#include "kernels/distinct.h"
+#include "kernels/sparse/distinct.h"
 
 namespace rowmill::table {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/memory.h"
 #include "base/thread_pool.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "table/keys/key.h"
 #include "table/row_set.h"
 

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "base/text.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "table/keys/deduplicator.h"
 
 namespace rowmill::table {

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "kernels/matrix.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 #include "table/keys/id_list.h"
 
 namespace rowmill::table {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "checkpoint/manifest.h"
-#include "checkpoint/pretrained_ids.h"
+#include "checkpoint/warm_start/pretrained_ids.h"
 #include "data/dataset/dataset.h"
 #include "data/detect/sampler.h"
 #include "data/source/record_reader.h"

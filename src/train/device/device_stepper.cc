@@ -10,7 +10,7 @@
 #include "base/trace.h"
 #include "kernels/elementwise.h"
 #include "nn/counts.h"
-#include "nn/step_feed.h"
+#include "nn/lowering/step_feed.h"
 #include "train/device/row_traffic.h"
 
 namespace rowmill::train {

@@ -5,7 +5,7 @@
 
 #include "base/hash.h"
 #include "kernels/elementwise.h"
-#include "kernels/rows.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::train {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "kernels/dense/gemm.h"
-#include "nn/step_program.h"
+#include "nn/lowering/step_program.h"
 #include "table/table_spec.h"
 
 namespace rowmill::train {
@@ -57,7 +57,7 @@ class StepLayout {
   size_t arrays() const { return arrays_.size(); }
   size_t dimensions() const { return program_.dimensions().size() + groups_.size() + 1; }
 
-  // As python/rowmill/_step.py reads it.
+  // As python/rowmill/_device/step.py reads it.
   std::string Describe() const;
   // Sets the sizes and the rows that follow from the feeds' sizes, or are the same in every step.
   void Measure(const std::vector<size_t>& of_feeds, std::vector<size_t>& sizes,

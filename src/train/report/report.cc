@@ -7,7 +7,7 @@
 
 #include "base/build_info.h"
 #include "base/text.h"
-#include "kernels/narrow.h"
+#include "kernels/sparse/narrow.h"
 #include "train/report/chart.h"
 #include "train/report/quality_cards.h"
 

@@ -1,0 +1,1 @@
+"""Exports a model's dense layers in int8."""
