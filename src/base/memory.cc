@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/math.h"
+#include "base/thread_pool.h"
 
 namespace rowmill {
 namespace {
@@ -53,9 +54,15 @@ void* AllocateAligned(size_t bytes) {
 
 void FreeAligned(void* memory) { std::free(memory); }
 
-void Populate(std::span<char> pages) {
+void Populate(const std::vector<std::span<char>>& areas, ThreadPool& pool) {
   constexpr int kPopulateWrite = 23;  // Older headers lack MADV_POPULATE_WRITE.
-  madvise(pages.data(), pages.size(), kPopulateWrite);
+  std::vector<std::span<char>> pages;
+  for (const std::span<char> area : areas) {
+    for (size_t at = 0; at < area.size(); at += kHugePage)
+      pages.push_back(area.subspan(at, std::min(kHugePage, area.size() - at)));
+  }
+  pool.ForEach("touch page", pages.size(),
+               [&](size_t i) { madvise(pages[i].data(), pages[i].size(), kPopulateWrite); });
 }
 
 void ReleaseFreeMemory() {

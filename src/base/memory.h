@@ -9,6 +9,8 @@
 
 namespace rowmill {
 
+class ThreadPool;
+
 inline constexpr size_t kCacheLine = 64;
 inline constexpr size_t kHugePage = size_t{2} << 20;
 
@@ -55,9 +57,9 @@ class Region {
 // Memory that starts on a cache line and, if it is large, lies in huge pages.
 void* AllocateAligned(size_t bytes);
 void FreeAligned(void* memory);
-// Has the kernel back these pages now. It changes no byte, so it does no harm if they have moved
-// meanwhile. Only a hint, which Linux ignores before 5.14.
-void Populate(std::span<char> pages);
+// Has the kernel back the pages of these areas now, on all threads. It changes no byte, so it does
+// no harm if they have moved meanwhile. Only a hint, which Linux ignores before 5.14.
+void Populate(const std::vector<std::span<char>>& areas, ThreadPool& pool);
 // Has the allocator give back to the kernel what it can.
 void ReleaseFreeMemory();
 // From now on, this process gets small pages. Each array that grows can waste most of a huge one,

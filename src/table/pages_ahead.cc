@@ -1,6 +1,5 @@
 #include "table/pages_ahead.h"
 
-#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -8,16 +7,11 @@ namespace rowmill::table {
 
 void PagesAhead::Look(std::span<Table* const> tables, ThreadPool& pool) {
   if (job_) job_.Wait();
-  std::vector<std::span<char>> pages;
+  std::vector<std::span<char>> areas;
   for (Table* table : tables) {
-    for (const std::span<char> room : table->MakeRoomAhead()) {
-      for (size_t at = 0; at < room.size(); at += kHugePage)
-        pages.push_back(room.subspan(at, std::min(kHugePage, room.size() - at)));
-    }
+    for (const std::span<char> room : table->MakeRoomAhead()) areas.push_back(room);
   }
-  job_ = pool.Start("touch pages", [&pool, pages = std::move(pages)] {
-    pool.ForEach("touch page", pages.size(), [&](size_t i) { Populate(pages[i]); });
-  });
+  job_ = pool.Start("touch pages", [&pool, areas = std::move(areas)] { Populate(areas, pool); });
 }
 
 }  // namespace rowmill::table

@@ -83,7 +83,8 @@ TEST(RegionTest, TakingThePagesAheadChangesNoByte) {
   const std::span<char> ahead = region.ReserveAhead(100, 20 * kHugePage);
   EXPECT_EQ(ahead.data(), region.as<char>() + kHugePage);
   EXPECT_EQ(ahead.size(), 19 * kHugePage);
-  Populate(ahead);
+  ThreadPool pool(2);
+  Populate({ahead}, pool);
   EXPECT_EQ(ahead[5], 7);
   EXPECT_EQ(std::ranges::count(ahead, 0), std::ssize(ahead) - 1);
 }

@@ -312,10 +312,21 @@ void GraphBuilder::AppendNodes(std::span<const table::Key> keys,
   if (first + keys.size() >= kNoRow)
     throw InputError("one process holds at most {} nodes. Add --graph-servers",
                      FormatCount(kNoRow - 1));
-  graph_.index.Append(keys);
+  graph_.index.Append(keys, pool());
   keys_.insert(keys_.end(), keys.begin(), keys.end());
   counts_[0].resize(keys_.size(), 0);
   for (size_t i = 0; i < keys.size(); ++i) graph_.names.Set(first + i, {.bytes = name_of(i)});
+}
+
+void GraphBuilder::PrefetchNodes(std::span<const table::Key> keys) {
+  rows_.resize(keys.size());
+  graph_.index.Find(keys, rows_.data());
+  if (!filling_) return;
+  for (const Row row : rows_) {
+    if (row == kNoRow) continue;
+    if (!graph_.parts.empty()) Prefetch(&graph_.parts[row]);
+    for (const FeatureColumn& column : graph_.node_features) column.PrefetchRow(row);
+  }
 }
 
 GraphBuilder::Row GraphBuilder::AddNode(const Node& node, bool listed) {

@@ -120,6 +120,8 @@ class GraphBuilder {
 
   // `listed` is false if the node is only mentioned, as in a label file.
   Row AddNode(const Node& node, bool listed = true);
+  // A hint that these nodes will be added next, so that their cache misses overlap.
+  void PrefetchNodes(std::span<const table::Key> keys);
   void SetWeight(Row row, double weight);
   void SetFeature(Row row, uint32_t feature, const FeatureValue& value);
   // These are for the node that was added last.

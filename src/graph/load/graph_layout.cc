@@ -125,6 +125,11 @@ void GraphBuilder::Allocate() {
   listed_.resize(count);
   for (const FeatureSpec& spec : schema.node_features)
     graph_.node_features.emplace_back(spec, count, options_.standardise);
+  // The first few lines reach all pages of these, and their thread would wait for each in turn.
+  std::vector scattered = {graph_.out.neighbours.memory()};
+  if (graph_.in) scattered.push_back(graph_.in->neighbours.memory());
+  for (const FeatureColumn& column : graph_.node_features) scattered.push_back(column.matrix());
+  Populate(scattered, pool());
   edge_records_ = records_;
   if (!schema.edge_features.empty() && records_ >= UINT32_MAX)
     throw InputError("one process holds at most {} edges with features. Add --graph-servers",

@@ -76,18 +76,26 @@ class NodeTableReader {
    public:
     Stage(NodeTableReader& reader, NodeColumn& node) : reader_(reader), node_(node) {}
 
-    void Clear() override { count_ = 0; }
+    void Clear() override { keys_.clear(); }
     void Parse(data::TableReader::Cells cells) override {
-      reader_.ParseRow(cells, count_ < rows_.size() ? rows_[count_] : rows_.emplace_back());
-      ++count_;
+      const size_t row = keys_.size();
+      reader_.ParseRow(cells, row < rows_.size() ? rows_[row] : rows_.emplace_back());
+      keys_.push_back(data::IdOfCell(cells[node_.index()]).key);
     }
-    void Use(size_t row) override { reader_.StoreRow(node_.Read(rows_[row].cells), rows_[row]); }
+    void Use(size_t row) override {
+      constexpr size_t kTogether = 64;
+      if (row % kTogether == 0) {
+        const std::span rest = std::span(keys_).subspan(row);
+        reader_.graph_.PrefetchNodes(rest.first(std::min(rest.size(), kTogether)));
+      }
+      reader_.StoreRow(node_.Read(rows_[row].cells), rows_[row]);
+    }
 
    private:
     NodeTableReader& reader_;
     NodeColumn& node_;
-    std::vector<ParsedRow> rows_;  // Those beyond the count are kept for their memory.
-    size_t count_ = 0;
+    std::vector<ParsedRow> rows_;   // Those beyond the keys are kept for their memory.
+    std::vector<table::Key> keys_;  // For prefetching, so one that lacks its type does no harm.
   };
 
   static std::vector<std::string> HintedNames(const GraphInput& input, const GraphBuilder& graph) {

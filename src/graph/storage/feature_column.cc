@@ -82,6 +82,16 @@ void FeatureColumn::Set(size_t row, const FeatureValue& value) {
   entries_ += count;
 }
 
+void FeatureColumn::PrefetchRow(size_t row) const {
+  const size_t each = BytesEach(standardise_);
+  if (spec_.width != 0) Prefetch(matrix_.as<char>() + row * stride_ * each, spec_.width * each);
+  if (row < extents_.size()) Prefetch(&extents_[row]);
+}
+
+std::span<char> FeatureColumn::matrix() const {
+  return {matrix_.as<char>(), rows_ * stride_ * BytesEach(standardise_)};
+}
+
 void FeatureColumn::Gather(std::span<const uint32_t> rows, FeatureValues& out) const {
   const bool dense = spec_.kind == FeatureSpec::kDense;
   out.offsets.resize(dense ? 0 : rows.size() + 1);
@@ -136,8 +146,7 @@ size_t FeatureColumn::bytes() const {
   const size_t each = spec_.kind == FeatureSpec::kBinary
                           ? 1
                           : sizeof(table::Key) + (spec_.has_values ? sizeof(float) : 0);
-  return rows_ * stride_ * BytesEach(standardise_) + extents_.size() * sizeof(uint64_t) +
-         entries_ * each;
+  return matrix().size() + extents_.size() * sizeof(uint64_t) + entries_ * each;
 }
 
 }  // namespace rowmill::graph

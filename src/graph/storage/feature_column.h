@@ -29,6 +29,9 @@ class FeatureColumn {
 
   // In any order. A row that is set again keeps the later value.
   void Set(size_t row, const FeatureValue& value);
+  void PrefetchRow(size_t row) const;
+  // The memory of a dense feature's rows.
+  std::span<char> matrix() const;
   // Rows may be kNoRow.
   void Gather(std::span<const uint32_t> rows, FeatureValues& out) const;
   bool is_standardised() const { return standardise_ && spec_.width != 0; }

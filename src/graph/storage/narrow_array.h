@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "base/math.h"
 #include "base/memory.h"
@@ -18,6 +19,7 @@ class NarrowArray {
 
   size_t size() const { return size_; }
   size_t bytes() const { return size_ << shift_; }
+  std::span<char> memory() const { return {memory_.as<char>(), bytes()}; }
   const void* address(size_t i) const { return memory_.as<char>() + (i << shift_); }
 
   // Calls use(pointer to the first entry), so that a loop tests the width once.
