@@ -24,7 +24,30 @@ size_t GraphScorer::chunk() const {
   return model_.layers.empty() || graph_.summary().nodes() < kFewNodes ? 8192 : 256 * parts_.size();
 }
 
-ConstMatrix GraphScorer::Encode(std::span<const table::Key> nodes, size_t layers) {
+ConstMatrix GraphScorer::Logits(std::span<const table::Key> nodes) {
+  result_.Resize(nodes.size(), model_.layers.back().outputs);
+  Encode(nodes, model_.layers.size(), result_.view());
+  return result_.view();
+}
+
+ConstMatrix GraphScorer::Embeddings(std::span<const table::Key> nodes) {
+  result_.Resize(nodes.size(), model_.EmbeddingWidth());
+  Embed(nodes, result_.view());
+  return result_.view();
+}
+
+void GraphScorer::Embed(std::span<const table::Key> nodes, Matrix out) {
+  for (size_t first = 0; first < nodes.size(); first += chunk()) {
+    const size_t count = std::min(chunk(), nodes.size() - first);
+    if (model_.layers.empty()) {
+      LookUp(nodes.subspan(first, count), out.Rows(first, count));
+    } else {
+      Encode(nodes.subspan(first, count), model_.EmbeddingLayers(), out.Rows(first, count));
+    }
+  }
+}
+
+void GraphScorer::Encode(std::span<const table::Key> nodes, size_t layers, Matrix out) {
   const auto start = [&](size_t part) { return nodes.size() * part / parts_.size(); };
   pool_.ForEach("sample nodes", parts_.size(), [&](size_t i) {
     parts_[i].maker.MakeForNodes(nodes.subspan(start(i), start(i + 1) - start(i)),
@@ -37,12 +60,10 @@ ConstMatrix GraphScorer::Encode(std::span<const table::Key> nodes, size_t layers
     worker_.tables().Exchange(nullptr, &pull);
   }
   network_.SetDenseWeights(parts_[0].weights);
-  result_.Resize(nodes.size(), model_.layers[layers - 1].outputs);
   pool_.ForEach("predict nodes", parts_.size(), [&](size_t i) {
     network_.PredictLanes(parts_[i].batch, parts_[i].weights, model_.layers[layers - 1].last,
-                          result_.view().Rows(start(i), parts_[i].batch.examples));
+                          out.Rows(start(i), parts_[i].batch.examples));
   });
-  return result_.view();
 }
 
 ConstMatrix GraphScorer::Rows(size_t table, std::span<const table::Key> keys) {
@@ -56,22 +77,19 @@ ConstMatrix GraphScorer::Rows(size_t table, std::span<const table::Key> keys) {
   return rows_.view();
 }
 
-ConstMatrix GraphScorer::Embeddings(std::span<const table::Key> nodes) {
-  if (!model_.layers.empty()) return Encode(nodes, model_.EmbeddingLayers());
-  result_.Resize(nodes.size(), model_.id_width);
-  const Matrix result = result_.view();
-  kernels::Copy(Rows(model_.nodes_table, nodes), result);
+void GraphScorer::LookUp(std::span<const table::Key> nodes, Matrix out) {
+  kernels::Copy(Rows(model_.nodes_table, nodes), out);
   const auto is_unseen = [&](const float* row) {
-    return std::all_of(row, row + result.cols, [](float x) { return x == 0; });
+    return std::all_of(row, row + out.cols, [](float x) { return x == 0; });
   };
   std::vector<size_t> places;
   Buffer<table::Key> unseen;
   for (size_t i = 0; i < nodes.size(); ++i) {
-    if (!is_unseen(result[i])) continue;
+    if (!is_unseen(out[i])) continue;
     places.push_back(i);
     unseen.push_back(nodes[i]);
   }
-  if (unseen.empty()) return result;
+  if (unseen.empty()) return;
 
   constexpr uint32_t kEnough = 64;
   graph::Neighbours around;
@@ -80,15 +98,14 @@ ConstMatrix GraphScorer::Embeddings(std::span<const table::Key> nodes) {
       unseen, around);
   const ConstMatrix rows = Rows(model_.nodes_table, around.nodes);
   for (size_t i = 0; i < places.size(); ++i) {
-    float* mean = result[places[i]];
+    float* mean = out[places[i]];
     float known = 0;
     for (size_t at = around.offsets[i]; at < around.offsets[i + 1]; ++at) {
       if (is_unseen(rows[at])) continue;
       ++known;
-      for (size_t c = 0; c < result.cols; ++c) mean[c] += (rows[at][c] - mean[c]) / known;
+      for (size_t c = 0; c < out.cols; ++c) mean[c] += (rows[at][c] - mean[c]) / known;
     }
   }
-  return result;
 }
 
 }  // namespace rowmill::eval

@@ -31,11 +31,11 @@ class GraphScorer {
   size_t chunk() const;
 
   // For a classifier.
-  ConstMatrix Logits(std::span<const table::Key> nodes) {
-    return Encode(nodes, model_.layers.size());
-  }
+  ConstMatrix Logits(std::span<const table::Key> nodes);
   // Where the model only has a table of nodes, one that it lacks gets its known neighbours' mean.
   ConstMatrix Embeddings(std::span<const table::Key> nodes);
+  // The same into `out`, for any number of nodes.
+  void Embed(std::span<const table::Key> nodes, Matrix out);
   // Zeros for keys without a row.
   ConstMatrix Rows(size_t table, std::span<const table::Key> keys);
 
@@ -47,7 +47,10 @@ class GraphScorer {
     std::vector<MatrixBuffer> weights;
   };
 
-  ConstMatrix Encode(std::span<const table::Key> nodes, size_t layers);
+  // Runs the first `layers` of a network.
+  void Encode(std::span<const table::Key> nodes, size_t layers, Matrix out);
+  // For a model that only has a table of nodes.
+  void LookUp(std::span<const table::Key> nodes, Matrix out);
 
   const models::GraphModel& model_;
   const graph::Graph& graph_;

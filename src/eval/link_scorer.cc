@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "eval/node_metrics.h"
 #include "kernels/elementwise.h"
 #include "models/graph/triple_head.h"
 #include "nn/dense_math.h"
@@ -28,7 +27,7 @@ ConstMatrix LinkScorer::QueryVectors(std::span<const LinkQuery> queries) {
     relations.push_back(models::RelationId(scorer_.graph().schema(), forwards, name).key);
   }
   const Matrix out = nn::Sized(queries_, queries.size(), width_ + 1);
-  EmbedAll(scorer_, nodes, out.Cols(0, width_));
+  scorer_.Embed(nodes, out.Cols(0, width_));
   const ConstMatrix rows =
       has_triples_ ? scorer_.Rows(model_.relations_table, relations) : ConstMatrix();
   for (size_t i = 0; i < queries.size(); ++i) {
@@ -42,7 +41,7 @@ ConstMatrix LinkScorer::QueryVectors(std::span<const LinkQuery> queries) {
 ConstMatrix LinkScorer::CandidateVectors(std::span<const table::Key> nodes) {
   using enum models::GraphModel::Family;
   const Matrix out = nn::Sized(candidates_, nodes.size(), width_ + 1);
-  if (model_.family != kWalks) EmbedAll(scorer_, nodes, out.Cols(0, width_));
+  if (model_.family != kWalks) scorer_.Embed(nodes, out.Cols(0, width_));
   if (model_.contexts_table != nn::kNoTable) {
     const ConstMatrix contexts = scorer_.Rows(model_.contexts_table, nodes);
     kernels::Copy(contexts, out.Cols(width_ - contexts.cols, contexts.cols));

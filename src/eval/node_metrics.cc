@@ -129,7 +129,7 @@ struct Examples {
     const Buffer<table::Key> nodes = SomeNodes(scorer.graph(), population, kMost);
     scorer.graph().LookUp({.labels = true}, nodes, data);
     vectors.Resize(nodes.size(), scorer.model().EmbeddingWidth());
-    EmbedAll(scorer, nodes, vectors.view());
+    scorer.Embed(nodes, vectors.view());
   }
 };
 
@@ -222,13 +222,6 @@ std::vector<float> NodePredictions(const models::GraphModel& model, std::span<co
     nn::Softmax(logits, probabilities);
   }
   return probabilities;
-}
-
-void EmbedAll(GraphScorer& scorer, std::span<const table::Key> nodes, Matrix out) {
-  for (size_t first = 0; first < nodes.size(); first += scorer.chunk()) {
-    const size_t count = std::min(scorer.chunk(), nodes.size() - first);
-    kernels::Copy(scorer.Embeddings(nodes.subspan(first, count)), out.Rows(first, count));
-  }
 }
 
 // Buckets are hash ranges, so evenly spaced ranks are a fair sample.

@@ -24,9 +24,6 @@ Metrics ScoreNodes(GraphScorer& scorer, const graph::Population& population, uin
 // is given its k likeliest. One worker calls it.
 Metrics ScoreEmbeddings(GraphScorer& scorer);
 
-// Sets row i of `out` to the embedding of nodes[i], for any number of nodes.
-void EmbedAll(GraphScorer& scorer, std::span<const table::Key> nodes, Matrix out);
-
 // At most `limit` of a population's nodes, the same ones each time.
 Buffer<table::Key> SomeNodes(const graph::Graph& graph, const graph::Population& population,
                              uint64_t limit);

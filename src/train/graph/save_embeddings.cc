@@ -10,42 +10,57 @@
 #include "base/text.h"
 #include "checkpoint/shard_writer.h"
 #include "graph/sample/global_sampler.h"
-#include "kernels/elementwise.h"
 
 namespace rowmill::train {
 namespace {
 
-// A worker holds about this much of the embeddings before it writes them, in files of that size.
+// Workers take turns at runs of files.
 constexpr uint64_t kRunBytes = 256 << 20;
 constexpr uint64_t kFileBytes = 16 << 20;
 
-// Some nodes that follow each other, with their embeddings.
-struct EmbeddedNodes {
-  table::KeyList list;
-  graph::NodeData data;  // Has the names.
-  MatrixBuffer vectors;
-};
-
-std::deque<EmbeddedNodes> Embed(eval::GraphScorer& scorer, const graph::GlobalSampler& all,
-                                table::BucketRange buckets) {
-  std::deque<EmbeddedNodes> pieces;
-  for (uint64_t rank = all.StartOf(buckets.begin), end = all.StartOf(buckets.end); rank < end;) {
-    auto& [list, data, vectors] = pieces.emplace_back();
-    list.keys = all.Nodes(rank, std::min<uint64_t>(scorer.chunk(), end - rank));
-    rank += list.keys.size();
-    scorer.graph().LookUp({.names = true}, list.keys, data);
-    list.names.resize(list.keys.size());
-    for (size_t i = 0; i < list.names.size(); ++i) list.names[i] = data.names.BytesOf(i);
-    const ConstMatrix found = scorer.Embeddings(list.keys);
-    vectors.Resize(found.rows, found.cols);
-    kernels::Copy(found, vectors.view());
+// The nodes of one file, with their embeddings.
+class EmbeddedNodes {
+ public:
+  // Replaces those of the file before, whose memory it uses again.
+  void Embed(eval::GraphScorer& scorer, const graph::GlobalSampler& all,
+             table::BucketRange buckets) {
+    const uint64_t start = all.StartOf(buckets.begin);
+    const uint64_t size = all.StartOf(buckets.end) - start;
+    pieces_.clear();
+    vectors_.Resize(size, scorer.model().EmbeddingWidth());
+    const Matrix whole = vectors_.view();
+    Populate({{reinterpret_cast<char*>(whole.data), size * whole.stride * sizeof(float)}},
+             scorer.pool());
+    for (uint64_t first = 0; first < size; first += scorer.chunk()) {
+      auto& [list, data, vectors] = pieces_.emplace_back();
+      list.keys = all.Nodes(start + first, std::min<uint64_t>(scorer.chunk(), size - first));
+      scorer.graph().LookUp({.names = true}, list.keys, data);
+      list.names.resize(list.keys.size());
+      for (size_t i = 0; i < list.names.size(); ++i) list.names[i] = data.names.BytesOf(i);
+      vectors = whole.Rows(first, list.keys.size());
+      scorer.Embed(list.keys, vectors);
+    }
   }
-  return pieces;
-}
+
+  void Scan(table::RowVisitor visit) const {
+    for (const auto& [list, data, vectors] : pieces_)
+      visit({.count = list.keys.size(), .list = list, .weights = vectors});
+  }
+
+ private:
+  struct Piece {
+    table::KeyList list;
+    graph::NodeData data;  // Has the names.
+    Matrix vectors;
+  };
+
+  std::deque<Piece> pieces_;
+  MatrixBuffer vectors_;
+};
 
 }  // namespace
 
-// The workers take turns at runs of files, and a worker's threads write those of a run at once.
+// A worker holds the embeddings of one file for each of its threads, which write them at once.
 checkpoint::Snapshot SaveAllEmbeddings(eval::GraphScorer& scorer,
                                        const checkpoint::ModelDirectory& out) {
   store::Worker& worker = scorer.worker();
@@ -59,25 +74,29 @@ checkpoint::Snapshot SaveAllEmbeddings(eval::GraphScorer& scorer,
     return table::BucketRange{static_cast<uint32_t>(file * table::kBuckets / files),
                               static_cast<uint32_t>((file + 1) * table::kBuckets / files)};
   };
-  const auto write = [&](uint64_t first, size_t count) {
-    std::vector<std::deque<EmbeddedNodes>> contents(count);
-    for (size_t i = 0; i < count; ++i) contents[i] = Embed(scorer, all, buckets_of(first + i));
-    checkpoint::Snapshot written{.shards = std::vector<checkpoint::ShardInfo>(count)};
-    scorer.pool().ForEach("write file", count, [&](size_t i) {
-      const auto scan = [&](table::RowParts /*parts*/, table::RowVisitor visit) {
-        for (const auto& [list, data, vectors] : contents[i])
-          visit({.count = list.keys.size(), .list = list, .weights = vectors.view()});
-      };
-      const table::RowStream rows{.spec = scorer.model().EmbeddingTable(), .scan = scan};
-      written.shards[i] = checkpoint::WriteShard(
-          out.files(), out.path(),
-          checkpoint::ShardFileName(generation, static_cast<uint32_t>(first + i)), {&rows, 1},
-          buckets_of(first + i));
-    });
-    return Dump(written.ToJson());
-  };
   const uint64_t run = std::clamp<uint64_t>(kRunBytes / (bytes / files + 1), 1,
                                             files / std::min<uint64_t>(worker.size(), files));
+  const auto write_file = [&](uint64_t file, const EmbeddedNodes& nodes) {
+    const auto scan = [&](table::RowParts /*parts*/, table::RowVisitor visit) {
+      nodes.Scan(visit);
+    };
+    const table::RowStream rows{.spec = scorer.model().EmbeddingTable(), .scan = scan};
+    return checkpoint::WriteShard(
+        out.files(), out.path(), checkpoint::ShardFileName(generation, static_cast<uint32_t>(file)),
+        {&rows, 1}, buckets_of(file));
+  };
+  std::vector<EmbeddedNodes> held(static_cast<size_t>(scorer.pool().size()));
+  const auto write = [&](uint64_t first, size_t count) {
+    checkpoint::Snapshot written{.shards = std::vector<checkpoint::ShardInfo>(count)};
+    for (size_t done = 0; done < count; done += held.size()) {
+      const size_t some = std::min(held.size(), count - done);
+      for (size_t i = 0; i < some; ++i) held[i].Embed(scorer, all, buckets_of(first + done + i));
+      scorer.pool().ForEach("write file", some, [&](size_t i) {
+        written.shards[done + i] = write_file(first + done + i, held[i]);
+      });
+    }
+    return Dump(written.ToJson());
+  };
   Json snapshot = checkpoint::Snapshot().ToJson();
   eval::ShareOut(worker, files, run, write, [&](std::string_view text) {
     const Json written = ParseShallow(std::string(text));

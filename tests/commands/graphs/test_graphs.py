@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from support import (
     children,
@@ -143,6 +144,24 @@ def test_predictions_match_the_score_the_export_and_a_cluster(graph, tmp_path, o
     assert result_of("inspect", out)["digest"] == result["digest"]
     assert "graph model" in refusal("predict", out, "--data", graph / "nodes.tsv")
     assert "'x1'" in refusal("graph", "predict", out, "--edges", graph / "edges.tsv")
+
+
+def test_embeddings_that_fill_more_files_than_there_are_threads_are_all_saved(tmp_path, out):
+    graph, nodes, width = tmp_path / "graph", 9000, 1024
+    rowmill("generate", "graph", "--nodes", nodes, "--edges", nodes, "--out", graph)
+    train_graph(graph, out, "--dim", width, "--fanout", "2,2", "--epochs", 1, "--threads", 2)
+    shards = json.loads((out / "manifest.json").read_text())["embeddings"]["shards"]
+    assert len(shards) == 3
+    saved = {}
+    for tensors in (load_file(out / shard["file"]) for shard in shards):
+        keys, vectors = (tensors[f"sparse/embeddings/{part}"] for part in ("keys", "weights"))
+        saved.update(zip(keys, vectors, strict=True))
+    assert sorted(saved) == list(range(nodes))
+
+    (tmp_path / "ids").write_text("".join(f"{node}\n" for node in range(0, nodes, 90)))
+    computed = predict(out, graph, "--embeddings", "--ids", tmp_path / "ids")
+    assert len(computed) == 100
+    assert all((saved[int(node)] == np.float32(row)).all() for node, row in computed.items())
 
 
 def test_a_network_classifies_a_graph_that_it_has_never_seen(graph, tmp_path, out):
