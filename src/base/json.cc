@@ -5,12 +5,21 @@
 
 namespace rowmill {
 
+// The library could tell a callback of the depth, but then it takes quadratic time for an array of
+// objects.
 Json ParseShallow(const std::string& text) {
-  constexpr int kMaxDepth = 32;
-  return Json::parse(text, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > kMaxDepth) throw InputError("it is nested too deeply");
-    return true;
-  });
+  constexpr int64_t kMaxDepth = 32;
+  int64_t depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') in_string = !in_string;
+    if (c == '\\') ++i;
+    if (in_string) continue;
+    if (c == ']' || c == '}') --depth;
+    if ((c == '[' || c == '{') && ++depth > kMaxDepth) throw InputError("it is nested too deeply");
+  }
+  return Json::parse(text);
 }
 
 std::string Dump(const Json& json, int indent) {

@@ -202,6 +202,23 @@ TEST(MachineTest, FindsTheTightestCgroupMemoryLimit) {
   EXPECT_FALSE(CgroupMemory(root.path(), "5:memory:/\n").has_value());
 }
 
+TEST(JsonTest, OnlyBracketsOutsideStringsCountAsNesting) {
+  const auto nested = [](size_t depth, const std::string& value) {
+    return std::string(depth, '[') + value + std::string(depth, ']');
+  };
+  const std::string brackets = R"("\\", "\"[{[{")";
+  EXPECT_EQ(ParseShallow(nested(32, brackets)), Json::parse(nested(32, brackets)));
+  EXPECT_THROW(ParseShallow(nested(33, "1")), InputError);
+  EXPECT_THROW(ParseShallow(nested(1, R"("]]\\", )" + nested(31, R"({"a": 1})"))), InputError);
+}
+
+// In quadratic time this would not end.
+TEST(JsonTest, ReadsAMillionObjects) {
+  std::string text = "[";
+  for (int i = 1; i < 1'000'000; ++i) text += "{},";
+  EXPECT_EQ(ParseShallow(text + "{}]").size(), 1'000'000);
+}
+
 TEST(JsonTest, GivesAnIntegerOnlyIfItIsTheSameNumber) {
   EXPECT_EQ(ParseShallow("4294967295").get<uint32_t>(), UINT32_MAX);
   EXPECT_EQ(ParseShallow("-2e3").get<int32_t>(), -2000);
