@@ -1,5 +1,6 @@
 """A model is replaced only by one that is finished and acceptable, and can be had back."""
 
+import functools
 import os
 import shutil
 import signal
@@ -86,7 +87,10 @@ def test_the_successor_resumes_and_then_takes_over(cluster, days, tmp_path, out)
 
 @pytest.mark.parametrize("how", [signal.SIGHUP, signal.SIGTERM])
 def test_a_stopped_first_run_is_saved_and_says_that_it_is_unfinished(how, days, out):
-    with start("train", "--data", days[0], "--out", out, *ENDLESS[:4]) as process:
+    # If the tests themselves run under nohup, the command would inherit that.
+    hears_hangups = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    line = ["train", "--data", days[0], "--out", out, *ENDLESS[:4]]
+    with start(*line, preexec_fn=hears_hangups) as process:
         while "epoch 2" not in process.stderr.readline():
             pass
         process.send_signal(how)
