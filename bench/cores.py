@@ -101,9 +101,9 @@ def many_cores(work: Workloads, names: list[str], counts: list[int], repeats: in
     titles += [f"{count} cores, measured" for count in real_counts]
     table = [f"| speed-up | {' | '.join(titles)} |", "|---" * (1 + len(titles)) + "|"]
     for name in names or TITLES:
-        runs = [traced(work, name, count, costs) for count in counts]
-        times = [outside + result["modelled_seconds"] for result in runs]
-        runs.append(work.run(name))
+        runs = [work.run(name)]  # It comes first, so that no trace has to wait for the disk.
+        runs += [traced(work, name, count, costs) for count in counts]
+        times = [outside + result["modelled_seconds"] for result in runs[1:]]
         alone = min(result["wall_seconds"] for result in runs)
         for count in real_counts:
             runs += [work.run(name, cores=count) for _ in range(repeats)]
