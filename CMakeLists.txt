@@ -14,6 +14,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 add_subdirectory(src/arrow_plugin)
+add_subdirectory(src/faiss_plugin)
 foreach(layer IN LISTS ROWMILL_LAYERS)
   add_subdirectory(src/${layer})
 endforeach()

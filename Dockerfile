@@ -5,8 +5,8 @@ COPY . /source
 WORKDIR /source
 RUN scripts/build && cmake --install build --prefix /installed --strip
 # The packages of the libraries that it loads.
-RUN objdump -p build/rowmill build/librowmill_arrow.so \
-    | awk '$1 == "NEEDED" && $2 !~ /arrow|parquet/ { print "/*-linux-gnu/" $2 }' \
+RUN objdump -p build/rowmill build/librowmill_*.so \
+    | awk '$1 == "NEEDED" && $2 !~ /arrow|parquet/ { print "/*-linux-gnu*/" $2 }' \
     | xargs dpkg-query --search | cut -d: -f1 | sort -u >/packages
 
 FROM $BASE

@@ -19,3 +19,23 @@ function(rowmill_layer name)
   endforeach()
   target_link_libraries(rowmill_${name} PUBLIC ${layer_PUBLIC} PRIVATE ${layer_PRIVATE})
 endfunction()
+
+if(SKBUILD)
+  set(ROWMILL_PLUGIN_DESTINATION DESTINATION rowmill COMPONENT python EXCLUDE_FROM_ALL)
+else()
+  set(ROWMILL_PLUGIN_DESTINATION DESTINATION ${CMAKE_INSTALL_LIBDIR}/rowmill)
+endif()
+add_custom_target(rowmill_plugins)
+
+# rowmill_plugin(NAME)
+# Makes librowmill_NAME.so, which base/os/plugin.h loads, from every source in the current folder.
+function(rowmill_plugin name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  add_library(rowmill_${name} MODULE ${sources})
+  add_dependencies(rowmill_plugins rowmill_${name})
+  target_include_directories(rowmill_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  rowmill_optimise_less(rowmill_${name} -O1)
+  set_target_properties(rowmill_${name} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH $ORIGIN)
+  install(TARGETS rowmill_${name} LIBRARY ${ROWMILL_PLUGIN_DESTINATION})
+endfunction()

@@ -27,7 +27,12 @@ SYSTEM_LIBRARY = re.compile(r"(ld-linux-x86-64|lib(c|dl|gcc_s|m|pthread|resolv|r
 NEWEST_VERSIONS = {"GLIBC": (2, 28), "GCC": (7, 0, 0)}
 
 # These are looked up by name when the program runs.
-ENTRY_POINTS = {"PyInit__core", "RowmillArrowLibrary", "arrow_filesystem_get_registry"}
+ENTRY_POINTS = {
+    "PyInit__core",
+    "RowmillArrowLibrary",
+    "RowmillNewInvertedFile",
+    "arrow_filesystem_get_registry",
+}
 
 
 class Library:

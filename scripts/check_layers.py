@@ -17,6 +17,7 @@ MOST_FILES = 30
 CONFINED = {
     "arrow": "arrow_plugin",
     "parquet": "arrow_plugin",
+    "faiss": "faiss_plugin",
     "boost/asio": "net",
     "boost/beast": "net",
     "hwy": "kernels",

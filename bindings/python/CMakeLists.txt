@@ -16,7 +16,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 # STABLE_ABI takes effect where a wheel asks for it, as scripts/wheel does.
 nanobind_add_module(_core NB_DOMAIN rowmill NOMINSIZE NB_SUPPRESS_WARNINGS STABLE_ABI ${sources})
 target_link_libraries(_core PRIVATE rowmill_cli)
-add_dependencies(_core rowmill_arrow)
+add_dependencies(_core rowmill_plugins)
 rowmill_optimise_less(_core -O2)
 get_target_property(nanobind_library _core LINK_LIBRARIES)
 list(FILTER nanobind_library INCLUDE REGEX ^nanobind)

@@ -5,4 +5,4 @@ rowmill_optimise_less(rowmill_cli -O1)
 
 add_executable(rowmill main.cc)
 target_link_libraries(rowmill PRIVATE rowmill_cli)
-add_dependencies(rowmill rowmill_arrow)
+add_dependencies(rowmill rowmill_plugins)

@@ -23,6 +23,7 @@ class ServedRecommender {
 
  private:
   void BuildIndex(int threads, const std::stop_token& stop);
+  eval::ListOptions WithIndex(eval::ListOptions options) const;
 
   const eval::StoredRecommender stored_;
   std::unique_ptr<ItemIndex> index_;

@@ -168,25 +168,57 @@ void SetApart(Matrix rows, float distance) {
   for (size_t i = 0; i < rows.rows; ++i) rows[i][i * rows.cols / rows.rows] += distance;
 }
 
-TEST(ItemIndexTest, FindsNearlyAllOfTheBestAndSearchesLessWhereItemsAreApart) {
-  for (const float distance : {0.0F, 30.0F}) {
-    Random random = TestRandom(3);
-    TestMatrix items(5000, 40, random), sample(200, 40, random), queries(50, 40, random);
-    for (TestMatrix* each : {&items, &sample, &queries}) SetApart(each->view(), distance);
-    std::vector<eval::TopList> exact(sample.view().rows);
-    for (size_t q = 0; q < exact.size(); ++q) exact[q] = BySorting(sample.view()[q], items, {}, 10);
-    ThreadPool pool(2);
-    const serve::ItemIndex index(items.view(), sample.view(), exact, pool, {});
-    ptrdiff_t found = 0;
-    for (size_t q = 0; q < queries.view().rows; ++q) {
-      const eval::TopList list = index.Find(queries.view()[q], 10);
-      for (const eval::ScoredItem best : BySorting(queries.view()[q], items, {}, 10))
-        found += std::ranges::count(list, best.item, &eval::ScoredItem::item);
-    }
-    EXPECT_GE(found, 475) << distance;
-    EXPECT_EQ(index.searched_share() < 0.1, distance != 0) << index.searched_share();
-    EXPECT_EQ(index.Find(queries.view()[0], 2000).size(), 2000);
+MatrixBuffer WithoutGaps(const TestMatrix& matrix) {
+  const ConstMatrix rows = matrix.view();
+  MatrixBuffer copy;
+  copy.Resize(rows.rows, rows.cols);
+  for (size_t i = 0; i < rows.rows; ++i) std::copy_n(rows[i], rows.cols, copy.view()[i]);
+  return copy;
+}
+
+bool TuneOn(const TestMatrix& sample, const TestMatrix& items, serve::ItemIndex& index) {
+  std::vector<eval::TopList> exact(sample.view().rows);
+  for (size_t q = 0; q < exact.size(); ++q) exact[q] = BySorting(sample.view()[q], items, {}, 10);
+  return index.Tune(exact, [&] {
+    std::vector<eval::TopList> found(exact.size());
+    for (size_t q = 0; q < found.size(); ++q) found[q] = index.Find(sample.view()[q], 10);
+    return found;
+  });
+}
+
+TEST(ItemIndexTest, FindsNearlyAllOfTheBestWhereItemsAreApart) {
+  Random random = TestRandom(3);
+  TestMatrix items(5000, 40, random), sample(200, 40, random), queries(50, 40, random);
+  for (TestMatrix* each : {&items, &sample, &queries}) SetApart(each->view(), 30);
+  const MatrixBuffer vectors = WithoutGaps(items);
+  serve::ItemIndex index(vectors.view(), 2, {});
+  ASSERT_TRUE(TuneOn(sample, items, index));
+  ptrdiff_t found = 0;
+  for (size_t q = 0; q < queries.view().rows; ++q) {
+    const eval::TopList list = index.Find(queries.view()[q], 10);
+    for (const eval::ScoredItem best : BySorting(queries.view()[q], items, {}, 10))
+      found += std::ranges::count(list, best.item, &eval::ScoredItem::item);
   }
+  EXPECT_GE(found, 475);
+  EXPECT_LT(index.searched_share(), 0.1);
+  EXPECT_EQ(index.Find(queries.view()[0], 2000).size(), 2000);
+}
+
+TEST(ItemIndexTest, SaysWhenItemsDoNotCluster) {
+  Random random = TestRandom(3);
+  const TestMatrix items(5000, 40, random), sample(200, 40, random);
+  const MatrixBuffer vectors = WithoutGaps(items);
+  serve::ItemIndex index(vectors.view(), 1, {});
+  EXPECT_FALSE(TuneOn(sample, items, index));
+}
+
+TEST(ItemIndexTest, GivesUpWhenToldToStop) {
+  Random random = TestRandom(3);
+  const MatrixBuffer items = WithoutGaps(TestMatrix(5000, 40, random));
+  const std::stop_source stop;
+  stop.request_stop();
+  EXPECT_THROW(serve::ItemIndex(items.view(), 1, stop.get_token()), std::exception);
+  EXPECT_NO_THROW(serve::ItemIndex(items.view(), 1, {}));
 }
 
 ROWMILL_ON_EVERY_ISA(DropoutKernelTest);
