@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "base/bytes.h"
+#include "base/math.h"
+#include "base/text.h"
 #include "kernels/elementwise.h"
 #include "kernels/sparse/update.h"
 #include "nn/dense_math.h"
@@ -77,11 +79,13 @@ class ClassAucs {
   }
 
   // Over the classes that some nodes have, and some lack.
-  std::optional<double> Mean() {
+  std::optional<double> Mean(ThreadPool& pool) {
+    std::vector<std::optional<double>> aucs(scores_.size());
+    pool.ForEach("rank nodes", aucs.size(),
+                 [&](size_t i) { aucs[i] = scores_[i].Summarise().auc; });
     double sum = 0;
     double count = 0;
-    for (Scores& scores : scores_) {
-      const std::optional<double> auc = scores.Summarise().auc;
+    for (const std::optional<double> auc : aucs) {
       sum += auc.value_or(0);
       count += auc ? 1 : 0;
     }
@@ -250,23 +254,27 @@ Metrics ScoreNodes(GraphScorer& scorer, const graph::Population& population, uin
     graph::NodeData data;
     scorer.graph().LookUp({.labels = true}, nodes, data);
     const ConstMatrix logits = scorer.Logits(nodes);
-    std::vector<float> logit_gradients(logits.cols);
-    std::string bytes;
-    for (size_t i = 0; i < count; ++i) {
-      const std::span row(logits[i], logits.cols);
-      const std::span<const table::Key> labels = data.labels.IdsOf(i);
-      const double loss = nn::LabelLoss(multi_label, row, labels, logit_gradients);
-      AppendValue(NodeResult::Of(loss, PredictedClasses(multi_label, row), labels), bytes);
-      aucs.Append(NodePredictions(scorer.model(), row), labels, bytes);
-    }
-    return bytes;
+    constexpr size_t kNodesForATask = 128;
+    std::vector<std::string> parts(DivideUp(count, kNodesForATask));
+    scorer.pool().ForEach("score nodes", parts.size(), [&](size_t part) {
+      std::vector<float> logit_gradients(logits.cols);
+      for (size_t i = part * kNodesForATask; i < std::min(count, (part + 1) * kNodesForATask);
+           ++i) {
+        const std::span row(logits[i], logits.cols);
+        const std::span<const table::Key> labels = data.labels.IdsOf(i);
+        const double loss = nn::LabelLoss(multi_label, row, labels, logit_gradients);
+        AppendValue(NodeResult::Of(loss, PredictedClasses(multi_label, row), labels), parts[part]);
+        aucs.Append(NodePredictions(scorer.model(), row), labels, parts[part]);
+      }
+    });
+    return Join(parts, "");
   };
   std::vector<NodeResult> results;
   ShareOut(scorer.worker(), all.size(), scorer.chunk(), compute, [&](std::string_view bytes) {
     for (ByteReader in(bytes); !in.done(); aucs.Add(in)) results.push_back(in.Value<NodeResult>());
   });
   Metrics metrics = SummariseNodes(results);
-  if (const std::optional<double> auc = aucs.Mean())
+  if (const std::optional<double> auc = aucs.Mean(scorer.pool()))
     metrics.own_figures.push_back({.key = "auc", .name = "AUC", .value = auc});
   return metrics;
 }

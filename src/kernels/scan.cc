@@ -58,6 +58,13 @@ QuoteCount CountQuotes(std::string_view line, char separator) {
   return {quotes, unprintable == 0};
 }
 
+size_t CountByte(std::string_view text, char byte) {
+  size_t count = 0;
+  for (size_t base = 0; base < text.size(); base += kBlock)
+    count += std::popcount(Equal(text.data() + base, byte) & FirstBits(text.size() - base));
+  return count;
+}
+
 bool QuotesPairUp(std::string_view line, char separator) {
   // What the last byte of the block before was. A line starts as if after a separator.
   uint64_t was_open = 0;
@@ -114,6 +121,11 @@ HWY_EXPORT(FindCells);
 HWY_EXPORT(MarkWords);
 HWY_EXPORT(CountQuotes);
 HWY_EXPORT(QuotesPairUp);
+HWY_EXPORT(CountByte);
+
+size_t CountByte(std::string_view text, char byte) {
+  return HWY_DYNAMIC_DISPATCH(CountByte)(text, byte);
+}
 
 QuoteCount CountQuotes(std::string_view line, char separator) {
   return HWY_DYNAMIC_DISPATCH(CountQuotes)(line, separator);

@@ -21,6 +21,8 @@ struct CellScan {
 // more than `limit`. `starts` has room for limit + 1 + kScanPadding entries.
 CellScan FindCells(std::string_view line, char separator, size_t limit, uint32_t* starts);
 
+size_t CountByte(std::string_view text, char byte);
+
 struct QuoteCount {
   size_t quotes = 0;
   // No control byte or byte above 127, the separator aside.

@@ -7,7 +7,7 @@
 #include "cluster/graphs/graph_protocol.h"
 #include "cluster/graphs/remote_graph.h"
 #include "cluster/task.h"
-#include "graph/load/graph_builder.h"
+#include "graph/builder/graph_builder.h"
 #include "support.h"
 
 namespace rowmill {

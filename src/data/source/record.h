@@ -96,6 +96,9 @@ struct RecordChunk {
   uint64_t offset = 0;  // Of those bytes in the file's text.
   std::vector<Record> records;
   std::shared_ptr<const FileLayout> file;
+  // Whole lines that have yet to be cut into the records, and the number of the first.
+  std::string_view uncut;
+  uint64_t uncut_line = 0;
 };
 
 // One file's records, in order.
@@ -106,6 +109,9 @@ class FileReader {
   // Replaces the contents of `chunk` with at least one record. False at the end, and while a pipe
   // is paused.
   virtual bool Next(RecordChunk& chunk) = 0;
+  // The same, but it may leave lines for CutRecords, which any thread can call, and which may then
+  // find no record.
+  virtual bool NextUncut(RecordChunk& chunk) { return Next(chunk); }
   // The share of the file that has been read.
   virtual double progress() const = 0;
 };

@@ -12,23 +12,28 @@ struct StagedChunk {
   void Parse(const TableReader& table) {
     stage->Clear();
     cut.arena.Clear();
-    is_parsed.assign(chunk.records.size(), 0);
-    for (size_t i = 0; i < chunk.records.size(); ++i) {
-      const Record& record = chunk.records[i];
+    parsed.clear();
+    bad_records = 0;
+    CutRecords(chunk);
+    for (const Record& record : chunk.records) {
       const auto parse = [&] { stage->Parse(table.Split(record, cut)); };
       try {
-        is_parsed[i] = table.Attempt(record, parse) ? 1 : 0;
+        if (table.Attempt(record, parse)) {
+          parsed.push_back(&record);
+        } else {
+          ++bad_records;
+        }
       } catch (const InputError&) {
         fault = std::current_exception();
-        return is_parsed.resize(i);
+        return;
       }
     }
   }
 
   void Use(const TableReader& table, FunctionRef<void()> skipped) const {
-    for (size_t i = 0, row = 0; i < is_parsed.size(); ++i) {
-      if (is_parsed[i] == 0 || !table.Attempt(chunk.records[i], [&] { stage->Use(row++); }))
-        skipped();
+    for (size_t i = 0; i < bad_records; ++i) skipped();
+    for (size_t row = stage->UseFirstRows(); row < parsed.size(); ++row) {
+      if (!table.Attempt(*parsed[row], [&] { stage->Use(row); })) skipped();
     }
     if (fault) std::rethrow_exception(fault);
   }
@@ -36,7 +41,9 @@ struct StagedChunk {
   RecordChunk chunk;
   TableReader::CutRow cut;
   std::unique_ptr<RowStage> stage;
-  std::vector<uint8_t> is_parsed;  // For each record before the fault.
+  // Of the records before the fault.
+  std::vector<const Record*> parsed;
+  size_t bad_records = 0;
   std::exception_ptr fault;
 };
 
@@ -45,7 +52,7 @@ struct Wave {
   void Read(FileReader& reader) {
     count = 0;
     try {
-      while (count < chunks.size() && reader.Next(chunks[count].chunk)) ++count;
+      while (count < chunks.size() && reader.NextUncut(chunks[count].chunk)) ++count;
     } catch (const InputError&) {
       fault = std::current_exception();
     }

@@ -19,8 +19,12 @@ class RowStage {
   virtual void Clear() = 0;
   // Adds a row, or throws a BadValue and adds none. Several stages do this at once.
   virtual void Parse(TableReader::Cells cells) = 0;
-  // For the rows that Parse has added, counted from 0. These calls come one at a time, in the order
-  // of the file. It may throw a BadValue too.
+
+  // These calls come one at a time, in the order of the file.
+
+  // May use some of the first rows together, if none of them can be bad. Returns how many.
+  virtual size_t UseFirstRows() { return 0; }
+  // For each of the other rows that Parse has added, counted from 0. It may throw a BadValue too.
   virtual void Use(size_t row) = 0;
 };
 

@@ -26,6 +26,11 @@ uint64_t CountLines(std::string_view text) {
       std::max(std::ranges::count(text, '\n'), std::ranges::count(text, '\r')));
 }
 
+void AppendRecords(RecordSplitter& splitter, RecordChunk& chunk) {
+  for (Record record{.file = chunk.file.get()}; splitter.Next(record.text, record.line);)
+    chunk.records.push_back(record);
+}
+
 }  // namespace
 
 TextReader::TextReader(const InputFile& file, const std::string& encoding, PipeWaiting waiting)
@@ -131,8 +136,9 @@ void TextReader::Start(Dialect::Framing framing) {
   Start(std::move(layout));
 }
 
-bool TextReader::Next(RecordChunk& chunk) {
+bool TextReader::Read(RecordChunk& chunk, bool must_cut) {
   chunk.records.clear();
+  chunk.uncut = {};
   chunk.file = layout_;
   for (bool is_first = true; chunk.records.empty(); is_first = false) {
     if (offset_ >= end_ || (is_end_ && pending_size_ == 0) || (is_paused() && !is_first))
@@ -146,9 +152,33 @@ bool TextReader::Next(RecordChunk& chunk) {
     chunk.bytes.resize(std::max(room, pending_size_) + kernels::kScanPadding);
     std::copy_n(pending_.data(), pending_size_, chunk.bytes.data());
     const size_t size = Fill(chunk.bytes, pending_size_, is_paused() ? 0 : room);
+    if (!must_cut && LeaveUncut({chunk.bytes.data(), size}, chunk)) break;
     Cut({chunk.bytes.data(), size}, chunk);
   }
   return true;
+}
+
+bool TextReader::LeaveUncut(std::string_view text, RecordChunk& chunk) {
+  const Dialect& dialect = layout_->dialect;
+  if (is_end_ || end_ != UINT64_MAX || dialect.framing != Dialect::kTable ||
+      text.find('"') != text.npos)
+    return false;
+  // The last line with anything on it stays behind: it may be unfinished, or a row of totals.
+  const size_t last = text.find_last_not_of(dialect.separator + " \t\r\n");
+  const size_t line_end = text.rfind(dialect.line_end, last);
+  if (line_end == text.npos) return false;
+  chunk.uncut = text.substr(0, line_end + 1);
+  chunk.uncut_line = line_;
+  line_ += kernels::CountByte(chunk.uncut, dialect.line_end);
+  Advance(text, chunk.uncut.size(), chunk);
+  return true;
+}
+
+void CutRecords(RecordChunk& chunk) {
+  if (chunk.uncut.empty()) return;
+  RecordSplitter splitter(std::exchange(chunk.uncut, {}), chunk.file->dialect, chunk.uncut_line,
+                          /*is_end=*/false);
+  AppendRecords(splitter, chunk);
 }
 
 void TextReader::Cut(std::string_view text, RecordChunk& chunk) {
@@ -156,8 +186,7 @@ void TextReader::Cut(std::string_view text, RecordChunk& chunk) {
   RecordSplitter splitter(text, dialect, line_, is_end_);
   splitter.StopAt(end_ - offset_);
   try {
-    for (Record record{.file = layout_.get()}; splitter.Next(record.text, record.line);)
-      chunk.records.push_back(record);
+    AppendRecords(splitter, chunk);
   } catch (const DamagedStream& damage) {
     throw BadFile(name_, splitter.line(), damage.what());
   }
@@ -188,7 +217,10 @@ void TextReader::Cut(std::string_view text, RecordChunk& chunk) {
       }
     }
   }
+  Advance(text, used, chunk);
+}
 
+void TextReader::Advance(std::string_view text, size_t used, RecordChunk& chunk) {
   chunk.offset = std::exchange(offset_, offset_ + used);
   pending_size_ = text.size() - used;
   pending_.resize(std::max(pending_.size(), pending_size_));

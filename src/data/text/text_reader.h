@@ -59,7 +59,8 @@ class TextReader final : public FileReader {
   std::string ReadAll(size_t limit);
 
   // Records are not checked to be text. Throws a BadFile.
-  bool Next(RecordChunk& chunk) override;
+  bool Next(RecordChunk& chunk) override { return Read(chunk, /*must_cut=*/true); }
+  bool NextUncut(RecordChunk& chunk) override { return Read(chunk, /*must_cut=*/false); }
   // The same a record at a time, which holds until the next call.
   bool Next(Record& record);
   // For lines that have no layout. Each is checked to be text.
@@ -74,7 +75,12 @@ class TextReader final : public FileReader {
   // Appends to `bytes`, after its first `size`, until there are `room`. Returns the new size.
   size_t Fill(Buffer<char>& bytes, size_t size, size_t room);
   void SkipToLineStart();
+  bool Read(RecordChunk& chunk, bool must_cut);
   void Cut(std::string_view text, RecordChunk& chunk);
+  // Takes the text's lines as they are, if none can be part of another's record.
+  bool LeaveUncut(std::string_view text, RecordChunk& chunk);
+  // The chunk has the first `used` bytes of the text. The rest is kept for the next.
+  void Advance(std::string_view text, size_t used, RecordChunk& chunk);
   bool is_paused() const { return pauses_ != nullptr && pauses_->is_paused(); }
 
   std::string name_;
@@ -92,6 +98,9 @@ class TextReader final : public FileReader {
   RecordChunk own_chunk_;
   size_t next_in_chunk_ = 0;
 };
+
+// Makes records of the lines that NextUncut has left.
+void CutRecords(RecordChunk& chunk);
 
 // Empties the cells of a long record that nothing will read, so that they take no memory. The
 // record's text must lie in `bytes`.

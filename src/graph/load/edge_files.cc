@@ -32,10 +32,16 @@ table::Id IdIn(const std::string& type, std::string_view cell, std::string& scra
 class EdgeStage final : public data::RowStage {
  public:
   EdgeStage(const data::TableReader& table, const EdgeColumns& columns, const EdgeFileFacts& facts,
-            const EdgeFeatures* features, EdgeSink sink)
-      : table_(table), columns_(columns), facts_(facts), features_(features), sink_(sink) {}
+            const EdgeFeatures* features, GraphBuilder& graph, EdgeSink sink)
+      : table_(table),
+        columns_(columns),
+        facts_(facts),
+        features_(features),
+        graph_(graph),
+        sink_(sink) {}
 
   void Clear() override {
+    batch_.Clear();
     edges_.clear();
     cells_.clear();
     names_.Clear();
@@ -53,11 +59,19 @@ class EdgeStage final : public data::RowStage {
       edge.weight = *weight;
     }
     if (columns_.time) edge.time = table_.TimeIn(*columns_.time, cells[*columns_.time]);
+    const bool may_prepare = sink_.prepare && features_ == nullptr && edges_.empty();
+    if (may_prepare && (*sink_.prepare)(edge, batch_)) return;
     edges_.push_back(edge);
     if (features_ != nullptr) cells_.insert(cells_.end(), cells.begin(), cells.end());
   }
 
+  size_t UseFirstRows() override {
+    graph_.AddEdges(batch_);
+    return batch_.edges;
+  }
+
   void Use(size_t row) override {
+    row -= batch_.edges;
     sink_.add(edges_[row]);
     const size_t width = table_.columns().size();
     if (features_ != nullptr) features_->Store(std::span(cells_).subspan(row * width, width));
@@ -75,7 +89,9 @@ class EdgeStage final : public data::RowStage {
   const EdgeColumns& columns_;
   const EdgeFileFacts& facts_;
   const EdgeFeatures* const features_;  // Null if there are none.
+  GraphBuilder& graph_;
   const EdgeSink sink_;
+  EdgeBatch batch_;  // The first rows. From the first that cannot go there, they are in edges_.
   std::vector<std::string_view> cells_;
   std::vector<EdgeText> edges_;
   std::string scratch_;
@@ -92,8 +108,7 @@ void ReadEdgeList(data::SourceFile& file, const GraphInput& input, GraphBuilder&
       is_matrix && table.titles().at(0).size() > 1 && table.titles()[0][0] != table.titles()[0][1];
   const EdgeColumns columns = ChooseEdgeColumns(table, input, facts);
   std::optional<EdgeFeatures> features;
-  if (sink.takes_features && features.emplace(table, columns, input, graph).size() == 0)
-    features.reset();
+  if (sink.prepare && features.emplace(table, columns, input, graph).size() == 0) features.reset();
   if (features) {
     std::string& note = facts.notes.back();
     note = note.substr(0, note.rfind("; ignoring")) + "; its other columns are features";
@@ -107,7 +122,7 @@ void ReadEdgeList(data::SourceFile& file, const GraphInput& input, GraphBuilder&
     table.KeepTyped(column);
   const auto make_stage = [&]() -> std::unique_ptr<data::RowStage> {
     return std::make_unique<EdgeStage>(table, columns, facts, features ? &*features : nullptr,
-                                       sink);
+                                       graph, sink);
   };
   data::SuggestingAdjacency(table, "a node and its neighbours", [&] {
     data::ForEachRowInStages(table, graph.pool(), make_stage, [&] { graph.CountSkippedLine(); });

@@ -11,11 +11,11 @@
 #include "base/text.h"
 #include "data/cells/times.h"
 #include "data/cells/values.h"
+#include "graph/builder/timeline.h"
 #include "graph/load/edge_columns.h"
 #include "graph/load/held_out_edges.h"
 #include "graph/load/node_cells.h"
 #include "graph/load/readers.h"
-#include "graph/load/timeline.h"
 #include "io/file_system.h"
 #include "io/output_file.h"
 
@@ -149,19 +149,25 @@ class Pass {
       source_type = graph_.NodeType(facts.source_type);
       target_type = graph_.NodeType(facts.target_type);
     };
+    const bool needs_times = !input_.time.empty() && !input_.may_lack_times;
+    const auto prepare = [&](const EdgeText& edge, EdgeBatch& batch) {
+      return !spells_out_types && (edge.time || !needs_times) &&
+             graph_.PrepareEdge({edge.source, source_type}, {edge.target, target_type}, edge.type,
+                                edge.weight, edge.time, batch);
+    };
     const auto add = [&](const EdgeText& edge) {
       if (spells_out_types) source_type = graph_.NodeTypeOf(edge.source.name);
       if (edge.is_lone_node) {
         graph_.AddNode({edge.source, source_type}, false);
         return;
       }
-      if (!edge.time && !input_.time.empty() && !input_.may_lack_times)
+      if (!edge.time && needs_times)
         throw InputError("{}: this format has no times. Leave --time out", file.name());
       if (spells_out_types) target_type = graph_.NodeTypeOf(edge.target.name);
       graph_.AddEdge({edge.source, source_type}, {edge.target, target_type},
                      edge.type.empty() ? 0 : graph_.EdgeType(edge.type), edge.weight, edge.time);
     };
-    ReadEdgeFile(file, input_, graph_, {.begin = begin, .add = add, .takes_features = true});
+    ReadEdgeFile(file, input_, graph_, {.begin = begin, .add = add, .prepare = prepare});
   }
 
   // Otherwise a trained model would know none of the nodes, or take users for items.

@@ -7,7 +7,7 @@
 
 #include "base/options.h"
 #include "data/source/data_options.h"
-#include "graph/load/graph_builder.h"
+#include "graph/builder/graph_builder.h"
 #include "graph/storage/graph_store.h"
 
 namespace rowmill::graph {

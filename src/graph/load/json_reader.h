@@ -9,7 +9,7 @@
 
 #include "base/function_ref.h"
 #include "data/source/source_file.h"
-#include "graph/load/graph_builder.h"
+#include "graph/builder/graph_builder.h"
 
 namespace rowmill::graph::json {
 

@@ -8,7 +8,7 @@
 
 #include "data/source/table_reader.h"
 #include "data/text/header.h"
-#include "graph/load/graph_builder.h"
+#include "graph/builder/graph_builder.h"
 
 namespace rowmill::graph {
 

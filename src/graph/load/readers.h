@@ -9,7 +9,7 @@
 #include "base/function_ref.h"
 #include "data/source/input_files.h"
 #include "data/source/source_file.h"
-#include "graph/load/graph_builder.h"
+#include "graph/builder/graph_builder.h"
 #include "graph/load/graph_input.h"
 
 namespace rowmill::graph {
@@ -46,11 +46,13 @@ struct EdgeFileFacts {
 struct EdgeSink {
   FunctionRef<void(const EdgeFileFacts&)> begin;  // Called once, before any edge.
   FunctionRef<void(const EdgeText&)> add;         // May throw a BadValue.
-  bool takes_features = false;                    // Whether `add` gives each edge to the builder.
+  // Set if `add` gives each edge to the builder. This then stands in for it wherever it returns
+  // true, as GraphBuilder::PrepareEdge does for AddEdge.
+  std::optional<FunctionRef<bool(const EdgeText&, EdgeBatch&)>> prepare;
 };
 
-// Edge lists, adjacency lists, triples, N-Triples and LINQS citations. `graph` gets only the notes
-// and the count of skipped lines.
+// Edge lists, adjacency lists, triples, N-Triples and LINQS citations. `graph` gets only the notes,
+// the count of skipped lines, and the batches that the sink prepares.
 void ReadEdgeFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph,
                   EdgeSink sink);
 

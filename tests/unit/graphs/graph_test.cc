@@ -109,6 +109,43 @@ TEST(GraphTest, AnyNumberOfThreadsLoadWhatTheFilesList) {
   }
 }
 
+// The edges of each node, with their types and weights, and the hash by which a run knows them.
+auto ContentsOf(const graph::Graph& graph, std::span<const table::Key> nodes) {
+  graph::Neighbours found;
+  graph.FindNeighbours({}, nodes, {}, found);
+  return std::tuple(graph.summary().content_hash, graph.schema().edge_types, found.offsets,
+                    found.nodes, found.relations, found.weights);
+}
+
+// Threads cut and prepare the first file's lines. One thread cuts the second's, because of their
+// quotes, and adds its edges one by one, because a filter must be asked about each.
+TEST(GraphTest, EdgesInBatchesGiveTheGraphThatSingleEdgesDo) {
+  Random random = TestRandom(8);
+  std::string plain = "source,target,type,weight\r\n";
+  std::string quoted = plain;
+  for (int line = 0; line < 60'000; ++line) {
+    const std::string source = fmt::format("user{}", random.Below(500));
+    const std::string rest =
+        fmt::format(",{},t{},{}\r\n{}", random.Below(500), random.Below(1 + line / 5000),
+                    random.Below(20'000) == 0 ? 0 : 1 + random.Below(3),
+                    random.Below(100) == 0 ? "\r\n# a note\r\n" : "");
+    plain += source + rest;
+    quoted += '"' + source + '"' + rest;
+  }
+  std::vector<table::Key> nodes(500);
+  std::iota(nodes.begin(), nodes.end(), 0);
+  const TempFolder folder;
+  ThreadPool pool(3);
+  const auto in_batches = graph::LoadGraph({.edges = {folder.Write("plain.csv", plain)}},
+                                           {.drops_weightless_edges = true, .pool = &pool});
+  const auto one_by_one = graph::LoadGraph(
+      {.edges = {folder.Write("quoted.csv", quoted)}},
+      {.drops_weightless_edges = true, .leaves_out_edge = [](auto&&...) { return false; }});
+  EXPECT_EQ(in_batches->schema().edge_types.size(), 12);
+  EXPECT_GT(in_batches->summary().weightless_edges, 0);
+  EXPECT_TRUE(ContentsOf(*in_batches, nodes) == ContentsOf(*one_by_one, nodes));
+}
+
 TEST(GraphTest, DamagedRequestsGetErrors) {
   const TestGraph graph(0, true, [](graph::GraphBuilder& builder) { AddRandomGraph(builder); });
   using cluster::graph_wire::Op;

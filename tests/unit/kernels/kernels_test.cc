@@ -268,6 +268,7 @@ TEST_P(KernelTest, Quotes) {
     const std::string padded = line + std::string(kScanPadding, '"');
     const std::string_view text(padded.data(), line.size());
     ASSERT_EQ(QuotesPairUp(text, ','), !open && !stray) << line;
+    ASSERT_EQ(CountByte(text, '"'), std::ranges::count(line, '"'));
     ASSERT_EQ(CountQuotes(text, ',').quotes, std::ranges::count(line, '"'));
     ASSERT_EQ(CountQuotes(text, ',').printable, line.find('\t') == std::string::npos);
     paired += open || stray ? 0 : 1;

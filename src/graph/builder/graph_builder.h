@@ -17,7 +17,8 @@
 #include "data/cells/text_arena.h"
 #include "data/schema/column_names.h"
 #include "data/source/record.h"
-#include "graph/load/label_survey.h"
+#include "graph/builder/edge_batch.h"
+#include "graph/builder/label_survey.h"
 #include "graph/storage/graph_store.h"
 #include "table/keys/deduplicator.h"
 
@@ -113,8 +114,14 @@ class GraphBuilder {
   // For each edge list. It is empty if the list has none.
   void AddEdgeHeader(const std::vector<std::string>& header);
 
-  void AddEdge(const Node& source, const Node& target, uint32_t type = 0, double weight = 1,
+  void AddEdge(Node source, Node target, uint32_t type = 0, double weight = 1,
                std::optional<double> time = std::nullopt);
+  // The same in two steps, so that threads can share the first: they may prepare a batch each while
+  // another is added. The edge's texts must hold until its batch has been. Returns false, and adds
+  // nothing, if the edge needs AddEdge: it is bad, or others must be told of it in order.
+  bool PrepareEdge(const Node& source, const Node& target, std::string_view type, double weight,
+                   std::optional<double> time, EdgeBatch& batch) const;
+  void AddEdges(EdgeBatch& batch);
   // Sets a feature of the edge that was added last.
   void SetEdgeFeature(uint32_t feature, const FeatureValue& value);
 
@@ -166,37 +173,38 @@ class GraphBuilder {
     const char* what_;
     bool frozen_ = false;
   };
-  // An edge, as one of its ends stores it.
-  struct End {
-    table::Key other;
-    float weight;
-    uint32_t record;
-    uint32_t node_type;
-    uint16_t type;
-    uint8_t side;  // 1 at the target, or kNoSide for the second end of an undirected self-loop.
-  };
   struct Moments {
     double count = 0;
     double mean = 0;
     double squares = 0;
   };
-  static constexpr uint8_t kNoSide = 2;
 
   explicit GraphBuilder(const BuildOptions& options);
 
+  [[noreturn]] static void ThrowChanged();
+  static float CheckedWeight(double weight);
   bool Owns(table::Key key) const { return options_.buckets.contains(table::BucketOf(key)); }
   void Absorb(uint64_t value) {
     graph_.summary.content_hash = Mix(graph_.summary.content_hash + value);
   }
   bool Ignores(std::string_view name);
-  bool LeavesOut(table::Key source, table::Key target, uint32_t type, std::optional<double> time);
   void Learn(const FeatureValue& value, FeatureSpec& spec);
-  void Queue(const table::Id& id, const End& end);
-  void Flush();
-  // Sets rows_ for the queued ends, and adds the nodes that are new.
-  void FindRows();
-  // Counts these ends among the queued ones, and in the second pass stores them.
-  void PlaceEnds(std::span<const uint32_t> ends);
+  // Of the places in `rows`, those whose rows belong to one of the placing threads.
+  std::span<const uint32_t> OwnPlaces(std::span<const Row> rows, size_t thread,
+                                      Buffer<uint32_t>& own) const;
+
+  bool IsLeftOut(table::Key source, table::Key target, std::optional<double> time) const;
+  void Queue(const Node& source, const Node& target, uint16_t type, float weight,
+             std::optional<double> time, EdgeBatch& batch) const;
+  void AbsorbTerms(EdgeBatch& batch);
+  void FlushEdges();
+  void Place(EdgeBatch& batch);
+  // Sets rows_ for the batch's ends, and adds the nodes that are new.
+  void FindRows(const EdgeBatch& batch);
+  // Counts these ends, and in the second pass stores them. `types` are for the batch's type_names.
+  void PlaceEnds(const EdgeBatch& batch, std::span<const uint32_t> ends,
+                 std::span<const uint16_t> types);
+
   void AppendNodes(std::span<const table::Key> keys, FunctionRef<std::string_view(size_t)> name_of);
   void FreezeSchema();
   void FreezeLabels();
@@ -221,7 +229,7 @@ class GraphBuilder {
   std::vector<bool> features_seen_;
   table::Key largest_key_ = 0;
   uint64_t edges_ = 0;         // In this pass.
-  uint64_t records_ = 0;       // The edges with an end here, in this pass.
+  uint64_t records_ = 0;       // The placed edges with an end here, in this pass.
   uint64_t edge_records_ = 0;  // The same, in the whole first pass.
   bool last_edge_is_here_ = false;
   std::set<std::string, std::less<>> found_columns_;
@@ -237,13 +245,11 @@ class GraphBuilder {
   std::vector<bool> listed_;
   std::vector<std::pair<Row, uint32_t>> labels_;
 
-  // Ends wait here, so that their lookups overlap.
-  Buffer<table::Key> queued_keys_;
-  Buffer<std::string_view> queued_names_;
-  Buffer<End> queued_;
-  Buffer<double> queued_times_;  // Empty unless the edges keep theirs.
-  size_t queued_count_ = 0;
-  data::TextArena arena_;
+  // What AddEdge was given waits here.
+  EdgeBatch queue_;
+  data::TextArena queued_names_;
+  size_t queued_edges_ = 0;
+
   Buffer<Row> rows_;
   table::Deduplicator deduplicator_;
 };

@@ -1,4 +1,4 @@
-#include "graph/load/label_survey.h"
+#include "graph/builder/label_survey.h"
 
 #include <algorithm>
 #include <array>

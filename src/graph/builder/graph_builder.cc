@@ -1,6 +1,7 @@
-// The two passes over the input. graph_layout.cc has what happens between and after them.
+// The two passes over the input, and how nodes are taken. graph_edges.cc takes the edges, and
+// graph_layout.cc has what happens between and after the passes.
 
-#include "graph/load/graph_builder.h"
+#include "graph/builder/graph_builder.h"
 
 #include <algorithm>
 #include <bit>
@@ -8,10 +9,9 @@
 #include <tuple>
 #include <utility>
 
-#include "base/os/interrupt.h"
 #include "base/text.h"
 #include "data/cells/values.h"
-#include "graph/load/timeline.h"
+#include "graph/builder/timeline.h"
 #include "kernels/sparse/rows.h"
 
 namespace rowmill::graph {
@@ -19,22 +19,9 @@ namespace {
 
 using kernels::kNoRow;
 
-constexpr size_t kEndsForAThread = 4096;
 constexpr int kMostPlacingThreads = 16;
-constexpr size_t kPrefetchAhead = 16;
 constexpr size_t kMaxFeatures = 100'000;
 constexpr size_t kMaxNotes = 30;
-
-[[noreturn]] void ThrowChanged() {
-  throw InputError("the graph's files changed while they were being read");
-}
-
-float Checked(double weight) {
-  if (!(weight >= 0 && weight <= data::kMaxWeight))
-    throw data::BadValue("the weight is {}, but must be a number from 0 to {:g}", weight,
-                         data::kMaxWeight);
-  return static_cast<float>(weight + 0.0);
-}
 
 uint32_t Feature(const FeatureSpec& spec, bool may_add, std::vector<FeatureSpec>& features) {
   const auto found = std::ranges::find_if(
@@ -49,6 +36,17 @@ uint32_t Feature(const FeatureSpec& spec, bool may_add, std::vector<FeatureSpec>
 }
 
 }  // namespace
+
+void GraphBuilder::ThrowChanged() {
+  throw InputError("the graph's files changed while they were being read");
+}
+
+float GraphBuilder::CheckedWeight(double weight) {
+  if (!(weight >= 0 && weight <= data::kMaxWeight))
+    throw data::BadValue("the weight is {}, but must be a number from 0 to {:g}", weight,
+                         data::kMaxWeight);
+  return static_cast<float>(weight + 0.0);
+}
 
 uint32_t GraphBuilder::Names::Number(std::string_view name) {
   if (const auto found = numbers_.find(name); found != numbers_.end()) return found->second;
@@ -84,9 +82,6 @@ GraphBuilder::GraphBuilder(const BuildOptions& options)
       placing_threads_(
           std::bit_floor(static_cast<uint32_t>(std::min(pool().size(), kMostPlacingThreads)))),
       amounts_(options.amounts) {
-  queued_.resize(kEndsForAThread * placing_threads_);
-  queued_keys_.resize(queued_.size());
-  queued_names_.resize(queued_.size());
   graph_.schema.directed = options.directed;
   if (!options.trained) return;
   graph_.schema.node_features = options.trained->node_features;
@@ -100,7 +95,7 @@ GraphBuilder::GraphBuilder(const BuildOptions& options)
 GraphRows GraphBuilder::Build(const BuildOptions& options, FunctionRef<void(GraphBuilder&)> read) {
   GraphBuilder builder(options);
   read(builder);
-  builder.Flush();
+  builder.FlushEdges();
   builder.FreezeSchema();
   builder.SortNodes();
   builder.Allocate();
@@ -109,7 +104,7 @@ GraphRows GraphBuilder::Build(const BuildOptions& options, FunctionRef<void(Grap
   builder.filling_ = true;
   builder.edges_ = builder.records_ = 0;
   read(builder);
-  builder.Flush();
+  builder.FlushEdges();
   if (hash != builder.graph_.summary.content_hash) ThrowChanged();
   builder.FinishEdges();
   builder.FinishLabels();
@@ -166,143 +161,16 @@ void GraphBuilder::AddEdgeHeader(const std::vector<std::string>& header) {
   if (common != header) common.clear();
 }
 
-bool GraphBuilder::LeavesOut(table::Key source, table::Key target, uint32_t type,
-                             std::optional<double> time) {
-  if (options_.before && time >= options_.before) return true;
-  const std::unordered_set<table::Key>& nodes = options_.nodes_left_out;
-  if (!nodes.empty() && (nodes.contains(source) || nodes.contains(target))) return true;
-  return options_.leaves_out_edge &&
-         options_.leaves_out_edge(*this, source, target, edge_types_.NameOf(type), time);
-}
-
-// Inlined, the end is written straight to its place. A copy through the stack would stall.
-[[gnu::always_inline]] inline void GraphBuilder::Queue(const table::Id& id, const End& end) {
-  queued_keys_[queued_count_] = id.key;
-  queued_[queued_count_] = end;
-  if (!id.name.empty() && !filling_) queued_names_[queued_count_] = arena_.Copy(id.name);
-  ++queued_count_;
-}
-
-void GraphBuilder::AddEdge(const Node& source, const Node& target, uint32_t type, double weight,
-                           std::optional<double> time) {
-  const float stored = Checked(weight);
-  ++edges_;
-  last_edge_is_here_ = false;
-  if (stored == 0 && options_.drops_weightless_edges) {
-    graph_.summary.weightless_edges += filling_ ? 0 : 1;
-    AddNode(source, false);
-    AddNode(target, false);
-    return;
+std::span<const uint32_t> GraphBuilder::OwnPlaces(std::span<const Row> rows, size_t thread,
+                                                  Buffer<uint32_t>& own) const {
+  constexpr Row kRowsTogether = kCacheLine / sizeof(uint64_t);
+  own.resize(rows.size() + 1);
+  size_t count = 0;
+  for (uint32_t i = 0, mask = placing_threads_ - 1; i < rows.size(); ++i) {
+    own[count] = i;
+    count += (rows[i] / kRowsTogether & mask) == thread ? 1 : 0;
   }
-  if (LeavesOut(source.id.key, target.id.key, type, time)) return;
-  if (time) Absorb(std::bit_cast<uint64_t>(*time));
-  if (time && options_.timeline != nullptr)
-    options_.timeline->AddEdge(source.id.key, target.id.key, edge_types_.NameOf(type), *time);
-  Absorb(Mix(source.id.key) + target.id.key + (uint64_t{std::bit_cast<uint32_t>(stored)} << 32));
-  if (!filling_) {
-    graph_.schema.weighted |= stored != 1;
-    graph_.schema.has_names |= !source.id.name.empty() || !target.id.name.empty();
-    largest_key_ = std::max({largest_key_, source.id.key, target.id.key});
-  }
-  const auto record = static_cast<uint32_t>(records_);
-  const auto short_type = static_cast<uint16_t>(type);
-  const bool has_source = Owns(source.id.key);
-  const bool has_target = Owns(target.id.key);
-  const bool directed = graph_.schema.directed;
-  if (!queued_times_.empty())
-    std::fill_n(&queued_times_[queued_count_], 2, time.value_or(-HUGE_VAL));
-  if (has_source) {
-    Queue(source.id, {.other = target.id.key,
-                      .weight = stored,
-                      .record = record,
-                      .node_type = source.type,
-                      .type = short_type,
-                      .side = 0});
-  }
-  if (has_target) {
-    const uint8_t side = directed ? 1 : source.id.key == target.id.key ? kNoSide : 0;
-    Queue(target.id, {.other = source.id.key,
-                      .weight = directed ? stored : -stored,
-                      .record = record,
-                      .node_type = target.type,
-                      .type = short_type,
-                      .side = side});
-  }
-  last_edge_is_here_ = has_source || has_target;
-  records_ += last_edge_is_here_ ? 1 : 0;
-  if (queued_count_ + 2 > queued_.size()) Flush();
-}
-
-void GraphBuilder::Flush() {
-  ThrowIfInterrupted();
-  FindRows();
-  counts_[1].resize(graph_.schema.directed ? counts_[0].size() : 0, 0);
-  // Each node belongs to one thread, so its edges stay in the order of the input.
-  pool().ForEach("place edges", placing_threads_, [&](size_t thread) {
-    constexpr Row kRowsTogether = kCacheLine / sizeof(uint64_t);
-    thread_local Buffer<uint32_t> own;
-    own.resize(rows_.size() + 1);
-    size_t count = 0;
-    for (uint32_t i = 0, mask = placing_threads_ - 1; i < rows_.size(); ++i) {
-      own[count] = i;
-      count += (rows_[i] / kRowsTogether & mask) == thread ? 1 : 0;
-    }
-    PlaceEnds({own.data(), count});
-  });
-  if (graph_.schema.has_names) std::fill_n(queued_names_.begin(), queued_count_, "");
-  queued_count_ = 0;
-  arena_.Clear();
-}
-
-void GraphBuilder::FindRows() {
-  const size_t count = queued_count_;
-  rows_.resize(count);
-  pool().ForEachRange("find nodes", count, kEndsForAThread / 2, [&](size_t first, size_t some) {
-    graph_.index.Find(std::span(queued_keys_).subspan(first, some), rows_.data() + first);
-  });
-  Buffer<table::Key> absent;
-  std::vector<uint32_t> places;
-  for (uint32_t i = 0; i < count; ++i) {
-    if (rows_[i] != kNoRow) continue;
-    absent.push_back(queued_keys_[i]);
-    places.push_back(i);
-  }
-  if (absent.empty()) return;
-  Buffer<table::Key> fresh;
-  Buffer<uint32_t> positions(absent.size());
-  deduplicator_.Run(absent, positions.data(), fresh);
-  for (size_t i = 0; i < places.size(); ++i)
-    rows_[places[i]] = static_cast<Row>(keys_.size() + positions[i]);
-  AppendNodes(fresh,
-              [&](size_t i) { return queued_names_[places[deduplicator_.occurrences()[i]]]; });
-}
-
-// First each end's slot, then the ends: two loops whose cache misses overlap.
-void GraphBuilder::PlaceEnds(std::span<const uint32_t> ends) {
-  thread_local Buffer<uint64_t> slots;
-  slots.resize(ends.size());
-  const auto side_of = [&](size_t i) { return queued_[ends[i]].side; };
-  for (size_t i = 0; i < ends.size(); ++i) {
-    if (const size_t ahead = i + kPrefetchAhead; ahead < ends.size())
-      Prefetch(&counts_[side_of(ahead) & 1][rows_[ends[ahead]]]);
-    if (side_of(i) != kNoSide) slots[i] = counts_[side_of(i)][rows_[ends[i]]]++;
-  }
-  const std::array sides = {&graph_.out, graph_.in ? &*graph_.in : nullptr};
-  for (size_t i = 0; i < ends.size() && filling_; ++i) {
-    if (const size_t ahead = i + kPrefetchAhead; ahead < ends.size() && side_of(ahead) != kNoSide)
-      Prefetch(sides[side_of(ahead)]->neighbours.address(slots[ahead]));
-    const End& end = queued_[ends[i]];
-    if (end.node_type != kUntyped)
-      graph_.types[rows_[ends[i]]] = static_cast<uint16_t>(end.node_type);
-    if (end.side == kNoSide) continue;
-    Adjacency& edges = *sides[end.side];
-    if (slots[i] >= edges.neighbours.size()) ThrowChanged();
-    edges.neighbours.Set(slots[i], end.other);
-    if (!edges.types.empty()) edges.types[slots[i]] = end.type;
-    if (!edges.weights.empty()) edges.weights[slots[i]] = end.weight;
-    if (!edges.records.empty()) edges.records[slots[i]] = end.record;
-    if (!edges.times.empty()) edges.times[slots[i]] = queued_times_[ends[i]];
-  }
+  return {own.data(), count};
 }
 
 void GraphBuilder::AppendNodes(std::span<const table::Key> keys,
@@ -352,7 +220,7 @@ GraphBuilder::Row GraphBuilder::AddNode(const Node& node, bool listed) {
 
 void GraphBuilder::SetWeight(Row row, double weight) {
   if (Ignores("node_weight")) return;
-  const float stored = Checked(weight);
+  const float stored = CheckedWeight(weight);
   if (stored != 1) {
     graph_.summary.has_node_weights = true;
     Absorb(std::bit_cast<uint32_t>(stored));
@@ -403,8 +271,9 @@ void GraphBuilder::SetEdgeFeature(uint32_t feature, const FeatureValue& value) {
   if (feature == kUnwanted) ThrowChanged();
   Learn(value, graph_.schema.edge_features[feature]);
   if (!filling_ || !last_edge_is_here_) return;
-  if (records_ > edge_records_) ThrowChanged();
-  graph_.edge_features[feature].Set(records_ - 1, value);
+  const uint64_t records = records_ + queue_.records;
+  if (records > edge_records_) ThrowChanged();
+  graph_.edge_features[feature].Set(records - 1, value);
 }
 
 void GraphBuilder::SetTime(Row row, double time) {

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <mutex>
 #include <numeric>
 #include <utility>
 
 #include "base/random.h"
 #include "base/text.h"
 #include "data/cells/values.h"
-#include "graph/load/graph_builder.h"
+#include "graph/builder/graph_builder.h"
 
 namespace rowmill::graph {
 namespace {
@@ -29,6 +30,30 @@ Adjacency Allocated(const GraphRows& graph, table::Key largest_key, Buffer<uint6
   edges.records.resize(schema.edge_features.empty() ? 0 : total);
   edges.times.resize(graph.summary.has_node_times ? total : 0);
   return edges;
+}
+
+// Sets the summary's edges by type, and its self-loops.
+void CountEdges(GraphRows& graph, ThreadPool& pool) {
+  constexpr size_t kRowsForAThread = 8192;
+  const Adjacency& out = graph.out;
+  std::mutex adding;
+  pool.ForEachRange("count edges", graph.keys.size(), kRowsForAThread,
+                    [&](size_t first, size_t rows) {
+                      std::vector<uint64_t> by_type(graph.summary.edges_by_type.size());
+                      uint64_t self_loops = 0;
+                      for (size_t row = first; row < first + rows; ++row) {
+                        const table::Key key = graph.keys[row];
+                        const Adjacency::Range edges = out.RangeOf(row);
+                        for (size_t i = edges.begin; i < edges.end; ++i) {
+                          by_type[out.TypeAt(i)] += graph.in || key <= out.neighbours[i] ? 1 : 0;
+                          self_loops += key == out.neighbours[i] ? 1 : 0;
+                        }
+                      }
+                      const std::lock_guard lock(adding);
+                      for (size_t i = 0; i < by_type.size(); ++i)
+                        graph.summary.edges_by_type[i] += by_type[i];
+                      graph.summary.self_loops += self_loops;
+                    });
 }
 
 }  // namespace
@@ -120,7 +145,6 @@ void GraphBuilder::Allocate() {
   graph_.types.assign(schema.node_types.empty() ? 0 : count, 0);
   graph_.weights.assign(graph_.summary.has_node_weights ? count : 0, 1);
   graph_.times.assign(graph_.summary.has_node_times ? count : 0, HUGE_VAL);
-  queued_times_.resize(graph_.summary.has_node_times ? queued_.size() : 0);
   graph_.parts.assign(schema.classes.empty() ? 0 : count, Part::kNone);
   listed_.resize(count);
   for (const FeatureSpec& spec : schema.node_features)
@@ -180,14 +204,10 @@ void GraphBuilder::Summarise() {
   const Adjacency& out = graph_.out;
   summary.nodes_by_type.resize(std::max<size_t>(graph_.schema.node_types.size(), 1));
   summary.edges_by_type.resize(std::max<size_t>(graph_.schema.edge_types.size(), 1));
+  CountEdges(graph_, pool());
   for (size_t row = 0; row < graph_.keys.size(); ++row) {
-    const table::Key key = graph_.keys[row];
-    const Adjacency::Range edges = out.RangeOf(row);
-    for (size_t i = edges.begin; i < edges.end; ++i) {
-      summary.edges_by_type[out.TypeAt(i)] += graph_.in || key <= out.neighbours[i] ? 1 : 0;
-      summary.self_loops += key == out.neighbours[i] ? 1 : 0;
-    }
-    const uint64_t degree = edges.size() + (graph_.in ? graph_.in->RangeOf(row).size() : 0);
+    const uint64_t degree =
+        out.RangeOf(row).size() + (graph_.in ? graph_.in->RangeOf(row).size() : 0);
     const auto digits = static_cast<size_t>(std::bit_width(degree));
     summary.degrees.resize(std::max(summary.degrees.size(), digits + 1));
     ++summary.degrees[digits];

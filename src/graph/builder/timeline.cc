@@ -1,4 +1,4 @@
-#include "graph/load/timeline.h"
+#include "graph/builder/timeline.h"
 
 #include <algorithm>
 #include <cmath>
