@@ -42,8 +42,9 @@ class Library:
         self.path = path
         with path.open("rb") as file:
             elf = ELFFile(file)
-            tags = elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")
-            self.needed: list[str] = [tag.needed for tag in tags]
+            tags = elf.get_section_by_name(".dynamic").iter_tags
+            self.needed: list[str] = [tag.needed for tag in tags("DT_NEEDED")]
+            self.soname: str = next((tag.soname for tag in tags("DT_SONAME")), path.name)
             self.defined: set[str] = {
                 symbol.name
                 for symbol in elf.get_section_by_name(".dynsym").iter_symbols()
@@ -73,9 +74,17 @@ def copy_in_libraries(package: Path, prefix: Path) -> list[Library]:
     """The package's libraries, after all that they need has been copied beside them."""
     libraries = [Library(path) for path in sorted(package.glob("*.so*"))]
     for library in libraries:  # The list grows as it is walked.
-        for name in library.needed:
-            if not SYSTEM_LIBRARY.fullmatch(name) and not (package / name).exists():
-                libraries.append(Library(Path(shutil.copy(prefix / "lib" / name, package))))
+        for place, name in enumerate(library.needed):
+            if SYSTEM_LIBRARY.fullmatch(name) or (package / name).exists():
+                continue
+            # One library may go by several names: libblas and liblapack are both OpenBLAS.
+            library.needed[place] = own = Library(prefix / "lib" / name).soname
+            if own != name:
+                subprocess.run(
+                    ["patchelf", "--replace-needed", name, own, library.path], check=True
+                )
+            if not (package / own).exists():
+                libraries.append(Library(Path(shutil.copy(prefix / "lib" / own, package))))
     return libraries
 
 

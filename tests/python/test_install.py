@@ -120,6 +120,23 @@ print(os.confstr("CS_GNU_LIBC_VERSION"))"""
     assert run(tmp_path, *loader, "-c", script).split() == [*expected, "1.0", "glibc", "2.28"]
 
 
+def test_the_wheel_indexes_a_large_catalogue(tmp_path):
+    install(tmp_path, os.environ["ROWMILL_WHEEL"])
+    events = "".join(f"{item // 20},{item}\n" for item in range(100_000))
+    (tmp_path / "log.csv").write_text("user,item\n" + events)
+    line = "recommend train --data log.csv --out model --dim 8 --negatives 63 --epochs 1 --quiet"
+    run(tmp_path, "rowmill", *line.split())
+    serve = [tmp_path / "env/bin/python", "-I", "-m", "rowmill", "serve", tmp_path / "model"]
+    serve += ["--listen", "127.0.0.1:0"]
+    with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert "indexed 100,000 items" in next(
+                line for line in server.stderr if "index" in line
+            )
+        finally:
+            server.terminate()
+
+
 def test_the_wheel_carries_its_libraries_and_lives_with_frameworks(tmp_path):
     install(tmp_path, os.environ["ROWMILL_WHEEL"])
     packages = next(tmp_path.glob("env/lib/*/site-packages"))
@@ -130,6 +147,7 @@ def test_the_wheel_carries_its_libraries_and_lives_with_frameworks(tmp_path):
         if "=>" in line and str(packages) not in line
     }
     assert outside <= {"libc", "libdl", "libgcc_s", "libm", "libpthread", "libresolv", "librt"}
+    assert len(list(packages.glob("rowmill/*blas*"))) == 1
 
     # PyTorch is several gigabytes, so it is borrowed from this environment.
     (packages / "frameworks.pth").write_text(
