@@ -6,6 +6,28 @@
 #include "kernels/elementwise.h"
 
 namespace rowmill::nn {
+namespace {
+
+// Returns whether the sums are finite. The rows lie far apart, so they are fetched ahead.
+bool AddRowsInPairs(const auto& additions, Matrix gradients) {
+  constexpr size_t kAhead = 3;
+  const auto fetch = [&](size_t i) {
+    if (i >= additions.size()) return;
+    Prefetch(gradients[additions[i].from], gradients.cols * sizeof(float));
+    Prefetch(gradients[additions[i].to], gradients.cols * sizeof(float));
+  };
+  for (size_t i = 0; i < kAhead; ++i) fetch(i);
+  bool finite = true;
+  for (size_t i = 0; i < additions.size(); ++i) {
+    fetch(i + kAhead);
+    const auto [from, to] = additions[i];
+    kernels::Add(gradients.Rows(from, 1), gradients.Rows(to, 1));
+    finite &= kernels::AllFinite({gradients[to], gradients.cols});
+  }
+  return finite;
+}
+
+}  // namespace
 
 void TableUses::Add(std::span<const table::Key> keys) {
   keys_.resize(keys_.size() + keys.size());
@@ -70,10 +92,7 @@ bool TableUses::Merge(Matrix gradients, ThreadPool& pool) const {
                     [&](size_t first, size_t count) {
                       // Backwards, so that each piece's deepest additions come first.
                       for (size_t list = (first + count) * depths; list-- > first * depths;) {
-                        for (const auto [from, to] : additions_[list]) {
-                          kernels::Add(gradients.Rows(from, 1), gradients.Rows(to, 1));
-                          if (!kernels::AllFinite({gradients[to], gradients.cols})) finite = false;
-                        }
+                        if (!AddRowsInPairs(additions_[list], gradients)) finite = false;
                       }
                     });
   return finite;

@@ -42,11 +42,18 @@ void Gather(ConstMatrix table, const uint32_t* rows, Matrix out) {
   });
 }
 
-// Calls visit(example, position, factor) for each id in ragged bags.
+// Calls visit(example, position, factor) for each id in ragged bags. A batch's wide `rows` do not
+// fit the cache, so they are fetched ahead.
 template <class Visit>
-HWY_INLINE void ForEachId(Bags bags, size_t examples, const Visit& visit) {
+HWY_INLINE void ForEachId(Bags bags, size_t examples, ConstMatrix rows, const Visit& visit) {
+  constexpr size_t kWide = 64;
+  if (examples == 0) return;
+  const size_t first = bags.offsets[0];
+  const auto row = [=](size_t j) ROWMILL_INLINE { return rows[bags.positions[first + j]]; };
+  const RowsAhead ahead(rows.cols < kWide ? 0 : bags.offsets[examples] - first, rows.cols, row);
   for (size_t i = 0; i < examples; ++i) {
     for (size_t j = bags.offsets[i]; j < bags.offsets[i + 1]; ++j) {
+      ahead.Reach(j - first);
       visit(i, bags.positions[j], bags.factors == nullptr ? 1.0F : bags.factors[j]);
     }
   }
@@ -69,7 +76,7 @@ void AddPooled(ConstMatrix rows, Bags bags, Matrix out) {
       for (size_t i = 0; i < out.rows; ++i) AddVector(rows[bags.positions[i]], width, out[i]);
       return;
     }
-    ForEachId(bags, out.rows, [&](size_t i, uint32_t position, float factor) ROWMILL_INLINE {
+    ForEachId(bags, out.rows, rows, [&](size_t i, uint32_t position, float factor) ROWMILL_INLINE {
       AddScaledVector(factor, rows[position], width, out[i]);
     });
   });
@@ -109,9 +116,9 @@ void Scatter(ConstMatrix gradients, Bags bags, Matrix rows) {
       }
       return;
     }
-    ForEachId(bags, gradients.rows, [&](size_t i, uint32_t position, float factor) ROWMILL_INLINE {
-      AddScaledVector(factor, gradients[i], width, rows[position]);
-    });
+    ForEachId(bags, gradients.rows, rows,
+              [&](size_t i, uint32_t position, float factor)
+                  ROWMILL_INLINE { AddScaledVector(factor, gradients[i], width, rows[position]); });
   });
 }
 
