@@ -130,7 +130,7 @@ TEST(GraphTest, EdgesInBatchesGiveTheGraphThatSingleEdgesDo) {
                     random.Below(20'000) == 0 ? 0 : 1 + random.Below(3),
                     random.Below(100) == 0 ? "\r\n# a note\r\n" : "");
     plain += source + rest;
-    quoted += '"' + source + '"' + rest;
+    quoted += fmt::format("\"{}\"{}", source, rest);
   }
   std::vector<table::Key> nodes(500);
   std::iota(nodes.begin(), nodes.end(), 0);
