@@ -7,6 +7,7 @@ A list has one requirement to a line, such as "python 3.12.*", and comments afte
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -37,3 +38,7 @@ async def main() -> None:
 
 if __name__ == "__main__":
     asyncio.run(main())
+    # A thread of rattler's may still be handing back its result, and would abort an interpreter
+    # that is shutting down. So the process ends without that.
+    sys.stdout.flush()
+    os._exit(0)
