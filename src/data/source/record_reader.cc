@@ -12,22 +12,28 @@
 namespace rowmill::data {
 namespace {
 
-// A window keeps its chunks, so one that is mostly cells that nothing reads is copied without them.
-void Slim(RecordChunk& chunk) {
-  if (chunk.file->wanted.empty()) return;
+// Empties the cells that nothing reads, and says whether those were most of the chunk.
+bool DropsMost(RecordChunk& chunk) {
+  if (chunk.file->wanted.empty()) return false;
   size_t bytes = 0;
   for (Record& record : chunk.records) {
     DropUnreadCells(record, chunk.bytes);
     bytes += record.text.size();
   }
-  if (bytes > chunk.bytes.size() / 4) return;
-  Buffer<char> slim(bytes + kernels::kScanPadding);
-  char* next = slim.data();
-  for (Record& record : chunk.records) {
+  return bytes <= chunk.bytes.size() / 4;
+}
+
+void CopyTightly(const RecordChunk& chunk, RecordChunk& copy) {
+  size_t bytes = 0;
+  for (const Record& record : chunk.records) bytes += record.text.size();
+  copy = {.bytes = Buffer<char>(bytes + kernels::kScanPadding),
+          .records = chunk.records,
+          .file = chunk.file};
+  char* next = copy.bytes.data();
+  for (Record& record : copy.records) {
     record.text.copy(next, record.text.size());
     record.text = {std::exchange(next, next + record.text.size()), record.text.size()};
   }
-  chunk.bytes = std::move(slim);
 }
 
 }  // namespace
@@ -129,7 +135,12 @@ bool RecordReader::QueueChunk() {
       if (!is_paused()) EndFile();
       continue;
     }
-    Slim(*chunk);
+    if (DropsMost(*chunk)) {
+      // A window keeps its chunks, so it gets a small copy. The large one is used again: if it were
+      // freed, small blocks could take a corner of each, and the heap would grow with the file.
+      const std::shared_ptr<Chunk> large = std::exchange(chunk, std::make_shared<Chunk>());
+      CopyTightly(*large, *chunk);
+    }
     const double bytes = static_cast<double>(finished_bytes_) +
                          file_->progress() * static_cast<double>(files_[file_index_].bytes);
     chunk->progress = total_bytes_ == 0 ? -1 : bytes / static_cast<double>(total_bytes_);
