@@ -2,6 +2,7 @@ import contextlib
 import csv
 import json
 import os
+import random
 import re
 import socket
 import subprocess
@@ -82,9 +83,14 @@ def finish(process, status=0):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """The first of eight free ports, since the tasks of a job count up from --metrics. They lie
+    below those that the kernel gives to connections, one of which could take them meanwhile."""
+    for first in random.SystemRandom().sample(range(10_000, 32_000, 8), 100):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as probes:
+            for port in range(first, first + 8):
+                probes.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            return first
+    raise AssertionError("no ports are free")
 
 
 def children(launcher):
