@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/os/plugin.h"
+#include "kernels/sparse/rows.h"
 
 namespace rowmill::serve {
 namespace {
@@ -49,8 +50,7 @@ eval::TopList ItemIndex::Find(const float* query, size_t count) const {
   std::ranges::sort(found);  // Ties go by the items' numbers.
   MatrixBuffer vectors;
   vectors.Resize(found.size(), items_.cols);
-  for (size_t i = 0; i < found.size(); ++i)
-    std::copy_n(items_[found[i]], items_.cols, vectors.view()[i]);
+  kernels::Pool(items_, {found.data()}, vectors.view());
   ThreadPool& pool = ThreadPool::InPlace();
   const std::vector<std::vector<uint32_t>> none(1);
   eval::TopList list =

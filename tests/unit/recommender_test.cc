@@ -5,6 +5,7 @@
 #include "data/interactions/catalogue_builder.h"
 #include "eval/retrieval/exact_search.h"
 #include "kernels/dropout.h"
+#include "kernels/elementwise.h"
 #include "models/retrieval/step_sampler.h"
 #include "nn/network.h"
 #include "serve/item_index.h"
@@ -172,7 +173,7 @@ MatrixBuffer WithoutGaps(const TestMatrix& matrix) {
   const ConstMatrix rows = matrix.view();
   MatrixBuffer copy;
   copy.Resize(rows.rows, rows.cols);
-  for (size_t i = 0; i < rows.rows; ++i) std::copy_n(rows[i], rows.cols, copy.view()[i]);
+  kernels::Copy(rows, copy.view());
   return copy;
 }
 

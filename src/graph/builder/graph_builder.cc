@@ -161,18 +161,6 @@ void GraphBuilder::AddEdgeHeader(const std::vector<std::string>& header) {
   if (common != header) common.clear();
 }
 
-std::span<const uint32_t> GraphBuilder::OwnPlaces(std::span<const Row> rows, size_t thread,
-                                                  Buffer<uint32_t>& own) const {
-  constexpr Row kRowsTogether = kCacheLine / sizeof(uint64_t);
-  own.resize(rows.size() + 1);
-  size_t count = 0;
-  for (uint32_t i = 0, mask = placing_threads_ - 1; i < rows.size(); ++i) {
-    own[count] = i;
-    count += (rows[i] / kRowsTogether & mask) == thread ? 1 : 0;
-  }
-  return {own.data(), count};
-}
-
 void GraphBuilder::AppendNodes(std::span<const table::Key> keys,
                                FunctionRef<std::string_view(size_t)> name_of) {
   if (filling_) ThrowChanged();

@@ -171,6 +171,18 @@ void GraphBuilder::FindRows(const EdgeBatch& batch) {
               [&](size_t i) { return batch.NameOfEnd(places[deduplicator_.occurrences()[i]]); });
 }
 
+std::span<const uint32_t> GraphBuilder::OwnPlaces(std::span<const Row> rows, size_t thread,
+                                                  Buffer<uint32_t>& own) const {
+  constexpr Row kRowsTogether = kCacheLine / sizeof(uint64_t);
+  own.resize(rows.size() + 1);
+  size_t count = 0;
+  for (uint32_t i = 0, mask = placing_threads_ - 1; i < rows.size(); ++i) {
+    own[count] = i;
+    count += (rows[i] / kRowsTogether & mask) == thread ? 1 : 0;
+  }
+  return {own.data(), count};
+}
+
 // First each end's slot, then the ends: two loops whose cache misses overlap.
 void GraphBuilder::PlaceEnds(const EdgeBatch& batch, std::span<const uint32_t> ends,
                              std::span<const uint16_t> types) {
