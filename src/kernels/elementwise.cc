@@ -38,7 +38,7 @@ void ReluBackward(ConstMatrix output, Matrix gradient) {
 
 bool AllFinite(std::span<const float> values) {
   // x - x is +0, with no bit set, if x is finite, and otherwise NaN.
-  const Wide d;
+  const Full d;
   auto bits = hn::Zero(d);
   size_t i = 0;
   for (; i + hn::Lanes(d) <= values.size(); i += hn::Lanes(d)) {
