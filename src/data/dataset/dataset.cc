@@ -7,9 +7,11 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/bytes.h"
 #include "base/lanes.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "base/wire/wire.h"
 #include "data/source/record_reader.h"
 
 namespace rowmill::data {
@@ -250,13 +252,22 @@ void Dataset::Scan(const std::vector<size_t>& pieces) {
   });
   if (workers().size() == 1) return;
 
-  std::string mine;
-  for (const size_t i : own) pieces_[i].index.AppendTo(files_[pieces_[i].file].is_sought(), mine);
-  const std::vector<std::string> parts = workers().AllGather(std::move(mine));
-  std::vector<ByteReader> readers(parts.begin(), parts.end());
+  Writer mine;
+  for (const size_t i : own) {
+    PieceIndex index = pieces_[i].index;
+    if (!files_[pieces_[i].file].is_sought()) {
+      // Blocks in scratch mean nothing to another worker.
+      index.blocks.clear();
+      index.held = {};
+    }
+    Encode(index, mine);
+  }
+  std::vector<Reader> readers;
+  for (std::string& part : workers().AllGather(Flatten(mine.Finish())))
+    readers.emplace_back(Unflatten(std::move(part)));
   for (const size_t i : pieces) {
     if (indexers_[i] != workers().rank())
-      pieces_[i].index = PieceIndex::From(readers[indexers_[i]]);
+      pieces_[i].index = Decode<PieceIndex>(readers[indexers_[i]]);
   }
 }
 
@@ -267,14 +278,14 @@ void Dataset::Number() {
     File& file = files_[i];
     RecordsHash hash;
     if (file.table != nullptr || file.layout->is_table())
-      hash.Add(Join(file.layout->columns.names, "\n"));
+      hash.Add(HashRecord(Join(file.layout->columns.names, "\n")));
     file.records.begin = records;
     for (; piece != pieces_.end() && piece->file == i; ++piece) {
       piece->first_record = std::exchange(records, records + piece->index.records);
       hash.Join(piece->index.hash, piece->index.records);
     }
     file.records.end = records;
-    file.hash = Mix(hash.value() + file.records.size());
+    file.hash = Mix(hash.value + file.records.size());
   }
 }
 
@@ -342,8 +353,7 @@ void Dataset::Hold(RecordRange range) {
   });
 }
 
-void Dataset::Read(RecordRange range, FunctionRef<void(const Record&)> visit) const {
-  thread_local Buffer<char> buffer;
+void Dataset::Read(RecordRange range, ReadRecords& out) const {
   if (range.size() == 0) return;
   for (auto piece = std::ranges::upper_bound(pieces_, range.begin, {}, &Piece::first_record) - 1;
        piece != pieces_.end() && piece->first_record < range.end; ++piece) {
@@ -351,8 +361,15 @@ void Dataset::Read(RecordRange range, FunctionRef<void(const Record&)> visit) co
     ReadPiece(
         files_[piece->file], *piece,
         {std::max(range.begin, first) - first, std::min(range.end - first, piece->index.records)},
-        scratch_, buffer, visit);
+        scratch_, out);
   }
+}
+
+void Dataset::Read(RecordRange range, FunctionRef<void(const Record&)> visit) const {
+  thread_local ReadRecords read;
+  read.Clear();
+  Read(range, read);
+  std::ranges::for_each(read.records, visit);
 }
 
 RecordList Dataset::Gather(const RecordList& own) const {

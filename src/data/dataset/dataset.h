@@ -68,7 +68,9 @@ class Dataset {
 
   // Makes a range readable, by copying to scratch what cannot be sought.
   void Hold(RecordRange range);
-  // Of a range that is held. Thread-safe. The record lasts only for the call.
+  // Appends the records of a range that is held. Thread-safe.
+  void Read(RecordRange range, ReadRecords& out) const;
+  // The same, but a record lasts only for the call.
   void Read(RecordRange range, FunctionRef<void(const Record&)> visit) const;
 
   // Collective. Every worker's records, in order of their numbers.

@@ -45,7 +45,7 @@ class Epochs::Pass final : public Source {
  private:
   // The records of this worker's lanes.
   struct Window {
-    std::vector<StoredRecords> parts;  // Each has some lanes, and is read by one thread.
+    std::vector<ReadRecords> parts;  // Each has some lanes, and is read by one thread.
     std::vector<std::span<const Record>> lanes;
   };
 
@@ -76,19 +76,19 @@ class Epochs::Pass final : public Source {
       const auto first_lane = [&](size_t of) {
         return static_cast<uint32_t>(own.size() * of / parts);
       };
-      StoredRecords& stored = window.parts[part];
-      stored.Clear();
+      ReadRecords& read = window.parts[part];
+      read.Clear();
       std::vector<size_t> starts = {0};
       for (uint32_t i = first_lane(part); i < first_lane(part + 1); ++i) {
         for (const RecordRange split : order_.Splits(own.begin + i, number))
-          epochs_.dataset_.Read(split, [&](const Record& record) { stored.Add(record); });
+          epochs_.dataset_.Read(split, read);
         Random(options_.seed, Purpose::kShuffle, mixing_, number, own.begin + i)
-            .Shuffle(stored.records().subspan(starts.back()));
-        starts.push_back(stored.size());
+            .Shuffle(std::span(read.records).subspan(starts.back()));
+        starts.push_back(read.records.size());
       }
       for (size_t i = 0; i + 1 < starts.size(); ++i)
         window.lanes[first_lane(part) + i] =
-            stored.records().subspan(starts[i], starts[i + 1] - starts[i]);
+            std::span(read.records).subspan(starts[i], starts[i + 1] - starts[i]);
     });
   }
 

@@ -1,10 +1,12 @@
 #include "data/dataset/piece.h"
 
 #include <algorithm>
-#include <unordered_set>
-
 #include <span>
+#include <unordered_set>
 #include <utility>
+
+#include "base/bytes.h"
+#include "base/function_ref.h"
 #include "data/formats/keyed_record.h"
 #include "data/source/record_reader.h"
 #include "kernels/scan.h"
@@ -62,7 +64,7 @@ class PieceScanner {
         }
         if (options_.lists_keys) keys_.Add(record, index_.records, index_.new_keys);
         const uint64_t hash = HashRecord(record.text);
-        index_.hash.AddHash(hash);
+        index_.hash.Add(hash);
         if (hash % PieceIndex::kSampledOneIn == 0) index_.sampled_hashes.push_back(hash);
         ++index_.records;
       }
@@ -121,7 +123,7 @@ class PieceScanner {
 };
 
 void ReadSpooled(std::span<const RecordBlock> blocks, const ScratchFile& scratch,
-                 Buffer<char>& buffer,
+                 FunctionRef<char*(size_t bytes)> room_for,
                  FunctionRef<void(std::string_view text, uint64_t line)> visit) {
   while (!blocks.empty()) {
     // Other threads' blocks may lie between them.
@@ -131,10 +133,10 @@ void ReadSpooled(std::span<const RecordBlock> blocks, const ScratchFile& scratch
       ++count;
     }
     const size_t size = blocks[count - 1].offset + blocks[count - 1].bytes - blocks[0].offset;
-    buffer.resize(std::max(buffer.size(), size + kernels::kScanPadding));
-    scratch.Read(blocks[0].offset, {buffer.data(), size});
+    char* const text = room_for(size);
+    scratch.Read(blocks[0].offset, {text, size});
     for (const RecordBlock& block : blocks.first(count)) {
-      for (ByteReader bytes({&buffer[block.offset - blocks[0].offset], block.bytes});
+      for (ByteReader bytes({text + (block.offset - blocks[0].offset), block.bytes});
            !bytes.done();) {
         const auto header = bytes.Value<SpooledHeader>();
         visit(bytes.Take(header.bytes), block.first_line + header.line);
@@ -148,39 +150,9 @@ void ReadSpooled(std::span<const RecordBlock> blocks, const ScratchFile& scratch
 
 void RecordsHash::Join(RecordsHash next, uint64_t its_records) {
   for (uint64_t factor = kFactor; its_records != 0; its_records /= 2, factor *= factor) {
-    if (its_records % 2 != 0) value_ *= factor;
+    if (its_records % 2 != 0) value *= factor;
   }
-  value_ += next.value_;
-}
-
-void PieceIndex::AppendTo(bool with_blocks, std::string& out) const {
-  AppendValue(records, out);
-  AppendValue(lines, out);
-  AppendValue(hash, out);
-  AppendArray(sampled_hashes, out);
-  AppendValue(bounds, out);
-  AppendArray(std::span(blocks).first(with_blocks ? blocks.size() : 0), out);
-  AppendValue(with_blocks ? held : RecordRange(), out);
-  AppendArray(new_keys, out);
-  AppendArray(fault, out);
-  AppendValue(fault_line.value_or(UINT64_MAX), out);
-  AppendValue<uint8_t>(is_input_fault ? 1 : 0, out);
-}
-
-PieceIndex PieceIndex::From(ByteReader& bytes) {
-  PieceIndex index;
-  index.records = bytes.Value<uint64_t>();
-  index.lines = bytes.Value<uint64_t>();
-  index.hash = bytes.Value<RecordsHash>();
-  bytes.Array(index.sampled_hashes);
-  index.bounds = bytes.Value<TextRange>();
-  bytes.Array(index.blocks);
-  index.held = bytes.Value<RecordRange>();
-  bytes.Array(index.new_keys);
-  index.fault = bytes.Text();
-  if (const auto line = bytes.Value<uint64_t>(); line != UINT64_MAX) index.fault_line = line;
-  index.is_input_fault = bytes.Value<uint8_t>() != 0;
-  return index;
+  value += next.value;
 }
 
 PieceIndex ScanPiece(const OpenedFile& file, const Piece& piece, const ScanOptions& options,
@@ -218,39 +190,52 @@ PieceIndex ScanPiece(const OpenedFile& file, const Piece& piece, const ScanOptio
 }
 
 void ReadPiece(const OpenedFile& file, const Piece& piece, RecordRange range,
-               const ScratchFile& scratch, Buffer<char>& buffer,
-               FunctionRef<void(const Record&)> visit) {
+               const ScratchFile& scratch, ReadRecords& out) {
   const std::vector<RecordBlock>& all = piece.index.blocks;
   ROWMILL_CHECK(piece.index.held.begin <= range.begin && range.end <= piece.index.held.end);
   const auto first = std::ranges::upper_bound(all, range.begin, {}, &RecordBlock::first_record) - 1;
-  const auto end = std::ranges::lower_bound(all, range.end, {}, &RecordBlock::first_record);
+  auto end = first;
+  while (end->first_record < range.end) ++end;
+
+  // The blocks are read straight into `out`, unless much of them would be of no use there.
+  const bool is_in_place = file.layout->wanted.empty() &&
+                           end->first_record - first->first_record <= range.size() * 5 / 4;
+  thread_local Buffer<char> buffer;
+  const auto room_for = [&](size_t bytes) {
+    if (is_in_place) return out.text.Allocate(bytes);
+    buffer.resize(std::max(buffer.size(), bytes + kernels::kScanPadding));
+    return buffer.data();
+  };
   uint64_t number = first->first_record;
   const auto take = [&](std::string_view text, uint64_t line) {
     if (number >= range.begin && number < range.end) {
-      visit({.text = text,
-             .file = file.layout.get(),
-             .line = piece.lines_before + line,
-             .number = piece.first_record + number});
+      if (!is_in_place) text = out.text.Copy(text);
+      // Copied whole, the record would pass through the stack and stall.
+      Record& record = out.records.emplace_back();
+      record.text = {text.data(), text.size()};
+      record.file = file.layout.get();
+      record.line = piece.lines_before + line;
+      record.number = piece.first_record + number;
     }
     ++number;
   };
-  if (!file.is_sought()) return ReadSpooled({first, end}, scratch, buffer, take);
+  if (!file.is_sought()) return ReadSpooled({first, end}, scratch, room_for, take);
 
   const size_t size = end[-1].offset + end[-1].bytes - first->offset;
-  buffer.resize(std::max(buffer.size(), size + kernels::kScanPadding));
+  char* const text = room_for(size);
   const std::shared_ptr<const io::ReadableFile> stored =
       file.handle ? file.handle : file.input.Open();
   try {
-    stored->Read(first->offset, size, buffer.data());
+    stored->Read(first->offset, size, text);
   } catch (const InputError&) {
     RefuseChangedFile(file);  // It ends early.
   }
   RecordsHash hash = first->hash_before;
   try {
-    RecordSplitter splitter({buffer.data(), size}, file.layout->dialect, first->first_line, true);
+    RecordSplitter splitter({text, size}, file.layout->dialect, first->first_line, true);
     for (Record record{.file = file.layout.get()}; splitter.Next(record.text, record.line);) {
-      DropUnreadCells(record, buffer);
-      hash.Add(record.text);
+      if (!is_in_place) DropUnreadCells(record, buffer);
+      hash.Add(HashRecord(record.text));
       take(record.text, record.line);
     }
   } catch (const DamagedStream&) {

@@ -9,8 +9,6 @@
 #include <string>
 #include <vector>
 
-#include "base/bytes.h"
-#include "base/function_ref.h"
 #include "base/hash.h"
 #include "data/columnar/columnar_reader.h"
 #include "data/dataset/record_range.h"
@@ -45,18 +43,14 @@ inline uint64_t HashRecord(std::string_view record) {
 
 // A hash of records in their order, to which those of the next piece can be joined. It is the same
 // however they were compressed, and whatever their line ends were.
-class RecordsHash {
- public:
-  void Add(std::string_view record) { AddHash(HashRecord(record)); }
-  void AddHash(uint64_t of_record) { value_ = value_ * kFactor + of_record; }
-  void Join(RecordsHash next, uint64_t its_records);
-  uint64_t value() const { return value_; }
-  bool operator==(const RecordsHash&) const = default;
-
- private:
+struct RecordsHash {
   static constexpr uint64_t kFactor = 0x9e3779b97f4a7c15;
 
-  uint64_t value_ = 0;
+  void Add(uint64_t of_record) { value = value * kFactor + of_record; }
+  void Join(RecordsHash next, uint64_t its_records);
+  bool operator==(const RecordsHash&) const = default;
+
+  uint64_t value = 0;
 };
 
 // Records that follow each other, and are read together: about 2 KiB of them, or more in a large
@@ -70,7 +64,7 @@ struct RecordBlock {
   RecordsHash hash_before;
 };
 
-// What a scan has found.
+// What a scan has found. Workers send it to each other.
 struct PieceIndex {
   // A key of a keyed format, and the first record that has it.
   struct NewKey {
@@ -95,10 +89,6 @@ struct PieceIndex {
   std::string fault;
   std::optional<uint64_t> fault_line;  // Within the piece. Without it, `fault` names the file.
   bool is_input_fault = true;
-
-  // Blocks in scratch mean nothing to another worker.
-  void AppendTo(bool with_blocks, std::string& out) const;
-  static PieceIndex From(ByteReader& bytes);
 };
 
 struct Piece {
@@ -123,11 +113,21 @@ struct ScanOptions {
 PieceIndex ScanPiece(const OpenedFile& file, const Piece& piece, const ScanOptions& options,
                      ScratchFile& scratch);
 
-// Visits some of a piece's records, counted within it. They must be held. Throws an InputChanged if
-// a file is not as it was when it was indexed. `buffer` is for reuse.
+// Records with their text. Their files' layouts are the dataset's.
+struct ReadRecords {
+  void Clear() {
+    records.clear();
+    text.Clear();
+  }
+
+  std::vector<Record> records;
+  TextArena text;
+};
+
+// Appends some of a piece's records, counted within it. They must be held. Throws an InputChanged
+// if a file is not as it was when it was indexed.
 void ReadPiece(const OpenedFile& file, const Piece& piece, RecordRange range,
-               const ScratchFile& scratch, Buffer<char>& buffer,
-               FunctionRef<void(const Record&)> visit);
+               const ScratchFile& scratch, ReadRecords& out);
 
 [[noreturn]] void RefuseChangedFile(const OpenedFile& file);
 
