@@ -1,9 +1,11 @@
 // Large blocks of memory, and vectors that are made of them.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <new>
 #include <span>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -87,6 +89,14 @@ struct BufferAllocator {
 // A vector for hot paths: resize() does not write to the new elements.
 template <class T>
 using Buffer = std::vector<T, BufferAllocator<T>>;
+
+// As Buffer::insert at the end, which would copy the elements one by one.
+template <class T>
+void AppendAll(std::span<const std::type_identity_t<T>> more, Buffer<T>& buffer) {
+  const size_t size = buffer.size();
+  buffer.resize(size + more.size());
+  std::copy_n(more.data(), more.size(), buffer.data() + size);
+}
 
 inline void Prefetch(const void* address) {
   __builtin_prefetch(address);

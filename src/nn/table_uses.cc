@@ -29,11 +29,6 @@ bool AddRowsInPairs(const auto& additions, Matrix gradients) {
 
 }  // namespace
 
-void TableUses::Add(std::span<const table::Key> keys) {
-  keys_.resize(keys_.size() + keys.size());
-  std::ranges::copy(keys, keys_.end() - std::ssize(keys));
-}
-
 void TableUses::Plan(table::Deduplicator& deduplicator, Buffer<table::Key>& distinct) {
   rows_.resize(keys_.size());
   slots_.resize(keys_.size());

@@ -28,7 +28,7 @@ class TableUses {
   }
   // These go to the current lane.
   void Add(table::Key key) { keys_.emplace_back() = key; }
-  void Add(std::span<const table::Key> keys);
+  void Add(std::span<const table::Key> keys) { AppendAll(keys, keys_); }
   // How many the current lane has.
   uint32_t lane_size() const { return static_cast<uint32_t>(keys_.size()) - lane_starts_.back(); }
   void EndLane() { lane_starts_.push_back(static_cast<uint32_t>(keys_.size())); }

@@ -17,8 +17,7 @@ void GradientSum::Add(const KeyList& part, ConstMatrix gradients) {
   if (known == 0) {
     ids_.Append(part);
     for (size_t i = 0; i < part.counts.size(); ++i) ids_.Count(i, part.counts[i]);
-    values_.resize(gradients.rows * width_);
-    std::copy_n(gradients.data, values_.size(), values_.data());
+    AppendAll({gradients.data, gradients.rows * width_}, values_);
     return;
   }
   if (!index_) index_.emplace();
@@ -30,7 +29,7 @@ void GradientSum::Add(const KeyList& part, ConstMatrix gradients) {
   for (size_t i = 0; i < positions.size(); ++i) {
     if (positions[i] != kernels::kNoRow) continue;
     positions[i] = static_cast<uint32_t>(ids_.size());
-    ids_.Add(IdList::IdAt(part, i));
+    ids_.Add(part.IdAt(i));
   }
   for (size_t i = 0; i < part.counts.size(); ++i) ids_.Count(positions[i], part.counts[i]);
   values_.resize(ids_.size() * width_, 0);

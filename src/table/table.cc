@@ -36,10 +36,6 @@ void ListAbsent(std::span<const uint32_t> rows, Buffer<uint32_t>& places) {
   places.resize(count);
 }
 
-std::string_view NameAt(const KeyList& list, size_t i) {
-  return list.names.empty() ? std::string_view() : list.names[i];
-}
-
 }  // namespace
 
 Table::Table(TableSpec spec)
@@ -215,7 +211,7 @@ void Table::MakeRows(const KeyList& list, std::span<const uint32_t> places, uint
                         make(first, std::min(kBlock, end - first), count != places.size());
                     });
   for (size_t n = 0; n < places.size(); ++n) {
-    names_.Append(NameAt(list, places[n]));
+    names_.Append(list.IdAt(places[n]).name);
     if (changes_) changes_->NoteMade({&list.keys[places[n]], 1}, first_row + n);
   }
 }
@@ -224,7 +220,7 @@ void Table::Restore(const KeyList& list, ConstMatrix weights, ConstMatrix state,
                     std::span<const uint32_t> last_steps) {
   if (changes_) changes_->NoteMade(list.keys, index_.size());
   SetRestored(weights, state, last_steps, AppendKeys(list.keys));
-  for (size_t i = 0; i < list.keys.size(); ++i) names_.Append(NameAt(list, i));
+  for (size_t i = 0; i < list.keys.size(); ++i) names_.Append(list.IdAt(i).name);
 }
 
 void Table::RestoreParts(std::span<const size_t> rows, ThreadPool& pool,
@@ -240,7 +236,7 @@ void Table::RestoreParts(std::span<const size_t> rows, ThreadPool& pool,
       ROWMILL_CHECK(next + piece.count <= starts[part + 1]);
       index_.Insert(piece.list.keys, next, /*is_shared=*/true);
       SetRestored(piece.weights, piece.state, piece.last_steps, all_rows().Rows(next, piece.count));
-      for (size_t i = 0; i < piece.count; ++i) (names[part] += NameAt(piece.list, i)) += '\0';
+      for (size_t i = 0; i < piece.count; ++i) (names[part] += piece.list.IdAt(i).name) += '\0';
       next += piece.count;
     });
   });
@@ -280,10 +276,9 @@ void Table::Assign(const KeyList& list, ConstMatrix weights, ConstMatrix state,
   Buffer<uint32_t> places;
   for (size_t first = 0; first < list.keys.size(); first += kPiece) {
     const size_t count = std::min(kPiece, list.keys.size() - first);
-    deduplicator.Run({&list.keys[first], count}, positions.data(), distinct.keys);
-    distinct.names.resize(list.names.empty() ? 0 : distinct.keys.size());
-    for (size_t i = 0; i < distinct.names.size(); ++i)
-      distinct.names[i] = list.names[first + deduplicator.occurrences()[i]];
+    deduplicator.Run({&list.keys[first], count},
+                     std::span(list.names).subspan(list.names.empty() ? 0 : first),
+                     positions.data(), distinct);
     Fetch(distinct.keys, rows.data());
     if (changes_) changes_->NoteChanging(distinct.keys, rows.data(), format_, all_rows());
     ListAbsent({rows.data(), distinct.keys.size()}, places);

@@ -44,8 +44,7 @@ void CountKeys::Append(size_t set, std::span<const FieldIds> fields,
   deduplicator.Run(all, out.positions.data(), distinct);
   out.first_key = keys.size();
   out.keys = distinct.size();
-  keys.resize(out.first_key + out.keys);
-  std::ranges::copy(distinct, keys.data() + out.first_key);
+  AppendAll(distinct, keys);
 }
 
 }  // namespace rowmill::data

@@ -103,18 +103,10 @@ struct Encoder::Scratch {
   }
 
   // Several spellings may have one key, as 260 and 260.0 do.
-  void MergeKeys(table::KeyList& table) {
+  void MergeKeys(table::KeyList& table, bool with_names = false) {
     positions.resize(keys.size());
-    deduplicator.Run(keys, positions.data(), table.keys);
-  }
-
-  void MergeNames(size_t count, Buffer<std::string_view>& merged) const {
-    merged.resize(count);
-    if (count == keys.size()) {
-      std::copy_n(names.data(), count, merged.data());
-      return;
-    }
-    for (size_t i = 0; i < count; ++i) merged[i] = names[deduplicator.occurrences()[i]];
+    deduplicator.Run(keys, std::span(names).first(with_names ? keys.size() : 0), positions.data(),
+                     table);
   }
 
   // Turns places in `keys` into positions among the merged ones.
@@ -411,10 +403,9 @@ void Encoder::EncodeIds(size_t table, std::span<const Record> records, Scratch& 
   }
 
   table::KeyList& list = batch.tables[table];
-  scratch.MergeKeys(list);
+  scratch.MergeKeys(list, schema_.keep_names);
   for (const size_t field : fields_of_table_[table])
     scratch.Renumber(list, batch.fields[field].positions);
-  scratch.MergeNames(schema_.keep_names ? list.keys.size() : 0, list.names);
 }
 
 // An id's factor is its scaled value, divided as the pooling asks.

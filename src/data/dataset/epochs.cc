@@ -121,11 +121,14 @@ class Epochs::Pass final : public Source {
       const size_t share = order_.InBatch(options_.own_lanes.begin + i);
       const std::span<const Record> all = window.lanes[i];
       const size_t first = std::min(step % order_.window_steps() * share, all.size());
-      const std::optional<Repeats>& repeats = epochs_.repeats_;
-      std::copy_if(all.data() + first, all.data() + std::min(first + share, all.size()),
-                   std::back_inserter(records), [&](const Record& record) {
-                     return !repeats || !repeats->is_repeat[record.number];
-                   });
+      const std::span<const Record> own = all.subspan(first, std::min(share, all.size() - first));
+      if (const std::optional<Repeats>& repeats = epochs_.repeats_) {
+        std::ranges::copy_if(own, std::back_inserter(records), [&](const Record& record) {
+          return !repeats->is_repeat[record.number];
+        });
+      } else {
+        records.insert(records.end(), own.begin(), own.end());
+      }
       batch.lane_starts.push_back(static_cast<uint32_t>(records.size()));
     }
     // An idle worker has one empty lane.

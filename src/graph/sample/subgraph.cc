@@ -15,9 +15,7 @@ namespace {
 
 template <class T>
 void Append(const Buffer<T>& from, size_t begin, size_t end, Buffer<T>& to) {
-  if (from.empty()) return;
-  to.resize(to.size() + end - begin);
-  std::copy(from.data() + begin, from.data() + end, to.data() + to.size() - (end - begin));
+  if (!from.empty()) AppendAll({from.data() + begin, end - begin}, to);
 }
 
 // Removes the edges of weight 0, which a query for all neighbours includes.

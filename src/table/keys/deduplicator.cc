@@ -43,4 +43,16 @@ void Deduplicator::Run(std::span<const Key> keys, uint32_t* positions, Buffer<Ke
   for (size_t i = 0; i < count; ++i) out[i] = keys[occurrences[i]];
 }
 
+void Deduplicator::Run(std::span<const Key> keys, std::span<const std::string_view> names,
+                       uint32_t* positions, KeyList& distinct) {
+  Run(keys, positions, distinct.keys);
+  distinct.names.resize(names.empty() ? 0 : distinct.keys.size());
+  const std::span out(distinct.names);
+  if (out.size() == keys.size()) {
+    std::copy_n(names.data(), out.size(), out.data());
+    return;
+  }
+  for (size_t i = 0; i < out.size(); ++i) out[i] = names[occurrences_[i]];
+}
+
 }  // namespace rowmill::table

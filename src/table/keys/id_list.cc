@@ -24,7 +24,7 @@ void IdList::Add(Id id) {
 
 void IdList::Append(const KeyList& more) {
   if (more.names.empty()) return AppendPacked(more.keys, "");
-  for (size_t i = 0; i < more.keys.size(); ++i) Add(IdAt(more, i));
+  for (size_t i = 0; i < more.keys.size(); ++i) Add(more.IdAt(i));
 }
 
 void IdList::AppendIntegers(std::span<const int64_t> values) {
@@ -43,9 +43,7 @@ void IdList::AppendIntegers(std::span<const int64_t> values) {
 
 void IdList::AppendPacked(std::span<const Key> keys, std::string_view names) {
   if (names.empty()) {
-    const size_t first = size();
-    list_.keys.resize(first + keys.size());
-    std::ranges::copy(keys, list_.keys.data() + first);
+    AppendAll(keys, list_.keys);
     if (!list_.names.empty()) list_.names.resize(size());
     return;
   }

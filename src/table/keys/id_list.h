@@ -18,7 +18,7 @@ class IdList {
  public:
   const KeyList& list() const { return list_; }
   size_t size() const { return list_.keys.size(); }
-  Id operator[](size_t i) const { return IdAt(list_, i); }
+  Id operator[](size_t i) const { return list_.IdAt(i); }
 
   void Add(Id id);
   void Append(const KeyList& more);
@@ -35,10 +35,6 @@ class IdList {
 
   // The names in that form.
   std::string PackNames() const;
-
-  static Id IdAt(const KeyList& list, size_t i) {
-    return {list.keys[i], list.names.empty() ? std::string_view() : list.names[i]};
-  }
 
  private:
   KeyList list_;

@@ -85,8 +85,14 @@ std::span<char> KeyIndex::ReserveAhead(size_t keys) {
   return next_memory_.ReserveAhead(0, GrownLines() * sizeof(Line));
 }
 
-void KeyIndex::Append(std::span<const Key> keys) {
-  Insert(keys, Extend(keys.size(), ThreadPool::InPlace()), /*is_shared=*/false);
+void KeyIndex::Append(std::span<const Key> keys, ThreadPool& pool) {
+  constexpr size_t kKeysForAThread = 512;
+  const size_t first_row = Extend(keys.size(), pool);
+  // Most calls have a few keys, and even a loop of one range would cost more than they do.
+  if (keys.size() <= kKeysForAThread) return Insert(keys, first_row, /*is_shared=*/false);
+  pool.ForEachRange("add keys", keys.size(), kKeysForAThread, [&](size_t first, size_t count) {
+    Insert(keys.subspan(first, count), first_row + first, count != keys.size());
+  });
 }
 
 size_t KeyIndex::Extend(size_t count, ThreadPool& pool) {
@@ -102,11 +108,14 @@ void KeyIndex::Insert(std::span<const Key> keys, size_t first_row, bool is_share
 
 void KeyIndex::KeysOfRows(uint32_t first, std::span<Key> keys, ThreadPool& pool) const {
   pool.ForEachRange("list keys", line_count_, kLinesForAThread, [&](size_t begin, size_t count) {
+    // Copies, since a store of a key might change what the references lead to.
+    const std::span<Key> out = keys;
+    const uint32_t first_plus_one = first + 1;
     Key unwanted = 0;
     for (const Line& line : std::span(lines() + begin, count)) {
       for (size_t e = 0; e < kEntries; ++e) {
-        const uint32_t i = line.rows_plus_one[e] - 1 - first;
-        *(i < keys.size() ? &keys[i] : &unwanted) = line.keys[e];
+        const uint32_t i = line.rows_plus_one[e] - first_plus_one;
+        *(i < out.size() ? &out[i] : &unwanted) = line.keys[e];
       }
     }
   });

@@ -32,9 +32,9 @@ class KeyIndex {
   // index returns none, since the old and the new must not both take up memory.
   std::span<char> ReserveAhead(size_t keys);
   // The keys are new and distinct. They get the next row numbers, in order.
-  void Append(std::span<const Key> keys);
-  // The same in two stages, so that threads can share the second. Extend returns the first new row
-  // number, and Insert gives `keys` those from `first_row` on.
+  void Append(std::span<const Key> keys, ThreadPool& pool = ThreadPool::InPlace());
+  // The same in two stages, for a caller that shares out the second itself. Extend returns the
+  // first new row number, and Insert gives `keys` those from `first_row` on.
   size_t Extend(size_t count, ThreadPool& pool);
   void Insert(std::span<const Key> keys, size_t first_row, bool is_shared);
   // Sets keys[i] to the key of row first + i. Reads the whole index.

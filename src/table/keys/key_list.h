@@ -16,6 +16,8 @@ struct KeyList {
   Buffer<std::string_view> names;
   // How often each occurs in its batch, for admission. A key without a count occurs once.
   Buffer<uint32_t> counts;
+
+  Id IdAt(size_t i) const { return {keys[i], names.empty() ? std::string_view() : names[i]}; }
 };
 
 // What a key without a row reads as.

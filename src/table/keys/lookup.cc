@@ -14,7 +14,7 @@ constexpr size_t kMaxIds = size_t{1} << 30;
 
 void RequireBelow(const KeyList& list, uint64_t limit) {
   for (size_t i = 0; i < list.keys.size(); ++i) {
-    const Id id = IdList::IdAt(list, i);
+    const Id id = list.IdAt(i);
     if (id.key < limit && id.name.empty()) continue;
     throw IdOutOfRange(
         "id '{}' is out of range for a table of {} rows. A size of None takes any id",
@@ -39,10 +39,7 @@ Lookup::Lookup(std::span<const IdList* const> features, std::optional<Key> paddi
   thread_local Deduplicator deduplicator;
   thread_local KeyList found;
   positions_.resize(all.keys.size());
-  deduplicator.Run(all.keys, positions_.data(), found.keys);
-  found.names.resize(all.names.empty() ? 0 : found.keys.size());
-  for (size_t i = 0; i < found.names.size(); ++i)
-    found.names[i] = all.names[deduplicator.occurrences()[i]];
+  deduplicator.Run(all.keys, all.names, positions_.data(), found);
 
   const auto pad = padding ? std::ranges::find(found.keys, *padding) : found.keys.end();
   has_padding_ = pad != found.keys.end();
