@@ -222,6 +222,24 @@ TEST_P(TableStoreTest, ADenseTableStepsWholeWithoutKeysAndSurvivesASave) {
   });
 }
 
+TEST_P(TableStoreTest, APullOfADenseTableSeesWhatWasWrittenSinceTheLast) {
+  GetParam().run([&](store::TableStore& store, io::FileSystem& /*files*/) {
+    constexpr size_t kLayerRows = 40;
+    const std::string table = store::NameOfTableAt(0);
+    store.Reset({{.name = "layer", .width = 1, .dense_rows = kLayerRows, .optimizer = kPlainSgd}},
+                std::nullopt);
+    std::vector<float> weights(kLayerRows);
+    const store::TableStore::Fetch fetch{.table = table, .out = {weights.data(), kLayerRows, 1}};
+    store.Pull({&fetch, 1});
+
+    const table::KeyList numbers = KeysFrom(0, kLayerRows);
+    const std::vector<float> written(kLayerRows, 7);
+    store.Write(table, {.list = &numbers, .weights = {written.data(), kLayerRows, 1}});
+    store.Pull({&fetch, 1});
+    EXPECT_EQ(weights, written);
+  });
+}
+
 TEST_P(TableStoreTest, RewindingTakesSomeTablesBackAndLeavesTheOthers) {
   GetParam().run([&](store::TableStore& store, io::FileSystem& files) {
     const std::vector<table::TableSpec> specs = {{.name = "a", .width = 1, .optimizer = kPlainSgd},

@@ -53,6 +53,8 @@ class StepService {
 
   // For tables that have been replaced by those of this step.
   void StartAt(uint64_t step);
+  // For a dense table that has changed other than by a step.
+  void ForgetDenseRows() { dense_rows_.clear(); }
   // The latest numbered step that any worker has taken.
   uint64_t step() const { return step_; }
   // If set, it is called after each step in sync mode.

@@ -59,6 +59,7 @@ Message TableService::Execute(Reader& request) {
       break;
     }
     case TableOp::kWrite:
+      steps_.ForgetDenseRows();
       Write(request);
       break;
     case TableOp::kRead:
