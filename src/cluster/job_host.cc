@@ -1,5 +1,6 @@
 #include "cluster/job_host.h"
 
+#include <functional>
 #include <utility>
 
 namespace rowmill::cluster {
@@ -13,9 +14,7 @@ JobHost::JobHost(std::unique_ptr<Transport> transport, const std::string& listen
   server_.clients().on_job_end = [this](const Outcome& outcome) {
     outcome_ = outcome_.value_or(outcome);
   };
-  address_ = transport_->Listen(listen, [this](Message request, const Transport::Respond& respond) {
-    server_.Handle(std::move(request), respond);
-  });
+  address_ = transport_->Listen(listen, std::bind_front(&TableServer::Handle, &server_));
   transport_->RunNow([this] { server_.Start(); });
 }
 

@@ -2,7 +2,7 @@
 // If the job failed, they throw JobFailed.
 #pragma once
 
-#include <cstdint>
+#include <functional>
 #include <string>
 
 #include "base/function_ref.h"

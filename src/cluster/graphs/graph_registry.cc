@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "cluster/graphs/graph_protocol.h"
 #include "cluster/graphs/remote_graph.h"
-#include "cluster/tables/table_service.h"
+#include "cluster/tables/table_messages.h"
 #include "data/source/input_files.h"
 #include "io/file_system.h"
 
@@ -129,8 +129,7 @@ void GraphRegistry::WriteNotes() const {
 }
 
 void GraphRegistry::DropPrivateGraphs(uint64_t job) {
-  std::erase_if(entries_,
-                [&](const auto& entry) { return entry.first.starts_with(ScopedName(job, "#")); });
+  std::erase_if(entries_, [&](const auto& entry) { return IsPrivateTo(job, entry.first); });
 }
 
 }  // namespace rowmill::cluster

@@ -1,6 +1,7 @@
 #include "cluster/graphs/graph_server.h"
 
 #include <exception>
+#include <functional>
 #include <utility>
 
 #include "base/os/clock.h"
@@ -87,10 +88,7 @@ void RunGraphServer(Transport& transport, const TaskConfig& config, const Server
   GraphService service(transport, config, stats);
   CoordinatorClient coordinator(transport, config);
   const StopGuard stop(transport);
-  place.announce(
-      transport.Listen(place.listen, [&](Message request, const Transport::Respond& respond) {
-        service.Handle(std::move(request), respond);
-      }));
+  place.announce(transport.Listen(place.listen, std::bind_front(&GraphService::Handle, &service)));
   transport.RunNow([&] { coordinator.Start(); });
   coordinator.EndIfItThrows([&] {
     std::unique_ptr<graph::Graph> graph = load(BucketsOf(config.name.index, config.graph_servers));

@@ -20,29 +20,28 @@ void ClientJobs::Hear(uint64_t client) {
   if (session != sessions_.end()) session->second.worker().heard_at = server_.transport.Now();
 }
 
-void ClientJobs::Handle(Op op, Ticket ticket, Reader body, const Transport::Respond& respond) {
-  Reader call = body;
-  const auto call_op = op == Op::kCall ? call.Get<CallOp>() : CallOp::kTables;
+void ClientJobs::Handle(IncomingCall call) {
+  auto& [ticket, op, body, respond] = call;
   const auto known = sessions_.find(ticket.session);
-  if (call_op == CallOp::kLeave) {
-    if (known != sessions_.end()) Leave(known->second, Decode<Outcome>(call));
+  if (op == CallOp::kLeave) {
+    if (known != sessions_.end()) Leave(known->second, Decode<Outcome>(body));
     return respond(MakeReply(Status::kOk));
   }
-  if (known == sessions_.end() && call_op != CallOp::kJoin) {
+  if (known == sessions_.end() && op != CallOp::kJoin) {
     throw Error(
         "it does not know this process: it has restarted, or heard nothing for too long. Start "
         "again from the last save");
   }
-  const ClientSession session =
-      known != sessions_.end() ? known->second : Admit(ticket, Decode<JoinRequest>(call));
+  const ClientSession session = known != sessions_.end() ? known->second : Admit(ticket, body);
   if (session.worker().is_gone) throw Error("this worker was given up for lost");
   session.worker().heard_at = server_.transport.Now();
   ticket.rank = session.rank;
   ticket.epoch = session.worker().epoch;
-  session.job->served->Handle(op, ticket, std::move(body), respond);
+  session.job->served->Handle(std::move(call));
 }
 
-ClientJobs::ClientSession ClientJobs::Admit(const Ticket& ticket, const JoinRequest& request) {
+ClientJobs::ClientSession ClientJobs::Admit(const Ticket& ticket, Reader join) {
+  const auto request = Decode<JoinRequest>(join);
   if (ticket.session == 0 || ticket.rank >= request.workers) throw BadMessage("no such worker");
   if (sessions_.size() >= kMaxClients)
     throw Error("it has {} clients, the most it takes", kMaxClients);

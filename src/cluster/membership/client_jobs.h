@@ -23,8 +23,8 @@ class ClientJobs {
 
   void Start() { Tick(); }
   void Hear(uint64_t client);
-  // Passes a call on to the client's job. `body` follows the ticket.
-  void Handle(Op op, Ticket ticket, Reader body, const Transport::Respond& respond);
+  // Passes a call on to the client's job.
+  void Handle(IncomingCall call);
   bool has_job() const { return !jobs_.empty(); }
 
   // Called once no worker of a job is left, with the first failure or else the outcome that worker
@@ -53,7 +53,7 @@ class ClientJobs {
     Presence& worker() const { return job->workers[rank]; }
   };
 
-  ClientSession Admit(const Ticket& ticket, const JoinRequest& request);
+  ClientSession Admit(const Ticket& ticket, Reader join);
   static void Leave(const ClientSession& session, Outcome outcome);
   static void Fail(ClientJob& job, Outcome outcome);
   void Tick();

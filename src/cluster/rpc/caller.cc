@@ -191,7 +191,7 @@ std::vector<Reader> Caller::Call(CallOp op, const std::vector<Message>& bodies,
                         .message = MakeRequest(Op::kCall, ToMessage(ticket, op, bodies[server])),
                         .seconds = config.timeouts.call(bodies[server].size() + reply_bytes),
                         .is_step = op == CallOp::kStep || op == CallOp::kCommit,
-                        .poll = MakeRequest(Op::kPoll, ToMessage(ticket))});
+                        .poll = MakeRequest(Op::kCall, ToMessage(ticket, CallOp::kPoll))});
   }
   return CallUntilAnswered(context_, std::move(requests));
 }

@@ -5,7 +5,6 @@
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <chrono>
@@ -22,6 +21,7 @@
 #include "base/os/clock.h"
 #include "base/text.h"
 #include "net/address.h"
+#include "net/listening_socket.h"
 
 namespace rowmill::cluster {
 namespace {
@@ -91,16 +91,6 @@ void Tune(const Set& set) {
 #ifdef GRPC_ARG_ENABLE_DEADLINE_CHECKS  // Later versions of gRPC always check them.
   set(GRPC_ARG_ENABLE_DEADLINE_CHECKS, 1);
 #endif
-}
-
-// A server has a connection for each worker, and a worker for each server. The usual limit of 1,024
-// open files is there only for programs that use select().
-void AllowManyConnections() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  constexpr rlim_t kEnough = 1 << 16;
-  limit.rlim_cur = std::max(limit.rlim_cur, std::min(kEnough, limit.rlim_max));
-  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 class GrpcTransport final : public Transport {
@@ -473,7 +463,9 @@ std::unique_ptr<Transport> MakeGrpcTransport(GrpcOptions options) {
   // Debian builds Abseil with this debugging aid on, and it takes a global lock whenever any mutex
   // is locked.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  AllowManyConnections();
+  // A server has a connection for each worker, and a worker for each server. The usual limit of
+  // 1,024 open files is there only for programs that use select().
+  net::AllowConnections(1 << 16);
   return std::make_unique<GrpcTransport>(std::move(options));
 }
 

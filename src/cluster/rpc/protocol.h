@@ -10,14 +10,11 @@
 
 #include "base/error.h"
 #include "base/wire/wire.h"
-#include "checkpoint/snapshot.h"
-#include "checkpoint/snapshot_reader.h"
 #include "cluster/task.h"
-#include "store/worker.h"
 
 namespace rowmill::cluster {
 
-inline constexpr uint32_t kProtocol = 0x726d0006;
+inline constexpr uint32_t kProtocol = 0x726d0007;
 inline constexpr uint32_t kMaxWorkers = 4096;
 
 // The first byte of a request, after the protocol's number.
@@ -25,24 +22,24 @@ enum class Op : uint8_t {
   kHeartbeat,        // To the coordinator.
   kClientHeartbeat,  // To every server, from a program that runs its own loop. See ClientJobs.
   kCall,             // A ticket, a CallOp and its body.
-  kPoll,             // The ticket of a call that was answered "pending".
 };
 
 enum class CallOp : uint8_t {
-  kJoin,
-  kGather,
-  kMarkAway,
-  kLeave,
-  kStep,  // An exchange with a step.
-  kPull,  // One without.
+  kJoin,      // A JoinRequest.
+  kGather,    // A GatherRequest.
+  kMarkAway,  // No step is to wait for this worker.
+  kLeave,     // A client's Outcome.
+  kStep,      // An exchange with a step.
+  kPull,      // One without.
   kPrefetch,
   kTables,  // A TableOp.
-  kGraphs,
-  kReport,
+  kGraphs,  // A request for the GraphRegistry.
+  kReport,  // Asks for the server's TaskReport.
   // A step in two calls, so that either all servers can take it or none has.
   kStage,
   kCommit,
   kHandover,  // A HandoverOp.
+  kPoll,      // Asks again for the result of the ticket's call, which was answered "pending".
 };
 
 // The first byte of every reply. The last two are followed by their text.

@@ -1,7 +1,5 @@
 #include "cluster/tables/merged_update.h"
 
-#include <algorithm>
-
 #include "kernels/sparse/rows.h"
 #include "table/keys/deduplicator.h"
 

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "cluster/tables/table_messages.h"
 #include "io/file_system.h"
 
 namespace rowmill::cluster {
@@ -59,10 +60,8 @@ std::vector<Reader> RemoteTableStore::Send(CallOp op, std::span<Writer> requests
   return call_(op, bodies, reply_bytes);
 }
 
-std::vector<Reader> RemoteTableStore::Call(TableOp op, WriteRequest write, size_t reply_bytes) {
-  std::vector<Writer> requests(servers_);
-  for (uint32_t server = 0; server < servers_; ++server) write(server, requests[server].Put(op));
-  return Send(CallOp::kTables, requests, reply_bytes);
+std::vector<Reader> RemoteTableStore::Broadcast(const Message& request, size_t reply_bytes) {
+  return call_(CallOp::kTables, std::vector(servers_, request), reply_bytes);
 }
 
 store::TableStore::Reply RemoteTableStore::Exchange(const Step* step,
@@ -122,13 +121,13 @@ void RemoteTableStore::WriteStep(const Step& step, const store::PullRecord* reco
       Encode(update.optimizer, out[server].PutString(update.table).Put(update.list == nullptr));
       if (update.list != nullptr && record == nullptr) {
         PutKeys(*update.list, positions, out[server]);
-        PutDetails(*update.list, positions, out[server]);
+        PutNamesAndCounts(*update.list, positions, out[server]);
       } else if (update.list != nullptr) {
         new_keys.clear();
         for (size_t k = 0; k < is_new.size(); ++k) {
           if (is_new[k] != 0) new_keys.push_back(positions[k]);
         }
-        PutDetails(*update.list, new_keys, out[server]);
+        PutNamesAndCounts(*update.list, new_keys, out[server]);
       }
       PutRows(update.gradients, positions, out[server]);
     }
@@ -167,44 +166,33 @@ void RemoteTableStore::Prefetch(std::span<const Fetch> fetches) {
 }
 
 void RemoteTableStore::Open(const table::TableSpec& spec, bool leads) {
-  Call(TableOp::kOpen, [&](uint32_t, Writer& out) { Encode(std::vector{spec}, out.Put(leads)); });
+  Broadcast(ToMessage(TableOp::kOpen, spec, leads));
 }
 
 void RemoteTableStore::Load(std::span<const Naming> tables, const checkpoint::TableIndex& from) {
-  Call(TableOp::kLoad, [&](uint32_t, Writer& out) {
-    Encode(std::vector(tables.begin(), tables.end()), out);
-    Encode(WithAbsolutePath(from.saved), out);
-    Encode(from.steps, out);
-  });
+  const std::vector namings(tables.begin(), tables.end());
+  Broadcast(ToMessage(TableOp::kLoad, namings, WithAbsolutePath(from.saved), from.steps));
 }
 
 void RemoteTableStore::Reset(const std::vector<table::TableSpec>& specs,
                              const std::optional<checkpoint::SavedTables>& from) {
-  Call(TableOp::kReset, [&](uint32_t, Writer& out) {
-    Encode(specs, out);
-    Encode(WithAbsolutePath(from), out);
-  });
+  Broadcast(ToMessage(TableOp::kReset, specs, WithAbsolutePath(from)));
 }
 
 void RemoteTableStore::Rewind(const std::vector<size_t>& tables,
                               const std::optional<checkpoint::SavedTables>& from) {
-  Call(TableOp::kRewind, [&](uint32_t, Writer& out) {
-    Encode(tables, out);
-    Encode(WithAbsolutePath(from), out);
-  });
+  Broadcast(ToMessage(TableOp::kRewind, tables, WithAbsolutePath(from)));
 }
 
 void RemoteTableStore::Drop(const std::string& table) {
-  Call(TableOp::kDrop, [&](uint32_t, Writer& out) { out.PutString(table); });
+  Broadcast(ToMessage(TableOp::kDrop, table));
 }
 
 store::TableStore::Description RemoteTableStore::Describe(const std::string& table) {
   Description all;
-  for (Reader& reply :
-       Call(TableOp::kDescribe, [&](uint32_t, Writer& out) { out.PutString(table); })) {
-    all.rows += reply.Get<uint64_t>();
-    all.step = std::max(all.step, reply.Get<uint64_t>());
-    all.spec = Decode<std::vector<table::TableSpec>>(reply).at(0);
+  for (Reader& reply : Broadcast(ToMessage(TableOp::kDescribe, table))) {
+    const auto part = Decode<Description>(reply);
+    all = {.spec = part.spec, .rows = all.rows + part.rows, .step = std::max(all.step, part.step)};
   }
   if (store::IsPrivateName(table)) all.spec.name = table;
   return all;
@@ -213,45 +201,48 @@ store::TableStore::Description RemoteTableStore::Describe(const std::string& tab
 table::AgeCounts RemoteTableStore::Ages(std::span<const std::string> tables) {
   const std::vector names(tables.begin(), tables.end());
   table::AgeCounts ages;
-  for (Reader& reply : Call(TableOp::kAges, [&](uint32_t, Writer& out) { Encode(names, out); }))
+  for (Reader& reply : Broadcast(ToMessage(TableOp::kAges, names)))
     ages += Decode<table::AgeCounts>(reply);
   return ages;
 }
 
 void RemoteTableStore::Evict(std::span<const std::string> tables, table::Age cutoff) {
-  const std::vector names(tables.begin(), tables.end());
-  Call(TableOp::kEvict, [&](uint32_t, Writer& out) { Encode(names, out.Put(cutoff)); });
+  Broadcast(ToMessage(TableOp::kEvict, cutoff, std::vector(tables.begin(), tables.end())));
 }
 
 void RemoteTableStore::Write(const std::string& table, const Edit& edit) {
   store::Validate(table, edit);
+  const Message head = ToMessage(TableOp::kWrite, table, edit.initializer, edit.optimizer,
+                                 edit.step, edit.list != nullptr);
+  if (edit.list == nullptr) {
+    Broadcast(head);
+    return;
+  }
   Shares shares;
-  if (edit.list != nullptr) Route(edit.list, edit.list->keys.size(), shares);
-  Call(TableOp::kWrite, [&](uint32_t server, Writer& out) {
-    Encode(edit.initializer, out.PutString(table));
-    Encode(edit.optimizer, out);
-    Encode(edit.step, out);
-    out.Put(edit.list != nullptr);
-    if (edit.list == nullptr) return;
+  Route(edit.list, edit.list->keys.size(), shares);
+  std::vector<Writer> requests(servers_);
+  for (uint32_t server = 0; server < servers_; ++server) {
     const Buffer<uint32_t>& positions = shares[server].positions;
+    Writer& out = requests[server];
+    out.Append(head);
     PutKeys(*edit.list, positions, out.Put(edit.drops_other_rows));
-    PutDetails(*edit.list, positions, out);
+    PutNamesAndCounts(*edit.list, positions, out);
     PutRows(edit.weights, positions, out);
     PutRows(edit.state, positions, out);
-  });
+  }
+  Send(CallOp::kTables, requests);
 }
 
 store::TableStore::Contents RemoteTableStore::Read(const std::string& table, bool state) {
   const Description description = Describe(table);
   const size_t width = state ? description.spec.state_width() : description.spec.width;
-  std::vector<Reader> replies = Call(
-      TableOp::kRead, [&](uint32_t, Writer& out) { out.PutString(table).Put(state); },
-      description.rows * (sizeof(table::Key) + width * sizeof(float)));
+  std::vector<Reader> replies =
+      Broadcast(ToMessage(TableOp::kRead, state, table),
+                description.rows * (sizeof(table::Key) + width * sizeof(float)));
   Contents contents;
   std::vector<size_t> starts = {0};
-  Buffer<table::Key> keys;
   for (Reader& reply : replies) {
-    GetKeys(reply, keys);
+    const auto keys = Decode<Buffer<table::Key>>(reply);
     contents.ids.AppendPacked(keys, reply.GetString());
     starts.push_back(contents.ids.size());
   }
@@ -270,14 +261,15 @@ std::vector<checkpoint::ShardInfo> RemoteTableStore::Save(std::span<const Naming
                                                           checkpoint::SaveRequest request,
                                                           uint64_t generation) {
   request.folder = io::AbsolutePath(request.folder);
-  const auto write = [&](uint32_t server, Writer& out) {
-    request.file = checkpoint::ShardFileName(generation, server);
-    Encode(std::vector(tables.begin(), tables.end()), out);
-    Encode(request, out);
-  };
+  const std::vector namings(tables.begin(), tables.end());
   for (;; request.after.clear()) {
+    std::vector<Message> requests;
+    for (uint32_t server = 0; server < servers_; ++server) {
+      request.file = checkpoint::ShardFileName(generation, server);
+      requests.push_back(ToMessage(TableOp::kSave, namings, request));
+    }
     std::vector<checkpoint::ShardInfo> shards;
-    for (Reader& reply : Call(TableOp::kSave, write)) {
+    for (Reader& reply : call_(CallOp::kTables, requests, 0)) {
       if (auto shard = Decode<std::optional<checkpoint::ShardInfo>>(reply))
         shards.push_back(std::move(*shard));
     }
@@ -286,8 +278,6 @@ std::vector<checkpoint::ShardInfo> RemoteTableStore::Save(std::span<const Naming
   }
 }
 
-void RemoteTableStore::AwaitSave() {
-  Call(TableOp::kAwaitSave, [](uint32_t, Writer&) {});
-}
+void RemoteTableStore::AwaitSave() { Broadcast(ToMessage(TableOp::kAwaitSave)); }
 
 }  // namespace rowmill::cluster

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "cluster/rpc/protocol.h"
-#include "cluster/tables/table_messages.h"
 #include "store/table_store.h"
 
 namespace rowmill::cluster {
@@ -39,11 +38,11 @@ class RemoteTableStore final : public store::TableStore {
 
  private:
   using Shares = std::vector<store::PulledKeys::Share>;
-  using WriteRequest = FunctionRef<void(uint32_t server, Writer& out)>;
 
   // Finds, for each server, which of `rows` it holds. Without a `list`, they are a dense table's.
   void Route(const table::KeyList* list, size_t rows, Shares& shares) const;
-  std::vector<Reader> Call(TableOp op, WriteRequest write, size_t reply_bytes = 0);
+  // The same request to every server.
+  std::vector<Reader> Broadcast(const Message& request, size_t reply_bytes = 0);
   std::vector<Reader> Send(CallOp op, std::span<Writer> requests, size_t reply_bytes = 0);
   void WriteStep(const Step& step, const store::PullRecord* record, std::span<Writer> out) const;
   void WriteFetches(std::span<const Fetch> fetches, store::PullRecord& routes,

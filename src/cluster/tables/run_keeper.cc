@@ -6,7 +6,7 @@ Message RunKeeper::Execute(Reader& request, const std::shared_ptr<StepService>& 
   switch (request.Get<HandoverOp>()) {
     case HandoverOp::kPost:
       record_ = {.note = request.GetString()};
-      servers_ = Decode<std::vector<uint64_t>>(request);
+      server_incarnations_ = Decode<std::vector<uint64_t>>(request);
       return {};
     case HandoverOp::kInspect:
       return ToMessage(steps_ == nullptr ? uint64_t{0} : steps_->step());
@@ -18,16 +18,20 @@ Message RunKeeper::Execute(Reader& request, const std::shared_ptr<StepService>& 
 }
 
 Message RunKeeper::TakeOver(uint64_t step, const std::shared_ptr<StepService>& session) {
-  if (steps_ != nullptr && steps_->step() + 1 == step) steps_->CommitAll();
-  const uint64_t reached = steps_ == nullptr ? 0 : steps_->step();
-  if (steps_ != nullptr) steps_->on_step = nullptr;
+  uint64_t reached = 0;
+  if (steps_ != nullptr) {
+    // If another server is a step ahead, the last session's workers have staged that step here.
+    if (steps_->step() + 1 == step) steps_->CommitAll();
+    reached = steps_->step();
+    steps_->on_step = nullptr;
+  }
   steps_ = session;
   steps_->StartAt(reached);
   steps_->on_step = [this](const store::StepStats& stats) {
     record_.status = tables_.Status();
     if (!record_.note.empty()) record_.steps.push_back(stats);
   };
-  return ToMessage(reached, record_, servers_);
+  return ToMessage(reached, record_, server_incarnations_);
 }
 
 }  // namespace rowmill::cluster

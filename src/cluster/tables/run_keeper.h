@@ -31,7 +31,7 @@ class RunKeeper {
   store::LocalTableStore& tables_;
   std::shared_ptr<StepService> steps_;  // Of the last session that took over.
   store::RunRecord record_;
-  std::vector<uint64_t> servers_;
+  std::vector<uint64_t> server_incarnations_;  // As they were posted with the record's note.
 };
 
 }  // namespace rowmill::cluster

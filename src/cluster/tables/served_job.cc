@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "base/os/clock.h"
+#include "cluster/tables/table_messages.h"
+#include "cluster/tables/table_service.h"
 #include "kernels/isa.h"
 
 namespace rowmill::cluster {
@@ -30,11 +32,10 @@ ServedJob::ServedJob(const ServerResources& server, uint64_t number, JoinRequest
       number_(number),
       settings_(Checked(std::move(settings))),
       steps_(std::make_shared<StepService>(server.tables, number, settings_)),
-      tables_(server.tables, number, *steps_),
       slots_(settings_.workers) {}
 
-void ServedJob::Handle(Op op, const Ticket& ticket, Reader body,
-                       const Transport::Respond& respond) {
+void ServedJob::Handle(IncomingCall call) {
+  auto& [ticket, op, body, respond] = call;
   if (ticket.rank >= slots_.size()) throw BadMessage("no such worker");
   Slot& slot = slots_[ticket.rank];
   const double now = server_.transport.Now();
@@ -49,19 +50,19 @@ void ServedJob::Handle(Op op, const Ticket& ticket, Reader body,
     slot.held_at = now;
     return;
   }
-  if (op == Op::kPoll) throw BadMessage("there is no such call to poll for");
+  if (op == CallOp::kPoll) throw BadMessage("there is no such call to poll for");
 
   slot = {
       .ticket = ticket, .request = ++requests_, .arrived_at = now, .held = respond, .held_at = now};
   parts_.erase(ticket.rank);
   try {
-    Begin(ticket.rank, std::move(body));
+    Begin(ticket.rank, op, std::move(body));
   } catch (const std::exception&) {
     Deliver({ticket.rank, slot.request, ErrorReply()});
   }
 }
 
-void ServedJob::Begin(uint32_t rank, Reader body) {
+void ServedJob::Begin(uint32_t rank, CallOp op, Reader body) {
   Slot& slot = slots_[rank];
   const uint64_t request = slot.request;
   const auto answer = [=](const Message& result) {
@@ -75,7 +76,6 @@ void ServedJob::Begin(uint32_t rank, Reader body) {
     });
   };
 
-  const auto op = body.Get<CallOp>();
   slot.needs_others = op == CallOp::kGather || (op == CallOp::kStep && !settings_.staleness);
   if (slot.needs_others && failure_) return DeliverFailure(rank);
   switch (op) {
@@ -87,7 +87,9 @@ void ServedJob::Begin(uint32_t rank, Reader body) {
         return Message();
       });
     case CallOp::kGather:
-      return Gather(rank, body);
+      parts_[rank] = Decode<GatherRequest>(body);
+      SetAway(rank, true);
+      return CompleteGather(parts_[rank].can_catch_up);
     case CallOp::kMarkAway:
       SetAway(rank, true);
       return Deliver(answer({}));
@@ -114,7 +116,8 @@ void ServedJob::Begin(uint32_t rank, Reader body) {
         return std::vector<Answer>();
       });
     case CallOp::kTables:
-      return offload([this](Reader& in) { return tables_.Execute(in); });
+      return offload(
+          [this](Reader& in) { return ExecuteTableOp(in, number_, server_.tables, *steps_); });
     case CallOp::kGraphs:
       return offload([this](Reader& in) { return server_.graphs.Execute(number_, in); });
     case CallOp::kReport:
@@ -123,12 +126,6 @@ void ServedJob::Begin(uint32_t rank, Reader body) {
     default:
       throw BadMessage("no such operation");
   }
-}
-
-void ServedJob::Gather(uint32_t rank, Reader& body) {
-  const bool can_catch_up = (parts_[rank] = Decode<GatherRequest>(body)).can_catch_up;
-  SetAway(rank, true);
-  CompleteGather(can_catch_up);
 }
 
 void ServedJob::CompleteGather(bool can_catch_up) {
@@ -184,13 +181,14 @@ void ServedJob::Fail(std::string cause) {
 }
 
 void ServedJob::DeliverFailure(uint32_t rank) {
-  const Message cause = Writer().PutString(failure_.value()).Finish();
-  Deliver({rank, slots_[rank].request, MakeReply(Status::kError, cause)});
+  Deliver({rank, slots_[rank].request, MakeReply(Status::kError, ToMessage(failure_.value()))});
 }
 
 void ServedJob::End() {
   Offload(0, [this] {
-    tables_.DropPrivateTables();
+    for (const std::string& table : server_.tables.Names()) {
+      if (IsPrivateTo(number_, table)) server_.tables.Drop(table);
+    }
     server_.graphs.DropPrivateGraphs(number_);
     return std::vector<Answer>();
   });
@@ -217,6 +215,8 @@ void ServedJob::Offload(uint32_t rank, std::function<std::vector<Answer>()> work
     server_.stats.step = steps_->step();
   };
   server_.transport.Offload(std::move(run), [self = shared_from_this(), done, rank] {
+    // The other workers' pulls are queued before the first worker is answered, so that its next
+    // call cannot change the tables ahead of them.
     for (size_t i = 0; i < done->newly_due; ++i)
       self->Offload(rank, [job = self.get()] { return job->steps_->NextAnswer(); });
     for (Answer& answer : done->answers) self->Deliver(std::move(answer));

@@ -19,7 +19,6 @@
 #include "cluster/rpc/transport.h"
 #include "cluster/tables/run_keeper.h"
 #include "cluster/tables/step_service.h"
-#include "cluster/tables/table_service.h"
 
 namespace rowmill::cluster {
 
@@ -33,20 +32,25 @@ struct ServerResources {
   double started_at = 0;
 };
 
+// A worker's call, as it has reached a server.
+struct IncomingCall {
+  Ticket ticket;
+  CallOp op;
+  Reader body;
+  Transport::Respond respond;
+};
+
 // Call its methods only from the transport's callbacks, which run one at a time. Offloaded work
 // keeps the job alive.
 class ServedJob : public std::enable_shared_from_this<ServedJob> {
  public:
-  static constexpr uint64_t kBuiltInTraining = 0;
-
-  // `number` tells clients' jobs apart, or is kBuiltInTraining. Throws a BadMessage if the
-  // settings are out of range.
+  // `number` tells clients' jobs apart, or is kBuiltInTraining. The first worker to join gives the
+  // `settings`. Throws a BadMessage if they are out of range.
   ServedJob(const ServerResources& server, uint64_t number, JoinRequest settings);
 
   const JoinRequest& settings() const { return settings_; }
 
-  // `body` follows the ticket.
-  void Handle(Op op, const Ticket& ticket, Reader body, const Transport::Respond& respond);
+  void Handle(IncomingCall call);
   // Replies "pending" to every call that has been held for at least `seconds`.
   void SayPending(double seconds);
   // Called when a gather is complete, with what its last worker said of catching up.
@@ -69,16 +73,15 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
   // A worker's latest call.
   struct Slot {
     Ticket ticket;
-    uint64_t request = 0;
+    uint64_t request = 0;  // Numbers the job's calls, so that a late Answer meets no later one.
     double arrived_at = 0;
     bool needs_others = false;
     std::optional<Message> reply;
-    Transport::Respond held;
+    Transport::Respond held;  // Set while the worker waits for the reply or for "pending".
     double held_at = 0;
   };
 
-  void Begin(uint32_t rank, Reader body);
-  void Gather(uint32_t rank, Reader& body);
+  void Begin(uint32_t rank, CallOp op, Reader body);
   void CompleteGather(bool can_catch_up);
   void SetAway(uint32_t rank, bool is_away);
   // Runs `work` beside the callbacks, and delivers its answers, or its failure to `rank`.
@@ -89,9 +92,8 @@ class ServedJob : public std::enable_shared_from_this<ServedJob> {
   const ServerResources server_;
   const uint64_t number_;
   const JoinRequest settings_;
-  // These two are for offloaded work.
+  // For offloaded work. The RunKeeper may keep it into the next session.
   const std::shared_ptr<StepService> steps_;
-  TableService tables_;
 
   uint64_t requests_ = 0;
   std::vector<Slot> slots_;

@@ -1,4 +1,8 @@
+// The server of `rowmill server`, which outlives its jobs. Its folder has the tables of the last
+// job of built-in training, the clients' named tables in `named`, and how their graphs were loaded.
+
 #include <algorithm>
+#include <functional>
 #include <optional>
 
 #include "base/log.h"
@@ -18,11 +22,12 @@ class StandingServer {
         config_(config),
         directory_(files, folder),
         files_(files),
-        model_(files, pool, config.memory),
-        tables_(files, pool, config.memory),
-        server_(transport, config, {.training = &model_, .clients = &tables_}, stats) {
+        model_tables_(files, pool, config.memory),
+        client_tables_(files, pool, config.memory),
+        server_(transport, config, {.training = &model_tables_, .clients = &client_tables_},
+                stats) {
     if (const std::optional<checkpoint::SavedTables> saved = directory_.Read()) {
-      model_.Reset(saved->specs, saved);
+      model_tables_.Reset(saved->specs, saved);
       stats.step = saved->snapshot.step;
       log::Info("restored {} rows from {}", FormatCount(rows()), folder);
     }
@@ -33,41 +38,43 @@ class StandingServer {
     server_.clients().on_job_end = [this](const Outcome& /*outcome*/) { SaveSoon(); };
   }
 
-  void Start() {
-    server_.Start();
-    Tick();
-  }
-
-  void Handle(Message request, const Transport::Respond& respond) {
-    server_.Handle(std::move(request), respond);
+  void Serve(const ServerPlace& place, FunctionRef<bool()> should_stop) {
+    const StopGuard stop(transport_);
+    place.announce(
+        transport_.Listen(place.listen, std::bind_front(&TableServer::Handle, &server_)));
+    const auto start = [this] {
+      server_.Start();
+      Tick();
+    };
+    transport_.Await(start, should_stop);
   }
 
   // Not while the tables are in use.
   void Save() {
     SaveNamedTables();
-    const uint64_t changes = model_.changes();
-    if (changes == saved_changes_) return;
+    const uint64_t changes = model_tables_.changes();
+    if (changes == saved_model_changes_) return;
     std::vector<store::TableStore::Naming> tables;
     std::vector<table::TableSpec> specs;
     uint64_t step = 0;
-    for (const std::string& name : model_.Names()) {
-      const store::TableStore::Description table = model_.Describe(name);
+    for (const std::string& name : model_tables_.Names()) {
+      const store::TableStore::Description table = model_tables_.Describe(name);
       tables.push_back({.table = name, .saved_as = table.spec.name});
       specs.push_back(table.spec);
       step = std::max(step, table.step);
     }
     const std::vector<checkpoint::ShardInfo> shards =
-        model_.Save(tables, {.folder = directory_.path()}, directory_.NewGeneration());
+        model_tables_.Save(tables, {.folder = directory_.path()}, directory_.NewGeneration());
     directory_.Commit(specs, {.step = step, .shards = shards});
-    saved_changes_ = changes;
+    saved_model_changes_ = changes;
     log::Info("saved {} rows in {}", FormatCount(rows()), directory_.path());
   }
 
  private:
-  uint64_t rows() { return model_.Status().rows; }
+  uint64_t rows() { return model_tables_.Status().rows; }
 
   void Tick() {
-    if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
+    EndJobIfClosed();
     transport_.After(std::min(0.1, config_.timeouts.poll()), [this] { Tick(); });
   }
 
@@ -79,20 +86,20 @@ class StandingServer {
     if (!index) return;
     std::vector<store::TableStore::Naming> all;
     for (const table::TableSpec& spec : index->saved.specs) all.push_back({spec.name, spec.name});
-    tables_.HoldOnly(index->saved.snapshot.shards.at(0).buckets);
-    tables_.Load(all, *index);
-    saved_named_changes_ = tables_.changes();
+    client_tables_.HoldOnly(index->saved.snapshot.shards.at(0).buckets);
+    client_tables_.Load(all, *index);
+    saved_named_changes_ = client_tables_.changes();
     log::Info("restored {} named tables from {}", all.size(), NamedFolder());
   }
 
   void SaveNamedTables() {
-    const uint64_t changes = tables_.changes();
+    const uint64_t changes = client_tables_.changes();
     std::vector<store::TableStore::Naming> named;
-    for (const std::string& name : tables_.Names()) {
+    for (const std::string& name : client_tables_.Names()) {
       if (!store::IsPrivateName(name)) named.push_back({name, name});
     }
     if (changes == saved_named_changes_ || named.empty()) return;
-    store::SaveTables(tables_, named, files_, NamedFolder(), "", true);
+    store::SaveTables(client_tables_, named, files_, NamedFolder(), "", true);
     saved_named_changes_ = changes;
     log::Info("saved {} named tables in {}", named.size(), NamedFolder());
   }
@@ -100,11 +107,12 @@ class StandingServer {
   // The first worker to come states the job. This server takes part without sending itself
   // heartbeats.
   bool Admit(const Heartbeat& heartbeat) {
-    if (server_.coordinator() != nullptr && server_.coordinator()->closed()) EndJob();
-    if (server_.coordinator() != nullptr)
-      return !server_.coordinator()->ended() || heartbeat.last_session != 0 ||
-             heartbeat.outcome.kind != Outcome::kNone;
-    if (heartbeat.outcome.kind != Outcome::kNone) return false;
+    EndJobIfClosed();
+    const bool is_leaving = heartbeat.outcome.kind != Outcome::kNone;
+    // A new task that finds a job at its end belongs to the next one, and must wait for that.
+    if (const Coordinator* coordinator = server_.coordinator())
+      return !coordinator->ended() || heartbeat.last_session != 0 || is_leaving;
+    if (is_leaving) return false;
     if (heartbeat.workers == 0 || heartbeat.workers > kMaxWorkers)
       throw BadMessage("the number of workers is out of range");
     if (heartbeat.resizes)
@@ -119,7 +127,8 @@ class StandingServer {
     return true;
   }
 
-  void EndJob() {
+  void EndJobIfClosed() {
+    if (server_.coordinator() == nullptr || !server_.coordinator()->closed()) return;
     server_.StopCoordinating();
     SaveSoon();
   }
@@ -139,10 +148,10 @@ class StandingServer {
   const TaskConfig& config_;
   checkpoint::TableDirectory directory_;
   io::FileSystem& files_;
-  store::LocalTableStore model_;   // Of the last job of built-in training.
-  store::LocalTableStore tables_;  // Of clients.
+  store::LocalTableStore model_tables_;  // Of the last job of built-in training.
+  store::LocalTableStore client_tables_;
   TableServer server_;
-  uint64_t saved_changes_ = 0;
+  uint64_t saved_model_changes_ = 0;
   uint64_t saved_named_changes_ = 0;
 };
 
@@ -152,14 +161,7 @@ void RunStandingServer(Transport& transport, const TaskConfig& config, const Ser
                        const std::string& folder, io::FileSystem& files, ThreadPool& pool,
                        TaskStats& stats, FunctionRef<bool()> should_stop) {
   StandingServer standing(transport, config, folder, files, pool, stats);
-  {
-    const StopGuard stop(transport);
-    place.announce(
-        transport.Listen(place.listen, [&](Message request, const Transport::Respond& respond) {
-          standing.Handle(std::move(request), respond);
-        }));
-    transport.Await([&] { standing.Start(); }, should_stop);
-  }
+  standing.Serve(place, should_stop);
   standing.Save();
 }
 

@@ -50,14 +50,14 @@ void StepService::StartAt(uint64_t step) {
 void StepService::Withdraw(uint32_t rank) {
   std::erase_if(due_, [&](const Due& due) { return due.rank == rank; });
   if (!std::exchange(workers_[rank].waiting, std::nullopt)) return;
-  --waiting_;
+  --workers_waiting_;
   clock_.Unhold(rank);
 }
 
 std::vector<Answer> StepService::SetAway(uint32_t rank, bool is_away) {
   Withdraw(rank);
-  if (std::exchange(workers_[rank].is_away, is_away)) --away_;
-  if (is_away) ++away_;
+  if (std::exchange(workers_[rank].is_away, is_away)) --workers_away_;
+  if (is_away) ++workers_away_;
   return staleness_ ? std::vector<Answer>() : StepTogether();
 }
 
@@ -67,11 +67,11 @@ std::vector<Answer> StepService::Exchange(uint32_t rank, uint64_t request, bool 
   const bool is_recorded = body.Get<bool>();
   if (!has_step) return {{rank, request, Pull(rank, is_recorded, {}, body)}};
 
-  Waiting step{.request = request,
-               .number = body.Get<uint64_t>(),
-               .report = Decode<store::StepReport>(body),
-               .forgets_counts = body.Get<bool>(),
-               .is_recorded = is_recorded};
+  PendingStep step{.request = request,
+                   .number = body.Get<uint64_t>(),
+                   .report = Decode<store::StepReport>(body),
+                   .forgets_counts = body.Get<bool>(),
+                   .is_recorded = is_recorded};
   step.body = std::move(body);
   // An async worker that has restarted repeats steps until it has caught up with its former self.
   const uint64_t last = staleness_ ? clock_.StepOf(rank) : step_;
@@ -83,8 +83,8 @@ std::vector<Answer> StepService::Exchange(uint32_t rank, uint64_t request, bool 
 
   WorkerState& worker = workers_[rank];
   worker.waiting = std::move(step);
-  ++waiting_;
-  if (std::exchange(worker.is_away, false)) --away_;
+  ++workers_waiting_;
+  if (std::exchange(worker.is_away, false)) --workers_away_;
   return staleness_ ? StepAlone(rank) : StepTogether();
 }
 
@@ -100,7 +100,7 @@ void StepService::CommitAll() {
   }
 }
 
-void StepService::ReadUpdates(uint32_t rank, Waiting& step) {
+void StepService::ReadUpdates(uint32_t rank, PendingStep& step) {
   WorkerState& worker = workers_[rank];
   Pulled& pulled = worker.pulled;
   Reader& in = step.body;
@@ -117,10 +117,10 @@ void StepService::ReadUpdates(uint32_t rank, Waiting& step) {
     Keys& keys = step.is_recorded ? pulled.keys[i] : ItemAt(worker.pushed_keys, i);
     if (!is_dense) update.list = &keys.list;
     if (!is_dense && step.is_recorded) {
-      GetDetails(in, PlacesWithoutRows(pulled.record[i]), keys.list, keys.names);
+      GetNamesAndCounts(in, PlacesWithoutRows(pulled.record[i]), keys.list, keys.names);
     } else if (!is_dense) {
-      GetKeys(in, keys.list.keys);
-      GetDetails(in, keys.list, keys.names);
+      Decode(in, keys.list.keys);
+      GetNamesAndCounts(in, keys.list, keys.names);
     }
     MatrixBuffer& gradients = ItemAt(gradients_[staleness_ ? 0 : rank], i);
     GetRows(in, gradients);
@@ -141,14 +141,14 @@ void StepService::ReadUpdates(uint32_t rank, Waiting& step) {
 }
 
 std::vector<Answer> StepService::StepTogether() {
-  if (waiting_ == 0 || waiting_ + away_ < workers_.size()) return {};
+  if (workers_waiting_ == 0 || workers_waiting_ + workers_away_ < workers_.size()) return {};
   std::vector<uint32_t> ranks;
   for (uint32_t rank = 0; rank < workers_.size(); ++rank) {
     if (workers_[rank].waiting) ranks.push_back(rank);
   }
   store::TableStore::Reply reply;
   try {
-    reply = Apply(ranks);
+    reply = ranks.size() == 1 ? ApplyOne(ranks[0]) : ApplySum(ranks);
   } catch (const std::exception&) {
     std::vector<Answer> answers;
     for (const uint32_t rank : ranks) {
@@ -163,7 +163,7 @@ std::vector<Answer> StepService::StepTogether() {
 }
 
 std::vector<Answer> StepService::StepAlone(uint32_t rank) {
-  Waiting& step = workers_[rank].waiting.value();
+  PendingStep& step = workers_[rank].waiting.value();
   if (step.number == kUnnumbered) {
     MakeDue(rank, ApplyOne(rank));
     return NextAnswer();
@@ -183,7 +183,7 @@ std::vector<Answer> StepService::StepAlone(uint32_t rank) {
   const uint64_t lead = flags.more ? std::min(staleness_.value(), affordable) : 0;
   clock_.Hold(rank, step.number - std::min(lead, step.number));
   while (const std::optional<uint32_t> due = clock_.Release()) {
-    const Waiting& waiting = workers_[*due].waiting.value();
+    const PendingStep& waiting = workers_[*due].waiting.value();
     store::TableStore::Reply reply{.report = waiting.report};
     reply.report.flags.stop = waiting.number == stop_at_;
     reply.report.flags.checkpoint = waiting.number == checkpoint_at_;
@@ -193,7 +193,7 @@ std::vector<Answer> StepService::StepAlone(uint32_t rank) {
 }
 
 store::TableStore::Reply StepService::ApplyOne(uint32_t rank) {
-  const Waiting& step = workers_[rank].waiting.value();
+  const PendingStep& step = workers_[rank].waiting.value();
   Pulled& pulled = workers_[rank].pulled;
   // Other workers have taken steps since this one's pull.
   if (step.is_recorded && step.number != kUnnumbered && staleness_ && workers_.size() > 1) {
@@ -206,20 +206,15 @@ store::TableStore::Reply StepService::ApplyOne(uint32_t rank) {
                                     .number = step.number,
                                     .report = step.report,
                                     .forgets_counts = step.forgets_counts};
-  dense_rows_.clear();
-  store::TableStore::Reply reply =
-      store_.Exchange(&own, {}, step.is_recorded ? &pulled.record : nullptr);
-  step_ = std::max(step_, step.number);
-  return reply;
+  return Apply(own, step.is_recorded ? &pulled.record : nullptr);
 }
 
-store::TableStore::Reply StepService::Apply(const std::vector<uint32_t>& ranks) {
-  if (ranks.size() == 1) return ApplyOne(ranks[0]);
+store::TableStore::Reply StepService::ApplySum(const std::vector<uint32_t>& ranks) {
   store::TableStore::Step all{.number = workers_[ranks[0]].waiting.value().number};
   std::map<std::string_view, size_t> places;
   std::vector<std::vector<store::TableStore::Update>> parts;
   for (const uint32_t rank : ranks) {
-    const Waiting& step = workers_[rank].waiting.value();
+    const PendingStep& step = workers_[rank].waiting.value();
     all.report += step.report;
     all.forgets_counts |= step.forgets_counts;
     for (const store::TableStore::Update& update : step.updates) {
@@ -238,6 +233,7 @@ store::TableStore::Reply StepService::Apply(const std::vector<uint32_t>& ranks) 
   std::vector<store::TableStore::Update> sums(parts.size());
   size_t all_rows = 1;
   for (const auto& part : parts) all_rows += part[0].gradients.rows;
+  // Each table gets threads in proportion to its rows.
   const auto threads_for = [&](size_t i) {
     return static_cast<size_t>(store_.pool().size()) * parts[i][0].gradients.rows / all_rows;
   };
@@ -247,9 +243,14 @@ store::TableStore::Reply StepService::Apply(const std::vector<uint32_t>& ranks) 
         parts[i].size() == 1 ? parts[i][0] : merged_[i].Of(parts[i], store_.pool(), threads_for(i));
   });
   all.updates = sums;
+  return Apply(all, nullptr);
+}
+
+store::TableStore::Reply StepService::Apply(const store::TableStore::Step& step,
+                                            store::PullRecord* record) {
   dense_rows_.clear();
-  store::TableStore::Reply reply = store_.Exchange(&all, {}, nullptr);
-  step_ = std::max(step_, all.number);
+  store::TableStore::Reply reply = store_.Exchange(&step, {}, record);
+  step_ = std::max(step_, step.number);
   return reply;
 }
 
@@ -257,7 +258,7 @@ void StepService::MakeDue(uint32_t rank, const store::TableStore::Reply& reply) 
   due_.push_back({.rank = rank,
                   .step = std::exchange(workers_[rank].waiting, std::nullopt).value(),
                   .reply = reply});
-  --waiting_;
+  --workers_waiting_;
 }
 
 std::vector<Answer> StepService::NextAnswer() {
@@ -288,7 +289,7 @@ void StepService::ReadFetches(Reader& body, std::vector<store::TableStore::Fetch
       store_.FindDense(fetch.table, fetch.out);  // Before room is made for so many rows.
       continue;
     }
-    GetKeys(body, list.keys);
+    Decode(body, list.keys);
     fetch.list = &list;
     fetch.out.rows = list.keys.size();
     const auto is_own = [&](table::Key key) { return buckets_.contains(table::BucketOf(key)); };
@@ -310,9 +311,8 @@ Message StepService::Pull(uint32_t rank, bool is_recorded, store::TableStore::Re
   ReadFetches(body, fetches, pulled.keys);
 
   if (is_recorded) head.status = store_.Status();
-  for (store::TableStore::EvictingTable& each : head.evicting) {
-    if (store::IsPrivateName(each.table)) each.table.erase(0, ScopedName(job_, "#").size() - 1);
-  }
+  for (store::TableStore::EvictingTable& each : head.evicting)
+    each.table = UnscopedName(each.table);
   // The sparse tables come first.
   const std::span sparse(fetches.begin(),
                          std::ranges::find(fetches, nullptr, &store::TableStore::Fetch::list));
@@ -333,6 +333,8 @@ Message StepService::Pull(uint32_t rank, bool is_recorded, store::TableStore::Re
   for (store::TableStore::Fetch& fetch : std::span(fetches).subspan(sparse.size()))
     reply.Append(DenseRows(fetch));
   if (!is_recorded) return reply.Finish();
+
+  // The worker is told which keys had no row, so that its push brings only their names and counts.
   pulled.record.resize(fetches.size());
   size_t keys = 0;
   for (const store::TableStore::Fetch& fetch : sparse) keys += fetch.out.rows;

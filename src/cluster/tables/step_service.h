@@ -35,6 +35,7 @@ class StepService {
   // `job` is for ScopedName.
   StepService(store::LocalTableStore& store, uint64_t job, const JoinRequest& settings);
 
+  // `request` only marks the answer. A step's may come from a later call, by another worker.
   std::vector<Answer> Exchange(uint32_t rank, uint64_t request, bool has_step, Reader body);
   // Keeps the body of a step until Commit makes that exchange. A worker commits only once all the
   // servers have its body, so if one has taken a step, CommitAll completes it on any other.
@@ -67,14 +68,14 @@ class StepService {
     std::string names;
   };
   // A step that has arrived and has not been answered.
-  struct Waiting {
+  struct PendingStep {
     uint64_t request = 0;
     uint64_t number = 0;
     store::StepReport report;
     bool forgets_counts = false;
     bool is_recorded = false;
     std::vector<store::TableStore::Update> updates;
-    Reader body{Message()};  // The updates until they are read, and then the fetches.
+    Reader body{Message()};  // The rest of the request: the updates, and then the fetches.
   };
   // A worker's last recorded pull. Its weights lie in `reply`, which the server keeps in any case.
   struct Pulled {
@@ -86,7 +87,7 @@ class StepService {
   // A worker whose step has been taken, and whose next rows are still to be pulled.
   struct Due {
     uint32_t rank = 0;
-    Waiting step;
+    PendingStep step;
     store::TableStore::Reply reply;
   };
   struct SharedRows {
@@ -95,24 +96,28 @@ class StepService {
   };
   struct WorkerState {
     std::optional<Reader> staged;
-    std::optional<Waiting> waiting;
+    std::optional<PendingStep> waiting;
     std::deque<Keys> pushed_keys;  // Those of a step that is not recorded.
     Pulled pulled;
     bool is_away = false;
   };
 
-  void ReadUpdates(uint32_t rank, Waiting& step);
+  void ReadUpdates(uint32_t rank, PendingStep& step);
   void ReadFetches(Reader& body, std::vector<store::TableStore::Fetch>& fetches,
                    std::deque<Keys>& keys) const;
 
+  // Sync mode's way, which does nothing until no more workers are to come, and async mode's.
   std::vector<Answer> StepTogether();
   std::vector<Answer> StepAlone(uint32_t rank);
-  // Takes one step on the sum of these workers' gradients.
-  store::TableStore::Reply Apply(const std::vector<uint32_t>& ranks);
+  // These take one step: on the sum of some workers' gradients, or on one worker's.
+  store::TableStore::Reply ApplySum(const std::vector<uint32_t>& ranks);
   store::TableStore::Reply ApplyOne(uint32_t rank);
+  store::TableStore::Reply Apply(const store::TableStore::Step& step, store::PullRecord* record);
+  // Queues the answer to a worker's step, for NextAnswer.
   void MakeDue(uint32_t rank, const store::TableStore::Reply& reply);
+  // The reply to an exchange: `head`, and the rows of the fetches in `body`.
   Message Pull(uint32_t rank, bool is_recorded, store::TableStore::Reply head, Reader& body);
-
+  // Also points the fetch's `out` at the rows in the message.
   Message DenseRows(store::TableStore::Fetch& fetch);
 
   store::LocalTableStore& store_;
@@ -123,12 +128,12 @@ class StepService {
   std::deque<Due> due_;
   // The dense tables as of the last step. All the replies to that step share them.
   std::map<std::string, SharedRows> dense_rows_;
-  uint32_t waiting_ = 0;
-  uint32_t away_ = 0;
+  uint32_t workers_waiting_ = 0;
+  uint32_t workers_away_ = 0;
   uint64_t step_ = 0;
   // For each update, of each worker. In async mode none waits to be applied, so all share one set.
   std::vector<std::deque<MatrixBuffer>> gradients_;
-  std::deque<MergedUpdate> merged_;
+  std::deque<MergedUpdate> merged_;  // For each table of a step.
 
   // These are for async mode. All workers will stop, or save a checkpoint, at the same step.
   StalenessClock clock_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cluster/rpc/protocol.h"
+#include "base/wire/wire.h"
 #include "kernels/sparse/rows.h"
 
 namespace rowmill::cluster {
@@ -14,12 +14,8 @@ void PutKeys(const table::KeyList& list, std::span<const uint32_t> positions, Wr
   std::ranges::transform(positions, keys.begin(), [&](uint32_t i) { return list.keys[i]; });
 }
 
-void GetKeys(Reader& in, Buffer<table::Key>& keys) {
-  keys.resize(in.GetCount(sizeof(table::Key)));
-  in.Read(keys.data(), keys.size() * sizeof(table::Key));
-}
-
-void PutDetails(const table::KeyList& list, std::span<const uint32_t> positions, Writer& out) {
+void PutNamesAndCounts(const table::KeyList& list, std::span<const uint32_t> positions,
+                       Writer& out) {
   std::string names;
   if (!list.names.empty()) {
     for (const uint32_t i : positions) (names += list.names[i]) += '\0';
@@ -30,8 +26,8 @@ void PutDetails(const table::KeyList& list, std::span<const uint32_t> positions,
                          [&](uint32_t i) { return i < list.counts.size() ? list.counts[i] : 1; });
 }
 
-void GetDetails(Reader& in, std::span<const uint32_t> positions, table::KeyList& list,
-                std::string& text) {
+void GetNamesAndCounts(Reader& in, std::span<const uint32_t> positions, table::KeyList& list,
+                       std::string& text) {
   text = in.GetString();
   list.names.assign(text.empty() ? 0 : list.keys.size(), {});
   std::string_view rest = text;
@@ -47,10 +43,10 @@ void GetDetails(Reader& in, std::span<const uint32_t> positions, table::KeyList&
     list.counts[positions[i]] = in.Get<uint32_t>();
 }
 
-void GetDetails(Reader& in, table::KeyList& list, std::string& text) {
+void GetNamesAndCounts(Reader& in, table::KeyList& list, std::string& text) {
   Buffer<uint32_t> all(list.keys.size());
   std::iota(all.begin(), all.end(), 0);
-  GetDetails(in, all, list, text);
+  GetNamesAndCounts(in, all, list, text);
 }
 
 void PutRows(ConstMatrix rows, std::span<const uint32_t> positions, Writer& out) {

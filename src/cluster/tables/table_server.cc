@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "cluster/tables/table_messages.h"
+
 namespace rowmill::cluster {
 
 TableServer::TableServer(Transport& transport, const TaskConfig& config, Stores stores,
@@ -55,36 +57,35 @@ void TableServer::Handle(Message request, const Transport::Respond& respond) {
     respond(std::move(reply));
   };
   try {
-    Reader body(std::move(request));
-    if (body.Get<uint32_t>() != kProtocol)
-      throw InputError("the request is not from this version of rowmill");
-    const auto op = body.Get<Op>();
-    Dispatch(op, std::move(body), counted);
+    Dispatch(Reader(std::move(request)), counted);
   } catch (const std::exception&) {
     counted(ErrorReply());
   }
 }
 
-void TableServer::Dispatch(Op op, Reader body, const Transport::Respond& respond) {
-  switch (op) {
+void TableServer::Dispatch(Reader request, const Transport::Respond& respond) {
+  if (request.Get<uint32_t>() != kProtocol)
+    throw InputError("the request is not from this version of rowmill");
+  switch (request.Get<Op>()) {
     case Op::kHeartbeat:
-      return HearHeartbeat(Decode<Heartbeat>(body), respond);
+      return HearHeartbeat(Decode<Heartbeat>(request), respond);
     case Op::kClientHeartbeat:
-      RequireClients().Hear(body.Get<uint64_t>());
+      clients().Hear(request.Get<uint64_t>());
       return respond(MakeReply(Status::kOk));
-    case Op::kCall:
-    case Op::kPoll: {
-      const auto ticket = Decode<Ticket>(body);
-      if (ticket.server_incarnation != 0)
-        return HandleTraining(op, ticket, std::move(body), respond);
-      return RequireClients().Handle(op, ticket, std::move(body), respond);
+    case Op::kCall: {
+      IncomingCall call{.ticket = Decode<Ticket>(request),
+                        .op = request.Get<CallOp>(),
+                        .body = std::move(request),
+                        .respond = respond};
+      const bool is_from_client = call.ticket.server_incarnation == 0;
+      return is_from_client ? clients().Handle(std::move(call)) : HandleTraining(std::move(call));
     }
     default:
       throw BadMessage("no such operation");
   }
 }
 
-ClientJobs& TableServer::RequireClients() {
+ClientJobs& TableServer::clients() {
   if (!clients_) throw InputError("this server is a task of rowmill train, and takes no clients");
   return *clients_;
 }
@@ -99,23 +100,23 @@ void TableServer::HearHeartbeat(const Heartbeat& heartbeat, const Transport::Res
   coordinator_->Hear(heartbeat, respond);
 }
 
-void TableServer::HandleTraining(Op op, const Ticket& ticket, Reader body,
-                                 const Transport::Respond& respond) {
+void TableServer::HandleTraining(IncomingCall call) {
+  const Ticket& ticket = call.ticket;
   if (training_store_ == nullptr || ticket.server_incarnation != config_.incarnation ||
       ticket.session < session_ || (coordinator_ && !coordinator_->IsCurrent(ticket))) {
     throw SessionOver();
   }
   if (ticket.session > session_ || training_ == nullptr) {
-    Reader call = body;
-    if (op != Op::kCall || call.Get<CallOp>() != CallOp::kJoin) throw SessionOver();
-    training_ = std::make_shared<ServedJob>(ResourcesWith(*training_store_),
-                                            ServedJob::kBuiltInTraining, Decode<JoinRequest>(call));
+    if (call.op != CallOp::kJoin) throw SessionOver();
+    Reader join = call.body;
+    training_ = std::make_shared<ServedJob>(ResourcesWith(*training_store_), kBuiltInTraining,
+                                            Decode<JoinRequest>(join));
     training_->on_gathered = [this](bool can_catch_up) {
       if (coordinator_) coordinator_->SetCanCatchUp(can_catch_up);
     };
     session_ = ticket.session;
   }
-  training_->Handle(op, ticket, std::move(body), respond);
+  training_->Handle(std::move(call));
 }
 
 }  // namespace rowmill::cluster

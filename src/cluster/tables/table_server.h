@@ -2,7 +2,7 @@
 //
 //   request ─▶ TableServer ─┬─ built-in training: the session that the Coordinator has begun ─┐
 //                           └─ a program's own loop: one of the ClientJobs ───────────────────┴─▶
-//              ServedJob (replays, gathers) ─▶ StepService, TableService ─▶ LocalTableStore
+//              ServedJob (replays, gathers) ─▶ StepService, ExecuteTableOp ─▶ LocalTableStore
 
 #pragma once
 
@@ -42,16 +42,16 @@ class TableServer {
   // wait.
   std::function<bool(const Heartbeat&)> admit = [](const Heartbeat& /*heartbeat*/) { return true; };
 
-  ClientJobs& clients() { return clients_.value(); }
+  // Throws an InputError if this server takes none.
+  ClientJobs& clients();
   GraphRegistry& graphs() { return graphs_; }
 
  private:
   ServerResources ResourcesWith(store::LocalTableStore& tables);
   void Tick();
-  void Dispatch(Op op, Reader body, const Transport::Respond& respond);
+  void Dispatch(Reader request, const Transport::Respond& respond);
   void HearHeartbeat(const Heartbeat& heartbeat, const Transport::Respond& respond);
-  void HandleTraining(Op op, const Ticket& ticket, Reader body, const Transport::Respond& respond);
-  ClientJobs& RequireClients();
+  void HandleTraining(IncomingCall call);
 
   Transport& transport_;
   const TaskConfig& config_;
