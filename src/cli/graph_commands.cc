@@ -15,12 +15,8 @@ namespace {
 
 void GraphTrainCommand(CommandLine& line) {
   api::GraphTrainRequest request;
-  Submission submission(
-      line, {cluster::Role::kWorker, cluster::Role::kServer, cluster::Role::kGraphServer});
-  line.Parse(submission.With(request.List()));
-  request.training.RequireOut();
-  if (submission.is_wanted()) return submission.Run(request.List());
-  line.Print(api::RunGraphTraining(request, line.front_end()));
+  TrainOrSubmit(line, request.List(), request.training,
+                [&] { return api::RunGraphTraining(request, line.front_end()); });
 }
 
 void GraphEvaluateCommand(CommandLine& line) {

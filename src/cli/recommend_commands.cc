@@ -5,7 +5,6 @@
 
 #include "api/recommend.h"
 #include "base/os/interrupt.h"
-#include "base/text.h"
 #include "checkpoint/output_guard.h"
 #include "cli/commands.h"
 #include "cli/submission.h"
@@ -20,11 +19,8 @@ namespace {
 
 void RecommendTrainCommand(CommandLine& line) {
   api::RecommenderRequest request;
-  Submission submission(line, {cluster::Role::kWorker, cluster::Role::kServer});
-  line.Parse(submission.With(request.List()));
-  request.training.RequireOut();
-  if (submission.is_wanted()) return submission.Run(request.List());
-  line.Print(api::RunRecommenderTraining(request, line.front_end()));
+  TrainOrSubmit(line, request.List(), request.training,
+                [&] { return api::RunRecommenderTraining(request, line.front_end()); });
 }
 
 void RecommendEvaluateCommand(CommandLine& line) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "base/build_info.h"
 #include "base/error.h"
@@ -26,7 +27,32 @@ constexpr jobs::Resources kDefaultResources{.cpus = 1, .memory_mb = 2048};
 // Tasks save a checkpoint when they are stopped. Slurm and Kubernetes allow as long by default.
 constexpr double kDefaultGrace = 30;
 
+std::string CountFlag(cluster::Role role) { return fmt::format("{}s", NameOf(role)); }
 std::string ResourcesFlag(cluster::Role role) { return fmt::format("{}-resources", NameOf(role)); }
+
+struct SubmitOptions {
+  jobs::LaunchOptions launch;
+  std::map<cluster::Role, std::vector<std::string>> resources;  // For each of the command's roles.
+  bool print_job = false;
+
+  // For a command with these flags, which say what roles it has.
+  OptionList List(const OptionList& command_flags) {
+    using enum cluster::Role;
+    OptionList list = launch.List();
+    Reword(list, "on", "Run as a job with logs and a page, on local, slurm or kubernetes");
+    Reword(list, "grace",
+           "How long a task that is stopped has to save before it is killed. Default: 30");
+    for (const cluster::Role role : {kWorker, kServer, kGraphServer}) {
+      if (std::ranges::count(command_flags, CountFlag(role), &Option::name) == 0) continue;
+      list.push_back(
+          {ResourcesFlag(role), &resources[role], "KEY=N,...",
+           fmt::format("What each {} asks for. Default: cpu=1,memory=2G,gpu=0", NameOf(role))});
+    }
+    list.push_back(
+        {"print-job", &print_job, "", "Print this job as an OpenPAI file, and run nothing"});
+    return list;
+  }
+};
 
 // Flags that give these values. A --config file is thus resolved here, where it can be read.
 std::vector<std::string> Arguments(const Json& values) {
@@ -112,63 +138,28 @@ Json ReadResult(const jobs::JobFolder& folder) {
   return result;
 }
 
-}  // namespace
-
-Submission::Submission(const CommandLine& line, const std::vector<cluster::Role>& roles)
-    : line_(line) {
-  for (const cluster::Role role : roles) roles_.push_back({role});
-}
-
-OptionList Submission::List() {
-  OptionList list = options_.List();
-  list[0].help = "Run as a job with logs and a page, on local, slurm or kubernetes";
-  std::ranges::find(list, "grace", &Option::name)->help =
-      "How long a task that is stopped has to save before it is killed. Default: 30";
-  for (RoleOptions& each : roles_) {
-    list.push_back(
-        {ResourcesFlag(each.role), &each.resources, "KEY=N,...",
-         fmt::format("What each {} asks for. Default: cpu=1,memory=2G,gpu=0", NameOf(each.role))});
-  }
-  list.push_back(
-      {"print-job", &print_job_, "", "Print this job as an OpenPAI file, and run nothing"});
-  return list;
-}
-
-OptionList Submission::With(OptionList flags) {
-  Append(flags, "Scheduler", List());
-  return flags;
-}
-
-bool Submission::is_wanted() {
-  if (!options_.on.empty() || print_job_) return true;
-  for (const Option& option : List()) {
-    if (option.is_set())
-      throw InputError("--{} needs --on local, slurm or kubernetes", option.name);
-  }
-  return false;
-}
-
-jobs::JobSpec Submission::Describe(const OptionList& flags, const std::string& program) const {
-  Json values = ToJson(flags);
+// The tasks get the flags' `values`. `program` is how a shell starts rowmill where they run.
+jobs::JobSpec DescribeJob(const CommandLine& line, const SubmitOptions& options, Json values,
+                          const std::string& program) {
   for (const char* name : {"ps_hosts", "worker_hosts", "job_name", "task_index"}) {
     if (values.contains(name))
       throw InputError("--{} is for a task that is started by hand, and not for a whole job", name);
   }
   jobs::JobSpec job{
-      .name = "rowmill-" + line_.command(),
+      .name = "rowmill-" + line.command(),
       .retries = values.value("max-restarts", cluster::ClusterOptions::kDefaultRestarts),
       .hopeless_status = 2};
   std::ranges::replace(job.name, ' ', '-');
   values.erase("max-restarts");
-  if (line_.json() && !print_job_) values["json"] = true;
-  if (log::IsQuiet() && !print_job_) values["quiet"] = true;
+  if (line.json() && !options.print_job) values["json"] = true;
+  if (log::IsQuiet() && !options.print_job) values["quiet"] = true;
 
-  for (const auto& [role, resources] : roles_) {
-    const std::string count_flag = fmt::format("{}s", NameOf(role));
+  const std::string& image = options.launch.image;
+  for (const auto& [role, resources] : options.resources) {
     const auto count =
-        values.value(count_flag, CountRange(role == cluster::Role::kGraphServer ? 0 : 1));
+        values.value(CountFlag(role), CountRange(role == cluster::Role::kGraphServer ? 0 : 1));
     if (count.most == 0) continue;
-    values[count_flag] = count;
+    values[CountFlag(role)] = count;
     jobs::Resources defaults = kDefaultResources;
     if (role == cluster::Role::kWorker && values.value("device", "") == "cuda") defaults.gpus = 1;
     const int64_t needed_mb = role == cluster::Role::kServer ? MegabytesForLimit(values) : 0;
@@ -176,7 +167,7 @@ jobs::JobSpec Submission::Describe(const OptionList& flags, const std::string& p
     jobs::RoleSpec& spec = job.roles.emplace_back(jobs::RoleSpec{
         .name = NameOf(role),
         .count = count.most,
-        .image = options_.image.empty() ? fmt::format("rowmill:{}", Version()) : options_.image,
+        .image = image.empty() ? fmt::format("rowmill:{}", Version()) : image,
         .resources = jobs::ParseResources(resources, defaults, ResourcesFlag(role))});
     if (spec.resources.memory_mb < needed_mb / 10 * 9) {
       throw InputError(
@@ -195,45 +186,68 @@ jobs::JobSpec Submission::Describe(const OptionList& flags, const std::string& p
     Json own = values;
     own.emplace("threads", role.resources.cpus);
     role.command =
-        fmt::format("exec {} {} {}", program, line_.command(), ShellCommand(Arguments(own)));
+        fmt::format("exec {} {} {}", program, line.command(), ShellCommand(Arguments(own)));
   }
   return job;
 }
 
-void Submission::Run(const OptionList& flags) {
-  const bool in_image = print_job_ || jobs::Scheduler::Named(options_.on).has_containers();
-  jobs::JobSpec job = Describe(flags, in_image ? "rowmill" : ShellCommand(line_.program()));
-  if (print_job_) {
-    // A file is launched many times, so nothing tells a retry from a new job but --resume.
-    if (!ToJson(flags).contains("resume")) job.retries = 0;
-    // OpenPAI would take <% for a template. It can only stand within single quotes.
-    for (jobs::RoleSpec& role : job.roles) {
-      for (size_t at = 0; (at = role.command.find("<%", at)) != std::string::npos;)
-        role.command.insert(++at, "''");
-    }
-    const std::string text = jobs::WriteJobFile(job);
-    return line_.Print({{"text", text}}, text);
+void PrintJobFile(const CommandLine& line, const SubmitOptions& options, const Json& values) {
+  jobs::JobSpec job = DescribeJob(line, options, values, "rowmill");
+  // A file is launched many times, so nothing tells a retry from a new job but --resume.
+  if (!values.contains("resume")) job.retries = 0;
+  // OpenPAI would take <% for a template. It can only stand within single quotes.
+  for (jobs::RoleSpec& role : job.roles) {
+    for (size_t at = 0; (at = role.command.find("<%", at)) != std::string::npos;)
+      role.command.insert(++at, "''");
   }
-  if (!in_image && !options_.dry_run) CheckInputs(flags);
-  options_.grace = options_.grace.value_or(kDefaultGrace);
-  options_.ApplyTo(job, line_.program());
+  const std::string text = jobs::WriteJobFile(job);
+  line.Print({{"text", text}}, text);
+}
+
+void SubmitTraining(const CommandLine& line, SubmitOptions& options, const OptionList& flags) {
+  jobs::LaunchOptions& launch = options.launch;
+  const Json values = ToJson(flags);
+  const bool in_image = jobs::Scheduler::Named(launch.on).has_containers();
+  jobs::JobSpec job =
+      DescribeJob(line, options, values, in_image ? "rowmill" : ShellCommand(line.program()));
+  if (!in_image && !launch.dry_run) CheckInputs(flags);
+  launch.grace = launch.grace.value_or(kDefaultGrace);
+  launch.ApplyTo(job, line.program());
   // With this, a later attempt knows its job's checkpoints from an older model in the same folder.
   job.variables[cluster::kJobVariable] = job.id;
-  const jobs::JobFolder folder = options_.FolderFor(job);
-  if (line_.json() || in_image) job.variables[jobs::kResultFileVariable] = folder.ResultPath();
-  if (in_image) LeaveToKubernetes(ToJson(flags), options_.dry_run, job);
+  const jobs::JobFolder folder = launch.FolderFor(job);
+  if (line.json() || in_image) job.variables[jobs::kResultFileVariable] = folder.ResultPath();
+  if (in_image) LeaveToKubernetes(values, launch.dry_run, job);
 
-  const std::optional<jobs::JobStatus> ended = Launch(line_, job, folder, options_);
+  const std::optional<jobs::JobStatus> ended = Launch(line, job, folder, launch);
   if (!ended) return;
   const jobs::JobStatus& status = *ended;
   if (status.state == jobs::State::kSucceeded) {
-    if (line_.json()) line_.Print(ReadResult(folder), "");
+    if (line.json()) line.Print(ReadResult(folder), "");
     return;
   }
   const auto failed = std::ranges::find(status.tasks, status.failed_task, &jobs::TaskStatus::name);
   if (failed != status.tasks.end() && failed->exit_status == job.hopeless_status)
     throw InputError("{}", jobs::FailureReport(folder, status));
   throw Error("{}", jobs::FailureReport(folder, status));
+}
+
+}  // namespace
+
+void TrainOrSubmit(CommandLine& line, const OptionList& flags, const train::RunOptions& training,
+                   FunctionRef<std::optional<api::CommandResult>()> run) {
+  SubmitOptions options;
+  const OptionList submit_flags = options.List(flags);
+  OptionList all = flags;
+  Append(all, "Scheduler", submit_flags);
+  line.Parse(all);
+  training.RequireOut();
+  if (options.print_job) return PrintJobFile(line, options, ToJson(flags));
+  if (!options.launch.on.empty()) return SubmitTraining(line, options, flags);
+  for (const Option& flag : submit_flags) {
+    if (flag.is_set()) throw InputError("--{} needs --on local, slurm or kubernetes", flag.name);
+  }
+  line.Print(run());
 }
 
 }  // namespace rowmill::cli

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "base/error.h"
 #include "base/math.h"
 #include "base/os/process.h"
 #include "base/text.h"

@@ -1,14 +1,16 @@
+// The commands that train and use a click model.
+
 #include <algorithm>
 #include <iterator>
 
 #include "api/job.h"
 #include "api/results.h"
-#include "base/text.h"
+#include "api/train.h"
 #include "checkpoint/output_guard.h"
 #include "cli/commands.h"
 #include "cli/prediction_writer.h"
+#include "cli/submission.h"
 #include "eval/scorer.h"
-#include "train/run_plan.h"
 
 namespace rowmill::cli {
 namespace {
@@ -55,6 +57,12 @@ Option LabelToExplain(std::string& label) {
 }
 
 }  // namespace
+
+void TrainCommand(CommandLine& line) {
+  api::TrainRequest request;
+  TrainOrSubmit(line, request.List(), request.training,
+                [&] { return api::RunTraining(request, line.front_end()); });
+}
 
 void PredictCommand(CommandLine& line) {
   std::string path;
