@@ -1,7 +1,6 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cstdio>
 #include <iostream>
 #include <iterator>
 
@@ -11,6 +10,8 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/launch.h"
+#include "jobs/monitor/job_view.h"
+#include "jobs/monitor/log_follower.h"
 #include "jobs/monitor/page_server.h"
 #include "jobs/schedulers/task_agent.h"
 #include "jobs/spec/job_file.h"
@@ -69,9 +70,12 @@ void StopCommand(CommandLine& line) {
   PrintStatus(line, view.folder(), view.Stop());
 }
 
-// The tasks that `names` picks out, by their own names or their roles'. All, if it is empty.
-std::vector<std::string> Chosen(const jobs::JobStatus& status,
-                                const std::vector<std::string>& names) {
+// The logs of the tasks that `names` picks out, by their own names or their roles'. If it is empty,
+// all the job's logs.
+std::vector<jobs::LogFile> ChosenLogs(const jobs::JobFolder& folder,
+                                      const std::vector<std::string>& names) {
+  jobs::JobStatus status = folder.ReadStatus();
+  if (names.empty()) return folder.Logs(status);
   for (const std::string& name : names) {
     if (std::ranges::count(status.tasks, name, &jobs::TaskStatus::name) == 0 &&
         std::ranges::count(status.tasks, name, &jobs::TaskStatus::role) == 0) {
@@ -79,14 +83,11 @@ std::vector<std::string> Chosen(const jobs::JobStatus& status,
                        Printable(name), status.tasks.at(0).name);
     }
   }
-  std::vector<std::string> chosen;
-  if (names.empty()) chosen.emplace_back();  // The job's own events.
-  for (const jobs::TaskStatus& task : status.tasks) {
-    if (names.empty() ||
-        std::ranges::count(names, task.name) + std::ranges::count(names, task.role) != 0)
-      chosen.push_back(task.name);
-  }
-  return chosen;
+  std::erase_if(status.tasks, [&](const jobs::TaskStatus& task) {
+    return std::ranges::count(names, task.name) + std::ranges::count(names, task.role) == 0;
+  });
+  const std::vector<jobs::LogFile> logs = folder.Logs(status);
+  return {logs.begin() + 1, logs.end()};  // Without the job's events.
 }
 
 void LogsCommand(CommandLine& line) {
@@ -98,25 +99,21 @@ void LogsCommand(CommandLine& line) {
                       {"follow", &follow, "", "Go on printing until the job is over"},
                       {"tail", &tail, "N", "Start at the last N lines of each log"}});
   // Logs can be read when the scheduler cannot be reached.
-  const std::vector<std::string> tasks = Chosen(view.folder().ReadStatus(), names);
-  jobs::LogFollower follower(view.folder(), tasks, tail);
+  const std::vector<jobs::LogFile> logs = ChosenLogs(view.folder(), names);
+  const bool is_one_task = logs.front().task == logs.back().task;
   Json lines = Json::array();
-  const auto print = [&](const jobs::LogLine& text) {
-    if (!line.json())
-      return PrintLogLine({.task = text.task, .stream = jobs::Stream::kOutput, .text = text.text},
-                          tasks.size() > 1, true);
-    lines.push_back({{"task", text.task},
-                     {"stream", text.stream == jobs::Stream::kOutput ? "stdout" : "stderr"},
-                     {"text", text.text}});
+  const auto print = [&](const jobs::LogFile& log, std::string_view text) {
+    if (!line.json()) return PrintLogLine(is_one_task ? "" : log.task, text, jobs::Stream::kOutput);
+    lines.push_back({{"task", log.task},
+                     {"stream", log.stream == jobs::Stream::kOutput ? "stdout" : "stderr"},
+                     {"text", text}});
   };
-  while (follow && !jobs::IsOver(view.Status().state)) {
+  const auto go_on = [&] {
+    if (!follow || jobs::IsOver(view.Status().state)) return false;
     ThrowIfInterrupted();
-    const bool more = follower.Read(print);
-    std::fflush(stdout);
-    if (!more) Sleep(0.1);
-  }
-  follower.Finish(print);
-  std::fflush(stdout);
+    return true;
+  };
+  jobs::FollowLogs(logs, tail, go_on, print);
   line.Print({{"lines", std::move(lines)}}, "");
 }
 

@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os/interrupt.h"
+#include "jobs/monitor/job_view.h"
+#include "jobs/monitor/log_follower.h"
 #include "jobs/monitor/page_server.h"
 
 namespace rowmill::cli {
@@ -22,15 +24,12 @@ void RequireNoLiveJob(const CommandLine& line, const jobs::JobFolder& folder) {
 
 jobs::JobStatus Follow(const CommandLine& line, jobs::JobView& view, jobs::PageServer& page) {
   const jobs::JobFolder& folder = view.folder();
-  jobs::JobStatus status = view.Status();
-  std::vector<std::string> logs = {""};
-  for (const jobs::TaskStatus& task : status.tasks) logs.push_back(task.name);
-  jobs::LogFollower follower(folder, logs);
-  const auto print = [&](const jobs::LogLine& text) { PrintLogLine(text, true, !line.json()); };
-
+  jobs::JobStatus status = folder.ReadStatus();
   std::string said;
   bool is_stopping = false;
-  for (; !jobs::IsOver(status.state); page.Show(status = view.Status())) {
+  const auto go_on = [&] {
+    page.Show(status = view.Status());
+    if (jobs::IsOver(status.state)) return false;
     if (InterruptRequested() && !std::exchange(is_stopping, true)) {
       if (status.scheduler != "local")
         throw Interrupted("interrupted, but the job goes on. To end it: rowmill job stop {}",
@@ -40,12 +39,13 @@ jobs::JobStatus Follow(const CommandLine& line, jobs::JobView& view, jobs::PageS
     const bool is_queued = status.state == jobs::State::kWaiting && status.scheduler != "local";
     if (is_queued && !status.reason.empty() && std::exchange(said, status.reason) != status.reason)
       log::Info("waiting: {}", said);
-    const bool more = follower.Read(print);
-    std::fflush(stdout);
-    if (!more) Sleep(0.05);
-  }
-  follower.Finish(print);
-  std::fflush(stdout);
+    return true;
+  };
+  // Under --json, standard output is kept for the result.
+  const auto print = [&](const jobs::LogFile& log, std::string_view text) {
+    PrintLogLine(log.task, text, line.json() ? jobs::Stream::kErrors : log.stream);
+  };
+  jobs::FollowLogs(folder.Logs(status), std::nullopt, go_on, print);
   return status;
 }
 
@@ -79,16 +79,14 @@ std::optional<jobs::JobStatus> Launch(const CommandLine& line, const jobs::JobSp
   log::Info("logs: {}\npage: {}", folder.path(), page.url());
   jobs::JobView view(folder, line.program());
   jobs::JobStatus status = Follow(line, view, page);
-  page.Show(status);
   page.LetViewerFinish();
   return status;
 }
 
-void PrintLogLine(const jobs::LogLine& line, bool with_prefix, bool may_use_output) {
-  const std::string text = with_prefix && !line.task.empty()
-                               ? fmt::format("[{}] {}\n", line.task, line.text)
-                               : fmt::format("{}\n", line.text);
-  const bool on_output = may_use_output && line.stream == jobs::Stream::kOutput;
+void PrintLogLine(std::string_view task, std::string_view line, jobs::Stream stream) {
+  const std::string text =
+      task.empty() ? fmt::format("{}\n", line) : fmt::format("[{}] {}\n", task, line);
+  const bool on_output = stream == jobs::Stream::kOutput;
   if (!on_output) std::fflush(stdout);  // Both may go to one file.
   std::fwrite(text.data(), 1, text.size(), on_output ? stdout : stderr);
 }

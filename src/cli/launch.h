@@ -4,8 +4,6 @@
 #include <optional>
 
 #include "cli/command_line.h"
-#include "jobs/monitor/job_view.h"
-#include "jobs/monitor/log_follower.h"
 #include "jobs/spec/launch_options.h"
 
 namespace rowmill::cli {
@@ -16,7 +14,7 @@ std::optional<jobs::JobStatus> Launch(const CommandLine& line, const jobs::JobSp
                                       const jobs::JobFolder& folder,
                                       const jobs::LaunchOptions& options);
 
-// On the stream that it came from, unless standard output is kept for a result.
-void PrintLogLine(const jobs::LogLine& line, bool with_prefix, bool may_use_output);
+// Prints a line of a log, after the name of its task unless that is empty.
+void PrintLogLine(std::string_view task, std::string_view line, jobs::Stream stream);
 
 }  // namespace rowmill::cli

@@ -48,7 +48,7 @@ void JobFolder::Create(const JobSpec& job, const std::string& packed_code) const
   const JobStatus status = JobStatus::Of(job);
   if (!fs::exists(Private(""))) RequireOwnNamesFree(job);
   if (HasJob()) {
-    for (const std::string& path : LogPaths(ReadStatus())) fs::remove(path);
+    for (const LogFile& log : Logs(ReadStatus())) fs::remove(log.path);
     fs::remove(PagePath());
   }
   fs::remove_all(Private(""));
@@ -56,7 +56,7 @@ void JobFolder::Create(const JobSpec& job, const std::string& packed_code) const
   fs::permissions(Private(""), fs::perms::owner_all);  // Commands may hold secrets.
   if (job.commands_are_secret) {
     // A shell prints the command that it cannot run, and a task may print anything.
-    for (const std::string& path : LogPaths(status)) CreateForOwner(path);
+    for (const LogFile& log : Logs(status)) CreateForOwner(log.path);
   }
   if (!packed_code.empty()) {
     Replace(PackedCodePath(), packed_code);
@@ -71,7 +71,8 @@ void JobFolder::Create(const JobSpec& job, const std::string& packed_code) const
 }
 
 void JobFolder::RequireOwnNamesFree(const JobSpec& job) const {
-  std::vector<std::string> paths = LogPaths(JobStatus::Of(job));
+  std::vector<std::string> paths;
+  for (const LogFile& log : Logs(JobStatus::Of(job))) paths.push_back(log.path);
   paths.push_back(PagePath());
   if (!job.code_folder.empty()) paths.push_back(CodePath());
   for (const std::string& path : paths) {
@@ -140,21 +141,17 @@ Descriptor JobFolder::TryLockSpec() const {
   throw Error("{}: cannot lock: {}", Private(kSpec), SystemMessage(errno));
 }
 
-std::string JobFolder::LogName(const std::string& task, Stream stream) {
-  return task + (stream == Stream::kOutput ? ".stdout" : ".stderr");
-}
-
 std::string JobFolder::LogPath(const std::string& task, Stream stream) const {
-  return io::JoinPath(path_, LogName(task, stream));
+  return io::JoinPath(path_, task + (stream == Stream::kOutput ? ".stdout" : ".stderr"));
 }
 
-std::vector<std::string> JobFolder::LogPaths(const JobStatus& status) const {
-  std::vector<std::string> paths = {EventsPath()};
+std::vector<LogFile> JobFolder::Logs(const JobStatus& status) const {
+  std::vector<LogFile> logs = {{.stream = Stream::kErrors, .path = EventsPath()}};
   for (const TaskStatus& task : status.tasks) {
     for (const Stream stream : {Stream::kOutput, Stream::kErrors})
-      paths.push_back(LogPath(task.name, stream));
+      logs.push_back({.task = task.name, .stream = stream, .path = LogPath(task.name, stream)});
   }
-  return paths;
+  return logs;
 }
 
 std::string JobFolder::EventsPath() const { return io::JoinPath(path_, "job-events.log"); }

@@ -13,6 +13,12 @@ namespace rowmill::jobs {
 
 enum class Stream { kOutput, kErrors };
 
+struct LogFile {
+  std::string task;  // Empty for the job's events.
+  Stream stream;
+  std::string path;
+};
+
 // The folder that --logs names. The job's supervisor writes it, and all that shows the job reads
 // it, so nothing needs a connection to the cluster or to the launcher.
 class JobFolder {
@@ -42,7 +48,8 @@ class JobFolder {
   Descriptor TryLockSpec() const;
 
   const std::string& path() const { return path_; }
-  static std::string LogName(const std::string& task, Stream stream);
+  // The events, and then every task's streams.
+  std::vector<LogFile> Logs(const JobStatus& status) const;
   std::string LogPath(const std::string& task, Stream stream) const;
   // What the supervisor and the scheduler have said.
   std::string EventsPath() const;
@@ -56,8 +63,6 @@ class JobFolder {
 
  private:
   void RequireOwnNamesFree(const JobSpec& job) const;
-  // The events and every task's streams.
-  std::vector<std::string> LogPaths(const JobStatus& status) const;
   std::string Private(const std::string& name) const;
   std::string ReadPrivate(const std::string& name) const;
 

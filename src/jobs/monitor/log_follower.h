@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/function_ref.h"
@@ -11,39 +11,13 @@
 
 namespace rowmill::jobs {
 
-struct LogLine {
-  const std::string& task;  // Empty for the job's own events.
-  Stream stream;
-  std::string_view text;  // Without its line end.
-};
+// The line has no line end.
+using PrintLine = FunctionRef<void(const LogFile& log, std::string_view line)>;
 
-// Reads the logs of a job's tasks as they grow, in whole lines.
-class LogFollower {
- public:
-  // An empty name stands for the job's events. Starts at each file's last `tail` lines, if given.
-  LogFollower(const JobFolder& folder, const std::vector<std::string>& tasks,
-              std::optional<int64_t> tail = std::nullopt);
-
-  // Gives a bounded share of what is new in each file, so that none holds up the rest. Returns
-  // whether there may be more.
-  bool Read(FunctionRef<void(const LogLine&)> take);
-  // Gives all that is left, unfinished lines too.
-  void Finish(FunctionRef<void(const LogLine&)> take);
-
- private:
-  struct File {
-    std::string task;
-    Stream stream;
-    std::string path;
-    uint64_t offset = 0;
-    std::string unfinished;
-
-    LogLine Line(std::string_view text) const;
-  };
-
-  static bool ReadPiece(File& file, FunctionRef<void(const LogLine&)> take);
-
-  std::vector<File> files_;
-};
+// Prints the logs in whole lines as they grow, for as long as `go_on` returns true, and then all
+// that is left, unfinished lines too. It starts at each file's last `tail` lines, if given, and
+// flushes standard output after each look at the files.
+void FollowLogs(const std::vector<LogFile>& logs, std::optional<int64_t> tail,
+                FunctionRef<bool()> go_on, PrintLine print);
 
 }  // namespace rowmill::jobs

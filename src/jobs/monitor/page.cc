@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/os/plain_files.h"
 
@@ -20,11 +21,9 @@ std::vector<PageFile> PageFiles(const JobFolder& folder, const JobStatus& status
   std::vector<PageFile> files = {
       {.name = "usage", .path = folder.UsagePath(), .limit = 64 << 20},
       {.name = "events", .path = folder.EventsPath(), .limit = 256 << 10}};
-  for (const TaskStatus& task : status.tasks) {
-    for (const Stream stream : {Stream::kOutput, Stream::kErrors})
-      files.push_back({.name = JobFolder::LogName(task.name, stream),
-                       .path = folder.LogPath(task.name, stream),
-                       .limit = limit});
+  for (const auto& [task, stream, path] : folder.Logs(status)) {
+    if (task.empty()) continue;
+    files.push_back({.name = std::filesystem::path(path).filename(), .path = path, .limit = limit});
   }
   return files;
 }
