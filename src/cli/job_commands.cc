@@ -13,6 +13,7 @@
 #include "jobs/monitor/job_view.h"
 #include "jobs/monitor/log_follower.h"
 #include "jobs/monitor/page_server.h"
+#include "jobs/schedulers/scheduler.h"
 #include "jobs/schedulers/task_agent.h"
 #include "jobs/spec/job_file.h"
 #include "jobs/spec/pai_variables.h"
@@ -130,9 +131,7 @@ void SuperviseCommand(CommandLine& line) {
   const jobs::JobFolder folder(line.Parse({}, "DIR"));
   const jobs::JobSpec job =
       jobs::ParseJobSpec({std::istreambuf_iterator<char>(std::cin), {}}, "standard input");
-  if (jobs::Supervise(job, folder, jobs::Scheduler::Named(job.scheduler)) !=
-      jobs::State::kSucceeded)
-    throw CommandLine::Exit{1};
+  if (jobs::Supervise(job, folder) != jobs::State::kSucceeded) throw CommandLine::Exit{1};
 }
 
 void AgentCommand(CommandLine& line) {

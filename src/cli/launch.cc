@@ -10,6 +10,7 @@
 #include "jobs/monitor/job_view.h"
 #include "jobs/monitor/log_follower.h"
 #include "jobs/monitor/page_server.h"
+#include "jobs/schedulers/scheduler.h"
 
 namespace rowmill::cli {
 namespace {

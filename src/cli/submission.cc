@@ -18,6 +18,7 @@
 #include "data/source/input_files.h"
 #include "io/file_system.h"
 #include "jobs/schedulers/kubernetes/manifests.h"
+#include "jobs/schedulers/scheduler.h"
 #include "jobs/spec/job_file.h"
 
 namespace rowmill::cli {

@@ -13,6 +13,7 @@
 #include "base/os/plain_files.h"
 #include "jobs/monitor/page.h"
 #include "jobs/monitor/usage_history.h"
+#include "jobs/schedulers/scheduler.h"
 #include "jobs/task_events.h"
 
 namespace rowmill::jobs {
@@ -164,7 +165,8 @@ class Supervisor {
 
 }  // namespace
 
-State Supervise(const JobSpec& job, const JobFolder& folder, const Scheduler& scheduler) {
+State Supervise(const JobSpec& job, const JobFolder& folder) {
+  const Scheduler& scheduler = Scheduler::Named(job.scheduler);
   const bool is_known = folder.HasJob() && folder.ReadSpec().id == job.id;
   const State state = is_known ? folder.ReadStatus().state : State::kWaiting;
   if (IsOver(state) && scheduler.has_containers()) return state;

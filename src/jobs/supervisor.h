@@ -3,7 +3,6 @@
 
 #include "jobs/job_folder.h"
 #include "jobs/job_status.h"
-#include "jobs/schedulers/scheduler.h"
 #include "jobs/spec/job_spec.h"
 
 namespace rowmill::jobs {
@@ -11,7 +10,7 @@ namespace rowmill::jobs {
 // Runs a job's attempts by its rules, and keeps its folder up to date. Returns the job's state,
 // which is not a final one if the scheduler or a signal took the supervisor away first. Another may
 // then carry on.
-State Supervise(const JobSpec& job, const JobFolder& folder, const Scheduler& scheduler);
+State Supervise(const JobSpec& job, const JobFolder& folder);
 
 // Saves the status of a job that is over, and its page.
 void RecordEnd(const JobFolder& folder, const JobStatus& status);

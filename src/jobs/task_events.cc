@@ -18,12 +18,15 @@ std::optional<Verdict> ApplyExit(size_t number, const TaskEvent::Exited& exit, c
   status.Record(task, "left: it " + exit.reason);
   if (task.state == State::kSucceeded) return Decide(job, status);
 
-  const bool may_leave = std::ranges::find(job.roles, task.role, &RoleSpec::name)->may_leave;
+  const RoleSpec& role = *std::ranges::find(job.roles, task.role, &RoleSpec::name);
   const bool has_left =
-      may_leave &&
+      role.may_leave &&
       (exit.was_killed || exit.status.value_or(Displaced::kExitStatus) == Displaced::kExitStatus);
-  const auto [used, allowed] = BudgetFor(task, exit.was_killed || has_left, job, status);
-  if (exit.can_run_again && used < allowed && has_left == may_leave) {
+  // If the job has retries for killed tasks, all such tasks share them.
+  const bool shares_retries = (exit.was_killed || has_left) && job.killed_task_retries != 0;
+  const int64_t used = shares_retries ? status.TaskRetries() : task.retries;
+  const int64_t allowed = shares_retries ? job.killed_task_retries : role.task_retries;
+  if (exit.can_run_again && used < allowed && has_left == role.may_leave) {
     log::Warning("{} {}; running it again (retry {} of {})", task.name, exit.reason, used + 1,
                  allowed);
     task.state = State::kWaiting;

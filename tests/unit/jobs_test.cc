@@ -191,15 +191,15 @@ TEST(SlurmScriptTest, LikeRolesShareAComponentAndTheMostDemandingComesFirst) {
                               {.name = "w1", .resources = gpu},
                               {.name = "w2", .resources = gpu}},
                     .scheduler_arguments = {"ps:--partition=cpu"}};
-  const jobs::SlurmPlan plan = jobs::PlanForSlurm(job, {});
-  const size_t second = plan.directives.find("#SBATCH hetjob");
+  const std::string directives = jobs::PlanForSlurm(job, {});
+  const size_t second = directives.find("#SBATCH hetjob");
   EXPECT_THAT(
-      plan.directives.substr(0, second),
+      directives.substr(0, second),
       testing::EndsWith("--ntasks=2\n#SBATCH --cpus-per-task=3\n#SBATCH --mem-per-cpu=334M\n"
                         "#SBATCH --gpus-per-task=1\n"));
-  EXPECT_THAT(plan.directives.substr(second),
+  EXPECT_THAT(directives.substr(second),
               AllOf(HasSubstr("--partition=cpu"), Not(HasSubstr("gpu"))));
-  EXPECT_EQ(plan.job.roles[0].step.back(), "--het-group=1");
+  EXPECT_EQ(job.roles[0].step.back(), "--het-group=1");
 
   for (const char* argument : {"time=1", "w3:--time=1", "--time=1\n#SBATCH --hold"}) {
     job.scheduler_arguments = {argument};

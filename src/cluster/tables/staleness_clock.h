@@ -14,7 +14,6 @@ namespace rowmill::cluster {
 // looks at every worker, so a request costs a server the same in a job of any size.
 class StalenessClock {
  public:
-  StalenessClock() = default;
   StalenessClock(uint32_t workers, uint64_t step)
       : workers_(workers, {step}), counts_{{step, workers}} {}
 

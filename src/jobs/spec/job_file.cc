@@ -45,11 +45,10 @@ class Reader {
   JobFile Finish(const Field& roles) {
     if (job_.roles.empty()) roles.Fail("is empty, but a job needs a role");
     if (const Field* extras = root_.Given("extras")) {
+      extras->Entries();  // With `extras` itself read, the warning names each unused key in it.
       if (job_.queue.empty()) job_.queue = QueueIn(extras->Given("virtualGroup"));
       if (job_.gpu_type.empty()) job_.gpu_type = TextIn(extras->Given("gpuType"));
     }
-    // With `extras` itself read, the warning names each unused key in it.
-    if (const Field* extras = root_.Given("extras")) extras->Entries();
     return {.job = std::move(job_),
             .unused = root_.Unread(),
             .for_containers = std::move(for_containers_)};

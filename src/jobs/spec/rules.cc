@@ -49,13 +49,6 @@ std::optional<Verdict> Decide(const JobSpec& job, const JobStatus& status) {
       fmt::format("every task has ended, and the job allows the {} that failed", failed)};
 }
 
-RetryBudget BudgetFor(const TaskStatus& task, bool was_killed, const JobSpec& job,
-                      const JobStatus& status) {
-  if (was_killed && job.killed_task_retries != 0)
-    return {status.TaskRetries(), job.killed_task_retries};
-  return {task.retries, std::ranges::find(job.roles, task.role, &RoleSpec::name)->task_retries};
-}
-
 Retry RetryAfter(const Verdict& verdict, const JobSpec& job, const JobStatus& status) {
   if (verdict.state == State::kStopped) return Retry::kNo;
   const int64_t retries = status.retries;

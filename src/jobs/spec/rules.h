@@ -1,5 +1,5 @@
-// The rules for when a job is over, and when it or one of its tasks runs again. They are OpenPAI's,
-// and hold under every scheduler and under the local launcher.
+// The rules for when a job is over, and when it runs again. They are OpenPAI's, and hold under
+// every scheduler and under the local launcher. task_events.h has those for one task.
 #pragma once
 
 #include <optional>
@@ -23,14 +23,6 @@ struct Verdict {
 
 // Nothing while the attempt goes on. Call it after each task's end: the first verdict counts.
 std::optional<Verdict> Decide(const JobSpec& job, const JobStatus& status);
-
-struct RetryBudget {
-  int64_t used = 0;
-  int64_t allowed = 0;
-};
-// A task that has just failed runs again by itself unless this budget is used up.
-RetryBudget BudgetFor(const TaskStatus& task, bool was_killed, const JobSpec& job,
-                      const JobStatus& status);
 
 // A cluster that takes tasks away more often than this is not going to let them finish.
 inline constexpr int64_t kMostFreeRetries = 100;

@@ -59,9 +59,8 @@ std::string ScriptFor(JobSpec& job, const JobFolder& folder) {
     log::Warning("this Slurm does not count memory, so none is asked for");
   if (!cluster.counts_gpus && job.Total().gpus != 0)
     log::Warning("this Slurm has no GPUs to give out, so none is asked for");
-  const SlurmPlan plan = PlanForSlurm(job, cluster);
-  job = plan.job;
-  return BatchScript(plan, folder.path());
+  const std::string directives = PlanForSlurm(job, cluster);
+  return BatchScript(job, directives, folder.path());
 }
 
 class Slurm final : public Scheduler {

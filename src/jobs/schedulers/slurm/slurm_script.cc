@@ -173,7 +173,7 @@ SlurmCluster SlurmCluster::Parse(const std::string& listing) {
   return cluster.nodes.empty() ? SlurmCluster() : cluster;
 }
 
-SlurmPlan PlanForSlurm(JobSpec job, const SlurmCluster& cluster) {
+std::string PlanForSlurm(JobSpec& job, const SlurmCluster& cluster) {
   const std::vector<Component> components = Components(job, cluster);
   // With too few nodes for the components, the steps divide one node's allocation instead.
   const bool is_pooled = MustShareANode(components, cluster);
@@ -195,18 +195,18 @@ SlurmPlan PlanForSlurm(JobSpec job, const SlurmCluster& cluster) {
     one_task.tasks = 1;
     last.step = FlagsFor(one_task);
   }
-  return {is_pooled ? common + AskForOneNode(components) : Join(parts, "#SBATCH hetjob\n"),
-          std::move(job)};
+  return is_pooled ? common + AskForOneNode(components) : Join(parts, "#SBATCH hetjob\n");
 }
 
-std::string BatchScript(const SlurmPlan& plan, const std::string& folder) {
+std::string BatchScript(const JobSpec& job, const std::string& directives,
+                        const std::string& folder) {
   return fmt::format(
       "#!/bin/bash\n{}\n# srun would bind each step to the CPUs of the step that submitted this.\n"
       "unset \"${{!SLURM_CPU_BIND@}}\" \"${{!SLURM_MEM_BIND@}}\"\n"
       "# Starts each task with its role's step, and applies the job's rules.\n"
       "exec {} <<'JOB'\n{}JOB\n",
-      plan.directives, ShellCommand(WithArguments(plan.job.program, {"job", "supervise", folder})),
-      Serialize(plan.job));
+      directives, ShellCommand(WithArguments(job.program, {"job", "supervise", folder})),
+      Serialize(job));
 }
 
 std::string ArrayScript(const JobSpec& job, const std::string& name, const std::string& indexes,

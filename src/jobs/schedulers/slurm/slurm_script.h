@@ -24,16 +24,13 @@ struct SlurmCluster {
   static SlurmCluster Parse(const std::string& listing);
 };
 
-struct SlurmPlan {
-  std::string directives;  // The #SBATCH lines.
-  JobSpec job;             // With each role's step.
-};
+// Sets each role's step. Returns the #SBATCH lines, which ask for each role's own resources as the
+// components of a heterogeneous job.
+std::string PlanForSlurm(JobSpec& job, const SlurmCluster& cluster);
 
-// Asks for each role's own resources, as the components of a heterogeneous job.
-SlurmPlan PlanForSlurm(JobSpec job, const SlurmCluster& cluster);
-
-// A batch script that runs the job's supervisor. It needs no other file.
-std::string BatchScript(const SlurmPlan& plan, const std::string& folder);
+// A batch script with those lines, which runs the job's supervisor. It needs no other file.
+std::string BatchScript(const JobSpec& job, const std::string& directives,
+                        const std::string& folder);
 
 // A batch script for some tasks of the job's last role, each of which is a job in an array.
 std::string ArrayScript(const JobSpec& job, const std::string& name, const std::string& indexes,
