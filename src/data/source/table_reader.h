@@ -66,8 +66,8 @@ class TableReader {
   bool HoldsNumbers(size_t column) const;
 
   // Lets a column's numbers come as typed cells, where the file has them so. All else comes as
-  // text, and a list as [a, b].
-  void KeepTyped(size_t column) { keeps_typed_[column] = true; }
+  // text, and a list as [a, b]. So do the numbers under --missing, whose words are texts.
+  void KeepTyped(size_t column) { keeps_typed_[column] = options_.missing.empty(); }
 
   // Calls `visit` for each row. Cells are padded. A BadValue that it throws gets the file and line,
   // or if bad lines are skipped, leads to a call of `skipped`.

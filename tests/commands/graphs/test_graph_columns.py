@@ -97,6 +97,18 @@ def test_a_vector_in_one_cell_is_as_its_columns(name, tmp_path, out):
     assert digest(out, edges, "--nodes", cells) == digest(out, edges, "--nodes", spread)
 
 
+def test_a_number_may_stand_for_a_missing_one_in_parquet(tmp_path, out):
+    def digest_of(ending, absent, *flags):
+        edges = EDGES.assign(weight=np.where(RELATIONS == 0, absent, RELATIONS))
+        nodes = NODES.assign(age=np.where(NODES["id"] % 5 == 0, absent, NODES["id"]))
+        edge_file = save(edges, tmp_path / f"edges.{ending}")
+        return digest(out, edge_file, "--nodes", save(nodes, tmp_path / f"nodes.{ending}"), *flags)
+
+    expected = digest_of("csv", np.nan)
+    assert digest_of("csv", -999, "--missing=-999") == expected
+    assert digest_of("parquet", -999, "--missing=-999") == expected
+
+
 def test_a_feature_that_starts_late_is_numbers(tmp_path):
     income = np.where(np.arange(3000) < 2500, np.nan, np.linspace(1.5, 900.25, 3000))
     nodes = save(pd.DataFrame({"id": range(3000), "income": income}), tmp_path / "nodes.csv")
