@@ -45,6 +45,8 @@ class GraphFiles {
       }
     }
     edges.insert(edges.end(), named.begin(), named.end());
+    valid = Find(input.valid);
+    test = Find(input.test);
   }
 
   // The contents of folders whose layout is GraphSAGE's or OGB's.
@@ -53,6 +55,8 @@ class GraphFiles {
   std::vector<data::InputFile> nodes;
   std::vector<data::InputFile> labels;
   std::vector<data::InputFile> splits;
+  std::vector<data::InputFile> valid;
+  std::vector<data::InputFile> test;
 
  private:
   // In a folder of no known layout, a file's name tells its role. The flags' files replace those.
@@ -300,7 +304,7 @@ class Loader {
   bool holds_out_edges() const { return !input_.valid.empty() || !input_.test.empty(); }
 
   void Survey(BuildOptions options, Timeline& timeline) const {
-    HeldOutFilter held_out(input_);
+    HeldOutFilter held_out(input_, files_.valid, files_.test);
     if (holds_out_edges())
       options.leaves_out_edge = std::bind_front(&HeldOutFilter::LeavesOut, &held_out);
     options.timeline = &timeline;
@@ -309,7 +313,7 @@ class Loader {
 
   // `visit` is told of each edge that is kept.
   GraphRows Build(BuildOptions options, const std::function<void(const Edge&)>& visit = {}) const {
-    HeldOutFilter held_out(input_);
+    HeldOutFilter held_out(input_, files_.valid, files_.test);
     if (holds_out_edges() || visit) {
       options.leaves_out_edge = [&](GraphBuilder& graph, table::Key source, table::Key target,
                                     std::string_view type, std::optional<double> time) {

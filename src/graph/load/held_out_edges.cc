@@ -35,7 +35,7 @@ void HeldOutFilter::Read(List list, const std::vector<std::string>& patterns, Gr
   columns.earlier.columns = graph.schema().edge_columns;
   if (graph.schema().typed_ids) columns.earlier.id_types = graph.NodeTypeNames();
   columns.earlier.relations_by_columns = graph.schema().relations_by_columns;
-  for (const data::InputFile& input_file : data::FindInputFiles(patterns)) {
+  for (const data::InputFile& input_file : files_[list]) {
     data::SourceFile file(input_file, input_.reading.encoding);
     const auto begin = [&](const EdgeFileFacts& facts) {
       if (!facts.source_type.empty()) typed_file_ = file.name();

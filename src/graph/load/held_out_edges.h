@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "data/source/input_files.h"
 #include "graph/load/graph_input.h"
 
 namespace rowmill::graph {
@@ -20,8 +21,10 @@ namespace rowmill::graph {
 // the earliest held-out one on.
 class HeldOutFilter {
  public:
-  // `input` must outlive this.
-  explicit HeldOutFilter(const GraphInput& input) : input_(input) {}
+  // `input` must outlive this. The files are those of its --valid and --test, and are not pipes.
+  HeldOutFilter(const GraphInput& input, const std::vector<data::InputFile>& valid,
+                const std::vector<data::InputFile>& test)
+      : input_(input), files_{valid, test} {}
 
   // For BuildOptions::leaves_out_edge. The held-out files are read at the graph's first edge, when
   // it is known how edges are to be read.
@@ -62,6 +65,7 @@ class HeldOutFilter {
   void RequireSameIdTypes(const GraphSchema& schema) const;
 
   const GraphInput& input_;
+  std::array<std::vector<data::InputFile>, 2> files_;
   bool has_read_ = false;
   bool directed_ = false;
   bool by_type_ = false;

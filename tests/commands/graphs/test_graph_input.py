@@ -72,6 +72,15 @@ def test_a_pipe_and_parts(tmp_path, out):
     assert digest(out, tmp_path / "parts") == expected
 
 
+@pytest.mark.parametrize("flag", ["--valid", "--test"])
+def test_held_out_edges_may_come_from_a_pipe(flag, tmp_path, out):
+    edges = write(tmp_path, "edges", rows(EDGES))
+    held_out = rows(EDGES[::4])
+    expected = digest(out, edges, flag, write(tmp_path, "held", held_out))
+    assert digest(out, edges, flag, "-", input=held_out) == expected
+    assert digest(out, edges) != expected
+
+
 def test_ids_are_any_text_and_come_back_as_typed(tmp_path, out):
     ids = ["0", "-1", "007", str(2**64 - 1), "NA", "#tag", "São Paulo", "<b>", "a, b", "head"]
     ring = [
