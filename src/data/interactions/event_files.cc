@@ -49,21 +49,6 @@ EventPlaces ChooseEventPlaces(const TableReader& table, const EventColumns& colu
   return places;
 }
 
-std::string DescribePlaces(const TableReader& table, const EventPlaces& places) {
-  const auto name = [&](size_t i) {
-    return table.has_header() ? Printable(table.columns()[i]) : "column " + table.columns()[i];
-  };
-  std::string note = fmt::format("{}: users in {}, items in {}", table.name(), name(places.user),
-                                 name(places.item));
-  if (places.time) note += ", times in " + name(*places.time);
-  if (places.weight) note += ", weights in " + name(*places.weight);
-  const size_t others =
-      table.columns().size() - 2 - (places.time ? 1 : 0) - (places.weight ? 1 : 0);
-  if (others != 0)
-    note += fmt::format("; ignoring {} other column{}", others, others == 1 ? "" : "s");
-  return note;
-}
-
 float WeightIn(const TableReader& table, size_t column, std::string_view cell) {
   if (table.IsMissingNumber(cell)) return 1;
   const double weight = table.ParseIn(column, cell).value_or(-1);
@@ -146,7 +131,10 @@ void EventReader::ReadTable(SourceFile& file, const EventColumns& columns, Visit
   user_column_ = table.columns()[places.user];
   item_column_ = table.columns()[places.item];
   std::ranges::copy(table.notes(), std::back_inserter(notes_));
-  notes_.push_back(DescribePlaces(table, places));
+  notes_.push_back(table.DescribeRoles({{"users in ", places.user},
+                                        {", items in ", places.item},
+                                        {", times in ", places.time},
+                                        {", weights in ", places.weight}}));
 
   const auto read = [&](TableReader::Cells cells) {
     EventText event{.user = RequireId(table, cells[places.user], "user"),

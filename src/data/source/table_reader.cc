@@ -133,6 +133,20 @@ std::optional<size_t> TableReader::FindAny(std::initializer_list<std::string_vie
   return std::nullopt;
 }
 
+std::string TableReader::DescribeRoles(std::initializer_list<Role> roles) const {
+  std::string note = name() + ": ";
+  std::vector<bool> is_used(columns().size());
+  for (const auto& [words, column] : roles) {
+    if (!column) continue;
+    note +=
+        fmt::format("{}{}{}", words, has_header() ? "" : "column ", Printable(columns()[*column]));
+    is_used[*column] = true;
+  }
+  const auto others = std::count(is_used.begin(), is_used.end(), false);
+  if (others == 0) return note;
+  return fmt::format("{}; ignoring {} other column{}", note, others, others == 1 ? "" : "s");
+}
+
 bool TableReader::HasPlainNumbers(size_t column) const {
   return column >= layout_->numbers.columns.size() || !layout_->numbers.columns[column];
 }

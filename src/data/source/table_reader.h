@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/function_ref.h"
@@ -55,6 +56,11 @@ class TableReader {
   size_t Require(std::string_view column, std::string_view flag) const;
   // The first column that the header calls one of `names`, which are lower-case letters and digits.
   std::optional<size_t> FindAny(std::initializer_list<std::string_view> names) const;
+
+  // The words that introduce a column in a note, such as ", times in ", and that column if any.
+  using Role = std::pair<std::string_view, std::optional<size_t>>;
+  // The note of what the columns are for, which ends with how many are ignored.
+  std::string DescribeRoles(std::initializer_list<Role> roles) const;
 
   const MissingWords& missing_ids() const { return missing_ids_; }
   bool IsMissingNumber(std::string_view cell) const { return missing_numbers_.Has(cell); }

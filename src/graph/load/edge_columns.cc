@@ -251,20 +251,12 @@ EdgeColumns ChooseEdgeColumns(const data::TableReader& table, const GraphInput& 
     facts.header = columns.type == 1U ? data::TextRow{"head", "relation", "tail"}
                                       : data::TextRow{"head", "tail", "relation"};
 
-  const auto name = [&](size_t i) {
-    return table.has_header() ? Printable(table.columns()[i]) : "column " + table.columns()[i];
-  };
-  std::string note = fmt::format("{}: edges from {} to {}", table.name(), name(columns.source),
-                                 name(columns.target));
-  if (columns.type) note += ", of the type in " + name(*columns.type);
-  if (columns.weight) note += ", with the weight in " + name(*columns.weight);
-  if (columns.time) note += ", at the time in " + name(*columns.time);
-  const size_t unused =
-      count - 2 - (columns.type ? 1 : 0) - (columns.weight ? 1 : 0) - (columns.time ? 1 : 0);
-  if (unused != 0)
-    note += fmt::format("; ignoring {} other column{}", unused, unused == 1 ? "" : "s");
   facts.notes = table.notes();
-  facts.notes.push_back(note);
+  facts.notes.push_back(table.DescribeRoles({{"edges from ", columns.source},
+                                             {" to ", columns.target},
+                                             {", of the type in ", columns.type},
+                                             {", with the weight in ", columns.weight},
+                                             {", at the time in ", columns.time}}));
   return columns;
 }
 

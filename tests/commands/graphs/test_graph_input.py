@@ -105,6 +105,12 @@ def test_what_was_done_with_odd_edges_is_said(tmp_path):
     assert "1 self-loop: kept" in text
 
 
+def test_a_column_with_two_roles_is_counted_once(tmp_path):
+    edges = write(tmp_path, "edges", "a,b,when\n1,2,3\n2,3,4\n")
+    text = rowmill("graph", "info", "--edges", edges, "--weight", "when", "--time", "when").stdout
+    assert "from a to b, with the weight in when, at the time in when\n" in text
+
+
 def test_third_columns(tmp_path):
     def read(third):
         found = info(write(tmp_path, "edges", rows([(a, b, third(a)) for a, b in EDGES])))
