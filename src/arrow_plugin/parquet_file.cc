@@ -33,42 +33,34 @@ class ArrowInput final : public arrow::io::RandomAccessFile {
   }
 
   arrow::Result<int64_t> Read(int64_t bytes, void* out) override {
-    ARROW_ASSIGN_OR_RAISE(bytes, ReadAt(position_, bytes, true, out));
+    ARROW_ASSIGN_OR_RAISE(bytes, ReadAt(position_, bytes, out));
     position_ += bytes;
     return bytes;
   }
 
   arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t bytes) override {
-    ARROW_ASSIGN_OR_RAISE(auto buffer, ReadAt(position_, bytes, true));
+    ARROW_ASSIGN_OR_RAISE(auto buffer, ReadAt(position_, bytes));
     position_ += buffer->size();
     return buffer;
   }
 
-  arrow::Result<int64_t> ReadAt(int64_t position, int64_t bytes, bool may_be_short,
-                                void* out) override try {
+  // Arrow's other overloads call the two below, and refuse a short read where they must.
+  using RandomAccessFile::ReadAt;
+
+  arrow::Result<int64_t> ReadAt(int64_t position, int64_t bytes, void* out) override try {
     if (position < 0 || bytes < 0) return arrow::Status::Invalid("an offset is negative");
-    if (may_be_short) bytes = Available(position, bytes);
+    bytes = Available(position, bytes);
     file_->Read(static_cast<uint64_t>(position), static_cast<size_t>(bytes), out);
     return bytes;
   } catch (const Error& error) {
     return arrow::Status::IOError(error.what());
   }
 
-  arrow::Result<std::shared_ptr<arrow::Buffer>> ReadAt(int64_t position, int64_t bytes,
-                                                       bool may_be_short) override {
+  arrow::Result<std::shared_ptr<arrow::Buffer>> ReadAt(int64_t position, int64_t bytes) override {
     ARROW_ASSIGN_OR_RAISE(std::shared_ptr<arrow::Buffer> buffer,
                           arrow::AllocateBuffer(Available(position, bytes)));
-    if (!may_be_short && buffer->size() != bytes) return arrow::Status::IOError("it ends early");
-    ARROW_RETURN_NOT_OK(ReadAt(position, buffer->size(), false, buffer->mutable_data()));
+    ARROW_RETURN_NOT_OK(ReadAt(position, buffer->size(), buffer->mutable_data()));
     return buffer;
-  }
-
-  arrow::Result<int64_t> ReadAt(int64_t position, int64_t bytes, void* out) override {
-    return ReadAt(position, bytes, true, out);
-  }
-
-  arrow::Result<std::shared_ptr<arrow::Buffer>> ReadAt(int64_t position, int64_t bytes) override {
-    return ReadAt(position, bytes, true);
   }
 
  private:
