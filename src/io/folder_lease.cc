@@ -8,12 +8,12 @@
 #include <atomic>
 #include <cerrno>
 #include <chrono>
+#include <condition_variable>
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
-#include <future>
+#include <mutex>
 #include <optional>
-#include <thread>
 #include <tuple>
 #include <vector>
 
@@ -87,15 +87,18 @@ void Touch(const std::string& path) try {
   // The store may be back for the next heartbeat. If it is not, the next save says so.
 }
 
-bool IsSilentFor(const std::string& path, double seconds) {
-  return LastTouched(path).value_or(0) + seconds < static_cast<double>(std::time(nullptr));
+void KeepTouching(const std::stop_token& stop, const std::string& path, Seconds interval) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any timer;
+  while (!timer.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); })) Touch(path);
 }
 
 // Watches for a change of the file's time, since the hosts' clocks may differ by up to ten minutes.
 bool HasHeartbeat(const std::string& path, const FolderLease::Timing& timing) {
   constexpr double kClockSkew = 600;
-  if (IsSilentFor(path, kClockSkew)) return false;
   const std::optional<double> first = LastTouched(path);
+  if (first.value_or(0) + kClockSkew < static_cast<double>(std::time(nullptr))) return false;
   for (const double deadline = Now() + timing.expiry_seconds; Now() < deadline;) {
     std::this_thread::sleep_for(Seconds(timing.heartbeat_seconds / 10));
     if (const std::optional<double> touched = LastTouched(path); touched != first)
@@ -112,24 +115,6 @@ std::vector<std::string> LeasesIn(const std::string& folder) {
 
 }  // namespace
 
-// Touches a file at intervals, for as long as it lives.
-class FolderLease::Heartbeat {
- public:
-  Heartbeat(std::string path, double seconds)
-      : thread_([path = std::move(path), seconds, ended = end_.get_future()] {
-          while (ended.wait_for(Seconds(seconds)) == std::future_status::timeout) Touch(path);
-        }) {}
-
-  ~Heartbeat() {
-    end_.set_value();
-    thread_.join();
-  }
-
- private:
-  std::promise<void> end_;
-  std::thread thread_;
-};
-
 FolderLease::FolderLease(const std::string& folder, const Timing& timing)
     : folder_(folder), process_(getpid()) {
   static std::atomic<uint64_t> leases_made = 0;
@@ -141,7 +126,8 @@ FolderLease::FolderLease(const std::string& folder, const Timing& timing)
   } else if (!Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666))) {
     throw InputError("{}: cannot create files here: {}", folder_, SystemMessage(errno));
   }
-  heartbeat_ = std::make_unique<Heartbeat>(path, timing.heartbeat_seconds);
+  heartbeat_ =
+      std::make_unique<std::jthread>(KeepTouching, path, Seconds(timing.heartbeat_seconds));
 }
 
 FolderLease::~FolderLease() {

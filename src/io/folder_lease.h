@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <thread>
 
 #include "io/file_system.h"
 
@@ -35,14 +36,12 @@ class FolderLease final : public FileSystem::Lock {
   void Verify() const override;
 
  private:
-  class Heartbeat;
-
   FolderLease(const std::string& folder, const Timing& timing);
 
   std::string folder_;
   std::string name_;
   pid_t process_;
-  std::unique_ptr<Heartbeat> heartbeat_;
+  std::unique_ptr<std::jthread> heartbeat_;
 };
 
 }  // namespace rowmill::io
