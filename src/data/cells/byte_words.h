@@ -6,17 +6,14 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+
+#include "base/bytes.h"
 
 namespace rowmill::data {
 
 inline constexpr uint64_t kEachByte = 0x0101010101010101;
 
-inline uint64_t LoadWord(const char* text) {
-  uint64_t word = 0;
-  std::memcpy(&word, text, sizeof word);
-  return word;
-}
+inline uint64_t LoadWord(const char* text) { return LoadBytes<uint64_t>(text); }
 
 constexpr uint64_t BytesEqual(uint64_t word, char wanted) {
   word ^= kEachByte * static_cast<unsigned char>(wanted);

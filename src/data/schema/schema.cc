@@ -1,16 +1,18 @@
 #include "data/schema/schema.h"
 
-#include <nlohmann/json.hpp>
-
 #include <array>
 
 #include <set>
 #include "base/error.h"
+#include "base/json_fields.h"
 #include "base/text.h"
 #include "data/cells/values.h"
 #include "data/source/file_layout.h"
 
 namespace rowmill::data {
+
+ROWMILL_JSON_FIELDS(CountedSet, number, columns)
+
 namespace {
 
 constexpr std::array<std::string_view, 11> kKindNames = {
@@ -131,8 +133,7 @@ void ReadCounted(const Json& json, Schema& schema) {
            !schema.HasManyIds(column);
   };
   for (const Json& entry : json.value("counted", Json::array())) {
-    const CountedSet& set = schema.counted.emplace_back(CountedSet{
-        .number = entry.at("number"), .columns = entry.at("columns").get<std::vector<size_t>>()});
+    const CountedSet& set = schema.counted.emplace_back(entry.get<CountedSet>());
     if (set.columns.empty() || !std::ranges::all_of(set.columns, has_one_id))
       throw InputError("counted set {} does not fit the columns", schema.counted.size());
   }
@@ -315,8 +316,7 @@ Json Schema::ToJson() const {
     json["targets"].push_back(targets[i].ToJson());
     json["targets"].back()["column"] = targets[i].column;
   }
-  for (const CountedSet& set : counted)
-    json["counted"].push_back({{"number", set.number}, {"columns", set.columns}});
+  if (!counted.empty()) json["counted"] = counted;
   if (decimal_mark != 0) json["decimal_mark"] = std::string(1, decimal_mark);
   if (time) json["time"] = *time;
   if (!dropped_columns.empty()) json["dropped_columns"] = dropped_columns;

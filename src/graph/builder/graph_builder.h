@@ -87,7 +87,7 @@ class GraphBuilder {
 
   // Calls `read` twice.
   static GraphRows Build(const BuildOptions& options, FunctionRef<void(GraphBuilder&)> read);
-  // Calls it once, for the sake of BuildOptions::timeline, and keeps nothing.
+  // Calls it once, as for the sake of BuildOptions::timeline, and keeps nothing.
   static void Survey(BuildOptions options, FunctionRef<void(GraphBuilder&)> read);
 
   const GraphSchema& schema() const { return graph_.schema; }

@@ -14,8 +14,7 @@ std::vector<NamedEdge> ReadNamedEdges(const std::vector<std::string>& patterns,
                      .type = std::string(edge.type)});
   };
   // The readers tell a builder of their notes, which are of no use here.
-  GraphBuilder::Build({}, [&](GraphBuilder& unused) {
-    if (!unused.is_first_pass()) return;
+  GraphBuilder::Survey({}, [&](GraphBuilder& unused) {
     for (const data::InputFile& input_file : data::FindInputFiles(patterns)) {
       data::RequireRereadable(input_file);
       data::SourceFile file(input_file, input.reading.encoding);
