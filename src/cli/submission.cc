@@ -17,6 +17,7 @@
 #include "cluster/rpc/job_key.h"
 #include "data/source/input_files.h"
 #include "io/file_system.h"
+#include "jobs/monitor/job_view.h"
 #include "jobs/schedulers/kubernetes/manifests.h"
 #include "jobs/schedulers/scheduler.h"
 #include "jobs/spec/job_file.h"

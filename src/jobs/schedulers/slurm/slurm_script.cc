@@ -1,5 +1,7 @@
 #include "jobs/schedulers/slurm/slurm_script.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <tuple>
 
