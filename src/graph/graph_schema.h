@@ -1,7 +1,6 @@
 // The types and the features of a graph.
 #pragma once
 
-#include <array>
 #include <bit>
 #include <cstdint>
 #include <string>

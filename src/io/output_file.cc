@@ -5,8 +5,8 @@
 
 #include <cerrno>
 #include <filesystem>
-
 #include <utility>
+
 #include "base/error.h"
 #include "io/file_system.h"
 

@@ -1,8 +1,8 @@
 #include "data/cells/spellings.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "base/math.h"
 
 namespace rowmill::data {

@@ -2,6 +2,7 @@
 
 #include <fast_float/fast_float.h>
 #include <fmt/format.h>
+
 #include "data/cells/cell_rules.h"
 #include "data/cells/typed_cell.h"
 

@@ -2,12 +2,12 @@
 
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <bit>
 #include "base/bytes.h"
 #include "data/cells/typed_cell.h"
 #include "data/columnar/arrow_abi.h"

@@ -4,10 +4,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "base/function_ref.h"
 #include "data/columnar/arrow_types.h"
 #include "data/source/record.h"

@@ -1,9 +1,8 @@
 #include "data/detect/copies.h"
 
-#include <algorithm>
 #include <bit>
-
 #include <cmath>
+
 #include "data/cells/values.h"
 #include "table/keys/deduplicator.h"
 

@@ -4,9 +4,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
-#include <string>
 #include "data/detect/sampler.h"
 #include "data/schema/schema.h"
 #include "data/source/data_options.h"

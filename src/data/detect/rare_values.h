@@ -3,11 +3,11 @@
 
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "data/cells/cells.h"
 #include "data/source/record.h"
 

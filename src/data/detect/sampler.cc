@@ -1,8 +1,8 @@
 #include "data/detect/sampler.h"
 
 #include <algorithm>
-
 #include <iterator>
+
 #include "base/os/interrupt.h"
 #include "base/random.h"
 

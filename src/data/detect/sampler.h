@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "data/dataset/dataset.h"
 #include "data/detect/rare_values.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-
 #include <set>
+
 #include "base/error.h"
 #include "base/text.h"
 #include "data/cells/values.h"

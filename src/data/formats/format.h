@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "base/function_ref.h"
 
 namespace rowmill::data {

@@ -1,7 +1,6 @@
 #include "data/interactions/event_files.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "base/text.h"

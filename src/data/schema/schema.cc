@@ -1,8 +1,8 @@
 #include "data/schema/schema.h"
 
 #include <array>
-
 #include <set>
+
 #include "base/error.h"
 #include "base/json_fields.h"
 #include "base/text.h"

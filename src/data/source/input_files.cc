@@ -1,15 +1,15 @@
 #include "data/source/input_files.h"
 
+#include <fnmatch.h>
 #include <glob.h>
 
 #include <algorithm>
-#include <filesystem>
-
-#include <fnmatch.h>
 #include <array>
+#include <filesystem>
 #include <iterator>
 #include <set>
 #include <span>
+
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"

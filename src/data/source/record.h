@@ -3,12 +3,10 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
+#include <span>
 #include <string_view>
 #include <vector>
 
-#include <span>
-#include <utility>
 #include "base/error.h"
 #include "base/memory.h"
 #include "data/cells/text_arena.h"

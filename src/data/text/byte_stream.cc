@@ -1,6 +1,7 @@
 #include "data/text/byte_stream.h"
 
 #include <fcntl.h>
+#include <iconv.h>
 #include <isa-l/igzip_lib.h>
 #include <poll.h>
 #include <unistd.h>
@@ -12,7 +13,6 @@
 #include <string>
 #include <vector>
 
-#include <iconv.h>
 #include "base/os/clock.h"
 #include "base/os/descriptor.h"
 #include "base/os/interrupt.h"

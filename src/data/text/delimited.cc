@@ -1,9 +1,9 @@
 #include "data/text/delimited.h"
 
 #include <algorithm>
-
 #include <cctype>
 #include <cstring>
+
 #include "data/formats/tfrecord.h"
 #include "data/text/byte_stream.h"
 #include "kernels/scan.h"

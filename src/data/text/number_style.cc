@@ -98,8 +98,7 @@ NumberStyle SniffNumberStyle(std::span<const std::vector<std::string>> rows, con
     }
   }
   // Spreadsheets separate cells by semicolons where the comma is the decimal mark. In a file that
-  // is
-  // separated by commas the mark is a point, whatever the model was trained on.
+  // is separated by commas the mark is a point, whatever the model was trained on.
   const bool semicolons = file.dialect.separator == ";";
   const bool is_open = needs_point == needs_comma;
   if (known_mark == ',' && file.dialect.separator == "," && two_ways.empty()) known_mark = 0;

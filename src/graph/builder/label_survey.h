@@ -1,7 +1,6 @@
 // Tells labels that are amounts, such as prices or ages, from those that number classes.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>

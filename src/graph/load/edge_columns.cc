@@ -130,8 +130,7 @@ void RefuseIfRatings(const data::TableReader& table, const GraphInput& input) {
     return;
   throw InputError(
       "{}: this looks like users, items and ratings. If the first two columns count their ids "
-      "apart, "
-      "give --source 1:user --target 2:item. If they are nodes of one kind, give --source 1 "
+      "apart, give --source 1:user --target 2:item. If they are nodes of one kind, give --source 1 "
       "--target 2",
       table.name());
 }

@@ -14,7 +14,6 @@
 #include "graph/builder/timeline.h"
 #include "graph/load/edge_columns.h"
 #include "graph/load/held_out_edges.h"
-#include "graph/load/node_cells.h"
 #include "graph/load/readers.h"
 #include "io/file_system.h"
 #include "io/output_file.h"

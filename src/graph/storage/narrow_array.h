@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <span>
 
-#include "base/math.h"
 #include "base/memory.h"
 
 namespace rowmill::graph {
