@@ -236,10 +236,11 @@ RecommenderPlan PlanRecommender(RecommenderOptions options, const checkpoint::Mo
   // The files are read as the model that the run goes on from has read its own.
   const checkpoint::ModelDirectory source(out.files(), options.init_from);
   std::optional<checkpoint::Manifest> earlier = FindCheckpoint(options, out);
-  if (!earlier && !options.init_from.empty()) earlier = source.ReadManifest();
+  if (earlier) earlier->RequireKind(ModelKind::kRecommender, out.path());
+  if (!earlier && !options.init_from.empty())
+    earlier = source.ReadManifest(ModelKind::kRecommender);
   models::TwoTowers model;
   if (earlier) {
-    earlier->RequireKind(ModelKind::kRecommender, options.resume ? out.path() : source.path());
     FillUnset(own.columns.List(), earlier->options);
     model = earlier->recommender.value();
     if (!model.has_times && !own.columns.time.empty())

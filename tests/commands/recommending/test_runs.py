@@ -29,6 +29,15 @@ def test_one_result(times, tmp_path):
     assert lists(tmp_path / "0", "--threads", 1) == lists(tmp_path / "2", "--threads", 3)
 
 
+def test_a_model_of_another_kind_is_refused_by_its_own_folder(tmp_path, out):
+    clicks = write_columns(tmp_path / "clicks.csv", {"label": [0, 1] * 20, "user": ["a", "b"] * 20})
+    other = tmp_path / "other"
+    rowmill("train", "--data", clicks, "--out", other, "--model", "lr", "--epochs", 1)
+    log = write_log(tmp_path / "log.csv", walks())
+    flags = ["--data", log, "--out", out, "--init-from", other, "--resume"]
+    assert f"{other}: this is a click model" in refusal("recommend", "train", *flags)
+
+
 @pytest.mark.parametrize("is_update", [False, True])
 def test_a_killed_run_resumes_to_the_same_model(is_update, tmp_path, out):
     flags = [*QUICK, "--time", "time", "--epochs", 40, "--checkpoint-every", 30, "--resume"]
