@@ -107,6 +107,14 @@ std::optional<checkpoint::Manifest> FindCheckpoint(
   return unfinished ? unfinished : in_use;  // The caller will refuse its input.
 }
 
+std::optional<checkpoint::Manifest> FindEarlierModel(const RunOptions& options,
+                                                     const checkpoint::ModelDirectory& out) {
+  std::optional<checkpoint::Manifest> own = FindCheckpoint(options, out);
+  if (own) own->RequireKind(options.kind(), out.path());
+  if (own || options.init_from.empty()) return own;
+  return checkpoint::ModelDirectory(out.files(), options.init_from).ReadManifest(options.kind());
+}
+
 void RequireRoom(const RunOptions& options, const checkpoint::ModelDirectory& out) {
   out.RequireWritable();
   if (!(out.HasModel() || out.Unfinished()) || options.overwrite || options.resume ||
@@ -119,11 +127,9 @@ void RequireRoom(const RunOptions& options, const checkpoint::ModelDirectory& ou
       out.path());
 }
 
-void RunPlan::StartFrom(const checkpoint::ModelDirectory& source, checkpoint::ModelKind kind,
-                        RunOptions& options, const OptionList& structural,
-                        const OptionList& recorded) {
+void RunPlan::StartFrom(const checkpoint::ModelDirectory& source, RunOptions& options) {
   manifest = source.ReadManifest();
-  RequireTrainable(manifest, source.path(), kind);
+  RequireTrainable(manifest, source.path(), options.kind());
   manifest.best = manifest.start = std::nullopt;
   const TrainState earlier = TrainState::FromJson(manifest.training);
   state.sized_options = earlier.sized_options;
@@ -132,7 +138,7 @@ void RunPlan::StartFrom(const checkpoint::ModelDirectory& source, checkpoint::Mo
   manifest.run = {.parent = manifest.snapshot.Digest(), .in_place = options.is_in_place()};
   saved = source.Tables(manifest);
   Json old = manifest.options;
-  Adopt(structural, old, source.path(),
+  Adopt(options.Structural(), old, source.path(),
         "--init-from keeps a model's columns and layers, so leave the flag out");
 
   // The optimizers go on as they were, unless the user says otherwise. A rate suits only its own
@@ -146,15 +152,15 @@ void RunPlan::StartFrom(const checkpoint::ModelDirectory& source, checkpoint::Mo
   if (options.optimizers.lr) old.erase("vector-lr");
   if (changes(options.optimizers.dense_optimizer, "dense-optimizer")) old.erase("dense-lr");
   for (const char* name : {"epochs", "lr-schedule", "warmup-steps", "decay-steps"}) old.erase(name);
-  FillUnset(recorded, old);
+  FillUnset(options.Recorded(), old);
 }
 
-bool RunPlan::Outgrow(const OptionList& recorded, const Json& given) {
+bool RunPlan::Outgrow(RunOptions& options, const Json& given) {
   constexpr uint64_t kGrowth = 4;
   std::erase_if(state.sized_options, [&](const std::string& name) { return given.contains(name); });
   if (state.sized_for == 0 || state.records.value_or(UINT64_MAX) < kGrowth * state.sized_for)
     return false;
-  for (const Option& option : recorded) {
+  for (const Option& option : options.Recorded()) {
     if (std::ranges::count(state.sized_options, option.name) != 0) option.Clear();
   }
   state.sized_for = 0;
@@ -163,10 +169,10 @@ bool RunPlan::Outgrow(const OptionList& recorded, const Json& given) {
 }
 
 void RunPlan::Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest checkpoint,
-                     checkpoint::ModelKind kind, RunOptions& options, const OptionList& recorded) {
+                     RunOptions& options) {
   resumed = true;
   manifest = std::move(checkpoint);
-  RequireTrainable(manifest, out.path(), kind);
+  RequireTrainable(manifest, out.path(), options.kind());
   saved = out.Tables(manifest);
   state = TrainState::FromJson(manifest.training);
 
@@ -179,7 +185,19 @@ void RunPlan::Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest
     if (state.finished) manifest.run.parent = manifest.snapshot.Digest();
     state.concluded = state.finished = false;
   }
-  Adopt(recorded, old, out.path(), "--resume keeps the options; to change them, use --init-from");
+  Adopt(options.Recorded(), old, out.path(),
+        "--resume keeps the options; to change them, use --init-from");
+}
+
+void RunPlan::ResumeOrStartFrom(const checkpoint::ModelDirectory& out, RunOptions& options,
+                                uint64_t fingerprint) {
+  const auto has_same_input = [&](const TrainState& run) { return run.fingerprint == fingerprint; };
+  if (const auto checkpoint = FindCheckpoint(options, out, has_same_input)) {
+    Resume(out, *checkpoint, options);
+    RequireSameInput(has_same_input(state), out.path());
+  } else if (!options.init_from.empty()) {
+    StartFrom(checkpoint::ModelDirectory(out.files(), options.init_from), options);
+  }
 }
 
 void RunPlan::LeaveOutOfData(const std::vector<data::InputFile>& scored, std::string_view flag,
@@ -215,8 +233,7 @@ void RunPlan::RequireSameInput(bool is_same, const std::string& folder) const {
       state.isa, CurrentIsa());
 }
 
-std::pair<table::Optimizer, table::Optimizer> RunPlan::Begin(RunOptions& options,
-                                                             uint64_t fingerprint) {
+void RunPlan::Begin(RunOptions& options, uint64_t fingerprint, DescribeTables describe) {
   if (state.records && state.sized_for == 0) {
     const OptimizerOptions& given = options.optimizers;
     for (const auto& [name, is_given] : {std::pair("batch", options.steps.batch.has_value()),
@@ -242,18 +259,21 @@ std::pair<table::Optimizer, table::Optimizer> RunPlan::Begin(RunOptions& options
   if (options.freeze && sparse.rule == kernels::Rule::kFtrl)
     throw InputError(
         "ftrl works out each weight afresh, so it cannot --freeze any. Choose another --optimizer");
-  return {sparse, dense};
-}
 
-void RunPlan::SetStorage(RunOptions& options) {
+  manifest.tables = describe(static_cast<uint64_t>(options.steps.seed.value()), sparse, dense);
   const table::Storage storage = options.storage.Complete();
   for (table::TableSpec& table : manifest.tables) {
     if (!table.is_dense()) table.storage = storage;
     if (table.optimizer.rule == kernels::Rule::kCount) table.storage.type = kernels::RowType::kFp32;
   }
-  // Frozen vectors could not be learnt again.
+  if (!options.freeze) return;
   for (const checkpoint::PretrainedVectors& vectors : pretrained) {
-    if (options.freeze) manifest.tables[vectors.table].storage.eviction = {};
+    table::TableSpec& frozen = manifest.tables[vectors.table];
+    frozen.optimizer.vector_rate = 0;
+    // Rows of which nothing learns need no state.
+    if (manifest.architecture.first_order_width() == 0) frozen.optimizer = {kernels::Rule::kSgd, 0};
+    // Frozen vectors could not be learnt again.
+    frozen.storage.eviction = {};
   }
 }
 

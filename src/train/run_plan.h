@@ -5,9 +5,9 @@
 #include <functional>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/model_directory.h"
 #include "checkpoint/warm_start/pretrained.h"
@@ -39,24 +39,26 @@ struct RunPlan {
   std::vector<std::string> description;
   std::vector<std::string> warnings;
 
-  // These fill in `options` from the saved model, through the lists, which are bound to them.
-  void StartFrom(const checkpoint::ModelDirectory& source, checkpoint::ModelKind kind,
-                 RunOptions& options, const OptionList& structural, const OptionList& recorded);
+  // These three fill in `options` from the saved model.
+  void StartFrom(const checkpoint::ModelDirectory& source, RunOptions& options);
   void Resume(const checkpoint::ModelDirectory& out, checkpoint::Manifest checkpoint,
-              checkpoint::ModelKind kind, RunOptions& options, const OptionList& recorded);
+              RunOptions& options);
+  // Does whichever of those two the options ask for, if either, for an input of this fingerprint.
+  void ResumeOrStartFrom(const checkpoint::ModelDirectory& out, RunOptions& options,
+                         uint64_t fingerprint);
   // After StartFrom, once state.records is known. If the model's batch and rates were chosen for a
   // far smaller input, this leaves them to be chosen again, but for those that the user has
   // `given`.
-  bool Outgrow(const OptionList& recorded, const Json& given);
+  bool Outgrow(RunOptions& options, const Json& given);
   // A folder or a glob in --data easily takes in the files that are meant to judge the model.
   void LeaveOutOfData(const std::vector<data::InputFile>& scored, std::string_view flag,
                       std::vector<data::InputFile>& data);
   void RequireSameInput(bool is_same, const std::string& folder) const;
-  // For a run that is not resumed, once state.records is known: completes the steps' and the
-  // optimizers' options. Returns the sparse optimizer and the dense one.
-  std::pair<table::Optimizer, table::Optimizer> Begin(RunOptions& options, uint64_t fingerprint);
-  // For such a run, once its tables have been described.
-  void SetStorage(RunOptions& options);
+  // For a run that is not resumed, once state.records and `pretrained` are known: completes the
+  // options that all runs have, and sets the manifest's tables to those that `describe` gives.
+  using DescribeTables = FunctionRef<std::vector<table::TableSpec>(
+      uint64_t seed, const table::Optimizer& sparse, const table::Optimizer& dense)>;
+  void Begin(RunOptions& options, uint64_t fingerprint, DescribeTables describe);
   // Last of all: settles the run's place among the others in its folder.
   void PlaceIn(const checkpoint::ModelDirectory& out, const RunOptions& options);
 
@@ -72,6 +74,10 @@ struct RunPlan {
 std::optional<checkpoint::Manifest> FindCheckpoint(
     const RunOptions& options, const checkpoint::ModelDirectory& out,
     const std::function<bool(const TrainState&)>& has_same_input = {});
+// The model that the run will go on from, as far as can be told before its input is read: such a
+// checkpoint, or else that of --init-from. Throws an InputError if it is of another kind.
+std::optional<checkpoint::Manifest> FindEarlierModel(const RunOptions& options,
+                                                     const checkpoint::ModelDirectory& out);
 // Throws an InputError if the run would replace a model without being told to.
 void RequireRoom(const RunOptions& options, const checkpoint::ModelDirectory& out);
 

@@ -279,6 +279,15 @@ double RunOptions::CheckpointSeconds(bool from_pipe) const {
   return checkpoint_seconds.value_or(checkpoint_every && !from_pipe ? HUGE_VAL : kUsual);
 }
 
+OptionList RunOptions::LearningList(const std::set<std::string>& unused) {
+  OptionList list;
+  Append(list, "Steps", steps.List());
+  Append(list, "Optimizers", optimizers.List());
+  Append(list, "Large tables", storage.List());
+  std::erase_if(list, [&](const Option& option) { return unused.contains(option.name); });
+  return list;
+}
+
 OptionList RunOptions::CheckpointList() {
   return {
       {"checkpoint-every", &checkpoint_every, "STEPS", "Save this often. Default: by the clock", 1},
@@ -297,7 +306,8 @@ OptionList RunOptions::CheckpointList() {
        "Start from this model's columns, weights and optimizer state. It may be --out"}};
 }
 
-OptionList RunOptions::SharedOf(OptionList list) {
+OptionList RunOptions::Shared() {
+  OptionList list = List();
   // Machines may mount the files elsewhere, and a task may be restarted with --resume.
   std::erase_if(list, [](const Option& option) {
     return option.items == Option::kInputFiles || option.name == "out" ||
@@ -349,13 +359,9 @@ OptionList TrainOptions::Structural() {
 
 OptionList TrainOptions::Recorded() {
   OptionList list = Structural();
-  Append(list, "Steps", steps.List());
-  Append(list, "Optimizers", optimizers.List());
-  Append(list, "Large tables", storage.List());
+  Append(list, "", LearningList());
   return list;
 }
-
-OptionList TrainOptions::Shared() { return SharedOf(List()); }
 
 void TrainOptions::Check() {
   Validate(List());

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/options.h"
+#include "checkpoint/manifest.h"
 #include "data/source/data_options.h"
 #include "kernels/dense/gemm.h"
 #include "models/ranking/click_models.h"
@@ -71,9 +73,9 @@ struct StepOptions {
   std::string precision;
 
   OptionList List();
-  // `records` is the size of the input, if that is small.
-  // A default for the `batch`.
+  // How many lanes suit the batch.
   int64_t LanesFor(int64_t examples_of_a_lane) const;
+  // Gives every unset option its default. `records` is the size of the input, if that is small.
   void Complete(std::optional<uint64_t> records);
   // Empty for auto.
   std::optional<uint64_t> FixedEpochs() const;
@@ -125,6 +127,19 @@ struct RunOptions {
   StepOptions steps;
   StorageOptions storage;
 
+  virtual ~RunOptions() = default;
+
+  virtual checkpoint::ModelKind kind() const = 0;
+  // The patterns of each flag whose files are trained on. The first flag is required.
+  virtual std::vector<std::vector<std::string>> Inputs() const = 0;
+  virtual OptionList List() = 0;
+  // Those that the weights depend on. They are saved with the model.
+  virtual OptionList Recorded() = 0;
+  // Those of the recorded options that a model keeps for good.
+  virtual OptionList Structural() = 0;
+  // Those on which the tasks of a cluster must agree.
+  OptionList Shared();
+
   void RequireOut() const;
   // Whether some options that were given, such as rates or counts of steps, would mean something
   // else with a larger batch.
@@ -139,9 +154,9 @@ struct RunOptions {
   double CheckpointSeconds(bool from_pipe) const;
 
  protected:
+  // The options of the steps, the optimizers and the storage, but for the `unused` ones.
+  OptionList LearningList(const std::set<std::string>& unused = {});
   OptionList CheckpointList();
-  // Leaves those on which the tasks of a cluster must agree.
-  static OptionList SharedOf(OptionList all);
   void CheckRun() const;
 
  private:
@@ -149,19 +164,17 @@ struct RunOptions {
 };
 
 // For click models.
-struct TrainOptions : RunOptions {
+struct TrainOptions final : RunOptions {
   std::vector<std::string> data;
   data::ReadOptions reading;
   data::ColumnOptions columns;
   models::ModelOptions model;
 
-  OptionList List();
-  // Those that the weights depend on. They are saved with the model.
-  OptionList Recorded();
-  // Those of the recorded options that a model keeps for good.
-  OptionList Structural();
-  // Those on which the tasks of a cluster must agree.
-  OptionList Shared();
+  checkpoint::ModelKind kind() const override { return checkpoint::ModelKind::kClick; }
+  std::vector<std::vector<std::string>> Inputs() const override { return {data}; }
+  OptionList List() override;
+  OptionList Recorded() override;
+  OptionList Structural() override;
   // Throws an InputError for a bad value or combination.
   void Check();
 };

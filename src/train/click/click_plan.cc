@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <iterator>
 #include <unordered_set>
 #include <utility>
@@ -54,19 +55,8 @@ void FindPretrained(ClickPlan& plan) {
 
 // Completes the options and makes the tables, once the schema and the architecture are known.
 void FinishNewRun(ClickPlan& plan) {
-  const auto [sparse, dense] = plan.Begin(plan.options, plan.input->fingerprint());
-  checkpoint::Manifest& manifest = plan.manifest;
-  manifest.tables =
-      models::TablesFor(manifest.architecture, manifest.schema,
-                        static_cast<uint64_t>(plan.options.steps.seed.value()), sparse, dense);
-  for (const checkpoint::PretrainedVectors& vectors : plan.pretrained) {
-    if (!plan.options.freeze) break;
-    table::Optimizer& optimizer = manifest.tables[vectors.table].optimizer;
-    optimizer.vector_rate = 0;
-    // Rows of which nothing learns need no state.
-    if (manifest.architecture.first_order_width() == 0) optimizer = {kernels::Rule::kSgd, 0};
-  }
-  plan.SetStorage(plan.options);
+  plan.Begin(plan.options, plan.input->fingerprint(),
+             std::bind_front(models::TablesFor, plan.manifest.architecture, plan.manifest.schema));
   if (const data::Dataset* dataset = plan.input->dataset()) {
     for (const data::Dataset::File& file : dataset->files()) plan.state.files.push_back(file.hash);
   }
@@ -177,8 +167,7 @@ void PlanFromModel(ClickPlan& plan, const checkpoint::ModelDirectory& source, Th
   const std::string time = std::exchange(options.columns.time, "");
   const data::ColumnOptions kinds = TakeColumnKinds(options.columns);
   const Json given = ToJson(options.Recorded());
-  plan.StartFrom(source, checkpoint::ModelKind::kClick, options, options.Structural(),
-                 options.Recorded());
+  plan.StartFrom(source, options);
   plan.state.earlier_files = FilesLearntBy(plan.manifest);
   data::Schema& schema = plan.manifest.schema =
       plan.manifest.schema.WithMissing(options.reading.missing);
@@ -186,7 +175,7 @@ void PlanFromModel(ClickPlan& plan, const checkpoint::ModelDirectory& source, Th
   data::ChooseTime(options.columns.time, schema);
   plan.state.records = plan.input->OpenSampler(1).CountIfBelow(schema.WindowRecords());
   const int64_t earlier_batch = options.steps.batch.value();
-  const bool has_grown = plan.Outgrow(options.Recorded(), given);
+  const bool has_grown = plan.Outgrow(options, given);
   if (const data::Dataset* dataset = plan.input->dataset(); dataset != nullptr && has_grown)
     options.SuitGrownInput(dataset->size());
   FollowColumns(plan, kinds, has_grown, pool);
@@ -209,8 +198,8 @@ void PlanFromModel(ClickPlan& plan, const checkpoint::ModelDirectory& source, Th
 // Counts must not meet the same example twice, so a model with counts skips the files that it has
 // learnt, as any model does in place. If it has learnt them all, it counts them afresh.
 void PlanOnNewFiles(ClickPlan& plan, const checkpoint::ModelDirectory& source,
-                    const checkpoint::Manifest& model, const store::Worker& worker,
-                    ThreadPool& pool) {
+                    const store::Worker& worker, ThreadPool& pool) {
+  const checkpoint::Manifest model = source.ReadManifest(checkpoint::ModelKind::kClick);
   data::Dataset* dataset = plan.input->dataset();
   const bool has_counts = model.architecture.has_counts();
   if (dataset == nullptr || !(has_counts || plan.options.is_in_place()))
@@ -237,15 +226,14 @@ void PlanOnNewFiles(ClickPlan& plan, const checkpoint::ModelDirectory& source,
   if (!model.is_finished())
     throw InputError("{}: none of the files is new to this model", source.path());
   for (const Option& option : options.Recorded()) option.Clear();
-  plan.Resume(source, model, checkpoint::ModelKind::kClick, options, options.Recorded());
+  plan.Resume(source, model, options);
 }
 
 void PlanResumed(ClickPlan& plan, const checkpoint::ModelDirectory& out,
                  checkpoint::Manifest checkpoint, const store::Worker& worker) {
   ClickInput& input = *plan.input;
   TrainState& state = plan.state;
-  plan.Resume(out, std::move(checkpoint), checkpoint::ModelKind::kClick, plan.options,
-              plan.options.Recorded());
+  plan.Resume(out, std::move(checkpoint), plan.options);
   plan.RequireSameInput(input.IsInputOf(state) && input.HasRecordsOf(plan.manifest), out.path());
   FindPretrained(plan);
   data::Dataset* dataset = input.dataset();
@@ -331,11 +319,7 @@ ClickPlan PlanClicks(TrainOptions options, const checkpoint::ModelDirectory& out
   plan.LeaveOutOfData(plan.test, "test", data);
 
   // Files are matched to the columns of whichever model the run goes on from.
-  const checkpoint::ModelDirectory source(out.files(), options.init_from);
-  std::optional<checkpoint::Manifest> model = FindCheckpoint(options, out);
-  if (model) model->RequireKind(checkpoint::ModelKind::kClick, out.path());
-  if (!model && !options.init_from.empty())
-    model = source.ReadManifest(checkpoint::ModelKind::kClick);
+  const std::optional<checkpoint::Manifest> model = FindEarlierModel(options, out);
   plan.input = std::make_unique<ClickInput>(std::move(data), options, model ? &*model : nullptr,
                                             worker, pool);
   ClickInput& input = *plan.input;
@@ -347,7 +331,7 @@ ClickPlan PlanClicks(TrainOptions options, const checkpoint::ModelDirectory& out
   if (checkpoint && (!options.is_in_place() || input.HasRecordsOf(*checkpoint))) {
     PlanResumed(plan, out, *checkpoint, worker);
   } else if (!options.init_from.empty()) {
-    PlanOnNewFiles(plan, source, source.ReadManifest(checkpoint::ModelKind::kClick), worker, pool);
+    PlanOnNewFiles(plan, checkpoint::ModelDirectory(out.files(), options.init_from), worker, pool);
   } else {
     PlanNewModel(plan, pool);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <utility>
 
 #include "base/error.h"
@@ -180,12 +181,7 @@ OptionList GraphTrainOptions::Recorded() {
   OptionList list;
   Append(list, "Columns", input.Columns());
   Append(list, "", Structural());
-  Append(list, "Steps", steps.List());
-  Append(list, "Optimizers", optimizers.List());
-  Append(list, "Large tables", storage.List());
-  std::erase_if(list, [](const Option& option) {
-    return option.name == "shard" || option.name == "vector-lr";
-  });
+  Append(list, "", LearningList(/*unused=*/{"shard", "vector-lr"}));
   std::ranges::find(list, "precision", &Option::name)->choices.emplace_back("int16");
   return list;
 }
@@ -204,15 +200,9 @@ GraphLoading GraphLoading::ForTraining(GraphTrainOptions options, io::FileSystem
   options.input.test = options.test;
   graph::BuildOptions build{
       .standardise = true, .drops_weightless_edges = true, .for_training = true};
-  if (const std::optional<checkpoint::Manifest> checkpoint = FindCheckpoint(options, out);
-      checkpoint || !options.init_from.empty()) {
-    const checkpoint::Manifest manifest =
-        checkpoint ? *checkpoint
-                   : checkpoint::ModelDirectory(files, options.init_from).ReadManifest();
-    manifest.RequireKind(checkpoint::ModelKind::kGraph,
-                         checkpoint ? options.out : options.init_from);
-    FillUnset(options.Recorded(), manifest.options);
-    const models::GraphModel& model = manifest.graph.value();
+  if (const std::optional<checkpoint::Manifest> earlier = FindEarlierModel(options, out)) {
+    FillUnset(options.Recorded(), earlier->options);
+    const models::GraphModel& model = earlier->graph.value();
     build.trained = model.schema;
     build.drops_weightless_edges = !model.keeps_weightless_edges;
     options.input.earlier = EdgesOfTraining(model.schema);
@@ -260,18 +250,8 @@ GraphPlan PlanGraph(GraphTrainOptions options, const graph::Graph& graph,
   GraphPlan plan;
   plan.options = options;
   GraphTrainOptions& own = plan.options;
-  const auto has_same_input = [&](const TrainState& state) {
-    return state.fingerprint == graph.summary().content_hash;
-  };
-  const std::optional<checkpoint::Manifest> checkpoint = FindCheckpoint(own, out, has_same_input);
-  const bool resumes = checkpoint.has_value();
-  if (resumes) {
-    plan.Resume(out, *checkpoint, checkpoint::ModelKind::kGraph, own, own.Recorded());
-    plan.RequireSameInput(has_same_input(plan.state), out.path());
-  } else if (!own.init_from.empty()) {
-    plan.StartFrom(checkpoint::ModelDirectory(out.files(), own.init_from),
-                   checkpoint::ModelKind::kGraph, own, own.Structural(), own.Recorded());
-  }
+  const graph::GraphSummary& summary = graph.summary();
+  plan.ResumeOrStartFrom(out, own, summary.content_hash);
   for (const std::string& path : own.pretrained)
     plan.pretrained.push_back(
         {.path = path, .encoding = own.input.reading.encoding, .training_ids = NodesOf(graph)});
@@ -280,27 +260,22 @@ GraphPlan PlanGraph(GraphTrainOptions options, const graph::Graph& graph,
   if (!own.test.empty()) plan.test = graph.HeldOut(graph::Part::kTest);
   if (!plan.manifest.graph) PlanFresh(graph, plan);
   const models::GraphModel& model = plan.manifest.graph.value();
-  if (!resumes) RequireUseOfInputs(graph, model, options);
+  if (!plan.resumed) RequireUseOfInputs(graph, model, options);
   RequireGraphToFit(graph, plan);
   plan.warnings = UnusedInputs(graph, model, options);
 
   const uint64_t examples =
       graph::GlobalSampler(graph.ForTraining(), models::ExamplesOf(model, data::Portion::kAll))
           .size();
-  if (!resumes) {
+  if (!plan.resumed) {
     if (examples < kFewExamples) plan.state.records = examples;
     ApplyRatesToLayers(model, options.optimizers, plan);
     ChooseDefaults(model, examples, own);
-    const auto [sparse, dense] = plan.Begin(own, graph.summary().content_hash);
-    plan.manifest.tables =
-        model.TablesFor(static_cast<uint64_t>(own.steps.seed.value()), sparse, dense);
-    if (own.freeze) plan.manifest.tables[model.nodes_table].optimizer = {kernels::Rule::kSgd, 0};
-    plan.SetStorage(own);
+    plan.Begin(own, summary.content_hash, std::bind_front(&models::GraphModel::TablesFor, &model));
   }
   plan.manifest.options = ToJson(own.Recorded());
-  plan.description = Describe(graph.schema(), graph.summary());
+  plan.description = Describe(graph.schema(), summary);
 
-  const graph::GraphSummary& summary = graph.summary();
   plan.has_validation =
       model.is_supervised() ? summary.NodesIn(graph::Part::kValid) != 0 : !own.valid.empty();
   plan.epochs = own.steps.FixedEpochs();

@@ -7,15 +7,15 @@
 
 namespace rowmill::train {
 
-struct GraphTrainOptions : RunOptions {
+struct GraphTrainOptions final : RunOptions {
   graph::GraphInput input;
   models::GraphModelOptions model;
 
-  // As in TrainOptions.
-  OptionList List();
-  OptionList Recorded();
-  OptionList Structural();
-  OptionList Shared() { return SharedOf(List()); }
+  checkpoint::ModelKind kind() const override { return checkpoint::ModelKind::kGraph; }
+  std::vector<std::vector<std::string>> Inputs() const override { return input.Patterns(); }
+  OptionList List() override;
+  OptionList Recorded() override;
+  OptionList Structural() override;
   void Check();
 };
 

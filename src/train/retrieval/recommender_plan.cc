@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <tuple>
 #include <utility>
 
@@ -11,8 +12,6 @@
 
 namespace rowmill::train {
 namespace {
-
-using checkpoint::ModelKind;
 
 // A row of a table replaces all the features that its user or item had.
 void WarnOfLostFeatures(data::Side side, const std::vector<data::FeatureColumn>& known,
@@ -211,12 +210,7 @@ OptionList RecommenderOptions::Recorded() {
   OptionList list;
   Append(list, "Columns", columns.List());
   Append(list, "Model", Structural());
-  Append(list, "Steps", steps.List());
-  Append(list, "Optimizers", optimizers.List());
-  Append(list, "Large tables", storage.List());
-  std::erase_if(list, [](const Option& option) {
-    return option.name == "shard" || option.name == "precision" || option.name == "vector-lr";
-  });
+  Append(list, "", LearningList(/*unused=*/{"shard", "precision", "vector-lr"}));
   return list;
 }
 
@@ -234,13 +228,8 @@ RecommenderPlan PlanRecommender(RecommenderOptions options, const checkpoint::Mo
   RecommenderOptions& own = plan.options;
 
   // The files are read as the model that the run goes on from has read its own.
-  const checkpoint::ModelDirectory source(out.files(), options.init_from);
-  std::optional<checkpoint::Manifest> earlier = FindCheckpoint(options, out);
-  if (earlier) earlier->RequireKind(ModelKind::kRecommender, out.path());
-  if (!earlier && !options.init_from.empty())
-    earlier = source.ReadManifest(ModelKind::kRecommender);
   models::TwoTowers model;
-  if (earlier) {
+  if (const std::optional<checkpoint::Manifest> earlier = FindEarlierModel(options, out)) {
     FillUnset(own.columns.List(), earlier->options);
     model = earlier->recommender.value();
     if (!model.has_times && !own.columns.time.empty())
@@ -249,15 +238,11 @@ RecommenderPlan PlanRecommender(RecommenderOptions options, const checkpoint::Mo
   model.has_times = !own.columns.time.empty();
   const uint64_t fingerprint = ReadInteractions(nullptr, model, plan);
 
-  const auto has_same_input = [&](const TrainState& state) {
-    return state.fingerprint == fingerprint;
-  };
-  if (const auto checkpoint = FindCheckpoint(options, out, has_same_input)) {
-    plan.Resume(out, *checkpoint, ModelKind::kRecommender, own, own.Recorded());
-    plan.RequireSameInput(has_same_input(plan.state), out.path());
+  plan.ResumeOrStartFrom(out, own, fingerprint);
+  if (plan.resumed) {
     plan.catalogue = checkpoint::LoadCatalogue(plan.manifest.catalogue.value(), out);
   } else if (!options.init_from.empty()) {
-    plan.StartFrom(source, ModelKind::kRecommender, own, own.Structural(), own.Recorded());
+    const checkpoint::ModelDirectory source(out.files(), options.init_from);
     const data::Catalogue before =
         checkpoint::LoadCatalogue(plan.manifest.catalogue.value(), source);
     plan.description.clear();
@@ -281,17 +266,14 @@ RecommenderPlan PlanRecommender(RecommenderOptions options, const checkpoint::Mo
 
   if (!plan.resumed) {
     plan.state.records = examples;
-    plan.Outgrow(own.Recorded(), ToJson(options.Recorded()));
+    plan.Outgrow(own, ToJson(options.Recorded()));
     own.model.Complete();
     model.options = own.model;
     const bool sizes_batch = !own.steps.batch;
     ChooseRecommenderDefaults(examples, own);
-    const auto [sparse, dense] = plan.Begin(own, fingerprint);
+    plan.Begin(own, fingerprint, std::bind_front(&models::TwoTowers::TablesFor, &model));
     if (sizes_batch) plan.state.sized_options = {"batch"};
-    plan.manifest.tables =
-        model.TablesFor(static_cast<uint64_t>(own.steps.seed.value()), sparse, dense);
     plan.manifest.recommender = model;
-    plan.SetStorage(own);
   }
   plan.manifest.options = ToJson(own.Recorded());
   plan.description.push_back(DescribeCatalogue(plan.catalogue));

@@ -9,7 +9,7 @@
 
 namespace rowmill::train {
 
-struct RecommenderOptions : RunOptions {
+struct RecommenderOptions final : RunOptions {
   std::vector<std::string> data;
   std::vector<std::string> users;
   std::vector<std::string> items;
@@ -18,11 +18,11 @@ struct RecommenderOptions : RunOptions {
   models::TwoTowerOptions model;
   std::optional<int64_t> top;
 
-  // As in TrainOptions.
-  OptionList List();
-  OptionList Recorded();
-  OptionList Structural() { return model.List(); }
-  OptionList Shared() { return SharedOf(List()); }
+  checkpoint::ModelKind kind() const override { return checkpoint::ModelKind::kRecommender; }
+  std::vector<std::vector<std::string>> Inputs() const override { return {data, users, items}; }
+  OptionList List() override;
+  OptionList Recorded() override;
+  OptionList Structural() override { return model.List(); }
   void Check();
   // Leaves --format the one choice that a log has.
   static void DescribeFormat(OptionList& list);
