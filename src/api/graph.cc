@@ -23,35 +23,18 @@ std::optional<CommandResult> ScoreOn(const graph::Graph& graph,
 
 }  // namespace
 
-OptionList GraphTrainRequest::List() {
-  OptionList list = training.List();
-  Append(list, "Machine", device.List());
-  Append(list, "", job.List());
-  return list;
-}
-
 std::optional<CommandResult> RunGraphTraining(GraphTrainRequest request,
                                               const FrontEnd& front_end) {
-  train::GraphTrainOptions& options = request.training;
-  options.RequireOut();
-  std::vector<std::vector<std::string>> inputs = options.input.Patterns();
-  inputs.insert(inputs.end(), {options.valid, options.test});
+  const train::GraphTrainOptions& options = request.training;
   const auto load_graph = [&](table::BucketRange buckets, ThreadPool& pool) {
     return train::GraphLoading::ForTraining(options, io::SystemFiles()).Load(buckets, pool);
   };
-  Job job(request.job, {.program = front_end.program,
-                        .invocation = {.command = "graph train", .options = ToJson(request.List())},
-                        .folder = options.out,
-                        .inputs = inputs,
-                        .shared = options.Shared(),
-                        .load_graph = load_graph});
-  return job.Run([&](store::Worker& worker, ThreadPool& pool, uint64_t id) {
-    options.job = id;
-    options.command = worker.command();
+  const auto work = [&](Job& job, store::Worker& worker, ThreadPool& pool,
+                        const train::WorkerDevice& device) {
     // Reading the graph may take long, so the folder and the files are checked first.
     train::RequireRoom(options, checkpoint::ModelDirectory(io::SystemFiles(), options.out));
-    for (const std::vector<std::string>& patterns : inputs) data::FindInputFiles(patterns);
-    const train::WorkerDevice device = OpenDevice(request.device, worker, front_end.open_device);
+    for (const std::vector<std::string>& patterns : options.AllInputs())
+      data::FindInputFiles(patterns);
     const train::TrainResult result = train::TrainGraph(
         options, job.graph(pool), worker, io::SystemFiles(), pool,
         [&] { return job.GraphServerReports(); }, device);
@@ -60,8 +43,9 @@ std::optional<CommandResult> RunGraphTraining(GraphTrainRequest request,
     json["skipped_lines"] = summary.skipped_lines;
     json["held_out_edges"] = summary.held_out_edges + summary.hidden_edges;
     if (worker.is_chief()) WarnOfSkipped(summary.skipped_lines);
-    return std::optional(CommandResult{.json = json, .text = Summary(result, options.out)});
-  });
+    return CommandResult{.json = json, .text = Summary(result, options.out)};
+  };
+  return RunTrainingJob("graph train", request, front_end, work, load_graph);
 }
 
 OptionList GraphScoring::Files() {

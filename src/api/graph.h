@@ -6,20 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "api/front_end.h"
-#include "api/job.h"
+#include "api/training_job.h"
 #include "eval/graph_scorer.h"
 #include "train/graph/graph_plan.h"
 
 namespace rowmill::api {
 
-struct GraphTrainRequest {
-  train::GraphTrainOptions training;
-  train::DeviceOptions device;
-  JobOptions job{.has_graph = true};
-
-  OptionList List();
-};
+using GraphTrainRequest = TrainingRequest<train::GraphTrainOptions>;
 
 // As RunTraining.
 std::optional<CommandResult> RunGraphTraining(GraphTrainRequest request, const FrontEnd& front_end);

@@ -40,6 +40,8 @@ struct JobOptions {
 
 class Job {
  public:
+  // Reads some buckets of a graph.
+  using GraphLoader = std::function<std::unique_ptr<graph::Graph>(table::BucketRange, ThreadPool&)>;
   struct Description {
     // What local processes run: FrontEnd::program, and the command.
     std::vector<std::string> program;
@@ -48,8 +50,7 @@ class Job {
     // All tasks must have the same files in each of these lists, and the same `shared` options.
     std::vector<std::vector<std::string>> inputs;
     OptionList shared;
-    // For a command that works on a graph: reads some buckets of it.
-    std::function<std::unique_ptr<graph::Graph>(table::BucketRange, ThreadPool&)> load_graph;
+    GraphLoader load_graph;  // For a command that works on a graph.
   };
   // A worker's part. `id` stays the same if it is called again to recover from a failure.
   using Work = FunctionRef<std::optional<CommandResult>(store::Worker& worker, ThreadPool& pool,

@@ -4,20 +4,13 @@
 
 #include <optional>
 
-#include "api/front_end.h"
-#include "api/job.h"
+#include "api/training_job.h"
 #include "eval/retrieval/stored_recommender.h"
 #include "train/retrieval/recommender_plan.h"
 
 namespace rowmill::api {
 
-struct RecommenderRequest {
-  train::RecommenderOptions training;
-  train::DeviceOptions device;
-  JobOptions job;
-
-  OptionList List();
-};
+using RecommenderRequest = TrainingRequest<train::RecommenderOptions>;
 
 // As RunTraining.
 std::optional<CommandResult> RunRecommenderTraining(RecommenderRequest request,

@@ -4,18 +4,11 @@
 
 #include <optional>
 
-#include "api/front_end.h"
-#include "api/job.h"
+#include "api/training_job.h"
 
 namespace rowmill::api {
 
-struct TrainRequest {
-  train::TrainOptions training;
-  train::DeviceOptions device;
-  JobOptions job;
-
-  OptionList List();
-};
+using TrainRequest = TrainingRequest<train::TrainOptions>;
 
 // Trains here, in local processes, or as this process's task of a cluster. A server has no result.
 std::optional<CommandResult> RunTraining(TrainRequest request, const FrontEnd& front_end);

@@ -279,6 +279,12 @@ double RunOptions::CheckpointSeconds(bool from_pipe) const {
   return checkpoint_seconds.value_or(checkpoint_every && !from_pipe ? HUGE_VAL : kUsual);
 }
 
+std::vector<std::vector<std::string>> RunOptions::AllInputs() const {
+  std::vector<std::vector<std::string>> inputs = Inputs();
+  inputs.insert(inputs.end(), {valid, test});
+  return inputs;
+}
+
 OptionList RunOptions::LearningList(const std::set<std::string>& unused) {
   OptionList list;
   Append(list, "Steps", steps.List());

@@ -132,6 +132,8 @@ struct RunOptions {
   virtual checkpoint::ModelKind kind() const = 0;
   // The patterns of each flag whose files are trained on. The first flag is required.
   virtual std::vector<std::vector<std::string>> Inputs() const = 0;
+  // Those, and then --valid and --test.
+  std::vector<std::vector<std::string>> AllInputs() const;
   virtual OptionList List() = 0;
   // Those that the weights depend on. They are saved with the model.
   virtual OptionList Recorded() = 0;
