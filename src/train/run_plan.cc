@@ -277,6 +277,11 @@ void RunPlan::Begin(RunOptions& options, uint64_t fingerprint, DescribeTables de
   }
 }
 
+nn::Architecture RunPlan::Architecture() const {
+  if (manifest.recommender) return manifest.recommender->Describe();
+  return manifest.graph ? manifest.graph->architecture : manifest.architecture;
+}
+
 bool RunPlan::can_restart() const {
   if (first_step() == 0 || !resumed || state.phase == TrainState::Phase::kRefit) return true;
   if (state.phase == TrainState::Phase::kHeldOut || manifest.run.parent.empty()) return false;

@@ -62,6 +62,8 @@ struct RunPlan {
   // Last of all: settles the run's place among the others in its folder.
   void PlaceIn(const checkpoint::ModelDirectory& out, const RunOptions& options);
 
+  // Of a model of any kind.
+  nn::Architecture Architecture() const;
   // Whether the run can return to the weights that it began with, or has done so. A checkpoint of
   // format 1 does not say which those were.
   bool can_restart() const;

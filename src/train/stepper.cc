@@ -8,8 +8,11 @@ namespace {
 
 class CpuStepper final : public Stepper {
  public:
-  CpuStepper(TrainingTask& task, store::Worker& worker)
-      : task_(task), worker_(worker), steps_dense_(worker.tables().is_local()) {}
+  CpuStepper(TrainingTask& task, store::Worker& worker, ThreadPool& pool)
+      : task_(task),
+        worker_(worker),
+        network_(task.plan().Architecture(), pool, task.options().steps.ProductPrecision()),
+        steps_dense_(worker.tables().is_local()) {}
 
   void BeginPass() override {
     has_packed_dense_ = false;
@@ -32,8 +35,14 @@ class CpuStepper final : public Stepper {
       };
       step.has_packed_dense = std::exchange(has_packed_dense_, true);
     }
-    step.after_forward = [&] { labels = task_.LabelsOf(batch); };
-    return task_.Train(batch, weights_, step, gradients_);
+    const bool is_for_clicks = network_.architecture().is_for_clicks();
+    step.after_forward = [&] {
+      labels = task_.LabelsOf(batch);
+      if (is_for_clicks) task_.NotePredictions(batch, network_.logits());
+    };
+    if (is_for_clicks) return network_.Train(batch, weights_, step, gradients_);
+    return network_.TrainLanes(static_cast<const nn::SampledBatch&>(batch), weights_, step,
+                               gradients_);
   }
 
   store::StepReport Exchange(store::Push push, const data::Batch* next) override {
@@ -51,6 +60,7 @@ class CpuStepper final : public Stepper {
 
   TrainingTask& task_;
   store::Worker& worker_;
+  nn::Network network_;
   // Whether the dense weights are updated while the step is computed. See TrainingStep.
   const bool steps_dense_;
   bool has_packed_dense_ = false;
@@ -63,15 +73,15 @@ class CpuStepper final : public Stepper {
 // Every example weighs the same, in a short last batch too.
 nn::TrainingStep DescribeStep(const StepOptions& options, const store::Worker& worker,
                               uint64_t step) {
-  const auto lanes = static_cast<uint32_t>(options.lanes.value());
-  return {
-      .scale = 1 / static_cast<float>(options.batch.value()),
-      .random = Random(static_cast<uint64_t>(options.seed.value()), Purpose::kDropout, step - 1),
-      .first_lane = LanesOf(worker.rank(), worker.size(), lanes).begin};
+  const data::PassOptions pass = options.PassOf(worker);
+  return {.scale = 1 / static_cast<float>(pass.batch),
+          .random = Random(pass.seed, Purpose::kDropout, step - 1),
+          .first_lane = pass.own_lanes.begin};
 }
 
-std::unique_ptr<Stepper> MakeCpuStepper(TrainingTask& task, store::Worker& worker) {
-  return std::make_unique<CpuStepper>(task, worker);
+std::unique_ptr<Stepper> MakeCpuStepper(TrainingTask& task, store::Worker& worker,
+                                        ThreadPool& pool) {
+  return std::make_unique<CpuStepper>(task, worker, pool);
 }
 
 }  // namespace rowmill::train

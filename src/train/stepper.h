@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "nn/network.h"
 #include "store/worker.h"
 #include "train/training_task.h"
 
@@ -33,6 +34,7 @@ class Stepper {
 nn::TrainingStep DescribeStep(const StepOptions& options, const store::Worker& worker,
                               uint64_t step);
 
-std::unique_ptr<Stepper> MakeCpuStepper(TrainingTask& task, store::Worker& worker);
+std::unique_ptr<Stepper> MakeCpuStepper(TrainingTask& task, store::Worker& worker,
+                                        ThreadPool& pool);
 
 }  // namespace rowmill::train

@@ -245,6 +245,14 @@ kernels::Precision StepOptions::ProductPrecision() const {
   return precision == "bf16" ? kBf16 : precision == "int16" ? kInt16 : kFp32;
 }
 
+data::PassOptions StepOptions::PassOf(const Collective& worker) const {
+  const auto all_lanes = static_cast<uint32_t>(lanes.value());
+  return {.batch = static_cast<size_t>(batch.value()),
+          .lanes = all_lanes,
+          .own_lanes = LanesOf(worker.rank(), worker.size(), all_lanes),
+          .seed = static_cast<uint64_t>(seed.value())};
+}
+
 OptionList MachineOptions::List() {
   return {
       {"threads", &threads, "N", "Busy threads. Default: the usable cores", 1, 1024},

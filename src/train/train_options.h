@@ -7,8 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "base/collective.h"
 #include "base/options.h"
 #include "checkpoint/manifest.h"
+#include "data/batch/pass_options.h"
 #include "data/source/data_options.h"
 #include "kernels/dense/gemm.h"
 #include "models/ranking/click_models.h"
@@ -80,6 +82,8 @@ struct StepOptions {
   // Empty for auto.
   std::optional<uint64_t> FixedEpochs() const;
   kernels::Precision ProductPrecision() const;
+  // For complete options: what all of this worker's passes have in common.
+  data::PassOptions PassOf(const Collective& worker) const;
 };
 
 // What the process runs on. No result depends on the number of threads.

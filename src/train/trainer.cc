@@ -95,6 +95,10 @@ class Trainer final : private StepHook {
     const bool reports =
         monitor_ && (!was_finished || out_.files().Open(result_.report_path) == nullptr);
     ReportExtras extras = reports ? task_.ForReport() : ReportExtras();
+    if (extras.inputs.empty()) {
+      for (const std::vector<std::string>& patterns : options_.Inputs())
+        extras.inputs.insert(extras.inputs.end(), patterns.begin(), patterns.end());
+    }
     extras.previous = acceptance_.baseline();
     extras.description = plan_.description;
     extras.warnings = plan_.warnings;
@@ -237,13 +241,10 @@ class Trainer final : private StepHook {
       PostNote();
     }
     do {
-      const data::PassOptions pass{.batch = static_cast<size_t>(options_.steps.batch.value()),
-                                   .lanes = lanes(),
-                                   .own_lanes = LanesOf(worker_.rank(), worker_.size(), lanes()),
-                                   .shuffle_epoch = state_.epoch,
-                                   .seed = static_cast<uint64_t>(options_.steps.seed.value()),
-                                   .portion = stopping_.PortionOf(state_),
-                                   .first_batch = state_.batch};
+      data::PassOptions pass = options_.steps.PassOf(worker_);
+      pass.shuffle_epoch = state_.epoch;
+      pass.portion = stopping_.PortionOf(state_);
+      pass.first_batch = state_.batch;
       task_.MakePass(pass, [&](data::Source& source) { loop_.Run(source); });
     } while (SaveAtPause());
   }
@@ -515,8 +516,7 @@ class Trainer final : private StepHook {
           "--accept-worse",
           out_.path(), *objection);
     }
-    if (task_.HasEmbeddings())
-      manifest_.embeddings = Timed([&] { return task_.SaveEmbeddings(out_); });
+    Timed([&] { task_.SaveEmbeddings(out_); });
     state_.finished = true;
     manifest_.start.reset();
     Commit(snapshot);
@@ -591,7 +591,7 @@ TrainResult PlanAndTrain(
     const trace::Event event("plan");
     return plan(out);
   }();
-  if (device.device != nullptr && task->architecture().layers.empty()) {
+  if (device.device != nullptr && task->plan().Architecture().layers.empty()) {
     throw InputError("{} has no layers for a device to compute. Use --device cpu",
                      task->plan().manifest.ModelName());
   }
@@ -602,7 +602,7 @@ TrainResult PlanAndTrain(
   task->plan().PlaceIn(out, task->options());
   const std::unique_ptr<Stepper> stepper = device.device != nullptr
                                                ? MakeDeviceStepper(*task, worker, device, pool)
-                                               : MakeCpuStepper(*task, worker);
+                                               : MakeCpuStepper(*task, worker, pool);
   TrainResult result = Trainer(*task, *stepper, out, worker, pool, resumed_from).Run(started_at);
   if (device.device != nullptr) result.device = device.device->Report();
   return result;

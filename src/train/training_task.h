@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -26,18 +25,15 @@ class TrainingTask {
   virtual RunPlan& plan() = 0;
   virtual const RunOptions& options() const = 0;  // Complete.
   virtual Stopping::Facts StoppingFacts() const = 0;
-  virtual std::string InputName() const = 0;
+  // For messages.
+  virtual std::string InputName() const { return options().Inputs().front().front(); }
 
   // For the chief alone, before a new run's first step: saves what the model keeps of its input.
   virtual void SaveInput(const checkpoint::ModelDirectory& /*out*/) {}
 
   // Calls `train` with the source of one pass, or of a pipe's records up to its next pause.
   virtual void MakePass(data::PassOptions pass, FunctionRef<void(data::Source&)> train) = 0;
-  // As Network::Train, for a batch from such a source.
-  virtual double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
-                       const nn::TrainingStep& step, std::vector<MatrixBuffer>& gradients) = 0;
-  // A device computes such a batch from this instead, and passes on any logits that it has.
-  virtual const nn::Architecture& architecture() const = 0;
+  // For a click model: what it has predicted for such a batch, before learning from it.
   virtual void NotePredictions(const data::Batch& /*batch*/, ConstMatrix /*logits*/) {}
   // Of such a batch. A model without a label for each example has none.
   virtual store::LabelStats LabelsOf(const data::Batch& /*batch*/) const { return {}; }
@@ -55,11 +51,9 @@ class TrainingTask {
   // Only the chief's result counts.
   virtual eval::Metrics Test() = 0;
   // Whether the tables must hold the finished model, even if it is an earlier epoch's.
-  virtual bool needs_final_weights() const { return HasEmbeddings(); }
-  virtual bool HasEmbeddings() const { return false; }
-  virtual checkpoint::Snapshot SaveEmbeddings(const checkpoint::ModelDirectory& /*out*/) {
-    return {};
-  }
+  virtual bool needs_final_weights() const { return false; }
+  // For a finished graph network: saves every node's embedding, and lists that in the manifest.
+  virtual void SaveEmbeddings(const checkpoint::ModelDirectory& /*out*/) {}
   // These two are for the chief alone. The first follows each Validate that may be the one to show.
   virtual void KeepForReport() {}
   virtual ReportExtras ForReport() = 0;

@@ -7,7 +7,6 @@
 #include "data/batch/record_source.h"
 #include "data/dataset/epochs.h"
 #include "data/source/record_sample.h"
-#include "nn/network.h"
 #include "train/click/click_plan.h"
 #include "train/trainer.h"
 #include "train/training_task.h"
@@ -20,11 +19,11 @@ class ClickTask final : public TrainingTask {
   ClickTask(ClickPlan plan, store::Worker& worker, ThreadPool& pool)
       : plan_(std::move(plan)),
         is_chief_(worker.is_chief()),
-        own_lanes_(LanesOf(worker.rank(), worker.size(),
-                           static_cast<uint32_t>(plan_.options.steps.lanes.value()))),
+        every_pass_(plan_.options.steps.PassOf(worker)),
         pool_(pool),
-        network_(plan_.manifest.architecture, pool, plan_.options.steps.ProductPrecision()),
-        scorer_(plan_.manifest, plan_.options.reading, worker, pool) {}
+        scorer_(plan_.manifest, plan_.options.reading, worker, pool) {
+    every_pass_.skip_bad_lines = plan_.options.reading.skip_bad_lines;
+  }
 
   RunPlan& plan() override { return plan_; }
   const RunOptions& options() const override { return plan_.options; }
@@ -58,18 +57,6 @@ class ClickTask final : public TrainingTask {
     plan_.state.furthest = reader.mark();
     if (!reader.is_paused()) plan_.input->CloseReader();
   }
-
-  double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
-               const nn::TrainingStep& step, std::vector<MatrixBuffer>& gradients) override {
-    nn::TrainingStep own = step;
-    own.after_forward = [&] {
-      step.after_forward();
-      NotePredictions(batch, network_.logits());
-    };
-    return network_.Train(batch, weights, own, gradients);
-  }
-
-  const nn::Architecture& architecture() const override { return network_.architecture(); }
 
   // Each example as it was predicted before it was learnt from.
   void NotePredictions(const data::Batch& batch, ConstMatrix outputs) override {
@@ -170,11 +157,7 @@ class ClickTask final : public TrainingTask {
     const table::Storage storage = StorageOptions(plan_.options.storage).Complete();
     return epochs_.emplace(
         *plan_.input->dataset(), plan_.manifest.schema,
-        data::Epochs::Options{.pass = {.batch = static_cast<size_t>(steps.batch.value()),
-                                       .lanes = static_cast<uint32_t>(steps.lanes.value()),
-                                       .own_lanes = own_lanes_,
-                                       .skip_bad_lines = plan_.options.reading.skip_bad_lines,
-                                       .seed = static_cast<uint64_t>(steps.seed.value())},
+        data::Epochs::Options{.pass = every_pass_,
                               .by_files = steps.shard == "files",
                               .hold_out = plan_.state.hold_out,
                               .skips_repeats = !steps.FixedEpochs(),
@@ -185,9 +168,8 @@ class ClickTask final : public TrainingTask {
 
   ClickPlan plan_;
   bool is_chief_;
-  LaneRange own_lanes_;
+  data::PassOptions every_pass_;
   ThreadPool& pool_;
-  nn::Network network_;
   eval::Scorer scorer_;
   std::optional<data::Epochs> epochs_;
   std::optional<data::RecordList> explained_records_;

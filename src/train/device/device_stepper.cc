@@ -57,7 +57,7 @@ class DeviceStepper final : public Stepper {
   DeviceStepper(TrainingTask& task, store::Worker& worker, const WorkerDevice& own,
                 ThreadPool& pool)
       : task_(task),
-        model_(task.architecture()),
+        model_(task.plan().Architecture()),
         specs_(task.plan().manifest.tables),
         worker_(worker),
         tables_(worker.tables()),
@@ -214,7 +214,7 @@ class DeviceStepper final : public Stepper {
   }
 
   TrainingTask& task_;
-  const nn::Architecture& model_;
+  const nn::Architecture model_;
   const std::vector<table::TableSpec> specs_;
   store::Worker& worker_;
   store::ModelTables& tables_;

@@ -31,7 +31,6 @@ class GraphTask final : public TrainingTask {
         worker_(worker),
         graph_servers_(graph_servers),
         source_(model_, graph.ForTraining(), pool),
-        network_(model_.architecture, pool, plan_.options.steps.ProductPrecision()),
         scorer_(model_, graph, worker, pool) {
     if (!plan_.holds_out_latest) return;
     whole_source_.emplace(model_, graph, pool);
@@ -40,7 +39,6 @@ class GraphTask final : public TrainingTask {
 
   RunPlan& plan() override { return plan_; }
   const RunOptions& options() const override { return plan_.options; }
-  std::string InputName() const override { return plan_.options.input.edges.front(); }
 
   Stopping::Facts StoppingFacts() const override {
     // Epochs of pairs gain a little each, for a long time, which calls for a small input's
@@ -56,13 +54,6 @@ class GraphTask final : public TrainingTask {
     const bool is_whole = whole_source_ && pass.portion != data::Portion::kNotHeldOut;
     (is_whole ? *whole_source_ : source_).MakePass(pass, train);
   }
-
-  double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
-               const nn::TrainingStep& step, std::vector<MatrixBuffer>& gradients) override {
-    return network_.TrainLanes(static_cast<const nn::GraphBatch&>(batch), weights, step, gradients);
-  }
-
-  const nn::Architecture& architecture() const override { return network_.architecture(); }
 
   store::LabelStats LabelsOf(const data::Batch& batch) const override {
     store::LabelStats stats;
@@ -105,18 +96,13 @@ class GraphTask final : public TrainingTask {
     return labels;
   }
 
-  bool HasEmbeddings() const override { return !model_.layers.empty(); }
+  bool needs_final_weights() const override { return !model_.layers.empty(); }
 
-  checkpoint::Snapshot SaveEmbeddings(const checkpoint::ModelDirectory& out) override {
-    return SaveAllEmbeddings(scorer_, out);
+  void SaveEmbeddings(const checkpoint::ModelDirectory& out) override {
+    if (!model_.layers.empty()) plan_.manifest.embeddings = SaveAllEmbeddings(scorer_, out);
   }
 
-  ReportExtras ForReport() override {
-    ReportExtras extras{.picture = PictureOfEmbeddings(scorer_)};
-    for (const std::vector<std::string>& patterns : plan_.options.input.Patterns())
-      extras.inputs.insert(extras.inputs.end(), patterns.begin(), patterns.end());
-    return extras;
-  }
+  ReportExtras ForReport() override { return {.picture = PictureOfEmbeddings(scorer_)}; }
 
   void AddProcessReports(std::vector<store::TaskReport>& tasks) override {
     if (graph_servers_ && worker_.is_chief())
@@ -134,7 +120,6 @@ class GraphTask final : public TrainingTask {
   store::Worker& worker_;
   const std::function<std::vector<store::TaskReport>()>& graph_servers_;
   models::GraphSource source_;
-  nn::Network network_;
   eval::GraphScorer scorer_;
   // These are set if GraphPlan::holds_out_latest is.
   std::optional<models::GraphSource> whole_source_;

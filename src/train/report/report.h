@@ -30,6 +30,7 @@ struct ReportExtras {
   std::optional<eval::Importance> importance;
   // Of the model that this one has replaced, on the validation set.
   std::optional<eval::Metrics> previous;
+  // If the task lists none, they are the patterns as they were given.
   std::vector<std::string> inputs;
   std::vector<std::string> description;
   std::vector<std::string> warnings;

@@ -7,7 +7,6 @@
 #include "eval/retrieval/list_metrics.h"
 #include "models/batches_ahead.h"
 #include "models/retrieval/step_sampler.h"
-#include "nn/network.h"
 #include "train/training_task.h"
 
 namespace rowmill::train {
@@ -20,12 +19,10 @@ class RecommenderTask final : public TrainingTask {
         model_(plan_.manifest.recommender.value()),
         worker_(worker),
         pool_(pool),
-        network_(model_.Describe(), pool),
         batches_(models::BatchesAhead::BatchesFor(pool)) {}
 
   RunPlan& plan() override { return plan_; }
   const RunOptions& options() const override { return plan_.options; }
-  std::string InputName() const override { return plan_.options.data.front(); }
 
   Stopping::Facts StoppingFacts() const override {
     // Up to so many examples, training again on all of them is cheap.
@@ -61,14 +58,6 @@ class RecommenderTask final : public TrainingTask {
     train(source);
   }
 
-  double Train(const data::Batch& batch, std::span<const MatrixBuffer> weights,
-               const nn::TrainingStep& step, std::vector<MatrixBuffer>& gradients) override {
-    return network_.TrainLanes(static_cast<const models::TowerBatch&>(batch), weights, step,
-                               gradients);
-  }
-
-  const nn::Architecture& architecture() const override { return network_.architecture(); }
-
   eval::Evaluation Validate() override {
     if (!plan_.held_out) return {Score(plan_.catalogue.histories, plan_.valid)};
     return {Score(plan_.held_out->rest, plan_.held_out->items)};
@@ -78,12 +67,7 @@ class RecommenderTask final : public TrainingTask {
   eval::Metrics Test() override { return Score(plan_.catalogue.histories, plan_.test); }
   bool needs_final_weights() const override { return true; }
 
-  ReportExtras ForReport() override {
-    ReportExtras extras{.lists = SampleLists()};
-    for (const auto* patterns : {&plan_.options.data, &plan_.options.users, &plan_.options.items})
-      extras.inputs.insert(extras.inputs.end(), patterns->begin(), patterns->end());
-    return extras;
-  }
+  ReportExtras ForReport() override { return {.lists = SampleLists()}; }
 
  private:
   eval::Recommender RecommenderOn(const data::Histories& histories) {
@@ -125,7 +109,6 @@ class RecommenderTask final : public TrainingTask {
   const models::TwoTowers& model_;
   store::Worker& worker_;
   ThreadPool& pool_;
-  nn::Network network_;
   std::vector<models::TowerBatch> batches_;
 };
 
