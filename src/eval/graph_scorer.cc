@@ -54,11 +54,7 @@ void GraphScorer::Encode(std::span<const table::Key> nodes, size_t layers, Matri
                                  static_cast<size_t>(pool_.size()) / parts_.size(), layers,
                                  parts_[i].batch);
   });
-  for (Share& part : parts_) {
-    const store::Pull pull{
-        .keys = part.batch.tables, .absent = table::Absent::kZero, .weights = &part.weights};
-    worker_.tables().Exchange(nullptr, &pull);
-  }
+  for (Share& part : parts_) worker_.tables().Read(part.batch.tables, part.weights);
   network_.SetDenseWeights(parts_[0].weights);
   pool_.ForEach("predict nodes", parts_.size(), [&](size_t i) {
     network_.PredictLanes(parts_[i].batch, parts_[i].weights, model_.layers[layers - 1].last,
@@ -70,8 +66,7 @@ ConstMatrix GraphScorer::Rows(size_t table, std::span<const table::Key> keys) {
   std::vector<table::KeyList> lists(model_.sparse_tables);
   Buffer<uint32_t> positions(keys.size());
   deduplicator_.Run(keys, positions.data(), lists[table].keys);
-  const store::Pull pull{lists, false, table::Absent::kZero, &weights_};
-  worker_.tables().Exchange(nullptr, &pull);
+  worker_.tables().Read(lists, weights_, /*dense=*/false);
   rows_.Resize(keys.size(), model_.tables[table].width);
   kernels::Pool(weights_[table].view(), {positions.data()}, rows_.view());
   return rows_.view();

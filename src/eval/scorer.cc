@@ -12,7 +12,6 @@
 #include "base/math.h"
 #include "base/os/interrupt.h"
 #include "base/text.h"
-#include "base/wire/wire.h"
 #include "data/batch/encoder.h"
 #include "data/batch/record_source.h"
 #include "data/detect/column_checks.h"
@@ -20,6 +19,7 @@
 #include "data/source/record_sample.h"
 #include "kernels/elementwise.h"
 #include "nn/prediction.h"
+#include "store/from_chief.h"
 
 namespace rowmill::eval {
 namespace {
@@ -170,14 +170,13 @@ Evaluation Scorer::Measure(data::RecordStream& records, bool is_training_input, 
   if (worker_.is_chief()) evaluation.metrics = scores.Summarise();
   evaluation.metrics.losses = std::move(losses);
   if (worker_.size() == 1) return evaluation;
-  Reader chiefs(Unflatten(std::move(worker_.AllGather(Flatten(ToMessage(evaluation)))[0])));
-  return Decode<Evaluation>(chiefs);
+  return store::FromChief(worker_, [&] { return evaluation; });
 }
 
 void Scorer::LookUp(const std::vector<data::InputFile>& files, InputVisitor visit) {
   nn::RequireNoSequences(manifest_.architecture);
   data::RecordReader reader(files, ReadingEveryRow({}));
-  PullDense();
+  worker_.tables().Read(/*keys=*/{}, weights_);
   ForEachBatch(reader, false, {}, [&](const data::Batch& batch) {
     ThrowIfInterrupted();
     const nn::Architecture& model = manifest_.architecture;
@@ -195,9 +194,7 @@ void Scorer::LookUp(std::span<const data::Record> records, Sample& sample) {
   const data::Encoder encoder(schema_, /*with_labels=*/true);
   encoder.EncodeFromWindow(records, {&records, 1}, reading_.skip_bad_lines, sample.batch);
   sample.shuffled_counts = ShuffleCounts(schema_, sample.batch);
-  const store::Pull pull{
-      .keys = sample.batch.tables, .absent = table::Absent::kZero, .weights = &sample.weights};
-  worker_.tables().Exchange(nullptr, &pull);
+  worker_.tables().Read(sample.batch.tables, sample.weights);
 }
 
 Importance Scorer::Explain(const Sample& sample, bool is_training_input) {
@@ -233,7 +230,7 @@ Importance Scorer::Explain(const std::vector<data::InputFile>& files) {
 void Scorer::Run(data::RecordStream& records, bool with_labels,
                  const std::vector<std::string>& pass_through,
                  FunctionRef<void(const Score&)> visit, bool explains) {
-  PullDense();
+  worker_.tables().Read(/*keys=*/{}, weights_);
   network_.SetDenseWeights(weights_);
   std::optional<Contributions> contributions;
   if (explains) contributions.emplace(schema_, explained_label_, network_);
@@ -264,11 +261,6 @@ void Scorer::Run(data::RecordStream& records, bool with_labels,
   if (batches != 0) hand_in();
 }
 
-void Scorer::PullDense() {
-  const store::Pull dense{.absent = table::Absent::kZero, .weights = &weights_};
-  worker_.tables().Exchange(nullptr, &dense);
-}
-
 void Scorer::ForEachBatch(data::RecordStream& records, bool with_labels,
                           const std::vector<std::string>& pass_through,
                           FunctionRef<void(const data::Batch&)> visit) {
@@ -282,8 +274,7 @@ void Scorer::ForEachBatch(data::RecordStream& records, bool with_labels,
                             pool_);
   UnknownIds unknown(manifest_.schema);
   while (const data::Batch* batch = source.Next()) {
-    const store::Pull rows{batch->tables, false, table::Absent::kZero, &weights_};
-    worker_.tables().Exchange(nullptr, &rows);
+    worker_.tables().Read(batch->tables, weights_, /*dense=*/false);
     unknown.Count(weights_);
     if (worker_.is_chief()) unknown.CheckSpelling(*batch, weights_, warned_tables_);
     ReportSkipped(*batch);

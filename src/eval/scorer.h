@@ -104,9 +104,7 @@ class Scorer {
   void Run(data::RecordStream& records, bool with_labels,
            const std::vector<std::string>& pass_through, FunctionRef<void(const Score&)> visit,
            bool explains = false);
-  // Fetches the dense weights into weights_.
-  void PullDense();
-  // Visits this worker's batches, with their rows in weights_.
+  // Visits this worker's batches, with their rows in weights_. It leaves the dense ones alone.
   void ForEachBatch(data::RecordStream& records, bool with_labels,
                     const std::vector<std::string>& pass_through,
                     FunctionRef<void(const data::Batch&)> visit);

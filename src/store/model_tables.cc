@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "kernels/elementwise.h"
+#include "store/from_chief.h"
 #include "store/worker.h"
 
 namespace rowmill::store {
@@ -73,11 +74,7 @@ void ModelTables::RequireSamePlan(const std::optional<checkpoint::SavedTables>& 
 
 StepReport ModelTables::Exchange(const Push* push, const Pull* pull) {
   fetches_.clear();
-  if (pull != nullptr) ListFetches(*pull);
-  if (push == nullptr && pull->absent == table::Absent::kZero) {
-    store_.Pull(fetches_);
-    return {};
-  }
+  if (pull != nullptr) ListFetches(*pull, table::Absent::kInitial);
   TableStore::Step step;
   if (push != nullptr) {
     ListUpdates(*push);
@@ -96,6 +93,13 @@ StepReport ModelTables::Exchange(const Push* push, const Pull* pull) {
   return reply.report;
 }
 
+void ModelTables::Read(std::span<const table::KeyList> keys, std::vector<MatrixBuffer>& weights,
+                       bool dense) {
+  fetches_.clear();
+  ListFetches({.keys = keys, .dense = dense, .weights = &weights}, table::Absent::kZero);
+  store_.Pull(fetches_);
+}
+
 // An idle worker's zeros would be no harm to a sum, but would change the shape of the lane tree. In
 // async mode they would be a step of their own.
 void ModelTables::ListUpdates(const Push& push) {
@@ -107,15 +111,14 @@ void ModelTables::ListUpdates(const Push& push) {
   }
 }
 
-void ModelTables::ListFetches(const Pull& pull) {
+void ModelTables::ListFetches(const Pull& pull, table::Absent absent) {
   pull.weights->resize(specs_.size());
   for (size_t i = 0; i < specs_.size(); ++i) {
     if (specs_[i].is_dense() ? !pull.dense : pull.keys.empty()) continue;
     const table::KeyList* list = KeysOf(i, pull.keys);
     MatrixBuffer& weights = (*pull.weights)[i];
     weights.Resize(list != nullptr ? list->keys.size() : specs_[i].dense_rows, specs_[i].width);
-    fetches_.push_back(
-        {.table = names_[i], .list = list, .absent = pull.absent, .out = weights.view()});
+    fetches_.push_back({.table = names_[i], .list = list, .absent = absent, .out = weights.view()});
   }
 }
 
@@ -200,18 +203,16 @@ void ModelTables::Evict(const table::Eviction& eviction) {
 
 checkpoint::Snapshot ModelTables::Save(const checkpoint::Snapshot& last, uint64_t step,
                                        checkpoint::SaveRequest request, uint64_t generation) {
-  if (!worker_.is_chief())
-    return checkpoint::Snapshot::FromJson(ParseShallow(worker_.AllGather("")[0]), specs_.size());
   std::vector<TableStore::Naming> tables;
   tables.reserve(specs_.size());
   for (size_t i = 0; i < specs_.size(); ++i)
     tables.push_back({.table = names_[i], .saved_as = specs_[i].name});
   request.syncs_in_background = true;
-  checkpoint::Snapshot snapshot =
-      last.FollowedBy(step, store_.Save(tables, std::move(request), generation));
-  status_.unsynced_saves = 1;
-  worker_.AllGather(Dump(snapshot.ToJson()));
-  return snapshot;
+  return FromChief(worker_, [&] {
+    const std::vector<checkpoint::ShardInfo> shards = store_.Save(tables, request, generation);
+    status_.unsynced_saves = 1;
+    return last.FollowedBy(step, shards);
+  });
 }
 
 }  // namespace rowmill::store

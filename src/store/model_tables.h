@@ -34,11 +34,10 @@ struct Push {
   bool was_pulled = true;       // False if the rows were read through Use instead.
 };
 
+// The tables that the next push will be for. A key without a row reads as its first value.
 struct Pull {
-  std::span<const table::KeyList> keys;  // For each sparse table, or empty for none.
-  bool dense = true;                     // Whether to fetch the dense tables, whole.
-  // Absent::kInitial is for training, which fetches the tables that it will push.
-  table::Absent absent = table::Absent::kInitial;
+  std::span<const table::KeyList> keys;          // For each sparse table, or empty for none.
+  bool dense = true;                             // Whether to fetch the dense tables, whole.
   std::vector<MatrixBuffer>* weights = nullptr;  // Gets a matrix for each table that is fetched.
 };
 
@@ -72,6 +71,11 @@ class ModelTables {
   // counts only this worker's examples, and flags may be held back until all workers can meet them
   // at one step.
   StepReport Exchange(const Push* push, const Pull* pull);
+  // A pull that no push follows, in which a key without a row reads as zeros. Any worker may make
+  // one alone.
+  void Read(std::span<const table::KeyList> keys, std::vector<MatrixBuffer>& weights,
+            bool dense = true);
+
   // If the store is this worker's own, threads may step different rows of the dense tables at once,
   // outside any exchange. `weights` is all of the table's, and gets the rows' new values.
   bool is_local() const { return own_ != nullptr; }
@@ -110,7 +114,7 @@ class ModelTables {
  private:
   void RequireSamePlan(const std::optional<checkpoint::SavedTables>& from, uint32_t lanes);
   void ListUpdates(const Push& push);
-  void ListFetches(const Pull& pull);
+  void ListFetches(const Pull& pull, table::Absent absent);
   const table::KeyList* KeysOf(size_t table, std::span<const table::KeyList> sparse) const {
     return specs_[table].is_dense() ? nullptr : &sparse[table];
   }

@@ -16,9 +16,7 @@ class CpuStepper final : public Stepper {
 
   void BeginPass() override {
     has_packed_dense_ = false;
-    if (!steps_dense_) return;
-    const store::Pull dense{.absent = table::Absent::kZero, .weights = &weights_};
-    worker_.tables().Exchange(nullptr, &dense);
+    if (steps_dense_) worker_.tables().Read(/*keys=*/{}, weights_);
   }
 
   void Pull(const data::Batch& batch, uint64_t /*step*/) override {

@@ -12,6 +12,7 @@
 #include "base/os/machine.h"
 #include "base/text.h"
 #include "base/trace.h"
+#include "store/from_chief.h"
 #include "train/acceptance.h"
 #include "train/checkpointer.h"
 #include "train/device/device_stepper.h"
@@ -175,15 +176,9 @@ class Trainer final : private StepHook {
     }
   }
 
-  // The chief writes the save, and tells the others of it.
-  checkpoint::Snapshot SavedByChief(FunctionRef<checkpoint::Snapshot()> save) {
-    const std::string own = worker_.is_chief() ? Dump(save().ToJson()) : "";
-    return checkpoint::Snapshot::FromJson(ParseShallow(worker_.AllGather(own)[0]),
-                                          manifest_.tables.size());
-  }
-
   void Reshape(const checkpoint::Reshaping& reshaping) {
-    manifest_.snapshot = SavedByChief([&] { return reshaping.Save(manifest_.tables, out_); });
+    manifest_.snapshot =
+        store::FromChief(worker_, [&] { return reshaping.Save(manifest_.tables, out_); });
     plan_.saved = {.folder = out_.path(),
                    .specs = reshaping.SavedSpecs(manifest_.tables),
                    .snapshot = manifest_.snapshot};
@@ -199,7 +194,7 @@ class Trainer final : private StepHook {
     };
     return {{.folder = out_.path(),
              .specs = table::WithoutState(manifest_.tables),
-             .snapshot = SavedByChief(save)}};
+             .snapshot = store::FromChief(worker_, save)}};
   }
 
   void Rewind() {
@@ -568,11 +563,12 @@ class Trainer final : private StepHook {
 // and returns the step that it was resumed from.
 std::optional<uint64_t> TakeOver(store::Worker& worker, checkpoint::ModelDirectory& out) {
   if (worker.handover() == nullptr) return std::nullopt;
-  const std::optional<HandedOver> run =
-      worker.is_chief() ? SaveHandedOver(*worker.handover(), out) : std::nullopt;
-  if (run && run->snapshot) worker.tables().set_held(*run->snapshot);
-  const std::string step = worker.AllGather(run ? std::to_string(run->resumed_from_step) : "")[0];
-  return step.empty() ? std::nullopt : std::optional(std::stoull(step));
+  return store::FromChief(worker, [&]() -> std::optional<uint64_t> {
+    const std::optional<HandedOver> run = SaveHandedOver(*worker.handover(), out);
+    if (!run) return std::nullopt;
+    if (run->snapshot) worker.tables().set_held(*run->snapshot);
+    return run->resumed_from_step;
+  });
 }
 
 }  // namespace

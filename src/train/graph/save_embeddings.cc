@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <deque>
+#include <iterator>
 #include <vector>
 
 #include "base/math.h"
 #include "base/text.h"
 #include "checkpoint/shard_writer.h"
 #include "graph/sample/global_sampler.h"
+#include "store/from_chief.h"
 
 namespace rowmill::train {
 namespace {
@@ -64,8 +66,7 @@ class EmbeddedNodes {
 checkpoint::Snapshot SaveAllEmbeddings(eval::GraphScorer& scorer,
                                        const checkpoint::ModelDirectory& out) {
   store::Worker& worker = scorer.worker();
-  const uint64_t generation = checkpoint::FromHex(
-      worker.AllGather(checkpoint::ToHex(worker.is_chief() ? out.NewGeneration() : 0))[0]);
+  const uint64_t generation = store::FromChief(worker, [&] { return out.NewGeneration(); });
   const graph::GlobalSampler all(scorer.graph(), {});
   const uint64_t bytes = all.size() * scorer.model().EmbeddingWidth() * sizeof(float);
   const uint64_t files = std::clamp<uint64_t>(
@@ -97,12 +98,12 @@ checkpoint::Snapshot SaveAllEmbeddings(eval::GraphScorer& scorer,
     }
     return Dump(written.ToJson());
   };
-  Json snapshot = checkpoint::Snapshot().ToJson();
+  checkpoint::Snapshot snapshot;
   eval::ShareOut(worker, files, run, write, [&](std::string_view text) {
-    const Json written = ParseShallow(std::string(text));
-    for (const Json& shard : written.at("shards")) snapshot["shards"].push_back(shard);
+    const auto written = checkpoint::Snapshot::FromJson(ParseShallow(std::string(text)), 1);
+    std::ranges::copy(written.shards, std::back_inserter(snapshot.shards));
   });
-  return checkpoint::Snapshot::FromJson(snapshot, 1);
+  return snapshot;
 }
 
 }  // namespace rowmill::train

@@ -73,8 +73,7 @@ class RecommenderTask final : public TrainingTask {
   eval::Recommender RecommenderOn(const data::Histories& histories) {
     const auto pull = [this](std::span<const table::KeyList> keys,
                              std::vector<MatrixBuffer>& rows) {
-      const store::Pull wanted{.keys = keys, .absent = table::Absent::kZero, .weights = &rows};
-      worker_.tables().Exchange(nullptr, &wanted);
+      worker_.tables().Read(keys, rows);
     };
     return {model_, plan_.catalogue, histories, pull, pool_};
   }
