@@ -7,23 +7,20 @@
 
 namespace rowmill::train {
 
-DenseSize DenseSize::Of(const checkpoint::Manifest& manifest, uint64_t examples,
-                        bool holds_tables) {
-  DenseSize size;
+void AnnounceDenseSize(const checkpoint::Manifest& manifest, uint64_t examples, bool holds_tables) {
+  uint64_t weights = 0;
+  uint64_t saved_bytes = 0;  // With the optimizer's state.
   for (const table::TableSpec& table : manifest.tables) {
-    size.weights += table.dense_rows * table.width;
-    size.saved_bytes += table.dense_rows * (table.width + table.state_width()) * sizeof(float);
+    weights += table.dense_rows * table.width;
+    saved_bytes += table.dense_rows * (table.width + table.state_width()) * sizeof(float);
   }
   // A step has the weights as they were pulled, as packed for each direction, and their gradient.
-  uint64_t floats = 4 * size.weights;
+  uint64_t floats = 4 * weights;
   // It also has each layer's outputs, and their gradients.
   for (const nn::LayerSpec& layer : manifest.architecture.layers)
     floats += 2 * examples * layer.width;
-  size.training_bytes = floats * sizeof(float) + (holds_tables ? size.saved_bytes : 0);
-  return size;
-}
+  const uint64_t training_bytes = floats * sizeof(float) + (holds_tables ? saved_bytes : 0);
 
-void DenseSize::Announce() const {
   constexpr uint64_t kWorthSaying = uint64_t{1} << 20;
   constexpr uint64_t kSurprising = uint64_t{256} << 20;
   constexpr std::string_view kCure =

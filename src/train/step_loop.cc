@@ -1,20 +1,11 @@
 #include "train/step_loop.h"
 
 #include <cmath>
-#include <utility>
 
 #include "base/os/clock.h"
 #include "base/trace.h"
 
 namespace rowmill::train {
-
-StepLoop::StepLoop(TrainingTask& task, Stepper& stepper, store::Worker& worker, uint64_t& step,
-                   std::vector<StepHook*> hooks)
-    : stepper_(stepper),
-      worker_(worker),
-      step_(step),
-      hooks_(std::move(hooks)),
-      state_(task.plan().state) {}
 
 void StepLoop::Run(data::Source& source) {
   const data::Batch* batch = Next(source);
@@ -32,7 +23,7 @@ void StepLoop::Run(data::Source& source) {
     push.report.flags.more = next != nullptr;
 
     FinishedStep finished{.batch = *batch, .report = Exchange(push, next)};
-    ++step_;
+    Count(finished);
     for (StepHook* hook : hooks_) hook->AfterStep(finished);
     if (finished.must_pull_again && next != nullptr) Pull(*next);
     batch = next;
@@ -72,6 +63,15 @@ store::StepReport StepLoop::Exchange(const store::Push& push, const data::Batch*
   const trace::Event event("exchange");
   const ScopedTimer timer(state_.time.tables);
   return stepper_.Exchange(push, next);
+}
+
+void StepLoop::Count(const FinishedStep& finished) {
+  const data::Batch& batch = finished.batch;
+  ++step_;
+  state_.CountStep(finished.report.stats);
+  own_examples_ += batch.examples;
+  if (batch.mark.records > state_.furthest.records) state_.furthest = batch.mark;
+  eval::ReportSkipped(batch);
 }
 
 }  // namespace rowmill::train

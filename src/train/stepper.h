@@ -26,7 +26,7 @@ class Stepper {
 
   // Brings the tables up to date with any weights that are kept elsewhere. The second is for when
   // all the workers may read them next.
-  virtual void Settle() {}
+  virtual void WriteBack() {}
   virtual void EndPass() {}
 };
 

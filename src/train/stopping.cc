@@ -20,20 +20,15 @@ constexpr uint64_t kSteadyExamples = 500'000;
 
 }  // namespace
 
-Stopping::Stopping(const Facts& facts)
-    : planned_(facts.fixed_epochs),
-      records_(facts.records),
-      has_validation_(facts.has_validation),
-      rewinds_(facts.rewinds),
-      gains_slowly_(facts.gains_slowly) {
+Stopping::Stopping(const Facts& facts) : facts_(facts), planned_(facts.fixed_epochs) {
   if (planned_) return;
   if (!facts.can_repeat) {
     planned_ = 1;
-  } else if (!facts.has_validation && records_ && *records_ < kFewestToHoldOut) {
+  } else if (!facts.has_validation && facts.records && *facts.records < kFewestToHoldOut) {
     planned_ = kEpochsWithoutValidation;
   } else if (!facts.has_validation) {
     holds_out_ = true;
-    refits_ = records_ && facts.can_restart;
+    refits_ = facts.records && facts.can_restart;
   }
 }
 
@@ -61,13 +56,13 @@ Stopping::Verdict Stopping::Decide(TrainState& state) const {
       std::tie(last_clear_best, last_clear_gain) = std::pair(loss, epoch);
   }
   // Small input gives a noisy loss, and its epochs are cheap.
-  const bool is_noisy = rewinds_ && state.history[0].examples < kSteadyExamples;
+  const bool is_noisy = facts_.rewinds && state.history[0].examples < kSteadyExamples;
   const uint64_t patience =
-      records_        ? std::clamp<uint64_t>(65536 / *records_, 2, 10) + last_clear_gain / 4
-      : gains_slowly_ ? 2 + last_clear_gain / 8
-      : is_noisy      ? 2
-                      : 1;
-  const uint64_t most = records_ || gains_slowly_ ? 200 : 20;
+      facts_.records ? std::clamp<uint64_t>(65536 / *facts_.records, 2, 10) + last_clear_gain / 4
+      : facts_.gains_slowly ? 2 + last_clear_gain / 8
+      : is_noisy            ? 2
+                            : 1;
+  const uint64_t most = facts_.records || facts_.gains_slowly ? 200 : 20;
   const bool is_best = state.best_epoch == state.epoch;
   if (state.epoch < std::min(last_clear_gain + patience, most)) {
     return is_best && !refits_ ? Verdict::kSaveBestAndContinue : Verdict::kContinue;

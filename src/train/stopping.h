@@ -27,7 +27,7 @@ class Stopping {
 
   explicit Stopping(const Facts& facts);
 
-  bool has_validation() const { return has_validation_; }
+  bool has_validation() const { return facts_.has_validation; }
   // Whether the search for the best epoch is followed by a refit, or by a pass over the examples
   // that it held out.
   bool refits() const { return refits_; }
@@ -51,11 +51,8 @@ class Stopping {
   Verdict Decide(TrainState& state) const;
 
  private:
+  const Facts facts_;
   std::optional<uint64_t> planned_;
-  std::optional<uint64_t> records_;
-  bool has_validation_;
-  bool rewinds_;
-  bool gains_slowly_;
   bool holds_out_ = false;
   bool refits_ = false;
 };

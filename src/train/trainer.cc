@@ -34,6 +34,7 @@ constexpr double kSecondsBetweenNotes = 10;
 // use.
 class Trainer final : private StepHook {
  public:
+  // `first_resumed_from` is what TakeOver has returned.
   Trainer(TrainingTask& task, Stepper& stepper, checkpoint::ModelDirectory& out,
           store::Worker& worker, ThreadPool& pool, std::optional<uint64_t> first_resumed_from)
       : task_(task),
@@ -45,7 +46,7 @@ class Trainer final : private StepHook {
         out_(out),
         worker_(worker),
         handover_(worker.handover()),
-        goes_on_(first_resumed_from.has_value()),
+        has_taken_over_(first_resumed_from.has_value()),
         pool_(pool),
         stopping_(task.StoppingFacts()),
         acceptance_(plan_, stopping_.has_validation(), options_.accept_worse),
@@ -63,33 +64,11 @@ class Trainer final : private StepHook {
 
   TrainResult Run(double started_at) {
     const bool was_finished = state_.finished;
-    const uint64_t steps_at_start = state_.steps;
     Announce();
     Start();
-    if (!was_finished) state_.time.starting += Now() - started_at - baseline_seconds_;
-    try {
-      while (!state_.concluded) {
-        TrainOnePass();
-        state_.phase == Phase::kHeldOut ? EndHeldOutPass() : Follow(ValidatePass());
-      }
-      if (!was_finished && !final_weights_) PostNote();
-      if (!was_finished) Finish();
-    } catch (const Interrupted&) {
-      // Where workers may leave, one that is interrupted does so, and the others go on.
-      if (state_.steps == steps_at_start || (handover_ != nullptr && !stops_together_)) throw;
-      const InterruptsDeferred no_interrupts;
-      Checkpoint();
-      const std::string way_out =
-          fmt::format("Step {} is saved in {}; {} to go on", step_, out_.path(),
-                      pipe_ != nullptr     ? "give that as --init-from"
-                      : options_.overwrite ? "give --resume in place of --overwrite"
-                                           : "add --resume");
-      if (reached_limit_ != 0)
-        throw Error("{}. {}", table::MemoryGuard::Advice(reached_limit_), way_out);
-      throw Interrupted("interrupted. {}", way_out);
-    } catch (const InputError&) {
-      checkpointer_.CommitPending();  // A bad line does not spoil the checkpoint before it.
-      throw;
+    if (!was_finished) {
+      state_.time.starting += Now() - started_at - baseline_seconds_;
+      TrainToTheEnd();
     }
     result_.spilled_rows = worker_.tables().status().spilled_rows;
     if (task_.HasTest()) result_.test = Timed([&] { return task_.Test(); });
@@ -106,7 +85,7 @@ class Trainer final : private StepHook {
 
     result_.tasks = worker_.Tasks({.role = "worker",
                                    .pid = getpid(),
-                                   .examples = own_examples_,
+                                   .examples = loop_.own_examples(),
                                    .peak_memory = PeakMemoryBytes(),
                                    .cpu_seconds = store::TaskReport::OwnCpuSeconds(),
                                    .busy_seconds = Now() - started_at});
@@ -123,7 +102,7 @@ class Trainer final : private StepHook {
   void Announce() const {
     if (!worker_.is_chief()) return;
     if (state_.finished) return log::Info("{}: training has already finished", out_.path());
-    if (goes_on_) {
+    if (has_taken_over_) {
       return log::Info("going on at step {} with {} worker{}", step_, worker_.size(),
                        worker_.size() == 1 ? "" : "s");
     }
@@ -132,7 +111,7 @@ class Trainer final : private StepHook {
     const auto batch = static_cast<uint64_t>(options_.steps.batch.value());
     const uint64_t examples = DivideUp(std::min(batch, state_.records.value_or(batch)),
                                        std::min(worker_.size(), lanes()));
-    DenseSize::Of(manifest_, examples, options_.job == 0).Announce();
+    AnnounceDenseSize(manifest_, examples, /*holds_tables=*/options_.job == 0);
     log::Info("{} {}: batch {}, {} thread{}",
               plan_.resumed ? fmt::format("resuming at step {} of", step_) : "training",
               manifest_.ModelName(), options_.steps.batch.value(), pool_.size(),
@@ -145,8 +124,46 @@ class Trainer final : private StepHook {
     }
   }
 
+  void TrainToTheEnd() {
+    const uint64_t steps_at_start = state_.steps;
+    try {
+      while (!state_.concluded) {
+        TrainOnePass();
+        if (state_.phase == Phase::kHeldOut) {
+          limits_.AfterPass();
+          state_.concluded = true;
+        } else {
+          Follow(ValidatePass());
+        }
+      }
+      if (!final_weights_) PostNote();
+      Finish();
+    } catch (const Interrupted&) {
+      // Where workers may leave, one that is interrupted does so, and the others go on.
+      if (state_.steps == steps_at_start || (handover_ != nullptr && !stops_together_)) throw;
+      SaveAndStop();
+    } catch (const InputError&) {
+      checkpointer_.CommitPending();  // A bad line does not spoil the checkpoint before it.
+      throw;
+    }
+  }
+
+  [[noreturn]] void SaveAndStop() {
+    const InterruptsDeferred no_interrupts;
+    Checkpoint();
+    const std::string way_out =
+        fmt::format("Step {} is saved in {}; {} to go on", step_, out_.path(),
+                    pipe_ != nullptr     ? "give that as --init-from"
+                    : options_.overwrite ? "give --resume in place of --overwrite"
+                                         : "add --resume");
+    if (reached_limit_ != 0)
+      throw Error("{}. {}", table::MemoryGuard::Advice(reached_limit_), way_out);
+    throw Interrupted("interrupted. {}", way_out);
+  }
+
   uint32_t lanes() const { return static_cast<uint32_t>(options_.steps.lanes.value()); }
 
+  // Opens the tables, and measures the baseline if the run must do as well as its predecessor.
   void Start() {
     // What has been read from a pipe cannot be read again, so it is learnt before stopping.
     std::optional<InterruptsDeferred> until_the_pipe_stops;
@@ -166,14 +183,18 @@ class Trainer final : private StepHook {
     if (plan_.resumed || (manifest_.run.in_place && !plan_.reshaping))
       checkpointer_.StartFrom(manifest_.snapshot);
     if (acceptance_.compares() && !acceptance_.baseline()) measure_baseline();
-    // The run returns to these weights, whatever becomes of the folder that they came from.
+    if (MustSaveFirstWeights()) manifest_.start = Save(Checkpointer::kCheckpoint);
+  }
+
+  // A run that starts from a model may need its weights again, whatever becomes of the folder that
+  // they came from. An update in place has them in the model in use, unless they were reshaped.
+  bool MustSaveFirstWeights() const {
+    if (!plan_.saved || plan_.resumed) return false;
     const bool rewinds =
         !plan_.rewound_tables.empty() && (state_.recounts || stopping_.PlannedEpochs(state_) != 1U);
-    if (plan_.saved && !plan_.resumed &&
-        (plan_.reshaping ? stopping_.refits() || rewinds || acceptance_.compares()
-                         : (stopping_.refits() || rewinds) && !manifest_.run.in_place)) {
-      manifest_.start = Save(Checkpointer::kCheckpoint);
-    }
+    const bool goes_back = stopping_.refits() || rewinds;
+    if (plan_.reshaping) return goes_back || acceptance_.compares();
+    return goes_back && !manifest_.run.in_place;
   }
 
   void Reshape(const checkpoint::Reshaping& reshaping) {
@@ -259,30 +280,7 @@ class Trainer final : private StepHook {
     return true;
   }
 
-  // Counts each step, and shows the progress.
-  struct ProgressHook final : StepHook {
-    explicit ProgressHook(Trainer& owner) : trainer(owner) {}
-
-    void AfterStep(FinishedStep& finished) override {
-      TrainState& state = trainer.state_;
-      const data::Batch& batch = finished.batch;
-      state.CountStep(finished.report.stats);
-      trainer.own_examples_ += batch.examples;
-      if (batch.mark.records > state.furthest.records) state.furthest = batch.mark;
-      eval::ReportSkipped(batch);
-      if (!trainer.monitor_) return;
-      trainer.monitor_->Step(state,
-                             {.epoch = state.epoch,
-                              .epochs = trainer.stopping_.PlannedEpochs(state),
-                              .share = batch.progress,
-                              .examples = state.examples},
-                             finished.report.stats);
-    }
-
-    Trainer& trainer;
-  };
-
-  // The trainer's own hook stops the run, and saves its checkpoints.
+  // The trainer's own hook shows the progress, stops the run, and saves its checkpoints.
   void BeforePush(const data::Batch& /*batch*/, store::Push& push) override {
     // An interrupted pipe ends by itself, once all that was read from it has been learnt.
     push.report.flags.stop = pipe_ == nullptr && handover_ == nullptr && InterruptRequested();
@@ -291,6 +289,14 @@ class Trainer final : private StepHook {
   }
 
   void AfterStep(FinishedStep& finished) override {
+    if (monitor_) {
+      monitor_->Step(state_,
+                     {.epoch = state_.epoch,
+                      .epochs = stopping_.PlannedEpochs(state_),
+                      .share = finished.batch.progress,
+                      .examples = state_.examples},
+                     finished.report.stats);
+    }
     if (finished.report.flags.stop) {
       stops_together_ = true;
       reached_limit_ = worker_.tables().status().reached_limit;
@@ -334,6 +340,7 @@ class Trainer final : private StepHook {
     return Timed([&] { return task_.Validate(); }).metrics;
   }
 
+  // Adds the pass to the history, with its validation if it has one.
   Stopping::Verdict ValidatePass() {
     limits_.AfterPass();
     ValidateProgressively();
@@ -407,11 +414,6 @@ class Trainer final : private StepHook {
     state_.phase = Phase::kHeldOut;
   }
 
-  void EndHeldOutPass() {
-    limits_.AfterPass();
-    state_.concluded = true;
-  }
-
   void Refit() {
     if (monitor_)
       log::Info("epoch {} was best; training that long again, on all rows", state_.best_epoch);
@@ -429,7 +431,7 @@ class Trainer final : private StepHook {
   checkpoint::Snapshot Save(Checkpointer::Kind kind) {
     const trace::Event event("save");
     const ScopedTimer timer(state_.time.saving);
-    stepper_.Settle();
+    stepper_.WriteBack();
     return checkpointer_.Save(step_, kind);
   }
 
@@ -484,7 +486,7 @@ class Trainer final : private StepHook {
 
   // Only the first pass meets examples that the model has not seen.
   bool ValidateProgressively() {
-    if (!monitor_ || !state_.history.empty() || own_examples_ == 0) return false;
+    if (!monitor_ || !state_.history.empty() || loop_.own_examples() == 0) return false;
     validated_at_ = Now();
     result_.progressive = task_.Progressive();
     if (result_.progressive) monitor_->Scored(state_.steps, "progressive", *result_.progressive);
@@ -533,7 +535,7 @@ class Trainer final : private StepHook {
   checkpoint::ModelDirectory& out_;
   store::Worker& worker_;
   store::Handover* const handover_;
-  const bool goes_on_;  // From where other workers have left off.
+  const bool has_taken_over_;  // From earlier workers of the same job.
   ThreadPool& pool_;
   const Stopping stopping_;
   Acceptance acceptance_;
@@ -546,15 +548,13 @@ class Trainer final : private StepHook {
   double baseline_seconds_ = 0;
   // Set if the model is an earlier epoch's, which is saved already.
   std::optional<checkpoint::Snapshot> final_weights_;
-  uint64_t own_examples_ = 0;
-  uint64_t reached_limit_ = 0;
+  uint64_t reached_limit_ = 0;  // Of memory, if that is what has stopped the run.
   double validated_at_ = 0;
   double posted_at_ = 0;
-  bool stops_together_ = false;
+  bool stops_together_ = false;  // Whether all the workers have agreed to stop.
 
-  ProgressHook progress_{*this};
   TableLimits limits_{task_, worker_, step_};
-  StepLoop loop_{task_, stepper_, worker_, step_, {&progress_, &limits_, this}};
+  StepLoop loop_{stepper_, worker_, state_, step_, {&limits_, this}};
 
   TrainResult result_;
 };

@@ -88,7 +88,7 @@ class DeviceStepper final : public Stepper {
 
   double Compute(const data::Batch& batch, const data::Batch* next, uint64_t step,
                  store::LabelStats& labels) override {
-    is_settled_ = false;
+    is_written_back_ = false;
     ThreadPool::Job running =
         driver_.Start("device step", [this] { result_ = device_.Run(current_); });
     if (next != nullptr) SendEarly(1 - current_, *next, step + 1, &steps_[current_].rows);
@@ -129,8 +129,8 @@ class DeviceStepper final : public Stepper {
     return report;
   }
 
-  void Settle() override {
-    if (std::exchange(is_settled_, true)) return;
+  void WriteBack() override {
+    if (std::exchange(is_written_back_, true)) return;
     const trace::Event event("write back");
     traffic_.WriteBackAll();
     if (!worker_.is_chief()) return;
@@ -142,7 +142,7 @@ class DeviceStepper final : public Stepper {
   }
 
   void EndPass() override {
-    Settle();
+    WriteBack();
     if (keeps_dense_) worker_.AwaitOthers(/*can_catch_up=*/false);
   }
 
@@ -227,7 +227,7 @@ class DeviceStepper final : public Stepper {
   std::array<StagedStep, 2> steps_;
   size_t current_ = 0;  // The stage of the step that runs next, or is running.
   Device::Result result_;
-  bool is_settled_ = true;
+  bool is_written_back_ = true;
   std::vector<MatrixBuffer> pulled_;
   std::vector<table::KeyList> streamed_;
   std::vector<MatrixBuffer> gradients_;
