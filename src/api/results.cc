@@ -5,6 +5,17 @@
 #include "base/log.h"
 #include "base/text.h"
 
+namespace rowmill::eval {
+ROWMILL_JSON_FIELDS(Importance::Column, name, importance, standard_error, new_share, loss_if_new,
+                    loss_if_known)
+ROWMILL_JSON_FIELDS(Importance, examples, loss, columns)
+}  // namespace rowmill::eval
+
+namespace rowmill::train {
+ROWMILL_JSON_FIELDS(DeviceReport, name, bytes_sent, bytes_received, row_bytes, dense_bytes,
+                    compilations)
+}  // namespace rowmill::train
+
 namespace rowmill::api {
 
 Json ToJson(const eval::Metrics& metrics) {
@@ -25,20 +36,7 @@ Json ToJson(const eval::Evaluation& evaluation) {
   return json;
 }
 
-Json ToJson(const eval::Importance& importance) {
-  Json columns = Json::array();
-  for (const eval::Importance::Column& column : importance.columns) {
-    columns.push_back({{"name", column.name},
-                       {"importance", column.importance},
-                       {"standard_error", column.standard_error},
-                       {"new_share", column.new_share},
-                       {"loss_if_new", column.loss_if_new},
-                       {"loss_if_known", column.loss_if_known}});
-  }
-  return {{"examples", importance.examples},
-          {"loss", importance.loss},
-          {"columns", std::move(columns)}};
-}
+Json ToJson(const eval::Importance& importance) { return importance; }
 
 std::string Summary(const eval::Importance& importance) {
   std::string text = fmt::format(
@@ -85,14 +83,7 @@ Json ToJson(const train::TrainResult& result) {
   if (result.validation) json["valid"] = ToJson(*result.validation);
   if (result.progressive) json["progressive"] = ToJson(*result.progressive);
   if (result.test) json["test"] = ToJson(*result.test);
-  if (const std::optional<train::DeviceReport>& device = result.device) {
-    json["device"] = {{"name", device->name},
-                      {"bytes_sent", device->bytes_sent},
-                      {"bytes_received", device->bytes_received},
-                      {"row_bytes", device->row_bytes},
-                      {"dense_bytes", device->dense_bytes},
-                      {"compilations", device->compilations}};
-  }
+  if (result.device) json["device"] = *result.device;
   return json;
 }
 

@@ -6,8 +6,17 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/json_fields.h"
 #include "checkpoint/snapshot.h"
 #include "data/schema/task.h"
+
+namespace rowmill::eval {
+ROWMILL_JSON_FIELDS(Metrics::Figure, key, name, value)
+}  // namespace rowmill::eval
+
+namespace rowmill::store {
+ROWMILL_JSON_FIELDS(LabelStats, lowest, highest, chance_loss)
+}  // namespace rowmill::store
 
 namespace rowmill::train {
 namespace {
@@ -54,6 +63,7 @@ void ForEachPlainMetric(M& metrics, const Visit& visit) {
 // A checkpoint of format 1 lacks most of these.
 template <class M, class Visit>
 void ForEachOptionalMetric(M& metrics, const Visit& visit) {
+  visit("mean_label", metrics.mean_label);
   visit("auc", metrics.auc);
   visit("pr_auc", metrics.pr_auc);
   visit("mae", metrics.mae);
@@ -64,15 +74,14 @@ void ForEachOptionalMetric(M& metrics, const Visit& visit) {
 
 // All but the loss of each example. Validation sets have no groups.
 Json SaveMetrics(const eval::Metrics& metrics) {
-  Json json = {{"mean_label", metrics.mean_label}};
+  Json json;
   ForEachOptionalMetric(metrics,
                         [&](const char* name, const auto& member) { json[name] = member; });
   ForEachPlainMetric(metrics, [&](const char* name, const auto& member) { json[name] = member; });
-  json["calibration"] = json["roc"] = json["figures"] = Json::array();
+  json["figures"] = metrics.own_figures;
+  json["calibration"] = json["roc"] = Json::array();
   for (const auto& [x, y] : metrics.calibration) json["calibration"].push_back({x, y});
   for (const auto& [x, y] : metrics.roc) json["roc"].push_back({x, y});
-  for (const auto& [key, name, value] : metrics.own_figures)
-    json["figures"].push_back({{"key", key}, {"name", name}, {"value", value}});
   for (const eval::Metrics& label : metrics.labels) {
     json["labels"].push_back(SaveMetrics(label));
     json["labels"].back()["name"] = label.name;
@@ -81,19 +90,15 @@ Json SaveMetrics(const eval::Metrics& metrics) {
 }
 
 eval::Metrics LoadMetrics(const Json& json) {
-  eval::Metrics metrics{.mean_label = json.value("mean_label", 0.0)};
+  eval::Metrics metrics;
   ForEachOptionalMetric(metrics, [&](const char* name, auto& member) {
-    if (json.contains(name)) member = json[name].template get<std::optional<double>>();
+    if (json.contains(name)) json[name].get_to(member);
   });
   ForEachPlainMetric(metrics,
                      [&](const char* name, auto& member) { json.at(name).get_to(member); });
   for (const Json& at : json.at("calibration")) metrics.calibration.push_back({at.at(0), at.at(1)});
   for (const Json& at : json.at("roc")) metrics.roc.push_back({at.at(0), at.at(1)});
-  for (const Json& figure : json.at("figures")) {
-    metrics.own_figures.push_back({.key = figure.at("key"),
-                                   .name = figure.at("name"),
-                                   .value = figure.at("value").get<std::optional<double>>()});
-  }
+  json.at("figures").get_to(metrics.own_figures);
   for (const Json& label : json.value("labels", Json::array())) {
     metrics.labels.push_back(LoadMetrics(label));
     metrics.labels.back().name = label.at("name");
@@ -152,11 +157,7 @@ Json TrainState::ToJson() const {
   Json json;
   ForEachPlainMember(*this, [&](const char* name, const auto& member) { json[name] = member; });
   json["phase"] = kPhaseNames[static_cast<size_t>(phase)];
-  if (labels.lowest <= labels.highest) {
-    json["labels"] = {{"lowest", labels.lowest},
-                      {"highest", labels.highest},
-                      {"chance_loss", labels.chance_loss}};
-  }
+  if (labels.lowest <= labels.highest) json["labels"] = labels;
   json["job"] = checkpoint::ToHex(job);
   if (command != 0) json["command"] = checkpoint::ToHex(command);
   json["fingerprint"] = checkpoint::ToHex(fingerprint);
@@ -188,12 +189,7 @@ TrainState TrainState::FromJson(const Json& json) try {
   TrainState state;
   ForEachPlainMember(state, [&](const char* name, auto& member) { json.at(name).get_to(member); });
   state.phase = data::Named<Phase>(kPhaseNames, json.at("phase").get<std::string>(), "phase");
-  if (json.contains("labels")) {
-    const Json& labels = json["labels"];
-    state.labels = {.lowest = labels.at("lowest"),
-                    .highest = labels.at("highest"),
-                    .chance_loss = labels.at("chance_loss")};
-  }
+  state.labels = json.value("labels", store::LabelStats());
   state.job = checkpoint::FromHex(json.at("job"));
   if (json.contains("command")) state.command = checkpoint::FromHex(json["command"]);
   state.fingerprint = checkpoint::FromHex(json.at("fingerprint"));

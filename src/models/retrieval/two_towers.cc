@@ -2,30 +2,16 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/json_fields.h"
 #include "base/random.h"
 #include "models/retrieval/sampled_softmax.h"
 #include "nn/layer_kinds.h"
 
+namespace rowmill::data {
+ROWMILL_JSON_FIELDS(FeatureColumn, name, edges)
+}  // namespace rowmill::data
+
 namespace rowmill::models {
-namespace {
-
-Json ColumnsToJson(const std::vector<data::FeatureColumn>& columns) {
-  Json json = Json::array();
-  for (const auto& [name, edges] : columns) json.push_back({{"name", name}, {"edges", edges}});
-  return json;
-}
-
-std::vector<data::FeatureColumn> ColumnsFromJson(const Json& json) {
-  std::vector<data::FeatureColumn> columns;
-  for (const Json& entry : json) {
-    data::FeatureColumn& column = columns.emplace_back();
-    entry.at("name").get_to(column.name);
-    entry.at("edges").get_to(column.edges);
-  }
-  return columns;
-}
-
-}  // namespace
 
 OptionList TwoTowerOptions::List() {
   return {{"dim", &dim, "N", "The width of a user's or an item's vector. Default: 128", 2, 4096},
@@ -115,8 +101,8 @@ std::vector<table::TableSpec> TwoTowers::TablesFor(uint64_t seed, const table::O
 Json TwoTowers::ToJson() const {
   return {{"options", rowmill::ToJson(TwoTowerOptions(options).List())},
           {"has_times", has_times},
-          {"user_columns", ColumnsToJson(user_columns)},
-          {"item_columns", ColumnsToJson(item_columns)}};
+          {"user_columns", user_columns},
+          {"item_columns", item_columns}};
 }
 
 TwoTowers TwoTowers::FromJson(const Json& json) {
@@ -125,8 +111,8 @@ TwoTowers TwoTowers::FromJson(const Json& json) {
   Validate(model.options.List());
   model.has_times = json.at("has_times");
   model.options.Complete();
-  model.user_columns = ColumnsFromJson(json.at("user_columns"));
-  model.item_columns = ColumnsFromJson(json.at("item_columns"));
+  json.at("user_columns").get_to(model.user_columns);
+  json.at("item_columns").get_to(model.item_columns);
   return model;
 }
 
