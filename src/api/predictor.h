@@ -33,7 +33,7 @@ class Predictor {
   std::vector<float> Predict(const ScoringOptions& options);
   eval::Evaluation Evaluate(const ScoringOptions& options);
   eval::Importance Explain(const ScoringOptions& options);
-  // For each example, in input order, a row of eval::Contributions::Of.
+  // For each example, in input order, a row of eval::Contributions.
   std::vector<float> Contributions(const ScoringOptions& options);
   // See Scorer::LookUp.
   void LookUp(const ScoringOptions& options, eval::InputVisitor visit);

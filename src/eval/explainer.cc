@@ -92,35 +92,31 @@ ShuffledCounts ShuffleCounts(const data::Schema& schema, data::Batch& batch) {
   return all;
 }
 
-Contributions::Contributions(const data::Schema& schema, size_t label, nn::Network& network)
-    : schema_(schema),
-      label_(label),
-      columns_(ExplainedColumns(schema)),
-      fields_(schema.Fields()),
-      network_(network) {}
-
 // The columns become known one by one, first to last, and then unknown again in the same order. A
 // column gets the mean of its two changes, which is its Shapley value if columns meet only in
 // pairs.
-ConstMatrix Contributions::Of(const data::Batch& batch, std::span<const MatrixBuffer> weights,
-                              ConstMatrix outputs) {
-  std::vector<size_t> chosen(batch.examples, label_);
-  for (size_t i = 0; i < chosen.size() && schema_.targets.size() == 1; ++i) {
+MatrixBuffer Contributions(const data::Schema& schema, size_t label, nn::Network& network,
+                           const data::Batch& batch, std::span<const MatrixBuffer> weights,
+                           ConstMatrix outputs) {
+  const std::vector<ExplainedColumn> columns = ExplainedColumns(schema);
+  const std::vector<data::Schema::Field> fields = schema.Fields();
+  std::vector<size_t> chosen(batch.examples, label);
+  for (size_t i = 0; i < chosen.size() && schema.targets.size() == 1; ++i) {
     const std::span row(outputs[i], outputs.cols);
     chosen[i] = static_cast<size_t>(std::ranges::max_element(row) - row.begin());
   }
   // Each sparse table gets a last row of zeros, at which the unknown ids point.
-  weights_.assign(weights.begin(), weights.end());
+  std::vector<MatrixBuffer> padded(weights.begin(), weights.end());
   for (size_t table = 0; table < batch.tables.size(); ++table) {
     const ConstMatrix rows = weights[table].view();
-    weights_[table].Resize(rows.rows + 1, rows.cols);
-    kernels::Copy(rows, weights_[table].view().Rows(0, rows.rows));
-    kernels::Zero(weights_[table].view().Rows(rows.rows, 1));
+    padded[table].Resize(rows.rows + 1, rows.cols);
+    kernels::Copy(rows, padded[table].view().Rows(0, rows.rows));
+    kernels::Zero(padded[table].view().Rows(rows.rows, 1));
   }
   data::Batch unknown = FeaturesOf(batch);
   kernels::Zero(unknown.dense_features.view());
-  for (size_t field = 0; field < fields_.size(); ++field)
-    std::ranges::fill(unknown.fields[field].positions, weights[fields_[field].table].view().rows);
+  for (size_t field = 0; field < fields.size(); ++field)
+    std::ranges::fill(unknown.fields[field].positions, weights[fields[field].table].view().rows);
   for (data::CountedIds& ids : unknown.counted) {
     ids = {.first_key = batch.tables.back().keys.size(),
            .keys = 1,
@@ -128,31 +124,32 @@ ConstMatrix Contributions::Of(const data::Batch& batch, std::span<const MatrixBu
   }
   // A combination is known once all its columns are.
   std::vector<size_t> unknown_parts(batch.counted.size());
-  for (const ExplainedColumn& column : columns_) {
+  for (const ExplainedColumn& column : columns) {
     for (const size_t set : column.counted_sets) ++unknown_parts[set];
   }
 
-  const data::Target& target = schema_.targets[label_];
+  const data::Target& target = schema.targets[label];
   const bool is_scaled = target.task == data::Task::kRegression;
   data::Batch partly = FeaturesOf(unknown);
   const auto scores = [&] {
-    network_.Predict(partly, weights_);
+    network.Predict(partly, padded);
     std::vector<double> all(chosen.size());
     for (size_t i = 0; i < all.size(); ++i) {
-      const double output = network_.logits()[i][chosen[i]];
+      const double output = network.logits()[i][chosen[i]];
       all[i] = is_scaled ? target.center + target.spread * output : output;
     }
     return all;
   };
-  result_.Resize(batch.examples, 1 + columns_.size());
-  const Matrix result = result_.view();
+  MatrixBuffer buffer;
+  buffer.Resize(batch.examples, 1 + columns.size());
+  const Matrix result = buffer.view();
   kernels::Zero(result);
   std::vector<double> before = scores();
   for (size_t i = 0; i < before.size(); ++i) result[i][0] = static_cast<float>(before[i]);
   for (const bool becomes_known : {true, false}) {
-    for (size_t c = 0; c < columns_.size(); ++c) {
-      CopyColumn(columns_[c], becomes_known ? batch : unknown, partly);
-      for (const size_t set : columns_[c].counted_sets) {
+    for (size_t c = 0; c < columns.size(); ++c) {
+      CopyColumn(columns[c], becomes_known ? batch : unknown, partly);
+      for (const size_t set : columns[c].counted_sets) {
         becomes_known ? --unknown_parts[set] : ++unknown_parts[set];
         partly.counted[set] = (unknown_parts[set] == 0 ? batch : unknown).counted[set];
       }
@@ -163,7 +160,7 @@ ConstMatrix Contributions::Of(const data::Batch& batch, std::span<const MatrixBu
       before = std::move(after);
     }
   }
-  return result;
+  return buffer;
 }
 
 void ImportanceMeter::Mean::Add(double value, double weight) {
@@ -207,9 +204,11 @@ std::vector<double> ImportanceMeter::Losses(const data::Batch& batch,
   return losses;
 }
 
-void ImportanceMeter::Add(const data::Batch& batch, std::span<const MatrixBuffer> weights,
-                          const ShuffledCounts& shuffled_counts) {
+void ImportanceMeter::Add(const ImportanceSample& sample) {
+  const data::Batch& batch = sample.batch;
+  const std::vector<MatrixBuffer>& weights = sample.weights;
   if (batch.examples == 0) return;
+  network_.SetDenseWeights(weights);
   const auto weight_of = [&](size_t i) {
     return std::isnan(batch.labels.view()[i][label_]) ? 0 : batch.WeightOf(i);
   };
@@ -222,7 +221,7 @@ void ImportanceMeter::Add(const data::Batch& batch, std::span<const MatrixBuffer
     const ExplainedColumn& column = columns_[c];
     PassOn(column, shuffled);
     for (size_t i = 0; i < column.counted_sets.size(); ++i)
-      shuffled.counted[column.counted_sets[i]] = shuffled_counts[c][i];
+      shuffled.counted[column.counted_sets[i]] = sample.shuffled_counts[c][i];
     const std::vector<double> worse = Losses(shuffled, weights);
     for (const size_t set : column.counted_sets) shuffled.counted[set] = batch.counted[set];
     CopyColumn(column, batch, shuffled);

@@ -32,27 +32,20 @@ using ShuffledCounts = std::vector<std::vector<data::CountedIds>>;
 // Adds these keys to the batch's own, so that one pull brings all their rows.
 ShuffledCounts ShuffleCounts(const data::Schema& schema, data::Batch& batch);
 
-// Splits each example's score among its columns. The score is the log-odds, the value in the
-// label's units, or the output for the likeliest class.
-class Contributions {
- public:
-  // The network has its dense weights, and both must outlive this.
-  Contributions(const data::Schema& schema, size_t label, nn::Network& network);
-
-  // A row for each example: the score when nothing is known, and then what each column adds.
-  // `outputs` are the network's for the batch. The result holds until the next call.
-  ConstMatrix Of(const data::Batch& batch, std::span<const MatrixBuffer> weights,
-                 ConstMatrix outputs);
-
- private:
-  const data::Schema& schema_;
-  const size_t label_;
-  const std::vector<ExplainedColumn> columns_;
-  const std::vector<data::Schema::Field> fields_;
-  nn::Network& network_;
-  std::vector<MatrixBuffer> weights_;
-  MatrixBuffer result_;
+// Labelled examples with the weights that score them, which later training does not change.
+struct ImportanceSample {
+  data::Batch batch;
+  std::vector<MatrixBuffer> weights;
+  ShuffledCounts shuffled_counts;
 };
+
+// Splits each example's score among its columns. The score is the log-odds, the value in the
+// label's units, or the output for the likeliest class. There is a row for each example: the score
+// when nothing is known, and then what each column adds. The network has its dense weights, and
+// `outputs` are what it gives for the batch.
+MatrixBuffer Contributions(const data::Schema& schema, size_t label, nn::Network& network,
+                           const data::Batch& batch, std::span<const MatrixBuffer> weights,
+                           ConstMatrix outputs);
 
 struct Importance {
   struct Column {
@@ -75,13 +68,12 @@ struct Importance {
 // Measures permutation importance.
 class ImportanceMeter {
  public:
-  // As for Contributions.
+  // The network must outlive this.
   ImportanceMeter(const data::Schema& schema, size_t label, nn::Objective objective,
                   nn::Network& network);
 
-  // The examples have labels, and come in random order.
-  void Add(const data::Batch& batch, std::span<const MatrixBuffer> weights,
-           const ShuffledCounts& shuffled_counts);
+  // The examples come in random order.
+  void Add(const ImportanceSample& sample);
   Importance Result() const;
 
  private:

@@ -14,17 +14,17 @@ LinkScorer::LinkScorer(GraphScorer& scorer)
       model_(scorer.model()),
       has_triples_(model_.options.scores_triples()),
       translates_(model_.options.model == "transe"),
-      width_(model_.EmbeddingWidth()) {}
+      width_(model_.EmbeddingWidth()),
+      relations_(models::RelationIds(scorer.graph().schema())) {}
 
 ConstMatrix LinkScorer::QueryVectors(std::span<const LinkQuery> queries) {
   Buffer<table::Key> nodes;
   Buffer<table::Key> relations;
-  std::string name;
   for (const LinkQuery& query : queries) {
     nodes.push_back(query.node);
     if (!has_triples_) continue;
     const auto forwards = static_cast<graph::Relation>(2 * std::max<int64_t>(query.relation, 0));
-    relations.push_back(models::RelationId(scorer_.graph().schema(), forwards, name).key);
+    relations.push_back(relations_[forwards].key);
   }
   const Matrix out = nn::Sized(queries_, queries.size(), width_ + 1);
   scorer_.Embed(nodes, out.Cols(0, width_));

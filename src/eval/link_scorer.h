@@ -35,6 +35,7 @@ class LinkScorer {
   const bool has_triples_;
   const bool translates_;
   const size_t width_;
+  table::IdList relations_;
   MatrixBuffer queries_;
   MatrixBuffer candidates_;
   Buffer<float> degrees_;

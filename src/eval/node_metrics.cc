@@ -158,10 +158,8 @@ void Standardise(Matrix train, Matrix test) {
   }
 }
 
-// Minimises the summed loss plus half the squared weights, by full-batch Adam. Returns the layer's
-// table.
-Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer& storage,
-           ThreadPool& pool) {
+// Minimises the summed loss plus half the squared weights, by full-batch Adam.
+nn::LinearWeights Fit(const Examples& train, size_t classes, bool multi_label, ThreadPool& pool) {
   constexpr uint64_t kSteps = 150;
   const ConstMatrix inputs = train.vectors.view();
   const table::Optimizer adam{
@@ -169,17 +167,17 @@ Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer
       .rate = 0.2,
       .schedule = {.shape = table::Schedule::Shape::kCosine, .decay_steps = kSteps},
       .epsilon = 1e-8};
-  const Matrix rows = nn::Zeroed(storage, inputs.cols + 1, classes + adam.StateWidth(classes));
+  std::array<MatrixBuffer, 4> buffers;
+  const Matrix rows = nn::Zeroed(buffers[0], inputs.cols + 1, classes + adam.StateWidth(classes));
   const Matrix weights = rows.Cols(0, classes);
   std::vector<uint32_t> all(rows.rows);
   std::iota(all.begin(), all.end(), 0);
-  std::array<MatrixBuffer, 3> buffers;
-  const Matrix logits = nn::Sized(buffers[0], inputs.rows, classes);
-  const Matrix logit_gradients = nn::Sized(buffers[1], inputs.rows, classes);
+  const Matrix logits = nn::Sized(buffers[1], inputs.rows, classes);
+  const Matrix logit_gradients = nn::Sized(buffers[2], inputs.rows, classes);
   // The parts do not depend on the threads, so neither does their sum.
   const size_t parts = DivideUp(inputs.rows, 528);
   const Matrix gradients =
-      nn::Sized(buffers[2], std::max<size_t>(parts, 1) * weights.rows, classes);
+      nn::Sized(buffers[3], std::max<size_t>(parts, 1) * weights.rows, classes);
   const Matrix gradient = gradients.Rows(0, weights.rows);
   nn::LinearWeights layer(inputs.cols, classes);
   layer.MakeRoom(/*for_backward=*/false);
@@ -201,7 +199,8 @@ Matrix Fit(const Examples& train, size_t classes, bool multi_label, MatrixBuffer
     kernels::Add(weights, gradient.Rows(0, inputs.cols));
     kernels::Apply(adam.At(step, classes), gradient, all.data(), rows);
   }
-  return weights;
+  layer.Pack(weights, 0, weights.rows, /*for_backward=*/false);
+  return layer;
 }
 
 }  // namespace
@@ -285,12 +284,8 @@ Metrics ScoreEmbeddings(GraphScorer& scorer) {
   Standardise(train.vectors.view(), test.vectors.view());
   const size_t classes = scorer.graph().schema().classes.size();
   const bool multi_label = scorer.graph().summary().most_labels > 1;
-  MatrixBuffer weights;
+  const nn::LinearWeights layer = Fit(train, classes, multi_label, scorer.pool());
   MatrixBuffer logit_buffer;
-  const ConstMatrix fitted = Fit(train, classes, multi_label, weights, scorer.pool());
-  nn::LinearWeights layer(fitted.rows - 1, classes);
-  layer.MakeRoom(/*for_backward=*/false);
-  layer.Pack(fitted, 0, fitted.rows, /*for_backward=*/false);
   const Matrix logits = nn::Sized(logit_buffer, test.vectors.view().rows, classes);
   layer.Forward(test.vectors.view(), false, logits);
 

@@ -190,18 +190,17 @@ data::RecordList Scorer::Draw(const std::vector<data::InputFile>& files, size_t 
   return data::DrawFrom(reader, most);
 }
 
-void Scorer::LookUp(std::span<const data::Record> records, Sample& sample) {
+void Scorer::LookUp(std::span<const data::Record> records, ImportanceSample& sample) {
   const data::Encoder encoder(schema_, /*with_labels=*/true);
   encoder.EncodeFromWindow(records, {&records, 1}, reading_.skip_bad_lines, sample.batch);
   sample.shuffled_counts = ShuffleCounts(schema_, sample.batch);
   worker_.tables().Read(sample.batch.tables, sample.weights);
 }
 
-Importance Scorer::Explain(const Sample& sample, bool is_training_input) {
-  network_.SetDenseWeights(sample.weights);
+Importance Scorer::Explain(const ImportanceSample& sample, bool is_training_input) {
   ImportanceMeter meter(schema_, explained_label_,
                         ObjectivesFor(is_training_input)[explained_label_], network_);
-  meter.Add(sample.batch, sample.weights, sample.shuffled_counts);
+  meter.Add(sample);
   return meter.Result();
 }
 
@@ -212,14 +211,13 @@ Importance Scorer::Explain(const std::vector<data::InputFile>& files) {
   const size_t batches = DivideUp(count, kExamplesForEachWorker);
   ImportanceMeter meter(schema_, explained_label_, ObjectivesFor(false)[explained_label_],
                         network_);
-  Sample sample;
+  ImportanceSample sample;
   for (size_t i = 0; i < batches; ++i) {
     ThrowIfInterrupted();
     const size_t first = count * i / batches;
     LookUp(std::span(drawn.records).subspan(first, count * (i + 1) / batches - first), sample);
     ReportSkipped(sample.batch);
-    network_.SetDenseWeights(sample.weights);
-    meter.Add(sample.batch, sample.weights, sample.shuffled_counts);
+    meter.Add(sample);
   }
   Importance result = meter.Result();
   if (result.examples < 2)
@@ -232,8 +230,6 @@ void Scorer::Run(data::RecordStream& records, bool with_labels,
                  FunctionRef<void(const Score&)> visit, bool explains) {
   worker_.tables().Read(/*keys=*/{}, weights_);
   network_.SetDenseWeights(weights_);
-  std::optional<Contributions> contributions;
-  if (explains) contributions.emplace(schema_, explained_label_, network_);
   const size_t parts_of_a_score = explains ? 1 + ExplainedColumns(schema_).size() : 0;
   MatrixBuffer outputs;
   std::string own;
@@ -253,9 +249,10 @@ void Scorer::Run(data::RecordStream& records, bool with_labels,
     network_.Predict(batch, weights_);
     outputs.Resize(batch.examples, schema_.outputs());
     kernels::Copy(network_.logits(), outputs.view());
-    ConstMatrix parts;
-    if (contributions) parts = contributions->Of(batch, weights_, outputs.view());
-    AppendArray(Pack(batch, outputs.view(), parts), own);
+    MatrixBuffer parts;
+    if (explains)
+      parts = Contributions(schema_, explained_label_, network_, batch, weights_, outputs.view());
+    AppendArray(Pack(batch, outputs.view(), parts.view()), own);
     if (++batches == (worker_.size() == 1 ? 1 : kBatchesForAGather)) hand_in();
   });
   if (batches != 0) hand_in();

@@ -37,7 +37,7 @@ struct Prediction {
   std::span<const float> values;
   // The kept columns, as PassThroughColumns gives them.
   std::string_view kept;
-  // If they were asked for: a row of Contributions::Of, and the score that it adds up to.
+  // If they were asked for: a row of Contributions, and the score that it adds up to.
   std::span<const float> contributions;
   float score = 0;
 };
@@ -74,17 +74,11 @@ class Scorer {
 
   // These are about which columns matter. Any worker may call them alone.
 
-  // Labelled examples with the weights that score them, which later training does not change.
-  struct Sample {
-    data::Batch batch;
-    std::vector<MatrixBuffer> weights;
-    ShuffledCounts shuffled_counts;
-  };
   // See data::DrawFrom.
   data::RecordList Draw(const std::vector<data::InputFile>& files, size_t most) const;
-  void LookUp(std::span<const data::Record> records, Sample& sample);
+  void LookUp(std::span<const data::Record> records, ImportanceSample& sample);
   // `is_training_input` is for examples whose negatives may have been sampled.
-  Importance Explain(const Sample& sample, bool is_training_input);
+  Importance Explain(const ImportanceSample& sample, bool is_training_input);
   // All three, for a large sample.
   Importance Explain(const std::vector<data::InputFile>& files);
 

@@ -54,19 +54,14 @@ graph::Population ExamplesOf(const GraphModel& model, data::Portion portion) {
 }
 
 BatchMaker::BatchMaker(const GraphModel& model, const graph::Graph& graph)
-    : model_(model), graph_(graph) {
+    : model_(model), graph_(graph), relations_(RelationIds(graph.schema())) {
   if (model.family == Family::kNetwork) neighbourhoods_.emplace(model, graph);
-  std::string name;
-  for (graph::Relation relation = 0;
-       relation < 2 * std::max<size_t>(graph.schema().edge_types.size(), 1); ++relation) {
-    const table::Id id = RelationId(graph.schema(), relation, name);
-    relation_keys_.push_back(id.key);
-    relation_names_[id.key] = id.name;
-  }
+  for (size_t i = 0; i < relations_.size(); ++i)
+    relation_names_[relations_[i].key] = relations_[i].name;
 }
 
-const graph::GlobalSampler& BatchMaker::CensusOf(const graph::Population& population) {
-  return censuses_.try_emplace(population, graph_, population).first->second;
+const graph::GlobalSampler& BatchMaker::SamplerOf(const graph::Population& population) {
+  return samplers_.try_emplace(population, graph_, population).first->second;
 }
 
 void BatchMaker::Begin(size_t lanes, nn::GraphBatch& batch) const {
@@ -86,7 +81,7 @@ void BatchMaker::PickAhead(const data::PassOptions& pass, const graph::GlobalSam
   const bool of_edges = weighted.of_edges();
   weighted.measure = of_edges ? graph::Population::kEdgeWeights : graph::Population::kNodeWeights;
   const bool by_weight = of_edges ? graph_.schema().weighted : graph_.summary().has_node_weights;
-  const graph::GlobalSampler& global_sampler = by_weight ? CensusOf(weighted) : examples;
+  const graph::GlobalSampler& global_sampler = by_weight ? SamplerOf(weighted) : examples;
   std::vector<graph::Spot> spots;
   Buffer<uint64_t> draws;
   const size_t wanted = graph_.is_remote() ? kExamplesAhead : 1;
@@ -259,7 +254,7 @@ void BatchMaker::AddNegatives(nn::GraphBatch& batch) {
     const auto pool_of = [&](int32_t type) -> Pool& {
       const auto found = std::ranges::find(pools, type, &Pool::type);
       if (found != pools.end()) return *found;
-      const graph::GlobalSampler& noise = CensusOf({graph::Population::kNoise, type});
+      const graph::GlobalSampler& noise = SamplerOf({graph::Population::kNoise, type});
       Wanted& list = wanted[type];
       for (size_t n = 0; n < shared; ++n) list.spots.push_back(noise.Draw(random));
       list.places.emplace_back(&lane, lane.nodes.size());
@@ -299,7 +294,7 @@ void BatchMaker::AddNegatives(nn::GraphBatch& batch) {
   }
   Buffer<graph::Edge> drawn;
   for (const auto& [type, list] : wanted) {
-    CensusOf({graph::Population::kNoise, type}).Pick(list.spots, drawn);
+    SamplerOf({graph::Population::kNoise, type}).Pick(list.spots, drawn);
     for (size_t i = 0; i < drawn.size(); ++i) {
       const auto [lane, first] = list.places[i / shared];
       lane->nodes[first + i % shared] = drawn[i].source;
@@ -318,7 +313,7 @@ void BatchMaker::AddNegatives(nn::GraphBatch& batch) {
 
 // A lane's triples share false entities, drawn evenly, for both their ends.
 void BatchMaker::AddTriples(nn::GraphBatch& batch) {
-  const graph::GlobalSampler& entities = CensusOf({});
+  const graph::GlobalSampler& entities = SamplerOf({});
   const auto negatives = static_cast<size_t>(model_.options.negatives.value());
   std::vector<graph::Spot> spots;
   for (const nn::GraphLane& lane : batch.lanes) {
@@ -337,7 +332,7 @@ void BatchMaker::AddTriples(nn::GraphBatch& batch) {
       lane.nodes[i] = next_triple->source;
       lane.nodes[lane.examples + i] = next_triple->target;
       batch.uses[model_.relations_table].Add(
-          relation_keys_[2 * static_cast<size_t>(next_triple->type)]);
+          relations_[2 * static_cast<size_t>(next_triple->type)].key);
     }
     for (size_t n = 0; n < negatives && lane.examples != 0; ++n)
       lane.nodes.push_back(next_false++->source);

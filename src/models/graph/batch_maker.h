@@ -47,14 +47,14 @@ class BatchMaker {
   void AddNegatives(nn::GraphBatch& batch);
 
   void Finish(bool with_names, nn::GraphBatch& batch);
-  const graph::GlobalSampler& CensusOf(const graph::Population& population);
+  const graph::GlobalSampler& SamplerOf(const graph::Population& population);
 
   const GraphModel& model_;
   const graph::Graph& graph_;
   std::optional<NeighbourhoodSampler> neighbourhoods_;
-  std::map<graph::Population, graph::GlobalSampler> censuses_;
-  std::map<table::Key, std::string> relation_names_;
-  std::vector<table::Key> relation_keys_;
+  std::map<graph::Population, graph::GlobalSampler> samplers_;
+  table::IdList relations_;
+  std::map<table::Key, std::string_view> relation_names_;
 
   Buffer<graph::Edge> picked_;
   graph::Walks walks_;

@@ -129,9 +129,8 @@ void DescribeGraphModel(GraphModel& model) {
   switch (model.family) {
     case GraphModel::Family::kNetwork: {
       const nn::Slice outputs = NetworkBuilder(model).Build();
-      heads = {model.is_regression()   ? MakeNodeAmountHead(outputs)
-               : model.is_supervised() ? MakeNodeLabelHead(outputs, model.multi_label)
-                                       : MakeNodePairHead(outputs)};
+      heads = {model.is_supervised() ? MakeNodeLabelHead(outputs, model)
+                                     : MakeNodePairHead(outputs)};
       break;
     }
     case GraphModel::Family::kTriples:

@@ -26,10 +26,16 @@ std::span<const table::Key> LabelsOf(const nn::Chunk& chunk, size_t example) {
   return chunk.graph().seed_data.labels.IdsOf(chunk.first + example);
 }
 
+float AmountOf(const nn::Chunk& chunk, size_t example) {
+  return graph::GraphSchema::ScaledAmount(LabelsOf(chunk, example)[0]);
+}
+
+constexpr nn::Objective kSquaredError{.task = data::Task::kRegression};
+
 class NodeLabelHead final : public nn::Head {
  public:
-  NodeLabelHead(nn::Slice outputs, bool multi_label)
-      : outputs_(outputs), multi_label_(multi_label) {}
+  NodeLabelHead(nn::Slice outputs, const GraphModel& model)
+      : outputs_(outputs), has_amounts_(model.is_regression()), multi_label_(model.multi_label) {}
 
   void AddLoss(const nn::Chunk& chunk, std::span<double> losses) const override {
     const ConstMatrix outputs = chunk.Value(outputs_);
@@ -37,8 +43,10 @@ class NodeLabelHead final : public nn::Head {
     std::vector<float> logit_gradients(outputs.cols);
     for (size_t i = 0; i < chunk.count; ++i) {
       const uint32_t seed = chunk.subgraph().seeds[i];
-      losses[i] += nn::LabelLoss(multi_label_, {outputs[seed], outputs.cols}, LabelsOf(chunk, i),
-                                 logit_gradients);
+      const std::span logits(outputs[seed], outputs.cols);
+      losses[i] += has_amounts_
+                       ? kSquaredError(logits, AmountOf(chunk, i), logit_gradients)
+                       : nn::LabelLoss(multi_label_, logits, LabelsOf(chunk, i), logit_gradients);
       for (size_t c = 0; c < outputs.cols; ++c)
         gradients[seed][c] += logit_gradients[c] * chunk.step->scale;
     }
@@ -47,6 +55,7 @@ class NodeLabelHead final : public nn::Head {
   ValueId Lower(StepProgram& program) const override {
     const ValueId logits =
         OutputsOfSeeds(outputs_, StepProgram::kExamples, /*of_partners=*/false, program);
+    if (has_amounts_) return nn::LowerLoss(kSquaredError, logits, AmountOf, program);
     if (!multi_label_) {
       const auto label_of = [](const nn::Chunk& chunk, size_t i) {
         return static_cast<float>(LabelsOf(chunk, i)[0]);
@@ -68,36 +77,8 @@ class NodeLabelHead final : public nn::Head {
 
  private:
   nn::Slice outputs_;
+  bool has_amounts_;
   bool multi_label_;
-};
-
-class NodeAmountHead final : public nn::Head {
- public:
-  explicit NodeAmountHead(nn::Slice output) : output_(output) {}
-
-  void AddLoss(const nn::Chunk& chunk, std::span<double> losses) const override {
-    const nn::Objective squared_error{data::Task::kRegression};
-    for (size_t i = 0; i < chunk.count; ++i) {
-      const uint32_t seed = chunk.subgraph().seeds[i];
-      const table::Key label = LabelsOf(chunk, i)[0];
-      float gradient = 0;
-      losses[i] += squared_error({chunk.Value(output_)[seed], 1},
-                                 graph::GraphSchema::ScaledAmount(label), {&gradient, 1});
-      chunk.Gradient(output_)[seed][0] += gradient * chunk.step->scale;
-    }
-  }
-
-  ValueId Lower(StepProgram& program) const override {
-    const auto amount_of = [](const nn::Chunk& chunk, size_t i) {
-      return graph::GraphSchema::ScaledAmount(LabelsOf(chunk, i)[0]);
-    };
-    const ValueId amounts =
-        OutputsOfSeeds(output_, StepProgram::kExamples, /*of_partners=*/false, program);
-    return nn::LowerLoss({data::Task::kRegression}, amounts, amount_of, program);
-  }
-
- private:
-  nn::Slice output_;
 };
 
 class PairHead : public nn::Head {
@@ -177,12 +158,8 @@ class RowPairHead final : public PairHead {
 
 }  // namespace
 
-std::shared_ptr<const nn::Head> MakeNodeLabelHead(nn::Slice outputs, bool multi_label) {
-  return std::make_shared<NodeLabelHead>(outputs, multi_label);
-}
-
-std::shared_ptr<const nn::Head> MakeNodeAmountHead(nn::Slice output) {
-  return std::make_shared<NodeAmountHead>(output);
+std::shared_ptr<const nn::Head> MakeNodeLabelHead(nn::Slice outputs, const GraphModel& model) {
+  return std::make_shared<NodeLabelHead>(outputs, model);
 }
 
 std::shared_ptr<const nn::Head> MakeNodePairHead(nn::Slice outputs) {

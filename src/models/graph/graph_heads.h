@@ -5,13 +5,13 @@
 #include <cstddef>
 #include <memory>
 
+#include "models/graph/graph_model.h"
 #include "nn/head.h"
 
 namespace rowmill::models {
 
-// Compares a network's outputs for its seeds with their labels.
-std::shared_ptr<const nn::Head> MakeNodeLabelHead(nn::Slice outputs, bool multi_label);
-std::shared_ptr<const nn::Head> MakeNodeAmountHead(nn::Slice output);
+// Compares a network's outputs for its seeds with their labels, which are classes or amounts.
+std::shared_ptr<const nn::Head> MakeNodeLabelHead(nn::Slice outputs, const GraphModel& model);
 
 // These tell a lane's true pairs from its false ones, by kernels::Contrast. In the first, both
 // sides are a network's outputs. In the second, an anchor is `width` columns of its row in

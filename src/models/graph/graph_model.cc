@@ -159,11 +159,14 @@ GraphModel GraphModel::FromJson(const Json& json) {
   return model;
 }
 
-table::Id RelationId(const graph::GraphSchema& schema, graph::Relation relation,
-                     std::string& name) {
-  name = schema.edge_types.empty() ? "edge" : schema.edge_types[relation / 2];
-  if (relation % 2 == 1) name += " reversed";
-  return table::IdOf(name);
+table::IdList RelationIds(const graph::GraphSchema& schema) {
+  const std::vector<std::string> untyped = {"edge"};
+  table::IdList ids;
+  for (const std::string& type : schema.edge_types.empty() ? untyped : schema.edge_types) {
+    ids.Add(table::IdOf(type));
+    ids.Add(table::IdOf(type + " reversed"));
+  }
+  return ids;
 }
 
 }  // namespace rowmill::models

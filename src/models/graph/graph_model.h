@@ -9,6 +9,7 @@
 #include "base/options.h"
 #include "graph/graph.h"
 #include "nn/architecture.h"
+#include "table/keys/id_list.h"
 #include "table/table_spec.h"
 
 namespace rowmill::models {
@@ -134,7 +135,8 @@ struct GraphModel {
   size_t AddTable(std::string name, size_t width, size_t dense_rows, double scale);
 };
 
-// The key of a relation's row. It goes by name, so it holds for a graph with other types too.
-table::Id RelationId(const graph::GraphSchema& schema, graph::Relation relation, std::string& name);
+// The id of each graph::Relation's row. It goes by name, so it holds for a graph with other types
+// too.
+table::IdList RelationIds(const graph::GraphSchema& schema);
 
 }  // namespace rowmill::models

@@ -102,6 +102,7 @@ void WeighByRelation(const graph::Subgraph& graph, nn::GraphLane& lane) {
 NeighbourhoodSampler::NeighbourhoodSampler(const GraphModel& model, const graph::Graph& graph)
     : model_(model),
       graph_(graph),
+      relations_(RelationIds(graph.schema())),
       query_{.degrees = model.convolution == kGcn, .direction = model.direction} {
   const std::vector<graph::FeatureSpec>& own = graph.schema().node_features;
   for (const graph::FeatureSpec& wanted : model.schema.node_features) {
@@ -120,10 +121,6 @@ NeighbourhoodSampler::NeighbourhoodSampler(const GraphModel& model, const graph:
     store_ = store;
     stored_features_.swap(query_.features);
   }
-  std::string name;
-  for (graph::Relation relation = 0;
-       relation < 2 * std::max<size_t>(graph.schema().edge_types.size(), 1); ++relation)
-    relation_keys_.push_back(RelationId(graph.schema(), relation, name).key);
 }
 
 std::vector<graph::Hop> NeighbourhoodSampler::Hops(size_t layers, bool training) const {
@@ -306,7 +303,7 @@ void NeighbourhoodSampler::AddRelations(size_t lane, nn::GraphBatch& batch) {
   for (size_t layer = 0; layer < layers; ++layer) {
     for (const nn::GraphLane::RelationRun& run : own.runs) {
       if (own.receivers[run.begin] < graph.hop_ends[layers - 1 - layer])
-        batch.uses[model_.layers[layer].second_table].Add(relation_keys_[run.relation]);
+        batch.uses[model_.layers[layer].second_table].Add(relations_[run.relation].key);
     }
   }
 }

@@ -35,13 +35,13 @@ class NeighbourhoodSampler {
 
   const GraphModel& model_;
   const graph::Graph& graph_;
+  table::IdList relations_;
   graph::NodeQuery query_;
   // If not null, features are summed where they lie in it, and are not in the query.
   const graph::GraphStore* store_ = nullptr;
   std::vector<uint32_t> stored_features_;
   graph::SubgraphSampler sampler_;
   Buffer<table::Key> nodes_;
-  std::vector<table::Key> relation_keys_;
 };
 
 }  // namespace rowmill::models

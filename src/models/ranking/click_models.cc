@@ -50,10 +50,10 @@ nn::Slice Dlrm(LayerBuilder& b, const ModelOptions& options) {
   }
   const nn::Slice hidden = b.Linear(b.dense_features(), kBottomWidth, "bottom.0", /*relu=*/true);
   const nn::Slice bottom = b.Linear(hidden, b.dim(), "bottom.1", /*relu=*/true);
-  const nn::Slice stack = b.Concat(bottom, b.vectors());
+  const nn::Slice stack = b.Concat({bottom, b.vectors()});
   const size_t count = stack.width / b.dim();
   const nn::Slice dots = b.Add({&nn::kPairDotsLayer, count * (count - 1) / 2, {stack}});
-  return b.Output(b.Deep(b.Concat(bottom, dots), options));
+  return b.Output(b.Deep(b.Concat({bottom, dots}), options));
 }
 
 std::vector<size_t> TableDims(const ModelOptions& options, const data::Schema& schema) {

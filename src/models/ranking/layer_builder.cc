@@ -81,9 +81,12 @@ nn::Slice LayerBuilder::Linear(nn::Slice input, size_t width, std::string table,
               .axis = AxisOf(input)});
 }
 
-nn::Slice LayerBuilder::Concat(nn::Slice a, nn::Slice b) {
+nn::Slice LayerBuilder::Concat(const std::vector<nn::Slice>& parts) {
+  if (parts.size() == 1) return parts[0];
+  size_t width = 0;
+  for (const nn::Slice part : parts) width += part.width;
   return Add(
-      {.kind = &nn::kConcatLayer, .width = a.width + b.width, .inputs = {a, b}, .axis = AxisOf(a)});
+      {.kind = &nn::kConcatLayer, .width = width, .inputs = parts, .axis = AxisOf(parts[0])});
 }
 
 nn::Slice LayerBuilder::Deep(nn::Slice input, const ModelOptions& options) {
@@ -127,18 +130,16 @@ nn::Slice LayerBuilder::WithHistories(nn::Slice input) {
                                  .axis = axis});
     const nn::Slice hidden = Linear(match, kAttentionWidth, name, /*relu=*/true);
     const nn::Slice score = Linear(hidden, 1, name + ".score");
-    const nn::Slice values = Concat(items, hidden);
+    const nn::Slice values = Concat({items, hidden});
     parts.push_back(Add({&nn::kAttendLayer, values.width, {values, score}}));
     const nn::Slice repeats = match.Sub(width + nn::kRecencies, 1 + nn::kRecencies);
     parts.push_back(Add({&nn::kSumItemsLayer, repeats.width, {repeats}}));
   }
-  size_t width = 0;
-  for (const nn::Slice part : parts) width += part.width;
-  return parts.size() == 1 ? input : Add({&nn::kConcatLayer, width, std::move(parts)});
+  return Concat(parts);
 }
 
 nn::Slice LayerBuilder::Output(nn::Slice tower, std::optional<nn::Slice> beside) {
-  const auto joined = [&](nn::Slice own) { return beside ? Concat(*beside, own) : own; };
+  const auto joined = [&](nn::Slice own) { return beside ? Concat({*beside, own}) : own; };
   if (experts() == 1) return Linear(joined(tower), outputs_, "output");
   const nn::Slice gates = Linear(gate_input_, outputs_ * experts(), "gates");
   std::vector<nn::Slice> each;
@@ -148,7 +149,7 @@ nn::Slice LayerBuilder::Output(nn::Slice tower, std::optional<nn::Slice> beside)
                                  .inputs = {tower, gates.Sub(i * experts(), experts())}});
     each.push_back(Linear(joined(mixed), 1, fmt::format("output.{}", i)));
   }
-  return Add({&nn::kConcatLayer, outputs_, std::move(each)});
+  return Concat(each);
 }
 
 // One number cannot tell classes apart, so they each weigh the vectors' columns in their own way.
@@ -181,7 +182,7 @@ nn::Architecture LayerBuilder::Finish(std::vector<nn::Slice> terms) {
                              .constant = std::move(constant)});
   std::vector<nn::Slice> each;
   for (size_t i = 0; i < outputs_ && implies; ++i) each.push_back(LogitOf(i, sum));
-  if (implies) Add({&nn::kConcatLayer, outputs_, std::move(each)});
+  if (implies) Concat(each);
   model_.AddLabelHeads();
   return std::move(model_);
 }

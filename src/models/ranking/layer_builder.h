@@ -32,7 +32,8 @@ class LayerBuilder {
   nn::Slice Add(nn::LayerSpec layer) { return model_.Append(std::move(layer)); }
 
   nn::Slice Linear(nn::Slice input, size_t width, std::string table, bool relu = false);
-  nn::Slice Concat(nn::Slice a, nn::Slice b);
+  // One part alone needs no layer.
+  nn::Slice Concat(const std::vector<nn::Slice>& parts);
   // The tower that --hidden describes. With several labels, its last layer is the experts'.
   nn::Slice Deep(nn::Slice input, const ModelOptions& options);
   // From a tower, and from what may stand `beside` it. Each of several labels has a gate that mixes

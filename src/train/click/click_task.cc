@@ -173,7 +173,7 @@ class ClickTask final : public TrainingTask {
   eval::Scorer scorer_;
   std::optional<data::Epochs> epochs_;
   std::optional<data::RecordList> explained_records_;
-  std::optional<eval::Scorer::Sample> explained_;
+  std::optional<eval::ImportanceSample> explained_;
   std::vector<float> recent_;  // A ring of examples: the weight, the outputs and the labels.
   size_t next_recent_ = 0;
 };
