@@ -27,8 +27,7 @@ Snapshot SaveCatalogue(const data::Catalogue& catalogue, const SaveFolder& folde
   });
   const std::string header = SafetensorsHeader(tensors);
   pieces.insert(pieces.begin(), header);
-  return {.shards = {WriteShard(folder.files(), folder.path(),
-                                ShardFileName(folder.NewGeneration(), 0), pieces)}};
+  return {.shards = {WriteShard(folder, ShardFileName(folder.NewGeneration(), 0), pieces)}};
 }
 
 data::Catalogue LoadCatalogue(const Snapshot& saved, const SaveFolder& folder) {

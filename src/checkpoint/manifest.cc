@@ -5,10 +5,14 @@
 #include "base/build_info.h"
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/json_fields.h"
 #include "checkpoint/migration.h"
 #include "models/ranking/click_models.h"
 
 namespace rowmill::checkpoint {
+
+ROWMILL_JSON_FIELDS(Manifest::Run, number, parent, in_place, from_pipe)
+
 namespace {
 
 // Of the compact text, so that reformatting the file does no harm.
@@ -53,11 +57,7 @@ Manifest FromJson(Json json) {
   if (json.contains("embeddings")) manifest.embeddings = Snapshot::FromJson(json["embeddings"], 1);
   manifest.training = json.at("training");
   manifest.is_for_serving = json.value("for_serving", false);
-  const Json& run = json.at("run");
-  manifest.run = {.number = run.at("number"),
-                  .parent = run.at("parent"),
-                  .in_place = run.at("in_place"),
-                  .from_pipe = run.at("from_pipe")};
+  manifest.run = json.at("run");
   if (json.contains("keep_checkpoints"))
     manifest.keep_checkpoints = std::max<uint64_t>(json["keep_checkpoints"].get<uint64_t>(), 1);
   manifest.format_version = json.at("format_version");
@@ -112,27 +112,23 @@ std::string_view Manifest::KindOf(size_t table) const {
   return data::NameOf(schema.columns[schema.TableColumns()[table]].kind);
 }
 
+Json Manifest::ModelToJson() const {
+  if (graph) return {{"graph", graph->ToJson()}};
+  if (recommender) return {{"recommender", recommender->ToJson()}};
+  return {{"schema", schema.ToJson()}, {"architecture", architecture.ToJson()}};
+}
+
 std::string Manifest::Serialise() const {
   Json json = {{"format", "rowmill"},
                {"format_version", kFormatVersion},
                {"written_by", Version()},
                {"options", options}};
-  if (graph) {
-    json["graph"] = graph->ToJson();
-  } else if (recommender) {
-    json["recommender"] = recommender->ToJson();
-    json["catalogue"] = catalogue.value().ToJson();
-  } else {
-    json["schema"] = schema.ToJson();
-    json["architecture"] = architecture.ToJson();
-  }
+  json.update(ModelToJson());
+  if (recommender) json["catalogue"] = catalogue.value().ToJson();
   json["tables"] = ToJson(tables);
   json["snapshot"] = snapshot.ToJson();
   json["training"] = training;
-  json["run"] = {{"number", run.number},
-                 {"parent", run.parent},
-                 {"in_place", run.in_place},
-                 {"from_pipe", run.from_pipe}};
+  json["run"] = run;
   if (keep_checkpoints) json["keep_checkpoints"] = *keep_checkpoints;
   if (best) json["best"] = best->ToJson();
   if (start) json["start"] = start->ToJson();

@@ -87,6 +87,8 @@ struct Manifest {
   // What a table holds, for a person.
   std::string_view KindOf(size_t table) const;
 
+  // The entries that say what the model computes from its tables.
+  Json ModelToJson() const;
   // The text carries its own checksum.
   std::string Serialise() const;
   // Throws an InputError that names `path` if the text is damaged or of a newer format.

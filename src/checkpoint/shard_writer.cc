@@ -10,7 +10,6 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "checkpoint/safetensors.h"
-#include "checkpoint/save_folder.h"
 #include "kernels/elementwise.h"
 
 namespace rowmill::checkpoint {
@@ -230,18 +229,18 @@ WrittenShard StartShard(io::FileSystem& files, const std::string& folder, const 
   });
 }
 
-ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
+ShardInfo WriteShard(const SaveFolder& folder, const std::string& name,
                      std::span<const std::string_view> pieces) {
-  WrittenShard shard =
-      StartFile(files, folder, name, {}, [&](io::WritableFile& file, ShardInfo& info) {
-        Checksum checksum;
-        for (const std::string_view piece : pieces) {
-          file.Append(piece);
-          checksum.Add(piece.data(), piece.size());
-          info.bytes += piece.size();
-        }
-        info.checksum = checksum.value();
-      });
+  const auto write = [&](io::WritableFile& file, ShardInfo& info) {
+    Checksum checksum;
+    for (const std::string_view piece : pieces) {
+      file.Append(piece);
+      checksum.Add(piece.data(), piece.size());
+      info.bytes += piece.size();
+    }
+    info.checksum = checksum.value();
+  };
+  WrittenShard shard = StartFile(folder.files(), folder.path(), name, {}, write);
   shard.synced.get();
   return std::move(shard.info);
 }
@@ -253,11 +252,9 @@ ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std
   return shard.info;
 }
 
-ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
-                     std::span<const table::Table> tables, table::BucketRange buckets) {
-  std::vector<table::RowStream> streams;
-  for (const table::Table& table : tables) streams.push_back(table.Whole());
-  return WriteShard(files, folder, name, streams, buckets);
+ShardInfo WriteAsOneShard(const SaveFolder& folder, std::span<const table::RowStream> tables) {
+  const std::string name = ShardFileName(folder.NewGeneration(), 0);
+  return WriteShard(folder.files(), folder.path(), name, tables, {});
 }
 
 std::optional<WrittenShard> SaveShard(io::FileSystem& files,

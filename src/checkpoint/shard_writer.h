@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/save_folder.h"
 #include "checkpoint/snapshot.h"
 #include "io/file_system.h"
 #include "table/table.h"
@@ -32,10 +33,10 @@ WrittenShard StartShard(io::FileSystem& files, const std::string& folder, const 
 // These wait for the disk.
 ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
                      std::span<const table::RowStream> tables, table::BucketRange buckets);
-ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
-                     std::span<const table::Table> tables, table::BucketRange buckets);
+// For a new save that is one file.
+ShardInfo WriteAsOneShard(const SaveFolder& folder, std::span<const table::RowStream> tables);
 // For a file that is at hand in pieces, and has no tables.
-ShardInfo WriteShard(io::FileSystem& files, const std::string& folder, const std::string& name,
+ShardInfo WriteShard(const SaveFolder& folder, const std::string& name,
                      std::span<const std::string_view> pieces);
 
 struct SaveRequest {

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "checkpoint/shard_writer.h"
+#include "kernels/elementwise.h"
 #include "kernels/sparse/rows.h"
 
 namespace rowmill::checkpoint {
@@ -159,6 +160,22 @@ void SnapshotReader::Verify(Shard& shard) const {
 
 void SnapshotReader::Read(size_t table, bool with_state, table::RowVisitor visit) const {
   Scan(table, {.keys = true, .names = true, .weights = true, .state = with_state}, visit);
+}
+
+MatrixBuffer SnapshotReader::ReadDense(size_t table, bool with_state) const {
+  const table::TableSpec& spec = saved_.specs[table];
+  MatrixBuffer buffer;
+  buffer.Resize(spec.dense_rows, spec.width + (with_state ? spec.state_width() : 0));
+  const Matrix all = buffer.view();
+  kernels::Zero(all);
+  Read(table, with_state, [&](const table::RowPiece& rows) {
+    for (size_t i = 0; i < rows.count; ++i) {
+      if (rows.list.keys[i] >= all.rows) continue;
+      float* const state = std::copy_n(rows.weights[i], spec.width, all[rows.list.keys[i]]);
+      std::copy_n(rows.state[i], rows.state.cols, state);
+    }
+  });
+  return buffer;
 }
 
 // The newest shard is read first, so a key's rows in older shards can be skipped.

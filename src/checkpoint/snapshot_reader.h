@@ -42,6 +42,8 @@ class SnapshotReader {
   void Read(size_t table, bool with_state, table::RowVisitor visit) const;
   // The same, with all else that a save needs. It holds for as long as this does.
   table::RowStream Stream(size_t table) const;
+  // All of a dense table, with any state beside the weights. Rows that were not saved are zeros.
+  MatrixBuffer ReadDense(size_t table, bool with_state) const;
 
   // For a snapshot of one file with other tensors than those of tables. `room_for` gives the memory
   // for so many bytes.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/shard_writer.h"
 
 namespace rowmill::checkpoint {
 namespace {
@@ -80,12 +81,8 @@ void TableDirectory::Commit(const std::vector<table::TableSpec>& specs, const Sn
     // Named as one more shard, so that it is collected as they are.
     const std::string name =
         ShardFileName(snapshot.Generation(), static_cast<uint32_t>(kept.size()));
-    const auto file = files().Create(io::JoinPath(path(), name));
-    files().CopyPermissions(io::JoinPath(path(), kTableIndex), io::JoinPath(path(), name));
-    file->Append(attachment);
-    file->Sync();
-    json["attachment"] = {{"file", name}, {"checksum", ToHex(HashText(attachment))}};
-    kept.push_back({name});
+    kept.push_back(WriteShard(*this, name, {&attachment, 1}));
+    json["attachment"] = {{"file", name}, {"checksum", ToHex(kept.back().checksum)}};
   }
   ReplaceIndex(kTableIndex, Dump(json, 1) + '\n');
   RemoveShardsBut(kept);

@@ -42,9 +42,7 @@ std::vector<checkpoint::ShardInfo> Rewrite(const checkpoint::SnapshotReader& rea
     };
     streams.push_back({.spec = spec, .scan = scan, .scan_counts = saved.scan_counts});
   }
-  return {checkpoint::WriteShard(folder.files(), folder.path(),
-                                 checkpoint::ShardFileName(folder.NewGeneration(), 0), streams,
-                                 {})};
+  return {checkpoint::WriteAsOneShard(folder, streams)};
 }
 
 }  // namespace

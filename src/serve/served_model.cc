@@ -15,8 +15,7 @@ namespace {
 
 // All that a prediction depends on, but for the weights.
 Json ShapeOf(const checkpoint::Manifest& manifest) {
-  return {manifest.schema.ToJson(), manifest.architecture.ToJson(),
-          ToJson(table::WithoutState(manifest.tables))};
+  return {manifest.ModelToJson(), ToJson(table::WithoutState(manifest.tables))};
 }
 
 }  // namespace

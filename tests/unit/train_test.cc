@@ -242,10 +242,14 @@ TEST_F(TrainTest, BucketRangesShareOutASavedModel) {
        {table::BucketRange{0, 100}, {100, 700}, {700, table::kBuckets}}) {
     const checkpoint::SnapshotReader reader(io::SystemFiles(), directory.Tables(manifest), buckets);
     std::vector<table::Table> tables(manifest.tables.begin(), manifest.tables.end());
-    for (size_t i = 0; i < tables.size(); ++i) reader.Load(i, tables[i]);
+    std::vector<table::RowStream> streams;
+    for (size_t i = 0; i < tables.size(); ++i) {
+      reader.Load(i, tables[i]);
+      streams.push_back(tables[i].Whole());
+    }
     pieces.shards.push_back(checkpoint::WriteShard(io::SystemFiles(), folder_.path(),
                                                    checkpoint::ShardFileName(1, buckets.begin),
-                                                   tables, buckets));
+                                                   streams, buckets));
     EXPECT_LT(pieces.shards.back().rows[1], static_cast<int64_t>(manifest.snapshot.RowsOf(1)));
   }
   EXPECT_EQ(pieces.Digest(), manifest.snapshot.Digest());

@@ -242,9 +242,9 @@ Snapshot SavePretrained(std::span<PretrainedVectors> files,
                                            : fmt::format("; {} repeat an id, and the first counts",
                                                          FormatCount(repeats))));
   }
-  return {0,
-          {WriteShard(folder.files(), folder.path(), ShardFileName(folder.NewGeneration(), 0),
-                      tables, {})}};
+  std::vector<table::RowStream> streams(tables.size());
+  std::ranges::transform(tables, streams.begin(), &table::Table::Whole);
+  return {.shards = {WriteAsOneShard(folder, streams)}};
 }
 
 }  // namespace rowmill::checkpoint

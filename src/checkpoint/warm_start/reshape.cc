@@ -14,17 +14,8 @@ namespace {
 void ReshapeDense(const SnapshotReader& reader, const table::TableSpec& saved,
                   const models::TableSource& source, table::DenseTable& table) {
   // The weights, and then blocks of state that are as wide, or else the state of the whole row.
-  MatrixBuffer old_buffer;
-  old_buffer.Resize(saved.dense_rows, saved.width + saved.state_width());
-  const Matrix old = old_buffer.view();
-  kernels::Zero(old);
-  reader.Read(source.table.value(), /*with_state=*/true, [&](const table::RowPiece& rows) {
-    for (size_t i = 0; i < rows.count; ++i) {
-      if (rows.list.keys[i] >= old.rows) continue;
-      float* const state = std::copy_n(rows.weights[i], saved.width, old[rows.list.keys[i]]);
-      std::copy_n(rows.state[i], rows.state.cols, state);
-    }
-  });
+  const MatrixBuffer old_buffer = reader.ReadDense(source.table.value(), /*with_state=*/true);
+  const ConstMatrix old = old_buffer.view();
 
   const table::TableSpec& spec = table.spec();
   MatrixBuffer buffer;
@@ -92,8 +83,7 @@ Snapshot Reshaping::Save(const std::vector<table::TableSpec>& specs,
     stream.spec = spec;
     streams.push_back(std::move(stream));
   }
-  const std::string name = ShardFileName(folder.NewGeneration(), 0);
-  return {from.snapshot.step, {WriteShard(folder.files(), folder.path(), name, streams, {})}};
+  return {.step = from.snapshot.step, .shards = {WriteAsOneShard(folder, streams)}};
 }
 
 }  // namespace rowmill::checkpoint
