@@ -149,12 +149,7 @@ class Exporter {
       if (is_new) RequireAbsent(io::JoinPath(folder, name));
     }
     io::OutputFile description(io::JoinPath(folder, "model.json"));
-    const Json model = manifest_.graph ? Json{{"graph", manifest_.graph->ToJson()}}
-                       : manifest_.recommender
-                           ? Json{{"recommender", manifest_.recommender->ToJson()}}
-                           : Json{{"schema", manifest_.schema.ToJson()},
-                                  {"architecture", manifest_.architecture.ToJson()}};
-    description.Write(Dump(model, 1) + '\n');
+    description.Write(Dump(manifest_.ModelToJson(), 1) + '\n');
     // A new folder gets this first, so that an export that is cut short is known for ours.
     if (is_new) description.Finish();
 
@@ -310,7 +305,7 @@ class Exporter {
 
   void WriteDense(size_t table, const std::string& folder) const {
     const table::TableSpec& spec = manifest_.tables[table];
-    const MatrixBuffer matrix = ReadDense(reader_, table, spec);
+    const MatrixBuffer matrix = reader_.ReadDense(table, /*with_state=*/false);
     io::OutputFile out(io::JoinPath(folder, DenseFileName(spec)));
     out.Write(NpyHeader(spec.dense_rows, spec.width));
     out.Write(BytesOf({matrix.view().data, spec.dense_rows * spec.width}));
@@ -357,20 +352,6 @@ void ExportOptions::Check() const {
   if (is_of_layers() && !columns.empty())
     throw InputError("--columns chooses rows, and --to {} has no such choice", to);
   checkpoint::RequireReplaceable(out, data::FindInputFiles(data));
-}
-
-MatrixBuffer ReadDense(const checkpoint::SnapshotReader& reader, size_t table,
-                       const table::TableSpec& spec) {
-  MatrixBuffer matrix;
-  matrix.Resize(spec.dense_rows, spec.width);
-  kernels::Zero(matrix.view());
-  reader.Read(table, false, [&](const table::RowPiece& rows) {
-    for (size_t i = 0; i < rows.weights.rows; ++i) {
-      const table::Key row = rows.list.keys[i];
-      if (row < spec.dense_rows) std::copy_n(rows.weights[i], spec.width, matrix.view()[row]);
-    }
-  });
-  return matrix;
 }
 
 uint64_t Export(const checkpoint::ModelDirectory& directory, const ExportOptions& options) {

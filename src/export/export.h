@@ -8,7 +8,6 @@
 
 #include "base/options.h"
 #include "checkpoint/model_directory.h"
-#include "checkpoint/snapshot_reader.h"
 
 namespace rowmill::exports {
 
@@ -37,8 +36,5 @@ using TfliteWriter =
 // number of bytes.
 size_t ExportLayers(const checkpoint::ModelDirectory& directory, const ExportOptions& options,
                     const TfliteWriter& write_tflite);
-
-MatrixBuffer ReadDense(const checkpoint::SnapshotReader& reader, size_t table,
-                       const table::TableSpec& spec);
 
 }  // namespace rowmill::exports

@@ -3,13 +3,11 @@
 
 #include <string>
 
-#include "checkpoint/manifest.h"
-#include "checkpoint/snapshot_reader.h"
+#include "checkpoint/model_directory.h"
 
-namespace rowmill::exports {
+namespace rowmill::exports::onnx {
 
 // A `whole` file takes raw columns, and holds the sparse tables. Otherwise it has only the layers.
-std::string ToOnnx(const checkpoint::Manifest& model, const checkpoint::SnapshotReader& reader,
-                   bool whole);
+std::string FileOf(const checkpoint::ModelDirectory& directory, bool whole);
 
-}  // namespace rowmill::exports
+}  // namespace rowmill::exports::onnx
