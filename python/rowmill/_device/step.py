@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rowmill._architecture import Operation, Tensor, evaluate
-from rowmill._arrays import Arrays
+from rowmill._device.arrays import Arrays
+from rowmill._device.operations import Operations
 from rowmill._device.update_rules import UpdateRule
+from rowmill._program import Operation, Tensor, evaluate
 
 
 class ArraySpec(NamedTuple):
@@ -86,43 +87,8 @@ class Step:
         self, ops: Arrays, room: Sequence[int], arrays: Sequence[Tensor], weights: Sequence[Tensor]
     ) -> tuple[Tensor, Tensor]:
         """The sum of the losses times the scale, and the logits, which may have no columns."""
-
-        def compute(op: Operation, operands: list[Tensor]) -> Tensor:
-            match op.type, operands:
-                case "feed", []:
-                    return arrays[op.size]
-                case "weights", []:
-                    return weights[op.size]
-                case "rows", [x]:
-                    return x[op.first : op.first + op.size]
-                case "reshape", [x]:
-                    return x.reshape(-1, op.width)
-                case "exp", [x]:
-                    return ops.xp.exp(x)
-                case "log_sum_exp", [x]:
-                    return ops.log_sum_exp(x)
-                case "softplus", [x]:
-                    return ops.xp.logaddexp(x, ops.xp.zeros_like(x))
-                case "leaky_relu", [x]:
-                    return ops.xp.where(x > 0, x, x * op.factor)
-                case "one_hot", [indexes]:
-                    return (indexes == ops.arange(op.width)) * 1.0
-                case "bits", [words]:
-                    return ops.bits(words, op.width)
-                case "take", [x, indexes]:
-                    return ops.take_rows(x, indexes)
-                case "sum_bags", [x, owners]:
-                    return ops.sum_bags(x, owners, room[op.dimension] * op.size)
-                case "keep_largest", [x, owners]:
-                    return ops.keep_largest(x, owners, room[op.dimension])
-                case "softmax_of_bags", [x, owners]:
-                    return ops.softmax_of_bags(x, owners, room[op.dimension], op.size == 1)
-                case "tile_products", [a, b]:
-                    return ops.tile_products(a, b, op.size, op.transposed)
-            raise ValueError(f"there is no operation {op.type}")
-
         wanted = [*self._losses, self._losses[0] if self._logits is None else self._logits]
-        *losses, last = evaluate(self._program, wanted, ops, compute)
+        *losses, last = evaluate(self._program, wanted, Operations(ops, room, arrays, weights))
         total = sum(each.sum() for each in losses) * self.scale
         return total, last[:, :0] if self._logits is None else last
 

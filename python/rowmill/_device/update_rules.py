@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from rowmill._architecture import Tensor
-from rowmill._arrays import Arrays
+from rowmill._device.arrays import Arrays
+from rowmill._program import Tensor
 
 
 class UpdateRule(NamedTuple):

@@ -6,6 +6,7 @@ a scale for each channel, that the Edge TPU lacks.
 """
 
 import itertools
+import json
 import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -13,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rowmill import _core, _lookup
-from rowmill._architecture import Architecture
 from rowmill._ids import Floats
 from rowmill._int8.tflite import Graph, Grid
+from rowmill._program import Operation, evaluate
 
 _CALIBRATION_ROWS = 16_384
 _LACKING = {
@@ -42,14 +43,23 @@ Pieces = list[Piece]
 
 
 class Int8Operations:
-    def __init__(self, graph: Graph, inputs: _lookup.Inputs) -> None:
-        self._graph = graph
-        self.inputs: dict[str, Pieces] = {name: [] for name in inputs}
+    """`inputs` are as docs/export.md lists them. `dense` has the tables one after another."""
+
+    def __init__(self, graph: Graph, inputs: _lookup.Inputs, dense: Floats) -> None:
+        self._graph, self._dense = graph, dense
+        self._inputs: dict[str, Pieces] = {name: [] for name in inputs}
         for name, values in inputs.items():
             if width := values.shape[1]:
                 grid = Grid.around(values)
                 self._any_input = Piece(graph.input(name, width, grid), grid, values)
-                self.inputs[name] = [self._any_input]
+                self._inputs[name] = [self._any_input]
+
+    def input(self, op: Operation) -> Pieces:
+        return self._inputs[op.name]
+
+    def parameters(self, op: Operation) -> Floats:
+        taken, self._dense = np.split(self._dense, [op.count * op.width])
+        return taken.reshape(op.count, op.width)
 
     def _emit(self, kind: str, inputs: list[int], values: Floats, relu: bool = False) -> Piece:
         values = np.maximum(values, 0) if relu else values
@@ -65,14 +75,17 @@ class Int8Operations:
         tensor = self._graph.operator("SLICE", [x.tensor, *bounds], end - first, x.grid, False)
         return Piece(tensor, x.grid, x.values[:, first:end])
 
-    def columns(self, x: Pieces, first: int, width: int) -> Pieces:
+    def _columns(self, x: Pieces, first: int, width: int) -> Pieces:
         return [
             self._slice(piece, max(first - start, 0), min(first + width, end) - start)
             for piece, (start, end) in zip(x, itertools.pairwise(_bounds(x)))
             if max(start, first) < min(end, first + width)
         ]
 
-    def concat(self, parts: Sequence[Pieces]) -> Pieces:
+    def columns(self, op: Operation, x: Pieces) -> Pieces:
+        return self._columns(x, op.count, op.width)
+
+    def concat(self, op: Operation, *parts: Pieces) -> Pieces:
         return list(itertools.chain(*parts))
 
     def _elementwise(
@@ -80,17 +93,17 @@ class Int8Operations:
     ) -> Pieces:
         results = []
         for start, end in itertools.pairwise(sorted({*_bounds(a), *_bounds(b)})):
-            [x], [y] = (self.columns(each, start, end - start) for each in (a, b))
+            [x], [y] = (self._columns(each, start, end - start) for each in (a, b))
             results.append(self._emit(kind, [x.tensor, y.tensor], compute(x.values, y.values)))
         return results
 
-    def add(self, a: Pieces, b: Pieces) -> Pieces:
+    def add(self, op: Operation, a: Pieces, b: Pieces) -> Pieces:
         return self._elementwise("ADD", operator.add, a, b)
 
-    def subtract(self, a: Pieces, b: Pieces) -> Pieces:
+    def subtract(self, op: Operation, a: Pieces, b: Pieces) -> Pieces:
         return self._elementwise("SUB", operator.sub, a, b)
 
-    def multiply(self, a: Pieces, b: Pieces) -> Pieces:
+    def multiply(self, op: Operation, a: Pieces, b: Pieces) -> Pieces:
         return self._elementwise("MUL", operator.mul, a, b)
 
     def _product(self, x: Piece, weights: Floats, bias: Floats, relu: bool) -> Piece:
@@ -106,7 +119,7 @@ class Int8Operations:
             "FULLY_CONNECTED", [x.tensor, *constants], x.values @ weights + bias, relu
         )
 
-    def affine(self, x: Pieces, weights: Floats, bias: Floats, relu: bool) -> Pieces:
+    def _affine(self, x: Pieces, weights: Floats, bias: Floats, relu: bool = False) -> Pieces:
         if not x:  # An operator needs an input.
             x = [self._any_input]
             weights = np.zeros((x[0].width, len(bias)), np.float32)
@@ -118,19 +131,19 @@ class Int8Operations:
             total = self._emit("ADD", [total.tensor, term.tensor], sums, relu and piece is x[-1])
         return [total]
 
-    def rescale(self, x: Pieces, factor: float, shift: Sequence[float]) -> Pieces:
+    def affine(self, op: Operation, x: Pieces, weights: Floats, bias: Floats) -> Pieces:
+        return self._affine(x, weights, bias.reshape(-1), op.relu)
+
+    def scale_and_shift(self, x: Pieces, factor: float, shift: Sequence[float]) -> Pieces:
         diagonal = np.eye(len(shift), dtype=np.float32) * np.float32(factor)
-        return self.affine(x, diagonal, np.array(shift, np.float32), False)
+        return self._affine(x, diagonal, np.array(shift, np.float32))
 
-    def fold(self, x: Pieces, width: int) -> Pieces:
-        ones = np.tile(np.eye(width, dtype=np.float32), (_bounds(x)[-1] // width, 1))
-        return self.affine(x, ones, np.zeros(width, np.float32), False)
+    def rescale(self, op: Operation, x: Pieces) -> Pieces:
+        return self.scale_and_shift(x, op.factor, op.shift)
 
-    def pair_dots(self, x: Pieces, width: int) -> Pieces:
-        raise _core.InputError(_LACKING["pair_dots"])
-
-    def inverse_root(self, x: Pieces) -> Pieces:
-        raise _core.InputError(_LACKING["inverse_root"])
+    def fold(self, op: Operation, x: Pieces) -> Pieces:
+        ones = np.tile(np.eye(op.width, dtype=np.float32), (_bounds(x)[-1] // op.width, 1))
+        return self._affine(x, ones, np.zeros(op.width, np.float32))
 
 
 def _bounds(x: Pieces) -> list[int]:
@@ -161,19 +174,20 @@ def _every(stride: int, inputs: _lookup.Inputs, first: int) -> _lookup.Inputs:
 def convert(folder: str, data: list[str]) -> bytes:
     """The engine calls this for `rowmill export --to tflite`."""
     predictor = _core.Predictor(folder)
-    model = Architecture(predictor.architecture)
+    model = json.loads(predictor.architecture)
+    program = [Operation(**operation) for operation in model["program"]]
     if len(predictor.labels) > 1:
         raise _core.InputError(f"{folder}: {_SEVERAL_LABELS}")
-    for operation in model.program:  # Before the data is read.
+    for operation in program:  # Before the data is read.
         if operation.type in _LACKING:
             raise _core.InputError(f"{folder}: {_LACKING[operation.type]}")
     sample = _Sample()
     predictor.look_up({"data": data}, sample.add)
 
     graph = Graph()
-    ops = Int8Operations(graph, _lookup.joined(sample.batches))
-    outputs = model.logits(ops, ops.inputs, sample.dense)
-    if model.task != "regression":
+    ops = Int8Operations(graph, _lookup.joined(sample.batches), sample.dense)
+    [outputs] = evaluate(program, [len(program) - 1], ops)
+    if model["task"] != "regression":
         return graph.serialize("logits", outputs[0].tensor)
     center, spread = predictor.label_scale
-    return graph.serialize("predictions", ops.rescale(outputs, spread, [center])[0].tensor)
+    return graph.serialize("predictions", ops.scale_and_shift(outputs, spread, [center])[0].tensor)

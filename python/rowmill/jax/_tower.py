@@ -18,7 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
 from rowmill import _core
-from rowmill._arrays import Arrays
+from rowmill._device.arrays import Arrays
 from rowmill._device.step import Gradients
 from rowmill._device.tower import STAND_IN_SPARE_BYTES, Stage, Tower
 from rowmill._ids import Floats

@@ -1,11 +1,10 @@
 #include "nn/lowering/program.h"
 
-#include <nlohmann/json.hpp>
-
 #include <array>
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_fields.h"
 #include "data/schema/schema.h"
 #include "nn/layer.h"
 
@@ -105,7 +104,8 @@ ValueId Program::Reshape(ValueId x, size_t width) {
   return Append({.type = Operation::kReshape, .inputs = {x}, .width = width});
 }
 
-Json Program::ToJson() const {
+// Each of these names is a method of a back end in Python.
+static void to_json(Json& json, Operation::Type type) {
   constexpr std::array kNames = {"input",         "parameters",
                                  "columns",       "concat",
                                  "add",           "subtract",
@@ -120,22 +120,13 @@ Json Program::ToJson() const {
                                  "tile_products", "leaky_relu",
                                  "softplus",      "one_hot",
                                  "bits"};
-  Json list = Json::array();
-  for (const Operation& each : operations_) {
-    list.push_back({{"type", kNames[each.type]},
-                    {"inputs", each.inputs},
-                    {"width", each.width},
-                    {"name", each.name},
-                    {"size", each.count},
-                    {"relu", each.relu},
-                    {"factor", each.factor},
-                    {"shift", each.shift},
-                    {"first", each.first},
-                    {"dimension", each.dimension},
-                    {"transposed", each.transposed}});
-  }
-  return list;
+  json = kNames[type];
 }
+
+ROWMILL_JSON_FIELDS(Operation, type, inputs, width, name, count, relu, factor, shift, first,
+                    dimension, transposed)
+
+Json Program::ToJson() const { return operations_; }
 
 void RequireNoSequences(const Architecture& model) {
   const auto is_sequence = [](const LayerSpec& layer) { return layer.axis.kind == Axis::kItems; };

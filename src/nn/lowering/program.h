@@ -116,7 +116,7 @@ class Program {
 // that needs them.
 void RequireNoSequences(const Architecture& model);
 
-// The architecture with its program, as python/rowmill/_architecture.py reads it.
+// The architecture with its program, as python/rowmill/_int8/layers.py reads it.
 std::string DescribeForFrameworks(const Architecture& model);
 
 }  // namespace rowmill::nn

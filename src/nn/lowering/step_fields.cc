@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "kernels/elementwise.h"
+#include "base/error.h"
 #include "nn/counts.h"
 #include "nn/lowering/step_program.h"
 
@@ -32,13 +32,7 @@ StepProgram::Fields StepProgram::PoolFields() {
     return field < specs.size() && specs[field].reduction == FieldSpec::Reduction::kOne;
   };
   const auto group_of = [&](size_t field) { return group_of_table_[specs[field].table]; };
-  if (specs.empty()) {
-    const auto zeros = [&](size_t width) {
-      return Floats(kExamples, width,
-                    [](const FedLane& /*lane*/, Matrix out) { kernels::Zero(out); });
-    };
-    return {zeros(0), zeros(model_.first_order_width()), zeros(model_.dim)};
-  }
+  ROWMILL_CHECK(!specs.empty());  // A plan without a column to learn from is refused.
 
   std::vector<ValueId> vectors;
   Fields all;
