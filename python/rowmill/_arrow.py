@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-from contextlib import ExitStack
 from typing import Any
 
 from rowmill import _core
@@ -59,15 +58,13 @@ def as_stream(data: Any) -> Any:
     return data
 
 
-def publish(frames: list[_core.Frame], read_once: bool, data: Any) -> str:
-    """The name by which the engine reads `data`, for as long as `frames` lives.
+def publish(data: Any, read_once: bool) -> _core.Frame:
+    """The engine reads `data` by the result's name, for as long as that lives.
 
     A stream is held in memory unless `read_once`.
     """
     stream = as_stream(data)
-    is_kept = not read_once or hasattr(stream, "shape")
-    frames.append(_core.Frame(stream.__arrow_c_stream__(), is_kept))
-    return frames[-1].name
+    return _core.Frame(stream.__arrow_c_stream__(), not read_once or hasattr(stream, "shape"))
 
 
 def write_parquet(columns: dict[str, Any], path: str | os.PathLike[str]) -> None:
@@ -81,13 +78,11 @@ def write_parquet(columns: dict[str, Any], path: str | os.PathLike[str]) -> None
         os.replace(f"{near}/new", path)
 
 
-def spill(stack: ExitStack, data: Any) -> str:
-    """A Parquet file from which other processes read `data`, until `stack` closes."""
+def spill(data: Any, path: str) -> str:
+    """Writes a Parquet file from which other processes read `data`."""
     pa = import_pyarrow("handing a frame to other processes")
     import pyarrow.parquet
 
-    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="rowmill-"))
-    path = f"{folder}/frame.parquet"
     reader = pa.RecordBatchReader.from_stream(as_stream(data))
     with pyarrow.parquet.ParquetWriter(path, reader.schema) as writer:
         for batch in reader:

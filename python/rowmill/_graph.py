@@ -1,24 +1,21 @@
 """A graph and its samplers, in this process or on servers."""
 
-import contextlib
 import itertools
 import json
 import operator
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rowmill import _core, _job, _relay
-from rowmill._arrow import publish
 from rowmill._core import Choice, InputError, Measure
-from rowmill._edge_rows import are_rows, as_edge_table
 from rowmill._ids import Floats, Ids, Shape, as_array, as_integers, decode, encode
-from rowmill._options import Data, checked, paths_of, takes, with_index
+from rowmill._inputs import Data, as_paths, graph_tables, is_path
+from rowmill._options import checked, takes
 from rowmill._samples import Bags, Keys, Neighbors, Sample, Subgraph, Walks, edge_values, spread
 
 Direction: TypeAlias = Literal["out", "in", "both"]
@@ -31,7 +28,6 @@ _T = TypeVar("_T")
 _DIRECTIONS = {"out": _core.Direction.OUT, "in": _core.Direction.IN, "both": _core.Direction.BOTH}
 _MEASURES = {"uniform": Measure.NODES, "weight": Measure.NODE_WEIGHTS, "degree": Measure.NOISE}
 _KEYWORDS = _core.graph_keywords()
-_FILES = ("edges", "nodes", "label_file", "split")
 
 
 class Graph:
@@ -85,19 +81,14 @@ class Graph:
         if name is not None and (not name or name.startswith("#")):
             raise InputError(f"a graph's name cannot be empty or start with '#': {name!r}")
         options |= {"edges": edges, "nodes": nodes, "directed": directed}
-        frames: list[_core.Frame] = []
-        with contextlib.ExitStack() as stack:
-            options["edges"] = as_edge_table(edges, stack)
-            options |= {
-                n: paths_of(with_index(options.get(n)), partial(publish, frames, False))
-                for n in _FILES
-            }
-            in_memory = are_rows(edges) or bool(frames)
-            if in_memory and distributed:
-                raise InputError("servers read a graph from files. Save it where they can see it")
-            job = None if in_memory else _job.for_placing(distributed)
-            keywords = checked(options, _KEYWORDS)
-            if not options["edges"]:
+        tables = graph_tables(options)
+        in_memory = not all(is_path(part) for parts in tables.values() for part in parts)
+        if in_memory and distributed:
+            raise InputError("servers read a graph from files. Save it where they can see it")
+        job = None if in_memory else _job.for_placing(distributed)
+        with as_paths(tables) as paths:
+            keywords = checked(options | paths, _KEYWORDS)
+            if not paths["edges"]:
                 raise InputError("there are no edges")
             connection = job._connection if job else None
             return cls(_core.load_graph(keywords, connection, name or ""), job is not None)

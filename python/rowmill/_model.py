@@ -3,15 +3,16 @@
 import json
 import os
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
 
 from rowmill import _core, _job, _launch, _lookup, _training
-from rowmill._arrow import publish, write_parquet
+from rowmill._arrow import write_parquet
 from rowmill._ids import Floats
-from rowmill._options import Data, Keywords, checked, paths_of, takes
+from rowmill._inputs import Data, as_paths
+from rowmill._options import Keywords, checked, takes
 from rowmill._saved_model import location_of
 from rowmill._trained import Trained, is_placed
 
@@ -101,9 +102,8 @@ class Model(Trained):
         options: dict[str, Any],
         known: Keywords = _SCORING,
     ) -> Any:
-        frames: list[_core.Frame] = []
-        paths = paths_of(data, partial(publish, frames, True))
-        return run(checked(options | {"data": paths}, known))
+        with as_paths({"data": data}, read_once="data") as paths:
+            return run(checked(options | paths, known))
 
 
 @takes(_training.CLICKS.keywords)

@@ -1,4 +1,4 @@
-"""Keyword arguments and data, as the engine takes them."""
+"""Keyword arguments, as the engine takes them."""
 
 import difflib
 import inspect
@@ -7,54 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any, TypeAlias, TypeVar
 
-from rowmill._arrow import is_pandas
-
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-
-Data: TypeAlias = Any
-"""A path, glob or folder; a pandas or Polars frame; any Arrow stream; or a list of those."""
-
-
-def _is_one_row(cells: Mapping[str, Any]) -> bool:
-    """If not, it is a dict of columns."""
-    return any(
-        isinstance(cell, str | bytes | Mapping) or not isinstance(cell, Iterable)
-        for cell in cells.values()
-    )
-
-
-def _in_usual_form(part: Data) -> Data:
-    """Takes a row of a pandas frame, and `to_dict()`, whose columns map row labels to values."""
-    if is_pandas(part, "Series"):
-        return part.to_dict()
-    if isinstance(part, dict) and part and all(isinstance(c, Mapping) for c in part.values()):
-        rows = next(iter(part.values())).keys()
-        if all(column.keys() == rows for column in part.values()):
-            return {name: [column[row] for row in rows] for name, column in part.items()}
-    return part
-
-
-def _parts_of(data: Data) -> list[Data]:
-    return [] if data is None else list(data) if isinstance(data, list | tuple) else [data]
-
-
-def with_index(data: Data) -> list[Data]:
-    """For tables of ids, which `groupby` and `set_index` move to a frame's index."""
-
-    def restored(frame: Any) -> Any:
-        names = [name for name in frame.index.names if name is not None and name not in frame]
-        return frame.reset_index(names) if names else frame
-
-    return [restored(part) if is_pandas(part) else part for part in _parts_of(data)]
-
-
-def paths_of(data: Data, name_frame: Callable[[Any], str]) -> list[str]:
-    parts = [_in_usual_form(part) for part in _parts_of(data)]
-    if all(isinstance(part, dict) for part in parts) and any(map(_is_one_row, parts)):
-        names = dict.fromkeys(name for row in parts for name in row)
-        parts = [{name: [row.get(name) for row in parts] for name in names}]
-    return [os.fspath(p) if isinstance(p, str | os.PathLike) else name_frame(p) for p in parts]
-
 
 Keywords: TypeAlias = Sequence[tuple[str, str, str]]
 """The name, type and help of each of the engine's options."""

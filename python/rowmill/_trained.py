@@ -6,14 +6,12 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from rowmill import _core, _launch, _training
-from rowmill._arrow import publish, spill
-from rowmill._options import Data, paths_of
+from rowmill._inputs import Data, as_paths
 from rowmill._saved_model import SavedModel, location_of, remove_with
 
 Folder = str | os.PathLike[str]
@@ -100,27 +98,19 @@ class Trained:
     ) -> Self:
         """`read_once` names an input that need not be kept in memory, if it is a stream."""
         placed = is_placed(options, out)
-        with contextlib.ExitStack() as stack:
-            temporary = None if out else tempfile.mkdtemp(prefix="rowmill-")
-            if temporary:
-                stack.callback(shutil.rmtree, temporary, ignore_errors=True)
-            options["out"] = folder = os.fspath(out or temporary or "")
-            counts = {"workers", "servers", "graph_servers"}
-            starts_tasks = options.keys() & counts or options.get("mode") == "async"
-            frames: list[_core.Frame] = []
-            with contextlib.ExitStack() as spilled:
-                for name, part in inputs.items():
-                    name_frame: Callable[[Any], str] = (
-                        partial(spill, spilled)
-                        if starts_tasks and not placed
-                        else partial(publish, frames, name == read_once and not placed)
-                    )
-                    options[name] = paths_of(part, name_frame)
-                result = _training.run(options, command)
+        counts = {"workers", "servers", "graph_servers"}
+        starts_tasks = bool(options.keys() & counts) or options.get("mode") == "async"
+        folder = os.fspath(out or tempfile.mkdtemp(prefix="rowmill-"))
+        with contextlib.ExitStack() as on_failure:
+            if not out:
+                on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
+            named = as_paths(inputs) if placed else as_paths(inputs, read_once, starts_tasks)
+            with named as paths:
+                result = _training.run(options | paths | {"out": folder}, command)
             model = cls(folder, json.loads(result))
-            if temporary:
-                stack.pop_all()
-                remove_with(model, temporary)
+            on_failure.pop_all()
+        if not out:
+            remove_with(model, folder)
         return model
 
 

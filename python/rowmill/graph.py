@@ -1,19 +1,16 @@
 """The built-in graph models, with the options of `rowmill graph`. See docs/graphs.md."""
 
-import contextlib
 import json
-from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rowmill import _core, _launch, _training
-from rowmill._arrow import publish
-from rowmill._edge_rows import as_edge_table
 from rowmill._ids import Ids, as_ids, as_texts
-from rowmill._options import Data, checked, paths_of, takes, with_index
+from rowmill._inputs import Data, as_paths, graph_tables
+from rowmill._options import checked, takes
 from rowmill._trained import Folder, Trained
 
 __all__ = ["GraphModel", "train"]
@@ -23,8 +20,6 @@ Columns = dict[str, NDArray[Any]]
 _COMMAND = _training.Command(_core.train_graph, _core.graph_training_keywords())
 _PREDICTING = _core.graph_scoring_keywords(False)
 _EVALUATING = _core.graph_scoring_keywords(True)
-_EDGES = ("edges", "valid", "test", "pairs")
-_FILES = (*_EDGES, "nodes", "label_file", "split")
 
 
 class GraphModel(Trained):
@@ -79,25 +74,26 @@ class GraphModel(Trained):
     @takes(_EVALUATING)
     def evaluate(self, edges: Data, nodes: Data = None, **options: Any) -> dict[str, Any]:
         """Returns what `rowmill graph evaluate --json` prints."""
-        with _as_files(options | {"edges": edges, "nodes": nodes}) as given:
-            keywords = checked(given, _EVALUATING)
+        options |= {"edges": edges, "nodes": nodes}
+        with as_paths(graph_tables(options)) as paths:
+            keywords = checked(options | paths, _EVALUATING)
             text = self._saved.use(lambda folder: _core.evaluate_graph(folder, keywords))
-        return dict(json.loads(text))
+        return json.loads(text)
 
     def _node_rows(
         self, options: dict[str, Any], ids: Ids, classifies: bool
     ) -> tuple[NDArray[Any], NDArray[Any]]:
-        with _as_files(options) as given:
-            asked = checked(given, _PREDICTING), _chosen(ids), classifies
+        with as_paths(graph_tables(options)) as paths:
+            asked = checked(options | paths, _PREDICTING), _chosen(ids), classifies
             names, rows = self._saved.use(lambda folder: _core.graph_node_rows(folder, *asked))
         return as_ids(names), rows
 
     def _link_rows(self, options: dict[str, Any], ids: Ids, top: int, pairs: Data) -> Columns:
-        with _as_files(options | {"pairs": pairs}) as given:
-            files = given.pop("pairs")
+        with as_paths(graph_tables(options | {"pairs": pairs})) as paths:
+            files = paths.pop("pairs")
             if pairs is not None and not files:
                 raise _core.InputError("there are no pairs")
-            asked = checked(given, _PREDICTING), _chosen(ids), top, files
+            asked = checked(options | paths, _PREDICTING), _chosen(ids), top, files
             texts, scores = self._saved.use(lambda folder: _core.graph_link_rows(folder, *asked))
         columns = {"source": as_ids(texts[0]), "target": as_ids(texts[1]), "score": scores}
         return columns | ({"relation": np.array(texts[2], object)} if any(texts[2]) else {})
@@ -105,23 +101,6 @@ class GraphModel(Trained):
 
 def _chosen(ids: Ids) -> list[str] | None:
     return None if ids is None else as_texts(ids)
-
-
-def _tables(options: dict[str, Any], stack: contextlib.ExitStack) -> dict[str, Data]:
-    """The inputs among the options, as paths or frames."""
-    return {
-        name: with_index(as_edge_table(options[name], stack) if name in _EDGES else options[name])
-        for name in _FILES
-        if name in options
-    }
-
-
-@contextlib.contextmanager
-def _as_files(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    frames: list[_core.Frame] = []
-    with contextlib.ExitStack() as stack:
-        tables = _tables(options, stack).items()
-        yield options | {n: paths_of(part, partial(publish, frames, False)) for n, part in tables}
 
 
 @takes(_COMMAND.keywords)
@@ -135,5 +114,4 @@ def train(
     """
     checked(options, _COMMAND.keywords)
     options = _launch.launch_flags() | options | {"edges": edges, "nodes": nodes}
-    with contextlib.ExitStack() as stack:
-        return GraphModel._train(_COMMAND, _tables(options, stack), out, options)
+    return GraphModel._train(_COMMAND, graph_tables(options), out, options)

@@ -3,16 +3,17 @@
 import json
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rowmill import _core, _launch, _training
-from rowmill._arrow import is_pandas, publish
+from rowmill._arrow import is_pandas
 from rowmill._ids import Ids, as_array, as_ids, as_texts
-from rowmill._options import Data, checked, paths_of, takes, with_index
+from rowmill._inputs import Data, as_paths, with_index
+from rowmill._options import checked, takes
 from rowmill._trained import Folder, Trained
 
 __all__ = ["Recommender", "train"]
@@ -82,10 +83,8 @@ class Recommender(Trained):
     @takes(_EVALUATING)
     def evaluate(self, data: Data, **options: Any) -> dict[str, Any]:
         """Returns what `rowmill recommend evaluate --json` prints for these later events."""
-        frames: list[_core.Frame] = []
-        files = paths_of(with_index(data), partial(publish, frames, False))
-        keywords = checked(options | {"data": files}, _EVALUATING)
-        return dict(json.loads(self._predictor.evaluate(keywords)))
+        with as_paths({"data": with_index(data)}) as paths:
+            return json.loads(self._predictor.evaluate(checked(options | paths, _EVALUATING)))
 
 
 def _cells(row: Mapping[str, Any]) -> list[tuple[str, str]]:
