@@ -15,6 +15,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -31,10 +32,9 @@ using namespace nb::literals;
 // As rowmill.limit_memory last set it.
 table::MemoryPolicy ProcessMemory();
 
-// PyTorch, JAX and LiteRT, for the engine to call.
+// PyTorch, JAX and LiteRT for the engine to call, and this interpreter for its tasks. Needs the
+// GIL.
 api::FrontEnd PythonFrontEnd();
-// The same, with tasks that this interpreter starts. Needs the GIL.
-api::FrontEnd InterpreterFrontEnd();
 
 void BindIds(nb::module_& module);
 void BindTables(nb::module_& module);
@@ -88,6 +88,17 @@ Array<T> Take(std::vector<T, Allocator>& values) {
   return ToArray(data, {size}, std::move(values));
 }
 
+inline Array<float> TakeRows(std::vector<float> values, size_t width) {
+  float* data = values.data();
+  const size_t rows = values.size() / width;
+  return ToArray(data, {rows, width}, std::move(values));
+}
+
+inline Array<float> TakeRows(MatrixBuffer buffer) {
+  const Matrix rows = buffer.view();
+  return ToArray(rows.data, {rows.rows, rows.cols}, std::move(buffer));
+}
+
 template <class T>
 Array<T> CopyToArray(std::span<const T> values) {
   Buffer<T> copy(values.size());
@@ -104,5 +115,13 @@ void CheckSignals();
 // Ctrl-C, it asks `work` to stop, and throws that exception once it has. Meanwhile the log goes
 // to Python, with warnings as warnings.
 void RunInterruptibly(FunctionRef<void()> work);
+
+// The same for work that has a result.
+template <class Work>
+auto Interruptibly(const Work& work) {
+  std::invoke_result_t<Work> result;
+  RunInterruptibly([&] { result = work(); });
+  return result;
+}
 
 }  // namespace rowmill::python

@@ -1,8 +1,5 @@
 // What the engine asks of Python: a device to train on, and a writer of TFLite models.
 
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
-
 #include "bindings.h"
 #include "export/export.h"
 #include "train/device/device.h"
@@ -123,6 +120,12 @@ std::string WriteTflite(const std::string& folder, const std::vector<std::string
 
 }  // namespace
 
-api::FrontEnd PythonFrontEnd() { return {.open_device = OpenTower, .write_tflite = WriteTflite}; }
+api::FrontEnd PythonFrontEnd() {
+  const nb::object python = nb::module_::import_("sys").attr("executable");
+  return {.program = {nb::bool_(python) ? nb::cast<std::string>(python) : "python3", "-P", "-m",
+                      "rowmill"},
+          .open_device = OpenTower,
+          .write_tflite = WriteTflite};
+}
 
 }  // namespace rowmill::python

@@ -53,8 +53,7 @@ std::tuple<std::vector<std::string>, Array<float>> NodeRows(const std::string& f
     };
     eval::PredictNodes(scorer, chosen, classifies, keep, [](std::string_view) {});
   });
-  float* data = values.data();
-  return {ids, ToArray(data, {ids.size(), width}, std::move(values))};
+  return {ids, TakeRows(std::move(values), width)};
 }
 
 // The sources, targets, relations and scores of the `pairs`, or else of the nodes' best new links.

@@ -49,9 +49,7 @@ void BindPlacement(nb::module_& module) {
              "task_index"_a.none());
   module.def("address_to_listen_on", [](const std::string& listed, double seconds) {
     const net::Address address = net::Address::Parse(listed, "the server's address");
-    std::string found;
-    RunInterruptibly([&] { found = net::AddressToListenOn(address, seconds).ToString(); });
-    return found;
+    return Interruptibly([&] { return net::AddressToListenOn(address, seconds).ToString(); });
   });
   module.def("own_network_address", net::OwnNetworkAddress);
 

@@ -27,9 +27,8 @@ std::optional<std::string> TrainWith(const KeywordArguments& keywords,
                                      Result (*run)(Request, const api::FrontEnd&)) {
   Request request;
   SetFromKeywords(request.List(), keywords);
-  const api::FrontEnd front_end = InterpreterFrontEnd();
-  Result result;
-  RunInterruptibly([&] { result = run(request, front_end); });
+  const api::FrontEnd front_end = PythonFrontEnd();
+  const Result result = Interruptibly([&] { return run(request, front_end); });
   return result ? std::optional(Dump(result->json)) : std::nullopt;
 }
 

@@ -2,11 +2,11 @@
 
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/string_view.h>
 #include <nlohmann/json.hpp>
 
 #include <tuple>
 
-#include <nanobind/stl/string_view.h>
 #include "api/predictor.h"
 #include "api/train.h"
 #include "bindings.h"
@@ -19,14 +19,8 @@
 namespace rowmill::python {
 namespace {
 
-ArrowArrayStream& StreamIn(nb::handle capsule) {
-  void* stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
-  if (stream == nullptr) throw nb::python_error();
-  return *static_cast<ArrowArrayStream*>(stream);
-}
-
 int RunCommand(std::vector<std::string> arguments) {
-  const api::FrontEnd front_end = InterpreterFrontEnd();
+  const api::FrontEnd front_end = PythonFrontEnd();
   const nb::gil_scoped_release released;
   return cli::RunProgram(std::move(arguments), front_end);
 }
@@ -39,40 +33,29 @@ api::ScoringOptions ScoringOptionsFrom(const KeywordArguments& keywords) {
 
 Array<float> Predict(api::Predictor& predictor, const KeywordArguments& keywords) {
   const api::ScoringOptions options = ScoringOptionsFrom(keywords);
-  std::vector<float> values;
-  RunInterruptibly([&] { values = predictor.Predict(options); });
-  const size_t outputs = predictor.manifest().schema.outputs();
-  float* data = values.data();
-  const size_t rows = values.size() / outputs;
-  return ToArray(data, {rows, outputs}, std::move(values));
+  return TakeRows(Interruptibly([&] { return predictor.Predict(options); }),
+                  predictor.manifest().schema.outputs());
 }
 
 std::string Evaluate(api::Predictor& predictor, const KeywordArguments& keywords) {
   const api::ScoringOptions options = ScoringOptionsFrom(keywords);
-  eval::Evaluation evaluation;
-  RunInterruptibly([&] { evaluation = predictor.Evaluate(options); });
-  return Dump(api::ToJson(evaluation));
+  return Interruptibly([&] { return Dump(api::ToJson(predictor.Evaluate(options))); });
 }
 
 std::string Explain(api::Predictor& predictor, const KeywordArguments& keywords) {
   const api::ScoringOptions options = ScoringOptionsFrom(keywords);
-  eval::Importance importance;
-  RunInterruptibly([&] { importance = predictor.Explain(options); });
-  return Dump(api::ToJson(importance));
+  return Interruptibly([&] { return Dump(api::ToJson(predictor.Explain(options))); });
 }
 
 // The columns' names, and a row for each example with the base and then their contributions.
 std::tuple<std::vector<std::string>, Array<float>> ContributionsOf(
     api::Predictor& predictor, const KeywordArguments& keywords) {
   const api::ScoringOptions options = ScoringOptionsFrom(keywords);
-  std::vector<float> values;
-  RunInterruptibly([&] { values = predictor.Contributions(options); });
+  std::vector<float> values = Interruptibly([&] { return predictor.Contributions(options); });
   std::vector<std::string> names;
   for (eval::ExplainedColumn& column : eval::ExplainedColumns(predictor.manifest().schema))
     names.push_back(std::move(column.name));
-  float* data = values.data();
-  const size_t rows = values.size() / (1 + names.size());
-  return {names, ToArray(data, {rows, 1 + names.size()}, std::move(values))};
+  return {names, TakeRows(std::move(values), 1 + names.size())};
 }
 
 // `visit` gets each batch's inputs, and the dense tables one after another.
@@ -83,10 +66,7 @@ void LookUpInputs(
   const auto pass_on = [&](nn::PooledInputs&& inputs, std::span<const MatrixBuffer> dense) {
     const nb::gil_scoped_acquire gil;
     std::map<std::string, Array<float>> arrays;
-    for (auto& [name, buffer] : inputs) {
-      const Matrix values = buffer.view();
-      arrays[name] = ToArray(values.data, {values.rows, values.cols}, std::move(buffer));
-    }
+    for (auto& [name, buffer] : inputs) arrays[name] = TakeRows(std::move(buffer));
     std::vector<float> weights;
     for (const MatrixBuffer& table : dense)
       weights.insert(weights.end(), table.view()[0], table.view()[table.view().rows]);
@@ -107,15 +87,14 @@ std::tuple<std::string, nb::bytes, std::vector<std::string>> DescribeModel(
   return {manifest.snapshot.Digest(), ToBytes(manifest.Serialise()), paths};
 }
 
-std::shared_ptr<data::Frame> PublishFrame(nb::handle capsule, bool keeps) {
-  ArrowArrayStream& stream = StreamIn(capsule);
-  std::shared_ptr<data::Frame> frame;
-  RunInterruptibly([&] { frame = data::Frame::Publish(stream, keeps); });
-  return frame;
-}
-
 // A stream's producer may have threads that need the GIL in order to end.
 struct PublishedFrame {
+  PublishedFrame(nb::handle capsule, bool keeps) {
+    void* stream = PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream");
+    if (stream == nullptr) throw nb::python_error();
+    RunInterruptibly(
+        [&] { frame = data::Frame::Publish(*static_cast<ArrowArrayStream*>(stream), keeps); });
+  }
   ~PublishedFrame() {
     const nb::gil_scoped_release released;
     frame.reset();
@@ -126,20 +105,11 @@ struct PublishedFrame {
 
 }  // namespace
 
-api::FrontEnd InterpreterFrontEnd() {
-  const nb::object python = nb::module_::import_("sys").attr("executable");
-  api::FrontEnd front_end = PythonFrontEnd();
-  front_end.program = {nb::bool_(python) ? nb::cast<std::string>(python) : "python3", "-P", "-m",
-                       "rowmill"};
-  return front_end;
-}
-
 void BindModels(nb::module_& module) {
   module.def("run_program", RunCommand);
 
   nb::class_<PublishedFrame>(module, "Frame")
-      .def("__init__", [](PublishedFrame* self, nb::handle capsule,
-                          bool keeps) { new (self) PublishedFrame{PublishFrame(capsule, keeps)}; })
+      .def(nb::init<nb::handle, bool>())
       .def_prop_ro("name", [](const PublishedFrame& self) { return self.frame->name(); });
 
   module.def("training_keywords", [] { return KeywordsOf(api::TrainRequest().List()); });

@@ -51,15 +51,6 @@ void BindExceptions(nb::module_& module) {
   nb::register_exception_translator(Translate, &classes);
 }
 
-}  // namespace
-
-void CheckSignals() {
-  const nb::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
-namespace {
-
 // Passes the engine's messages on to rowmill._messages.
 class MessageRelay {
  public:
@@ -88,6 +79,11 @@ class MessageRelay {
 };
 
 }  // namespace
+
+void CheckSignals() {
+  const nb::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
 
 void RunInterruptibly(FunctionRef<void()> work) {
   MessageRelay messages;

@@ -62,9 +62,7 @@ std::tuple<Array<int64_t>, Array<int64_t>, Array<float>> ListsFor(
 std::string EvaluateLists(const eval::StoredRecommender& stored, const KeywordArguments& keywords) {
   api::RecommenderEvaluation evaluation;
   SetFromKeywords(evaluation.List(), keywords);
-  std::string json;
-  RunInterruptibly([&] { json = Dump(evaluation.Run(stored).json); });
-  return json;
+  return Interruptibly([&] { return Dump(evaluation.Run(stored).json); });
 }
 
 Texts IdsOfSide(const eval::StoredRecommender& stored, bool of_users) {

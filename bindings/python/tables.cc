@@ -94,9 +94,8 @@ void BindSpecs(nb::module_& module) {
           WithoutGil())
       .def_prop_ro("specs", [](const checkpoint::TableIndex& index) { return index.saved.specs; })
       .def("read_attachment", [](const checkpoint::TableIndex& index) {
-        std::string bytes;
-        RunInterruptibly([&] { bytes = checkpoint::ReadAttachment(io::SystemFiles(), index); });
-        return ToBytes(bytes);
+        return ToBytes(
+            Interruptibly([&] { return checkpoint::ReadAttachment(io::SystemFiles(), index); }));
       });
 }
 
@@ -134,9 +133,7 @@ void Write(store::TableStore& store, const std::string& table, const table::IdLi
 std::tuple<table::IdList, Array<float>> Read(store::TableStore& store, const std::string& table,
                                              bool state) {
   store::TableStore::Contents contents = Unlocked([&] { return store.Read(table, state); });
-  MatrixBuffer& buffer = state ? contents.state : contents.weights;
-  const Matrix rows = buffer.view();
-  return {std::move(contents.ids), ToArray(rows.data, {rows.rows, rows.cols}, std::move(buffer))};
+  return {std::move(contents.ids), TakeRows(std::move(state ? contents.state : contents.weights))};
 }
 
 table::MemoryPolicy process_memory;  // Under the GIL.
