@@ -8,6 +8,7 @@ from processes import KEY, ROOT, children, start_servers
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", JAX_PLATFORMS="cpu")
 sys.path.append(str(ROOT / "bench"))  # For `agreement`, which scripts/gpu-check uses too.
+sys.path.append(str(ROOT / "tests/commands"))  # For `support`.
 
 
 def leave_job():

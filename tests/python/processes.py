@@ -1,6 +1,5 @@
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -71,11 +70,3 @@ def export(program, folder, form, out, *flags, status=0):
     result = subprocess.run(line, capture_output=True, text=True)
     assert result.returncode == status, result.stderr
     return result.stderr if status else out
-
-
-def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
-    return ports

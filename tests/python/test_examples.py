@@ -7,7 +7,8 @@ import torch
 from torch.testing import assert_close
 
 import rowmill
-from processes import ROOT, TORCHRUN, finish, free_ports
+from processes import ROOT, TORCHRUN, finish
+from support import free_port
 from test_jobs import tasks
 
 HISTORY = ROOT / "examples/click_history.py"
@@ -32,7 +33,7 @@ def test_two_towers(monkeypatch, capsys):
 
 
 def test_two_ranks_on_uneven_data_end_with_one_ranks_weights(monkeypatch, capsys, spawn, tmp_path):
-    port = free_ports(1)[0]
+    port = free_port()
     ranks = spawn(*TORCHRUN, 2, "--master-port", port, HISTORY, "--out", tmp_path / "two")
     assert run(HISTORY.name, monkeypatch, capsys, "--out", tmp_path / "one") > 0.95
     finish(ranks)
@@ -79,7 +80,7 @@ torch.distributed.destroy_process_group()  # Gloo's threads may otherwise abort 
 
 
 def test_ranks_join_by_themselves_and_clip_and_skip_alike(spawn):
-    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_ports(1)[0], "WORLD_SIZE": 2}
+    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": 2}
     children = [spawn("-c", CLIPPED, RANK=rank, **job) for rank in range(2)]
     assert finish(children[0]) == finish(children[1])
 

@@ -10,8 +10,9 @@ import pytest
 import agreement
 import jax_model
 import rowmill
-from processes import ROOT, finish, free_ports
+from processes import ROOT, finish
 from rowmill.jax import Bag, Feeder
+from support import free_port
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def test_any_mesh_gives_the_same_weights_and_lowers_for_tpu(expected, start, tmp
 
 
 def test_two_processes_with_uneven_data_take_the_same_steps(expected, start):
-    address = f"127.0.0.1:{free_ports(1)[0]}"
+    address = f"127.0.0.1:{free_port()}"
     for result in [start(host, address, devices=4) for host in range(2)]:
         check_run(result(), expected)
 

@@ -11,7 +11,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import rowmill
-from processes import KEY, finish, free_ports, slow
+from processes import KEY, finish, slow
+from support import free_port
 
 # Worker i pushes STEPS[i] times. Each then prints what it saw after its pushes, and at the end.
 WORKER = """
@@ -31,7 +32,8 @@ print(json.dumps([seen, -float(table.pull(np.arange(50)).mean()), table.steps]))
 
 def tasks(launcher, workers, servers):
     """Each task's arguments and variables, workers first."""
-    hosts = [f"127.0.0.1:{port}" for port in free_ports(servers)]
+    first = free_port()
+    hosts = [f"127.0.0.1:{first + i}" for i in range(servers)]
     others = [f"127.0.0.1:{i + 1}" for i in range(workers)]
     places = [("worker", i) for i in range(workers)] + [("ps", i) for i in range(servers)]
     for role, i in places:
@@ -158,7 +160,7 @@ def test_joining_fails_with_the_reason(serve, monkeypatch):
     with pytest.raises(rowmill.InputError, match="has another job key"):
         rowmill.init(servers=addresses)
     with pytest.raises(rowmill.Error, match="cannot reach server 0"):
-        rowmill.init(servers=f"127.0.0.1:{free_ports(1)[0]}", timeout=1)
+        rowmill.init(servers=f"127.0.0.1:{free_port()}", timeout=1)
     with pytest.raises(rowmill.InputError, match="there are no servers"):
         rowmill.Table(2, distributed=True)
     assert repr(rowmill.init()) == "Job(rank=0, size=1, servers=0, mode='sync')"

@@ -16,8 +16,9 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import rowmill
-from processes import children, finish, free_ports
+from processes import children, finish
 from rowmill.torch import Embedding, Optimizer
+from support import free_port
 
 ROWS, DIM = 12, 4
 IDS = torch.tensor([0, 3, 3, 7, 11])
@@ -575,7 +576,7 @@ def test_a_table_is_cleared_with_the_other_optimizer_that_was_given_it():
 @pytest.fixture(scope="module")
 def on_two_ranks():
     """What each scenario of two_ranks.py has given on each rank."""
-    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_ports(1)[0]}
+    job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     with children() as spawn:
         lines = finish(spawn(Path(__file__).with_name("two_ranks.py"), **job)).splitlines()
     results = [json.loads(line) for line in lines[-2:]]
