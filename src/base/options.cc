@@ -89,10 +89,10 @@ void Parse(const Option& option, const std::string& text, double& target) {
 // Also takes 1e6 and 1_000_000.
 void Parse(const Option& option, std::string text, int64_t& target) {
   std::erase(text, '_');
-  const char* end = text.data() + text.size();
-  if (const auto [stop, error] = std::from_chars(text.data(), end, target);
-      error == std::errc() && stop == end)
+  if (const auto whole = ParseInteger<int64_t>(text)) {
+    target = *whole;
     return;
+  }
   const double value = NumberIn(text).value_or(0.5);
   if (value != std::floor(value) || std::abs(value) > 0x1p53)
     throw InputError("--{} is '{}', but must be a whole number", option.name, Printable(text));

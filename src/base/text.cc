@@ -2,10 +2,9 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-
 #include <simdjson.h>
+
 #include <algorithm>
-#include <array>
 
 namespace rowmill {
 namespace {
@@ -45,6 +44,19 @@ std::string Lower(std::string_view text) {
 
 bool EqualsIgnoringCase(std::string_view a, std::string_view b) {
   return std::ranges::equal(a, b, {}, LowerChar, LowerChar);
+}
+
+std::string PercentDecoded(std::string_view text, bool (*is_escaped)(uint8_t)) {
+  std::string decoded;
+  while (!text.empty()) {
+    const std::optional<uint8_t> byte = text.size() >= 3 && text[0] == '%'
+                                            ? ParseInteger<uint8_t>(text.substr(1, 2), 16)
+                                            : std::nullopt;
+    const bool is_escape = byte && is_escaped(*byte);
+    decoded += is_escape ? static_cast<char>(*byte) : text[0];
+    text.remove_prefix(is_escape ? 3 : 1);
+  }
+  return decoded;
 }
 
 std::string Printable(std::string_view text, size_t limit) {

@@ -1,7 +1,9 @@
 // Small functions on strings.
 #pragma once
 
+#include <charconv>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,6 +20,17 @@ std::string Join(std::span<const std::string> parts, std::string_view separator)
 // ASCII letters only.
 std::string Lower(std::string_view text);
 bool EqualsIgnoringCase(std::string_view a, std::string_view b);
+
+// Nothing unless all of the text is a whole number that fits the type.
+template <class Integer>
+std::optional<Integer> ParseInteger(std::string_view text, int base = 10) {
+  Integer value = 0;
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), value, base);
+  return error == std::errc() && stop == text.end() ? std::optional(value) : std::nullopt;
+}
+// Turns the likes of %20 into their bytes, for those bytes that `is_escaped` accepts.
+std::string PercentDecoded(
+    std::string_view text, bool (*is_escaped)(uint8_t) = [](uint8_t /*byte*/) { return true; });
 
 // A user's text, safe to show in a terminal: control bytes are escaped and a long text is cut.
 std::string Printable(std::string_view text, size_t limit = 60);

@@ -9,6 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/log.h"
+#include "base/sorting.h"
 #include "base/text.h"
 #include "eval/link_scorer.h"
 #include "nn/dense_math.h"
@@ -110,9 +111,7 @@ class Ranker {
     uint64_t seen = 0;
     for (auto& [question, query] : all) {
       if (queries_.size() * all.size() > __uint128_t{seen++} * most) continue;
-      std::ranges::sort(query.answers);
-      query.answers.erase(std::unique(query.answers.begin(), query.answers.end()),
-                          query.answers.end());
+      SortDistinct(query.answers);
       query.first_answer = answers_.size();
       answers_.insert(answers_.end(), query.answers.begin(), query.answers.end());
       queries_.push_back(std::move(query));

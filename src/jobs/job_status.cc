@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 
 #include "base/error.h"
+#include "base/os/clock.h"
 #include "base/text.h"
 
 namespace rowmill::jobs {
@@ -57,10 +57,6 @@ void JobStatus::End(State end, std::string why) {
   state = end;
   reason = std::move(why);
   ended_at = WallTime();
-}
-
-double WallTime() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 }  // namespace rowmill::jobs

@@ -73,7 +73,4 @@ ROWMILL_JSON_FIELDS_WITH_DEFAULTS(JobStatus, name, scheduler, scheduler_id, stat
                                   failed_task, bottleneck, attempt, retries, submitted_at, ended_at,
                                   tasks, history)
 
-// Seconds since 1970, which hosts agree on.
-double WallTime();
-
 }  // namespace rowmill::jobs

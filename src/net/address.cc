@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
 #include <vector>
 
 #include "base/error.h"
@@ -46,12 +45,10 @@ Address Address::Parse(std::string_view text, std::string_view source) {
     return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_' || (bracketed && c == ':');
   };
 
-  Address address{host.empty() ? "127.0.0.1" : std::string(host)};
-  const auto [stop, error] = std::from_chars(port.begin(), port.end(), address.port);
-  if (error != std::errc() || stop != port.end() || !std::ranges::all_of(host, is_allowed)) {
+  const auto number = ParseInteger<decltype(Address::port)>(port);
+  if (!number || !std::ranges::all_of(host, is_allowed))
     throw InputError("{}: '{}' is not HOST:PORT", source, Printable(text));
-  }
-  return address;
+  return {.host = host.empty() ? "127.0.0.1" : std::string(host), .port = *number};
 }
 
 std::string Address::ToString() const {

@@ -1,33 +1,14 @@
 #include "net/http_message.h"
 
-#include <charconv>
+#include <algorithm>
 #include <cstdint>
 
 #include "base/text.h"
 
 namespace rowmill::net {
-namespace {
-
-// `plus` is what a '+' stands for: a space in a query, and itself in a path.
-std::string PercentDecoded(std::string_view text, char plus) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = 0;
-    if (text[i] == '%' && i + 2 < text.size() &&
-        std::from_chars(&text[i + 1], &text[i + 1] + 2, byte, 16).ptr == &text[i + 1] + 2) {
-      decoded += static_cast<char>(byte);
-      i += 2;
-    } else {
-      decoded += text[i] == '+' ? plus : text[i];
-    }
-  }
-  return decoded;
-}
-
-}  // namespace
 
 std::string HttpRequest::Path() const {
-  return PercentDecoded(std::string_view(target).substr(0, target.find('?')), '+');
+  return PercentDecoded(std::string_view(target).substr(0, target.find('?')));
 }
 
 std::string HttpRequest::Parameter(std::string_view name) const {
@@ -35,8 +16,10 @@ std::string HttpRequest::Parameter(std::string_view name) const {
   if (mark == std::string::npos) return "";
   for (const std::string_view pair : Split(std::string_view(target).substr(mark + 1), '&')) {
     const size_t equals = pair.find('=');
-    if (equals != pair.npos && pair.substr(0, equals) == name)
-      return PercentDecoded(pair.substr(equals + 1), ' ');
+    if (equals == pair.npos || pair.substr(0, equals) != name) continue;
+    std::string value(pair.substr(equals + 1));
+    std::ranges::replace(value, '+', ' ');
+    return PercentDecoded(value);
   }
   return "";
 }

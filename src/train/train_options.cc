@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <cmath>
 
 #include "base/error.h"
@@ -231,9 +230,8 @@ void StepOptions::Complete(std::optional<uint64_t> records) {
 
 std::optional<uint64_t> StepOptions::FixedEpochs() const {
   if (epochs.empty() || epochs == "auto") return std::nullopt;
-  uint64_t count = 0;
-  const char* end = epochs.data() + epochs.size();
-  if (std::from_chars(epochs.data(), end, count).ptr != end || count == 0) {
+  const auto count = ParseInteger<uint64_t>(epochs);
+  if (count.value_or(0) == 0) {
     throw InputError("--epochs is '{}', but must be 'auto' or a whole number from 1",
                      Printable(epochs));
   }

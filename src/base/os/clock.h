@@ -1,4 +1,4 @@
-// Measures elapsed time.
+// Tells the time.
 #pragma once
 
 #include <chrono>
@@ -8,6 +8,11 @@ namespace rowmill {
 // Seconds since an arbitrary moment. Never goes back.
 inline double Now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+// Seconds since 1970, which hosts agree on.
+inline double WallTime() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 // Adds its own lifetime to a total.

@@ -1,7 +1,6 @@
 #include "checkpoint/warm_start/pretrained.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "base/log.h"
@@ -19,17 +18,8 @@ using Visit = FunctionRef<bool(const std::string& id, std::span<const float> vec
 
 // The reverse of the export's escapes for white space and the percent sign.
 std::string UnescapeToken(std::string_view token) {
-  std::string text;
-  for (size_t i = 0; i < token.size(); ++i) {
-    unsigned char byte = 0;
-    const char* digits = token.data() + i + 1;
-    const bool escaped = token[i] == '%' && i + 2 < token.size() &&
-                         std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2 &&
-                         byte != 0 && (byte <= ' ' || byte == '%');
-    text += escaped ? static_cast<char>(byte) : token[i];
-    i += escaped ? 2 : 0;
-  }
-  return text;
+  return PercentDecoded(token,
+                        [](uint8_t byte) { return byte != 0 && (byte <= ' ' || byte == '%'); });
 }
 
 // How the lines of a text file are written.

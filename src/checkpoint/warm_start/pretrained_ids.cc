@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os/interrupt.h"
+#include "base/sorting.h"
 #include "base/text.h"
 
 namespace rowmill::checkpoint {
@@ -26,8 +27,7 @@ void PretrainedIds::Add(std::string_view id) {
 // Counts among the first pieces of the input, and reads on only while nothing has matched.
 void PretrainedIds::CountMatches(const TrainingIds& training_ids, const Reading* only) {
   constexpr size_t kCountedPieces = 64;
-  std::ranges::sort(keys_);
-  keys_.erase(std::unique(keys_.begin(), keys_.end()), keys_.end());
+  SortDistinct(keys_);
   std::unordered_set<table::Key> seen;
   size_t pieces = 0;
   bool has_match = false;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
 #include <cstdlib>
 #include <random>
 
@@ -27,11 +26,8 @@ std::string Required(const Environment& environment, const std::string& name) {
 
 uint32_t Number(const Environment& environment, const std::string& name) {
   const std::string text = Required(environment, name);
-  uint32_t value = 0;
-  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || *stop != '\0')
-    throw InputError("{} is '{}', but must be a whole number", name, Printable(text));
-  return value;
+  if (const auto value = ParseInteger<uint32_t>(text)) return *value;
+  throw InputError("{} is '{}', but must be a whole number", name, Printable(text));
 }
 
 template <class Texts>

@@ -1,7 +1,6 @@
 #include "data/columnar/columnar_reader.h"
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 #include <utility>
 
@@ -23,16 +22,7 @@ std::shared_ptr<io::ColumnarFile> OpenColumnarFile(const InputFile& input) {
 }
 
 std::string WithoutPercentEscapes(std::string_view text) {
-  std::string plain;
-  for (size_t i = 0; i < text.size(); ++i) {
-    unsigned char byte = 0;
-    const char* digits = text.data() + i + 1;
-    const bool is_escape = text[i] == '%' && i + 2 < text.size() &&
-                           std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    plain += is_escape ? static_cast<char>(byte) : text[i];
-    i += is_escape ? 2 : 0;
-  }
-  return TextOfBytes(plain);
+  return TextOfBytes(PercentDecoded(text));
 }
 
 // Folders such as day=5, which Spark makes, are columns. Those above the folder that was named

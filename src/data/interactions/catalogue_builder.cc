@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/sorting.h"
 #include "base/text.h"
 
 namespace rowmill::data {
@@ -42,8 +43,7 @@ class CatalogueBuilder::Numbering {
     places.resize(order.size());
     boost::unordered_flat_map<table::Key, uint32_t> holders;
     for (auto& [number, features] : features_) {
-      std::ranges::sort(features);
-      features.erase(std::unique(features.begin(), features.end()), features.end());
+      SortDistinct(features);
       for (const table::Key feature : features) ++holders[feature];
     }
     for (const table::Key feature : earlier_features_.values) ++holders[feature];

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/sorting.h"
 #include "base/text.h"
 #include "data/cells/values.h"
 #include "data/source/adjacency_lines.h"
@@ -96,8 +97,7 @@ LaterItems EventReader::ReadLaterItems(const std::vector<InputFile>& files) {
              [&](const EventText& event) { pairs.emplace_back(event.user.key, event.item.key); });
   }
   if (pairs.empty() && !files.empty()) throw InputError("{}: there are no events", files[0].name());
-  std::ranges::sort(pairs);
-  pairs.erase(std::unique(pairs.begin(), pairs.end()), pairs.end());
+  SortDistinct(pairs);
   LaterItems later;
   for (size_t i = 0; i < pairs.size(); ++i) {
     later.items.values.push_back(pairs[i].second);

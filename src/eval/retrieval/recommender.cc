@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/sorting.h"
 #include "kernels/unit_vectors.h"
 #include "models/retrieval/tower_batch.h"
 #include "nn/network.h"
@@ -84,8 +85,7 @@ std::vector<table::Key> Recommender::TowerHistoryOf(const Asker& asker) const {
   std::vector<uint32_t> items(own.begin(), own.end());
   items.insert(items.end(), asker.history.begin(), asker.history.end());
   if (!has_times_ && !asker.history.empty()) {
-    std::ranges::sort(items);
-    items.erase(std::unique(items.begin(), items.end()), items.end());
+    SortDistinct(items);
   }
   std::vector<table::Key> keys(std::min(items.size(), most));
   for (size_t i = 0; i < keys.size(); ++i) {

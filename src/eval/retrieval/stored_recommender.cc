@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/sorting.h"
 #include "base/text.h"
 #include "checkpoint/catalogue_file.h"
 #include "data/cells/values.h"
@@ -67,8 +68,7 @@ void StoredRecommender::AddFeature(std::string_view column, std::string_view val
   found->AddKeys(data::Side::kUsers, value, data::ParseNumber(value), data::MissingWords(),
                  asker.features);
   std::vector<table::Key>& keys = asker.features;
-  std::ranges::sort(keys);
-  keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
+  SortDistinct(keys);
   constexpr size_t kMostValues = 1024;
   if (keys.size() > kMostValues)
     throw InputError("features: a user may have {} values at most", FormatCount(kMostValues));

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "base/sorting.h"
 #include "base/text.h"
 
 namespace rowmill::graph {
@@ -103,8 +104,7 @@ std::vector<Edge> Timeline::EdgesFrom(double begin, const GraphSchema& schema) c
     if (edge.time >= begin)
       edges.push_back({.source = edge.source, .target = edge.target, .type = types[edge.type]});
   }
-  std::ranges::sort(edges);
-  edges.erase(std::unique(edges.begin(), edges.end()), edges.end());
+  SortDistinct(edges);
   return edges;
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/math.h"
+#include "base/sorting.h"
 #include "graph/load/readers.h"
 
 namespace rowmill::graph {
@@ -109,8 +110,7 @@ void HeldOutFilter::Finish(GraphRows& graph) const {
         out.repeats.push_back(edge);
     }
     for (std::vector<Edge>* edges : {&out.edges, &out.repeats}) {
-      std::ranges::sort(*edges);
-      edges->erase(std::unique(edges->begin(), edges->end()), edges->end());
+      SortDistinct(*edges);
     }
   }
 }

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/math.h"
 #include "base/random.h"
+#include "base/sorting.h"
 #include "base/text.h"
 #include "graph/storage/even_choice.h"
 #include "kernels/sparse/rows.h"
@@ -27,8 +28,7 @@ class Candidates {
  public:
   Candidates(std::array<const Adjacency*, 2> sides, const NeighbourQuery& query)
       : sides_(sides), types_(query.types) {
-    std::ranges::sort(types_);
-    types_.erase(std::unique(types_.begin(), types_.end()), types_.end());
+    SortDistinct(types_);
   }
 
   void Prefetch(uint32_t row) const {

@@ -28,14 +28,7 @@ class NodeIndex {
   }
 
   // For an index that began empty. The keys are new and distinct.
-  void Append(std::span<const table::Key> keys, ThreadPool& pool) {
-    constexpr size_t kKeysForAThread = 512;
-    const size_t first_row = hashed_.Extend(keys.size(), pool);
-    if (keys.size() <= kKeysForAThread) return hashed_.Insert(keys, first_row, /*is_shared=*/false);
-    pool.ForEachRange("add nodes", keys.size(), kKeysForAThread, [&](size_t first, size_t count) {
-      hashed_.Insert(keys.subspan(first, count), first_row + first, count != keys.size());
-    });
-  }
+  void Append(std::span<const table::Key> keys, ThreadPool& pool) { hashed_.Append(keys, pool); }
 
   // Sets rows[i] to the row of keys[i], or to kNoRow.
   void Find(std::span<const table::Key> keys, uint32_t* rows) const {

@@ -1,7 +1,6 @@
 #include "jobs/spec/document.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -59,11 +58,10 @@ int64_t Field::Integer(int64_t min, int64_t max) const {
   Expect(Kind::kText, wanted);
   std::string_view digits = Trim(text_);
   if (digits.ends_with(".0")) digits.remove_suffix(2);
-  int64_t value = 0;
-  const auto [stop, error] = std::from_chars(digits.begin(), digits.end(), value);
-  if (error != std::errc() || stop != digits.end() || value < min || value > max)
+  const auto value = ParseInteger<int64_t>(digits);
+  if (!value || *value < min || *value > max)
     Fail("is '{}', but must be {}", Printable(text_), wanted);
-  return value;
+  return *value;
 }
 
 bool Field::Boolean() const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/random.h"
+#include "base/sorting.h"
 
 namespace rowmill::models {
 namespace {
@@ -69,8 +70,7 @@ HeldOutEvents::HeldOutEvents(const data::Catalogue& catalogue, uint64_t seed) {
       examples.push_back({.user = user, .place = place});
       keys.push_back(catalogue.items.keys[all.items[user][place]]);
     }
-    std::ranges::sort(keys);
-    keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
+    SortDistinct(keys);
     items.users.push_back(catalogue.users.keys[user]);
     items.items.Append(keys);
   }

@@ -1,10 +1,10 @@
 #include "train/report/event_log.h"
 
-#include <chrono>
 #include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/os/clock.h"
 #include "data/formats/tfrecord.h"
 #include "io/protobuf.h"
 
@@ -23,10 +23,6 @@ std::string WithMaskedCrc(const std::string& bytes) {
 std::string Event(double wall_time, const std::string& fields) {
   const std::string event = protobuf::Double(1, wall_time) + fields;
   return WithMaskedCrc(RawBytes<uint64_t>(event.size())) + WithMaskedCrc(event);
-}
-
-double WallTime() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/os/clock.h"
 #include "base/os/interrupt.h"
 #include "base/text.h"
 #include "cluster/membership/discovery.h"
