@@ -42,6 +42,13 @@ class BadValue : public InputError {
   using InputError::InputError;
 };
 
+// A value that contradicts an earlier line. Either line may be the wrong one, so neither is
+// skipped.
+class Contradiction : public BadValue {
+ public:
+  using BadValue::BadValue;
+};
+
 // How far a stream has been read, and a hash of all that it held so far.
 struct InputMark {
   uint64_t records = 0;

@@ -90,6 +90,8 @@ class TableReader {
   bool Attempt(const Record& record, const Action& action) const try {
     action();
     return true;
+  } catch (const Contradiction& fault) {
+    throw BadRecord(record, fault.what());
   } catch (const BadValue& fault) {
     if (!options_.skip_bad_lines) throw BadRecord(record, fault.what());
     return false;

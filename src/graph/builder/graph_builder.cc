@@ -299,7 +299,7 @@ void GraphBuilder::SetPart(Row row, Part part) {
   if (!filling_ || row == kNoRow || graph_.parts.empty() || part == Part::kNone) return;
   Part& known = graph_.parts[row];
   if (known != Part::kNone && known != part)
-    throw data::BadValue(
+    throw data::Contradiction(
         "an earlier line puts this node in another part of the split. Keep one of them");
   known = part;
 }

@@ -417,22 +417,26 @@ class NodeTableReader {
 };
 
 // LINQS Pubmed: two lines of heading, then an id and name=value cells.
-void ReadNamedValues(data::SourceFile& file, GraphBuilder& graph) {
+void ReadNamedValues(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
   const uint32_t feature = graph.NodeFeature({"words", FeatureSpec::kSparse});
-  ForEachGraphLine(file, {}, graph, [&](const data::Record& line) {
+  ForEachGraphLine(file, input.reading, graph, [&](const data::Record& line) {
     if (line.line <= 2) return;
     const std::vector<std::string_view> cells = Split(line.text, '\t');
-    const GraphBuilder::Row row = graph.AddNode({NodeId(cells[0])});
+    std::vector<std::string_view> labels;
     std::vector<table::Key> ids;
     std::vector<float> values;
     for (const std::string_view cell : std::span(cells).subspan(1)) {
       const std::string_view name = cell.substr(0, cell.find('='));
       const std::string_view value = cell.substr(std::min(name.size() + 1, cell.size()));
-      if (name == "label") graph.AddLabel(row, value);
+      if (name == "label") labels.push_back(value);
       if (name == "label" || name == "summary") continue;
       ids.push_back(table::IdOf(name).key);
       values.push_back(static_cast<float>(data::ParseNumber(value).value_or(NAN)));
+      if (!std::isfinite(values.back()))
+        throw data::BadValue("'{}' is not a finite number", Printable(value));
     }
+    const GraphBuilder::Row row = graph.AddNode({NodeId(cells[0])});
+    for (const std::string_view label : labels) graph.AddLabel(row, label);
     graph.SetFeature(row, feature, {ids, values});
   });
 }
@@ -442,7 +446,7 @@ void ReadNamedValues(data::SourceFile& file, GraphBuilder& graph) {
 void ReadNodeFile(data::SourceFile& file, const GraphInput& input, GraphBuilder& graph) {
   if (IsJson(file)) return ReadFeatureMap(file, graph);
   if (!file.head().starts_with("NODE\t")) return NodeTableReader(file, input, graph).Read();
-  ReadNamedValues(file, graph);
+  ReadNamedValues(file, input, graph);
   if (input.label == "label") graph.SetLabelFound();
 }
 

@@ -219,6 +219,10 @@ def test_pubmeds_own_format(tmp_path):
     found = info(tmp_path)
     assert (found["nodes"], found["edges"], found["classes"]) == (2, 1, ["1", "2"])
 
+    write(tmp_path, "P.NODE.paper.tab", papers + "30\tlabel=3\tw-rat=much\n")
+    found = info(tmp_path, "--skip-bad-lines")
+    assert (found["nodes"], found["classes"], found["skipped_lines"]) == (2, ["1", "2"], 1)
+
 
 def test_eulers_two_formats_agree(tmp_path, out):
     lines, nodes, edges = [], [], []
@@ -308,6 +312,9 @@ def test_bad_lines_can_be_skipped_and_are_counted(tmp_path, out):
         ("--nodes", "id,x\n" + "1,2\n" * 9 + "2,#DIV/0!\n", [], ":11: column 'x': '#DIV/0!'"),
         ("--nodes", "id,x\n", [], ": there are no nodes"),
         ("--split", "1\ttrain\n2\tmaybe\n", [], ":2: the split is 'maybe'"),
+        ("--split", "1\ttrain\n1\ttest\n", ["--skip-bad-lines"], ":2: an earlier line puts"),
+        ("--nodes", "id,split\n1,train\n1,test\n", ["--skip-bad-lines"], ":3: an earlier line puts"),
+        ("--nodes", "NODE\tpaper\ncat\n1\tw=much\n", [], ":3: 'much' is not a finite number"),
         ("--label-file", "id,a,b\n1,2,3\n", [], ": say which column has the labels"),
     ],
 )
