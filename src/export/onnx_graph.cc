@@ -77,7 +77,11 @@ std::string Graph::NewName(std::string_view kind) {
 void Graph::AddNode(std::string_view type, const std::vector<Operand>& inputs,
                     const std::vector<std::string>& outputs, std::string_view attributes) {
   std::string node;
-  for (const Operand& input : inputs) node += Bytes(1, ValueOf(input).name);
+  for (const Operand& input : inputs) {
+    const std::string name = ValueOf(input).name;
+    node += Bytes(1, name);
+    if (const auto constant = unread_constants_.extract(name)) fields_ += constant.mapped();
+  }
   for (const std::string& output : outputs) node += Bytes(2, output);
   node += Bytes(3, outputs[0]) + Bytes(4, type);
   fields_ += Bytes(1, node.append(attributes));
@@ -99,7 +103,7 @@ Value Graph::ValueOf(const Operand& operand) {
       return given;
     } else {
       const std::string name = NewName("Constant");
-      fields_ += Bytes(5, TensorOf(given) + Bytes(8, name));
+      unread_constants_[name] = Bytes(5, TensorOf(given) + Bytes(8, name));
       return {.graph = this, .name = name};
     }
   };

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -59,6 +60,8 @@ class Graph {
 
   bool reads_text_;
   std::string fields_;  // Of the GraphProto.
+  // By name. They join the fields once a node reads them, since runtimes warn of any others.
+  std::map<std::string, std::string> unread_constants_;
   size_t tensors_ = 0;
 };
 

@@ -42,6 +42,9 @@ def run_whole(model, rows, folder):
     """Gives ONNX Runtime the cells of some rows, as text, numbers, or padded lists."""
     path = export(BARE, model.path, "onnx-full", folder / "whole.onnx")
     onnx.checker.check_model(path, full_check=True)
+    graph = onnx.load(path).graph
+    # A runtime warns of each constant that no node reads.
+    assert {each.name for each in graph.initializer} <= {n for at in graph.node for n in at.input}
     session = onnxruntime.InferenceSession(path)
 
     def column_for(wanted):
