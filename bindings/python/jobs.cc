@@ -1,6 +1,7 @@
 // Finding this process's place in a job, and taking it.
 
 #include "base/os/machine.h"
+#include "base/os/process.h"
 #include "bindings.h"
 #include "cluster/job_host.h"
 #include "cluster/membership/address_book.h"
@@ -24,7 +25,7 @@ std::optional<cluster::Placement> DiscoverPlace(std::vector<std::string> ps_host
                                   .job_name = std::move(job_name),
                                   .task_index = task_index};
   Validate(options.List(true));
-  return cluster::Discover(options, cluster::ProcessVariable);
+  return cluster::Discover(options, ProcessVariable);
 }
 
 void BindPlacement(nb::module_& module) {

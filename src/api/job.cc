@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/os/machine.h"
+#include "base/os/process.h"
 #include "base/text.h"
 #include "checkpoint/output_guard.h"
 #include "cluster/membership/address_book.h"
@@ -79,7 +80,7 @@ std::string ListenAddress(const cluster::Placement& placement, const cluster::Ta
   const auto& [kind, cause, reporter] = failure.outcome();
   // The launcher reports one failure for all its tasks, which needs no task's name.
   const std::string message = MeetingPlace::OfThisTask() ? cause : failure.what();
-  const bool is_restarted = !cluster::ProcessVariable(cluster::kStartSecondsVariable).empty();
+  const bool is_restarted = !ProcessVariable(cluster::kStartSecondsVariable).empty();
   if (kind == kBadInput || (is_restarted && kind == kNeverMet)) throw InputError("{}", message);
   if (kind == kLeft || (is_restarted && kind == kDisrupted)) throw Displaced("{}", message);
   throw Error("{}", message);
@@ -119,8 +120,7 @@ std::optional<CommandResult> Job::Run(Work work) {
     throw InputError("--workers is {}, but {} needs a fixed number", AsTyped(*cluster.workers),
                      is_training() ? "--mode async" : description_.invocation.command);
   }
-  const std::optional<cluster::Placement> placement =
-      cluster::Discover(cluster, cluster::ProcessVariable);
+  const std::optional<cluster::Placement> placement = cluster::Discover(cluster, ProcessVariable);
   if (!placement) {
     const bool has_tasks = cluster.workers || cluster.servers ||
                            cluster.graph_servers.value_or(0) != 0 || cluster.mode == "async";
@@ -225,7 +225,7 @@ std::optional<CommandResult> Job::Launch() const {
         {cluster::Role::kWorker, workers.most}}) {
     for (uint32_t index = 0; index < count; ++index) job.tasks.push_back({role, index});
   }
-  if (cluster.task.key_file.empty() && cluster::ProcessVariable("ROWMILL_KEY").empty()) {
+  if (cluster.task.key_file.empty() && ProcessVariable("ROWMILL_KEY").empty()) {
     // A key in the model's folder would be published with the model.
     job.variables["ROWMILL_KEY"] = cluster::JobKey::NewSecret();
   } else {
@@ -253,7 +253,7 @@ std::optional<CommandResult> Job::RunTask(const cluster::Placement& placement, W
   config.address_of = [&book](uint32_t server) { return book.Find(server); };
   config.addresses_are_fixed = book.is_fixed();
   config.config_fingerprint.merge(fingerprint);
-  if (const std::string job = cluster::ProcessVariable(cluster::kJobVariable); !job.empty())
+  if (const std::string job = ProcessVariable(cluster::kJobVariable); !job.empty())
     config.job = checkpoint::FromHex(job);
   config.memory = options_.memory.Policy();
   config.can_recover = is_training();

@@ -5,13 +5,13 @@
 #include <filesystem>
 
 #include "base/os/plain_files.h"
-#include "cluster/membership/discovery.h"
+#include "base/os/process.h"
 #include "io/file_system.h"
 
 namespace rowmill::api {
 
 std::optional<MeetingPlace> MeetingPlace::OfThisTask() {
-  const std::string folder = cluster::ProcessVariable(kVariable);
+  const std::string folder = ProcessVariable(kVariable);
   return folder.empty() ? std::nullopt : std::optional(MeetingPlace(folder));
 }
 

@@ -8,9 +8,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/os/process.h"
 #include "base/text.h"
 #include "cli/config_file.h"
-#include "cluster/membership/discovery.h"
 #include "io/output_file.h"
 #include "jobs/spec/job_spec.h"
 
@@ -120,7 +120,7 @@ void CommandLine::Print(const std::optional<api::CommandResult>& result) const {
   if (const auto meeting_place = api::MeetingPlace::OfThisTask())
     return meeting_place->WriteResult(*result);
   Print(result->json, result->text);
-  const std::string path = cluster::ProcessVariable(jobs::kResultFileVariable);
+  const std::string path = ProcessVariable(jobs::kResultFileVariable);
   // In place, since a pod's file is a mount point and cannot be replaced.
   if (!path.empty() && !(std::ofstream(path) << Dump(result->json) << '\n' << std::flush))
     throw Error("{}: cannot write the job's result: {}", path, SystemMessage(errno));

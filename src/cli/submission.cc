@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/math.h"
 #include "base/os/plain_files.h"
+#include "base/os/process.h"
 #include "base/text.h"
 #include "cli/launch.h"
 #include "cluster/membership/discovery.h"
@@ -118,7 +119,7 @@ void LeaveToKubernetes(const Json& values, bool dry_run, jobs::JobSpec& job) {
   }
   job.retries = 0;
   job.variables[cluster::kStartSecondsVariable] = kStartSeconds;
-  const std::string key = cluster::ProcessVariable("ROWMILL_KEY");
+  const std::string key = ProcessVariable("ROWMILL_KEY");
   job.secret_variables["ROWMILL_KEY"] = key.empty() ? cluster::JobKey::NewSecret()
                                         : dry_run   ? "<ROWMILL_KEY>"
                                                     : key;
@@ -126,7 +127,7 @@ void LeaveToKubernetes(const Json& values, bool dry_run, jobs::JobSpec& job) {
   for (const char* name : {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION",
                            "AWS_DEFAULT_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
                            "AWS_SESSION_TOKEN", "AWS_EC2_METADATA_DISABLED"}) {
-    const std::string value = cluster::ProcessVariable(name);
+    const std::string value = ProcessVariable(name);
     if (value.empty()) continue;
     job.secret_variables[name] = dry_run ? fmt::format("<{}>", name) : value;
     log::InfoOnce("the pods get your AWS_* variables in a Secret");

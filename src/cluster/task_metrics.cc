@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/os/clock.h"
 #include "base/os/machine.h"
-#include "cluster/membership/discovery.h"
+#include "base/os/process.h"
 #include "io/file_system.h"
 #include "io/output_file.h"
 #include "net/prometheus.h"

@@ -7,6 +7,7 @@
 
 #include "base/build_info.h"
 #include "base/error.h"
+#include "base/os/process.h"
 #include "base/text.h"
 #include "cluster/membership/discovery.h"
 #include "cluster/rpc/grpc_transport.h"

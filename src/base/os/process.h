@@ -93,6 +93,9 @@ std::vector<std::string> WithArguments(std::vector<std::string> command,
 // As one word of a shell's command line.
 std::string ShellQuoted(const std::string& text);
 std::string ShellCommand(const std::vector<std::string>& words);
+// Of this process's environment. Empty if it is not set.
+std::string ProcessVariable(const std::string& name);
+
 void Sleep(double seconds);
 
 }  // namespace rowmill

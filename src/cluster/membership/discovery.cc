@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <cstdlib>
 #include <random>
 
 #include "base/error.h"
@@ -340,11 +339,6 @@ std::string PaiSpelling(std::string_view role) {
   std::string text = Lower(role);
   std::erase_if(text, [](unsigned char c) { return std::isalnum(c) == 0; });
   return text;
-}
-
-std::string ProcessVariable(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value == nullptr ? "" : value;
 }
 
 std::optional<Placement> Discover(const ClusterOptions& options, const Environment& environment) {

@@ -45,7 +45,6 @@ inline constexpr const char* kStartSecondsVariable = "ROWMILL_START_SECONDS";
 
 // Returns a variable's value, or "" if it is not set.
 using Environment = std::function<std::string(const std::string& name)>;
-std::string ProcessVariable(const std::string& name);
 
 // On Kubernetes, some of OpenPAI's variables spell a role in lower-case letters and digits only.
 std::string PaiSpelling(std::string_view role);

@@ -4,10 +4,10 @@
 #include <sys/vfs.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 
 #include "base/os/machine.h"
+#include "base/os/process.h"
 #include "io/file_system.h"
 
 namespace rowmill::data {
@@ -15,9 +15,8 @@ namespace rowmill::data {
 ScratchFile::ScratchFile(const std::string& folder, size_t sharers)
     : folder_(folder), sharers_(sharers) {
   if (io::IsUrl(folder)) throw InputError("--scratch must be a folder on this machine");
-  if (!folder.empty()) return;
-  const char* temporary = std::getenv("TMPDIR");
-  folder_ = temporary != nullptr && *temporary != 0 ? temporary : "/tmp";
+  if (folder_.empty()) folder_ = ProcessVariable("TMPDIR");
+  if (folder_.empty()) folder_ = "/tmp";
 }
 
 void ScratchFile::Create() {

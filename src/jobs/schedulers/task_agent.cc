@@ -13,7 +13,6 @@
 #include "base/os/machine.h"
 #include "base/os/plain_files.h"
 #include "base/os/process.h"
-#include "cluster/membership/discovery.h"
 #include "cluster/task_metrics.h"
 #include "jobs/monitor/task_meter.h"
 #include "jobs/schedulers/channel.h"
@@ -61,7 +60,7 @@ class TaskAgent {
   void Run(RunOrder order) {
     Variables& variables = order.variables;
     const auto value_for_task = [&](const std::string& name) {
-      return variables.contains(name) ? variables[name] : cluster::ProcessVariable(name);
+      return variables.contains(name) ? variables[name] : ProcessVariable(name);
     };
     TaskMeter meter(value_for_task(kVisibleGpus));
     variables[cluster::kMetricsFolderVariable] = meter.metrics_folder();

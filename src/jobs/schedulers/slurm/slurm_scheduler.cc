@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "base/os/clock.h"
 #include "base/os/interrupt.h"
+#include "base/os/process.h"
 #include "base/text.h"
-#include "cluster/membership/discovery.h"
 #include "jobs/schedulers/agent_runner.h"
 #include "jobs/schedulers/scheduler.h"
 #include "jobs/schedulers/slurm/array_runner.h"
@@ -47,7 +47,7 @@ SlurmCluster AskCluster() try {
   const std::vector<std::string> command = {"sinfo", "--noheader", "--Node",
                                             fmt::format("--format={}", SlurmCluster::kFormat)};
   SlurmCluster cluster = SlurmCluster::Parse(Capture(command, "", {"SINFO_"}).Output(20));
-  if (const std::string chosen = cluster::ProcessVariable("SBATCH_PARTITION"); !chosen.empty())
+  if (const std::string chosen = ProcessVariable("SBATCH_PARTITION"); !chosen.empty())
     cluster.usual_partition = chosen;
   return cluster;
 } catch (const Error&) {
@@ -108,8 +108,7 @@ class Slurm final : public Scheduler {
   std::unique_ptr<Runner> MakeRunner(const JobSpec& job, const JobFolder& folder,
                                      const JobStatus& status) const override {
     // The script may have been submitted by hand.
-    if (status.scheduler_id.empty())
-      folder.WriteSchedulerId(cluster::ProcessVariable("SLURM_JOB_ID"));
+    if (status.scheduler_id.empty()) folder.WriteSchedulerId(ProcessVariable("SLURM_JOB_ID"));
     std::vector<Variables> variables;
     for (const TaskSpec& task : job.Tasks()) {
       if (task.role->may_leave) break;
@@ -129,7 +128,7 @@ class Slurm final : public Scheduler {
     // The same round of signals may kill the first squeue.
     for (int tries = 0; tries < 2; ++tries) {
       try {
-        const QueueEntry entry = Query(cluster::ProcessVariable("SLURM_JOB_ID"));
+        const QueueEntry entry = Query(ProcessVariable("SLURM_JOB_ID"));
         return entry.has_ended() || entry.is_being_preempted || entry.state == "COMPLETING" ||
                entry.state == "PENDING" || entry.state.starts_with("REQUEUE");
       } catch (const Error& error) {
