@@ -121,7 +121,7 @@ void BindJobs(nb::module_& module) {
           "meet", [](Connection& c, const std::string& mine) { return c->client.AllGather(mine); },
           WithoutGil())
       .def(
-          "rest", [](Connection& c) { c->client.Rest(); }, WithoutGil())
+          "mark_away", [](Connection& c) { c->client.MarkAway(); }, WithoutGil())
       .def(
           "leave",
           [](Connection& c, bool failed, const std::string& message) {

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from rowmill import _core, _job, _launch, _lookup, _training
+from rowmill import _core, _job, _launch, _layer_inputs, _training
 from rowmill._arrow import write_parquet
 from rowmill._ids import Floats
 from rowmill._inputs import Data, as_paths
@@ -82,13 +82,15 @@ class Model(Trained):
 
         Each input has a row for each example: of float32, or of int8 as the file `tflite` takes it.
         """
-        batches: list[_lookup.Inputs] = []
+        batches: list[_layer_inputs.Inputs] = []
 
         def collect(keywords: dict[str, object]) -> None:
             self._predictor.look_up(keywords, lambda batch, _: batches.append(batch))
 
         self._score(collect, data, options)
-        inputs = {name: values for name, values in _lookup.joined(batches).items() if values.size}
+        inputs = {
+            name: values for name, values in _layer_inputs.joined(batches).items() if values.size
+        }
         if tflite is None:
             return inputs
         from rowmill._int8.tflite import quantize_inputs

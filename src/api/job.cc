@@ -33,7 +33,7 @@ std::string FingerprintOf(const std::vector<std::vector<std::string>>& inputs) {
       throw InputError("every worker reads the input, so in a cluster it cannot be a pipe");
     all = Mix(all + data::FingerprintOfEnds(files));
   }
-  return checkpoint::ToHex(all);
+  return ToHex(all);
 }
 
 // The same for every way to write one path, whether or not the file exists yet.
@@ -203,13 +203,13 @@ std::optional<CommandResult> Job::Launch() const {
   const cluster::ClusterOptions& cluster = options_.cluster;
   FingerprintOf(description_.inputs);  // So that one process reports a missing file, and not all.
   const int64_t restarts = cluster.max_restarts.value_or(cluster::ClusterOptions::kDefaultRestarts);
-  LocalJob job{.program = description_.program,
-               .invocation = description_.invocation,
-               .variables = {{cluster::kJobVariable,
-                              checkpoint::ToHex(HashText(cluster::JobKey::NewSecret()) | 1)}},
-               .resizes = cluster.resizes(),
-               .max_restarts = is_training() ? restarts : 0,
-               .timeouts = {cluster.task.timeout.value_or(cluster::Timeouts().timeout)}};
+  LocalJob job{
+      .program = description_.program,
+      .invocation = description_.invocation,
+      .variables = {{cluster::kJobVariable, ToHex(HashText(cluster::JobKey::NewSecret()) | 1)}},
+      .resizes = cluster.resizes(),
+      .max_restarts = is_training() ? restarts : 0,
+      .timeouts = {cluster.task.timeout.value_or(cluster::Timeouts().timeout)}};
   Json& options = job.invocation.options;
   CountRange workers = cluster.workers.value_or(1);
   const int64_t servers = cluster.servers.value_or(1);
@@ -254,7 +254,7 @@ std::optional<CommandResult> Job::RunTask(const cluster::Placement& placement, W
   config.addresses_are_fixed = book.is_fixed();
   config.config_fingerprint.merge(fingerprint);
   if (const std::string job = ProcessVariable(cluster::kJobVariable); !job.empty())
-    config.job = checkpoint::FromHex(job);
+    config.job = FromHex(job);
   config.memory = options_.memory.Policy();
   config.can_recover = is_training();
 

@@ -1,6 +1,6 @@
 #include "api/train.h"
 
-#include "train/trainer.h"
+#include "train/click/click_task.h"
 
 namespace rowmill::api {
 namespace {

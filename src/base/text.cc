@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace rowmill {
 namespace {
 
@@ -44,6 +46,14 @@ std::string Lower(std::string_view text) {
 
 bool EqualsIgnoringCase(std::string_view a, std::string_view b) {
   return std::ranges::equal(a, b, {}, LowerChar, LowerChar);
+}
+
+std::string ToHex(uint64_t value) { return fmt::format("{:016x}", value); }
+
+uint64_t FromHex(const std::string& text) {
+  const uint64_t value = ParseInteger<uint64_t>(text, 16).value_or(0);
+  if (ToHex(value) != text) throw InputError("'{}' is not 16 hex digits", Printable(text));
+  return value;
 }
 
 std::string PercentDecoded(std::string_view text, bool (*is_escaped)(uint8_t)) {

@@ -28,6 +28,10 @@ std::optional<Integer> ParseInteger(std::string_view text, int base = 10) {
   const auto [stop, error] = std::from_chars(text.begin(), text.end(), value, base);
   return error == std::errc() && stop == text.end() ? std::optional(value) : std::nullopt;
 }
+// 64-bit values go into JSON as 16 hex digits, which every parser keeps exact. Any other text is an
+// InputError.
+std::string ToHex(uint64_t value);
+uint64_t FromHex(const std::string& text);
 // Turns the likes of %20 into their bytes, for those bytes that `is_escaped` accepts.
 std::string PercentDecoded(
     std::string_view text, bool (*is_escaped)(uint8_t) = [](uint8_t /*byte*/) { return true; });

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json_fields.h"
+#include "base/text.h"
 #include "checkpoint/migration.h"
 #include "models/ranking/click_models.h"
 

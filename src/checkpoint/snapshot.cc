@@ -103,13 +103,4 @@ uint64_t GenerationOf(const std::string& file_name) {
   return file_name == ShardFileName(generation, shard) ? generation : 0;
 }
 
-std::string ToHex(uint64_t value) { return fmt::format("{:016x}", value); }
-
-uint64_t FromHex(const std::string& text) {
-  uint64_t value = 0;
-  std::from_chars(text.data(), text.data() + text.size(), value, 16);
-  if (ToHex(value) != text) throw InputError("'{}' is not 16 hex digits", Printable(text));
-  return value;
-}
-
 }  // namespace rowmill::checkpoint

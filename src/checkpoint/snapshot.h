@@ -59,8 +59,4 @@ std::string ShardFileName(uint64_t generation, uint32_t shard);
 // 0 for a name that ShardFileName did not make.
 uint64_t GenerationOf(const std::string& file_name);
 
-// 64-bit values go into JSON as 16 hex digits, which every parser keeps exact.
-std::string ToHex(uint64_t value);
-uint64_t FromHex(const std::string& text);
-
 }  // namespace rowmill::checkpoint

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/text.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/shard_writer.h"
 

@@ -63,7 +63,7 @@ std::vector<std::string> Client::AllGather(std::string mine) {
   return caller_.Gather({.part = std::move(mine)}, servers());
 }
 
-void Client::Rest() { Call(CallOp::kMarkAway, std::vector<Message>(servers())); }
+void Client::MarkAway() { Call(CallOp::kMarkAway, std::vector<Message>(servers())); }
 
 void Client::Leave(const Outcome& outcome) {
   if (getpid() != process_) return;

@@ -39,7 +39,7 @@ class Client final : public Collective {
   // worker that is here.
   std::vector<std::string> AllGather(std::string mine) override;
   // No step waits for this worker until it next pushes or meets the others.
-  void Rest();
+  void MarkAway();
   // Comes last. It waits long for a silent server only if other workers must learn that it left.
   void Leave(const Outcome& outcome);
 

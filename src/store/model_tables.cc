@@ -62,7 +62,7 @@ void ModelTables::RequireSamePlan(const std::optional<checkpoint::SavedTables>& 
   if (worker_.size() == 1) return;
   Json plan = {table::ToJson(specs_), lanes};
   if (from) plan.insert(plan.end(), {table::ToJson(from->specs), from->snapshot.ToJson()});
-  const std::vector<std::string> plans = worker_.AllGather(checkpoint::ToHex(HashText(Dump(plan))));
+  const std::vector<std::string> plans = worker_.AllGather(ToHex(HashText(Dump(plan))));
   for (uint32_t other = 1; other < plans.size(); ++other) {
     if (plans[other] == plans[0]) continue;
     throw PlansDiffer(

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json_fields.h"
+#include "base/text.h"
 #include "checkpoint/snapshot.h"
 #include "data/schema/task.h"
 
@@ -158,10 +159,10 @@ Json TrainState::ToJson() const {
   ForEachPlainMember(*this, [&](const char* name, const auto& member) { json[name] = member; });
   json["phase"] = kPhaseNames[static_cast<size_t>(phase)];
   if (labels.lowest <= labels.highest) json["labels"] = labels;
-  json["job"] = checkpoint::ToHex(job);
-  if (command != 0) json["command"] = checkpoint::ToHex(command);
-  json["fingerprint"] = checkpoint::ToHex(fingerprint);
-  json["records_hash"] = checkpoint::ToHex(furthest.hash);
+  json["job"] = ToHex(job);
+  if (command != 0) json["command"] = ToHex(command);
+  json["fingerprint"] = ToHex(fingerprint);
+  json["records_hash"] = ToHex(furthest.hash);
   if (records) json["records"] = *records;
   if (sized_for != 0) json["sized"] = {{"options", sized_options}, {"records", sized_for}};
   if (!origin.empty()) json["origin"] = origin;
@@ -169,9 +170,8 @@ Json TrainState::ToJson() const {
   if (must_rewind) json["must_rewind"] = true;
   if (is_of_format_1) json["of_format_1"] = true;
   if (hold_out) json["hold_out"] = hold_out->ToJson();
-  for (const uint64_t hash : files) json["files"].push_back(checkpoint::ToHex(hash));
-  for (const uint64_t hash : earlier_files)
-    json["earlier_files"].push_back(checkpoint::ToHex(hash));
+  for (const uint64_t hash : files) json["files"].push_back(ToHex(hash));
+  for (const uint64_t hash : earlier_files) json["earlier_files"].push_back(ToHex(hash));
   if (best_validation && !finished) json["best_validation"] = SaveMetrics(*best_validation);
   json["history"] = json["curve"] = Json::array();
   for (const EpochRecord& record : history) {
@@ -190,10 +190,10 @@ TrainState TrainState::FromJson(const Json& json) try {
   ForEachPlainMember(state, [&](const char* name, auto& member) { json.at(name).get_to(member); });
   state.phase = data::Named<Phase>(kPhaseNames, json.at("phase").get<std::string>(), "phase");
   state.labels = json.value("labels", store::LabelStats());
-  state.job = checkpoint::FromHex(json.at("job"));
-  if (json.contains("command")) state.command = checkpoint::FromHex(json["command"]);
-  state.fingerprint = checkpoint::FromHex(json.at("fingerprint"));
-  state.furthest.hash = checkpoint::FromHex(json.at("records_hash"));
+  state.job = FromHex(json.at("job"));
+  if (json.contains("command")) state.command = FromHex(json["command"]);
+  state.fingerprint = FromHex(json.at("fingerprint"));
+  state.furthest.hash = FromHex(json.at("records_hash"));
   if (json.contains("records")) state.records = json["records"].get<uint64_t>();
   if (json.contains("sized")) {
     json["sized"].at("options").get_to(state.sized_options);
@@ -204,10 +204,9 @@ TrainState TrainState::FromJson(const Json& json) try {
   state.must_rewind = json.value("must_rewind", false);
   state.is_of_format_1 = json.value("of_format_1", false);
   if (json.contains("hold_out")) state.hold_out = data::HoldOutRule::FromJson(json["hold_out"]);
-  for (const Json& hash : json.value("files", Json::array()))
-    state.files.push_back(checkpoint::FromHex(hash));
+  for (const Json& hash : json.value("files", Json::array())) state.files.push_back(FromHex(hash));
   for (const Json& hash : json.value("earlier_files", Json::array()))
-    state.earlier_files.push_back(checkpoint::FromHex(hash));
+    state.earlier_files.push_back(FromHex(hash));
   if (json.contains("best_validation"))
     state.best_validation = LoadMetrics(json["best_validation"]);
   for (const Json& entry : json.at("history")) {

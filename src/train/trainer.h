@@ -52,8 +52,4 @@ TrainResult PlanAndTrain(
     store::Worker& worker, io::FileSystem& files, ThreadPool& pool,
     const WorkerDevice& device = {});
 
-// The same for a click model, in click/click_task.cc.
-TrainResult Train(const TrainOptions& options, store::Worker& worker, io::FileSystem& files,
-                  ThreadPool& pool, const WorkerDevice& device = {});
-
 }  // namespace rowmill::train

@@ -7,6 +7,7 @@
 
 #include "../unit/sim/sim_disk.h"
 #include "base/hash.h"
+#include "base/text.h"
 #include "data/formats/format.h"
 #include "export/export.h"
 #include "serve/api.h"
@@ -42,11 +43,11 @@ void MendChecksums(Files& files) try {
     for (Json& shard : manifest[snapshot]["shards"]) {
       const std::string& bytes = files.at(shard["file"]);
       shard["bytes"] = bytes.size();
-      shard["checksum"] = checkpoint::ToHex(HashText(bytes));
+      shard["checksum"] = ToHex(HashText(bytes));
     }
   }
   manifest.erase("checksum");
-  manifest["checksum"] = checkpoint::ToHex(HashText(Dump(manifest)));
+  manifest["checksum"] = ToHex(HashText(Dump(manifest)));
   files["manifest.json"] = Dump(manifest);
 } catch (const std::exception&) {
   // Then it is opened as it is.

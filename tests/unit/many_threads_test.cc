@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/text.h"
 #include "checkpoint/snapshot_reader.h"
 #include "checkpoint/split_save.h"
 #include "support.h"
@@ -88,7 +89,7 @@ TEST(ManyThreadsTest, ASaveInSeveralFilesHoldsWhatOneFileDoes) {
     saved.shards.push_back(shard.info);
     EXPECT_LT(shard.info.bytes, one.info.bytes / 4);
   }
-  EXPECT_EQ(saved.Digest(), checkpoint::ToHex(one.info.digest));
+  EXPECT_EQ(saved.Digest(), ToHex(one.info.digest));
   EXPECT_EQ(saved.RowsOf(3), 9);
   const auto counts_of = [](const table::Table& table) {
     std::multiset<uint64_t> counts;

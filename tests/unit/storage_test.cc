@@ -7,6 +7,7 @@
 
 #include <filesystem>
 #include "base/log.h"
+#include "base/text.h"
 #include "checkpoint/shard_writer.h"
 #include "checkpoint/snapshot_reader.h"
 #include "sim/sim_disk.h"
@@ -179,7 +180,7 @@ class StorageTest : public testing::TestWithParam<int> {
     uint64_t digest = 0;
     for (const auto& [key, row] : plain_.rows)
       digest += table::RowDigest(0, key, std::vector<float>(kWidth, row.weight));
-    ASSERT_EQ(saved_.Digest(), checkpoint::ToHex(digest));
+    ASSERT_EQ(saved_.Digest(), ToHex(digest));
     ASSERT_EQ(saved_.RowsOf(0), plain_.rows.size());
     const checkpoint::SnapshotReader reader(files_, {"/m", {spec_}, saved_});
     ExpectPlain({reader.Stream(0)});

@@ -7,10 +7,10 @@
 #include "store/worker.h"
 #include "support.h"
 #include "train/acceptance.h"
+#include "train/click/click_task.h"
 #include "train/doctor.h"
 #include "train/report/event_log.h"
 #include "train/stopping.h"
-#include "train/trainer.h"
 
 namespace rowmill {
 namespace {

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowmill import _core, _lookup
+from rowmill import _core, _layer_inputs
 from rowmill._ids import Floats
 from rowmill._int8.tflite import Graph, Grid
 from rowmill._program import Operation, evaluate
@@ -45,7 +45,7 @@ Pieces = list[Piece]
 class Int8Operations:
     """`inputs` are as docs/export.md lists them. `dense` has the tables one after another."""
 
-    def __init__(self, graph: Graph, inputs: _lookup.Inputs, dense: Floats) -> None:
+    def __init__(self, graph: Graph, inputs: _layer_inputs.Inputs, dense: Floats) -> None:
         self._graph, self._dense = graph, dense
         self._inputs: dict[str, Pieces] = {name: [] for name in inputs}
         for name, values in inputs.items():
@@ -154,20 +154,20 @@ class _Sample:
     """Every so many rows of a stream, so that a file in any order is sampled from end to end."""
 
     def __init__(self) -> None:
-        self.batches: list[_lookup.Inputs] = []
+        self.batches: list[_layer_inputs.Inputs] = []
         self.dense: Floats
         self._seen, self._stride = 0, 1
 
-    def add(self, inputs: _lookup.Inputs, dense: Floats) -> None:
+    def add(self, inputs: _layer_inputs.Inputs, dense: Floats) -> None:
         self.dense = dense
         self.batches.append(_every(self._stride, inputs, -self._seen % self._stride))
         self._seen += len(inputs["numbers"])
         if self._seen > 2 * _CALIBRATION_ROWS * self._stride:
-            self.batches = [_every(2, _lookup.joined(self.batches), 0)]
+            self.batches = [_every(2, _layer_inputs.joined(self.batches), 0)]
             self._stride *= 2
 
 
-def _every(stride: int, inputs: _lookup.Inputs, first: int) -> _lookup.Inputs:
+def _every(stride: int, inputs: _layer_inputs.Inputs, first: int) -> _layer_inputs.Inputs:
     return {name: values[first::stride].copy() for name, values in inputs.items()}
 
 
@@ -185,7 +185,7 @@ def convert(folder: str, data: list[str]) -> bytes:
     predictor.look_up({"data": data}, sample.add)
 
     graph = Graph()
-    ops = Int8Operations(graph, _lookup.joined(sample.batches), sample.dense)
+    ops = Int8Operations(graph, _layer_inputs.joined(sample.batches), sample.dense)
     [outputs] = evaluate(program, [len(program) - 1], ops)
     if model["task"] != "regression":
         return graph.serialize("logits", outputs[0].tensor)

@@ -315,7 +315,7 @@ class _Rest(JoinHook):
 
     def main_hook(self) -> None:
         if (job := _job.current()) is not None and job.servers:
-            job._connection.rest()
+            job._connection.mark_away()
 
     def post_hook(self, is_last_joiner: bool) -> None:
         self._optimizer._is_joining = False

@@ -37,8 +37,7 @@ std::unique_ptr<graph::Graph> OpenOnServers(Client& client, const std::string& n
   }
   // A graph without a name is known by its options, so that a job's workers share it in whatever
   // order they load their graphs.
-  const std::string known_as =
-      name.empty() ? "#graph " + checkpoint::ToHex(HashText(options)) : name;
+  const std::string known_as = name.empty() ? "#graph " + ToHex(HashText(options)) : name;
   std::vector<Message> bodies;
   for (uint32_t server = 0; server < client.servers(); ++server)
     bodies.push_back(
@@ -108,7 +107,7 @@ void GraphRegistry::Load(const std::string& name, const std::string& options,
   for (const std::vector<std::string>& patterns : input.Patterns()) {
     const std::vector<data::InputFile> files = data::FindInputFiles(patterns);
     if (!data::CanReread(files)) throw InputError("a server cannot read a graph from a pipe");
-    recipe["fingerprints"].push_back(checkpoint::ToHex(data::FingerprintOfEnds(files)));
+    recipe["fingerprints"].push_back(ToHex(data::FingerprintOfEnds(files)));
   }
   if (found != entries_.end() && found->second.graph != nullptr &&
       found->second.recipe == Dump(recipe)) {

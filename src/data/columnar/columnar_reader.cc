@@ -21,10 +21,6 @@ std::shared_ptr<io::ColumnarFile> OpenColumnarFile(const InputFile& input) {
   return io::ArrowLibrary::Get(input.path).open_parquet(std::move(file), input.path);
 }
 
-std::string WithoutPercentEscapes(std::string_view text) {
-  return TextOfBytes(PercentDecoded(text));
-}
-
 // Folders such as day=5, which Spark makes, are columns. Those above the folder that was named
 // count only if a model has learnt them, so that one day can be added to a model of many.
 void AddPartitions(const InputFile& input, FunctionRef<bool(const std::string&)> is_known,
@@ -36,16 +32,15 @@ void AddPartitions(const InputFile& input, FunctionRef<bool(const std::string&)>
   for (size_t i = 0; i < folders.size(); ++i) {
     const size_t equals = folders[i].find('=');
     if (equals == std::string_view::npos) continue;
-    const std::string name = WithoutPercentEscapes(folders[i].substr(0, equals));
-    const std::string_view value = folders[i].substr(equals + 1);
+    const std::string name = TextOfBytes(PercentDecoded(folders[i].substr(0, equals)));
+    const std::string value = TextOfBytes(PercentDecoded(folders[i].substr(equals + 1)));
     if ((i + below < folders.size() && !is_known(name)) ||
         std::ranges::count(columns, name, &PackedColumn::name) != 0) {
       continue;
     }
-    columns.push_back({.name = name,
-                       .constant = value == "__HIVE_DEFAULT_PARTITION__"
-                                       ? ""
-                                       : std::string(Trim(WithoutPercentEscapes(value)))});
+    columns.push_back(
+        {.name = name,
+         .constant = value == "__HIVE_DEFAULT_PARTITION__" ? "" : std::string(Trim(value))});
   }
 }
 

@@ -1,3 +1,5 @@
+#include "train/click/click_task.h"
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -8,7 +10,6 @@
 #include "data/dataset/epochs.h"
 #include "data/source/record_sample.h"
 #include "train/click/click_plan.h"
-#include "train/trainer.h"
 #include "train/training_task.h"
 
 namespace rowmill::train {

@@ -8,7 +8,7 @@
 #include "sim/sim_job.h"
 #include "store/worker.h"
 #include "support.h"
-#include "train/trainer.h"
+#include "train/click/click_task.h"
 
 namespace rowmill {
 namespace {

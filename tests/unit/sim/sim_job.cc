@@ -5,6 +5,7 @@
 #include "cluster/graphs/graph_server.h"
 #include "cluster/roles.h"
 #include "kernels/isa.h"
+#include "train/click/click_task.h"
 #include "train/graph/graph_task.h"
 #include "train/handover.h"
 
