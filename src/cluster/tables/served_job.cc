@@ -35,7 +35,7 @@ ServedJob::ServedJob(const ServerResources& server, uint64_t number, JoinRequest
       slots_(settings_.workers) {}
 
 void ServedJob::Handle(IncomingCall call) {
-  auto& [ticket, op, body, respond] = call;
+  auto [ticket, op, body, respond] = std::move(call);
   if (ticket.rank >= slots_.size()) throw BadMessage("no such worker");
   Slot& slot = slots_[ticket.rank];
   const double now = server_.transport.Now();

@@ -73,11 +73,10 @@ void TableServer::Dispatch(Reader request, const Transport::Respond& respond) {
       clients().Hear(request.Get<uint64_t>());
       return respond(MakeReply(Status::kOk));
     case Op::kCall: {
-      IncomingCall call{.ticket = Decode<Ticket>(request),
-                        .op = request.Get<CallOp>(),
-                        .body = std::move(request),
-                        .respond = respond};
-      const bool is_from_client = call.ticket.server_incarnation == 0;
+      const auto ticket = Decode<Ticket>(request);
+      const auto op = request.Get<CallOp>();
+      IncomingCall call{.ticket = ticket, .op = op, .body = std::move(request), .respond = respond};
+      const bool is_from_client = ticket.server_incarnation == 0;
       return is_from_client ? clients().Handle(std::move(call)) : HandleTraining(std::move(call));
     }
     default:
