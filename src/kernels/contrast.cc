@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <utility>
 
 #include "base/math.h"
 
@@ -212,19 +211,6 @@ double Contrast(const PairSide& anchors, size_t count, const PairSide& partners,
                 float scale) {
   thread_local PairBlock scratch;
   PairBlock& block = scratch;
-  // A large step's rows have left the cache since they were pulled, so those of the next block are
-  // fetched while this one is computed. Neighbouring anchors share most of their partners.
-  const size_t bytes = anchors.values.cols * sizeof(float);
-  std::array<uint32_t, 64> fetched;
-  fetched.fill(kNoRow);
-  const auto fetch_rows_of = [&](size_t anchor) {
-    if (anchor >= count) return;
-    Prefetch(anchors.values[anchors.rows[anchor]], bytes);
-    for (const uint32_t partner : pairs.From(anchor).Positions(1)) {
-      if (std::exchange(fetched[partner % fetched.size()], partner) != partner)
-        Prefetch(partners.values[partners.rows[partner]], bytes);
-    }
-  };
   double loss = 0;
   for (size_t first = 0; first < count; first += kAnchors) {
     const size_t size = std::min(kAnchors, count - first);
@@ -233,10 +219,7 @@ double Contrast(const PairSide& anchors, size_t count, const PairSide& partners,
     block.Gather(partners, pairs.From(first), size);
     block.Dot(side, size);
     loss += block.Loss(scale);
-    for (size_t i = 0; i < size; ++i) {
-      fetch_rows_of(first + kAnchors + i);
-      block.Backward(side, i);
-    }
+    for (size_t i = 0; i < size; ++i) block.Backward(side, i);
   }
   return loss;
 }
