@@ -11,7 +11,6 @@
 #include <condition_variable>
 #include <csignal>
 #include <cstdlib>
-#include <ctime>
 #include <mutex>
 #include <optional>
 #include <tuple>
@@ -98,7 +97,7 @@ void KeepTouching(const std::stop_token& stop, const std::string& path, Seconds 
 bool HasHeartbeat(const std::string& path, const FolderLease::Timing& timing) {
   constexpr double kClockSkew = 600;
   const std::optional<double> first = LastTouched(path);
-  if (first.value_or(0) + kClockSkew < static_cast<double>(std::time(nullptr))) return false;
+  if (first.value_or(0) + kClockSkew < WallTime()) return false;
   for (const double deadline = Now() + timing.expiry_seconds; Now() < deadline;) {
     std::this_thread::sleep_for(Seconds(timing.heartbeat_seconds / 10));
     if (const std::optional<double> touched = LastTouched(path); touched != first)

@@ -84,9 +84,7 @@ std::vector<table::Key> Recommender::TowerHistoryOf(const Asker& asker) const {
   if (has_times_) own = own.last(std::min(own.size(), most));
   std::vector<uint32_t> items(own.begin(), own.end());
   items.insert(items.end(), asker.history.begin(), asker.history.end());
-  if (!has_times_ && !asker.history.empty()) {
-    SortDistinct(items);
-  }
+  if (!has_times_ && !asker.history.empty()) SortDistinct(items);
   std::vector<table::Key> keys(std::min(items.size(), most));
   for (size_t i = 0; i < keys.size(); ++i) {
     const size_t place =

@@ -109,9 +109,8 @@ void HeldOutFilter::Finish(GraphRows& graph) const {
           (list == kTest && test_follows_valid && listings.In(kValid) != 0))
         out.repeats.push_back(edge);
     }
-    for (std::vector<Edge>* edges : {&out.edges, &out.repeats}) {
-      SortDistinct(*edges);
-    }
+    SortDistinct(out.edges);
+    SortDistinct(out.repeats);
   }
 }
 
